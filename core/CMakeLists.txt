@@ -1,0 +1,34 @@
+find_package(Boost 1.74 REQUIRED)
+find_package(TBB REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+# Used as headers alone, which spares a cross build their libraries.
+find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+set(stages base graph passes backends plan execute runtime)
+list(TRANSFORM stages APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+
+add_library(tandem_objects OBJECT ${sources})
+target_include_directories(tandem_objects
+  PUBLIC include ${CMAKE_CURRENT_SOURCE_DIR}
+  PRIVATE ${TOMLPLUSPLUS_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+target_link_libraries(tandem_objects
+  PUBLIC Tandem::plugin_sdk fmt::fmt
+  PRIVATE Boost::headers TBB::tbb spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
+
+# A folder with dependencies of its own adds them, and its sources, to tandem_objects.
+tandem_add_subdirectories()
+
+# The library that applications link: only the public API is exported.
+add_library(tandem SHARED)
+add_library(Tandem::tandem ALIAS tandem)
+target_link_libraries(tandem PRIVATE tandem_objects)
+target_include_directories(tandem PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_compile_features(tandem PUBLIC cxx_std_20)
+add_dependencies(tandem tandem_plugins)
+
+# The same code with its insides in reach, for Tandem's own programs and tests.
+add_library(tandem_internal STATIC)
+target_link_libraries(tandem_internal PUBLIC tandem_objects)

@@ -1,0 +1,107 @@
+// The host's side of the plugin ABI: handles that free themselves, and calls that throw an Error
+// which names the device.
+#pragma once
+
+#include <tandem/plugin.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/abi_graph.hpp"
+#include "backends/host_services.hpp"
+
+namespace tandem::backends {
+
+template <class Handle>
+struct Release {
+  void (*entry)(Handle*) = nullptr;
+  void operator()(Handle* handle) const { entry(handle); }
+};
+
+/// Must be destroyed before the object that made it.
+template <class Handle>
+using Owned = std::unique_ptr<Handle, Release<Handle>>;
+
+struct Answer {
+  bool supported = false;
+  std::uint32_t group = 0;
+  std::uint32_t followed_hints = 0;  ///< Bit i is the node's hint i.
+  double cost_ns = 0;
+  std::string reason;
+};
+
+struct StepTime {
+  std::vector<std::uint32_t> nodes;
+  std::string method;
+  double nanoseconds = 0;
+};
+
+class Plugin;
+
+/// Opened on the first call that needs it, and kept alive with its plugin by shared pointers.
+class Device : public std::enable_shared_from_this<Device> {
+ public:
+  /// Creates the plugin and gives its devices.
+  static std::vector<std::shared_ptr<Device>> start_plugin(
+      const TandemPluginApi& api, const std::map<std::string, std::string>& options,
+      std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder);
+
+  Device(std::shared_ptr<Plugin> plugin, std::uint32_t index);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+
+  /// "opencl:0"
+  const std::string& name() const { return name_; }
+  const TandemDeviceInfo& info() const { return info_; }
+  bool has_host_memory() const { return info_.memory == TANDEM_MEMORY_HOST; }
+  bool has_flag(std::uint32_t flag) const { return (info_.flags & flag) != 0; }
+
+  std::vector<Answer> query(const AbiGraph& graph) const;
+  Owned<TandemProgram> compile(const AbiGraph& graph);
+  Owned<TandemInstance> instantiate(TandemProgram* program) const;
+  void run(TandemInstance* instance, TandemQueue* queue, std::span<TandemBuffer* const> inputs,
+           std::span<TandemBuffer* const> outputs) const;
+  /// Runs and waits. Empty, and nothing has run, if the plugin does not time its steps.
+  std::optional<std::vector<StepTime>> profile(TandemInstance* instance, TandemQueue* queue,
+                                               std::span<TandemBuffer* const> inputs,
+                                               std::span<TandemBuffer* const> outputs) const;
+
+  /// Null on a synchronous device.
+  Owned<TandemQueue> create_queue();
+  std::uint64_t signal(TandemQueue* queue) const;
+  /// False when the time ran out.
+  bool wait(TandemQueue* queue, std::uint64_t ticket,
+            std::uint64_t timeout_ns = TANDEM_WAIT_FOREVER) const;
+
+  Owned<TandemBuffer> allocate(std::size_t bytes);
+  /// Null if the device declines this memory.
+  Owned<TandemBuffer> import(void* address, std::size_t bytes, std::int32_t access);
+  /// Null if the device has none. The memory keeps the device alive.
+  std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes);
+  void write(TandemQueue* queue, TandemBuffer* buffer, const void* source, std::size_t bytes) const;
+  void read(TandemQueue* queue, TandemBuffer* buffer, void* destination, std::size_t bytes) const;
+  void* map(TandemQueue* queue, TandemBuffer* buffer, std::int32_t access) const;
+  void unmap(TandemQueue* queue, TandemBuffer* buffer) const;
+
+ private:
+  TandemDevice* opened();
+
+  std::shared_ptr<Plugin> plugin_;
+  const TandemPluginApi& api_;
+  std::uint32_t index_;
+  std::string name_;
+  TandemDeviceInfo info_{};
+  std::mutex opening_;
+  std::optional<TandemDevice*> handle_;
+};
+
+}  // namespace tandem::backends

@@ -1,0 +1,14 @@
+// Loading a plugin's file and checking its table.
+#pragma once
+
+#include <tandem/plugin.h>
+
+#include <filesystem>
+
+namespace tandem::backends {
+
+/// Gives a copy of the table in which entries that the plugin lacks are null. The library stays
+/// loaded for good. Throws with the cause; the caller names the file.
+TandemPluginApi load_library(const std::filesystem::path& file);
+
+}  // namespace tandem::backends

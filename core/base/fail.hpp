@@ -1,0 +1,35 @@
+// Throwing tandem::Error with a formatted message.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <string_view>
+#include <tandem/error.hpp>
+
+namespace tandem {
+
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Calls `body`, and puts "CONTEXT: " before the message of an Error that it throws.
+template <class Body>
+decltype(auto) in_context(std::string_view context, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    fail("{}: {}", context, error.what());
+  }
+}
+
+/// A list for a message: "a, b, c".
+template <class Texts>
+std::string join(const Texts& texts, std::string_view separator = ", ") {
+  std::string list;
+  for (const auto& text : texts) list.append(list.empty() ? "" : separator).append(text);
+  return list;
+}
+
+}  // namespace tandem

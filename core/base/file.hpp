@@ -1,0 +1,43 @@
+// Reading and replacing files, with errors that name the file and the cause.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <iosfwd>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tandem {
+
+/// An open regular file that several threads may read. It goes on giving the same bytes after its
+/// path is replaced, and fails if it is rewritten in place.
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  const std::filesystem::path& path() const { return path_; }
+  std::uint64_t size() const { return size_; }
+  /// Fills all of `destination`.
+  void read(std::uint64_t offset, std::span<std::byte> destination) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+  std::uint64_t size_ = 0;
+  std::int64_t modified_ns_ = 0;
+};
+
+std::string read_file(const std::filesystem::path& path);
+
+/// Readers see the old file or the whole new one, and a failure leaves the old one.
+void replace_file(const std::filesystem::path& path,
+                  const std::function<void(std::ostream&)>& write);
+void replace_file(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace tandem

@@ -1,0 +1,13 @@
+// The log. spdlog stays behind this header, which is included widely.
+#pragma once
+
+#include <string_view>
+
+namespace tandem {
+
+void log_debug(std::string_view message);
+void log_info(std::string_view message);
+void log_warning(std::string_view message);
+void log_error(std::string_view message);
+
+}  // namespace tandem

@@ -1,0 +1,41 @@
+// A weight: a way to get its bytes, so that they need not stay in memory beside packed copies.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <tandem/tensor.hpp>
+
+namespace tandem::graph {
+
+class Constant {
+ public:
+  /// Fills its whole argument, with the same bytes each time. Several threads may call it at once.
+  using Reader = std::function<void(std::span<std::byte>)>;
+
+  Constant(DataType type, Shape shape, Reader reader);
+  /// Shares the tensor's elements, which must not change afterwards.
+  explicit Constant(const Tensor& content);
+
+  /// Unique in the process, and shared by copies.
+  std::uint64_t id() const { return id_; }
+  DataType type() const { return type_; }
+  const Shape& shape() const { return shape_; }
+
+  void read_into(std::span<std::byte> destination) const;
+  Tensor read() const;
+
+  /// These read through this constant when they are read.
+  Constant converted(DataType type) const;
+  Constant reshaped(Shape shape) const;
+
+ private:
+  std::uint64_t id_;
+  DataType type_;
+  Shape shape_;
+  std::shared_ptr<const Reader> reader_;
+};
+
+}  // namespace tandem::graph

@@ -1,0 +1,41 @@
+// A network compiled for its devices.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <tandem/error.hpp>
+#include <tandem/plan.hpp>
+#include <tandem/tensor.hpp>
+#include <vector>
+
+namespace tandem {
+
+/// A handle that any number of threads may run at once. It may outlive its runtime.
+class TANDEM_API Model {
+ public:
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const Plan& plan() const;
+
+  /// Inputs come in the model's order, shapes and types, and are never changed.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
+  /// Writes into the caller's tensors. CPU devices use both sides in place.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+
+  /// Zeroed tensors in the memory that this model's devices reach fastest.
+  std::vector<Tensor> create_inputs() const;
+  std::vector<Tensor> create_outputs() const;
+
+  /// Bytes copied to and from devices by all runs so far. Mapping copies nothing.
+  std::uint64_t bytes_copied() const;
+
+ private:
+  friend struct Internals;
+  struct State;
+  explicit Model(std::shared_ptr<State> state);
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace tandem

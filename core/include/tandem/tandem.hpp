@@ -1,0 +1,4 @@
+// All that an application needs to load and run a model.
+#pragma once
+
+#include <tandem/runtime.hpp>
