@@ -1,0 +1,147 @@
+// The reference plugin: the oracle that other plugins are checked against, and the constant folder.
+#include <memory>
+#include <string>
+#include <tandem/plugin.hpp>
+
+#include "kernel.hpp"
+
+namespace tandem::reference {
+namespace {
+
+Kernel make_kernel(const sdk::Node& node) {
+  static const KernelTable any_type = movement_kernels();
+  static const KernelTable float_only = [] {
+    KernelTable table = elementwise_kernels();
+    table.merge(matrix_kernels());
+    table.merge(normalisation_kernels());
+    table.merge(window_kernels());
+    return table;
+  }();
+  if (!node.domain().empty()) throw sdk::Unsupported("has only the core operators");
+  if (any_type.contains(node.op())) return any_type.at(node.op())(node);
+  if (!float_only.contains(node.op())) throw sdk::Unsupported("has no " + std::string(node.op()));
+  node.require_type(TANDEM_FLOAT32, "float32");
+  return float_only.at(node.op())(node);
+}
+
+using Bytes = std::unique_ptr<std::byte[]>;
+
+struct Step {
+  Kernel kernel;
+  std::vector<std::uint32_t> inputs;
+  std::uint32_t output;
+  std::size_t output_bytes;
+};
+
+class Program final : public sdk::Program {
+ public:
+  Program(sdk::Host host, const sdk::Graph& graph)
+      : host_(host),
+        inputs_(graph.inputs().begin(), graph.inputs().end()),
+        outputs_(graph.outputs().begin(), graph.outputs().end()),
+        constants_(graph.value_count()),
+        last_reader_(graph.value_count()) {
+    for (std::uint32_t index = 0; index < graph.node_count(); ++index) {
+      const sdk::Node node = graph.node(index);
+      Step step{make_kernel(node), {}, node.output().index(), node.output().bytes()};
+      for (std::size_t i = 0; node.has_input(i); ++i) {
+        const sdk::Value value = node.input(i);
+        step.inputs.push_back(value.index());
+        last_reader_[value.index()] = index;
+        if (!value.is_constant() || constants_[value.index()]) continue;
+        constants_[value.index()] = std::make_unique_for_overwrite<std::byte[]>(value.bytes());
+        value.read_into(constants_[value.index()].get());
+      }
+      steps_.push_back(std::move(step));
+    }
+  }
+
+  std::unique_ptr<sdk::Instance> instantiate() const override;
+
+  void run(const sdk::Arguments& arguments) const {
+    std::vector<std::byte*> addresses(constants_.size());
+    for (std::size_t i = 0; i < constants_.size(); ++i) addresses[i] = constants_[i].get();
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      addresses[inputs_[i]] = const_cast<std::byte*>(arguments.input<std::byte>(i));
+    }
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      addresses[outputs_[i]] = arguments.output<std::byte>(i);
+    }
+
+    std::vector<Bytes> temporaries(constants_.size());
+    for (std::size_t index = 0; index < steps_.size(); ++index) {
+      const Step& step = steps_[index];
+      if (addresses[step.output] == nullptr) {
+        temporaries[step.output] = std::make_unique_for_overwrite<std::byte[]>(step.output_bytes);
+        addresses[step.output] = temporaries[step.output].get();
+      }
+      Operands operands{host_, {}, addresses[step.output]};
+      for (const std::uint32_t input : step.inputs) operands.inputs.push_back(addresses[input]);
+      step.kernel(operands);
+      for (const std::uint32_t input : step.inputs) {
+        if (last_reader_[input] == index) temporaries[input].reset();
+      }
+    }
+  }
+
+ private:
+  sdk::Host host_;
+  std::vector<std::uint32_t> inputs_;
+  std::vector<std::uint32_t> outputs_;
+  std::vector<Bytes> constants_;          ///< By value; null for the others.
+  std::vector<std::size_t> last_reader_;  ///< By value.
+  std::vector<Step> steps_;
+};
+
+class Instance final : public sdk::Instance {
+ public:
+  explicit Instance(const Program& program) : program_(program) {}
+  void run(const sdk::Arguments& arguments) override { program_.run(arguments); }
+
+ private:
+  const Program& program_;
+};
+
+std::unique_ptr<sdk::Instance> Program::instantiate() const {
+  return std::make_unique<Instance>(*this);
+}
+
+class Device final : public sdk::Device {
+ public:
+  explicit Device(sdk::Host host) : host_(host) {}
+  std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override {
+    return std::make_unique<Program>(host_, graph);
+  }
+
+ private:
+  sdk::Host host_;
+};
+
+class Backend final : public sdk::Backend {
+ public:
+  Backend(sdk::Host host, sdk::Options& /*options*/) : host_(host) {}
+
+  std::vector<sdk::DeviceInfo> devices() override {
+    return {{.description = "Plain loops in double precision"}};
+  }
+
+  sdk::Support query(std::uint32_t /*device*/, const sdk::Graph& /*graph*/,
+                     const sdk::Node& node) override {
+    make_kernel(node);
+    sdk::Support support = sdk::Support::yes(node.work());  // About a nanosecond an operation.
+    support.reason = "it has one method and one precision";
+    return support;
+  }
+
+  std::unique_ptr<sdk::Device> open(std::uint32_t /*device*/) override {
+    return std::make_unique<Device>(host_);
+  }
+
+ private:
+  sdk::Host host_;
+};
+
+}  // namespace
+}  // namespace tandem::reference
+
+TANDEM_PLUGIN(tandem::reference::Backend, "reference", TANDEM_VERSION)

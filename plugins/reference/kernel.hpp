@@ -1,0 +1,99 @@
+// A reference kernel: one operator in plain loops, computed in double precision and rounded once.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string_view>
+#include <tandem/sdk/graph.hpp>
+#include <tandem/sdk/host.hpp>
+#include <vector>
+
+namespace tandem::reference {
+
+using Index = std::int64_t;
+using Dims = std::vector<Index>;
+
+/// The dense tensors of one node in one run.
+struct Operands {
+  sdk::Host host;
+  std::vector<const std::byte*> inputs;
+  std::byte* output;
+
+  /// Null for an optional input that was left out.
+  const float* floats(std::size_t i) const {
+    return i < inputs.size() ? reinterpret_cast<const float*>(inputs[i]) : nullptr;
+  }
+  float* result() const { return reinterpret_cast<float*>(output); }
+};
+
+using Kernel = std::function<void(const Operands&)>;
+
+/// Each entry copies what its kernel needs from the node, or throws sdk::Unsupported.
+using KernelTable = std::map<std::string_view, Kernel (*)(const sdk::Node&)>;
+
+KernelTable elementwise_kernels();
+KernelTable matrix_kernels();
+KernelTable normalisation_kernels();
+KernelTable window_kernels();
+/// These take any element type; the others take float32.
+KernelTable movement_kernels();
+
+inline Dims dims_of(const sdk::Value& value) { return {value.dims().begin(), value.dims().end()}; }
+
+inline Index product(std::span<const Index> dims) {
+  Index count = 1;
+  for (const Index extent : dims) count *= extent;
+  return count;
+}
+
+inline Index divide_up(Index count, Index size) { return (count + size - 1) / size; }
+
+/// The larger, or not a number if either is not.
+inline double maximum(double a, double b) { return a > b || a != a ? a : b; }
+inline double minimum(double a, double b) { return a < b || a != a ? a : b; }
+
+/// A tensor seen as outer x extent x inner around one of its axes.
+struct AroundAxis {
+  AroundAxis(std::span<const Index> dims, std::size_t axis)
+      : outer(product(dims.first(axis))),
+        extent(dims[axis]),
+        inner(product(dims.subspan(axis + 1))) {}
+
+  Index outer;
+  Index extent;
+  Index inner;
+};
+
+/// Where each element of a result lies in an operand.
+struct View {
+  /// For a dense operand that NumPy's rules stretch to `result`.
+  static View broadcast(std::span<const Index> operand, std::span<const Index> result) {
+    View view{{result.begin(), result.end()}, Dims(result.size(), 0)};
+    Index stride = 1;
+    for (std::size_t back = 1; back <= operand.size(); ++back) {
+      const Index extent = operand[operand.size() - back];
+      if (extent != 1) view.strides[result.size() - back] = stride;
+      stride *= extent;
+    }
+    return view;
+  }
+
+  Index offset(Index element) const {
+    Index sum = 0;
+    for (std::size_t axis = dims.size(); axis-- > 0; element /= dims[axis]) {
+      sum += element % dims[axis] * strides[axis];
+    }
+    return sum;
+  }
+  /// Along the last axis, offsets are offset(first) + i * step().
+  Index row_length() const { return dims.empty() ? 1 : dims.back(); }
+  Index step() const { return dims.empty() ? 0 : strides.back(); }
+
+  Dims dims;
+  Dims strides;
+};
+
+}  // namespace tandem::reference

@@ -1,0 +1,170 @@
+// Convolution and pooling.
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "kernel.hpp"
+
+namespace tandem::reference {
+namespace {
+
+/// How a window slides along the rows (axis 0) or the columns (axis 1).
+struct Slide {
+  Slide(const sdk::Node& node, std::size_t axis, Index tap_count)
+      : input(node.input(0).dim(2 + axis)),
+        output(node.output().dim(2 + axis)),
+        taps(tap_count),
+        stride(node.integers("strides")[axis]),
+        dilation(node.integers("dilations")[axis]),
+        pad_begin(node.integers("pads")[axis]),
+        pad_end(node.integers("pads")[2 + axis]) {}
+
+  Index position(Index window, Index tap) const {
+    return window * stride + tap * dilation - pad_begin;
+  }
+  bool is_real(Index at) const { return at >= 0 && at < input; }
+  bool is_real_or_padding(Index at) const { return at < input + pad_end; }
+
+  Index input;
+  Index output;
+  Index taps;
+  Index stride;
+  Index dilation;
+  Index pad_begin;
+  Index pad_end;
+};
+
+class Convolution {
+ public:
+  explicit Convolution(const sdk::Node& node)
+      : rows_(node, 0, node.input(1).dim(2)),
+        columns_(node, 1, node.input(1).dim(3)),
+        images_(node.input(0).dim(0)),
+        groups_(node.integer("group")),
+        inputs_per_group_(node.input(1).dim(1)),
+        outputs_per_group_(node.input(1).dim(0) / groups_) {}
+
+  void operator()(const Operands& operands) const {
+    const Index pixels = rows_.output * columns_.output;
+    const Index runs = divide_up(pixels, kRun);
+    operands.host.parallel_for(images_ * groups_ * runs, [&](Index task) {
+      const Index slice = task / runs;  // One group of one image.
+      const Index first = task % runs * kRun;
+      const Index count = std::min(kRun, pixels - first);
+      const float* x =
+          operands.floats(0) + slice * inputs_per_group_ * rows_.input * columns_.input;
+      const std::vector<Run> taps = gather(x, first, count);
+      for (Index i = 0; i < outputs_per_group_; ++i) {
+        const Index filter = slice % groups_ * outputs_per_group_ + i;
+        const double bias = operands.floats(2) ? operands.floats(2)[filter] : 0;
+        const Run sums = weigh(taps, operands.floats(1) + filter * taps.size());
+        float* y = operands.result() + (slice * outputs_per_group_ + i) * pixels + first;
+        for (Index p = 0; p < count; ++p) y[p] = static_cast<float>(sums[p] + bias);
+      }
+    });
+  }
+
+ private:
+  /// Whole networks are checked against this, so it sums a run of output pixels side by side.
+  static constexpr Index kRun = 16;
+  using Run = std::array<double, kRun>;
+
+  /// For each weight of a filter, the input that it meets at each of these output pixels.
+  std::vector<Run> gather(const float* x, Index first, Index count) const {
+    const Index area = rows_.taps * columns_.taps;
+    std::vector<Run> taps(inputs_per_group_ * area);
+    for (Index p = 0; p < count; ++p) {
+      for (Index i = 0; i < rows_.taps; ++i) {
+        const Index row = rows_.position((first + p) / columns_.output, i);
+        for (Index j = 0; j < columns_.taps; ++j) {
+          const Index column = columns_.position((first + p) % columns_.output, j);
+          if (!rows_.is_real(row) || !columns_.is_real(column)) continue;
+          for (Index channel = 0; channel < inputs_per_group_; ++channel) {
+            taps[channel * area + i * columns_.taps + j][p] =
+                x[(channel * rows_.input + row) * columns_.input + column];
+          }
+        }
+      }
+    }
+    return taps;
+  }
+
+  static Run weigh(const std::vector<Run>& taps, const float* weights) {
+    Run sums{};
+    for (const Run& tap : taps) {
+      const double weight = *weights++;
+#pragma GCC unroll 16
+      for (Index p = 0; p < kRun; ++p) sums[p] += weight * tap[p];
+    }
+    return sums;
+  }
+
+  Slide rows_;
+  Slide columns_;
+  Index images_;
+  Index groups_;
+  Index inputs_per_group_;
+  Index outputs_per_group_;
+};
+
+struct WindowSummary {
+  double largest = -std::numeric_limits<double>::infinity();
+  double sum = 0;
+  Index real = 0;
+  Index real_or_padding = 0;
+};
+
+WindowSummary summarise(const float* plane, const Slide& rows, const Slide& columns, Index pixel) {
+  WindowSummary window;
+  for (Index i = 0; i < rows.taps; ++i) {
+    const Index row = rows.position(pixel / columns.output, i);
+    for (Index j = 0; j < columns.taps; ++j) {
+      const Index column = columns.position(pixel % columns.output, j);
+      window.real_or_padding += rows.is_real_or_padding(row) && columns.is_real_or_padding(column);
+      if (!rows.is_real(row) || !columns.is_real(column)) continue;
+      const double value = plane[row * columns.input + column];
+      window.largest = maximum(window.largest, value);
+      window.sum += value;
+      ++window.real;
+    }
+  }
+  return window;
+}
+
+template <class Reduce>
+Kernel pool(const sdk::Node& node, Reduce reduce) {
+  node.acknowledge("ceil_mode");
+  const Slide rows(node, 0, node.integers("kernel_shape")[0]);
+  const Slide columns(node, 1, node.integers("kernel_shape")[1]);
+  const Index planes = product(node.output().dims().first(2));
+  return [=](const Operands& operands) {
+    const Index pixels = rows.output * columns.output;
+    operands.host.parallel_for(planes, [&](Index plane) {
+      const float* x = operands.floats(0) + plane * rows.input * columns.input;
+      float* y = operands.result() + plane * pixels;
+      for (Index p = 0; p < pixels; ++p)
+        y[p] = static_cast<float>(reduce(summarise(x, rows, columns, p)));
+    });
+  };
+}
+
+Kernel convolution(const sdk::Node& node) { return Convolution(node); }
+
+Kernel max_pool(const sdk::Node& node) {
+  return pool(node, [](const WindowSummary& window) { return window.largest; });
+}
+
+Kernel average_pool(const sdk::Node& node) {
+  const bool counts_padding = node.integer("count_include_pad") != 0;
+  return pool(node, [counts_padding](const WindowSummary& window) {
+    return window.sum / static_cast<double>(counts_padding ? window.real_or_padding : window.real);
+  });
+}
+
+}  // namespace
+
+KernelTable window_kernels() {
+  return {{"Conv", convolution}, {"MaxPool", max_pool}, {"AveragePool", average_pool}};
+}
+
+}  // namespace tandem::reference
