@@ -11,4 +11,7 @@ namespace tandem::backends {
 /// loaded for good. Throws with the cause; the caller names the file.
 TandemPluginApi load_library(const std::filesystem::path& file);
 
+/// lib/tandem in the tree that this code runs from.
+std::filesystem::path installed_plugin_folder();
+
 }  // namespace tandem::backends

@@ -1,0 +1,247 @@
+#include "backends/device.hpp"
+
+#include <cstring>
+
+#include "base/fail.hpp"
+
+namespace tandem::backends {
+namespace {
+
+/// A plugin may fill all of the array and leave out the zero byte.
+std::string text_of(const TandemText& text) {
+  return {text.text, strnlen(text.text, sizeof text.text)};
+}
+
+/// Calls an ABI entry, and throws unless it gives TANDEM_OK (true) or `tolerated` (false).
+template <class Entry, class... Args>
+bool attempt(TandemStatus tolerated, std::string_view who, std::string_view action, Entry entry,
+             Args... arguments) {
+  TandemText error{};
+  const TandemStatus status = entry(arguments..., &error);
+  if (status == TANDEM_OK || status == tolerated) return status == TANDEM_OK;
+  const std::string cause = text_of(error);
+  fail("{}: cannot {}: {}", who, action, cause.empty() ? fmt::format("status {}", status) : cause);
+}
+
+template <class... Args>
+void call(Args&&... arguments) {
+  attempt(TANDEM_OK, arguments...);
+}
+
+template <class Table>
+const Table* extension(const TandemPluginApi& api, const char* name) {
+  return static_cast<const Table*>(api.get_extension != nullptr ? api.get_extension(name)
+                                                                : nullptr);
+}
+
+TandemArguments arguments_of(TandemQueue* queue, std::span<TandemBuffer* const> inputs,
+                             std::span<TandemBuffer* const> outputs) {
+  return {.size = sizeof(TandemArguments),
+          .input_count = static_cast<std::uint32_t>(inputs.size()),
+          .output_count = static_cast<std::uint32_t>(outputs.size()),
+          .queue = queue,
+          .inputs = inputs.data(),
+          .outputs = outputs.data()};
+}
+
+void check_memory_entries(const TandemPluginApi& api, std::int32_t memory) {
+  if (memory == TANDEM_MEMORY_HOST) return;
+  if (memory != TANDEM_MEMORY_DEVICE && memory != TANDEM_MEMORY_SHARED) {
+    fail("has the unknown kind of memory {}", memory);
+  }
+  if (!api.create_queue || !api.allocate_buffer || !api.free_buffer || !api.write || !api.read) {
+    fail("its memory needs create_queue, allocate_buffer, free_buffer, write and read");
+  }
+  if (memory == TANDEM_MEMORY_SHARED && (!api.map || !api.unmap)) {
+    fail("its shared memory needs map and unmap");
+  }
+}
+
+}  // namespace
+
+class Plugin {
+ public:
+  Plugin(const TandemPluginApi& table, const std::map<std::string, std::string>& options,
+         std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder)
+      : api(table), services_(table.name, std::move(threads), cache_folder) {
+    std::vector<TandemOption> items;
+    std::vector<const TandemOption*> pointers;
+    items.reserve(options.size());
+    pointers.reserve(options.size());
+    for (const auto& [name, value] : options) {
+      items.push_back({sizeof(TandemOption), 0, name.c_str(), value.c_str()});
+      pointers.push_back(&items.back());
+    }
+    call(fmt::format("plugin '{}'", api.name), "start", api.create, &services_.abi(),
+         pointers.data(), static_cast<std::uint32_t>(pointers.size()), &handle);
+  }
+  Plugin(const Plugin&) = delete;
+  Plugin& operator=(const Plugin&) = delete;
+  ~Plugin() { api.destroy(handle); }
+
+  const TandemPluginApi api;
+  TandemPlugin* handle = nullptr;
+
+ private:
+  HostServices services_;
+};
+
+std::vector<std::shared_ptr<Device>> Device::start_plugin(
+    const TandemPluginApi& api, const std::map<std::string, std::string>& options,
+    std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder) {
+  const auto plugin = std::make_shared<Plugin>(api, options, std::move(threads), cache_folder);
+  std::vector<std::shared_ptr<Device>> devices(api.count_devices(plugin->handle));
+  for (std::uint32_t i = 0; i < devices.size(); ++i)
+    devices[i] = std::make_shared<Device>(plugin, i);
+  return devices;
+}
+
+Device::Device(std::shared_ptr<Plugin> plugin, std::uint32_t index)
+    : plugin_(std::move(plugin)),
+      api_(plugin_->api),
+      index_(index),
+      name_(fmt::format("{}:{}", api_.name, index)) {
+  info_.size = sizeof info_;
+  call(name_, "describe itself", api_.describe_device, plugin_->handle, index, &info_);
+  std::span(info_.description.text).back() = '\0';
+  std::span(info_.hardware.text).back() = '\0';
+  in_context(name_, [&] { check_memory_entries(api_, info_.memory); });
+}
+
+Device::~Device() {
+  if (handle_) api_.close_device(*handle_);
+}
+
+TandemDevice* Device::opened() {
+  const std::lock_guard lock(opening_);
+  if (!handle_) {
+    TandemDevice* device = nullptr;
+    call(name_, "open", api_.open_device, plugin_->handle, index_, &device);
+    handle_ = device;
+  }
+  return *handle_;
+}
+
+std::vector<Answer> Device::query(const AbiGraph& graph) const {
+  std::vector<TandemSupport> raw(graph.abi().node_count, {.size = sizeof(TandemSupport)});
+  std::vector<TandemSupport*> pointers;
+  pointers.reserve(raw.size());
+  for (TandemSupport& support : raw) pointers.push_back(&support);
+  call(name_, "say what it supports", api_.query, plugin_->handle, index_, &graph.abi(),
+       pointers.data());
+  std::vector<Answer> answers;
+  answers.reserve(raw.size());
+  for (const TandemSupport& support : raw) {
+    answers.push_back({support.supported != 0, support.group, support.followed_hints,
+                       support.cost_ns, text_of(support.reason)});
+  }
+  return answers;
+}
+
+Owned<TandemProgram> Device::compile(const AbiGraph& graph) {
+  TandemProgram* program = nullptr;
+  call(name_, "compile", api_.compile, opened(), &graph.abi(), &program);
+  return {program, {api_.destroy_program}};
+}
+
+Owned<TandemInstance> Device::instantiate(TandemProgram* program) const {
+  TandemInstance* instance = nullptr;
+  call(name_, "prepare a request", api_.create_instance, program, &instance);
+  return {instance, {api_.destroy_instance}};
+}
+
+void Device::run(TandemInstance* instance, TandemQueue* queue,
+                 std::span<TandemBuffer* const> inputs,
+                 std::span<TandemBuffer* const> outputs) const {
+  const TandemArguments arguments = arguments_of(queue, inputs, outputs);
+  call(name_, "run", api_.run, instance, &arguments);
+}
+
+std::optional<std::vector<StepTime>> Device::profile(TandemInstance* instance, TandemQueue* queue,
+                                                     std::span<TandemBuffer* const> inputs,
+                                                     std::span<TandemBuffer* const> outputs) const {
+  const auto* profiler = extension<TandemProfileApi>(api_, TANDEM_EXTENSION_PROFILE);
+  if (profiler == nullptr) return std::nullopt;
+  const TandemArguments arguments = arguments_of(queue, inputs, outputs);
+  std::vector<StepTime> steps;
+  const auto report = [](void* context, const std::uint32_t* nodes, std::uint32_t count,
+                         const char* method, double nanoseconds) {
+    static_cast<decltype(steps)*>(context)->push_back(
+        {{nodes, nodes + count}, method, nanoseconds});
+  };
+  if (!attempt(TANDEM_UNSUPPORTED, name_, "time its steps", profiler->profile, instance, &arguments,
+               +report, &steps)) {
+    return std::nullopt;
+  }
+  return steps;
+}
+
+Owned<TandemQueue> Device::create_queue() {
+  TandemQueue* queue = nullptr;
+  if (api_.create_queue != nullptr) {
+    call(name_, "create a queue", api_.create_queue, opened(), &queue);
+  }
+  if (queue == nullptr && !has_host_memory()) fail("{}: has its own memory but no queue", name_);
+  return {queue, {api_.destroy_queue}};
+}
+
+std::uint64_t Device::signal(TandemQueue* queue) const {
+  std::uint64_t ticket = 0;
+  call(name_, "start its queue", api_.signal, queue, &ticket);
+  return ticket;
+}
+
+bool Device::wait(TandemQueue* queue, std::uint64_t ticket, std::uint64_t timeout_ns) const {
+  const TandemStatus tolerated = timeout_ns == TANDEM_WAIT_FOREVER ? TANDEM_OK : TANDEM_TIMED_OUT;
+  return attempt(tolerated, name_, "finish its work", api_.wait, queue, ticket, timeout_ns);
+}
+
+Owned<TandemBuffer> Device::allocate(std::size_t bytes) {
+  TandemBuffer* buffer = nullptr;
+  call(name_, "allocate a buffer", api_.allocate_buffer, opened(), bytes, &buffer);
+  return {buffer, {api_.free_buffer}};
+}
+
+Owned<TandemBuffer> Device::import(void* address, std::size_t bytes, std::int32_t access) {
+  TandemBuffer* buffer = nullptr;
+  if (api_.import_buffer == nullptr ||
+      !attempt(TANDEM_UNSUPPORTED, name_, "import memory", api_.import_buffer, opened(), address,
+               bytes, access, &buffer)) {
+    return nullptr;
+  }
+  return {buffer, {api_.free_buffer}};
+}
+
+std::shared_ptr<std::byte> Device::allocate_pinned(std::size_t bytes) {
+  const auto* pinned = extension<TandemPinnedMemoryApi>(api_, TANDEM_EXTENSION_PINNED_MEMORY);
+  void* address = nullptr;
+  if (pinned == nullptr || !attempt(TANDEM_UNSUPPORTED, name_, "allocate pinned memory",
+                                    pinned->allocate, opened(), bytes, &address)) {
+    return nullptr;
+  }
+  return {static_cast<std::byte*>(address), [self = shared_from_this(), pinned](std::byte* memory) {
+            pinned->release(self->opened(), memory);
+          }};
+}
+
+void Device::write(TandemQueue* queue, TandemBuffer* buffer, const void* source,
+                   std::size_t bytes) const {
+  call(name_, "write a buffer", api_.write, queue, buffer, source, bytes);
+}
+
+void Device::read(TandemQueue* queue, TandemBuffer* buffer, void* destination,
+                  std::size_t bytes) const {
+  call(name_, "read a buffer", api_.read, queue, buffer, destination, bytes);
+}
+
+void* Device::map(TandemQueue* queue, TandemBuffer* buffer, std::int32_t access) const {
+  void* address = nullptr;
+  call(name_, "map a buffer", api_.map, queue, buffer, access, &address);
+  return address;
+}
+
+void Device::unmap(TandemQueue* queue, TandemBuffer* buffer) const {
+  call(name_, "unmap a buffer", api_.unmap, queue, buffer);
+}
+
+}  // namespace tandem::backends

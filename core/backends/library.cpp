@@ -1,0 +1,96 @@
+#include "backends/library.hpp"
+
+#include <link.h>
+
+#define BOOST_DLL_USE_STD_FS
+#include <algorithm>
+#include <boost/dll/runtime_symbol_info.hpp>
+#include <boost/dll/shared_library.hpp>
+#include <cstring>
+#include <string_view>
+
+#include "base/fail.hpp"
+
+namespace tandem::backends {
+namespace {
+
+namespace dll = boost::dll;
+
+constexpr const char* kEntry = "tandem_plugin_entry";
+constexpr std::size_t kSmallestTable = offsetof(TandemPluginApi, get_extension) + sizeof(void*);
+
+dll::shared_library open_library(const std::filesystem::path& file) {
+  if (!std::filesystem::is_regular_file(file)) fail("there is no such file");
+  // Immediate binding finds a missing symbol now, not in a run; workers may outlive an unloading.
+  const auto mode = static_cast<dll::load_mode::type>(RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  std::error_code error;
+  dll::shared_library library(std::filesystem::absolute(file), error, mode);
+  if (!error) return library;
+  const char* cause = dlerror();
+  fail("cannot be loaded: {}", cause != nullptr ? cause : error.message());
+}
+
+void check_table(const TandemPluginApi& api) {
+  const std::string_view name = api.name != nullptr ? api.name : "";
+  if (name.empty() ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string_view::npos) {
+    fail("its name '{}' must be lower-case letters, digits, '_' and '-'", name);
+  }
+  if (name == "cpu" || name == "host") fail("the name '{}' is reserved", name);
+  const auto require = [](auto entry, const char* field) {
+    if (entry == nullptr) fail("its table lacks '{}'", field);
+  };
+  require(api.version, "version");
+  require(api.create, "create");
+  require(api.destroy, "destroy");
+  require(api.count_devices, "count_devices");
+  require(api.describe_device, "describe_device");
+  require(api.query, "query");
+  require(api.open_device, "open_device");
+  require(api.close_device, "close_device");
+  require(api.compile, "compile");
+  require(api.destroy_program, "destroy_program");
+  require(api.create_instance, "create_instance");
+  require(api.destroy_instance, "destroy_instance");
+  require(api.run, "run");
+  if (api.create_queue != nullptr) {
+    require(api.destroy_queue, "destroy_queue");
+    require(api.signal, "signal");
+    require(api.wait, "wait");
+  }
+}
+
+}  // namespace
+
+TandemPluginApi load_library(const std::filesystem::path& file) {
+  const dll::shared_library library = open_library(file);
+  if (!library.has(kEntry)) fail("is not a Tandem plugin: it has no symbol {}", kEntry);
+  const TandemPluginApi* table = library.get<decltype(tandem_plugin_entry)>(kEntry)();
+  if (table == nullptr) fail("{} gave no table", kEntry);
+  if (TANDEM_HAS_FIELD(TandemPluginApi, table, abi_minor) && table->abi_major != TANDEM_ABI_MAJOR) {
+    fail("was built for ABI {}.{}, but this runtime has ABI {}.{}", table->abi_major,
+         table->abi_minor, TANDEM_ABI_MAJOR, TANDEM_ABI_MINOR);
+  }
+  if (table->size < kSmallestTable) {
+    fail("its table is too short: {} bytes, where ABI {}.0 has {}", table->size, TANDEM_ABI_MAJOR,
+         kSmallestTable);
+  }
+  TandemPluginApi api{};
+  std::memcpy(&api, table, std::min<std::size_t>(table->size, sizeof api));
+  check_table(api);
+  return api;
+}
+
+std::filesystem::path installed_plugin_folder() {
+  // This code is in lib/libtandem.so, or in a program in bin/, for which the loader knows only the
+  // name that it was started by.
+  Dl_info symbol{};
+  link_map* module = nullptr;
+  dladdr1(kEntry, &symbol, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP);
+  const bool in_library = module != nullptr && module->l_name[0] != '\0';
+  const auto self =
+      std::filesystem::canonical(in_library ? module->l_name : dll::program_location());
+  return self.parent_path().parent_path() / "lib" / "tandem";
+}
+
+}  // namespace tandem::backends

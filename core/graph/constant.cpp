@@ -1,0 +1,59 @@
+#include "graph/constant.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+
+namespace tandem::graph {
+namespace {
+
+std::uint64_t next_id() {
+  static std::atomic<std::uint64_t> last;
+  return ++last;
+}
+
+}  // namespace
+
+Constant::Constant(DataType type, Shape shape, Reader reader)
+    : id_(next_id()),
+      type_(type),
+      shape_(std::move(shape)),
+      reader_(std::make_shared<const Reader>(std::move(reader))) {
+  byte_count(type_, shape_);  // Checks the limits.
+}
+
+Constant::Constant(const Tensor& content)
+    : Constant(content.type(), content.shape(), [content](std::span<std::byte> destination) {
+        std::ranges::copy(content.bytes(), destination.begin());
+      }) {}
+
+void Constant::read_into(std::span<std::byte> destination) const {
+  if (destination.size() != byte_count(type_, shape_)) {
+    fail("a constant of shape {} does not fill {} bytes", to_string(shape_), destination.size());
+  }
+  (*reader_)(destination);
+}
+
+Tensor Constant::read() const {
+  Tensor content(type_, shape_);
+  read_into(content.bytes());
+  return content;
+}
+
+Constant Constant::converted(DataType type) const {
+  if (type == type_) return *this;
+  return {type, shape_, [source = *this, type](std::span<std::byte> destination) {
+            convert_elements(source.type(), source.read().bytes(), type, destination);
+          }};
+}
+
+Constant Constant::reshaped(Shape shape) const {
+  if (element_count(shape) != element_count(shape_)) {
+    fail("cannot reshape {} to {}", to_string(shape_), to_string(shape));
+  }
+  return {type_, std::move(shape), *reader_};
+}
+
+}  // namespace tandem::graph

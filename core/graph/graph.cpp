@@ -1,0 +1,141 @@
+#include "graph/graph.hpp"
+
+#include <unordered_map>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "graph/operators.hpp"
+
+namespace tandem::graph {
+namespace {
+
+void require_elements(const Value& value) {
+  if (value.bytes() == 0) {
+    fail("'{}' has the shape {}, and empty tensors are not supported", value.name,
+         to_string(value.shape));
+  }
+}
+
+void check_operand(const Graph& graph, ValueId value) {
+  if (value >= graph.values.size()) fail("one of its tensors is missing");
+  require_elements(graph.values[value]);
+}
+
+ValueId append(Graph& graph, Value value) {
+  graph.values.push_back(std::move(value));
+  return static_cast<ValueId>(graph.values.size() - 1);
+}
+
+std::string context(const Node& node) { return fmt::format("layer '{}' ({})", node.name, node.op); }
+
+}  // namespace
+
+std::size_t Value::bytes() const { return byte_count(type, shape); }
+
+template <class T>
+const T& Node::get(std::string_view attribute) const {
+  const auto found = attributes.find(attribute);
+  if (found == attributes.end()) fail("attribute '{}' is missing", attribute);
+  const T* content = std::get_if<T>(&found->second);
+  if (content == nullptr) fail("attribute '{}' has the wrong type", attribute);
+  return *content;
+}
+
+template const std::int64_t& Node::get(std::string_view) const;
+template const float& Node::get(std::string_view) const;
+template const std::string& Node::get(std::string_view) const;
+template const Ints& Node::get(std::string_view) const;
+template const std::vector<float>& Node::get(std::string_view) const;
+
+ValueId Graph::add_input(std::string name, DataType type, Shape shape,
+                         std::optional<DataType> callers_type) {
+  Value value{name, type, std::move(shape), {}};
+  in_context("input '" + name + "'", [&] { require_elements(value); });
+  inputs.push_back({std::move(name), append(*this, std::move(value)), callers_type.value_or(type)});
+  return inputs.back().value;
+}
+
+ValueId Graph::add_constant(std::string name, Constant constant) {
+  Value value{std::move(name), constant.type(), constant.shape(), {}};
+  value.constant = std::move(constant);
+  return append(*this, std::move(value));
+}
+
+ValueId Graph::add_node(Node node, std::string output_name) {
+  Value output = in_context(context(node), [&] {
+    for (const ValueId input : node.inputs) check_operand(*this, input);
+    Value inferred = infer_output(*this, node);
+    inferred.name = output_name.empty() ? node.name : std::move(output_name);
+    require_elements(inferred);
+    return inferred;
+  });
+  node.outputs = {append(*this, std::move(output))};
+  nodes.push_back(std::move(node));
+  return nodes.back().outputs[0];
+}
+
+std::vector<ValueId> Graph::add_custom_node(Node node, const std::vector<TensorInfo>& results) {
+  node.outputs.clear();
+  in_context(context(node), [&] {
+    if (node.domain.empty()) fail("a custom operator needs a domain");
+    for (const ValueId input : node.inputs) {
+      if (input != kNoValue) check_operand(*this, input);
+    }
+    for (const TensorInfo& result : results) {
+      Value value{result.name, result.type, result.shape, {}};
+      require_elements(value);
+      node.outputs.push_back(append(*this, std::move(value)));
+    }
+  });
+  nodes.push_back(std::move(node));
+  return nodes.back().outputs;
+}
+
+void Graph::add_output(std::string name, ValueId value, std::optional<DataType> callers_type) {
+  in_context("output '" + name + "'", [&] { check_operand(*this, value); });
+  outputs.push_back({std::move(name), value, callers_type.value_or(values[value].type)});
+}
+
+std::vector<TensorInfo> Graph::describe(const std::vector<Port>& ports) const {
+  std::vector<TensorInfo> infos;
+  infos.reserve(ports.size());
+  for (const Port& port : ports) infos.push_back({port.name, port.type, values[port.value].shape});
+  return infos;
+}
+
+Uses::Uses(const Graph& graph)
+    : producer(graph.values.size(), kNoNode),
+      readers(graph.values.size()),
+      is_output(graph.values.size()) {
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    for (const ValueId input : graph.nodes[id].inputs) {
+      if (input != kNoValue) readers[input].push_back(id);
+    }
+    for (const ValueId output : graph.nodes[id].outputs) producer[output] = id;
+  }
+  for (const Port& port : graph.outputs) is_output[port.value] = true;
+}
+
+Graph extract(const Graph& graph, const std::vector<NodeId>& nodes,
+              const std::vector<ValueId>& inputs, const std::vector<ValueId>& outputs) {
+  Graph part;
+  std::unordered_map<ValueId, ValueId> renumbered{{kNoValue, kNoValue}};
+  const auto carry = [&](ValueId id) {
+    const auto [entry, is_new] = renumbered.try_emplace(id);
+    if (is_new) entry->second = append(part, graph.values[id]);
+    return entry->second;
+  };
+  const auto port = [&](ValueId id) {
+    return Port{graph.values[id].name, carry(id), graph.values[id].type};
+  };
+  for (const ValueId id : inputs) part.inputs.push_back(port(id));
+  for (const NodeId id : nodes) {
+    Node& node = part.nodes.emplace_back(graph.nodes[id]);
+    for (ValueId& value : node.inputs) value = carry(value);
+    for (ValueId& value : node.outputs) value = carry(value);
+  }
+  for (const ValueId id : outputs) part.outputs.push_back(port(id));
+  return part;
+}
+
+}  // namespace tandem::graph
