@@ -1,0 +1,159 @@
+#include "import/onnx_layer.hpp"
+
+#include "base/fail.hpp"
+
+namespace tandem::onnx {
+
+using graph::Constant;
+using graph::ValueId;
+
+DataType computed_type(DataType type) {
+  return type == DataType::kFloat16 || type == DataType::kBfloat16 ? DataType::kFloat32 : type;
+}
+
+void Scope::define(const std::string& name, Meaning meaning) {
+  if (auto* constant = std::get_if<Constant>(&meaning))
+    if (const DataType type = computed_type(constant->type()); type != constant->type())
+      *constant = constant->converted(type);
+  insert(name, std::make_shared<Meaning>(std::move(meaning)));
+}
+
+void Scope::define_alias(const std::string& name, const std::string& original) {
+  insert(name, find(original));
+}
+
+void Scope::insert(const std::string& name, std::shared_ptr<Meaning> meaning) {
+  if (!entries_.emplace(name, std::move(meaning)).second)
+    fail("the value '{}' is defined twice", name);
+}
+
+const std::shared_ptr<Scope::Meaning>& Scope::find(const std::string& name) const {
+  const auto entry = entries_.find(name);
+  if (entry == entries_.end()) fail("nothing defines the value '{}'", name);
+  if (const auto* unusable = std::get_if<Unusable>(entry->second.get()))
+    fail("cannot use '{}': {}", name, unusable->reason);
+  return entry->second;
+}
+
+ValueId Scope::value(const std::string& name) {
+  Meaning& meaning = *find(name);
+  if (const auto* constant = std::get_if<Constant>(&meaning))
+    meaning = graph_.add_constant(name, *constant);
+  return std::get<ValueId>(meaning);
+}
+
+std::optional<Constant> Scope::constant(const std::string& name) const {
+  const Meaning& meaning = *find(name);
+  if (const auto* constant = std::get_if<Constant>(&meaning)) return *constant;
+  return graph_.values[std::get<ValueId>(meaning)].constant;
+}
+
+Layer::Layer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph, UniqueNames& names)
+    : LayerWriter(graph, names, node.name),
+      node_(std::move(node)),
+      opset_(opset),
+      scope_(scope),
+      first_value_(graph.values.size()),
+      output_is_set_(node_.outputs.size()) {
+  while (!node_.inputs.empty() && node_.inputs.back().empty()) node_.inputs.pop_back();
+}
+
+bool Layer::has_input(std::size_t index) const {
+  return index < node_.inputs.size() && !node_.inputs[index].empty();
+}
+
+bool Layer::has_output(std::size_t index) const {
+  return index < node_.outputs.size() && !node_.outputs[index].empty();
+}
+
+const std::string& Layer::input_name(std::size_t index) const {
+  if (!has_input(index)) refuse(fmt::format("it lacks input {}", index));
+  return node_.inputs[index];
+}
+
+ValueId Layer::input(std::size_t index) {
+  const std::string& value = input_name(index);
+  return in_context(context(), [&] { return scope_.value(value); });
+}
+
+std::vector<ValueId> Layer::inputs() {
+  std::vector<ValueId> values(input_count(), graph::kNoValue);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    if (has_input(i) || node_.domain.empty()) values[i] = input(i);
+  return values;
+}
+
+std::optional<Constant> Layer::constant_input(std::size_t index) const {
+  const std::string& value = input_name(index);
+  return in_context(context(), [&] { return scope_.constant(value); });
+}
+
+graph::Ints Layer::integer_input(std::size_t index, std::string_view role) const {
+  const auto constant = constant_input(index);
+  if (!constant) refuse(fmt::format("only a constant is supported as its {}", role));
+  const Tensor content = constant->converted(DataType::kInt64).read();
+  const auto values = content.values<std::int64_t>();
+  return {values.begin(), values.end()};
+}
+
+ValueId Layer::add_constant(const Constant& constant) {
+  return graph_.add_constant(name() + "/constant", constant);
+}
+
+std::optional<Attribute> Layer::take_any(std::string_view attribute) {
+  const auto found = node_.attributes.find(attribute);
+  if (found == node_.attributes.end()) return {};
+  if (const auto* unusable = std::get_if<Unusable>(&found->second))
+    refuse(fmt::format("cannot use its attribute '{}': {}", attribute, unusable->reason));
+  return std::move(node_.attributes.extract(found).mapped());
+}
+
+graph::Attributes Layer::take_rest() {
+  graph::Attributes rest;
+  while (!node_.attributes.empty()) {
+    const std::string attribute = node_.attributes.begin()->first;
+    const Attribute taken = *take_any(attribute);
+    if (!std::holds_alternative<graph::Attribute>(taken))
+      refuse(fmt::format("cannot use its attribute '{}': it is a tensor", attribute));
+    rest.emplace(attribute, std::get<graph::Attribute>(taken));
+  }
+  return rest;
+}
+
+std::int64_t Layer::positive_axis(std::int64_t axis, std::int64_t count) const {
+  if (axis < -count || axis >= count)
+    refuse(fmt::format("axis {} is out of range for rank {}", axis, count));
+  return axis < 0 ? axis + count : axis;
+}
+
+const std::string& Layer::claim_output(std::size_t index) {
+  if (!has_output(index)) refuse(fmt::format("it lacks output {}", index));
+  output_is_set_[index] = true;
+  return node_.outputs[index];
+}
+
+void Layer::set_output(ValueId value, std::size_t index) {
+  const std::string& output = claim_output(index);
+  if (value >= first_value_ && !graph_.values[value].constant) graph_.values[value].name = output;
+  scope_.define(output, value);
+}
+
+void Layer::set_output(const Constant& constant) { scope_.define(claim_output(0), constant); }
+
+void Layer::pass_input_through() { scope_.define_alias(claim_output(0), input_name(0)); }
+
+void Layer::close() {
+  if (!node_.attributes.empty())
+    refuse(fmt::format("its attribute '{}' is not supported", node_.attributes.begin()->first));
+  for (std::size_t i = 0; i < node_.outputs.size(); ++i)
+    if (has_output(i) && !output_is_set_[i])
+      scope_.define(node_.outputs[i],
+                    Unusable{fmt::format("output {} of {} is not supported", i, context())});
+  finish();
+}
+
+std::string Layer::context() const { return fmt::format("layer '{}' ({})", name(), op()); }
+
+void Layer::refuse(const std::string& reason) const { fail("{}: {}", context(), reason); }
+
+}  // namespace tandem::onnx

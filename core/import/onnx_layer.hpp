@@ -1,0 +1,119 @@
+// One ONNX node on its way into the graph: what the functions of onnx_operators.cpp work with.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <variant>
+
+#include "graph/graph.hpp"
+#include "import/layer_writer.hpp"
+#include "import/onnx_model.hpp"
+
+namespace tandem::onnx {
+
+/// The type that Tandem computes in: float32 for the 16-bit floats.
+DataType computed_type(DataType type);
+
+/// What the names of a file stand for. A weight enters the graph only when a node reads it.
+class Scope {
+ public:
+  using Meaning = std::variant<graph::ValueId, graph::Constant, Unusable>;
+
+  explicit Scope(graph::Graph& graph) : graph_(graph) {}
+
+  bool has(const std::string& name) const { return entries_.contains(name); }
+  void define(const std::string& name, Meaning meaning);
+  void define_alias(const std::string& name, const std::string& original);
+
+  /// These throw if the name is unknown or unusable.
+  graph::ValueId value(const std::string& name);
+  std::optional<graph::Constant> constant(const std::string& name) const;
+
+ private:
+  void insert(const std::string& name, std::shared_ptr<Meaning> meaning);
+  const std::shared_ptr<Meaning>& find(const std::string& name) const;
+
+  graph::Graph& graph_;
+  std::unordered_map<std::string, std::shared_ptr<Meaning>> entries_;
+};
+
+class Layer : public LayerWriter {
+ public:
+  Layer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph, UniqueNames& names);
+
+  const std::string& op() const { return node_.op; }
+  std::int64_t opset() const { return opset_; }
+  std::size_t input_count() const { return node_.inputs.size(); }
+  bool has_input(std::size_t index) const;
+  bool has_output(std::size_t index) const;
+
+  graph::ValueId input(std::size_t index);
+  /// All of them, with kNoValue for one left out before the last.
+  std::vector<graph::ValueId> inputs();
+  DataType input_type(std::size_t index) { return graph_.values[input(index)].type; }
+  std::optional<graph::Constant> constant_input(std::size_t index) const;
+  /// The content of an input that must be a constant, such as a shape.
+  graph::Ints integer_input(std::size_t index, std::string_view role) const;
+  graph::ValueId add_constant(const graph::Constant& constant);
+
+  /// Each attribute is taken once, and one that is never taken refuses the layer.
+  template <class T>
+  std::optional<T> take(std::string_view attribute) {
+    const auto taken = take_any(attribute);
+    if (!taken) return {};
+    if (const auto* plain = std::get_if<graph::Attribute>(&*taken))
+      if (const auto* value = std::get_if<T>(plain)) return *value;
+    refuse("its attribute '" + std::string(attribute) + "' has the wrong type");
+  }
+  template <class T>
+  T require(std::string_view attribute) {
+    if (auto value = take<T>(attribute)) return *std::move(value);
+    refuse("it lacks the attribute '" + std::string(attribute) + "'");
+  }
+  std::int64_t take_int(std::string_view attribute, std::int64_t otherwise) {
+    return take<std::int64_t>(attribute).value_or(otherwise);
+  }
+  std::optional<Attribute> take_any(std::string_view attribute);
+  graph::Attributes take_rest();
+
+  /// `axis` counted from the front, where `count` axes are allowed.
+  std::int64_t positive_axis(std::int64_t axis, std::int64_t count) const;
+
+  void set_output(graph::ValueId value, std::size_t index = 0);
+  void set_output(const graph::Constant& constant);
+  void pass_input_through();
+
+  /// Checks that all attributes were taken, and marks the outputs that were not set as unusable.
+  void close();
+
+  [[noreturn]] void refuse(const std::string& reason) const;
+
+ private:
+  const std::string& input_name(std::size_t index) const;
+  const std::string& claim_output(std::size_t index);
+  std::string context() const;
+
+  Node node_;
+  std::int64_t opset_;
+  Scope& scope_;
+  std::size_t first_value_;
+  std::vector<bool> output_is_set_;
+};
+
+using Lowering = void (*)(Layer&);
+
+/// For an operator of ONNX's own domain; null if Tandem lacks it.
+Lowering find_lowering(std::string_view op);
+
+// In onnx_windows.cpp.
+void lower_conv(Layer& layer);
+void lower_pool(Layer& layer);
+void lower_global_pool(Layer& layer);
+void lower_reduction(Layer& layer);
+void lower_lrn(Layer& layer);
+
+}  // namespace tandem::onnx

@@ -1,0 +1,373 @@
+// How each ONNX operator becomes core operators. A new one is a function and a row of the table.
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "import/onnx_layer.hpp"
+
+namespace tandem::onnx {
+namespace {
+
+using graph::Constant;
+using graph::Ints;
+using graph::ValueId;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+void lower_unchanged(Layer& layer) {
+  layer.set_output(layer.add(layer.op(), layer.inputs(), layer.take_rest()));
+}
+
+// ---- Nodes that vanish ----
+
+void lower_identity(Layer& layer) { layer.pass_input_through(); }
+
+void require_inference(Layer& layer, bool training) {
+  if (training || (layer.opset() < 7 && layer.take_int("is_test", 0) == 0))
+    layer.refuse("it is in training mode; export the network for inference");
+}
+
+void lower_dropout(Layer& layer) {
+  require_inference(layer,
+                    layer.has_input(2) && layer.integer_input(2, "training mode") != Ints{0});
+  layer.take_any("ratio");
+  layer.take_any("seed");
+  layer.pass_input_through();
+}
+
+template <class T>
+Constant constant_of(const std::vector<T>& values, Shape shape) {
+  Tensor content(data_type_of<T>(), std::move(shape));
+  std::ranges::copy(values, content.values<T>().begin());
+  return Constant(content);
+}
+
+void lower_constant(Layer& layer) {
+  if (const auto value = layer.take_any("value"); value && std::holds_alternative<Constant>(*value))
+    return layer.set_output(std::get<Constant>(*value));
+  if (const auto value = layer.take<float>("value_float"))
+    return layer.set_output(constant_of<float>({*value}, {}));
+  if (const auto value = layer.take<std::int64_t>("value_int"))
+    return layer.set_output(constant_of<std::int64_t>({*value}, {}));
+  if (const auto values = layer.take<std::vector<float>>("value_floats"))
+    return layer.set_output(constant_of(*values, {std::ssize(*values)}));
+  if (const auto values = layer.take<Ints>("value_ints"))
+    return layer.set_output(constant_of(*values, {std::ssize(*values)}));
+  layer.refuse("only dense tensors of numbers are supported");
+}
+
+void cast_to(Layer& layer, DataType type) {
+  layer.take_any("saturate");  // These concern only the 8-bit floats.
+  layer.take_any("round_mode");
+  if (const auto constant = layer.constant_input(0))
+    return layer.set_output(constant->converted(type));
+  if (computed_type(type) != layer.input_type(0))
+    layer.refuse(fmt::format("casting a computed value from {} to {} is not supported",
+                             to_string(layer.input_type(0)), to_string(type)));
+  layer.pass_input_through();
+}
+
+void lower_cast(Layer& layer) {
+  const auto number = layer.require<std::int64_t>("to");
+  const auto type = data_type(number);
+  if (!type) layer.refuse(fmt::format("ONNX's element type {} is not supported", number));
+  cast_to(layer, *type);
+}
+
+void lower_cast_like(Layer& layer) { cast_to(layer, layer.input_type(1)); }
+
+// ---- Arithmetic ----
+
+/// Aligns `operand` with the axes of `other` from `axis` on, as opsets before 7 do.
+ValueId aligned_at(Layer& layer, ValueId operand, ValueId other, std::int64_t axis) {
+  const std::int64_t rank = std::ssize(layer.shape(other));
+  Shape shape = layer.shape(operand);
+  shape.resize(std::max(std::ssize(shape), rank - layer.positive_axis(axis, rank)), 1);
+  return layer.reshape(operand, shape);
+}
+
+void lower_arithmetic(Layer& layer) {
+  auto inputs = layer.inputs();
+  if (inputs.size() != 2) layer.refuse("it needs two inputs");
+  if (layer.opset() < 7) {
+    layer.take_any("broadcast");
+    if (const auto axis = layer.take<std::int64_t>("axis"))
+      inputs[1] = aligned_at(layer, inputs[1], inputs[0], *axis);
+    if (layer.op() == "PRelu" && layer.shape(inputs[0]).size() > 2 &&
+        layer.shape(inputs[1]).size() == 1)
+      inputs[1] = aligned_at(layer, inputs[1], inputs[0], 1);
+  }
+  if (layer.op() == "Pow" && layer.input_type(1) != DataType::kFloat32)
+    if (const auto exponent = layer.constant_input(1))
+      inputs[1] = layer.add_constant(exponent->converted(DataType::kFloat32));
+  layer.set_output(layer.add(layer.op(), inputs));
+}
+
+ValueId combine_all(Layer& layer, const std::string& op) {
+  ValueId result = layer.input(0);
+  for (std::size_t i = 1; i < layer.input_count(); ++i)
+    result = layer.add(op, {result, layer.input(i)});
+  return result;
+}
+
+void lower_min_or_max(Layer& layer) { layer.set_output(combine_all(layer, layer.op())); }
+
+void lower_sum(Layer& layer) { layer.set_output(combine_all(layer, "Add")); }
+
+void lower_mean(Layer& layer) {
+  const ValueId sum = combine_all(layer, "Add");
+  layer.set_output(layer.scale(sum, 1.0F / static_cast<float>(layer.input_count())));
+}
+
+void lower_reciprocal(Layer& layer) {
+  layer.set_output(layer.add("Div", {layer.scalar(1), layer.input(0)}));
+}
+
+void lower_gemm(Layer& layer) {
+  if (layer.opset() < 7) layer.take_any("broadcast");
+  lower_unchanged(layer);
+}
+
+void lower_matmul(Layer& layer) {
+  ValueId a = layer.input(0);
+  ValueId b = layer.input(1);
+  const bool a_is_vector = layer.shape(a).size() == 1;
+  const bool b_is_vector = layer.shape(b).size() == 1;
+  if (a_is_vector) a = layer.reshape(a, {1, layer.shape(a)[0]});
+  if (b_is_vector) b = layer.reshape(b, {layer.shape(b)[0], 1});
+  const ValueId product = layer.add("MatMul", {a, b});
+  Shape shape = layer.shape(product);
+  if (a_is_vector) shape.erase(shape.end() - 2);
+  if (b_is_vector) shape.pop_back();
+  layer.set_output(layer.reshape(product, shape));
+}
+
+void lower_batch_norm(Layer& layer) {
+  // Before the attribute existed, asking for the running statistics meant training.
+  require_inference(layer, layer.take_int("training_mode", 0) != 0 || layer.has_output(1));
+  layer.take_any("momentum");
+  layer.take_any("spatial");  // Its other meaning needs vectors of a shape that core refuses.
+  lower_unchanged(layer);
+}
+
+// ---- Activations ----
+
+/// Unset if the bound is computed.
+std::optional<float> clip_bound(Layer& layer, std::size_t index, const char* attribute,
+                                float unbounded) {
+  if (!layer.has_input(index)) return layer.take<float>(attribute).value_or(unbounded);
+  const auto bound = layer.constant_input(index);
+  if (!bound) return {};
+  if (element_count(bound->shape()) != 1)
+    layer.refuse(fmt::format("its {} is {}, not a scalar", attribute, to_string(bound->shape())));
+  return bound->converted(DataType::kFloat32).read().values<float>()[0];
+}
+
+void lower_clip(Layer& layer) {
+  const auto low = clip_bound(layer, 1, "min", -kInfinity);
+  const auto high = clip_bound(layer, 2, "max", kInfinity);
+  ValueId value = layer.input(0);
+  if (low && high) {
+    // Where the bounds cross, ONNX gives the upper one.
+    value = layer.add("Clip", {value}, {{"min", std::min(*low, *high)}, {"max", *high}});
+  } else {
+    if (layer.has_input(1)) value = layer.add("Max", {value, layer.input(1)});
+    if (layer.has_input(2)) value = layer.add("Min", {value, layer.input(2)});
+  }
+  layer.set_output(value);
+}
+
+void lower_selu(Layer& layer) {
+  const float alpha = layer.take<float>("alpha").value_or(1.67326319F);
+  const float gamma = layer.take<float>("gamma").value_or(1.05070102F);
+  layer.set_output(layer.scale(layer.add("Elu", {layer.input(0)}, {{"alpha", alpha}}), gamma));
+}
+
+void lower_softsign(Layer& layer) {
+  const ValueId x = layer.input(0);
+  const ValueId divisor = layer.add("Add", {layer.add("Abs", {x}), layer.scalar(1)});
+  layer.set_output(layer.add("Div", {x, divisor}));
+}
+
+void lower_swish(Layer& layer) {
+  const ValueId x = layer.input(0);
+  const ValueId scaled = layer.scale(x, layer.take<float>("alpha").value_or(1));
+  layer.set_output(layer.add("Mul", {x, layer.add("Sigmoid", {scaled})}));
+}
+
+void lower_mish(Layer& layer) {
+  const ValueId x = layer.input(0);
+  layer.set_output(layer.add("Mul", {x, layer.add("Tanh", {layer.add("Softplus", {x})})}));
+}
+
+/// Two dimensions: those before `axis`, and the rest.
+Shape flattened(const Shape& shape, std::int64_t axis) {
+  const std::int64_t rows = element_count(Shape(shape.begin(), shape.begin() + axis));
+  const std::int64_t columns = element_count(Shape(shape.begin() + axis, shape.end()));
+  return {rows, columns};
+}
+
+void lower_softmax(Layer& layer) {
+  const bool spans_later_axes = layer.opset() < 13;
+  ValueId value = layer.input(0);
+  const Shape shape = layer.shape(value);
+  std::int64_t axis =
+      layer.positive_axis(layer.take_int("axis", spans_later_axes ? 1 : -1), std::ssize(shape));
+  if (const Shape rows = flattened(shape, axis); spans_later_axes && rows[1] != shape[axis]) {
+    value = layer.reshape(value, rows);
+    axis = 1;
+  }
+  layer.set_output(layer.reshape(layer.add("Softmax", {value}, {{"axis", axis}}), shape));
+}
+
+// ---- Shapes ----
+
+void lower_reshape(Layer& layer) {
+  const Ints shape = layer.integer_input(1, "shape");
+  if (layer.take_int("allowzero", 0) != 0 && std::ranges::count(shape, 0) > 0)
+    layer.refuse("empty tensors are not supported");
+  layer.set_output(layer.add("Reshape", {layer.input(0)}, {{"shape", shape}}));
+}
+
+void lower_flatten(Layer& layer) {
+  const ValueId input = layer.input(0);
+  const Shape shape = layer.shape(input);
+  std::int64_t axis = layer.take_int("axis", 1);
+  if (axis != std::ssize(shape)) axis = layer.positive_axis(axis, std::ssize(shape));
+  layer.set_output(layer.reshape(input, flattened(shape, axis)));
+}
+
+/// An attribute until opset 13, and an input since.
+std::optional<Ints> take_axes(Layer& layer) {
+  return layer.has_input(1) ? layer.integer_input(1, "axes") : layer.take<Ints>("axes");
+}
+
+std::vector<bool> mark_axes(const Layer& layer, const Ints& axes, std::size_t rank) {
+  std::vector<bool> marked(rank);
+  for (const std::int64_t axis : axes) marked[layer.positive_axis(axis, rank)] = true;
+  return marked;
+}
+
+void lower_squeeze(Layer& layer) {
+  const ValueId input = layer.input(0);
+  const Shape shape = layer.shape(input);
+  const Ints axes = take_axes(layer).value_or(Ints());
+  const auto named = mark_axes(layer, axes, shape.size());
+  Shape squeezed;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (named[axis] && shape[axis] != 1)
+      layer.refuse(fmt::format("axis {} of {} is not 1", axis, to_string(shape)));
+    if (axes.empty() ? shape[axis] != 1 : !named[axis]) squeezed.push_back(shape[axis]);
+  }
+  layer.set_output(layer.reshape(input, squeezed));
+}
+
+void lower_unsqueeze(Layer& layer) {
+  const ValueId input = layer.input(0);
+  const Shape shape = layer.shape(input);
+  const auto axes = take_axes(layer);
+  if (!axes) layer.refuse("it has no axes");
+  const auto added = mark_axes(layer, *axes, shape.size() + axes->size());
+  if (std::ranges::count(added, true) != std::ssize(*axes)) layer.refuse("it repeats an axis");
+  Shape expanded;
+  auto next = shape.begin();
+  for (const bool is_added : added) expanded.push_back(is_added ? 1 : *next++);
+  layer.set_output(layer.reshape(input, expanded));
+}
+
+void lower_block_move(Layer& layer) {
+  const ValueId input = layer.input(0);
+  const Shape shape = layer.shape(input);
+  const auto block = layer.require<std::int64_t>("blocksize");
+  const std::string mode = layer.take<std::string>("mode").value_or("DCR");
+  if (mode != "DCR" && mode != "CRD") layer.refuse(fmt::format("'{}' is not a mode", mode));
+  const bool to_space = layer.op() == "DepthToSpace";
+  if (shape.size() != 4 || block < 1 || block > std::int64_t{kMaxElements} ||
+      (to_space ? shape[1] % (block * block) : shape[2] % block + shape[3] % block) != 0)
+    layer.refuse(fmt::format("blocks of {} do not fit {}", block, to_string(shape)));
+
+  const auto move = [&](const Shape& split, const Ints& order, const Shape& joined) {
+    const ValueId moved = layer.add("Transpose", {layer.reshape(input, split)}, {{"perm", order}});
+    layer.set_output(layer.reshape(moved, joined));
+  };
+  const std::int64_t n = shape[0], c = shape[1], h = shape[2], w = shape[3], area = block * block;
+  if (!to_space)
+    move({n, c, h / block, block, w / block, block},
+         mode == "DCR" ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4},
+         {n, c * area, h / block, w / block});
+  else if (mode == "DCR")
+    move({n, block, block, c / area, h, w}, {0, 3, 4, 1, 5, 2},
+         {n, c / area, h * block, w * block});
+  else
+    move({n, c / area, block, block, h, w}, {0, 1, 4, 2, 5, 3},
+         {n, c / area, h * block, w * block});
+}
+
+}  // namespace
+
+Lowering find_lowering(std::string_view op) {
+  static const std::map<std::string_view, Lowering> table = {
+      {"Abs", lower_unchanged},
+      {"Add", lower_arithmetic},
+      {"AveragePool", lower_pool},
+      {"BatchNormalization", lower_batch_norm},
+      {"Cast", lower_cast},
+      {"CastLike", lower_cast_like},
+      {"Clip", lower_clip},
+      {"Concat", lower_unchanged},
+      {"Constant", lower_constant},
+      {"Conv", lower_conv},
+      {"DepthToSpace", lower_block_move},
+      {"Div", lower_arithmetic},
+      {"Dropout", lower_dropout},
+      {"Elu", lower_unchanged},
+      {"Erf", lower_unchanged},
+      {"Exp", lower_unchanged},
+      {"Flatten", lower_flatten},
+      {"Gelu", lower_unchanged},
+      {"Gemm", lower_gemm},
+      {"GlobalAveragePool", lower_global_pool},
+      {"GlobalMaxPool", lower_global_pool},
+      {"HardSigmoid", lower_unchanged},
+      {"HardSwish", lower_unchanged},
+      {"Identity", lower_identity},
+      {"LRN", lower_lrn},
+      {"LeakyRelu", lower_unchanged},
+      {"Log", lower_unchanged},
+      {"MatMul", lower_matmul},
+      {"Max", lower_min_or_max},
+      {"MaxPool", lower_pool},
+      {"Mean", lower_mean},
+      {"Min", lower_min_or_max},
+      {"Mish", lower_mish},
+      {"Mul", lower_arithmetic},
+      {"Neg", lower_unchanged},
+      {"PRelu", lower_arithmetic},
+      {"Pow", lower_arithmetic},
+      {"Reciprocal", lower_reciprocal},
+      {"ReduceMax", lower_reduction},
+      {"ReduceMean", lower_reduction},
+      {"Relu", lower_unchanged},
+      {"Reshape", lower_reshape},
+      {"Selu", lower_selu},
+      {"Sigmoid", lower_unchanged},
+      {"Softmax", lower_softmax},
+      {"Softplus", lower_unchanged},
+      {"Softsign", lower_softsign},
+      {"SpaceToDepth", lower_block_move},
+      {"Sqrt", lower_unchanged},
+      {"Squeeze", lower_squeeze},
+      {"Sub", lower_arithmetic},
+      {"Sum", lower_sum},
+      {"Swish", lower_swish},
+      {"Tanh", lower_unchanged},
+      {"Transpose", lower_unchanged},
+      {"Unsqueeze", lower_unsqueeze},
+  };
+  const auto row = table.find(op);
+  return row == table.end() ? nullptr : row->second;
+}
+
+}  // namespace tandem::onnx
