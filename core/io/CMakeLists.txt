@@ -1,0 +1,13 @@
+target_sources(tandem_objects PRIVATE npy.cpp)
+
+# Pictures and labels stay out of the runtime library, so that an embedder does not pay for them.
+if(TANDEM_BUILD_APPS OR TANDEM_BUILD_TESTS)
+  find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
+  find_library(EXIF_LIBRARY exif REQUIRED)
+
+  add_library(tandem_io STATIC
+    classes.cpp netpbm.cpp picture.cpp preprocess.cpp stb_image.c text_file.cpp validation.cpp)
+  target_include_directories(tandem_io SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+  target_link_libraries(tandem_io PUBLIC tandem_internal PRIVATE ${EXIF_LIBRARY})
+  set_source_files_properties(stb_image.c PROPERTIES COMPILE_OPTIONS -w)
+endif()

@@ -1,0 +1,87 @@
+#include "io/classes.hpp"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "io/text_file.hpp"
+
+namespace tandem::io {
+namespace {
+
+/// Networks that come from TensorFlow put a background class before these.
+constexpr std::size_t kImageNetClasses = 1000;
+
+/// Takes "0,tench" or "0 tench" to "tench", but only where every line starts with its own number.
+std::vector<std::string> without_numbers(const std::vector<std::string>& lines) {
+  constexpr std::string_view kSeparators = " \t,:;";
+  std::vector<std::string> names;
+  for (const std::string& line : lines) {
+    const std::size_t number_end = line.find_first_of(kSeparators);
+    const std::size_t name_start = line.find_first_not_of(kSeparators, number_end);
+    if (name_start == std::string::npos ||
+        line.substr(0, number_end) != std::to_string(names.size()))
+      return lines;
+    names.push_back(line.substr(name_start));
+  }
+  return names;
+}
+
+bool is_background(const std::string& name) {
+  return std::ranges::any_of(
+      std::initializer_list<const char*>{"background", "__background__", "dummy"},
+      [&](const char* word) { return strcasecmp(name.c_str(), word) == 0; });
+}
+
+}  // namespace
+
+std::vector<std::string> load_labels(const std::filesystem::path& file, std::size_t classes) {
+  std::vector<std::string> names = without_numbers(read_lines(file));
+  if (names.size() == classes) return names;
+
+  const std::string mismatch = fmt::format("{} has {} lines, but the model has {} classes",
+                                           file.string(), names.size(), classes);
+  const bool has_background = !names.empty() && is_background(names.front());
+  if (names.size() == classes + 1 && has_background) {
+    log_warning(fmt::format("{}: leaving out the first, '{}'", mismatch, names.front()));
+    names.erase(names.begin());
+  } else if (names.size() == kImageNetClasses && classes == names.size() + 1 && !has_background) {
+    log_warning(mismatch + ": taking class 0 to be ImageNet's background class");
+    names.insert(names.begin(), "background");
+  } else {
+    fail("{}; it needs one name a line, and nothing else", mismatch);
+  }
+  return names;
+}
+
+std::size_t class_count(const Shape& scores) {
+  if (scores.empty() || element_count(scores) == 0) return 0;
+  const auto member = std::span(scores).subspan(scores.size() == 1 ? 0 : 1);
+  const bool one_long_axis = std::ranges::count_if(member, [](auto size) { return size > 1; }) == 1;
+  return one_long_axis ? std::ranges::max(member) : 0;
+}
+
+std::vector<std::vector<Prediction>> top_predictions(const Tensor& scores, std::size_t count) {
+  const std::size_t classes = class_count(scores.shape());
+  if (classes == 0)
+    fail("an output of shape {} does not hold a score for each class", to_string(scores.shape()));
+  const auto better = [](const Prediction& a, const Prediction& b) {
+    if (std::isnan(a.score) != std::isnan(b.score)) return std::isnan(b.score);
+    return a.score > b.score || (!(a.score < b.score) && a.index < b.index);
+  };
+
+  const Tensor floats = scores.converted(DataType::kFloat32);
+  std::vector<std::vector<Prediction>> batch;
+  std::vector<Prediction> all(classes);
+  for (auto rest = floats.values<float>(); !rest.empty(); rest = rest.subspan(classes)) {
+    for (std::size_t index = 0; index < classes; ++index) all[index] = {index, rest[index]};
+    std::ranges::partial_sort_copy(all, batch.emplace_back(std::min(count, classes)), better);
+  }
+  return batch;
+}
+
+}  // namespace tandem::io

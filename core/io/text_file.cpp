@@ -1,0 +1,48 @@
+#include "io/text_file.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/file.hpp"
+
+namespace tandem::io {
+namespace {
+
+bool is_utf8_text(std::string_view text) {
+  try {
+    // The one strict UTF-8 decoder in the standard library that is not deprecated.
+    return std::filesystem::path(text).u32string().find(U'\0') == std::u32string::npos;
+  } catch (const std::filesystem::filesystem_error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  return text.substr(0, text.find_last_not_of(" \t") + 1);
+}
+
+std::vector<std::string> read_lines(const std::filesystem::path& file) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  const std::string content = read_file(file);
+  std::string_view rest = content;
+  if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
+
+  std::vector<std::string> lines;
+  while (!rest.empty()) {
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    if (!is_utf8_text(line))
+      fail("{}:{}: this is not UTF-8 text; save the file as UTF-8", file.string(),
+           lines.size() + 1);
+    lines.emplace_back(trimmed(line));
+    rest.remove_prefix(line.size());
+    if (rest.starts_with('\r')) rest.remove_prefix(1);
+    if (rest.starts_with('\n')) rest.remove_prefix(1);
+  }
+  while (!lines.empty() && lines.back().empty()) lines.pop_back();
+  return lines;
+}
+
+}  // namespace tandem::io

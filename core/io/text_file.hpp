@@ -1,0 +1,17 @@
+// The lines of a text file, however an editor saved them.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tandem::io {
+
+/// Without a byte-order mark, line endings, the spaces around each line, or blank lines at the
+/// end. Throws unless the file is UTF-8.
+std::vector<std::string> read_lines(const std::filesystem::path& file);
+
+std::string_view trimmed(std::string_view text);
+
+}  // namespace tandem::io

@@ -1,0 +1,142 @@
+#include "io/validation.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "io/classes.hpp"
+#include "io/text_file.hpp"
+
+namespace tandem::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Spreadsheets quote their cells.
+std::string_view unquoted(std::string_view text) {
+  const bool quoted = text.size() >= 2 && text.starts_with('"') && text.ends_with('"');
+  return quoted ? text.substr(1, text.size() - 2) : text;
+}
+
+/// The class is the last field, so a picture's name may hold spaces and commas.
+Sample parse_sample(std::string_view line, const fs::path& folder) {
+  constexpr std::string_view kSeparators = " \t,;";
+  const std::size_t separator = line.find_last_of(kSeparators);
+  const std::size_t name_last = line.find_last_not_of(kSeparators, separator);
+  const std::string_view number = unquoted(line.substr(separator + 1));
+  const char* number_end = number.data() + number.size();
+  Sample sample;
+  const auto [end, error] = std::from_chars(number.data(), number_end, sample.expected);
+  if (separator == std::string_view::npos || name_last == std::string_view::npos ||
+      error != std::errc() || end != number_end)
+    fail("expected a picture and then the number of its class, but found '{}'", line);
+  sample.picture = folder / unquoted(line.substr(0, name_last + 1));
+  return sample;
+}
+
+/// Checks that the model classifies pictures, and into every class that the samples name.
+std::size_t checked_batch_size(const Model& model, std::span<const Sample> samples) {
+  if (model.inputs().size() != 1)
+    fail("validation needs a model with one input, and this has {}", model.inputs().size());
+  const std::size_t batch = PictureLayout(model.inputs().front().shape).batch;
+  const Shape& scores = model.outputs().front().shape;
+  const auto classes = static_cast<std::int64_t>(class_count(scores));
+  if (classes == 0 || element_count(scores) != batch * classes)
+    fail("validation needs a classifier, and this model's output is {}", to_string(scores));
+  for (const Sample& sample : samples)
+    if (sample.expected < 0 || sample.expected >= classes)
+      fail("line {} of the list gives {} the class {}, but the model's classes are 0 to {}",
+           sample.line, sample.picture.string(), sample.expected, classes - 1);
+  return batch;
+}
+
+/// A list numbered with or without a background class that the model lacks or has would otherwise
+/// just give a poor score.
+class ShiftDetector {
+ public:
+  void add(std::int64_t predicted, std::int64_t expected) {
+    ++total_;
+    above_ += predicted == expected + 1;
+    below_ += predicted == expected - 1;
+  }
+
+  void warn() const {
+    constexpr std::size_t kTooFewToTell = 4;
+    if (total_ <= kTooFewToTell || 2 * std::max(above_, below_) <= total_) return;
+    log_warning(fmt::format(
+        "for {} of {} pictures the best class is one {} the list's: the list and the model seem to "
+        "number the classes differently",
+        std::max(above_, below_), total_, above_ > below_ ? "above" : "below"));
+  }
+
+ private:
+  std::size_t total_ = 0;
+  std::size_t above_ = 0;
+  std::size_t below_ = 0;
+};
+
+}  // namespace
+
+std::vector<Sample> load_samples(const fs::path& list, const fs::path& folder) {
+  const std::vector<std::string> lines = read_lines(list);
+  std::vector<Sample> samples;
+  for (std::size_t number = 1; number <= lines.size(); ++number) {
+    if (lines[number - 1].empty()) continue;
+    samples.push_back(in_context(fmt::format("{}:{}", list.string(), number),
+                                 [&] { return parse_sample(lines[number - 1], folder); }));
+    samples.back().line = number;
+  }
+  if (samples.empty()) fail("{} lists no pictures", list.string());
+  return samples;
+}
+
+Accuracy measure_accuracy(const Model& model, std::span<const Sample> samples,
+                          const Preprocessing& preprocessing,
+                          const std::function<void(std::size_t)>& progress) {
+  const std::size_t batch = checked_batch_size(model, samples);
+  std::vector<Tensor> inputs = model.create_inputs();
+  std::vector<Tensor> outputs = model.create_outputs();
+  Accuracy accuracy;
+  ShiftDetector shift;
+  std::vector<std::size_t> expected;  // Of the pictures that wait in the batch.
+
+  const auto run_batch = [&] {
+    model.run(inputs, outputs);
+    const auto predictions = top_predictions(outputs.front(), 5);
+    for (std::size_t member = 0; member < expected.size(); ++member) {
+      const std::vector<Prediction>& best = predictions[member];
+      const auto hit = std::ranges::find(best, expected[member], &Prediction::index);
+      const bool in_top5 = hit != best.end() && !std::isnan(hit->score);
+      accuracy.top5 += in_top5;
+      accuracy.top1 += in_top5 && hit == best.begin();
+      shift.add(best.front().index, expected[member]);
+    }
+    accuracy.scored += expected.size();
+    expected.clear();
+  };
+
+  for (std::size_t done = 1; const Sample& sample : samples) {
+    std::optional<Picture> picture;
+    try {
+      picture = load_picture(sample.picture);
+    } catch (const Error& error) {
+      log_warning(fmt::format("passing over line {}: {}", sample.line, error.what()));
+      accuracy.unreadable.push_back(sample.picture);
+    }
+    if (picture) {
+      write_picture(*picture, preprocessing, inputs.front(), expected.size());
+      expected.push_back(sample.expected);
+    }
+    if (expected.size() == batch) run_batch();
+    if (progress) progress(done++);
+  }
+  if (!expected.empty()) run_batch();
+  if (accuracy.scored == 0) fail("none of the {} pictures could be read", samples.size());
+  shift.warn();
+  return accuracy;
+}
+
+}  // namespace tandem::io
