@@ -1,0 +1,83 @@
+// The part of command_line.hpp that needs CLI11.
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cstdio>
+
+#include "base/fail.hpp"
+#include "common/command_line.hpp"
+
+namespace tandem::app {
+
+Command Command::subcommand(const std::string& name, const std::string& help) {
+  app_->require_subcommand(0, 1);
+  return Command(*app_->add_subcommand(name, help));
+}
+
+void Command::action(std::function<void()> body) {
+  app_->callback([app = app_, body = std::move(body)] {
+    if (app->get_subcommands().empty()) body();
+  });
+}
+
+void Command::ignore_case() { app_->option_defaults()->ignore_case(); }
+
+void Command::heading(const std::string& title) { app_->option_defaults()->group(title); }
+
+void Command::flag(const std::string& names, bool& target, const std::string& help) {
+  app_->add_flag(names, target, help);
+}
+
+void Command::handled_option(const std::string& name, const std::string& value_name,
+                             Handler handler, const std::string& help) {
+  const CLI::callback_t take_all = [name, handler = std::move(handler)](const auto& values) {
+    try {
+      for (const std::string& value : values) handler(value);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(name, error.what());
+    }
+    return true;
+  };
+  app_->add_option(name, take_all, help)->type_name(value_name)->take_all();
+}
+
+void Command::argument(const std::string& name, std::string& target, const std::string& help) {
+  app_->add_option(name, target, help)->type_name("")->required();
+}
+
+void Command::arguments(const std::string& name, std::vector<std::string>& target,
+                        const std::string& help) {
+  app_->add_option(name, target, help)->type_name("");
+}
+
+int run_program(const std::string& name, const std::string& description, int argc,
+                const char* const* argv, const std::function<void(Command&)>& declare) {
+  const auto report = [&](const std::string& message, int status) {
+    std::fflush(stdout);
+    std::fprintf(stderr, "%s: error: %s\n", name.c_str(), message.c_str());
+    return status;
+  };
+  CLI::App app(description, name);
+  try {
+    app.get_formatter()->column_width(34);
+    app.set_version_flag("--version", name + " " TANDEM_VERSION, "Print the version and exit");
+    Command program(app);
+    declare(program);
+    app.parse(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      fail("cannot write to standard output");
+    return 0;
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const auto chosen = app.get_subcommands();
+    const std::string command = chosen.empty() ? name : name + " " + chosen.front()->get_name();
+    return report(fmt::format("{} (see '{} --help')", error.what(), command), 2);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", 1);
+  } catch (const std::exception& error) {
+    return report(error.what(), 1);
+  }
+}
+
+}  // namespace tandem::app

@@ -1,0 +1,78 @@
+#include "common/runtime_options.hpp"
+
+#include <algorithm>
+#include <tandem/runtime.hpp>
+
+#include "base/fail.hpp"
+
+namespace tandem::app {
+namespace {
+
+/// A layer's name may hold '=', and a device's may not.
+Pin parse_pin(const std::string& text) {
+  const std::size_t equals = text.rfind('=');
+  if (equals == std::string::npos || equals == 0 || equals + 1 == text.size())
+    fail("expected GLOB=DEVICE, as in 'conv*=opencl', but found '{}'", text);
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+RuntimeOptions::PluginOption parse_plugin_option(const std::string& text) {
+  const std::size_t dot = text.find('.');
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos || dot == 0 || dot >= equals || dot + 1 == equals)
+    fail("expected PLUGIN.NAME=VALUE, but found '{}'", text);
+  return {text.substr(0, dot), text.substr(dot + 1, equals - dot - 1), text.substr(equals + 1)};
+}
+
+std::vector<std::string> parse_devices(const std::string& text) {
+  std::vector<std::string> devices = split(text, ',');
+  if (std::ranges::any_of(devices, &std::string::empty))
+    fail("expected devices as in 'cpu,opencl:0', but found '{}'", text);
+  return devices;
+}
+
+}  // namespace
+
+void RuntimeOptions::declare(Command& command) {
+  command.heading("Runtime");
+  command.option("--config", "FILE.toml", config_file, "Settings that these options override");
+  command.option("--plugin", "FILE.so", plugin_files, "Load this plugin too (repeatable)");
+  command.handled_option(
+      "--plugin-option", "PLUGIN.NAME=VALUE",
+      [this](const std::string& text) { plugin_options.push_back(parse_plugin_option(text)); },
+      "Set an option of a plugin (repeatable)");
+  command.handled_option(
+      "--devices", "A,B", [this](const std::string& text) { devices = parse_devices(text); },
+      "Use only these devices, preferring the first");
+  command.handled_option(
+      "--pin", "GLOB=DEVICE", [this](const std::string& text) { pins.push_back(parse_pin(text)); },
+      "Put layers on a device (repeatable; the last match wins)");
+  command.option("--threads", "N", threads, "CPU threads; 0 means every core");
+  command.flag("--verbose", verbose, "Log every step");
+  command.flag("--quiet", quiet, "Log only errors");
+}
+
+void RuntimeOptions::declare_precision(Command& command) {
+  command.choice<std::optional<Precision>, Precision>(
+      "--precision", precision,
+      {{"f32", Precision::kFloat32}, {"f16", Precision::kFloat16}, {"bf16", Precision::kBfloat16}},
+      "What to compute in, on devices that have it");
+}
+
+Config RuntimeOptions::apply() const {
+  if (verbose && quiet) fail("--verbose and --quiet cannot both be given");
+  if (verbose) set_log_level(LogLevel::kDebug);
+  if (quiet) set_log_level(LogLevel::kError);
+
+  Config config = config_file ? Config::load(*config_file) : Config{};
+  config.plugin_files.insert(config.plugin_files.begin(), plugin_files.begin(), plugin_files.end());
+  for (const PluginOption& option : plugin_options)
+    config.plugins[option.plugin].options[option.name] = option.value;
+  if (!devices.empty()) config.devices = devices;
+  config.pins.insert(config.pins.end(), pins.begin(), pins.end());
+  config.threads = threads.value_or(config.threads);
+  config.precision = precision.value_or(config.precision);
+  return config;
+}
+
+}  // namespace tandem::app

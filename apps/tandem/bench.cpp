@@ -1,0 +1,208 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <fstream>
+#include <tandem/runtime.hpp>
+
+#include "base/fail.hpp"
+#include "commands.hpp"
+#include "common/terminal.hpp"
+#include "options.hpp"
+#include "reports.hpp"
+#include "runtime/internals.hpp"
+#include "tensor_files.hpp"
+
+namespace tandem::app {
+namespace {
+
+constexpr double kDefaultSeconds = 2;
+constexpr double kDefaultWarmupSeconds = 0.25;
+constexpr unsigned kMostProfiledRuns = 50;
+
+struct BenchOptions : CommonOptions {
+  ModelRequest model;
+  std::vector<std::string> inputs;
+  std::optional<std::filesystem::path> output_folder;
+  std::optional<unsigned> runs;
+  std::optional<double> seconds;
+  std::optional<unsigned> warmup;
+  bool profile = false;
+  PictureOptions pictures;
+};
+
+struct Measurement {
+  double load_ms = 0;
+  double first_run_ms = 0;
+  std::vector<double> run_ms;
+  double throughput_per_s = 0;
+  double peak_rss_mib = 0;
+  std::vector<StepProfile> steps;
+};
+
+double peak_rss_mib() {
+  // getrusage also counts what the process held before its exec, which for a child of a large
+  // script is that script's memory. It serves only where the kernel gives no better figure.
+  std::ifstream status("/proc/self/status");
+  double kib = 0;
+  for (std::string word; status >> word;)
+    if (word == "VmHWM:" && status >> kib) return kib / 1024;
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) / 1024;
+}
+
+/// Until either limit is reached. Returns the time of each run.
+std::vector<double> time_runs(const std::function<void()>& run, std::optional<unsigned> runs,
+                              std::optional<double> seconds) {
+  std::vector<double> times;
+  const Stopwatch total;
+  while (!runs || times.size() < *runs) {
+    const Stopwatch one;
+    run();
+    times.push_back(one.milliseconds());
+    if (seconds && total.milliseconds() >= 1000 * *seconds) break;
+  }
+  return times;
+}
+
+/// Each step with its median time.
+std::vector<StepProfile> profile_steps(const Model& model, std::span<const Tensor> inputs,
+                                       std::span<Tensor> outputs, std::size_t runs) {
+  std::vector<StepProfile> steps;
+  std::vector<std::vector<double>> times;
+  for (std::size_t run = 0; run < runs; ++run) {
+    steps = Internals::profile(model, inputs, outputs);
+    times.resize(steps.size());
+    for (std::size_t step = 0; step < steps.size(); ++step)
+      times[step].push_back(steps[step].nanoseconds);
+  }
+  for (std::size_t step = 0; step < steps.size(); ++step)
+    steps[step].nanoseconds = quantile(times[step], 0.5);
+  return steps;
+}
+
+double gflops(const StepProfile& step) {
+  return step.nanoseconds > 0 ? step.work / step.nanoseconds : 0;
+}
+
+void print_steps(const std::vector<StepProfile>& steps) {
+  double total = 0;
+  for (const StepProfile& step : steps) total += step.nanoseconds;
+  std::vector<Row> rows{{"ms", "Share", "GFLOP/s", "Device", "Method", "Layers"}};
+  for (const StepProfile& step : steps) {
+    constexpr std::size_t kMostNames = 4;
+    const std::string layers =
+        step.layers.size() <= kMostNames
+            ? join(step.layers)
+            : fmt::format("{} and {} more", step.layers.front(), step.layers.size() - 1);
+    rows.push_back({fmt::format("{:.3f}", step.nanoseconds / 1e6),
+                    fmt::format("{:.1f}%", total > 0 ? 100 * step.nanoseconds / total : 0),
+                    gflops(step) > 0 ? fmt::format("{:.1f}", gflops(step)) : "", step.device,
+                    step.method, layers});
+  }
+  rows.push_back({fmt::format("{:.3f}", total / 1e6), "", "", "", "", "all steps, one at a time"});
+  print_table(">>><<<", rows);
+  fmt::print("\n");
+}
+
+void print_measurement(const Measurement& measured, const Plan& plan, unsigned threads) {
+  if (!measured.steps.empty()) print_steps(measured.steps);
+  fmt::print("{}; {}; {}\n", placement_summary(plan), counted(threads, "thread"),
+             counted(measured.run_ms.size(), "run"));
+  const auto time = [](const char* name, double ms) {
+    return Row{name, fmt::format("{:.3f}", ms), "ms"};
+  };
+  print_table("<><", {time("Median", quantile(measured.run_ms, 0.5)),
+                      time("99th percentile", quantile(measured.run_ms, 0.99)),
+                      time("Fastest", std::ranges::min(measured.run_ms)),
+                      {"Throughput", fmt::format("{:.1f}", measured.throughput_per_s), "runs/s"},
+                      time("Load", measured.load_ms),
+                      time("First run", measured.first_run_ms),
+                      {"Peak memory", fmt::format("{:.1f}", measured.peak_rss_mib), "MiB"}});
+}
+
+Json::Object measurement_json(const Measurement& measured, const Plan& plan, unsigned threads) {
+  Json::Object report{{"median_ms", quantile(measured.run_ms, 0.5)},
+                      {"p99_ms", quantile(measured.run_ms, 0.99)},
+                      {"min_ms", std::ranges::min(measured.run_ms)},
+                      {"throughput_per_s", measured.throughput_per_s},
+                      {"load_ms", measured.load_ms},
+                      {"first_run_ms", measured.first_run_ms},
+                      {"peak_rss_mib", measured.peak_rss_mib},
+                      {"runs", measured.run_ms.size()},
+                      {"threads", threads},
+                      {"placement", placement_json(plan)}};
+  Json::Array steps;
+  for (const StepProfile& step : measured.steps)
+    steps.emplace_back(Json::Object{{"layers", step.layers},
+                                    {"device", step.device},
+                                    {"method", step.method},
+                                    {"median_ms", step.nanoseconds / 1e6},
+                                    {"gflop_per_s", gflops(step)}});
+  if (!steps.empty()) report.emplace_back("profile", steps);
+  return report;
+}
+
+void bench(const BenchOptions& options) {
+  if (options.runs == 0u) fail("--runs must be 1 or more");
+  if (options.seconds && *options.seconds <= 0) fail("--seconds must be above 0");
+
+  Measurement measured;
+  const Stopwatch loading;
+  const Runtime runtime(options.runtime.apply());
+  const ModelSource source = open_model(options.model, array_shapes(options.inputs));
+  const Model model = runtime.load(source.network);
+  measured.load_ms = loading.milliseconds();
+
+  std::vector<Tensor> inputs = model.create_inputs();
+  std::vector<Tensor> outputs = model.create_outputs();
+  for (std::size_t index = 0;
+       const Tensor& content : read_or_invent_inputs(source, options.inputs, options.pictures))
+    std::ranges::copy(content.bytes(), inputs[index++].bytes().begin());
+
+  const auto run = [&] { model.run(inputs, outputs); };
+  const auto unless = [](bool given, double value) {
+    return given ? std::nullopt : std::optional(value);
+  };
+  const std::vector<double> warmup_ms =
+      time_runs(run, options.warmup, unless(options.warmup.has_value(), kDefaultWarmupSeconds));
+  const Stopwatch running;
+  measured.run_ms = time_runs(
+      run, options.runs,
+      options.seconds ? options.seconds : unless(options.runs.has_value(), kDefaultSeconds));
+  measured.throughput_per_s = 1000.0 * measured.run_ms.size() / running.milliseconds();
+  measured.first_run_ms = (warmup_ms.empty() ? measured.run_ms : warmup_ms).front();
+  measured.peak_rss_mib = peak_rss_mib();
+
+  if (options.output_folder) write_outputs(*options.output_folder, outputs);
+  if (options.profile)
+    measured.steps = profile_steps(
+        model, inputs, outputs, std::min<std::size_t>(measured.run_ms.size(), kMostProfiledRuns));
+
+  const unsigned threads = Internals::thread_count(runtime);
+  if (options.json)
+    print_json(measurement_json(measured, model.plan(), threads));
+  else
+    print_measurement(measured, model.plan(), threads);
+}
+
+}  // namespace
+
+void add_bench_command(Command& program) {
+  Command command = program.subcommand("bench", "Time a model from host input to host output");
+  const auto options = std::make_shared<BenchOptions>();
+  declare_model(command, options->model);
+  command.arguments("INPUT", options->inputs, "A file for each input; random numbers otherwise");
+  command.option("--runs", "N", options->runs, "Stop after this many timed runs");
+  command.option("--seconds", "S", options->seconds, "Stop after this long (2 without --runs)");
+  command.option("--warmup", "N", options->warmup,
+                 "Runs before timing starts (as many as fill 0.25 s)");
+  command.flag("--profile", options->profile, "Also time each step");
+  command.option("--output-dir", "DIR", options->output_folder,
+                 "Write the last run's output_0.npy, output_1.npy... here");
+  options->pictures.declare(command);
+  options->declare(command);
+  command.action([options] { bench(*options); });
+}
+
+}  // namespace tandem::app

@@ -1,0 +1,35 @@
+#include "base/fail.hpp"
+#include "commands.hpp"
+#include "options.hpp"
+#include "reports.hpp"
+
+namespace tandem::app {
+namespace {
+
+struct ExportOptions : CommonOptions {
+  ModelRequest model;
+  std::string file;
+};
+
+void export_model(const ExportOptions& options) {
+  // No device is used, but a script may pass the same options to every subcommand.
+  options.runtime.apply();
+  open_model(options.model).network.save(options.file);
+  if (options.json)
+    print_json({{"file", options.file}});
+  else
+    fmt::print("Wrote {}\n", options.file);
+}
+
+}  // namespace
+
+void add_export_command(Command& program) {
+  Command command = program.subcommand("export", "Write a model as standard ONNX");
+  const auto options = std::make_shared<ExportOptions>();
+  declare_model(command, options->model);
+  command.argument("FILE.onnx", options->file, "The file to write");
+  options->declare(command);
+  command.action([options] { export_model(*options); });
+}
+
+}  // namespace tandem::app

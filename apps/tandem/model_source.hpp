@@ -1,0 +1,35 @@
+// What MODEL stands for: a file or a built-in network.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <tandem/network.hpp>
+#include <vector>
+
+#include "io/preprocess.hpp"
+
+namespace tandem::app {
+
+struct ModelRequest {
+  std::string model;
+  std::optional<std::filesystem::path> weights;
+  InputShapes shapes;
+};
+
+struct ModelSource {
+  Network network;
+  /// What the model itself knows. A file has neither.
+  std::optional<io::Preprocessing> preprocessing;
+  std::optional<std::filesystem::path> labels;
+};
+
+/// `array_shapes` are those of the .npy files among the inputs, in the model's order. They fix the
+/// dimensions that the model and the request leave open.
+ModelSource open_model(const ModelRequest& request,
+                       const std::vector<std::optional<Shape>>& array_shapes = {});
+
+/// The weights, labels and sample pictures of the embedded LeNet-5, found from the program's place.
+std::filesystem::path example_folder();
+
+}  // namespace tandem::app

@@ -1,0 +1,65 @@
+#include "reports.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/fail.hpp"
+#include "common/terminal.hpp"
+
+namespace tandem::app {
+namespace {
+
+std::map<std::string, std::size_t> layers_by_device(const Plan& plan) {
+  std::map<std::string, std::size_t> counts;
+  for (const Plan::Layer& layer : plan.layers) ++counts[layer.device];
+  return counts;
+}
+
+}  // namespace
+
+std::string placement_summary(const Plan& plan) {
+  std::vector<std::string> parts;
+  for (const auto& [device, count] : layers_by_device(plan))
+    parts.push_back(counted(count, "layer") + " on " + device);
+  return parts.empty() ? "no layers" : join(parts);
+}
+
+Json placement_json(const Plan& plan) {
+  const auto counts = layers_by_device(plan);
+  return Json::Object(counts.begin(), counts.end());
+}
+
+Json::Object plan_json(const Plan& plan) {
+  Json::Array layers, partitions, transfers;
+  for (const Plan::Layer& layer : plan.layers)
+    layers.emplace_back(Json::Object{{"name", layer.name},
+                                     {"op", layer.op},
+                                     {"device", layer.device},
+                                     {"reason", layer.reason},
+                                     {"partition", layer.partition},
+                                     {"merged", layer.merged},
+                                     {"warnings", layer.warnings}});
+  for (const Plan::Partition& partition : plan.partitions) {
+    Json::Array names;
+    for (const std::size_t layer : partition.layers) names.emplace_back(plan.layers[layer].name);
+    partitions.emplace_back(
+        Json::Object{{"device", partition.device}, {"layers", names}, {"after", partition.after}});
+  }
+  for (const Plan::Transfer& transfer : plan.transfers)
+    transfers.emplace_back(Json::Object{{"value", transfer.value},
+                                        {"from", transfer.from},
+                                        {"to", transfer.to},
+                                        {"bytes", transfer.bytes},
+                                        {"method", transfer.method}});
+  return {{"layers", layers}, {"partitions", partitions}, {"transfers", transfers}};
+}
+
+double quantile(std::vector<double> values, double share) {
+  std::ranges::sort(values);
+  const double place = share * static_cast<double>(values.size() - 1);
+  const auto below = static_cast<std::size_t>(place);
+  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], place - below);
+}
+
+}  // namespace tandem::app

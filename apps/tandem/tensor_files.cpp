@@ -1,0 +1,103 @@
+#include "tensor_files.hpp"
+
+#include <strings.h>
+
+#include <random>
+#include <tandem/npy.hpp>
+
+#include "base/fail.hpp"
+#include "common/terminal.hpp"
+#include "io/npy_constant.hpp"
+#include "io/picture.hpp"
+
+namespace tandem::app {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_array(const fs::path& file) {
+  const std::string extension = file.extension();
+  // An archive is counted in, so that the message about it is not about pictures.
+  return strcasecmp(extension.c_str(), ".npy") == 0 || strcasecmp(extension.c_str(), ".npz") == 0;
+}
+
+bool is_float(DataType type) {
+  return type == DataType::kFloat16 || type == DataType::kBfloat16 || type == DataType::kFloat32 ||
+         type == DataType::kFloat64;
+}
+
+std::string describe(const TensorInfo& input) {
+  return fmt::format("'{}' ({} {})", input.name, to_string(input.type), to_string(input.shape));
+}
+
+Tensor read_array(const std::string& file, const TensorInfo& input) {
+  Tensor array = load_npy(file);
+  const bool same_type = array.type() == input.type;
+  if (array.shape() != input.shape ||
+      !(same_type || (is_float(array.type()) && is_float(input.type))))
+    fail("{} holds {} {}, which does not fit the input {}", file, to_string(array.type()),
+         to_string(array.shape()), describe(input));
+  return same_type ? array : array.converted(input.type);
+}
+
+}  // namespace
+
+std::vector<std::optional<Shape>> array_shapes(const std::vector<std::string>& files) {
+  std::vector<std::optional<Shape>> shapes(files.size());
+  for (std::size_t index = 0; index < files.size(); ++index)
+    if (is_array(files[index])) shapes[index] = io::npy_constant(files[index]).shape();
+  return shapes;
+}
+
+std::vector<Tensor> read_inputs(const ModelSource& source, const std::vector<std::string>& files,
+                                const PictureOptions& pictures) {
+  const std::vector<TensorInfo> wanted = source.network.inputs();
+  if (files.size() != wanted.size()) {
+    std::vector<std::string> names;
+    names.reserve(wanted.size());
+    for (const TensorInfo& input : wanted) names.push_back(describe(input));
+    fail("the model has {}{}{}, but was given {}", counted(wanted.size(), "input"),
+         names.empty() ? "" : ", ", join(names), counted(files.size(), "file"));
+  }
+
+  std::optional<io::Preprocessing> preprocessing;
+  std::vector<Tensor> inputs;
+  for (const std::string& file : files) {
+    const TensorInfo& input = wanted[inputs.size()];
+    if (is_array(file)) {
+      inputs.push_back(read_array(file, input));
+      continue;
+    }
+    const io::Picture picture = io::load_picture(file);
+    if (!preprocessing) preprocessing = pictures.over(source);
+    inputs.push_back(
+        in_context(file, [&] { return io::picture_tensor(picture, *preprocessing, input); }));
+  }
+  return inputs;
+}
+
+std::vector<Tensor> read_or_invent_inputs(const ModelSource& source,
+                                          const std::vector<std::string>& files,
+                                          const PictureOptions& pictures) {
+  if (!files.empty()) return read_inputs(source, files, pictures);
+  std::mt19937 generator;
+  std::uniform_real_distribution<float> uniform(-1, 1);
+  std::vector<Tensor> inputs;
+  for (const TensorInfo& input : source.network.inputs()) {
+    Tensor values(DataType::kFloat32, input.shape);
+    if (is_float(input.type))
+      for (float& value : values.values<float>()) value = uniform(generator);
+    inputs.push_back(values.converted(input.type));
+  }
+  return inputs;
+}
+
+void write_outputs(const fs::path& folder, std::span<const Tensor> outputs) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) fail("{}: cannot create the folder: {}", folder.string(), error.message());
+  for (std::size_t index = 0; index < outputs.size(); ++index)
+    save_npy(folder / fmt::format("output_{}.npy", index), outputs[index]);
+}
+
+}  // namespace tandem::app

@@ -1,0 +1,174 @@
+#include "verifier.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <numeric>
+
+#include "base/fail.hpp"
+#include "runtime/internals.hpp"
+
+namespace tandem::app {
+namespace {
+
+using graph::Graph;
+using graph::NodeId;
+using graph::ValueId;
+using Values = std::map<ValueId, Tensor>;
+
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  const Tensor actual_doubles = actual.converted(DataType::kFloat64);
+  const Tensor expected_doubles = expected.converted(DataType::kFloat64);
+  const std::span<const double> got = actual_doubles.values<double>();
+  double difference = 0;
+  double magnitude = 0;
+  for (std::size_t index = 0; const double wanted : expected_doubles.values<double>()) {
+    const double value = got[index++];
+    if (std::isfinite(value) && std::isfinite(wanted)) {
+      difference += (value - wanted) * (value - wanted);
+      magnitude += wanted * wanted;
+    } else if (value != wanted && !(std::isnan(value) && std::isnan(wanted))) {
+      return std::numeric_limits<double>::infinity();
+    }
+  }
+  // Against all zeros there is only an absolute error.
+  return std::sqrt(magnitude > 0 ? difference / magnitude : difference);
+}
+
+/// Makes every layer's result an output.
+Graph exposed(Graph graph) {
+  graph.outputs.clear();
+  for (const graph::Node& node : graph.nodes)
+    for (const ValueId value : node.outputs) graph.add_output(graph.values[value].name, value);
+  return graph;
+}
+
+class Verifier {
+ public:
+  Verifier(const Network& network, const Config& config, const std::vector<Tensor>& inputs)
+      : runtime_(config), graph_(Internals::optimise(runtime_, network)) {
+    for (std::size_t index = 0; graph::Port & port : graph_.inputs) {
+      port.type = graph_.values[port.value].type;
+      expected_.emplace(port.value, inputs.at(index++).converted(port.type));
+    }
+    run_reference(config);
+  }
+
+  std::vector<Verdict::Layer> each_layer() const {
+    Graph apart = exposed(graph_);
+    std::vector<Tensor> inputs = tensors(graph_.inputs);
+    std::map<ValueId, ValueId> stand_ins;
+    for (const graph::Port& result : apart.outputs) {
+      const graph::Value& value = graph_.values[result.value];
+      stand_ins[result.value] = apart.add_input("reference " + value.name, value.type, value.shape);
+      inputs.push_back(expected_.at(result.value));
+    }
+    for (graph::Node& node : apart.nodes)
+      for (ValueId& input : node.inputs)
+        if (stand_ins.contains(input)) input = stand_ins[input];
+
+    const Model model = runtime_.load(Internals::network(std::move(apart)));
+    const std::vector<Tensor> results = model.run(inputs);
+    std::map<std::string, std::string> devices;
+    for (const Plan::Layer& layer : model.plan().layers) devices[layer.name] = layer.device;
+
+    std::vector<Verdict::Layer> layers;
+    auto result = results.begin();
+    for (const graph::Node& node : graph_.nodes) {
+      double error = 0;
+      for (const ValueId value : node.outputs)
+        error = std::max(error, relative_error(*result++, expected_.at(value)));
+      layers.push_back({node.name, node.op, devices[node.name], error});
+    }
+    return layers;
+  }
+
+  /// Runs the first layers together, and compares what they hand on to the rest.
+  double error_of_first(std::size_t count) const {
+    const graph::Uses uses(graph_);
+    std::vector<NodeId> nodes(count);
+    std::iota(nodes.begin(), nodes.end(), 0);
+    std::vector<ValueId> inputs, outputs;
+    inputs.reserve(graph_.inputs.size());
+    for (const graph::Port& port : graph_.inputs) inputs.push_back(port.value);
+    for (const NodeId node : nodes)
+      for (const ValueId value : graph_.nodes[node].outputs)
+        if (uses.is_output[value] ||
+            std::ranges::any_of(uses.readers[value], [&](NodeId later) { return later >= count; }))
+          outputs.push_back(value);
+
+    Graph first = graph::extract(graph_, nodes, inputs, outputs);
+    // A pin on a layer that is left out is not a mistake.
+    first.removed_layers = graph_.removed_layers;
+    for (const graph::Node& node : std::span(graph_.nodes).subspan(count)) {
+      first.removed_layers.push_back(node.name);
+      std::ranges::copy(node.merged_names, std::back_inserter(first.removed_layers));
+    }
+    const std::vector<Tensor> results =
+        runtime_.load(Internals::network(std::move(first))).run(tensors(graph_.inputs));
+    double error = 0;
+    for (std::size_t index = 0; index < outputs.size(); ++index)
+      error = std::max(error, relative_error(results[index], expected_.at(outputs[index])));
+    return error;
+  }
+
+ private:
+  void run_reference(Config config) {
+    config.devices = {"reference"};
+    config.pins.clear();
+    config.precision = Precision::kFloat32;
+    Graph all = exposed(graph_);
+    for (graph::Node& node : all.nodes) {
+      node.device_hint.clear();
+      node.hints.clear();
+    }
+    const std::vector<Tensor> results = in_context("cannot run the reference", [&] {
+      return Runtime(config).load(Internals::network(all)).run(tensors(graph_.inputs));
+    });
+    for (std::size_t index = 0; index < results.size(); ++index)
+      expected_.emplace(all.outputs[index].value, results[index]);
+  }
+
+  std::vector<Tensor> tensors(const std::vector<graph::Port>& ports) const {
+    std::vector<Tensor> found;
+    found.reserve(ports.size());
+    for (const graph::Port& port : ports) found.push_back(expected_.at(port.value));
+    return found;
+  }
+
+  Runtime runtime_;
+  Graph graph_;
+  Values expected_;
+};
+
+}  // namespace
+
+Verdict verify_network(const Network& network, const Config& config,
+                       const std::vector<Tensor>& inputs, double tolerance) {
+  const Verifier verifier(network, config, inputs);
+  Verdict verdict{verifier.each_layer()};
+  verdict.model_error = verifier.error_of_first(verdict.layers.size());
+
+  const auto wrong = std::ranges::find_if(
+      verdict.layers, [&](const Verdict::Layer& layer) { return layer.error > tolerance; });
+  if (wrong != verdict.layers.end()) {
+    verdict.first_difference = *wrong;
+    verdict.differs_by_itself = true;
+  } else if (verdict.model_error > tolerance) {
+    std::size_t passing = 0;
+    std::size_t failing = verdict.layers.size();
+    double failing_error = verdict.model_error;
+    while (failing - passing > 1) {
+      const std::size_t middle = std::midpoint(passing, failing);
+      const double error = verifier.error_of_first(middle);
+      (error > tolerance ? failing : passing) = middle;
+      if (error > tolerance) failing_error = error;
+    }
+    verdict.first_difference = verdict.layers[failing - 1];
+    verdict.first_difference->error = failing_error;
+  }
+  return verdict;
+}
+
+}  // namespace tandem::app

@@ -1,0 +1,34 @@
+// Comparing a model on its devices with the same model on the reference plugin.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <tandem/config.hpp>
+#include <tandem/network.hpp>
+#include <vector>
+
+namespace tandem::app {
+
+/// Errors are relative L2 errors, and infinite where only one side is a number.
+struct Verdict {
+  struct Layer {
+    std::string name;
+    std::string op;
+    std::string device;
+    double error = 0;
+  };
+
+  /// Each run by itself on the reference's inputs, so that it is not blamed for an earlier one.
+  std::vector<Layer> layers;
+  /// The worst output of the whole model, with its fusions and buffer reuse.
+  double model_error = 0;
+  /// The first layer past the tolerance. If all pass by themselves and the model does not, the one
+  /// at which the model goes wrong.
+  std::optional<Layer> first_difference;
+  bool differs_by_itself = false;
+};
+
+Verdict verify_network(const Network& network, const Config& config,
+                       const std::vector<Tensor>& inputs, double tolerance);
+
+}  // namespace tandem::app

@@ -1,0 +1,89 @@
+#include "base/fail.hpp"
+#include "commands.hpp"
+#include "common/terminal.hpp"
+#include "options.hpp"
+#include "reports.hpp"
+#include "tensor_files.hpp"
+#include "verifier.hpp"
+
+namespace tandem::app {
+namespace {
+
+struct VerifyOptions : CommonOptions {
+  ModelRequest model;
+  std::vector<std::string> inputs;
+  std::optional<double> tolerance;
+  PictureOptions pictures;
+};
+
+double default_tolerance(Precision precision) {
+  switch (precision) {
+    case Precision::kFloat16: return 1e-2;
+    case Precision::kBfloat16: return 5e-2;
+    default: return 1e-4;
+  }
+}
+
+Json::Object verdict_json(const Verdict& verdict, double tolerance) {
+  Json::Array layers;
+  for (const Verdict::Layer& layer : verdict.layers)
+    layers.emplace_back(Json::Object{
+        {"name", layer.name}, {"op", layer.op}, {"device", layer.device}, {"error", layer.error}});
+  const auto& first = verdict.first_difference;
+  return {{"passed", !first},
+          {"first_difference", first ? Json(first->name) : Json()},
+          {"tolerance", tolerance},
+          {"model_error", verdict.model_error},
+          {"layers", layers}};
+}
+
+void print_verdict(const Verdict& verdict, double tolerance) {
+  std::vector<Row> rows{{"Layer", "Operator", "Device", "Error"}};
+  const auto add_row = [&](const Verdict::Layer& layer) {
+    rows.push_back({layer.name, layer.op, layer.device, fmt::format("{:.1e}", layer.error),
+                    layer.error > tolerance ? "DIFFERS" : ""});
+  };
+  for (const Verdict::Layer& layer : verdict.layers) add_row(layer);
+  add_row({"(the whole model)", "", "", verdict.model_error});
+  print_table("<<<><", rows);
+  if (!verdict.first_difference)
+    fmt::print("\nEvery layer and the whole model match the reference to within {:g}\n", tolerance);
+}
+
+void verify(const VerifyOptions& options) {
+  const Config config = options.runtime.apply();
+  const double tolerance = options.tolerance.value_or(default_tolerance(config.precision));
+  if (tolerance < 0) fail("--tolerance must be 0 or more");
+  const ModelSource source = open_model(options.model, array_shapes(options.inputs));
+  const Verdict verdict =
+      verify_network(source.network, config,
+                     read_or_invent_inputs(source, options.inputs, options.pictures), tolerance);
+
+  if (options.json)
+    print_json(verdict_json(verdict, tolerance));
+  else
+    print_verdict(verdict, tolerance);
+  if (const auto& layer = verdict.first_difference)
+    fail(
+        "layer '{}' ({} on {}) is the first that differs from the reference{}: relative error "
+        "{:.1e}, tolerance {:g}",
+        layer->name, layer->op, layer->device,
+        verdict.differs_by_itself ? "" : ", but only when run with the layers before it",
+        layer->error, tolerance);
+}
+
+}  // namespace
+
+void add_verify_command(Command& program) {
+  Command command = program.subcommand("verify", "Compare each layer with the reference plugin");
+  const auto options = std::make_shared<VerifyOptions>();
+  declare_model(command, options->model);
+  command.arguments("INPUT", options->inputs, "A file for each input; random numbers otherwise");
+  command.option("--tolerance", "ERROR", options->tolerance,
+                 "The largest relative L2 error that passes (1e-4 in float32)");
+  options->pictures.declare(command);
+  options->declare(command);
+  command.action([options] { verify(*options); });
+}
+
+}  // namespace tandem::app
