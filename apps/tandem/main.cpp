@@ -12,5 +12,6 @@ int main(int argc, char** argv) {
                        add_validate_command(program);
                        add_verify_command(program);
                        add_export_command(program);
+                       add_check_plugin_command(program);
                      });
 }
