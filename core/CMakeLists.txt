@@ -17,6 +17,10 @@ target_include_directories(tandem_objects
 target_link_libraries(tandem_objects
   PUBLIC Tandem::plugin_sdk fmt::fmt
   PRIVATE Boost::headers TBB::tbb spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
+if(TANDEM_SANITIZE MATCHES "thread")  # See base/handover.hpp.
+  set_source_files_properties(backends/thread_pool.cpp execute/task_graph.cpp PROPERTIES
+    COMPILE_OPTIONS "-fno-sanitize=thread;-DTANDEM_THREAD_SANITIZER")
+endif()
 
 # A folder with dependencies of its own adds them, and its sources, to tandem_objects.
 tandem_add_subdirectories()

@@ -5,6 +5,7 @@
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 
+#include "base/handover.hpp"
 #include "base/log.hpp"
 
 namespace tandem::backends {
@@ -39,14 +40,32 @@ void ThreadPool::parallel_for(std::uint64_t count, void (*body)(void*, std::uint
     for (std::uint64_t i = 0; i < count; ++i) body(context, i);
     return;
   }
-  arena_->execute([&] {
+  execute([&] {
+    char start = 0;
+    char end = 0;
+    hand_over(&start);
     // Without isolation, a thread that waits here could take up a whole other partition.
     tbb::this_task_arena::isolate([&] {
-      tbb::parallel_for(std::uint64_t{0}, count, [&](std::uint64_t i) { body(context, i); });
+      tbb::parallel_for(std::uint64_t{0}, count, [&](std::uint64_t i) {
+        take_over(&start);
+        body(context, i);
+        hand_over(&end);
+      });
     });
+    take_over(&end);
   });
 }
 
-void ThreadPool::execute(const std::function<void()>& body) { arena_->execute(body); }
+// When the arena is full, another thread runs the body.
+void ThreadPool::execute(const std::function<void()>& body) {
+  char place = 0;
+  hand_over(&place);
+  arena_->execute([&] {
+    take_over(&place);
+    body();
+    hand_over(&place);
+  });
+  take_over(&place);
+}
 
 }  // namespace tandem::backends

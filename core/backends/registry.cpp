@@ -1,0 +1,202 @@
+#include "backends/registry.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "backends/disk_cache.hpp"
+#include "backends/library.hpp"
+#include "base/fail.hpp"
+#include "base/log.hpp"
+
+namespace tandem::backends {
+namespace {
+
+namespace fs = std::filesystem;
+
+#ifdef __aarch64__
+constexpr std::string_view kCpuPlugin = "neon";
+#else
+constexpr std::string_view kCpuPlugin = "x86";
+#endif
+
+DeviceInfo describe_device(const Device& device) {
+  const TandemDeviceInfo& info = device.info();
+  return {.name = device.name(),
+          .description = info.description.text,
+          .kind = info.kind == TANDEM_KIND_CPU   ? "cpu"
+                  : info.kind == TANDEM_KIND_GPU ? "gpu"
+                                                 : "accelerator",
+          .memory = info.memory == TANDEM_MEMORY_HOST     ? "host"
+                    : info.memory == TANDEM_MEMORY_SHARED ? "shared"
+                                                          : "device",
+          .only_when_named = device.has_flag(TANDEM_DEVICE_ONLY_WHEN_NAMED)};
+}
+
+std::size_t parse_index(const std::string& device_name) {
+  const std::size_t colon = device_name.find(':');
+  if (colon == std::string::npos) return 0;
+  std::size_t index = 0;
+  const char* const end = device_name.data() + device_name.size();
+  const auto parsed = std::from_chars(device_name.data() + colon + 1, end, index);
+  if (parsed.ec != std::errc{} || parsed.ptr != end) {
+    fail("device '{}': write PLUGIN or PLUGIN:INDEX", device_name);
+  }
+  return index;
+}
+
+}  // namespace
+
+bool is_reference(const Device& device) { return device.name().starts_with("reference:"); }
+
+Registry::Registry(const Config& config, std::shared_ptr<ThreadPool> threads)
+    : threads_(std::move(threads)),
+      cache_folder_(config.cache_folder.value_or(default_cache_folder())) {
+  for (const fs::path& file : config.plugin_files) {
+    const Entry& entry = add_file(file);
+    if (!entry.refusal.empty()) fail("plugin {}: {}", file.string(), entry.refusal);
+  }
+  for (const fs::path& folder : config.plugin_folders) add_folder(folder);
+  add_folder(installed_plugin_folder());
+
+  // Settings under `cpu` give way to those under the plugin's own name.
+  std::map<std::string, PluginConfig> plugins = config.plugins;
+  if (auto alias = plugins.extract("cpu")) {
+    PluginConfig& own = plugins[std::string(kCpuPlugin)];
+    own.enabled = own.enabled && alias.mapped().enabled;
+    own.options.merge(alias.mapped().options);
+  }
+  for (const auto& [name, settings] : plugins) configure(name, settings);
+}
+
+Registry::Entry& Registry::add_file(const fs::path& file) {
+  std::error_code absent;
+  for (Entry& entry : entries_) {
+    if (fs::equivalent(entry.file, file, absent)) return entry;
+  }
+  Entry entry{.file = file};
+  try {
+    entry.api = load_library(file);
+    if (const Entry* earlier = entry_named(entry.api.name)) {
+      entry.refusal =
+          fmt::format("{} came first with the name '{}'", earlier->file.string(), entry.api.name);
+      entry.disabled = true;
+    }
+    entry.name = entry.api.name;
+  } catch (const Error& error) {
+    entry.refusal = error.what();
+  }
+  return entries_.emplace_back(std::move(entry));
+}
+
+void Registry::add_folder(const fs::path& folder) {
+  std::error_code error;
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& item : fs::directory_iterator(folder, error)) {
+    if (item.path().extension() == ".so") files.push_back(item.path());
+  }
+  if (error) fail("plugin folder {}: {}", folder.string(), error.message());
+  std::ranges::sort(files);
+  for (const fs::path& file : files) add_file(file);
+}
+
+void Registry::configure(const std::string& name, const PluginConfig& settings) {
+  Entry* entry = entry_named(name);
+  if (entry == nullptr) {
+    const std::string problem =
+        fmt::format("there are settings for a plugin '{}', but {}", name, what_was_found());
+    if (settings.enabled) throw Error(problem);
+    log_warning(problem);
+  } else if (!settings.enabled) {
+    entry->disabled = true;
+    entry->refusal = "the config disables it";
+  } else if (!settings.options.empty()) {
+    // Only the plugin can tell a wrong option, so it starts now even if it goes unused.
+    entry->devices = Device::start_plugin(entry->api, settings.options, threads_, cache_folder_);
+  }
+}
+
+Registry::Entry* Registry::entry_named(std::string_view name) {
+  const auto found = std::ranges::find(entries_, name == "cpu" ? kCpuPlugin : name, &Entry::name);
+  return name.empty() || found == entries_.end() ? nullptr : &*found;
+}
+
+std::string Registry::what_was_found() const {
+  std::vector<std::string> names;
+  std::string refused;
+  for (const Entry& entry : entries_) {
+    if (entry.name.empty()) {
+      refused += fmt::format("; {} {}", entry.file.string(), entry.refusal);
+    } else {
+      names.push_back(entry.name);
+    }
+  }
+  return fmt::format("the plugins found are: {}{}", join(names), refused);
+}
+
+const std::vector<std::shared_ptr<Device>>& Registry::devices_of(Entry& entry) {
+  if (entry.devices) return *entry.devices;
+  entry.devices.emplace();
+  if (!entry.refusal.empty()) return *entry.devices;
+  try {
+    entry.devices = Device::start_plugin(entry.api, {}, threads_, cache_folder_);
+  } catch (const Error& error) {
+    entry.refusal = error.what();
+  }
+  return *entry.devices;
+}
+
+std::vector<PluginInfo> Registry::describe() {
+  const std::lock_guard lock(mutex_);
+  std::vector<PluginInfo> plugins;
+  for (Entry& entry : entries_) {
+    PluginInfo info{entry.file, entry.name, entry.name.empty() ? "" : entry.api.version};
+    for (const auto& device : devices_of(entry)) info.devices.push_back(describe_device(*device));
+    info.refusal = entry.refusal;
+    plugins.push_back(std::move(info));
+  }
+  return plugins;
+}
+
+std::shared_ptr<Device> Registry::find(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const std::size_t index = parse_index(name);
+  Entry* entry = entry_named(name.substr(0, name.find(':')));
+  if (entry == nullptr) fail("device '{}' has no plugin; {}", name, what_was_found());
+  const auto& devices = devices_of(*entry);
+  if (!entry->refusal.empty()) fail("device '{}' is not available: {}", name, entry->refusal);
+  if (index >= devices.size()) {
+    fail("device '{}' is not available: the plugin found {} device(s)", name, devices.size());
+  }
+  return devices[index];
+}
+
+std::vector<std::shared_ptr<Device>> Registry::default_devices() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<Device>> devices;
+  for (Entry& entry : entries_) {
+    for (const auto& device : devices_of(entry)) {
+      if (is_reference(*device) || !device->has_flag(TANDEM_DEVICE_ONLY_WHEN_NAMED)) {
+        devices.push_back(device);
+      }
+    }
+    if (!entry.refusal.empty() && !entry.disabled) {
+      log_warning(fmt::format("going on without {}: {}", entry.file.string(), entry.refusal));
+    }
+  }
+  std::ranges::stable_sort(devices, std::greater{}, [](const auto& device) {
+    return is_reference(*device) ? -1 : device->info().kind;
+  });
+  return devices;
+}
+
+Device& Registry::constant_folder() {
+  const std::lock_guard lock(mutex_);
+  if (!constant_folder_) {
+    const fs::path file = installed_plugin_folder() / "reference.so";
+    const TandemPluginApi api = in_context(file.string(), [&] { return load_library(file); });
+    constant_folder_ = Device::start_plugin(api, {}, threads_, {}).at(0);
+  }
+  return *constant_folder_;
+}
+
+}  // namespace tandem::backends

@@ -1,0 +1,131 @@
+#include "execute/storage.hpp"
+
+#include "base/elements.hpp"
+
+namespace tandem::execute {
+
+using plan::kNone;
+using plan::Route;
+
+Storage::Storage(const plan::Schedule& schedule, std::atomic<std::uint64_t>& bytes_copied)
+    : schedule_(schedule),
+      bytes_copied_(bytes_copied),
+      host_slots_(schedule.slots.size()),
+      device_slots_(schedule.slots.size()) {
+  for (std::size_t i = 0; i < schedule.slots.size(); ++i) {
+    const plan::Slot& slot = schedule.slots[i];
+    if (slot.device) continue;
+    if (slot.copied_by) host_slots_[i] = slot.copied_by->allocate_pinned(slot.bytes);
+    if (!host_slots_[i]) host_slots_[i] = allocate_aligned(slot.bytes);
+  }
+  for (const auto& [id, crossing] : schedule.crossings) {
+    Place& place = places_[id];
+    place.plan = &crossing;
+    if (crossing.host_slot != kNone) place.host = host_slots_[crossing.host_slot].get();
+    for (const plan::Residence& residence : crossing.residences) {
+      // An import needs its slot only if the device declines the address.
+      place.copies.push_back(
+          {residence.route == Route::kImport ? nullptr : slot_buffer(residence.slot)});
+    }
+  }
+}
+
+TandemBuffer* Storage::slot_buffer(std::size_t slot) {
+  if (!device_slots_[slot]) {
+    device_slots_[slot] = schedule_.slots[slot].device->allocate(schedule_.slots[slot].bytes);
+  }
+  return device_slots_[slot].get();
+}
+
+bool Storage::try_import(Place& place, std::size_t residence, std::int32_t access) {
+  const plan::Residence& where = place.plan->residences[residence];
+  if (where.route != Route::kImport) return false;
+  Copy& copy = place.copies[residence];
+  copy.imported = where.device->import(place.host, place.plan->bytes, access);
+  copy.buffer = copy.imported ? copy.imported.get() : slot_buffer(where.slot);
+  return copy.imported != nullptr;
+}
+
+void Storage::map_uploads(const plan::DevicePtr& device, TandemQueue* queue) {
+  for (auto& [id, place] : places_) {
+    const std::size_t index = place.plan->residence_on(device);
+    if (index == kNone) continue;
+    const plan::Residence& where = place.plan->residences[index];
+    if (where.route == Route::kMap && schedule_.is_upload(*place.plan, where)) {
+      place.host = device->map(queue, place.copies[index].buffer, TANDEM_ACCESS_WRITE);
+    }
+  }
+}
+
+void Storage::use_callers_memory(graph::ValueId value, void* address) {
+  if (const auto found = places_.find(value); found != places_.end()) found->second.host = address;
+}
+
+void Storage::upload(graph::ValueId value, std::size_t residence, TandemQueue* queue) {
+  Place& place = places_.at(value);
+  const plan::Residence& where = place.plan->residences[residence];
+  Copy& copy = place.copies[residence];
+  if (where.route == Route::kMap) {
+    where.device->unmap(queue, copy.buffer);
+    copy.readers_to_come = where.readers.size();
+  } else if (!try_import(place, residence, TANDEM_ACCESS_READ)) {
+    where.device->write(queue, copy.buffer, place.host, place.plan->bytes);
+    bytes_copied_ += place.plan->bytes;
+  }
+}
+
+void Storage::before_run(const plan::Partition& partition, TandemQueue* queue,
+                         std::vector<TandemBuffer*>& inputs, std::vector<TandemBuffer*>& outputs) {
+  const auto buffer_of = [&](const Place& place) {
+    const std::size_t index = place.plan->residence_on(partition.device);
+    return index == kNone ? static_cast<TandemBuffer*>(place.host) : place.copies[index].buffer;
+  };
+  inputs.clear();
+  outputs.clear();
+  for (const graph::ValueId id : partition.edge.inputs) inputs.push_back(buffer_of(places_.at(id)));
+  for (const graph::ValueId id : partition.edge.outputs) {
+    Place& place = places_.at(id);
+    if (const std::size_t index = place.plan->residence_on(partition.device); index != kNone) {
+      Copy& copy = place.copies[index];
+      if (copy.is_mapped) partition.device->unmap(queue, copy.buffer);
+      try_import(place, index, TANDEM_ACCESS_WRITE);
+    }
+    outputs.push_back(buffer_of(place));
+  }
+}
+
+void Storage::after_run(const plan::Partition& partition, TandemQueue* queue) {
+  const backends::Device& device = *partition.device;
+  if (device.has_host_memory()) return;
+  for (const graph::ValueId id : partition.edge.outputs) {
+    Place& place = places_.at(id);
+    const std::size_t index = place.plan->residence_on(partition.device);
+    Copy& copy = place.copies[index];
+    const Route route = place.plan->residences[index].route;
+    if (route == Route::kMap) {
+      place.host = device.map(queue, copy.buffer, TANDEM_ACCESS_READ);
+      copy.is_mapped = true;
+    } else if (copy.imported) {
+      device.map(queue, copy.buffer, TANDEM_ACCESS_READ);
+    } else if (route != Route::kStay) {
+      device.read(queue, copy.buffer, place.host, place.plan->bytes);
+      bytes_copied_ += place.plan->bytes;
+    }
+  }
+  // The last reader of an unmapped input gives it back to the host for the next request.
+  for (const graph::ValueId id : partition.edge.inputs) {
+    Place& place = places_.at(id);
+    Copy& copy = place.copies[place.plan->residence_on(partition.device)];
+    if (copy.readers_to_come != 0 && --copy.readers_to_come == 0) {
+      place.host = device.map(queue, copy.buffer, TANDEM_ACCESS_WRITE);
+    }
+  }
+}
+
+void Storage::release_imports() {
+  for (auto& [id, place] : places_) {
+    for (Copy& copy : place.copies) copy.imported.reset();
+  }
+}
+
+}  // namespace tandem::execute

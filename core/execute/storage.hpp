@@ -1,0 +1,58 @@
+// One request's memory for the values between partitions, and the commands that move them.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "backends/device.hpp"
+#include "plan/schedule.hpp"
+
+namespace tandem::execute {
+
+/// Each call that takes a queue needs that of the partition's or residence's device, to itself.
+class Storage {
+ public:
+  Storage(const plan::Schedule& schedule, std::atomic<std::uint64_t>& bytes_copied);
+
+  /// Maps the buffers that the host writes for this device. Wait for the queue before the first
+  /// run.
+  void map_uploads(const plan::DevicePtr& device, TandemQueue* queue);
+
+  /// Does nothing for a value that no partition touches.
+  void use_callers_memory(graph::ValueId value, void* address);
+  void upload(graph::ValueId value, std::size_t residence, TandemQueue* queue);
+  /// Gives the buffers of a partition's run, ready for it.
+  void before_run(const plan::Partition& partition, TandemQueue* queue,
+                  std::vector<TandemBuffer*>& inputs, std::vector<TandemBuffer*>& outputs);
+  /// Queues the downloads, so that one wait covers the run and them.
+  void after_run(const plan::Partition& partition, TandemQueue* queue);
+  void release_imports();
+
+ private:
+  struct Copy {
+    TandemBuffer* buffer = nullptr;
+    backends::Owned<TandemBuffer> imported;
+    bool is_mapped = false;
+    std::size_t readers_to_come = 0;
+  };
+
+  struct Place {
+    const plan::Crossing* plan = nullptr;
+    void* host = nullptr;
+    std::vector<Copy> copies;  ///< One for each residence.
+  };
+
+  TandemBuffer* slot_buffer(std::size_t slot);
+  bool try_import(Place& place, std::size_t residence, std::int32_t access);
+
+  const plan::Schedule& schedule_;
+  std::atomic<std::uint64_t>& bytes_copied_;
+  std::vector<std::shared_ptr<std::byte>> host_slots_;
+  std::vector<backends::Owned<TandemBuffer>> device_slots_;
+  std::map<graph::ValueId, Place> places_;
+};
+
+}  // namespace tandem::execute

@@ -1,0 +1,114 @@
+#include "passes/passes.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backends/device.hpp"
+#include "base/fail.hpp"
+
+namespace tandem::passes {
+namespace {
+
+using graph::Graph;
+using graph::Ints;
+using graph::Node;
+using graph::NodeId;
+using graph::ValueId;
+
+graph::Constant evaluate(const Graph& graph, NodeId id, backends::Device& reference) {
+  const ValueId output = graph.nodes[id].outputs[0];
+  const Graph layer = graph::extract(graph, {id}, {}, {output});
+  Tensor result(graph.values[output].type, graph.values[output].shape);
+  auto* const buffer = reinterpret_cast<TandemBuffer*>(result.bytes().data());
+  const auto program = reference.compile(backends::AbiGraph(layer));
+  reference.run(reference.instantiate(program.get()).get(), nullptr, {}, {&buffer, 1});
+  return graph::Constant(result);
+}
+
+}  // namespace
+
+void remove_dead_code(Graph& graph) {
+  std::vector<bool> needed(graph.values.size());
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  inputs.reserve(graph.inputs.size());
+  for (const graph::Port& port : graph.inputs) inputs.push_back(port.value);
+  for (const graph::Port& port : graph.outputs) {
+    outputs.push_back(port.value);
+    needed[port.value] = true;
+  }
+
+  std::vector<NodeId> live;
+  const auto is_computed_for_a_reader = [&](ValueId id) {
+    return needed[id] && !graph.values[id].constant;
+  };
+  for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    if (std::ranges::none_of(node.outputs, is_computed_for_a_reader)) {
+      graph.removed_layers.push_back(node.name);
+      std::ranges::copy(node.merged_names, std::back_inserter(graph.removed_layers));
+      continue;
+    }
+    live.push_back(id);
+    for (const ValueId input : node.inputs) {
+      if (input != graph::kNoValue) needed[input] = true;
+    }
+  }
+  std::ranges::reverse(live);
+
+  Graph kept = graph::extract(graph, live, inputs, outputs);
+  for (std::size_t i = 0; i < inputs.size(); ++i) graph.inputs[i].value = kept.inputs[i].value;
+  for (std::size_t i = 0; i < outputs.size(); ++i) graph.outputs[i].value = kept.outputs[i].value;
+  graph.values = std::move(kept.values);
+  graph.nodes = std::move(kept.nodes);
+}
+
+void fold_constants(Graph& graph, const std::function<backends::Device&()>& reference) {
+  const auto is_constant = [&](ValueId id) { return graph.values[id].constant.has_value(); };
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    if (!node.domain.empty() || !std::ranges::all_of(node.inputs, is_constant)) continue;
+    graph::Value& output = graph.values[node.outputs[0]];
+    output.constant = in_context(fmt::format("layer '{}'", node.name), [&] {
+      return node.is("Reshape") ? graph.values[node.inputs[0]].constant->reshaped(output.shape)
+                                : evaluate(graph, id, reference());
+    });
+  }
+  remove_dead_code(graph);
+}
+
+void cancel_rearrangements(Graph& graph) {
+  const graph::Uses uses(graph);
+  std::vector<ValueId> same_as(graph.values.size());
+  std::iota(same_as.begin(), same_as.end(), 0);
+  for (Node& node : graph.nodes) {
+    for (ValueId& input : node.inputs) {
+      if (input != graph::kNoValue) input = same_as[input];
+    }
+    bool changes_nothing = false;
+    if (node.is("Transpose")) {
+      Ints order = node.get<Ints>("perm");
+      const NodeId before = uses.producer[node.inputs[0]];
+      if (before != graph::kNoNode && graph.nodes[before].is("Transpose")) {
+        for (std::int64_t& axis : order) axis = graph.nodes[before].get<Ints>("perm")[axis];
+        node.inputs = graph.nodes[before].inputs;
+        node.attributes["perm"] = order;
+      }
+      changes_nothing = std::ranges::is_sorted(order);
+    } else if (node.is("Reshape")) {
+      changes_nothing = graph.values[node.inputs[0]].shape == node.get<Ints>("shape");
+    }
+    if (changes_nothing) same_as[node.outputs[0]] = node.inputs[0];
+  }
+  for (graph::Port& port : graph.outputs) port.value = same_as[port.value];
+  remove_dead_code(graph);
+}
+
+void optimise(Graph& graph, const std::function<backends::Device&()>& reference) {
+  remove_dead_code(graph);
+  fold_constants(graph, reference);
+  cancel_rearrangements(graph);
+  fold_channel_scaling(graph);
+}
+
+}  // namespace tandem::passes

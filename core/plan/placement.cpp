@@ -1,0 +1,230 @@
+#include "plan/placement.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "backends/registry.hpp"
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "plan/partitions.hpp"
+
+namespace tandem::plan {
+namespace {
+
+using backends::Answer;
+using graph::Node;
+using graph::NodeId;
+
+bool matches(const Pin& pin, const std::string& name) {
+  // Equality first, since exporters put brackets in names.
+  return pin.pattern == name || fnmatch(pin.pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+bool matches_any(const Pin& pin, const std::vector<std::string>& names) {
+  return std::ranges::any_of(names, [&](const std::string& name) { return matches(pin, name); });
+}
+
+std::string title(const Node& node) {
+  return fmt::format("layer '{}' ({}{}{})", node.name, node.domain,
+                     node.domain.empty() ? "" : "::", node.op);
+}
+
+class Placer {
+ public:
+  Placer(const graph::Graph& graph, const Config& config, backends::Registry& registry)
+      : graph_(graph),
+        uses_(graph),
+        config_(config),
+        registry_(registry),
+        choices_(graph.nodes.size()),
+        wishes_(graph.nodes.size()),
+        refusals_(graph.nodes.size()) {
+    for (const std::string& name : config.devices) listed_.push_back(registry.find(name));
+  }
+
+  std::vector<Choice> place() && {
+    for (const Pin& pin : config_.pins) wish_by_pin(pin);
+    grant_wishes();
+    for (NodeId id = 0; id < choices_.size(); ++id) wish_by_hint(id);
+    grant_wishes();
+    if (!is_strict() && first_unplaced() != graph::kNoNode) listed_ = registry_.default_devices();
+    for (const DevicePtr& device : listed_) offer_the_rest(device);
+    if (const NodeId id = first_unplaced(); id != graph::kNoNode) {
+      fail("no device takes {}: {}", title(graph_.nodes[id]),
+           listed_.empty() ? "there are none" : join(refusals_[id], "; "));
+    }
+    return std::move(choices_);
+  }
+
+ private:
+  struct Wish {
+    DevicePtr device;
+    const Pin* pin = nullptr;  ///< Null for a hint.
+  };
+
+  bool is_strict() const { return !config_.devices.empty(); }
+  bool is_allowed(const DevicePtr& device) const {
+    return !is_strict() || std::ranges::count(listed_, device) != 0;
+  }
+
+  NodeId first_unplaced() const {
+    const auto found = std::ranges::find(choices_, DevicePtr{}, &Choice::device);
+    return found == choices_.end() ? graph::kNoNode : found - choices_.begin();
+  }
+
+  void wish_by_pin(const Pin& pin) {
+    const std::string context = fmt::format("pin '{}={}'", pin.pattern, pin.device);
+    const DevicePtr device = in_context(context, [&] { return registry_.find(pin.device); });
+    if (!is_allowed(device)) {
+      fail("{}: the device is not among those listed: {}", context, join(config_.devices));
+    }
+    bool matched = false;
+    for (NodeId id = 0; id < choices_.size(); ++id) {
+      const Node& node = graph_.nodes[id];
+      if (!matches(pin, node.name) && !matches_any(pin, node.merged_names)) continue;
+      wishes_[id] = {device, &pin};
+      matched = true;
+    }
+    if (matched) return;
+    if (!matches_any(pin, graph_.removed_layers)) {
+      fail("{} matches no layer; `tandem plan` lists their names", context);
+    }
+    log_warning(context + " has no effect: its layers were folded away and do not run");
+  }
+
+  void wish_by_hint(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    if (choices_[id].device || node.device_hint.empty()) return;
+    DevicePtr device;
+    try {
+      device = registry_.find(node.device_hint);
+    } catch (const Error& error) {
+      // A strict list rules the device out anyway, so its absence is no error.
+      if (!is_strict()) fail("{}: {}", title(node), error.what());
+    }
+    if (is_allowed(device)) {
+      wishes_[id] = {device};
+    } else {
+      choices_[id].warnings.push_back(
+          fmt::format("the hinted device '{}' is not among those listed", node.device_hint));
+    }
+  }
+
+  void grant_wishes() {
+    for (NodeId first = 0; first < wishes_.size(); ++first) {
+      const DevicePtr device = wishes_[first].device;
+      if (!device) continue;
+      const Answers answers = ask(device);
+      for (NodeId id = first; id < wishes_.size(); ++id) {
+        if (wishes_[id].device != device) continue;
+        const Pin* pin = std::exchange(wishes_[id], {}).pin;
+        const Answer& answer = answers.by_node.at(id);
+        if (answer.supported) {
+          assign(id, device, answers,
+                 pin != nullptr ? fmt::format("pinned by '{}'", pin->pattern) : "its device hint");
+        } else if (pin != nullptr) {
+          fail("pin '{}={}': {} refuses {}: {}", pin->pattern, pin->device, device->name(),
+               title(graph_.nodes[id]), answer.reason);
+        } else {
+          choices_[id].warnings.push_back(
+              fmt::format("the hinted device {} refuses it: {}", device->name(), answer.reason));
+        }
+      }
+    }
+  }
+
+  void offer_the_rest(const DevicePtr& device) {
+    if (first_unplaced() == graph::kNoNode) return;
+    const Answers answers = ask(device);
+    for (const auto& [id, answer] : answers.by_node) {
+      if (choices_[id].device) continue;
+      if (!answer.supported) {
+        refusals_[id].push_back(fmt::format("{}: {}", device->name(), answer.reason));
+        continue;
+      }
+      const std::string others = join(refusals_[id], "; ");
+      assign(id, device, answers,
+             others.empty() ? "first device that takes it" : "refused by " + others);
+      if (!is_strict() && backends::is_reference(*device)) {
+        choices_[id].warnings.push_back("falls to the slow reference device, as no other takes it" +
+                                        (others.empty() ? "" : " (" + others + ")"));
+      }
+    }
+  }
+
+  struct Answers {
+    std::map<NodeId, Answer> by_node;
+    std::multimap<std::uint32_t, NodeId> groups;
+  };
+
+  /// The device sees only the layers that it can still get, so no group that it forms is cut.
+  Answers ask(const DevicePtr& device) const {
+    std::vector<NodeId> open;
+    for (NodeId id = 0; id < choices_.size(); ++id) {
+      const DevicePtr& taken = choices_[id].device ? choices_[id].device : wishes_[id].device;
+      if (!taken || taken == device) open.push_back(id);
+    }
+    const Edge edge = edge_of(graph_, uses_, open);
+    const graph::Graph part = graph::extract(graph_, open, edge.inputs, edge.outputs);
+    std::vector<Answer> given = device->query(backends::AbiGraph(part));
+    Answers answers;
+    for (std::size_t i = 0; i < open.size(); ++i) {
+      if (given[i].supported && given[i].group != 0)
+        answers.groups.emplace(given[i].group, open[i]);
+      if (!given[i].supported && given[i].reason.empty()) given[i].reason = "no reason given";
+      answers.by_node[open[i]] = std::move(given[i]);
+    }
+    return answers;
+  }
+
+  void assign(NodeId id, const DevicePtr& device, const Answers& answers, std::string reason) {
+    if (!choices_[id].device) {
+      const auto [first, last] = answers.groups.equal_range(answers.by_node.at(id).group);
+      const std::uint32_t group = first == last ? 0 : ++group_count_;
+      for (auto member = first; member != last; ++member) {
+        settle(member->second, device, answers, group);
+        choices_[member->second].reason = fmt::format("grouped with '{}'", graph_.nodes[id].name);
+      }
+      settle(id, device, answers, group);
+    }
+    choices_[id].reason = std::move(reason);
+  }
+
+  void settle(NodeId id, const DevicePtr& device, const Answers& answers, std::uint32_t group) {
+    Choice& choice = choices_[id];
+    choice.group = group;
+    if (std::exchange(choice.device, device)) return;
+    const Answer& answer = answers.by_node.at(id);
+    std::uint32_t followed = answer.followed_hints;
+    for (const auto& [name, value] : graph_.nodes[id].hints) {
+      if ((followed & 1) == 0) {
+        choice.warnings.push_back(fmt::format("{} does not follow {} = {}{}{}", device->name(),
+                                              name, value, answer.reason.empty() ? "" : ": ",
+                                              answer.reason));
+      }
+      followed >>= 1;
+    }
+  }
+
+  const graph::Graph& graph_;
+  const graph::Uses uses_;
+  const Config& config_;
+  backends::Registry& registry_;
+  std::vector<DevicePtr> listed_;
+  std::vector<Choice> choices_;
+  std::vector<Wish> wishes_;
+  std::vector<std::vector<std::string>> refusals_;
+  std::uint32_t group_count_ = 0;
+};
+
+}  // namespace
+
+std::vector<Choice> place(const graph::Graph& graph, const Config& config,
+                          backends::Registry& registry) {
+  return Placer(graph, config, registry).place();
+}
+
+}  // namespace tandem::plan
