@@ -173,6 +173,7 @@ class Graph {
  public:
   explicit Graph(const TandemGraph& graph) : graph_(&graph) {}
 
+  const TandemGraph& abi() const { return *graph_; }
   std::uint32_t value_count() const { return graph_->value_count; }
   std::uint32_t node_count() const { return graph_->node_count; }
   Value value(std::uint32_t index) const { return {*graph_, index}; }

@@ -23,6 +23,8 @@ class Host {
  public:
   explicit Host(const TandemHost& host) : host_(&host) {}
 
+  const TandemHost& abi() const { return *host_; }
+
   void log(std::int32_t level, const std::string& message) const {
     host_->log(host_, level, message.c_str());
   }

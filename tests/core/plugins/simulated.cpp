@@ -1,0 +1,310 @@
+// Simulated devices of every kind of memory, which compute through the reference plugin. They are
+// strict where real drivers forgive: the host's and the device's views of a buffer are separate,
+// and a command in the wrong state fails.
+//
+// Options: `reference` (the file), `refuse` (an operator), `group` (claim each Relu with the layer
+// before it, and neither alone), `imports`, `meet_writes`, `fail_once` (run, queue or compile). Two
+// partitions that start with a layer named "meet" wait for each other.
+
+#include <dlfcn.h>
+
+#include <condition_variable>
+#include <cstring>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <tandem/plugin.hpp>
+
+namespace {
+
+namespace sdk = tandem::sdk;
+using Bytes = std::vector<unsigned char>;
+
+constexpr unsigned char kPoison = 0xFF;
+
+void require(bool condition, const char* broken_rule) {
+  if (!condition) throw std::runtime_error(broken_rule);
+}
+
+template <class Entry, class... Args>
+void call(Entry entry, Args... arguments) {
+  TandemText error{};
+  require(entry(arguments..., &error) == TANDEM_OK, error.text);
+}
+
+/// What the devices of one runtime share.
+struct World {
+  void meet() {
+    std::unique_lock lock(mutex);
+    const int complete = (arrivals++ / 2 + 1) * 2;
+    arrived.notify_all();
+    // The limit only turns a deadlock into a failure.
+    require(arrived.wait_for(lock, std::chrono::seconds(60), [&] { return arrivals >= complete; }),
+            "nobody else was in flight");
+  }
+
+  void fail_once_in(std::string_view place) {
+    const std::lock_guard lock(mutex);
+    if (failure != place) return;
+    failure.clear();
+    throw sdk::Failure(TANDEM_DEVICE_LOST, "the planted failure");
+  }
+
+  const TandemPluginApi* reference = nullptr;
+  TandemDevice* computer = nullptr;
+  bool imports = true;
+  bool meet_writes = false;
+  std::string failure;
+  std::mutex mutex;
+  std::condition_variable arrived;
+  int arrivals = 0;
+};
+
+struct Buffer : sdk::Buffer {
+  explicit Buffer(std::size_t bytes)
+      : on_device(bytes, kPoison), own_view(bytes, kPoison), view(own_view.data()) {}
+
+  Bytes on_device;
+  Bytes own_view;
+  unsigned char* view;
+  std::int32_t mapped_for = 0;
+};
+
+/// Each command is a thread that first waits for the one before, and so inherits its failure.
+class Queue : public sdk::Queue {
+ public:
+  explicit Queue(World& world) : world_(world) {
+    push([] {});
+  }
+  ~Queue() override { last_.wait(); }
+
+  void push(const std::function<void()>& command) {
+    const std::lock_guard lock(mutex_);
+    last_ = std::async(std::launch::async, [command, before = last_]() mutable {
+      if (before.valid()) std::exchange(before, {}).get();
+      command();
+    });
+  }
+
+  std::uint64_t signal() override {
+    const std::lock_guard lock(mutex_);
+    tickets_.push_back(last_);
+    return tickets_.size() - 1;
+  }
+
+  bool wait(std::uint64_t ticket, std::uint64_t /*timeout_ns*/) override {
+    std::unique_lock lock(mutex_);
+    const std::shared_future<void> end = std::exchange(tickets_.at(ticket), {});
+    lock.unlock();
+    end.get();
+    return true;
+  }
+
+  void write(sdk::Buffer& buffer, const void* source, std::size_t bytes) override {
+    push([=, this, &own = static_cast<Buffer&>(buffer)] {
+      if (world_.meet_writes) world_.meet();
+      require(bytes <= own.on_device.size(), "a write past the buffer's end");
+      std::memcpy(own.on_device.data(), source, bytes);
+    });
+  }
+
+  void read(sdk::Buffer& buffer, void* destination, std::size_t bytes) override {
+    push([=, &own = static_cast<Buffer&>(buffer)] {
+      std::memcpy(destination, own.on_device.data(), bytes);
+    });
+  }
+
+  void* map(sdk::Buffer& buffer, std::int32_t access) override {
+    auto& own = static_cast<Buffer&>(buffer);
+    push([access, &own] {
+      require(std::exchange(own.mapped_for, access) == 0, "mapped twice");
+      if (access == TANDEM_ACCESS_WRITE) std::ranges::fill(own.on_device, kPoison);
+      std::ranges::copy(own.on_device, own.view);
+    });
+    return own.view;
+  }
+
+  void unmap(sdk::Buffer& buffer) override {
+    push([&own = static_cast<Buffer&>(buffer)] {
+      require(own.mapped_for != 0, "unmapped twice");
+      if (std::exchange(own.mapped_for, 0) == TANDEM_ACCESS_WRITE) own.on_device = own.own_view;
+      std::ranges::fill(own.own_view, kPoison);
+    });
+  }
+
+ private:
+  World& world_;
+  std::mutex mutex_;
+  std::shared_future<void> last_;
+  std::vector<std::shared_future<void>> tickets_;
+};
+
+struct Kind {
+  const char* description;
+  std::int32_t memory;
+  bool has_queue;
+};
+
+constexpr Kind kKinds[] = {{"simulated, synchronous", TANDEM_MEMORY_HOST, false},
+                           {"simulated, queued", TANDEM_MEMORY_HOST, true},
+                           {"simulated, own memory", TANDEM_MEMORY_DEVICE, true},
+                           {"simulated, own memory", TANDEM_MEMORY_DEVICE, true},
+                           {"simulated, shared memory", TANDEM_MEMORY_SHARED, true},
+                           {"simulated, shared memory", TANDEM_MEMORY_SHARED, true}};
+
+class Instance : public sdk::Instance {
+ public:
+  Instance(World& world, const Kind& kind, TandemProgram* program, bool meets)
+      : world_(world), kind_(kind), meets_(meets) {
+    call(world.reference->create_instance, program, &inner_);
+  }
+  ~Instance() override { world_.reference->destroy_instance(inner_); }
+
+  void run(const sdk::Arguments& arguments) override {
+    world_.fail_once_in("run");
+    std::vector<void*> buffers;
+    for (std::size_t i = 0; i < arguments.input_count(); ++i) {
+      buffers.push_back(const_cast<void*>(arguments.input<void>(i)));
+    }
+    for (std::size_t i = 0; i < arguments.output_count(); ++i) {
+      buffers.push_back(arguments.output<void>(i));
+    }
+    const auto work = [this, buffers, inputs = arguments.input_count()] {
+      compute(buffers, inputs);
+    };
+    kind_.has_queue ? arguments.queue<Queue>().push(work) : work();
+  }
+
+ private:
+  void compute(const std::vector<void*>& buffers, std::size_t input_count) {
+    world_.fail_once_in("queue");
+    if (meets_) world_.meet();
+    std::vector<TandemBuffer*> addresses;
+    for (void* address : buffers) {
+      if (kind_.memory != TANDEM_MEMORY_HOST) {
+        auto& buffer = *static_cast<Buffer*>(address);
+        const bool only_read = addresses.size() < input_count;
+        require(buffer.mapped_for == 0 || (only_read && buffer.mapped_for == TANDEM_ACCESS_READ),
+                "a run on a mapped buffer");
+        address = buffer.on_device.data();
+      }
+      addresses.push_back(static_cast<TandemBuffer*>(address));
+    }
+    const TandemArguments arguments{
+        .size = sizeof arguments,
+        .input_count = static_cast<std::uint32_t>(input_count),
+        .output_count = static_cast<std::uint32_t>(buffers.size() - input_count),
+        .inputs = addresses.data(),
+        .outputs = addresses.data() + input_count};
+    call(world_.reference->run, inner_, &arguments);
+  }
+
+  World& world_;
+  const Kind& kind_;
+  bool meets_;
+  TandemInstance* inner_ = nullptr;
+};
+
+class Program : public sdk::Program {
+ public:
+  Program(World& world, const Kind& kind, const sdk::Graph& graph)
+      : world_(world), kind_(kind), meets_(graph.node(0).name().starts_with("meet")) {
+    world.fail_once_in("compile");
+    call(world.reference->compile, world.computer, &graph.abi(), &inner_);
+  }
+  ~Program() override { world_.reference->destroy_program(inner_); }
+
+  std::unique_ptr<sdk::Instance> instantiate() const override {
+    return std::make_unique<Instance>(world_, kind_, inner_, meets_);
+  }
+
+ private:
+  World& world_;
+  const Kind& kind_;
+  bool meets_;
+  TandemProgram* inner_ = nullptr;
+};
+
+class Device : public sdk::Device {
+ public:
+  Device(World& world, const Kind& kind) : world_(world), kind_(kind) {}
+
+  std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override {
+    return std::make_unique<Program>(world_, kind_, graph);
+  }
+  std::unique_ptr<sdk::Queue> create_queue() override {
+    return kind_.has_queue ? std::make_unique<Queue>(world_) : nullptr;
+  }
+  std::unique_ptr<sdk::Buffer> allocate(std::size_t bytes) override {
+    return std::make_unique<Buffer>(bytes);
+  }
+  std::unique_ptr<sdk::Buffer> import(void* address, std::size_t bytes,
+                                      std::int32_t access) override {
+    if (!world_.imports) throw sdk::Unsupported("imports are off");
+    auto buffer = std::make_unique<Buffer>(bytes);
+    buffer->view = static_cast<unsigned char*>(address);
+    if (access == TANDEM_ACCESS_READ) std::memcpy(buffer->on_device.data(), address, bytes);
+    return buffer;
+  }
+
+ private:
+  World& world_;
+  const Kind& kind_;
+};
+
+class Backend : public sdk::Backend {
+ public:
+  Backend(sdk::Host host, sdk::Options& options)
+      : refused_(options.text("refuse").value_or("")), groups_(options.flag("group", false)) {
+    world_.imports = options.flag("imports", true);
+    world_.meet_writes = options.flag("meet_writes", false);
+    world_.failure = options.text("fail_once").value_or("");
+    void* library = dlopen(options.text("reference").value_or("?").c_str(), RTLD_NOW);
+    require(library != nullptr, "the option 'reference' must name the reference plugin");
+    world_.reference =
+        reinterpret_cast<decltype(&tandem_plugin_entry)>(dlsym(library, "tandem_plugin_entry"))();
+    call(world_.reference->create, &host.abi(), nullptr, 0, &inner_);
+    call(world_.reference->open_device, inner_, 0, &world_.computer);
+  }
+  ~Backend() override {
+    world_.reference->close_device(world_.computer);
+    world_.reference->destroy(inner_);
+  }
+
+  std::vector<sdk::DeviceInfo> devices() override {
+    std::vector<sdk::DeviceInfo> infos;
+    for (const Kind& kind : kKinds) {
+      infos.push_back({kind.description, "simulated", TANDEM_KIND_ACCELERATOR, kind.memory});
+    }
+    return infos;
+  }
+
+  sdk::Support query(std::uint32_t /*device*/, const sdk::Graph& graph,
+                     const sdk::Node& node) override {
+    const TandemNode& raw = *graph.abi().nodes[node.index()];
+    for (std::uint32_t i = 0; i < raw.attribute_count; ++i)
+      node.acknowledge(raw.attributes[i]->name);
+    if (node.is(refused_)) return sdk::Support::no("it was told to refuse this");
+    sdk::Support support = sdk::Support::yes(1);
+    if (!groups_) return support;
+    for (std::uint32_t i = 1; i < graph.node_count(); ++i) {
+      if (graph.node(i).is("Relu") && (node.index() == i || node.index() == i - 1))
+        support.group = i;
+    }
+    return support.group != 0 ? support : sdk::Support::no("it takes only pairs");
+  }
+
+  std::unique_ptr<sdk::Device> open(std::uint32_t device) override {
+    return std::make_unique<Device>(world_, kKinds[device]);
+  }
+
+ private:
+  World world_;
+  TandemPlugin* inner_ = nullptr;
+  std::string refused_;
+  bool groups_;
+};
+
+}  // namespace
+
+TANDEM_PLUGIN(Backend, "sim", "1")

@@ -1,0 +1,181 @@
+// Seeded random graphs, placed at random, against the reference.
+
+#include <algorithm>
+#include <random>
+
+#include "core/simulated.hpp"
+#include "support/catch.hpp"
+
+namespace tandem::test {
+namespace {
+
+using graph::Ints;
+using graph::ValueId;
+
+/// Draws with the engine alone, because the standard's distributions differ between libraries.
+class RandomGraph {
+ public:
+  explicit RandomGraph(std::uint32_t seed) : engine_(seed) {
+    maps_.push_back(g_.input({between(1, 2), between(1, 20), between(5, 12), between(5, 12)}));
+    for (auto layers = between(6, 18); layers > 0; --layers)
+      maps_.push_back(add_layer(recent_map()));
+    std::vector<ValueId> outputs{add_head(maps_.back())};
+    const graph::Uses uses(g_.graph);
+    for (const ValueId map : maps_) {
+      if (uses.readers[map].empty() || between(0, 7) == 0) outputs.push_back(map);
+    }
+    network.emplace(g_.finish(outputs));
+  }
+
+  /// Layers often follow the one before, so that partitions are large enough for fusion.
+  std::vector<Pin> random_pins(const std::vector<std::string>& devices) {
+    std::vector<Pin> pins;
+    std::string device = pick(devices);
+    for (const Plan::Layer& layer : Runtime(on_devices({"reference"})).plan(*network).layers) {
+      if (between(0, 1) == 0) device = pick(devices);
+      pins.push_back({layer.name, device});
+    }
+    return pins;
+  }
+
+  std::optional<Network> network;
+
+ private:
+  std::int64_t between(std::int64_t low, std::int64_t high) {
+    return low + static_cast<std::int64_t>(engine_() % (high - low + 1));
+  }
+
+  template <class T>
+  T pick(const std::vector<T>& choices) {
+    return choices[engine_() % choices.size()];
+  }
+
+  ValueId recent_map() { return between(0, 1) == 0 ? maps_.back() : pick(maps_); }
+
+  /// Any map whose shape is that of `x`, apart from `free_axis`.
+  ValueId partner(ValueId x, int free_axis) {
+    std::vector<ValueId> fitting;
+    for (const ValueId other : maps_) {
+      Shape shape = g_.shape(other);
+      if (free_axis >= 0) shape[free_axis] = g_.shape(x)[free_axis];
+      if (shape == g_.shape(x)) fitting.push_back(other);
+    }
+    return pick(fitting);
+  }
+
+  ValueId add_conv(ValueId x) {
+    const std::int64_t channels = g_.shape(x)[1];
+    const std::int64_t groups = pick(Ints{1, 1, channels, channels % 2 == 0 ? 2 : 1});
+    const Ints kernel = pick<Ints>({{1, 1}, {1, 1}, {3, 3}, {3, 3}, {5, 5}, {1, 7}, {3, 1}});
+    const std::int64_t dilation = pick(Ints{1, 1, 1, 2});
+    const std::int64_t stride = pick(Ints{1, 1, 1, 2});
+    const std::int64_t top = kernel[0] / 2 * dilation;
+    const std::int64_t left = kernel[1] / 2 * dilation;
+    const std::int64_t outputs =
+        between(0, 1) == 0 ? channels : groups * between(1, 24 / groups + 1);
+    return g_.conv(x, outputs, kernel[0], kernel[1],
+                   {{"group", groups},
+                    {"strides", Ints{stride, stride}},
+                    {"dilations", Ints{dilation, dilation}},
+                    {"pads", Ints{top, left, top + pick(Ints{0, 0, 0, 1}), left}}});
+  }
+
+  ValueId add_pool(ValueId x) {
+    const std::int64_t stride = between(1, 2);
+    graph::Attributes window{{"kernel_shape", Ints{3, 3}},
+                             {"strides", Ints{stride, stride}},
+                             {"pads", Ints{1, 1, 1, 1}},
+                             {"ceil_mode", between(0, 1)}};
+    if (between(0, 1) == 0) return g_.op("MaxPool", {x}, window);
+    window["count_include_pad"] = between(0, 1);
+    return g_.op("AveragePool", {x}, window);
+  }
+
+  ValueId add_layer(ValueId x) {
+    const Shape shape = g_.shape(x);
+    const Shape channels{shape[1]};
+    switch (between(0, 13)) {
+      case 0: return add_pool(x);
+      case 1: return g_.op("Relu", {x});
+      case 2: return g_.op(pick<std::string>({"Tanh", "Sigmoid", "HardSwish", "Elu", "Gelu"}), {x});
+      case 3: return g_.op("Clip", {x}, {{"min", -0.5F}, {"max", 1.F}});
+      case 4:
+      case 5: return g_.op(pick<std::string>({"Add", "Add", "Max"}), {x, partner(x, -1)});
+      case 6: return g_.op("Mul", {x, g_.op("Sigmoid", {partner(x, -1)})});
+      case 7: {
+        const auto axis = static_cast<int>(pick(Ints{1, 1, 1, 2}));
+        return g_.op("Concat", {partner(x, axis), x}, {{"axis", axis}});
+      }
+      case 8:
+        return g_.op("BatchNormalization",
+                     {x, g_.random_constant(channels), g_.random_constant(channels),
+                      g_.random_constant(channels), g_.random_constant(channels, 0.5, 2)});
+      case 9:
+        switch (between(0, 3)) {
+          case 0: return g_.op("LRN", {x}, {{"size", 3}, {"alpha", 0.1F}});
+          case 1: return g_.op("Transpose", {x}, {{"perm", Ints{0, 3, 1, 2}}});
+          case 2: return g_.op("Reshape", {x}, {{"shape", Ints{0, shape[2], shape[1], shape[3]}}});
+          default: return g_.op("Sub", {g_.random_constant({shape[3]}), x});
+        }
+      default: return add_conv(x);
+    }
+  }
+
+  ValueId add_head(ValueId x) {
+    const ValueId flat = g_.op("Reshape", {x}, {{"shape", Ints{0, -1}}});
+    const ValueId weights = g_.random_constant({7, g_.shape(flat)[1]}, -0.05F, 0.05F);
+    return g_.op("Softmax", {g_.op("Gemm", {flat, weights}, {{"transB", 1}})});
+  }
+
+  std::mt19937 engine_;
+  GraphMaker g_;
+  std::vector<ValueId> maps_;
+};
+
+void check_random_graphs(Config config, std::uint32_t first_seed, std::uint32_t count) {
+  for (std::uint32_t seed = first_seed; seed < first_seed + count; ++seed) {
+    RandomGraph random(seed);
+    const Network& network = *random.network;
+    config.pins = random.random_pins(config.devices);
+    const Model oracle = Runtime(on_devices({"reference"})).load(network);
+    for (const unsigned threads : {1, 0}) {
+      CAPTURE(seed, threads);
+      config.threads = threads;
+      const Model model = Runtime(config).load(network);
+      // The second run would show what the first left behind.
+      for (const std::uint32_t round : {1, 2}) {
+        const auto inputs = random_inputs(network, round);
+        const auto expected = oracle.run(inputs);
+        const auto actual = model.run(inputs);
+        for (std::size_t i = 0; i < expected.size(); ++i) {
+          REQUIRE(relative_error(actual[i], expected[i]) < 1e-4);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("random graphs over simulated devices of every kind match the reference") {
+  check_random_graphs(simulated({"cpu", kOwnMemory, kShared}), 0, 12);
+  check_random_graphs(simulated({kQueued, kOwnMemory, kOtherOwnMemory, kShared, kOtherShared}), 100,
+                      12);
+  check_random_graphs(simulated({"cpu", kShared, "reference"}, {}, {{"imports", "false"}}), 200, 6);
+}
+
+TEST_CASE("random graphs wholly on the CPU match the reference") {
+  check_random_graphs(on_devices({"cpu"}), 300, 30);
+}
+
+TEST_CASE("random graphs over reference, cpu and opencl match the reference", "[large]") {
+  check_random_graphs(on_devices(built_devices()), 400, 25);
+}
+
+TEST_CASE("many more random graphs match the reference", "[full]") {
+  check_random_graphs(on_devices(built_devices()), 1000, 100);
+  check_random_graphs(on_devices({built_devices().back()}), 2000, 50);
+  check_random_graphs(on_devices({"cpu"}), 3000, 1000);
+  check_random_graphs(simulated({"cpu", kOwnMemory, kShared, kOtherShared}), 5000, 300);
+}
+
+}  // namespace
+}  // namespace tandem::test
