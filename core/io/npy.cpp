@@ -207,7 +207,7 @@ void read_elements(const InputFile& file, const Header& header, std::span<std::b
 std::string format_header(DataType type, const Shape& shape) {
   std::string dimensions;
   for (const std::int64_t size : shape)
-    dimensions += (dimensions.empty() ? "" : ", ") + std::to_string(size);
+    dimensions += fmt::format("{}{}", dimensions.empty() ? "" : ", ", size);
   if (shape.size() == 1) dimensions += ',';
   std::string text =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
