@@ -1,0 +1,6 @@
+# All of a CPU plugin but its vector type and entry point. It is built for the baseline processor.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(tandem_simd STATIC ${sources})
+target_include_directories(tandem_simd PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
+target_link_libraries(tandem_simd PUBLIC Tandem::plugin_sdk)
+target_compile_definitions(tandem_simd INTERFACE TANDEM_VERSION="${PROJECT_VERSION}")

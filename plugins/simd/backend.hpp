@@ -1,0 +1,25 @@
+// The backend of a CPU plugin, given the kernels for its processor.
+#pragma once
+
+#include <tandem/sdk/backend.hpp>
+#include <tandem/sdk/host.hpp>
+
+#include "simd/kernels/kernels.hpp"
+
+namespace tandem::simd {
+
+class Backend : public sdk::Backend {
+ public:
+  Backend(sdk::Host host, sdk::Options& options, const Kernels& kernels);
+
+  std::vector<sdk::DeviceInfo> devices() override;
+  sdk::Support query(std::uint32_t device, const sdk::Graph& graph, const sdk::Node& node) override;
+  std::unique_ptr<sdk::Device> open(std::uint32_t device) override;
+
+ private:
+  sdk::Host host_;
+  const Kernels& kernels_;
+  bool allow_winograd_;
+};
+
+}  // namespace tandem::simd

@@ -1,0 +1,69 @@
+// A node with its attributes parsed, and with room for what is fused into it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <tandem/sdk/graph.hpp>
+#include <vector>
+
+#include "simd/steps/geometry.hpp"
+
+namespace tandem::simd {
+
+enum class Kind {
+  kConv,
+  kGemm,
+  kMatMul,
+  kMaxPool,
+  kAveragePool,
+  kLrn,
+  kBatchNorm,
+  kActivation,
+  kArithmetic,
+  kConcat,
+  kReshape,
+  kTranspose,
+  kSoftmax
+};
+
+enum class Method { kAny, kGemm, kDirect, kWinograd };
+
+/// Tensors are known by their index in the host's graph.
+struct Layer {
+  Kind kind;
+  std::vector<std::uint32_t> nodes;
+  Dims inputs;
+  size_t output;
+
+  // What follows the operator itself, in this order.
+  std::optional<size_t> bias;
+  std::optional<size_t> addend;
+  Activation activation;
+
+  // Each kind uses those of its own.
+  Window window;
+  size_t groups = 1;
+  Method method = Method::kAny;
+  bool counts_padding = false;
+  bool transposes_left = false;
+  bool transposes_right = false;
+  float product_scale = 1;
+  float addend_scale = 1;
+  float epsilon = 0;
+  Lrn lrn{};
+  Arithmetic arithmetic = Arithmetic::kAdd;
+  size_t axis = 0;
+  Dims permutation;
+
+  Dims all_inputs() const;
+};
+
+Dims dims_of(const sdk::Value& value);
+
+/// Throws sdk::Unsupported with the reason if the node cannot run here.
+Layer parse_layer(const sdk::Node& node);
+
+/// For a convolution or a pooling; the dims are in the operator's order.
+ConvolutionShape shape_of(const Layer& layer, const Dims& input, const Dims& output);
+
+}  // namespace tandem::simd

@@ -1,0 +1,199 @@
+// The table of kernels for one instruction set. A kernel does one block of work, with no threads
+// and no allocation. Strides count floats, and no pointer need be aligned.
+//
+// Files built for a wider instruction set include this, so it holds plain data only: the linker
+// could pick their copy of an inline function for every caller.
+#pragma once
+
+#include <cstddef>
+
+namespace tandem::simd {
+
+using std::ptrdiff_t;
+using std::size_t;
+
+inline constexpr float kInfinity = __builtin_inff();
+
+/// The one activation that kernels apply in registers. It keeps NaN.
+struct Clamp {
+  float min = -kInfinity;
+  float max = kInfinity;
+};
+
+/// Consecutive elements of a row of the left matrix.
+struct Run {
+  size_t offset;
+  size_t length;
+};
+
+/// output = clamp(left x panel + bias + addend), for one panel of packed weights.
+struct Strip {
+  size_t rows;
+  size_t columns;
+  const float* left;
+  size_t left_stride;
+  const size_t* left_rows;  ///< The offset of each row; if null, rows are `left_stride` apart.
+  const Run* runs;          ///< Together they make up a row, so a convolution needs no im2col.
+  size_t run_count;
+  const float* panel;   ///< Each of its rows is `columns` rounded up to whole vectors.
+  const float* bias;    ///< May be null.
+  const float* addend;  ///< May be null, or the output itself.
+  size_t addend_stride;
+  float* output;
+  size_t output_stride;
+  Clamp clamp;
+  size_t depth;           ///< The sum of the runs' lengths.
+  const float* upcoming;  ///< Weights to fetch into the cache meanwhile.
+  size_t upcoming_size;
+};
+
+/// A one-dimensional Winograd transform, applied to each channel of several lines.
+struct Lines {
+  size_t count;
+  size_t channels;
+  /// Which elements of a line lie inside the image. The pointer to the image is at `first`.
+  size_t first;
+  size_t end;
+  const float* input;
+  size_t input_step;  ///< From one element of a line to the next.
+  size_t input_stride;
+  float* output;
+  size_t output_step;
+  size_t output_stride;
+  // For the output transform only; the pointers may be null.
+  const float* bias;
+  const float* addend;
+  size_t addend_step;
+  size_t addend_stride;
+  Clamp clamp;
+};
+
+inline constexpr size_t kMaxPoints = 12;
+inline constexpr size_t kMaxTaps = 7;
+
+/// Winograd's F(outputs, taps), which takes `points` multiplications.
+struct Transform {
+  size_t outputs;
+  size_t taps;
+  size_t points;
+  double error_gain;  ///< Rounding error, squared, relative to that of a direct convolution.
+  float weights[kMaxPoints][kMaxTaps];
+  void (*input)(const Lines&);
+  void (*output)(const Lines&);
+};
+
+enum class Reduction { kWeightedSum, kMean, kMax };
+
+/// One output row of a depthwise convolution or a pooling, on channels-last pixels.
+struct WindowRow {
+  Reduction reduction;
+  size_t channels;
+  const float* input;  ///< The start of the first image row under the window.
+  size_t rows;         ///< Image rows under the window.
+  size_t row_stride;
+  size_t pixel_stride;
+  size_t width;
+  size_t taps;  ///< This and the next three are horizontal.
+  size_t stride;
+  size_t dilation;
+  size_t pad;
+  const float* weights;  ///< By row, tap and channel, from the first of `rows`.
+  size_t weight_stride;
+  const float* bias;           ///< May be null.
+  const float* column_scales;  ///< A mean is the sum times this and `row_scale`.
+  float row_scale;
+  float* output;
+  size_t output_stride;
+  size_t output_width;
+  Clamp clamp;
+};
+
+enum class Function {
+  kClamp,
+  kScale,
+  kLeakyRelu,
+  kElu,
+  kSigmoid,
+  kSwish,
+  kTanh,
+  kSoftplus,
+  kHardSigmoid,
+  kHardSwish,
+  kGelu,
+  kGeluTanh,
+  kAbs,
+  kNeg,
+  kSqrt,
+  kExp,
+  kLog,
+  kErf
+};
+
+struct Activation {
+  Function function = Function::kClamp;
+  Clamp clamp;
+  float alpha = 0;
+  float beta = 0;
+};
+
+/// Rows of floats to read, and as many to write; they may be the same.
+struct Rows {
+  size_t count;
+  size_t length;
+  const float* input;
+  size_t input_stride;
+  float* output;
+  size_t output_stride;
+};
+
+enum class Arithmetic { kAdd, kSub, kMul, kDiv, kPow, kMin, kMax, kPRelu, kMulAdd };
+
+struct Operand {
+  const float* data;
+  size_t stride;
+  bool repeats;  ///< One value serves a whole row.
+};
+
+struct Operation {
+  Arithmetic arithmetic;
+  size_t rows;
+  size_t length;
+  Operand operands[3];
+  float* output;
+  size_t output_stride;
+};
+
+/// x / (bias + scale * sum of squares from `before` channels back to `after` ahead) ^ beta.
+struct Lrn {
+  size_t before;
+  size_t after;
+  float scale;
+  float bias;
+  float beta;
+};
+
+inline constexpr size_t kMaxLanes = 16;
+
+struct Kernels {
+  const char* name;
+  size_t lanes;
+  size_t panel_vectors;  ///< The widest panel.
+  size_t tile_rows;      ///< The rows that share one pass over the widest panel.
+  // Typical rates of one core, for choosing between methods.
+  double multiplications_per_ns;
+  double memory_bytes_per_ns;
+
+  void (*multiply)(const Strip&);
+  void (*slide)(const WindowRow&);
+  void (*activate)(const Activation&, const Rows&);
+  void (*calculate)(const Operation&);
+  void (*softmax)(const Rows&);
+  /// `squares` has room for each row with `before + after + kMaxLanes` more floats.
+  void (*normalize)(const Lrn&, const Rows&, float* squares);
+  /// The output is one row: the sum of the input rows, each times its factor.
+  void (*mix)(const float* factors, const Rows&);
+  const Transform* transforms;
+  size_t transform_count;
+};
+
+}  // namespace tandem::simd

@@ -1,0 +1,126 @@
+// Transcendental functions on vectors, to a few units in the last place, with infinities and NaN.
+#pragma once
+
+#include "simd/kernels/vector.hpp"
+
+namespace tandem::simd {
+
+/// Coefficients come highest power first.
+template <class V, class... Rest>
+TANDEM_INLINE Floats<V> polynomial(Floats<V> x, float leading, Rest... rest) {
+  Floats<V> sum = V::broadcast(leading);
+  ((sum = V::fma(sum, x, V::broadcast(rest))), ...);
+  return sum;
+}
+
+template <class V>
+TANDEM_INLINE typename V::Bits to_bits(Floats<V> x) {
+  return __builtin_bit_cast(typename V::Bits, x);
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> from_bits(typename V::Bits bits) {
+  return __builtin_bit_cast(Floats<V>, bits);
+}
+
+inline constexpr unsigned kSignBit = 0x80000000U;
+inline constexpr unsigned kBitsOfOne = 0x3f800000U;
+inline constexpr unsigned kMantissaBits = 23;
+// ln 2 in two parts, of which the first can be multiplied by an exponent without rounding.
+inline constexpr float kLn2High = 0.693359375F;
+inline constexpr float kLn2Low = -2.12194440e-4F;
+
+template <class V>
+TANDEM_INLINE Floats<V> abs(Floats<V> x) {
+  return from_bits<V>(to_bits<V>(x) & ~kSignBit);
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> with_sign_of(Floats<V> x, Floats<V> magnitude) {
+  return from_bits<V>(to_bits<V>(magnitude) | (to_bits<V>(x) & kSignBit));
+}
+
+/// The Taylor series, for |x| up to ln(2) / 2.
+template <class V>
+TANDEM_INLINE Floats<V> expm1_near_zero(Floats<V> x) {
+  return x * polynomial<V>(x, 1.F / 5040, 1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1.F);
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> exp(Floats<V> x) {
+  // Adding this leaves the nearest integer in the low bits.
+  const Floats<V> rounder = V::broadcast(0x1.8p23F);
+  x = clamp<V>(x, -105, 89);
+  const Floats<V> whole = V::fma(x, V::broadcast(1.44269504F), rounder);
+  const Floats<V> n = whole - rounder;
+  const Floats<V> rest = V::fma(n, V::broadcast(-kLn2Low), V::fma(n, V::broadcast(-kLn2High), x));
+  // 2^n in two factors, so that the product can overflow and underflow as it should.
+  const auto half = to_bits<V>(V::fma(n, V::broadcast(0.5F), rounder));
+  const Floats<V> first = from_bits<V>((half << kMantissaBits) + kBitsOfOne);
+  const Floats<V> second = from_bits<V>(((to_bits<V>(whole) - half) << kMantissaBits) + kBitsOfOne);
+  return V::fma(expm1_near_zero<V>(rest), first, first) * second;
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> expm1(Floats<V> x) {
+  return abs<V>(x) < 0.34F ? expm1_near_zero<V>(x) : exp<V>(x) - 1;
+}
+
+/// For x from -1/2 to 1, as 2 atanh(x / (2 + x)).
+template <class V>
+TANDEM_INLINE Floats<V> log1p_near_zero(Floats<V> x) {
+  const Floats<V> s = x / (x + 2);
+  return s * polynomial<V>(s * s, 2.F / 13, 2.F / 11, 2.F / 9, 2.F / 7, 2.F / 5, 2.F / 3, 2.F);
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> log(Floats<V> x) {
+  constexpr unsigned kBitsOfSqrtHalf = 0x3f3504f3U;
+  const auto subnormal = x < 0x1p-126F;
+  const auto bits = to_bits<V>(subnormal ? x * 0x1p24F : x) + (kBitsOfOne - kBitsOfSqrtHalf);
+  const Floats<V> mantissa = from_bits<V>((bits & 0x007fffffU) + kBitsOfSqrtHalf);
+  // The exponent's bits become the low bits of 2^23.
+  const Floats<V> exponent =
+      from_bits<V>((bits >> kMantissaBits) | 0x4b000000U) -
+      (subnormal ? V::broadcast(0x1p23F + 151) : V::broadcast(0x1p23F + 127));
+  const Floats<V> result =
+      V::fma(exponent, V::broadcast(kLn2High),
+             V::fma(exponent, V::broadcast(kLn2Low), log1p_near_zero<V>(mantissa - 1)));
+  const Floats<V> undefined = x == 0 ? V::broadcast(-kInfinity) : V::broadcast(__builtin_nanf(""));
+  return x > 0 ? (x == kInfinity ? x : result) : undefined;
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> sigmoid(Floats<V> x) {
+  return 1 / (exp<V>(-x) + 1);
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> tanh(Floats<V> x) {
+  const Floats<V> grown = expm1<V>(V::min(V::broadcast(20), abs<V>(x) * 2));
+  return with_sign_of<V>(x, grown / (grown + 2));
+}
+
+/// For x from 0 up: formula 7.1.26 of Abramowitz and Stegun, within 1.5e-7.
+template <class V>
+TANDEM_INLINE Floats<V> erfc_of_positive(Floats<V> x) {
+  const Floats<V> t = 1 / polynomial<V>(x, 0.3275911F, 1.F);
+  return t * exp<V>(-x * x) *
+         polynomial<V>(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F);
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> erf(Floats<V> x) {
+  const Floats<V> series =
+      x * 1.12837917F *
+      polynomial<V>(x * x, -1.F / 1320, 1.F / 216, -1.F / 42, 1.F / 10, -1.F / 3, 1.F);
+  return abs<V>(x) < 0.5F ? series : with_sign_of<V>(x, 1 - erfc_of_positive<V>(abs<V>(x)));
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> gelu(Floats<V> x) {
+  const Floats<V> tail = erfc_of_positive<V>(abs<V>(x) * 0.707106781F) * 0.5F;
+  return x * (x < 0 ? tail : 1 - tail);
+}
+
+}  // namespace tandem::simd

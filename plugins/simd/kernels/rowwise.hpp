@@ -1,0 +1,167 @@
+// Kernels that pass once along rows: activations, arithmetic, softmax and LRN.
+#pragma once
+
+#include "simd/kernels/math.hpp"
+
+namespace tandem::simd {
+
+template <class V, class Body>
+void map_rows(const Rows& given, Body body) {
+  const Rows rows = given;  // Stores cannot alias a local copy.
+  for (size_t i = 0; i < rows.count; ++i) {
+    const float* input = rows.input + i * rows.input_stride;
+    float* output = rows.output + i * rows.output_stride;
+    for (size_t j = 0; j < rows.length; j += V::kLanes) {
+      store_up_to<V>(output + j, body(load_up_to<V>(input + j, rows.length - j)), rows.length - j);
+    }
+  }
+}
+
+template <class V>
+void activate(const Activation& activation, const Rows& rows) {
+  using X = Floats<V>;
+  const float alpha = activation.alpha;
+  const float beta = activation.beta;
+  const Clamp bounds = activation.clamp;
+  const auto map = [&](auto body) { map_rows<V>(rows, body); };
+  switch (activation.function) {
+    case Function::kClamp: return map([=](X x) { return clamp<V>(x, bounds.min, bounds.max); });
+    case Function::kScale: return map([=](X x) { return x * alpha; });
+    case Function::kLeakyRelu: return map([=](X x) { return x < 0 ? x * alpha : x; });
+    case Function::kElu: return map([=](X x) { return x < 0 ? expm1<V>(x) * alpha : x; });
+    case Function::kSigmoid: return map([](X x) { return sigmoid<V>(x); });
+    case Function::kSwish: return map([](X x) { return x / (exp<V>(-x) + 1); });
+    case Function::kTanh: return map([](X x) { return tanh<V>(x); });
+    case Function::kSoftplus:
+      return map([](X x) { return V::max(X{}, x) + log1p_near_zero<V>(exp<V>(-abs<V>(x))); });
+    case Function::kHardSigmoid:
+      return map([=](X x) { return clamp<V>(polynomial<V>(x, alpha, beta), 0, 1); });
+    case Function::kHardSwish:
+      return map([](X x) { return x * clamp<V>(polynomial<V>(x, 1.F / 6, 0.5F), 0, 1); });
+    case Function::kGelu: return map([](X x) { return gelu<V>(x); });
+    case Function::kGeluTanh:
+      // (1 + tanh(u)) / 2 is sigmoid(2 u), and 2 sqrt(2 / pi) is 1.5957...
+      return map([](X x) {
+        return x * sigmoid<V>(x * 1.59576912F * polynomial<V>(x * x, 0.044715F, 1.F));
+      });
+    case Function::kAbs: return map([](X x) { return abs<V>(x); });
+    case Function::kNeg: return map([](X x) { return -x; });
+    case Function::kSqrt: return map([](X x) { return V::sqrt(x); });
+    case Function::kExp: return map([](X x) { return exp<V>(x); });
+    case Function::kLog: return map([](X x) { return log<V>(x); });
+    case Function::kErf: return map([](X x) { return erf<V>(x); });
+  }
+}
+
+template <class V, size_t... Indices, class Body>
+void combine(const Operation& given, Body body) {
+  const Operation operation = given;
+  for (size_t i = 0; i < operation.rows; ++i) {
+    float* output = operation.output + i * operation.output_stride;
+    for (size_t j = 0; j < operation.length; j += V::kLanes) {
+      const auto fetch = [&](const Operand& operand) {
+        const float* row = operand.data + i * operand.stride;
+        return operand.repeats ? V::broadcast(*row) : load_up_to<V>(row + j, operation.length - j);
+      };
+      store_up_to<V>(output + j, body(fetch(operation.operands[Indices])...), operation.length - j);
+    }
+  }
+}
+
+/// Squares are common. Other powers go to the C library, for its many special cases.
+template <class V>
+Floats<V> power(Floats<V> base, Floats<V> exponent) {
+  Floats<V> result = base * base;
+  for (size_t i = 0; i < V::kLanes; ++i) {
+    if (exponent[i] != 2) result[i] = __builtin_powf(base[i], exponent[i]);
+  }
+  return result;
+}
+
+template <class V>
+void calculate(const Operation& operation) {
+  using X = Floats<V>;
+  const auto binary = [&](auto body) { combine<V, 0, 1>(operation, body); };
+  switch (operation.arithmetic) {
+    case Arithmetic::kAdd: return binary([](X a, X b) { return a + b; });
+    case Arithmetic::kSub: return binary([](X a, X b) { return a - b; });
+    case Arithmetic::kMul: return binary([](X a, X b) { return a * b; });
+    case Arithmetic::kDiv: return binary([](X a, X b) { return a / b; });
+    case Arithmetic::kPow: return binary([](X a, X b) { return power<V>(a, b); });
+    // NOLINTBEGIN(misc-redundant-expression): only NaN differs from itself.
+    case Arithmetic::kMin: return binary([](X a, X b) { return a != a ? a : V::min(a, b); });
+    case Arithmetic::kMax: return binary([](X a, X b) { return a != a ? a : V::max(a, b); });
+    // NOLINTEND(misc-redundant-expression)
+    case Arithmetic::kPRelu: return binary([](X a, X b) { return a < 0 ? a * b : a; });
+    case Arithmetic::kMulAdd:
+      return combine<V, 0, 1, 2>(operation, [](X a, X b, X c) { return V::fma(a, b, c); });
+  }
+}
+
+template <class V>
+void softmax(const Rows& rows) {
+  const size_t whole = rows.length / V::kLanes * V::kLanes;
+  for (size_t i = 0; i < rows.count; ++i) {
+    const float* input = rows.input + i * rows.input_stride;
+    float* output = rows.output + i * rows.output_stride;
+    Floats<V> peaks = V::broadcast(-kInfinity);
+    for (size_t j = 0; j < whole; j += V::kLanes) peaks = V::max(V::load(input + j), peaks);
+    float peak = -kInfinity;
+    for (size_t j = 0; j < V::kLanes; ++j) peak = peaks[j] > peak ? peaks[j] : peak;
+    for (size_t j = whole; j < rows.length; ++j) peak = input[j] > peak ? input[j] : peak;
+
+    map_rows<V>({1, rows.length, input, 0, output, 0},
+                [peak](Floats<V> x) { return exp<V>(x - peak); });
+    Floats<V> sums{};
+    for (size_t j = 0; j < rows.length; j += V::kLanes) {
+      sums += load_up_to<V>(output + j, rows.length - j);
+    }
+    float sum = 0;
+    for (size_t j = 0; j < V::kLanes; ++j) sum += sums[j];
+    map_rows<V>({1, rows.length, output, 0, output, 0},
+                [scale = 1 / sum](Floats<V> x) { return x * scale; });
+  }
+}
+
+template <class V, class Body>
+void normalize_with(const Lrn lrn, const Rows rows, const float* squares, size_t stride,
+                    Body inverse_power) {
+  for (size_t i = 0; i < rows.count; ++i, squares += stride) {
+    for (size_t j = 0; j < rows.length; j += V::kLanes) {
+      Floats<V> sum = V::load(squares + j);
+      for (size_t k = 1; k <= lrn.before + lrn.after; ++k) sum += V::load(squares + j + k);
+      const Floats<V> x = load_up_to<V>(rows.input + i * rows.input_stride + j, rows.length - j);
+      store_up_to<V>(rows.output + i * rows.output_stride + j,
+                     inverse_power(x, polynomial<V>(sum, lrn.scale, lrn.bias)), rows.length - j);
+    }
+  }
+}
+
+/// All rows are squared first: a load that straddles two recent stores would stall.
+template <class V>
+void normalize(const Lrn& lrn, const Rows& rows, float* squares) {
+  using X = Floats<V>;
+  const size_t margin = lrn.before + lrn.after + V::kLanes;
+  const size_t stride = rows.length + margin;
+  for (size_t i = 0; i < rows.count; ++i) {
+    float* row = squares + i * stride;
+    for (size_t j = 0; j < lrn.before; j += V::kLanes) V::store(row + j, X{});
+    for (size_t j = lrn.before + rows.length; j < stride; j += V::kLanes) {
+      store_up_to<V>(row + j, X{}, stride - j);
+    }
+  }
+  map_rows<V>(
+      {rows.count, rows.length, rows.input, rows.input_stride, squares + lrn.before, stride},
+      [](X x) { return x * x; });
+  if (lrn.beta == 0.75F) {
+    normalize_with<V>(lrn, rows, squares, stride, [](X x, X base) {
+      const X root = V::sqrt(base);
+      return x / (root * V::sqrt(root));
+    });
+  } else {
+    normalize_with<V>(lrn, rows, squares, stride,
+                      [beta = lrn.beta](X x, X base) { return x * exp<V>(log<V>(base) * -beta); });
+  }
+}
+
+}  // namespace tandem::simd

@@ -1,0 +1,154 @@
+// Depthwise convolution and pooling: a window slides along a row, with channels across the lanes.
+#pragma once
+
+#include "simd/kernels/vector.hpp"
+
+namespace tandem::simd {
+
+/// Outputs that share their loads. Seven divides the widths that a 224-pixel image shrinks to.
+inline constexpr size_t kSlideBlock = 7;
+
+template <class V, Reduction Kind>
+TANDEM_INLINE Floats<V> neutral() {
+  return V::broadcast(Kind == Reduction::kMax ? -kInfinity : 0);
+}
+
+template <class V, Reduction Kind>
+TANDEM_INLINE Floats<V> reduce(Floats<V> total, Floats<V> x, Floats<V> weight) {
+  if constexpr (Kind == Reduction::kWeightedSum) return V::fma(x, weight, total);
+  if constexpr (Kind == Reduction::kMean) return total + x;
+  return V::max(x, total);
+}
+
+template <class V, Reduction Kind>
+TANDEM_INLINE Floats<V> finish_window(const WindowRow& row, size_t x, Floats<V> total,
+                                      Floats<V> bias) {
+  if constexpr (Kind == Reduction::kMean) {
+    total = V::fma(total, V::broadcast(row.row_scale * row.column_scales[x]), bias);
+  }
+  return clamp<V>(total, row.clamp.min, row.clamp.max);
+}
+
+/// Any window, an output at a time, `Width` vectors of channels from `c` on.
+template <class V, Reduction Kind, size_t Width>
+TANDEM_INLINE void reduce_window(const WindowRow& row, size_t x, size_t c, size_t lanes) {
+  Floats<V> bias[Width];
+  Floats<V> totals[Width];
+  TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
+    bias[j] =
+        row.bias != nullptr ? load_up_to<V>(row.bias + c + j * V::kLanes, lanes) : Floats<V>{};
+    totals[j] = Kind == Reduction::kWeightedSum ? bias[j] : neutral<V, Kind>();
+  }
+  for (size_t y = 0; y < row.rows; ++y) {
+    for (size_t tap = 0; tap < row.taps; ++tap) {
+      // A column in the left padding wraps around to a large number.
+      const size_t column = x * row.stride + tap * row.dilation - row.pad;
+      if (column >= row.width) continue;
+      const float* input = row.input + y * row.row_stride + column * row.pixel_stride + c;
+      TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
+        Floats<V> weight{};
+        if constexpr (Kind == Reduction::kWeightedSum) {
+          weight = load_up_to<V>(
+              row.weights + (y * row.taps + tap) * row.weight_stride + c + j * V::kLanes, lanes);
+        }
+        totals[j] = reduce<V, Kind>(totals[j], load_up_to<V>(input + j * V::kLanes, lanes), weight);
+      }
+    }
+  }
+  TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
+    store_up_to<V>(row.output + x * row.output_stride + c + j * V::kLanes,
+                   finish_window<V, Kind>(row, x, totals[j], bias[j]), lanes);
+  }
+}
+
+template <class V, Reduction Kind>
+void slide_any(const WindowRow& given) {
+  constexpr size_t kWidth = 4;
+  const WindowRow row = given;  // Stores cannot alias a local copy.
+  for (size_t x = 0; x < row.output_width; ++x) {
+    size_t c = 0;
+    for (; c + kWidth * V::kLanes <= row.channels; c += kWidth * V::kLanes) {
+      reduce_window<V, Kind, kWidth>(row, x, c, V::kLanes);
+    }
+    for (; c < row.channels; c += V::kLanes) reduce_window<V, Kind, 1>(row, x, c, row.channels - c);
+  }
+}
+
+/// One vector of channels for a block of outputs from `x` on.
+template <class V, Reduction Kind, size_t Taps, size_t Stride>
+TANDEM_INLINE void reduce_block(const WindowRow& row, size_t x, size_t c) {
+  constexpr size_t kLastStart = (kSlideBlock - 1) * Stride;
+  const size_t start = x * Stride - row.pad;
+  const Floats<V> bias = row.bias != nullptr ? V::load(row.bias + c) : Floats<V>{};
+  Floats<V> totals[kSlideBlock];
+  TANDEM_UNROLL for (size_t i = 0; i < kSlideBlock; ++i) {
+    totals[i] = Kind == Reduction::kWeightedSum ? bias : neutral<V, Kind>();
+  }
+  for (size_t y = 0; y < row.rows; ++y) {
+    Floats<V> weights[Taps] = {};
+    if constexpr (Kind == Reduction::kWeightedSum) {
+      TANDEM_UNROLL for (size_t tap = 0; tap < Taps; ++tap) {
+        weights[tap] = V::load(row.weights + (y * Taps + tap) * row.weight_stride + c);
+      }
+    }
+    size_t offset = y * row.row_stride + start * row.pixel_stride + c;
+    TANDEM_UNROLL for (size_t j = 0; j < kLastStart + Taps; ++j, offset += row.pixel_stride) {
+      // Every window touches the image, so only the outer columns can be padding.
+      if ((j < Taps - 1 || j > kLastStart) && start + j >= row.width) continue;
+      Floats<V> input = V::load(row.input + offset);
+      V::keep_in_register(input);
+      TANDEM_UNROLL for (size_t i = 0; i < kSlideBlock; ++i) {
+        if (j < i * Stride || j >= i * Stride + Taps) continue;
+        totals[i] = reduce<V, Kind>(totals[i], input, weights[j - i * Stride]);
+      }
+    }
+  }
+  float* output = row.output + x * row.output_stride + c;
+  TANDEM_UNROLL for (size_t i = 0; i < kSlideBlock; ++i) {
+    V::store(output + i * row.output_stride, finish_window<V, Kind>(row, x + i, totals[i], bias));
+  }
+}
+
+/// The last block and the last vector overlap those before them, so there are no tails.
+template <class V, Reduction Kind, size_t Taps, size_t Stride>
+void slide_blocks(const WindowRow& given) {
+  const WindowRow row = given;
+  const size_t last_x = row.output_width - kSlideBlock;
+  const size_t last_c = row.channels - V::kLanes;
+  for (size_t x = 0; x < row.output_width; x += kSlideBlock) {
+    for (size_t c = 0; c < row.channels; c += V::kLanes) {
+      reduce_block<V, Kind, Taps, Stride>(row, x < last_x ? x : last_x, c < last_c ? c : last_c);
+    }
+  }
+}
+
+template <class V, Reduction Kind>
+void slide_with(const WindowRow& row) {
+  const bool in_blocks = row.dilation == 1 && row.output_width >= kSlideBlock &&
+                         row.channels >= V::kLanes && row.pad < row.taps &&
+                         (row.output_width - 1) * row.stride < row.width + row.pad;
+  const auto is = [&](size_t taps, size_t stride) {
+    return in_blocks && row.taps == taps && row.stride == stride;
+  };
+  if (is(3, 1)) return slide_blocks<V, Kind, 3, 1>(row);
+  if (is(3, 2)) return slide_blocks<V, Kind, 3, 2>(row);
+  if constexpr (Kind == Reduction::kWeightedSum) {
+    if (is(5, 1)) return slide_blocks<V, Kind, 5, 1>(row);
+    if (is(5, 2)) return slide_blocks<V, Kind, 5, 2>(row);
+    if (is(7, 1)) return slide_blocks<V, Kind, 7, 1>(row);
+  } else {
+    if (is(2, 2)) return slide_blocks<V, Kind, 2, 2>(row);
+  }
+  slide_any<V, Kind>(row);
+}
+
+template <class V>
+void slide(const WindowRow& row) {
+  switch (row.reduction) {
+    case Reduction::kWeightedSum: return slide_with<V, Reduction::kWeightedSum>(row);
+    case Reduction::kMean: return slide_with<V, Reduction::kMean>(row);
+    case Reduction::kMax: return slide_with<V, Reduction::kMax>(row);
+  }
+}
+
+}  // namespace tandem::simd

@@ -1,0 +1,31 @@
+// Instantiates every kernel for one vector type.
+#pragma once
+
+#include "simd/kernels/multiply.hpp"
+#include "simd/kernels/rowwise.hpp"
+#include "simd/kernels/slide.hpp"
+#include "simd/kernels/transform.hpp"
+
+namespace tandem::simd {
+
+template <class V>
+consteval Kernels make_kernels(const char* name, double multiplications_per_ns,
+                               double memory_bytes_per_ns) {
+  return {.name = name,
+          .lanes = V::kLanes,
+          .panel_vectors = kPanelVectors<V>,
+          .tile_rows = V::kTileRows[kPanelVectors<V> - 1],
+          .multiplications_per_ns = multiplications_per_ns,
+          .memory_bytes_per_ns = memory_bytes_per_ns,
+          .multiply = multiply<V>,
+          .slide = slide<V>,
+          .activate = activate<V>,
+          .calculate = calculate<V>,
+          .softmax = softmax<V>,
+          .normalize = normalize<V>,
+          .mix = mix<V>,
+          .transforms = kTransforms<V>,
+          .transform_count = sizeof kTransforms<V> / sizeof(Transform)};
+}
+
+}  // namespace tandem::simd

@@ -1,0 +1,194 @@
+#include "simd/runtime/program.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "simd/runtime/arena.hpp"
+#include "simd/runtime/memory.hpp"
+
+namespace tandem::simd {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct alignas(kCacheLineBytes) Counter {
+  std::atomic<size_t> value;
+};
+
+void wait_until(const Counter& counter, size_t target) {
+  // Most waits last microseconds. A longer one may mean that the awaited thread has no core.
+  constexpr int kSpins = 2000;
+  for (int spins = 0; counter.value.load(std::memory_order_acquire) < target;) {
+    if (spins == kSpins) {
+      std::this_thread::yield();
+      continue;
+    }
+    ++spins;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+  }
+}
+
+/// Each phase's items are dealt out in consecutive ranges, one to each thread's queue, so a thread
+/// tends to read what it wrote itself. A queue numbers its items through all phases.
+struct Deal {
+  size_t first_item;
+  Range tickets;
+};
+
+class Program : public sdk::Program {
+ public:
+  Program(Schedule lowered, sdk::Host lender)
+      : schedule(std::move(lowered)), host(lender), arena_floats(plan_arena(schedule)) {
+    // Waking a thread takes about this long.
+    constexpr double kLeastShareNs = 20e3;
+    double cost_ns = 0;
+    for (const Phase& phase : schedule.phases) {
+      cost_ns += phase.cost_ns;
+      scratch_floats = std::max(scratch_floats, round_up(phase.scratch_floats, kCacheLineFloats));
+    }
+    threads =
+        std::clamp<size_t>(static_cast<size_t>(cost_ns / kLeastShareNs), 1, schedule.threads());
+
+    Dims dealt(threads);
+    for (const Phase& phase : schedule.phases) {
+      const size_t sharers = std::min({threads, phase.items, schedule.threads_for(phase.cost_ns)});
+      sharers_of_phase.push_back(sharers);
+      for (size_t thread = 0; thread < threads; ++thread) {
+        const Range items = thread < sharers ? share(phase.items, sharers, thread) : Range{};
+        deals.push_back({items.begin, {dealt[thread], dealt[thread] + items.size()}});
+        dealt[thread] += items.size();
+      }
+    }
+  }
+
+  std::unique_ptr<sdk::Instance> instantiate() const override;
+
+  Schedule schedule;
+  sdk::Host host;
+  size_t arena_floats;
+  size_t scratch_floats = 0;
+  size_t threads;
+  Dims sharers_of_phase;
+  std::vector<Deal> deals;  ///< By phase, then thread.
+};
+
+class Instance : public sdk::Instance {
+ public:
+  explicit Instance(const Program& program)
+      : program_(program),
+        memory_(allocate_floats(program.arena_floats + program.threads * program.scratch_floats)),
+        next_tickets_(program.threads) {
+    for (const Buffer& buffer : program.schedule.buffers) {
+      addresses_.push_back(buffer.kind == Buffer::Kind::kTemporary
+                               ? memory_.get() + buffer.position
+                               : const_cast<float*>(buffer.data.get()));
+    }
+  }
+
+  void run(const sdk::Arguments& arguments) override { run(arguments, nullptr); }
+
+  std::vector<sdk::StepTime> profile(const sdk::Arguments& arguments) override {
+    const Schedule& schedule = program_.schedule;
+    std::vector<Clock::time_point> starts(schedule.phases.size() + 1, Clock::now());
+    run(arguments, starts.data() + 1);
+
+    std::vector<sdk::StepTime> times;
+    for (size_t i = 0; i < schedule.steps.size(); ++i) {
+      const size_t first = schedule.steps[i].first_phase;
+      const size_t end =
+          i + 1 < schedule.steps.size() ? schedule.steps[i + 1].first_phase : starts.size() - 1;
+      std::string method = first == end ? "in place" : "";
+      for (size_t phase = first; phase < end; ++phase) {
+        const std::string& part = schedule.phases[phase].method;
+        if (!method.ends_with(part)) method.append(method.empty() ? "" : ", ").append(part);
+      }
+      const std::chrono::duration<double, std::nano> time = starts[end] - starts[first];
+      times.push_back({schedule.steps[i].nodes, method, std::max(time.count(), 0.0)});
+    }
+    return times;
+  }
+
+ private:
+  void run(const sdk::Arguments& arguments, Clock::time_point* phase_ends) {
+    for (size_t i = 0; i < addresses_.size(); ++i) {
+      const Buffer& buffer = program_.schedule.buffers[i];
+      if (buffer.kind == Buffer::Kind::kInput) {
+        addresses_[i] = const_cast<float*>(arguments.input<float>(buffer.position));
+      } else if (buffer.kind == Buffer::Kind::kOutput) {
+        addresses_[i] = arguments.output<float>(buffer.position);
+      }
+    }
+    finished_items_.value.store(0, std::memory_order_relaxed);
+    for (Counter& ticket : next_tickets_) ticket.value.store(0, std::memory_order_relaxed);
+    if (program_.threads == 1) return work(0, phase_ends);
+    program_.host.parallel_for(program_.threads, [&](size_t thread) { work(thread, phase_ends); });
+  }
+
+  /// A thread waits only once every item of the phase is taken, so the run ends even if the other
+  /// threads come late or never.
+  void work(size_t thread, Clock::time_point* phase_ends) {
+    const Frame frame{addresses_.data(),
+                      memory_.get() + program_.arena_floats + thread * program_.scratch_floats};
+    size_t target = 0;
+    for (size_t phase = 0; phase < program_.schedule.phases.size(); ++phase) {
+      target += program_.schedule.phases[phase].items;
+      const size_t sharers = program_.sharers_of_phase[phase];
+      // A thread with no share of a small phase leaves it to the others, unless they are absent.
+      if (thread >= sharers) linger(target);
+      for (size_t i = 0; i < sharers; ++i) {
+        const size_t done = drain(phase, (thread + i) % sharers, frame);
+        const size_t finished =
+            done == 0 ? finished_items_.value.load(std::memory_order_relaxed)
+                      : finished_items_.value.fetch_add(done, std::memory_order_acq_rel) + done;
+        if (finished < target) continue;
+        if (done != 0 && phase_ends != nullptr) phase_ends[phase] = Clock::now();
+        break;
+      }
+      wait_until(finished_items_, target);
+    }
+  }
+
+  void linger(size_t target) const {
+    constexpr int kPolls = 4000;
+    for (int i = 0; i < kPolls; ++i) {
+      if (finished_items_.value.load(std::memory_order_relaxed) >= target) return;
+    }
+  }
+
+  /// Runs what is left of a phase in one queue, and returns how many items that was.
+  size_t drain(size_t phase, size_t queue, const Frame& frame) {
+    const Deal& deal = program_.deals[phase * program_.threads + queue];
+    std::atomic<size_t>& next = next_tickets_[queue].value;
+    size_t done = 0;
+    for (size_t ticket = next.load(std::memory_order_relaxed); ticket < deal.tickets.end;) {
+      if (!next.compare_exchange_weak(ticket, ticket + 1, std::memory_order_relaxed)) continue;
+      program_.schedule.phases[phase].run(frame, deal.first_item + ticket++ - deal.tickets.begin);
+      ++done;
+    }
+    return done;
+  }
+
+  const Program& program_;
+  std::shared_ptr<float> memory_;
+  std::vector<float*> addresses_;
+  std::vector<Counter> next_tickets_;
+  Counter finished_items_;
+};
+
+std::unique_ptr<sdk::Instance> Program::instantiate() const {
+  return std::make_unique<Instance>(*this);
+}
+
+}  // namespace
+
+std::unique_ptr<sdk::Program> make_program(Schedule schedule, sdk::Host host) {
+  return std::make_unique<Program>(std::move(schedule), host);
+}
+
+}  // namespace tandem::simd

@@ -1,0 +1,15 @@
+// Runs a schedule on the host's threads, with one fork and join for the whole partition.
+#pragma once
+
+#include <memory>
+#include <tandem/sdk/backend.hpp>
+#include <tandem/sdk/host.hpp>
+
+#include "simd/runtime/schedule.hpp"
+
+namespace tandem::simd {
+
+/// The schedule's constants must be loaded.
+std::unique_ptr<sdk::Program> make_program(Schedule schedule, sdk::Host host);
+
+}  // namespace tandem::simd

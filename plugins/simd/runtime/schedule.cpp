@@ -1,0 +1,70 @@
+#include "simd/runtime/schedule.hpp"
+
+#include <algorithm>
+
+namespace tandem::simd {
+
+size_t Schedule::threads_for(double cost_ns) const {
+  // Less than this does not pay for moving its data to another core.
+  constexpr double kLeastShareNs = 1500;
+  return std::clamp<size_t>(static_cast<size_t>(cost_ns / kLeastShareNs), 1, threads_);
+}
+
+double Schedule::multiplying_ns(size_t multiplications) const {
+  return static_cast<double>(multiplications) / kernels_->multiplications_per_ns;
+}
+
+double Schedule::passing_ns(size_t floats) const {
+  return static_cast<double>(floats * sizeof(float)) / kernels_->memory_bytes_per_ns;
+}
+
+Place Schedule::add_buffer(Buffer buffer, std::optional<Recipe> recipe) {
+  buffers.push_back(std::move(buffer));
+  recipes.push_back(std::move(recipe));
+  return {buffers.size() - 1, 0};
+}
+
+Place Schedule::add_argument(Buffer::Kind kind, size_t position) {
+  return add_buffer({.kind = kind, .position = position});
+}
+
+Place Schedule::add_constant(const sdk::Value& value) {
+  return add_buffer({Buffer::Kind::kConstant, value.elements()}, Recipe{value});
+}
+
+Place Schedule::add_temporary(size_t floats) {
+  return add_buffer({Buffer::Kind::kTemporary, floats});
+}
+
+View Schedule::add_temporary(const Dims& dims, const Dims& order) {
+  return View::packed(add_temporary(product_of(dims)), dims, order);
+}
+
+Place Schedule::add_packed(const View& source, Packing packing) {
+  const size_t floats = packing.floats;
+  if (is_constant(source.place)) {
+    for (const Dims& numbers : {source.dims, source.strides, Dims{source.place.offset}}) {
+      for (const size_t number : numbers) packing.format.append(" ").append(std::to_string(number));
+    }
+    return add_buffer(
+        {Buffer::Kind::kConstant, floats},
+        Recipe{recipes[source.place.buffer]->source, source.place.offset, std::move(packing)});
+  }
+  const Place packed = add_temporary(floats);
+  add({.method = "pack",
+       .cost_ns = passing_ns(2 * floats),
+       .items = packing.parts,
+       .reads = {source.place},
+       .writes = {packed},
+       .run = [from = source.place, packed, pack = std::move(packing.pack)](const Frame& frame,
+                                                                            size_t part) {
+         pack(frame.at(from), frame.at(packed), part);
+       }});
+  return packed;
+}
+
+void Schedule::begin_step(std::vector<std::uint32_t> nodes) {
+  steps.push_back({std::move(nodes), phases.size()});
+}
+
+}  // namespace tandem::simd

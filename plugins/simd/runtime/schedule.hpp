@@ -1,0 +1,105 @@
+// A partition as a list of phases over buffers: what lowering builds and a program runs.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tandem/sdk/graph.hpp>
+#include <utility>
+#include <vector>
+
+#include "simd/kernels/kernels.hpp"
+#include "simd/runtime/view.hpp"
+
+namespace tandem::simd {
+
+/// What one thread sees of one run.
+struct Frame {
+  float* const* buffers;
+  float* scratch;
+
+  float* at(Place place) const { return buffers[place.buffer] + place.offset; }
+};
+
+/// Items of work that may run in any order, or at once. They neither throw nor allocate.
+struct Phase {
+  std::string method;
+  double cost_ns = 0;  ///< On one thread, roughly.
+  size_t items = 1;
+  size_t scratch_floats = 0;
+  std::vector<Place> reads;
+  std::vector<Place> writes;
+  /// A buffer that is written, and one whose memory it may take over if nothing reads that later.
+  std::optional<std::pair<size_t, size_t>> in_place;
+  std::function<void(const Frame&, size_t item)> run;
+};
+
+/// Turns a tensor into the form that a kernel wants, in parts that can be made at once.
+struct Packing {
+  std::string format;  ///< With the source, this must determine the result.
+  size_t floats = 0;
+  size_t parts = 1;
+  std::function<void(const float* source, float* packed, size_t part)> pack;
+};
+
+struct Buffer {
+  enum class Kind { kInput, kOutput, kTemporary, kConstant };
+
+  Kind kind;
+  size_t floats = 0;
+  size_t position = 0;  ///< Among the run's inputs or outputs, or a temporary's in the arena.
+  std::shared_ptr<const float> data;  ///< A constant's, once it is loaded.
+};
+
+/// How to fill a constant buffer. It is valid only while the partition is being compiled.
+struct Recipe {
+  sdk::Value source;
+  size_t offset = 0;
+  Packing packing;  ///< Without a `pack`, the source is taken as it is.
+};
+
+/// What a profile reports as one line.
+struct Step {
+  std::vector<std::uint32_t> nodes;
+  size_t first_phase = 0;
+};
+
+class Schedule {
+ public:
+  Schedule(const Kernels& kernels, size_t threads) : kernels_(&kernels), threads_(threads) {}
+
+  const Kernels& kernels() const { return *kernels_; }
+  size_t threads() const { return threads_; }
+  /// How many threads so much work is worth.
+  size_t threads_for(double cost_ns) const;
+  /// Estimates for one thread.
+  double multiplying_ns(size_t multiplications) const;
+  double passing_ns(size_t floats) const;
+
+  Place add_argument(Buffer::Kind kind, size_t position);
+  Place add_constant(const sdk::Value& value);
+  Place add_temporary(size_t floats);
+  View add_temporary(const Dims& dims, const Dims& order);
+  bool is_constant(Place place) const { return recipes[place.buffer].has_value(); }
+  /// Packs a constant when the program is loaded, and anything else in each run.
+  Place add_packed(const View& source, Packing packing);
+
+  /// The phases that follow belong to these nodes.
+  void begin_step(std::vector<std::uint32_t> nodes);
+  void add(Phase phase) { phases.push_back(std::move(phase)); }
+
+  std::vector<Buffer> buffers;
+  std::vector<std::optional<Recipe>> recipes;  ///< By buffer.
+  std::vector<Phase> phases;
+  std::vector<Step> steps;
+
+ private:
+  Place add_buffer(Buffer buffer, std::optional<Recipe> recipe = std::nullopt);
+
+  const Kernels* kernels_;
+  size_t threads_;
+};
+
+}  // namespace tandem::simd

@@ -1,0 +1,36 @@
+// Steps that treat each element alike, on views with any strides.
+#pragma once
+
+#include <vector>
+
+#include "simd/runtime/schedule.hpp"
+
+namespace tandem::simd {
+
+/// The strides from row to row, and along a row.
+struct Strides {
+  size_t row;
+  size_t step;
+};
+
+void copy_block(size_t rows, size_t length, const float* source, Strides from, float* destination,
+                Strides to);
+
+bool is_identity(const Activation& activation);
+/// The part of an activation that a kernel can apply in registers.
+Clamp clamp_of(const Activation& activation);
+/// Applies, in place, what `clamp_of` leaves.
+void finish_activation(const Kernels& kernels, const Activation& activation, float* data,
+                       size_t rows, size_t length, size_t stride);
+
+/// All views have the same dims.
+void add_copy(Schedule& schedule, const View& input, const View& output);
+void add_activation(Schedule& schedule, const Activation& activation, const View& input,
+                    const View& output);
+void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View> inputs,
+                    const Activation& activation, const View& output);
+
+/// The view itself if it is a matrix, or else a dense copy.
+View as_rows(Schedule& schedule, const View& view);
+
+}  // namespace tandem::simd

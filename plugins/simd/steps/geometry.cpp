@@ -1,0 +1,81 @@
+#include "simd/steps/geometry.hpp"
+
+#include <algorithm>
+
+#include "simd/steps/elementwise.hpp"
+
+namespace tandem::simd {
+
+Destination Destination::from(size_t row, size_t column) const {
+  Destination part = *this;
+  part.output = output.from(row, column);
+  if (bias) part.bias = *bias + column;
+  if (addend) part.addend = addend->from(row, column);
+  return part;
+}
+
+void Destination::declare(Phase& phase) const {
+  phase.writes.push_back(output.place);
+  if (bias) phase.reads.push_back(*bias);
+  if (addend) phase.reads.push_back(addend->place);
+}
+
+void Destination::allow_in_place(const Schedule& schedule, Phase& phase, size_t rows,
+                                 size_t columns) const {
+  const auto fills_buffer = [&](const Matrix& matrix) {
+    return matrix.stride == columns &&
+           schedule.buffers[matrix.place.buffer].floats == rows * columns;
+  };
+  if (addend && fills_buffer(*addend) && fills_buffer(output) &&
+      std::ranges::count(phase.reads, addend->place.buffer, &Place::buffer) == 1) {
+    phase.in_place = {output.place.buffer, addend->place.buffer};
+  }
+}
+
+View add_padding(Schedule& schedule, const View& image, const Window& window, size_t height,
+                 size_t width, bool fold) {
+  const size_t cell_rows = fold ? window.y.stride : 1;
+  const size_t cell_columns = fold ? window.x.stride : 1;
+  const size_t channels = image.dims[3];
+  const size_t cell = cell_rows * cell_columns * channels;
+  View padded = schedule.add_temporary({image.dims[0], height, width, cell}, dense_order(4));
+
+  const auto pad_row = [=](const Frame& frame, size_t row) {
+    float* cells = frame.at(padded.place + row * width * cell);
+    std::fill_n(cells, width * cell, 0.F);
+    for (size_t i = 0; i < cell_rows; ++i) {
+      // A row in the top padding wraps around to a large number.
+      const size_t y = row % height * cell_rows + i - window.y.pad;
+      if (y >= image.dims[1]) continue;
+      const float* pixels =
+          frame.at(image.place + (row / height * image.strides[0] + y * image.strides[1]));
+      for (size_t j = 0; j < cell_columns; ++j) {
+        const auto cells_before = [&](size_t x) {
+          return std::min(width, divide_up(std::max(x, j) - j, cell_columns));
+        };
+        const size_t first = cells_before(window.x.pad);
+        const size_t end = cells_before(window.x.pad + image.dims[2]);
+        if (first == end) continue;
+        copy_block(end - first, channels,
+                   pixels + (first * cell_columns + j - window.x.pad) * image.strides[2],
+                   {cell_columns * image.strides[2], image.strides[3]},
+                   cells + first * cell + (i * cell_columns + j) * channels, {cell, 1});
+      }
+    }
+  };
+  const size_t rows = image.dims[0] * height;
+  const double cost_ns = schedule.passing_ns(2 * padded.elements());
+  const size_t items = std::min(rows, 4 * schedule.threads_for(cost_ns));
+  schedule.add({.method = "pad",
+                .cost_ns = cost_ns,
+                .items = items,
+                .reads = {image.place},
+                .writes = {padded.place},
+                .run = [=](const Frame& frame, size_t item) {
+                  const Range range = share(rows, items, item);
+                  for (size_t row = range.begin; row < range.end; ++row) pad_row(frame, row);
+                }});
+  return padded;
+}
+
+}  // namespace tandem::simd

@@ -1,0 +1,62 @@
+// What the steps for convolutions, pooling and matrix products share. Their images are views with
+// the axes batch, row, column, channel.
+#pragma once
+
+#include <optional>
+
+#include "simd/runtime/schedule.hpp"
+
+namespace tandem::simd {
+
+struct Axis {
+  size_t taps = 1;
+  size_t stride = 1;
+  size_t dilation = 1;
+  size_t pad = 0;
+  size_t pad_end = 0;
+
+  bool is_trivial() const { return taps == 1 && stride == 1 && pad == 0 && pad_end == 0; }
+};
+
+struct Window {
+  Axis y;
+  Axis x;
+
+  bool is_pointwise() const { return y.is_trivial() && x.is_trivial(); }
+  bool is_padded() const { return y.pad + y.pad_end + x.pad + x.pad_end != 0; }
+};
+
+/// The sizes of a convolution.
+struct ConvolutionShape {
+  Window window;
+  size_t groups;
+  Dims input;
+  Dims output;
+
+  size_t group_inputs() const { return input[3] / groups; }
+  size_t group_outputs() const { return output[3] / groups; }
+  size_t pixels() const { return output[0] * output[1] * output[2]; }
+  size_t depth() const { return group_inputs() * window.y.taps * window.x.taps; }
+  bool is_depthwise() const { return groups > 1 && group_inputs() == 1; }
+};
+
+/// Where a step's sums go: output = activation(sum + bias + addend).
+struct Destination {
+  Matrix output;
+  std::optional<Place> bias;
+  std::optional<Matrix> addend;
+  Activation activation;
+
+  Destination from(size_t row, size_t column) const;
+  /// Notes what the phase reads and writes through this.
+  void declare(Phase& phase) const;
+  /// Call this once the phase's other reads are declared.
+  void allow_in_place(const Schedule& schedule, Phase& phase, size_t rows, size_t columns) const;
+};
+
+/// Copies an image into a dense one of the given height and width, with zeros around it. The window
+/// gives the leading pads. Each cell of stride x stride pixels becomes one pixel if `fold` is set.
+View add_padding(Schedule& schedule, const View& image, const Window& window, size_t height,
+                 size_t width, bool fold);
+
+}  // namespace tandem::simd

@@ -1,0 +1,92 @@
+// Matrix products with packed weights, and the convolutions that run as one.
+#pragma once
+
+#include <vector>
+
+#include "simd/steps/geometry.hpp"
+
+namespace tandem::simd {
+
+/// Column ranges of about equal width, each for one register tile. Only the last may be ragged.
+std::vector<Range> split_into_panels(const Kernels& kernels, size_t columns);
+
+/// Weights in panels, each by tap, then channel, then column.
+struct PackedWeights {
+  Place place;
+  size_t columns;
+  size_t group_floats;
+};
+
+/// The weights' axes are any number that count groups, then column, channel, tap row, tap column.
+PackedWeights pack_weights(Schedule& schedule, const View& weights, float scale = 1);
+
+/// The left matrix of a product while it runs.
+struct Left {
+  const float* data;
+  size_t stride;
+  const size_t* rows = nullptr;  ///< The offset of each row, if they are not evenly spaced.
+};
+
+/// One left matrix times any number of weight matrices, each with a destination of its own.
+class Product {
+ public:
+  /// The runs make up a row of the left matrix.
+  Product(const Kernels& kernels, size_t rows, const std::vector<Run>& runs);
+
+  /// Multiplies one group of the weights with the left matrix that starts at `left_offset`.
+  void add_columns(const PackedWeights& weights, size_t group, size_t left_offset,
+                   const Destination& destination);
+
+  /// Adds the phase that computes it all.
+  void add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims left_rows = {}) const;
+
+  // For a phase that makes the left matrix itself.
+
+  double cost_ns(const Schedule& schedule) const;
+  size_t weight_floats() const { return depth_ * padded_columns_; }
+  Range all_panels() const { return {0, panels_.size()}; }
+  /// `left` starts at the first of `rows`.
+  void multiply(const Frame& frame, Left left, Range rows, Range panels) const;
+
+ private:
+  struct Panel {
+    size_t columns;
+    size_t left_offset;
+    Place weights;
+    Destination destination;
+  };
+  /// So much of the depth that its part of a panel stays in the cache while all rows pass.
+  struct Slab {
+    std::vector<Run> runs;
+    size_t depth = 0;
+  };
+
+  const Kernels* kernels_;
+  size_t rows_;
+  size_t depth_ = 0;
+  size_t padded_columns_ = 0;
+  std::vector<Slab> slabs_;
+  std::vector<Panel> panels_;
+};
+
+/// Weights with the axes of the Conv operator, and where their sums go.
+struct Filter {
+  View weights;
+  Destination destination;
+};
+
+/// Prepares the product of a convolution's filters, and declares them in the phase. The image's
+/// strides give the runs.
+Product convolution_product(Schedule& schedule, Phase& phase, const ConvolutionShape& shape,
+                            const View& image, const std::vector<Filter>& filters);
+
+/// Several filters may differ in their number of output channels.
+void add_convolution(Schedule& schedule, const ConvolutionShape& shape, View image,
+                     const std::vector<Filter>& filters);
+
+/// left (..., M, K) times right (..., K, N) times `scale`. Both have the output's rank, and `batch`
+/// is its leading dims.
+void add_matrix_product(Schedule& schedule, View left, const View& right, const Dims& batch,
+                        float scale, const Destination& destination);
+
+}  // namespace tandem::simd

@@ -1,0 +1,177 @@
+#include "simd/steps/sliding.hpp"
+
+#include <algorithm>
+
+#include "simd/runtime/memory.hpp"
+#include "simd/steps/elementwise.hpp"
+
+namespace tandem::simd {
+namespace {
+
+/// The taps of one window that fall in `area`, which counts from the start of the padding.
+Range taps_within(const Axis& axis, size_t position, Range area) {
+  const size_t start = position * axis.stride;
+  const auto taps_before = [&](size_t edge) {
+    return std::min(axis.taps, divide_up(std::max(edge, start) - start, axis.dilation));
+  };
+  return {taps_before(area.begin), taps_before(area.end)};
+}
+
+std::vector<float> mean_scales(const Axis& axis, size_t input, size_t output, bool counts_padding) {
+  const Range area = counts_padding ? Range{0, axis.pad + input + axis.pad_end}
+                                    : Range{axis.pad, axis.pad + input};
+  std::vector<float> scales(output);
+  for (size_t i = 0; i < output; ++i) {
+    scales[i] = 1 / static_cast<float>(taps_within(axis, i, area).size());
+  }
+  return scales;
+}
+
+Place pack_by_tap(Schedule& schedule, const View& weights) {
+  return schedule.add_packed(
+      weights, {"taps", weights.elements(), 1, [=](const float* source, float* packed, size_t) {
+                  const size_t channels = weights.dims[0];
+                  const size_t taps = weights.dims[3];
+                  for (size_t y = 0; y < weights.dims[2]; ++y) {
+                    copy_block(taps, channels, source + y * weights.strides[2],
+                               {weights.strides[3], weights.strides[0]},
+                               packed + y * taps * channels, {channels, 1});
+                  }
+                }});
+}
+
+}  // namespace
+
+Sliding::Sliding(Schedule& schedule, Reduction reduction, const ConvolutionShape& shape,
+                 const View& image, const std::optional<View>& weights, bool counts_padding,
+                 std::optional<Place> bias, const Activation& activation)
+    : kernels_(&schedule.kernels()),
+      reduction_(reduction),
+      shape_(shape),
+      image_(*image.matrix()),
+      bias_(bias),
+      activation_(activation) {
+  if (weights) weights_ = pack_by_tap(schedule, *weights);
+  if (reduction == Reduction::kMean) {
+    row_scales_ = mean_scales(shape.window.y, shape.input[1], shape.output[1], counts_padding);
+    column_scales_ = mean_scales(shape.window.x, shape.input[2], shape.output[2], counts_padding);
+  }
+}
+
+void Sliding::run(const Frame& frame, Range rows, Range channels, float* output,
+                  size_t stride) const {
+  const auto& [y, x] = shape_.window;
+  const size_t height = shape_.input[1];
+  const size_t width = shape_.input[2];
+  WindowRow row{.reduction = reduction_,
+                .channels = channels.size(),
+                .row_stride = y.dilation * width * image_.stride,
+                .pixel_stride = image_.stride,
+                .width = width,
+                .taps = x.taps,
+                .stride = x.stride,
+                .dilation = x.dilation,
+                .pad = x.pad,
+                .weight_stride = shape_.output[3],
+                .bias = bias_ ? frame.at(*bias_ + channels.begin) : nullptr,
+                .column_scales = column_scales_.data(),
+                .output_stride = stride,
+                .output_width = shape_.output[2],
+                .clamp = clamp_of(activation_)};
+  for (size_t i = rows.begin; i < rows.end; ++i) {
+    const size_t position = i % shape_.output[1];
+    const Range taps = taps_within(y, position, {y.pad, y.pad + height});
+    const size_t top = taps.size() == 0 ? 0 : position * y.stride + taps.begin * y.dilation - y.pad;
+    row.rows = taps.size();
+    row.input =
+        frame.at(image_.from((i / shape_.output[1] * height + top) * width, channels.begin).place);
+    if (weights_ && row.rows != 0) {
+      row.weights =
+          frame.at(*weights_ + (taps.begin * x.taps * row.weight_stride + channels.begin));
+    }
+    if (reduction_ == Reduction::kMean) row.row_scale = row_scales_[position];
+    row.output = output + (i - rows.begin) * row.output_width * stride + channels.begin;
+    kernels_->slide(row);
+    finish_activation(*kernels_, activation_, row.output, row.output_width, row.channels, stride);
+  }
+}
+
+Phase Sliding::begin_phase(const Schedule& schedule) const {
+  Phase phase{
+      .method = weights_ ? "depthwise" : "pool",
+      .cost_ns = schedule.passing_ns(product_of(shape_.input) + product_of(shape_.output)) / 2,
+      .reads = {image_.place}};
+  if (weights_) phase.reads.push_back(*weights_);
+  if (bias_) phase.reads.push_back(*bias_);
+  return phase;
+}
+
+void Sliding::add_to(Schedule& schedule, const Matrix& output) const {
+  Phase phase = begin_phase(schedule);
+  const size_t threads = schedule.threads_for(phase.cost_ns);
+  const size_t rows = shape_.output[0] * shape_.output[1];
+  const size_t channels = shape_.output[3];
+  const size_t groups = divide_up(channels, kCacheLineFloats);
+  // A small image most likely comes from a product that its threads divided by channels.
+  const size_t channel_blocks =
+      shape_.pixels() < channels ? std::clamp<size_t>(groups / 4, 1, threads) : 1;
+  const size_t row_blocks = std::min(rows, 4 * threads / channel_blocks);
+  phase.items = channel_blocks * row_blocks;
+  phase.writes = {output.place};
+  phase.run = [=, self = *this](const Frame& frame, size_t item) {
+    const Range band = share(rows, row_blocks, item % row_blocks);
+    const Range part = share(groups, channel_blocks, item / row_blocks);
+    self.run(frame, band,
+             {part.begin * kCacheLineFloats, std::min(part.end * kCacheLineFloats, channels)},
+             frame.at(output.from(band.begin * self.shape_.output[2], 0).place), output.stride);
+  };
+  schedule.add(std::move(phase));
+}
+
+bool Sliding::suits_pointwise(const Schedule& schedule, const ConvolutionShape& shape) {
+  const size_t threads = schedule.threads();
+  const size_t rows = shape.output[0] * shape.output[1];
+  const bool even = 8 * rows >= 7 * round_up(rows, threads);
+  return even && shape.pixels() >= threads * size_t{8} * schedule.kernels().tile_rows;
+}
+
+void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter) const {
+  const size_t rows = shape_.output[0] * shape_.output[1];
+  const size_t width = shape_.output[2];
+  const size_t channels = shape_.output[3];
+  const size_t stride = round_up(channels, kCacheLineFloats) + size_t{0};
+
+  Phase phase = begin_phase(schedule);
+  const ConvolutionShape pointwise{{}, 1, shape_.output, shape_.output};
+  const Product product = convolution_product(
+      schedule, phase, pointwise, View::packed({}, shape_.output, dense_order(4)), {filter});
+  phase.method += " and gemm in bands";
+  phase.cost_ns += product.cost_ns(schedule);
+
+  // A band is small enough to stay in the cache, but large beside the weights that it passes over.
+  const size_t band_floats =
+      std::clamp<size_t>(product.weight_floats(), size_t{4} << 10, size_t{64} << 10);
+  const size_t height = std::max<size_t>(band_floats / (width * channels), 1);
+  const size_t bands =
+      std::min(rows, round_up(divide_up(rows, height), schedule.threads_for(phase.cost_ns)));
+  phase.items = bands;
+  phase.scratch_floats = divide_up(rows, bands) * width * stride;
+  phase.run = [=, self = *this](const Frame& frame, size_t item) {
+    const Range band = share(rows, bands, item);
+    self.run(frame, band, {0, channels}, frame.scratch, stride);
+    product.multiply(frame, {frame.scratch, stride}, {band.begin * width, band.end * width},
+                     product.all_panels());
+  };
+  schedule.add(std::move(phase));
+}
+
+View repeat_channels(Schedule& schedule, const View& image, size_t times) {
+  View repeating = image;
+  repeating.dims.push_back(times);
+  repeating.strides.push_back(0);
+  const View copy = schedule.add_temporary(repeating.dims, dense_order(5));
+  add_copy(schedule, repeating, copy);
+  return *copy.reshaped({image.dims[0], image.dims[1], image.dims[2], image.dims[3] * times});
+}
+
+}  // namespace tandem::simd

@@ -1,0 +1,43 @@
+// Pooling and depthwise convolution, alone or feeding a pointwise convolution band by band.
+#pragma once
+
+#include "simd/steps/geometry.hpp"
+#include "simd/steps/product.hpp"
+
+namespace tandem::simd {
+
+/// A window over each channel of an image, with the bias and activation that follow it.
+class Sliding {
+ public:
+  /// The image must be a matrix. `weights` has the axes of the Conv operator, and is given for a
+  /// weighted sum only.
+  Sliding(Schedule& schedule, Reduction reduction, const ConvolutionShape& shape, const View& image,
+          const std::optional<View>& weights, bool counts_padding, std::optional<Place> bias,
+          const Activation& activation);
+
+  void add_to(Schedule& schedule, const Matrix& output) const;
+  /// The result of each band goes through the cache into the pointwise convolution.
+  void add_with_pointwise(Schedule& schedule, const Filter& filter) const;
+  /// Whether every thread gets enough pixels to be worth a pass over the pointwise weights.
+  static bool suits_pointwise(const Schedule& schedule, const ConvolutionShape& shape);
+
+ private:
+  Phase begin_phase(const Schedule& schedule) const;
+  /// Rows are numbered through the batch, and `output` is at the first of them, channel 0.
+  void run(const Frame& frame, Range rows, Range channels, float* output, size_t stride) const;
+
+  const Kernels* kernels_;
+  Reduction reduction_;
+  ConvolutionShape shape_;
+  Matrix image_;
+  std::optional<Place> weights_;
+  std::optional<Place> bias_;
+  Activation activation_;
+  std::vector<float> row_scales_;
+  std::vector<float> column_scales_;
+};
+
+/// Repeats each channel, which turns a depth multiplier into a plain depthwise convolution.
+View repeat_channels(Schedule& schedule, const View& image, size_t times);
+
+}  // namespace tandem::simd

@@ -1,0 +1,36 @@
+// Chooses between a plain product and the Winograd variants for a convolution, by estimated time.
+#pragma once
+
+#include <optional>
+
+#include "simd/steps/geometry.hpp"
+
+namespace tandem::simd {
+
+struct WinogradPlan {
+  /// An axis with one tap has the transform F(1, 1), whose functions are null.
+  const Transform* y;
+  const Transform* x;
+  /// Each cell of stride x stride pixels becomes one pixel, which leaves a stride of 1.
+  bool folded;
+  size_t channels;  ///< A group's inputs, after folding.
+  size_t tile_rows;
+  size_t tile_columns;
+  size_t tiles;
+  size_t tile_blocks;
+  /// The input is transformed in a phase of its own, so that threads can divide the weights.
+  bool shared_input;
+  size_t weight_floats;
+  double cost_ns;  ///< With all threads at work.
+
+  size_t points() const { return y->points * x->points; }
+};
+
+/// The estimate, with all threads at work, for the convolution as a plain product.
+double product_cost_ns(const Schedule& schedule, const ConvolutionShape& shape);
+
+/// The cheapest plan, if any applies. Each float of its weights costs `ns_per_weight` extra.
+std::optional<WinogradPlan> plan_winograd(const Schedule& schedule, const ConvolutionShape& shape,
+                                          double ns_per_weight = 0);
+
+}  // namespace tandem::simd
