@@ -27,8 +27,9 @@ std::string_view to_string(DataType type) {
 
 std::string to_string(const Shape& shape) {
   std::string text;
-  for (const std::int64_t extent : shape)
-    text += (text.empty() ? "" : "x") + std::to_string(extent);
+  for (const std::int64_t extent : shape) {
+    text.append(text.empty() ? "" : "x").append(std::to_string(extent));
+  }
   return shape.empty() ? "scalar" : text;
 }
 

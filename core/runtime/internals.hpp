@@ -6,7 +6,7 @@
 #include <tandem/runtime.hpp>
 #include <vector>
 
-#include "graph/graph.hpp"
+#include "graph/source.hpp"
 
 namespace tandem {
 
@@ -20,6 +20,9 @@ struct StepProfile {
 
 struct Internals {
   static Network network(graph::Graph graph);
+  /// Checks `shapes` against the source, and builds the graph for them if nothing stays open.
+  static Network network(graph::Source source, const InputShapes& shapes);
+  /// Throws, naming the input, while a dimension is open.
   static const graph::Graph& graph(const Network& network);
 
   /// The graph that `load` would place: after folding, with the precision hints on it.

@@ -13,7 +13,8 @@ namespace tandem {
 
 namespace graph {
 class Graph;
-}
+struct Source;
+}  // namespace graph
 
 /// Shapes for a model's inputs, by name.
 using InputShapes = std::map<std::string, Shape>;
@@ -21,21 +22,23 @@ using InputShapes = std::map<std::string, Shape>;
 /// An immutable handle. Weights stay in their files until a device needs them.
 class TANDEM_API Network {
  public:
-  /// Reads an ONNX file. An open batch size is 1 unless `shapes` gives it; any other open dimension
-  /// must be given.
+  /// Reads a model file. `shapes` fixes open dimensions for planning and loading; an open batch
+  /// size is 1 without it. A model still runs on any other shapes that the file allows.
   static Network load(const std::filesystem::path& file, const InputShapes& shapes = {});
 
   /// Writes standard ONNX.
   void save(const std::filesystem::path& onnx_file) const;
 
+  /// A dimension that is still open is -1.
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
 
  private:
   friend struct Internals;
-  explicit Network(std::shared_ptr<const graph::Graph> graph);
+  Network(std::shared_ptr<const graph::Graph> graph, std::shared_ptr<const graph::Source> source);
 
-  std::shared_ptr<const graph::Graph> graph_;
+  std::shared_ptr<const graph::Graph> graph_;    ///< Null while a dimension is open.
+  std::shared_ptr<const graph::Source> source_;  ///< Null if there is only that graph.
 };
 
 }  // namespace tandem

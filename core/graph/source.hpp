@@ -1,0 +1,35 @@
+// A model file, which gives one graph for each set of input shapes.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace tandem::graph {
+
+/// Stands for a dimension that only the inputs of a run fix.
+constexpr std::int64_t kOpen = -1;
+
+/// What a graph is built for, for one input.
+struct GivenInput {
+  Shape shape;
+  std::optional<Tensor> value;  ///< Only where it decides a shape.
+};
+
+struct Source {
+  /// With kOpen in their shapes.
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  /// For each input, whether its value decides a shape. The graph still lists such an input.
+  std::vector<bool> decides_a_shape;
+  /// Safe from several threads. Every graph that it gives shares the same Constants, so that
+  /// devices pack them once.
+  std::function<Graph(const std::vector<GivenInput>&)> build;
+};
+
+/// Whether `shape` is `declared` with its open dimensions fixed.
+bool fits(const Shape& shape, const Shape& declared);
+
+}  // namespace tandem::graph
