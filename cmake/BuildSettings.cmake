@@ -32,6 +32,7 @@ if(TANDEM_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/TandemPlugin.cmake)
 
 # Adds each folder here that has a CMakeLists.txt.
 macro(tandem_add_subdirectories)
@@ -45,10 +46,9 @@ endmacro()
 # Builds lib/tandem/NAME.so as the target tandem_plugin_NAME.
 function(tandem_add_builtin_plugin name)
   set(target tandem_plugin_${name})
-  add_library(${target} MODULE ${ARGN})
-  target_link_libraries(${target} PRIVATE Tandem::plugin_sdk)
+  tandem_add_plugin(${target} ${ARGN})
   set_target_properties(${target} PROPERTIES
-    PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${TANDEM_PLUGIN_DIRECTORY})
+    OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${TANDEM_PLUGIN_DIRECTORY})
   add_dependencies(tandem_plugins ${target})
   install(TARGETS ${target} LIBRARY DESTINATION lib/tandem)
 endfunction()

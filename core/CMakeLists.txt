@@ -31,6 +31,11 @@ add_library(Tandem::tandem ALIAS tandem)
 target_link_libraries(tandem PRIVATE tandem_objects)
 target_include_directories(tandem PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_features(tandem PUBLIC cxx_std_20)
+# Until version 1, each minor version may change the C++ API.
+set_target_properties(tandem PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_link_options(tandem PRIVATE
+  "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map")
 add_dependencies(tandem tandem_plugins)
 
 # The same code with its insides in reach, for Tandem's own programs and tests.

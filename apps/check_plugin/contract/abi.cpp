@@ -24,7 +24,7 @@ void check_description(Session& session) {
 
 void check_unknown_option(Session& session) {
   auto options = session.settings().options;
-  options["no_such_option"] = "1";
+  options.emplace("no_such_option", "1");
   session.step("creating the plugin with an unknown option");
   try {
     session.start_device(options);
