@@ -10,7 +10,7 @@
 
 namespace tandem {
 
-struct Model::State {
+struct [[gnu::visibility("hidden")]] Model::State {
   State(const graph::Graph& graph, Plan description, plan::Schedule schedule,
         std::shared_ptr<backends::ThreadPool> threads);
 

@@ -28,7 +28,7 @@ void log_warnings(const Plan& plan) {
 
 }  // namespace
 
-struct Runtime::State {
+struct [[gnu::visibility("hidden")]] Runtime::State {
   explicit State(Config given)
       : config(std::move(given)),
         threads(std::make_shared<backends::ThreadPool>(config.threads)),
