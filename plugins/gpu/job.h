@@ -1,0 +1,118 @@
+// What the host tells a kernel. Both C++ and the kernels compile this file, so shapes are data and
+// one built kernel serves every layer.
+#ifndef TANDEM_GPU_JOB_H
+#define TANDEM_GPU_JOB_H
+
+// NOLINTBEGIN(modernize-use-using): this header is also OpenCL C.
+#ifdef __cplusplus
+namespace tandem::gpu {
+#endif
+
+enum { kMaxJobsPerLaunch = 8, kMaxAxes = 8 };
+
+enum { kAbsent, kArena, kConstants, kInput, kOutput };
+
+// The roles of a job's operands. An element-wise job reads the first three.
+enum { kSource, kWeights, kAddend, kTarget, kBias, kTaps, kTapBias, kPartials, kOperandCount };
+
+enum {
+  kClamp,  // To [alpha, beta].
+  kLeakyRelu,
+  kElu,
+  kSigmoid,
+  kSwish,
+  kHardSigmoid,
+  kHardSwish,
+  kTanh,
+  kSoftplus,
+  kGelu,
+  kGeluTanh,
+  kAbs,
+  kScale,  // By alpha.
+  kSqrt,
+  kInverseSqrt,  // Of x + alpha.
+  kExp,
+  kLog,
+  kErf
+};
+
+enum {
+  kCopy,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kPower,
+  kMinimum,
+  kMaximum,
+  kPRelu,
+  kMultiplyAdd,
+  kWeightedSum,  // alpha * a + beta * b
+  kMaxPool,
+  kAveragePool,
+  kPaddedAveragePool,
+  kConvolve
+};
+
+// Divides a number n below 2^31 as (mul_hi(n, multiplier) + n) >> shift.
+typedef struct {
+  int value;
+  unsigned int multiplier;
+  int shift;
+} Divisor;
+
+// Counted in elements. The arena and weights have the storage type; all else is float.
+typedef struct {
+  int space;
+  int offset;
+  int pitch;  // Between rows; for a job with axes, between columns.
+  int batch_pitch;
+} Operand;
+
+typedef struct {
+  int kind;
+  float alpha;
+  float beta;
+} Activation;
+
+typedef struct {
+  int height, width;
+  Divisor output_height, output_width;
+  int kernel_height;
+  Divisor kernel_width;
+  int stride_y, stride_x;
+  int dilation_y, dilation_x;
+  int pad_top, pad_left, pad_bottom, pad_right;
+} Window;
+
+typedef struct {
+  Divisor extent;
+  int filled;  // Results from this index on are zero.
+  int strides[kTarget + 1];
+} Axis;
+
+typedef struct {
+  int first_group;
+  int operation;
+  int rows, columns, depth, batches;  // Of the product, or of the result.
+  int aligned;                        // Bit i: operand i can be accessed four columns at a time.
+  Divisor channels;                   // Of the source, in a product.
+  Divisor row_tiles, column_tiles;
+  Divisor splits;  // Work-groups that share the depth of one tile.
+  int steps_per_split;
+  int first_counter;
+  Activation activation, tap_activation;
+  Window window;
+  Operand operands[kOperandCount];
+  float alpha, beta, gamma;
+  int filled_columns;
+  int axis_count;
+  Axis axes[kMaxAxes];  // Number the rows, innermost first.
+} Job;
+
+#ifdef __cplusplus
+}  // namespace tandem::gpu
+#endif
+// NOLINTEND(modernize-use-using)
+
+#endif

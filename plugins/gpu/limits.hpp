@@ -1,0 +1,23 @@
+// What planning needs to know of a device.
+#pragma once
+
+#include <cstddef>
+
+namespace tandem::gpu {
+
+struct Limits {
+  int compute_units = 1;
+  int max_threads = 1;          ///< In a work-group.
+  std::size_t local_bytes = 0;  ///< 0 rules out the kernels that use local memory.
+  std::size_t max_buffer_bytes = 0;
+  /// False where local memory is only the cache under another name.
+  bool fast_local_memory = false;
+  /// Has matrix units for halves, and copies to local memory asynchronously.
+  bool matrix_units = false;
+  /// A work-group can read what another of the same launch wrote before an atomic operation.
+  bool coherent = false;
+  /// Kernels build slowly, and speed matters little: prefer few, general kernels.
+  bool emulated = false;
+};
+
+}  // namespace tandem::gpu

@@ -1,0 +1,81 @@
+// Turns fused layers into steps: chooses each tensor's layout and place, and adds the copies that
+// bring an operand into the form that its kernel reads.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "gpu/layer.hpp"
+#include "gpu/limits.hpp"
+#include "gpu/steps.hpp"
+
+namespace tandem::gpu {
+
+class Lowering {
+ public:
+  static Steps lower(const sdk::Graph& graph, const Limits& limits);
+
+ private:
+  /// Where a value lies inside the concatenation that it feeds.
+  struct Share {
+    sdk::Value whole;
+    std::int64_t first_channel;
+  };
+  /// Rows of adjacent columns, in batches.
+  struct Matrix {
+    View view;
+    std::int64_t pitch;
+    std::int64_t batch_pitch;
+  };
+  /// The axes of each view are `batch_axes` of batch, then rows, then one of columns; those of the
+  /// weights are the batch, one of columns, then the depth.
+  struct Product {
+    View source;
+    View weights;
+    View target;
+    std::size_t batch_axes = 0;
+    Window window{};
+  };
+
+  Lowering(const sdk::Graph& graph, const Limits& limits);
+
+  void choose_layouts();
+  const View& view(const sdk::Value& value);
+  /// The value's place, as a layer's output.
+  const View& place(const sdk::Value& value);
+  View edge_view(int space, int edge, const sdk::Value& value);
+  View scratch_like(const sdk::Value& value);
+
+  void lower_layer(const Layer& layer);
+  void lower_elementwise(const Layer& layer);
+  void lower_batch_norm(const Layer& layer);
+  void lower_concat(const Layer& layer);
+  void lower_reshape(const Layer& layer);
+  void lower_pool(const Layer& layer);
+
+  void lower_conv(const Layer& layer);
+  void lower_matrix_product(const Layer& layer);
+  Step depthwise_step(const Layer& layer, const View& target);
+  Step product_step(const Layer& layer, const Product& product);
+  Step window_step(Kind kind, const Layer& layer, const View& source, const View& target);
+  void bind_bias(Step& step, const std::optional<sdk::Value>& bias, float scale);
+  /// Copies the view unless it already is such a matrix in the arena, with everything a multiple of
+  /// `alignment`. The copy's extra columns are zero.
+  Matrix as_matrix(const View& view, std::size_t batch_axes, int alignment);
+  /// A storage of `padded` elements in the order of `view`'s axes that `order` gives.
+  View as_weights(const View& view, const Dims& padded, const Dims& order);
+
+  const sdk::Graph& graph_;
+  const Limits& limits_;
+  std::vector<Layer> layers_;
+  std::vector<int> readers_;
+  std::vector<bool> channels_last_;
+  std::map<std::uint32_t, Share> shares_;
+  std::map<std::uint32_t, View> views_;
+  std::vector<std::pair<View, View>> matrix_copies_;
+  Steps steps_;
+};
+
+}  // namespace tandem::gpu

@@ -1,0 +1,185 @@
+// The part of Lowering that handles convolutions and matrix products.
+#include <algorithm>
+#include <numeric>
+
+#include "gpu/lowering.hpp"
+#include "gpu/packing.hpp"
+
+namespace tandem::gpu {
+namespace {
+
+/// N, C, H, W as group, N, H, W, channel of the group.
+View by_group(const View& image, std::int64_t groups) {
+  return image.split(1, groups).permuted({1, 0, 3, 4, 2});
+}
+
+std::optional<sdk::Value> constant_bias(const Layer& layer) {
+  if (layer.inputs.size() < 3 || layer.has_computed_bias()) return std::nullopt;
+  return layer.inputs[2];
+}
+
+}  // namespace
+
+Lowering::Matrix Lowering::as_matrix(const View& view, std::size_t batch_axes, int alignment) {
+  const auto describe = [&](const View& v) -> std::optional<Matrix> {
+    const auto batch_pitch = v.joint_stride(0, batch_axes);
+    const auto pitch = v.joint_stride(batch_axes, v.rank() - 1);
+    if (steps_.space(v) != kArena || !batch_pitch || !pitch) return std::nullopt;
+    if (v.strides.back() != 1 && v.dims.back() != 1) return std::nullopt;
+    if ((v.offset | *pitch | *batch_pitch | v.dims.back()) % alignment != 0) return std::nullopt;
+    return Matrix{v, *pitch, *batch_pitch};
+  };
+  if (const auto matrix = describe(view)) return *matrix;
+  Dims padded = view.dims;
+  padded.back() = round_up(padded.back(), alignment);
+  for (const auto& [original, copy] : matrix_copies_) {
+    if (original == view && copy.dims == padded) return *describe(copy);
+  }
+  const View copy = steps_.scratch(padded);
+  steps_.copy(view, copy);
+  matrix_copies_.emplace_back(view, copy);
+  return *describe(copy);
+}
+
+View Lowering::as_weights(const View& view, const Dims& padded, const Dims& order) {
+  View packed{-1, 0, padded, Dims(padded.size())};
+  std::int64_t elements = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    packed.strides[*axis] = elements;
+    elements *= padded[*axis];
+  }
+  if (const auto constant = steps_.storages[view.storage].origin) {
+    packed.storage = steps_.add_storage(
+        packed_weights(*constant, view, packed.strides, elements, steps_.half()));
+  } else {
+    packed.storage = steps_.add_scratch(elements);
+    steps_.copy(view, packed);
+  }
+  return packed;
+}
+
+void Lowering::bind_bias(Step& step, const std::optional<sdk::Value>& bias, float scale) {
+  const int columns = step.job.columns;
+  const int storage =
+      steps_.add_storage(packed_bias(bias, scale, bias ? step.job.batches : 1, columns));
+  steps_.bind(step, kBias, View{storage}, 0, bias ? round_up(columns, 4) : 0);
+}
+
+Step Lowering::product_step(const Layer& layer, const Product& p) {
+  const std::size_t batch_axes = p.batch_axes;
+  const auto target_dims = std::span(p.target.dims);
+  Step step(Kind::kProduct);
+  if (obstacle(layer, layer.method, steps_.half(), limits_) == nullptr) step.method = layer.method;
+  step.for_matrix_units = steps_.half() && limits_.matrix_units && limits_.local_bytes > 0 &&
+                          step.method != Method::kDirect;
+  Job& job = step.job;
+  job.operation = kConvolve;
+  job.window = p.window;
+  job.batches = static_cast<int>(product(target_dims.first(batch_axes)));
+  job.columns = static_cast<int>(target_dims.back());
+  job.rows = static_cast<int>(product(target_dims) / job.batches / job.columns);
+
+  const int chunk = step.for_matrix_units ? steps_.chunk() : 4;
+  const Matrix source = as_matrix(p.source, batch_axes, chunk);
+  job.channels = make_divisor(source.view.dims.back());
+  job.depth = job.channels.value * p.window.kernel_height * p.window.kernel_width.value;
+  steps_.bind(step, kSource, source.view, source.pitch, source.batch_pitch);
+
+  Dims padded = p.weights.dims;
+  padded.back() = job.channels.value;
+  padded[batch_axes] = round_up(job.columns, 4);
+  Dims order(padded.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto columns = order.begin() + batch_axes;
+  if (!step.for_matrix_units) std::rotate(columns, columns + 1, order.end());
+  steps_.bind(step, kWeights, as_weights(p.weights, padded, order),
+              step.for_matrix_units ? job.depth : padded[batch_axes],
+              job.depth * padded[batch_axes]);
+
+  steps_.bind(step, kTarget, p.target, *p.target.joint_stride(batch_axes, p.target.rank() - 1),
+              *p.target.joint_stride(0, batch_axes));
+  return step;
+}
+
+Step Lowering::depthwise_step(const Layer& layer, const View& target) {
+  View source = view(layer.inputs[0]);
+  if (const std::int64_t channels = target.dims[1]; channels != layer.groups) {
+    // Each input channel is repeated for each of its filters.
+    const Dims dims{source.dims[0], channels, source.dims[2], source.dims[3]};
+    const View repeated = View::channels_last(steps_.add_scratch(product(dims)), dims);
+    const View by_filter = repeated.split(1, layer.groups);
+    steps_.copy(source.split(1, layer.groups).broadcast(by_filter.dims), by_filter);
+    source = repeated;
+  }
+  Step step = window_step(Kind::kDepthwise, layer, source, target);
+  Dims padded(layer.inputs[1].dims().begin(), layer.inputs[1].dims().end());
+  padded[0] = round_up(padded[0], 4);
+  steps_.bind(step, kTaps, as_weights(view(layer.inputs[1]), padded, {1, 2, 3, 0}), padded[0]);
+  return step;
+}
+
+void Lowering::lower_conv(const Layer& layer) {
+  const View target = layer.has_computed_bias() ? scratch_like(layer.output) : place(layer.output);
+  const std::int64_t groups = layer.is_depthwise() ? 1 : layer.groups;
+  Step step =
+      layer.is_depthwise()
+          ? depthwise_step(layer, target)
+          : product_step(layer, {by_group(view(layer.inputs[0]), groups),
+                                 view(layer.inputs[1]).split(0, groups).permuted({0, 1, 3, 4, 2}),
+                                 by_group(target, groups), 1, layer.window});
+  step.may_use_winograd = obstacle(layer, Method::kWinograd, steps_.half(), limits_) == nullptr;
+  bind_bias(step, constant_bias(layer), 1);
+  if (layer.addend) {
+    const Matrix addend = as_matrix(by_group(view(*layer.addend), groups), 1, 1);
+    steps_.bind(step, kAddend, addend.view, addend.pitch, addend.batch_pitch);
+  }
+  steps_.list.push_back(step);
+  if (layer.has_computed_bias()) {
+    const View bias = view(layer.inputs[2]).split(0, target.dims[1]).split(1, 1);
+    steps_.map(kAdd, {target, bias.broadcast(target.dims)}, place(layer.output));
+  }
+  steps_.list.back().job.activation = layer.activation;
+}
+
+void Lowering::lower_matrix_product(const Layer& layer) {
+  const auto dims = layer.output.dims();
+  const bool has_c = layer.inputs.size() > 2;
+  const bool c_is_bias = constant_bias(layer) && layer.inputs[2].rank() > 0 &&
+                         layer.inputs[2].dims().back() == dims.back() &&
+                         product(layer.inputs[2].dims()) == dims.back();
+  const bool needs_map = layer.alpha != 1 || (has_c && !c_is_bias);
+  const View& result = place(layer.output);
+  const View target = needs_map ? steps_.scratch(dims) : result;
+
+  View a = view(layer.inputs[0]);
+  View b = view(layer.inputs[1]);
+  if (layer.transpose_a) a = a.with_last_two_swapped();
+  if (!layer.transpose_b) b = b.with_last_two_swapped();
+  const auto in_batches = [&](const View& matrix) {
+    Dims batched(dims.begin(), dims.end() - 2);
+    batched.insert(batched.end(), matrix.dims.end() - 2, matrix.dims.end());
+    return matrix.broadcast(batched);
+  };
+  // With one matrix of weights, the batches are simply more rows.
+  const auto last = std::ssize(b.dims) - 1;
+  Product p{in_batches(a), b.permuted({last - 1, last}), target};
+  if (product(b.dims) != product(p.weights.dims)) {
+    p.weights = in_batches(b);
+    p.batch_axes = dims.size() - 2;
+  }
+  p.window = pointwise_window(product(dims.subspan(p.batch_axes)) / dims.back());
+
+  Step step = product_step(layer, p);
+  bind_bias(step, has_c && !needs_map ? constant_bias(layer) : std::nullopt, layer.beta);
+  steps_.list.push_back(step);
+  if (needs_map) {
+    const View zero{steps_.add_storage(packed_bias({}, 1, 1, 1))};
+    const View c = (has_c ? view(layer.inputs[2]) : zero).broadcast(dims);
+    Job& job = steps_.map(kWeightedSum, {target, c}, result).job;
+    job.alpha = layer.alpha;
+    job.beta = layer.beta;
+  }
+  steps_.list.back().job.activation = layer.activation;
+}
+
+}  // namespace tandem::gpu

@@ -1,0 +1,147 @@
+#include "gpu/packing.hpp"
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <string>
+#include <vector>
+
+namespace tandem::gpu {
+namespace {
+
+std::string make_key(const char* form, std::initializer_list<Dims> lists) {
+  std::string key = form;
+  for (const Dims& list : lists) {
+    key += ':';
+    for (const std::int64_t number : list) key += std::to_string(number) + ',';
+  }
+  return key;
+}
+
+std::int64_t id(const sdk::Value& value) { return static_cast<std::int64_t>(value.constant_id()); }
+
+template <class Stored>
+void scatter(const float* source, Stored* target, const View& from, const Dims& to,
+             std::size_t axis) {
+  for (std::int64_t i = 0; i < from.dims[axis]; ++i) {
+    if (axis + 1 < from.rank()) {
+      scatter(source + i * from.strides[axis], target + i * to[axis], from, to, axis + 1);
+    } else if constexpr (sizeof(Stored) == 2) {
+      target[i * to[axis]] = to_half(source[i * from.strides[axis]]);
+    } else {
+      target[i * to[axis]] = source[i * from.strides[axis]];
+    }
+  }
+}
+
+/// Evaluates a three-tap filter at the points of F(4, 3), divided by each point's Lagrange factor.
+std::array<double, 6> winograd_filter(double a, double b, double c) {
+  return {
+      a / 4, -(a + b + c) / 6, -(a - b + c) / 6, (a + 2 * b + 4 * c) / 24, (a - 2 * b + 4 * c) / 24,
+      c};
+}
+
+}  // namespace
+
+std::uint16_t to_half(float value) {
+  const std::uint32_t sign = std::bit_cast<std::uint32_t>(value) >> 16 & 0x8000;
+  const float magnitude = std::fabs(value);
+  const auto bits = std::bit_cast<std::uint32_t>(magnitude);
+  if (std::isnan(value)) return sign | 0x7e00;
+  if (magnitude >= 65520.0F) return sign | 0x7c00;
+  // Adding a half leaves a subnormal's rounded digits in the last bits of the float.
+  if (magnitude < 0x1p-14F) return sign | (std::bit_cast<std::uint32_t>(magnitude + 0.5F) & 0x7ff);
+  return sign | (bits - (112U << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+}
+
+Storage plain_constant(const sdk::Value& value) {
+  return {.space = kConstants,
+          .elements = static_cast<std::int64_t>(value.elements()),
+          .key = make_key("plain", {{id(value)}}),
+          .fill = [value](std::byte* target) { value.read_into(target); },
+          .origin = value};
+}
+
+Storage packed_weights(const sdk::Value& value, const View& from, const Dims& to,
+                       std::int64_t elements, bool half) {
+  const auto fill = [=](std::byte* target) {
+    const std::vector<float> content = value.read<float>();
+    const float* source = content.data() + from.offset;
+    if (half) return scatter(source, reinterpret_cast<std::uint16_t*>(target), from, to, 0);
+    scatter(source, reinterpret_cast<float*>(target), from, to, 0);
+  };
+  return {.space = kConstants,
+          .elements = elements,
+          .element_bytes = half ? 2 : 4,
+          .key = make_key(half ? "f16" : "f32",
+                          {{id(value), from.offset, elements}, from.dims, from.strides, to}),
+          .fill = fill,
+          .origin = value};
+}
+
+Storage winograd_weights(const sdk::Value& filters, std::int64_t depth, std::int64_t pitch) {
+  const auto fill = [=](std::byte* bytes) {
+    const std::vector<float> content = filters.read<float>();
+    auto* target = reinterpret_cast<float*>(bytes);
+    for (std::int64_t channel = 0; channel < filters.dim(1); ++channel) {
+      for (std::int64_t column = 0; column < filters.dim(0); ++column) {
+        const float* g = &content[(column * filters.dim(1) + channel) * 9];
+        const std::array down{winograd_filter(g[0], g[3], g[6]), winograd_filter(g[1], g[4], g[7]),
+                              winograd_filter(g[2], g[5], g[8])};
+        for (int y = 0; y < 6; ++y) {
+          const auto across = winograd_filter(down[0][y], down[1][y], down[2][y]);
+          for (int x = 0; x < 6; ++x) {
+            target[((y * 6 + x) * depth + channel) * pitch + column] =
+                static_cast<float>(across[x]);
+          }
+        }
+      }
+    }
+  };
+  return {.space = kConstants,
+          .elements = 36 * depth * pitch,
+          .key = make_key("winograd", {{id(filters), filters.dim(0), depth, pitch}}),
+          .fill = fill};
+}
+
+Storage packed_bias(const std::optional<sdk::Value>& value, float scale, std::int64_t batches,
+                    std::int64_t columns) {
+  const std::int64_t pitch = round_up(columns, 4);
+  const auto fill = [=](std::byte* bytes) {
+    if (!value) return;
+    const std::vector<float> content = value->read<float>();
+    auto* target = reinterpret_cast<float*>(bytes);
+    for (std::int64_t i = 0; i < batches * columns; ++i) {
+      target[i / columns * pitch + i % columns] = scale * content[i];
+    }
+  };
+  return {.space = kConstants,
+          .elements = batches * pitch,
+          .key = make_key("bias",
+                          {{value ? id(*value) : 0, std::bit_cast<int>(scale), batches, columns}}),
+          .fill = fill};
+}
+
+Storage folded_batch_norm(const Layer& layer) {
+  const std::vector<sdk::Value> in = layer.inputs;
+  const float epsilon = layer.gamma;
+  const auto fill = [in, epsilon](std::byte* bytes) {
+    const auto scale = in[1].read<float>();
+    const auto bias = in[2].read<float>();
+    const auto mean = in[3].read<float>();
+    const auto variance = in[4].read<float>();
+    auto* target = reinterpret_cast<float*>(bytes);
+    for (std::size_t i = 0; i < scale.size(); ++i) {
+      const double factor = scale[i] / std::sqrt(double{variance[i]} + epsilon);
+      target[i] = static_cast<float>(factor);
+      target[scale.size() + i] = static_cast<float>(bias[i] - mean[i] * factor);
+    }
+  };
+  return {.space = kConstants,
+          .elements = 2 * in[0].dim(1),
+          .key = make_key(
+              "norm", {{id(in[1]), id(in[2]), id(in[3]), id(in[4]), std::bit_cast<int>(epsilon)}}),
+          .fill = fill};
+}
+
+}  // namespace tandem::gpu

@@ -1,0 +1,135 @@
+#include "gpu/steps.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace tandem::gpu {
+namespace {
+
+struct WalkAxis {
+  std::int64_t extent = 1;
+  std::int64_t filled = 1;
+  std::array<std::int64_t, kTarget + 1> strides{};
+
+  /// Takes in the next axis outward, if one stride steps through both.
+  bool absorb(const WalkAxis& outer) {
+    if (filled != extent || outer.filled != outer.extent) return false;
+    for (std::size_t i = 0; i < strides.size(); ++i) {
+      if (outer.strides[i] != strides[i] * extent) return false;
+    }
+    filled = extent *= outer.extent;
+    return true;
+  }
+};
+
+/// The columns first, then the others in the order of the target's memory.
+std::vector<WalkAxis> walk_axes(const std::vector<View>& sources, const View& target,
+                                std::size_t columns, bool widen_columns) {
+  std::vector<WalkAxis> sorted(1);
+  for (std::size_t i = 0; i < target.rank(); ++i) {
+    WalkAxis axis{target.dims[i], sources[0].dims[i]};
+    for (std::size_t s = 0; s < sources.size(); ++s) axis.strides[s] = sources[s].strides[i];
+    axis.strides[kTarget] = target.strides[i];
+    if (i == columns) {
+      sorted[0] = axis;
+    } else if (axis.extent > 1) {
+      sorted.push_back(axis);
+    }
+  }
+  std::sort(sorted.begin() + 1, sorted.end(), [](const WalkAxis& a, const WalkAxis& b) {
+    return a.strides[kTarget] < b.strides[kTarget];
+  });
+  std::vector<WalkAxis> axes;
+  for (const WalkAxis& axis : sorted) {
+    const bool may_merge = axes.size() > (widen_columns ? 0U : 1U);
+    if (!may_merge || !axes.back().absorb(axis)) axes.push_back(axis);
+  }
+  return axes;
+}
+
+std::size_t innermost_axis(const View& view) {
+  std::size_t best = view.rank();
+  for (std::size_t i = 0; i < view.rank(); ++i) {
+    if (view.dims[i] > 1 && (best == view.rank() || view.strides[i] < view.strides[best])) best = i;
+  }
+  return best;
+}
+
+}  // namespace
+
+bool Step::is_general() const {
+  const auto unaligned = [&](int role) { return has(role) && (job.aligned >> role & 1) == 0; };
+  return job.activation.kind != kClamp || unaligned(kSource) || unaligned(kAddend) ||
+         unaligned(kTarget);
+}
+
+int Steps::add_storage(Storage storage) {
+  storages.push_back(std::move(storage));
+  return static_cast<int>(storages.size()) - 1;
+}
+
+int Steps::add_scratch(std::int64_t elements) {
+  return add_storage({kArena, elements, element_bytes()});
+}
+
+View Steps::scratch(std::span<const std::int64_t> dims) {
+  return View::dense(add_scratch(product(dims)), dims);
+}
+
+void Steps::bind(Step& step, int role, const View& view, std::int64_t pitch,
+                 std::int64_t batch_pitch) const {
+  step.storages[role] = view.storage;
+  step.job.operands[role] = {space(view), static_cast<int>(view.offset), static_cast<int>(pitch),
+                             static_cast<int>(batch_pitch)};
+  const int width = role == kSource ? step.job.channels.value : step.job.columns;
+  const bool aligned = (view.offset | pitch | batch_pitch | width) % 4 == 0;
+  step.job.aligned = (step.job.aligned & ~(1 << role)) | (aligned ? 1 << role : 0);
+}
+
+Step Steps::walk(Kind kind, std::vector<View> sources, const View& target,
+                 std::size_t columns) const {
+  const std::vector<WalkAxis> axes = walk_axes(sources, target, columns, kind == Kind::kMap);
+  Step step(kind);
+  Job& job = step.job;
+  job.columns = static_cast<int>(axes[0].extent);
+  job.filled_columns = static_cast<int>(axes[0].filled);
+  job.rows = 1;
+  for (const WalkAxis& axis : std::span(axes).subspan(1)) {
+    Axis& encoded = job.axes[job.axis_count++];
+    encoded = {make_divisor(axis.extent), static_cast<int>(axis.filled)};
+    std::ranges::copy(axis.strides, encoded.strides);
+    job.rows *= encoded.extent.value;
+  }
+  const auto bind_walked = [&](int role, const View& view, int width) {
+    step.storages[role] = view.storage;
+    job.operands[role] = {space(view), static_cast<int>(view.offset),
+                          static_cast<int>(axes[0].strides[role])};
+    std::int64_t starts = view.offset | width;
+    for (int i = 0; i < job.axis_count; ++i) starts |= job.axes[i].strides[role];
+    if (axes[0].strides[role] == 1 && starts % 4 == 0) job.aligned |= 1 << role;
+  };
+  for (int role = 0; role < std::ssize(sources); ++role) {
+    bind_walked(role, sources[role], job.filled_columns);
+  }
+  bind_walked(kTarget, target, job.columns);
+  return step;
+}
+
+Step& Steps::map(int operation, std::vector<View> sources, const View& target) {
+  // A launch binds one input of the partition, so any other goes through the arena.
+  int bound = -1;
+  for (View& source : sources) {
+    if (space(source) != kInput) continue;
+    if (bound < 0) bound = source.storage;
+    if (source.storage == bound) continue;
+    const View whole = View::dense(source.storage, Dims{storages[source.storage].elements});
+    const View moved = scratch(whole.dims);
+    copy(whole, moved);
+    source.storage = moved.storage;
+  }
+  list.push_back(walk(Kind::kMap, std::move(sources), target, innermost_axis(target)));
+  list.back().job.operation = operation;
+  return list.back();
+}
+
+}  // namespace tandem::gpu

@@ -1,0 +1,87 @@
+// A partition as jobs over storages, before tiles are chosen and memory is laid out.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "gpu/layer.hpp"
+#include "gpu/view.hpp"
+
+namespace tandem::gpu {
+
+struct Storage {
+  std::size_t bytes() const { return static_cast<std::size_t>(elements) * element_bytes; }
+
+  int space = kArena;
+  std::int64_t elements = 0;
+  int element_bytes = sizeof(float);
+  int edge = -1;  ///< Which input or output of the partition.
+
+  // Constants. `fill` writes into zeroed memory, and only while the graph is valid.
+  std::string key;  ///< Equal keys mean equal bytes.
+  std::function<void(std::byte*)> fill;
+  std::optional<sdk::Value> origin;
+};
+
+enum class Kind { kMap, kSoftmax, kLrn, kPool, kDepthwise, kWinogradIn, kWinogradOut, kProduct };
+
+struct Step {
+  explicit Step(Kind step_kind) : kind(step_kind) {
+    storages.fill(-1);
+    job.activation = kIdentity;
+    job.batches = 1;
+  }
+
+  bool has(int role) const { return storages[role] >= 0; }
+  /// Whether it needs a kernel that handles unaligned operands and every activation.
+  bool is_general() const;
+
+  Kind kind;
+  Job job{};  ///< Offsets count from the start of each operand's storage.
+  std::array<int, kOperandCount> storages{};
+  std::vector<std::uint32_t> nodes;
+  Method method = Method::kAny;
+  bool for_matrix_units = false;  ///< The weights are halves, columns by depth.
+  bool may_use_winograd = false;
+};
+
+class Steps {
+ public:
+  explicit Steps(bool half) : half_(half) {}
+
+  bool half() const { return half_; }
+  int element_bytes() const { return half_ ? 2 : 4; }
+  /// Products read their operands in chunks of this many elements.
+  int chunk() const { return 16 / element_bytes(); }
+  int space(const View& view) const { return storages[view.storage].space; }
+
+  int add_storage(Storage storage);
+  int add_scratch(std::int64_t elements);
+  /// Dense, in the arena.
+  View scratch(std::span<const std::int64_t> dims);
+
+  /// Sets an operand of a step whose `columns` is set, with adjacent columns.
+  void bind(Step& step, int role, const View& view, std::int64_t pitch,
+            std::int64_t batch_pitch = 0) const;
+  /// A step that walks operands of one shape, with the given axis as its columns. Sources may be
+  /// shorter than the target along an axis; they then give zeros.
+  Step walk(Kind kind, std::vector<View> sources, const View& target, std::size_t columns) const;
+
+  /// Adds an element-wise step; the sources have the target's rank.
+  Step& map(int operation, std::vector<View> sources, const View& target);
+  Step& copy(const View& source, const View& target) { return map(kCopy, {source}, target); }
+
+  std::vector<Storage> storages;
+  std::vector<Step> list;  ///< Each after those whose results it reads.
+
+ private:
+  bool half_;
+};
+
+}  // namespace tandem::gpu

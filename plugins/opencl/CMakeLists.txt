@@ -1,0 +1,23 @@
+if(NOT TANDEM_BUILD_OPENCL)
+  return()
+endif()
+find_package(OpenCL REQUIRED)
+
+# Each kernel file becomes an entry {"name", "text"} of a list that kernel_source.cpp includes.
+file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*.cl)
+set(embedded "")
+foreach(file IN ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/../gpu/job.h ${kernel_files})
+  cmake_path(GET file FILENAME name)
+  file(READ ${file} text)
+  string(APPEND embedded "{\"${name}\", R\"kernel(${text})kernel\"},\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+endforeach()
+file(CONFIGURE OUTPUT kernel_files.inc CONTENT "@embedded@" @ONLY)
+
+tandem_add_builtin_plugin(opencl
+  api.cpp backend.cpp context.cpp device.cpp hardware.cpp kernel_library.cpp kernel_source.cpp
+  program.cpp queue.cpp)
+target_include_directories(tandem_plugin_opencl PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(tandem_plugin_opencl PRIVATE
+  CL_TARGET_OPENCL_VERSION=120 TANDEM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tandem_plugin_opencl PRIVATE tandem_gpu OpenCL::OpenCL)

@@ -1,0 +1,57 @@
+// OpenCL's C API with ownership and exceptions.
+#pragma once
+
+#include <CL/cl.h>
+
+#include <memory>
+#include <string>
+#include <type_traits>
+
+namespace tandem::opencl {
+
+/// Throws sdk::Failure, naming the call, unless the status is CL_SUCCESS.
+void check(cl_int status, const char* call);
+
+template <auto Release>
+struct Releaser {
+  void operator()(auto* object) const { Release(object); }
+};
+
+template <class Handle, auto Release>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<Release>>;
+
+using OwnedContext = Owned<cl_context, clReleaseContext>;
+using OwnedQueue = Owned<cl_command_queue, clReleaseCommandQueue>;
+using OwnedMemory = Owned<cl_mem, clReleaseMemObject>;
+using OwnedProgram = Owned<cl_program, clReleaseProgram>;
+using OwnedKernel = Owned<cl_kernel, clReleaseKernel>;
+using OwnedEvent = Owned<cl_event, clReleaseEvent>;
+
+/// Calls a function whose last parameter receives its status.
+template <class Function, class... Arguments>
+auto create(const char* call, Function function, Arguments... arguments) {
+  cl_int status = CL_SUCCESS;
+  auto* created = function(arguments..., &status);
+  check(status, call);
+  return created;
+}
+
+/// Calls a clGet...Info function; the arguments end with the name of the property.
+template <class T, class Function, class... Arguments>
+T info(Function function, Arguments... arguments) {
+  T value{};
+  std::size_t bytes = sizeof value;
+  void* storage = &value;
+  if constexpr (requires { value.resize(1); }) {
+    check(function(arguments..., 0, nullptr, &bytes), "reading a property");
+    value.resize(bytes / sizeof value[0]);
+    storage = value.data();
+  }
+  if (bytes > 0) check(function(arguments..., bytes, storage, nullptr), "reading a property");
+  if constexpr (std::is_same_v<T, std::string>) {
+    value.erase(value.find_last_not_of(std::string(" \n\0", 3)) + 1);
+  }
+  return value;
+}
+
+}  // namespace tandem::opencl

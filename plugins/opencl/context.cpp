@@ -1,0 +1,79 @@
+#include "opencl/context.hpp"
+
+#include <array>
+#include <string>
+#include <utility>
+
+namespace tandem::opencl {
+namespace {
+
+cl_context open_context(cl_device_id device) {
+  const auto platform = info<cl_context_properties>(clGetDeviceInfo, device, CL_DEVICE_PLATFORM);
+  const std::array<cl_context_properties, 3> properties{CL_CONTEXT_PLATFORM, platform, 0};
+  return create("clCreateContext", clCreateContext, properties.data(), 1, &device, nullptr,
+                nullptr);
+}
+
+}  // namespace
+
+Context::Context(Hardware hardware)
+    : hardware_(std::move(hardware)),
+      context_(open_context(hardware_.id)),
+      chores_(create_queue()) {}
+
+OwnedQueue Context::create_queue(cl_command_queue_properties properties) const {
+  return OwnedQueue(
+      create("clCreateCommandQueue", clCreateCommandQueue, handle(), hardware_.id, properties));
+}
+
+OwnedMemory Context::allocate(std::size_t bytes, cl_mem_flags flags, void* host_memory) const {
+  if (bytes == 0) return nullptr;
+  if (bytes > hardware_.limits.max_buffer_bytes) {
+    throw sdk::Failure(TANDEM_OUT_OF_MEMORY, "a buffer of " + std::to_string(bytes) +
+                                                 " bytes is needed, but the most " +
+                                                 "that the device allows is " +
+                                                 std::to_string(hardware_.limits.max_buffer_bytes));
+  }
+  return OwnedMemory(create("clCreateBuffer", clCreateBuffer, handle(), flags, bytes, host_memory));
+}
+
+OwnedMemory Context::upload(std::span<const std::byte> content, cl_mem_flags flags) const {
+  OwnedMemory memory = allocate(content.size(), flags);
+  if (!memory) return memory;
+  // A blocking write only promises to be done with `content`; other queues need it to have landed.
+  check(clEnqueueWriteBuffer(chores_.get(), memory.get(), CL_TRUE, 0, content.size(),
+                             content.data(), 0, nullptr, nullptr),
+        "clEnqueueWriteBuffer");
+  check(clFinish(chores_.get()), "clFinish");
+  return memory;
+}
+
+void Context::unmap_now(cl_mem memory, void* address) const noexcept {
+  clEnqueueUnmapMemObject(chores_.get(), memory, address, 0, nullptr, nullptr);
+  clFinish(chores_.get());
+}
+
+void* Context::allocate_pinned(std::size_t bytes) {
+  OwnedMemory memory = allocate(bytes, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR);
+  void* address = create("clEnqueueMapBuffer", clEnqueueMapBuffer, chores_.get(), memory.get(),
+                         CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes, 0, nullptr, nullptr);
+  const std::lock_guard lock(mutex_);
+  pinned_.emplace(static_cast<const std::byte*>(address), Pinned{std::move(memory), bytes});
+  return address;
+}
+
+void Context::release_pinned(void* address) noexcept {
+  std::unique_lock lock(mutex_);
+  const auto entry = pinned_.extract(static_cast<const std::byte*>(address));
+  lock.unlock();
+  if (entry) unmap_now(entry.mapped().memory.get(), address);
+}
+
+bool Context::is_pinned(const void* address, std::size_t bytes) const {
+  const auto* begin = static_cast<const std::byte*>(address);
+  const std::lock_guard lock(mutex_);
+  const auto below = pinned_.lower_bound(begin);
+  return below != pinned_.end() && begin + bytes <= below->first + below->second.bytes;
+}
+
+}  // namespace tandem::opencl

@@ -1,0 +1,63 @@
+// An open device, and its memory.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "opencl/hardware.hpp"
+
+namespace tandem::opencl {
+
+class Context : public sdk::Object {
+ public:
+  explicit Context(Hardware hardware);
+
+  const Hardware& hardware() const { return hardware_; }
+  cl_context handle() const { return context_.get(); }
+  OwnedQueue create_queue(cl_command_queue_properties properties = 0) const;
+
+  /// Null for no bytes.
+  OwnedMemory allocate(std::size_t bytes, cl_mem_flags flags = CL_MEM_READ_WRITE,
+                       void* host_memory = nullptr) const;
+  OwnedMemory upload(std::span<const std::byte> content, cl_mem_flags flags) const;
+  /// Unmaps outside any request, and waits.
+  void unmap_now(cl_mem memory, void* address) const noexcept;
+
+  /// Page-locked host memory, which the device's copy engines reach directly.
+  void* allocate_pinned(std::size_t bytes);
+  void release_pinned(void* address) noexcept;
+  bool is_pinned(const void* address, std::size_t bytes) const;
+
+ private:
+  struct Pinned {
+    OwnedMemory memory;
+    std::size_t bytes;
+  };
+
+  Hardware hardware_;
+  OwnedContext context_;
+  OwnedQueue chores_;
+  mutable std::mutex mutex_;
+  std::map<const std::byte*, Pinned, std::greater<>> pinned_;
+};
+
+class Buffer : public sdk::Buffer {
+ public:
+  Buffer(const Context& context, std::size_t size, cl_mem_flags flags, void* host_memory)
+      : memory(context.allocate(size, flags, host_memory)), bytes(size), context_(context) {}
+  ~Buffer() override {
+    if (mapped != nullptr) context_.unmap_now(memory.get(), mapped);
+  }
+
+  const OwnedMemory memory;
+  const std::size_t bytes;
+  void* mapped = nullptr;
+
+ private:
+  const Context& context_;
+};
+
+}  // namespace tandem::opencl

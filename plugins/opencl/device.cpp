@@ -1,0 +1,63 @@
+#include "opencl/device.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "opencl/queue.hpp"
+
+namespace tandem::opencl {
+
+Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
+               const sdk::Host& host)
+    : host_(host), tuning_(tuning), context_(hardware), library_(context_, host, settings.cache) {}
+
+std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
+  gpu::Plan plan = gpu::plan_partition(graph, *this, tuning_, host_);
+  std::vector<SharedMemory> constants(plan.launches.size());
+  host_.parallel_for(constants.size(),
+                     [&](std::size_t i) { constants[i] = resident(plan.launches[i].constants); });
+  const std::lock_guard lock(mutex_);
+  std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
+  return std::make_unique<Program>(context_, library_, std::move(plan), std::move(constants));
+}
+
+SharedMemory Device::resident(const gpu::ConstantBlock& block) {
+  std::unique_lock lock(mutex_);
+  if (SharedMemory known = constants_[block.key].lock()) return known;
+  lock.unlock();
+  SharedMemory memory = context_.upload(block.pack(), CL_MEM_READ_ONLY);
+  lock.lock();
+  constants_[block.key] = memory;
+  return memory;
+}
+
+std::vector<double> Device::measure(const gpu::Plan& plan) {
+  std::size_t bytes = 0;
+  for (const gpu::Launch& launch : plan.launches) bytes = std::max(bytes, launch.constants.bytes);
+  const std::vector<SharedMemory> constants(plan.launches.size(), context_.allocate(bytes));
+  return Program(context_, library_, plan, constants).measure();
+}
+
+std::unique_ptr<sdk::Queue> Device::create_queue() { return std::make_unique<Queue>(context_); }
+
+std::unique_ptr<sdk::Buffer> Device::allocate(std::size_t bytes) {
+  const cl_mem_flags flags = CL_MEM_READ_WRITE | (shares_memory() ? CL_MEM_ALLOC_HOST_PTR : 0);
+  return std::make_unique<Buffer>(context_, bytes, flags, nullptr);
+}
+
+std::unique_ptr<sdk::Buffer> Device::import(void* address, std::size_t bytes, std::int32_t access) {
+  if (!shares_memory()) throw sdk::Unsupported("the device does not share the host's memory");
+  const std::size_t alignment = context_.hardware().alignment;
+  if (reinterpret_cast<std::uintptr_t>(address) % alignment != 0) {
+    throw sdk::Unsupported("the address is no multiple of " + std::to_string(alignment));
+  }
+  const cl_mem_flags use = access == TANDEM_ACCESS_READ ? CL_MEM_READ_ONLY : CL_MEM_READ_WRITE;
+  return std::make_unique<Buffer>(context_, bytes, use | CL_MEM_USE_HOST_PTR, address);
+}
+
+void* Device::allocate_pinned(std::size_t bytes) {
+  if (shares_memory()) throw sdk::Unsupported("the device reads ordinary memory in place");
+  return context_.allocate_pinned(bytes);
+}
+
+}  // namespace tandem::opencl

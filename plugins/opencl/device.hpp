@@ -1,0 +1,50 @@
+// An open device as the host sees it, and as the planner does.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "gpu/planner.hpp"
+#include "opencl/context.hpp"
+#include "opencl/kernel_library.hpp"
+#include "opencl/program.hpp"
+
+namespace tandem::opencl {
+
+class Device : public sdk::Device, private gpu::Workbench {
+ public:
+  Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
+         const sdk::Host& host);
+
+  std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override;
+  std::unique_ptr<sdk::Queue> create_queue() override;
+  std::unique_ptr<sdk::Buffer> allocate(std::size_t bytes) override;
+  std::unique_ptr<sdk::Buffer> import(void* address, std::size_t bytes,
+                                      std::int32_t access) override;
+  void* allocate_pinned(std::size_t bytes) override;
+  void release_pinned(void* address) noexcept override { context_.release_pinned(address); }
+
+ private:
+  const gpu::Limits& limits() const override { return library_.limits(); }
+  std::string name() const override { return context_.hardware().name; }
+  void build(std::span<const gpu::Kernel> kernels) override { library_.build(kernels); }
+  bool is_too_large(const gpu::Kernel& kernel) const override {
+    return library_.is_too_large(kernel);
+  }
+  std::vector<double> measure(const gpu::Plan& plan) override;
+
+  bool shares_memory() const { return context_.hardware().info.memory == TANDEM_MEMORY_SHARED; }
+  /// Packs and uploads a block, unless a living program already has.
+  SharedMemory resident(const gpu::ConstantBlock& block);
+
+  sdk::Host host_;
+  gpu::Tuning& tuning_;
+  Context context_;
+  KernelLibrary library_;
+  std::mutex mutex_;
+  std::map<std::string, std::weak_ptr<_cl_mem>> constants_;
+};
+
+}  // namespace tandem::opencl

@@ -1,0 +1,125 @@
+#include "opencl/hardware.hpp"
+
+#include <CL/cl_ext.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <mutex>
+#include <tuple>
+
+namespace tandem::opencl {
+namespace {
+
+template <class T>
+T property(cl_device_id device, cl_device_info name) {
+  return info<T>(clGetDeviceInfo, device, name);
+}
+
+bool has_extension(cl_device_id device, const std::string& name) {
+  const std::string list = ' ' + property<std::string>(device, CL_DEVICE_EXTENSIONS) + ' ';
+  return list.find(' ' + name + ' ') != std::string::npos;
+}
+
+/// The UUID that Vulkan would give for the same chip, where the driver tells it.
+std::string identity(cl_device_id device, const std::string& name) {
+  if (!has_extension(device, "cl_khr_device_uuid")) return name;
+  std::string text;
+  for (const unsigned byte : property<std::array<cl_uchar, 16>>(device, CL_DEVICE_UUID_KHR)) {
+    text += "0123456789abcdef"[byte / 16];
+    text += "0123456789abcdef"[byte % 16];
+  }
+  return text;
+}
+
+gpu::Limits read_limits(cl_device_id device, bool is_cpu, const Settings& settings) {
+  gpu::Limits limits;
+  limits.compute_units = static_cast<int>(property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS));
+  limits.max_threads = static_cast<int>(
+      std::min(property<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE),
+               property<std::vector<std::size_t>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES).at(0)));
+  limits.max_buffer_bytes = property<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  if (settings.local_memory) {
+    limits.local_bytes = property<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE);
+    limits.fast_local_memory =
+        property<cl_device_local_mem_type>(device, CL_DEVICE_LOCAL_MEM_TYPE) == CL_LOCAL;
+  }
+  // Until the device is open and the probe kernel has been built, this is only an expectation.
+  limits.matrix_units = settings.ptx && has_extension(device, "cl_nv_device_attribute_query") &&
+                        property<cl_uint>(device, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= 8;
+  limits.emulated = is_cpu;
+  limits.coherent = is_cpu || limits.matrix_units;
+  return limits;
+}
+
+Hardware describe(cl_platform_id platform, cl_device_id device, const Settings& settings) {
+  const auto version = property<std::string>(device, CL_DEVICE_VERSION);
+  if (version.starts_with("OpenCL 1.0") || version.starts_with("OpenCL 1.1")) {
+    throw sdk::Unsupported("it has " + version + ", and 1.2 is needed");
+  }
+  if (property<cl_bool>(device, CL_DEVICE_AVAILABLE) == CL_FALSE ||
+      property<cl_bool>(device, CL_DEVICE_COMPILER_AVAILABLE) == CL_FALSE) {
+    throw sdk::Unsupported("it is unavailable or has no compiler");
+  }
+  const auto type = property<cl_device_type>(device, CL_DEVICE_TYPE);
+  const bool is_gpu = (type & CL_DEVICE_TYPE_GPU) != 0;
+  const bool is_cpu = !is_gpu && (type & CL_DEVICE_TYPE_CPU) != 0;
+  const bool shared =
+      settings.zero_copy && property<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) == CL_TRUE;
+
+  Hardware found{.id = device, .name = property<std::string>(device, CL_DEVICE_NAME)};
+  found.driver = property<std::string>(device, CL_DRIVER_VERSION) + ' ' + version + ' ' +
+                 info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_VERSION);
+  found.limits = read_limits(device, is_cpu, settings);
+  found.alignment = property<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
+  found.info.description =
+      found.name + " (" + info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_NAME) + ')';
+  found.info.hardware = is_cpu ? "cpu" : identity(device, found.name);
+  found.info.kind = is_gpu ? TANDEM_KIND_GPU : is_cpu ? TANDEM_KIND_CPU : TANDEM_KIND_ACCELERATOR;
+  found.info.memory = shared ? TANDEM_MEMORY_SHARED : TANDEM_MEMORY_DEVICE;
+  found.info.flags = TANDEM_DEVICE_CHANNELS_LAST;
+  // A simulator claims to be of every type.
+  if ((type & CL_DEVICE_TYPE_CPU) != 0) found.info.flags |= TANDEM_DEVICE_ONLY_WHEN_NAMED;
+  return found;
+}
+
+/// A failure means an empty list: it is how OpenCL says that there is no driver or no device.
+template <class Id, class Function, class... Arguments>
+std::vector<Id> list(Function function, Arguments... arguments) {
+  cl_uint count = 0;
+  if (function(arguments..., 0, nullptr, &count) != CL_SUCCESS || count == 0) return {};
+  std::vector<Id> ids(count);
+  if (function(arguments..., count, ids.data(), nullptr) != CL_SUCCESS) return {};
+  return ids;
+}
+
+}  // namespace
+
+Settings::Settings(sdk::Options& options)
+    : cache(options.flag("cache", true)),
+      zero_copy(options.flag("zero_copy", true)),
+      local_memory(options.flag("local_memory", true)),
+      ptx(options.flag("ptx", true)) {}
+
+std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& host) {
+  // Some drivers give an empty list to a thread that asks while another starts them.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  std::vector<Hardware> found;
+  for (cl_platform_id platform : list<cl_platform_id>(clGetPlatformIDs)) {
+    for (cl_device_id device : list<cl_device_id>(clGetDeviceIDs, platform, CL_DEVICE_TYPE_ALL)) {
+      try {
+        found.push_back(describe(platform, device, settings));
+      } catch (const sdk::Failure& failure) {
+        host.log(TANDEM_LOG_WARNING, std::string("a device is left out: ") + failure.what());
+      }
+    }
+  }
+  std::ranges::stable_sort(found, {}, [](const Hardware& hardware) {
+    return std::tuple((hardware.info.flags & TANDEM_DEVICE_ONLY_WHEN_NAMED) != 0,
+                      hardware.info.kind != TANDEM_KIND_GPU, hardware.info.memory);
+  });
+  return found;
+}
+
+}  // namespace tandem::opencl

@@ -1,0 +1,37 @@
+// The OpenCL devices of this machine, and what can be known of them without opening one.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <tandem/sdk/backend.hpp>
+#include <tandem/sdk/host.hpp>
+#include <vector>
+
+#include "gpu/limits.hpp"
+#include "opencl/api.hpp"
+
+namespace tandem::opencl {
+
+/// The plugin's options, other than the tuner's. Each switches off something that a device has.
+struct Settings {
+  explicit Settings(sdk::Options& options);
+
+  bool cache;
+  bool zero_copy;
+  bool local_memory;
+  bool ptx;
+};
+
+struct Hardware {
+  cl_device_id id = nullptr;
+  std::string name;
+  std::string driver;  ///< Changes whenever the compiler may have.
+  sdk::DeviceInfo info;
+  gpu::Limits limits;
+  std::size_t alignment = 0;  ///< Of a buffer's address, in bytes.
+};
+
+/// Every usable device of every platform, GPUs first.
+std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& host);
+
+}  // namespace tandem::opencl

@@ -1,0 +1,120 @@
+#include "opencl/kernel_library.hpp"
+
+#include <utility>
+#include <vector>
+
+namespace tandem::opencl {
+namespace {
+
+OwnedKernel kernel_of(cl_program program) {
+  return OwnedKernel(create("clCreateKernel", clCreateKernel, program, "run"));
+}
+
+std::string binary_of(cl_program program) {
+  std::string binary(info<std::size_t>(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES), '\0');
+  char* address = binary.data();
+  check(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof address, &address, nullptr),
+        "clGetProgramInfo");
+  return binary;
+}
+
+}  // namespace
+
+KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool use_cache)
+    : context_(context), host_(host), use_cache_(use_cache), limits_(context.hardware().limits) {
+  if (!limits_.matrix_units) return;
+  try {
+    load_or_compile(probe_source());
+  } catch (const sdk::Failure& failure) {
+    host.log(TANDEM_LOG_WARNING,
+             std::string("using the portable kernels, which are slower: ") + failure.what());
+    limits_.matrix_units = limits_.coherent = false;
+  }
+}
+
+void KernelLibrary::build(std::span<const gpu::Kernel> kernels) {
+  std::map<gpu::Kernel, Entry*> missing;
+  std::unique_lock lock(mutex_);
+  for (const gpu::Kernel& kernel : kernels) {
+    if (Entry& entry = entries_[kernel]; !entry.program) missing[kernel] = &entry;
+  }
+  lock.unlock();
+  const std::vector list(missing.begin(), missing.end());
+  host_.parallel_for(list.size(),
+                     [&](std::size_t i) { build_one(list[i].first, *list[i].second); });
+}
+
+void KernelLibrary::build_one(const gpu::Kernel& kernel, Entry& entry) {
+  const std::lock_guard building(entry.building);
+  if (entry.program) return;
+  const Source source = kernel_source(kernel, limits_.matrix_units);
+  OwnedProgram program = load_or_compile(source);
+  const bool too_large = !fits(program.get(), kernel);
+  if (too_large) host_.log(TANDEM_LOG_DEBUG, source.label + " is too large for the device");
+  const std::lock_guard lock(mutex_);
+  entry.program = std::move(program);
+  entry.too_large = too_large;
+}
+
+bool KernelLibrary::fits(cl_program program, const gpu::Kernel& kernel) const {
+  const OwnedKernel built = kernel_of(program);
+  cl_device_id device = context_.hardware().id;
+  const auto threads =
+      info<std::size_t>(clGetKernelWorkGroupInfo, built.get(), device, CL_KERNEL_WORK_GROUP_SIZE);
+  const auto local_bytes =
+      info<cl_ulong>(clGetKernelWorkGroupInfo, built.get(), device, CL_KERNEL_LOCAL_MEM_SIZE);
+  return std::cmp_less_equal(kernel.threads, threads) &&
+         (kernel.local_bytes() == 0 || local_bytes <= limits_.local_bytes);
+}
+
+bool KernelLibrary::is_too_large(const gpu::Kernel& kernel) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(kernel);
+  return found != entries_.end() && found->second.too_large;
+}
+
+OwnedKernel KernelLibrary::instantiate(const gpu::Kernel& kernel) const {
+  const std::lock_guard lock(mutex_);
+  return kernel_of(entries_.at(kernel).program.get());
+}
+
+OwnedProgram KernelLibrary::load_or_compile(const Source& source) const {
+  if (!use_cache_) return compile(source);
+  const Hardware& hardware = context_.hardware();
+  const std::string key = "program 1\n" + hardware.name + '\n' + hardware.driver + '\n' +
+                          source.options + '\n' + source.text;
+  const auto binary = host_.cache_load(key);
+  if (OwnedProgram loaded = binary ? load(*binary, source.options) : nullptr) return loaded;
+  host_.log(TANDEM_LOG_DEBUG, "cache miss: building " + source.label +
+                                  (binary ? ", whose binary the driver refused" : ""));
+  OwnedProgram program = compile(source);
+  host_.cache_store(key, binary_of(program.get()));
+  return program;
+}
+
+OwnedProgram KernelLibrary::load(const std::string& binary, const std::string& options) const {
+  cl_device_id device = context_.hardware().id;
+  const std::size_t bytes = binary.size();
+  const auto* data = reinterpret_cast<const unsigned char*>(binary.data());
+  OwnedProgram program(
+      clCreateProgramWithBinary(context_.handle(), 1, &device, &bytes, &data, nullptr, nullptr));
+  const bool built = program && clBuildProgram(program.get(), 1, &device, options.c_str(), nullptr,
+                                               nullptr) == CL_SUCCESS;
+  return built ? std::move(program) : nullptr;
+}
+
+OwnedProgram KernelLibrary::compile(const Source& source) const {
+  cl_device_id device = context_.hardware().id;
+  const char* text = source.text.c_str();
+  OwnedProgram program(create("clCreateProgramWithSource", clCreateProgramWithSource,
+                              context_.handle(), 1, &text, nullptr));
+  const cl_int status =
+      clBuildProgram(program.get(), 1, &device, source.options.c_str(), nullptr, nullptr);
+  if (status == CL_SUCCESS) return program;
+  throw sdk::Failure(
+      TANDEM_FAILED,
+      "the driver cannot build " + source.label + " (error " + std::to_string(status) + "): " +
+          info<std::string>(clGetProgramBuildInfo, program.get(), device, CL_PROGRAM_BUILD_LOG));
+}
+
+}  // namespace tandem::opencl

@@ -1,0 +1,47 @@
+// A device's built kernels. Each is built once, from the host's disk cache if it is there.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <span>
+#include <tandem/sdk/host.hpp>
+
+#include "gpu/variants.hpp"
+#include "opencl/context.hpp"
+#include "opencl/kernel_source.hpp"
+
+namespace tandem::opencl {
+
+class KernelLibrary {
+ public:
+  KernelLibrary(const Context& context, const sdk::Host& host, bool use_cache);
+
+  /// The hardware's, less what the compiler has turned out not to offer.
+  const gpu::Limits& limits() const { return limits_; }
+  void build(std::span<const gpu::Kernel> kernels);
+  bool is_too_large(const gpu::Kernel& kernel) const;
+  /// A built kernel with arguments of its own.
+  OwnedKernel instantiate(const gpu::Kernel& kernel) const;
+
+ private:
+  struct Entry {
+    std::mutex building;
+    OwnedProgram program;
+    bool too_large = false;
+  };
+
+  void build_one(const gpu::Kernel& kernel, Entry& entry);
+  bool fits(cl_program program, const gpu::Kernel& kernel) const;
+  OwnedProgram load_or_compile(const Source& source) const;
+  OwnedProgram load(const std::string& binary, const std::string& options) const;
+  OwnedProgram compile(const Source& source) const;
+
+  const Context& context_;
+  sdk::Host host_;
+  bool use_cache_;
+  gpu::Limits limits_;
+  mutable std::mutex mutex_;  ///< Guards the map, and the results in its entries.
+  std::map<gpu::Kernel, Entry> entries_;
+};
+
+}  // namespace tandem::opencl

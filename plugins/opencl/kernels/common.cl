@@ -1,0 +1,219 @@
+// Storage access and activations. Arithmetic is float whatever the storage type.
+//   HALF     the arena and the weights hold halves
+//   GENERAL  also handle unaligned operands, and activations other than a clamp
+//   PTX      NVIDIA's inline assembly is available
+
+#define INLINE static inline __attribute__((always_inline))
+
+typedef constant Job* JobRef;
+
+#if HALF
+typedef ushort stored;
+#else
+typedef float stored;
+#endif
+
+typedef struct {
+  global const stored* source;  // The arena, where this launch does not write it.
+  global stored* target;        // The arena again.
+  global const float* constants;
+  global const float* input;
+  global float* output;
+  global int* counters;
+  local float4* shared;
+} Memory;
+
+// Returns *n modulo the divisor, and leaves the quotient in *n.
+INLINE int peel(int* n, Divisor divisor) {
+  const int quotient = (mul_hi((uint)*n, divisor.multiplier) + (uint)*n) >> divisor.shift;
+  const int remainder = *n - quotient * divisor.value;
+  *n = quotient;
+  return remainder;
+}
+
+#if HALF
+INLINE float load1(global const stored* p) { return vload_half(0, (global const half*)p); }
+INLINE void store1(global stored* p, float v) { vstore_half(v, 0, (global half*)p); }
+#else
+INLINE float load1(global const stored* p) { return *p; }
+INLINE void store1(global stored* p, float v) { *p = v; }
+#endif
+
+#if HALF && PTX
+INLINE float2 unpack_halves(uint pair) {
+  float low, high;
+  __asm__("{.reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}"
+      : "=f"(low), "=f"(high)
+      : "r"(pair));
+  return (float2)(low, high);
+}
+INLINE uint pack_halves(float low, float high) {
+  uint pair;
+  __asm__("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+INLINE uint2 pack4(float4 v) { return (uint2)(pack_halves(v.x, v.y), pack_halves(v.z, v.w)); }
+INLINE float4 load4(global const stored* p) {
+  const uint2 pairs = *(global const uint2*)p;
+  return (float4)(unpack_halves(pairs.x), unpack_halves(pairs.y));
+}
+INLINE void store4(global stored* p, float4 v) { *(global uint2*)p = pack4(v); }
+#elif HALF
+INLINE float4 load4(global const stored* p) { return vloada_half4(0, (global const half*)p); }
+INLINE void store4(global stored* p, float4 v) { vstorea_half4(v, 0, (global half*)p); }
+#else
+INLINE float4 load4(global const stored* p) { return *(global const float4*)p; }
+INLINE void store4(global stored* p, float4 v) { *(global float4*)p = v; }
+#endif
+
+INLINE bool is_aligned(JobRef job, int role) { return !GENERAL || (job->aligned >> role & 1); }
+
+// Where four columns lie, of which only `count` exist: the others repeat the last.
+INLINE int4 spread(int stride, int count) { return min((int4)(0, 1, 2, 3), count - 1) * stride; }
+
+INLINE float4 load_stored(global const stored* p, int stride, int count, bool aligned) {
+  if (aligned) return load4(p);
+  const int4 at = spread(stride, count);
+  return (float4)(load1(p), load1(p + at.y), load1(p + at.z), load1(p + at.w));
+}
+
+INLINE float4 load_floats(global const float* p, int stride, int count, bool aligned) {
+  if (aligned) return *(global const float4*)p;
+  const int4 at = spread(stride, count);
+  return (float4)(p[0], p[at.y], p[at.z], p[at.w]);
+}
+
+INLINE global const float* floats_of(Memory m, JobRef job, int role) {
+  return job->operands[role].space == kInput ? m.input : m.constants;
+}
+
+INLINE global const stored* weights_of(Memory m, JobRef job, int role) {
+  const bool computed = job->operands[role].space == kArena;
+  return (computed ? m.source : (global const stored*)m.constants) + job->operands[role].offset;
+}
+
+INLINE void store_result(Memory m, JobRef job, int at, float v) {
+  if (job->operands[kTarget].space == kOutput) {
+    m.output[at] = v;
+  } else {
+    store1(m.target + at, v);
+  }
+}
+
+INLINE void store_results(Memory m, JobRef job, int at, int stride, int count, float4 v) {
+  if (!is_aligned(job, kTarget)) {
+    store_result(m, job, at, v.x);
+    if (count > 1) store_result(m, job, at + stride, v.y);
+    if (count > 2) store_result(m, job, at + 2 * stride, v.z);
+    if (count > 3) store_result(m, job, at + 3 * stride, v.w);
+  } else if (job->operands[kTarget].space == kOutput) {
+    *(global float4*)(m.output + at) = v;
+  } else {
+    store4(m.target + at, v);
+  }
+}
+
+// Unlike clamp(), this keeps a NaN.
+INLINE float limit(float x, float low, float high) {
+#if PTX
+  __asm__("max.NaN.f32 %0, %0, %1; min.NaN.f32 %0, %0, %2;" : "+f"(x) : "f"(low), "f"(high));
+  return x;
+#else
+  x = x < low ? low : x;
+  return x > high ? high : x;
+#endif
+}
+
+INLINE float4 limit4(float4 v, float low, float high) {
+  return (float4)(limit(v.x, low, high), limit(v.y, low, high), limit(v.z, low, high),
+                  limit(v.w, low, high));
+}
+
+#if GENERAL
+// Out of line, since an epilogue would hold dozens of copies.
+__attribute__((noinline)) float curve(float x, int kind, float alpha, float beta) {
+  switch (kind) {
+    case kLeakyRelu: return x < 0 ? alpha * x : x;
+    case kElu: return x < 0 ? alpha * expm1(x) : x;
+    case kSigmoid: return 1 / (1 + exp(-x));
+    case kSwish: return x / (1 + exp(-x));
+    case kHardSigmoid: return limit(alpha * x + beta, 0, 1);
+    case kHardSwish: return x * limit(x * (1.0f / 6) + 0.5f, 0, 1);
+    case kTanh: return tanh(x);
+    case kSoftplus: return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
+    case kGelu: return 0.5f * x * (1 + erf(x * M_SQRT1_2_F));
+    case kGeluTanh: return 0.5f * x * (1 + tanh(0.7978845608f * (x + 0.044715f * x * x * x)));
+    case kAbs: return fabs(x);
+    case kScale: return alpha * x;
+    case kSqrt: return sqrt(x);
+    case kInverseSqrt: return rsqrt(x + alpha);
+    case kExp: return exp(x);
+    case kLog: return log(x);
+    default: return erf(x);
+  }
+}
+#endif
+
+INLINE float activate(JobRef job, float x) {
+  const Activation a = job->activation;
+#if GENERAL
+  if (a.kind != kClamp) return curve(x, a.kind, a.alpha, a.beta);
+#endif
+  return limit(x, a.alpha, a.beta);
+}
+
+INLINE float4 activate4(JobRef job, float4 v) {
+  const Activation a = job->activation;
+  if (!GENERAL || a.kind == kClamp) return limit4(v, a.alpha, a.beta);
+  return (float4)(activate(job, v.x), activate(job, v.y), activate(job, v.z), activate(job, v.w));
+}
+
+// The bias and the addend of up to four columns. A bias is padded to whole quads.
+INLINE float4 load_bias(Memory m, JobRef job, int role, int batch, int column) {
+  constant Operand* bias = &job->operands[role];
+  return *(global const float4*)(m.constants + bias->offset + batch * bias->batch_pitch + column);
+}
+
+INLINE int locate(JobRef job, int role, int batch, int row, int column) {
+  constant Operand* operand = &job->operands[role];
+  return operand->offset + batch * operand->batch_pitch + row * operand->pitch + column;
+}
+
+INLINE float4 load_addend(Memory m, JobRef job, int batch, int row, int column) {
+  return load_stored(m.source + locate(job, kAddend, batch, row, column), 1, job->columns - column,
+                     is_aligned(job, kAddend));
+}
+
+INLINE bool has(JobRef job, int role) { return job->operands[role].space != kAbsent; }
+
+// The top left corner of an output pixel's window, which may lie in the padding.
+typedef struct {
+  int y, x;
+  int offset;
+} Corner;
+
+INLINE Corner corner_of(JobRef job, int batch, int row) {
+  constant Window* w = &job->window;
+  Corner corner;
+  corner.x = peel(&row, w->output_width) * w->stride_x - w->pad_left;
+  corner.y = peel(&row, w->output_height) * w->stride_y - w->pad_top;
+  corner.offset =
+      locate(job, kSource, batch, (row * w->height + corner.y) * w->width + corner.x, 0);
+  return corner;
+}
+
+// The source, in registers: compilers read a job's fields anew after each barrier.
+typedef struct {
+  int height, width, pitch;
+} Image;
+
+INLINE Image image_of(JobRef job) {
+  const Image image = {job->window.height, job->window.width, job->operands[kSource].pitch};
+  return image;
+}
+
+INLINE bool is_inside(Image image, Corner corner, int dy, int dx) {
+  return ((uint)(corner.y + dy) < (uint)image.height) & ((uint)(corner.x + dx) < (uint)image.width);
+}
+
+INLINE int tap_offset(Image image, int dy, int dx) { return (dy * image.width + dx) * image.pitch; }

@@ -1,0 +1,172 @@
+#include "opencl/program.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "opencl/queue.hpp"
+
+namespace tandem::opencl {
+namespace {
+
+/// The parameters of the kernel in entry.cl.
+enum Parameter : cl_uint {
+  kSourceArena,
+  kTargetArena,
+  kConstantBlock,
+  kJobs,
+  kFirstGroups,
+  kCounters,
+  kInputBuffer,
+  kOutputBuffer
+};
+
+void set(cl_kernel kernel, Parameter parameter, cl_mem memory) {
+  check(clSetKernelArg(kernel, parameter, sizeof(cl_mem), &memory), "clSetKernelArg");
+}
+
+void set_first_groups(cl_kernel kernel, const gpu::Launch& launch) {
+  static_assert(gpu::kMaxJobsPerLaunch == 8);
+  cl_int8 firsts;
+  std::ranges::fill(firsts.s, std::numeric_limits<cl_int>::max());
+  std::ranges::transform(launch.jobs, firsts.s, &gpu::Job::first_group);
+  check(clSetKernelArg(kernel, kFirstGroups, sizeof firsts, &firsts), "clSetKernelArg");
+}
+
+double duration_ns(cl_event event) {
+  return static_cast<double>(
+      info<cl_ulong>(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_END) -
+      info<cl_ulong>(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_START));
+}
+
+}  // namespace
+
+/// Arguments are set here, once; a run sets only the partition's inputs and outputs.
+class Program::Instance : public sdk::Instance {
+ public:
+  explicit Instance(const Program& program)
+      : program_(program),
+        launches_(program.plan_.launches),
+        arena_(program.context_.allocate(program.plan_.arena_bytes)),
+        counters_(program.context_.upload(
+            std::vector<std::byte>(program.plan_.counters * sizeof(cl_int)), CL_MEM_READ_WRITE)) {
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      kernels_.push_back(program.library_.instantiate(launches_[i].kernel));
+      cl_kernel kernel = kernels_.back().get();
+      set(kernel, kSourceArena, arena_.get());
+      set(kernel, kTargetArena, arena_.get());
+      set(kernel, kConstantBlock, program.constants_[i].get());
+      set(kernel, kJobs, program.job_tables_[i].get());
+      set_first_groups(kernel, launches_[i]);
+      set(kernel, kCounters, counters_.get());
+      set(kernel, kInputBuffer, nullptr);
+      set(kernel, kOutputBuffer, nullptr);
+    }
+  }
+
+  cl_mem arena() const { return arena_.get(); }
+
+  void run(const sdk::Arguments& arguments) override {
+    bind(arguments);
+    cl_command_queue queue = arguments.queue<Queue>().handle();
+    for (std::size_t i = 0; i < launches_.size(); ++i) enqueue(queue, i, nullptr);
+  }
+
+  std::vector<sdk::StepTime> profile(const sdk::Arguments& arguments) override {
+    bind(arguments);
+    check(clFinish(arguments.queue<Queue>().handle()), "clFinish");
+    const std::vector<double> times =
+        time(program_.context_.create_queue(CL_QUEUE_PROFILING_ENABLE).get());
+    std::vector<sdk::StepTime> steps;
+    steps.reserve(launches_.size());
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      steps.push_back({launches_[i].nodes, launches_[i].method, times[i]});
+    }
+    return steps;
+  }
+
+  template <class Input, class Output>
+  void bind(const Input& input, const Output& output) {
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      const gpu::Launch& launch = launches_[i];
+      if (launch.input >= 0) set(kernels_[i].get(), kInputBuffer, input(launch.input));
+      if (launch.output >= 0) set(kernels_[i].get(), kOutputBuffer, output(launch.output));
+    }
+  }
+
+  /// Runs everything on a queue that has profiling enabled.
+  std::vector<double> time(cl_command_queue queue) {
+    std::vector<OwnedEvent> events;
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      cl_event event = nullptr;
+      enqueue(queue, i, &event);
+      events.emplace_back(event);
+    }
+    check(clFinish(queue), "clFinish");
+    std::vector<double> times;
+    times.reserve(events.size());
+    for (const OwnedEvent& event : events) times.push_back(duration_ns(event.get()));
+    return times;
+  }
+
+ private:
+  void bind(const sdk::Arguments& arguments) {
+    bind([&](int i) { return arguments.input_buffer<Buffer>(i).memory.get(); },
+         [&](int i) { return arguments.output_buffer<Buffer>(i).memory.get(); });
+  }
+
+  void enqueue(cl_command_queue queue, std::size_t i, cl_event* event) {
+    const std::size_t local = launches_[i].kernel.threads;
+    const std::size_t global = local * launches_[i].groups;
+    check(clEnqueueNDRangeKernel(queue, kernels_[i].get(), 1, nullptr, &global, &local, 0, nullptr,
+                                 event),
+          "clEnqueueNDRangeKernel");
+  }
+
+  const Program& program_;
+  const std::vector<gpu::Launch>& launches_;
+  OwnedMemory arena_;
+  OwnedMemory counters_;
+  std::vector<OwnedKernel> kernels_;
+};
+
+Program::Program(const Context& context, const KernelLibrary& library, gpu::Plan plan,
+                 std::vector<SharedMemory> constants)
+    : context_(context),
+      library_(library),
+      plan_(std::move(plan)),
+      constants_(std::move(constants)) {
+  for (gpu::Launch& launch : plan_.launches) {
+    job_tables_.push_back(context.upload(std::as_bytes(std::span(launch.jobs)), CL_MEM_READ_ONLY));
+    launch.constants = {};
+  }
+}
+
+std::unique_ptr<sdk::Instance> Program::instantiate() const {
+  return std::make_unique<Instance>(*this);
+}
+
+std::vector<double> Program::measure() const {
+  Instance instance(*this);
+  const OwnedMemory input = context_.allocate(plan_.edge_bytes);
+  const OwnedMemory output = context_.allocate(plan_.edge_bytes);
+  instance.bind([&](int) { return input.get(); }, [&](int) { return output.get(); });
+
+  // Bytes that make ordinary numbers, as floats and as halves: no subnormals, and no zeros.
+  const cl_uint pattern = 0x3c123456;
+  const OwnedQueue queue = context_.create_queue(CL_QUEUE_PROFILING_ENABLE);
+  for (cl_mem memory : {instance.arena(), input.get(), constants_.front().get()}) {
+    if (memory == nullptr) continue;
+    const auto bytes = info<std::size_t>(clGetMemObjectInfo, memory, CL_MEM_SIZE);
+    check(clEnqueueFillBuffer(queue.get(), memory, &pattern, sizeof pattern, 0, bytes, 0, nullptr,
+                              nullptr),
+          "clEnqueueFillBuffer");
+  }
+  std::vector<double> best = instance.time(queue.get());
+  for (int run = 0; run < 4; ++run) {
+    std::ranges::transform(best, instance.time(queue.get()), best.begin(), std::ranges::min);
+  }
+  return best;
+}
+
+}  // namespace tandem::opencl

@@ -1,0 +1,37 @@
+// A plan on the device: its job tables and constants, and each request's arena and kernels.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "gpu/plan.hpp"
+#include "opencl/context.hpp"
+#include "opencl/kernel_library.hpp"
+
+namespace tandem::opencl {
+
+using SharedMemory = std::shared_ptr<_cl_mem>;
+
+class Program : public sdk::Program {
+ public:
+  /// `constants` holds each launch's block.
+  Program(const Context& context, const KernelLibrary& library, gpu::Plan plan,
+          std::vector<SharedMemory> constants);
+
+  std::unique_ptr<sdk::Instance> instantiate() const override;
+
+  /// The times of all launches in nanoseconds, the least of several runs, with every input and
+  /// output in scratch memory.
+  std::vector<double> measure() const;
+
+ private:
+  class Instance;
+
+  const Context& context_;
+  const KernelLibrary& library_;
+  gpu::Plan plan_;
+  std::vector<SharedMemory> constants_;
+  std::vector<OwnedMemory> job_tables_;
+};
+
+}  // namespace tandem::opencl

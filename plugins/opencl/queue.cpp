@@ -1,0 +1,147 @@
+#include "opencl/queue.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <thread>
+
+namespace tandem::opencl {
+namespace {
+
+/// A large write goes in pieces, so that the host fills one while the device takes another.
+constexpr std::size_t kPieceBytes = std::size_t{1} << 20;
+
+Buffer& own(sdk::Buffer& buffer) { return static_cast<Buffer&>(buffer); }
+
+/// OpenCL cannot wait with a time-out.
+bool ends_within(cl_event event, std::uint64_t timeout_ns) {
+  const auto start = std::chrono::steady_clock::now();
+  while (info<cl_int>(clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS) > CL_COMPLETE) {
+    const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - start;
+    if (static_cast<std::uint64_t>(waited.count()) >= timeout_ns) return false;
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+  return true;
+}
+
+}  // namespace
+
+Queue::~Queue() {
+  clFinish(handle());
+  for (const Staging& staging : staging_) context_.release_pinned(staging.block);
+}
+
+std::uint64_t Queue::signal() {
+  cl_event marker = nullptr;
+  check(clEnqueueMarkerWithWaitList(handle(), 0, nullptr, &marker), "clEnqueueMarkerWithWaitList");
+  OwnedEvent owned(marker);
+  check(clFlush(handle()), "clFlush");
+  const std::lock_guard lock(mutex_);
+  markers_.emplace(next_ticket_, std::move(owned));
+  return next_ticket_++;
+}
+
+bool Queue::wait(std::uint64_t ticket, std::uint64_t timeout_ns) {
+  std::unique_lock lock(mutex_);
+  if (const auto found = markers_.find(ticket); found != markers_.end()) {
+    const auto marker = found->second;
+    lock.unlock();
+    cl_event event = marker.get();
+    if (timeout_ns != TANDEM_WAIT_FOREVER && !ends_within(event, timeout_ns)) return false;
+    const cl_int status = clWaitForEvents(1, &event);
+    lock.lock();
+    if (failure_ == CL_SUCCESS) failure_ = status;
+    markers_.erase(markers_.begin(), markers_.upper_bound(ticket));
+    retire(ticket);
+  }
+  check(failure_, "waiting for the queue");
+  return true;
+}
+
+void Queue::retire(std::uint64_t ticket) {
+  for (Staging& staging : staging_) {
+    if (staging.ticket == 0 || staging.ticket > ticket) continue;
+    if (staging.destination != nullptr) {
+      std::memcpy(staging.destination, staging.block, staging.bytes);
+    }
+    staging.ticket = 0;
+  }
+}
+
+bool Queue::needs_staging(const void* address, std::size_t bytes) const {
+  return context_.hardware().info.memory == TANDEM_MEMORY_DEVICE &&
+         !context_.is_pinned(address, bytes);
+}
+
+std::byte* Queue::stage(std::size_t bytes, void* destination) {
+  const std::lock_guard lock(mutex_);
+  const auto unused = std::ranges::find_if(staging_, [&](const Staging& staging) {
+    return staging.ticket == 0 && staging.capacity >= bytes;
+  });
+  if (unused != staging_.end()) {
+    staging_.splice(staging_.end(), staging_, unused);
+  } else {
+    staging_.push_back({static_cast<std::byte*>(context_.allocate_pinned(bytes)), bytes});
+  }
+  Staging& staging = staging_.back();
+  staging.ticket = next_ticket_;
+  staging.destination = destination;
+  staging.bytes = bytes;
+  return staging.block;
+}
+
+void Queue::await_reads_into(const void* address, std::size_t bytes) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(address);
+  std::unique_lock lock(mutex_);
+  const bool pending = std::ranges::any_of(staging_, [&](const Staging& staging) {
+    const auto other = reinterpret_cast<std::uintptr_t>(staging.destination);
+    return staging.ticket != 0 && other < begin + bytes && begin < other + staging.bytes;
+  });
+  lock.unlock();
+  if (pending) wait(signal(), TANDEM_WAIT_FOREVER);
+}
+
+void Queue::write(sdk::Buffer& buffer, const void* source, std::size_t bytes) {
+  const auto send = [&](std::size_t offset, std::size_t count, const void* from) {
+    check(clEnqueueWriteBuffer(handle(), own(buffer).memory.get(), CL_FALSE, offset, count, from, 0,
+                               nullptr, nullptr),
+          "clEnqueueWriteBuffer");
+  };
+  if (!needs_staging(source, bytes)) return send(0, bytes, source);
+  await_reads_into(source, bytes);
+  std::byte* block = stage(bytes, nullptr);
+  for (std::size_t offset = 0; offset < bytes; offset += kPieceBytes) {
+    const std::size_t count = std::min(kPieceBytes, bytes - offset);
+    std::memcpy(block + offset, static_cast<const std::byte*>(source) + offset, count);
+    send(offset, count, block + offset);
+    check(clFlush(handle()), "clFlush");
+  }
+}
+
+void Queue::read(sdk::Buffer& buffer, void* destination, std::size_t bytes) {
+  void* target = needs_staging(destination, bytes) ? stage(bytes, destination) : destination;
+  check(clEnqueueReadBuffer(handle(), own(buffer).memory.get(), CL_FALSE, 0, bytes, target, 0,
+                            nullptr, nullptr),
+        "clEnqueueReadBuffer");
+}
+
+void* Queue::map(sdk::Buffer& buffer, std::int32_t access) {
+  cl_map_flags flags = CL_MAP_READ | CL_MAP_WRITE;
+  if (access == TANDEM_ACCESS_READ) flags = CL_MAP_READ;
+  if (access == TANDEM_ACCESS_WRITE) flags = CL_MAP_WRITE_INVALIDATE_REGION;
+  Buffer& own_buffer = own(buffer);
+  own_buffer.mapped =
+      create("clEnqueueMapBuffer", clEnqueueMapBuffer, handle(), own_buffer.memory.get(), CL_FALSE,
+             flags, 0, own_buffer.bytes, 0, nullptr, nullptr);
+  return own_buffer.mapped;
+}
+
+void Queue::unmap(sdk::Buffer& buffer) {
+  Buffer& own_buffer = own(buffer);
+  check(clEnqueueUnmapMemObject(handle(), own_buffer.memory.get(), own_buffer.mapped, 0, nullptr,
+                                nullptr),
+        "clEnqueueUnmapMemObject");
+  own_buffer.mapped = nullptr;
+}
+
+}  // namespace tandem::opencl

@@ -1,0 +1,55 @@
+// An in-order command queue. Transfers to and from ordinary host memory go through pinned blocks.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "opencl/context.hpp"
+
+namespace tandem::opencl {
+
+class Queue : public sdk::Queue {
+ public:
+  explicit Queue(Context& context) : context_(context), queue_(context.create_queue()) {}
+  ~Queue() override;
+
+  cl_command_queue handle() const { return queue_.get(); }
+
+  std::uint64_t signal() override;
+  bool wait(std::uint64_t ticket, std::uint64_t timeout_ns) override;
+  void write(sdk::Buffer& buffer, const void* source, std::size_t bytes) override;
+  void read(sdk::Buffer& buffer, void* destination, std::size_t bytes) override;
+  void* map(sdk::Buffer& buffer, std::int32_t access) override;
+  void unmap(sdk::Buffer& buffer) override;
+
+ private:
+  struct Staging {
+    std::byte* block = nullptr;
+    std::size_t capacity = 0;
+    std::uint64_t ticket = 0;     ///< Frees the block; 0 while it is free.
+    void* destination = nullptr;  ///< Of a read.
+    std::size_t bytes = 0;
+  };
+
+  bool needs_staging(const void* address, std::size_t bytes) const;
+  std::byte* stage(std::size_t bytes, void* destination);
+  /// Delivers the reads up to a ticket that has been reached, and frees their blocks.
+  void retire(std::uint64_t ticket);
+  /// Waits for the queue if a staged read has yet to reach this memory.
+  void await_reads_into(const void* address, std::size_t bytes);
+
+  Context& context_;
+  OwnedQueue queue_;
+  std::mutex mutex_;  ///< A wait may overlap a command.
+  std::uint64_t next_ticket_ = 1;
+  cl_int failure_ = CL_SUCCESS;
+  std::map<std::uint64_t, std::shared_ptr<_cl_event>> markers_;
+  /// Those in use are in the order of their commands.
+  std::list<Staging> staging_;
+};
+
+}  // namespace tandem::opencl
