@@ -1,0 +1,11 @@
+add_library(tandem_graph_driver STATIC driver.cpp options.cpp)
+target_link_libraries(tandem_graph_driver PUBLIC tandem_app_common tandem_networks)
+
+add_custom_target(tandem_graph_programs)
+foreach(name IN ITEMS lenet alexnet googlenet mobilenet inception_v4)
+  add_executable(graph_${name} graph_${name}.cpp)
+  target_link_libraries(graph_${name} PRIVATE tandem_graph_driver)
+  add_dependencies(graph_${name} tandem_plugins)
+  add_dependencies(tandem_graph_programs graph_${name})
+  install(TARGETS graph_${name} RUNTIME DESTINATION bin)
+endforeach()

@@ -1,0 +1,6 @@
+#include "graph_programs/driver.hpp"
+
+int main(int argc, char** argv) {
+  return tandem::app::run_graph_program({.name = "graph_alexnet", .networks = {"alexnet"}}, argc,
+                                        argv);
+}
