@@ -32,6 +32,72 @@ double pool_work(const Node& node, const Shapes& /*inputs*/) {
   const auto& kernel = node.get<Ints>("kernel_shape");
   return static_cast<double>(kernel[0] * kernel[1]);
 }
+double conv_transpose_work(const Node& node, const Shapes& inputs) {
+  const auto& strides = node.get<Ints>("strides");
+  const std::int64_t weights =
+      inputs[0][1] / node.get<std::int64_t>("group") * inputs[1][2] * inputs[1][3];
+  return 2.0 * static_cast<double>(weights) / static_cast<double>(strides[0] * strides[1]);
+}
+double axis_work(const Node& node, const Shapes& inputs) {
+  return static_cast<double>(inputs[0][node.get<std::int64_t>("axis")]);
+}
+
+using Operands = std::vector<const Value*>;
+
+/// Checks the inputs' element types, and gives the output's.
+using TypeRule = DataType (*)(const Node&, const Operands&);
+
+DataType require_all(const Operands& inputs, DataType wanted, std::size_t first = 0) {
+  for (std::size_t i = first; i < inputs.size(); ++i) {
+    if (inputs[i]->type == wanted) continue;
+    fail("takes {}, but '{}' is {}", to_string(wanted), inputs[i]->name,
+         to_string(inputs[i]->type));
+  }
+  return wanted;
+}
+DataType floats(const Node& /*node*/, const Operands& inputs) {
+  return require_all(inputs, DataType::kFloat32);
+}
+DataType truths(const Node& /*node*/, const Operands& inputs) {
+  return require_all(inputs, DataType::kBool);
+}
+DataType any_type(const Node& /*node*/, const Operands& inputs) {
+  return require_all(inputs, inputs[0]->type);
+}
+DataType computable(DataType type) {
+  if (type == DataType::kFloat16 || type == DataType::kBfloat16) {
+    fail("cannot compute in {}", to_string(type));
+  }
+  return type;
+}
+DataType numbers(const Node& /*node*/, const Operands& inputs) {
+  if (inputs[0]->type == DataType::kBool) fail("takes numbers, but '{}' is bool", inputs[0]->name);
+  return require_all(inputs, computable(inputs[0]->type));
+}
+DataType compared(const Node& /*node*/, const Operands& inputs) {
+  require_all(inputs, computable(inputs[0]->type));
+  return DataType::kBool;
+}
+DataType ranked(const Node& node, const Operands& inputs) {
+  numbers(node, inputs);
+  return DataType::kInt64;
+}
+DataType indexed(const Node& /*node*/, const Operands& inputs) {
+  if (inputs[1]->type != DataType::kInt32 && inputs[1]->type != DataType::kInt64) {
+    fail("its indices must be int32 or int64, but are {}", to_string(inputs[1]->type));
+  }
+  return inputs[0]->type;
+}
+DataType selected(const Node& /*node*/, const Operands& inputs) {
+  require_all({inputs[0]}, DataType::kBool);
+  return require_all(inputs, inputs[1]->type, 1);
+}
+DataType converted(const Node& node, const Operands& inputs) {
+  computable(inputs[0]->type);
+  const auto type = static_cast<DataType>(node.get<std::int64_t>("to"));
+  element_size(type);  // Throws on an unknown one.
+  return computable(type);
+}
 
 struct Operator {
   Shape (*shape_rule)(Node&, const Shapes&);
@@ -40,7 +106,7 @@ struct Operator {
   Work work;
   Attributes defaults;
   const char* required_attribute = nullptr;
-  bool any_type = false;
+  TypeRule type_rule = floats;
 };
 
 using Table = std::map<std::string_view, Operator>;
@@ -61,6 +127,8 @@ Table make_table() {
 
   Table table;
   table["Conv"] = {rules::conv, 2, 3, conv_work, windowed({{"group", std::int64_t{1}}})};
+  table["ConvTranspose"] = {rules::conv_transpose, 2, 3, conv_transpose_work,
+                            windowed({{"group", std::int64_t{1}}, {"output_padding", Ints{0, 0}}})};
   table["Gemm"] = {rules::gemm, 2, 3, gemm_work,
                    Attributes{{"alpha", 1.F}, {"beta", 1.F}, {"transA", kZero}, {"transB", kZero}}};
   table["MatMul"] = {rules::mat_mul, 2, 2, mat_mul_work, {}};
@@ -73,22 +141,63 @@ Table make_table() {
                   Attributes{{"alpha", 1e-4F}, {"beta", 0.75F}, {"bias", 1.F}},
                   "size"};
   table["BatchNormalization"] = {rules::batch_norm, 5, 5, fixed_work<2>, {{"epsilon", 1e-5F}}};
-  for (const char* name : {"Relu", "Sigmoid", "Tanh", "Softplus", "HardSwish", "Abs", "Neg", "Sqrt",
-                           "Exp", "Log", "Erf"}) {
+  for (const char* name : {"Relu", "Sigmoid", "Tanh", "Softplus", "HardSwish", "Sqrt", "Exp", "Log",
+                           "Erf", "Sin", "Cos", "Floor", "Ceil", "Round"}) {
     table[name] = unary({});
+  }
+  for (const char* name : {"Abs", "Neg", "Sign"}) {
+    table[name] = {rules::unary, 1, 1, fixed_work<1>, {}, nullptr, numbers};
   }
   table["Clip"] = unary({{"min", -kInfinity}, {"max", kInfinity}});
   table["LeakyRelu"] = unary({{"alpha", 0.01F}});
   table["Elu"] = unary({{"alpha", 1.F}});
   table["HardSigmoid"] = unary({{"alpha", 0.2F}, {"beta", 0.5F}});
   table["Gelu"] = {rules::gelu, 1, 1, fixed_work<8>, {{"approximate", std::string("none")}}};
-  for (const char* name : {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "PRelu"}) {
-    table[name] = {rules::broadcast, 2, 2, fixed_work<1>, {}};
+  const auto binary = [](TypeRule types) {
+    return Operator{rules::broadcast, 2, 2, fixed_work<1>, {}, nullptr, types};
+  };
+  for (const char* name : {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Mod"}) {
+    table[name] = binary(numbers);
   }
-  table["Concat"] = {rules::concat, 1, SIZE_MAX, fixed_work<0>, {}, "axis", true};
-  table["Reshape"] = {rules::reshape, 1, 1, fixed_work<0>, {}, "shape", true};
-  table["Transpose"] = {rules::transpose, 1, 1, fixed_work<0>, {{"perm", Ints{}}}, nullptr, true};
-  table["Softmax"] = {rules::softmax, 1, 1, fixed_work<4>, {{"axis", std::int64_t{-1}}}};
+  table["Mod"].defaults = {{"fmod", kZero}};
+  table["PRelu"] = binary(floats);
+  for (const char* name : {"Equal", "Less", "LessOrEqual"}) table[name] = binary(compared);
+  for (const char* name : {"And", "Or"}) table[name] = binary(truths);
+  table["Where"] = {rules::broadcast, 3, 3, fixed_work<1>, {}, nullptr, selected};
+  table["Cast"] = {rules::unary, 1, 1, fixed_work<1>, {}, "to", converted};
+
+  const auto moving = [](Shape (*rule)(Node&, const Shapes&), const char* required,
+                         Attributes defaults = {}) {
+    return Operator{rule, 1, 1, fixed_work<0>, std::move(defaults), required, any_type};
+  };
+  table["Concat"] = {rules::concat, 1, SIZE_MAX, fixed_work<0>, {}, "axis", any_type};
+  table["Reshape"] = moving(rules::reshape, "shape");
+  table["Transpose"] = moving(rules::transpose, nullptr, {{"perm", Ints{}}});
+  table["Expand"] = moving(rules::expand, "shape");
+  table["Slice"] = moving(rules::slice, "shape", {{"starts", Ints{}}, {"steps", Ints{}}});
+  table["Pad"] = {rules::pad, 1, 1, fixed_work<0>, {{"value", 0.F}}, "pads"};
+  table["Gather"] = {rules::gather, 2, 2, fixed_work<0>, {{"axis", kZero}}, nullptr, indexed};
+  table["GatherElements"] = table["Gather"];
+  table["GatherElements"].shape_rule = rules::gather_elements;
+  table["Resize"] = {rules::resize,
+                     1,
+                     1,
+                     fixed_work<4>,
+                     Attributes{{"mode", std::string("nearest")},
+                                {"coordinate_transformation_mode", std::string("half_pixel")},
+                                {"nearest_mode", std::string("round_prefer_floor")}},
+                     "sizes"};
+
+  constexpr std::int64_t kLast = -1;
+  table["Softmax"] = {rules::softmax, 1, 1, fixed_work<4>, {{"axis", kLast}}};
+  table["LayerNormalization"] = {rules::layer_norm, 1, 3, fixed_work<6>,
+                                 Attributes{{"axis", kLast}, {"epsilon", 1e-5F}}};
+  for (const char* name : {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"}) {
+    table[name] = {rules::reduce, 1, 1, axis_work, {}, "axis", numbers};
+  }
+  table["TopK"] = {
+      rules::top_k, 1,     1, axis_work, Attributes{{"axis", kLast}, {"largest", std::int64_t{1}}},
+      "k",          ranked};
   return table;
 }
 
@@ -128,14 +237,10 @@ Value infer_output(const Graph& graph, Node& node) {
   if (node.inputs.size() < entry.least_inputs || node.inputs.size() > entry.most_inputs) {
     fail("cannot take {} input(s)", node.inputs.size());
   }
-  const DataType type = entry.any_type ? graph.values[node.inputs[0]].type : DataType::kFloat32;
-  for (const ValueId id : node.inputs) {
-    const Value& input = graph.values[id];
-    if (input.type != type) {
-      fail("takes {}, but '{}' is {}", to_string(type), input.name, to_string(input.type));
-    }
-  }
   complete_attributes(entry, node);
+  Operands operands;
+  for (const ValueId input : node.inputs) operands.push_back(&graph.values[input]);
+  const DataType type = entry.type_rule(node, operands);
   return {{}, type, entry.shape_rule(node, input_shapes(graph, node)), {}};
 }
 

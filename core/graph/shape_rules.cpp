@@ -19,12 +19,12 @@ void require_rank(const Shape& shape, std::size_t rank, std::string_view role) {
 }
 
 const Ints& window_setting(const Node& node, std::string_view name, std::size_t count,
-                           std::int64_t least) {
+                           std::int64_t least, std::int64_t most = kMaxWindowSetting) {
   const auto& numbers = node.get<Ints>(name);
   if (numbers.size() != count) fail("'{}' needs {} numbers, not {}", name, count, numbers.size());
   for (const std::int64_t number : numbers) {
-    if (number < least || number > kMaxWindowSetting) {
-      fail("'{}' holds {}, outside {} to {}", name, number, least, kMaxWindowSetting);
+    if (number < least || number > most) {
+      fail("'{}' holds {}, outside {} to {}", name, number, least, most);
     }
   }
   return numbers;
@@ -43,6 +43,19 @@ std::size_t normalise_axis(Node& node, const Shape& shape) {
   const std::int64_t positive = axis < 0 ? axis + rank : axis;
   node.attributes["axis"] = positive;
   return positive;
+}
+
+void require_choice(const Node& node, std::string_view name,
+                    std::initializer_list<std::string_view> choices) {
+  const auto& chosen = node.get<std::string>(name);
+  if (std::ranges::count(choices, chosen) != 0) return;
+  fail("'{}' is '{}', not one of {}", name, chosen, join(choices));
+}
+
+void check_bias(const Shapes& inputs, std::int64_t channels) {
+  if (inputs.size() == 3 && inputs[2] != Shape{channels}) {
+    fail("the bias is {}, but there are {} output channels", to_string(inputs[2]), channels);
+  }
 }
 
 /// A window sliding along the height (axis 0) or the width (axis 1).
@@ -100,11 +113,29 @@ Shape conv(Node& node, const Shapes& inputs) {
     fail("weights {} in {} group(s) do not fit the input {}", to_string(weights), groups,
          to_string(x));
   }
-  if (inputs.size() == 3 && inputs[2] != Shape{weights[0]}) {
-    fail("the bias is {}, but there are {} output channels", to_string(inputs[2]), weights[0]);
-  }
+  check_bias(inputs, weights[0]);
   return {x[0], weights[0], Window(node, x, 0, weights[2]).positions(false),
           Window(node, x, 1, weights[3]).positions(false)};
+}
+
+Shape conv_transpose(Node& node, const Shapes& inputs) {
+  const Shape& x = inputs[0];
+  const Shape& weights = inputs[1];
+  require_rank(x, 4, "the input");
+  require_rank(weights, 4, "the weights");
+  const auto groups = node.get<std::int64_t>("group");
+  if (groups < 1 || x[1] % groups != 0 || weights[0] != x[1]) {
+    fail("weights {} in {} group(s) do not fit the input {}", to_string(weights), groups,
+         to_string(x));
+  }
+  Shape output{x[0], weights[1] * groups};
+  check_bias(inputs, output[1]);
+  for (std::size_t axis = 0; axis < 2; ++axis) {
+    const Window w(node, x, axis, weights[2 + axis]);
+    output.push_back((w.extent - 1) * w.stride + (w.kernel - 1) * w.dilation + 1 - w.before -
+                     w.after + window_setting(node, "output_padding", 2, 0)[axis]);
+  }
+  return output;
 }
 
 Shape pool(Node& node, const Shapes& inputs) {
@@ -174,13 +205,12 @@ Shape batch_norm(Node& /*node*/, const Shapes& inputs) {
 Shape unary(Node& /*node*/, const Shapes& inputs) { return inputs[0]; }
 
 Shape gelu(Node& node, const Shapes& inputs) {
-  const auto& form = node.get<std::string>("approximate");
-  if (form != "none" && form != "tanh") fail("'approximate' is '{}', not none or tanh", form);
+  require_choice(node, "approximate", {"none", "tanh"});
   return inputs[0];
 }
 
 Shape broadcast(Node& /*node*/, const Shapes& inputs) {
-  return broadcast_shapes(inputs[0], inputs[1]);
+  return std::accumulate(inputs.begin(), inputs.end(), Shape(), broadcast_shapes);
 }
 
 Shape concat(Node& node, const Shapes& inputs) {
@@ -230,6 +260,93 @@ Shape transpose(Node& node, const Shapes& inputs) {
 Shape softmax(Node& node, const Shapes& inputs) {
   normalise_axis(node, inputs[0]);
   return inputs[0];
+}
+
+Shape layer_norm(Node& node, const Shapes& inputs) {
+  const Shape& x = inputs[0];
+  const Shape normalised(x.begin() + normalise_axis(node, x), x.end());
+  for (std::size_t i = 1; i < inputs.size(); ++i) {
+    if (inputs[i] == normalised) continue;
+    fail("input {} is {}, but the normalised axes are {}", i, to_string(inputs[i]),
+         to_string(normalised));
+  }
+  return x;
+}
+
+Shape reduce(Node& node, const Shapes& inputs) {
+  Shape output = inputs[0];
+  output[normalise_axis(node, output)] = 1;
+  return output;
+}
+
+Shape top_k(Node& node, const Shapes& inputs) {
+  Shape output = inputs[0];
+  flag(node, "largest");
+  std::int64_t& extent = output[normalise_axis(node, output)];
+  const auto k = node.get<std::int64_t>("k");
+  if (k < 1 || k > extent) fail("cannot choose {} of {} elements", k, extent);
+  extent = k;
+  return output;
+}
+
+Shape expand(Node& node, const Shapes& inputs) {
+  element_count(node.get<Ints>("shape"));  // Checks the limits.
+  Shape output = broadcast_shapes(inputs[0], node.get<Ints>("shape"));
+  node.attributes["shape"] = output;
+  return output;
+}
+
+Shape slice(Node& node, const Shapes& inputs) {
+  constexpr std::int64_t kMost = kMaxElements;
+  const Shape& x = inputs[0];
+  if (node.get<Ints>("steps").empty()) node.attributes["steps"] = Ints(x.size(), 1);
+  const Ints& output = window_setting(node, "shape", x.size(), 1, kMost);
+  const Ints& starts = window_setting(node, "starts", x.size(), 0, kMost);
+  const Ints& steps = window_setting(node, "steps", x.size(), -kMost, kMost);
+  for (std::size_t axis = 0; axis < x.size(); ++axis) {
+    const std::int64_t last = starts[axis] + (output[axis] - 1) * steps[axis];
+    if (steps[axis] != 0 && last >= 0 && std::max(starts[axis], last) < x[axis]) continue;
+    fail("cannot take {} elements from {} in steps of {} along axis {} of {}", output[axis],
+         starts[axis], steps[axis], axis, to_string(x));
+  }
+  return output;
+}
+
+Shape pad(Node& node, const Shapes& inputs) {
+  Shape output = inputs[0];
+  const Ints& pads = window_setting(node, "pads", 2 * output.size(), 0);
+  for (std::size_t i = 0; i < pads.size(); ++i) output[i % output.size()] += pads[i];
+  return output;
+}
+
+Shape gather(Node& node, const Shapes& inputs) {
+  Shape output = inputs[0];
+  const auto place = output.erase(output.begin() + normalise_axis(node, output));
+  output.insert(place, inputs[1].begin(), inputs[1].end());
+  return output;
+}
+
+Shape gather_elements(Node& node, const Shapes& inputs) {
+  const Shape& x = inputs[0];
+  const Shape& indices = inputs[1];
+  require_rank(indices, x.size(), "the indices");
+  const std::size_t gathered = normalise_axis(node, x);
+  for (std::size_t axis = 0; axis < x.size(); ++axis) {
+    if (axis == gathered || indices[axis] <= x[axis]) continue;
+    fail("the indices {} do not fit the input {}", to_string(indices), to_string(x));
+  }
+  return indices;
+}
+
+Shape resize(Node& node, const Shapes& inputs) {
+  require_rank(inputs[0], 4, "the input");
+  require_choice(node, "mode", {"nearest", "linear"});
+  require_choice(node, "coordinate_transformation_mode",
+                 {"half_pixel", "align_corners", "asymmetric"});
+  require_choice(node, "nearest_mode",
+                 {"floor", "ceil", "round_prefer_floor", "round_prefer_ceil"});
+  const Ints& sizes = window_setting(node, "sizes", 2, 1);
+  return {inputs[0][0], inputs[0][1], sizes[0], sizes[1]};
 }
 
 }  // namespace tandem::graph::rules

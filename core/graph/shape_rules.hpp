@@ -11,6 +11,7 @@ namespace tandem::graph::rules {
 using Shapes = std::vector<Shape>;
 
 Shape conv(Node& node, const Shapes& inputs);
+Shape conv_transpose(Node& node, const Shapes& inputs);
 Shape pool(Node& node, const Shapes& inputs);
 Shape gemm(Node& node, const Shapes& inputs);
 Shape mat_mul(Node& node, const Shapes& inputs);
@@ -23,5 +24,14 @@ Shape concat(Node& node, const Shapes& inputs);
 Shape reshape(Node& node, const Shapes& inputs);
 Shape transpose(Node& node, const Shapes& inputs);
 Shape softmax(Node& node, const Shapes& inputs);
+Shape layer_norm(Node& node, const Shapes& inputs);
+Shape reduce(Node& node, const Shapes& inputs);
+Shape top_k(Node& node, const Shapes& inputs);
+Shape expand(Node& node, const Shapes& inputs);
+Shape slice(Node& node, const Shapes& inputs);
+Shape pad(Node& node, const Shapes& inputs);
+Shape gather(Node& node, const Shapes& inputs);
+Shape gather_elements(Node& node, const Shapes& inputs);
+Shape resize(Node& node, const Shapes& inputs);
 
 }  // namespace tandem::graph::rules
