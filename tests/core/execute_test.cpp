@@ -89,7 +89,7 @@ TEST_CASE("an output may be an input, a constant, or given twice") {
   g.input({3});
   const auto y = g.op("Neg", {x});
   const Network network = g.finish({y, x, g.constant(float_tensor({1}, {7})), y});
-  const std::string device = GENERATE("reference", kOwnMemory, kShared);
+  const std::string device = GENERATE(as<std::string>{}, "reference", kOwnMemory, kShared);
   const auto outputs =
       run(network, simulated({device}), {float_tensor({2}, {1, 2}), random_tensor({3}, 1)});
   CHECK(floats(outputs[0]) == std::vector<float>{-1, -2});
