@@ -1,10 +1,8 @@
 #include "backends/disk_cache.hpp"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <cstdlib>
 
+#include "base/digest.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/log.hpp"
@@ -13,11 +11,6 @@ namespace tandem::backends {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string digest(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
 
 /// An entry is this line, then the data.
 std::string header(std::string_view key, std::string_view data) {

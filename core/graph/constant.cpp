@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/digest.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 
@@ -29,6 +30,20 @@ Constant::Constant(const Tensor& content)
         std::ranges::copy(content.bytes(), destination.begin());
       }) {}
 
+Constant Constant::derived(DataType type, Shape shape, std::string_view recipe, Reader reader) {
+  Constant constant(type, std::move(shape), std::move(reader));
+  // The top bit keeps these apart from the counted ids.
+  constant.id_ =
+      hash64(fmt::format("{} {} {}", to_string(type), to_string(constant.shape_), digest(recipe))) |
+      std::uint64_t{1} << 63;
+  return constant;
+}
+
+Constant Constant::derived(const Tensor& content) {
+  return derived(content.type(), content.shape(), "content " + digest(content.bytes()),
+                 *Constant(content).reader_);
+}
+
 void Constant::read_into(std::span<std::byte> destination) const {
   if (destination.size() != byte_count(type_, shape_)) {
     fail("a constant of shape {} does not fill {} bytes", to_string(shape_), destination.size());
@@ -44,16 +59,17 @@ Tensor Constant::read() const {
 
 Constant Constant::converted(DataType type) const {
   if (type == type_) return *this;
-  return {type, shape_, [source = *this, type](std::span<std::byte> destination) {
-            convert_elements(source.type(), source.read().bytes(), type, destination);
-          }};
+  return derived(type, shape_, fmt::format("converted {}", id_),
+                 [source = *this, type](std::span<std::byte> destination) {
+                   convert_elements(source.type(), source.read().bytes(), type, destination);
+                 });
 }
 
 Constant Constant::reshaped(Shape shape) const {
   if (element_count(shape) != element_count(shape_)) {
     fail("cannot reshape {} to {}", to_string(shape_), to_string(shape));
   }
-  return {type_, std::move(shape), *reader_};
+  return derived(type_, std::move(shape), fmt::format("reshaped {}", id_), *reader_);
 }
 
 }  // namespace tandem::graph

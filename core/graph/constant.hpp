@@ -19,7 +19,13 @@ class Constant {
   /// Shares the tensor's elements, which must not change afterwards.
   explicit Constant(const Tensor& content);
 
-  /// Unique in the process, and shared by copies.
+  /// A constant made from others, which gets the same id whenever it is made the same way, so that
+  /// devices pack it once for all plans and shapes. `recipe` holds all that its bytes depend on.
+  static Constant derived(DataType type, Shape shape, std::string_view recipe, Reader reader);
+  /// Its content is the recipe.
+  static Constant derived(const Tensor& content);
+
+  /// In one process, equal ids mean equal constants.
   std::uint64_t id() const { return id_; }
   DataType type() const { return type_; }
   const Shape& shape() const { return shape_; }

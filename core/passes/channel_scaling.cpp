@@ -2,7 +2,9 @@
 #include <cmath>
 #include <utility>
 
+#include "base/digest.hpp"
 #include "base/elements.hpp"
+#include "base/fail.hpp"
 #include "passes/passes.hpp"
 
 namespace tandem::passes {
@@ -83,15 +85,18 @@ std::optional<Channels> bias_of(const Graph& graph, const Node& layer, std::int6
 graph::Constant scaled(const graph::Constant& weights, const Channels& scale, bool channels_first) {
   const std::size_t run = channels_first ? element_count(weights.shape()) / scale.size() : 1;
   const std::vector<float> factors(scale.begin(), scale.end());
-  return {weights.type(), weights.shape(), [=](std::span<std::byte> destination) {
-            weights.read_into(destination);
-            auto* number = reinterpret_cast<float*>(destination.data());
-            for (const float* end = number + destination.size() / sizeof(float); number != end;) {
-              for (const float factor : factors) {
-                for (std::size_t i = 0; i < run; ++i) *number++ *= factor;
-              }
-            }
-          }};
+  const std::string recipe =
+      fmt::format("scaled {} {} {}", weights.id(), run, digest(std::as_bytes(std::span(factors))));
+  return graph::Constant::derived(
+      weights.type(), weights.shape(), recipe, [=](std::span<std::byte> destination) {
+        weights.read_into(destination);
+        auto* number = reinterpret_cast<float*>(destination.data());
+        for (const float* end = number + destination.size() / sizeof(float); number != end;) {
+          for (const float factor : factors) {
+            for (std::size_t i = 0; i < run; ++i) *number++ *= factor;
+          }
+        }
+      });
 }
 
 void absorb(Graph& graph, Node& layer, const Channels& bias, const Scaling& scaling) {
@@ -113,7 +118,7 @@ void absorb(Graph& graph, Node& layer, const Channels& bias, const Scaling& scal
     numbers[c] = static_cast<float>(bias[c] * scaling.scale[c] + scaling.shift[c]);
   }
   layer.inputs.resize(3);
-  layer.inputs[2] = graph.add_constant(layer.name + "/bias", graph::Constant(new_bias));
+  layer.inputs[2] = graph.add_constant(layer.name + "/bias", graph::Constant::derived(new_bias));
 }
 
 }  // namespace
