@@ -9,7 +9,7 @@ endforeach()
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tandem_command ${sources})
 set_target_properties(tandem_command PROPERTIES OUTPUT_NAME tandem)
-target_link_libraries(tandem_command PRIVATE tandem_app_common tandem_check_plugin)
+target_link_libraries(tandem_command PRIVATE tandem_app_common tandem_networks tandem_check_plugin)
 add_dependencies(tandem_command tandem_plugins)
 
 install(TARGETS tandem_command RUNTIME DESTINATION bin)

@@ -42,8 +42,8 @@ std::string place_layers(Config& config, const std::vector<DeviceInfo>& devices)
 
 std::vector<Guess> classify_samples(const Model& model, const ModelSource& source) {
   const std::filesystem::path folder = example_folder() / "samples";
-  const std::vector<std::string> labels = io::load_labels(
-      example_folder() / "labels.txt", io::class_count(model.outputs().front().shape));
+  const std::vector<std::string> labels =
+      io::load_labels(source.labels.value(), io::class_count(model.outputs().front().shape));
   std::vector<Tensor> inputs = model.create_inputs();
   std::vector<Tensor> outputs = model.create_outputs();
   model.run(inputs, outputs);  // Drivers finish compiling in the first run.
@@ -98,7 +98,7 @@ void run_example(const CommonOptions& options) {
   const std::string note = place_layers(config, devices);
 
   const Stopwatch loading;
-  const ModelSource source = open_model({"lenet5"});
+  const ModelSource source = open_model({kExampleNetwork});
   const Model model = Runtime(config).load(source.network);
   const double load_ms = loading.milliseconds();
   const std::vector<Guess> guesses = classify_samples(model, source);

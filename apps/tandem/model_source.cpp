@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "import/input_names.hpp"
+#include "networks/built_in.hpp"
 
 namespace tandem::app {
 namespace {
@@ -18,7 +19,19 @@ InputShapes with_array_shapes(InputShapes shapes, const std::vector<std::string>
   return shapes;
 }
 
+ModelSource open_built_in(const networks::BuiltIn& built_in, const ModelRequest& request,
+                          const ArrayShapes& arrays) {
+  std::optional<fs::path> weights = request.weights;
+  if (!weights && built_in.name == kExampleNetwork) weights = example_folder();
+  const InputShapes shapes = with_array_shapes(request.shapes, {networks::BuiltIn::kInput}, arrays);
+  return {built_in.build(weights, shapes), built_in.preprocessing,
+          weights ? built_in.labels(*weights) : std::nullopt};
+}
+
 ModelSource open_file(const ModelRequest& request, const ArrayShapes& arrays) {
+  std::error_code absent;
+  if (request.model.find_first_of("./") == std::string::npos && !fs::exists(request.model, absent))
+    fail("'{}' is neither a file nor a built-in network: {}", request.model, built_in_names());
   if (request.weights)
     fail("--weights is for built-in networks, and {} holds its own", request.model);
   if (std::ranges::none_of(arrays, [](const auto& shape) { return shape.has_value(); }))
@@ -30,11 +43,24 @@ ModelSource open_file(const ModelRequest& request, const ArrayShapes& arrays) {
 }  // namespace
 
 ModelSource open_model(const ModelRequest& request, const ArrayShapes& array_shapes) {
-  return open_file(request, array_shapes);
+  const networks::BuiltIn* built_in = networks::find_built_in(request.model);
+  return built_in != nullptr ? open_built_in(*built_in, request, array_shapes)
+                             : open_file(request, array_shapes);
+}
+
+std::string built_in_names() {
+  std::vector<std::string> names(networks::built_ins().size());
+  std::ranges::transform(networks::built_ins(), names.begin(), &networks::BuiltIn::name);
+  return join(names);
 }
 
 fs::path example_folder() {
-  return fs::canonical("/proc/self/exe").parent_path().parent_path() / "share/tandem/lenet5";
+  const fs::path prefix = fs::canonical("/proc/self/exe").parent_path().parent_path();
+  fs::path folder = prefix / "share/tandem" / kExampleNetwork;
+  if (!fs::is_directory(folder))
+    fail("{} is missing; it is installed with this program, and holds the trained {}",
+         folder.string(), kExampleNetwork);
+  return folder;
 }
 
 }  // namespace tandem::app

@@ -29,7 +29,12 @@ struct ModelSource {
 ModelSource open_model(const ModelRequest& request,
                        const std::vector<std::optional<Shape>>& array_shapes = {});
 
-/// The weights, labels and sample pictures of the embedded LeNet-5, found from the program's place.
+/// "lenet5, alexnet, ...".
+std::string built_in_names();
+
+/// The built-in network whose trained weights come with the program.
+constexpr const char* kExampleNetwork = "lenet5";
+/// Its weights, labels and sample pictures, found from the program's place.
 std::filesystem::path example_folder();
 
 }  // namespace tandem::app

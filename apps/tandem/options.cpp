@@ -55,7 +55,7 @@ double parse_crop(const std::string& text) {
 }  // namespace
 
 void declare_model(Command& command, ModelRequest& request) {
-  command.argument("MODEL", request.model, "An .onnx file, or the name of a built-in network");
+  command.argument("MODEL", request.model, "A model file, or one of " + built_in_names());
   command.option("--weights", "DIR", request.weights,
                  "For a built-in network: the folder that holds cnn_data");
   command.handled_option(

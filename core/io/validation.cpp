@@ -15,6 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kSeparators = " \t,;";
+
 /// Spreadsheets quote their cells.
 std::string_view unquoted(std::string_view text) {
   const bool quoted = text.size() >= 2 && text.starts_with('"') && text.ends_with('"');
@@ -22,8 +24,8 @@ std::string_view unquoted(std::string_view text) {
 }
 
 /// The class is the last field, so a picture's name may hold spaces and commas.
-Sample parse_sample(std::string_view line, const fs::path& folder) {
-  constexpr std::string_view kSeparators = " \t,;";
+Sample parse_sample(std::string_view whole_line, const fs::path& folder) {
+  const std::string_view line = whole_line.substr(0, whole_line.find_last_not_of(kSeparators) + 1);
   const std::size_t separator = line.find_last_of(kSeparators);
   const std::size_t name_last = line.find_last_not_of(kSeparators, separator);
   const std::string_view number = unquoted(line.substr(separator + 1));
@@ -32,7 +34,7 @@ Sample parse_sample(std::string_view line, const fs::path& folder) {
   const auto [end, error] = std::from_chars(number.data(), number_end, sample.expected);
   if (separator == std::string_view::npos || name_last == std::string_view::npos ||
       error != std::errc() || end != number_end)
-    fail("expected a picture and then the number of its class, but found '{}'", line);
+    fail("expected a picture and then the number of its class, but found '{}'", whole_line);
   sample.picture = folder / unquoted(line.substr(0, name_last + 1));
   return sample;
 }
@@ -84,7 +86,7 @@ std::vector<Sample> load_samples(const fs::path& list, const fs::path& folder) {
   const std::vector<std::string> lines = read_lines(list);
   std::vector<Sample> samples;
   for (std::size_t number = 1; number <= lines.size(); ++number) {
-    if (lines[number - 1].empty()) continue;
+    if (lines[number - 1].find_first_not_of(kSeparators) == std::string::npos) continue;
     samples.push_back(in_context(fmt::format("{}:{}", list.string(), number),
                                  [&] { return parse_sample(lines[number - 1], folder); }));
     samples.back().line = number;

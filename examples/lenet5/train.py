@@ -122,9 +122,10 @@ def main() -> None:
     if score < REQUIRED_ACCURACY:
         raise SystemExit(f"that is below {REQUIRED_ACCURACY:.0%}, so nothing was written")
 
-    write_weights(network, arguments.output / "cnn_data" / "lenet_model")
+    folder = arguments.output / "cnn_data" / "lenet_model"
+    write_weights(network, folder)
+    (folder / "labels.txt").write_text("".join(f"{label}\n" for label in CLASSES))
     write_samples(pictures, classes, arguments.output / "samples")
-    (arguments.output / "labels.txt").write_text("".join(f"{label}\n" for label in CLASSES))
 
 
 if __name__ == "__main__":

@@ -85,6 +85,7 @@ TEST_CASE("lists: the way a file was saved does not change the samples") {
       "my cat.jpg 7\n/b.png 12\n",
       "\xef\xbb\xbfmy cat.jpg\t7\r\n\r\n/b.png   12 \r\n",
       "my cat.jpg,7\n/b.png, 12",
+      "my cat.jpg,7,\n/b.png,12,\n,,\n",
       "\"my cat.jpg\";\"7\"\n\"/b.png\";12\n",
   }));
   const std::vector<io::Sample> read = samples(content);
