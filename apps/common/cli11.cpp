@@ -2,12 +2,25 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <cstdio>
 
 #include "base/fail.hpp"
 #include "common/command_line.hpp"
 
 namespace tandem::app {
+namespace {
+
+/// CLI11 says only that a mistaken first word "was not expected".
+std::string explain_first_word(const CLI::App& app, const std::string& word) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (names.empty() || std::ranges::find(names, word) != names.end()) return {};
+  return fmt::format("'{}' is not a command{}; the commands are {}", word,
+                     word.starts_with('-') ? ", and options come after one" : "", join(names));
+}
+
+}  // namespace
 
 Command Command::subcommand(const std::string& name, const std::string& help) {
   app_->require_subcommand(0, 1);
@@ -70,6 +83,9 @@ int run_program(const std::string& name, const std::string& description, int arg
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
+    if (const std::string mistake = argc > 1 ? explain_first_word(app, argv[1]) : "";
+        !mistake.empty())
+      return report(mistake, 2);
     const auto chosen = app.get_subcommands();
     const std::string command = chosen.empty() ? name : name + " " + chosen.front()->get_name();
     return report(fmt::format("{} (see '{} --help')", error.what(), command), 2);

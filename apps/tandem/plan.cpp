@@ -17,7 +17,7 @@ void print_layers(const Plan& plan) {
   std::vector<Row> rows{{"Name", "Operator", "Device", "Partition", "Why"}};
   for (const Plan::Layer& layer : plan.layers) {
     std::vector<std::string> notes{layer.reason};
-    if (!layer.merged.empty()) notes.push_back("includes " + join(layer.merged));
+    if (!layer.merged.empty()) notes.push_back("also named " + join(layer.merged));
     for (const std::string& warning : layer.warnings) notes.push_back("warning: " + warning);
     rows.push_back(
         {layer.name, layer.op, layer.device, std::to_string(layer.partition), join(notes, "; ")});

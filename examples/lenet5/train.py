@@ -64,10 +64,10 @@ def train(pictures: torch.Tensor, classes: torch.Tensor, epochs: int) -> nn.Sequ
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps)
     for epoch in range(epochs):
         losses = []
-        for batch in torch.randperm(len(pictures)).split(BATCH):
+        for batch in torch.split(torch.randperm(len(pictures)), BATCH):
             loss = nn.functional.cross_entropy(network(pictures[batch]), classes[batch])
             optimiser.zero_grad()
-            loss.backward()
+            torch.autograd.backward(loss)
             optimiser.step()
             schedule.step()
             losses.append(loss.item())
@@ -75,8 +75,8 @@ def train(pictures: torch.Tensor, classes: torch.Tensor, epochs: int) -> nn.Sequ
 
     with torch.no_grad():
         # conv1 has no padding, so it can take over the normalisation exactly.
-        network.conv1.weight /= deviation
-        network.conv1.bias -= mean * network.conv1.weight.sum(dim=(1, 2, 3))
+        weight = network.get_parameter("conv1.weight").div_(deviation)
+        network.get_parameter("conv1.bias").sub_(mean * weight.sum(dim=(1, 2, 3)))
         for parameter in network.parameters():
             parameter.copy_(parameter.half())
     return network
@@ -84,8 +84,8 @@ def train(pictures: torch.Tensor, classes: torch.Tensor, epochs: int) -> nn.Sequ
 
 def accuracy(network: nn.Module, pictures: torch.Tensor, classes: torch.Tensor) -> float:
     with torch.no_grad():
-        guesses = torch.cat([network(batch).argmax(dim=1) for batch in pictures.split(BATCH)])
-    return float((guesses == classes).double().mean())
+        scores = torch.cat([network(batch) for batch in torch.split(pictures, BATCH)])
+    return float((scores.argmax(dim=1) == classes).double().mean())
 
 
 def write_weights(network: nn.Module, folder: Path) -> None:

@@ -49,7 +49,9 @@ TEST_CASE("tandem: --version and --help go to standard output") {
 
 TEST_CASE("tandem: a wrong command line gets one message that names the mistake") {
   const auto [arguments, cause] = GENERATE(table<Words, std::string>({
-      {{"rnu"}, "rnu"},
+      {{"rnu"}, "'rnu' is not a command"},
+      {{"--json", "devices"}, "options come after"},
+      {{"export", "lenet5", "m.tflite"}, "only ONNX"},
       {{"run"}, "MODEL"},
       {{"plan", "m.onnx", "--thread=2"}, "--thread"},
       {{"plan", "m.onnx", "--threads", "-1"}, "'-1'"},
