@@ -9,7 +9,11 @@ namespace tandem::reference {
 namespace {
 
 Kernel make_kernel(const sdk::Node& node) {
-  static const KernelTable any_type = movement_kernels();
+  static const KernelTable any_type = [] {
+    KernelTable table = movement_kernels();
+    table.merge(number_kernels());
+    return table;
+  }();
   static const KernelTable float_only = [] {
     KernelTable table = elementwise_kernels();
     table.merge(matrix_kernels());
@@ -18,7 +22,10 @@ Kernel make_kernel(const sdk::Node& node) {
     return table;
   }();
   if (!node.domain().empty()) throw sdk::Unsupported("has only the core operators");
-  if (any_type.contains(node.op())) return any_type.at(node.op())(node);
+  // Where both tables have an operator, the float32 kernel is several times as fast.
+  const bool has_float_kernel =
+      float_only.contains(node.op()) && node.output().type() == TANDEM_FLOAT32;
+  if (any_type.contains(node.op()) && !has_float_kernel) return any_type.at(node.op())(node);
   if (!float_only.contains(node.op())) throw sdk::Unsupported("has no " + std::string(node.op()));
   node.require_type(TANDEM_FLOAT32, "float32");
   return float_only.at(node.op())(node);

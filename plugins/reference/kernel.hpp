@@ -9,6 +9,7 @@
 #include <string_view>
 #include <tandem/sdk/graph.hpp>
 #include <tandem/sdk/host.hpp>
+#include <type_traits>
 #include <vector>
 
 namespace tandem::reference {
@@ -38,7 +39,8 @@ KernelTable elementwise_kernels();
 KernelTable matrix_kernels();
 KernelTable normalisation_kernels();
 KernelTable window_kernels();
-/// These take any element type; the others take float32.
+/// These take other element types too; those above take float32.
+KernelTable number_kernels();
 KernelTable movement_kernels();
 
 inline Dims dims_of(const sdk::Value& value) { return {value.dims().begin(), value.dims().end()}; }
@@ -52,8 +54,14 @@ inline Index product(std::span<const Index> dims) {
 inline Index divide_up(Index count, Index size) { return (count + size - 1) / size; }
 
 /// The larger, or not a number if either is not.
-inline double maximum(double a, double b) { return a > b || a != a ? a : b; }
-inline double minimum(double a, double b) { return a < b || a != a ? a : b; }
+template <class T = double>
+T maximum(std::type_identity_t<T> a, std::type_identity_t<T> b) {
+  return a > b || a != a ? a : b;
+}
+template <class T = double>
+T minimum(std::type_identity_t<T> a, std::type_identity_t<T> b) {
+  return a < b || a != a ? a : b;
+}
 
 /// A tensor seen as outer x extent x inner around one of its axes.
 struct AroundAxis {
@@ -61,6 +69,12 @@ struct AroundAxis {
       : outer(product(dims.first(axis))),
         extent(dims[axis]),
         inner(product(dims.subspan(axis + 1))) {}
+
+  /// A line runs along the axis.
+  Index lines() const { return outer * inner; }
+  Index offset(Index line, Index i) const {
+    return (line / inner * extent + i) * inner + line % inner;
+  }
 
   Index outer;
   Index extent;

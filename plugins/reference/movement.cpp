@@ -1,13 +1,16 @@
 // Operators that only move elements, of any type.
+#include <algorithm>
 #include <cstring>
+#include <string>
+#include <utility>
 
-#include "kernel.hpp"
+#include "numbers.hpp"
 
 namespace tandem::reference {
 namespace {
 
-std::size_t element_bytes(const sdk::Node& node) {
-  const std::size_t size = sdk::element_size(node.output().type());
+Index element_bytes(const sdk::Node& node) {
+  const auto size = static_cast<Index>(sdk::element_size(node.output().type()));
   if (size == 0) throw sdk::Unsupported("unknown element type");
   return size;
 }
@@ -37,15 +40,19 @@ Kernel reshape(const sdk::Node& node) {
   };
 }
 
-Kernel transpose(const sdk::Node& node) {
-  View source{dims_of(node.output()), {}};
-  for (const Index axis : node.integers("perm")) {
-    source.strides.push_back(product(node.input(0).dims().subspan(axis + 1)));
+Dims strides_of(const sdk::Value& value) {
+  Dims strides(value.rank());
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    strides[axis] = product(value.dims().subspan(axis + 1));
   }
-  return [source, size = element_bytes(node)](const Operands& operands) {
+  return strides;
+}
+
+Kernel copy(const sdk::Node& node, const View& source, Index origin = 0) {
+  return [source, origin, size = element_bytes(node)](const Operands& operands) {
     const Index length = source.row_length();
     for (Index first = 0, count = product(source.dims); first < count; first += length) {
-      const std::byte* row = operands.inputs[0] + source.offset(first) * size;
+      const std::byte* row = operands.inputs[0] + (origin + source.offset(first)) * size;
       for (Index i = 0; i < length; ++i) {
         std::memcpy(operands.output + (first + i) * size, row + i * source.step() * size, size);
       }
@@ -53,10 +60,117 @@ Kernel transpose(const sdk::Node& node) {
   };
 }
 
+Kernel transpose(const sdk::Node& node) {
+  const Dims strides = strides_of(node.input(0));
+  View source{dims_of(node.output()), {}};
+  for (const Index axis : node.integers("perm")) source.strides.push_back(strides[axis]);
+  return copy(node, source);
+}
+
+Kernel expand(const sdk::Node& node) {
+  return copy(node, View::broadcast(node.input(0).dims(), node.integers("shape")));
+}
+
+Kernel slice(const sdk::Node& node) {
+  node.acknowledge("shape");
+  const auto starts = node.integers("starts");
+  const auto steps = node.integers("steps");
+  View source{dims_of(node.output()), strides_of(node.input(0))};
+  Index origin = 0;
+  for (std::size_t axis = 0; axis < starts.size(); ++axis) {
+    origin += starts[axis] * source.strides[axis];
+    source.strides[axis] *= steps[axis];
+  }
+  return copy(node, source, origin);
+}
+
+Kernel pad(const sdk::Node& node) {
+  node.require_type(TANDEM_FLOAT32, "float32");
+  const auto pads = node.integers("pads");
+  const View place{dims_of(node.input(0)), strides_of(node.output())};
+  Index origin = 0;
+  for (std::size_t axis = 0; axis < place.dims.size(); ++axis) {
+    origin += pads[axis] * place.strides[axis];
+  }
+  return [place, origin, count = node.output().elements(),
+          value = node.real("value")](const Operands& operands) {
+    std::fill_n(operands.result(), count, value);
+    for (Index first = 0; first < product(place.dims); first += place.row_length()) {
+      std::copy_n(operands.floats(0) + first, place.row_length(),
+                  operands.result() + origin + place.offset(first));
+    }
+  };
+}
+
+/// Reads the second input of a Gather or GatherElements.
+class Indices {
+ public:
+  explicit Indices(const sdk::Node& node)
+      : numbers_(node.input(1)),
+        extent_(node.input(0).dim(node.integer("axis"))),
+        layer_(node.name()) {}
+
+  Index at(const Operands& operands, Index i) const {
+    const auto index = static_cast<Index>(numbers_.read(operands.inputs[1], i));
+    if (index < -extent_ || index >= extent_) {
+      throw sdk::Failure(TANDEM_INVALID_ARGUMENT,
+                         "layer '" + layer_ + "': index " + std::to_string(index) +
+                             " is out of range for " + std::to_string(extent_) + " elements");
+    }
+    return index < 0 ? index + extent_ : index;
+  }
+
+ private:
+  Numbers numbers_;
+  Index extent_;
+  std::string layer_;
+};
+
+Kernel gather(const sdk::Node& node) {
+  const AroundAxis shape(node.input(0).dims(), node.integer("axis"));
+  return [shape, indices = Indices(node), count = product(node.input(1).dims()),
+          run = shape.inner * element_bytes(node)](const Operands& operands) {
+    for (Index i = 0; i < shape.outer * count; ++i) {
+      const Index source = i / count * shape.extent + indices.at(operands, i % count);
+      std::memcpy(operands.output + i * run, operands.inputs[0] + source * run, run);
+    }
+  };
+}
+
+Kernel gather_elements(const sdk::Node& node) {
+  View source{dims_of(node.output()), strides_of(node.input(0))};
+  const Index step = std::exchange(source.strides[node.integer("axis")], 0);
+  return [source, step, indices = Indices(node),
+          size = element_bytes(node)](const Operands& operands) {
+    for (Index i = 0, count = product(source.dims); i < count; ++i) {
+      const Index offset = source.offset(i) + indices.at(operands, i) * step;
+      std::memcpy(operands.output + i * size, operands.inputs[0] + offset * size, size);
+    }
+  };
+}
+
+Kernel where(const sdk::Node& node) {
+  std::vector<View> views;
+  for (const std::size_t i : {0, 1, 2}) {
+    views.push_back(View::broadcast(node.input(i).dims(), node.output().dims()));
+  }
+  return [views, size = element_bytes(node)](const Operands& operands) {
+    for (Index i = 0, count = product(views[0].dims); i < count; ++i) {
+      const std::size_t chosen = operands.inputs[0][views[0].offset(i)] != std::byte{0} ? 1 : 2;
+      std::memcpy(operands.output + i * size,
+                  operands.inputs[chosen] + views[chosen].offset(i) * size, size);
+    }
+  };
+}
+
 }  // namespace
 
 KernelTable movement_kernels() {
-  return {{"Concat", concat}, {"Reshape", reshape}, {"Transpose", transpose}};
+  return {{"Concat", concat},       {"Reshape", reshape},
+          {"Transpose", transpose}, {"Expand", expand},
+          {"Slice", slice},         {"Pad", pad},
+          {"Gather", gather},       {"GatherElements", gather_elements},
+          {"Where", where}};
 }
 
 }  // namespace tandem::reference

@@ -1,7 +1,8 @@
-// BatchNormalization, LRN and Softmax.
+// Batch and layer normalisation, LRN and Softmax.
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "kernel.hpp"
 
@@ -21,6 +22,26 @@ Kernel batch_normalisation(const sdk::Node& node) {
       float* y = operands.result() + plane * shape.inner;
       for (Index i = 0; i < shape.inner; ++i)
         y[i] = static_cast<float>((x[i] - mean) * factor + bias);
+    }
+  };
+}
+
+Kernel layer_normalisation(const sdk::Node& node) {
+  const AroundAxis shape(node.output().dims(), node.integer("axis"));
+  return [shape, epsilon = double{node.real("epsilon")}](const Operands& operands) {
+    const Index length = shape.extent * shape.inner;
+    const float* scale = operands.floats(1);
+    const float* bias = operands.floats(2);
+    for (Index row = 0; row < shape.outer; ++row) {
+      const float* x = operands.floats(0) + row * length;
+      const double mean = std::accumulate(x, x + length, 0.0) / static_cast<double>(length);
+      double squares = 0;
+      for (Index i = 0; i < length; ++i) squares += (x[i] - mean) * (x[i] - mean);
+      const double factor = 1 / std::sqrt(squares / static_cast<double>(length) + epsilon);
+      for (Index i = 0; i < length; ++i) {
+        operands.result()[row * length + i] = static_cast<float>(
+            (x[i] - mean) * factor * (scale ? scale[i] : 1) + (bias ? bias[i] : 0));
+      }
     }
   };
 }
@@ -55,8 +76,8 @@ Kernel softmax(const sdk::Node& node) {
   const AroundAxis shape(node.output().dims(), node.integer("axis"));
   return [shape](const Operands& operands) {
     const Index span = shape.extent * shape.inner;
-    for (Index line = 0; line < shape.outer * shape.inner; ++line) {
-      const Index first = line / shape.inner * span + line % shape.inner;
+    for (Index line = 0; line < shape.lines(); ++line) {
+      const Index first = shape.offset(line, 0);
       const float* x = operands.floats(0) + first;
       float* y = operands.result() + first;
       double largest = -std::numeric_limits<double>::infinity();
@@ -73,7 +94,10 @@ Kernel softmax(const sdk::Node& node) {
 }  // namespace
 
 KernelTable normalisation_kernels() {
-  return {{"BatchNormalization", batch_normalisation}, {"LRN", lrn}, {"Softmax", softmax}};
+  return {{"BatchNormalization", batch_normalisation},
+          {"LayerNormalization", layer_normalisation},
+          {"LRN", lrn},
+          {"Softmax", softmax}};
 }
 
 }  // namespace tandem::reference

@@ -1,7 +1,8 @@
-// Convolution and pooling.
+// Operators on images: convolutions, pooling and resizing.
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <tandem/sdk/resize.hpp>
 
 #include "kernel.hpp"
 
@@ -150,6 +151,67 @@ Kernel pool(const sdk::Node& node, Reduce reduce) {
 
 Kernel convolution(const sdk::Node& node) { return Convolution(node); }
 
+/// Each input pixel is a window that spreads over the output, so a Slide reads backwards here.
+Kernel transposed_convolution(const sdk::Node& node) {
+  node.acknowledge("output_padding");
+  const Slide rows(node, 0, node.input(1).dim(2));
+  const Slide columns(node, 1, node.input(1).dim(3));
+  const Index groups = node.integer("group");
+  const Index inputs_per_group = node.input(1).dim(0) / groups;
+  const Index outputs_per_group = node.input(1).dim(1);
+  const Index planes = product(node.output().dims().first(2));
+  const auto spread = [=](const float* x, const float* weights, std::vector<double>& sums) {
+    for (Index tap = 0; tap < rows.taps * columns.taps; ++tap) {
+      for (Index i = 0; i < rows.input; ++i) {
+        const Index row = rows.position(i, tap / columns.taps);
+        if (row < 0 || row >= rows.output) continue;
+        for (Index j = 0; j < columns.input; ++j) {
+          const Index column = columns.position(j, tap % columns.taps);
+          if (column < 0 || column >= columns.output) continue;
+          sums[row * columns.output + column] += double{weights[tap]} * x[i * columns.input + j];
+        }
+      }
+    }
+  };
+  return [=](const Operands& operands) {
+    operands.host.parallel_for(planes, [&](Index plane) {
+      const Index channel = plane % (groups * outputs_per_group);
+      std::vector<double> sums(rows.output * columns.output,
+                               operands.floats(2) ? operands.floats(2)[channel] : 0);
+      for (Index i = 0; i < inputs_per_group; ++i) {
+        const Index source = plane / outputs_per_group * inputs_per_group + i;
+        const Index filter =
+            source % (groups * inputs_per_group) * outputs_per_group + channel % outputs_per_group;
+        spread(operands.floats(0) + source * rows.input * columns.input,
+               operands.floats(1) + filter * rows.taps * columns.taps, sums);
+      }
+      std::ranges::copy(sums, operands.result() + plane * sums.size());
+    });
+  };
+}
+
+Kernel resize(const sdk::Node& node) {
+  const Dims input = dims_of(node.input(0));
+  return [input, rows = sdk::resize_taps(node, 0),
+          columns = sdk::resize_taps(node, 1)](const Operands& operands) {
+    const auto blend = [](const sdk::ResizeTap& tap, const auto& at) -> double {
+      const double weight = tap.weight;
+      return weight == 0 ? at(tap.first) : at(tap.first) * (1 - weight) + at(tap.second) * weight;
+    };
+    float* y = operands.result();
+    for (Index plane = 0; plane < input[0] * input[1]; ++plane) {
+      const float* x = operands.floats(0) + plane * input[2] * input[3];
+      for (const sdk::ResizeTap& row : rows) {
+        for (const sdk::ResizeTap& column : columns) {
+          *y++ = static_cast<float>(blend(row, [&](Index i) {
+            return blend(column, [&](Index j) { return x[i * input[3] + j]; });
+          }));
+        }
+      }
+    }
+  };
+}
+
 Kernel max_pool(const sdk::Node& node) {
   return pool(node, [](const WindowSummary& window) { return window.largest; });
 }
@@ -164,7 +226,11 @@ Kernel average_pool(const sdk::Node& node) {
 }  // namespace
 
 KernelTable window_kernels() {
-  return {{"Conv", convolution}, {"MaxPool", max_pool}, {"AveragePool", average_pool}};
+  return {{"Conv", convolution},
+          {"ConvTranspose", transposed_convolution},
+          {"Resize", resize},
+          {"MaxPool", max_pool},
+          {"AveragePool", average_pool}};
 }
 
 }  // namespace tandem::reference

@@ -11,6 +11,9 @@ namespace {
 
 // The standard fixes the engine's numbers but not a distribution's, so the scaling is done here.
 Tensor generate(DataType type, const Shape& shape, const Fill& fill, std::uint32_t seed) {
+  if (type != DataType::kFloat32 && !fill.values.empty()) {
+    return generate(DataType::kFloat32, shape, fill, seed).converted(type);
+  }
   Tensor tensor(type, shape);
   std::mt19937 engine(seed);
   if (type != DataType::kFloat32) {
@@ -51,14 +54,13 @@ ValueId Case::input(const Shape& shape, const Fill& fill, DataType type) {
   return graph.add_input("input_" + std::to_string(graph.values.size()), type, shape);
 }
 
-ValueId Case::constant(const Shape& shape, const Fill& fill) {
+ValueId Case::constant(const Shape& shape, const Fill& fill, DataType type) {
   const auto id = static_cast<ValueId>(graph.values.size());
   fills_.resize(id + 1, fill);
   const auto read = [=](std::span<std::byte> destination) {
-    std::ranges::copy(generate(DataType::kFloat32, shape, fill, seed_of(id, 0)).bytes(),
-                      destination.begin());
+    std::ranges::copy(generate(type, shape, fill, seed_of(id, 0)).bytes(), destination.begin());
   };
-  return graph.add_constant("constant_" + std::to_string(id), {DataType::kFloat32, shape, read});
+  return graph.add_constant("constant_" + std::to_string(id), {type, shape, read});
 }
 
 ValueId Case::op(const std::string& op_name, const std::vector<ValueId>& inputs,
@@ -111,6 +113,9 @@ const Cases& edge_cases() {
     add_window_cases(cases);
     add_tensor_cases(cases);
     add_graph_cases(cases);
+    add_index_cases(cases);
+    add_resampling_cases(cases);
+    add_transformer_cases(cases);
     return cases;
   }();
   return all;

@@ -15,7 +15,7 @@ using graph::Attributes;
 using graph::Ints;
 using graph::ValueId;
 
-/// What a float tensor holds: uniform numbers, or else draws from `values`.
+/// What a tensor holds: draws from `values`, or else uniform floats, or any bits of another type.
 struct Fill {
   float low = -1;
   float high = 1;
@@ -53,7 +53,7 @@ class Case {
   Case(std::string its_group, std::string its_name, Accuracy its_accuracy);
 
   ValueId input(const Shape& shape, const Fill& fill = {}, DataType type = DataType::kFloat32);
-  ValueId constant(const Shape& shape, const Fill& fill = {});
+  ValueId constant(const Shape& shape, const Fill& fill = {}, DataType type = DataType::kFloat32);
   ValueId op(const std::string& op_name, const std::vector<ValueId>& inputs,
              const Attributes& attributes = {});
   /// These make their own constants, scaled so that the result is about as large as the input.
@@ -90,6 +90,9 @@ using Cases = std::deque<Case>;
 void add_window_cases(Cases& cases);
 void add_tensor_cases(Cases& cases);
 void add_graph_cases(Cases& cases);
+void add_index_cases(Cases& cases);
+void add_resampling_cases(Cases& cases);
+void add_transformer_cases(Cases& cases);
 const Cases& edge_cases();
 
 /// Layers of well-known networks at their real sizes.

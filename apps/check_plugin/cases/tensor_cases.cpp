@@ -1,42 +1,12 @@
 // Edge cases of the operators that have no window.
 #include <limits>
 
-#include "check_plugin/cases/case.hpp"
+#include "check_plugin/cases/adder.hpp"
 
 namespace tandem::check {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-struct Operand {
-  Shape shape;
-  Fill fill;
-  bool is_constant = false;
-  DataType type = DataType::kFloat32;
-};
-
-Operand in(const Shape& shape, const Fill& fill = {}) { return {shape, fill}; }
-Operand fixed(const Shape& shape, const Fill& fill = {}) { return {shape, fill, true}; }
-Operand typed(const Shape& shape, DataType type) { return {shape, {}, false, type}; }
-
-/// Adds cases of one node each.
-struct Adder {
-  Case& operator()(const std::string& name, const std::vector<Operand>& operands,
-                   const Attributes& attributes = {}) const {
-    Case& c = cases.emplace_back(op, name, accuracy);
-    std::vector<ValueId> inputs;
-    inputs.reserve(operands.size());
-    for (const Operand& x : operands) {
-      inputs.push_back(x.is_constant ? c.constant(x.shape, x.fill)
-                                     : c.input(x.shape, x.fill, x.type));
-    }
-    return c.output(c.op(op, inputs, attributes));
-  }
-
-  Cases& cases;
-  std::string op;
-  Accuracy accuracy;
-};
 
 void add_products(Cases& cases) {
   const Adder gemm{cases, "Gemm", Accuracy::kSummed};
@@ -107,6 +77,12 @@ void add_activations(Cases& cases) {
   relu("rank-8", {in({2, 1, 2, 3, 1, 2, 2, 3})});
   for (const char* op : {"Sigmoid", "Tanh", "Softplus", "HardSwish", "Abs", "Neg", "Exp", "Erf"}) {
     add(op);
+  }
+  for (const char* op : {"Floor", "Ceil", "Round", "Sign"}) {
+    add(op)("halves", {in({83}, one_of({-2.5F, -1.5F, -0.5F, 0, 0.5F, 1.5F, 2.5F, 3}))});
+  }
+  for (const char* op : {"Sin", "Cos"}) {
+    Adder{cases, op, Accuracy::kPointwise}("image", {in({2, 5, 7, 3}, {-100, 100})});
   }
   add("Sqrt", {}, {0.01F, 50});
   add("Log", {}, {0.01F, 50});

@@ -1,0 +1,83 @@
+// Edge cases of layer normalisation and reductions, and the blocks that transformers are made of.
+#include "check_plugin/cases/adder.hpp"
+
+namespace tandem::check {
+namespace {
+
+void add_layer_norms(Cases& cases) {
+  const Adder add{cases, "LayerNormalization", Accuracy::kSummed};
+  add("tokens", {in({2, 5, 67}), fixed({67}), fixed({67})}).thorough = true;
+  add("scale-only", {in({3, 32}), fixed({32})}, {{"epsilon", 0.5F}});
+  add("one-element", {in({3, 1}), fixed({1}), fixed({1})});
+  // The mean of the squares less the square of the mean loses every digit here.
+  add("far-from-zero", {in({3, 200}, {99, 101})});
+  add("instance", {in({2, 19, 4, 5})}, {{"axis", 2}}).thorough = true;
+  add("whole-image", {in({2, 3, 4, 5}), fixed({3, 4, 5}), fixed({3, 4, 5})}, {{"axis", 1}});
+  add("last-of-four", {in({1, 3, 4, 21}), fixed({21}), fixed({21})});
+}
+
+void add_reductions(Cases& cases) {
+  for (const std::string op : {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"}) {
+    const Adder add{cases, op, Accuracy::kSummed};
+    const Fill fill = op == "ReduceProd" ? Fill{0.8F, 1.2F} : Fill{-3, 1};
+    add("rows", {in({5, 131}, fill)}, {{"axis", 1}});
+    add("tokens", {in({2, 7, 21}, fill)}, {{"axis", 1}});
+    add("channels", {in({2, 19, 3, 5}, fill)}, {{"axis", 1}}).thorough = op == "ReduceSum";
+    add("type-int64", {typed({3, 6}, DataType::kInt64, one_of({-3, 1, 2, 5}))}, {{"axis", 1}});
+    if (op != "ReduceSum") continue;
+    for (const int axis : {0, 2, 3}) {
+      add("image-axis-" + std::to_string(axis), {in({2, 19, 3, 5})}, {{"axis", axis}});
+    }
+  }
+}
+
+ValueId linear(Case& c, ValueId x, std::int64_t outputs) {
+  const ValueId weights = c.constant({c.graph.values[x].shape.back(), outputs}, {-0.3F, 0.3F});
+  return c.op("Add", {c.op("MatMul", {x, weights}), c.constant({outputs})});
+}
+
+ValueId normalised(Case& c, ValueId x) {
+  const Shape last{c.graph.values[x].shape.back()};
+  return c.op("LayerNormalization", {x, c.constant(last), c.constant(last)});
+}
+
+ValueId feed_forward(Case& c, ValueId x) {
+  const std::int64_t width = c.graph.values[x].shape.back();
+  return linear(c, c.op("Gelu", {linear(c, normalised(c, x), 2 * width)}), width);
+}
+
+void add_encoder(Cases& cases) {
+  Case& c = cases.emplace_back(kGraphs, "encoder", Accuracy::kSummed);
+  const ValueId tokens = c.input({2, 19}, one_of({0, 3, 4, 9}), DataType::kInt64);
+  const ValueId x = normalised(c, c.op("Gather", {c.constant({10, 24}), tokens}));
+  const auto heads = [&](const Ints& order) {
+    const ValueId split = c.op("Reshape", {linear(c, x, 24)}, {{"shape", Ints{2, 19, 3, 8}}});
+    return c.op("Transpose", {split}, {{"perm", order}});
+  };
+  ValueId y = c.op("MatMul", {heads({0, 2, 1, 3}), heads({0, 2, 3, 1})});
+  y = c.op("Mul", {y, c.constant({}, one_of({0.35F}))});
+  y = c.op("Add", {y, c.input({2, 1, 1, 19}, one_of({0, 0, -3.4e38F}))});
+  y = c.op("MatMul", {c.op("Softmax", {y}), heads({0, 2, 1, 3})});
+  y = c.op("Transpose", {y}, {{"perm", Ints{0, 2, 1, 3}}});
+  y = c.op("Add", {x, linear(c, c.op("Reshape", {y}, {{"shape", Ints{2, 19, 24}}}), 24)});
+  c.output(c.op("Add", {y, feed_forward(c, y)}));
+}
+
+void add_channel_mixer(Cases& cases) {
+  Case& c = cases.emplace_back(kGraphs, "channel-mixer", Accuracy::kSummed);
+  const ValueId x = c.input({2, 19, 4, 5});
+  ValueId y = c.conv(x, {19, 19}, square(7, 1, 3));
+  y = feed_forward(c, c.op("Transpose", {y}, {{"perm", Ints{0, 2, 3, 1}}}));
+  c.output(c.op("Add", {x, c.op("Transpose", {y}, {{"perm", Ints{0, 3, 1, 2}}})}));
+}
+
+}  // namespace
+
+void add_transformer_cases(Cases& cases) {
+  add_layer_norms(cases);
+  add_reductions(cases);
+  add_encoder(cases);
+  add_channel_mixer(cases);
+}
+
+}  // namespace tandem::check

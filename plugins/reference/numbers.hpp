@@ -1,0 +1,82 @@
+// Elements of any numeric type.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "kernel.hpp"
+
+namespace tandem::reference {
+
+/// Reads and writes any number, or bool, as a long double, which on both processors holds every
+/// value of every type. One loop then serves all types.
+class Numbers {
+ public:
+  using Wide = long double;
+
+  explicit Numbers(const sdk::Value& value) {
+    switch (value.type()) {
+      case TANDEM_FLOAT32: use<float>(); break;
+      case TANDEM_FLOAT64: use<double>(); break;
+      case TANDEM_BOOL:
+        use<std::uint8_t>();
+        write_ = store<bool>;
+        break;
+      case TANDEM_INT8: use<std::int8_t>(); break;
+      case TANDEM_INT16: use<std::int16_t>(); break;
+      case TANDEM_INT32: use<std::int32_t>(); break;
+      case TANDEM_INT64: use<std::int64_t>(); break;
+      case TANDEM_UINT8: use<std::uint8_t>(); break;
+      case TANDEM_UINT16: use<std::uint16_t>(); break;
+      case TANDEM_UINT32: use<std::uint32_t>(); break;
+      case TANDEM_UINT64: use<std::uint64_t>(); break;
+      default: throw sdk::Unsupported("does not compute in this element type");
+    }
+  }
+
+  bool are_integers() const { return write_wrapped_ != nullptr; }
+  Wide read(const std::byte* elements, Index i) const { return read_(elements, i); }
+  /// An integer type takes the value towards zero, up to its limits, and 0 for not a number.
+  void write(std::byte* elements, Index i, Wide value) const { write_(elements, i, value); }
+
+  /// For integers only: their arithmetic modulo 2^64, of which a narrower type keeps the low bits.
+  static std::uint64_t bits(Wide integer) {
+    return integer < 0 ? static_cast<std::uint64_t>(static_cast<std::int64_t>(integer))
+                       : static_cast<std::uint64_t>(integer);
+  }
+  void write_wrapped(std::byte* elements, Index i, std::uint64_t value) const {
+    write_wrapped_(elements, i, value);
+  }
+
+ private:
+  template <class T>
+  static void store(std::byte* elements, Index i, Wide value) {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      if (std::isnan(value)) value = 0;
+      value = std::clamp<Wide>(value, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
+    }
+    reinterpret_cast<T*>(elements)[i] = static_cast<T>(value);
+  }
+
+  template <class T>
+  void use() {
+    read_ = [](const std::byte* elements, Index i) {
+      return static_cast<Wide>(reinterpret_cast<const T*>(elements)[i]);
+    };
+    write_ = store<T>;
+    if constexpr (std::is_integral_v<T>) {
+      write_wrapped_ = [](std::byte* elements, Index i, std::uint64_t value) {
+        reinterpret_cast<T*>(elements)[i] = static_cast<T>(value);
+      };
+    }
+  }
+
+  Wide (*read_)(const std::byte*, Index) = nullptr;
+  void (*write_)(std::byte*, Index, Wide) = nullptr;
+  void (*write_wrapped_)(std::byte*, Index, std::uint64_t) = nullptr;
+};
+
+}  // namespace tandem::reference
