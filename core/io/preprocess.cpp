@@ -35,8 +35,8 @@ std::vector<Taps> axis_taps(Filter filter, int source, double resized, int kept)
   for (int index = 0; index < kept; ++index) {
     Taps& taps = axis[index];
     const double centre = (offset + index + 0.5) * step;
-    taps.first = std::max(0, static_cast<int>(centre - reach + 0.5));
-    const int end = std::min(source, static_cast<int>(centre + reach + 0.5));
+    taps.first = std::max(0, static_cast<int>(std::lround(centre - reach)));
+    const int end = std::min(source, static_cast<int>(std::lround(centre + reach)));
     for (int at = taps.first; at < end; ++at)
       taps.weights.push_back(filter_weight(filter, (at + 0.5 - centre) / widening));
     const float total = std::accumulate(taps.weights.begin(), taps.weights.end(), 0.0f);

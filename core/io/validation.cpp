@@ -28,7 +28,7 @@ Sample parse_sample(std::string_view whole_line, const fs::path& folder) {
   const std::string_view line = whole_line.substr(0, whole_line.find_last_not_of(kSeparators) + 1);
   const std::size_t separator = line.find_last_of(kSeparators);
   const std::size_t name_last = line.find_last_not_of(kSeparators, separator);
-  const std::string_view number = unquoted(line.substr(separator + 1));
+  const std::string number(unquoted(line.substr(separator + 1)));
   const char* number_end = number.data() + number.size();
   Sample sample;
   const auto [end, error] = std::from_chars(number.data(), number_end, sample.expected);
