@@ -22,3 +22,5 @@ target_compile_options(tandem_onnx_messages PRIVATE -w $<$<CONFIG:Release>:-O1>)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 target_sources(tandem_objects PRIVATE ${sources})
 target_link_libraries(tandem_objects PRIVATE tandem_onnx_messages)
+
+add_subdirectory(tflite)

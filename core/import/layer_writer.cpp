@@ -44,8 +44,9 @@ void LayerWriter::finish() {
     graph_.removed_layers.push_back(name_);
     return;
   }
-  const auto computing =
-      std::ranges::find_if(nodes, [](const graph::Node& node) { return !node.is("Reshape"); });
+  auto computing = std::ranges::find_if(
+      nodes, [](const graph::Node& node) { return !node.is("Reshape") && !node.is("Transpose"); });
+  if (computing == nodes.end()) computing = std::ranges::find(nodes, "Transpose", &graph::Node::op);
   const graph::Node& principal = computing == nodes.end() ? nodes.back() : *computing;
   for (graph::Node& node : nodes) {
     if (&node != &principal) {

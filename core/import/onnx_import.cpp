@@ -8,6 +8,7 @@
 #include "import/input_names.hpp"
 #include "import/onnx_layer.hpp"
 #include "import/onnx_model.hpp"
+#include "import/tflite/import.hpp"
 #include "runtime/internals.hpp"
 
 namespace tandem {
@@ -236,10 +237,14 @@ class Importer {
 }  // namespace onnx
 
 std::vector<std::string> onnx_input_names(const std::filesystem::path& file) {
-  return onnx::input_names(onnx::read_model(file));
+  if (!tflite::is_model(file)) return onnx::input_names(onnx::read_model(file));
+  std::vector<std::string> names;
+  for (const TensorInfo& input : tflite::open(file).inputs) names.push_back(input.name);
+  return names;
 }
 
 Network Network::load(const std::filesystem::path& file, const InputShapes& shapes) {
+  if (tflite::is_model(file)) return Internals::network(tflite::open(file), shapes);
   onnx::Model model = onnx::read_model(file);
   return in_context(file.string(), [&] {
     return Internals::network(onnx::Importer(std::move(model), shapes).run());

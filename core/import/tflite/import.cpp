@@ -1,0 +1,174 @@
+#include "import/tflite/import.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/fail.hpp"
+#include "base/file.hpp"
+#include "import/tflite/layer.hpp"
+#include "passes/passes.hpp"
+
+namespace tandem::tflite {
+namespace {
+
+constexpr const char* kCustomDomain = "tflite.custom";
+
+const Lowerings& lowerings() {
+  static const Lowerings table = [] {
+    Lowerings all;
+    add_arithmetic_lowerings(all);
+    add_movement_lowerings(all);
+    add_window_lowerings(all);
+    return all;
+  }();
+  return table;
+}
+
+std::vector<const TensorRecord*> tensors_in_use(const Model& model) {
+  std::vector<const TensorRecord*> records;
+  const auto add = [&](const std::vector<TensorId>& ids) {
+    for (const TensorId id : ids)
+      if (id != kNoTensor) records.push_back(&model.tensors[id]);
+  };
+  add(model.inputs);
+  for (const Operator& op : model.operators) {
+    add(op.inputs);
+    add(op.outputs);
+  }
+  add(model.outputs);
+  return records;
+}
+
+void require_operators(const Model& model) {
+  std::set<std::string> missing;
+  std::set<std::string> custom;
+  for (const Operator& op : model.operators) {
+    if (op.is_custom) {
+      custom.insert(fmt::format("{}.{} (needs a plugin)", kCustomDomain, op.name));
+    } else if (!lowerings().contains(op.name)) {
+      missing.insert(op.name);
+    }
+  }
+  if (missing.empty()) return;
+  missing.merge(custom);
+  fail("unsupported operators: {}", join(missing));
+}
+
+void require_support(const Model& model) {
+  const auto records = tensors_in_use(model);
+  for (const TensorRecord* record : records) {
+    if (record->is_quantised)
+      fail("it is quantised (tensor '{}'), and only float models are supported", record->name);
+  }
+  require_operators(model);
+  for (const TensorRecord* record : records) {
+    if (!record->obstacle.empty())
+      fail("tensor '{}' {}, which is not supported", record->name, record->obstacle);
+  }
+  if (model.outputs.empty()) fail("it has no outputs");
+  if (std::ranges::any_of(model.operators, [](const Operator& op) { return op.outputs.empty(); }))
+    fail("it has an operator without outputs");
+}
+
+class Importer {
+ public:
+  explicit Importer(const Model& model) : model_(model), draft_(model) {}
+
+  graph::Graph run(const std::vector<graph::GivenInput>& given) && {
+    for (std::size_t i = 0; i < given.size(); ++i) add_input(model_.inputs[i], given[i].shape);
+    for (const Operator& op : model_.operators) in_context(op.name, [&] { add_layer(op); });
+    for (const TensorId id : model_.outputs) {
+      const TensorRecord& record = model_.tensors[id];
+      const auto result = results_.find(id);
+      draft_.graph.add_output(record.name,
+                              result != results_.end() ? result->second : draft_.tensor(id).value,
+                              record.type);
+    }
+    // Drops the shape arithmetic, and the weights in the file's order.
+    passes::remove_dead_code(draft_.graph);
+    return std::move(draft_.graph);
+  }
+
+ private:
+  void add_input(TensorId id, const Shape& shape) {
+    const TensorRecord& record = model_.tensors[id];
+    draft_.tensors[id] = Placed::dense(
+        draft_.graph.add_input(record.name, computed_type(record.type), shape, record.type), shape);
+    has_recorded_shapes_ &= shape == record.shape;
+  }
+
+  /// Operators have no names. The converter names a result after all that it fused: "a;b;c".
+  std::string layer_name(const Operator& op) {
+    const std::string& name = model_.tensors[op.outputs[0]].name;
+    return draft_.names.claim(name.substr(0, name.find(';', 1)));
+  }
+
+  void add_layer(const Operator& op) {
+    Layer layer(draft_, op, layer_name(op));
+    if (op.is_custom) {
+      add_custom_node(op, layer);
+    } else {
+      lowerings().at(op.name)(layer);
+    }
+    for (const TensorId id : op.outputs)
+      if (std::ranges::count(model_.outputs, id) != 0)
+        results_[id] = layer.dense(draft_.tensor(id));
+    layer.finish();
+  }
+
+  /// The plugin sees the file's shapes.
+  void add_custom_node(const Operator& op, Layer& layer) {
+    graph::Node node{layer.name(), op.name, {}, op.custom_attributes, kCustomDomain};
+    for (std::size_t i = 0; i < layer.input_count(); ++i)
+      node.inputs.push_back(layer.has_input(i) ? layer.dense(layer.input(i)) : graph::kNoValue);
+    std::vector<TensorInfo> results;
+    for (const TensorId id : op.outputs) {
+      const TensorRecord& record = model_.tensors[id];
+      if (!has_recorded_shapes_ && record.signature != record.shape)
+        layer.refuse(
+            "its results' shapes are known only for the input shapes that the file records");
+      results.push_back({record.name, computed_type(record.type), record.shape});
+    }
+    const auto values = draft_.graph.add_custom_node(std::move(node), results);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      layer.set_output(Placed::dense(values[i], results[i].shape), i);
+  }
+
+  const Model& model_;
+  Draft draft_;
+  std::map<TensorId, ValueId> results_;  ///< The model's outputs, in the file's layout.
+  bool has_recorded_shapes_ = true;
+};
+
+std::vector<TensorInfo> describe(const Model& model, const std::vector<TensorId>& ids) {
+  std::vector<TensorInfo> infos;
+  for (const TensorId id : ids) {
+    const TensorRecord& record = model.tensors[id];
+    infos.push_back({record.name, record.type, record.signature});
+  }
+  return infos;
+}
+
+}  // namespace
+
+bool is_model(const std::filesystem::path& file) {
+  constexpr std::size_t kIdentifierOffset = 4;
+  std::array<char, 4> identifier{};
+  const InputFile input(file);
+  if (input.size() < kIdentifierOffset + identifier.size()) return false;
+  input.read(kIdentifierOffset, std::as_writable_bytes(std::span(identifier)));
+  return identifier == std::array{'T', 'F', 'L', '3'};
+}
+
+graph::Source open(const std::filesystem::path& file) {
+  const auto model = std::make_shared<const Model>(read_model(file));
+  in_context(file.string(), [&] { require_support(*model); });
+  return {describe(*model, model->inputs), describe(*model, model->outputs),
+          std::vector<bool>(model->inputs.size()),
+          [model, file](const std::vector<graph::GivenInput>& given) {
+            return in_context(file.string(), [&] { return Importer(*model).run(given); });
+          }};
+}
+
+}  // namespace tandem::tflite

@@ -1,0 +1,16 @@
+// From a TFLite file to graphs.
+#pragma once
+
+#include <filesystem>
+
+#include "graph/source.hpp"
+
+namespace tandem::tflite {
+
+/// Goes by the file's content, not its name.
+bool is_model(const std::filesystem::path& file);
+
+/// Its errors, and those of the source, name the file.
+graph::Source open(const std::filesystem::path& file);
+
+}  // namespace tandem::tflite

@@ -1,0 +1,84 @@
+// A TFLite file as plain structs, with every index checked. Weights stay in the file.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace tandem::tflite {
+
+using TensorId = std::int32_t;
+/// An optional input that is left out.
+constexpr TensorId kNoTensor = -1;
+
+struct TensorRecord {
+  std::string name;
+  DataType type = DataType::kFloat32;
+  Shape shape;      ///< As it was when the file was written.
+  Shape signature;  ///< With graph::kOpen for each open dimension.
+  std::optional<graph::Constant> constant;
+  /// Why Tandem cannot use it, or empty: "is sparse".
+  std::string obstacle;
+  bool is_quantised = false;
+};
+
+enum class Padding : std::int8_t { kSame, kValid };
+enum class Activation : std::int8_t { kNone, kRelu, kClampToOne, kRelu6, kTanh };
+
+/// The settings of all built-in operators; each reads its own. Pairs are height, width.
+struct Options {
+  Activation activation = Activation::kNone;
+  Padding padding = Padding::kSame;
+  graph::Ints strides{0, 0};
+  graph::Ints dilations{1, 1};
+  graph::Ints window{0, 0};
+  graph::Ints dims;
+  std::int64_t axis = 0;
+  std::int64_t batch_dims = 0;
+  std::int64_t block = 0;
+  std::int64_t radius = 0;
+  float alpha = 0;
+  float beta = 0;
+  float bias = 0;
+  bool keep_dims = false;
+  bool shuffled_weights = false;
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool approximate = false;
+  bool align_corners = false;
+  bool half_pixel = false;
+  bool symmetric = false;
+  bool end_is_offset = false;
+  std::uint32_t begin_mask = 0;
+  std::uint32_t end_mask = 0;
+  std::uint32_t ellipsis_mask = 0;
+  std::uint32_t new_axis_mask = 0;
+  std::uint32_t shrink_mask = 0;
+};
+
+struct Operator {
+  std::string name;  ///< "CONV_2D", or what a custom operator calls itself.
+  bool is_custom = false;
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> outputs;
+  Options options;
+  graph::Attributes custom_attributes;
+};
+
+/// The file's first subgraph, which is the one that runs.
+struct Model {
+  std::vector<TensorRecord> tensors;
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> outputs;
+  std::vector<Operator> operators;
+};
+
+Model read_model(const std::filesystem::path& file);
+
+/// 16-bit floats are computed in float32.
+DataType computed_type(DataType type);
+
+}  // namespace tandem::tflite
