@@ -1,0 +1,225 @@
+// The forms that files come in, the ones that are refused, and real models.
+#include <flatbuffers/flexbuffers.h>
+
+#include <algorithm>
+
+#include "file_maker.hpp"
+#include "io/preprocess.hpp"
+#include "runtime/internals.hpp"
+#include "support/catch.hpp"
+#include "support/networks.hpp"
+
+namespace tandem::test {
+namespace {
+
+/// Multiplies an input of two numbers by the float16 weights 0.5 and 3.
+struct Scaler : FileMaker {
+  Scaler() {
+    const int x = input({2});
+    const int weights = constant(float_tensor({2}, {0.5, 3}).converted(DataType::kFloat16));
+    op(kMul, {x, op(kDequantize, {weights})});
+  }
+};
+
+void check_scales(const Network& network) {
+  const auto outputs = run(network, on_devices({"cpu"}), {float_tensor({2}, {4, 5})});
+  CHECK(floats(outputs[0]) == std::vector<float>{2, 15});
+}
+
+TEST_CASE("float16 weights, weights after the flatbuffer, and an appended zip") {
+  Scaler m;
+  m.weights_outside = GENERATE(false, true);
+  check_scales(m.load());
+  check_scales(m.load_bytes(m.bytes() + "PK\5\6" + std::string(18, '\0')));
+}
+
+TEST_CASE("the content of a file decides its format") {
+  const TemporaryFolder folder;
+  const Network network = Network::load(folder.write("model.onnx", Scaler().bytes()));
+  check_scales(network);
+  network.save(folder / "exported.tflite");
+  check_scales(Network::load(folder / "exported.tflite"));
+}
+
+TEST_CASE("a layer is named after its result") {
+  Scaler m;
+  m.tensors.back().name = "block/mul;block/fused";
+  const Network network = m.load();
+  CHECK(Internals::graph(network).nodes.at(0).name == "block/mul");
+  CHECK(network.outputs()[0].name == "block/mul;block/fused");
+}
+
+TEST_CASE("a cut file is refused") {
+  Scaler m;
+  m.weights_outside = GENERATE(false, true);
+  const std::string whole = m.bytes();
+  for (std::size_t size = 8; size < whole.size(); ++size) {
+    CAPTURE(size);
+    REQUIRE_THROWS_WITH(m.load_bytes(whole.substr(0, size)),
+                        contains("model.tflite: ") && contains("cut short"));
+  }
+}
+
+TEST_CASE("a file with any one byte changed loads or is refused by name") {
+  FileMaker m;
+  const int x = m.op(kConv, {m.input({1, 3, 3, 2}), m.constant(random_tensor({2, 2, 1, 2}, 1))},
+                     {kConvOptions, {kSame, 1, 1, 1, 1, 1}});
+  m.op(kReshape, {m.op(kTranspose, {x, m.list({0, 2, 1, 3})}), m.list({2, -1})});
+  const std::string whole = m.bytes();
+  std::size_t refusals = 0;
+  for (std::size_t at = 0; at < whole.size(); ++at) {
+    for (const char flip : {'\1', '\xff'}) {
+      std::string damaged = whole;
+      damaged[at] ^= flip;
+      try {
+        m.load_bytes(damaged);
+      } catch (const Error& error) {
+        ++refusals;
+        REQUIRE_THAT(error.what(), contains("model.tflite: "));
+      }
+    }
+  }
+  CHECK(refusals > whole.size() / 2);
+}
+
+TEST_CASE("a refusal gives its cause") {
+  Scaler m;
+  const auto expect = [&](const std::string& text) { CHECK_THROWS_WITH(m.load(), contains(text)); };
+  SECTION("version") {
+    m.version = 4;
+    expect("version 4 of the TFLite format");
+  }
+  SECTION("index") {
+    m.operators[1].inputs[0] = 9;
+    expect("refers to tensor 9, but has 4");
+  }
+  SECTION("short weights") {
+    m.tensors[1].content.pop_back();
+    expect("tensor 't1': float16 2 takes 4 bytes, but the file holds 3");
+  }
+  SECTION("no weights") {
+    m.tensors[1].content.clear();
+    expect("DEQUANTIZE: tensor 't1' is read before anything writes it");
+  }
+  SECTION("missing input") {
+    m.operators[1].inputs[1] = -1;
+    expect("MUL: layer 't3': input 1 is missing");
+  }
+  SECTION("quantised weights") {
+    m.tensors[1].type = DataType::kInt8;
+    m.tensors[1].has_scale = true;
+    expect("it is quantised (tensor 't1')");
+  }
+  SECTION("state") {
+    m.tensors[1].is_variable = true;
+    expect("tensor 't1' keeps state between runs");
+  }
+  SECTION("activation") {
+    m.op(kAdd, {0, 0}, {kAddOptions, {5}});
+    expect("fused activation 5 is not supported");
+  }
+  SECTION("a shape from an input's value") {
+    m.op(kReshape, {0, m.op(kCast, {0}, {}, DataType::kInt32)});
+    expect("input 1 must not depend on the values of the model's inputs");
+  }
+  SECTION("every missing operator") {
+    for (const int code : {int{kWhile}, int{kLstm}, int{kLstm}, 999, int{kCustom}}) m.op(code, {0});
+    m.operators.back().custom_name = "Odd";
+    expect(
+        "unsupported operators: LSTM, WHILE, built-in operator 999, tflite.custom.Odd (needs a "
+        "plugin)");
+  }
+}
+
+TEST_CASE("a custom operator is offered to the plugins with the file's shapes and its options") {
+  FileMaker m;
+  const int y = m.op(kCustom, {m.channels_first(m.input({-1, 4, 5, 3})), -1});
+  m.tensors[y].shape = {1, 4, 5, 1};
+  m.tensors[y].signature = {-1, 4, 5, 1};
+  m.operators.back().custom_name = "Odd";
+  const auto attributes = [&](const std::string& options) {
+    m.operators.back().custom_options = options;
+    return Internals::graph(m.load()).nodes.back().attributes;
+  };
+
+  flexbuffers::Builder map;
+  map.Map([&] {
+    map.Int("count", -3);
+    map.Bool("flag", true);
+    map.Float("gain", 0.5);
+    map.String("mode", "fast");
+    map.Vector("sizes", [&] { map.Int(2), map.Int(300); });
+    map.TypedVector("weights", [&] { map.Float(1), map.Float(2.5); });
+  });
+  map.Finish();
+  const graph::Attributes expected{{"count", std::int64_t{-3}},
+                                   {"flag", std::int64_t{1}},
+                                   {"gain", 0.5F},
+                                   {"mode", "fast"},
+                                   {"sizes", graph::Ints{2, 300}},
+                                   {"weights", std::vector<float>{1, 2.5}}};
+  CHECK(attributes({map.GetBuffer().begin(), map.GetBuffer().end()}) == expected);
+  const std::string raw("\1\0\0\0\2\0\0\0", 8);
+  CHECK(attributes(raw) == graph::Attributes{{"custom_options", raw}});
+
+  const Network network = m.load();
+  const graph::Graph& graph = Internals::graph(network);
+  CHECK(graph.nodes.back().domain == "tflite.custom");
+  CHECK(graph.values[graph.nodes.back().inputs[0]].shape == Shape{1, 4, 5, 3});
+  CHECK(graph.nodes.back().inputs[1] == graph::kNoValue);
+  CHECK_THROWS_WITH(Runtime(on_devices({"cpu"})).load(network), contains("Odd") && contains("t2"));
+  CHECK_THROWS_WITH(m.load({{"t0", {2, 4, 5, 3}}}), contains("only for the input shapes"));
+}
+
+Network shared_model(const std::string& name) {
+  return Network::load(shared_path("data/tflite/" + name + ".tflite"));
+}
+
+TEST_CASE("real classifiers run wholly on each device", "[large]") {
+  SKIP_WITHOUT_SHARED_DATA();
+  const auto check = [](const std::string& model, const std::string& picture,
+                        const io::Preprocessing& preprocessing, std::ptrdiff_t wanted_class) {
+    const Network network = shared_model(model);
+    CHECK(count_layers(network, "Transpose") == 1);
+    const std::vector inputs{io::picture_tensor(
+        io::load_picture(shared_path("data/images/" + picture)), preprocessing, network.inputs()[0])};
+    const Tensor expected = run(network, on_devices({"reference"}), inputs)[0];
+    const auto scores = expected.values<float>();
+    CHECK(std::ranges::max_element(scores) - scores.begin() == wanted_class);
+    for (const std::string& device : built_devices()) {
+      CAPTURE(model, device);
+      CHECK(relative_error(run(network, on_devices({device}), inputs)[0], expected) < 1e-4);
+    }
+  };
+  constexpr float kHalf = 127.5;
+  constexpr int kMilitaryUniform = 653;
+  constexpr int kCat = 3;
+  check("mobilenet_v1_0.25_224_float", "grace_hopper.ppm",
+        {{kHalf, kHalf, kHalf}, {1 / kHalf, 1 / kHalf, 1 / kHalf}}, kMilitaryUniform);
+  check("resnet8_cifar10_float", "chelsea.png", {}, kCat);
+}
+
+TEST_CASE("the selfie segmenter is refused for its custom operator alone", "[large]") {
+  SKIP_WITHOUT_SHARED_DATA();
+  const Network network = shared_model("selfie_segmentation");
+  const Runtime runtime(on_devices({"cpu", "reference"}));
+  CHECK_THROWS_WITH(runtime.load(network), contains("Convolution2DTransposeBias"));
+  CHECK(count_layers(network, "Transpose") == 2);
+
+  graph::Graph graph = Internals::graph(network);
+  REQUIRE(std::ranges::count(graph.nodes, "tflite.custom", &graph::Node::domain) == 1);
+  graph.outputs[0].value =
+      std::ranges::find(graph.nodes, "tflite.custom", &graph::Node::domain)->inputs[0];
+  CHECK(error_against_reference(Internals::network(graph), on_devices({"cpu", "reference"})) < 1e-4);
+}
+
+TEST_CASE("real quantised models are refused as such") {
+  SKIP_WITHOUT_SHARED_DATA();
+  for (const char* name : {"mobilenet_v1_0.25_128_quant", "tf2_mobilenet_v2_1.0_224_ptq",
+                           "kws_ref_model_float32", "person_detect"}) {
+    CHECK_THROWS_WITH(shared_model(name), contains(name) && contains("it is quantised"));
+  }
+}
+
+}  // namespace
+}  // namespace tandem::test
