@@ -5,8 +5,20 @@ import re
 import numpy as np
 import pytest
 from programs import ROOT, SHARED, logits_of, relative_error, run_tandem, tandem
-from tflite_models import RELU, RELU6, RELU_N1_TO_1, SAME, VALID, Maker, options, run_litert
+from tflite_models import (
+    RELU,
+    RELU6,
+    RELU_N1_TO_1,
+    SAME,
+    VALID,
+    Maker,
+    options,
+    run_litert,
+    up_to_custom_operator,
+    with_float_weights,
+)
 
+MODELS = SHARED / "data/tflite"
 TOLERANCE = 1e-4
 SHAPE = (2, 6, 8, 12)
 F32, I32, I64 = np.float32, np.int32, np.int64
@@ -47,7 +59,12 @@ def transposed_conv(padding, height, width):
     using = options("TransposeConv", padding=padding, strideH=2, strideW=3)
     using.fusedActivationFunction = RELU
     return lambda m, x: m.op(
-        "TRANSPOSE_CONV", [2, height, width, 5], m.weights(5, 3, 4, 12), x, m.weights(5), using=using
+        "TRANSPOSE_CONV",
+        [2, height, width, 5],
+        m.weights(5, 3, 4, 12),
+        x,
+        m.weights(5),
+        using=using,
     )
 
 
@@ -92,7 +109,9 @@ def matrix_product(first, second):
     def case(m, x):
         inner = 8 if first else 12
         weights = m.weights(6, 5, inner) if second else m.weights(6, inner, 5)
-        return m.op("BATCH_MATMUL", x, weights, using=options("BatchMatMul", adjX=first, adjY=second))
+        return m.op(
+            "BATCH_MATMUL", x, weights, using=options("BatchMatMul", adjX=first, adjY=second)
+        )
 
     return case
 
@@ -202,7 +221,9 @@ for op in ["MINIMUM", "MAXIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD"]
 for op in ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]:
     CASES[op] = comparison(op)
 for op in ["LOGICAL_AND", "LOGICAL_OR"]:
-    CASES[op] = lambda m, x, op=op: m.op(op, comparison("LESS")(m, x), m.weights(12) > 0, types=[bool])
+    CASES[op] = lambda m, x, op=op: m.op(
+        op, comparison("LESS")(m, x), m.weights(12) > 0, types=[bool]
+    )
 for op in ["AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"]:
     CASES[f"{op} same"], CASES[f"{op} valid"] = pool(op, SAME), pool(op, VALID)
 for op in ["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"]:
@@ -262,7 +283,10 @@ def test_open_batch_height_and_width(tmp_path):
     compare(maker, flatten_by_shape(maker, x), tmp_path)
 
 
-@pytest.mark.skipif(not (SHARED / "data").is_dir(), reason="the folder of real models is absent")
+needs_models = pytest.mark.skipif(not MODELS.is_dir(), reason="the folder of real models is absent")
+
+
+@needs_models
 @pytest.mark.parametrize("device", ["cpu", "opencl"])
 @pytest.mark.parametrize(
     ("model", "shape", "low", "high"),
@@ -273,9 +297,25 @@ def test_open_batch_height_and_width(tmp_path):
     ],
 )
 def test_real_model(model, shape, low, high, device, tmp_path):
-    file = SHARED / "data/tflite" / f"{model}.tflite"
+    file = MODELS / f"{model}.tflite"
     array = np.random.default_rng(0).uniform(low, high, shape).astype(F32)
     actual = run_tandem(file, array, tmp_path, "--devices", device)
     (expected,) = run_litert(file, [array])
     assert relative_error(actual, expected) < TOLERANCE
     assert relative_error(logits_of(actual), logits_of(expected)) < TOLERANCE
+
+
+@needs_models
+@pytest.mark.parametrize(
+    ("model", "edit", "shape"),
+    [
+        ("selfie_segmentation", up_to_custom_operator, (1, 256, 256, 3)),
+        ("kws_ref_model_float32", with_float_weights, (1, 49, 10, 1)),
+    ],
+)
+def test_supported_part_of_a_real_model(model, edit, shape, tmp_path):
+    file = tmp_path / "edited.tflite"
+    edit(MODELS / f"{model}.tflite", file)
+    array = np.random.default_rng(0).uniform(0, 1, shape).astype(F32)
+    actual = run_tandem(file, array, tmp_path, "--devices", "cpu,reference")
+    assert relative_error(actual, run_litert(file, [array])[0]) < TOLERANCE

@@ -87,9 +87,35 @@ class Maker:
 
     def save(self, outputs, file):
         self.graph.outputs = outputs if isinstance(outputs, list) else [outputs]
-        builder = flatbuffers.Builder()
-        builder.Finish(self.model.Pack(builder), b"TFL3")
-        file.write_bytes(builder.Output())
+        write(self.model, file)
+
+
+def write(model, file):
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    file.write_bytes(builder.Output())
+
+
+def with_float_weights(source, file):
+    """Copies a model whose weights are int8, with one scale each."""
+    model = schema.ModelT.InitFromPackedBuf(source.read_bytes())
+    for tensor in model.subgraphs[0].tensors:
+        if tensor.type == schema.TensorType.INT8:
+            buffer = model.buffers[tensor.buffer]
+            buffer.data = (buffer.data.view(np.int8) * tensor.quantization.scale).view(np.uint8)
+            tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
+    write(model, file)
+
+
+def up_to_custom_operator(source, file):
+    """Copies a model so that it ends with the input of its first custom operator."""
+    model = schema.ModelT.InitFromPackedBuf(source.read_bytes())
+    graph = model.subgraphs[0]
+    end = next(i for i, op in enumerate(graph.operators) if op.customOptions is not None)
+    graph.outputs = graph.operators[end].inputs[:1]
+    model.operatorCodes[graph.operators[end].opcodeIndex] = schema.OperatorCodeT()
+    del graph.operators[end:]
+    write(model, file)
 
 
 def run_litert(file, arrays):

@@ -181,8 +181,9 @@ TEST_CASE("real classifiers run wholly on each device", "[large]") {
                         const io::Preprocessing& preprocessing, std::ptrdiff_t wanted_class) {
     const Network network = shared_model(model);
     CHECK(count_layers(network, "Transpose") == 1);
-    const std::vector inputs{io::picture_tensor(
-        io::load_picture(shared_path("data/images/" + picture)), preprocessing, network.inputs()[0])};
+    const std::vector inputs{
+        io::picture_tensor(io::load_picture(shared_path("data/images/" + picture)), preprocessing,
+                           network.inputs()[0])};
     const Tensor expected = run(network, on_devices({"reference"}), inputs)[0];
     const auto scores = expected.values<float>();
     CHECK(std::ranges::max_element(scores) - scores.begin() == wanted_class);
@@ -192,10 +193,10 @@ TEST_CASE("real classifiers run wholly on each device", "[large]") {
     }
   };
   constexpr float kHalf = 127.5;
-  constexpr int kMilitaryUniform = 653;
+  constexpr int kEgyptianCat = 286;
   constexpr int kCat = 3;
-  check("mobilenet_v1_0.25_224_float", "grace_hopper.ppm",
-        {{kHalf, kHalf, kHalf}, {1 / kHalf, 1 / kHalf, 1 / kHalf}}, kMilitaryUniform);
+  check("mobilenet_v1_0.25_224_float", "chelsea.png",
+        {{kHalf, kHalf, kHalf}, {1 / kHalf, 1 / kHalf, 1 / kHalf}}, kEgyptianCat);
   check("resnet8_cifar10_float", "chelsea.png", {}, kCat);
 }
 
@@ -210,7 +211,8 @@ TEST_CASE("the selfie segmenter is refused for its custom operator alone", "[lar
   REQUIRE(std::ranges::count(graph.nodes, "tflite.custom", &graph::Node::domain) == 1);
   graph.outputs[0].value =
       std::ranges::find(graph.nodes, "tflite.custom", &graph::Node::domain)->inputs[0];
-  CHECK(error_against_reference(Internals::network(graph), on_devices({"cpu", "reference"})) < 1e-4);
+  CHECK(error_against_reference(Internals::network(graph), on_devices({"cpu", "reference"})) <
+        1e-4);
 }
 
 TEST_CASE("real quantised models are refused as such") {

@@ -88,7 +88,8 @@ TEST_CASE("a classifier is transposed only at its input") {
   x = m.op(kConcatenation, {x, features}, {kConcatenationOptions, {3}});
   x = m.op(kFullyConnected, {x, m.constant(random_tensor({2, 12}, 2))},
            {kFullyConnectedOptions, {0, 0, 1}});
-  m.op(kFullyConnected, {m.op(kReshape, {x, m.list({2, -1})}), m.constant(random_tensor({7, 40}, 3))});
+  m.op(kFullyConnected,
+       {m.op(kReshape, {x, m.list({2, -1})}), m.constant(random_tensor({7, 40}, 3))});
   const Network network = m.load();
   CHECK(count_layers(network, "Transpose") == 1);
   CHECK(network.inputs()[0].shape == Shape{2, 4, 5, 3});

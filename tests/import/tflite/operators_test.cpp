@@ -161,8 +161,9 @@ TEST_CASE("fused activations") {
 
 TEST_CASE("convolutions") {
   const Values taps{1, 0, 0, 10};  // The first channel of a pixel, and the second of the next.
-  check("SAME pads at the end", with_weights(kConv, {1, 1, 2, 2}, taps, {kConvOptions, {kSame, 1, 1}}),
-        {1, 2, 2, 1}, {41, 3, 85, 7});
+  check("SAME pads at the end",
+        with_weights(kConv, {1, 1, 2, 2}, taps, {kConvOptions, {kSame, 1, 1}}), {1, 2, 2, 1},
+        {41, 3, 85, 7});
   check("VALID, down", with_weights(kConv, {1, 2, 1, 2}, taps, {kConvOptions, {kValid, 1, 1}}),
         {1, 1, 2, 1}, {61, 83});
   check("a stride across", with_weights(kConv, {1, 1, 2, 2}, taps, {kConvOptions, {kSame, 2, 1}}),
@@ -172,14 +173,13 @@ TEST_CASE("convolutions") {
         {1, 2, 2, 1}, {40, 1, 80, 5});
   check("groups", with_weights(kConv, {2, 1, 1, 1}, {1, 10}, {kConvOptions, {kSame, 2, 2}}),
         {1, 1, 1, 2}, {1, 20});
-  check(
-      "a multiplier of 2, a bias and an activation",
-      [](FileMaker& m, int x) {
-        const int weights = m.numbers({1, 1, 2, 4}, {1, 2, 0, 0, 0, 0, 1, 2});
-        m.op(kDepthwiseConv, {x, weights, m.numbers({4}, {-2, 0, 1, -3})},
-             {kDepthwiseOptions, {kValid, 1, 2, 2, kFusedRelu6}});
-      },
-      {1, 1, 1, 4}, {0, 2, 5, 5});
+  check("a multiplier of 2, a bias and an activation",
+        [](FileMaker& m, int x) {
+          const int weights = m.numbers({1, 1, 2, 4}, {1, 2, 0, 0, 0, 0, 1, 2});
+          m.op(kDepthwiseConv, {x, weights, m.numbers({4}, {-2, 0, 1, -3})},
+               {kDepthwiseOptions, {kValid, 1, 2, 2, kFusedRelu6}});
+        },
+        {1, 1, 1, 4}, {0, 2, 5, 5});
   const auto transposed = [&](int padding, int stride, float width) {
     return [=](FileMaker& m, int x) {
       m.op(kTransposeConv, {m.list({1, 2, width, 1}), m.numbers({1, 1, 2, 2}, taps), x},
@@ -262,26 +262,25 @@ TEST_CASE("changes of shape") {
   check("reshape", with_lists(kReshape, {{-1, 4}}), {2, 4}, kPixels);
   check("squeeze", with_lists(kSqueeze), {2, 2, 2}, kPixels);
   check("expand", with_lists(kExpandDims, {{-1}}), {1, 2, 2, 2, 1}, kPixels);
-  check("transpose", with_lists(kTranspose, {{3, 0, 2, 1}}), {2, 1, 2, 2}, {1, 5, 3, 7, 2, 6, 4, 8});
+  check("transpose", with_lists(kTranspose, {{3, 0, 2, 1}}), {2, 1, 2, 2},
+        {1, 5, 3, 7, 2, 6, 4, 8});
   check("shape", with_lists(kShape, {}, {}, DataType::kInt32), {4}, {1, 2, 2, 2});
   check("space to depth", with_lists(kSpaceToDepth, {}, {kSpaceToDepthOptions, {2}}), {1, 1, 1, 8},
         kPixels);
-  check(
-      "depth to space",
-      [](FileMaker& m, int x) {
-        const int deep = m.channels_first(m.op(kReshape, {x, m.list({1, 1, 2, 4})}));
-        m.op(kDepthToSpace, {deep}, {kDepthToSpaceOptions, {2}});
-      },
-      {1, 2, 4, 1}, {1, 2, 5, 6, 3, 4, 7, 8});
+  check("depth to space",
+        [](FileMaker& m, int x) {
+          const int deep = m.channels_first(m.op(kReshape, {x, m.list({1, 1, 2, 4})}));
+          m.op(kDepthToSpace, {deep}, {kDepthToSpaceOptions, {2}});
+        },
+        {1, 2, 4, 1}, {1, 2, 5, 6, 3, 4, 7, 8});
   check("space to batch", with_lists(kSpaceToBatch, {{1, 3}, {0, 0, 1, 0}}), {3, 2, 1, 2},
         {0, 0, 0, 0, 1, 2, 5, 6, 3, 4, 7, 8});
-  check(
-      "batch to space",
-      [](FileMaker& m, int x) {
-        const int batch = m.op(kReshape, {x, m.list({2, 1, 2, 2})});
-        m.op(kBatchToSpace, {batch, m.list({1, 2}), m.list({0, 0, 1, 0})});
-      },
-      {1, 1, 3, 2}, {5, 6, 3, 4, 7, 8});
+  check("batch to space",
+        [](FileMaker& m, int x) {
+          const int batch = m.op(kReshape, {x, m.list({2, 1, 2, 2})});
+          m.op(kBatchToSpace, {batch, m.list({1, 2}), m.list({0, 0, 1, 0})});
+        },
+        {1, 1, 3, 2}, {5, 6, 3, 4, 7, 8});
 }
 
 TEST_CASE("parts and wholes") {
@@ -319,8 +318,9 @@ TEST_CASE("padding") {
   const Values left{0, 0, 0, 0, 1, 0, 0, 0};
   const Shape wider{1, 2, 3, 2};
   check("zeros", with_lists(kPad, {left}), wider, {0, 0, 1, 2, 3, 4, 0, 0, 5, 6, 7, 8});
-  check("a value", [&](FileMaker& m, int x) { m.op(kPadV2, {x, m.list(left), m.numbers({}, {9})}); },
-        wider, {9, 9, 1, 2, 3, 4, 9, 9, 5, 6, 7, 8});
+  check("a value",
+        [&](FileMaker& m, int x) { m.op(kPadV2, {x, m.list(left), m.numbers({}, {9})}); }, wider,
+        {9, 9, 1, 2, 3, 4, 9, 9, 5, 6, 7, 8});
   check("reflect", with_lists(kMirrorPad, {left}), wider, {3, 4, 1, 2, 3, 4, 7, 8, 5, 6, 7, 8});
   check("symmetric", with_lists(kMirrorPad, {left}, {kMirrorPadOptions, {1}}), wider,
         {1, 2, 1, 2, 3, 4, 5, 6, 5, 6, 7, 8});
