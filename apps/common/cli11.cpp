@@ -20,6 +20,20 @@ std::string explain_first_word(const CLI::App& app, const std::string& word) {
                      word.starts_with('-') ? ", and options come after one" : "", join(names));
 }
 
+/// In the order that CLI11 wants. It would give `--name=` the next word as its value.
+std::vector<std::string> reversed_words(int argc, const char* const* argv) {
+  std::vector<std::string> words;
+  for (int index = argc - 1; index > 0; --index) {
+    std::string word = argv[index];
+    if (word.starts_with("--") && word.find('=') == word.size() - 1) {
+      words.emplace_back();
+      word.pop_back();
+    }
+    words.push_back(std::move(word));
+  }
+  return words;
+}
+
 }  // namespace
 
 Command Command::subcommand(const std::string& name, const std::string& help) {
@@ -76,7 +90,7 @@ int run_program(const std::string& name, const std::string& description, int arg
     app.set_version_flag("--version", name + " " TANDEM_VERSION, "Print the version and exit");
     Command program(app);
     declare(program);
-    app.parse(argc, argv);
+    app.parse(reversed_words(argc, argv));
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       fail("cannot write to standard output");
     return 0;
