@@ -9,7 +9,7 @@ namespace {
 using namespace layers;
 
 /// These networks take pixels unscaled, so random weights must shrink them in the first layer.
-constexpr float kPixelGain = 1.0F / 128;
+constexpr float kPixelGain = 1.0F / 256;
 
 struct Options {
   int stride = 1;
@@ -72,7 +72,7 @@ struct InceptionWidths {
 // clang-format off
 void lenet5(Stream& net, const Weights& weights) {
   const Caffe c(weights);
-  net << c.conv("conv1", 20, 5, {.gain = kPixelGain / 2}) << halving_pool("pool1", 2)
+  net << c.conv("conv1", 20, 5, {.gain = kPixelGain}) << halving_pool("pool1", 2)
       << c.conv("conv2", 50, 5) << halving_pool("pool2", 2)
       << c.dense("ip1", 500) << Activation{"relu"}
       << c.dense("ip2", 10);
@@ -108,7 +108,7 @@ void googlenet(Stream& net, const Weights& weights) {
                      << c.conv_relu(block + "pool_proj", widths.pool_projection, 1)}};
   };
 
-  net << c.conv_relu("conv1/7x7_s2", 64, 7, {.stride = 2, .gain = kPixelGain / 2})
+  net << c.conv_relu("conv1/7x7_s2", 64, 7, {.stride = 2, .gain = kPixelGain})
       << pool("pool1/3x3_s2") << lrn("pool1/norm1")
       << c.conv_relu("conv2/3x3_reduce", 64, 1) << c.conv_relu("conv2/3x3", 192, 3)
       << lrn("conv2/norm2") << pool("pool2/3x3_s2");

@@ -4,7 +4,7 @@ endif()
 
 tandem_add_plugin(wrong_answers wrong_plugin/wrong.cpp)
 
-tandem_add_test(apps DEPENDS tandem_command wrong_answers)
+tandem_add_test(apps DEPENDS tandem_command tandem_graph_programs wrong_answers)
 target_include_directories(test_apps SYSTEM PRIVATE ${NLOHMANN_JSON_INCLUDE_DIR})
 set_source_files_properties(program.cpp PROPERTIES
   COMPILE_DEFINITIONS TANDEM_EMULATOR="${CMAKE_CROSSCOMPILING_EMULATOR}")

@@ -1,0 +1,3 @@
+if(TANDEM_BUILD_APPS)
+  tandem_add_test(networks LIBRARIES tandem_networks)
+endif()
