@@ -101,9 +101,7 @@ def test_each_placement_agrees_with_onnx_runtime(case, placement):
         layers = json.loads(tandem("plan", case.name, "--json", *options))["layers"]
         assert len({layer["device"] for layer in layers}) == 2
     probabilities = run_tandem(case.name, case.array, case.data, *options)
-    error = relative_error(logits_of(probabilities), case.exported_logits)
-    print(f"{case.name} on {placement}: {error:.1e}")
-    assert error < TOLERANCE
+    assert relative_error(logits_of(probabilities), case.exported_logits) < TOLERANCE
 
 
 PROGRAMS = {
@@ -132,7 +130,7 @@ def top_five(output):
 
 def test_the_graph_program_ranks_a_picture_as_the_definition_does(case):
     if case.name not in PROGRAMS:
-        pytest.skip("the Arm Compute Library's examples have no such program")
+        pytest.skip("there is no graph_* program for this network")
     _, channels, height, width = case.array.shape
     pixels = np.random.default_rng(2).integers(0, 256, (height, width, channels), np.uint8)
     Image.fromarray(pixels.squeeze()).save(case.data / "picture.ppm")
@@ -170,12 +168,9 @@ def test_trained_weights_name_the_cat(name, tmp_path):
         array = transform(Image.open(photo).convert("RGB"))[None].numpy()
         expected = centred(torch_networks.logits(model, array))
         from_array = logits_of(run_tandem(name, array, tmp_path, "--weights", tmp_path))
-        print(
-            name, best, relative_error(from_array, expected), relative_error(from_picture, expected)
-        )
         assert relative_error(from_array, expected) < TOLERANCE
-        # Pillow rounds to whole pixel values between and after its two passes.
-        assert relative_error(from_picture, expected) < 2e-2
+        # Pillow resizes in fixed point, so some pixels differ by one level.
+        assert relative_error(from_picture, expected) < 2e-3
     shutil.rmtree(tmp_path)
 
 
