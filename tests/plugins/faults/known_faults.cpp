@@ -20,6 +20,7 @@ std::vector<float> counting(std::size_t count, float first) {
 /// Every device, asked for float32 and for float16, must give `expected`.
 void check_everywhere(GraphMaker& maker, graph::ValueId output, const Tensor& input,
                       const Tensor& expected) {
+  set_log_level(LogLevel::kError);  // A device may warn that it has no float16.
   const Network network = maker.finish({output});
   for (const std::string& device : built_devices()) {
     for (const Precision precision : {Precision::kFloat32, Precision::kFloat16}) {

@@ -1,0 +1,49 @@
+// The example plugins in the runtime, and the guides that quote them.
+#include "sdk/cube_network.hpp"
+#include "support/catch.hpp"
+#include "support/paths.hpp"
+
+using namespace tandem;
+using namespace tandem::test;
+
+namespace {
+
+void check_split_run(const std::string& cube_file) {
+  Config config = on_devices({"cube", "toy", "cpu"}, {{"Relu_*", "toy"}});
+  config.plugin_files = {build_path("test-plugins") / cube_file, build_path("test-plugins/toy.so")};
+  const Model model = Runtime(config).load(cube_network());
+  for (int run = 0; run < 2; ++run) {
+    CHECK(floats(model.run({float_tensor({1, 1, 1, 5}, kCubeInput)}).at(0)) == kCubeOutput);
+  }
+  CHECK(model.bytes_copied() > 0);
+}
+
+}  // namespace
+
+TEST_CASE("a network runs split over the example plugins and the CPU") {
+  check_split_run("cube.so");
+}
+
+TEST_CASE("a plugin built against the frozen header loads and runs") {
+  check_split_run("frozen_cube.so");
+}
+
+TEST_CASE("the code in the guides is the code of the examples") {
+  const std::string name = GENERATE("docs/plugins.md", "docs/embedding.md");
+  const std::string page = read_text(source_path(name));
+  int excerpts = 0;
+  for (const std::string fence : {"```c\n", "```cpp\n", "```cmake\n", "```toml\n"}) {
+    for (auto at = page.find(fence); at != std::string::npos; at = page.find(fence, at + 1)) {
+      const std::size_t start = at + fence.size();
+      const std::string excerpt = page.substr(start, page.find("```", start) - start);
+      const std::size_t line = page.rfind('\n', at - 2) + 1;
+      CAPTURE(name, excerpt);
+      // The line above names the file: <!-- examples/... -->
+      REQUIRE(page.compare(line, 14, "<!-- examples/") == 0);
+      const std::string file = page.substr(line + 5, page.find(" -->", line) - line - 5);
+      CHECK(read_text(source_path(file)).find(excerpt) != std::string::npos);
+      ++excerpts;
+    }
+  }
+  CHECK(excerpts >= 3);
+}
