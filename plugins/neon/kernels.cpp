@@ -27,18 +27,21 @@ struct Neon {
   static Floats sqrt(Floats x) { return vsqrtq_f32(x); }
   static Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
   static Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
-  static void keep_in_register(Floats& /*value*/) {}
+  /// Stops the compiler from moving a sum between registers, or loading a value twice.
+  TANDEM_INLINE static void keep_in_register(Floats& value) { asm("" : "+w"(value)); }
 
+  /// Each vector of weights is loaded one step before its use, so an in-order core never waits.
   template <int Lane, size_t Height, size_t Width>
   TANDEM_INLINE static void accumulate_lane(Floats (&sums)[Height][Width],
-                                            const Floats (&x)[Height], const float* panel) {
-    Floats weights[Width];
+                                            const Floats (&x)[Height], const float* panel,
+                                            Floats& next) {
     TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
-      weights[j] = load(panel + (Lane * Width + j) * kLanes);
-    }
-    TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
+      const Floats weights = next;
+      const size_t following = Lane * Width + j + 1;
+      if (following < kLanes * Width) next = load(panel + following * kLanes);
       TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) {
-        sums[i][j] = vfmaq_laneq_f32(sums[i][j], weights[j], x[i], Lane);
+        sums[i][j] = vfmaq_laneq_f32(sums[i][j], weights, x[i], Lane);
+        keep_in_register(sums[i][j]);
       }
     }
   }
@@ -48,16 +51,19 @@ struct Neon {
   TANDEM_INLINE static void accumulate(Floats (&sums)[Height][Width],
                                        const float* const (&left)[Height], size_t k, size_t end,
                                        const float*& panel, simd::Prefetcher& ahead) {
-    for (; k + kLanes <= end; k += kLanes, panel += kLanes * Width * kLanes) {
+    const size_t whole = end - (end - k) % kLanes;
+    const float* const panel_end = panel + (whole - k) * Width * kLanes;
+    for (; panel != panel_end; k += kLanes, panel += kLanes * Width * kLanes) {
+      Floats next = load(panel);
       Floats x[Height];
       TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) x[i] = load(left[i] + k);
       simd::prefetch<Neon>(ahead, kLanes);
-      accumulate_lane<0>(sums, x, panel);
-      accumulate_lane<1>(sums, x, panel);
-      accumulate_lane<2>(sums, x, panel);
-      accumulate_lane<3>(sums, x, panel);
+      accumulate_lane<0>(sums, x, panel, next);
+      accumulate_lane<1>(sums, x, panel, next);
+      accumulate_lane<2>(sums, x, panel, next);
+      accumulate_lane<3>(sums, x, panel, next);
     }
-    simd::accumulate_by_broadcast<Neon>(sums, left, k, end, panel, ahead);
+    simd::accumulate_by_broadcast<Neon>(sums, left, whole, end, panel, ahead);
   }
 };
 

@@ -34,6 +34,6 @@ struct Avx2 : VectorBase<Avx2> {
 
 }  // namespace
 
-constinit const simd::Kernels kAvx2 = simd::make_kernels<Avx2>("avx2", 42, 22);
+constinit const simd::Kernels kAvx2 = simd::make_kernels<Avx2>("avx2", 42, 22, &kSse2);
 
 }  // namespace tandem::x86

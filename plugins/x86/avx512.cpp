@@ -33,6 +33,6 @@ struct Avx512 : VectorBase<Avx512> {
 
 }  // namespace
 
-constinit const simd::Kernels kAvx512 = simd::make_kernels<Avx512>("avx512", 80, 28);
+constinit const simd::Kernels kAvx512 = simd::make_kernels<Avx512>("avx512", 80, 28, &kAvx2);
 
 }  // namespace tandem::x86

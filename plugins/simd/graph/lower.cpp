@@ -7,6 +7,7 @@
 #include "simd/steps/elementwise.hpp"
 #include "simd/steps/normalize.hpp"
 #include "simd/steps/sliding.hpp"
+#include "simd/steps/strassen.hpp"
 #include "simd/steps/winograd.hpp"
 
 namespace tandem::simd {
@@ -29,6 +30,7 @@ class Lowering {
  public:
   Lowering(const sdk::Graph& graph, bool allow_winograd, Schedule& schedule)
       : schedule_(schedule),
+        allow_winograd_(allow_winograd),
         network_(graph),
         plans_(network_.layers.size()),
         views_(network_.dims.size()),
@@ -174,6 +176,11 @@ class Lowering {
     return {*views_[layer.inputs[1]], destination_of(layer, kChannelsLast)};
   }
 
+  bool allows_strassen(const Layer& layer) const {
+    return allow_winograd_ && Network::is_pointwise(layer) && layer.method != Method::kGemm &&
+           layer.method != Method::kDirect;
+  }
+
   void lower_convolution(const Layer& layer, const std::optional<WinogradPlan>& plan) {
     const ConvolutionShape shape = network_.shape(layer);
     if (shape.is_depthwise()) return lower_sliding(layer, Reduction::kWeightedSum);
@@ -185,16 +192,18 @@ class Lowering {
     if (plan) return add_winograd(schedule_, *plan, shape, image, filter_of(layer));
 
     Dims siblings;
+    bool strassen = allows_strassen(layer);
     for (const size_t reader : network_.readers[input]) {
       const Layer& other = network_.layers[reader];
       if (Network::is_pointwise(layer) && Network::is_pointwise(other) &&
           other.inputs[0] == input && !other.addend && is_ready(reader)) {
-        take(reader);
+        strassen &= allows_strassen(take(reader));
         siblings.push_back(reader);
       }
     }
     std::vector<Filter> filters{filter_of(layer)};
     for (const size_t sibling : siblings) filters.push_back(filter_of(network_.layers[sibling]));
+    if (strassen && try_strassen(schedule_, image, filters)) return;
     add_convolution(schedule_, shape, image, filters);
   }
 
@@ -213,7 +222,8 @@ class Lowering {
       const Layer& next = network_.layers[*reader];
       if (Network::is_pointwise(next) && next.inputs[0] == layer.output && is_ready(*reader) &&
           Sliding::suits_pointwise(schedule_, shape)) {
-        return sliding.add_with_pointwise(schedule_, filter_of(take(*reader)));
+        return sliding.add_with_pointwise(schedule_, filter_of(take(*reader)),
+                                          allows_strassen(next));
       }
     }
     sliding.add_to(schedule_, *write_rows(layer.output, kChannelsLast).matrix());
@@ -296,6 +306,7 @@ class Lowering {
   }
 
   Schedule& schedule_;
+  bool allow_winograd_;
   Network network_;
   std::vector<std::optional<WinogradPlan>> plans_;
   std::vector<std::optional<View>> views_;  ///< Where each tensor is, once it exists.

@@ -1,10 +1,14 @@
 #include "simd/graph/methods.hpp"
 
+#include <algorithm>
+
+#include "simd/steps/strassen.hpp"
+
 namespace tandem::simd {
 namespace {
 
-/// Weights may grow to this multiple of their size, plus the allowance.
-constexpr double kMostGrowth = 2.5;
+/// Weights may grow by this multiple of their size, plus the allowance.
+constexpr double kMostGrowth = 1.5;
 constexpr double kAllowanceFloats = 6 << 20;
 
 }  // namespace
@@ -29,9 +33,14 @@ std::string obstacle_to_hint(const Schedule& schedule, const sdk::Node& node, co
 std::vector<std::optional<WinogradPlan>> choose_winograd(const Schedule& schedule,
                                                          const sdk::Graph& graph,
                                                          const Network& network) {
-  double original = 0;
+  double spare = kAllowanceFloats;
   for (std::uint32_t i = 0; i < graph.value_count(); ++i) {
-    if (graph.value(i).is_constant()) original += static_cast<double>(graph.value(i).elements());
+    if (!graph.value(i).is_constant()) continue;
+    const bool pointwise = std::ranges::any_of(network.readers[i], [&](size_t layer) {
+      return Network::is_pointwise(network.layers[layer]);
+    });
+    spare += (kMostGrowth - (pointwise ? kStrassenGrowth : 0)) *
+             static_cast<double>(graph.value(i).elements());
   }
   // Memory gets dearer until the plans fit, so the layers that gain least from it give way first.
   for (double price = 0;; price = std::max(price * 1.5, 1e-3)) {
@@ -49,13 +58,16 @@ std::vector<std::optional<WinogradPlan>> choose_winograd(const Schedule& schedul
       plans[i] = plan_winograd(schedule, shape, price);
       if (!plans[i] || layer.method == Method::kWinograd) continue;
       const auto added = static_cast<double>(plans[i]->weight_floats - weights.elements());
-      if (plans[i]->cost_ns + price * added < product_cost_ns(schedule, shape)) {
+      const size_t columns =
+          shape.groups * round_up(shape.group_outputs(), schedule.kernels().lanes);
+      if (plans[i]->cost_ns + price * added <
+          product_cost_ns(schedule, shape.pixels(), shape.depth(), columns)) {
         growth += added;
       } else {
         plans[i].reset();
       }
     }
-    if (original + growth <= kMostGrowth * original + kAllowanceFloats) return plans;
+    if (growth <= spare) return plans;
   }
 }
 

@@ -60,7 +60,10 @@ struct Lines {
   float* output;
   size_t output_step;
   size_t output_stride;
-  // For the output transform only; the pointers may be null.
+};
+
+/// What follows an output transform. The pointers may be null.
+struct Finish {
   const float* bias;
   const float* addend;
   size_t addend_step;
@@ -79,7 +82,24 @@ struct Transform {
   double error_gain;  ///< Rounding error, squared, relative to that of a direct convolution.
   float weights[kMaxPoints][kMaxTaps];
   void (*input)(const Lines&);
-  void (*output)(const Lines&);
+  void (*output)(const Lines&, const Finish&);
+};
+
+inline constexpr size_t kStrassenProducts = 7;
+
+/// Makes the output of Strassen's algorithm from its products, each with a row for two of `rows`.
+struct Join {
+  size_t rows;
+  size_t columns;  ///< At most twice `width`.
+  size_t width;    ///< Of a product, in whole vectors.
+  const float* products;
+  size_t product_stride;
+  const float* bias;  ///< This and the addend may be null.
+  const float* addend;
+  size_t addend_stride;
+  float* output;
+  size_t output_stride;
+  Clamp clamp;
 };
 
 enum class Reduction { kWeightedSum, kMean, kMax };
@@ -182,8 +202,13 @@ struct Kernels {
   // Typical rates of one core, for choosing between methods.
   double multiplications_per_ns;
   double memory_bytes_per_ns;
+  /// The table with half the lanes, if there is one, for layers with very few channels.
+  const Kernels* narrower;
 
   void (*multiply)(const Strip&);
+  /// Writes the left operands of Strassen's products. Half a row is whole vectors.
+  void (*split_quarters)(const Rows&, size_t product_stride);
+  void (*join_quarters)(const Join&);
   void (*slide)(const WindowRow&);
   void (*activate)(const Activation&, const Rows&);
   void (*calculate)(const Operation&);

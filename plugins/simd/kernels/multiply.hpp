@@ -14,11 +14,16 @@ struct Prefetcher {
   size_t step;
 };
 
+/// With two, even a block of two tiles reaches every cache line of the next.
+inline constexpr size_t kPrefetchesPerStep = 2;
+
 template <class V>
 TANDEM_INLINE void prefetch(Prefetcher& ahead, size_t steps = 1) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
-  ahead.address += ahead.step * steps;
+  TANDEM_UNROLL for (size_t i = 0; i < kPrefetchesPerStep; ++i) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead.address + i * ahead.step * steps), 0, 2);
+  }
+  ahead.address += kPrefetchesPerStep * ahead.step * steps;
 }
 
 /// Adds elements [k, end) of each left row, times the panel's next rows, to the sums.
@@ -160,7 +165,7 @@ void multiply(const Strip& strip) {
   const size_t tiles = (strip.rows + kHeight - 1) / kHeight;
   const size_t height = strip.rows / tiles;
   const size_t taller_rows = strip.rows % tiles * (height + 1);
-  const size_t steps = tiles * strip.depth;
+  const size_t steps = tiles * strip.depth * kPrefetchesPerStep;
   Prefetcher ahead{reinterpret_cast<std::uintptr_t>(strip.upcoming),
                    (strip.upcoming_size * sizeof(float) + steps - 1) / steps};
   if (taller_rows != 0) multiply_tiles_of<V, Width>(height + 1, strip, 0, taller_rows, ahead);

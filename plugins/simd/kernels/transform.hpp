@@ -79,12 +79,13 @@ void transform_input(const Lines& given) {
 }
 
 template <class V, size_t Outputs, size_t Taps>
-TANDEM_INLINE void transform_output_vector(const Lines& lines, size_t line, size_t c,
-                                           size_t lanes) {
+TANDEM_INLINE void transform_output_vector(const Lines& lines, const Finish& finish, size_t line,
+                                           size_t c, size_t lanes) {
   constexpr const ToomCook& kRule = kToomCook<Outputs, Taps>;
   const float* input = lines.input + line * lines.input_stride + c;
   const size_t step = lines.input_step;
-  const Floats<V> bias = lines.bias != nullptr ? load_up_to<V>(lines.bias + c, lanes) : Floats<V>{};
+  const Floats<V> bias =
+      finish.bias != nullptr ? load_up_to<V>(finish.bias + c, lanes) : Floats<V>{};
   Floats<V> y[Outputs];
   TANDEM_UNROLL for (size_t k = 0; k < Outputs; ++k) y[k] = bias;
   TANDEM_UNROLL for (size_t i = 0; i < kRule.pairs; ++i, input += 2 * step) {
@@ -103,26 +104,27 @@ TANDEM_INLINE void transform_output_vector(const Lines& lines, size_t line, size
   float* output = lines.output + line * lines.output_stride + c;
   TANDEM_UNROLL for (size_t k = 0; k < Outputs; ++k) {
     if (k == lines.end) break;
-    if (lines.addend != nullptr) {
-      y[k] += load_up_to<V>(lines.addend + line * lines.addend_stride + k * lines.addend_step + c,
-                            lanes);
+    if (finish.addend != nullptr) {
+      y[k] += load_up_to<V>(
+          finish.addend + line * finish.addend_stride + k * finish.addend_step + c, lanes);
     }
-    store_up_to<V>(output + k * lines.output_step, clamp<V>(y[k], lines.clamp.min, lines.clamp.max),
-                   lanes);
+    store_up_to<V>(output + k * lines.output_step,
+                   clamp<V>(y[k], finish.clamp.min, finish.clamp.max), lanes);
   }
 }
 
 /// Reads whole vectors.
 template <class V, size_t Outputs, size_t Taps>
-void transform_output(const Lines& given) {
+void transform_output(const Lines& given, const Finish& given_finish) {
   const Lines lines = given;
+  const Finish finish = given_finish;
   for (size_t line = 0; line < lines.count; ++line) {
     size_t c = 0;
     for (; c + V::kLanes <= lines.channels; c += V::kLanes) {
-      transform_output_vector<V, Outputs, Taps>(lines, line, c, V::kLanes);
+      transform_output_vector<V, Outputs, Taps>(lines, finish, line, c, V::kLanes);
     }
     if (c < lines.channels) {
-      transform_output_vector<V, Outputs, Taps>(lines, line, c, lines.channels % V::kLanes);
+      transform_output_vector<V, Outputs, Taps>(lines, finish, line, c, lines.channels % V::kLanes);
     }
   }
 }

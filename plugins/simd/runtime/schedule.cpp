@@ -1,8 +1,15 @@
 #include "simd/runtime/schedule.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tandem::simd {
+
+const Kernels& Schedule::kernels_within(size_t channels) const {
+  const Kernels* kernels = kernels_;
+  while (kernels->lanes > channels && kernels->narrower != nullptr) kernels = kernels->narrower;
+  return *kernels;
+}
 
 size_t Schedule::threads_for(double cost_ns) const {
   // Less than this does not pay for moving its data to another core.
@@ -16,6 +23,21 @@ double Schedule::multiplying_ns(size_t multiplications) const {
 
 double Schedule::passing_ns(size_t floats) const {
   return static_cast<double>(floats * sizeof(float)) / kernels_->memory_bytes_per_ns;
+}
+
+// More threads get more bandwidth together, but only about as the square root of their number.
+
+double Schedule::streaming_ns(size_t floats) const {
+  constexpr double kCacheOverMemory = 2.5;
+  return passing_ns(floats) * std::sqrt(static_cast<double>(threads_)) / kCacheOverMemory;
+}
+
+double Schedule::with_weights_ns(double computing_ns, size_t weights, size_t own) const {
+  const double fetching_ns =
+      std::max({passing_ns(weights) / std::sqrt(static_cast<double>(threads_)),
+                passing_ns(std::min(own, weights)), streaming_ns(own)});
+  // The two overlap, but less well the closer they are.
+  return std::hypot(computing_ns, fetching_ns);
 }
 
 Place Schedule::add_buffer(Buffer buffer, std::optional<Recipe> recipe) {

@@ -71,12 +71,19 @@ class Schedule {
   Schedule(const Kernels& kernels, size_t threads) : kernels_(&kernels), threads_(threads) {}
 
   const Kernels& kernels() const { return *kernels_; }
+  /// The widest kernels whose vectors so many channels fill, or else the narrowest.
+  const Kernels& kernels_within(size_t channels) const;
   size_t threads() const { return threads_; }
   /// How many threads so much work is worth.
   size_t threads_for(double cost_ns) const;
   /// Estimates for one thread.
   double multiplying_ns(size_t multiplications) const;
   double passing_ns(size_t floats) const;
+  /// For one thread to read from the cache that all share, while the others do too.
+  double streaming_ns(size_t floats) const;
+  /// With all threads at work, while `weights` come from memory and each thread reads `own` of
+  /// them.
+  double with_weights_ns(double computing_ns, size_t weights, size_t own) const;
 
   Place add_argument(Buffer::Kind kind, size_t position);
   Place add_constant(const sdk::Value& value);

@@ -10,10 +10,12 @@ namespace {
 using Quad [[gnu::vector_size(16)]] = float;
 constexpr size_t kQuad = 4;
 
-void transpose_quads(const float* source, size_t step, float* destination, size_t stride) {
-  const auto load = [&](size_t i) {
+/// The four source rows need not differ, and the destination rows are written in order.
+inline void transpose_quads(const float* source, size_t step, size_t last_step, float* destination,
+                            size_t stride) {
+  const auto load = [&](size_t offset) {
     Quad quad;
-    std::memcpy(&quad, source + i * step, sizeof quad);
+    std::memcpy(&quad, source + offset, sizeof quad);
     return quad;
   };
   const auto store = [&](size_t i, Quad quad) {
@@ -21,7 +23,7 @@ void transpose_quads(const float* source, size_t step, float* destination, size_
   };
   const auto low = [](Quad a, Quad b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
   const auto high = [](Quad a, Quad b) { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
-  const Quad a = load(0), b = load(1), c = load(2), d = load(3);
+  const Quad a = load(0), b = load(step), c = load(2 * step), d = load(2 * step + last_step);
   store(0, low(low(a, c), low(b, d)));
   store(1, high(low(a, c), low(b, d)));
   store(2, low(high(a, c), high(b, d)));
@@ -160,6 +162,12 @@ void copy_block(size_t rows, size_t length, const float* source, Strides from, f
     }
     return;
   }
+  if (length == 3 && from.row == 1 && to.row == 3 && to.step == 1) {
+    // Three colour planes to pixels. Each pixel spills a float, which the next one overwrites.
+    for (; rows > kQuad; rows -= kQuad, source += kQuad, destination += 3 * kQuad) {
+      transpose_quads(source, from.step, 0, destination, 3);
+    }
+  }
   if (from.row != 1 || to.step != 1 || rows < kQuad || length < kQuad) {
     return copy_singly(rows, length, source, from, destination, to);
   }
@@ -170,7 +178,7 @@ void copy_block(size_t rows, size_t length, const float* source, Strides from, f
       const size_t column = std::min(j, length - kQuad);
       for (size_t i = band; i < std::min(band + kBand, rows); i += kQuad) {
         const size_t row = std::min(i, rows - kQuad);
-        transpose_quads(source + column * from.step + row, from.step,
+        transpose_quads(source + column * from.step + row, from.step, from.step,
                         destination + row * to.row + column, to.row);
       }
     }

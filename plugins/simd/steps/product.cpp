@@ -10,9 +10,11 @@
 namespace tandem::simd {
 namespace {
 
-// Both of these share the L2 cache.
-const size_t kSlabFloats = size_t{32} << 10;
-const size_t kLeftBlockFloats = size_t{48} << 10;
+// A slab of weights and a block of the left matrix share the L2 cache.
+constexpr size_t kSlabFloats = 32 << 10;
+constexpr size_t kLeftBlockFloats = 48 << 10;
+/// So few weights stay in the L2 cache from one block of rows to the next.
+constexpr size_t kCachedWeightFloats = 64 << 10;
 
 /// The view starts at the panel's first column.
 void pack_panel(const float* source, const View& weights, size_t columns, size_t width, float scale,
@@ -31,6 +33,31 @@ void pack_panel(const float* source, const View& weights, size_t columns, size_t
     }
   }
   if (scale != 1) std::for_each_n(panel, floats, [scale](float& weight) { weight *= scale; });
+}
+
+/// The weights' axes are any number that count groups, then column, channel, tap row, tap column.
+PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const View& weights,
+                           float scale = 1) {
+  const size_t lanes = kernels.lanes;
+  const size_t axis = weights.dims.size() - 4;
+  const size_t columns = weights.dims[axis];
+  const size_t depth = weights.dims[axis + 1] * weights.dims[axis + 2] * weights.dims[axis + 3];
+  const size_t groups = weights.elements() / columns / depth;
+  const size_t group_floats = round_up(columns, lanes) * depth;
+  const std::vector<Range> panels = split_into_panels(kernels, columns);
+  const Place place = schedule.add_packed(
+      weights, {"panels " + std::to_string(lanes) + " " +
+                    std::to_string(std::bit_cast<std::uint32_t>(scale)),
+                groups * group_floats, groups * panels.size(),
+                [=](const float* source, float* packed, size_t part) {
+                  const size_t group = part / panels.size();
+                  const Range panel = panels[part % panels.size()];
+                  pack_panel(
+                      source + weights.offset_of(group, axis) + panel.begin * weights.strides[axis],
+                      weights, panel.size(), round_up(panel.size(), lanes), scale,
+                      packed + group * group_floats + panel.begin * depth);
+                }});
+  return {place, columns, group_floats};
 }
 
 /// The blocks of rows and of panels that a product's items are made of.
@@ -53,25 +80,33 @@ std::vector<Range> split_into_panels(const Kernels& kernels, size_t columns) {
   return panels;
 }
 
-PackedWeights pack_weights(Schedule& schedule, const View& weights, float scale) {
-  const size_t lanes = schedule.kernels().lanes;
-  const size_t axis = weights.dims.size() - 4;
-  const size_t columns = weights.dims[axis];
-  const size_t depth = weights.dims[axis + 1] * weights.dims[axis + 2] * weights.dims[axis + 3];
-  const size_t groups = weights.elements() / columns / depth;
-  const size_t group_floats = round_up(columns, lanes) * depth;
-  const std::vector<Range> panels = split_into_panels(schedule.kernels(), columns);
-  const Place place = schedule.add_packed(
-      weights,
-      {"panels " + std::to_string(std::bit_cast<std::uint32_t>(scale)), groups * group_floats,
-       groups * panels.size(), [=](const float* source, float* packed, size_t part) {
-         const size_t group = part / panels.size();
-         const Range panel = panels[part % panels.size()];
-         pack_panel(source + weights.offset_of(group, axis) + panel.begin * weights.strides[axis],
-                    weights, panel.size(), round_up(panel.size(), lanes), scale,
-                    packed + group * group_floats + panel.begin * depth);
-       }});
-  return {place, columns, group_floats};
+double product_cost_ns(const Schedule& schedule, size_t rows, size_t depth, size_t columns) {
+  const size_t threads = schedule.threads();
+  const size_t panels = split_into_panels(schedule.kernels(), columns).size();
+  return schedule.with_weights_ns(
+      schedule.multiplying_ns(rows * (depth + kTileOverhead) * columns / threads), depth * columns,
+      depth * columns / (columns > rows ? std::min(threads, panels) : 1));
+}
+
+void multiply_each(const Kernels& kernels, const StackShape& shape, const Stack& left,
+                   const float* panels, const Stack& output) {
+  const Run run{0, shape.depth};
+  Strip strip{.rows = shape.rows,
+              .columns = shape.width,
+              .left_stride = left.row_stride,
+              .runs = &run,
+              .run_count = 1,
+              .output_stride = output.row_stride,
+              .depth = shape.depth,
+              .upcoming = panels,
+              .upcoming_size = shape.depth * shape.width};
+  for (size_t i = 0; i < shape.matrices; ++i) {
+    strip.left = left.data + i * left.matrix_stride;
+    strip.output = output.data + i * output.matrix_stride;
+    strip.panel = strip.upcoming;
+    strip.upcoming += strip.upcoming_size;
+    kernels.multiply(strip);
+  }
 }
 
 Product::Product(const Kernels& kernels, size_t rows, const std::vector<Run>& runs)
@@ -111,21 +146,20 @@ double Product::cost_ns(const Schedule& schedule) const {
 }
 
 void Product::multiply(const Frame& frame, Left left, Range rows, Range panels) const {
+  Strip strip{.rows = rows.size(), .left_stride = left.stride, .left_rows = left.rows};
   for (size_t i = panels.begin; i < panels.end; ++i) {
     const Panel& panel = panels_[i];
     const Destination& to = panel.destination;
     const size_t width = round_up(panel.columns, kernels_->lanes);
-    Strip strip{.rows = rows.size(),
-                .columns = panel.columns,
-                .left = left.data + panel.left_offset,
-                .left_stride = left.stride,
-                .left_rows = left.rows,
-                .panel = frame.at(panel.weights),
-                .bias = to.bias ? frame.at(*to.bias) : nullptr,
-                .addend = to.addend ? frame.at(to.addend->from(rows.begin, 0).place) : nullptr,
-                .addend_stride = to.addend ? to.addend->stride : 0,
-                .output = frame.at(to.output.from(rows.begin, 0).place),
-                .output_stride = to.output.stride};
+    strip.columns = panel.columns;
+    strip.left = left.data + panel.left_offset;
+    strip.panel = frame.at(panel.weights);
+    strip.bias = to.bias ? frame.at(*to.bias) : nullptr;
+    strip.addend = to.addend ? frame.at(to.addend->from(rows.begin, 0).place) : nullptr;
+    strip.addend_stride = to.addend ? to.addend->stride : 0;
+    strip.output = frame.at(to.output.from(rows.begin, 0).place);
+    strip.output_stride = to.output.stride;
+    strip.clamp = {};
     for (const Slab& slab : slabs_) {
       strip.runs = slab.runs.data();
       strip.run_count = slab.runs.size();
@@ -135,6 +169,11 @@ void Product::multiply(const Frame& frame, Left left, Range rows, Range panels) 
       if (&slab == &slabs_.back()) {
         strip.clamp = clamp_of(to.activation);
         if (i + 1 < panels_.size()) strip.upcoming = frame.at(panels_[i + 1].weights);
+      }
+      if (!left.next.empty() && weight_floats() <= kCachedWeightFloats) {
+        const Range part = share(left.next.size(), panels.size(), i - panels.begin);
+        strip.upcoming = left.next.data() + part.begin;
+        strip.upcoming_size = part.size();
       }
       kernels_->multiply(strip);
       strip.panel += slab.depth * width;
@@ -155,7 +194,7 @@ void Product::add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims l
   const size_t most_blocks = std::max<size_t>(rows_ / tile, 1);
 
   // Threads divide the larger of the two matrices, and each reads all of the smaller.
-  Split split{1, panels_.size(), padded_columns_ * size_t{100} > rows_ * 100};
+  Split split{1, panels_.size(), padded_columns_ > rows_};
   if (split.panels_outermost) {
     constexpr double kEvenEnough = 0.95;
     const auto is_even = [&](size_t items) {
@@ -167,9 +206,8 @@ void Product::add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims l
       ++split.row_blocks;
     }
   } else {
-    const size_t height = std::max(kLeftBlockFloats / depth_, 8 * tile);
-    split.row_blocks = std::min(
-        round_up(divide_up(rows_, std::min(height, size_t{32} * tile)), threads), most_blocks);
+    const size_t height = std::clamp(kLeftBlockFloats / depth_, 8 * tile, 32 * tile);
+    split.row_blocks = std::min(round_up(divide_up(rows_, height), threads), most_blocks);
   }
   // Items are at least this long, so that taking one costs next to nothing.
   constexpr double kLeastItemNs = 4000;
@@ -202,11 +240,16 @@ Product convolution_product(Schedule& schedule, Phase& phase, const ConvolutionS
                       shape.group_inputs()});
     }
   }
-  Product product(schedule.kernels(), shape.pixels(), runs);
+  size_t widest = 0;
+  for (const Filter& filter : filters) {
+    widest = std::max(widest, filter.weights.dims[0] / shape.groups);
+  }
+  const Kernels& kernels = schedule.kernels_within(std::bit_ceil(widest));
+  Product product(kernels, shape.pixels(), runs);
   for (const Filter& filter : filters) {
     const size_t columns = filter.weights.dims[0] / shape.groups;
     const PackedWeights weights = pack_weights(
-        schedule,
+        schedule, kernels,
         *filter.weights.reshaped({shape.groups, columns, shape.group_inputs(), y.taps, x.taps}));
     for (size_t group = 0; group < shape.groups; ++group) {
       product.add_columns(weights, group, group * shape.group_inputs(),
@@ -250,7 +293,7 @@ void add_matrix_product(Schedule& schedule, View left, const View& right, const 
   std::swap(weights.strides[rank], weights.strides[rank + 1]);
   weights.dims.resize(rank + 4, 1);
   weights.strides.resize(rank + 4, 0);
-  const PackedWeights packed = pack_weights(schedule, weights, scale);
+  const PackedWeights packed = pack_weights(schedule, schedule.kernels(), weights, scale);
 
   // With one right matrix, the left ones stack into one.
   const bool stacked = right.elements() == depth * columns;

@@ -1,6 +1,7 @@
 // Matrix products with packed weights, and the convolutions that run as one.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "simd/steps/geometry.hpp"
@@ -10,6 +11,12 @@ namespace tandem::simd {
 /// Column ranges of about equal width, each for one register tile. Only the last may be ragged.
 std::vector<Range> split_into_panels(const Kernels& kernels, size_t columns);
 
+/// Starting and storing a register tile costs as much as this many steps of its sums.
+inline constexpr size_t kTileOverhead = 4;
+
+/// An estimate with all threads at work. The columns are whole vectors.
+double product_cost_ns(const Schedule& schedule, size_t rows, size_t depth, size_t columns);
+
 /// Weights in panels, each by tap, then channel, then column.
 struct PackedWeights {
   Place place;
@@ -17,15 +24,34 @@ struct PackedWeights {
   size_t group_floats;
 };
 
-/// The weights' axes are any number that count groups, then column, channel, tap row, tap column.
-PackedWeights pack_weights(Schedule& schedule, const View& weights, float scale = 1);
-
 /// The left matrix of a product while it runs.
 struct Left {
   const float* data;
   size_t stride;
   const size_t* rows = nullptr;  ///< The offset of each row, if they are not evenly spaced.
+  /// What the caller reads next. It is fetched meanwhile if the weights are too few to need that.
+  std::span<const float> next = {};
 };
+
+/// Several matrices of one shape.
+struct Stack {
+  float* data;
+  size_t matrix_stride;
+  size_t row_stride;
+
+  Stack from(size_t row) const { return {data + row * row_stride, matrix_stride, row_stride}; }
+};
+
+struct StackShape {
+  size_t matrices;
+  size_t rows;
+  size_t depth;
+  size_t width;  ///< Of one panel, in whole vectors.
+};
+
+/// Multiplies each matrix with a panel of its own. The panels follow each other in memory.
+void multiply_each(const Kernels& kernels, const StackShape& shape, const Stack& left,
+                   const float* panels, const Stack& output);
 
 /// One left matrix times any number of weight matrices, each with a destination of its own.
 class Product {

@@ -4,9 +4,13 @@
 
 #include "simd/runtime/memory.hpp"
 #include "simd/steps/elementwise.hpp"
+#include "simd/steps/strassen.hpp"
 
 namespace tandem::simd {
 namespace {
+
+constexpr size_t kLeastBandFloats = 12 << 10;
+constexpr size_t kMostBandFloats = 64 << 10;
 
 /// The taps of one window that fall in `area`, which counts from the start of the padding.
 Range taps_within(const Axis& axis, size_t position, Range area) {
@@ -45,7 +49,7 @@ Place pack_by_tap(Schedule& schedule, const View& weights) {
 Sliding::Sliding(Schedule& schedule, Reduction reduction, const ConvolutionShape& shape,
                  const View& image, const std::optional<View>& weights, bool counts_padding,
                  std::optional<Place> bias, const Activation& activation)
-    : kernels_(&schedule.kernels()),
+    : kernels_(&schedule.kernels_within(shape.output[3])),
       reduction_(reduction),
       shape_(shape),
       image_(*image.matrix()),
@@ -65,6 +69,7 @@ void Sliding::run(const Frame& frame, Range rows, Range channels, float* output,
   const size_t width = shape_.input[2];
   WindowRow row{.reduction = reduction_,
                 .channels = channels.size(),
+
                 .row_stride = y.dilation * width * image_.stride,
                 .pixel_stride = image_.stride,
                 .width = width,
@@ -72,9 +77,11 @@ void Sliding::run(const Frame& frame, Range rows, Range channels, float* output,
                 .stride = x.stride,
                 .dilation = x.dilation,
                 .pad = x.pad,
+
                 .weight_stride = shape_.output[3],
                 .bias = bias_ ? frame.at(*bias_ + channels.begin) : nullptr,
                 .column_scales = column_scales_.data(),
+
                 .output_stride = stride,
                 .output_width = shape_.output[2],
                 .clamp = clamp_of(activation_)};
@@ -94,6 +101,19 @@ void Sliding::run(const Frame& frame, Range rows, Range channels, float* output,
     kernels_->slide(row);
     finish_activation(*kernels_, activation_, row.output, row.output_width, row.channels, stride);
   }
+}
+
+std::span<const float> Sliding::input_after(const Frame& frame, Range rows) const {
+  const Axis& y = shape_.window.y;
+  const size_t height = shape_.input[1];
+  const size_t position = (rows.end - 1) % shape_.output[1];
+  const size_t below = position * y.stride + (y.taps - 1) * y.dilation + 1;
+  const size_t first =
+      (rows.end - 1) / shape_.output[1] * height + std::min(std::max(below, y.pad) - y.pad, height);
+  const size_t count = std::min(rows.size() * y.stride, shape_.input[0] * height - first);
+  if (count == 0) return {};
+  return {frame.at(image_.from(first * shape_.input[2], 0).place),
+          (count * shape_.input[2] - 1) * image_.stride};
 }
 
 Phase Sliding::begin_phase(const Schedule& schedule) const {
@@ -132,37 +152,48 @@ bool Sliding::suits_pointwise(const Schedule& schedule, const ConvolutionShape& 
   const size_t threads = schedule.threads();
   const size_t rows = shape.output[0] * shape.output[1];
   const bool even = 8 * rows >= 7 * round_up(rows, threads);
-  return even && shape.pixels() >= threads * size_t{8} * schedule.kernels().tile_rows;
+  return even && shape.pixels() >= threads * 8 * schedule.kernels().tile_rows;
 }
 
-void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter) const {
+void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter,
+                                 bool allow_strassen) const {
   const size_t rows = shape_.output[0] * shape_.output[1];
   const size_t width = shape_.output[2];
   const size_t channels = shape_.output[3];
-  const size_t stride = round_up(channels, kCacheLineFloats) + size_t{0};
-
-  Phase phase = begin_phase(schedule);
-  const ConvolutionShape pointwise{{}, 1, shape_.output, shape_.output};
-  const Product product = convolution_product(
-      schedule, phase, pointwise, View::packed({}, shape_.output, dense_order(4)), {filter});
-  phase.method += " and gemm in bands";
-  phase.cost_ns += product.cost_ns(schedule);
+  const size_t stride = round_up(channels, kCacheLineFloats);
 
   // A band is small enough to stay in the cache, but large beside the weights that it passes over.
   const size_t band_floats =
-      std::clamp<size_t>(product.weight_floats(), size_t{4} << 10, size_t{64} << 10);
+      std::clamp<size_t>(filter.weights.elements(), kLeastBandFloats, kMostBandFloats);
   const size_t height = std::max<size_t>(band_floats / (width * channels), 1);
-  const size_t bands =
-      std::min(rows, round_up(divide_up(rows, height), schedule.threads_for(phase.cost_ns)));
+  const size_t bands = std::min(rows, round_up(divide_up(rows, height), schedule.threads()));
+  const size_t band_pixels = divide_up(rows, bands) * width;
+
+  Phase phase = begin_phase(schedule);
   phase.items = bands;
-  phase.scratch_floats = divide_up(rows, bands) * width * stride;
-  phase.run = [=, self = *this](const Frame& frame, size_t item) {
-    const Range band = share(rows, bands, item);
-    self.run(frame, band, {0, channels}, frame.scratch, stride);
-    product.multiply(frame, {frame.scratch, stride}, {band.begin * width, band.end * width},
-                     product.all_panels());
+  phase.scratch_floats = band_pixels * stride;
+  const auto finish = [&](const auto& product) {
+    phase.cost_ns += product.cost_ns(schedule);
+    phase.run = [=, self = *this](const Frame& frame, size_t item) {
+      const Range band = share(rows, bands, item);
+      self.run(frame, band, {0, channels}, frame.scratch, stride);
+      product.multiply({frame.buffers, frame.scratch + band_pixels * stride},
+                       {frame.scratch, stride, nullptr, self.input_after(frame, band)},
+                       {band.begin * width, band.end * width}, product.all_panels());
+    };
+    schedule.add(std::move(phase));
   };
-  schedule.add(std::move(phase));
+  const bool pairs_within_images = shape_.output[0] == 1 || width % 2 == 0;
+  if (allow_strassen && pairs_within_images &&
+      Strassen::pays(schedule, shape_.output, {filter}, {bands, 1})) {
+    const Strassen strassen(schedule, phase, shape_.output, {filter});
+    phase.method += " and strassen in bands";
+    phase.scratch_floats += strassen.scratch_floats(band_pixels);
+    return finish(strassen);
+  }
+  phase.method += " and gemm in bands";
+  finish(convolution_product(schedule, phase, {{}, 1, shape_.output, shape_.output},
+                             View::packed({}, shape_.output, dense_order(4)), {filter}));
 }
 
 View repeat_channels(Schedule& schedule, const View& image, size_t times) {

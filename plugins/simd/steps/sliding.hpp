@@ -17,7 +17,7 @@ class Sliding {
 
   void add_to(Schedule& schedule, const Matrix& output) const;
   /// The result of each band goes through the cache into the pointwise convolution.
-  void add_with_pointwise(Schedule& schedule, const Filter& filter) const;
+  void add_with_pointwise(Schedule& schedule, const Filter& filter, bool allow_strassen) const;
   /// Whether every thread gets enough pixels to be worth a pass over the pointwise weights.
   static bool suits_pointwise(const Schedule& schedule, const ConvolutionShape& shape);
 
@@ -25,6 +25,9 @@ class Sliding {
   Phase begin_phase(const Schedule& schedule) const;
   /// Rows are numbered through the batch, and `output` is at the first of them, channel 0.
   void run(const Frame& frame, Range rows, Range channels, float* output, size_t stride) const;
+
+  /// The part of the image that the next band of as many rows is the first to read.
+  std::span<const float> input_after(const Frame& frame, Range rows) const;
 
   const Kernels* kernels_;
   Reduction reduction_;

@@ -71,20 +71,7 @@ Place transform_weights(Schedule& schedule, const WinogradPlan& plan, const Conv
                 }});
 }
 
-/// Tiles in the Winograd domain: a matrix of tiles by channels for each point.
-struct Domain {
-  float* data;
-  size_t point_stride;
-  size_t tile_stride;
-
-  Domain from(size_t tile) const { return {data + tile * tile_stride, point_stride, tile_stride}; }
-};
-
-/// An odd number of cache lines, so that the points of a tile fall in different cache sets.
-size_t point_stride_for(size_t tiles, size_t tile_stride) {
-  return (divide_up(tiles * tile_stride, kCacheLineFloats) | 1) * kCacheLineFloats;
-}
-
+/// Transformed tiles form a stack with a matrix of tiles by channels for each point.
 struct Winograd {
   const Kernels* kernels;
   WinogradPlan plan;
@@ -95,16 +82,16 @@ struct Winograd {
   std::vector<Range> panels;
 
   size_t padded_channels() const { return round_up(plan.channels, kernels->lanes); }
-  size_t block_tiles() const { return divide_up(plan.tiles, plan.tile_blocks); }
   size_t input_floats(size_t tiles) const {
-    return plan.points() * point_stride_for(tiles, padded_channels());
+    return plan.points() * staggered(tiles * padded_channels());
   }
-  Domain input_domain(float* data, size_t tiles) const {
-    return {data, point_stride_for(tiles, padded_channels()), padded_channels()};
+  Stack input_stack(float* data, size_t tiles) const {
+    return {data, staggered(tiles * padded_channels()), padded_channels()};
   }
-  /// Scratch memory holds the buffer between passes, then one panel's sums, then a block's input.
-  size_t sums_end() const {
-    return kBetweenPassesFloats + plan.points() * point_stride_for(block_tiles(), kChunk);
+  size_t width(Range panel) const { return round_up(panel.size(), kernels->lanes); }
+  size_t sums_floats(size_t tiles) const { return plan.points() * staggered(tiles * kChunk); }
+  Stack sums_stack(float* data, size_t tiles, Range panel) const {
+    return {data, staggered(tiles * width(panel)), width(panel)};
   }
 
   struct Position {
@@ -118,14 +105,15 @@ struct Winograd {
             tile % plan.tile_columns * plan.x->outputs};
   }
 
-  void transform_input(const Frame& frame, size_t group, size_t tile, const Domain& to) const;
-  void transform_output(const Frame& frame, size_t tile, const Domain& from, Range columns) const;
-  void multiply(const Frame& frame, size_t group, Range tiles, const Domain& input,
-                Range columns) const;
+  void transform_input(const Frame& frame, size_t group, size_t tile, const Stack& to) const;
+  void transform_output(const Frame& frame, size_t group, size_t tile, const Stack& from,
+                        Range panel) const;
+  void multiply(const Frame& frame, size_t group, Range points, size_t tiles, const Stack& input,
+                Range panel, const Stack& sums) const;
 };
 
 void Winograd::transform_input(const Frame& frame, size_t group, size_t tile,
-                               const Domain& to) const {
+                               const Stack& to) const {
   const Position at = position_of(tile);
   const auto inside = [](size_t start, const Axis& axis, size_t extent, size_t points) {
     const auto before = [&](size_t edge) {
@@ -145,11 +133,11 @@ void Winograd::transform_input(const Frame& frame, size_t group, size_t tile,
 
   if (plan.y->points == 1) {
     return plan.x->input({1, plan.channels, columns.begin, columns.end, corner, image.stride, 0,
-                          to.data, to.point_stride});
+                          to.data, to.matrix_stride, 0});
   }
   if (plan.x->points == 1) {
-    return plan.y->input(
-        {1, plan.channels, rows.begin, rows.end, corner, image_row, 0, to.data, to.point_stride});
+    return plan.y->input({1, plan.channels, rows.begin, rows.end, corner, image_row, 0, to.data,
+                          to.matrix_stride, 0});
   }
   for (size_t c = 0; c < plan.channels; c += kChunk) {
     const size_t count = std::min(kChunk, plan.channels - c);
@@ -158,135 +146,145 @@ void Winograd::transform_input(const Frame& frame, size_t group, size_t tile,
     plan.y->input({columns.size(), count, rows.begin, rows.end, corner + c, image_row, image.stride,
                    frame.scratch, between_row, width});
     plan.x->input({plan.y->points, width, columns.begin, columns.end, frame.scratch, width,
-                   between_row, to.data + c, to.point_stride, plan.x->points * to.point_stride});
+                   between_row, to.data + c, to.matrix_stride, plan.x->points * to.matrix_stride});
   }
 }
 
-void Winograd::transform_output(const Frame& frame, size_t tile, const Domain& from,
-                                Range columns) const {
+void Winograd::transform_output(const Frame& frame, size_t group, size_t tile, const Stack& from,
+                                Range panel) const {
   const Position at = position_of(tile);
   const size_t image_width = shape.output[2];
-  const size_t height = std::min(plan.y->outputs, shape.output[1] - at.y);
-  const size_t width = std::min(plan.x->outputs, image_width - at.x);
+  const size_t rows = std::min(plan.y->outputs, shape.output[1] - at.y);
+  const size_t columns = std::min(plan.x->outputs, image_width - at.x);
   const size_t pixel = (at.image * shape.output[1] + at.y) * image_width + at.x;
+  const size_t channel = group * shape.group_outputs() + panel.begin;
   const Destination& to = destination;
+  float* output = frame.at(to.output.from(pixel, channel).place);
+  const size_t output_row = image_width * to.output.stride;
   const size_t addend_stride = to.addend ? to.addend->stride : 0;
-  float* output = frame.at(to.output.from(pixel, columns.begin).place);
-  Lines last{.count = height,
-             .channels = columns.size(),
-             .end = width,
-             .input = from.data,
-             .input_step = from.point_stride,
-             .output = output,
-             .output_step = to.output.stride,
-             .output_stride = image_width * to.output.stride,
-             .bias = to.bias ? frame.at(*to.bias + columns.begin) : nullptr,
-             .addend = to.addend ? frame.at(to.addend->from(pixel, columns.begin).place) : nullptr,
-             .addend_step = addend_stride,
-             .addend_stride = image_width * addend_stride,
-             .clamp = clamp_of(to.activation)};
+  Finish finish{to.bias ? frame.at(*to.bias + channel) : nullptr,
+                to.addend ? frame.at(to.addend->from(pixel, channel).place) : nullptr,
+                addend_stride, image_width * addend_stride, clamp_of(to.activation)};
+
   if (plan.x->points == 1) {
-    last.count = 1;
-    last.end = height;
-    last.output_step = last.output_stride;
-    last.addend_step = last.addend_stride;
-    plan.y->output(last);
+    finish.addend_step = finish.addend_stride;
+    plan.y->output(
+        {1, panel.size(), 0, rows, from.data, from.matrix_stride, 0, output, output_row, 0},
+        finish);
+  } else if (plan.y->points == 1) {
+    plan.x->output({1, panel.size(), 0, columns, from.data, from.matrix_stride, 0, output,
+                    to.output.stride, 0},
+                   finish);
   } else {
-    if (plan.y->points != 1) {
-      const size_t between_row = plan.x->points * from.tile_stride + kCacheLineFloats;
-      plan.y->output({plan.x->points, from.tile_stride, 0, height, from.data,
-                      plan.x->points * from.point_stride, from.point_stride, frame.scratch,
-                      between_row, from.tile_stride});
-      last.input = frame.scratch;
-      last.input_step = from.tile_stride;
-      last.input_stride = between_row;
-    }
-    plan.x->output(last);
+    const size_t between_row = plan.x->points * from.row_stride + kCacheLineFloats;
+    plan.y->output(
+        {plan.x->points, from.row_stride, 0, rows, from.data, plan.x->points * from.matrix_stride,
+         from.matrix_stride, frame.scratch, between_row, from.row_stride},
+        {});
+    plan.x->output({rows, panel.size(), 0, columns, frame.scratch, from.row_stride, between_row,
+                    output, to.output.stride, output_row},
+                   finish);
   }
   if (to.activation.function == Function::kClamp) return;
-  for (size_t y = 0; y < height; ++y) {
-    finish_activation(*kernels, to.activation, output + y * image_width * to.output.stride, width,
-                      columns.size(), to.output.stride);
+  for (size_t y = 0; y < rows; ++y) {
+    finish_activation(*kernels, to.activation, output + y * output_row, columns, panel.size(),
+                      to.output.stride);
   }
 }
 
-void Winograd::multiply(const Frame& frame, size_t group, Range tiles, const Domain& input,
-                        Range columns) const {
-  const size_t width = round_up(columns.size(), kernels->lanes);
-  const Domain sums{frame.scratch + kBetweenPassesFloats, point_stride_for(tiles.size(), width),
-                    width};
-  const Run run{0, plan.channels};
-  Strip strip{.rows = tiles.size(),
-              .columns = width,
-              .left_stride = input.tile_stride,
-              .runs = &run,
-              .run_count = 1,
-              .output_stride = width,
-              .depth = plan.channels,
-              .upcoming = frame.at(weights + (group * (plan.weight_floats / shape.groups) +
-                                              columns.begin * plan.points() * plan.channels)),
-              .upcoming_size = plan.channels * width};
-  for (size_t point = 0; point < plan.points(); ++point) {
-    strip.left = input.data + point * input.point_stride;
-    strip.output = sums.data + point * sums.point_stride;
-    strip.panel = strip.upcoming;
-    strip.upcoming += strip.upcoming_size;
-    kernels->multiply(strip);
-  }
-  const size_t first = group * shape.group_outputs();
-  for (size_t tile = tiles.begin; tile < tiles.end; ++tile) {
-    transform_output(frame, tile, sums.from(tile - tiles.begin),
-                     {first + columns.begin, first + columns.end});
-  }
+void Winograd::multiply(const Frame& frame, size_t group, Range points, size_t tiles,
+                        const Stack& input, Range panel, const Stack& sums) const {
+  const size_t offset = group * (plan.weight_floats / shape.groups) +
+                        (panel.begin * plan.points() + points.begin * width(panel)) * plan.channels;
+  const auto from_first_point = [&](const Stack& stack) {
+    return Stack{stack.data + points.begin * stack.matrix_stride, stack.matrix_stride,
+                 stack.row_stride};
+  };
+  multiply_each(*kernels, {points.size(), tiles, plan.channels, width(panel)},
+                from_first_point(input), frame.at(weights + offset), from_first_point(sums));
 }
 
 /// Each item takes a block of tiles from the image to the output.
-void run_by_blocks(const Winograd& winograd, Phase& phase) {
+Phase in_blocks(const Winograd& winograd, Phase phase) {
   const WinogradPlan& plan = winograd.plan;
-  phase.reads.push_back(winograd.image.place);
+  const size_t most_tiles = divide_up(plan.tiles, plan.tile_blocks);
+  const size_t input_offset = kBetweenPassesFloats + winograd.sums_floats(most_tiles);
+  phase.reads = {winograd.image.place, winograd.weights};
   phase.items = winograd.shape.groups * plan.tile_blocks;
-  phase.scratch_floats = winograd.sums_end() + winograd.input_floats(winograd.block_tiles());
-  phase.run = [winograd, plan](const Frame& frame, size_t item) {
+  phase.scratch_floats = input_offset + winograd.input_floats(most_tiles);
+  phase.run = [=](const Frame& frame, size_t item) {
     const size_t group = item / plan.tile_blocks;
     const Range tiles = share(plan.tiles, plan.tile_blocks, item % plan.tile_blocks);
-    const Domain input = winograd.input_domain(frame.scratch + winograd.sums_end(), tiles.size());
-    for (size_t tile = tiles.begin; tile < tiles.end; ++tile) {
-      winograd.transform_input(frame, group, tile, input.from(tile - tiles.begin));
+    const Stack input = winograd.input_stack(frame.scratch + input_offset, tiles.size());
+    for (size_t i = 0; i < tiles.size(); ++i) {
+      winograd.transform_input(frame, group, tiles.begin + i, input.from(i));
     }
-    for (const Range panel : winograd.panels) winograd.multiply(frame, group, tiles, input, panel);
+    for (const Range panel : winograd.panels) {
+      const Stack sums =
+          winograd.sums_stack(frame.scratch + kBetweenPassesFloats, tiles.size(), panel);
+      winograd.multiply(frame, group, {0, plan.points()}, tiles.size(), input, panel, sums);
+      for (size_t i = 0; i < tiles.size(); ++i) {
+        winograd.transform_output(frame, group, tiles.begin + i, sums.from(i), panel);
+      }
+    }
   };
+  return phase;
 }
 
-/// A first phase transforms the whole input; then each item takes one panel of the weights.
-void run_by_panels(Schedule& schedule, const Winograd& winograd, Phase& phase) {
+/// Adds the phases of the input transform and of the products, and returns that of the output
+/// transform. Each weight is read by one thread only.
+Phase in_phases(Schedule& schedule, const Winograd& winograd, Phase phase) {
   const WinogradPlan& plan = winograd.plan;
   const size_t tiles = winograd.shape.groups * plan.tiles;
-  const Place shared = schedule.add_temporary(winograd.input_floats(tiles));
-  const size_t items = std::min(tiles, 2 * schedule.threads());
-  schedule.add({.method = phase.method,
-                .cost_ns = schedule.passing_ns(winograd.input_floats(tiles)),
-                .items = items,
-                .scratch_floats = kBetweenPassesFloats,
-                .reads = {winograd.image.place},
-                .writes = {shared},
-                .run = [=](const Frame& frame, size_t item) {
-                  const Domain input = winograd.input_domain(frame.at(shared), tiles);
-                  const Range range = share(tiles, items, item);
-                  for (size_t i = range.begin; i < range.end; ++i) {
-                    winograd.transform_input(frame, i / plan.tiles, i % plan.tiles, input.from(i));
-                  }
-                }});
-  phase.reads.push_back(shared);
-  phase.items = winograd.shape.groups * winograd.panels.size() * plan.tile_blocks;
-  phase.scratch_floats = winograd.sums_end();
-  phase.run = [=](const Frame& frame, size_t item) {
-    const size_t panel = item / plan.tile_blocks;
-    const size_t group = panel / winograd.panels.size();
-    const Range block = share(plan.tiles, plan.tile_blocks, item % plan.tile_blocks);
-    const Domain input = winograd.input_domain(frame.at(shared), tiles);
-    winograd.multiply(frame, group, block, input.from(group * plan.tiles + block.begin),
-                      winograd.panels[panel % winograd.panels.size()]);
+  const size_t panels = winograd.shape.groups * winograd.panels.size();
+  const Place inputs = schedule.add_temporary(winograd.input_floats(tiles));
+  const Place sums = schedule.add_temporary(panels * winograd.sums_floats(plan.tiles));
+  const auto sums_of = [=, size = winograd.sums_floats(plan.tiles)](
+                           const Winograd& self, const Frame& frame, size_t index) {
+    return self.sums_stack(frame.at(sums + index * size), self.plan.tiles,
+                           self.panels[index % self.panels.size()]);
   };
+  phase.scratch_floats = kBetweenPassesFloats;
+
+  phase.reads = {winograd.image.place};
+  phase.writes = {inputs};
+  phase.items = std::min(tiles, 2 * schedule.threads());
+  phase.run = [=, items = phase.items](const Frame& frame, size_t item) {
+    const Stack input = winograd.input_stack(frame.at(inputs), tiles);
+    const Range range = share(tiles, items, item);
+    for (size_t i = range.begin; i < range.end; ++i) {
+      winograd.transform_input(frame, i / plan.tiles, i % plan.tiles, input.from(i));
+    }
+  };
+  schedule.add(phase);
+
+  const size_t parts = std::min(plan.points(), round_up(4 * schedule.threads(), panels) / panels);
+  phase.reads = {inputs, winograd.weights};
+  phase.writes = {sums};
+  phase.items = panels * parts;
+  phase.run = [=](const Frame& frame, size_t item) {
+    const size_t index = item / parts;
+    const size_t group = index / winograd.panels.size();
+    winograd.multiply(frame, group, share(plan.points(), parts, item % parts), plan.tiles,
+                      winograd.input_stack(frame.at(inputs), tiles).from(group * plan.tiles),
+                      winograd.panels[index % winograd.panels.size()],
+                      sums_of(winograd, frame, index));
+  };
+  schedule.add(phase);
+
+  phase.reads = {sums};
+  phase.writes = {};
+  phase.items = std::min(panels * plan.tiles, 2 * schedule.threads());
+  phase.run = [=, items = phase.items](const Frame& frame, size_t item) {
+    const Range range = share(panels * plan.tiles, items, item);
+    for (size_t i = range.begin; i < range.end; ++i) {
+      const size_t index = i / plan.tiles;
+      winograd.transform_output(frame, index / winograd.panels.size(), i % plan.tiles,
+                                sums_of(winograd, frame, index).from(i % plan.tiles),
+                                winograd.panels[index % winograd.panels.size()]);
+    }
+  };
+  return phase;
 }
 
 }  // namespace
@@ -307,15 +305,11 @@ void add_winograd(Schedule& schedule, const WinogradPlan& plan, ConvolutionShape
                           weights,
                           filter.destination,
                           split_into_panels(schedule.kernels(), shape.group_outputs())};
-  Phase phase{.method = describe(plan),
-              .cost_ns = plan.cost_ns * static_cast<double>(schedule.threads()),
-              .reads = {weights}};
+  Phase phase{.method = describe(plan) + (plan.tile_blocks == 0 ? " in phases" : ""),
+              .cost_ns = plan.cost_ns * static_cast<double>(schedule.threads())};
+  phase = plan.tile_blocks == 0 ? in_phases(schedule, winograd, std::move(phase))
+                                : in_blocks(winograd, std::move(phase));
   filter.destination.declare(phase);
-  if (plan.shared_input) {
-    run_by_panels(schedule, winograd, phase);
-  } else {
-    run_by_blocks(winograd, phase);
-  }
   filter.destination.allow_in_place(schedule, phase, shape.pixels(), shape.output[3]);
   schedule.add(std::move(phase));
 }

@@ -1,8 +1,10 @@
 #include "simd/steps/winograd_plan.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <numeric>
 #include <span>
+
+#include "simd/steps/product.hpp"
 
 namespace tandem::simd {
 namespace {
@@ -23,68 +25,54 @@ std::vector<const Transform*> transforms_for(const Kernels& kernels, const Axis&
   return found;
 }
 
-/// Weights come from memory while the arithmetic goes on, though not quite for free.
-double overlap_with_weights(const Schedule& schedule, double computing_ns, size_t weights) {
-  // More threads get more bandwidth, but far from in proportion.
-  const double fetching_ns = schedule.passing_ns(weights) /
-                             std::sqrt(static_cast<double>(schedule.threads())) * size_t{100} / 100;
-  return std::max(computing_ns, fetching_ns) + 0.25 * std::min(computing_ns, fetching_ns);
-}
-
-/// Starting and storing a register tile costs as much as this many steps of its sums.
-constexpr size_t kTileOverhead = 6;
-
+/// Fills in the division of the work and its cost.
 void divide_among_threads(const Schedule& schedule, const ConvolutionShape& shape,
                           WinogradPlan& plan) {
   const Kernels& kernels = schedule.kernels();
   const size_t threads = schedule.threads();
-  const size_t panel = kernels.panel_vectors * kernels.lanes;
-  const size_t panels = shape.groups * divide_up(shape.group_outputs(), panel);
-  // A block's transformed tiles should stay in the L2 cache, but it passes over all the weights.
-  const size_t kBlockFloats = size_t{128} << 10;
-  const size_t least = size_t{3} * kernels.tile_rows;
-  const size_t height = std::clamp(kBlockFloats / (plan.points() * (plan.channels + panel)), least,
-                                   size_t{8} * kernels.tile_rows);
-  plan.tile_blocks = divide_up(plan.tiles, height);
-  plan.shared_input = threads > 1 && panels > 1 &&
-                      plan.tiles * shape.groups < threads * size_t{3} * kernels.tile_rows;
-  const size_t columns = plan.shared_input ? panels : shape.groups;
-  const size_t most = divide_up(plan.tiles, kernels.tile_rows);
-  while (plan.tile_blocks < most &&
-         10 * plan.tile_blocks * columns < 9 * round_up(plan.tile_blocks * columns, threads)) {
-    ++plan.tile_blocks;
-  }
-  if (!plan.shared_input && plan.tile_blocks > threads) {
-    plan.tile_blocks = std::min(most, round_up(plan.tile_blocks, threads));
-  }
-
-  const size_t items = plan.tile_blocks * columns;
-  const double share_of_work =
-      static_cast<double>(divide_up(items, threads)) / static_cast<double>(items);
   const size_t points = plan.points() * shape.groups;
   const size_t outputs = round_up(shape.group_outputs(), kernels.lanes);
-  const size_t passes = plan.y == &kOneTap || plan.x == &kOneTap ? 3 : 5;
-  // Weights that are in a cache still arrive no faster than about one row's worth of arithmetic.
-  const size_t rows = plan.tiles + plan.tile_blocks * size_t{1};
-  const double multiplying_ns =
-      schedule.multiplying_ns(points * rows * (plan.channels + kTileOverhead) * outputs);
-  const double transforming_ns = schedule.multiplying_ns(
-      points * plan.tiles * (round_up(plan.channels, kernels.lanes) + outputs) * passes *
-      size_t{2});
   plan.weight_floats = points * plan.channels * outputs;
-  plan.cost_ns = transforming_ns * share_of_work +
-                 overlap_with_weights(schedule, multiplying_ns * share_of_work, plan.weight_floats);
+  const size_t transformed =
+      points * plan.tiles * (round_up(plan.channels, kernels.lanes) + outputs);
+  // A transform costs about this many multiplications for each float in the Winograd domain.
+  const size_t transform_cost = plan.y == &kOneTap || plan.x == &kOneTap ? 6 : 10;
+  const auto cost_ns = [&](size_t blocks, double share_of_work, size_t own_weights) {
+    // Loading a block's weights from the L2 cache takes about as long as one more tile.
+    const size_t multiplications =
+        points * (plan.tiles + blocks) * (plan.channels + kTileOverhead) * outputs;
+    return schedule.multiplying_ns(transformed * transform_cost) * share_of_work +
+           schedule.with_weights_ns(schedule.multiplying_ns(multiplications) * share_of_work,
+                                    plan.weight_floats, own_weights);
+  };
+
+  // A block's transformed tiles should stay in the L2 cache, and so may its weights.
+  constexpr size_t kCachedFloats = 128 << 10;
+  const size_t panel = kernels.panel_vectors * kernels.lanes;
+  const size_t height = std::clamp(kCachedFloats / (plan.points() * (plan.channels + panel)),
+                                   3 * kernels.tile_rows, 8 * kernels.tile_rows);
+  const size_t multiple = threads / std::gcd(threads, shape.groups);
+  plan.tile_blocks = std::min(plan.tiles, round_up(divide_up(plan.tiles, height), multiple));
+  const size_t turns = divide_up(plan.tile_blocks * shape.groups, threads);
+  const size_t group_weights = plan.weight_floats / shape.groups;
+  plan.cost_ns = cost_ns(plan.tile_blocks,
+                         static_cast<double>(turns * divide_up(plan.tiles, plan.tile_blocks)) /
+                             static_cast<double>(plan.tiles * shape.groups),
+                         group_weights * (group_weights > kCachedFloats ? turns : 1));
+  if (threads == 1) return;
+
+  // In phases, the transformed tiles are written by one core and read by another.
+  constexpr double kTwoBarriersNs = 1500;
+  const double in_phases_ns =
+      cost_ns(1, 1 / static_cast<double>(threads), plan.weight_floats / threads) +
+      schedule.streaming_ns(transformed / threads) + kTwoBarriersNs;
+  if (in_phases_ns < plan.cost_ns) {
+    plan.tile_blocks = 0;
+    plan.cost_ns = in_phases_ns;
+  }
 }
 
 }  // namespace
-
-double product_cost_ns(const Schedule& schedule, const ConvolutionShape& shape) {
-  const size_t columns = shape.groups * round_up(shape.group_outputs(), schedule.kernels().lanes);
-  const double multiplying_ns =
-      schedule.multiplying_ns(shape.pixels() * (shape.depth() + kTileOverhead) * columns);
-  return overlap_with_weights(schedule, multiplying_ns / static_cast<double>(schedule.threads()),
-                              shape.depth() * columns);
-}
 
 std::optional<WinogradPlan> plan_winograd(const Schedule& schedule, const ConvolutionShape& shape,
                                           double ns_per_weight) {

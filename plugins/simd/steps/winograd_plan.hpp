@@ -17,17 +17,14 @@ struct WinogradPlan {
   size_t tile_rows;
   size_t tile_columns;
   size_t tiles;
+  /// How many blocks of tiles go from input to output on their own, each past all the weights. With
+  /// none, the two transforms and the products are a phase each, and threads divide the weights.
   size_t tile_blocks;
-  /// The input is transformed in a phase of its own, so that threads can divide the weights.
-  bool shared_input;
   size_t weight_floats;
   double cost_ns;  ///< With all threads at work.
 
   size_t points() const { return y->points * x->points; }
 };
-
-/// The estimate, with all threads at work, for the convolution as a plain product.
-double product_cost_ns(const Schedule& schedule, const ConvolutionShape& shape);
 
 /// The cheapest plan, if any applies. Each float of its weights costs `ns_per_weight` extra.
 std::optional<WinogradPlan> plan_winograd(const Schedule& schedule, const ConvolutionShape& shape,

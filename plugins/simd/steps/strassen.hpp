@@ -1,0 +1,55 @@
+// Pointwise convolution by one level of Strassen's algorithm: seven half-size products for eight.
+#pragma once
+
+#include "simd/steps/product.hpp"
+
+namespace tandem::simd {
+
+/// Its weights are this much larger than the plain ones.
+inline constexpr double kStrassenGrowth = 0.75;
+
+class Strassen {
+ public:
+  /// How the work is divided. Each item sums the quarters of its own rows.
+  struct Blocks {
+    size_t of_rows;
+    size_t of_panels;
+  };
+
+  /// Whether it is faster than the plain product, for an image that the filters read as a matrix.
+  static bool pays(const Schedule& schedule, const Dims& image, const std::vector<Filter>& filters,
+                   Blocks blocks);
+
+  /// Packs the filters, and declares them in the phase.
+  Strassen(Schedule& schedule, Phase& phase, const Dims& image, const std::vector<Filter>& filters);
+
+  void add_to(Schedule& schedule, Phase phase, const Matrix& left, Blocks blocks) const;
+
+  // For a phase that makes the left matrix itself.
+
+  double cost_ns(const Schedule& schedule) const;
+  size_t scratch_floats(size_t rows) const;
+  Range all_panels() const { return {0, panels_.size()}; }
+  /// `left` starts at the first of `rows`.
+  void multiply(const Frame& frame, Left left, Range rows, Range panels) const;
+
+ private:
+  /// Two neighbouring register tiles' worth of columns.
+  struct Panel {
+    size_t columns;
+    size_t width;
+    Place weights;
+    Destination destination;
+  };
+
+  const Kernels* kernels_;
+  size_t rows_;
+  size_t depth_;
+  size_t weight_floats_ = 0;
+  std::vector<Panel> panels_;
+};
+
+/// Adds a pointwise convolution of an image that is a matrix, unless the plain product is faster.
+bool try_strassen(Schedule& schedule, const View& image, const std::vector<Filter>& filters);
+
+}  // namespace tandem::simd
