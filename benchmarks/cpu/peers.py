@@ -1,0 +1,214 @@
+"""Runs the same ONNX files through Tandem's CPU plugin, ONNX Runtime and OpenVINO.
+
+Each measurement is a process of its own, the engines take turns, and a time counts only if the
+engine's output agrees with Tandem's. A figure is the median over the rounds.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+HERE = Path(__file__).resolve().parent
+NETWORKS = ["lenet5", "alexnet", "googlenet", "mobilenet_v1", "inception_v4", "resnet50"]
+TITLES = {"tandem": "Tandem", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+FIGURES = ["median_ms", "load_ms", "peak_rss_mib"]
+TOLERANCE = 1e-4
+
+
+@dataclass
+class Result:
+    model: str
+    threads: int
+    gflop: float
+    error: float
+    engines: dict[str, dict[str, float]]
+
+    def speed(self) -> float:
+        """The faster peer's time over Tandem's."""
+        times = {name: figures["median_ms"] for name, figures in self.engines.items()}
+        ours = times.pop("tandem")
+        return min(times.values()) / ours
+
+
+def output_of(*command: object) -> str:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def measure_peak(folder: Path) -> float:
+    compiler = os.environ.get("CXX", "c++")
+    output_of(compiler, "-O2", "-march=native", HERE / "peak.cpp", "-o", folder / "peak")
+    return float(output_of(folder / "peak"))
+
+
+def input_of(model: Path) -> tuple[str, list[int]]:
+    graph = onnx.load(model).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in weights]
+    shape = [dim.dim_value for dim in inputs[0].type.tensor_type.shape.dim]
+    if len(inputs) != 1 or 0 in shape:
+        sys.exit(f"{model} must have one input, of a fixed shape")
+    return inputs[0].name, shape
+
+
+def prepare(model: str, options: argparse.Namespace, folder: Path) -> Path:
+    """Exports a built-in network, and writes a random input."""
+    file = Path(model)
+    if file.suffix != ".onnx":
+        file = folder / "model.onnx"
+        output_of(options.tandem, "export", model, file)
+    name, shape = input_of(file)
+    if options.batch not in (None, shape[0]):
+        if file == Path(model):
+            sys.exit(f"{model} has a batch of {shape[0]}; --batch is for built-in networks")
+        shape[0] = options.batch
+        dims = "x".join(map(str, shape))
+        output_of(options.tandem, "export", model, file, "--shape", f"{name}={dims}")
+    np.save(folder / "input.npy", np.random.default_rng(0).standard_normal(shape, np.float32))
+    return file
+
+
+def compare(
+    model: str, file: Path, threads: int, options: argparse.Namespace, folder: Path
+) -> Result:
+    def bench(engine: str, *extra: object) -> tuple[Any, Any]:
+        command = [sys.executable, HERE / "worker.py", engine]
+        if engine == "tandem":
+            command = [options.tandem, "bench", "--devices", "cpu", "--json"]
+        arguments = [file, folder / "input.npy", "--threads", threads, "--output-dir", folder]
+        report = json.loads(output_of(*command, *arguments, *extra))
+        return report, np.load(folder / "output_0.npy").astype(np.float64)
+
+    profiled, ours = bench("tandem", "--runs", 1, "--warmup", 0, "--profile")
+    gflop = sum(step["gflop_per_s"] * step["median_ms"] for step in profiled["profile"]) / 1000
+    reports: dict[str, list[Any]] = {engine: [] for engine in ["tandem", *options.peers]}
+    worst = 0.0
+    for _ in range(options.rounds):
+        for engine, collected in reports.items():
+            report, output = bench(engine, "--seconds", options.seconds)
+            error = float(np.linalg.norm(ours - output) / np.linalg.norm(output))
+            if not error < TOLERANCE:
+                sys.exit(f"{model}: Tandem and {engine} differ by {error:.1e} (relative L2)")
+            worst = max(worst, error)
+            collected.append(report)
+    engines = {
+        engine: {key: statistics.median(report[key] for report in collected) for key in FIGURES}
+        for engine, collected in reports.items()
+    }
+    return Result(Path(model).stem, threads, gflop, worst, engines)
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_result(result: Result, peak: float) -> None:
+    engines = result.engines.values()
+    share = result.gflop / result.engines["tandem"]["median_ms"] * 1000 / peak / result.threads
+    print_row(
+        result.model,
+        result.threads,
+        *(f"{figures['median_ms']:.4g}" for figures in engines),
+        f"{result.speed():.2f}x",
+        f"{share:.0%}",
+        " / ".join(f"{figures['load_ms']:.0f}" for figures in engines),
+        " / ".join(f"{figures['peak_rss_mib']:.0f}" for figures in engines),
+        f"{result.error:.0e}",
+    )
+
+
+def draw(results: list[Result], file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    counts = sorted({result.threads for result in results})
+    figure = Figure(figsize=(5 * len(counts), 3.9), layout="constrained")
+    plots = figure.subplots(1, len(counts), sharex=True, sharey=True, squeeze=False)[0]
+    colours = {"tandem": "#1665c1", "onnxruntime": "#8b939c", "openvino": "#c9ced4"}
+    for threads, plot in zip(counts, plots, strict=True):
+        rows = [result for result in results if result.threads == threads]
+        engines = list(rows[0].engines)
+        height = 0.84 / len(engines)
+        for i, engine in enumerate(engines):
+            times = [row.engines[engine]["median_ms"] for row in rows]
+            speeds = [
+                row.speed() * row.engines["tandem"]["median_ms"] / time
+                for row, time in zip(rows, times, strict=True)
+            ]
+            places = np.arange(len(rows)) + (i - (len(engines) - 1) / 2) * height
+            bars = plot.barh(places, speeds, height, color=colours[engine], label=TITLES[engine])
+            plot.bar_label(bars, [f"{time:.3g} ms" for time in times], padding=3, fontsize=8)
+        plot.set_yticks(range(len(rows)), [row.model for row in rows])
+        plot.set_ylim(len(rows) - 0.5, -0.5)
+        plot.margins(x=0.14)
+        plot.set_title(f"{threads} thread{'s' * (threads > 1)}")
+        plot.set_xlabel("Speed relative to the faster peer (longer is faster)")
+        plot.spines[["top", "right"]].set_visible(False)
+    handles = plots[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside upper center", ncols=3, frameon=False)
+    figure.savefig(file, dpi=130)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=NETWORKS, help="built-in names or .onnx files")
+    parser.add_argument("--tandem", type=Path, default=HERE.parents[1] / "build/bin/tandem")
+    peers = list(TITLES)[1:]
+    parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--batch", type=int, help="for built-in networks")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1.5, help="timed, for each process")
+    parser.add_argument("--chart", type=Path, help="draw the results in this .png or .svg file")
+    parser.add_argument("--json", type=Path, help="write the results to this file")
+    options = parser.parse_args()
+    if not options.tandem.is_file():
+        parser.error(f"{options.tandem} does not exist: build Tandem first")
+    if options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    results = []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        peak = measure_peak(folder)
+        versions = ", ".join(f"{TITLES[peer]} {version(peer)}" for peer in options.peers)
+        print(f"{versions}; one core peaks at {peak:.0f} GFLOP/s\n")
+        times = [f"{TITLES[engine]} ms" for engine in ["tandem", *options.peers]]
+        heads = ["Model", "Threads", *times, "Speed", "Of peak", "Load ms", "Peak MiB", "Error"]
+        print_row(*heads)
+        print("|---" * len(heads) + "|")
+        for model in options.models:
+            file = prepare(model, options, folder)
+            for threads in options.threads:
+                results.append(compare(model, file, threads, options, folder))
+                print_result(results[-1], peak)
+    print()
+    for threads in options.threads:
+        speeds = [result.speed() for result in results if result.threads == threads]
+        mean = statistics.geometric_mean(speeds)
+        print(f"Threads {threads}: geometric mean {mean:.2f}x, least {min(speeds):.2f}x")
+    if options.json:
+        report = {"version": 1, "peak_gflop_per_s": peak, "results": list(map(asdict, results))}
+        options.json.write_text(json.dumps(report, indent=2))
+    if options.chart:
+        draw(results, options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""Times one peer on one model, in a process of its own, and prints what `tandem bench` would."""
+
+import argparse
+import json
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Run = Callable[[], Any]
+WARMUP_SECONDS = 0.25
+
+
+def onnxruntime_loader() -> Callable[[Path, int, Any], Run]:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+
+    def load(model: Path, threads: int, data: Any) -> Run:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        feed = {session.get_inputs()[0].name: data}
+        return lambda: session.run(None, feed)[0]
+
+    return load
+
+
+def openvino_loader() -> Callable[[Path, int, Any], Run]:
+    # Without this module OpenVINO reports no usage statistics.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    def load(model: Path, threads: int, data: Any) -> Run:
+        settings = {
+            "INFERENCE_NUM_THREADS": threads,
+            "INFERENCE_PRECISION_HINT": "f32",  # Or it picks bfloat16 where it can.
+            "PERFORMANCE_HINT": "LATENCY",
+        }
+        request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+        return lambda: request.infer([data], share_inputs=True, share_outputs=True)[0]
+
+    return load
+
+
+LOADERS = {"onnxruntime": onnxruntime_loader, "openvino": openvino_loader}
+
+
+def milliseconds_of_runs(run: Run, seconds: float) -> list[float]:
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while not times or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        run()
+        times.append(1000 * (time.perf_counter() - start))
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=LOADERS)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("input", type=Path)
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--seconds", type=float, required=True)
+    parser.add_argument("--output-dir", type=Path, required=True)
+    arguments = parser.parse_args()
+
+    load = LOADERS[arguments.peer]()
+    data = np.load(arguments.input)
+    start = time.perf_counter()
+    run = load(arguments.model, arguments.threads, data)
+    load_ms = 1000 * (time.perf_counter() - start)
+    np.save(arguments.output_dir / "output_0.npy", run())
+    milliseconds_of_runs(run, WARMUP_SECONDS)
+    median_ms = statistics.median(milliseconds_of_runs(run, arguments.seconds))
+    peak_kib = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    print(json.dumps({"median_ms": median_ms, "load_ms": load_ms, "peak_rss_mib": peak_kib / 1024}))
+
+
+if __name__ == "__main__":
+    main()
