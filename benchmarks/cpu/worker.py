@@ -16,12 +16,12 @@ Run = Callable[[], Any]
 WARMUP_SECONDS = 0.25
 
 
-def onnxruntime_loader() -> Callable[[Path, int, Any], Run]:
+def onnxruntime_loader() -> Callable[[Path, int, object], Run]:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
 
-    def load(model: Path, threads: int, data: Any) -> Run:
+    def load(model: Path, threads: int, data: object) -> Run:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
@@ -31,12 +31,12 @@ def onnxruntime_loader() -> Callable[[Path, int, Any], Run]:
     return load
 
 
-def openvino_loader() -> Callable[[Path, int, Any], Run]:
+def openvino_loader() -> Callable[[Path, int, object], Run]:
     # Without this module OpenVINO reports no usage statistics.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
-    def load(model: Path, threads: int, data: Any) -> Run:
+    def load(model: Path, threads: int, data: object) -> Run:
         settings = {
             "INFERENCE_NUM_THREADS": threads,
             "INFERENCE_PRECISION_HINT": "f32",  # Or it picks bfloat16 where it can.

@@ -1,0 +1,272 @@
+// What is particular to the CPU plugins. `tandem check-plugin` covers the operators themselves.
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstdlib>
+#include <new>
+#include <random>
+
+#include "runtime/internals.hpp"
+#include "support/catch.hpp"
+#include "support/networks.hpp"
+
+// The plugins get all their weights and tensors from the aligned operator new.
+namespace {
+std::atomic<std::size_t> aligned_bytes;
+}
+
+void* operator new(std::size_t bytes, std::align_val_t alignment) {
+  aligned_bytes += bytes;
+  void* memory = nullptr;
+  const std::size_t boundary = std::max(static_cast<std::size_t>(alignment), sizeof(void*));
+  if (posix_memalign(&memory, boundary, bytes) != 0) throw std::bad_alloc();
+  return memory;
+}
+void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
+
+namespace tandem::test {
+namespace {
+
+using graph::Ints;
+using graph::ValueId;
+using Methods = std::vector<std::string>;
+
+constexpr double kTolerance = 2e-5;
+
+Config cpu(unsigned threads = 1, const std::map<std::string, std::string>& options = {}) {
+  Config config = on_devices({"cpu"});
+  config.threads = threads;
+  config.plugins["cpu"].options = options;
+  return config;
+}
+
+std::vector<Config> each_instruction_set(unsigned threads) {
+#if defined(__x86_64__)
+  return {cpu(threads), cpu(threads, {{"isa", "avx2"}}), cpu(threads, {{"isa", "sse2"}})};
+#else
+  return {cpu(threads)};
+#endif
+}
+
+graph::Attributes padded(std::int64_t y, std::int64_t x) { return {{"pads", Ints{y, x, y, x}}}; }
+
+void hint(GraphMaker& maker, const std::string& method) {
+  maker.graph.nodes.back().hints["method"] = method;
+}
+
+/// The method of each step that computes a layer, once the result has been checked.
+Methods checked_methods(const Network& network, const Config& config) {
+  CHECK(error_against_reference(network, config) < kTolerance);
+  const Model model = Runtime(config).load(network);
+  std::vector<Tensor> outputs = model.create_outputs();
+  Methods methods;
+  for (const StepProfile& step : Internals::profile(model, random_inputs(network), outputs)) {
+    if (!step.layers.empty()) methods.push_back(step.method);
+  }
+  return methods;
+}
+
+/// In channels-last order, so that no step begins by changing the layout.
+ValueId image(GraphMaker& maker, std::int64_t batch, std::int64_t size, std::int64_t channels) {
+  return maker.op("Transpose", {maker.input({batch, size, size, channels})},
+                  {{"perm", Ints{0, 3, 1, 2}}});
+}
+
+TEST_CASE("a residual sum and its activation join the convolution") {
+  GraphMaker maker;
+  const ValueId x = maker.conv(image(maker, 2, 5, 8), 20, 1, 1);
+  const ValueId inner = maker.op("Relu", {maker.conv(x, 7, 1, 1)});
+  const ValueId sum = maker.op("Add", {x, maker.conv(inner, 20, 1, 1)});
+  const ValueId swish = maker.op("Mul", {sum, maker.op("Sigmoid", {sum})});
+  CHECK(checked_methods(maker.finish({swish}), cpu()) ==
+        Methods{"in place", "gemm", "gemm", "gemm"});
+}
+
+TEST_CASE("sibling convolutions run as one, straight into their concatenation") {
+  GraphMaker maker;
+  const ValueId x = image(maker, GENERATE(1, 3), 5, 24);
+  const ValueId pooled = maker.op("AveragePool", {x},
+                                  {{"kernel_shape", Ints{3, 3}},
+                                   {"pads", Ints{1, 1, 1, 1}},
+                                   {"count_include_pad", std::int64_t{GENERATE(0, 1)}}});
+  const ValueId inner = maker.op("Concat", {maker.conv(x, 5, 1, 1), maker.conv(x, 33, 1, 1)},
+                                 {{"axis", std::int64_t{1}}});
+  const ValueId all = maker.op("Concat", {inner, maker.op("Relu", {maker.conv(pooled, 9, 1, 1)})},
+                               {{"axis", std::int64_t{1}}});
+  CHECK(checked_methods(maker.finish({maker.conv(all, 4, 1, 1)}), cpu()) ==
+        Methods{"in place", "gemm", "in place", "pool", "in place", "gemm"});
+}
+
+TEST_CASE("a depthwise convolution feeds a pointwise one in bands, unless its result is wanted") {
+  GraphMaker maker;
+  const std::int64_t stride = GENERATE(1, 2);
+  const ValueId depthwise = maker.op("Relu", {maker.conv(image(maker, 2, 27, 20), 20, 3, 3,
+                                                         {{"group", std::int64_t{20}},
+                                                          {"strides", Ints{stride, stride}},
+                                                          {"pads", Ints{0, 1, 1, 1}}})});
+  const ValueId pointwise = maker.conv(depthwise, 12, 1, 1);
+  GraphMaker with_both = maker;
+  CHECK(checked_methods(maker.finish({pointwise}), cpu(2)) ==
+        Methods{"in place", "depthwise and gemm in bands"});
+  CHECK(checked_methods(with_both.finish({pointwise, depthwise}), cpu(2)) ==
+        Methods{"in place", "depthwise", "gemm"});
+}
+
+TEST_CASE("Winograd is chosen by cost, and an option or a hint turns it off") {
+  GraphMaker maker;
+  const ValueId y = maker.conv(image(maker, 1, 12, 32), 32, 3, 3, padded(1, 1));
+  GraphMaker hinted = maker;
+  hint(hinted, GENERATE("gemm", "direct"));
+  const Network network = maker.finish({y});
+  CHECK_THAT(checked_methods(network, cpu()).back(), contains("winograd"));
+  CHECK(checked_methods(network, cpu(1, {{"winograd", "false"}})).back() == "pad, gemm");
+  CHECK(checked_methods(hinted.finish({y}), cpu()).back() == "pad, gemm");
+
+  GraphMaker one_pixel;
+  const ValueId z = one_pixel.conv(image(one_pixel, 1, 3, 32), 32, 3, 3);
+  CHECK(checked_methods(one_pixel.finish({z}), cpu()).back() == "gemm");
+}
+
+TEST_CASE("every Winograd transform keeps its accuracy on inputs up to 255") {
+  struct Case {
+    std::int64_t kernel_height, kernel_width, height, width;
+    const char* method;
+  };
+  for (const Case& c : std::vector<Case>{{3, 3, 2, 4, "F(2x4, 3x3)"},
+                                         {3, 3, 5, 6, "F(5x6, 3x3)"},
+                                         {3, 3, 6, 6, "F(6x6, 3x3)"},
+                                         {4, 4, 4, 4, "F(4x4, 4x4)"},
+                                         {5, 5, 4, 2, "F(4x2, 5x5)"},
+                                         {1, 7, 3, 6, "F(1x6, 1x7)"},
+                                         {7, 1, 2, 3, "F(2x1, 7x1)"}}) {
+    CAPTURE(c.method);
+    GraphMaker maker;
+    const ValueId x =
+        maker.input({24, 9, c.height + c.kernel_height - 1, c.width + c.kernel_width - 1});
+    const ValueId y =
+        maker.op("Conv", {x, maker.random_constant({5, 9, c.kernel_height, c.kernel_width})});
+    hint(maker, "winograd");
+    const std::vector<Tensor> inputs{random_tensor(maker.shape(x), 1, 0, 255)};
+    const Network network = maker.finish({y});
+    const Tensor expected = run(network, on_devices({"reference"}), inputs)[0];
+    CHECK_THAT(checked_methods(network, cpu()).back(), contains(c.method));
+    for (const Config& config : each_instruction_set(1)) {
+      CHECK(relative_error(run(network, config, inputs)[0], expected) < kTolerance);
+    }
+  }
+}
+
+TEST_CASE("threads divide the weights of a Winograd layer with few tiles") {
+  SKIP_UNLESS(Internals::thread_count(Runtime(cpu(2))) == 2, "the process has one core");
+  GraphMaker maker;
+  const ValueId x = image(maker, 1, 4, 3 * 200);
+  graph::Attributes attributes = padded(1, 1);
+  attributes["group"] = std::int64_t{3};
+  const ValueId y = maker.conv(x, 3 * 75, 3, 3, attributes);
+  hint(maker, "winograd");
+  const Network network = maker.finish({maker.op("Add", {y, maker.input(maker.shape(y))})});
+  for (const Config& config : each_instruction_set(2)) {
+    CHECK_THAT(checked_methods(network, config).back(), contains("in phases"));
+  }
+}
+
+TEST_CASE("Strassen's algorithm takes odd rows, ragged columns and a residual", "[large]") {
+  const bool after_depthwise = GENERATE(false, true);
+  GraphMaker maker;
+  ValueId x = image(maker, 1, 15, 384);
+  if (after_depthwise) {
+    x = maker.conv(x, 384, 3, 3, {{"group", std::int64_t{384}}, {"pads", Ints{1, 1, 1, 1}}});
+  }
+  const ValueId y = maker.conv(x, 379, 1, 1);
+  const Network network =
+      maker.finish({maker.op("Tanh", {maker.op("Add", {y, maker.input(maker.shape(y))})})});
+  for (const Config& config : each_instruction_set(1)) {
+    CHECK_THAT(checked_methods(network, config).back(), contains("strassen"));
+  }
+  CHECK_THAT(checked_methods(network, cpu(1, {{"winograd", "false"}})).back(), contains("gemm"));
+}
+
+TEST_CASE("a NaN in one image leaves the rest of the batch alone") {
+  const std::int64_t size = GENERATE(7, 8);
+  GraphMaker maker;
+  const ValueId wide = maker.conv(image(maker, 2, size, 256), 256, 1, 1);
+  const Network network = maker.finish({maker.conv(wide, 8, 3, 3, padded(1, 1))});
+  std::vector<float> pixels = floats(random_inputs(network)[0]);
+  pixels[pixels.size() / 2 - 1] = NAN;
+  const std::vector<float> y =
+      floats(run(network, cpu(), {float_tensor({2, size, size, 256}, pixels)})[0]);
+  const auto is_nan = [](float value) { return std::isnan(value); };
+  CHECK(std::any_of(y.begin(), y.begin() + std::ssize(y) / 2, is_nan));
+  CHECK(std::none_of(y.begin() + std::ssize(y) / 2, y.end(), is_nan));
+}
+
+TEST_CASE("random blocks match the reference however many threads divide them") {
+  const unsigned seed = GENERATE(range(0U, 12U));
+  CAPTURE(seed);
+  std::mt19937 random(seed);
+  const auto up_to = [&](unsigned most) { return static_cast<std::int64_t>(1 + random() % most); };
+  GraphMaker maker;
+  ValueId x = maker.input({up_to(2), up_to(20), 8 + up_to(12), 8 + up_to(12)});
+  for (int block = 0; block < 3; ++block) {
+    const std::int64_t channels = maker.shape(x)[1];
+    const std::int64_t y = up_to(3) - 1;
+    const std::int64_t z = up_to(4) - 1;
+    const ValueId thin = maker.op("Relu", {maker.conv(x, up_to(12), 1, 1)});
+    const ValueId residual =
+        maker.op("Add", {maker.conv(thin, channels, 2 * y + 1, 2 * z + 1, padded(y, z)), x});
+    graph::Attributes depthwise = padded(y, y);
+    depthwise["group"] = channels;
+    const ValueId separable =
+        maker.conv(maker.conv(x, channels, 2 * y + 1, 2 * y + 1, depthwise), up_to(20), 1, 1);
+    x = maker.op("Concat", {residual, separable}, {{"axis", std::int64_t{1}}});
+  }
+  const Network network = maker.finish({x});
+  const std::vector<Tensor> inputs = random_inputs(network);
+  const Tensor expected = run(network, on_devices({"reference"}), inputs)[0];
+  // 0 threads means every core.
+  for (const Config& config : each_instruction_set(seed % 3)) {
+    CHECK(relative_error(run(network, config, inputs)[0], expected) < kTolerance);
+  }
+}
+
+TEST_CASE("models share packed weights, and runs after the first allocate no tensors") {
+  GraphMaker maker;
+  const ValueId weights = maker.random_constant({256, 256});
+  const Network network = maker.finish({maker.op("MatMul", {maker.input({3, 256}), weights})});
+  constexpr std::size_t kWeightBytes = sizeof(float) * 256 * 256;
+  const Runtime runtime(cpu(2));
+  const auto bytes_of = [](const auto& action) {
+    const std::size_t before = aligned_bytes;
+    action();
+    return aligned_bytes - before;
+  };
+  std::vector<Model> models;
+  const auto load = [&] { models.push_back(runtime.load(network)); };
+  CHECK(bytes_of(load) >= kWeightBytes);
+  CHECK(bytes_of(load) < kWeightBytes);
+
+  const std::vector<Tensor> inputs = random_inputs(network);
+  std::vector<Tensor> outputs = models[1].create_outputs();
+  models[1].run(inputs, outputs);
+  models.erase(models.begin());
+  CHECK(bytes_of([&] { models[0].run(inputs, outputs); }) == 0);
+  CHECK(relative_error(outputs[0], run(network, on_devices({"reference"}), inputs)[0]) <
+        kTolerance);
+}
+
+TEST_CASE("options are checked") {
+  GraphMaker maker;
+  const Network network = maker.finish({maker.op("Relu", {maker.input({4})})});
+  CHECK_THROWS_WITH(Runtime(cpu(1, {{"winograd", "maybe"}})).load(network), contains("winograd"));
+  CHECK_THROWS_WITH(Runtime(cpu(1, {{"isa", "mmx"}})).load(network), contains("isa"));
+#if defined(__x86_64__)
+  const std::vector<PluginInfo> plugins = Runtime(cpu(1, {{"isa", "sse2"}})).plugins();
+  const auto x86 = std::ranges::find(plugins, "x86", &PluginInfo::name);
+  REQUIRE(x86 != plugins.end());
+  CHECK_THAT(x86->devices.at(0).description, contains("sse2"));
+#endif
+}
+
+}  // namespace
+}  // namespace tandem::test
