@@ -1,5 +1,7 @@
 """Runs the same ONNX files through Tandem's CPU plugin, ONNX Runtime and OpenVINO.
 
+For TFLite files, LiteRT takes the place of ONNX Runtime.
+
 Each measurement is a process of its own, the engines take turns, and a time counts only if the
 engine's output agrees with Tandem's. A figure is the median over the rounds.
 """
@@ -21,7 +23,12 @@ import onnx
 
 HERE = Path(__file__).resolve().parent
 NETWORKS = ["lenet5", "alexnet", "googlenet", "mobilenet_v1", "inception_v4", "resnet50"]
-TITLES = {"tandem": "Tandem", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+TITLES = {
+    "tandem": "Tandem",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "ai-edge-litert": "LiteRT",
+}
 FIGURES = ["median_ms", "load_ms", "peak_rss_mib"]
 TOLERANCE = 1e-4
 
@@ -55,6 +62,11 @@ def measure_peak(folder: Path) -> float:
 
 
 def input_of(model: Path) -> tuple[str, list[int]]:
+    if model.suffix == ".tflite":
+        from ai_edge_litert.interpreter import Interpreter
+
+        first = Interpreter(str(model)).get_input_details()[0]
+        return first["name"], first["shape"].tolist()
     graph = onnx.load(model).graph
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in weights]
@@ -67,7 +79,7 @@ def input_of(model: Path) -> tuple[str, list[int]]:
 def prepare(model: str, options: argparse.Namespace, folder: Path) -> Path:
     """Exports a built-in network, and writes a random input."""
     file = Path(model)
-    if file.suffix != ".onnx":
+    if file.suffix not in (".onnx", ".tflite"):
         file = folder / "model.onnx"
         output_of(options.tandem, "export", model, file)
     name, shape = input_of(file)
@@ -137,6 +149,7 @@ def draw(results: list[Result], file: Path) -> None:
     figure = Figure(figsize=(5 * len(counts), 3.9), layout="constrained")
     plots = figure.subplots(1, len(counts), sharex=True, sharey=True, squeeze=False)[0]
     colours = {"tandem": "#1665c1", "onnxruntime": "#8b939c", "openvino": "#c9ced4"}
+    colours["ai-edge-litert"] = colours["onnxruntime"]
     for threads, plot in zip(counts, plots, strict=True):
         rows = [result for result in results if result.threads == threads]
         engines = list(rows[0].engines)
@@ -163,10 +176,11 @@ def draw(results: list[Result], file: Path) -> None:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=NETWORKS, help="built-in names or .onnx files")
+    parser.add_argument(
+        "models", nargs="*", default=NETWORKS, help="built-in names, .onnx or .tflite"
+    )
     parser.add_argument("--tandem", type=Path, default=HERE.parents[1] / "build/bin/tandem")
-    peers = list(TITLES)[1:]
-    parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
+    parser.add_argument("--peers", nargs="+", choices=list(TITLES)[1:])
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--batch", type=int, help="for built-in networks")
     parser.add_argument("--rounds", type=int, default=3)
@@ -176,6 +190,11 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if not options.tandem.is_file():
         parser.error(f"{options.tandem} does not exist: build Tandem first")
+    are_tflite = {model.endswith(".tflite") for model in options.models}
+    if options.peers is None:
+        if len(are_tflite) > 1:
+            parser.error("TFLite files have other peers: give them in a run of their own")
+        options.peers = ["ai-edge-litert" if True in are_tflite else "onnxruntime", "openvino"]
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")
     return options

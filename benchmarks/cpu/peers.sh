@@ -5,7 +5,7 @@ here=$(dirname "$(readlink -f "$0")")
 venv=$here/../../build/peers-venv
 if [ ! -e "$venv/ready" ]; then
   python3 -m venv "$venv"
-  "$venv/bin/pip" install --quiet numpy onnx onnxruntime openvino matplotlib >&2
+  "$venv/bin/pip" install --quiet numpy onnx onnxruntime openvino ai-edge-litert matplotlib >&2
   touch "$venv/ready"
 fi
 exec "$venv/bin/python" "$here/peers.py" "$@"

@@ -48,7 +48,30 @@ def openvino_loader() -> Callable[[Path, int, object], Run]:
     return load
 
 
-LOADERS = {"onnxruntime": onnxruntime_loader, "openvino": openvino_loader}
+def litert_loader() -> Callable[[Path, int, Any], Run]:
+    from ai_edge_litert.interpreter import Interpreter
+
+    def load(model: Path, threads: int, data: Any) -> Run:
+        interpreter = Interpreter(str(model), num_threads=threads)  # With XNNPACK.
+        interpreter.allocate_tensors()
+        source = interpreter.get_input_details()[0]["index"]
+        result = interpreter.get_output_details()[0]["index"]
+
+        def run() -> Any:
+            interpreter.set_tensor(source, data)
+            interpreter.invoke()
+            return interpreter.get_tensor(result)
+
+        return run
+
+    return load
+
+
+LOADERS = {
+    "onnxruntime": onnxruntime_loader,
+    "openvino": openvino_loader,
+    "ai-edge-litert": litert_loader,
+}
 
 
 def milliseconds_of_runs(run: Run, seconds: float) -> list[float]:
