@@ -48,16 +48,16 @@ def openvino_loader() -> Callable[[Path, int, object], Run]:
     return load
 
 
-def litert_loader() -> Callable[[Path, int, Any], Run]:
+def litert_loader() -> Callable[[Path, int, object], Run]:
     from ai_edge_litert.interpreter import Interpreter
 
-    def load(model: Path, threads: int, data: Any) -> Run:
+    def load(model: Path, threads: int, data: object) -> Run:
         interpreter = Interpreter(str(model), num_threads=threads)  # With XNNPACK.
         interpreter.allocate_tensors()
         source = interpreter.get_input_details()[0]["index"]
         result = interpreter.get_output_details()[0]["index"]
 
-        def run() -> Any:
+        def run() -> object:
             interpreter.set_tensor(source, data)
             interpreter.invoke()
             return interpreter.get_tensor(result)
