@@ -38,10 +38,11 @@ Json::Json(const Json& other) = default;
 Json& Json::operator=(const Json& other) = default;
 Json::~Json() = default;
 
-void print_json(const Json::Object& report) {
+std::string json_text(const Json::Object& report) {
   // The names of layers and files need not be UTF-8.
-  std::puts(
-      Converter()(report).dump(2, ' ', false, ordered_json::error_handler_t::replace).c_str());
+  return Converter()(report).dump(2, ' ', false, ordered_json::error_handler_t::replace);
 }
+
+void print_json(const Json::Object& report) { std::puts(json_text(report).c_str()); }
 
 }  // namespace tandem::app

@@ -37,6 +37,7 @@ struct Json {
   std::variant<std::nullptr_t, bool, std::int64_t, double, std::string, Array, Object> value;
 };
 
+std::string json_text(const Json::Object& report);
 /// To standard output.
 void print_json(const Json::Object& report);
 

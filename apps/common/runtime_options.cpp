@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tandem/runtime.hpp>
 
+#include "base/cores.hpp"
 #include "base/fail.hpp"
 
 namespace tandem::app {
@@ -43,10 +44,25 @@ void RuntimeOptions::declare(Command& command) {
       "Set an option of a plugin (repeatable)");
   command.handled_option(
       "--devices", "A,B", [this](const std::string& text) { devices = parse_devices(text); },
-      "Use only these devices, preferring the first");
+      "Use only these devices");
   command.handled_option(
       "--pin", "GLOB=DEVICE", [this](const std::string& text) { pins.push_back(parse_pin(text)); },
       "Put layers on a device (repeatable; the last match wins)");
+  command.handled_option(
+      "--core-group", "NAME=0-3",
+      [this](const std::string& text) {
+        const std::size_t equals = text.find('=');
+        if (equals == std::string::npos) fail("expected NAME=CORES, but found '{}'", text);
+        core_groups[text.substr(0, equals)] = parse_cores(text.substr(equals + 1));
+      },
+      "Make these cores a device of their own (repeatable)");
+  command.choice<std::optional<Goal>, Goal>(
+      "--goal", goal,
+      {{"latency", Goal::kLatency}, {"throughput", Goal::kThroughput}, {"listed", Goal::kListed}},
+      "What to plan for; 'listed' measures nothing and prefers the first device");
+  command.option("--planning-seconds", "S", planning_seconds,
+                 "Stop measuring after this long (30)");
+  command.option("--plan", "FILE.toml", plan_file, "Follow a saved plan");
   command.option("--threads", "N", threads, "CPU threads; 0 means every core");
   command.flag("--verbose", verbose, "Log every step");
   command.flag("--quiet", quiet, "Log only errors");
@@ -70,8 +86,18 @@ Config RuntimeOptions::apply() const {
     config.plugins[option.plugin].options[option.name] = option.value;
   if (!devices.empty()) config.devices = devices;
   config.pins.insert(config.pins.end(), pins.begin(), pins.end());
+  for (const auto& [name, cores] : core_groups) config.core_groups[name] = cores;
+  config.goal = goal.value_or(config.goal);
+  config.planning_seconds = planning_seconds.value_or(config.planning_seconds);
+  if (plan_file) config.plan_file = plan_file;
   config.threads = threads.value_or(config.threads);
   config.precision = precision.value_or(config.precision);
+  return config;
+}
+
+Config RuntimeOptions::apply_for_many() const {
+  Config config = apply();
+  if (!goal && config.goal == Goal::kLatency) config.goal = Goal::kThroughput;
   return config;
 }
 

@@ -12,13 +12,15 @@
 namespace tandem::app {
 
 struct RuntimeOptions {
-  /// --config, --plugin, --plugin-option, --devices, --pin, --threads, --verbose and --quiet.
+  /// --config, and a flag for each setting of that file that changes from run to run.
   void declare(Command& command);
   /// --precision, which is apart because the graph_* programs call it --type.
   void declare_precision(Command& command);
 
   /// The config file with the flags over it. Also sets the log level.
   Config apply() const;
+  /// For many requests, where throughput takes the place of latency unless --goal asks for that.
+  Config apply_for_many() const;
 
   struct PluginOption {
     std::string plugin;
@@ -31,6 +33,10 @@ struct RuntimeOptions {
   std::vector<PluginOption> plugin_options;
   std::vector<std::string> devices;
   std::vector<Pin> pins;
+  std::map<std::string, std::vector<unsigned>> core_groups;
+  std::optional<Goal> goal;
+  std::optional<double> planning_seconds;
+  std::optional<std::filesystem::path> plan_file;
   std::optional<unsigned> threads;
   std::optional<Precision> precision;
   bool verbose = false;

@@ -108,6 +108,7 @@ Config GraphOptions::config() const {
   if (target || config.devices.empty()) {
     // The list is strict, so it must also hold the devices that the pins name.
     config.devices = {target.value_or("cpu")};
+    config.goal = runtime.goal.value_or(Goal::kListed);
     for (const Pin& pin : config.pins)
       if (std::ranges::count(config.devices, pin.device) == 0) config.devices.push_back(pin.device);
   }

@@ -1,12 +1,15 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <deque>
 #include <fstream>
+#include <future>
 #include <tandem/runtime.hpp>
 
 #include "base/fail.hpp"
 #include "commands.hpp"
 #include "common/terminal.hpp"
+#include "drawings.hpp"
 #include "options.hpp"
 #include "reports.hpp"
 #include "runtime/internals.hpp"
@@ -27,6 +30,7 @@ struct BenchOptions : CommonOptions {
   std::optional<double> seconds;
   std::optional<unsigned> warmup;
   bool profile = false;
+  std::optional<std::filesystem::path> trace_file;
   PictureOptions pictures;
 };
 
@@ -65,6 +69,46 @@ std::vector<double> time_runs(const std::function<void()>& run, std::optional<un
   return times;
 }
 
+/// Requests a second, with as many in flight as the model takes.
+double time_stream(const Model& model, const std::vector<Tensor>& inputs,
+                   std::optional<unsigned> runs, std::optional<double> seconds) {
+  std::deque<std::future<std::vector<Tensor>>> unread;
+  const auto submit = [&] {
+    unread.push_back(model.submit(inputs));
+    for (; unread.front().wait_for(std::chrono::seconds(0)) == std::future_status::ready &&
+           unread.size() > 1;
+         unread.pop_front())
+      unread.front().get();
+  };
+  // Once the model is full, each submit returns as one request ends.
+  for (std::size_t i = 0; i < 2 * Internals::max_in_flight(model); ++i) submit();
+  const Stopwatch running;
+  const std::size_t finished = time_runs(submit, runs, seconds).size();
+  const double rate = 1000 * static_cast<double>(finished) / running.milliseconds();
+  for (auto& outputs : unread) outputs.get();
+  return rate;
+}
+
+/// A few requests one after another or, for throughput, from several threads at once.
+std::vector<std::vector<StepProfile>> trace_requests(const Model& model,
+                                                     const std::vector<Tensor>& inputs, Goal goal) {
+  constexpr std::size_t kRequestsEach = 3;
+  const std::size_t replicas = model.plan().replicas.size() + 1;
+  const std::size_t threads =
+      goal == Goal::kThroughput ? std::max(Internals::max_in_flight(model) / 2, replicas) : 1;
+  std::vector<std::vector<StepProfile>> requests(threads * kRequestsEach);
+  std::vector<std::future<void>> tracing(threads);
+  for (std::size_t thread = 0; thread < threads; ++thread) {
+    tracing[thread] =
+        std::async(std::launch::async, [&, thread, outputs = model.create_outputs()]() mutable {
+          for (std::size_t request = thread; request < requests.size(); request += threads)
+            requests[request] = Internals::profile(model, inputs, outputs, thread % replicas);
+        });
+  }
+  for (auto& thread : tracing) thread.get();
+  return requests;
+}
+
 /// Each step with its median time.
 std::vector<StepProfile> profile_steps(const Model& model, std::span<const Tensor> inputs,
                                        std::span<Tensor> outputs, std::size_t runs) {
@@ -100,7 +144,7 @@ void print_steps(const std::vector<StepProfile>& steps) {
                     gflops(step) > 0 ? fmt::format("{:.1f}", gflops(step)) : "", step.device,
                     step.method, layers});
   }
-  rows.push_back({fmt::format("{:.3f}", total / 1e6), "", "", "", "", "all steps, one at a time"});
+  rows.push_back({fmt::format("{:.3f}", total / 1e6), "", "", "", "", "all steps"});
   print_table(">>><<<", rows);
   fmt::print("\n");
 }
@@ -131,7 +175,8 @@ Json::Object measurement_json(const Measurement& measured, const Plan& plan, uns
                       {"peak_rss_mib", measured.peak_rss_mib},
                       {"runs", measured.run_ms.size()},
                       {"threads", threads},
-                      {"placement", placement_json(plan)}};
+                      {"placement", placement_json(plan)},
+                      {"candidates", candidates_json(plan)}};
   Json::Array steps;
   for (const StepProfile& step : measured.steps)
     steps.emplace_back(Json::Object{{"layers", step.layers},
@@ -149,7 +194,8 @@ void bench(const BenchOptions& options) {
 
   Measurement measured;
   const Stopwatch loading;
-  const Runtime runtime(options.runtime.apply());
+  const Config config = options.runtime.apply();
+  const Runtime runtime(config);
   const ModelSource source = open_model(options.model, array_shapes(options.inputs));
   const Model model = runtime.load(source.network);
   measured.load_ms = loading.milliseconds();
@@ -167,10 +213,12 @@ void bench(const BenchOptions& options) {
   const std::vector<double> warmup_ms =
       time_runs(run, options.warmup, unless(options.warmup.has_value(), kDefaultWarmupSeconds));
   const Stopwatch running;
-  measured.run_ms = time_runs(
-      run, options.runs,
-      options.seconds ? options.seconds : unless(options.runs.has_value(), kDefaultSeconds));
-  measured.throughput_per_s = 1000.0 * measured.run_ms.size() / running.milliseconds();
+  const auto seconds =
+      options.seconds ? options.seconds : unless(options.runs.has_value(), kDefaultSeconds);
+  measured.run_ms = time_runs(run, options.runs, seconds);
+  measured.throughput_per_s = config.goal == Goal::kThroughput
+                                  ? time_stream(model, inputs, options.runs, seconds)
+                                  : 1000.0 * measured.run_ms.size() / running.milliseconds();
   measured.first_run_ms = (warmup_ms.empty() ? measured.run_ms : warmup_ms).front();
   measured.peak_rss_mib = peak_rss_mib();
 
@@ -178,6 +226,9 @@ void bench(const BenchOptions& options) {
   if (options.profile)
     measured.steps = profile_steps(
         model, inputs, outputs, std::min<std::size_t>(measured.run_ms.size(), kMostProfiledRuns));
+
+  if (options.trace_file)
+    write_trace(*options.trace_file, trace_requests(model, inputs, config.goal));
 
   const unsigned threads = Internals::thread_count(runtime);
   if (options.json)
@@ -198,6 +249,7 @@ void add_bench_command(Command& program) {
   command.option("--warmup", "N", options->warmup,
                  "Runs before timing starts (as many as fill 0.25 s)");
   command.flag("--profile", options->profile, "Also time each step");
+  command.option("--trace", "FILE.json", options->trace_file, "Also write a timeline for Perfetto");
   command.option("--output-dir", "DIR", options->output_folder,
                  "Write the last run's output_0.npy, output_1.npy... here");
   options->pictures.declare(command);

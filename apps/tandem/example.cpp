@@ -32,6 +32,7 @@ bool is_opencl(const DeviceInfo& device) { return device.name.starts_with("openc
 /// Returns what the reader should know about the placement, if anything.
 std::string place_layers(Config& config, const std::vector<DeviceInfo>& devices) {
   if (!config.devices.empty() || !config.pins.empty()) return {};
+  config.goal = Goal::kListed;
   config.devices = {"cpu"};
   if (std::ranges::none_of(devices, is_opencl))
     return "No OpenCL device was found, so every layer runs on the CPU.";

@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "commands.hpp"
 #include "common/terminal.hpp"
+#include "drawings.hpp"
 #include "options.hpp"
 #include "reports.hpp"
 
@@ -11,19 +12,47 @@ namespace {
 
 struct PlanOptions : CommonOptions {
   ModelRequest model;
+  std::optional<std::filesystem::path> dot_file;
+  std::optional<std::filesystem::path> saved_file;
 };
 
+std::string offer_text(const Plan::Offer& offer) {
+  if (!offer.refusal.empty()) return "no";
+  return fmt::format("{}{:.3f}", offer.is_measured ? "" : "~", offer.milliseconds);
+}
+
 void print_layers(const Plan& plan) {
-  std::vector<Row> rows{{"Name", "Operator", "Device", "Partition", "Why"}};
+  if (plan.layers.empty()) return;
+  std::vector<Row> rows{{"Name", "Operator", "Device", "Partition"}};
+  for (const Plan::Offer& offer : plan.layers[0].offers) rows[0].push_back(offer.device);
+  rows[0].emplace_back("Why");
   for (const Plan::Layer& layer : plan.layers) {
+    Row& row =
+        rows.emplace_back(Row{layer.name, layer.op, layer.device, std::to_string(layer.partition)});
     std::vector<std::string> notes{layer.reason};
-    if (!layer.merged.empty()) notes.push_back("also named " + join(layer.merged));
+    for (const Plan::Offer& offer : layer.offers) {
+      row.push_back(offer_text(offer));
+      if (!offer.refusal.empty() && layer.reason.find(offer.refusal) == std::string::npos)
+        notes.push_back(fmt::format("{} refuses: {}", offer.device, offer.refusal));
+    }
+    if (!layer.merged.empty()) notes.push_back("includes " + join(layer.merged));
     for (const std::string& warning : layer.warnings) notes.push_back("warning: " + warning);
-    rows.push_back(
-        {layer.name, layer.op, layer.device, std::to_string(layer.partition), join(notes, "; ")});
+    row.push_back(join(notes, "; "));
   }
-  fmt::print("Layers\n");
-  print_table("<<<><", rows);
+  fmt::print("Layers, with their milliseconds on each device (~ marks an estimate)\n");
+  print_table("<<<>" + std::string(plan.layers[0].offers.size(), '>') + '<', rows);
+}
+
+void print_candidates(const Plan& plan, Goal goal) {
+  if (plan.candidates.empty()) return;
+  std::vector<Row> rows{{"", "Predicted", "Measured", ""}};
+  for (const Plan::Candidate& candidate : plan.candidates) {
+    rows.push_back({candidate.description, fmt::format("{:.3f}", candidate.predicted_ms),
+                    candidate.measured_ms ? fmt::format("{:.3f}", *candidate.measured_ms) : "-",
+                    rows.size() == 1 ? "chosen" : ""});
+  }
+  fmt::print("\nMilliseconds {}\n", goal == Goal::kThroughput ? "between requests" : "a request");
+  print_table("<>><", rows);
 }
 
 void print_partitions(const Plan& plan) {
@@ -50,12 +79,17 @@ void print_transfers(const Plan& plan) {
 }
 
 void show_plan(const PlanOptions& options) {
-  const Runtime runtime(options.runtime.apply());
-  const Plan plan = runtime.plan(open_model(options.model).network);
+  const Config config = options.runtime.apply();
+  const Runtime runtime(config);
+  const Network network = open_model(options.model).network;
+  const Plan plan = runtime.plan(network);
+  if (options.saved_file) plan.save(*options.saved_file);
+  if (options.dot_file) write_dot(*options.dot_file, plan, Internals::optimise(runtime, network));
   if (options.json) return print_json(plan_json(plan));
   print_layers(plan);
   print_partitions(plan);
   print_transfers(plan);
+  print_candidates(plan, config.goal);
   fmt::print("\n{}; {}; {}\n", placement_summary(plan),
              counted(plan.partitions.size(), "partition"),
              counted(plan.transfers.size(), "transfer"));
@@ -67,6 +101,10 @@ void add_plan_command(Command& program) {
   Command command = program.subcommand("plan", "Show where each layer runs, and why");
   const auto options = std::make_shared<PlanOptions>();
   declare_model(command, options->model);
+  command.option("--save", "FILE.toml", options->saved_file,
+                 "Write the plan, for --plan to follow");
+  command.option("--dot", "FILE.dot", options->dot_file,
+                 "Write the graph for Graphviz, coloured by device");
   options->declare(command);
   command.action([options] { show_plan(*options); });
 }

@@ -16,12 +16,36 @@ std::map<std::string, std::size_t> layers_by_device(const Plan& plan) {
   return counts;
 }
 
+Json offers_json(const Plan::Layer& layer) {
+  Json::Array offers;
+  for (const Plan::Offer& offer : layer.offers) {
+    offers.emplace_back(offer.refusal.empty()
+                            ? Json::Object{{"device", offer.device},
+                                           {"ms", offer.milliseconds},
+                                           {"measured", offer.is_measured}}
+                            : Json::Object{{"device", offer.device}, {"refusal", offer.refusal}});
+  }
+  return offers;
+}
+
 }  // namespace
+
+Json candidates_json(const Plan& plan) {
+  Json::Array candidates;
+  for (const Plan::Candidate& candidate : plan.candidates) {
+    candidates.emplace_back(Json::Object{
+        {"description", candidate.description},
+        {"predicted_ms", candidate.predicted_ms},
+        {"measured_ms", candidate.measured_ms ? Json(*candidate.measured_ms) : Json()}});
+  }
+  return candidates;
+}
 
 std::string placement_summary(const Plan& plan) {
   std::vector<std::string> parts;
   for (const auto& [device, count] : layers_by_device(plan))
     parts.push_back(counted(count, "layer") + " on " + device);
+  if (!plan.replicas.empty()) parts.push_back("with " + counted(plan.replicas.size(), "replica"));
   return parts.empty() ? "no layers" : join(parts);
 }
 
@@ -39,7 +63,8 @@ Json::Object plan_json(const Plan& plan) {
                                      {"reason", layer.reason},
                                      {"partition", layer.partition},
                                      {"merged", layer.merged},
-                                     {"warnings", layer.warnings}});
+                                     {"warnings", layer.warnings},
+                                     {"offers", offers_json(layer)}});
   for (const Plan::Partition& partition : plan.partitions) {
     Json::Array names;
     for (const std::size_t layer : partition.layers) names.emplace_back(plan.layers[layer].name);
@@ -52,7 +77,11 @@ Json::Object plan_json(const Plan& plan) {
                                         {"to", transfer.to},
                                         {"bytes", transfer.bytes},
                                         {"method", transfer.method}});
-  return {{"layers", layers}, {"partitions", partitions}, {"transfers", transfers}};
+  return {{"layers", layers},
+          {"partitions", partitions},
+          {"transfers", transfers},
+          {"replicas", plan.replicas},
+          {"candidates", candidates_json(plan)}};
 }
 
 double quantile(std::vector<double> values, double share) {

@@ -13,6 +13,7 @@ namespace tandem::app {
 std::string placement_summary(const Plan& plan);
 /// The number of layers on each device.
 Json placement_json(const Plan& plan);
+Json candidates_json(const Plan& plan);
 Json::Object plan_json(const Plan& plan);
 
 class Stopwatch {

@@ -2,9 +2,11 @@
 #include <tandem/runtime.hpp>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "commands.hpp"
 #include "common/terminal.hpp"
 #include "io/classes.hpp"
+#include "io/picture_stream.hpp"
 #include "options.hpp"
 #include "reports.hpp"
 #include "tensor_files.hpp"
@@ -85,7 +87,90 @@ void print_result(const Result& result, const Tensor& output) {
   }
 }
 
+void rank_classes(const std::vector<Tensor>& outputs, unsigned top, std::vector<Result>& results) {
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    results[index].info.shape = outputs[index].shape();
+    if (top > 0 && io::class_count(outputs[index].shape()) != 0)
+      results[index].best = io::top_predictions(outputs[index], top);
+  }
+}
+
+Json results_json(const std::vector<Result>& results) {
+  Json::Array entries;
+  for (const Result& result : results) entries.push_back(result_json(result));
+  return entries;
+}
+
+void print_results(const std::vector<Result>& results, const std::vector<Tensor>& outputs) {
+  for (std::size_t index = 0; index < outputs.size(); ++index)
+    print_result(results[index], outputs[index]);
+}
+
+/// Views of one picture's share of each output.
+std::vector<Tensor> batch_member(const Model& model, std::vector<Tensor> outputs,
+                                 std::size_t member) {
+  const std::size_t batch = io::PictureLayout(model.inputs()[0].shape).batch;
+  for (std::size_t index = 0; batch > 1 && index < outputs.size(); ++index) {
+    Shape shape = outputs[index].shape();
+    if (shape.empty() || shape[0] != static_cast<std::int64_t>(batch))
+      fail("output '{}' has no batch axis, so use a batch of 1", model.outputs()[index].name);
+    shape[0] = 1;
+    const auto bytes = outputs[index].bytes();
+    const std::size_t size = bytes.size() / batch;
+    outputs[index] = Tensor(outputs[index].type(), shape, bytes.subspan(member * size, size));
+  }
+  return outputs;
+}
+
+void run_folder(const RunOptions& options) {
+  const std::vector<std::filesystem::path> files = io::pictures_in(options.inputs[0]);
+  const Runtime runtime(options.runtime.apply_for_many());
+  const ModelSource source = open_model(options.model);
+  std::vector<Result> results =
+      expected_results(source.network, options.labels ? options.labels : source.labels);
+  const Model model = runtime.load(source.network);
+
+  Json::Array reports;
+  std::vector<std::string> unreadable;
+  const auto pass_over = [&](std::size_t file, const Error& error) {
+    log_warning(error.what());
+    unreadable.push_back(files[file]);
+  };
+  const auto report = [&](std::span<const std::size_t> members, const std::vector<Tensor>& batch) {
+    for (std::size_t member = 0; member < members.size(); ++member) {
+      const std::filesystem::path& file = files[members[member]];
+      const std::vector<Tensor> outputs = batch_member(model, batch, member);
+      if (options.output_folder) write_outputs(*options.output_folder / file.filename(), outputs);
+      rank_classes(outputs, options.top, results);
+      if (options.json) {
+        reports.emplace_back(
+            Json::Object{{"file", file.string()}, {"outputs", results_json(results)}});
+      } else {
+        fmt::print("{}\n", file.string());
+        print_results(results, outputs);
+      }
+    }
+  };
+  const Stopwatch stopwatch;
+  io::stream_pictures(model, files, options.pictures.over(source), {pass_over, report});
+  const std::size_t done = files.size() - unreadable.size();
+  if (done == 0) fail("{}: none of its pictures could be read", options.inputs[0]);
+  const double rate = 1000 * static_cast<double>(done) / stopwatch.milliseconds();
+  if (options.json) {
+    return print_json({{"pictures", reports},
+                       {"unreadable_files", unreadable},
+                       {"placement", placement_json(model.plan())},
+                       {"throughput_per_s", rate}});
+  }
+  fmt::print("{} at {:.1f} a second, {} unreadable; {}\n", counted(done, "picture"), rate,
+             unreadable.size(), placement_summary(model.plan()));
+}
+
 void run(const RunOptions& options) {
+  std::error_code absent;
+  if (options.inputs.size() == 1 && std::filesystem::is_directory(options.inputs[0], absent)) {
+    return run_folder(options);
+  }
   const Runtime runtime(options.runtime.apply());
   const ModelSource source = open_model(options.model, array_shapes(options.inputs));
   const std::vector<Tensor> inputs = read_inputs(source, options.inputs, options.pictures);
@@ -98,28 +183,24 @@ void run(const RunOptions& options) {
   const double run_ms = stopwatch.milliseconds();
 
   if (options.output_folder) write_outputs(*options.output_folder, outputs);
-  for (std::size_t index = 0; index < outputs.size(); ++index)
-    if (options.top > 0 && io::class_count(outputs[index].shape()) != 0)
-      results[index].best = io::top_predictions(outputs[index], options.top);
-
+  rank_classes(outputs, options.top, results);
   if (options.json) {
-    Json::Array entries;
-    for (const Result& result : results) entries.push_back(result_json(result));
-    return print_json(
-        {{"outputs", entries}, {"placement", placement_json(model.plan())}, {"run_ms", run_ms}});
+    return print_json({{"outputs", results_json(results)},
+                       {"placement", placement_json(model.plan())},
+                       {"run_ms", run_ms}});
   }
-  for (std::size_t index = 0; index < outputs.size(); ++index)
-    print_result(results[index], outputs[index]);
+  print_results(results, outputs);
   fmt::print("{}; {:.2f} ms for this first run\n", placement_summary(model.plan()), run_ms);
 }
 
 }  // namespace
 
 void add_run_command(Command& program) {
-  Command command = program.subcommand("run", "Run a model once, on pictures or .npy files");
+  Command command = program.subcommand("run", "Run a model on pictures or .npy files");
   const auto options = std::make_shared<RunOptions>();
   declare_model(command, options->model);
-  command.arguments("INPUT", options->inputs, "A file for each input, in the model's order");
+  command.arguments("INPUT", options->inputs,
+                    "A file for each input, in the model's order, or a folder of pictures");
   command.option("--output-dir", "DIR", options->output_folder,
                  "Write output_0.npy, output_1.npy... here");
   command.option("--labels", "FILE", options->labels, "The names of the classes, one a line");

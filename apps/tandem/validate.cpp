@@ -40,7 +40,7 @@ void report(const io::Accuracy& accuracy, bool json) {
 }
 
 void validate(const ValidateOptions& options) {
-  const Runtime runtime(options.runtime.apply());
+  const Runtime runtime(options.runtime.apply_for_many());
   std::vector<io::Sample> samples =
       io::load_samples(options.list, options.folder.value_or(fs::path(options.list).parent_path()));
   for (io::Sample& sample : samples)

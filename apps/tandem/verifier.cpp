@@ -44,15 +44,25 @@ Graph exposed(Graph graph) {
   return graph;
 }
 
+Config without_planning(Config config) {
+  config.goal = Goal::kListed;
+  config.plan_file.reset();
+  return config;
+}
+
 class Verifier {
  public:
   Verifier(const Network& network, const Config& config, const std::vector<Tensor>& inputs)
-      : runtime_(config), graph_(Internals::optimise(runtime_, network)) {
+      : runtime_(without_planning(config)), graph_(Internals::optimise(runtime_, network)) {
+    // The pieces keep the devices of the whole, which planning each anew would not.
+    const Plan plan = Runtime(config).plan(network);
+    for (std::size_t id = 0; id < plan.layers.size(); ++id)
+      graph_.nodes[id].device_hint = plan.layers[id].device;
     for (std::size_t index = 0; graph::Port & port : graph_.inputs) {
       port.type = graph_.values[port.value].type;
       expected_.emplace(port.value, inputs.at(index++).converted(port.type));
     }
-    run_reference(config);
+    run_reference(without_planning(config));
   }
 
   std::vector<Verdict::Layer> each_layer() const {

@@ -1,10 +1,8 @@
-#define TOML_ENABLE_FORMATTERS 0
-#include <toml++/toml.h>
-
-#include <algorithm>
 #include <cstdlib>
 #include <tandem/config.hpp>
 
+#include "backends/toml_file.hpp"
+#include "base/cores.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
 
@@ -15,99 +13,88 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t kFormatVersion = 1;
 
-class ConfigReader {
+class ConfigReader : backends::TomlFile {
  public:
-  explicit ConfigReader(fs::path file) : file_(std::move(file)) {}
+  explicit ConfigReader(const fs::path& file)
+      : TomlFile(file.string(), read_file(file), kFormatVersion),
+        folder_(fs::absolute(file).parent_path()) {}
 
   Config read() const {
-    const toml::table root = parse();
-    check_version(root);
-    allow_keys(root, {"version", "plugin_folders", "plugin_files", "plugins", "devices", "pins",
-                      "threads", "precision", "cache_folder"});
+    allow_keys(root(), {"version", "plugin_folders", "plugin_files", "plugins", "core_groups",
+                        "devices", "pins", "goal", "planning_seconds", "plan_file", "max_in_flight",
+                        "threads", "precision", "cache_folder"});
     Config config;
-    for (const toml::node& item : list(root, "plugin_folders")) {
-      config.plugin_folders.push_back(path(item, "a plugin folder"));
-    }
-    for (const toml::node& item : list(root, "plugin_files")) {
-      config.plugin_files.push_back(path(item, "a plugin file"));
-    }
-    for (const toml::node& item : list(root, "devices")) {
-      config.devices.push_back(text(item, "a device"));
-    }
-    for (const toml::node& item : list(root, "pins")) config.pins.push_back(pin(item));
-    if (const toml::node* plugins = root.get("plugins")) {
-      for (const auto& [name, item] : table(*plugins, "'plugins'")) {
-        config.plugins[std::string(name)] = plugin(item);
-      }
-    }
-    if (const toml::node* item = root.get("threads")) config.threads = threads(*item);
-    if (const toml::node* item = root.get("precision")) config.precision = precision(*item);
-    if (const toml::node* item = root.get("cache_folder")) {
-      const bool is_off = text(*item, "'cache_folder'").empty();
-      config.cache_folder = is_off ? fs::path() : path(*item, "'cache_folder'");
-    }
+    read_devices(config);
+    read_settings(config);
     return config;
   }
 
  private:
-  [[noreturn]] void reject(const toml::source_region& place, std::string_view cause) const {
-    fail("{}:{}: {}", file_.string(), place.begin.line, cause);
-  }
-
-  toml::table parse() const {
-    try {
-      return toml::parse(read_file(file_));
-    } catch (const toml::parse_error& error) {
-      reject(error.source(), fmt::format("is not TOML in UTF-8: {}", error.description()));
+  void read_devices(Config& config) const {
+    for (const toml::node& item : list_at(root(), "plugin_folders")) {
+      config.plugin_folders.push_back(path(item, "a plugin folder"));
     }
-  }
-
-  void check_version(const toml::table& root) const {
-    const toml::node* version = root.get("version");
-    if (version == nullptr) {
-      fail("{}: must begin with the line 'version = {}'", file_.string(), kFormatVersion);
+    for (const toml::node& item : list_at(root(), "plugin_files")) {
+      config.plugin_files.push_back(path(item, "a plugin file"));
     }
-    if (version->value_exact<std::int64_t>() != kFormatVersion) {
-      reject(version->source(), fmt::format("this Tandem reads only version = {}", kFormatVersion));
+    for (const auto& [name, item] : table_at(root(), "plugins")) {
+      config.plugins[std::string(name)] = plugin(item);
     }
-  }
-
-  void allow_keys(const toml::table& table, std::initializer_list<std::string_view> known) const {
-    for (const auto& [key, item] : table) {
-      if (std::ranges::find(known, key.str()) != known.end()) continue;
-      reject(key.source(),
-             fmt::format("unknown key '{}'; the keys here are: {}", key.str(), join(known)));
+    for (const auto& [name, item] : table_at(root(), "core_groups")) {
+      config.core_groups[std::string(name)] = cores(item);
     }
+    for (const toml::node& item : list_at(root(), "devices")) {
+      config.devices.push_back(text(item, "a device"));
+    }
+    for (const toml::node& item : list_at(root(), "pins")) config.pins.push_back(pin(item));
   }
 
-  const toml::table& table(const toml::node& item, std::string_view role) const {
-    if (!item.is_table()) reject(item.source(), fmt::format("{} must be a table", role));
-    return *item.as_table();
-  }
-
-  const toml::array& list(const toml::table& table, std::string_view key) const {
-    const toml::node* item = table.get(key);
-    if (item == nullptr) return no_items_;
-    if (!item->is_array()) reject(item->source(), fmt::format("'{}' must be a list", key));
-    return *item->as_array();
-  }
-
-  std::string text(const toml::node& item, std::string_view role) const {
-    if (!item.is_string()) reject(item.source(), fmt::format("{} must be text in quotes", role));
-    return item.as_string()->get();
+  void read_settings(Config& config) const {
+    for (const auto& [key, item] : root()) {
+      const std::string role = fmt::format("'{}'", key.str());
+      if (key == "goal") {
+        config.goal = static_cast<Goal>(choice(item, role, {"latency", "throughput", "listed"}));
+      } else if (key == "precision") {
+        config.precision = static_cast<Precision>(choice(item, role, {"f32", "f16", "bf16"}));
+      } else if (key == "planning_seconds") {
+        config.planning_seconds = amount(item, role);
+      } else if (key == "plan_file") {
+        config.plan_file = path(item, role);
+      } else if (key == "max_in_flight") {
+        config.max_in_flight = count(item, role);
+      } else if (key == "threads") {
+        config.threads = count(item, role);
+      } else if (key == "cache_folder") {
+        config.cache_folder = text(item, role).empty() ? fs::path() : path(item, role);
+      }
+    }
   }
 
   fs::path path(const toml::node& item, std::string_view role) const {
     const std::string written = text(item, role);
     const char* home = std::getenv("HOME");
     if (written.starts_with("~/") && home != nullptr) return fs::path(home) / written.substr(2);
-    return fs::absolute(file_).parent_path() / written;
+    return folder_ / written;
+  }
+
+  Cores cores(const toml::node& item) const {
+    Cores listed;
+    if (const toml::array* numbers = item.as_array()) {
+      for (const toml::node& number : *numbers) listed.push_back(count(number, "a core"));
+      return listed;
+    }
+    const std::string written = text(item, "a core group that is no list");
+    try {
+      return parse_cores(written);
+    } catch (const Error& error) {
+      reject(item, error.what());
+    }
   }
 
   Pin pin(const toml::node& item) const {
     const toml::table& fields = table(item, "a pin");
     allow_keys(fields, {"layers", "device"});
-    if (fields.size() != 2) reject(item.source(), "a pin needs both 'layers' and 'device'");
+    if (fields.size() != 2) reject(item, "a pin needs both 'layers' and 'device'");
     return {text(*fields.get("layers"), "'layers'"), text(*fields.get("device"), "'device'")};
   }
 
@@ -116,13 +103,11 @@ class ConfigReader {
     allow_keys(fields, {"enabled", "options"});
     PluginConfig settings;
     if (const toml::node* enabled = fields.get("enabled")) {
-      if (!enabled->is_boolean()) reject(enabled->source(), "'enabled' must be true or false");
+      if (!enabled->is_boolean()) reject(*enabled, "'enabled' must be true or false");
       settings.enabled = enabled->as_boolean()->get();
     }
-    if (const toml::node* options = fields.get("options")) {
-      for (const auto& [name, value] : table(*options, "'options'")) {
-        settings.options[std::string(name)] = option(value);
-      }
+    for (const auto& [name, value] : table_at(fields, "options")) {
+      settings.options[std::string(name)] = option(value);
     }
     return settings;
   }
@@ -134,22 +119,7 @@ class ConfigReader {
     return text(item, "an option that is no number or flag");
   }
 
-  unsigned threads(const toml::node& item) const {
-    const auto count = item.is_integer() ? item.value<unsigned>() : std::nullopt;
-    if (!count) reject(item.source(), "'threads' must be a whole number; 0 means all cores");
-    return *count;
-  }
-
-  Precision precision(const toml::node& item) const {
-    const std::string name = text(item, "'precision'");
-    if (name == "f32") return Precision::kFloat32;
-    if (name == "f16") return Precision::kFloat16;
-    if (name == "bf16") return Precision::kBfloat16;
-    reject(item.source(), fmt::format("'precision' is '{}', but must be f32, f16 or bf16", name));
-  }
-
-  fs::path file_;
-  toml::array no_items_;
+  fs::path folder_;
 };
 
 }  // namespace

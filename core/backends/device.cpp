@@ -1,5 +1,9 @@
 #include "backends/device.hpp"
 
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/fail.hpp"
@@ -62,8 +66,8 @@ void check_memory_entries(const TandemPluginApi& api, std::int32_t memory) {
 class Plugin {
  public:
   Plugin(const TandemPluginApi& table, const std::map<std::string, std::string>& options,
-         std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder)
-      : api(table), services_(table.name, std::move(threads), cache_folder) {
+         std::shared_ptr<ThreadPool> pool, const std::filesystem::path& cache_folder)
+      : api(table), threads(std::move(pool)), services_(table.name, threads, cache_folder) {
     std::vector<TandemOption> items;
     std::vector<const TandemOption*> pointers;
     items.reserve(options.size());
@@ -71,6 +75,7 @@ class Plugin {
     for (const auto& [name, value] : options) {
       items.push_back({sizeof(TandemOption), 0, name.c_str(), value.c_str()});
       pointers.push_back(&items.back());
+      settings += fmt::format(" {}={}", name, value);
     }
     call(fmt::format("plugin '{}'", api.name), "start", api.create, &services_.abi(),
          pointers.data(), static_cast<std::uint32_t>(pointers.size()), &handle);
@@ -80,6 +85,8 @@ class Plugin {
   ~Plugin() { api.destroy(handle); }
 
   const TandemPluginApi api;
+  const std::shared_ptr<ThreadPool> threads;
+  std::string settings;
   TandemPlugin* handle = nullptr;
 
  private:
@@ -112,6 +119,24 @@ Device::~Device() {
   if (handle_) api_.close_device(*handle_);
 }
 
+std::string Device::identity() const {
+  // A plugin can be rebuilt without a new version.
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(api_.create), &library);
+  std::error_code unknown;
+  const auto built = std::filesystem::last_write_time(library.dli_fname, unknown);
+  return fmt::format("{} {} {} {} {} {}{}", name_, api_.version, built.time_since_epoch().count(),
+                     info_.description.text, hardware(), threads().thread_count(),
+                     plugin_->settings);
+}
+
+std::string Device::hardware() const {
+  const std::string stated = info_.hardware.text + cores_text(threads().cores());
+  return stated.empty() ? name_ : stated;
+}
+
+ThreadPool& Device::threads() const { return *plugin_->threads; }
+
 TandemDevice* Device::opened() {
   const std::lock_guard lock(opening_);
   if (!handle_) {
@@ -132,8 +157,14 @@ std::vector<Answer> Device::query(const AbiGraph& graph) const {
   std::vector<Answer> answers;
   answers.reserve(raw.size());
   for (const TandemSupport& support : raw) {
-    answers.push_back({support.supported != 0, support.group, support.followed_hints,
-                       support.cost_ns, text_of(support.reason)});
+    const bool is_a_cost = std::isfinite(support.cost_ns) && support.cost_ns >= 0;
+    if (support.supported != 0 && !is_a_cost)
+      fail("{}: estimates a cost of {}", name_, support.cost_ns);
+    Answer answer{support.supported != 0, support.group, support.followed_hints,
+                  is_a_cost ? support.cost_ns : 0, text_of(support.reason)};
+    if (!answer.supported) answer.group = 0;
+    if (!answer.supported && answer.reason.empty()) answer.reason = "no reason given";
+    answers.push_back(std::move(answer));
   }
   return answers;
 }

@@ -61,6 +61,13 @@ class Device : public std::enable_shared_from_this<Device> {
 
   /// "opencl:0"
   const std::string& name() const { return name_; }
+  /// Only before the device is shared.
+  void rename(std::string name) { name_ = std::move(name); }
+  /// All that its speed depends on, as a key for caches.
+  std::string identity() const;
+  /// Equal for devices that cannot run at once.
+  std::string hardware() const;
+  ThreadPool& threads() const;
   const TandemDeviceInfo& info() const { return info_; }
   bool has_host_memory() const { return info_.memory == TANDEM_MEMORY_HOST; }
   bool has_flag(std::uint32_t flag) const { return (info_.flags & flag) != 0; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "backends/disk_cache.hpp"
 #include "backends/library.hpp"
@@ -21,15 +22,17 @@ constexpr std::string_view kCpuPlugin = "x86";
 
 DeviceInfo describe_device(const Device& device) {
   const TandemDeviceInfo& info = device.info();
-  return {.name = device.name(),
-          .description = info.description.text,
-          .kind = info.kind == TANDEM_KIND_CPU   ? "cpu"
-                  : info.kind == TANDEM_KIND_GPU ? "gpu"
-                                                 : "accelerator",
-          .memory = info.memory == TANDEM_MEMORY_HOST     ? "host"
-                    : info.memory == TANDEM_MEMORY_SHARED ? "shared"
-                                                          : "device",
-          .only_when_named = device.has_flag(TANDEM_DEVICE_ONLY_WHEN_NAMED)};
+  const Cores& cores = device.threads().cores();
+  return {
+      .name = device.name(),
+      .description = info.description.text + (cores.empty() ? "" : ", cores " + cores_text(cores)),
+      .kind = info.kind == TANDEM_KIND_CPU   ? "cpu"
+              : info.kind == TANDEM_KIND_GPU ? "gpu"
+                                             : "accelerator",
+      .memory = info.memory == TANDEM_MEMORY_HOST     ? "host"
+                : info.memory == TANDEM_MEMORY_SHARED ? "shared"
+                                                      : "device",
+      .only_when_named = device.has_flag(TANDEM_DEVICE_ONLY_WHEN_NAMED)};
 }
 
 std::size_t parse_index(const std::string& device_name) {
@@ -66,6 +69,53 @@ Registry::Registry(const Config& config, std::shared_ptr<ThreadPool> threads)
     own.options.merge(alias.mapped().options);
   }
   for (const auto& [name, settings] : plugins) configure(name, settings);
+  for (const auto& [name, cores] : config.core_groups) {
+    in_context(fmt::format("core group '{}'", name), [&] { add_core_group(name, cores); });
+  }
+}
+
+std::shared_ptr<Device> Registry::start_cpu_on(std::shared_ptr<ThreadPool> threads) {
+  const Entry* cpu = entry_named("cpu");
+  if (cpu == nullptr || !cpu->refusal.empty()) fail("needs the plugin '{}'", kCpuPlugin);
+  return Device::start_plugin(cpu->api, cpu->options, std::move(threads), cache_folder_).at(0);
+}
+
+void Registry::add_core_group(const std::string& name, Cores cores) {
+  if (name.empty() || name.find_first_of(":,= ") != std::string::npos) {
+    fail("the name must be one word without ':', ',' or '='");
+  }
+  if (name == "host" || entry_named(name) != nullptr) fail("the name is taken");
+  std::ranges::sort(cores);
+  cores.erase(std::ranges::unique(cores).begin(), cores.end());
+  if (cores.empty()) fail("has no cores");
+  if (const Cores allowed = allowed_cores(); !std::ranges::includes(allowed, cores)) {
+    fail("has cores {}, but the process may use only {}", cores_text(cores), cores_text(allowed));
+  }
+  std::size_t total = cores.size();
+  for (const auto& other : core_groups_) {
+    const Cores& taken = other->threads().cores();
+    if (std::ranges::find_first_of(cores, taken) != cores.end()) {
+      fail("shares a core with '{}'", other->name());
+    }
+    total += taken.size();
+  }
+  if (total > usable_cores()) {
+    fail("brings the groups to {} cores, but the container allows {}", total, usable_cores());
+  }
+  core_groups_.push_back(start_cpu_on(std::make_shared<ThreadPool>(cores)));
+  core_groups_.back()->rename(name);
+}
+
+std::shared_ptr<Device> Registry::leaving_cores(const std::shared_ptr<Device>& device,
+                                                unsigned cores) {
+  const unsigned threads = std::max(usable_cores(), cores + 1) - cores;
+  if (device->name() != fmt::format("{}:0", kCpuPlugin) || threads >= threads_->thread_count()) {
+    return device;
+  }
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<Device>& smaller = cpu_by_threads_[threads];
+  if (!smaller) smaller = start_cpu_on(std::make_shared<ThreadPool>(threads));
+  return smaller;
 }
 
 Registry::Entry& Registry::add_file(const fs::path& file) {
@@ -111,6 +161,7 @@ void Registry::configure(const std::string& name, const PluginConfig& settings) 
     entry->refusal = "the config disables it";
   } else if (!settings.options.empty()) {
     // Only the plugin can tell a wrong option, so it starts now even if it goes unused.
+    entry->options = settings.options;
     entry->devices = Device::start_plugin(entry->api, settings.options, threads_, cache_folder_);
   }
 }
@@ -151,6 +202,9 @@ std::vector<PluginInfo> Registry::describe() {
   for (Entry& entry : entries_) {
     PluginInfo info{entry.file, entry.name, entry.name.empty() ? "" : entry.api.version};
     for (const auto& device : devices_of(entry)) info.devices.push_back(describe_device(*device));
+    if (&entry == entry_named("cpu")) {
+      for (const auto& group : core_groups_) info.devices.push_back(describe_device(*group));
+    }
     info.refusal = entry.refusal;
     plugins.push_back(std::move(info));
   }
@@ -159,6 +213,9 @@ std::vector<PluginInfo> Registry::describe() {
 
 std::shared_ptr<Device> Registry::find(const std::string& name) {
   const std::lock_guard lock(mutex_);
+  for (const auto& group : core_groups_) {
+    if (group->name() == name) return group;
+  }
   const std::size_t index = parse_index(name);
   Entry* entry = entry_named(name.substr(0, name.find(':')));
   if (entry == nullptr) fail("device '{}' has no plugin; {}", name, what_was_found());
@@ -172,14 +229,15 @@ std::shared_ptr<Device> Registry::find(const std::string& name) {
 
 std::vector<std::shared_ptr<Device>> Registry::default_devices() {
   const std::lock_guard lock(mutex_);
-  std::vector<std::shared_ptr<Device>> devices;
+  std::vector<std::shared_ptr<Device>> devices = core_groups_;
   for (Entry& entry : entries_) {
+    if (!core_groups_.empty() && &entry == entry_named("cpu")) continue;
     for (const auto& device : devices_of(entry)) {
       if (is_reference(*device) || !device->has_flag(TANDEM_DEVICE_ONLY_WHEN_NAMED)) {
         devices.push_back(device);
       }
     }
-    if (!entry.refusal.empty() && !entry.disabled) {
+    if (!entry.refusal.empty() && !entry.disabled && !std::exchange(entry.was_reported, true)) {
       log_warning(fmt::format("going on without {}: {}", entry.file.string(), entry.refusal));
     }
   }

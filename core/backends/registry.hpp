@@ -18,11 +18,16 @@ class Registry {
  public:
   Registry(const Config& config, std::shared_ptr<ThreadPool> threads);
 
+  const std::shared_ptr<ThreadPool>& threads() const { return threads_; }
+  const std::filesystem::path& cache_folder() const { return cache_folder_; }
+
   std::vector<PluginInfo> describe();
-  /// Takes PLUGIN, PLUGIN:INDEX or `cpu`, and throws if there is no such device.
+  /// Takes PLUGIN, PLUGIN:INDEX, `cpu` or a core group, and throws if there is no such device.
   std::shared_ptr<Device> find(const std::string& name);
   /// Accelerators, GPUs, then CPUs, with `reference` last.
   std::vector<std::shared_ptr<Device>> default_devices();
+  /// For the CPU plugin's device on every core, the same with fewer threads. Any other is itself.
+  std::shared_ptr<Device> leaving_cores(const std::shared_ptr<Device>& device, unsigned cores);
   /// The installed `reference`, whatever the config says of it.
   Device& constant_folder();
 
@@ -33,12 +38,16 @@ class Registry {
     std::string name;
     std::string refusal;
     bool disabled = false;
+    bool was_reported = false;
+    std::map<std::string, std::string> options;
     std::optional<std::vector<std::shared_ptr<Device>>> devices;
   };
 
   Entry& add_file(const std::filesystem::path& file);
   void add_folder(const std::filesystem::path& folder);
   void configure(const std::string& name, const PluginConfig& settings);
+  void add_core_group(const std::string& name, Cores cores);
+  std::shared_ptr<Device> start_cpu_on(std::shared_ptr<ThreadPool> threads);
   Entry* entry_named(std::string_view name);
   std::string what_was_found() const;
   const std::vector<std::shared_ptr<Device>>& devices_of(Entry& entry);
@@ -47,6 +56,8 @@ class Registry {
   std::filesystem::path cache_folder_;
   std::mutex mutex_;
   std::vector<Entry> entries_;
+  std::vector<std::shared_ptr<Device>> core_groups_;
+  std::map<unsigned, std::shared_ptr<Device>> cpu_by_threads_;
   std::shared_ptr<Device> constant_folder_;
 };
 

@@ -4,15 +4,20 @@
 #include <tbb/info.h>
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
+#include <tbb/task_scheduler_observer.h>
+
+#include <algorithm>
+#include <optional>
 
 #include "base/handover.hpp"
+#include "base/job_thread.hpp"
 #include "base/log.hpp"
 
 namespace tandem::backends {
 namespace {
 
 unsigned usable_threads(unsigned wanted) {
-  const auto cores = static_cast<unsigned>(tbb::info::default_concurrency());
+  const auto cores = usable_cores();
   if (wanted > cores) {
     log_warning(fmt::format("{} threads were asked for, but the process may use only {} cores",
                             wanted, cores));
@@ -20,16 +25,53 @@ unsigned usable_threads(unsigned wanted) {
   return wanted == 0 || wanted > cores ? cores : wanted;
 }
 
+/// Workers wander between arenas, so each is bound as it enters this one and freed as it leaves.
+class Binder : public tbb::task_scheduler_observer {
+ public:
+  Binder(tbb::task_arena& arena, const Cores& cores) : task_scheduler_observer(arena), own_(cores) {
+    hand_over(this);
+    observe(true);
+  }
+  ~Binder() override {
+    observe(false);
+    take_over(this);
+  }
+
+  void on_scheduler_entry(bool is_worker) override { bind(is_worker, own_); }
+  void on_scheduler_exit(bool is_worker) override { bind(is_worker, all_); }
+
+ private:
+  void bind(bool is_worker, const Cores& cores) {
+    take_over(this);
+    if (is_worker) bind_this_thread(cores);
+    hand_over(this);
+  }
+
+  const Cores own_;
+  const Cores all_ = allowed_cores();
+};
+
 }  // namespace
 
+unsigned usable_cores() {
+  static const std::optional<unsigned> limit = container_core_limit();
+  const auto cores = static_cast<unsigned>(tbb::info::default_concurrency());
+  return std::min(cores, limit.value_or(cores));
+}
+
 struct ThreadPool::Arena : tbb::task_arena {
-  using task_arena::task_arena;
+  explicit Arena(unsigned threads) : task_arena(static_cast<int>(threads)) { initialize(); }
+
+  std::optional<Binder> binder;
 };
 
 ThreadPool::ThreadPool(unsigned threads)
-    : thread_count_(usable_threads(threads)),
-      arena_(std::make_unique<Arena>(static_cast<int>(thread_count_))) {
-  arena_->initialize();
+    : thread_count_(usable_threads(threads)), arena_(std::make_unique<Arena>(thread_count_)) {}
+
+ThreadPool::ThreadPool(const Cores& cores) : ThreadPool(static_cast<unsigned>(cores.size())) {
+  cores_ = cores;
+  arena_->binder.emplace(*arena_, cores);
+  driver_ = std::make_unique<JobThread>(cores);
 }
 
 ThreadPool::~ThreadPool() = default;

@@ -5,13 +5,28 @@
 #include <functional>
 #include <memory>
 
+#include "base/cores.hpp"
+
+namespace tandem {
+class JobThread;
+}
+
 namespace tandem::backends {
+
+/// Within the affinity mask and any container's limit.
+unsigned usable_cores();
 
 class ThreadPool {
  public:
   /// 0 means every core that the process may use, which is also the most.
   explicit ThreadPool(unsigned threads);
+  /// A thread bound to each of these cores.
+  explicit ThreadPool(const Cores& cores);
   ~ThreadPool();
+
+  const Cores& cores() const { return cores_; }
+  /// With cores of its own, the thread that must start its work. Otherwise null.
+  JobThread* driver() const { return driver_.get(); }
 
   unsigned thread_count() const { return thread_count_; }
   void parallel_for(std::uint64_t count, void (*body)(void*, std::uint64_t), void* context);
@@ -22,7 +37,9 @@ class ThreadPool {
   struct Arena;
 
   unsigned thread_count_;
+  Cores cores_;
   std::unique_ptr<Arena> arena_;
+  std::unique_ptr<JobThread> driver_;
 };
 
 }  // namespace tandem::backends

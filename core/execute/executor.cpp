@@ -1,5 +1,11 @@
 #include "execute/executor.hpp"
 
+#include <algorithm>
+#include <set>
+
+#include "base/elements.hpp"
+#include "base/process.hpp"
+
 namespace tandem::execute {
 namespace {
 
@@ -34,14 +40,41 @@ std::unique_ptr<Request> Executor::make_request() {
   return std::make_unique<Request>(schedule_, programs_, *threads_, bytes_copied_);
 }
 
-void Executor::run(std::span<const Binding> bindings, StepTimes* times) {
+std::size_t Executor::useful_requests() const {
+  std::set<std::string> hardware;
+  bool has_gaps = false;
+  for (const plan::Partition& partition : schedule_.partitions) {
+    const backends::Device& device = *partition.device;
+    hardware.insert(device.hardware());
+    // One more request fills the time of a transfer, or of a change of threads.
+    has_gaps |= !device.has_host_memory() || device.threads().driver() != nullptr;
+  }
+  return std::max<std::size_t>(hardware.size(), 1) + (has_gaps ? 1 : 0);
+}
+
+Tensor Executor::create_tensor(graph::ValueId value, DataType type, const Shape& shape) const {
+  const auto crossing = schedule_.crossings.find(value);
+  if (crossing == schedule_.crossings.end()) return {type, shape};
+  for (const plan::Residence& residence : crossing->second.residences) {
+    if (residence.route != plan::Route::kCopy) continue;
+    const std::size_t bytes = byte_count(type, shape);
+    if (auto pinned = residence.device->allocate_pinned(bytes)) {
+      const std::span memory(pinned.get(), bytes);
+      std::ranges::fill(memory, std::byte{});
+      return {type, shape, memory, abandon_at_exit(std::move(pinned))};
+    }
+  }
+  return {type, shape};
+}
+
+void Executor::run(std::span<const Binding> bindings, Timeline* timeline) {
   std::unique_ptr<Request> request;
   if (const std::lock_guard lock(mutex_); !idle_.empty()) {
     request = std::move(idle_.back());
     idle_.pop_back();
   }
   if (!request) request = make_request();
-  request->run(bindings, times);
+  request->run(bindings, timeline);
   const std::lock_guard lock(mutex_);
   idle_.push_back(std::move(request));
 }

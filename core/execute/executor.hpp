@@ -20,8 +20,13 @@ class Executor {
   const plan::Schedule& schedule() const { return schedule_; }
   std::uint64_t bytes_copied() const { return bytes_copied_; }
 
+  /// How many requests in flight keep all its devices busy.
+  std::size_t useful_requests() const;
+  /// Zeros for a graph input or output, in pinned memory if a device copies it.
+  Tensor create_tensor(graph::ValueId value, DataType type, const Shape& shape) const;
+
   /// Each concurrent caller gets a request of its own.
-  void run(std::span<const Binding> bindings, StepTimes* times = nullptr);
+  void run(std::span<const Binding> bindings, Timeline* timeline = nullptr);
 
  private:
   std::unique_ptr<Request> make_request();

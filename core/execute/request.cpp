@@ -1,20 +1,12 @@
 #include "execute/request.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <numeric>
 
+#include "base/clock.hpp"
+#include "base/fail.hpp"
+
 namespace tandem::execute {
-namespace {
-
-bool can_overlap(const std::vector<plan::Partition>& partitions) {
-  for (std::size_t i = 1; i < partitions.size(); ++i) {
-    if (std::ranges::count(partitions[i].after, i - 1) == 0) return true;
-  }
-  return false;
-}
-
-}  // namespace
 
 Request::Request(const plan::Schedule& schedule,
                  std::span<const backends::Owned<TandemProgram>> programs,
@@ -26,9 +18,11 @@ Request::Request(const plan::Schedule& schedule,
     if (!lanes_.contains(device)) open_lane(device);
   }
   // A chain has nothing to overlap, and the calling thread spares it every change of threads.
-  const bool overlapping = can_overlap(schedule.partitions);
-  tasks_ = make_tasks(overlapping);
-  if (overlapping) flow_.emplace(tasks_, threads);
+  const bool has_drivers = std::ranges::any_of(
+      lanes_, [](const auto& lane) { return lane.first->threads().driver() != nullptr; });
+  const bool in_flow_graph = schedule.can_overlap() || has_drivers;
+  tasks_ = make_tasks(in_flow_graph);
+  if (in_flow_graph) flow_.emplace(tasks_, threads);
 }
 
 void Request::open_lane(const plan::DevicePtr& device) {
@@ -38,7 +32,7 @@ void Request::open_lane(const plan::DevicePtr& device) {
   device->wait(queue, device->signal(queue));
 }
 
-std::vector<Task> Request::make_tasks(bool overlapping) {
+std::vector<Task> Request::make_tasks(bool in_flow_graph) {
   std::vector<Task> tasks;
   std::vector<std::size_t> task_of;
   std::vector<std::vector<std::size_t>> uploads_for(running_.size());
@@ -52,7 +46,7 @@ std::vector<Task> Request::make_tasks(bool overlapping) {
         uploads_for[reader].push_back(tasks.size());
       Task& task = tasks.emplace_back();
       if (crossing.producer != plan::kNone) task.after = {task_of[crossing.producer]};
-      const bool reader_is_next = !overlapping && residence.readers[0] == task_of.size();
+      const bool reader_is_next = !in_flow_graph && residence.readers[0] == task_of.size();
       task.start = unless_failed(
           [=, this, device = residence.device.get(), &lane = lanes_.at(residence.device)] {
             const std::lock_guard lock(lane.enqueueing);
@@ -68,20 +62,36 @@ std::vector<Task> Request::make_tasks(bool overlapping) {
   for (std::size_t index = 0; index < running_.size(); ++index) {
     const plan::Partition& partition = schedule_.partitions[index];
     task_of.push_back(tasks.size());
-    Task& task = tasks.emplace_back(Task{uploads_for[index]});
+    Task& task = tasks.emplace_back(partition_task(index, in_flow_graph));
+    task.after = uploads_for[index];
     for (const std::size_t earlier : partition.after) task.after.push_back(task_of[earlier]);
-    task.start = unless_failed([this, index] { start_partition(index); });
-    if (Lane& lane = lanes_.at(partition.device); lane.queue) {
-      task.wait = unless_failed([this, index, &partition, &lane] {
-        partition.device->wait(lane.queue.get(), running_[index].ticket);
-      });
-      if (overlapping) task.waiter = lane.waiter ? &*lane.waiter : &lane.waiter.emplace();
-    }
     for (const graph::ValueId id : partition.edge.outputs) {
       add_uploads(id, schedule_.crossings.at(id));
     }
   }
   return tasks;
+}
+
+Task Request::partition_task(std::size_t index, bool in_flow_graph) {
+  const plan::DevicePtr& device = schedule_.partitions[index].device;
+  Lane& lane = lanes_.at(device);
+  Task task;
+  if (!lane.queue) {
+    task.finisher = device->threads().driver();
+    task.computes = task.finisher == nullptr;
+    (task.computes ? task.start : task.finish) = unless_failed(
+        [this, index] { timeline_ != nullptr ? time_partition(index) : start_partition(index); });
+    return task;
+  }
+  task.start = unless_failed([this, index] {
+    if (timeline_ == nullptr) start_partition(index);
+  });
+  task.finish = unless_failed([this, index, &device, &lane] {
+    if (timeline_ != nullptr) return time_partition(index);
+    device->wait(lane.queue.get(), running_[index].ticket);
+  });
+  if (in_flow_graph) task.finisher = lane.waiter ? &*lane.waiter : &lane.waiter.emplace();
+  return task;
 }
 
 std::function<void()> Request::unless_failed(std::function<void()> step) {
@@ -103,44 +113,64 @@ void Request::start_partition(std::size_t index) {
   if (queue != nullptr) lock.lock();
 
   storage_.before_run(partition, queue, running.inputs, running.outputs);
-  if (times_ != nullptr) {
-    time_partition(index, queue);
-  } else {
-    partition.device->run(running.instance.get(), queue, running.inputs, running.outputs);
-  }
+  partition.device->run(running.instance.get(), queue, running.inputs, running.outputs);
   storage_.after_run(partition, queue);
   if (queue != nullptr) running.ticket = partition.device->signal(queue);
 }
 
-void Request::time_partition(std::size_t index, TandemQueue* queue) {
-  const backends::Device& device = *schedule_.partitions[index].device;
-  const Running& running = running_[index];
-  const auto finish = [&] {
-    if (queue != nullptr) device.wait(queue, device.signal(queue));
-    return std::chrono::steady_clock::now();
+void Request::time_partition(std::size_t index) {
+  const plan::Partition& partition = schedule_.partitions[index];
+  const backends::Device& device = *partition.device;
+  Running& running = running_[index];
+  Lane& lane = lanes_.at(partition.device);
+  TandemQueue* queue = lane.queue.get();
+  std::unique_lock lock(lane.enqueueing, std::defer_lock);
+  if (queue != nullptr) lock.lock();
+  const auto time_until_done = [&](const auto& enqueue) {
+    return time_ns([&] {
+      enqueue();
+      if (queue != nullptr) device.wait(queue, device.signal(queue));
+    });
   };
-  const auto start = finish();
+
+  PartitionTimes& times = (*timeline_)[index];
+  times.start_ns = now_ns();
+  const double uploads = time_until_done(
+      [&] { storage_.before_run(partition, queue, running.inputs, running.outputs); });
   if (auto steps = device.profile(running.instance.get(), queue, running.inputs, running.outputs)) {
-    times_->push_back(*std::move(steps));
-    return;
+    times.steps = *std::move(steps);
+  } else {
+    std::vector<std::uint32_t> nodes(partition.nodes.size());
+    std::iota(nodes.begin(), nodes.end(), 0);
+    const double whole = time_until_done(
+        [&] { device.run(running.instance.get(), queue, running.inputs, running.outputs); });
+    times.steps = {{std::move(nodes), "whole partition", whole}};
   }
-  device.run(running.instance.get(), queue, running.inputs, running.outputs);
-  const std::chrono::duration<double, std::nano> taken = finish() - start;
-  std::vector<std::uint32_t> nodes(schedule_.partitions[index].nodes.size());
-  std::iota(nodes.begin(), nodes.end(), 0);
-  times_->push_back({{std::move(nodes), "whole partition", taken.count()}});
+  const double downloads = time_until_done([&] { storage_.after_run(partition, queue); });
+  times.end_ns = now_ns();
+  if (!device.has_host_memory()) {
+    times.uploads_ns = uploads;
+    times.downloads_ns = downloads;
+  }
+  for (const backends::StepTime& step : times.steps) {
+    const auto is_unknown = [&](std::uint32_t node) { return node >= partition.nodes.size(); };
+    if (std::ranges::any_of(step.nodes, is_unknown) || !(step.nanoseconds >= 0)) {
+      fail("{}: its profile has an unknown layer or no valid time", device.name());
+    }
+  }
 }
 
-void Request::run(std::span<const Binding> bindings, StepTimes* times) {
-  times_ = times;
+void Request::run(std::span<const Binding> bindings, Timeline* timeline) {
+  timeline_ = timeline;
+  if (timeline != nullptr) timeline->resize(running_.size());
   for (const Binding& binding : bindings)
     storage_.use_callers_memory(binding.value, binding.address);
-  if (flow_ && times == nullptr) {
+  if (flow_) {
     flow_->run();
   } else {
     for (const Task& task : tasks_) {
       task.start();
-      if (task.wait) task.wait();
+      if (task.finish) task.finish();
     }
   }
   if (first_failure_) std::rethrow_exception(first_failure_);

@@ -10,9 +10,9 @@
 #include <span>
 #include <vector>
 
+#include "base/job_thread.hpp"
 #include "execute/storage.hpp"
 #include "execute/task_graph.hpp"
-#include "execute/waiter.hpp"
 
 namespace tandem::execute {
 
@@ -22,8 +22,15 @@ struct Binding {
   void* address;
 };
 
-/// For each partition. Node numbers count within the partition.
-using StepTimes = std::vector<std::vector<backends::StepTime>>;
+struct PartitionTimes {
+  double start_ns = 0;
+  double end_ns = 0;
+  std::optional<double> uploads_ns;       ///< As far as they were not over at the start.
+  std::vector<backends::StepTime> steps;  ///< Node numbers count within the partition.
+  std::optional<double> downloads_ns;
+};
+
+using Timeline = std::vector<PartitionTimes>;
 
 /// After a failure it must be destroyed, which also stops its devices touching the caller's memory.
 class Request {
@@ -31,8 +38,8 @@ class Request {
   Request(const plan::Schedule& schedule, std::span<const backends::Owned<TandemProgram>> programs,
           backends::ThreadPool& threads, std::atomic<std::uint64_t>& bytes_copied);
 
-  /// With `times`, runs one partition after another and measures each.
-  void run(std::span<const Binding> bindings, StepTimes* times);
+  /// With a timeline, each partition measures its steps, which makes the run a little slower.
+  void run(std::span<const Binding> bindings, Timeline* timeline);
 
  private:
   /// A queue, which the uploads and partitions of one device share so that neither waits for the
@@ -40,7 +47,7 @@ class Request {
   struct Lane {
     backends::Owned<TandemQueue> queue;
     std::mutex enqueueing;
-    std::optional<Waiter> waiter;
+    std::optional<JobThread> waiter;
   };
 
   struct Running {
@@ -51,15 +58,16 @@ class Request {
   };
 
   void open_lane(const plan::DevicePtr& device);
-  std::vector<Task> make_tasks(bool overlapping);
+  std::vector<Task> make_tasks(bool in_flow_graph);
+  Task partition_task(std::size_t index, bool in_flow_graph);
   std::function<void()> unless_failed(std::function<void()> step);
   void start_partition(std::size_t index);
-  void time_partition(std::size_t index, TandemQueue* queue);
+  void time_partition(std::size_t index);
 
   const plan::Schedule& schedule_;
   std::atomic_flag failed_;
   std::exception_ptr first_failure_;
-  StepTimes* times_ = nullptr;
+  Timeline* timeline_ = nullptr;
   // Destroyed from the bottom up: waiters and queues go before what they use.
   Storage storage_;
   std::vector<Running> running_;

@@ -10,18 +10,19 @@
 
 namespace tandem::execute {
 
-class Waiter;
-
-/// Neither function may throw.
+/// Either function may be empty, and neither may throw.
 struct Task {
   std::vector<std::size_t> after;  ///< Earlier tasks.
   std::function<void()> start;
-  /// If set, the task is over only when this has returned, on `waiter`.
-  std::function<void()> wait;
-  Waiter* waiter = nullptr;
+  /// Whether `start` computes, rather than just queueing work elsewhere.
+  bool computes = false;
+  /// Runs on `finisher` after `start`; the task is over when it returns.
+  std::function<void()> finish;
+  JobThread* finisher = nullptr;
 };
 
-/// Destroy the waiters first: one may still be leaving the graph when `run` returns.
+/// If no task computes, each is started by the thread that ended the one before and the pool stays
+/// asleep, which makes a hand-over several times quicker.
 class TaskGraph {
  public:
   TaskGraph(std::vector<Task> tasks, backends::ThreadPool& threads);

@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "io/classes.hpp"
+#include "io/picture_stream.hpp"
 #include "io/text_file.hpp"
 
 namespace tandem::io {
@@ -40,7 +41,7 @@ Sample parse_sample(std::string_view whole_line, const fs::path& folder) {
 }
 
 /// Checks that the model classifies pictures, and into every class that the samples name.
-std::size_t checked_batch_size(const Model& model, std::span<const Sample> samples) {
+void check_classifier(const Model& model, std::span<const Sample> samples) {
   if (model.inputs().size() != 1)
     fail("validation needs a model with one input, and this has {}", model.inputs().size());
   const std::size_t batch = PictureLayout(model.inputs().front().shape).batch;
@@ -52,7 +53,6 @@ std::size_t checked_batch_size(const Model& model, std::span<const Sample> sampl
     if (sample.expected < 0 || sample.expected >= classes)
       fail("line {} of the list gives {} the class {}, but the model's classes are 0 to {}",
            sample.line, sample.picture.string(), sample.expected, classes - 1);
-  return batch;
 }
 
 /// A list numbered with or without a background class that the model lacks or has would otherwise
@@ -98,44 +98,33 @@ std::vector<Sample> load_samples(const fs::path& list, const fs::path& folder) {
 Accuracy measure_accuracy(const Model& model, std::span<const Sample> samples,
                           const Preprocessing& preprocessing,
                           const std::function<void(std::size_t)>& progress) {
-  const std::size_t batch = checked_batch_size(model, samples);
-  std::vector<Tensor> inputs = model.create_inputs();
-  std::vector<Tensor> outputs = model.create_outputs();
+  check_classifier(model, samples);
   Accuracy accuracy;
   ShiftDetector shift;
-  std::vector<std::size_t> expected;  // Of the pictures that wait in the batch.
+  std::vector<fs::path> files;
+  files.reserve(samples.size());
+  for (const Sample& sample : samples) files.push_back(sample.picture);
 
-  const auto run_batch = [&] {
-    model.run(inputs, outputs);
+  const auto pass_over = [&](std::size_t file, const Error& error) {
+    log_warning(fmt::format("passing over line {}: {}", samples[file].line, error.what()));
+    accuracy.unreadable.push_back(files[file]);
+    if (progress) progress(accuracy.scored + accuracy.unreadable.size());
+  };
+  const auto score = [&](std::span<const std::size_t> members, const std::vector<Tensor>& outputs) {
     const auto predictions = top_predictions(outputs.front(), 5);
-    for (std::size_t member = 0; member < expected.size(); ++member) {
+    for (std::size_t member = 0; member < members.size(); ++member) {
+      const std::size_t expected = samples[members[member]].expected;
       const std::vector<Prediction>& best = predictions[member];
-      const auto hit = std::ranges::find(best, expected[member], &Prediction::index);
+      const auto hit = std::ranges::find(best, expected, &Prediction::index);
       const bool in_top5 = hit != best.end() && !std::isnan(hit->score);
       accuracy.top5 += in_top5;
       accuracy.top1 += in_top5 && hit == best.begin();
-      shift.add(best.front().index, expected[member]);
+      shift.add(best.front().index, expected);
     }
-    accuracy.scored += expected.size();
-    expected.clear();
+    accuracy.scored += members.size();
+    if (progress) progress(accuracy.scored + accuracy.unreadable.size());
   };
-
-  for (std::size_t done = 1; const Sample& sample : samples) {
-    std::optional<Picture> picture;
-    try {
-      picture = load_picture(sample.picture);
-    } catch (const Error& error) {
-      log_warning(fmt::format("passing over line {}: {}", sample.line, error.what()));
-      accuracy.unreadable.push_back(sample.picture);
-    }
-    if (picture) {
-      write_picture(*picture, preprocessing, inputs.front(), expected.size());
-      expected.push_back(sample.expected);
-    }
-    if (expected.size() == batch) run_batch();
-    if (progress) progress(done++);
-  }
-  if (!expected.empty()) run_batch();
+  stream_pictures(model, files, preprocessing, {pass_over, score});
   if (accuracy.scored == 0) fail("none of the {} pictures could be read", samples.size());
   shift.warn();
   return accuracy;

@@ -45,11 +45,15 @@ class Placer {
     for (const std::string& name : config.devices) listed_.push_back(registry.find(name));
   }
 
-  std::vector<Choice> place() && {
+  std::vector<Choice> place(const Preference& preference) && {
+    is_first_pass_ = preference.devices.empty() || preference.is_binding;
     for (const Pin& pin : config_.pins) wish_by_pin(pin);
     grant_wishes();
+    if (preference.is_binding) follow(preference);
     for (NodeId id = 0; id < choices_.size(); ++id) wish_by_hint(id);
     grant_wishes();
+    for (Choice& choice : choices_) choice.is_fixed = choice.device != nullptr;
+    follow(preference);
     if (!is_strict() && first_unplaced() != graph::kNoNode) listed_ = registry_.default_devices();
     for (const DevicePtr& device : listed_) offer_the_rest(device);
     if (const NodeId id = first_unplaced(); id != graph::kNoNode) {
@@ -62,7 +66,8 @@ class Placer {
  private:
   struct Wish {
     DevicePtr device;
-    const Pin* pin = nullptr;  ///< Null for a hint.
+    std::string reason;
+    std::string demanded_by;  ///< If a refusal is an error, its context.
   };
 
   bool is_strict() const { return !config_.devices.empty(); }
@@ -85,14 +90,15 @@ class Placer {
     for (NodeId id = 0; id < choices_.size(); ++id) {
       const Node& node = graph_.nodes[id];
       if (!matches(pin, node.name) && !matches_any(pin, node.merged_names)) continue;
-      wishes_[id] = {device, &pin};
+      wishes_[id] = {device, fmt::format("pinned by '{}'", pin.pattern), context};
       matched = true;
     }
     if (matched) return;
     if (!matches_any(pin, graph_.removed_layers)) {
       fail("{} matches no layer; `tandem plan` lists their names", context);
     }
-    log_warning(context + " has no effect: its layers were folded away and do not run");
+    if (is_first_pass_)
+      log_warning(context + " has no effect: its layers were folded away and do not run");
   }
 
   void wish_by_hint(NodeId id) {
@@ -106,11 +112,26 @@ class Placer {
       if (!is_strict()) fail("{}: {}", title(node), error.what());
     }
     if (is_allowed(device)) {
-      wishes_[id] = {device};
+      wishes_[id] = {device, "its device hint"};
     } else {
       choices_[id].warnings.push_back(
           fmt::format("the hinted device '{}' is not among those listed", node.device_hint));
     }
+  }
+
+  void follow(const Preference& preference) {
+    for (NodeId id = 0; id < preference.devices.size(); ++id) {
+      const DevicePtr& device = preference.devices[id];
+      // Left to the order of the list, a fall to the reference is reported.
+      if (choices_[id].device || (!preference.is_binding && backends::is_reference(*device)))
+        continue;
+      if (!is_allowed(device)) {
+        fail("{}: device '{}' is not among those listed: {}", preference.reason, device->name(),
+             join(config_.devices));
+      }
+      wishes_[id] = {device, preference.reason, preference.is_binding ? preference.reason : ""};
+    }
+    grant_wishes();
   }
 
   void grant_wishes() {
@@ -120,17 +141,16 @@ class Placer {
       const Answers answers = ask(device);
       for (NodeId id = first; id < wishes_.size(); ++id) {
         if (wishes_[id].device != device) continue;
-        const Pin* pin = std::exchange(wishes_[id], {}).pin;
+        Wish wish = std::exchange(wishes_[id], {});
         const Answer& answer = answers.by_node.at(id);
         if (answer.supported) {
-          assign(id, device, answers,
-                 pin != nullptr ? fmt::format("pinned by '{}'", pin->pattern) : "its device hint");
-        } else if (pin != nullptr) {
-          fail("pin '{}={}': {} refuses {}: {}", pin->pattern, pin->device, device->name(),
-               title(graph_.nodes[id]), answer.reason);
+          assign(id, device, answers, std::move(wish.reason));
+        } else if (!wish.demanded_by.empty()) {
+          fail("{}: {} refuses {}: {}", wish.demanded_by, device->name(), title(graph_.nodes[id]),
+               answer.reason);
         } else {
           choices_[id].warnings.push_back(
-              fmt::format("the hinted device {} refuses it: {}", device->name(), answer.reason));
+              fmt::format("{} ({}) refuses it: {}", device->name(), wish.reason, answer.reason));
         }
       }
     }
@@ -172,9 +192,7 @@ class Placer {
     std::vector<Answer> given = device->query(backends::AbiGraph(part));
     Answers answers;
     for (std::size_t i = 0; i < open.size(); ++i) {
-      if (given[i].supported && given[i].group != 0)
-        answers.groups.emplace(given[i].group, open[i]);
-      if (!given[i].supported && given[i].reason.empty()) given[i].reason = "no reason given";
+      if (given[i].group != 0) answers.groups.emplace(given[i].group, open[i]);
       answers.by_node[open[i]] = std::move(given[i]);
     }
     return answers;
@@ -218,13 +236,14 @@ class Placer {
   std::vector<Wish> wishes_;
   std::vector<std::vector<std::string>> refusals_;
   std::uint32_t group_count_ = 0;
+  bool is_first_pass_ = true;
 };
 
 }  // namespace
 
 std::vector<Choice> place(const graph::Graph& graph, const Config& config,
-                          backends::Registry& registry) {
-  return Placer(graph, config, registry).place();
+                          backends::Registry& registry, const Preference& preference) {
+  return Placer(graph, config, registry).place(preference);
 }
 
 }  // namespace tandem::plan

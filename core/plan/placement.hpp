@@ -22,13 +22,22 @@ struct Choice {
   DevicePtr device;
   /// Layers that share a number other than 0 must stay in one partition.
   std::uint32_t group = 0;
+  bool is_fixed = false;  ///< By a pin or a hint, so the planner leaves it.
   std::string reason;
   std::vector<std::string> warnings;
 };
 
-/// One for each node. Pins come first, then the layers' own hints, then the first listed device
-/// that takes the layer.
+/// Where the planner or a saved plan wants the layers.
+struct Preference {
+  std::vector<DevicePtr> devices;  ///< One for each node, or none.
+  std::string reason;
+  /// A saved plan comes before hints, and a device's refusal of it is an error.
+  bool is_binding = false;
+};
+
+/// One for each node. Pins come first, then the layers' own hints, then the preference, then the
+/// first listed device that takes the layer.
 std::vector<Choice> place(const graph::Graph& graph, const Config& config,
-                          backends::Registry& registry);
+                          backends::Registry& registry, const Preference& preference = {});
 
 }  // namespace tandem::plan

@@ -62,6 +62,13 @@ std::size_t Crossing::residence_on(const DevicePtr& device) const {
   return found == residences.end() ? kNone : found - residences.begin();
 }
 
+bool Schedule::can_overlap() const {
+  for (std::size_t i = 1; i < partitions.size(); ++i) {
+    if (std::ranges::count(partitions[i].after, i - 1) == 0) return true;
+  }
+  return false;
+}
+
 Schedule schedule(const graph::Graph& graph, const std::vector<Choice>& choices) {
   Schedule result{partition(graph, choices)};
   find_crossings(graph, result);

@@ -57,6 +57,8 @@ struct Schedule {
   std::map<graph::ValueId, Crossing> crossings;
   std::vector<Slot> slots;
 
+  /// Whether any two partitions of one request can run at once.
+  bool can_overlap() const;
   bool is_upload(const Crossing& crossing, const Residence& residence) const {
     return crossing.producer == kNone || partitions[crossing.producer].device != residence.device;
   }

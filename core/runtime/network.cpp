@@ -2,12 +2,12 @@
 #include <tandem/network.hpp>
 
 #include "base/fail.hpp"
-#include "runtime/internals.hpp"
+#include "runtime/state.hpp"
 
 namespace tandem {
 namespace {
 
-bool is_open(const Shape& shape) { return std::ranges::count(shape, graph::kOpen) != 0; }
+bool has_open_dimension(const Shape& shape) { return std::ranges::count(shape, graph::kOpen) != 0; }
 
 void check_names(const InputShapes& shapes, const std::vector<TensorInfo>& inputs) {
   std::vector<std::string> names;
@@ -57,23 +57,26 @@ Network Internals::network(graph::Source source, const InputShapes& shapes) {
   std::vector<graph::GivenInput> given;
   for (const TensorInfo& input : source.inputs) {
     given.push_back({first_shape(input, shapes)});
-    varies |= is_open(input.shape);
-    waits_for_a_run |= is_open(given.back().shape);
+    varies |= has_open_dimension(input.shape);
+    waits_for_a_run |= has_open_dimension(given.back().shape);
   }
   return {waits_for_a_run ? nullptr : std::make_shared<const graph::Graph>(source.build(given)),
           varies ? std::make_shared<const graph::Source>(std::move(source)) : nullptr};
 }
 
 const graph::Graph& Internals::graph(const Network& network) {
-  if (network.graph_) return *network.graph_;
-  const graph::Source& source = *network.source_;
+  if (!network.graph_) reject_open_dimensions(*network.source_);
+  return *network.graph_;
+}
+
+void reject_open_dimensions(const graph::Source& source) {
   std::vector<std::string> needs;
   for (std::size_t i = 0; i < source.inputs.size(); ++i) {
     const TensorInfo& input = source.inputs[i];
     if (source.decides_a_shape[i]) {
       fail("the value of input '{}' decides a shape, so only a run can fix the graph", input.name);
     }
-    if (is_open(input.shape)) needs.push_back(input.name + "=" + to_string(input.shape));
+    if (has_open_dimension(input.shape)) needs.push_back(input.name + "=" + to_string(input.shape));
   }
   fail("the model has open dimensions; give them with --shape: {}", join(needs));
 }

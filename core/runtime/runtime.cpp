@@ -1,14 +1,10 @@
 #include <map>
 #include <tandem/runtime.hpp>
 
-#include "backends/registry.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
-#include "base/process.hpp"
 #include "passes/passes.hpp"
-#include "plan/schedule.hpp"
-#include "runtime/internals.hpp"
-#include "runtime/model_state.hpp"
+#include "runtime/state.hpp"
 
 namespace tandem {
 namespace {
@@ -28,26 +24,32 @@ void log_warnings(const Plan& plan) {
 
 }  // namespace
 
-struct [[gnu::visibility("hidden")]] Runtime::State {
-  explicit State(Config given)
-      : config(std::move(given)),
-        threads(std::make_shared<backends::ThreadPool>(config.threads)),
-        registry(config, threads) {
-    for (const std::string& name : config.devices) registry.find(name);
-  }
+Runtime::State::State(Config given)
+    : config(std::move(given)),
+      registry(config, std::make_shared<backends::ThreadPool>(config.threads)) {
+  if (!(config.planning_seconds >= 0)) fail("planning_seconds must be 0 or more");
+  for (const std::string& name : config.devices) registry.find(name);
+}
 
-  std::pair<Plan, plan::Schedule> make_plan(const graph::Graph& graph) {
-    const std::vector<plan::Choice> choices = plan::place(graph, config, registry);
-    plan::Schedule schedule = plan::schedule(graph, choices);
-    Plan description = plan::describe(graph, choices, schedule);
-    return {std::move(description), std::move(schedule)};
+graph::Graph Runtime::State::optimise(graph::Graph graph) {
+  process.require_same_process();
+  passes::optimise(graph, [&]() -> auto& { return registry.constant_folder(); });
+  if (config.precision != Precision::kFloat32) {
+    const char* precision = config.precision == Precision::kFloat16 ? "f16" : "bf16";
+    for (graph::Node& node : graph.nodes) node.hints.emplace("precision", precision);
   }
+  return graph;
+}
 
-  ProcessCheck process;
-  const Config config;
-  std::shared_ptr<backends::ThreadPool> threads;
-  backends::Registry registry;
-};
+std::shared_ptr<Engine> Runtime::State::compile(graph::Graph graph) {
+  graph = optimise(std::move(graph));
+  planner::Decision decision = planner::decide(graph, config, registry);
+  const Plan& plan = decision.plan;
+  log_warnings(plan);
+  log_debug(fmt::format("{} layers in {} partitions, with {} transfers", plan.layers.size(),
+                        plan.partitions.size(), plan.transfers.size()));
+  return std::make_shared<Engine>(graph, std::move(decision), config, registry.threads());
+}
 
 Runtime::Runtime(const Config& config) : state_(abandon_at_exit(std::make_shared<State>(config))) {}
 
@@ -57,17 +59,18 @@ std::vector<PluginInfo> Runtime::plugins() const {
 }
 
 Plan Runtime::plan(const Network& network) const {
-  return state_->make_plan(Internals::optimise(*this, network)).first;
+  return planner::decide(Internals::optimise(*this, network), state_->config, state_->registry)
+      .plan;
 }
 
 Model Runtime::load(const Network& network) const {
-  const graph::Graph graph = Internals::optimise(*this, network);
-  auto [description, schedule] = state_->make_plan(graph);
-  log_warnings(description);
-  log_debug(fmt::format("{} layers in {} partitions, with {} transfers", description.layers.size(),
-                        description.partitions.size(), description.transfers.size()));
-  return Internals::model(std::make_shared<Internals::ModelState>(
-      graph, std::move(description), std::move(schedule), state_->threads));
+  const auto model = std::make_shared<Internals::ModelState>();
+  model->runtime = state_;
+  model->inputs = network.inputs();
+  model->outputs = network.outputs();
+  model->source = Internals::source(network);
+  if (!Internals::is_open(network)) model->first = state_->compile(Internals::graph(network));
+  return Internals::model(model);
 }
 
 Model Runtime::load(const std::filesystem::path& file, const InputShapes& shapes) const {
@@ -75,19 +78,11 @@ Model Runtime::load(const std::filesystem::path& file, const InputShapes& shapes
 }
 
 graph::Graph Internals::optimise(const Runtime& runtime, const Network& network) {
-  Runtime::State& state = *runtime.state_;
-  state.process.require_same_process();
-  graph::Graph optimised = graph(network);
-  passes::optimise(optimised, [&]() -> auto& { return state.registry.constant_folder(); });
-  if (state.config.precision != Precision::kFloat32) {
-    const char* precision = state.config.precision == Precision::kFloat16 ? "f16" : "bf16";
-    for (graph::Node& node : optimised.nodes) node.hints.emplace("precision", precision);
-  }
-  return optimised;
+  return runtime.state_->optimise(graph(network));
 }
 
 unsigned Internals::thread_count(const Runtime& runtime) {
-  return runtime.state_->threads->thread_count();
+  return runtime.state_->registry.threads()->thread_count();
 }
 
 }  // namespace tandem

@@ -27,6 +27,11 @@ Config without_opencl() {
 constexpr std::string_view kFullConfig = R"(version = 1
 threads = 3
 precision = "f16"
+goal = "throughput"
+planning_seconds = 5
+plan_file = "plan.toml"
+max_in_flight = 7
+core_groups = { big = "2-3", little = [0, 1] }
 devices = ["opencl:1", "cpu"]
 plugin_folders = ["my plugins", "/opt/é"]
 plugin_files = ["npu.so"]
@@ -55,6 +60,11 @@ TEST_CASE("a config file gives every setting, however an editor saved it") {
   const TemporaryFolder folder;
   const Config config = Config::load(folder.write("tandem.toml", text));
   CHECK(config.threads == 3);
+  CHECK(config.goal == Goal::kThroughput);
+  CHECK(config.planning_seconds == 5);
+  CHECK(config.plan_file == folder / "plan.toml");
+  CHECK(config.max_in_flight == 7);
+  CHECK(config.core_groups == decltype(config.core_groups){{"big", {2, 3}}, {"little", {0, 1}}});
   CHECK(config.precision == Precision::kFloat16);
   CHECK(config.devices == std::vector<std::string>{"opencl:1", "cpu"});
   CHECK(config.plugin_folders == std::vector<fs::path>{folder / "my plugins", "/opt/é"});

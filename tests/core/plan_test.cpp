@@ -98,7 +98,7 @@ TEST_CASE("hints give way to pins and refusals, and the plan says so") {
       network, simulated({"reference", kQueued}, {{"Relu_2", "reference"}}, {{"refuse", "Tanh"}}));
   CHECK(devices_of(plan) == Names{kQueued, "reference:0", "reference:0"});
   CHECK(plan.layers[0].warnings == Names{"sim:1 does not follow method = winograd"});
-  CHECK_THAT(plan.layers[1].warnings.at(0), contains("hinted device sim:1 refuses it"));
+  CHECK_THAT(plan.layers[1].warnings.at(0), contains("sim:1 (its device hint) refuses it"));
 
   CHECK_THAT(plan_of(network, on_devices({"reference"})).layers[1].warnings.at(0),
              contains("not among those listed"));

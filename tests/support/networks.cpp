@@ -99,6 +99,7 @@ Config on_devices(const std::vector<std::string>& devices, const std::vector<Pin
   Config config;
   config.devices = devices;
   config.pins = pins;
+  config.goal = Goal::kListed;
   return config;
 }
 

@@ -42,6 +42,7 @@ std::vector<Tensor> run(const Network& network, const Config& config,
 /// The largest relative error over the outputs, on random inputs, against `reference`.
 double error_against_reference(const Network& network, const Config& config);
 
+/// Layers go to the first of these that takes them; nothing is measured.
 Config on_devices(const std::vector<std::string>& devices, const std::vector<Pin>& pins = {});
 /// reference, cpu and, where it is built, opencl.
 std::vector<std::string> built_devices();

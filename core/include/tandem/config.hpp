@@ -23,6 +23,12 @@ struct PluginConfig {
 
 enum class Precision { kFloat32, kFloat16, kBfloat16 };
 
+enum class Goal {
+  kLatency,     ///< The shortest time for one request.
+  kThroughput,  ///< The most requests a second through Model::submit.
+  kListed,      ///< Measure nothing: each layer goes to the first listed device that takes it.
+};
+
 struct TANDEM_API Config {
   static Config load(const std::filesystem::path& toml_file);
 
@@ -33,16 +39,28 @@ struct TANDEM_API Config {
   /// By plugin name; `cpu` stands for `neon` or `x86`.
   std::map<std::string, PluginConfig> plugins;
 
-  /// In order of preference, and strict: nothing else runs a layer. Empty means every real device.
+  /// Each is a device of this name: the CPU plugin on these cores. They take the place of `cpu`.
+  std::map<std::string, std::vector<unsigned>> core_groups;
+
+  /// Strict: nothing else runs a layer. Empty means every real device.
   std::vector<std::string> devices;
   /// The last match wins.
   std::vector<Pin> pins;
+
+  Goal goal = Goal::kLatency;
+  /// Once measuring has taken this long, the planner goes on with the plugins' estimates.
+  double planning_seconds = 30;
+  /// A saved plan to follow, with no measuring.
+  std::optional<std::filesystem::path> plan_file;
+  /// Submitted requests that may be unfinished at once. 0 means enough to keep the devices busy.
+  unsigned max_in_flight = 0;
 
   /// 0 means every core that the process may use.
   unsigned threads = 0;
   /// A device that lacks it computes in float32, and the plan says so.
   Precision precision = Precision::kFloat32;
-  /// For compiled kernels. Unset means the user's cache folder, and empty means no cache.
+  /// For compiled kernels, costs and plans. Unset means the user's cache folder, and empty means no
+  /// cache.
   std::optional<std::filesystem::path> cache_folder;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
 #include <memory>
 #include <span>
 #include <tandem/error.hpp>
@@ -14,14 +15,20 @@ namespace tandem {
 /// A handle that any number of threads may run at once. It may outlive its runtime.
 class TANDEM_API Model {
  public:
+  /// As the network gave them. Where its file leaves a dimension open, a run may bring another
+  /// size: the model compiles for it then, and keeps the last eight.
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// Throws while a dimension is open.
   const Plan& plan() const;
 
   /// Inputs come in the model's order, shapes and types, and are never changed.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
   /// Writes into the caller's tensors. CPU devices use both sides in place.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+  /// Runs in the background. Blocks while Config::max_in_flight requests are unfinished. The inputs
+  /// must not change until the future is ready, which it becomes even if the model is dropped.
+  std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs) const;
 
   /// Zeroed tensors in the memory that this model's devices reach fastest.
   std::vector<Tensor> create_inputs() const;

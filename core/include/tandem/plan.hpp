@@ -2,12 +2,23 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
+#include <optional>
 #include <string>
+#include <tandem/error.hpp>
 #include <vector>
 
 namespace tandem {
 
-struct Plan {
+struct TANDEM_API Plan {
+  /// What one eligible device makes of a layer.
+  struct Offer {
+    std::string device;
+    std::string refusal;  ///< Empty if it takes the layer.
+    double milliseconds = 0;
+    bool is_measured = false;  ///< Or else the plugin's estimate.
+  };
+
   struct Layer {
     std::string name;
     std::string op;
@@ -18,6 +29,7 @@ struct Plan {
     std::vector<std::string> merged;
     /// What was asked for and not done: a hint that was not followed, or a fall to `reference`.
     std::vector<std::string> warnings;
+    std::vector<Offer> offers;
   };
 
   /// Layers that one device runs as a unit.
@@ -38,9 +50,23 @@ struct Plan {
     std::string method;
   };
 
+  /// A way to run the model. For throughput, its times are those between finished requests.
+  struct Candidate {
+    std::string description;
+    double predicted_ms = 0;
+    std::optional<double> measured_ms;
+  };
+
+  /// Writes a file for Config::plan_file.
+  void save(const std::filesystem::path& toml_file) const;
+
   std::vector<Layer> layers;
   std::vector<Partition> partitions;
   std::vector<Transfer> transfers;
+  /// Further placements that take whole submitted requests in turn: a device for each layer.
+  std::vector<std::vector<std::string>> replicas;
+  /// The chosen one first, then those that it beat.
+  std::vector<Candidate> candidates;
 };
 
 }  // namespace tandem

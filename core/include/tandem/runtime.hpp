@@ -37,7 +37,7 @@ class TANDEM_API Runtime {
   /// Starts every plugin that was found, to list its devices.
   std::vector<PluginInfo> plugins() const;
 
-  /// The plan that `load` would follow, without compiling anything.
+  /// The plan that `load` would follow. With a choice of devices and no cached plan, both measure.
   Plan plan(const Network& network) const;
   Model load(const Network& network) const;
   Model load(const std::filesystem::path& file, const InputShapes& shapes = {}) const;

@@ -3,10 +3,12 @@
 // and a command in the wrong state fails.
 //
 // Options: `reference` (the file), `refuse` (an operator), `group` (claim each Relu with the layer
-// before it, and neither alone), `imports`, `meet_writes`, `fail_once` (run, queue or compile). Two
-// partitions that start with a layer named "meet" wait for each other.
+// before it, and neither alone), `imports`, `meet_writes`, `slow`, `absent_if` (a file),
+// `fail_once` (run, queue or compile). Two partitions that start with a layer named "meet" wait for
+// each other.
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <condition_variable>
 #include <cstring>
@@ -54,6 +56,7 @@ struct World {
   TandemDevice* computer = nullptr;
   bool imports = true;
   bool meet_writes = false;
+  bool is_slow = false;
   std::string failure;
   std::mutex mutex;
   std::condition_variable arrived;
@@ -179,6 +182,7 @@ class Instance : public sdk::Instance {
   void compute(const std::vector<void*>& buffers, std::size_t input_count) {
     world_.fail_once_in("queue");
     if (meets_) world_.meet();
+    if (world_.is_slow) std::this_thread::sleep_for(std::chrono::milliseconds(200));
     std::vector<TandemBuffer*> addresses;
     for (void* address : buffers) {
       if (kind_.memory != TANDEM_MEMORY_HOST) {
@@ -258,6 +262,8 @@ class Backend : public sdk::Backend {
       : refused_(options.text("refuse").value_or("")), groups_(options.flag("group", false)) {
     world_.imports = options.flag("imports", true);
     world_.meet_writes = options.flag("meet_writes", false);
+    world_.is_slow = options.flag("slow", false);
+    absent_if_ = options.text("absent_if").value_or("");
     world_.failure = options.text("fail_once").value_or("");
     void* library = dlopen(options.text("reference").value_or("?").c_str(), RTLD_NOW);
     require(library != nullptr, "the option 'reference' must name the reference plugin");
@@ -295,12 +301,14 @@ class Backend : public sdk::Backend {
   }
 
   std::unique_ptr<sdk::Device> open(std::uint32_t device) override {
+    require(access(absent_if_.c_str(), F_OK) != 0, "the device is absent");
     return std::make_unique<Device>(world_, kKinds[device]);
   }
 
  private:
   World world_;
   TandemPlugin* inner_ = nullptr;
+  std::string absent_if_;
   std::string refused_;
   bool groups_;
 };

@@ -1,0 +1,19 @@
+// Files for other programs to draw.
+#pragma once
+
+#include <filesystem>
+#include <tandem/plan.hpp>
+#include <vector>
+
+#include "runtime/internals.hpp"
+
+namespace tandem::app {
+
+/// For Graphviz: the layers of the planned graph, coloured by device.
+void write_dot(const std::filesystem::path& file, const Plan& plan, const graph::Graph& graph);
+
+/// For Perfetto: a row for each device, from the steps of each request.
+void write_trace(const std::filesystem::path& file,
+                 const std::vector<std::vector<StepProfile>>& requests);
+
+}  // namespace tandem::app

@@ -1,0 +1,3 @@
+add_executable(planner_benchmark planner_benchmark.cpp)
+target_link_libraries(planner_benchmark PRIVATE tandem_test_support)
+add_dependencies(planner_benchmark tandem_plugins)

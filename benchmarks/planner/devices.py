@@ -1,0 +1,163 @@
+"""Measures what the planner gains from two devices, beside each device alone, in one run.
+
+python3 benchmarks/planner/devices.py groups|pocl|gpu [NETWORK...]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Report = dict[str, Any]
+
+ROOT = Path(__file__).resolve().parents[2]
+BRANCHING = ["googlenet", "inception_v4"]
+THREE = [*BRANCHING, "mobilenet_v1"]
+BUILT_IN = [*THREE, "lenet5", "alexnet", "resnet18", "resnet50"]
+
+
+@dataclass
+class Tandem:
+    program: Path
+    seconds: float
+    rounds: int
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def call(self, *arguments: str) -> Report:
+        command = [str(self.program), *arguments, "--json", "--quiet"]
+        output = subprocess.check_output(command, env=os.environ | self.environment)
+        return dict(json.loads(output))
+
+    def compare(self, network: str, key: str, variants: Sequence[Sequence[str]]) -> list[Report]:
+        """The median report of each variant. They take turns, so that noise falls on all."""
+        bench = ["bench", network, "--seconds", str(self.seconds)]
+        rounds = [[self.call(*bench, *flags) for flags in variants] for _ in range(self.rounds)]
+        return [
+            sorted(reports, key=lambda report: report[key])[len(reports) // 2]
+            for reports in zip(*rounds, strict=True)
+        ]
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(str(cell) for cell in cells), "|", flush=True)
+
+
+def header(*titles: str) -> None:
+    print()
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def chosen(report: Report) -> str:
+    return str(report["candidates"][0]["description"])
+
+
+def permitted_gain(tandem: Tandem, network: str, flags: Sequence[str]) -> float:
+    """One device's time over a bound for two equal ones with free transfers.
+
+    Between two layers that everything passes through, two devices need the longest path, and
+    half of all the work.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        drawing = Path(folder) / "plan.dot"
+        layers = tandem.call("plan", network, *flags, "--dot", str(drawing))["layers"]
+        lines = [line.split() for line in drawing.read_text().splitlines()]
+    sources: list[list[int]] = [[] for _ in layers]
+    last_reader = list(range(len(layers)))
+    for words in lines:
+        if words[1:2] == ["->"]:
+            source, reader = int(words[0][1:]), int(words[2].rstrip(";")[1:])
+            sources[reader].append(source)
+            last_reader[source] = max(last_reader[source], reader)
+    times = [statistics.mean(offer["ms"] for offer in layer["offers"]) for layer in layers]
+
+    bound, start, needed_until = 0.0, 0, 0
+    longest: dict[int, float] = {}
+    for index, time in enumerate(times):
+        longest[index] = time + max((longest.get(s, 0.0) for s in sources[index]), default=0.0)
+        if needed_until <= index:
+            bound += max(longest[index], sum(times[start : index + 1]) / 2)
+            start, longest = index + 1, {}
+        needed_until = max(needed_until, last_reader[index])
+    return sum(times) / bound
+
+
+def throughput(tandem: Tandem, networks: Sequence[str], flags: list[str], pair: list[str]) -> None:
+    header("Requests a second", *pair, "Both", "Of the sum", "Predicted", "Plain `cpu`", "Plan")
+    for network in networks:
+        lists = [*pair, ",".join(pair)]
+        variants = [[*flags, "--devices", devices, "--goal", "throughput"] for devices in lists]
+        variants.append(["--devices", "cpu", "--goal", "throughput"])
+        reports = tandem.compare(network, "throughput_per_s", variants)
+        first, second, both, plain = (report["throughput_per_s"] for report in reports)
+        predicted = 1000 / reports[2]["candidates"][0]["predicted_ms"]
+        rates = (f"{rate:.1f}" for rate in (first, second, both))
+        share = f"{both / (first + second):.0%}"
+        row(network, *rates, share, f"{predicted:.1f}", f"{plain:.1f}", chosen(reports[2]))
+
+
+def group_latency(tandem: Tandem, networks: Sequence[str], flags: list[str]) -> None:
+    header("ms", "One group", "Both", "Predicted", "Gain", "Permitted", "Of that", "Plain `cpu`")
+    both = [*flags, "--devices", "a,b"]
+    for network in networks:
+        variants = [[*flags, "--devices", "a"], both, ["--devices", "cpu"]]
+        reports = tandem.compare(network, "median_ms", variants)
+        one, two, plain = (report["median_ms"] for report in reports)
+        permitted = permitted_gain(tandem, network, both)
+        times = (f"{time:.2f}" for time in (one, two, reports[1]["candidates"][0]["predicted_ms"]))
+        share = f"{(one / two - 1) / (permitted - 1):.0%}"
+        row(network, *times, f"{one / two:.2f}x", f"{permitted:.2f}x", share, f"{plain:.2f}")
+
+
+def automatic_latency(tandem: Tandem, networks: Sequence[str]) -> None:
+    header("ms", "`cpu`", "`opencl`", "Automatic", "Against the best", "Predicted", "Plan")
+    for network in networks:
+        variants = [["--devices", "cpu"], ["--devices", "opencl"], []]
+        reports = tandem.compare(network, "median_ms", variants)
+        cpu, gpu, automatic = (report["median_ms"] for report in reports)
+        times = (f"{time:.3f}" for time in (cpu, gpu, automatic))
+        predicted = f"{reports[2]['candidates'][0]['predicted_ms']:.3f}"
+        row(network, *times, f"{automatic / min(cpu, gpu) - 1:+.1%}", predicted, chosen(reports[2]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("setting", choices=["groups", "pocl", "gpu"])
+    parser.add_argument("networks", nargs="*")
+    parser.add_argument("--program", type=Path, default=ROOT / "build/bin/tandem")
+    parser.add_argument("--seconds", type=float, default=1, help="for each timing")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--goal", choices=["latency", "throughput"], help="only this one")
+    options = parser.parse_args()
+    tandem = Tandem(options.program, options.seconds, options.rounds)
+    cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
+    half = len(cores) // 2
+    lower, upper = ",".join(cores[:half]), ",".join(cores[half : 2 * half])
+    networks = options.networks or THREE
+
+    with tempfile.TemporaryDirectory() as cache:
+        tandem.environment["TANDEM_CACHE_DIR"] = cache
+        if options.setting == "groups":
+            flags, pair = ["--core-group", f"a={lower}", "--core-group", f"b={upper}"], ["a", "b"]
+            if options.goal != "throughput":
+                group_latency(tandem, options.networks or BRANCHING, flags)
+        elif options.setting == "pocl":
+            # PoCL binds its threads to the first cores.
+            tandem.environment |= {"POCL_MAX_PTHREAD_COUNT": str(half), "POCL_AFFINITY": "1"}
+            flags, pair = ["--core-group", f"b={upper}"], ["b", "opencl"]
+        else:
+            flags, pair = [], ["cpu", "opencl"]
+            if options.goal != "throughput":
+                automatic_latency(tandem, options.networks or BUILT_IN)
+        if options.goal != "latency":
+            throughput(tandem, networks, flags, pair)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,343 @@
+#include "planner/planner.hpp"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "backends/disk_cache.hpp"
+#include "base/clock.hpp"
+#include "base/digest.hpp"
+#include "base/fail.hpp"
+#include "base/file.hpp"
+#include "base/log.hpp"
+#include "planner/plan_file.hpp"
+#include "planner/timing.hpp"
+#include "planner/units.hpp"
+
+namespace tandem::planner {
+namespace {
+
+using plan::DevicePtr;
+
+// Within the noise of a short timing, one device is the safer plan.
+constexpr double kLeastGain = 1.02;
+constexpr double kHopeless = 1.5;
+constexpr int kTimingRounds = 3;
+
+struct Candidate {
+  std::vector<Assignment> assignments;  ///< More than one for replicas.
+  bool is_single = false;
+  Plan::Candidate report;
+  std::vector<Placement> placements;
+  std::vector<double> timings;
+};
+
+std::string device_list(const std::vector<plan::Choice>& choices) {
+  std::vector<std::string> names;
+  for (const plan::Choice& choice : choices) {
+    if (std::ranges::count(names, choice.device->name()) == 0)
+      names.push_back(choice.device->name());
+  }
+  return names.empty() ? "no device" : join(names, " + ");
+}
+
+class Planner {
+ public:
+  Planner(const graph::Graph& graph, const Config& config, backends::Registry& registry)
+      : graph_(graph),
+        config_(config),
+        registry_(registry),
+        cache_folder_(registry.cache_folder().empty() ? "" : registry.cache_folder() / ".planner"),
+        signatures_(layer_signatures(graph)) {}
+
+  Decision decide() {
+    if (config_.plan_file) return follow_file(*config_.plan_file);
+    listed_ = plan::place(graph_, config_, registry_);
+    survey();
+    if (config_.goal == Goal::kListed) return without_measuring(listed_);
+    const Units units(graph_, listed_, costs_, eligible_);
+    if (!units.has_a_choice()) {
+      const bool as_listed = std::ranges::none_of(
+          eligible_.begin(), eligible_.end() - !eligible_.empty(),
+          [](const DevicePtr& device) { return backends::is_reference(*device); });
+      if (as_listed) return without_measuring(listed_);
+      return without_measuring(
+          prefer(units.devices(units.model().all_on(0)), "the reference is a last resort"));
+    }
+    if (auto cached = backends::load_cached(cache_folder_, cache_key())) {
+      return follow(parse_plan("the cached plan", *cached, graph_), {{}, planned_reason(), false});
+    }
+    Decision decision = search(units);
+    backends::store_cached(cache_folder_, cache_key(), plan_text(decision.plan));
+    return decision;
+  }
+
+ private:
+  bool for_throughput() const { return config_.goal == Goal::kThroughput; }
+  std::string planned_reason() const {
+    return for_throughput() ? "planned for throughput" : "planned for latency";
+  }
+
+  void add_costs(const DevicePtr& device, const backends::AbiGraph& abi) {
+    if (std::ranges::count(costs_, device, &DeviceCosts::device) != 0) return;
+    costs_.emplace_back(device, abi, signatures_, cache_folder_);
+  }
+
+  void survey() {
+    for (const std::string& name : config_.devices) eligible_.push_back(registry_.find(name));
+    if (eligible_.empty() && !std::ranges::all_of(listed_, &plan::Choice::is_fixed)) {
+      eligible_ = registry_.default_devices();
+    }
+    const backends::AbiGraph abi(graph_);
+    for (const DevicePtr& device : eligible_) add_costs(device, abi);
+    for (const plan::Choice& choice : listed_) add_costs(choice.device, abi);
+  }
+
+  std::string cache_key() const {
+    std::string text = fmt::format("{} {}", planned_reason(), config_.planning_seconds);
+    for (const DeviceCosts& costs : costs_) text += '\n' + costs.device()->identity();
+    for (std::size_t id = 0; id < graph_.nodes.size(); ++id) {
+      const graph::Node& node = graph_.nodes[id];
+      text += fmt::format("\n{} {} {} {}", node.name, signatures_[id],
+                          digest(std::as_bytes(std::span(node.inputs))),
+                          listed_[id].is_fixed ? listed_[id].device->name() : "");
+    }
+    for (const graph::Port& port : graph_.outputs) text += fmt::format(" {}", port.value);
+    return "plan 1 " + digest(text);
+  }
+
+  std::vector<plan::Choice> prefer(std::vector<DevicePtr> devices, std::string reason) const {
+    return plan::place(graph_, config_, registry_, {std::move(devices), std::move(reason), false});
+  }
+
+  /// A thread that waits for a GPU keeps a core busy, which the CPU plugin must then leave free.
+  std::vector<Placement> realise(std::vector<std::vector<plan::Choice>> all_choices) const {
+    std::set<DevicePtr> waited_for;
+    for (const auto& choices : all_choices) {
+      for (const plan::Choice& choice : choices) {
+        if (choice.device->info().kind != TANDEM_KIND_CPU) waited_for.insert(choice.device);
+      }
+    }
+    const bool requests_overlap = for_throughput() || all_choices.size() > 1;
+    const unsigned waiters = waited_for.size() * (requests_overlap ? 2 : 1);
+    std::vector<Placement> placements;
+    for (auto& choices : all_choices) {
+      plan::Schedule schedule = plan::schedule(graph_, choices);
+      if (waiters != 0 && (requests_overlap || schedule.can_overlap())) {
+        for (plan::Partition& partition : schedule.partitions) {
+          partition.device = registry_.leaving_cores(partition.device, waiters);
+        }
+      }
+      placements.push_back({std::move(choices), std::move(schedule)});
+    }
+    return placements;
+  }
+
+  Decision conclude(std::vector<Placement> placements, std::vector<Plan::Candidate> reports) const {
+    Plan plan = plan::describe(graph_, placements[0].choices, placements[0].schedule);
+    plan.candidates = std::move(reports);
+    for (graph::NodeId id = 0; id < plan.layers.size(); ++id) {
+      for (const DeviceCosts& costs : costs_) plan.layers[id].offers.push_back(costs.offer(id));
+    }
+    for (const Placement& replica : std::span(placements).subspan(1)) {
+      DeviceNames& names = plan.replicas.emplace_back();
+      for (const plan::Choice& choice : replica.choices) names.push_back(choice.device->name());
+    }
+    return {std::move(plan), std::move(placements)};
+  }
+
+  double predict(const CostModel& model, const std::vector<Assignment>& assignments) const {
+    if (!for_throughput()) return predict_latency(model, assignments[0]) / 1e6;
+    double rate = 0;
+    for (const Assignment& assignment : assignments) rate += 1 / predict_period(model, assignment);
+    return 1 / rate / 1e6;
+  }
+
+  Decision without_measuring(std::vector<plan::Choice> choices) const {
+    const std::string description = device_list(choices);
+    double predicted = 0;
+    if (!choices.empty()) {
+      const Units as_chosen(graph_, choices, costs_, {});
+      predicted = predict(as_chosen.model(), {as_chosen.assignment(choices)});
+    }
+    return conclude(realise({std::move(choices)}), {{description, predicted}});
+  }
+
+  Decision follow_file(const std::filesystem::path& file) {
+    const SavedPlan saved = parse_plan(file.string(), read_file(file), graph_);
+    return in_context(file.string(), [&] { return follow(saved, {{}, "the saved plan", true}); });
+  }
+
+  Decision follow(const SavedPlan& saved, plan::Preference preference) {
+    const backends::AbiGraph abi(graph_);
+    std::vector<std::vector<plan::Choice>> all_choices;
+    for (const DeviceNames& names : saved.placements) {
+      preference.devices.clear();
+      for (const std::string& name : names) preference.devices.push_back(registry_.find(name));
+      all_choices.push_back(plan::place(graph_, config_, registry_, preference));
+      for (const plan::Choice& choice : all_choices.back()) add_costs(choice.device, abi);
+    }
+    return conclude(realise(std::move(all_choices)), saved.candidates);
+  }
+
+  // ---- Measuring ----
+
+  bool has_time() {
+    if (now_ns() < deadline_) return true;
+    if (!std::exchange(ran_out_of_time_, true)) {
+      log_warning(
+          fmt::format("planning has used its {} s, and goes on with estimates; "
+                      "planning_seconds allows more",
+                      config_.planning_seconds));
+    }
+    return false;
+  }
+
+  void place(Candidate& candidate, const Units& units) const {
+    if (!candidate.placements.empty()) return;
+    std::vector<std::vector<plan::Choice>> all_choices;
+    std::vector<std::string> lists;
+    for (const Assignment& assignment : candidate.assignments) {
+      all_choices.push_back(prefer(units.devices(assignment), planned_reason()));
+      lists.push_back(device_list(all_choices.back()));
+    }
+    candidate.report.description += join(lists, " and ");
+    candidate.placements = realise(std::move(all_choices));
+  }
+
+  Executors compile(Candidate& candidate) const {
+    Executors executors;
+    for (Placement& placement : candidate.placements) {
+      if (!placement.executor) {
+        placement.executor =
+            std::make_shared<execute::Executor>(graph_, placement.schedule, registry_.threads());
+      }
+      executors.push_back(placement.executor);
+    }
+    return executors;
+  }
+
+  /// Each device with all the layers that it can take, the most promising first.
+  std::vector<Candidate> single_device_candidates(const Units& units) const {
+    const CostModel model = units.model();
+    std::vector<Candidate> singles;
+    for (std::uint32_t device = 0; device < costs_.size(); ++device) {
+      Candidate single{{model.all_on(device)}, true};
+      const bool is_a_choice = std::ranges::any_of(model.units, [&](const CostModel::Unit& unit) {
+        return unit.cost[device] != kNever &&
+               std::ranges::count(unit.cost, kNever) + 1 < std::ssize(unit.cost);
+      });
+      if (!is_a_choice ||
+          std::ranges::count(singles, single.assignments, &Candidate::assignments) != 0)
+        continue;
+      single.report.predicted_ms = predict(model, single.assignments);
+      place(single, units);
+      singles.push_back(std::move(single));
+    }
+    std::ranges::stable_sort(singles, {}, [](const Candidate& c) { return c.report.predicted_ms; });
+    return singles;
+  }
+
+  DeviceCosts& costs_of(const DevicePtr& device) {
+    return *std::ranges::find(costs_, device->name(),
+                              [](const DeviceCosts& costs) { return costs.device()->name(); });
+  }
+
+  void measure_layers(Candidate& single) {
+    bool is_known = true;
+    for (graph::NodeId id = 0; const plan::Choice& choice : single.placements[0].choices) {
+      is_known &= costs_of(choice.device).is_measured(id++);
+    }
+    if (is_known || !has_time()) return;
+    log_info("planning: measuring the layers on " + single.report.description);
+    for (const auto& [device, steps] : time_steps(*compile(single)[0])) {
+      DeviceCosts& costs = costs_of(device);
+      costs.record(steps);
+      costs.measure_links(*registry_.threads());
+      costs.save();
+    }
+  }
+
+  void add_mixed_candidates(const CostModel& model, std::vector<Candidate>& candidates) const {
+    std::vector<Assignment> replicas;
+    std::set<std::uint32_t> busy;
+    for (const Candidate& single : candidates) {
+      bool brings_hardware = false;
+      for (const std::uint32_t device : single.assignments[0]) {
+        brings_hardware |= busy.insert(model.devices[device].resource).second;
+      }
+      if (brings_hardware) replicas.push_back(single.assignments[0]);
+    }
+    const auto add = [&](std::vector<Assignment> assignments, const char* kind) {
+      if (std::ranges::count(candidates, assignments, &Candidate::assignments) != 0) return;
+      const double predicted = predict(model, assignments);
+      candidates.push_back({std::move(assignments), false, {kind, predicted}});
+    };
+    if (!for_throughput()) return add({search_latency(model)}, "split over ");
+    add(replicas, "whole requests on ");
+    add({search_pipeline(model)}, "pipeline over ");
+  }
+
+  /// In rounds, so that a disturbance does not fall on one alone.
+  void time_candidates(std::vector<Candidate>& candidates) {
+    double best = kNever;
+    for (int round = 0; round < kTimingRounds; ++round) {
+      for (Candidate& candidate : candidates) {
+        auto& measured = candidate.report.measured_ms;
+        if (round != 0 && measured.value_or(kNever) > kHopeless * best) continue;
+        if (!has_time()) return;
+        if (round == 0) log_info("planning: timing " + candidate.report.description);
+        const Executors executors = compile(candidate);
+        candidate.timings.push_back(for_throughput() ? time_period(executors)
+                                                     : time_latency(*executors[0]));
+        measured = median(candidate.timings) / 1e6;
+        best = std::min(best, *measured);
+      }
+    }
+  }
+
+  Decision search(const Units& units) {
+    deadline_ = now_ns() + config_.planning_seconds * 1e9;
+    std::vector<Candidate> candidates = single_device_candidates(units);
+    for (Candidate& single : candidates) measure_layers(single);
+
+    const CostModel model = units.model();
+    for (Candidate& single : candidates)
+      single.report.predicted_ms = predict(model, single.assignments);
+    std::ranges::stable_sort(candidates, {},
+                             [](const Candidate& c) { return c.report.predicted_ms; });
+    add_mixed_candidates(model, candidates);
+    for (Candidate& candidate : candidates) place(candidate, units);
+    time_candidates(candidates);
+
+    // What was timed comes first: a prediction is trusted only when nothing was.
+    std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) {
+      const Plan::Candidate& report = candidate.report;
+      return std::pair(!report.measured_ms, report.measured_ms.value_or(report.predicted_ms) *
+                                                (candidate.is_single ? 1 : kLeastGain));
+    });
+    std::vector<Plan::Candidate> reports;
+    reports.reserve(candidates.size());
+    for (const Candidate& candidate : candidates) reports.push_back(candidate.report);
+    return conclude(std::move(candidates[0].placements), std::move(reports));
+  }
+
+  const graph::Graph& graph_;
+  const Config& config_;
+  backends::Registry& registry_;
+  const std::filesystem::path cache_folder_;
+  const std::vector<std::string> signatures_;
+  std::vector<plan::Choice> listed_;
+  std::vector<DevicePtr> eligible_;
+  std::deque<DeviceCosts> costs_;
+  double deadline_ = 0;
+  bool ran_out_of_time_ = false;
+};
+
+}  // namespace
+
+Decision decide(const graph::Graph& graph, const Config& config, backends::Registry& registry) {
+  return Planner(graph, config, registry).decide();
+}
+
+}  // namespace tandem::planner

@@ -1,0 +1,27 @@
+// The planner's stopwatch: real runs on zeros. Results are in nanoseconds.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "execute/executor.hpp"
+#include "planner/cost_model.hpp"
+
+namespace tandem::planner {
+
+using Executors = std::vector<std::shared_ptr<execute::Executor>>;
+
+/// The median time of each step on each device, with the whole graph's node numbers. A layer that a
+/// plugin left out of its steps is in one that takes no time.
+std::map<plan::DevicePtr, std::vector<backends::StepTime>> time_steps(execute::Executor& executor);
+
+/// The median of a short burst of runs.
+double time_latency(execute::Executor& executor);
+
+/// The time between finished requests, with all of these kept busy at once.
+double time_period(const Executors& executors);
+
+CostModel::Device time_links(backends::Device& device, backends::ThreadPool& threads);
+
+}  // namespace tandem::planner

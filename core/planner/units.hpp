@@ -1,0 +1,42 @@
+// The planner's view of a graph: the layers that move together, and the devices open to them.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "planner/costs.hpp"
+
+namespace tandem::planner {
+
+class Units {
+ public:
+  /// `listed` is the placement by pins, hints and order. It stands for the layers that those fix,
+  /// and for any that no `eligible` device but the reference takes.
+  Units(const graph::Graph& graph, const std::vector<plan::Choice>& listed,
+        const std::deque<DeviceCosts>& costs, const std::vector<plan::DevicePtr>& eligible);
+
+  /// Whether any unit can run on more than one device.
+  bool has_a_choice() const;
+  bool is_open_to(graph::NodeId id, std::size_t device) const {
+    return open_[unit_of_[id]][device];
+  }
+
+  /// From the costs as they are now. Devices are numbered as those.
+  CostModel model() const;
+  /// A device for each node.
+  std::vector<plan::DevicePtr> devices(const Assignment& assignment) const;
+  /// The reverse, with a unit going where its first layer does.
+  Assignment assignment(const std::vector<plan::Choice>& choices) const;
+
+ private:
+  std::size_t number_of(const plan::DevicePtr& device) const;
+
+  const graph::Graph& graph_;
+  const graph::Uses uses_;
+  const std::deque<DeviceCosts>& costs_;
+  std::vector<std::vector<graph::NodeId>> members_;
+  std::vector<std::uint32_t> unit_of_;
+  std::vector<std::vector<bool>> open_;
+};
+
+}  // namespace tandem::planner
