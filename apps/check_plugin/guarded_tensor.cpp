@@ -38,17 +38,17 @@ std::shared_ptr<std::byte> map_fenced(std::size_t bytes) {
   return {static_cast<std::byte*>(address), [total](std::byte* pages) { munmap(pages, total); }};
 }
 
-/// Transposes each of the float matrices, `rows` high, that fill an image's place in `from`.
+/// Transposes each of the matrices, `rows` high, that fill an image's place in `from`.
 void transpose_images(std::span<const std::byte> from, std::span<std::byte> to, const Shape& shape,
                       std::size_t rows) {
-  constexpr std::size_t kSize = sizeof(float);
-  const std::size_t image = from.size() / kSize / shape[0];
+  const std::size_t image = shape[1] * shape[2] * shape[3];
+  const std::size_t size = from.size() / image / shape[0];
   const std::size_t columns = image / rows;
-  for (std::size_t first = 0; first * kSize < from.size(); first += image) {
+  for (std::size_t first = 0; first * size < from.size(); first += image) {
     for (std::size_t row = 0; row < rows; ++row) {
       for (std::size_t column = 0; column < columns; ++column) {
-        std::memcpy(&to[(first + column * rows + row) * kSize],
-                    &from[(first + row * columns + column) * kSize], kSize);
+        std::memcpy(&to[(first + column * rows + row) * size],
+                    &from[(first + row * columns + column) * size], size);
       }
     }
   }
