@@ -4,6 +4,8 @@
 #include <string_view>
 #include <utility>
 
+#include "simd/steps/typed.hpp"
+
 namespace tandem::simd {
 namespace {
 
@@ -25,6 +27,15 @@ constexpr std::pair<std::string_view, Kind> kKinds[] = {{"Conv", Kind::kConv},
                                                         {"Concat", Kind::kConcat},
                                                         {"Reshape", Kind::kReshape},
                                                         {"Transpose", Kind::kTranspose},
+                                                        {"ConvTranspose", Kind::kConvTranspose},
+                                                        {"Slice", Kind::kSlice},
+                                                        {"Expand", Kind::kExpand},
+                                                        {"Pad", Kind::kPad},
+                                                        {"Gather", Kind::kGather},
+                                                        {"GatherElements", Kind::kGatherElements},
+                                                        {"Cast", Kind::kCast},
+                                                        {"Resize", Kind::kResize},
+                                                        {"LayerNormalization", Kind::kLayerNorm},
                                                         {"Softmax", Kind::kSoftmax}};
 
 constexpr std::pair<std::string_view, Function> kFunctions[] = {
@@ -43,12 +54,25 @@ constexpr std::pair<std::string_view, Function> kFunctions[] = {
     {"Sqrt", Function::kSqrt},
     {"Exp", Function::kExp},
     {"Log", Function::kLog},
-    {"Erf", Function::kErf}};
+    {"Erf", Function::kErf},
+    {"Sin", Function::kSin},
+    {"Cos", Function::kCos},
+    {"Floor", Function::kFloor},
+    {"Ceil", Function::kCeil},
+    {"Round", Function::kRound},
+    {"Sign", Function::kSign}};
 
 constexpr std::pair<std::string_view, Arithmetic> kArithmetic[] = {
-    {"Add", Arithmetic::kAdd}, {"Sub", Arithmetic::kSub},    {"Mul", Arithmetic::kMul},
-    {"Div", Arithmetic::kDiv}, {"Pow", Arithmetic::kPow},    {"Min", Arithmetic::kMin},
-    {"Max", Arithmetic::kMax}, {"PRelu", Arithmetic::kPRelu}};
+    {"Add", Arithmetic::kAdd},    {"Sub", Arithmetic::kSub},     {"Mul", Arithmetic::kMul},
+    {"Div", Arithmetic::kDiv},    {"Pow", Arithmetic::kPow},     {"Min", Arithmetic::kMin},
+    {"Max", Arithmetic::kMax},    {"PRelu", Arithmetic::kPRelu}, {"Mod", Arithmetic::kMod},
+    {"Where", Arithmetic::kWhere}};
+
+constexpr std::pair<std::string_view, Arithmetic> kReductions[] = {{"ReduceSum", Arithmetic::kAdd},
+                                                                   {"ReduceMean", Arithmetic::kAdd},
+                                                                   {"ReduceProd", Arithmetic::kMul},
+                                                                   {"ReduceMin", Arithmetic::kMin},
+                                                                   {"ReduceMax", Arithmetic::kMax}};
 
 constexpr std::pair<std::string_view, Method> kMethods[] = {
     {"gemm", Method::kGemm}, {"direct", Method::kDirect}, {"winograd", Method::kWinograd}};
@@ -89,6 +113,7 @@ std::optional<size_t> take_third(Layer& layer) {
 
 void parse_attributes(const sdk::Node& node, Layer& layer) {
   switch (layer.kind) {
+    case Kind::kConvTranspose: node.acknowledge("output_padding"); [[fallthrough]];
     case Kind::kConv:
       layer.window = parse_window(node, sizes(node.input(1).dims().subspan(2)));
       layer.groups = static_cast<size_t>(node.integer("group"));
@@ -119,11 +144,50 @@ void parse_attributes(const sdk::Node& node, Layer& layer) {
       break;
     }
     case Kind::kBatchNorm: layer.epsilon = node.real("epsilon"); break;
+    case Kind::kLayerNorm: layer.epsilon = node.real("epsilon"); [[fallthrough]];
+    case Kind::kReduce:
+    case Kind::kGather:
+    case Kind::kGatherElements:
     case Kind::kConcat:
     case Kind::kSoftmax: layer.axis = static_cast<size_t>(node.integer("axis")); break;
+    case Kind::kPad:
+      layer.starts = sizes(node.integers("pads"));
+      layer.fill = node.real("value");
+      break;
+    case Kind::kResize:
+      layer.row_taps = sdk::resize_taps(node, 0);
+      layer.column_taps = sdk::resize_taps(node, 1);
+      break;
+    case Kind::kCast: node.acknowledge("to"); break;
+    case Kind::kSlice:
+      layer.starts = sizes(node.integers("starts"));
+      layer.steps.assign(node.integers("steps").begin(), node.integers("steps").end());
+      [[fallthrough]];
+    case Kind::kExpand:
     case Kind::kReshape: node.acknowledge("shape"); break;
     case Kind::kTranspose: layer.permutation = sizes(node.integers("perm")); break;
     default: break;
+  }
+}
+
+void check_types(const sdk::Node& node, Kind kind) {
+  const std::int32_t output = node.output().type();
+  switch (kind) {
+    case Kind::kConcat:
+    case Kind::kReshape:
+    case Kind::kTranspose:
+    case Kind::kSlice:
+    case Kind::kExpand:
+    case Kind::kGather:
+    case Kind::kGatherElements:
+      if (sdk::element_size(output) == 0) throw sdk::Unsupported("unknown element type");
+      return;
+    case Kind::kCast:
+      if (output == TANDEM_FLOAT32 && casts_to_float(node.input(0).type())) return;
+      throw sdk::Unsupported("casts only to float32, from bool, 8-bit, int32, int64 and float64");
+    default:
+      if (!node.is("Where") || output != TANDEM_FLOAT32)
+        node.require_type(TANDEM_FLOAT32, "float32");
   }
 }
 
@@ -149,10 +213,17 @@ Layer parse_layer(const sdk::Node& node) {
   } else if (const auto arithmetic = look_up(kArithmetic, op)) {
     layer.kind = Kind::kArithmetic;
     layer.arithmetic = *arithmetic;
+    if (node.is("Mod") && node.integer("fmod") == 0)
+      throw sdk::Unsupported("takes Mod only with fmod");
+  } else if (const auto reduction = look_up(kReductions, op)) {
+    layer.kind = Kind::kReduce;
+    layer.arithmetic = *reduction;
+    layer.averages = node.is("ReduceMean");
   } else {
     throw sdk::Unsupported("has no kernel for the operator " + std::string(node.op()));
   }
-  node.require_type(TANDEM_FLOAT32, "float32");
+  check_types(node, layer.kind);
+  layer.name = node.name();
   layer.nodes = {node.index()};
   layer.output = node.output().index();
   for (size_t i = 0; i < node.input_count(); ++i) {

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <tandem/sdk/graph.hpp>
+#include <tandem/sdk/resize.hpp>
 #include <vector>
 
 #include "simd/steps/geometry.hpp"
@@ -12,6 +14,7 @@ namespace tandem::simd {
 
 enum class Kind {
   kConv,
+  kConvTranspose,
   kGemm,
   kMatMul,
   kMaxPool,
@@ -23,6 +26,15 @@ enum class Kind {
   kConcat,
   kReshape,
   kTranspose,
+  kSlice,
+  kExpand,
+  kPad,
+  kGather,
+  kGatherElements,
+  kCast,
+  kResize,
+  kReduce,
+  kLayerNorm,
   kSoftmax
 };
 
@@ -31,6 +43,7 @@ enum class Method { kAny, kGemm, kDirect, kWinograd };
 /// Tensors are known by their index in the host's graph.
 struct Layer {
   Kind kind;
+  std::string name;
   std::vector<std::uint32_t> nodes;
   Dims inputs;
   size_t output;
@@ -54,6 +67,12 @@ struct Layer {
   Arithmetic arithmetic = Arithmetic::kAdd;
   size_t axis = 0;
   Dims permutation;
+  Dims starts;  ///< Of a slice in its input, or of the input in a padded tensor.
+  std::vector<std::int64_t> steps;
+  float fill = 0;
+  bool averages = false;
+  std::vector<sdk::ResizeTap> row_taps;
+  std::vector<sdk::ResizeTap> column_taps;
 
   Dims all_inputs() const;
 };

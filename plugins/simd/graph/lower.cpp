@@ -4,20 +4,16 @@
 
 #include "simd/graph/methods.hpp"
 #include "simd/graph/network.hpp"
+#include "simd/graph/placement.hpp"
 #include "simd/steps/elementwise.hpp"
 #include "simd/steps/normalize.hpp"
 #include "simd/steps/sliding.hpp"
 #include "simd/steps/strassen.hpp"
+#include "simd/steps/upsample.hpp"
 #include "simd/steps/winograd.hpp"
 
 namespace tandem::simd {
 namespace {
-
-Dims inverse(const Dims& order) {
-  Dims result(order.size());
-  for (size_t i = 0; i < order.size(); ++i) result[order[i]] = i;
-  return result;
-}
 
 /// With leading axes of extent 1 added.
 View with_rank(const View& view, size_t rank) {
@@ -33,12 +29,9 @@ class Lowering {
         allow_winograd_(allow_winograd),
         network_(graph),
         plans_(network_.layers.size()),
-        views_(network_.dims.size()),
-        homes_(network_.dims.size()),
+        tensors_(graph, network_, schedule),
         lowered_(network_.layers.size()) {
     if (allow_winograd) plans_ = choose_winograd(schedule, graph, network_);
-    bind_edges(graph);
-    place_concatenations();
   }
 
   void run() {
@@ -48,61 +41,10 @@ class Lowering {
       const Layer& layer = take(i);
       lower_layer(layer, plans_[i]);
     }
-    for (size_t tensor = 0; tensor < homes_.size(); ++tensor) {
-      if (!network_.is_output[tensor] || views_[tensor]->same_elements(*homes_[tensor])) continue;
-      schedule_.begin_step({});
-      add_copy(schedule_, *views_[tensor], *homes_[tensor]);
-    }
+    tensors_.deliver_outputs();
   }
 
  private:
-  void bind_edges(const sdk::Graph& graph) {
-    const auto edge = [&](Place place, std::uint32_t tensor) {
-      const Dims& dims = network_.dims[tensor];
-      return View::packed(
-          place, dims,
-          graph.value(tensor).channels_last() ? kChannelsLast : dense_order(dims.size()));
-    };
-    for (size_t i = 0; i < graph.inputs().size(); ++i) {
-      const std::uint32_t tensor = graph.inputs()[i];
-      views_[tensor] = edge(schedule_.add_argument(Buffer::Kind::kInput, i), tensor);
-    }
-    for (size_t i = 0; i < graph.outputs().size(); ++i) {
-      const std::uint32_t tensor = graph.outputs()[i];
-      homes_[tensor] = edge(schedule_.add_argument(Buffer::Kind::kOutput, i), tensor);
-    }
-    for (std::uint32_t i = 0; i < graph.value_count(); ++i) {
-      if (graph.value(i).is_constant()) views_[i] = edge(schedule_.add_constant(graph.value(i)), i);
-    }
-  }
-
-  /// Offers each input of a concatenation its slice of the result to be computed in.
-  void place_concatenations() {
-    for (size_t i = network_.layers.size(); i-- > 0;) {
-      const Layer& layer = network_.layers[i];
-      if (layer.kind != Kind::kConcat) continue;
-      const Dims& dims = network_.dims[layer.output];
-      std::optional<View>& home = homes_[layer.output];
-      if (!home) {
-        const bool images = dims.size() == 4 && layer.axis == 1;
-        home = schedule_.add_temporary(dims, images ? kChannelsLast : dense_order(dims.size()));
-      }
-      for_each_slice(layer, [&](size_t input, const View& slice) {
-        if (!homes_[input]) homes_[input] = slice;
-      });
-    }
-  }
-
-  template <class Body>
-  void for_each_slice(const Layer& concat, Body body) {
-    size_t begin = 0;
-    for (const size_t input : concat.inputs) {
-      const size_t extent = network_.dims[input][concat.axis];
-      body(input, homes_[concat.output]->slice(concat.axis, begin, extent));
-      begin += extent;
-    }
-  }
-
   /// Makes a layer part of the current step.
   const Layer& take(size_t index) {
     const Layer& layer = network_.layers[index];
@@ -116,49 +58,29 @@ class Lowering {
   bool is_ready(size_t index) const {
     const Dims inputs = network_.layers[index].all_inputs();
     return !lowered_[index] && std::all_of(inputs.begin() + 1, inputs.end(),
-                                           [&](size_t input) { return views_[input].has_value(); });
-  }
-
-  /// The tensor with its axes in this order, as a matrix. Later readers share any copy.
-  View read_rows(size_t tensor, const Dims& order) {
-    View rows = as_rows(schedule_, views_[tensor]->permuted(order));
-    if (!schedule_.is_constant(views_[tensor]->place) && !homes_[tensor]) {
-      views_[tensor] = rows.permuted(inverse(order));
-    }
-    return rows;
-  }
-
-  /// Likewise for a tensor that is about to be computed.
-  View write_rows(size_t tensor, const Dims& order) {
-    const std::optional<View>& home = homes_[tensor];
-    views_[tensor] = home && home->permuted(order).matrix()
-                         ? *home
-                         : schedule_.add_temporary(network_.dims[tensor], order);
-    return views_[tensor]->permuted(order);
+                                           [&](size_t input) { return tensors_.exists(input); });
   }
 
   /// An elementwise result follows the layout of the first computed input of its own shape.
   View write_like_inputs(const Layer& layer) {
     const Dims& dims = network_.dims[layer.output];
     const auto model = std::ranges::find_if(layer.inputs, [&](size_t input) {
-      return network_.dims[input] == dims && !schedule_.is_constant(views_[input]->place);
+      return network_.dims[input] == dims && !schedule_.is_constant(tensors_[input].place);
     });
     const Dims order =
-        model != layer.inputs.end() ? views_[*model]->order() : dense_order(dims.size());
-    const std::optional<View>& home = homes_[layer.output];
-    const bool fits = home && (dims.empty() || home->order().back() == order.back());
-    return *(views_[layer.output] = fits ? *home : schedule_.add_temporary(dims, order));
+        model != layer.inputs.end() ? tensors_[*model].order() : dense_order(dims.size());
+    return tensors_.write_elements(layer.output, order);
   }
 
   std::optional<Place> bias_of(const Layer& layer) {
     if (!layer.bias) return std::nullopt;
-    return read_rows(*layer.bias, {0}).place;
+    return tensors_.read_rows(*layer.bias, {0}).place;
   }
 
   Destination destination_of(const Layer& layer, const Dims& order) {
     Destination destination{.bias = bias_of(layer), .activation = layer.activation};
     if (layer.addend) {
-      View addend = *views_[*layer.addend];
+      View addend = tensors_[*layer.addend];
       if (layer.addend_scale != 1) {
         const View scaled = schedule_.add_temporary(addend.dims, addend.order());
         add_activation(schedule_, {.function = Function::kScale, .alpha = layer.addend_scale},
@@ -168,12 +90,12 @@ class Lowering {
       addend = addend.broadcast(network_.dims[layer.output]).permuted(order);
       destination.addend = as_rows(schedule_, addend).matrix();
     }
-    destination.output = *write_rows(layer.output, order).matrix();
+    destination.output = *tensors_.write_rows(layer.output, order).matrix();
     return destination;
   }
 
   Filter filter_of(const Layer& layer) {
-    return {*views_[layer.inputs[1]], destination_of(layer, kChannelsLast)};
+    return {tensors_[layer.inputs[1]], destination_of(layer, kChannelsLast)};
   }
 
   bool allows_strassen(const Layer& layer) const {
@@ -188,7 +110,7 @@ class Lowering {
     // A convolution that copies its input anyway, to pad it, changes the layout on the way.
     const bool pads = plan ? plan->folded : shape.window.is_padded();
     const View image =
-        pads ? views_[input]->permuted(kChannelsLast) : read_rows(input, kChannelsLast);
+        pads ? tensors_[input].permuted(kChannelsLast) : tensors_.read_rows(input, kChannelsLast);
     if (plan) return add_winograd(schedule_, *plan, shape, image, filter_of(layer));
 
     Dims siblings;
@@ -213,11 +135,12 @@ class Lowering {
     const size_t input = layer.inputs[0];
     const View image =
         multiplier == 1
-            ? read_rows(input, kChannelsLast)
-            : repeat_channels(schedule_, views_[input]->permuted(kChannelsLast), multiplier);
-    const Sliding sliding(schedule_, reduction, shape, image,
-                          layer.kind == Kind::kConv ? views_[layer.inputs[1]] : std::nullopt,
-                          layer.counts_padding, bias_of(layer), layer.activation);
+            ? tensors_.read_rows(input, kChannelsLast)
+            : repeat_channels(schedule_, tensors_[input].permuted(kChannelsLast), multiplier);
+    const Sliding sliding(
+        schedule_, reduction, shape, image,
+        layer.kind == Kind::kConv ? std::optional(tensors_[layer.inputs[1]]) : std::nullopt,
+        layer.counts_padding, bias_of(layer), layer.activation);
     if (const auto reader = network_.sole_reader(layer.output)) {
       const Layer& next = network_.layers[*reader];
       if (Network::is_pointwise(next) && next.inputs[0] == layer.output && is_ready(*reader) &&
@@ -226,13 +149,13 @@ class Lowering {
                                           allows_strassen(next));
       }
     }
-    sliding.add_to(schedule_, *write_rows(layer.output, kChannelsLast).matrix());
+    sliding.add_to(schedule_, *tensors_.write_rows(layer.output, kChannelsLast).matrix());
   }
 
   void lower_matrix_product(const Layer& layer) {
     const Dims& dims = network_.dims[layer.output];
     const auto operand = [&](size_t input, bool transposed) {
-      const View& view = *views_[layer.inputs[input]];
+      const View& view = tensors_[layer.inputs[input]];
       return transposed ? view.permuted({1, 0}) : with_rank(view, dims.size());
     };
     const View left = operand(0, layer.transposes_left);
@@ -242,22 +165,65 @@ class Lowering {
   }
 
   void lower_along_axis(const Layer& layer, size_t axis) {
-    Dims order = views_[layer.inputs[0]]->order();
+    Dims order = tensors_[layer.inputs[0]].order();
     std::erase(order, axis);
     order.push_back(axis);
-    const View input = read_rows(layer.inputs[0], order);
-    const View output = write_rows(layer.output, order);
-    if (layer.kind == Kind::kLrn) return add_lrn(schedule_, layer.lrn, input, output);
-    add_softmax(schedule_, input, output);
+    const View input = tensors_.read_rows(layer.inputs[0], order);
+    const View output = tensors_.write_rows(layer.output, order);
+    switch (layer.kind) {
+      case Kind::kLrn: return add_lrn(schedule_, layer.lrn, input, output);
+      case Kind::kSoftmax: return add_softmax(schedule_, input, output);
+      default: return add_reduction(schedule_, layer.arithmetic, layer.averages, input, output);
+    }
+  }
+
+  void lower_layer_norm(const Layer& layer) {
+    const Dims& dims = network_.dims[layer.output];
+    const auto parameter = [&](size_t i) -> std::optional<Place> {
+      if (i >= layer.inputs.size()) return std::nullopt;
+      return tensors_
+          .read_dense(layer.inputs[i], dense_order(network_.dims[layer.inputs[i]].size()))
+          .view.place;
+    };
+    Dims order = tensors_[layer.inputs[0]].order();
+    std::erase_if(order, [&](size_t axis) { return axis >= layer.axis; });
+    size_t length = 1;
+    for (size_t axis = layer.axis; axis < dims.size(); ++axis) {
+      order.push_back(axis);
+      length *= dims[axis];
+    }
+    const Dims rows{product_of(dims) / length, length};
+    const View input = *tensors_.read_dense(layer.inputs[0], order).view.reshaped(rows);
+    const std::optional<Place> scale = parameter(1);
+    add_layer_norm(schedule_, input, scale, parameter(2), layer.epsilon,
+                   *tensors_.write_dense(layer.output, order).reshaped(rows));
+  }
+
+  void lower_upsampling(const Layer& layer) {
+    const View image = tensors_.read_rows(layer.inputs[0], kChannelsLast);
+    if (layer.kind == Kind::kResize) {
+      return add_resize(schedule_, image, layer.row_taps, layer.column_taps,
+                        tensors_.write_rows(layer.output, kChannelsLast));
+    }
+    const Destination destination = destination_of(layer, kChannelsLast);
+    add_transposed_convolution(schedule_, network_.shape(layer), image, tensors_[layer.inputs[1]],
+                               destination);
   }
 
   void lower_elementwise(const Layer& layer) {
     const View output = write_like_inputs(layer);
     std::vector<View> inputs;
     for (const size_t input : layer.inputs) {
+      if (tensors_.typed(input).type == TANDEM_BOOL) {
+        const View condition =
+            schedule_.add_temporary(network_.dims[input], tensors_[input].order());
+        add_cast_to_float(schedule_, tensors_.typed(input), condition);
+        inputs.push_back(condition.broadcast(output.dims));
+        continue;
+      }
       const bool is_statistic = layer.kind == Kind::kBatchNorm && !inputs.empty();
-      inputs.push_back(is_statistic ? read_rows(input, {0})
-                                    : views_[input]->broadcast(output.dims));
+      inputs.push_back(is_statistic ? tensors_.read_rows(input, {0})
+                                    : tensors_[input].broadcast(output.dims));
     }
     if (layer.kind == Kind::kActivation) {
       add_activation(schedule_, layer.activation, inputs[0], output);
@@ -268,24 +234,46 @@ class Lowering {
     }
   }
 
-  void lower_concat(const Layer& layer) {
-    for_each_slice(layer, [&](size_t input, const View& slice) {
-      if (!views_[input]->same_elements(slice)) add_copy(schedule_, *views_[input], slice);
-    });
-    views_[layer.output] = homes_[layer.output];
+  void lower_reshape(const Layer& layer) {
+    const View input = tensors_[layer.inputs[0]];
+    const Dims& dims = network_.dims[layer.output];
+    std::optional<View> view = input.reshaped(dims);
+    if (!view) {
+      view =
+          tensors_.read_dense(layer.inputs[0], dense_order(input.dims.size())).view.reshaped(dims);
+    }
+    tensors_.alias(layer.output, *view);
   }
 
-  void lower_reshape(const Layer& layer) {
-    const View& input = *views_[layer.inputs[0]];
-    const Dims& dims = network_.dims[layer.output];
-    views_[layer.output] = input.reshaped(dims);
-    if (views_[layer.output]) return;
-    const View dense = schedule_.add_temporary(input.dims, dense_order(input.dims.size()));
-    add_copy(schedule_, input, dense);
-    views_[layer.output] = dense.reshaped(dims);
+  void lower_slice(const Layer& layer) {
+    TypedView part = tensors_.typed(layer.inputs[0]);
+    const Dims order = part.view.order();
+    for (size_t axis = 0; axis < layer.starts.size(); ++axis) {
+      part.view = part.view.slice(axis, layer.starts[axis], network_.dims[layer.output][axis]);
+      part.view.strides[axis] *= static_cast<size_t>(layer.steps[axis]);
+    }
+    if (std::ranges::all_of(layer.steps, [](std::int64_t step) { return step > 0; })) {
+      return tensors_.alias(layer.output, part.view);
+    }
+    add_scalar_copy(schedule_, part, tensors_.write_elements(layer.output, order));
+  }
+
+  void lower_gather(const Layer& layer) {
+    const size_t rank = network_.dims[layer.inputs[0]].size();
+    const size_t output_rank = network_.dims[layer.output].size();
+    // A list of indices keeps the rank, so the data can keep its layout.
+    const bool keeps_layout = layer.kind == Kind::kGather && rank == output_rank;
+    const Dims order = keeps_layout ? tensors_[layer.inputs[0]].order() : dense_order(rank);
+    const auto axis = static_cast<size_t>(std::ranges::find(order, layer.axis) - order.begin());
+    const TypedView input = tensors_.read_dense(layer.inputs[0], order);
+    const View output =
+        tensors_.write_dense(layer.output, keeps_layout ? order : dense_order(output_rank));
+    const auto add = layer.kind == Kind::kGather ? add_gather : add_gather_elements;
+    add(schedule_, input, axis, tensors_.typed(layer.inputs[1]), output, layer.name);
   }
 
   void lower_layer(const Layer& layer, const std::optional<WinogradPlan>& plan) {
+    const View input = tensors_[layer.inputs[0]];
     switch (layer.kind) {
       case Kind::kConv: return lower_convolution(layer, plan);
       case Kind::kGemm:
@@ -293,15 +281,28 @@ class Lowering {
       case Kind::kMaxPool: return lower_sliding(layer, Reduction::kMax);
       case Kind::kAveragePool: return lower_sliding(layer, Reduction::kMean);
       case Kind::kLrn: return lower_along_axis(layer, 1);
+      case Kind::kReduce:
       case Kind::kSoftmax: return lower_along_axis(layer, layer.axis);
       case Kind::kBatchNorm:
       case Kind::kActivation:
       case Kind::kArithmetic: return lower_elementwise(layer);
-      case Kind::kConcat: return lower_concat(layer);
+      case Kind::kLayerNorm: return lower_layer_norm(layer);
+      case Kind::kConvTranspose:
+      case Kind::kResize: return lower_upsampling(layer);
+      case Kind::kConcat: return tensors_.concatenate(layer);
       case Kind::kReshape: return lower_reshape(layer);
-      case Kind::kTranspose:
-        views_[layer.output] = views_[layer.inputs[0]]->permuted(layer.permutation);
-        return;
+      case Kind::kSlice: return lower_slice(layer);
+      case Kind::kGather:
+      case Kind::kGatherElements: return lower_gather(layer);
+      case Kind::kTranspose: return tensors_.alias(layer.output, input.permuted(layer.permutation));
+      case Kind::kExpand:
+        return tensors_.alias(layer.output, input.broadcast(network_.dims[layer.output]));
+      case Kind::kPad:
+        return add_pad(schedule_, input, layer.starts, layer.fill,
+                       tensors_.write_elements(layer.output, input.order()));
+      case Kind::kCast:
+        return add_cast_to_float(schedule_, tensors_.typed(layer.inputs[0]),
+                                 tensors_.write_elements(layer.output, input.order()));
     }
   }
 
@@ -309,8 +310,7 @@ class Lowering {
   bool allow_winograd_;
   Network network_;
   std::vector<std::optional<WinogradPlan>> plans_;
-  std::vector<std::optional<View>> views_;  ///< Where each tensor is, once it exists.
-  std::vector<std::optional<View>> homes_;  ///< Where it would need no copy: an output, a slice.
+  Placement tensors_;
   std::vector<bool> lowered_;
 };
 

@@ -99,6 +99,7 @@ void Network::fuse_activation(Layer& layer, Layer& activation) {
   if (activation.kind != Kind::kActivation) return;
   switch (layer.kind) {
     case Kind::kConv:
+    case Kind::kConvTranspose:
     case Kind::kGemm:
     case Kind::kMatMul:
     case Kind::kMaxPool:

@@ -146,7 +146,13 @@ enum class Function {
   kSqrt,
   kExp,
   kLog,
-  kErf
+  kErf,
+  kSin,
+  kCos,
+  kFloor,
+  kCeil,
+  kRound,
+  kSign
 };
 
 struct Activation {
@@ -166,7 +172,7 @@ struct Rows {
   size_t output_stride;
 };
 
-enum class Arithmetic { kAdd, kSub, kMul, kDiv, kPow, kMin, kMax, kPRelu, kMulAdd };
+enum class Arithmetic { kAdd, kSub, kMul, kDiv, kPow, kMin, kMax, kPRelu, kMod, kMulAdd, kWhere };
 
 struct Operand {
   const float* data;
@@ -213,6 +219,10 @@ struct Kernels {
   void (*activate)(const Activation&, const Rows&);
   void (*calculate)(const Operation&);
   void (*softmax)(const Rows&);
+  /// Gives each row a mean of 0 and a variance of 1, then a scale and a bias, which may be null.
+  void (*standardize)(const Rows&, const float* scale, const float* bias, float epsilon);
+  /// Makes one float of each row, by kAdd, kMul, kMin or kMax, and divides it.
+  void (*fold)(Arithmetic, const Rows&, float divisor);
   /// `squares` has room for each row with `before + after + kMaxLanes` more floats.
   void (*normalize)(const Lrn&, const Rows&, float* squares);
   /// The output is one row: the sum of the input rows, each times its factor.

@@ -40,6 +40,37 @@ TANDEM_INLINE Floats<V> with_sign_of(Floats<V> x, Floats<V> magnitude) {
   return from_bits<V>(to_bits<V>(magnitude) | (to_bits<V>(x) & kSignBit));
 }
 
+/// Halves go to the even number. From 2^23 up every float is whole, so adding that rounds.
+template <class V>
+TANDEM_INLINE Floats<V> round(Floats<V> x) {
+  return abs<V>(x) < 0x1p23F ? with_sign_of<V>(x, (abs<V>(x) + 0x1p23F) - 0x1p23F) : x;
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> floor(Floats<V> x) {
+  const Floats<V> nearest = round<V>(x);
+  return nearest > x ? nearest - 1 : nearest;
+}
+
+/// Unlike V::min and V::max, these give NaN if either argument is.
+template <class V>
+TANDEM_INLINE Floats<V> lesser(Floats<V> a, Floats<V> b) {
+  return abs<V>(a) >= 0 ? V::min(a, b) : a;
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> greater(Floats<V> a, Floats<V> b) {
+  return abs<V>(a) >= 0 ? V::max(a, b) : a;
+}
+
+/// For the rare functions that go to the C library.
+template <class V, class Scalar, class... Vectors>
+Floats<V> by_lane(Scalar scalar, Vectors... x) {
+  Floats<V> result{};
+  for (size_t i = 0; i < V::kLanes; ++i) result[i] = scalar(x[i]...);
+  return result;
+}
+
 /// The Taylor series, for |x| up to ln(2) / 2.
 template <class V>
 TANDEM_INLINE Floats<V> expm1_near_zero(Floats<V> x) {

@@ -50,6 +50,15 @@ void activate(const Activation& activation, const Rows& rows) {
     case Function::kExp: return map([](X x) { return exp<V>(x); });
     case Function::kLog: return map([](X x) { return log<V>(x); });
     case Function::kErf: return map([](X x) { return erf<V>(x); });
+    case Function::kSin:
+      return map([](X x) { return by_lane<V>([](float a) { return __builtin_sinf(a); }, x); });
+    case Function::kCos:
+      return map([](X x) { return by_lane<V>([](float a) { return __builtin_cosf(a); }, x); });
+    case Function::kFloor: return map([](X x) { return floor<V>(x); });
+    case Function::kCeil: return map([](X x) { return -floor<V>(-x); });
+    case Function::kRound: return map([](X x) { return round<V>(x); });
+    case Function::kSign:
+      return map([](X x) { return abs<V>(x) > 0 ? with_sign_of<V>(x, V::broadcast(1)) : x; });
   }
 }
 
@@ -68,16 +77,6 @@ void combine(const Operation& given, Body body) {
   }
 }
 
-/// Squares are common. Other powers go to the C library, for its many special cases.
-template <class V>
-Floats<V> power(Floats<V> base, Floats<V> exponent) {
-  Floats<V> result = base * base;
-  for (size_t i = 0; i < V::kLanes; ++i) {
-    if (exponent[i] != 2) result[i] = __builtin_powf(base[i], exponent[i]);
-  }
-  return result;
-}
-
 template <class V>
 void calculate(const Operation& operation) {
   using X = Floats<V>;
@@ -87,39 +86,111 @@ void calculate(const Operation& operation) {
     case Arithmetic::kSub: return binary([](X a, X b) { return a - b; });
     case Arithmetic::kMul: return binary([](X a, X b) { return a * b; });
     case Arithmetic::kDiv: return binary([](X a, X b) { return a / b; });
-    case Arithmetic::kPow: return binary([](X a, X b) { return power<V>(a, b); });
-    // NOLINTBEGIN(misc-redundant-expression): only NaN differs from itself.
-    case Arithmetic::kMin: return binary([](X a, X b) { return a != a ? a : V::min(a, b); });
-    case Arithmetic::kMax: return binary([](X a, X b) { return a != a ? a : V::max(a, b); });
-    // NOLINTEND(misc-redundant-expression)
+    case Arithmetic::kPow:
+      return binary([](X a, X b) {
+        return by_lane<V>([](float x, float y) { return y == 2 ? x * x : __builtin_powf(x, y); }, a,
+                          b);
+      });
+    case Arithmetic::kMod:
+      return binary([](X a, X b) {
+        return by_lane<V>([](float x, float y) { return __builtin_fmodf(x, y); }, a, b);
+      });
+    case Arithmetic::kMin: return binary([](X a, X b) { return lesser<V>(a, b); });
+    case Arithmetic::kMax: return binary([](X a, X b) { return greater<V>(a, b); });
+    case Arithmetic::kWhere:
+      return combine<V, 0, 1, 2>(operation, [](X a, X b, X c) { return a != 0 ? b : c; });
     case Arithmetic::kPRelu: return binary([](X a, X b) { return a < 0 ? a * b : a; });
     case Arithmetic::kMulAdd:
       return combine<V, 0, 1, 2>(operation, [](X a, X b, X c) { return V::fma(a, b, c); });
   }
 }
 
+/// Combines term(x) over a row. Long rows go in blocks, so that small terms still count in a sum.
+template <class V, class Term, class Join>
+float fold_row(const float* row, size_t length, float neutral, Term term, Join join) {
+  constexpr size_t kBlock = 256 * V::kLanes;
+  const size_t whole = length / V::kLanes * V::kLanes;
+  Floats<V> totals = V::broadcast(neutral);
+  if (whole != length) {
+    Floats<V> lanes{};
+    TANDEM_UNROLL for (size_t i = 0; i < V::kLanes; ++i) lanes[i] = static_cast<float>(i);
+    const Floats<V> tail = term(V::load_first(row + whole, length - whole));
+    totals = lanes < static_cast<float>(length - whole) ? tail : totals;
+  }
+  for (size_t j = 0; j < whole;) {
+    Floats<V> block = V::broadcast(neutral);
+    for (const size_t end = whole - j < kBlock ? whole : j + kBlock; j < end; j += V::kLanes) {
+      block = join(term(V::load(row + j)), block);
+    }
+    totals = join(block, totals);
+  }
+  // Each round folds the upper lanes onto the lower ones.
+  TANDEM_UNROLL for (size_t half = V::kLanes / 2; half != 0; half /= 2) {
+    Floats<V> upper = totals;
+    TANDEM_UNROLL for (size_t i = 0; i < V::kLanes; ++i) upper[i] = totals[i ^ half];
+    totals = join(upper, totals);
+  }
+  return totals[0];
+}
+
+template <class V>
+float fold_row(Arithmetic arithmetic, const float* row, size_t length) {
+  using X = Floats<V>;
+  const auto fold_with = [&](float neutral, auto join) {
+    return fold_row<V>(row, length, neutral, [](X x) { return x; }, join);
+  };
+  switch (arithmetic) {
+    case Arithmetic::kMul: return fold_with(1, [](X a, X b) { return a * b; });
+    case Arithmetic::kMin: return fold_with(kInfinity, [](X a, X b) { return lesser<V>(a, b); });
+    case Arithmetic::kMax: return fold_with(-kInfinity, [](X a, X b) { return greater<V>(a, b); });
+    default: return fold_with(0, [](X a, X b) { return a + b; });
+  }
+}
+
+template <class V>
+void fold(Arithmetic arithmetic, const Rows& rows, float divisor) {
+  for (size_t i = 0; i < rows.count; ++i) {
+    rows.output[i * rows.output_stride] =
+        fold_row<V>(arithmetic, rows.input + i * rows.input_stride, rows.length) / divisor;
+  }
+}
+
 template <class V>
 void softmax(const Rows& rows) {
-  const size_t whole = rows.length / V::kLanes * V::kLanes;
   for (size_t i = 0; i < rows.count; ++i) {
     const float* input = rows.input + i * rows.input_stride;
     float* output = rows.output + i * rows.output_stride;
-    Floats<V> peaks = V::broadcast(-kInfinity);
-    for (size_t j = 0; j < whole; j += V::kLanes) peaks = V::max(V::load(input + j), peaks);
-    float peak = -kInfinity;
-    for (size_t j = 0; j < V::kLanes; ++j) peak = peaks[j] > peak ? peaks[j] : peak;
-    for (size_t j = whole; j < rows.length; ++j) peak = input[j] > peak ? input[j] : peak;
-
+    const float peak = fold_row<V>(Arithmetic::kMax, input, rows.length);
     map_rows<V>({1, rows.length, input, 0, output, 0},
                 [peak](Floats<V> x) { return exp<V>(x - peak); });
-    Floats<V> sums{};
-    for (size_t j = 0; j < rows.length; j += V::kLanes) {
-      sums += load_up_to<V>(output + j, rows.length - j);
+    const float scale = 1 / fold_row<V>(Arithmetic::kAdd, output, rows.length);
+    map_rows<V>({1, rows.length, output, 0, output, 0}, [scale](Floats<V> x) { return x * scale; });
+  }
+}
+
+/// The variance comes from the deviations, and the mean is corrected by theirs, so that a large
+/// mean cancels nothing.
+template <class V>
+void standardize(const Rows& rows, const float* scale, const float* bias, float epsilon) {
+  using X = Floats<V>;
+  const size_t length = rows.length;
+  for (size_t i = 0; i < rows.count; ++i) {
+    const float* input = rows.input + i * rows.input_stride;
+    float* output = rows.output + i * rows.output_stride;
+    const auto mean_of = [&](auto term) {
+      return fold_row<V>(input, length, 0, term, [](X a, X b) { return a + b; }) /
+             static_cast<float>(length);
+    };
+    const float mean = mean_of([](X x) { return x; });
+    const float rest = mean_of([=](X x) { return x - mean; });
+    const float variance = mean_of([=](X x) { return (x - mean - rest) * (x - mean - rest); });
+    const float factor = 1 / __builtin_sqrtf(variance + epsilon);
+    for (size_t j = 0; j < length; j += V::kLanes) {
+      X y = (load_up_to<V>(input + j, length - j) - mean - rest) * factor;
+      if (scale != nullptr) y *= load_up_to<V>(scale + j, length - j);
+      if (bias != nullptr) y += load_up_to<V>(bias + j, length - j);
+      store_up_to<V>(output + j, y, length - j);
     }
-    float sum = 0;
-    for (size_t j = 0; j < V::kLanes; ++j) sum += sums[j];
-    map_rows<V>({1, rows.length, output, 0, output, 0},
-                [scale = 1 / sum](Floats<V> x) { return x * scale; });
   }
 }
 

@@ -126,15 +126,21 @@ class Instance : public sdk::Instance {
     }
     finished_items_.value.store(0, std::memory_order_relaxed);
     for (Counter& ticket : next_tickets_) ticket.value.store(0, std::memory_order_relaxed);
-    if (program_.threads == 1) return work(0, phase_ends);
-    program_.host.parallel_for(program_.threads, [&](size_t thread) { work(thread, phase_ends); });
+    if (program_.threads == 1) {
+      work(0, phase_ends);
+    } else {
+      program_.host.parallel_for(program_.threads,
+                                 [&](size_t thread) { work(thread, phase_ends); });
+    }
+    fault_.throw_if_reported();
   }
 
   /// A thread waits only once every item of the phase is taken, so the run ends even if the other
   /// threads come late or never.
   void work(size_t thread, Clock::time_point* phase_ends) {
     const Frame frame{addresses_.data(),
-                      memory_.get() + program_.arena_floats + thread * program_.scratch_floats};
+                      memory_.get() + program_.arena_floats + thread * program_.scratch_floats,
+                      &fault_};
     size_t target = 0;
     for (size_t phase = 0; phase < program_.schedule.phases.size(); ++phase) {
       target += program_.schedule.phases[phase].items;
@@ -178,6 +184,7 @@ class Instance : public sdk::Instance {
   std::shared_ptr<float> memory_;
   std::vector<float*> addresses_;
   std::vector<Counter> next_tickets_;
+  Fault fault_;
   Counter finished_items_;
 };
 

@@ -5,6 +5,20 @@
 
 namespace tandem::simd {
 
+void Fault::report(const std::string& in_layer, std::int64_t bad_index, std::int64_t of_extent) {
+  const std::string* none = nullptr;
+  if (!layer.compare_exchange_strong(none, &in_layer)) return;
+  index = bad_index;
+  extent = of_extent;
+}
+
+void Fault::throw_if_reported() {
+  if (layer == nullptr) return;
+  throw sdk::Failure(TANDEM_INVALID_ARGUMENT, "layer '" + *layer.exchange(nullptr) + "': index " +
+                                                  std::to_string(index) + " is out of range for " +
+                                                  std::to_string(extent) + " elements");
+}
+
 const Kernels& Schedule::kernels_within(size_t channels) const {
   const Kernels* kernels = kernels_;
   while (kernels->lanes > channels && kernels->narrower != nullptr) kernels = kernels->narrower;
@@ -51,7 +65,8 @@ Place Schedule::add_argument(Buffer::Kind kind, size_t position) {
 }
 
 Place Schedule::add_constant(const sdk::Value& value) {
-  return add_buffer({Buffer::Kind::kConstant, value.elements()}, Recipe{value});
+  return add_buffer({Buffer::Kind::kConstant, divide_up(value.bytes(), sizeof(float))},
+                    Recipe{value});
 }
 
 Place Schedule::add_temporary(size_t floats) {

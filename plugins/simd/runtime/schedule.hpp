@@ -1,6 +1,8 @@
 // A partition as a list of phases over buffers: what lowering builds and a program runs.
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,10 +17,21 @@
 
 namespace tandem::simd {
 
+/// An index out of range. A phase notes it and carries on, and the run fails at its end.
+struct Fault {
+  std::atomic<const std::string*> layer = nullptr;
+  std::int64_t index = 0;
+  std::int64_t extent = 0;
+
+  void report(const std::string& in_layer, std::int64_t bad_index, std::int64_t of_extent);
+  void throw_if_reported();
+};
+
 /// What one thread sees of one run.
 struct Frame {
   float* const* buffers;
   float* scratch;
+  Fault* fault;
 
   float* at(Place place) const { return buffers[place.buffer] + place.offset; }
 };
@@ -96,6 +109,18 @@ class Schedule {
   /// The phases that follow belong to these nodes.
   void begin_step(std::vector<std::uint32_t> nodes);
   void add(Phase phase) { phases.push_back(std::move(phase)); }
+
+  /// Adds a phase that calls body(frame, i) for each i below `count`, a few items for each thread.
+  template <class Body>
+  void add_loop(Phase phase, size_t count, Body body) {
+    phase.items = std::min(count, 4 * threads_for(phase.cost_ns));
+    phase.run = [count, body = std::move(body), items = phase.items](const Frame& frame,
+                                                                     size_t item) {
+      const Range range = share(count, items, item);
+      for (size_t i = range.begin; i < range.end; ++i) body(frame, i);
+    };
+    add(std::move(phase));
+  }
 
   std::vector<Buffer> buffers;
   std::vector<std::optional<Recipe>> recipes;  ///< By buffer.

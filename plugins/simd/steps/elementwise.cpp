@@ -96,18 +96,14 @@ class Nest {
     for (size_t i = 0; i + 2 < loops_.size(); ++i) blocks *= loops_[i].extent;
 
     phase.cost_ns = schedule.passing_ns(blocks * height * length);
-    phase.items = std::min(blocks, 4 * schedule.threads_for(phase.cost_ns));
-    phase.run = [=, nest = *this, items = phase.items](const Frame& frame, size_t item) {
-      const Range range = share(blocks, items, item);
-      for (size_t block = range.begin; block < range.end; ++block) {
-        const size_t column = block % across * length;
-        const size_t first_row = block / across % down * height;
-        body(frame, nest.offsets(block / across / down, first_row, column),
-             std::min(height, nest.rows().extent - first_row),
-             std::min(length, nest.row().extent - column));
-      }
-    };
-    schedule.add(std::move(phase));
+    schedule.add_loop(std::move(phase), blocks,
+                      [=, nest = *this](const Frame& frame, size_t block) {
+                        const size_t column = block % across * length;
+                        const size_t first_row = block / across % down * height;
+                        body(frame, nest.offsets(block / across / down, first_row, column),
+                             std::min(height, nest.rows().extent - first_row),
+                             std::min(length, nest.row().extent - column));
+                      });
   }
 
  private:
@@ -209,6 +205,27 @@ void add_copy(Schedule& schedule, const View& input, const View& output) {
                 copy_block(rows, length, frame.at(source + at[1]), from,
                            frame.at(destination + at[0]), to);
               });
+}
+
+void add_pad(Schedule& schedule, const View& input, const Dims& before, float value,
+             const View& output) {
+  const auto fill = [&](const View& border) {
+    if (border.elements() == 0) return;
+    const Nest nest({border});
+    nest.add_to(schedule, {.method = "pad", .writes = {border.place}},
+                [value, place = border.place, to = nest.strides(0)](const Frame& frame, Offsets at,
+                                                                    size_t rows, size_t length) {
+                  copy_block(rows, length, &value, {0, 0}, frame.at(place + at[0]), to);
+                });
+  };
+  View inner = output;
+  for (size_t axis = 0; axis < input.dims.size(); ++axis) {
+    const size_t end = before[axis] + input.dims[axis];
+    fill(inner.slice(axis, 0, before[axis]));
+    fill(inner.slice(axis, end, output.dims[axis] - end));
+    inner = inner.slice(axis, before[axis], input.dims[axis]);
+  }
+  add_copy(schedule, input, inner);
 }
 
 void add_activation(Schedule& schedule, const Activation& activation, const View& input,

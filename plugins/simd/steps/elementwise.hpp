@@ -30,6 +30,10 @@ void add_activation(Schedule& schedule, const Activation& activation, const View
 void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View> inputs,
                     const Activation& activation, const View& output);
 
+/// `before` is the number of values ahead of the input on each axis.
+void add_pad(Schedule& schedule, const View& input, const Dims& before, float value,
+             const View& output);
+
 /// The view itself if it is a matrix, or else a dense copy.
 View as_rows(Schedule& schedule, const View& view);
 

@@ -63,18 +63,11 @@ View add_padding(Schedule& schedule, const View& image, const Window& window, si
       }
     }
   };
-  const size_t rows = image.dims[0] * height;
-  const double cost_ns = schedule.passing_ns(2 * padded.elements());
-  const size_t items = std::min(rows, 4 * schedule.threads_for(cost_ns));
-  schedule.add({.method = "pad",
-                .cost_ns = cost_ns,
-                .items = items,
-                .reads = {image.place},
-                .writes = {padded.place},
-                .run = [=](const Frame& frame, size_t item) {
-                  const Range range = share(rows, items, item);
-                  for (size_t row = range.begin; row < range.end; ++row) pad_row(frame, row);
-                }});
+  schedule.add_loop({.method = "pad",
+                     .cost_ns = schedule.passing_ns(2 * padded.elements()),
+                     .reads = {image.place},
+                     .writes = {padded.place}},
+                    image.dims[0] * height, pad_row);
   return padded;
 }
 

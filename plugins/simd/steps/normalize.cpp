@@ -8,7 +8,7 @@
 namespace tandem::simd {
 namespace {
 
-/// Calls body(rows, scratch) for at most `height` rows at a time.
+/// Calls body(rows, frame) for at most `height` rows at a time.
 template <class Body>
 void add_by_rows(Schedule& schedule, Phase phase, const View& input, const View& output,
                  size_t height, Body body) {
@@ -16,7 +16,7 @@ void add_by_rows(Schedule& schedule, Phase phase, const View& input, const View&
   const size_t count = input.elements() / length;
   phase.cost_ns = 2 * schedule.passing_ns(input.elements());
   phase.items = std::min(count, 4 * schedule.threads_for(phase.cost_ns));
-  phase.reads = {input.place};
+  phase.reads.push_back(input.place);
   phase.writes = {output.place};
   phase.run = [=, from = *input.matrix(), to = *output.matrix(), items = phase.items](
                   const Frame& frame, size_t item) {
@@ -24,7 +24,7 @@ void add_by_rows(Schedule& schedule, Phase phase, const View& input, const View&
     for (size_t row = range.begin; row < range.end; row += height) {
       body(Rows{std::min(height, range.end - row), length, frame.at(from.from(row, 0).place),
                 from.stride, frame.at(to.from(row, 0).place), to.stride},
-           frame.scratch);
+           frame);
     }
   };
   schedule.add(std::move(phase));
@@ -33,16 +33,37 @@ void add_by_rows(Schedule& schedule, Phase phase, const View& input, const View&
 }  // namespace
 
 void add_softmax(Schedule& schedule, const View& input, const View& output) {
-  add_by_rows(schedule, {.method = "softmax"}, input, output, input.elements(),
-              [softmax = schedule.kernels().softmax](const Rows& rows, float*) { softmax(rows); });
+  add_by_rows(
+      schedule, {.method = "softmax"}, input, output, input.elements(),
+      [softmax = schedule.kernels().softmax](const Rows& rows, const Frame&) { softmax(rows); });
 }
 
 void add_lrn(Schedule& schedule, const Lrn& lrn, const View& input, const View& output) {
   constexpr size_t kHeight = 8;
   const size_t squares = kHeight * (input.dims.back() + lrn.before + lrn.after + kMaxLanes);
   add_by_rows(schedule, {.method = "lrn", .scratch_floats = squares}, input, output, kHeight,
-              [normalize = schedule.kernels().normalize, lrn](const Rows& rows, float* scratch) {
-                normalize(lrn, rows, scratch);
+              [normalize = schedule.kernels().normalize, lrn](
+                  const Rows& rows, const Frame& frame) { normalize(lrn, rows, frame.scratch); });
+}
+
+void add_layer_norm(Schedule& schedule, const View& input, std::optional<Place> scale,
+                    std::optional<Place> bias, float epsilon, const View& output) {
+  Phase phase{.method = "layer norm"};
+  if (scale) phase.reads.push_back(*scale);
+  if (bias) phase.reads.push_back(*bias);
+  add_by_rows(
+      schedule, std::move(phase), input, output, input.elements(),
+      [=, standardize = schedule.kernels().standardize](const Rows& rows, const Frame& frame) {
+        standardize(rows, scale ? frame.at(*scale) : nullptr, bias ? frame.at(*bias) : nullptr,
+                    epsilon);
+      });
+}
+
+void add_reduction(Schedule& schedule, Arithmetic arithmetic, bool averages, const View& input,
+                   const View& output) {
+  add_by_rows(schedule, {.method = "reduce"}, input, output, input.elements(),
+              [=, fold = schedule.kernels().fold](const Rows& rows, const Frame&) {
+                fold(arithmetic, rows, averages ? static_cast<float>(rows.length) : 1);
               });
 }
 

@@ -1,13 +1,18 @@
-// Softmax, LRN and batch normalisation.
+// Softmax, reductions, and the normalisations.
 #pragma once
 
 #include "simd/runtime/schedule.hpp"
 
 namespace tandem::simd {
 
-/// These two work along the last axis, and their views are matrices.
+/// These work along the last axis, and their views are matrices.
 void add_softmax(Schedule& schedule, const View& input, const View& output);
 void add_lrn(Schedule& schedule, const Lrn& lrn, const View& input, const View& output);
+
+void add_layer_norm(Schedule& schedule, const View& input, std::optional<Place> scale,
+                    std::optional<Place> bias, float epsilon, const View& output);
+void add_reduction(Schedule& schedule, Arithmetic arithmetic, bool averages, const View& input,
+                   const View& output);
 
 /// The inputs are those of the operator; each vector is consecutive.
 void add_batch_norm(Schedule& schedule, const std::vector<View>& inputs, float epsilon,

@@ -177,7 +177,7 @@ void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter,
     phase.run = [=, self = *this](const Frame& frame, size_t item) {
       const Range band = share(rows, bands, item);
       self.run(frame, band, {0, channels}, frame.scratch, stride);
-      product.multiply({frame.buffers, frame.scratch + band_pixels * stride},
+      product.multiply({frame.buffers, frame.scratch + band_pixels * stride, frame.fault},
                        {frame.scratch, stride, nullptr, self.input_after(frame, band)},
                        {band.begin * width, band.end * width}, product.all_panels());
     };

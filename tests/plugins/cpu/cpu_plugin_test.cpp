@@ -1,8 +1,10 @@
 // What is particular to the CPU plugins. `tandem check-plugin` covers the operators themselves.
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <new>
 #include <random>
 
@@ -228,6 +230,76 @@ TEST_CASE("random blocks match the reference however many threads divide them") 
   for (const Config& config : each_instruction_set(seed % 3)) {
     CHECK(relative_error(run(network, config, inputs)[0], expected) < kTolerance);
   }
+}
+
+/// One more layer on one of the images so far. Most only make a view, so their strides pile up.
+ValueId add_random_layer(GraphMaker& maker, ValueId x, std::mt19937& random) {
+  const auto below = [&](std::int64_t end) { return static_cast<std::int64_t>(random() % end); };
+  const std::int64_t axis = below(4);
+  Shape shape = maker.shape(x);
+  Ints order{0, 1, 2, 3};
+  std::swap(order[axis], order[below(4)]);
+  switch (below(14)) {
+    case 0: return maker.op("Transpose", {x}, {{"perm", order}});
+    case 1:
+      for (int i = 0; i < 4; ++i) order[i] = shape[order[i]];
+      return maker.op("Reshape", {x}, {{"shape", order}});
+    case 2: {
+      Ints starts(4), steps(4, 1);
+      starts[axis] = below(shape[axis]);
+      steps[axis] = std::array{1, 2, -1}[below(3)];
+      shape[axis] =
+          steps[axis] < 0 ? starts[axis] + 1 : (shape[axis] - starts[axis] - 1) / steps[axis] + 1;
+      return maker.op("Slice", {x}, {{"starts", starts}, {"steps", steps}, {"shape", shape}});
+    }
+    case 3: std::ranges::replace(shape, 1, 2); return maker.op("Expand", {x}, {{"shape", shape}});
+    case 4: return maker.op("Concat", {maker.op("Tanh", {x}), x}, {{"axis", axis}});
+    case 5: {
+      Ints pads(8);
+      pads[below(8)] = pads[below(8)] = 1;
+      return maker.op("Pad", {x}, {{"pads", pads}, {"value", 0.5F}});
+    }
+    case 6: return maker.op("Mul", {x, maker.op("ReduceMax", {x}, {{"axis", axis}})});
+    case 7: return maker.op("Add", {maker.conv(x, shape[1], 1, 1), x});
+    case 8: return maker.conv(x, 1 + below(6), 3, 3, padded(1, 1));
+    case 9: return maker.op("MaxPool", {x}, {{"kernel_shape", Ints{1, shape[3]}}});
+    case 10: return maker.op("Softmax", {x}, {{"axis", axis}});
+    case 11:
+      return maker.op("MatMul", {x, maker.op("Transpose", {x}, {{"perm", Ints{0, 1, 3, 2}}})});
+    case 12:
+      return maker.op("ConvTranspose", {x, maker.random_constant({shape[1], 3, 2, 1})},
+                      {{"strides", Ints{2, 1}}});
+    default: return maker.op("Sigmoid", {x});
+  }
+}
+
+TEST_CASE("every step reads and writes views with any strides") {
+  for (unsigned seed = 0; seed < 4000; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    GraphMaker maker;
+    std::vector<ValueId> images{maker.input({1 + seed % 2, 5, 3, 4})};
+    while (images.size() < 9) {
+      const std::size_t back = std::min<std::size_t>(random() % 4 / 3, images.size() - 1);
+      images.push_back(add_random_layer(maker, images[images.size() - 1 - back], random));
+    }
+    const Network network = maker.finish({images.back(), images[1 + random() % 7]});
+    CHECK(error_against_reference(network, cpu()) < kTolerance);
+  }
+}
+
+TEST_CASE("an index out of range fails that run only") {
+  GraphMaker maker;
+  const ValueId indices = maker.graph.add_input("indices", DataType::kInt64, {1});
+  const ValueId table = maker.constant(float_tensor({3}, {5, 6, 7}));
+  const Model model = Runtime(cpu()).load(maker.finish({maker.op("Gather", {table, indices})}));
+  const auto look_up = [&](std::int64_t index) {
+    Tensor input(DataType::kInt64, {1});
+    std::memcpy(input.bytes().data(), &index, sizeof index);
+    return floats(model.run({input})[0]);
+  };
+  CHECK_THROWS_WITH(look_up(3), contains("'Gather_0': index 3 is out of range"));
+  CHECK(look_up(-1) == std::vector<float>{7});
 }
 
 TEST_CASE("models share packed weights, and runs after the first allocate no tensors") {

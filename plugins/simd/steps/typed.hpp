@@ -1,0 +1,29 @@
+// Steps that also touch tensors other than float32. The offsets and strides of such a tensor's view
+// count its own elements.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "simd/runtime/schedule.hpp"
+
+namespace tandem::simd {
+
+struct TypedView {
+  View view;
+  std::int32_t type;
+};
+
+/// An element at a time. A stride of the input may be a negative number that has wrapped around.
+void add_scalar_copy(Schedule& schedule, const TypedView& input, const View& output);
+
+bool casts_to_float(std::int32_t type);
+void add_cast_to_float(Schedule& schedule, const TypedView& input, const View& output);
+
+/// The input and the output are dense. An index out of range fails the run, naming the layer.
+void add_gather(Schedule& schedule, const TypedView& input, size_t axis, const TypedView& indices,
+                const View& output, const std::string& layer);
+void add_gather_elements(Schedule& schedule, const TypedView& input, size_t axis,
+                         const TypedView& indices, const View& output, const std::string& layer);
+
+}  // namespace tandem::simd
