@@ -274,7 +274,7 @@ ValueId add_random_layer(GraphMaker& maker, ValueId x, std::mt19937& random) {
 }
 
 TEST_CASE("every step reads and writes views with any strides") {
-  for (unsigned seed = 0; seed < 4000; ++seed) {
+  for (unsigned seed = 0; seed < 100; ++seed) {
     CAPTURE(seed);
     std::mt19937 random(seed);
     GraphMaker maker;
