@@ -106,11 +106,13 @@ Config GraphOptions::config() const {
 
   if (target && !runtime.devices.empty()) fail("--target and --devices cannot both be given");
   if (target || config.devices.empty()) {
-    // The list is strict, so it must also hold the devices that the pins name.
+    // The strict list must hold the pins' devices too, while other layers stay on the target.
     config.devices = {target.value_or("cpu")};
     config.goal = runtime.goal.value_or(Goal::kListed);
     for (const Pin& pin : config.pins)
       if (std::ranges::count(config.devices, pin.device) == 0) config.devices.push_back(pin.device);
+    if (config.devices.size() > 1)
+      config.pins.insert(config.pins.begin(), {"*", config.devices[0]});
   }
 
   // Scripts pass these flags whatever the target is.

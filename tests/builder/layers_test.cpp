@@ -34,7 +34,7 @@ void check(const Layer& layer, const Tensor& input, const Shape& shape, const Fl
 }  // namespace
 
 TEST_CASE("a size cannot be given by position") {
-  const auto takes_two_numbers = []<class T>(T) { return requires { T{7, 1}; }; };
+  const auto takes_two_numbers = []<class T>(const T&) { return requires { T{7, 1}; }; };
   CHECK(takes_two_numbers(Shape()));
   CHECK_FALSE(takes_two_numbers(Size()));
   CHECK_FALSE(takes_two_numbers(Padding()));
