@@ -5,8 +5,8 @@
 namespace tandem {
 namespace {
 
-// Longer than one branch of a block usually waits for another; waking costs tens of microseconds.
-constexpr std::chrono::microseconds kStayAwake{1000};
+// Longer than one branch of a block waits for another. Waking a core can take as long as a layer.
+constexpr std::chrono::milliseconds kStayAwake{10};
 
 }  // namespace
 

@@ -12,7 +12,7 @@
 namespace tandem::planner {
 namespace {
 
-constexpr double kSimulatedUnitsInAll = 1e7;
+constexpr double kSimulatedUnitsInAll = 4e6;
 constexpr double kMostTriesASection = 3000;
 constexpr std::uint32_t kLongestMove = 6;
 
