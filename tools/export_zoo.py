@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", nargs="*", help=f"some of {', '.join(MODELS)}; all by default")
     parser.add_argument("--legacy", action="store_true", help="export by TorchScript, in opset 14")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     if unknown := set(options.models) - set(MODELS):
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
     options.folder.mkdir(parents=True, exist_ok=True)

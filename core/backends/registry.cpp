@@ -247,14 +247,4 @@ std::vector<std::shared_ptr<Device>> Registry::default_devices() {
   return devices;
 }
 
-Device& Registry::constant_folder() {
-  const std::lock_guard lock(mutex_);
-  if (!constant_folder_) {
-    const fs::path file = installed_plugin_folder() / "reference.so";
-    const TandemPluginApi api = in_context(file.string(), [&] { return load_library(file); });
-    constant_folder_ = Device::start_plugin(api, {}, threads_, {}).at(0);
-  }
-  return *constant_folder_;
-}
-
 }  // namespace tandem::backends

@@ -28,8 +28,6 @@ class Registry {
   std::vector<std::shared_ptr<Device>> default_devices();
   /// For the CPU plugin's device on every core, the same with fewer threads. Any other is itself.
   std::shared_ptr<Device> leaving_cores(const std::shared_ptr<Device>& device, unsigned cores);
-  /// The installed `reference`, whatever the config says of it.
-  Device& constant_folder();
 
  private:
   struct Entry {
@@ -58,7 +56,6 @@ class Registry {
   std::vector<Entry> entries_;
   std::vector<std::shared_ptr<Device>> core_groups_;
   std::map<unsigned, std::shared_ptr<Device>> cpu_by_threads_;
-  std::shared_ptr<Device> constant_folder_;
 };
 
 bool is_reference(const Device& device);

@@ -1,14 +1,26 @@
 // Writes one layer of a user's network as core operators. Every front end goes through it.
 #pragma once
 
-#include <functional>
+#include <algorithm>
+#include <optional>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "graph/graph.hpp"
 
 namespace tandem {
+
+template <class T>
+graph::Constant constant_of(const std::vector<T>& values, Shape shape) {
+  Tensor content(data_type_of<T>(), std::move(shape));
+  std::ranges::copy(values, content.values<T>().begin());
+  return graph::Constant::derived(content);
+}
+
+/// The number of elements before `axis`, and from it on.
+std::pair<std::int64_t, std::int64_t> flattened(const Shape& shape, std::size_t axis);
 
 class UniqueNames {
  public:
@@ -27,13 +39,32 @@ class LayerWriter {
 
   const std::string& name() const { return name_; }
   Shape shape(graph::ValueId value) const { return graph_.values[value].shape; }
+  DataType type(graph::ValueId value) const { return graph_.values[value].type; }
+  std::optional<graph::Constant> constant(graph::ValueId value) const {
+    return graph_.values[value].constant;
+  }
 
+  /// An operator that reads only constants gives a constant, which is how shape arithmetic folds.
   graph::ValueId add(std::string op, std::vector<graph::ValueId> inputs,
                      graph::Attributes attributes = {});
-  graph::ValueId scalar(float value);
-  /// Adds nothing if `value` has that shape.
+  graph::ValueId add_constant(const graph::Constant& constant);
+  graph::ValueId scalar(float value, DataType type = DataType::kFloat32);
+  graph::ValueId integers(const graph::Ints& values);
+  /// A constant without elements. No operator can read one, but shape arithmetic makes them.
+  graph::ValueId empty(DataType type, const Shape& shape);
+
+  /// These add nothing where nothing would change.
   graph::ValueId reshape(graph::ValueId value, const Shape& shape);
-  /// `value` times `factor`; adds nothing for 1.
+  graph::ValueId expand(graph::ValueId value, const Shape& shape);
+  graph::ValueId cast(graph::ValueId value, DataType to);
+  graph::ValueId slice(graph::ValueId value, const graph::Ints& starts, const Shape& shape,
+                       const graph::Ints& steps = {});
+  graph::ValueId slice_axis(graph::ValueId value, std::size_t axis, std::int64_t start,
+                            std::int64_t count, std::int64_t step = 1);
+  /// Becomes a Slice where the indices are constant and consecutive.
+  graph::ValueId gather(graph::ValueId value, std::size_t axis, graph::ValueId indices);
+  /// With one of the core Reduce operators, over the marked axes, which keep a size of 1.
+  graph::ValueId reduce(const std::string& op, graph::ValueId value, const std::vector<bool>& axes);
   graph::ValueId scale(graph::ValueId value, float factor);
 
   /// Leaves the layer's name on its first node that computes. Its other nodes become "NAME/Op" and

@@ -2,9 +2,11 @@
 #include <algorithm>
 #include <tandem/network.hpp>
 
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "import/layer_writer.hpp"
 #include "import/onnx_model.hpp"
+#include "runtime/internals.hpp"
 
 namespace tandem {
 namespace onnx {
@@ -21,7 +23,8 @@ class Exporter {
   explicit Exporter(const graph::Graph& graph) : graph_(graph), names_(graph.values.size()) {}
 
   Model run() && {
-    model_.opsets[""] = kBaseOpset;
+    for (const graph::Node& node : graph_.nodes) opset_ = std::max(opset_, opset_for(node));
+    model_.opsets[""] = opset_;
     for (const auto* ports : {&graph_.inputs, &graph_.outputs})
       for (const graph::Port& port : *ports) value_names_.claim(port.name);
     for (const graph::Node& node : graph_.nodes) node_names_.claim(node.name);
@@ -92,29 +95,64 @@ class Exporter {
     model_.nodes.push_back(std::move(node));
   }
 
-  /// The few places where a core operator is not written as ONNX writes it.
+  std::int64_t opset_for(const graph::Node& node) const {
+    if ((node.is("MaxPool") || node.is("AveragePool")) && drops_a_window(node)) return 22;
+    if (node.is("Gelu")) return 20;
+    if (node.is("AveragePool") && node.get<Ints>("dilations") != Ints{1, 1}) return 19;
+    return kBaseOpset;
+  }
+
+  /// The places where a core operator is not written as ONNX writes it.
   void adapt(const graph::Node& source, Node& node) {
-    if (source.is("Reshape")) {
-      const auto& shape = source.get<Ints>("shape");
-      move_to_input(node, "shape", shape, {std::ssize(shape)});
+    const Shape& input = graph_.values[source.inputs[0]].shape;
+    const Shape& output = graph_.values[source.outputs[0]].shape;
+    if (source.is("Reshape") || source.is("Expand")) {
+      move_to_input(node, "shape", output);
     } else if (source.is("Clip")) {
-      for (const char* bound : {"min", "max"})
-        move_to_input<float>(node, bound, {source.get<float>(bound)}, {});
-    } else if (source.is("Conv")) {
+      for (const char* bound : {"min", "max"}) move_to_input(node, bound, source.get<float>(bound));
+    } else if (source.is("Conv") || source.is("ConvTranspose")) {
       const Shape& weights = graph_.values[source.inputs[1]].shape;
       node.attributes.emplace("kernel_shape", Ints{weights[2], weights[3]});
-    } else if (source.is("Transpose") && source.get<Ints>("perm").empty()) {
+    } else if (source.is("Transpose") && input.empty()) {
       node.attributes.erase("perm");
-    } else if (source.is("Gelu")) {
-      require_opset(20);
-    } else if (source.is("AveragePool")) {
-      if (source.get<Ints>("dilations") == Ints{1, 1})
-        node.attributes.erase("dilations");
-      else
-        require_opset(19);
+    } else if (source.is("AveragePool") && opset_ < 19) {
+      node.attributes.erase("dilations");
+    } else if (source.is("Slice")) {
+      adapt_slice(source, node);
+    } else if (source.is("Pad")) {
+      move_to_input(node, "pads", source.get<Ints>("pads"));
+      move_to_input(node, "value", source.get<float>("value"));
+    } else if (source.is("Resize")) {
+      node.inputs.resize(3);
+      move_to_input(node, "sizes", output);
+    } else if (source.is("TopK")) {
+      move_to_input(node, "k", Ints{source.get<std::int64_t>("k")});
+      node.outputs.insert(node.outputs.begin(), value_names_.claim(node.name + "/values"));
+    } else if (source.is("LayerNormalization") && node.inputs.size() == 1) {
+      const Shape shape(input.begin() + source.get<std::int64_t>("axis"), input.end());
+      move_to_input(node, "scale", constant_of(std::vector(element_count(shape), 1.F), shape));
+    } else if (source.op.starts_with("Reduce")) {
+      const Ints axes{source.get<std::int64_t>("axis")};
+      node.attributes = {{"axes", axes}};
+      if (source.is("ReduceSum") || opset_ >= 18) move_to_input(node, "axes", axes);
     }
-    if ((source.is("MaxPool") || source.is("AveragePool")) && drops_a_window(source))
-      require_opset(22);
+  }
+
+  void adapt_slice(const graph::Node& source, Node& node) {
+    const auto& starts = source.get<Ints>("starts");
+    const auto& steps = source.get<Ints>("steps");
+    Ints ends;
+    Ints axes;
+    for (std::int64_t axis = 0; axis < std::ssize(starts); ++axis) {
+      const std::int64_t end = starts[axis] + source.get<Ints>("shape")[axis] * steps[axis];
+      ends.push_back(end < 0 ? INT64_MIN : end);  // A negative end would count from the back.
+      axes.push_back(axis);
+    }
+    node.attributes.clear();
+    move_to_input(node, "starts", starts);
+    move_to_input(node, "ends", ends);
+    move_to_input(node, "axes", axes);
+    move_to_input(node, "steps", steps);
   }
 
   /// Earlier opsets keep a last window that starts in the padding.
@@ -131,22 +169,23 @@ class Exporter {
     });
   }
 
-  template <class T>
-  void move_to_input(Node& node, const std::string& attribute, const std::vector<T>& values,
-                     Shape shape) {
-    Tensor content(data_type_of<T>(), std::move(shape));
-    std::ranges::copy(values, content.values<T>().begin());
+  void move_to_input(Node& node, const std::string& attribute, const graph::Constant& content) {
     node.attributes.erase(attribute);
     node.inputs.push_back(value_names_.claim(node.name + "/" + attribute));
-    model_.initializers.push_back({node.inputs.back(), graph::Constant(content)});
+    model_.initializers.push_back({node.inputs.back(), content});
   }
-
-  void require_opset(std::int64_t opset) { model_.opsets[""] = std::max(model_.opsets[""], opset); }
+  void move_to_input(Node& node, const std::string& attribute, const Ints& list) {
+    move_to_input(node, attribute, constant_of(list, {std::ssize(list)}));
+  }
+  void move_to_input(Node& node, const std::string& attribute, float number) {
+    move_to_input(node, attribute, constant_of<float>({number}, {}));
+  }
 
   const graph::Graph& graph_;
   std::vector<std::string> names_;  ///< By value; empty until it is needed.
   UniqueNames value_names_;
   UniqueNames node_names_;
+  std::int64_t opset_ = kBaseOpset;
   Model model_;
 };
 
@@ -165,8 +204,9 @@ void require_distinct_ports(const graph::Graph& graph) {
 }  // namespace onnx
 
 void Network::save(const std::filesystem::path& onnx_file) const {
-  in_context(onnx_file.string(), [&] { onnx::require_distinct_ports(*graph_); });
-  onnx::write_model(onnx::Exporter(*graph_).run(), onnx_file);
+  const graph::Graph& graph = Internals::graph(*this);
+  in_context(onnx_file.string(), [&] { onnx::require_distinct_ports(graph); });
+  onnx::write_model(onnx::Exporter(graph).run(), onnx_file);
 }
 
 }  // namespace tandem

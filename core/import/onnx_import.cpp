@@ -1,254 +1,178 @@
-// Network::load: from an ONNX model to the graph.
+// What is settled once for an ONNX file: its operators, its nodes' names and order, and its inputs.
+#include "import/onnx_import.hpp"
+
 #include <algorithm>
 #include <set>
-#include <tandem/network.hpp>
+#include <unordered_set>
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
-#include "import/input_names.hpp"
 #include "import/onnx_layer.hpp"
-#include "import/onnx_model.hpp"
-#include "import/tflite/import.hpp"
 #include "runtime/internals.hpp"
 
-namespace tandem {
-namespace onnx {
+namespace tandem::onnx {
 namespace {
 
 constexpr std::int64_t kNewestOpset = 29;
 
-/// "Nx3x?x?"
-std::string shape_text(const std::vector<Dimension>& shape) {
-  std::vector<std::string> parts;
-  parts.reserve(shape.size());
-  for (const auto& [size, name] : shape)
-    parts.push_back(size ? std::to_string(*size) : name.empty() ? "?" : "<" + name + ">");
-  return parts.empty() ? "scalar" : join(parts, "x");
+void check_opset(const Model& model) {
+  const std::int64_t opset = model.opsets.contains("") ? model.opsets.at("") : 0;
+  if (opset < 1 && std::ranges::any_of(model.nodes, &std::string::empty, &Node::domain))
+    fail("it does not say which ONNX opset it uses");
+  if (opset > kNewestOpset)
+    log_warning(fmt::format("the model uses ONNX opset {}; its operators are read as in opset {}",
+                            opset, kNewestOpset));
 }
 
-bool fits(const Shape& shape, const std::vector<Dimension>& declared) {
-  return std::ranges::equal(shape, declared, [](std::int64_t size, const Dimension& dimension) {
-    return dimension.size.value_or(size) == size;
-  });
-}
-
-std::vector<std::string> input_names(const Model& model) {
-  std::vector<std::string> names(model.inputs.size());
-  std::ranges::transform(model.inputs, names.begin(), &ValueInfo::name);
-  return names;
-}
-
-class Importer {
- public:
-  Importer(Model model, const InputShapes& shapes) : model_(std::move(model)), shapes_(shapes) {}
-
-  graph::Graph run() && {
-    for (const auto* values : {&model_.intermediates, &model_.outputs})
-      for (const ValueInfo& value : *values)
-        if (value.type && value.shape) declared_[value.name] = &value;
-    read_opset();
-    require_operators();
-    name_nodes();
-    for (const auto& [name, content] : model_.initializers)
-      std::visit([&, &key = name](const auto& held) { scope_.define(key, held); }, content);
-    add_inputs();
-    add_nodes();
-    add_outputs();
-    return std::move(graph_);
+void require_operators(const Model& model) {
+  const auto is_declared = [&](const std::string& name) {
+    return name.empty() || find_declaration(model, name) != nullptr;
+  };
+  std::set<std::string> missing;
+  std::set<std::string> custom;
+  for (const Node& node : model.nodes) {
+    if (node.domain.empty()) {
+      if (find_operator(node.op) == nullptr) missing.insert(node.op);
+    } else if (std::ranges::all_of(node.outputs, is_declared)) {
+      custom.insert(node.domain + "." + node.op + " (needs a plugin)");
+    } else {
+      missing.insert(node.domain + "." + node.op +
+                     " (needs a plugin, and its outputs' types and shapes in the file)");
+    }
   }
+  if (missing.empty()) return;
+  missing.merge(custom);
+  fail("unsupported operators: {}", join(missing));
+}
 
- private:
-  void read_opset() {
-    if (const auto found = model_.opsets.find(""); found != model_.opsets.end())
-      opset_ = found->second;
-    if (opset_ < 1 && std::ranges::any_of(model_.nodes, &std::string::empty, &Node::domain))
-      fail("it does not say which ONNX opset it uses");
-    if (opset_ > kNewestOpset)
-      log_warning(fmt::format("the model uses ONNX opset {}; its operators are read as in opset {}",
-                              opset_, kNewestOpset));
+/// Names that the file gives come first, so that a made-up one never displaces them.
+void name_nodes(std::vector<Node>& nodes) {
+  UniqueNames names;
+  std::vector<std::size_t> later;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    if (nodes[i].name.empty() || names.contains(nodes[i].name))
+      later.push_back(i);
+    else
+      names.claim(nodes[i].name);
   }
+  for (const std::size_t i : later) {
+    Node& node = nodes[i];
+    node.name = names.claim(node.name.empty() ? fmt::format("{}_{}", node.op, i) : node.name);
+  }
+}
 
-  void require_operators() const {
-    const auto is_declared = [&](const std::string& name) {
-      return name.empty() || declared_.contains(name);
-    };
-    std::set<std::string> missing;
-    std::set<std::string> custom;
-    for (const Node& node : model_.nodes) {
-      if (node.domain.empty()) {
-        if (find_lowering(node.op) == nullptr) missing.insert(node.op);
-      } else if (std::ranges::all_of(node.outputs, is_declared)) {
-        custom.insert(node.domain + "." + node.op + " (needs a plugin)");
-      } else {
-        missing.insert(node.domain + "." + node.op +
-                       " (needs a plugin, and its outputs' types and shapes in the file)");
+/// In the file's order, except that a node waits for its inputs: edited files are often unsorted.
+void sort_nodes(Model& model) {
+  std::unordered_set<std::string> defined{""};
+  for (const ValueInfo& input : model.inputs) defined.insert(input.name);
+  for (const Initializer& weight : model.initializers) defined.insert(weight.name);
+  std::vector<Node> sorted;
+  std::multimap<std::string, Node*> waiting;
+  for (Node& next : model.nodes) {
+    for (std::vector<Node*> ready{&next}; !ready.empty();) {
+      Node& node = *ready.back();
+      ready.pop_back();
+      const auto absent = std::ranges::find_if(
+          node.inputs, [&](const std::string& name) { return !defined.contains(name); });
+      if (absent != node.inputs.end()) {
+        waiting.emplace(*absent, &node);
+        continue;
       }
-    }
-    if (missing.empty()) return;
-    missing.merge(custom);
-    fail("unsupported operators: {}", join(missing));
-  }
-
-  /// Names that the file gives come first, so that a made-up one never displaces them.
-  void name_nodes() {
-    std::vector<std::size_t> later;
-    for (std::size_t i = 0; i < model_.nodes.size(); ++i) {
-      const std::string& name = model_.nodes[i].name;
-      if (name.empty() || names_.contains(name))
-        later.push_back(i);
-      else
-        names_.claim(name);
-    }
-    for (const std::size_t i : later) {
-      Node& node = model_.nodes[i];
-      node.name = names_.claim(node.name.empty() ? fmt::format("{}_{}", node.op, i) : node.name);
-    }
-  }
-
-  void add_inputs() {
-    for (const auto& [name, shape] : shapes_) adopt_given_shape(name, shape);
-    for (const ValueInfo& input : model_.inputs) {
-      if (!input.type) fail("input '{}' is not a tensor of a supported type", input.name);
-      scope_.define(input.name, graph_.add_input(input.name, computed_type(*input.type),
-                                                 input_shape(input), input.type));
-    }
-  }
-
-  void adopt_given_shape(const std::string& name, const Shape& shape) {
-    const auto input = std::ranges::find(model_.inputs, name, &ValueInfo::name);
-    if (input == model_.inputs.end())
-      fail("a shape is given for '{}', but the inputs are: {}", name, join(input_names(model_)));
-    if (!input->shape) return;
-    if (!fits(shape, *input->shape))
-      fail("input '{}' is {} in the file, so it cannot be {}", name, shape_text(*input->shape),
-           to_string(shape));
-    for (std::size_t axis = 0; axis < shape.size(); ++axis)
-      if (const std::string& dimension = (*input->shape)[axis].name; !dimension.empty())
-        named_sizes_.emplace(dimension, shape[axis]);
-  }
-
-  Shape input_shape(const ValueInfo& input) {
-    if (const auto given = shapes_.find(input.name); given != shapes_.end()) return given->second;
-    if (!input.shape) fail("input '{}' has no shape in the file; give it one", input.name);
-    auto dimensions = *input.shape;
-    if (!dimensions.empty() && !size_of(dimensions[0])) {
-      dimensions[0].size = 1;
-      if (!dimensions[0].name.empty()) named_sizes_.emplace(dimensions[0].name, 1);
-    }
-    const auto shape = resolve(dimensions);
-    if (!shape)
-      fail("input '{}' is {}; give it a shape to fix the open dimensions", input.name,
-           shape_text(*input.shape));
-    return *shape;
-  }
-
-  std::optional<std::int64_t> size_of(const Dimension& dimension) const {
-    const auto named = named_sizes_.find(dimension.name);
-    return named == named_sizes_.end() ? dimension.size : named->second;
-  }
-
-  std::optional<Shape> resolve(const std::vector<Dimension>& dimensions) const {
-    Shape shape;
-    for (const Dimension& dimension : dimensions) {
-      const auto size = size_of(dimension);
-      if (!size) return {};
-      shape.push_back(*size);
-    }
-    return shape;
-  }
-
-  /// In the file's order, except that a node waits for its inputs: edited files are often unsorted.
-  void add_nodes() {
-    std::multimap<std::string, const Node*> waiting;
-    for (const Node& next : model_.nodes) {
-      for (std::vector<const Node*> ready{&next}; !ready.empty();) {
-        const Node& node = *ready.back();
-        ready.pop_back();
-        const auto absent = std::ranges::find_if(
-            node.inputs, [&](const auto& name) { return !name.empty() && !scope_.has(name); });
-        if (absent != node.inputs.end()) {
-          waiting.emplace(*absent, &node);
-          continue;
-        }
-        add_node(node);
-        for (const std::string& output : node.outputs)
-          while (const auto woken = waiting.extract(output)) ready.push_back(woken.mapped());
+      for (const std::string& output : node.outputs) {
+        defined.insert(output);
+        while (const auto woken = waiting.extract(output)) ready.push_back(woken.mapped());
       }
+      sorted.push_back(std::move(node));
     }
-    if (waiting.empty()) return;
+  }
+  if (!waiting.empty()) {
     const auto first = std::ranges::min_element(waiting, {}, [](auto& row) { return row.second; });
     fail("layer '{}' reads '{}', which nothing before it defines", first->second->name,
          first->first);
   }
+  model.nodes = std::move(sorted);
+}
 
-  void add_node(const Node& node) {
-    Layer layer(node, opset_, scope_, graph_, names_);
-    if (node.domain.empty())
-      find_lowering(node.op)(layer);
-    else
-      add_custom_node(node, layer);
-    layer.close();
-  }
-
-  void add_custom_node(const Node& node, Layer& layer) {
-    std::vector<TensorInfo> results;
-    for (const std::string& name : node.outputs) {
-      if (name.empty()) continue;
-      if (!layer.has_output(results.size())) layer.refuse("it may leave out only its last outputs");
-      const ValueInfo& info = *declared_.at(name);
-      const auto shape = resolve(*info.shape);
-      if (!shape)
-        layer.refuse(
-            fmt::format("its output '{}' has the open shape {}", name, shape_text(*info.shape)));
-      results.push_back({name, computed_type(*info.type), *shape});
-    }
-    const auto values = graph_.add_custom_node(
-        {node.name, node.op, layer.inputs(), layer.take_rest(), node.domain}, results);
-    for (std::size_t i = 0; i < values.size(); ++i) layer.set_output(values[i], i);
-  }
-
-  void add_outputs() {
-    if (model_.outputs.empty()) fail("it has no outputs");
-    for (const ValueInfo& output : model_.outputs) {
-      const graph::ValueId id = scope_.value(output.name);
-      const graph::Value& value = graph_.values[id];
-      if (output.type && computed_type(*output.type) != value.type)
-        fail("output '{}' is declared as {}, but is {}", output.name, to_string(*output.type),
-             to_string(value.type));
-      // Files keep stale output shapes after their inputs are opened, and other runtimes go on.
-      if (output.shape && !fits(value.shape, *output.shape))
-        log_warning(fmt::format("output '{}' is declared as {}, but is {}", output.name,
-                                shape_text(*output.shape), to_string(value.shape)));
-      graph_.add_output(output.name, id, output.type);
+/// Each value whose content a shape depends on, with the layer that has that shape.
+std::map<std::string, const Node*> find_deciding_values(const Model& model) {
+  std::map<std::string, const Node*> deciding;
+  for (auto node = model.nodes.rbegin(); node != model.nodes.rend(); ++node) {
+    if (!node->domain.empty() || node->op == "Shape" || node->op == "Size") continue;
+    for (const std::size_t index : find_operator(node->op)->deciding_inputs)
+      if (index < node->inputs.size()) deciding.emplace(node->inputs[index], &*node);
+    const std::size_t read = node->op == "CastLike" ? 1 : SIZE_MAX;
+    for (const std::string& output : node->outputs) {
+      if (output.empty() || !deciding.contains(output)) continue;
+      for (std::size_t i = 0; i < std::min(read, node->inputs.size()); ++i)
+        deciding.emplace(node->inputs[i], deciding.at(output));
     }
   }
+  return deciding;
+}
 
-  Model model_;
-  const InputShapes& shapes_;
-  std::int64_t opset_ = 0;
-  std::map<std::string, const ValueInfo*> declared_;
-  std::map<std::string, std::int64_t> named_sizes_;
-  graph::Graph graph_;
-  Scope scope_{graph_};
-  UniqueNames names_;
-};
+Shape declared_shape(const ValueInfo& input, const InputShapes& shapes) {
+  const auto given = shapes.find(input.name);
+  if (!input.shape && given == shapes.end())
+    fail("input '{}' has no shape in the file; give it one", input.name);
+  if (!input.shape) return Shape(given->second.size(), graph::kOpen);  // NOLINT(modernize-return-*)
+  Shape declared = NamedSizes().resolve(*input.shape);
+  if (given != shapes.end() && !graph::fits(given->second, declared))
+    fail("input '{}' is {} in the file, so it cannot be {}", input.name, shape_text(*input.shape),
+         to_string(given->second));
+  return declared;
+}
+
+graph::Source describe_ports(const Model& model, const InputShapes& shapes) {
+  const auto deciding = find_deciding_values(model);
+  graph::Source source;
+  for (const ValueInfo& input : model.inputs) {
+    if (!input.type) fail("input '{}' is not a tensor of a supported type", input.name);
+    source.inputs.push_back({input.name, *input.type, declared_shape(input, shapes)});
+    const auto decided = deciding.find(input.name);
+    source.decides_a_shape.push_back(decided != deciding.end());
+    // Shapes, scales and axes are lists. Anything larger is data, and would be compiled in.
+    if (decided != deciding.end() && source.inputs.back().shape.size() > 1)
+      fail("layer '{}' ({}): the size of its output depends on the data in input '{}'",
+           decided->second->name, decided->second->op, input.name);
+  }
+  if (model.outputs.empty()) fail("it has no outputs");
+  for (const ValueInfo& output : model.outputs)
+    source.outputs.push_back({output.name, output.type.value_or(DataType::kFloat32),
+                              output.shape ? NamedSizes().resolve(*output.shape) : Shape()});
+  return source;
+}
+
+/// Adds the inputs whose shapes follow from the given ones, with 1 for an open batch size.
+InputShapes completed(const Model& model, InputShapes shapes) {
+  NamedSizes sizes;
+  for (const ValueInfo& input : model.inputs)
+    if (shapes.contains(input.name)) sizes.learn(input, shapes.at(input.name));
+  for (const ValueInfo& input : model.inputs) {
+    if (shapes.contains(input.name)) continue;
+    Shape shape = sizes.resolve(*input.shape);
+    if (!shape.empty() && shape[0] == graph::kOpen) shape[0] = 1;
+    if (std::ranges::count(shape, graph::kOpen) != 0) continue;
+    sizes.learn(input, shape);
+    shapes[input.name] = shape;
+  }
+  return shapes;
+}
 
 }  // namespace
-}  // namespace onnx
 
-std::vector<std::string> onnx_input_names(const std::filesystem::path& file) {
-  if (!tflite::is_model(file)) return onnx::input_names(onnx::read_model(file));
-  std::vector<std::string> names;
-  for (const TensorInfo& input : tflite::open(file).inputs) names.push_back(input.name);
-  return names;
-}
-
-Network Network::load(const std::filesystem::path& file, const InputShapes& shapes) {
-  if (tflite::is_model(file)) return Internals::network(tflite::open(file), shapes);
-  onnx::Model model = onnx::read_model(file);
-  return in_context(file.string(), [&] {
-    return Internals::network(onnx::Importer(std::move(model), shapes).run());
+Network load(const std::filesystem::path& file, const InputShapes& shapes) {
+  const auto model = std::make_shared<Model>(read_model(file));
+  graph::Source source = in_context(file.string(), [&] {
+    check_opset(*model);
+    require_operators(*model);
+    name_nodes(model->nodes);
+    sort_nodes(*model);
+    return describe_ports(*model, shapes);
   });
+  source.build = [model, file](const std::vector<graph::GivenInput>& inputs) {
+    return in_context(file.string(), [&] { return build_graph(*model, inputs); });
+  };
+  return Internals::network(std::move(source), completed(*model, shapes));
 }
 
-}  // namespace tandem
+}  // namespace tandem::onnx

@@ -1,5 +1,7 @@
 #include "import/onnx_layer.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 
 namespace tandem::onnx {
@@ -88,16 +90,34 @@ std::optional<Constant> Layer::constant_input(std::size_t index) const {
   return in_context(context(), [&] { return scope_.constant(value); });
 }
 
-graph::Ints Layer::integer_input(std::size_t index, std::string_view role) const {
+template <class T>
+std::vector<T> Layer::content_of(std::size_t index, std::string_view role) const {
   const auto constant = constant_input(index);
-  if (!constant) refuse(fmt::format("only a constant is supported as its {}", role));
-  const Tensor content = constant->converted(DataType::kInt64).read();
-  const auto values = content.values<std::int64_t>();
+  if (!constant) refuse(fmt::format("its {} must be known before a run", role));
+  const Tensor content =
+      in_context(context(), [&] { return constant->converted(data_type_of<T>()).read(); });
+  const auto values = content.values<T>();
   return {values.begin(), values.end()};
 }
 
-ValueId Layer::add_constant(const Constant& constant) {
-  return graph_.add_constant(name() + "/constant", constant);
+graph::Ints Layer::integer_input(std::size_t index, std::string_view role) const {
+  return content_of<std::int64_t>(index, role);
+}
+
+std::vector<double> Layer::real_input(std::size_t index, std::string_view role) const {
+  return content_of<double>(index, role);
+}
+
+std::string Layer::take_choice(std::string_view attribute,
+                               std::initializer_list<std::string_view> choices) {
+  std::string chosen = take<std::string>(attribute).value_or(std::string(*choices.begin()));
+  if (std::ranges::count(choices, chosen) == 0)
+    refuse(fmt::format("its {} is '{}', not one of {}", attribute, chosen, join(choices)));
+  return chosen;
+}
+
+std::optional<graph::Ints> Layer::take_list(std::size_t index, std::string_view attribute) {
+  return has_input(index) ? integer_input(index, attribute) : take<graph::Ints>(attribute);
 }
 
 std::optional<Attribute> Layer::take_any(std::string_view attribute) {
@@ -124,6 +144,13 @@ std::int64_t Layer::positive_axis(std::int64_t axis, std::int64_t count) const {
   if (axis < -count || axis >= count)
     refuse(fmt::format("axis {} is out of range for rank {}", axis, count));
   return axis < 0 ? axis + count : axis;
+}
+
+std::vector<bool> Layer::mark_axes(const graph::Ints& axes, std::size_t rank) const {
+  std::vector<bool> marked(rank);
+  for (const std::int64_t axis : axes) marked[positive_axis(axis, rank)] = true;
+  if (std::ranges::count(marked, true) != std::ssize(axes)) refuse("it repeats an axis");
+  return marked;
 }
 
 const std::string& Layer::claim_output(std::size_t index) {

@@ -1,7 +1,8 @@
-// One ONNX node on its way into the graph: what the functions of onnx_operators.cpp work with.
+// One ONNX node on its way into the graph: what the functions that lower operators work with.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,7 +26,6 @@ class Scope {
 
   explicit Scope(graph::Graph& graph) : graph_(graph) {}
 
-  bool has(const std::string& name) const { return entries_.contains(name); }
   void define(const std::string& name, Meaning meaning);
   void define_alias(const std::string& name, const std::string& original);
 
@@ -48,6 +48,7 @@ class Layer : public LayerWriter {
   const std::string& op() const { return node_.op; }
   std::int64_t opset() const { return opset_; }
   std::size_t input_count() const { return node_.inputs.size(); }
+  std::size_t output_count() const { return node_.outputs.size(); }
   bool has_input(std::size_t index) const;
   bool has_output(std::size_t index) const;
 
@@ -58,7 +59,7 @@ class Layer : public LayerWriter {
   std::optional<graph::Constant> constant_input(std::size_t index) const;
   /// The content of an input that must be a constant, such as a shape.
   graph::Ints integer_input(std::size_t index, std::string_view role) const;
-  graph::ValueId add_constant(const graph::Constant& constant);
+  std::vector<double> real_input(std::size_t index, std::string_view role) const;
 
   /// Each attribute is taken once, and one that is never taken refuses the layer.
   template <class T>
@@ -77,11 +78,16 @@ class Layer : public LayerWriter {
   std::int64_t take_int(std::string_view attribute, std::int64_t otherwise) {
     return take<std::int64_t>(attribute).value_or(otherwise);
   }
+  /// The first choice is the default.
+  std::string take_choice(std::string_view attribute, std::initializer_list<std::string_view> choices);
+  /// A list that is an attribute in early opsets and input `index` in later ones.
+  std::optional<graph::Ints> take_list(std::size_t index, std::string_view attribute);
   std::optional<Attribute> take_any(std::string_view attribute);
   graph::Attributes take_rest();
 
   /// `axis` counted from the front, where `count` axes are allowed.
   std::int64_t positive_axis(std::int64_t axis, std::int64_t count) const;
+  std::vector<bool> mark_axes(const graph::Ints& axes, std::size_t rank) const;
 
   void set_output(graph::ValueId value, std::size_t index = 0);
   void set_output(const graph::Constant& constant);
@@ -94,6 +100,8 @@ class Layer : public LayerWriter {
 
  private:
   const std::string& input_name(std::size_t index) const;
+  template <class T>
+  std::vector<T> content_of(std::size_t index, std::string_view role) const;
   const std::string& claim_output(std::size_t index);
   std::string context() const;
 
@@ -104,16 +112,22 @@ class Layer : public LayerWriter {
   std::vector<bool> output_is_set_;
 };
 
-using Lowering = void (*)(Layer&);
+struct Operator {
+  void (*lower)(Layer&) = nullptr;
+  /// The inputs whose content, and not only their shape, is needed to build the graph.
+  std::vector<std::size_t> deciding_inputs;
+};
 
-/// For an operator of ONNX's own domain; null if Tandem lacks it.
-Lowering find_lowering(std::string_view op);
+/// For ONNX's own domain; null if Tandem lacks it.
+const Operator* find_operator(std::string_view op);
 
-// In onnx_windows.cpp.
-void lower_conv(Layer& layer);
-void lower_pool(Layer& layer);
-void lower_global_pool(Layer& layer);
-void lower_reduction(Layer& layer);
-void lower_lrn(Layer& layer);
+using OperatorTable = std::map<std::string_view, Operator>;
+OperatorTable indexing_operators();
+OperatorTable reducing_operators();
+OperatorTable resizing_operators();
+OperatorTable window_operators();
+
+/// For an operator that is a core operator as it stands.
+void lower_unchanged(Layer& layer);
 
 }  // namespace tandem::onnx

@@ -1,4 +1,4 @@
-// How each ONNX operator becomes core operators. A new one is a function and a row of the table.
+// Lowers ONNX's arithmetic, activations and reshapes, and holds the table of all operators.
 #include <algorithm>
 #include <limits>
 #include <map>
@@ -16,10 +16,6 @@ using graph::ValueId;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-void lower_unchanged(Layer& layer) {
-  layer.set_output(layer.add(layer.op(), layer.inputs(), layer.take_rest()));
-}
-
 // ---- Nodes that vanish ----
 
 void lower_identity(Layer& layer) { layer.pass_input_through(); }
@@ -34,14 +30,11 @@ void lower_dropout(Layer& layer) {
                     layer.has_input(2) && layer.integer_input(2, "training mode") != Ints{0});
   layer.take_any("ratio");
   layer.take_any("seed");
+  if (layer.has_output(1)) {
+    const ValueId kept = layer.scalar(1, layer.opset() < 10 ? layer.input_type(0) : DataType::kBool);
+    layer.set_output(layer.expand(kept, layer.shape(layer.input(0))), 1);
+  }
   layer.pass_input_through();
-}
-
-template <class T>
-Constant constant_of(const std::vector<T>& values, Shape shape) {
-  Tensor content(data_type_of<T>(), std::move(shape));
-  std::ranges::copy(values, content.values<T>().begin());
-  return Constant(content);
 }
 
 void lower_constant(Layer& layer) {
@@ -61,12 +54,9 @@ void lower_constant(Layer& layer) {
 void cast_to(Layer& layer, DataType type) {
   layer.take_any("saturate");  // These concern only the 8-bit floats.
   layer.take_any("round_mode");
-  if (const auto constant = layer.constant_input(0))
-    return layer.set_output(constant->converted(type));
-  if (computed_type(type) != layer.input_type(0))
-    layer.refuse(fmt::format("casting a computed value from {} to {} is not supported",
-                             to_string(layer.input_type(0)), to_string(type)));
-  layer.pass_input_through();
+  const auto constant = layer.constant_input(0);
+  if (constant && computed_type(type) != type) return layer.set_output(constant->converted(type));
+  layer.set_output(layer.cast(layer.input(0), computed_type(type)));
 }
 
 void lower_cast(Layer& layer) {
@@ -88,7 +78,7 @@ ValueId aligned_at(Layer& layer, ValueId operand, ValueId other, std::int64_t ax
   return layer.reshape(operand, shape);
 }
 
-void lower_arithmetic(Layer& layer) {
+std::vector<ValueId> two_operands(Layer& layer) {
   auto inputs = layer.inputs();
   if (inputs.size() != 2) layer.refuse("it needs two inputs");
   if (layer.opset() < 7) {
@@ -99,10 +89,39 @@ void lower_arithmetic(Layer& layer) {
         layer.shape(inputs[1]).size() == 1)
       inputs[1] = aligned_at(layer, inputs[1], inputs[0], 1);
   }
-  if (layer.op() == "Pow" && layer.input_type(1) != DataType::kFloat32)
-    if (const auto exponent = layer.constant_input(1))
-      inputs[1] = layer.add_constant(exponent->converted(DataType::kFloat32));
-  layer.set_output(layer.add(layer.op(), inputs));
+  return inputs;
+}
+
+void lower_binary(Layer& layer) {
+  const auto inputs = two_operands(layer);
+  layer.set_output(layer.add(layer.op(), inputs, layer.take_rest()));
+}
+
+void lower_pow(Layer& layer) {
+  auto inputs = two_operands(layer);
+  const DataType type = layer.type(inputs[0]);
+  const bool exponent_fits = type == DataType::kFloat32 || type == layer.type(inputs[1]);
+  for (ValueId& input : inputs) input = layer.cast(input, exponent_fits ? type : DataType::kFloat64);
+  layer.set_output(layer.cast(layer.add("Pow", inputs), type));
+}
+
+void lower_greater(Layer& layer) {
+  const auto inputs = two_operands(layer);
+  layer.set_output(layer.add(layer.op() == "Greater" ? "Less" : "LessOrEqual", {inputs[1], inputs[0]}));
+}
+
+ValueId negated(Layer& layer, ValueId truth) {
+  return layer.add("Equal", {truth, layer.scalar(0, DataType::kBool)});
+}
+
+void lower_not(Layer& layer) { layer.set_output(negated(layer, layer.input(0))); }
+
+void lower_xor(Layer& layer) {
+  layer.set_output(negated(layer, layer.add("Equal", two_operands(layer))));
+}
+
+void lower_is_nan(Layer& layer) {
+  layer.set_output(negated(layer, layer.add("Equal", {layer.input(0), layer.input(0)})));
 }
 
 ValueId combine_all(Layer& layer, const std::string& op) {
@@ -169,7 +188,7 @@ void lower_clip(Layer& layer) {
   const auto low = clip_bound(layer, 1, "min", -kInfinity);
   const auto high = clip_bound(layer, 2, "max", kInfinity);
   ValueId value = layer.input(0);
-  if (low && high) {
+  if (low && high && (layer.type(value) == DataType::kFloat32 || layer.opset() < 11)) {
     // Where the bounds cross, ONNX gives the upper one.
     value = layer.add("Clip", {value}, {{"min", std::min(*low, *high)}, {"max", *high}});
   } else {
@@ -177,6 +196,11 @@ void lower_clip(Layer& layer) {
     if (layer.has_input(2)) value = layer.add("Min", {value, layer.input(2)});
   }
   layer.set_output(value);
+}
+
+void lower_relu(Layer& layer) {
+  if (layer.input_type(0) == DataType::kFloat32) return lower_unchanged(layer);
+  layer.set_output(layer.add("Max", {layer.input(0), layer.scalar(0, layer.input_type(0))}));
 }
 
 void lower_selu(Layer& layer) {
@@ -202,26 +226,6 @@ void lower_mish(Layer& layer) {
   layer.set_output(layer.add("Mul", {x, layer.add("Tanh", {layer.add("Softplus", {x})})}));
 }
 
-/// Two dimensions: those before `axis`, and the rest.
-Shape flattened(const Shape& shape, std::int64_t axis) {
-  const std::int64_t rows = element_count(Shape(shape.begin(), shape.begin() + axis));
-  const std::int64_t columns = element_count(Shape(shape.begin() + axis, shape.end()));
-  return {rows, columns};
-}
-
-void lower_softmax(Layer& layer) {
-  const bool spans_later_axes = layer.opset() < 13;
-  ValueId value = layer.input(0);
-  const Shape shape = layer.shape(value);
-  std::int64_t axis =
-      layer.positive_axis(layer.take_int("axis", spans_later_axes ? 1 : -1), std::ssize(shape));
-  if (const Shape rows = flattened(shape, axis); spans_later_axes && rows[1] != shape[axis]) {
-    value = layer.reshape(value, rows);
-    axis = 1;
-  }
-  layer.set_output(layer.reshape(layer.add("Softmax", {value}, {{"axis", axis}}), shape));
-}
-
 // ---- Shapes ----
 
 void lower_reshape(Layer& layer) {
@@ -236,25 +240,15 @@ void lower_flatten(Layer& layer) {
   const Shape shape = layer.shape(input);
   std::int64_t axis = layer.take_int("axis", 1);
   if (axis != std::ssize(shape)) axis = layer.positive_axis(axis, std::ssize(shape));
-  layer.set_output(layer.reshape(input, flattened(shape, axis)));
-}
-
-/// An attribute until opset 13, and an input since.
-std::optional<Ints> take_axes(Layer& layer) {
-  return layer.has_input(1) ? layer.integer_input(1, "axes") : layer.take<Ints>("axes");
-}
-
-std::vector<bool> mark_axes(const Layer& layer, const Ints& axes, std::size_t rank) {
-  std::vector<bool> marked(rank);
-  for (const std::int64_t axis : axes) marked[layer.positive_axis(axis, rank)] = true;
-  return marked;
+  const auto [rows, columns] = flattened(shape, axis);
+  layer.set_output(layer.reshape(input, {rows, columns}));
 }
 
 void lower_squeeze(Layer& layer) {
   const ValueId input = layer.input(0);
   const Shape shape = layer.shape(input);
-  const Ints axes = take_axes(layer).value_or(Ints());
-  const auto named = mark_axes(layer, axes, shape.size());
+  const Ints axes = layer.take_list(1, "axes").value_or(Ints());
+  const auto named = layer.mark_axes(axes, shape.size());
   Shape squeezed;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (named[axis] && shape[axis] != 1)
@@ -267,10 +261,9 @@ void lower_squeeze(Layer& layer) {
 void lower_unsqueeze(Layer& layer) {
   const ValueId input = layer.input(0);
   const Shape shape = layer.shape(input);
-  const auto axes = take_axes(layer);
+  const auto axes = layer.take_list(1, "axes");
   if (!axes) layer.refuse("it has no axes");
-  const auto added = mark_axes(layer, *axes, shape.size() + axes->size());
-  if (std::ranges::count(added, true) != std::ssize(*axes)) layer.refuse("it repeats an axis");
+  const auto added = layer.mark_axes(*axes, shape.size() + axes->size());
   Shape expanded;
   auto next = shape.begin();
   for (const bool is_added : added) expanded.push_back(is_added ? 1 : *next++);
@@ -281,8 +274,7 @@ void lower_block_move(Layer& layer) {
   const ValueId input = layer.input(0);
   const Shape shape = layer.shape(input);
   const auto block = layer.require<std::int64_t>("blocksize");
-  const std::string mode = layer.take<std::string>("mode").value_or("DCR");
-  if (mode != "DCR" && mode != "CRD") layer.refuse(fmt::format("'{}' is not a mode", mode));
+  const std::string mode = layer.take_choice("mode", {"DCR", "CRD"});
   const bool to_space = layer.op() == "DepthToSpace";
   if (shape.size() != 4 || block < 1 || block > std::int64_t{kMaxElements} ||
       (to_space ? shape[1] % (block * block) : shape[2] % block + shape[3] % block) != 0)
@@ -305,69 +297,59 @@ void lower_block_move(Layer& layer) {
          {n, c / area, h * block, w * block});
 }
 
+OperatorTable make_table() {
+  OperatorTable table{
+      {"BatchNormalization", {lower_batch_norm}},
+      {"Cast", {lower_cast}},
+      {"CastLike", {lower_cast_like}},
+      {"Clip", {lower_clip}},
+      {"Constant", {lower_constant}},
+      {"DepthToSpace", {lower_block_move}},
+      {"Dropout", {lower_dropout, {2}}},
+      {"Flatten", {lower_flatten}},
+      {"Gemm", {lower_gemm}},
+      {"Greater", {lower_greater}},
+      {"GreaterOrEqual", {lower_greater}},
+      {"Identity", {lower_identity}},
+      {"IsNaN", {lower_is_nan}},
+      {"MatMul", {lower_matmul}},
+      {"Max", {lower_min_or_max}},
+      {"Mean", {lower_mean}},
+      {"Min", {lower_min_or_max}},
+      {"Mish", {lower_mish}},
+      {"Not", {lower_not}},
+      {"Pow", {lower_pow}},
+      {"Reciprocal", {lower_reciprocal}},
+      {"Relu", {lower_relu}},
+      {"Reshape", {lower_reshape, {1}}},
+      {"Selu", {lower_selu}},
+      {"Softsign", {lower_softsign}},
+      {"SpaceToDepth", {lower_block_move}},
+      {"Squeeze", {lower_squeeze, {1}}},
+      {"Sum", {lower_sum}},
+      {"Swish", {lower_swish}},
+      {"Unsqueeze", {lower_unsqueeze, {1}}},
+      {"Xor", {lower_xor}},
+  };
+  for (const char* op : {"Abs", "Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Neg", "Round", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Tanh", "Transpose", "Where"})
+    table[op] = {lower_unchanged};
+  for (const char* op : {"Add", "And", "Div", "Equal", "Less", "LessOrEqual", "Mod", "Mul", "Or", "PRelu", "Sub"})
+    table[op] = {lower_binary};
+  for (const auto& more : {indexing_operators, reducing_operators, resizing_operators, window_operators})
+    table.merge(more());
+  return table;
+}
+
 }  // namespace
 
-Lowering find_lowering(std::string_view op) {
-  static const std::map<std::string_view, Lowering> table = {
-      {"Abs", lower_unchanged},
-      {"Add", lower_arithmetic},
-      {"AveragePool", lower_pool},
-      {"BatchNormalization", lower_batch_norm},
-      {"Cast", lower_cast},
-      {"CastLike", lower_cast_like},
-      {"Clip", lower_clip},
-      {"Concat", lower_unchanged},
-      {"Constant", lower_constant},
-      {"Conv", lower_conv},
-      {"DepthToSpace", lower_block_move},
-      {"Div", lower_arithmetic},
-      {"Dropout", lower_dropout},
-      {"Elu", lower_unchanged},
-      {"Erf", lower_unchanged},
-      {"Exp", lower_unchanged},
-      {"Flatten", lower_flatten},
-      {"Gelu", lower_unchanged},
-      {"Gemm", lower_gemm},
-      {"GlobalAveragePool", lower_global_pool},
-      {"GlobalMaxPool", lower_global_pool},
-      {"HardSigmoid", lower_unchanged},
-      {"HardSwish", lower_unchanged},
-      {"Identity", lower_identity},
-      {"LRN", lower_lrn},
-      {"LeakyRelu", lower_unchanged},
-      {"Log", lower_unchanged},
-      {"MatMul", lower_matmul},
-      {"Max", lower_min_or_max},
-      {"MaxPool", lower_pool},
-      {"Mean", lower_mean},
-      {"Min", lower_min_or_max},
-      {"Mish", lower_mish},
-      {"Mul", lower_arithmetic},
-      {"Neg", lower_unchanged},
-      {"PRelu", lower_arithmetic},
-      {"Pow", lower_arithmetic},
-      {"Reciprocal", lower_reciprocal},
-      {"ReduceMax", lower_reduction},
-      {"ReduceMean", lower_reduction},
-      {"Relu", lower_unchanged},
-      {"Reshape", lower_reshape},
-      {"Selu", lower_selu},
-      {"Sigmoid", lower_unchanged},
-      {"Softmax", lower_softmax},
-      {"Softplus", lower_unchanged},
-      {"Softsign", lower_softsign},
-      {"SpaceToDepth", lower_block_move},
-      {"Sqrt", lower_unchanged},
-      {"Squeeze", lower_squeeze},
-      {"Sub", lower_arithmetic},
-      {"Sum", lower_sum},
-      {"Swish", lower_swish},
-      {"Tanh", lower_unchanged},
-      {"Transpose", lower_unchanged},
-      {"Unsqueeze", lower_unsqueeze},
-  };
+void lower_unchanged(Layer& layer) {
+  layer.set_output(layer.add(layer.op(), layer.inputs(), layer.take_rest()));
+}
+
+const Operator* find_operator(std::string_view op) {
+  static const OperatorTable table = make_table();
   const auto row = table.find(op);
-  return row == table.end() ? nullptr : row->second;
+  return row == table.end() ? nullptr : &row->second;
 }
 
 }  // namespace tandem::onnx

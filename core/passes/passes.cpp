@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/device.hpp"
-#include "base/fail.hpp"
-
 namespace tandem::passes {
 namespace {
 
@@ -14,16 +11,6 @@ using graph::Ints;
 using graph::Node;
 using graph::NodeId;
 using graph::ValueId;
-
-graph::Constant evaluate(const Graph& graph, NodeId id, backends::Device& reference) {
-  const ValueId output = graph.nodes[id].outputs[0];
-  const Graph layer = graph::extract(graph, {id}, {}, {output});
-  Tensor result(graph.values[output].type, graph.values[output].shape);
-  auto* const buffer = reinterpret_cast<TandemBuffer*>(result.bytes().data());
-  const auto program = reference.compile(backends::AbiGraph(layer));
-  reference.run(reference.instantiate(program.get()).get(), nullptr, {}, {&buffer, 1});
-  return graph::Constant(result);
-}
 
 }  // namespace
 
@@ -63,20 +50,6 @@ void remove_dead_code(Graph& graph) {
   graph.nodes = std::move(kept.nodes);
 }
 
-void fold_constants(Graph& graph, const std::function<backends::Device&()>& reference) {
-  const auto is_constant = [&](ValueId id) { return graph.values[id].constant.has_value(); };
-  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
-    const Node& node = graph.nodes[id];
-    if (!node.domain.empty() || !std::ranges::all_of(node.inputs, is_constant)) continue;
-    graph::Value& output = graph.values[node.outputs[0]];
-    output.constant = in_context(fmt::format("layer '{}'", node.name), [&] {
-      return node.is("Reshape") ? graph.values[node.inputs[0]].constant->reshaped(output.shape)
-                                : evaluate(graph, id, reference());
-    });
-  }
-  remove_dead_code(graph);
-}
-
 void cancel_rearrangements(Graph& graph) {
   const graph::Uses uses(graph);
   std::vector<ValueId> same_as(graph.values.size());
@@ -104,9 +77,9 @@ void cancel_rearrangements(Graph& graph) {
   remove_dead_code(graph);
 }
 
-void optimise(Graph& graph, const std::function<backends::Device&()>& reference) {
+void optimise(Graph& graph) {
   remove_dead_code(graph);
-  fold_constants(graph, reference);
+  fold_constants(graph);
   cancel_rearrangements(graph);
   fold_channel_scaling(graph);
 }

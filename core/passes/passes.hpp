@@ -1,21 +1,17 @@
 // Rewrites that help every device. Fusion is left to the plugins.
 #pragma once
 
-#include <functional>
-
 #include "graph/graph.hpp"
-
-namespace tandem::backends {
-class Device;
-}
 
 namespace tandem::passes {
 
 /// Drops the layers and values that no output depends on.
 void remove_dead_code(graph::Graph& graph);
 
-/// Computes each core layer that reads only constants. `reference` is asked for only if needed.
-void fold_constants(graph::Graph& graph, const std::function<backends::Device&()>& reference);
+/// If this is a core layer that reads only constants, makes its output a constant and says so.
+bool fold_node(graph::Graph& graph, graph::NodeId id);
+/// Does that for every layer, and drops those layers.
+void fold_constants(graph::Graph& graph);
 
 /// Folds batch norm, and Add or Mul by a constant for each channel, into the weights and bias of
 /// the convolution or matrix product before it.
@@ -25,6 +21,6 @@ void fold_channel_scaling(graph::Graph& graph);
 void cancel_rearrangements(graph::Graph& graph);
 
 /// All of the above.
-void optimise(graph::Graph& graph, const std::function<backends::Device&()>& reference);
+void optimise(graph::Graph& graph);
 
 }  // namespace tandem::passes

@@ -33,7 +33,7 @@ Runtime::State::State(Config given)
 
 graph::Graph Runtime::State::optimise(graph::Graph graph) {
   process.require_same_process();
-  passes::optimise(graph, [&]() -> auto& { return registry.constant_folder(); });
+  passes::optimise(graph);
   if (config.precision != Precision::kFloat32) {
     const char* precision = config.precision == Precision::kFloat16 ? "f16" : "bf16";
     for (graph::Node& node : graph.nodes) node.hints.emplace("precision", precision);

@@ -110,7 +110,8 @@ TEST_CASE("open dimensions") {
   CHECK_THROWS_WITH(file.load({{"x", {4, 2}}}), contains("<batch>x3") && contains("4x2"));
   CHECK_THROWS_WITH(file.load({{"X", {4, 3}}}), contains("'X'") && contains("x, w"));
   file.model.inputs[0].shape->back() = {};
-  CHECK_THROWS_WITH(file.load(), contains("'x' is <batch>x?"));
+  CHECK(file.load().inputs()[0].shape == Shape{-1, -1});
+  CHECK_THROWS_WITH(file.load().save(file.folder / "saved.onnx"), contains("open dimensions"));
   CHECK(file.load({{"x", {2, 1}}}).outputs()[0].shape == Shape{2, 3});
 }
 

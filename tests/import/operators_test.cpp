@@ -124,7 +124,7 @@ TEST_CASE("a layer that cannot be read as written is refused, with its name and 
       {{"it", "Flatten", {"x"}, {"y"}, {{"axis", integer(5)}}}, "axis 5"},
       {{"it", "Squeeze", {"x"}, {"y"}, {{"axes", integers({1})}}}, "is not 1"},
       {{"it", "Unsqueeze", {"x"}, {"y"}, {{"axes", integers({1, 1})}}}, "repeats"},
-      {{"it", "Reshape", {"x", "x"}, {"y"}}, "constant"},
+      {{"it", "Reshape", {"x", "x"}, {"y"}}, "depends on the data"},
       {{"it", "Conv", {"x"}, {"y"}}, "input 1"},
       {{"it",
         "Conv",
@@ -136,7 +136,7 @@ TEST_CASE("a layer that cannot be read as written is refused, with its name and 
       {{"it", "MaxPool", {"x"}, {"y"}}, "kernel_shape"},
       {{"it", "MaxPool", {"x"}, {"a", "y"}, {{"kernel_shape", integers({1, 1})}}}, "output 1"},
       {{"it", "BatchNormalization", {"x"}, {"y"}, {{"training_mode", integer(1)}}}, "training"},
-      {{"it", "Cast", {"x"}, {"y"}, {{"to", integer(6)}}}, "int32"},
+      {{"it", "Cast", {"x"}, {"y"}, {{"to", integer(8)}}}, "type 8"},
       {{"it", "Relu", {"absent"}, {"y"}}, "'absent'"},
       {{"it", "Relu", {"y"}, {"y"}}, "'y'"},
   }));

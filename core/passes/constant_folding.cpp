@@ -1,0 +1,89 @@
+// Layers that read only constants are computed by the reference plugin, ahead of any run.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "backends/device.hpp"
+#include "backends/library.hpp"
+#include "base/fail.hpp"
+#include "base/process.hpp"
+#include "passes/passes.hpp"
+
+namespace tandem::passes {
+namespace {
+
+using graph::Constant;
+using graph::Graph;
+
+/// A file is read before any runtime exists, so this is the installed plugin whatever a config says.
+backends::Device& reference() {
+  static const auto device = [] {
+    const auto file = backends::installed_plugin_folder() / "reference.so";
+    const auto api = in_context(file.string(), [&] { return backends::load_library(file); });
+    const auto threads = std::make_shared<backends::ThreadPool>(1);
+    return abandon_at_exit(backends::Device::start_plugin(api, {}, threads, {}).at(0));
+  }();
+  return *device;
+}
+
+void evaluate(const Graph& layer, std::span<std::byte> result) {
+  in_context(fmt::format("layer '{}'", layer.nodes[0].name), [&] {
+    backends::Device& device = reference();
+    auto* const buffer = reinterpret_cast<TandemBuffer*>(result.data());
+    const auto program = device.compile(backends::AbiGraph(layer));
+    device.run(device.instantiate(program.get()).get(), nullptr, {}, {&buffer, 1});
+  });
+}
+
+std::string recipe_of(const graph::Node& node, const Constant& input) {
+  std::string recipe = fmt::format("{} {}", node.op, input.id());
+  for (const auto& [name, attribute] : node.attributes) {
+    recipe += " " + name + "=";
+    std::visit(
+        [&]<class T>(const T& value) {
+          if constexpr (std::is_arithmetic_v<T>) {
+            recipe += fmt::to_string(value);
+          } else {
+            recipe += fmt::to_string(fmt::join(value, ","));
+          }
+        },
+        attribute);
+  }
+  return recipe;
+}
+
+}  // namespace
+
+bool fold_node(Graph& graph, graph::NodeId id) {
+  const graph::Node& node = graph.nodes[id];
+  const auto is_constant = [&](graph::ValueId v) { return graph.values[v].constant.has_value(); };
+  if (!node.domain.empty() || !std::ranges::all_of(node.inputs, is_constant)) return false;
+  graph::Value& output = graph.values[node.outputs[0]];
+  const Constant& first = *graph.values[node.inputs[0]].constant;
+  if (node.is("Reshape")) {
+    output.constant = first.reshaped(output.shape);
+    return true;
+  }
+
+  const Graph layer = graph::extract(graph, {id}, {}, node.outputs);
+  // A rearranged weight is made when a device reads it, so that no second copy stays in memory.
+  // With several inputs, shared ones could be made exponentially often.
+  constexpr std::size_t kWeightBytes = 1 << 16;
+  if (node.inputs.size() == 1 && output.bytes() >= kWeightBytes) {
+    output.constant =
+        Constant::derived(output.type, output.shape, recipe_of(node, first),
+                          [layer](std::span<std::byte> result) { evaluate(layer, result); });
+  } else {
+    Tensor result(output.type, output.shape);
+    evaluate(layer, result.bytes());
+    output.constant = Constant::derived(result);
+  }
+  return true;
+}
+
+void fold_constants(Graph& graph) {
+  for (graph::NodeId id = 0; id < graph.nodes.size(); ++id) fold_node(graph, id);
+  remove_dead_code(graph);
+}
+
+}  // namespace tandem::passes
