@@ -54,16 +54,13 @@ class Planner {
     if (config_.plan_file) return follow_file(*config_.plan_file);
     listed_ = plan::place(graph_, config_, registry_);
     survey();
-    if (config_.goal == Goal::kListed) return without_measuring(listed_);
-    const Units units(graph_, listed_, costs_, eligible_);
-    if (!units.has_a_choice()) {
-      const bool as_listed = std::ranges::none_of(
-          eligible_.begin(), eligible_.end() - !eligible_.empty(),
-          [](const DevicePtr& device) { return backends::is_reference(*device); });
-      if (as_listed) return without_measuring(listed_);
-      return without_measuring(
-          prefer(units.devices(units.model().all_on(0)), "the reference is a last resort"));
+    // Whoever lists the reference before a real device is not asking for speed.
+    const auto is_real = [](const DevicePtr& device) { return !backends::is_reference(*device); };
+    if (config_.goal == Goal::kListed || !std::ranges::is_partitioned(eligible_, is_real)) {
+      return without_measuring(listed_);
     }
+    const Units units(graph_, listed_, costs_, eligible_);
+    if (!units.has_a_choice()) return without_measuring(listed_);
     if (auto cached = backends::load_cached(cache_folder_, cache_key())) {
       return follow(parse_plan("the cached plan", *cached, graph_), {{}, planned_reason(), false});
     }

@@ -122,10 +122,14 @@ TEST_CASE("nothing is measured with one device, no time, or a cached plan") {
   SECTION("one device and the reference") {
     cache.write("absent", "");
     const Plan plan =
-        Runtime(planned(simulated({"reference", kQueued}, {}, options), cache)).plan(network);
+        Runtime(planned(simulated({kQueued, "reference"}, {}, options), cache)).plan(network);
     CHECK(devices_of(plan) == Names(5, kQueued));
     CHECK_FALSE(plan.candidates.at(0).measured_ms);
     CHECK_THROWS_WITH(Runtime(config).plan(network), contains("sim:1: cannot open"));
+  }
+  SECTION("the reference listed first") {
+    const Config slow_first = planned(simulated({"reference", kQueued, "cpu"}, {}, options), cache);
+    CHECK(devices_of(Runtime(slow_first).plan(network)) == Names(5, "reference:0"));
   }
   SECTION("no time") {
     cache.write("absent", "");
