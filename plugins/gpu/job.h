@@ -8,7 +8,7 @@
 namespace tandem::gpu {
 #endif
 
-enum { kMaxJobsPerLaunch = 8, kMaxAxes = 8 };
+enum { kMaxJobsPerLevel = 8, kMaxAxes = 8, kPoolLanes = 16, kStripPixels = 4 };
 
 enum { kAbsent, kArena, kConstants, kInput, kOutput };
 
@@ -51,6 +51,7 @@ enum {
   kMaxPool,
   kAveragePool,
   kPaddedAveragePool,
+  kDepthwise,
   kConvolve
 };
 
@@ -101,6 +102,9 @@ typedef struct {
   Divisor splits;  // Work-groups that share the depth of one tile.
   int steps_per_split;
   int first_counter;
+  int level_counter, awaited_counter, awaited_count;  // In a chained launch.
+  int weight_lines, prefetched_lines;  // Of 128 bytes: in all, and for each work-group.
+  int lanes;
   Activation activation, tap_activation;
   Window window;
   Operand operands[kOperandCount];

@@ -16,6 +16,8 @@ struct Limits {
   bool matrix_units = false;
   /// A work-group can read what another of the same launch wrote before an atomic operation.
   bool coherent = false;
+  /// Besides, work-groups start in order, so one may wait for those before it.
+  bool chains = false;
   /// Kernels build slowly, and speed matters little: prefer few, general kernels.
   bool emulated = false;
 };

@@ -37,6 +37,7 @@ class Lowering {
     View target;
     std::size_t batch_axes = 0;
     Window window{};
+    std::optional<int> blank_taps;  ///< Before each row of the kernel, if pixels come in pairs.
   };
 
   Lowering(const sdk::Graph& graph, const Limits& limits);
@@ -58,14 +59,17 @@ class Lowering {
   void lower_conv(const Layer& layer);
   void lower_matrix_product(const Layer& layer);
   Step depthwise_step(const Layer& layer, const View& target);
+  bool uses_matrix_units(const Layer& layer) const;
+  Product convolution(const Layer& layer, const View& target);
   Step product_step(const Layer& layer, const Product& product);
   Step window_step(Kind kind, const Layer& layer, const View& source, const View& target);
   void bind_bias(Step& step, const std::optional<sdk::Value>& bias, float scale);
   /// Copies the view unless it already is such a matrix in the arena, with everything a multiple of
   /// `alignment`. The copy's extra columns are zero.
   Matrix as_matrix(const View& view, std::size_t batch_axes, int alignment);
-  /// A storage of `padded` elements in the order of `view`'s axes that `order` gives.
-  View as_weights(const View& view, const Dims& padded, const Dims& order);
+  /// A storage of `padded` elements in the order of `view`'s axes that `order` gives. A constant
+  /// may start `offset` elements in.
+  View as_weights(const View& view, const Dims& padded, const Dims& order, int offset = 0);
 
   const sdk::Graph& graph_;
   const Limits& limits_;

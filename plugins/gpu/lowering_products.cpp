@@ -41,21 +41,21 @@ Lowering::Matrix Lowering::as_matrix(const View& view, std::size_t batch_axes, i
   return *describe(copy);
 }
 
-View Lowering::as_weights(const View& view, const Dims& padded, const Dims& order) {
-  View packed{-1, 0, padded, Dims(padded.size())};
+View Lowering::as_weights(const View& view, const Dims& padded, const Dims& order, int offset) {
+  View packed{-1, offset, padded, Dims(padded.size())};
   std::int64_t elements = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     packed.strides[*axis] = elements;
     elements *= padded[*axis];
   }
   if (const auto constant = steps_.storages[view.storage].origin) {
-    packed.storage = steps_.add_storage(
-        packed_weights(*constant, view, packed.strides, elements, steps_.half()));
+    packed.storage =
+        steps_.add_storage(packed_weights(*constant, view, packed, elements, steps_.half()));
   } else {
     packed.storage = steps_.add_scratch(elements);
     steps_.copy(view, packed);
   }
-  return packed;
+  return View{packed.storage};
 }
 
 void Lowering::bind_bias(Step& step, const std::optional<sdk::Value>& bias, float scale) {
@@ -65,13 +65,44 @@ void Lowering::bind_bias(Step& step, const std::optional<sdk::Value>& bias, floa
   steps_.bind(step, kBias, View{storage}, 0, bias ? round_up(columns, 4) : 0);
 }
 
+bool Lowering::uses_matrix_units(const Layer& layer) const {
+  return steps_.half() && limits_.matrix_units && limits_.local_bytes > 0 &&
+         layer.method != Method::kDirect;
+}
+
+Lowering::Product Lowering::convolution(const Layer& layer, const View& target) {
+  Product p{by_group(view(layer.inputs[0]), layer.groups),
+            view(layer.inputs[1]).split(0, layer.groups).permuted({0, 1, 3, 4, 2}),
+            by_group(target, layer.groups), 1, layer.window};
+  Window& window = p.window;
+  if (!uses_matrix_units(layer) || p.source.dims[4] > 4 || window.stride_x != 2 ||
+      window.dilation_x != 1 || !layer.inputs[1].is_constant()) {
+    return p;
+  }
+  // A picture's three channels would be padded to eight. At a stride of 2, two pixels of four
+  // channels can be one of eight, which about halves the work of a network's first layer.
+  Dims dims = p.source.dims;
+  dims[3] = round_up(dims[3], 2);
+  dims[4] = 4;
+  const View padded = steps_.scratch(dims);
+  steps_.copy(p.source, padded);
+  dims[3] /= 2;
+  dims[4] *= 2;
+  p.source = View::dense(padded.storage, dims);
+  p.blank_taps = window.pad_left % 2;
+  window.width = static_cast<int>(dims[3]);
+  window.stride_x = 1;
+  window.pad_left = (window.pad_left + 1) / 2;
+  window.kernel_width = make_divisor(divide_up(window.kernel_width.value + *p.blank_taps, 2));
+  return p;
+}
+
 Step Lowering::product_step(const Layer& layer, const Product& p) {
   const std::size_t batch_axes = p.batch_axes;
   const auto target_dims = std::span(p.target.dims);
   Step step(Kind::kProduct);
   if (obstacle(layer, layer.method, steps_.half(), limits_) == nullptr) step.method = layer.method;
-  step.for_matrix_units = steps_.half() && limits_.matrix_units && limits_.local_bytes > 0 &&
-                          step.method != Method::kDirect;
+  step.for_matrix_units = uses_matrix_units(layer);
   Job& job = step.job;
   job.operation = kConvolve;
   job.window = p.window;
@@ -87,12 +118,16 @@ Step Lowering::product_step(const Layer& layer, const Product& p) {
 
   Dims padded = p.weights.dims;
   padded.back() = job.channels.value;
+  if (p.blank_taps) {
+    padded[3] = 2 * p.window.kernel_width.value;
+    padded[4] = 4;
+  }
   padded[batch_axes] = round_up(job.columns, 4);
   Dims order(padded.size());
   std::iota(order.begin(), order.end(), 0);
   const auto columns = order.begin() + batch_axes;
   if (!step.for_matrix_units) std::rotate(columns, columns + 1, order.end());
-  steps_.bind(step, kWeights, as_weights(p.weights, padded, order),
+  steps_.bind(step, kWeights, as_weights(p.weights, padded, order, 4 * p.blank_taps.value_or(0)),
               step.for_matrix_units ? job.depth : padded[batch_axes],
               job.depth * padded[batch_axes]);
 
@@ -112,6 +147,7 @@ Step Lowering::depthwise_step(const Layer& layer, const View& target) {
     source = repeated;
   }
   Step step = window_step(Kind::kDepthwise, layer, source, target);
+  step.job.operation = kDepthwise;
   Dims padded(layer.inputs[1].dims().begin(), layer.inputs[1].dims().end());
   padded[0] = round_up(padded[0], 4);
   steps_.bind(step, kTaps, as_weights(view(layer.inputs[1]), padded, {1, 2, 3, 0}), padded[0]);
@@ -121,12 +157,8 @@ Step Lowering::depthwise_step(const Layer& layer, const View& target) {
 void Lowering::lower_conv(const Layer& layer) {
   const View target = layer.has_computed_bias() ? scratch_like(layer.output) : place(layer.output);
   const std::int64_t groups = layer.is_depthwise() ? 1 : layer.groups;
-  Step step =
-      layer.is_depthwise()
-          ? depthwise_step(layer, target)
-          : product_step(layer, {by_group(view(layer.inputs[0]), groups),
-                                 view(layer.inputs[1]).split(0, groups).permuted({0, 1, 3, 4, 2}),
-                                 by_group(target, groups), 1, layer.window});
+  Step step = layer.is_depthwise() ? depthwise_step(layer, target)
+                                   : product_step(layer, convolution(layer, target));
   step.may_use_winograd = obstacle(layer, Method::kWinograd, steps_.half(), limits_) == nullptr;
   bind_bias(step, constant_bias(layer), 1);
   if (layer.addend) {

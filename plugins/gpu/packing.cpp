@@ -62,19 +62,22 @@ Storage plain_constant(const sdk::Value& value) {
           .origin = value};
 }
 
-Storage packed_weights(const sdk::Value& value, const View& from, const Dims& to,
+Storage packed_weights(const sdk::Value& value, const View& from, const View& to,
                        std::int64_t elements, bool half) {
   const auto fill = [=](std::byte* target) {
     const std::vector<float> content = value.read<float>();
     const float* source = content.data() + from.offset;
-    if (half) return scatter(source, reinterpret_cast<std::uint16_t*>(target), from, to, 0);
-    scatter(source, reinterpret_cast<float*>(target), from, to, 0);
+    if (half)
+      return scatter(source, reinterpret_cast<std::uint16_t*>(target) + to.offset, from, to.strides,
+                     0);
+    scatter(source, reinterpret_cast<float*>(target) + to.offset, from, to.strides, 0);
   };
   return {.space = kConstants,
           .elements = elements,
           .element_bytes = half ? 2 : 4,
-          .key = make_key(half ? "f16" : "f32",
-                          {{id(value), from.offset, elements}, from.dims, from.strides, to}),
+          .key = make_key(
+              half ? "f16" : "f32",
+              {{id(value), from.offset, to.offset, elements}, from.dims, from.strides, to.strides}),
           .fill = fill,
           .origin = value};
 }

@@ -15,8 +15,8 @@ std::uint16_t to_half(float value);
 /// The floats as they are.
 Storage plain_constant(const sdk::Value& value);
 
-/// The elements of `value` that `from` selects, at the strides `to`, in the storage type.
-Storage packed_weights(const sdk::Value& value, const View& from, const Dims& to,
+/// The elements of `value` that `from` selects, at the places `to`, in the storage type.
+Storage packed_weights(const sdk::Value& value, const View& from, const View& to,
                        std::int64_t elements, bool half);
 
 /// 36 matrices of `depth` by `pitch` floats, from 3x3 filters.

@@ -4,27 +4,14 @@
 #include <array>
 #include <limits>
 #include <map>
+#include <set>
 
 namespace tandem::gpu {
 namespace {
 
 constexpr std::int64_t kAlignment = 256;
-
-int edge_of(const Steps& steps, const Step& step, int space) {
-  for (const int storage : step.storages) {
-    if (storage >= 0 && steps.storages[storage].space == space) return steps.storages[storage].edge;
-  }
-  return -1;
-}
-
-std::size_t constant_bytes(const Steps& steps, const Step& step) {
-  std::size_t bytes = 0;
-  for (const int storage : step.storages) {
-    if (storage < 0 || steps.storages[storage].space != kConstants) continue;
-    bytes += steps.storages[storage].bytes() + kAlignment;
-  }
-  return bytes;
-}
+/// Each level's counter has a cache line to itself.
+constexpr int kCounterSpacing = 32;
 
 /// A small pooling costs less inside a product's launch than a launch of its own would.
 bool rides_along(const Step& step, const Step& first, const Limits& limits) {
@@ -33,28 +20,48 @@ bool rides_along(const Step& step, const Step& first, const Limits& limits) {
          std::int64_t{step.job.rows} * step.job.columns <= 8192 * limits.compute_units;
 }
 
+/// A launch binds one input, one output and one buffer of constants.
+class Bindings {
+ public:
+  Bindings(const Steps& steps, const Limits& limits)
+      : steps_(&steps), room_(std::min(limits.max_buffer_bytes, std::size_t{1} << 31)) {}
+
+  /// False if the steps so far no longer fit one launch.
+  bool add(std::span<const Step> batch) {
+    for (const Step& step : batch) {
+      for (const int index : step.storages) {
+        if (index < 0) continue;
+        const Storage& storage = steps_->storages[index];
+        if (storage.space == kConstants) bytes_ += storage.bytes() + kAlignment;
+        if (storage.space == kInput) inputs_.insert(storage.edge);
+        if (storage.space == kOutput) outputs_.insert(storage.edge);
+      }
+    }
+    return inputs_.size() <= 1 && outputs_.size() <= 1 && bytes_ <= room_;
+  }
+
+ private:
+  const Steps* steps_;
+  std::size_t room_;
+  std::size_t bytes_ = 0;
+  std::set<int> inputs_;
+  std::set<int> outputs_;
+};
+
 bool can_join(const Steps& steps, const Batch& batch, const Step& step, const Limits& limits) {
   const Step& first = batch[0];
   const bool same_kernel = step.kind == first.kind && step.method == first.method &&
                            step.for_matrix_units == first.for_matrix_units &&
                            step.has(kTaps) == first.has(kTaps);
-  if (batch.size() == kMaxJobsPerLaunch) return false;
+  if (batch.size() == kMaxJobsPerLevel) return false;
   if (!same_kernel && !rides_along(step, first, limits)) return false;
-  std::size_t bytes = constant_bytes(steps, step);
-  for (const Step& member : batch) {
-    bytes += constant_bytes(steps, member);
-    for (const int space : {kInput, kOutput}) {
-      const int ours = edge_of(steps, step, space);
-      const int theirs = edge_of(steps, member, space);
-      if (ours >= 0 && theirs >= 0 && ours != theirs) return false;
-    }
-  }
-  return bytes <= std::min<std::size_t>(limits.max_buffer_bytes, std::size_t{1} << 31);
+  Bindings bindings(steps, limits);
+  return bindings.add(batch) && bindings.add({&step, 1});
 }
 
 struct Lifetime {
   std::int64_t bytes = 0;
-  std::size_t first = 0;  ///< Launches.
+  std::size_t first = 0;  ///< Levels.
   std::size_t last = 0;
   std::int64_t offset = 0;
 };
@@ -79,43 +86,39 @@ std::int64_t lay_out(std::map<int, Lifetime>& blocks) {
   return end;
 }
 
-std::string describe(const Batch& batch, const Variant& variant) {
+std::string describe(const std::vector<Level>& levels) {
   constexpr std::array kNames{"map",       "softmax",     "lrn",          "pool",
                               "depthwise", "winograd-in", "winograd-out", "product"};
-  return std::string(variant.kernel.with_depthwise ? "depthwise+" : "") +
-         kNames[static_cast<int>(batch[0].kind)] + (variant.kernel.with_pooling ? "+pool " : " ") +
-         variant.name();
+  const Variant& variant = levels[0].variant;
+  const Kernel& kernel = variant.kernel;
+  if (levels.size() > 1) return std::to_string(levels.size()) + " levels " + Variant{kernel}.name();
+  return std::string(kernel.with_depthwise ? "depthwise+" : "") +
+         kNames[static_cast<int>(levels[0].batch->front().kind)] +
+         (kernel.with_pooling ? "+pool " : " ") + variant.name();
 }
 
 class PlanMaker {
  public:
   explicit PlanMaker(const Steps& steps) : steps_(steps) {}
 
-  void add_launch(const Batch& batch, const Variant& variant) {
-    Launch launch{.kernel = variant.kernel, .method = describe(batch, variant)};
-    std::vector<std::array<int, kOperandCount>>& storages = job_storages_.emplace_back();
-    std::size_t counters = 0;
-    for (const Step& step : batch) {
-      Job job = step.job;
-      job.first_group = launch.groups;
-      const int groups = cut_into_groups(job, step.kind, variant, deepest_product(batch));
-      launch.groups += groups;
-      storages.push_back(step.storages);
-      for (int role = 0; role < kOperandCount; ++role) {
-        if (step.has(role)) use(step.storages[role], job.operands[role], launch);
+  void add_launch(const std::vector<Level>& levels) {
+    Launch launch{.kernel = levels[0].variant.kernel, .method = describe(levels)};
+    job_storages_.emplace_back();
+    int awaited_count = 0;
+    for (const auto& [batch, variant] : levels) {
+      launch.kernel.general |= variant.kernel.general;
+      const int level_counter = launch.kernel.chained ? take_counters(kCounterSpacing) : 0;
+      const int awaited_counter = launch.jobs.empty() ? 0 : launch.jobs.back().level_counter;
+      int finishers = 0;
+      for (const Step& step : *batch) {
+        finishers += add_job(step, variant, deepest_product(*batch), launch);
+        launch.jobs.back().level_counter = level_counter;
+        launch.jobs.back().awaited_counter = awaited_counter;
+        launch.jobs.back().awaited_count = awaited_count;
       }
-      if (job.splits.value > 1) {
-        const Tile& tile = *variant.kernel.tile;
-        storages.back()[kPartials] = next_partials_;
-        keep_alive(next_partials_--, std::int64_t{groups} * tile.rows * tile.columns * 4);
-        job.operands[kPartials].space = kArena;
-        job.first_counter = static_cast<int>(counters);
-        counters += groups / job.splits.value;
-      }
-      launch.jobs.push_back(job);
-      launch.nodes.insert(launch.nodes.end(), step.nodes.begin(), step.nodes.end());
+      awaited_count = finishers;
+      ++level_;
     }
-    plan_.counters = std::max(plan_.counters, counters);
     plan_.launches.push_back(std::move(launch));
   }
 
@@ -140,9 +143,37 @@ class PlanMaker {
   }
 
  private:
+  /// Returns how many of its work-groups write results.
+  int add_job(const Step& step, const Variant& variant, int deepest, Launch& launch) {
+    Job& job = launch.jobs.emplace_back(step.job);
+    const int groups = cut_into_groups(job, step.kind, variant, deepest);
+    job.first_group = launch.groups;
+    launch.groups += groups;
+    launch.nodes.insert(launch.nodes.end(), step.nodes.begin(), step.nodes.end());
+    auto& storages = job_storages_.back().emplace_back(step.storages);
+    for (int role = 0; role < kOperandCount; ++role) {
+      if (step.has(role)) use(step.storages[role], job.operands[role], launch);
+    }
+    if (step.kind != Kind::kProduct) return groups;
+    job.weight_lines = static_cast<int>(steps_.storages[step.storages[kWeights]].bytes() / 128);
+    job.prefetched_lines = static_cast<int>(divide_up(job.weight_lines, groups));
+    if (job.splits.value > 1) {
+      const Tile& tile = *variant.kernel.tile;
+      storages[kPartials] = next_partials_;
+      keep_alive(next_partials_--, std::int64_t{groups} * tile.rows * tile.columns * 4);
+      job.operands[kPartials].space = kArena;
+      job.first_counter = take_counters(groups / job.splits.value);
+    }
+    return groups / job.splits.value;
+  }
+
+  int take_counters(int count) {
+    return static_cast<int>(
+        std::exchange(plan_.counters, plan_.counters + round_up(count, kCounterSpacing)));
+  }
+
   void keep_alive(int storage, std::int64_t bytes) {
-    const std::size_t now = plan_.launches.size();
-    blocks_.insert({storage, {round_up(bytes, kAlignment), now}}).first->second.last = now;
+    blocks_.insert({storage, {round_up(bytes, kAlignment), level_}}).first->second.last = level_;
   }
 
   void use(int index, Operand& operand, Launch& launch) {
@@ -163,6 +194,7 @@ class PlanMaker {
 
   const Steps& steps_;
   Plan plan_;
+  std::size_t level_ = 0;
   std::map<int, Lifetime> blocks_;
   std::vector<std::vector<std::array<int, kOperandCount>>> job_storages_;
   int next_partials_ = -2;  ///< Partial sums are no storage of the steps, so they count down.
@@ -170,10 +202,16 @@ class PlanMaker {
 
 }  // namespace
 
-std::vector<std::byte> ConstantBlock::pack() const {
-  std::vector<std::byte> content(bytes);
-  for (const auto& [offset, storage] : parts) storage.fill(content.data() + offset);
-  return content;
+std::vector<std::byte> Launch::job_table() const {
+  std::vector<int> indices;
+  for (int i = 0; kernel.chained && i < std::ssize(jobs); ++i) {
+    indices.resize(i + 1 < std::ssize(jobs) ? jobs[i + 1].first_group : groups, i);
+  }
+  std::vector<std::byte> table;
+  for (const auto part : {std::as_bytes(std::span(jobs)), std::as_bytes(std::span(indices))}) {
+    table.insert(table.end(), part.begin(), part.end());
+  }
+  return table;
 }
 
 std::vector<Batch> batch_steps(const Steps& steps, const Limits& limits) {
@@ -208,10 +246,26 @@ std::vector<Batch> batch_steps(const Steps& steps, const Limits& limits) {
   return batches;
 }
 
-Plan make_plan(const Steps& steps, const std::vector<Batch>& batches,
-               const std::vector<Variant>& variants) {
+Schedule join_chains(const Steps& steps, const std::vector<Level>& levels, const Limits& limits) {
+  Schedule schedule;
+  Bindings bindings(steps, limits);
+  const Tile* open_chain = nullptr;
+  for (const Level& level : levels) {
+    const Tile* chain = level.variant.kernel.chained ? level.variant.kernel.tile : nullptr;
+    if (chain == nullptr || chain != open_chain || !bindings.add(*level.batch)) {
+      schedule.emplace_back();
+      bindings = Bindings(steps, limits);
+      bindings.add(*level.batch);
+    }
+    schedule.back().push_back(level);
+    open_chain = chain;
+  }
+  return schedule;
+}
+
+Plan make_plan(const Steps& steps, const Schedule& schedule) {
   PlanMaker maker(steps);
-  for (std::size_t i = 0; i < batches.size(); ++i) maker.add_launch(batches[i], variants[i]);
+  for (const std::vector<Level>& levels : schedule) maker.add_launch(levels);
   return maker.finish();
 }
 

@@ -13,15 +13,14 @@ namespace tandem::gpu {
 
 /// The constants of one launch, end to end.
 struct ConstantBlock {
-  /// Reads them from the graph, which must still be valid.
-  std::vector<std::byte> pack() const;
-
   std::string key;  ///< Equal keys mean equal bytes.
   std::size_t bytes = 0;
   std::vector<std::pair<std::size_t, Storage>> parts;  ///< With their offsets.
 };
 
 struct Launch {
+  /// The jobs; in a chained launch, then the index of each work-group's job.
+  std::vector<std::byte> job_table() const;
   Kernel kernel;
   std::vector<Job> jobs;
   int groups = 0;
@@ -36,13 +35,22 @@ struct Plan {
   std::vector<Launch> launches;  ///< To be run one after another.
   std::size_t arena_bytes = 0;
   std::size_t edge_bytes = 0;  ///< Of the largest input or output.
-  std::size_t counters = 0;    ///< Integers that must start at zero; each launch leaves them so.
+  std::size_t counters = 0;    ///< Integers that are zero before the first run.
 };
 
 /// Puts each step in the earliest batch that it can join.
 std::vector<Batch> batch_steps(const Steps& steps, const Limits& limits);
 
-Plan make_plan(const Steps& steps, const std::vector<Batch>& batches,
-               const std::vector<Variant>& variants);
+/// A batch, and how it is to be computed.
+struct Level {
+  const Batch* batch;
+  Variant variant;
+};
+
+/// The levels of each launch: one, or a run of chained ones.
+using Schedule = std::vector<std::vector<Level>>;
+
+Schedule join_chains(const Steps& steps, const std::vector<Level>& levels, const Limits& limits);
+Plan make_plan(const Steps& steps, const Schedule& schedule);
 
 }  // namespace tandem::gpu

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <map>
 #include <utility>
 
@@ -11,8 +12,10 @@
 namespace tandem::gpu {
 namespace {
 
-/// What a launch costs beyond its kernel's own time.
-constexpr double kGapNs = 3000;
+/// What a launch costs beyond a repeated one, since its code and its table are in no cache.
+constexpr double kColdStartNs = 2000;
+/// The same, and the launch itself, which the times of chained levels leave out.
+constexpr double kChainStartNs = 4000;
 
 std::string problem_of(const Step& step) {
   const Job& job = step.job;
@@ -33,10 +36,38 @@ std::size_t trial_count(Effort effort, std::size_t variants) {
   return std::min<std::size_t>(variants, effort == Effort::kRapid ? 3 : 12);
 }
 
-struct Timed {
-  Variant variant;
-  double ns = 0;
-};
+/// The variants that a batch may use, the best first.
+using Variants = std::vector<Variant>;
+
+/// One variant for each batch, with the least time in all. Batches depend on each other only in
+/// that a chain saves a launch while it keeps its tile.
+std::vector<Variant> cheapest_sequence(const std::vector<Variants>& batches) {
+  struct Path {
+    double ns = 0;
+    const Path* before = nullptr;
+    const Variant* last = nullptr;
+  };
+  // After each batch, the best path for each tile of a chain that is still open, and for none.
+  std::vector<std::map<const Tile*, Path>> paths(batches.size() + 1);
+  paths[0][nullptr] = {};
+  for (std::size_t i = 0; i < batches.size(); ++i) {
+    for (const Variant& variant : batches[i]) {
+      const Tile* chain = variant.kernel.chained ? variant.kernel.tile : nullptr;
+      for (const auto& [open, path] : paths[i]) {
+        const double start = chain == nullptr ? kColdStartNs : chain == open ? 0 : kChainStartNs;
+        const Path longer{path.ns + start + variant.estimate_ns, &path, &variant};
+        Path& best = paths[i + 1].emplace(chain, longer).first->second;
+        if (longer.ns < best.ns) best = longer;
+      }
+    }
+  }
+  const Path* path = &std::ranges::min_element(paths.back(), {}, [](const auto& entry) {
+                        return entry.second.ns;
+                      })->second;
+  std::vector<Variant> chosen(batches.size());
+  for (std::size_t i = batches.size(); i-- > 0; path = path->before) chosen[i] = *path->last;
+  return chosen;
+}
 
 class Planner {
  public:
@@ -53,15 +84,15 @@ class Planner {
     if (tuning_.effort != Effort::kOff) tune(batches);
     // A kernel's needs show only once it is built; each that is too large gives way to the next.
     for (;;) {
-      std::vector<Variant> chosen;
-      std::vector<Kernel> kernels;
-      for (const Batch& batch : batches) {
-        chosen.push_back(choose(batch));
-        kernels.push_back(chosen.back().kernel);
-      }
+      const std::vector<Variant> chosen = choose(batches);
+      std::vector<Level> levels;
+      for (std::size_t i = 0; i < batches.size(); ++i) levels.push_back({&batches[i], chosen[i]});
+      Plan plan = make_plan(steps_, join_chains(steps_, levels, limits_));
+      std::vector<Kernel> kernels(plan.launches.size());
+      std::ranges::transform(plan.launches, kernels.begin(), &Launch::kernel);
       workbench_.build(kernels);
       const auto too_large = [&](const Kernel& kernel) { return workbench_.is_too_large(kernel); };
-      if (std::ranges::none_of(kernels, too_large)) return make_plan(steps_, batches, chosen);
+      if (std::ranges::none_of(kernels, too_large)) return plan;
     }
   }
 
@@ -79,21 +110,27 @@ class Planner {
   }
 
   std::vector<Variant> candidates(const Batch& batch) const {
-    std::vector<Variant> list = variants(batch, steps_.half(), limits_);
-    std::erase_if(list, [&](const Variant& v) { return workbench_.is_too_large(v.kernel); });
-    const auto other_tile = [&](const Variant& v) {
-      return v.kernel.tile == nullptr || v.kernel.tile->name() != tuning_.tile;
-    };
-    if (!std::ranges::all_of(list, other_tile)) {
-      std::erase_if(list, other_tile);
-      std::ranges::stable_sort(list, {}, &Variant::estimate_ns);
-    }
+    std::vector<Variant> list = variants(batch, steps_.half(), limits_, tuning_.tile);
+    std::erase_if(list, [&](Variant variant) {
+      if (workbench_.is_too_large(variant.kernel)) return true;
+      // One general level makes its whole chain general.
+      variant.kernel.general |= variant.kernel.chained;
+      return workbench_.is_too_large(variant.kernel);
+    });
     return list;
   }
 
-  std::vector<Variant> trials(const Batch& batch) const {
-    std::vector<Variant> list = candidates(batch);
-    list.resize(trial_count(tuning_.effort, list.size()));
+  /// The most promising variants, and the best of each chain, which its neighbours may favour.
+  Variants trials(const Batch& batch) const {
+    const Variants all = candidates(batch);
+    Variants list;
+    for (const Variant& variant : all) {
+      if (variant.estimate_ns > 20 * all[0].estimate_ns) continue;
+      const bool new_chain =
+          variant.kernel.chained && std::ranges::count(list, variant.kernel, &Variant::kernel) == 0;
+      if (new_chain || list.size() < trial_count(tuning_.effort, all.size()))
+        list.push_back(variant);
+    }
     return list;
   }
 
@@ -105,7 +142,8 @@ class Planner {
     workbench_.build(kernels);
   }
 
-  const Timed& fastest(const Batch& batch) {
+  /// The trials with their measured times, the fastest first.
+  const Variants& measured(const Batch& batch) {
     const std::string key = problem("launch", batch);
     if (const auto known = measured_.find(key); known != measured_.end()) return known->second;
     std::vector<Variant> list;
@@ -114,57 +152,82 @@ class Planner {
       build_trials({batch});
       list = trials(batch);
     }
-    const std::vector<double> times =
-        workbench_.measure(make_plan(steps_, std::vector(list.size(), batch), list));
-    Timed best{{}, kInfinity};
+    if (list.empty()) return measured_[key] = list;
+    // A chained level is timed among others, as it will run.
+    Schedule schedule;
+    for (const Variant& variant : list) {
+      schedule.emplace_back(variant.kernel.chained ? 8 : 1, Level{&batch, variant});
+    }
+    const int repeats = static_cast<int>(std::clamp(1e5 / list[0].estimate_ns, 1.0, 6.0));
+    const std::vector<double> times = workbench_.measure(make_plan(steps_, schedule), repeats);
     std::string report = "timed " + key + " in ns:";
     for (std::size_t i = 0; i < list.size(); ++i) {
-      report += ' ' + list[i].name() + '=' + std::to_string(std::llround(times[i]));
-      if (times[i] < best.ns) best = {list[i], times[i]};
+      list[i].estimate_ns = times[i] / static_cast<double>(schedule[i].size());
+      report += ' ' + list[i].name() + '=' + std::to_string(std::llround(list[i].estimate_ns));
     }
     host_.log(TANDEM_LOG_DEBUG, report);
-    return measured_[key] = best;
+    std::ranges::stable_sort(list, {}, &Variant::estimate_ns);
+    return measured_[key] = list;
   }
 
   void tune(const std::vector<Batch>& batches) {
-    std::map<std::string, Batch> open;
-    std::vector<Batch> distinct;
-    for (const Batch& batch : batches) {
-      const std::string key = problem("launch", batch);
-      if (recorded(key) == nullptr && open.emplace(key, batch).second) distinct.push_back(batch);
-    }
-    build_trials(distinct);
-    std::size_t done = 0;
-    for (const auto& [key, batch] : open) {
+    std::vector<Batch> open;
+    std::ranges::copy_if(batches, std::back_inserter(open), [&](const Batch& batch) {
+      return recorded(problem("launch", batch)) == nullptr;
+    });
+    build_trials(open);
+    for (std::size_t i = 0; i < open.size(); ++i) {
       host_.log(TANDEM_LOG_INFO,
-                "tuning launch " + std::to_string(++done) + " of " + std::to_string(open.size()));
-      tuning_.file.record(workbench_.name(), key, {fastest(batch).variant.name(), tuning_.effort});
+                "tuning step " + std::to_string(i + 1) + " of " + std::to_string(open.size()));
+      measured(open[i]);
+    }
+    const std::vector<Variant> chosen = choose(batches);
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      const std::string key = problem("launch", batches[i]);
+      if (recorded(key) != nullptr) continue;
+      tuning_.file.record(workbench_.name(), key, {chosen[i].name(), tuning_.effort});
     }
     tuning_.file.save();
   }
 
-  Variant choose(const Batch& batch) const {
-    const std::vector<Variant> list = candidates(batch);
+  Variants options(const Batch& batch) {
+    Variants list = candidates(batch);
     if (list.empty()) throw sdk::Unsupported("no kernel for the method fits the device's limits");
     const Choice* choice = recorded(problem("launch", batch));
-    if (choice == nullptr) return list[0];
-    const auto found = std::ranges::find(list, choice->name, &Variant::name);
-    if (found != list.end()) return *found;
-    host_.log(TANDEM_LOG_WARNING, "the tuned choice '" + choice->name +
-                                      "' is not available with these options; using the default");
-    return list[0];
+    if (choice == nullptr && tuning_.effort != Effort::kOff) return measured(batch);
+    if (choice != nullptr) {
+      const auto found = std::ranges::find(list, choice->name, &Variant::name);
+      if (found != list.end()) return {*found};
+      host_.log(TANDEM_LOG_WARNING, "the tuned choice '" + choice->name +
+                                        "' is not available with these options; using the default");
+    }
+    if (limits_.emulated) list.resize(1);
+    return list;
+  }
+
+  std::vector<Variant> choose(const std::vector<Batch>& batches) {
+    std::vector<Variants> all;
+    all.reserve(batches.size());
+    for (const Batch& batch : batches) all.push_back(options(batch));
+    return cheapest_sequence(all);
   }
 
   /// Infinite if a step has no kernel or a tensor would not fit.
   double time_of(const std::vector<Step>& steps) {
     double ns = 0;
     for (const Step& step : steps) {
-      const std::vector<Variant> list = candidates({step});
       const bool fits = std::ranges::all_of(step.storages, [&](int storage) {
         return storage < 0 || steps_.storages[storage].bytes() <= limits_.max_buffer_bytes / 4;
       });
-      if (list.empty() || !fits) return kInfinity;
-      ns += tuning_.effort == Effort::kOff ? list[0].estimate_ns : fastest({step}).ns + kGapNs;
+      if (!fits) return kInfinity;
+      const Variants list = tuning_.effort == Effort::kOff ? candidates({step}) : measured({step});
+      double least = kInfinity;
+      for (const Variant& variant : list) {
+        // Between chained levels, a launch of its own also makes them start anew.
+        const bool breaks = limits_.chains && !variant.kernel.chained;
+        least = std::min(least, variant.estimate_ns + (breaks ? kChainStartNs : 0));
+      }
+      ns += least;
     }
     return ns;
   }
@@ -177,7 +240,7 @@ class Planner {
       return choice->name == "yes" && !candidates({rewritten[0]}).empty();
     }
     if (tuning_.effort == Effort::kOff) {
-      return !limits_.emulated && time_of(rewritten) < 0.9 * time_of(plain);
+      return !limits_.emulated && time_of(rewritten) < 0.95 * time_of(plain);
     }
     host_.log(TANDEM_LOG_INFO, std::string("tuning: trying ") + name);
     const bool faster = time_of(rewritten) < time_of(plain);
@@ -212,14 +275,15 @@ class Planner {
   const sdk::Host& host_;
   const Limits& limits_;
   Steps steps_;
-  std::map<std::string, Timed> measured_;
+  std::map<std::string, Variants> measured_;
 };
 
-std::string read_tile(sdk::Options& options) {
-  std::string name = options.text("tile").value_or("");
+const Tile* read_tile(sdk::Options& options) {
+  const std::string name = options.text("tile").value_or("");
+  if (name.empty()) return nullptr;
   std::string known;
   for (const Tile& tile : tiles()) {
-    if (name.empty() || name == tile.name()) return name;
+    if (name == tile.name()) return &tile;
     known += ' ' + tile.name();
   }
   throw sdk::Failure(TANDEM_INVALID_ARGUMENT,

@@ -25,8 +25,8 @@ class Workbench {
   virtual void build(std::span<const Kernel> kernels) = 0;
   /// Whether a built kernel has turned out to need more registers or memory than the device has.
   virtual bool is_too_large(const Kernel& kernel) const = 0;
-  /// The time of each launch, in nanoseconds, on made-up data.
-  virtual std::vector<double> measure(const Plan& plan) = 0;
+  /// What each launch takes when it is repeated, in nanoseconds, on made-up data.
+  virtual std::vector<double> measure(const Plan& plan, int repeats) = 0;
 };
 
 /// The tuner's options and memory, shared by the devices of a plugin.
@@ -35,7 +35,7 @@ struct Tuning {
   Tuning(const sdk::Host& host, sdk::Options& options);
 
   Effort effort;
-  std::string tile;  ///< If not empty, the tile of every product that can use it.
+  const Tile* tile;  ///< If not null, the tile of every product that can use it.
   TuningFile file;
   std::mutex mutex;  ///< Guards `file`, and keeps measurements apart.
 };

@@ -10,44 +10,51 @@ namespace {
 
 using enum Engine;
 
+// The model's figures, here and below, were fitted to an exhaustive tuning of the benchmark's
+// networks on an H200.
 constexpr Tile kTiles[] = {
-    // engine, rows, columns, depth, item rows, item columns, slices, stages, and the model.
-    {kDirect, 32, 32, 4, 4, 4, 1, 0, 60, 100, 300},
-    {kDirect, 64, 64, 4, 4, 8, 1, 0, 200, 300, 400},
-    {kDirect, 64, 32, 4, 8, 4, 1, 0, 130, 200, 400},
-    {kDirect, 4, 64, 4, 1, 4, 1, 0, 30, 30, 250},
-    {kDirect, 4, 4, 4, 4, 4, 1, 0, 60, 100, 400},
-    {kStaged, 128, 128, 16, 8, 8, 1, 2, 1500, 2500, 1800},
-    {kStaged, 128, 64, 16, 8, 8, 1, 3, 780, 1300, 1000},
-    {kStaged, 128, 96, 16, 8, 12, 1, 3, 1150, 1900, 1400},
-    {kStaged, 128, 32, 16, 8, 4, 1, 3, 450, 700, 600},
-    {kStaged, 64, 64, 16, 8, 4, 1, 3, 440, 700, 600},
-    {kStaged, 64, 64, 32, 8, 8, 2, 2, 820, 900, 1000},
-    {kStaged, 64, 32, 32, 8, 4, 4, 3, 470, 500, 550},
-    {kStaged, 32, 64, 32, 8, 4, 4, 3, 470, 500, 550},
-    {kStaged, 32, 32, 32, 4, 4, 4, 4, 290, 300, 350},
-    {kStaged, 32, 32, 64, 8, 4, 8, 2, 470, 350, 600},
-    {kStaged, 16, 32, 64, 4, 4, 4, 3, 310, 200, 420},
-    {kStaged, 32, 32, 16, 4, 4, 1, 2, 170, 250, 600},
-    {kMatrix, 128, 128, 32, 8, 16, 1, 2, 400, 1500, 700},
-    {kMatrix, 128, 128, 32, 8, 8, 1, 2, 400, 1500, 500},
-    {kMatrix, 128, 96, 32, 4, 24, 1, 3, 340, 1200, 450},
-    {kMatrix, 128, 64, 32, 8, 8, 1, 3, 280, 800, 400},
-    {kMatrix, 128, 32, 32, 4, 8, 1, 4, 220, 450, 280},
-    {kMatrix, 64, 64, 64, 4, 8, 1, 2, 360, 450, 600},
-    {kMatrix, 64, 64, 32, 4, 8, 1, 5, 190, 450, 230},
-    {kMatrix, 64, 32, 64, 2, 8, 2, 3, 270, 300, 350},
-    {kMatrix, 32, 64, 64, 2, 8, 2, 3, 270, 300, 350},
-    {kMatrix, 32, 32, 64, 2, 4, 2, 5, 180, 200, 200},
-    {kMatrix, 16, 32, 128, 2, 4, 4, 3, 270, 150, 350},
+    // engine, rows, columns, depth, item rows, item columns, slices, stages, chains, the model.
+    {kDirect, 32, 32, 4, 4, 4, 1, 0, false, 64, 123, 365},
+    {kDirect, 64, 64, 4, 4, 8, 1, 0, false, 204, 188, 418},
+    {kDirect, 4, 64, 4, 1, 4, 1, 0, false, 26, 66, 358},
+    {kDirect, 4, 4, 4, 4, 4, 1, 0, false, 29, 86, 347},
+    {kStaged, 32, 32, 16, 4, 4, 1, 2, false, 129, 174, 295},
+    {kStaged, 16, 32, 64, 4, 4, 4, 3, false, 293, 514, 391},
+    {kStaged, 64, 32, 32, 8, 4, 4, 3, true, 474, 847, 405},
+    {kStaged, 64, 64, 16, 8, 4, 1, 3, false, 439, 401, 441},
+    {kStaged, 64, 64, 32, 8, 8, 2, 2, false, 808, 799, 788},
+    {kStaged, 128, 32, 16, 8, 4, 1, 3, false, 443, 405, 432},
+    {kStaged, 128, 64, 16, 8, 8, 1, 3, false, 837, 565, 715},
+    {kMatrix, 32, 32, 128, 4, 8, 8, 2, false, 272, 927, 334},
+    {kMatrix, 32, 64, 64, 2, 8, 2, 3, true, 268, 679, 224},
+    {kMatrix, 64, 64, 64, 4, 8, 2, 2, true, 335, 810, 304},
+    {kMatrix, 64, 64, 64, 4, 8, 1, 2, false, 303, 683, 323},
+    {kMatrix, 128, 32, 32, 4, 8, 1, 4, false, 203, 739, 173},
+    {kMatrix, 128, 64, 32, 8, 8, 1, 3, false, 255, 879, 283},
+    {kMatrix, 128, 96, 32, 4, 24, 1, 3, false, 351, 1135, 365},
+    {kMatrix, 128, 128, 32, 8, 16, 1, 2, false, 454, 1380, 392},
+    {kMatrix, 256, 64, 32, 8, 16, 1, 2, false, 441, 1386, 351},
 };
 
+constexpr double kLaunchNs = 3700;
+constexpr double kLevelNs = 2030;
+constexpr double kLateGroupNs =
+    600;  // For each round of a level's groups that could not wait ready.
+constexpr double kSplitNs = 960;
+constexpr double kShareWriteNs = 0.1;  // For each element of a tile, as is the next.
+constexpr double kShareReadNs = 0.035;
+constexpr double kDepthwiseNs = 0.42;  // For each element staged.
+constexpr double kBytesPerUnitNs = 16;
+
 constexpr std::array kSplits{1, 2, 3, 4, 6, 8, 12, 16};
-constexpr double kLaunchNs = 4000;
-constexpr double kSplitNs = 1500;
-constexpr double kBytesPerUnitNs = 18;
 
 bool is_product(const Step& step) { return step.kind == Kind::kProduct; }
+
+bool is_window(const Step& step) {
+  return step.kind == Kind::kPool || step.kind == Kind::kDepthwise;
+}
+
+bool is_wide(const Job& pooling) { return pooling.depth >= 32; }
 
 /// Bytes through memory, if every operand passes once.
 double traffic(const Step& step, bool half) {
@@ -63,30 +70,36 @@ double traffic(const Step& step, bool half) {
   return per_row * job.rows * job.batches * (half ? 2 : 4);
 }
 
-double estimate_product(const Batch& batch, const Variant& variant, const Limits& limits) {
-  const Tile& tile = *variant.kernel.tile;
-  // Staging a depthwise convolution reads nine taps and their weights for each element.
-  const double staging = variant.kernel.with_depthwise ? 0.5 * tile.rows * tile.depth : 0;
-  const int deepest = deepest_product(batch);
+/// A smooth maximum of three bounds: the busiest unit, the longest work-group, and memory.
+double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& limits) {
+  const Kernel& kernel = variant.kernel;
+  const Tile& tile = *kernel.tile;
+  const double area = tile.rows * tile.columns;
+  const double staging = kernel.with_depthwise ? kDepthwiseNs * tile.rows * tile.depth : 0;
   double groups = 0;
   double cost = 0;
-  double latency = 0;
   double bytes = 0;
+  int steps = 0;
+  int splits = 1;
   for (const Step& step : batch) {
-    bytes += traffic(step, variant.kernel.half);
+    // Few work-items fit beside the stages of a tile, so windows are slower here than alone.
+    bytes += traffic(step, kernel.half) * (is_product(step) ? 1 : 3);
     if (!is_product(step)) continue;
     Job job = step.job;
-    const int count = cut_into_groups(job, step.kind, variant, deepest);
-    const int splits = job.splits.value;
+    const int count = cut_into_groups(job, step.kind, variant, deepest_product(batch));
     groups += count;
-    cost += count * (job.steps_per_split * (tile.step_cost + staging) +
-                     tile.fixed_cost * (splits > 1 ? 1.5 : 1));
-    latency = std::max(latency, job.steps_per_split * (tile.step_latency + 2 * staging) +
-                                    tile.fixed_cost +
-                                    (splits > 1 ? kSplitNs + splits * tile.fixed_cost / 4 : 0));
+    cost += count * (job.steps_per_split * (tile.step_cost + staging) + tile.fixed_cost +
+                     (job.splits.value > 1 ? kShareWriteNs * area : 0));
+    steps = std::max(steps, job.steps_per_split);
+    splits = std::max(splits, job.splits.value);
   }
-  const double busiest = std::ceil(groups / limits.compute_units) * cost / groups;
-  return std::hypot(std::max(busiest, latency), bytes / kBytesPerUnitNs / limits.compute_units);
+  const double rounds = std::ceil(groups / limits.compute_units);
+  const double busiest = rounds * cost / std::max(groups, 1.0);
+  const double longest = steps * (tile.step_latency + staging) + 0.67 * tile.fixed_cost;
+  const double memory = bytes / kBytesPerUnitNs / limits.compute_units;
+  return std::cbrt(std::pow(busiest, 3) + std::pow(longest, 3) + std::pow(memory, 3)) +
+         (splits > 1 ? kSplitNs + splits * kShareReadNs * area : 0) +
+         (kernel.chained ? kLevelNs + kLateGroupNs * std::max(rounds - 1, 0.0) : kLaunchNs);
 }
 
 bool allows(const Batch& batch, const Tile& tile) {
@@ -96,48 +109,70 @@ bool allows(const Batch& batch, const Tile& tile) {
   return step.method != Method::kDirect;
 }
 
-void add_product_variants(const Batch& batch, Kernel kernel, const Limits& limits,
-                          std::vector<Variant>& list) {
-  kernel.with_pooling = !std::ranges::all_of(batch, is_product);
-  kernel.with_depthwise = batch[0].has(kTaps);
-  for (const Tile& tile : tiles()) {
-    if (!allows(batch, tile)) continue;
-    kernel.tile = &tile;
-    kernel.threads = tile.threads();
-    kernel.with_split = limits.coherent && tile.engine != kDirect;
-    const std::int64_t steps = divide_up(deepest_product(batch), tile.depth);
-    const std::int64_t tile_count = divide_up(batch[0].job.rows, tile.rows) *
-                                    divide_up(batch[0].job.columns, tile.columns) *
-                                    batch[0].job.batches;
-    for (const int splits : kSplits) {
-      if (splits > 1 && (!kernel.with_split || splits > steps)) break;
-      if (splits > 1 && tile_count * splits > 8 * limits.compute_units) break;
-      Variant variant{kernel, splits};
-      variant.estimate_ns = estimate_product(batch, variant, limits);
-      // The figures are of a GPU whose local memory is fast.
-      if (!limits.fast_local_memory && tile.engine != kDirect) variant.estimate_ns *= 8;
-      list.push_back(variant);
-    }
+/// Each with its own launch, or else as a level of a chain.
+void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, const Limits& limits,
+                       std::vector<Variant>& list) {
+  kernel.kind = Kind::kProduct;
+  kernel.tile = &tile;
+  kernel.threads = tile.threads();
+  kernel.with_split = limits.coherent && tile.engine != kDirect;
+  kernel.with_pooling = !kernel.chained && !std::ranges::all_of(batch, is_product);
+  kernel.with_depthwise = is_product(batch[0]) && batch[0].has(kTaps);
+  const Job& job = batch[0].job;
+  const std::int64_t steps = divide_up(deepest_product(batch), tile.depth);
+  const std::int64_t tile_count =
+      divide_up(job.rows, tile.rows) * divide_up(job.columns, tile.columns) * job.batches;
+  for (const int splits : kSplits) {
+    if (splits > 1 && (!kernel.with_split || splits > steps)) break;
+    if (splits > 1 && tile_count * splits > 8 * limits.compute_units) break;
+    Variant variant{kernel, splits};
+    variant.estimate_ns = estimate_tiled(batch, variant, limits);
+    // The figures are of a GPU whose local memory is fast.
+    if (!limits.fast_local_memory && tile.engine != kDirect) variant.estimate_ns *= 8;
+    list.push_back(variant);
   }
+}
+
+bool has_strips(const Step& step) {
+  const Window& w = step.job.window;
+  return w.kernel_height == 3 && w.kernel_width.value == 3 && w.stride_x == 1 &&
+         w.dilation_y == 1 && w.dilation_x == 1;
 }
 
 void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
                         std::vector<Variant>& list) {
   double bytes = 0;
   for (const Step& step : batch) bytes += traffic(step, kernel.half);
-  const double ns = bytes / kBytesPerUnitNs / limits.compute_units;
+  const double ns = kLaunchNs + bytes / kBytesPerUnitNs / limits.compute_units;
   const Job& job = batch[0].job;
   const bool may_share = kernel.kind == Kind::kSoftmax || kernel.kind == Kind::kPool;
-  const bool should_share = kernel.kind == Kind::kSoftmax ? job.columns >= 64 : job.depth >= 32;
+  const bool should_share = limits.fast_local_memory &&
+                            (kernel.kind == Kind::kSoftmax ? job.columns >= 64 : is_wide(job));
+  const bool may_strip = is_window(batch[0]) && std::ranges::all_of(batch, has_strips);
+  const bool should_strip =
+      !limits.emulated && std::int64_t{job.rows} * job.columns >= 4096 * limits.compute_units;
+  // The times differ too little for a model, so these only put the variants in order.
   double rank = 0;
   for (const int threads : {128, 256, 64, 16, 1}) {
     kernel.threads = threads;
-    kernel.lanes = 1;
-    list.push_back({kernel, 1, ns + ++rank});
-    if (!may_share || threads < 64) continue;
-    kernel.lanes = kernel.kind == Kind::kSoftmax ? threads : 16;
-    list.push_back({kernel, 1, ns + rank + (should_share && limits.fast_local_memory ? -9 : 9)});
+    const auto add = [&](int lanes, bool strips, double bonus) {
+      list.push_back({kernel, 1, (threads == 1 ? 30 * ns : ns) + rank - bonus});
+      list.back().kernel.lanes = lanes;
+      list.back().kernel.strips = strips;
+    };
+    ++rank;
+    add(1, false, 0);
+    if (threads < 64) continue;
+    if (may_share)
+      add(kernel.kind == Kind::kSoftmax ? threads : kPoolLanes, false, should_share ? 9 : -9);
+    if (may_strip) add(1, true, should_strip ? 9 : -9);
   }
+}
+
+bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& limits) {
+  if (!limits.chains || tile.engine == kDirect) return false;
+  if (is_product(batch[0])) return allows(batch, tile) && !batch[0].has(kTaps);
+  return is_window(batch[0]) && (tile.engine == kMatrix) == (half && limits.matrix_units);
 }
 
 }  // namespace
@@ -162,9 +197,11 @@ std::size_t Kernel::local_bytes() const {
 
 std::string Variant::name() const {
   if (kernel.tile != nullptr) {
-    return kernel.tile->name() + (splits > 1 ? '/' + std::to_string(splits) : "");
+    return (kernel.chained ? "chained-" : "") + kernel.tile->name() +
+           (splits > 1 ? '/' + std::to_string(splits) : "");
   }
-  return (kernel.lanes > 1 ? "shared" : "plain") + std::to_string(kernel.threads);
+  const char* form = kernel.strips ? "strips" : kernel.lanes > 1 ? "shared" : "plain";
+  return form + std::to_string(kernel.threads);
 }
 
 int deepest_product(const Batch& batch) {
@@ -188,29 +225,40 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
   const bool by_quads = kind == Kind::kMap || kind == Kind::kPool || kind == Kind::kDepthwise;
   const int item_columns = kind == Kind::kSoftmax ? job.columns : by_quads ? 4 : 1;
   job.column_tiles = make_divisor(divide_up(job.columns, item_columns));
-  return static_cast<int>(
-      divide_up(std::int64_t{job.rows} * job.column_tiles.value, kernel.threads / kernel.lanes));
+  job.lanes = kernel.chained && kind == Kind::kPool && is_wide(job) ? kPoolLanes : kernel.lanes;
+  std::int64_t rows = job.rows;
+  if (kernel.strips) {
+    job.row_tiles = make_divisor(divide_up(job.window.output_width.value, kStripPixels));
+    rows = rows / job.window.output_width.value * job.row_tiles.value;
+  }
+  return static_cast<int>(divide_up(rows * job.column_tiles.value, kernel.threads / job.lanes));
 }
 
-std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limits) {
-  Kernel kernel{.kind = batch[0].kind, .half = half};
-  if (kernel.kind == Kind::kProduct || kernel.kind == Kind::kDepthwise ||
-      kernel.kind == Kind::kPool) {
+std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limits,
+                              const Tile* wanted) {
+  const Step& first = batch[0];
+  Kernel kernel{.kind = first.kind, .half = half};
+  if (is_product(first) || is_window(first) || first.kind == Kind::kWinogradOut) {
     kernel.general = limits.emulated || std::ranges::any_of(batch, &Step::is_general);
-  } else if (kernel.kind == Kind::kWinogradOut) {
-    kernel.general = limits.emulated || std::ranges::any_of(batch, [](const Step& step) {
-                       return step.job.activation.kind != kClamp;
-                     });
   }
+  if (wanted != nullptr && is_product(first) && !allows(batch, *wanted)) wanted = nullptr;
+
   std::vector<Variant> list;
-  (is_product(batch[0]) ? add_product_variants : add_plain_variants)(batch, kernel, limits, list);
+  if (!is_product(first)) add_plain_variants(batch, kernel, limits, list);
+  for (const Tile& tile : tiles()) {
+    if (wanted != nullptr && wanted != &tile) continue;
+    kernel.chained = false;
+    if (is_product(first) && allows(batch, tile))
+      add_tile_variants(batch, kernel, tile, limits, list);
+    kernel.chained = (tile.chains || wanted != nullptr) && can_chain(batch, tile, half, limits);
+    if (kernel.chained) add_tile_variants(batch, kernel, tile, limits, list);
+  }
   std::erase_if(list, [&](const Variant& variant) {
     return variant.kernel.threads > limits.max_threads ||
            variant.kernel.local_bytes() > limits.local_bytes;
   });
-  for (Variant& variant : list) variant.estimate_ns += kLaunchNs;
   // An emulated device keeps to the order of the table, and so to one kernel.
-  if (!limits.emulated || !is_product(batch[0])) {
+  if (!limits.emulated || !is_product(first)) {
     std::ranges::stable_sort(list, {}, &Variant::estimate_ns);
   }
   return list;

@@ -32,8 +32,9 @@ struct Tile {
   int item_rows, item_columns;
   int slices;  ///< Groups of work-items that share the depth.
   int stages;
+  bool chains;  ///< Suits the small layers that gain from a chained launch.
 
-  // The model's figures, in nanoseconds on one compute unit of an H100.
+  // The model's figures, in nanoseconds on one compute unit of an H200.
   float step_cost;     ///< What a step of `depth` takes from a busy unit.
   float fixed_cost;    ///< The same for the start and the epilogue.
   float step_latency;  ///< A step, when the work-group has the unit to itself.
@@ -55,6 +56,8 @@ struct Kernel {
   bool with_split = false;
   bool with_pooling = false;
   bool with_depthwise = false;
+  bool strips = false;
+  bool chained = false;  ///< One launch computes a run of batches, each waiting for the one before.
 };
 
 struct Variant {
@@ -70,7 +73,9 @@ struct Variant {
 int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest);
 int deepest_product(const Batch& batch);
 
-/// Those that the limits allow, the most promising first.
-std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limits);
+/// Those that the limits allow, the most promising first. If the batch can use the `wanted` tile,
+/// they all do.
+std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limits,
+                              const Tile* wanted);
 
 }  // namespace tandem::gpu

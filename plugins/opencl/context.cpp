@@ -39,13 +39,17 @@ OwnedMemory Context::allocate(std::size_t bytes, cl_mem_flags flags, void* host_
 
 OwnedMemory Context::upload(std::span<const std::byte> content, cl_mem_flags flags) const {
   OwnedMemory memory = allocate(content.size(), flags);
-  if (!memory) return memory;
+  if (memory) write_now(memory.get(), 0, content);
+  return memory;
+}
+
+void Context::write_now(cl_mem memory, std::size_t offset,
+                        std::span<const std::byte> content) const {
   // A blocking write only promises to be done with `content`; other queues need it to have landed.
-  check(clEnqueueWriteBuffer(chores_.get(), memory.get(), CL_TRUE, 0, content.size(),
-                             content.data(), 0, nullptr, nullptr),
+  check(clEnqueueWriteBuffer(chores_.get(), memory, CL_TRUE, offset, content.size(), content.data(),
+                             0, nullptr, nullptr),
         "clEnqueueWriteBuffer");
   check(clFinish(chores_.get()), "clFinish");
-  return memory;
 }
 
 void Context::unmap_now(cl_mem memory, void* address) const noexcept {

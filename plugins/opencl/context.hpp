@@ -23,7 +23,8 @@ class Context : public sdk::Object {
   OwnedMemory allocate(std::size_t bytes, cl_mem_flags flags = CL_MEM_READ_WRITE,
                        void* host_memory = nullptr) const;
   OwnedMemory upload(std::span<const std::byte> content, cl_mem_flags flags) const;
-  /// Unmaps outside any request, and waits.
+  /// These two work outside any request, and wait.
+  void write_now(cl_mem memory, std::size_t offset, std::span<const std::byte> content) const;
   void unmap_now(cl_mem memory, void* address) const noexcept;
 
   /// Page-locked host memory, which the device's copy engines reach directly.

@@ -25,17 +25,23 @@ SharedMemory Device::resident(const gpu::ConstantBlock& block) {
   std::unique_lock lock(mutex_);
   if (SharedMemory known = constants_[block.key].lock()) return known;
   lock.unlock();
-  SharedMemory memory = context_.upload(block.pack(), CL_MEM_READ_ONLY);
+  SharedMemory memory = context_.allocate(block.bytes, CL_MEM_READ_ONLY);
+  host_.parallel_for(block.parts.size(), [&](std::size_t i) {
+    const auto& [offset, storage] = block.parts[i];
+    std::vector<std::byte> content(storage.bytes());
+    storage.fill(content.data());
+    context_.write_now(memory.get(), offset, content);
+  });
   lock.lock();
   constants_[block.key] = memory;
   return memory;
 }
 
-std::vector<double> Device::measure(const gpu::Plan& plan) {
+std::vector<double> Device::measure(const gpu::Plan& plan, int repeats) {
   std::size_t bytes = 0;
   for (const gpu::Launch& launch : plan.launches) bytes = std::max(bytes, launch.constants.bytes);
   const std::vector<SharedMemory> constants(plan.launches.size(), context_.allocate(bytes));
-  return Program(context_, library_, plan, constants).measure();
+  return Program(context_, library_, plan, constants).measure(repeats);
 }
 
 std::unique_ptr<sdk::Queue> Device::create_queue() { return std::make_unique<Queue>(context_); }

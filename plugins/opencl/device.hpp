@@ -33,7 +33,7 @@ class Device : public sdk::Device, private gpu::Workbench {
   bool is_too_large(const gpu::Kernel& kernel) const override {
     return library_.is_too_large(kernel);
   }
-  std::vector<double> measure(const gpu::Plan& plan) override;
+  std::vector<double> measure(const gpu::Plan& plan, int repeats) override;
 
   bool shares_memory() const { return context_.hardware().info.memory == TANDEM_MEMORY_SHARED; }
   /// Packs and uploads a block, unless a living program already has.

@@ -48,7 +48,13 @@ gpu::Limits read_limits(cl_device_id device, bool is_cpu, const Settings& settin
   limits.matrix_units = settings.ptx && has_extension(device, "cl_nv_device_attribute_query") &&
                         property<cl_uint>(device, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= 8;
   limits.emulated = is_cpu;
-  limits.coherent = is_cpu || limits.matrix_units;
+  // PoCL 3.1 miscompiles a chained kernel's conditional barriers, and Oclgrind takes its counters
+  // for races unless it is told not to look.
+  const bool simulated =
+      !is_cpu && (property<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
+  limits.chains =
+      limits.matrix_units ? settings.chain != "false" : simulated && settings.chain == "true";
+  limits.coherent = limits.matrix_units || limits.chains;
   return limits;
 }
 
@@ -99,7 +105,8 @@ Settings::Settings(sdk::Options& options)
     : cache(options.flag("cache", true)),
       zero_copy(options.flag("zero_copy", true)),
       local_memory(options.flag("local_memory", true)),
-      ptx(options.flag("ptx", true)) {}
+      ptx(options.flag("ptx", true)),
+      chain(options.choice("chain", {"auto", "true", "false"})) {}
 
 std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& host) {
   // Some drivers give an empty list to a thread that asks while another starts them.

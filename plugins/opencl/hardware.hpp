@@ -20,6 +20,7 @@ struct Settings {
   bool zero_copy;
   bool local_memory;
   bool ptx;
+  std::string chain;
 };
 
 struct Hardware {

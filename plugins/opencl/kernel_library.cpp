@@ -28,7 +28,7 @@ KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool
   } catch (const sdk::Failure& failure) {
     host.log(TANDEM_LOG_WARNING,
              std::string("using the portable kernels, which are slower: ") + failure.what());
-    limits_.matrix_units = limits_.coherent = false;
+    limits_.matrix_units = limits_.coherent = limits_.chains = false;
   }
 }
 
@@ -47,6 +47,10 @@ void KernelLibrary::build(std::span<const gpu::Kernel> kernels) {
 void KernelLibrary::build_one(const gpu::Kernel& kernel, Entry& entry) {
   const std::lock_guard building(entry.building);
   if (entry.program) return;
+  // Oclgrind's compiler crashes when two threads call it, and PoCL's takes them in turn anyway.
+  static std::mutex cpu_compiler;
+  std::unique_lock turn(cpu_compiler, std::defer_lock);
+  if ((context_.hardware().info.flags & TANDEM_DEVICE_ONLY_WHEN_NAMED) != 0) turn.lock();
   const Source source = kernel_source(kernel, limits_.matrix_units);
   OwnedProgram program = load_or_compile(source);
   const bool too_large = !fits(program.get(), kernel);

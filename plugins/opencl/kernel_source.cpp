@@ -35,16 +35,16 @@ std::vector<std::string_view> files_of(const gpu::Kernel& kernel) {
     case Kind::kMap: return {"axes.cl", "map.cl"};
     case Kind::kSoftmax: return {"axes.cl", "softmax.cl"};
     case Kind::kLrn: return {"axes.cl", "lrn.cl"};
-    case Kind::kPool: return {"window.cl", "pool.cl"};
-    case Kind::kDepthwise: return {"window.cl", "depthwise.cl"};
+    case Kind::kPool:
+    case Kind::kDepthwise: return {"window.cl", "slide.cl"};
     case Kind::kWinogradIn:
     case Kind::kWinogradOut: return {"winograd.cl"};
     case Kind::kProduct: break;
   }
   if (kernel.tile->engine == Engine::kDirect) {
-    return {"window.cl", "tile.cl", "product_direct.cl", "product.cl"};
+    return {"window.cl", "chain.cl", "tile.cl", "product_direct.cl", "product.cl"};
   }
-  return {"window.cl", "tile.cl", "stage.cl", "product_staged.cl", "product.cl"};
+  return {"window.cl", "chain.cl", "tile.cl", "stage.cl", "product_staged.cl", "product.cl"};
 }
 
 /// Leaves room on a multiprocessor for two large work-groups, or three small ones.
@@ -73,6 +73,9 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   define("LANES", kernel.lanes);
   define("LOCAL_BYTES", static_cast<int>(kernel.local_bytes()));
   define("WINOGRAD_INPUT", kernel.kind == Kind::kWinogradIn);
+  define("DEPTHWISE", kernel.kind == Kind::kDepthwise);
+  define("STRIPS", kernel.strips);
+  define("CHAINED", kernel.chained);
   if (kernel.tile == nullptr) return source;
 
   const gpu::Tile& tile = *kernel.tile;

@@ -18,7 +18,8 @@ enum Parameter : cl_uint {
   kFirstGroups,
   kCounters,
   kInputBuffer,
-  kOutputBuffer
+  kOutputBuffer,
+  kRuns
 };
 
 void set(cl_kernel kernel, Parameter parameter, cl_mem memory) {
@@ -26,17 +27,22 @@ void set(cl_kernel kernel, Parameter parameter, cl_mem memory) {
 }
 
 void set_first_groups(cl_kernel kernel, const gpu::Launch& launch) {
-  static_assert(gpu::kMaxJobsPerLaunch == 8);
+  static_assert(gpu::kMaxJobsPerLevel == 8);
   cl_int8 firsts;
   std::ranges::fill(firsts.s, std::numeric_limits<cl_int>::max());
-  std::ranges::transform(launch.jobs, firsts.s, &gpu::Job::first_group);
+  if (!launch.kernel.chained) std::ranges::transform(launch.jobs, firsts.s, &gpu::Job::first_group);
+  firsts.s[0] = static_cast<cl_int>(launch.jobs.size());
   check(clSetKernelArg(kernel, kFirstGroups, sizeof firsts, &firsts), "clSetKernelArg");
 }
 
-double duration_ns(cl_event event) {
+void set_runs(cl_kernel kernel, cl_uint runs) {
+  check(clSetKernelArg(kernel, kRuns, sizeof runs, &runs), "clSetKernelArg");
+}
+
+double nanoseconds(const OwnedEvent& from, cl_profiling_info moment, const OwnedEvent& to) {
   return static_cast<double>(
-      info<cl_ulong>(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_END) -
-      info<cl_ulong>(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_START));
+      info<cl_ulong>(clGetEventProfilingInfo, to.get(), CL_PROFILING_COMMAND_END) -
+      info<cl_ulong>(clGetEventProfilingInfo, from.get(), moment));
 }
 
 }  // namespace
@@ -49,7 +55,8 @@ class Program::Instance : public sdk::Instance {
         launches_(program.plan_.launches),
         arena_(program.context_.allocate(program.plan_.arena_bytes)),
         counters_(program.context_.upload(
-            std::vector<std::byte>(program.plan_.counters * sizeof(cl_int)), CL_MEM_READ_WRITE)) {
+            std::vector<std::byte>(program.plan_.counters * sizeof(cl_int)), CL_MEM_READ_WRITE)),
+        runs_(launches_.size()) {
     for (std::size_t i = 0; i < launches_.size(); ++i) {
       kernels_.push_back(program.library_.instantiate(launches_[i].kernel));
       cl_kernel kernel = kernels_.back().get();
@@ -61,6 +68,7 @@ class Program::Instance : public sdk::Instance {
       set(kernel, kCounters, counters_.get());
       set(kernel, kInputBuffer, nullptr);
       set(kernel, kOutputBuffer, nullptr);
+      set_runs(kernel, 0);
     }
   }
 
@@ -75,12 +83,15 @@ class Program::Instance : public sdk::Instance {
   std::vector<sdk::StepTime> profile(const sdk::Arguments& arguments) override {
     bind(arguments);
     check(clFinish(arguments.queue<Queue>().handle()), "clFinish");
-    const std::vector<double> times =
-        time(program_.context_.create_queue(CL_QUEUE_PROFILING_ENABLE).get());
+    const OwnedQueue queue = program_.context_.create_queue(CL_QUEUE_PROFILING_ENABLE);
+    std::vector<OwnedEvent> events(launches_.size());
+    for (std::size_t i = 0; i < events.size(); ++i) events[i] = enqueue_timed(queue.get(), i);
+    check(clFinish(queue.get()), "clFinish");
     std::vector<sdk::StepTime> steps;
     steps.reserve(launches_.size());
     for (std::size_t i = 0; i < launches_.size(); ++i) {
-      steps.push_back({launches_[i].nodes, launches_[i].method, times[i]});
+      steps.push_back({launches_[i].nodes, launches_[i].method,
+                       nanoseconds(events[i], CL_PROFILING_COMMAND_START, events[i])});
     }
     return steps;
   }
@@ -94,18 +105,21 @@ class Program::Instance : public sdk::Instance {
     }
   }
 
-  /// Runs everything on a queue that has profiling enabled.
-  std::vector<double> time(cl_command_queue queue) {
-    std::vector<OwnedEvent> events;
+  /// The time from each launch's end to its next, when it is repeated. Events cost microseconds
+  /// each, so only the ends of a series have one.
+  std::vector<double> time_series(cl_command_queue queue, int repeats) {
+    std::vector<std::pair<OwnedEvent, OwnedEvent>> series(launches_.size());
     for (std::size_t i = 0; i < launches_.size(); ++i) {
-      cl_event event = nullptr;
-      enqueue(queue, i, &event);
-      events.emplace_back(event);
+      series[i].first = enqueue_timed(queue, i);
+      for (int repeat = 1; repeat < repeats; ++repeat) enqueue(queue, i, nullptr);
+      series[i].second = enqueue_timed(queue, i);
     }
     check(clFinish(queue), "clFinish");
     std::vector<double> times;
-    times.reserve(events.size());
-    for (const OwnedEvent& event : events) times.push_back(duration_ns(event.get()));
+    times.reserve(series.size());
+    for (const auto& [first, last] : series) {
+      times.push_back(nanoseconds(first, CL_PROFILING_COMMAND_END, last) / repeats);
+    }
     return times;
   }
 
@@ -115,18 +129,27 @@ class Program::Instance : public sdk::Instance {
          [&](int i) { return arguments.output_buffer<Buffer>(i).memory.get(); });
   }
 
+  OwnedEvent enqueue_timed(cl_command_queue queue, std::size_t i) {
+    cl_event event = nullptr;
+    enqueue(queue, i, &event);
+    return OwnedEvent(event);
+  }
+
   void enqueue(cl_command_queue queue, std::size_t i, cl_event* event) {
+    if (launches_[i].kernel.chained) set_runs(kernels_[i].get(), runs_[i] + 1);
     const std::size_t local = launches_[i].kernel.threads;
     const std::size_t global = local * launches_[i].groups;
     check(clEnqueueNDRangeKernel(queue, kernels_[i].get(), 1, nullptr, &global, &local, 0, nullptr,
                                  event),
           "clEnqueueNDRangeKernel");
+    ++runs_[i];
   }
 
   const Program& program_;
   const std::vector<gpu::Launch>& launches_;
   OwnedMemory arena_;
   OwnedMemory counters_;
+  std::vector<cl_uint> runs_;
   std::vector<OwnedKernel> kernels_;
 };
 
@@ -137,7 +160,7 @@ Program::Program(const Context& context, const KernelLibrary& library, gpu::Plan
       plan_(std::move(plan)),
       constants_(std::move(constants)) {
   for (gpu::Launch& launch : plan_.launches) {
-    job_tables_.push_back(context.upload(std::as_bytes(std::span(launch.jobs)), CL_MEM_READ_ONLY));
+    job_tables_.push_back(context.upload(launch.job_table(), CL_MEM_READ_ONLY));
     launch.constants = {};
   }
 }
@@ -146,7 +169,7 @@ std::unique_ptr<sdk::Instance> Program::instantiate() const {
   return std::make_unique<Instance>(*this);
 }
 
-std::vector<double> Program::measure() const {
+std::vector<double> Program::measure(int repeats) const {
   Instance instance(*this);
   const OwnedMemory input = context_.allocate(plan_.edge_bytes);
   const OwnedMemory output = context_.allocate(plan_.edge_bytes);
@@ -162,10 +185,9 @@ std::vector<double> Program::measure() const {
                               nullptr),
           "clEnqueueFillBuffer");
   }
-  std::vector<double> best = instance.time(queue.get());
-  for (int run = 0; run < 4; ++run) {
-    std::ranges::transform(best, instance.time(queue.get()), best.begin(), std::ranges::min);
-  }
+  std::vector<double> best = instance.time_series(queue.get(), repeats);
+  std::ranges::transform(best, instance.time_series(queue.get(), repeats), best.begin(),
+                         std::ranges::min);
   return best;
 }
 

@@ -20,9 +20,8 @@ class Program : public sdk::Program {
 
   std::unique_ptr<sdk::Instance> instantiate() const override;
 
-  /// The times of all launches in nanoseconds, the least of several runs, with every input and
-  /// output in scratch memory.
-  std::vector<double> measure() const;
+  /// As gpu::Workbench::measure.
+  std::vector<double> measure(int repeats) const;
 
  private:
   class Instance;

@@ -32,9 +32,13 @@ Queue::~Queue() {
 }
 
 std::uint64_t Queue::signal() {
-  cl_event marker = nullptr;
-  check(clEnqueueMarkerWithWaitList(handle(), 0, nullptr, &marker), "clEnqueueMarkerWithWaitList");
-  OwnedEvent owned(marker);
+  OwnedEvent owned = std::move(last_read_);
+  if (!owned) {
+    cl_event marker = nullptr;
+    check(clEnqueueMarkerWithWaitList(handle(), 0, nullptr, &marker),
+          "clEnqueueMarkerWithWaitList");
+    owned.reset(marker);
+  }
   check(clFlush(handle()), "clFlush");
   const std::lock_guard lock(mutex_);
   markers_.emplace(next_ticket_, std::move(owned));
@@ -120,9 +124,11 @@ void Queue::write(sdk::Buffer& buffer, const void* source, std::size_t bytes) {
 
 void Queue::read(sdk::Buffer& buffer, void* destination, std::size_t bytes) {
   void* target = needs_staging(destination, bytes) ? stage(bytes, destination) : destination;
+  cl_event done = nullptr;
   check(clEnqueueReadBuffer(handle(), own(buffer).memory.get(), CL_FALSE, 0, bytes, target, 0,
-                            nullptr, nullptr),
+                            nullptr, &done),
         "clEnqueueReadBuffer");
+  last_read_.reset(done);
 }
 
 void* Queue::map(sdk::Buffer& buffer, std::int32_t access) {

@@ -17,7 +17,11 @@ class Queue : public sdk::Queue {
   explicit Queue(Context& context) : context_(context), queue_(context.create_queue()) {}
   ~Queue() override;
 
-  cl_command_queue handle() const { return queue_.get(); }
+  /// For one or more commands.
+  cl_command_queue handle() {
+    last_read_.reset();
+    return queue_.get();
+  }
 
   std::uint64_t signal() override;
   bool wait(std::uint64_t ticket, std::uint64_t timeout_ns) override;
@@ -44,7 +48,8 @@ class Queue : public sdk::Queue {
 
   Context& context_;
   OwnedQueue queue_;
-  std::mutex mutex_;  ///< A wait may overlap a command.
+  OwnedEvent last_read_;  ///< If that was the last command; it then serves as a marker.
+  std::mutex mutex_;      ///< A wait may overlap a command.
   std::uint64_t next_ticket_ = 1;
   cl_int failure_ = CL_SUCCESS;
   std::map<std::uint64_t, std::shared_ptr<_cl_event>> markers_;

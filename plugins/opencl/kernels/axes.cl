@@ -1,12 +1,12 @@
 // Operands of any rank and strides, in any space.
 
 // The offsets of a row in the three sources and the target. False if the row is padding.
-INLINE bool find_row(JobRef job, int row, int4* offsets) {
+INLINE bool find_row(Memory m, JobRef job, int row, int4* offsets) {
   *offsets = (int4)(job->operands[kSource].offset, job->operands[kWeights].offset,
                     job->operands[kAddend].offset, job->operands[kTarget].offset);
   bool filled = true;
   for (int i = 0; i < job->axis_count; ++i) {
-    constant Axis* axis = &job->axes[i];
+    TABLE_SPACE Axis* axis = &m.table_entry->axes[i];
     const int index = peel(&row, axis->extent);
     filled &= index < axis->filled;
     *offsets += index * vload4(0, axis->strides);

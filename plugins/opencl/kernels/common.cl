@@ -2,10 +2,20 @@
 //   HALF     the arena and the weights hold halves
 //   GENERAL  also handle unaligned operands, and activations other than a clamp
 //   PTX      NVIDIA's inline assembly is available
+//   CHAINED  jobs of the launch read each other's results; see chain.cl
 
 #define INLINE static inline __attribute__((always_inline))
 
-typedef constant Job* JobRef;
+// A long chain's table is larger than a constant buffer may be.
+#if CHAINED
+#define TABLE_SPACE global const
+#else
+#define TABLE_SPACE constant
+#endif
+
+// A private copy of the job. Compilers keep only the fields in use, and load each once, whereas
+// they would read the table anew after every barrier, store and branch.
+typedef const Job* JobRef;
 
 #if HALF
 typedef ushort stored;
@@ -14,13 +24,15 @@ typedef float stored;
 #endif
 
 typedef struct {
-  global const stored* source;  // The arena, where this launch does not write it.
+  global const stored* source;  // The arena, where the job does not write it.
   global stored* target;        // The arena again.
   global const float* constants;
   global const float* input;
   global float* output;
   global int* counters;
   local float4* shared;
+  TABLE_SPACE Job* table_entry;
+  uint run;  // Counts the launches of this kernel, from 1.
 } Memory;
 
 // Returns *n modulo the divisor, and leaves the quotient in *n.
@@ -69,7 +81,7 @@ INLINE void store4(global stored* p, float4 v) { *(global float4*)p = v; }
 INLINE bool is_aligned(JobRef job, int role) { return !GENERAL || (job->aligned >> role & 1); }
 
 // Where four columns lie, of which only `count` exist: the others repeat the last.
-INLINE int4 spread(int stride, int count) { return min((int4)(0, 1, 2, 3), count - 1) * stride; }
+INLINE int4 spread(int stride, int count) { return min((int4)(0, 1, 2, 3), (int4)(count - 1)) * stride; }
 
 INLINE float4 load_stored(global const stored* p, int stride, int count, bool aligned) {
   if (aligned) return load4(p);
@@ -106,10 +118,13 @@ INLINE void store_results(Memory m, JobRef job, int at, int stride, int count, f
     if (count > 1) store_result(m, job, at + stride, v.y);
     if (count > 2) store_result(m, job, at + 2 * stride, v.z);
     if (count > 3) store_result(m, job, at + 3 * stride, v.w);
-  } else if (job->operands[kTarget].space == kOutput) {
-    *(global float4*)(m.output + at) = v;
-  } else {
+  return;
+  }
+  const bool is_output = job->operands[kTarget].space == kOutput;
+  if (HALF && !is_output) {
     store4(m.target + at, v);
+  } else {
+    *(global float4*)((is_output ? m.output : (global float*)m.target) + at) = v;
   }
 }
 
@@ -170,12 +185,12 @@ INLINE float4 activate4(JobRef job, float4 v) {
 
 // The bias and the addend of up to four columns. A bias is padded to whole quads.
 INLINE float4 load_bias(Memory m, JobRef job, int role, int batch, int column) {
-  constant Operand* bias = &job->operands[role];
+  const Operand* bias = &job->operands[role];
   return *(global const float4*)(m.constants + bias->offset + batch * bias->batch_pitch + column);
 }
 
 INLINE int locate(JobRef job, int role, int batch, int row, int column) {
-  constant Operand* operand = &job->operands[role];
+  const Operand* operand = &job->operands[role];
   return operand->offset + batch * operand->batch_pitch + row * operand->pitch + column;
 }
 
@@ -193,7 +208,7 @@ typedef struct {
 } Corner;
 
 INLINE Corner corner_of(JobRef job, int batch, int row) {
-  constant Window* w = &job->window;
+  const Window* w = &job->window;
   Corner corner;
   corner.x = peel(&row, w->output_width) * w->stride_x - w->pad_left;
   corner.y = peel(&row, w->output_height) * w->stride_y - w->pad_top;
@@ -202,18 +217,11 @@ INLINE Corner corner_of(JobRef job, int batch, int row) {
   return corner;
 }
 
-// The source, in registers: compilers read a job's fields anew after each barrier.
-typedef struct {
-  int height, width, pitch;
-} Image;
-
-INLINE Image image_of(JobRef job) {
-  const Image image = {job->window.height, job->window.width, job->operands[kSource].pitch};
-  return image;
+INLINE bool is_inside(JobRef job, Corner corner, int dy, int dx) {
+  return ((uint)(corner.y + dy) < (uint)job->window.height) &
+         ((uint)(corner.x + dx) < (uint)job->window.width);
 }
 
-INLINE bool is_inside(Image image, Corner corner, int dy, int dx) {
-  return ((uint)(corner.y + dy) < (uint)image.height) & ((uint)(corner.x + dx) < (uint)image.width);
+INLINE int tap_offset(JobRef job, int dy, int dx) {
+  return (dy * job->window.width + dx) * job->operands[kSource].pitch;
 }
-
-INLINE int tap_offset(Image image, int dy, int dx) { return (dy * image.width + dx) * image.pitch; }

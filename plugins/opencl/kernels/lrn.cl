@@ -5,7 +5,7 @@ INLINE void work(Memory m, JobRef job, int group, int thread) {
   const int column = peel(&row, job->column_tiles);
   if (row >= job->rows) return;
   int4 at;
-  find_row(job, row, &at);
+  find_row(m, job, row, &at);
   const int last = min(column + job->depth / 2, job->columns - 1);
   float squares = 0;
   for (int i = max(column - (job->depth - 1) / 2, 0); i <= last; ++i) {

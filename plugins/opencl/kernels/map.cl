@@ -33,7 +33,7 @@ INLINE void work(Memory m, JobRef job, int group, int thread) {
   if (row >= job->rows) return;
   int4 at;
   float4 result = 0;
-  if (find_row(job, row, &at) && column < job->filled_columns) {
+  if (find_row(m, job, row, &at) && column < job->filled_columns) {
     result = load_operand(m, job, kSource, at.x, column);
     if (job->operation != kCopy) {
       const float4 second = load_operand(m, job, kWeights, at.y, column);

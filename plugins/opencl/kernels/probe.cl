@@ -3,7 +3,7 @@
 kernel void run(global uint* data) {
   local uint4 rows[32];
   const uint slot = (uint)(size_t)(rows + get_local_id(0));
-  __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16; cp.async.wait_all;" ::"r"(slot),
+  __asm__ volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16; cp.async.wait_all;" ::"r"(slot),
                "l"((ulong)data));
   uint a;
   __asm__ volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(a) : "r"(slot));

@@ -26,14 +26,6 @@ INLINE void add_slices(Memory m, uint thread, float4* sums) {
 }
 
 #if WITH_SPLIT
-INLINE void fence_device(void) {
-#if PTX
-  __asm__ volatile("fence.acq_rel.gpu;" ::: "memory");
-#else
-  mem_fence(CLK_GLOBAL_MEM_FENCE);
-#endif
-}
-
 // Every work-group writes its share, and the last to arrive adds them up: none ever waits for
 // another. Returns whether this is the last.
 INLINE bool add_splits(Memory m, JobRef job, Tile tile, int thread, float4* sums) {
@@ -46,9 +38,7 @@ INLINE bool add_splits(Memory m, JobRef job, Tile tile, int thread, float4* sums
   local int* arrived = (local int*)m.shared;
   if (thread == 0) {
     global int* counter = m.counters + job->first_counter + tile.index;
-    fence_device();
-    *arrived = atomic_inc(counter) + 1;
-    fence_device();
+    *arrived = arrive(counter) + 1;
     if (*arrived == splits) *counter = 0;
   }
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
@@ -68,54 +58,58 @@ INLINE bool add_splits(Memory m, JobRef job, Tile tile, int thread, float4* sums
 }
 #endif
 
-INLINE int result_row(Tile tile, int thread, int i) {
-  return tile.row + item_row(thread, finished_sum(thread, i) / ITEM_QUADS);
-}
-
-INLINE int result_column(Tile tile, int thread, int i) {
-  return tile.column + item_column(thread, finished_sum(thread, i) % ITEM_QUADS);
-}
-
-// Loads come first and without conditions, so that they are all in flight together.
-INLINE void finish(Memory m, JobRef job, Tile tile, int thread, float4* sums) {
-  const int last_column = (job->columns - 1) & ~3;
+INLINE void store_tile(Memory m, JobRef job, Tile tile, int thread, const float4* sums) {
 #pragma unroll
   for (int i = 0; i < RESULTS; ++i) {
-    sums[i] +=
-        load_bias(m, job, kBias, tile.batch, min(result_column(tile, thread, i), last_column));
-  }
-  if (has(job, kAddend)) {
-#pragma unroll
-    for (int i = 0; i < RESULTS; ++i) {
-      sums[i] += load_addend(m, job, tile.batch, min(result_row(tile, thread, i), job->rows - 1),
-                             min(result_column(tile, thread, i), last_column));
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < RESULTS; ++i) {
-    const int row = result_row(tile, thread, i);
-    const int column = result_column(tile, thread, i);
+    const int row = tile.row + item_row(thread, finished_sum(thread, i) / ITEM_QUADS);
+    const int column = tile.column + item_column(thread, finished_sum(thread, i) % ITEM_QUADS);
     if (row >= job->rows || column >= job->columns) continue;
     store_results(m, job, locate(job, kTarget, tile.batch, row, column), 1, job->columns - column,
                   activate4(job, sums[i]));
   }
 }
 
-INLINE void work(Memory m, JobRef job, int group, int thread) {
-#if WITH_POOLING
-  if (job->operation != kConvolve) {
+// With the space known in each branch, the stores need no branches of their own.
+INLINE void finish(Memory m, JobRef job, Tile tile, int thread, const float4* sums) {
+  if (HALF && !GENERAL && job->operands[kTarget].space != kOutput) {
+    Job inner = *job;
+    inner.operands[kTarget].space = kArena;
+    store_tile(m, &inner, tile, thread, sums);
+  } else {
+    store_tile(m, job, tile, thread, sums);
+  }
+}
+
+INLINE void slide(Memory m, JobRef job, int group, int thread) {
+  await_level(m, job, thread);
+  if (CHAINED && job->operation == kDepthwise) {
+    depthwise_item(m, job, group * THREADS + thread);
+  } else if (CHAINED && job->lanes > 1) {
+    pool_together(m, job, group, thread);
+  } else {
     pool_item(m, job, group * THREADS + thread);
+  }
+}
+
+INLINE void work(Memory m, JobRef job, int group, int thread) {
+  if ((WITH_POOLING || CHAINED) && job->operation != kConvolve) {
+    slide(m, job, group, thread);
+    report_done(m, job, thread);
     return;
   }
-#endif
+  prefetch_weights(m, job, group, thread);
   const Tile tile = tile_of(job, group);
   float4 sums[SUMS];
-#pragma unroll
-  for (int i = 0; i < SUMS; ++i) sums[i] = 0;
   accumulate(m, job, tile, thread, sums);
   add_slices(m, thread, sums);
+#if !CHAINED
+  // A fresh copy, so that the epilogue's fields take no registers while the sums need them all.
+  const Job fresh = *m.table_entry;
+  job = &fresh;
+#endif
 #if WITH_SPLIT
   if (job->splits.value > 1 && !add_splits(m, job, tile, thread, sums)) return;
 #endif
   finish(m, job, tile, thread, sums);
+  report_done(m, job, thread);
 }

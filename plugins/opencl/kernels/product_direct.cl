@@ -2,6 +2,7 @@
 // cache (Mali) and for CPUs. The weights are depth by columns.
 
 INLINE void accumulate(Memory m, JobRef job, Tile tile, int thread, float4* sums) {
+  start_sums(m, job, tile, thread, sums);
   if (tile.row + item_row(thread, 0) >= job->rows) return;
   if (tile.column + item_column(thread, 0) >= job->columns) return;
   Corner corners[ITEM_ROWS];
@@ -11,25 +12,23 @@ INLINE void accumulate(Memory m, JobRef job, Tile tile, int thread, float4* sums
   }
   int columns[ITEM_QUADS];
 #pragma unroll
-  for (int j = 0; j < ITEM_QUADS; ++j) {
-    columns[j] = min(tile.column + item_column(thread, j), (job->columns - 1) & ~3);
-  }
+  for (int j = 0; j < ITEM_QUADS; ++j) columns[j] = clamped_column(job, tile, thread, j);
   const int pitch = job->operands[kWeights].pitch;
   global const stored* weights =
       weights_of(m, job, kWeights) + tile.batch * job->operands[kWeights].batch_pitch;
 
-  constant Window* w = &job->window;
+  const Window* w = &job->window;
   for (int tap = 0; tap < w->kernel_height * w->kernel_width.value; ++tap) {
     int ky = tap;
     const int dx = peel(&ky, w->kernel_width) * w->dilation_x;
     const int dy = ky * w->dilation_y;
-    const int offset = tap_offset(image_of(job), dy, dx);
+    const int offset = tap_offset(job, dy, dx);
     for (int channel = 0; channel < job->channels.value; channel += 4) {
       float4 a[ITEM_ROWS];
 #pragma unroll
       for (int i = 0; i < ITEM_ROWS; ++i) {
         a[i] = 0;
-        if (is_inside(image_of(job), corners[i], dy, dx)) {
+        if (is_inside(job, corners[i], dy, dx)) {
           a[i] = load4(m.source + (corners[i].offset + offset + channel));
         }
       }

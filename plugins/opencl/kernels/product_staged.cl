@@ -10,9 +10,11 @@
 // Starts to move a chunk, or zeros, to `slot`. Without asynchronous copies it waits in `*held`.
 INLINE void fetch(local float4* slot, float4* held, global const stored* base, int at, bool real) {
 #if ASYNC
-  __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"((uint)(size_t)slot),
-               "l"((ulong)(base + at)), "r"(real ? 16 : 0)
-               : "memory");
+  // Through the first-level cache, where neighbouring taps and work-groups find it again.
+  __asm__ volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16, %2;"
+                   :
+                   : "r"((uint)(size_t)slot), "l"((ulong)(base + at)), "r"(real ? 16 : 0)
+                   : "memory");
 #else
   *held = 0;
   if (real) *held = load4(base + at);
@@ -34,7 +36,7 @@ INLINE int weight_slot(int i, int thread) {
 #if WITH_DEPTHWISE
 INLINE float4 depthwise_quad(Memory m, JobRef job, Corner corner, int channel) {
   const float4 bias = load_bias(m, job, kTapBias, 0, channel);
-  return limit4(bias + fold_3x3(m, job, kConvolve, corner, channel), job->tap_activation.alpha,
+  return limit4(bias + fold_3x3(m, job, kDepthwise, corner, channel), job->tap_activation.alpha,
                 job->tap_activation.beta);
 }
 
@@ -48,15 +50,11 @@ INLINE float4 depthwise_chunk(Memory m, JobRef job, Corner corner, int channel) 
 }
 #endif
 
-// All that a work-item needs in order to fetch a stage, kept in registers.
+// Where a work-item fetches its chunks.
 typedef struct {
-  Image image;
-  Divisor channels, kernel_width;
-  int dilation_y, dilation_x;
-  int depth;
+  int end;  // Of the depth that this work-group adds up.
   Corner corners[SOURCE_LOADS];
   global const stored* weights;
-  int weight_pitch;
   int weight_offsets[WEIGHT_LOADS];
 } Cursor;
 
@@ -65,30 +63,26 @@ INLINE int weight_depth(int i, uint thread) {
   return MATRIX_UNITS ? thread % ROW_CHUNKS * CHUNK : (i * THREADS + thread) / (TILE_COLUMNS / 4);
 }
 
-// Rows and columns beyond the result repeat its last ones, and are dropped in the end.
+// Rows and columns beyond the result are marked, and staged as zeros. Repeating the last one would
+// be simpler, but so many requests for one line of the cache are served one at a time.
 INLINE void start_cursor(Memory m, JobRef job, Tile tile, uint thread, Cursor* cursor) {
-  cursor->image = image_of(job);
-  cursor->channels = job->channels;
-  cursor->kernel_width = job->window.kernel_width;
-  cursor->dilation_y = job->window.dilation_y;
-  cursor->dilation_x = job->window.dilation_x;
-  cursor->depth = job->depth;
+  cursor->end = min((tile.split + 1) * job->steps_per_split * TILE_DEPTH, job->depth);
   cursor->weights =
       weights_of(m, job, kWeights) + tile.batch * job->operands[kWeights].batch_pitch;
-  cursor->weight_pitch = job->operands[kWeights].pitch;
 #pragma unroll
   for (int i = 0; i < SOURCE_LOADS; ++i) {
     const int row = tile.row + thread / ROW_CHUNKS + i * ROWS_A_PASS;
     cursor->corners[i] = corner_of(job, tile.batch, min(row, job->rows - 1));
+    if (row >= job->rows) cursor->corners[i].y = job->window.height;
   }
 #pragma unroll
   for (int i = 0; i < WEIGHT_LOADS; ++i) {
 #if MATRIX_UNITS
     const int column = tile.column + staged_column(thread / ROW_CHUNKS + i * ROWS_A_PASS);
-    cursor->weight_offsets[i] = min(column, job->columns - 1) * cursor->weight_pitch;
+    cursor->weight_offsets[i] = column < job->columns ? column * job->operands[kWeights].pitch : -1;
 #else
     const int column = tile.column + (i * THREADS + thread) % (TILE_COLUMNS / 4) * 4;
-    cursor->weight_offsets[i] = min(column, (job->columns - 1) & ~3);
+    cursor->weight_offsets[i] = column < job->columns ? column : -1;
 #endif
   }
 }
@@ -97,37 +91,39 @@ INLINE void fetch_source(Memory m, JobRef job, const Cursor* cursor, int depth, 
                          local float4* stage, float4* held) {
   const int k = depth + thread % ROW_CHUNKS * CHUNK;
 #if WITH_DEPTHWISE
+  if (depth >= cursor->end) return;
 #pragma unroll
   for (int i = 0; i < SOURCE_LOADS; ++i) {
     if (!is_load(SOURCE_CHUNKS, i, thread)) continue;
     const float4 chunk =
-        depthwise_chunk(m, job, cursor->corners[i], min(k, cursor->depth - CHUNK));
-    held[i] = k < cursor->depth ? chunk : 0;
+        depthwise_chunk(m, job, cursor->corners[i], min(k, cursor->end - CHUNK));
+    held[i] = k < cursor->end ? chunk : 0;
   }
 #else
   int tap = k;
-  const int channel = peel(&tap, cursor->channels);
-  const int dx = peel(&tap, cursor->kernel_width) * cursor->dilation_x;
-  const int dy = tap * cursor->dilation_y;
-  const int offset = tap_offset(cursor->image, dy, dx) + channel;
+  const int channel = peel(&tap, job->channels);
+  const int dx = peel(&tap, job->window.kernel_width) * job->window.dilation_x;
+  const int dy = tap * job->window.dilation_y;
+  const int offset = tap_offset(job, dy, dx) + channel;
 #pragma unroll
   for (int i = 0; i < SOURCE_LOADS; ++i) {
     if (!is_load(SOURCE_CHUNKS, i, thread)) continue;
     const Corner corner = cursor->corners[i];
     fetch(stage + source_slot(i, thread), held + i, m.source, corner.offset + offset,
-          (k < cursor->depth) & is_inside(cursor->image, corner, dy, dx));
+          (k < cursor->end) & is_inside(job, corner, dy, dx));
   }
 #endif
 }
 
-INLINE void fetch_weights(const Cursor* cursor, int depth, uint thread, local float4* stage,
+INLINE void fetch_weights(JobRef job, const Cursor* cursor, int depth, uint thread, local float4* stage,
                           float4* held) {
 #pragma unroll
   for (int i = 0; i < WEIGHT_LOADS; ++i) {
     if (!is_load(WEIGHT_CHUNKS, i, thread)) continue;
     const int k = depth + weight_depth(i, thread);
-    const int at = cursor->weight_offsets[i] + (MATRIX_UNITS ? k : k * cursor->weight_pitch);
-    fetch(stage + weight_slot(i, thread), held + i, cursor->weights, at, k < cursor->depth);
+    const int at = cursor->weight_offsets[i] + (MATRIX_UNITS ? k : k * job->operands[kWeights].pitch);
+    fetch(stage + weight_slot(i, thread), held + i, cursor->weights, at,
+          (k < cursor->end) & (cursor->weight_offsets[i] >= 0));
   }
 }
 
@@ -142,32 +138,54 @@ INLINE void deposit(local float4* stage, int thread, const float4* source, const
   }
 }
 
+INLINE void end_fetches(void) {
+#if ASYNC
+  __asm__ volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Fetching runs STAGES - 1 turns ahead, and past the end fetches zeros: a loop without branches lets
+// the compiler hide the arithmetic on addresses behind the products.
 INLINE void accumulate(Memory m, JobRef job, Tile tile, int thread, float4* sums) {
   Cursor cursor;
   start_cursor(m, job, tile, thread, &cursor);
   const int begin = tile.split * job->steps_per_split * TILE_DEPTH;
-  const int end = min(begin + job->steps_per_split * TILE_DEPTH, job->depth);
-
-  // Multiplying lags STAGES - 1 turns behind fetching.
-  const int lag = (STAGES - 1) * TILE_DEPTH;
-  int filling = 0;
+  float4 source[SOURCE_LOADS], weights[WEIGHT_LOADS];
+  // Constant weights need not wait for the level before.
+  const bool early = ASYNC && CHAINED && job->operands[kWeights].space == kConstants;
 #pragma unroll 1
-  for (int depth = begin; depth < end + lag; depth += TILE_DEPTH) {
+  for (int i = 0; early && i < STAGES - 1; ++i) {
+    fetch_weights(job, &cursor, begin + i * TILE_DEPTH, thread, m.shared + i * STAGE_CHUNKS, weights);
+  }
+  await_level(m, job, thread);
+#pragma unroll 1
+  for (int i = 0; i < STAGES - 1; ++i) {
+    local float4* stage = m.shared + i * STAGE_CHUNKS;
+    fetch_source(m, job, &cursor, begin + i * TILE_DEPTH, thread, stage, source);
+    if (!early) fetch_weights(job, &cursor, begin + i * TILE_DEPTH, thread, stage, weights);
+    end_fetches();
+    deposit(stage, thread, source, weights);
+  }
+  start_sums(m, job, tile, thread, sums);
+
+  int full = 0;
+  int empty = (STAGES - 1) * STAGE_CHUNKS;
+#pragma unroll 1
+  for (int depth = begin; depth < cursor.end; depth += TILE_DEPTH) {
 #if ASYNC
     __asm__ volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
 #endif
     barrier(CLK_LOCAL_MEM_FENCE);
-    local float4* stage = m.shared + filling * STAGE_CHUNKS;
-    filling = filling == STAGES - 1 ? 0 : filling + 1;
-    float4 held_source[SOURCE_LOADS], held_weights[WEIGHT_LOADS];
-    if (depth < end) {
-      fetch_weights(&cursor, depth, thread, stage, held_weights);
-      fetch_source(m, job, &cursor, depth, thread, stage, held_source);
-    }
-#if ASYNC
-    __asm__ volatile("cp.async.commit_group;" ::: "memory");
-#endif
-    if (depth >= begin + lag) multiply_stage(m.shared + filling * STAGE_CHUNKS, thread, sums);
-    if (depth < end) deposit(stage, thread, held_source, held_weights);
+    const int ahead = depth + (STAGES - 1) * TILE_DEPTH;
+    fetch_source(m, job, &cursor, ahead, thread, m.shared + empty, source);
+    fetch_weights(job, &cursor, ahead, thread, m.shared + empty, weights);
+    end_fetches();
+    multiply_stage(m.shared + full, thread, sums);
+    deposit(m.shared + empty, thread, source, weights);
+    empty = full;
+    full = full == (STAGES - 1) * STAGE_CHUNKS ? 0 : full + STAGE_CHUNKS;
   }
+#if ASYNC
+  __asm__ volatile("cp.async.wait_all;" ::: "memory");
+#endif
 }

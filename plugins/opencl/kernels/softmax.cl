@@ -23,7 +23,7 @@ INLINE void work(Memory m, JobRef job, int group, int thread) {
   const int lane = thread % LANES;
   if (LANES == 1 && row >= job->rows) return;
   int4 at;
-  find_row(job, row, &at);
+  find_row(m, job, row, &at);
 
   float largest = -INFINITY;
   for (int i = lane; i < job->columns; i += LANES) {

@@ -6,6 +6,10 @@
 #define SUMS (ITEM_ROWS * ITEM_QUADS)
 #define SLICE_THREADS (THREADS / SLICES)
 
+#if SUMS % SLICES != 0
+#error "Each slice finishes an equal part of the sums."
+#endif
+
 typedef struct {
   int index;
   int batch, row, column;
@@ -60,3 +64,29 @@ INLINE void add_outer_product(float4* sums, const float4* a, int k, const float4
 }
 
 #endif
+
+INLINE int clamped_column(JobRef job, Tile tile, int thread, int j) {
+  return min(tile.column + item_column(thread, j), (job->columns - 1) & ~3);
+}
+
+// The first share of the depth starts from the bias and the addend, so that they load while the
+// first operands do. The loads have no conditions, so that they are all in flight together.
+INLINE void start_sums(Memory m, JobRef job, Tile tile, int thread, float4* sums) {
+#pragma unroll
+  for (int i = 0; i < SUMS; ++i) sums[i] = 0;
+  if (tile.split > 0 || (SLICES > 1 && thread >= SLICE_THREADS)) return;
+  int columns[ITEM_QUADS];
+#pragma unroll
+  for (int j = 0; j < ITEM_QUADS; ++j) columns[j] = clamped_column(job, tile, thread, j);
+  if (has(job, kAddend)) {
+#pragma unroll
+    for (int i = 0; i < SUMS; ++i) {
+      const int row = min(tile.row + item_row(thread, i / ITEM_QUADS), job->rows - 1);
+      sums[i] = load_addend(m, job, tile.batch, row, columns[i % ITEM_QUADS]);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < SUMS; ++i) {
+    sums[i] += load_bias(m, job, kBias, tile.batch, columns[i % ITEM_QUADS]);
+  }
+}

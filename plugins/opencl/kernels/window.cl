@@ -1,29 +1,50 @@
 // Windows over four channels of a channels-last image: pooling and depthwise convolution.
 
-// Folds one tap into `result`. The load is unconditional, so that a whole window is in flight.
-INLINE float4 fold_tap(Memory m, JobRef job, int operation, Corner corner, int channel, int ky,
-                       int kx, float4 result) {
-  const int dy = ky * job->window.dilation_y;
-  const int dx = kx * job->window.dilation_x;
-  const bool inside = is_inside(image_of(job), corner, dy, dx);
-  const int at = inside ? corner.offset + tap_offset(image_of(job), dy, dx) : job->operands[kSource].offset;
-  float4 x = load_stored(m.source + at + channel, 1, job->channels.value - channel,
-                         is_aligned(job, kSource));
-  if (operation == kMaxPool) return inside ? fmax(result, x) : result;
-  if (operation != kConvolve) return inside ? result + x : result;
-  const int tap = ky * job->window.kernel_width.value + kx;
-  const float4 weight =
-      load4(weights_of(m, job, kTaps) + tap * job->operands[kTaps].pitch + channel);
-  return inside ? result + x * weight : result;
-}
-
 INLINE float4 fold_start(int operation) { return operation == kMaxPool ? -INFINITY : 0.0f; }
 
+// A tap is loaded first and widened later, so that all the loads of a window are in flight together.
+#if HALF && PTX && !GENERAL
+typedef uint2 Tap;
+INLINE Tap blank_tap(int operation) { return operation == kMaxPool ? 0xfc00fc00 : 0; }
+INLINE Tap read_tap(JobRef job, global const stored* p, int channel) { return *(global const Tap*)p; }
+INLINE float4 widen(Tap tap) { return (float4)(unpack_halves(tap.x), unpack_halves(tap.y)); }
+#else
+typedef float4 Tap;
+INLINE Tap blank_tap(int operation) { return fold_start(operation); }
+INLINE Tap read_tap(JobRef job, global const stored* p, int channel) {
+  return load_stored(p, 1, job->channels.value - channel, is_aligned(job, kSource));
+}
+INLINE float4 widen(Tap tap) { return tap; }
+#endif
+
+INLINE Tap load_tap(Memory m, JobRef job, int operation, Corner corner, int dy, int dx,
+                    int channel) {
+  global const stored* p = m.source + (corner.offset + channel + tap_offset(job, dy, dx));
+  Tap tap = blank_tap(operation);
+  if (is_inside(job, corner, dy, dx)) tap = read_tap(job, p, channel);
+  return tap;
+}
+
+INLINE float4 tap_weight(Memory m, JobRef job, int operation, int tap, int channel) {
+  if (operation != kDepthwise) return 1;
+  return load4(weights_of(m, job, kTaps) + (tap * job->operands[kTaps].pitch + channel));
+}
+
+INLINE float4 fold(int operation, float4 result, float4 x, float4 weight) {
+  return operation == kMaxPool ? fmax(result, x) : result + x * weight;
+}
+
 INLINE float4 fold_3x3(Memory m, JobRef job, int operation, Corner corner, int channel) {
+  const int dy = job->window.dilation_y, dx = job->window.dilation_x;
+  Tap taps[9];
+#pragma unroll
+  for (int i = 0; i < 9; ++i) {
+    taps[i] = load_tap(m, job, operation, corner, i / 3 * dy, i % 3 * dx, channel);
+  }
   float4 result = fold_start(operation);
 #pragma unroll
-  for (int tap = 0; tap < 9; ++tap) {
-    result = fold_tap(m, job, operation, corner, channel, tap / 3, tap % 3, result);
+  for (int i = 0; i < 9; ++i) {
+    result = fold(operation, result, widen(taps[i]), tap_weight(m, job, operation, i, channel));
   }
   return result;
 }
@@ -31,22 +52,26 @@ INLINE float4 fold_3x3(Memory m, JobRef job, int operation, Corner corner, int c
 // Takes every `step`-th tap from `first` on.
 INLINE float4 fold_window(Memory m, JobRef job, int operation, Corner corner, int channel,
                           int first, int step) {
-  constant Window* w = &job->window;
+  const Window* w = &job->window;
   if (step == 1 && w->kernel_height == 3 && w->kernel_width.value == 3) {
     return fold_3x3(m, job, operation, corner, channel);
   }
   float4 result = fold_start(operation);
+#if PTX
 #pragma unroll 4
+#endif
   for (int tap = first; tap < w->kernel_height * w->kernel_width.value; tap += step) {
     int ky = tap;
-    const int kx = peel(&ky, w->kernel_width);
-    result = fold_tap(m, job, operation, corner, channel, ky, kx, result);
+    const int dx = peel(&ky, w->kernel_width) * w->dilation_x;
+    const Tap x = load_tap(m, job, operation, corner, ky * w->dilation_y, dx, channel);
+    result = fold(operation, result, widen(x), tap_weight(m, job, operation, tap, channel));
   }
   return result;
 }
 
 // How many of a window's taps along one axis lie in [low, high).
 INLINE int count_taps(int start, int taps, int dilation, int low, int high) {
+  if (dilation == 1) return min(start + taps, high) - max(start, low);
   int count = 0;
   for (int i = 0; i < taps; ++i, start += dilation) count += (start >= low) & (start < high);
   return count;
@@ -61,7 +86,7 @@ INLINE float4 fold_pool(Memory m, JobRef job, Corner corner, int channel, int fi
 
 INLINE void finish_pool(Memory m, JobRef job, Corner corner, int row, int channel, float4 result) {
   if (job->operation != kMaxPool) {
-    constant Window* w = &job->window;
+    const Window* w = &job->window;
     const int padded = job->operation == kPaddedAveragePool;
     result *= 1.0f / (count_taps(corner.y, w->kernel_height, w->dilation_y, -padded * w->pad_top,
                                  w->height + padded * w->pad_bottom) *
@@ -76,4 +101,38 @@ INLINE void pool_item(Memory m, JobRef job, int item) {
   if (item >= job->rows) return;
   const Corner corner = corner_of(job, 0, item);
   finish_pool(m, job, corner, item, channel, fold_pool(m, job, corner, channel, 0, 1));
+}
+
+// kPoolLanes work-items share each window, which matters when it is the whole image.
+INLINE void pool_together(Memory m, JobRef job, int group, uint thread) {
+  const int items = max(THREADS / kPoolLanes, 1);
+  int row = group * items + thread % items;
+  const int channel = 4 * peel(&row, job->column_tiles);
+  const Corner corner = corner_of(job, 0, min(row, job->rows - 1));
+  float4 result = fold_pool(m, job, corner, channel, thread / items, kPoolLanes);
+  m.shared[thread] = result;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (thread >= items || row >= job->rows) return;
+  for (int lane = 1; lane < kPoolLanes; ++lane) {
+    const float4 other = m.shared[thread + lane * items];
+    result = job->operation == kMaxPool ? fmax(result, other) : result + other;
+  }
+  finish_pool(m, job, corner, row, channel, result);
+}
+
+INLINE float4 start_depthwise(Memory m, JobRef job, int row, int channel) {
+  const float4 bias = load_bias(m, job, kBias, 0, channel);
+  return has(job, kAddend) ? bias + load_addend(m, job, 0, row, channel) : bias;
+}
+
+INLINE void finish_depthwise(Memory m, JobRef job, int row, int channel, float4 sum) {
+  store_results(m, job, locate(job, kTarget, 0, row, channel), 1, job->columns - channel,
+                activate4(job, sum));
+}
+
+INLINE void depthwise_item(Memory m, JobRef job, int item) {
+  const int channel = 4 * peel(&item, job->column_tiles);
+  if (item >= job->rows) return;
+  const float4 sum = fold_window(m, job, kDepthwise, corner_of(job, 0, item), channel, 0, 1);
+  finish_depthwise(m, job, item, channel, sum + start_depthwise(m, job, item, channel));
 }

@@ -43,8 +43,8 @@ INLINE void work(Memory m, JobRef job, int group, int thread) {
   const Corner corner = corner_of(job, 0, tile);
 #pragma unroll
   for (int i = 0; i < 36; ++i) {
-    const int at = corner.offset + tap_offset(image_of(job), i / 6, i % 6) + channel;
-    v[i] = is_inside(image_of(job), corner, i / 6, i % 6) ? m.source[at] : 0;
+    const int at = corner.offset + tap_offset(job, i / 6, i % 6) + channel;
+    v[i] = is_inside(job, corner, i / 6, i % 6) ? m.source[at] : 0;
   }
   transform_tile(v);
 #pragma unroll
@@ -53,7 +53,7 @@ INLINE void work(Memory m, JobRef job, int group, int thread) {
 #pragma unroll
   for (int i = 0; i < 36; ++i) v[i] = m.source[locate(job, kSource, i, tile, channel)];
   transform_tile(v);
-  constant Window* w = &job->window;
+  const Window* w = &job->window;
   const int left = 4 * peel(&tile, w->output_width);
   const int top = 4 * peel(&tile, w->output_height);
   const float bias = m.constants[job->operands[kBias].offset + channel];

@@ -1,0 +1,94 @@
+// How many launches a graph takes, and that saving them changes no result.
+#include "helpers.hpp"
+
+namespace tandem::test {
+namespace {
+
+const graph::Attributes kChannels{{"axis", std::int64_t{1}}};
+
+/// Launches other than the copies that bring an input in and take an output out.
+int inner_launches(const Network& network) {
+  const Methods methods = checked_launches(network, opencl());
+  const bool copies_out = methods.back().starts_with("map");
+  return static_cast<int>(methods.size()) - 1 - (copies_out ? 1 : 0);
+}
+
+}  // namespace
+
+TEST_CASE("a residual block with a projection takes two launches") {
+  GraphMaker g;
+  const auto x = g.input({2, 8, 5, 7});
+  const auto shortcut = g.conv(x, 12, 1, 1);
+  const auto path =
+      g.conv(g.op("Relu", {g.conv(x, 8, 1, 1)}), 12, 1, 3, {{"pads", Ints{0, 1, 0, 1}}});
+  CHECK(inner_launches(g.finish({g.op("Relu", {g.op("Add", {shortcut, path})})})) == 2);
+}
+
+TEST_CASE("swish joins the convolution before it") {
+  GraphMaker g;
+  const auto y = g.conv(g.input({1, 4, 5, 5}), 6, 1, 1);
+  CHECK(inner_launches(g.finish({g.op("Mul", {g.op("Sigmoid", {y}), y})})) == 1);
+}
+
+TEST_CASE("a value with another reader is not fused away") {
+  GraphMaker g;
+  const auto t = g.conv(g.input({1, 4, 3, 3}), 4, 1, 1);
+  const auto gate = g.op("Sigmoid", {t});
+  checked_launches(g.finish({g.op("Add", {g.op("Relu", {t}), t})}), opencl());
+  checked_launches(g.finish({g.op("Add", {t, t})}), opencl());
+  checked_launches(g.finish({t, g.op("Relu", {t})}), opencl());
+  checked_launches(g.finish({gate, g.op("Mul", {t, gate})}), opencl());
+}
+
+TEST_CASE("branches share a launch and write straight into nested concatenations") {
+  GraphMaker g;
+  const auto x = g.input({2, 8, 4, 5});
+  const auto inner = g.op(
+      "Concat", {g.conv(x, 3, 1, 1), g.conv(x, 6, 5, 5, {{"pads", Ints{2, 2, 2, 2}}})}, kChannels);
+  const auto outer = g.op("Concat", {g.conv(x, 7, 1, 1), inner}, kChannels);
+  CHECK(inner_launches(g.finish({g.conv(outer, 4, 1, 1)})) == 2);
+}
+
+TEST_CASE("a part of a concatenation can be repeated, read elsewhere and be an output") {
+  GraphMaker g;
+  const auto x = g.input({2, 4, 3, 3});
+  const auto part = g.conv(x, 5, 1, 1);
+  const auto twice = g.op("Concat", {part, x, part}, kChannels);
+  const auto again = g.op("Concat", {g.conv(part, 4, 1, 1), part}, kChannels);
+  checked_launches(g.finish({twice, again, part}), opencl());
+}
+
+TEST_CASE("more branches than a launch holds are all computed") {
+  GraphMaker g;
+  const auto x = g.input({1, 4, 3, 3});
+  std::vector<graph::ValueId> branches;
+  for (int channels = 1; channels <= 11; ++channels) branches.push_back(g.conv(x, channels, 1, 1));
+  CHECK(inner_launches(g.finish({g.op("Concat", branches, kChannels)})) == 2);
+}
+
+TEST_CASE("a method is followed where it can be, and refused with a reason elsewhere") {
+  const auto with_method = [](const char* method, std::int64_t stride) {
+    GraphMaker g;
+    const auto y = g.conv(g.input({1, 4, 7, 5}), 6, 3, 3, {{"strides", Ints{stride, 1}}});
+    g.graph.nodes[0].hints["method"] = method;
+    return g.finish({y});
+  };
+  const auto warnings = [](const Network& network, const Config& config) {
+    std::string all;
+    const Plan plan = Runtime(config).plan(network);
+    for (const std::string& warning : plan.layers[0].warnings) all += warning;
+    return all;
+  };
+  CHECK(count_of(checked_launches(with_method("winograd", 1), opencl()), "winograd") == 2);
+  CHECK(count_of(checked_launches(with_method("direct", 1), opencl()), "direct") == 1);
+  CHECK(count_of(checked_launches(with_method("gemm", 1), opencl()), "staged") == 1);
+  CHECK(warnings(with_method("winograd", 1), opencl()).empty());
+  CHECK_THAT(warnings(with_method("winograd", 2), opencl()), contains("no stride"));
+  CHECK_THAT(warnings(with_method("winograd", 1), opencl({}, Precision::kFloat16)),
+             contains("half precision"));
+  CHECK_THAT(warnings(with_method("gemm", 1), opencl({{"local_memory", "false"}})),
+             contains("local memory"));
+  CHECK_THAT(warnings(with_method("gemm", 1), opencl({}, Precision::kBfloat16)), contains("f16"));
+}
+
+}  // namespace tandem::test
