@@ -3,10 +3,6 @@ if(NOT TANDEM_BUILD_OPENCL)
 endif()
 tandem_add_test(opencl LIBRARIES tandem_gpu)
 
-add_test(NAME "opencl: without a driver" COMMAND test_opencl "[no-driver]")
-set_tests_properties("opencl: without a driver" PROPERTIES LABELS small
-  ENVIRONMENT OCL_ICD_VENDORS=${CMAKE_CURRENT_SOURCE_DIR})
-
 # Oclgrind reports bad accesses, races and misuse of the API, but leaves the exit status alone.
 find_program(OCLGRIND oclgrind)
 if(NOT OCLGRIND OR TANDEM_SANITIZE)

@@ -172,8 +172,16 @@ TEST_CASE("a decimal comma changes neither kernels nor the tuning file", "[large
   CHECK_THAT(read_text(folder / "tuning.txt"), contains(",1234,"));
 }
 
-// The loader reads its list of drivers once, so this case runs in a process of its own.
-TEST_CASE("without a driver there are no devices, and the CPU works", "[.no-driver]") {
+TEST_CASE("without a driver there are no devices, and the CPU works", "[no-driver]") {
+  // The loader reads its list of drivers once, so this needs a process of its own.
+  if (std::getenv("TANDEM_TEST_NO_DRIVER") == nullptr) {
+    const TemporaryFolder empty;
+    const std::string command = "TANDEM_TEST_NO_DRIVER=1 OCL_ICD_VENDORS='" +
+                                empty.path().string() + "' '" +
+                                fs::read_symlink("/proc/self/exe").string() + "' '[no-driver]'";
+    CHECK(std::system(command.c_str()) == 0);
+    return;
+  }
   int found = 0;
   for (const PluginInfo& plugin : Runtime().plugins()) {
     if (plugin.name != "opencl") continue;

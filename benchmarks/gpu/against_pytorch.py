@@ -1,6 +1,7 @@
-"""Times the OpenCL plugin against PyTorch with cuDNN on one NVIDIA GPU; docs/opencl.md has the method.
+"""Times the OpenCL plugin against PyTorch with cuDNN on one NVIDIA GPU.
 
-Needs torch, torchvision, timm and onnx. Prints Markdown tables, and exits with 1 if an output is wrong.
+Needs torch, torchvision, timm and onnx; docs/opencl.md has the method. Exits with 1 if an output
+is wrong.
 """
 
 import argparse
@@ -24,6 +25,7 @@ import numpy as np
 import timm
 import torch
 import torchvision
+from numpy.typing import NDArray
 from onnx_to_torch import TorchNetwork
 
 SIDES = {"mobilenet_v1": 224, "googlenet": 224, "inception_v4": 299, "resnet50": 224}
@@ -46,7 +48,7 @@ class Case:
     def file(self, suffix: str) -> Path:
         return self.folder / f"{self.network}_{self.batch}{suffix}"
 
-    def error(self, logits: Any) -> float:
+    def error(self, logits: NDArray[np.float32]) -> float:
         expected = np.load(self.file("_expected.npy"))
         return float(np.linalg.norm(logits - expected) / np.linalg.norm(expected))
 
