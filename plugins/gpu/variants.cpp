@@ -14,37 +14,36 @@ using enum Engine;
 // networks on an H200.
 constexpr Tile kTiles[] = {
     // engine, rows, columns, depth, item rows, item columns, slices, stages, chains, the model.
-    {kDirect, 32, 32, 4, 4, 4, 1, 0, false, 64, 123, 365},
-    {kDirect, 64, 64, 4, 4, 8, 1, 0, false, 204, 188, 418},
-    {kDirect, 4, 64, 4, 1, 4, 1, 0, false, 26, 66, 358},
-    {kDirect, 4, 4, 4, 4, 4, 1, 0, false, 29, 86, 347},
-    {kStaged, 32, 32, 16, 4, 4, 1, 2, false, 129, 174, 295},
-    {kStaged, 16, 32, 64, 4, 4, 4, 3, false, 293, 514, 391},
-    {kStaged, 64, 32, 32, 8, 4, 4, 3, true, 474, 847, 405},
-    {kStaged, 64, 64, 16, 8, 4, 1, 3, false, 439, 401, 441},
-    {kStaged, 64, 64, 32, 8, 8, 2, 2, false, 808, 799, 788},
-    {kStaged, 128, 32, 16, 8, 4, 1, 3, false, 443, 405, 432},
-    {kStaged, 128, 64, 16, 8, 8, 1, 3, false, 837, 565, 715},
-    {kMatrix, 32, 32, 128, 4, 8, 8, 2, false, 272, 927, 334},
-    {kMatrix, 32, 64, 64, 2, 8, 2, 3, true, 268, 679, 224},
-    {kMatrix, 64, 64, 64, 4, 8, 2, 2, true, 335, 810, 304},
-    {kMatrix, 64, 64, 64, 4, 8, 1, 2, false, 303, 683, 323},
-    {kMatrix, 128, 32, 32, 4, 8, 1, 4, false, 203, 739, 173},
-    {kMatrix, 128, 64, 32, 8, 8, 1, 3, false, 255, 879, 283},
-    {kMatrix, 128, 96, 32, 4, 24, 1, 3, false, 351, 1135, 365},
-    {kMatrix, 128, 128, 32, 8, 16, 1, 2, false, 454, 1380, 392},
-    {kMatrix, 256, 64, 32, 8, 16, 1, 2, false, 441, 1386, 351},
+    {kDirect, 32, 32, 4, 4, 4, 1, 0, false, 64, 162, 362},
+    {kDirect, 64, 64, 4, 4, 8, 1, 0, false, 201, 339, 410},
+    {kDirect, 4, 64, 4, 1, 4, 1, 0, false, 26, 70, 357},
+    {kDirect, 4, 4, 4, 4, 4, 1, 0, false, 28, 59, 358},
+    {kStaged, 32, 32, 16, 4, 4, 1, 2, false, 128, 161, 286},
+    {kStaged, 16, 32, 64, 4, 4, 4, 3, false, 283, 457, 349},
+    {kStaged, 64, 32, 32, 8, 4, 4, 3, true, 488, 891, 251},
+    {kStaged, 64, 64, 16, 8, 4, 1, 3, false, 435, 402, 426},
+    {kStaged, 64, 64, 32, 8, 8, 2, 2, false, 793, 754, 724},
+    {kStaged, 128, 32, 16, 8, 4, 1, 3, false, 437, 445, 420},
+    {kStaged, 128, 64, 16, 8, 8, 1, 3, false, 819, 597, 711},
+    {kMatrix, 32, 32, 128, 4, 8, 8, 2, false, 227, 946, 194},
+    {kMatrix, 32, 64, 64, 2, 8, 2, 3, true, 203, 718, 257},
+    {kMatrix, 64, 64, 64, 4, 8, 2, 2, true, 296, 856, 267},
+    {kMatrix, 64, 64, 64, 4, 8, 1, 2, false, 276, 480, 290},
+    {kMatrix, 128, 32, 32, 4, 8, 1, 4, false, 216, 664, 166},
+    {kMatrix, 128, 64, 32, 8, 8, 1, 3, false, 258, 718, 255},
+    {kMatrix, 128, 96, 32, 4, 24, 1, 3, false, 359, 893, 310},
+    {kMatrix, 128, 128, 32, 8, 16, 1, 2, false, 417, 1207, 346},
+    {kMatrix, 256, 64, 32, 8, 16, 1, 2, false, 434, 1270, 332},
 };
 
-constexpr double kLaunchNs = 3700;
-constexpr double kLevelNs = 2030;
-constexpr double kLateGroupNs =
-    600;  // For each round of a level's groups that could not wait ready.
-constexpr double kSplitNs = 960;
-constexpr double kShareWriteNs = 0.1;  // For each element of a tile, as is the next.
-constexpr double kShareReadNs = 0.035;
+constexpr double kLaunchNs = 3720;
+constexpr double kLevelNs = 1140;
+constexpr double kLateGroupNs = 340;  // For each round of a level's groups after the first.
+constexpr double kSplitNs = 950;
+constexpr double kShareWriteNs = 0.103;  // For each element of a tile, as is the next.
+constexpr double kShareReadNs = 0.037;
 constexpr double kDepthwiseNs = 0.42;  // For each element staged.
-constexpr double kBytesPerUnitNs = 16;
+constexpr double kBytesPerUnitNs = 20;
 
 constexpr std::array kSplits{1, 2, 3, 4, 6, 8, 12, 16};
 
@@ -93,9 +92,13 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
     steps = std::max(steps, job.steps_per_split);
     splits = std::max(splits, job.splits.value);
   }
-  const double rounds = std::ceil(groups / limits.compute_units);
-  const double busiest = rounds * cost / std::max(groups, 1.0);
-  const double longest = steps * (tile.step_latency + staging) + 0.67 * tile.fixed_cost;
+  // A launch deals its groups out evenly. A chain's take places as they fall free, often both of a
+  // unit's two together, which costs the tiles that are bound by arithmetic.
+  const bool paired = kernel.chained && tile.engine == kStaged;
+  const int at_once = paired ? 2 : 1;
+  const double rounds = at_once * std::ceil(groups / at_once / limits.compute_units);
+  const double busiest = (paired ? 0.82 : 1) * rounds * cost / std::max(groups, 1.0);
+  const double longest = steps * (tile.step_latency + staging) + 1.45 * tile.fixed_cost;
   const double memory = bytes / kBytesPerUnitNs / limits.compute_units;
   return std::cbrt(std::pow(busiest, 3) + std::pow(longest, 3) + std::pow(memory, 3)) +
          (splits > 1 ? kSplitNs + splits * kShareReadNs * area : 0) +

@@ -16,14 +16,22 @@ cl_context open_context(cl_device_id device) {
 
 }  // namespace
 
-Context::Context(Hardware hardware)
+Context::Context(Hardware hardware, const sdk::Host& host)
     : hardware_(std::move(hardware)),
+      host_(host),
       context_(open_context(hardware_.id)),
       chores_(create_queue()) {}
 
 OwnedQueue Context::create_queue(cl_command_queue_properties properties) const {
   return OwnedQueue(
       create("clCreateCommandQueue", clCreateCommandQueue, handle(), hardware_.id, properties));
+}
+
+void Context::for_each(std::size_t count, const std::function<void(std::size_t)>& body) const {
+  if ((hardware_.info.flags & TANDEM_DEVICE_ONLY_WHEN_NAMED) == 0)
+    return host_.parallel_for(count, body);
+  // PoCL's compiler takes threads in turn anyway, and Oclgrind crashes when two call it.
+  for (std::size_t i = 0; i < count; ++i) body(i);
 }
 
 OwnedMemory Context::allocate(std::size_t bytes, cl_mem_flags flags, void* host_memory) const {

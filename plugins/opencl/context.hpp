@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -13,11 +14,14 @@ namespace tandem::opencl {
 
 class Context : public sdk::Object {
  public:
-  explicit Context(Hardware hardware);
+  Context(Hardware hardware, const sdk::Host& host);
 
   const Hardware& hardware() const { return hardware_; }
   cl_context handle() const { return context_.get(); }
   OwnedQueue create_queue(cl_command_queue_properties properties = 0) const;
+
+  /// Calls body(i) for each i below `count`, in parallel if the driver gains from that.
+  void for_each(std::size_t count, const std::function<void(std::size_t)>& body) const;
 
   /// Null for no bytes.
   OwnedMemory allocate(std::size_t bytes, cl_mem_flags flags = CL_MEM_READ_WRITE,
@@ -39,6 +43,7 @@ class Context : public sdk::Object {
   };
 
   Hardware hardware_;
+  sdk::Host host_;
   OwnedContext context_;
   OwnedQueue chores_;
   mutable std::mutex mutex_;

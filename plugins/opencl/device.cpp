@@ -9,13 +9,16 @@ namespace tandem::opencl {
 
 Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
                const sdk::Host& host)
-    : host_(host), tuning_(tuning), context_(hardware), library_(context_, host, settings.cache) {}
+    : host_(host),
+      tuning_(tuning),
+      context_(hardware, host),
+      library_(context_, host, settings.cache) {}
 
 std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
   gpu::Plan plan = gpu::plan_partition(graph, *this, tuning_, host_);
   std::vector<SharedMemory> constants(plan.launches.size());
-  host_.parallel_for(constants.size(),
-                     [&](std::size_t i) { constants[i] = resident(plan.launches[i].constants); });
+  context_.for_each(constants.size(),
+                    [&](std::size_t i) { constants[i] = resident(plan.launches[i].constants); });
   const std::lock_guard lock(mutex_);
   std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
   return std::make_unique<Program>(context_, library_, std::move(plan), std::move(constants));
@@ -26,7 +29,7 @@ SharedMemory Device::resident(const gpu::ConstantBlock& block) {
   if (SharedMemory known = constants_[block.key].lock()) return known;
   lock.unlock();
   SharedMemory memory = context_.allocate(block.bytes, CL_MEM_READ_ONLY);
-  host_.parallel_for(block.parts.size(), [&](std::size_t i) {
+  context_.for_each(block.parts.size(), [&](std::size_t i) {
     const auto& [offset, storage] = block.parts[i];
     std::vector<std::byte> content(storage.bytes());
     storage.fill(content.data());

@@ -40,17 +40,12 @@ void KernelLibrary::build(std::span<const gpu::Kernel> kernels) {
   }
   lock.unlock();
   const std::vector list(missing.begin(), missing.end());
-  host_.parallel_for(list.size(),
-                     [&](std::size_t i) { build_one(list[i].first, *list[i].second); });
+  context_.for_each(list.size(), [&](std::size_t i) { build_one(list[i].first, *list[i].second); });
 }
 
 void KernelLibrary::build_one(const gpu::Kernel& kernel, Entry& entry) {
   const std::lock_guard building(entry.building);
   if (entry.program) return;
-  // Oclgrind's compiler crashes when two threads call it, and PoCL's takes them in turn anyway.
-  static std::mutex cpu_compiler;
-  std::unique_lock turn(cpu_compiler, std::defer_lock);
-  if ((context_.hardware().info.flags & TANDEM_DEVICE_ONLY_WHEN_NAMED) != 0) turn.lock();
   const Source source = kernel_source(kernel, limits_.matrix_units);
   OwnedProgram program = load_or_compile(source);
   const bool too_large = !fits(program.get(), kernel);
