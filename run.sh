@@ -6,7 +6,7 @@ source "$(dirname "$0")/scripts/setup.sh"
 
 install_missing "${BUILD_PACKAGES[@]}"
 if [ -x "$ROOT/build/bin/tandem" ]; then
-  QUIET=1 build default
+  BUILD_QUIETLY=1 build default
 else
   build default -DTANDEM_BUILD_TESTS=OFF
 fi

@@ -39,7 +39,8 @@ python_environment() {
   cp "$requirements" "$folder/requirements.txt"
 }
 
-# build PRESET [CMAKE OPTIONS]: shows CMake's configuring only when that fails.
+# [BUILD_QUIETLY=1] [BUILD_TARGET=NAME] build PRESET [CMAKE OPTIONS]
+# Shows CMake's configuring only when that fails.
 build() {
   local preset=$1 folder=$ROOT/build
   shift
@@ -51,7 +52,7 @@ build() {
     (cd "$ROOT" && cmake --preset "$preset" "$@") >"$folder/configure.log" 2>&1 ||
       { cat "$folder/configure.log" >&2; return 1; }
   fi
-  ninja -C "$folder" -j "$(nproc)" ${QUIET:+--quiet} >&2
+  ninja -C "$folder" -j "$(nproc)" ${BUILD_QUIETLY:+--quiet} "${BUILD_TARGET:-all}" >&2
 }
 
 run_tests() {
