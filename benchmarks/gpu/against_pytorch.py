@@ -48,6 +48,10 @@ class Case:
     def file(self, suffix: str) -> Path:
         return self.folder / f"{self.network}_{self.batch}{suffix}"
 
+    def record(self, side: str, figures: Figures) -> Figures:
+        self.file(f"_{self.precision}_{side}.json").write_text(json.dumps(figures, indent=1))
+        return figures
+
     def error(self, logits: NDArray[np.float32]) -> float:
         expected = np.load(self.file("_expected.npy"))
         return float(np.linalg.norm(logits - expected) / np.linalg.norm(expected))
@@ -131,13 +135,14 @@ def measure_torch(case: Case, compiled: bool, gpu: Lock, everyone: Barrier) -> F
         with gpu:
             runs = [CapturedRun(case, *pair) for pair in zip(networks, layouts, strict=True)]
             timed = [(run.measure(), run) for run in runs]
-        figures["pytorch"], faster = min(timed, key=lambda pair: pair[0]["median_ms"])
+        best, faster = min(timed, key=lambda pair: pair[0]["median_ms"])
+        figures["pytorch"] = case.record("pytorch", best)
         if compiled:
             everyone.wait()
             fused = CapturedRun(case, torch.compile(faster.network, fullgraph=True), faster.layout)
             everyone.wait()
             with gpu:
-                figures["compiled"] = fused.measure()
+                figures["compiled"] = case.record("compiled", fused.measure())
     except BaseException:
         everyone.abort()
         raise
@@ -199,7 +204,7 @@ def parse_arguments() -> argparse.Namespace:
         "--folder",
         type=Path,
         default=Path("build/gpu-benchmark"),
-        help="for the networks, the tuning file and results.json, which has each kernel's time",
+        help="for the networks, the tuning file and the raw figures, with each kernel's time",
     )
     parser.add_argument("--networks", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
@@ -209,42 +214,43 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def main() -> int:
+def main() -> None:
     arguments = parse_arguments()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     grid = itertools.product(arguments.batches, arguments.precisions, arguments.networks)
     cases = [Case(arguments.tandem, arguments.folder, n, b, p) for b, p, n in grid]
 
+    tuned = ["--profile", "--plugin-option", f"opencl.tuner={arguments.tuner}"]
+    tuned += ["--plugin-option", f"opencl.tuner_file={arguments.folder / 'tuning.txt'}"]
+    results: dict[Case, Figures] = {case: {} for case in cases}
+
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(cases), context) as pool:
         list(pool.map(prepare, [case for case in cases if case.precision == cases[0].precision]))
+        for case in cases:
+            results[case]["untuned"] = case.record("untuned", measure_tandem(case))
+            results[case]["tuned"] = case.record("tuned", measure_tandem(case, *tuned))
+            if (case.network, case.batch) == ("inception_v4", 1):
+                seconds = measure_start(case)
+                print(f"First result of {case.network} in {case.precision}:", end=" ")
+                print(f"{seconds['cold']:.1f} s cold, {seconds['warm']:.1f} s warm")
         shared = (not arguments.no_compile, manager.Lock(), manager.Barrier(len(cases)))
         futures = {case: pool.submit(measure_torch, case, *shared) for case in cases}
-        results = {case: future.result() for case, future in futures.items()}
+        for case, future in futures.items():
+            results[case] |= future.result()
 
-    tuned = ["--profile", "--plugin-option", f"opencl.tuner={arguments.tuner}"]
-    tuned += ["--plugin-option", f"opencl.tuner_file={arguments.folder / 'tuning.txt'}"]
-    wrong = []
-    for case, figures in results.items():
-        figures["untuned"] = measure_tandem(case)
-        figures["tuned"] = measure_tandem(case, *tuned)
-        limit = TOLERANCES[case.precision]
-        wrong += [(case, side, f["error"]) for side, f in figures.items() if not f["error"] < limit]
-    report = {f"{c.network} {c.precision} {c.batch}": figures for c, figures in results.items()}
-    (arguments.folder / "results.json").write_text(json.dumps(report, indent=1))
-    for case, side, error in wrong:
-        print(f"wrong output: {side} has error {error:.1e} on {case}", file=sys.stderr)
-
+    wrong = [
+        f"{side} has an error of {figures['error']:.1e} on {case}"
+        for case, sides in results.items()
+        for side, figures in sides.items()
+        if not figures["error"] < TOLERANCES[case.precision]
+    ]
+    if wrong:
+        sys.exit("\n".join(wrong))
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
     print_tables(results)
-    for case in cases:
-        if (case.network, case.batch) == ("inception_v4", 1):
-            start = measure_start(case)
-            print(f"\nFirst result of {case.network} in {case.precision}:", end=" ")
-            print(f"{start['cold']:.1f} s cold, {start['warm']:.1f} s warm")
-    return 1 if wrong else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
