@@ -14,7 +14,7 @@ function(add_oclgrind_test name tag)
   set_tests_properties("opencl: under Oclgrind ${name}" PROPERTIES LABELS large TIMEOUT 900
     FAIL_REGULAR_EXPRESSION "Kernel: |Oclgrind - |OCLGRIND|SKIPPED")
 endfunction()
-add_oclgrind_test("as a large GPU" [simulate] --data-races --max-wgsize 256 --local-mem-size 49152)
+add_oclgrind_test("as a large GPU" [slices] --data-races --max-wgsize 256 --local-mem-size 49152)
 add_oclgrind_test("as a small GPU" [simulate] --data-races --max-wgsize 64 --local-mem-size 8192)
 add_oclgrind_test("with work-groups of one" [simulate] --max-wgsize 1 --local-mem-size 1024)
 add_oclgrind_test("with chains and splits" [coherent] --compute-units 16 --num-threads 1)

@@ -8,7 +8,7 @@ const graph::Attributes kChannels{{"axis", std::int64_t{1}}};
 
 /// Launches other than the copies that bring an input in and take an output out.
 int inner_launches(const Network& network) {
-  const Methods methods = checked_launches(network, opencl());
+  const Methods methods = checked_launches(network, opencl({{"chain", "false"}}));
   const bool copies_out = methods.back().starts_with("map");
   return static_cast<int>(methods.size()) - 1 - (copies_out ? 1 : 0);
 }
@@ -79,9 +79,11 @@ TEST_CASE("a method is followed where it can be, and refused with a reason elsew
     for (const std::string& warning : plan.layers[0].warnings) all += warning;
     return all;
   };
-  CHECK(count_of(checked_launches(with_method("winograd", 1), opencl()), "winograd") == 2);
+  CHECK(count_of(checked_launches(with_method("winograd", 1), opencl({{"chain", "false"}})),
+                 "winograd") == 2);
   CHECK(count_of(checked_launches(with_method("direct", 1), opencl()), "direct") == 1);
-  CHECK(count_of(checked_launches(with_method("gemm", 1), opencl()), "staged") == 1);
+  CHECK(count_of(checked_launches(with_method("gemm", 1), opencl({{"chain", "false"}})),
+                 "staged") == 1);
   CHECK(warnings(with_method("winograd", 1), opencl()).empty());
   CHECK_THAT(warnings(with_method("winograd", 2), opencl()), contains("no stride"));
   CHECK_THAT(warnings(with_method("winograd", 1), opencl({}, Precision::kFloat16)),

@@ -36,7 +36,7 @@ Methods checked_launches(const Network& network, const Config& config) {
   std::vector<Tensor> outputs = model.create_outputs();
   Methods methods;
   for (const StepProfile& step : Internals::profile(model, inputs, outputs)) {
-    methods.push_back(step.method);
+    if (step.method != "uploads" && step.method != "downloads") methods.push_back(step.method);
   }
   return methods;
 }

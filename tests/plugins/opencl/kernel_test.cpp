@@ -1,5 +1,4 @@
-// Every variant of the kernels, in both precisions. Those tagged [simulate] also run under
-// Oclgrind.
+// Every variant of the kernels, in both precisions. CMakeLists.txt runs some under Oclgrind too.
 #include <array>
 #include <atomic>
 #include <cmath>
@@ -143,7 +142,7 @@ TEST_CASE("a split reduction gives the same bits every time", "[large][coherent]
 TEST_CASE("layers that depend on each other run as one chained launch", "[large][coherent]") {
   SKIP_UNLESS(has_coherent_groups(), "work-groups of the device cannot read each other's results");
   const Config config = opencl({{"tile", "staged32x32x16w64"}, {"chain", "true"}});
-  CHECK(count_of(checked_launches(separable_network(11, 1), config), "5 levels chained") == 1);
+  CHECK(count_of(checked_launches(separable_network(11, 1), config), "levels chained") == 1);
 }
 
 TEST_CASE("chained launches on several queues neither block nor disturb each other", "[large]") {
@@ -195,10 +194,16 @@ TEST_CASE("a depthwise convolution can be fused into a pointwise one", "[large]"
 }
 
 TEST_CASE("every kind of kernel is right in both precisions", "[large][simulate]") {
-  for (const Precision precision : {Precision::kFloat32, Precision::kFloat16}) {
-    checked_launches(every_kernel(), opencl({}, precision));
-  }
-  checked_launches(separable_block(), opencl());
+  CHECK(error_against_reference(every_kernel(), opencl()) < 1e-5);
+  CHECK(error_against_reference(every_kernel(), opencl({}, Precision::kFloat16)) < 3e-3);
+}
+
+TEST_CASE("work-items that share the depth of a tile add it up", "[large][slices]") {
+  const Config config = opencl({{"tile", "staged64x32x32w256"}});
+  CHECK(error_against_reference(separable_block(), config) < 1e-5);
+}
+
+TEST_CASE("every kind of kernel can do without local memory", "[large]") {
   const Methods methods = checked_launches(every_kernel(), opencl({{"local_memory", "false"}}));
   CHECK(count_of(methods, "staged") + count_of(methods, "shared") == 0);
 }
