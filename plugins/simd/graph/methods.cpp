@@ -36,10 +36,10 @@ std::vector<std::optional<WinogradPlan>> choose_winograd(const Schedule& schedul
   double spare = kAllowanceFloats;
   for (std::uint32_t i = 0; i < graph.value_count(); ++i) {
     if (!graph.value(i).is_constant()) continue;
-    const bool pointwise = std::ranges::any_of(network.readers[i], [&](size_t layer) {
-      return Network::is_pointwise(network.layers[layer]);
+    const bool strassen = std::ranges::any_of(network.readers[i], [&](size_t layer) {
+      return network.suits_strassen(network.layers[layer]);
     });
-    spare += (kMostGrowth - (pointwise ? kStrassenGrowth : 0)) *
+    spare += (kMostGrowth - (strassen ? kStrassenGrowth : 0)) *
              static_cast<double>(graph.value(i).elements());
   }
   // Memory gets dearer until the plans fit, so the layers that gain least from it give way first.

@@ -31,6 +31,7 @@ Network::Network(const sdk::Graph& graph) : is_output(graph.value_count()) {
   for (const std::uint32_t output : graph.outputs()) is_output[output] = true;
   index_readers();
   rewrite_pairs(&Network::fuse_swish);
+  rewrite_pairs(&Network::fuse_bias);
   rewrite_pairs(&Network::fuse_addend);
   rewrite_pairs(&Network::fuse_activation);
   rewrite_pairs(&Network::pool_after_pointwise);
@@ -47,6 +48,14 @@ ConvolutionShape Network::shape(const Layer& layer) const {
 
 bool Network::is_pointwise(const Layer& layer) {
   return layer.kind == Kind::kConv && layer.groups == 1 && layer.window.is_pointwise();
+}
+
+bool Network::suits_strassen(const Layer& layer) const {
+  // The rows of a matrix of rank 2 may be unrelated requests.
+  if (layer.kind == Kind::kMatMul) {
+    return dims[layer.inputs[0]].size() > 2 && dims[layer.inputs[1]].size() == 2;
+  }
+  return is_pointwise(layer) && layer.method != Method::kGemm && layer.method != Method::kDirect;
 }
 
 void Network::index_readers() {
@@ -82,6 +91,14 @@ void Network::fuse_swish(Layer& gate, Layer& product) {
     return;
   }
   merge(gate, product);
+}
+
+void Network::fuse_bias(Layer& layer, Layer& sum) {
+  if (layer.kind != Kind::kMatMul || !is_arithmetic(sum, Arithmetic::kAdd)) return;
+  const size_t vector = other_input(sum, layer.output);
+  if (dims[vector] != Dims{dims[layer.output].back()}) return;
+  layer.bias = vector;
+  merge(layer, sum);
 }
 
 void Network::fuse_addend(Layer& layer, Layer& sum) {

@@ -14,6 +14,7 @@ struct Network {
   ConvolutionShape shape(const Layer& layer) const;
   /// Whether it is a 1x1 convolution over all channels.
   static bool is_pointwise(const Layer& layer);
+  bool suits_strassen(const Layer& layer) const;
 
   std::vector<Layer> layers;
   std::vector<Dims> dims;  ///< By tensor; the host's values come first.
@@ -25,6 +26,7 @@ struct Network {
   void rewrite_pairs(void (Network::*rewrite)(Layer&, Layer&));
   void index_readers();
   void fuse_swish(Layer& gate, Layer& product);
+  void fuse_bias(Layer& layer, Layer& sum);
   void fuse_addend(Layer& layer, Layer& sum);
   void fuse_activation(Layer& layer, Layer& activation);
   void pool_after_pointwise(Layer& pool, Layer& pointwise);
