@@ -23,7 +23,8 @@ std::vector<size_t> constants_in_use(const Schedule& schedule) {
 
 void follow(const Recipe& recipe, float* destination, sdk::Host host) {
   if (!recipe.packing.pack) return recipe.source.read_into(destination);
-  const std::shared_ptr<float> source = allocate_floats(recipe.source.elements());
+  // Ordinary pages: a virtual machine may take long to find huge ones, and this is read only once.
+  const auto source = std::make_unique_for_overwrite<float[]>(recipe.source.elements());
   recipe.source.read_into(source.get());
   host.parallel_for(recipe.packing.parts, [&](size_t part) {
     recipe.packing.pack(source.get() + recipe.offset, destination, part);
