@@ -150,7 +150,9 @@ def main() -> None:
         elif options.setting == "pocl":
             # PoCL binds its threads to the first cores.
             tandem.environment |= {"POCL_MAX_PTHREAD_COUNT": str(half), "POCL_AFFINITY": "1"}
-            flags, pair = ["--core-group", f"b={upper}"], ["b", "opencl"]
+            devices = tandem.call("devices")["devices"]
+            pocl = next(d["name"] for d in devices if "Portable Computing" in d["description"])
+            flags, pair = ["--core-group", f"b={upper}"], ["b", pocl]
         else:
             flags, pair = [], ["cpu", "opencl"]
             if options.goal != "throughput":

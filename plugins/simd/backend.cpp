@@ -17,7 +17,7 @@ class Device : public sdk::Device {
     Schedule schedule(kernels_, host_.thread_count());
     lower(graph, allow_winograd_, schedule);
     constants_.load(schedule, host_);
-    return make_program(std::move(schedule), host_);
+    return make_program(std::move(schedule), host_, scratch_);
   }
 
  private:
@@ -25,6 +25,7 @@ class Device : public sdk::Device {
   const Kernels& kernels_;
   bool allow_winograd_;
   ConstantStore constants_;
+  ScratchPool scratch_;
 };
 
 }  // namespace

@@ -43,8 +43,11 @@ struct Deal {
 
 class Program : public sdk::Program {
  public:
-  Program(Schedule lowered, sdk::Host lender)
-      : schedule(std::move(lowered)), host(lender), arena_floats(plan_arena(schedule)) {
+  Program(Schedule lowered, sdk::Host lender, ScratchPool& shared)
+      : schedule(std::move(lowered)),
+        host(lender),
+        pool(shared),
+        arena_floats(plan_arena(schedule)) {
     // Waking a thread takes about this long.
     constexpr double kLeastShareNs = 20e3;
     double cost_ns = 0;
@@ -69,8 +72,13 @@ class Program : public sdk::Program {
 
   std::unique_ptr<sdk::Instance> instantiate() const override;
 
+  ScratchPool::Loan borrow_memory() const {
+    return {pool, arena_floats + threads * scratch_floats};
+  }
+
   Schedule schedule;
   sdk::Host host;
+  ScratchPool& pool;
   size_t arena_floats;
   size_t scratch_floats = 0;
   size_t threads;
@@ -80,14 +88,10 @@ class Program : public sdk::Program {
 
 class Instance : public sdk::Instance {
  public:
-  explicit Instance(const Program& program)
-      : program_(program),
-        memory_(allocate_floats(program.arena_floats + program.threads * program.scratch_floats)),
-        next_tickets_(program.threads) {
+  explicit Instance(const Program& program) : program_(program), next_tickets_(program.threads) {
+    program.borrow_memory();  // So that a lack of memory shows now.
     for (const Buffer& buffer : program.schedule.buffers) {
-      addresses_.push_back(buffer.kind == Buffer::Kind::kTemporary
-                               ? memory_.get() + buffer.position
-                               : const_cast<float*>(buffer.data.get()));
+      addresses_.push_back(const_cast<float*>(buffer.data.get()));
     }
   }
 
@@ -116,9 +120,13 @@ class Instance : public sdk::Instance {
 
  private:
   void run(const sdk::Arguments& arguments, Clock::time_point* phase_ends) {
+    const ScratchPool::Loan loan = program_.borrow_memory();
+    memory_ = loan.data();
     for (size_t i = 0; i < addresses_.size(); ++i) {
       const Buffer& buffer = program_.schedule.buffers[i];
-      if (buffer.kind == Buffer::Kind::kInput) {
+      if (buffer.kind == Buffer::Kind::kTemporary) {
+        addresses_[i] = memory_ + buffer.position;
+      } else if (buffer.kind == Buffer::Kind::kInput) {
         addresses_[i] = const_cast<float*>(arguments.input<float>(buffer.position));
       } else if (buffer.kind == Buffer::Kind::kOutput) {
         addresses_[i] = arguments.output<float>(buffer.position);
@@ -139,8 +147,7 @@ class Instance : public sdk::Instance {
   /// threads come late or never.
   void work(size_t thread, Clock::time_point* phase_ends) {
     const Frame frame{addresses_.data(),
-                      memory_.get() + program_.arena_floats + thread * program_.scratch_floats,
-                      &fault_};
+                      memory_ + program_.arena_floats + thread * program_.scratch_floats, &fault_};
     size_t target = 0;
     for (size_t phase = 0; phase < program_.schedule.phases.size(); ++phase) {
       target += program_.schedule.phases[phase].items;
@@ -181,7 +188,7 @@ class Instance : public sdk::Instance {
   }
 
   const Program& program_;
-  std::shared_ptr<float> memory_;
+  float* memory_ = nullptr;
   std::vector<float*> addresses_;
   std::vector<Counter> next_tickets_;
   Fault fault_;
@@ -194,8 +201,8 @@ std::unique_ptr<sdk::Instance> Program::instantiate() const {
 
 }  // namespace
 
-std::unique_ptr<sdk::Program> make_program(Schedule schedule, sdk::Host host) {
-  return std::make_unique<Program>(std::move(schedule), host);
+std::unique_ptr<sdk::Program> make_program(Schedule schedule, sdk::Host host, ScratchPool& pool) {
+  return std::make_unique<Program>(std::move(schedule), host, pool);
 }
 
 }  // namespace tandem::simd

@@ -6,10 +6,11 @@
 #include <tandem/sdk/host.hpp>
 
 #include "simd/runtime/schedule.hpp"
+#include "simd/runtime/scratch_pool.hpp"
 
 namespace tandem::simd {
 
 /// The schedule's constants must be loaded.
-std::unique_ptr<sdk::Program> make_program(Schedule schedule, sdk::Host host);
+std::unique_ptr<sdk::Program> make_program(Schedule schedule, sdk::Host host, ScratchPool& pool);
 
 }  // namespace tandem::simd
