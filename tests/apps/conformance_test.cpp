@@ -202,6 +202,20 @@ TEST_CASE("the support table in the docs is current", "[large]") {
   CHECK(is_current);
 }
 
+TEST_CASE("opencl conforms under Oclgrind", "[large]") {
+  SKIP_UNLESS(is_built("opencl") && std::filesystem::exists("/usr/bin/oclgrind"),
+              "this needs the OpenCL plugin and Oclgrind");
+  // All the edge cases would take many minutes; these have the most irregular addresses.
+  const Words cases{"edges/Transpose/*", "edges/Concat/*", "edges/Gemm/*",
+                    "edges/Conv/1x1-padded*"};
+  const Words small_gpu{"oclgrind", "--data-races",     "--max-wgsize",
+                        "64",       "--local-mem-size", "8192"};
+  const Outcome outcome = conform("opencl", cases, {}, small_gpu);
+  CHECK_THAT(outcome.out, contains("Oclgrind"));
+  // It reports a bad access or a race with the kernel's name, but leaves the exit status alone.
+  CHECK_THAT(outcome.err, !contains("Kernel: "));
+}
+
 TEST_CASE("the real layers hold the Arm Compute Library's data sets", "[large]") {
   SKIP_UNLESS(std::filesystem::exists(shared_path("networks")), "the data sets are absent");
   const std::string report =
