@@ -36,8 +36,8 @@ ModelSource open_file(const ModelRequest& request, const ArrayShapes& arrays) {
     fail("--weights is for built-in networks, and {} holds its own", request.model);
   if (std::ranges::none_of(arrays, [](const auto& shape) { return shape.has_value(); }))
     return {Network::load(request.model, request.shapes)};
-  return {Network::load(
-      request.model, with_array_shapes(request.shapes, onnx_input_names(request.model), arrays))};
+  return {Network::load(request.model,
+                        with_array_shapes(request.shapes, input_names(request.model), arrays))};
 }
 
 }  // namespace

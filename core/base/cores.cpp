@@ -46,7 +46,11 @@ Cores parse_cores(std::string_view text) {
     next = parsed.ptr;
     return core;
   };
-  const auto skip = [&](char mark) { return next != end && *next == mark && ++next != nullptr; };
+  const auto skip = [&](char mark) {
+    const bool is_there = next != end && *next == mark;
+    if (is_there) ++next;
+    return is_there;
+  };
 
   std::set<unsigned> cores;
   do {

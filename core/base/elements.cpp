@@ -71,6 +71,21 @@ void cast_all(const std::byte* source, std::byte* destination, std::size_t count
   }
 }
 
+// From a table, because the baseline x86-64 has no instruction for it and a whole input may pass
+// here.
+void widen_halves(const std::byte* source, std::byte* destination, std::size_t count) {
+  static const auto table = [] {
+    std::array<float, 1 << 16> floats{};
+    for (std::size_t bits = 0; bits < floats.size(); ++bits) {
+      const auto half = static_cast<std::uint16_t>(bits);
+      floats[bits] = load<Half>(reinterpret_cast<const std::byte*>(&half), 0);
+    }
+    return floats;
+  }();
+  for (std::size_t i = 0; i < count; ++i)
+    store(destination, i, table[load<std::uint16_t>(source, i)]);
+}
+
 // Through long double, which holds every value of every type on both processors.
 void convert_one(DataType from, const std::byte* source, DataType to, std::byte* destination,
                  std::size_t index) {
@@ -121,7 +136,7 @@ void convert_elements(DataType from, std::span<const std::byte> source, DataType
   if (from == to) {
     std::ranges::copy(source, destination.begin());
   } else if (from == DataType::kFloat16 && to == DataType::kFloat32) {
-    cast_all<Half, float>(source.data(), destination.data(), count);
+    widen_halves(source.data(), destination.data(), count);
   } else if (from == DataType::kFloat32 && to == DataType::kFloat16) {
     cast_all<float, Half>(source.data(), destination.data(), count);
   } else if (from == DataType::kFloat64 && to == DataType::kFloat32) {

@@ -116,7 +116,8 @@ void Storage::after_run(const plan::Partition& partition, TandemQueue* queue) {
   for (const graph::ValueId id : partition.edge.inputs) {
     Place& place = places_.at(id);
     Copy& copy = place.copies[place.plan->residence_on(partition.device)];
-    if (copy.readers_to_come != 0 && --copy.readers_to_come == 0) {
+    if (copy.readers_to_come == 0) continue;
+    if (--copy.readers_to_come == 0) {
       place.host = device.map(queue, copy.buffer, TANDEM_ACCESS_WRITE);
     }
   }

@@ -8,6 +8,6 @@
 namespace tandem {
 
 /// In the model's order.
-std::vector<std::string> onnx_input_names(const std::filesystem::path& file);
+std::vector<std::string> input_names(const std::filesystem::path& file);
 
 }  // namespace tandem

@@ -8,7 +8,7 @@
 
 namespace tandem {
 
-std::vector<std::string> onnx_input_names(const std::filesystem::path& file) {
+std::vector<std::string> input_names(const std::filesystem::path& file) {
   std::vector<std::string> names;
   if (tflite::is_model(file))
     for (const TensorInfo& input : tflite::open(file).inputs) names.push_back(input.name);

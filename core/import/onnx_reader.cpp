@@ -112,7 +112,8 @@ class Reader {
     Outline outline = read_outline(*file_, message);
     extents_ = std::move(outline.extents);
     Proto parsed;
-    if (!parsed.ParseFromString(outline.message)) fail("it is not an ONNX file, or is damaged");
+    if (!parsed.ParseFromString(outline.message))
+      fail("it is no ONNX or TFLite file, or is damaged");
     return parsed;
   }
 

@@ -116,7 +116,7 @@ class Walker {
   }
 
   [[noreturn]] void damaged() const {
-    fail("it is not an ONNX file, or is damaged or cut short (at byte {} of {})", position_,
+    fail("it is no ONNX or TFLite file, or is damaged or cut short (at byte {} of {})", position_,
          file_.size());
   }
 

@@ -147,7 +147,7 @@ double time_period(const Executors& executors) {
   // All go on until the last has its figure, or that one would be timed on an idle machine.
   std::atomic<std::size_t> still_timing = trials.size();
   const auto requests_a_nanosecond = [&](const Trial& trial) {
-    double runs = 0;
+    int runs = 0;
     double start = 0;
     try {
       trial.run();

@@ -206,7 +206,7 @@ TEST_CASE("a cut or damaged file gives an error that names it") {
   }
   const std::string pointer = "version https://git-lfs.github.com/spec/v1\n";
   CHECK_THROWS_WITH(Network::load(file.folder.write("lfs.onnx", pointer)),
-                    contains("not an ONNX file"));
+                    contains("no ONNX or TFLite file"));
 }
 
 TEST_CASE("a saved network loads with the same ports, layers and results") {
