@@ -56,7 +56,7 @@ class Fuser {
     if (producer == nullptr || !is_identity(producer->activation)) return;
     const Op op = producer->op;
     if (op == Op::kConv || op == Op::kGemm || op == Op::kMatMul || op == Op::kBinary ||
-        op == Op::kBatchNorm) {
+        op == Op::kBatchNorm || op == Op::kConvTranspose) {
       producer->activation = layer.activation;
       absorb(*producer, layer);
     }

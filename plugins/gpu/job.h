@@ -12,6 +12,9 @@ enum { kMaxJobsPerLevel = 8, kMaxAxes = 8, kPoolLanes = 16, kStripPixels = 4 };
 
 enum { kAbsent, kArena, kConstants, kInput, kOutput };
 
+// Only pick.cl knows element types other than the first.
+enum { kFloat, kInt64, kInt32, kUint8, kBool };
+
 // The roles of a job's operands. An element-wise job reads the first three.
 enum { kSource, kWeights, kAddend, kTarget, kBias, kTaps, kTapBias, kPartials, kOperandCount };
 
@@ -52,7 +55,24 @@ enum {
   kAveragePool,
   kPaddedAveragePool,
   kDepthwise,
-  kConvolve
+  kConvolve,
+  kBlend,
+  kAddPatches,
+  kMean,
+  kNormalise,
+  kLookUp,  // From here on, only pick.cl computes them.
+  kWhere,
+  kEqual,
+  kLess,
+  kLessOrEqual,
+  kAnd,
+  kOr,
+  kSine,  // From here on, functions of one float.
+  kCosine,
+  kFloor,
+  kCeiling,
+  kRound,
+  kSign
 };
 
 // Divides a number n below 2^31 as (mul_hi(n, multiplier) + n) >> shift.
@@ -112,6 +132,8 @@ typedef struct {
   int filled_columns;
   int axis_count;
   Axis axes[kMaxAxes];  // Number the rows, innermost first.
+  int types[kTarget + 1];
+  int source_strides[3];  // Of a look-up's index; or of the y, x and tap of a resampled image.
 } Job;
 
 #ifdef __cplusplus

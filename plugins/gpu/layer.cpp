@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "gpu/operator_table.hpp"
+
 namespace tandem::gpu {
 namespace {
 
@@ -93,6 +95,9 @@ void check_sizes(const Layer& layer, const Limits& limits) {
     throw sdk::Unsupported("'" + std::string(value.name()) +
                            "' is larger than the device's largest buffer");
   }
+  if (patch_elements(layer) > std::min(kMaxElements, limits.max_buffer_bytes / sizeof(float))) {
+    throw sdk::Unsupported("its products are larger than the device's largest buffer");
+  }
 }
 
 double estimate_ns(const Layer& layer, double work, const Limits& limits) {
@@ -170,9 +175,10 @@ Layer::Layer(const sdk::Node& node) : nodes{node.index()}, output(node.output())
     op = Op::kTranspose;
     permutation.assign(node.integers("perm").begin(), node.integers("perm").end());
   } else {
-    throw sdk::Unsupported("no kernel computes this operator");
+    read_from_table(node, *this);
+    if (op == Op::kConvTranspose) window = read_window(node, node.input(1).dims().subspan(2));
   }
-  node.require_type(TANDEM_FLOAT32, "float32");
+  check_types(node, *this);
 }
 
 bool wants_half(const sdk::Graph& graph) {

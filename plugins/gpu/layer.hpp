@@ -25,7 +25,16 @@ enum class Op {
   kConcat,
   kReshape,
   kTranspose,
-  kSoftmax
+  kSoftmax,
+  kConvTranspose,
+  kResize,
+  kLayerNorm,
+  kReduce,
+  kSlice,
+  kExpand,
+  kPad,
+  kGather,
+  kPick
 };
 
 enum class Method { kAny, kGemm, kDirect, kWinograd };
@@ -55,7 +64,7 @@ struct Layer {
   std::vector<sdk::Value> inputs;
   sdk::Value output;
   Op op = Op::kUnary;
-  int operation = kCopy;  ///< Of kBinary and kPool.
+  int operation = kCopy;  ///< Where an op has several.
   Window window{};
   std::int64_t groups = 1;
   std::int64_t axis = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpu/fusion.hpp"
+#include "gpu/operator_table.hpp"
 #include "gpu/packing.hpp"
 
 namespace tandem::gpu {
@@ -52,10 +53,12 @@ void Lowering::choose_layouts() {
   }
   for (const Layer& layer : layers_) {
     const Op op = layer.op;
-    const bool follows_inputs = op != Op::kMatMul && op != Op::kReshape && op != Op::kTranspose;
+    const bool follows_inputs =
+        op != Op::kMatMul && op != Op::kReshape && op != Op::kTranspose && op != Op::kLayerNorm;
     const bool inherits = std::ranges::any_of(
         layer.inputs, [&](const sdk::Value& input) { return channels_last_[input.index()]; });
-    const bool channels_last = op == Op::kConv || op == Op::kPool || (follows_inputs && inherits);
+    const bool channels_last = op == Op::kConv || op == Op::kPool || op == Op::kConvTranspose ||
+                               op == Op::kResize || (follows_inputs && inherits);
     channels_last_[layer.output.index()] = channels_last && layer.output.rank() == 4;
     if (op != Op::kConcat || layer.axis != 1 || !channels_last_[layer.output.index()]) continue;
     // An input that is no layer's result never asks for its place, and is copied.
@@ -68,13 +71,15 @@ void Lowering::choose_layouts() {
 }
 
 View Lowering::edge_view(int space, int edge, const sdk::Value& value) {
-  const int storage = steps_.add_storage({space, product(value.dims()), sizeof(float), edge});
+  const auto bytes = static_cast<int>(sdk::element_size(value.type()));
+  const int storage =
+      steps_.add_storage({space, product(value.dims()), bytes, edge, element_type(value)});
   return value.channels_last() ? View::channels_last(storage, value.dims())
                                : View::dense(storage, value.dims());
 }
 
 View Lowering::scratch_like(const sdk::Value& value) {
-  const View dense = steps_.scratch(value.dims());
+  const View dense = steps_.scratch(value.dims(), element_type(value));
   return channels_last_[value.index()] ? View::channels_last(dense.storage, dense.dims) : dense;
 }
 
@@ -114,6 +119,17 @@ void Lowering::lower_layer(const Layer& layer) {
     case Op::kMatMul: return lower_matrix_product(layer);
     case Op::kPool: return lower_pool(layer);
     case Op::kBatchNorm: return lower_batch_norm(layer);
+    case Op::kConvTranspose: return lower_conv_transpose(layer);
+    case Op::kResize: return lower_resize(layer);
+    case Op::kLayerNorm: return lower_layer_norm(layer);
+    case Op::kReduce: return lower_reduction(layer);
+    case Op::kSlice: return lower_slice(layer);
+    case Op::kPad: return lower_pad(layer);
+    case Op::kGather: return lower_gather(layer);
+    case Op::kExpand:
+      views_[layer.output.index()] = view(layer.inputs[0]).broadcast(layer.output.dims());
+      return;
+    case Op::kPick:
     case Op::kUnary:
     case Op::kBinary: return lower_elementwise(layer);
     case Op::kConcat: return lower_concat(layer);
@@ -183,7 +199,7 @@ void Lowering::lower_concat(const Layer& layer) {
 void Lowering::lower_reshape(const Layer& layer) {
   View source = view(layer.inputs[0]);
   if (!source.is_dense()) {
-    const View dense = steps_.scratch(source.dims);
+    const View dense = steps_.scratch(source.dims, steps_.type(source));
     steps_.copy(source, dense);
     source = dense;
   }

@@ -56,6 +56,20 @@ class Lowering {
   void lower_reshape(const Layer& layer);
   void lower_pool(const Layer& layer);
 
+  sdk::Node node_of(const Layer& layer) const { return graph_.node(layer.nodes.front()); }
+  /// With the axes from `begin` on as one; a copy if no single stride steps through them.
+  View flattened(View view, std::size_t begin);
+  void lower_slice(const Layer& layer);
+  void lower_pad(const Layer& layer);
+  void lower_gather(const Layer& layer);
+  void lower_reduction(const Layer& layer);
+  void lower_layer_norm(const Layer& layer);
+
+  void lower_resize(const Layer& layer);
+  void lower_conv_transpose(const Layer& layer);
+  /// Adds the step that makes the layer's output from the image that is the first source.
+  void resample(const Layer& layer, std::vector<View> sources, std::int64_t tap_stride);
+
   void lower_conv(const Layer& layer);
   void lower_matrix_product(const Layer& layer);
   Step depthwise_step(const Layer& layer, const View& target);

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "gpu/operator_table.hpp"
+
 namespace tandem::gpu {
 namespace {
 
@@ -57,6 +59,8 @@ std::uint16_t to_half(float value) {
 Storage plain_constant(const sdk::Value& value) {
   return {.space = kConstants,
           .elements = static_cast<std::int64_t>(value.elements()),
+          .element_bytes = static_cast<int>(sdk::element_size(value.type())),
+          .type = element_type(value),
           .key = make_key("plain", {{id(value)}}),
           .fill = [value](std::byte* target) { value.read_into(target); },
           .origin = value};

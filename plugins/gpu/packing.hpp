@@ -12,7 +12,7 @@ namespace tandem::gpu {
 /// Rounds to the nearest half, ties to even.
 std::uint16_t to_half(float value);
 
-/// The floats as they are.
+/// The elements as they are.
 Storage plain_constant(const sdk::Value& value);
 
 /// The elements of `value` that `from` selects, at the places `to`, in the storage type.

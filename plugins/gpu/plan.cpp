@@ -88,7 +88,8 @@ std::int64_t lay_out(std::map<int, Lifetime>& blocks) {
 
 std::string describe(const std::vector<Level>& levels) {
   constexpr std::array kNames{"map",       "softmax",     "lrn",          "pool",
-                              "depthwise", "winograd-in", "winograd-out", "product"};
+                              "depthwise", "winograd-in", "winograd-out", "product",
+                              "rows",      "resample",    "pick"};
   const Variant& variant = levels[0].variant;
   const Kernel& kernel = variant.kernel;
   if (levels.size() > 1) return std::to_string(levels.size()) + " levels " + Variant{kernel}.name();
@@ -124,7 +125,9 @@ class PlanMaker {
 
   Plan finish() {
     const std::int64_t bytes = lay_out(blocks_);
-    if (bytes / steps_.element_bytes() > std::numeric_limits<int>::max()) {
+    const auto finest = std::ranges::min_element(steps_.storages, {}, &Storage::element_bytes);
+    if (bytes / std::min(finest->element_bytes, steps_.element_bytes()) >
+        std::numeric_limits<int>::max()) {
       throw sdk::Failure(TANDEM_OUT_OF_MEMORY,
                          "the partition's tensors exceed 2^31 elements; use a smaller batch");
     }
@@ -134,8 +137,9 @@ class PlanMaker {
         for (int role = 0; role < kOperandCount; ++role) {
           Operand& operand = plan_.launches[i].jobs[j].operands[role];
           if (operand.space != kArena) continue;
-          const int unit = role == kPartials ? 16 : steps_.element_bytes();
-          operand.offset += static_cast<int>(blocks_.at(job_storages_[i][j][role]).offset / unit);
+          const int storage = job_storages_[i][j][role];
+          const int unit = role == kPartials ? 16 : steps_.storages[storage].element_bytes;
+          operand.offset += static_cast<int>(blocks_.at(storage).offset / unit);
         }
       }
     }
@@ -153,6 +157,10 @@ class PlanMaker {
     auto& storages = job_storages_.back().emplace_back(step.storages);
     for (int role = 0; role < kOperandCount; ++role) {
       if (step.has(role)) use(step.storages[role], job.operands[role], launch);
+    }
+    if (job.operation == kLookUp) job.first_counter = take_counters(kCounterSpacing);
+    if (step.checked_layer) {
+      launch.checks.push_back({*step.checked_layer, job.depth, job.first_counter});
     }
     if (step.kind != Kind::kProduct) return groups;
     job.weight_lines = static_cast<int>(steps_.storages[step.storages[kWeights]].bytes() / 128);

@@ -18,6 +18,13 @@ struct ConstantBlock {
   std::vector<std::pair<std::size_t, Storage>> parts;  ///< With their offsets.
 };
 
+/// Where, among the counters, a look-up leaves an index that is out of range.
+struct IndexCheck {
+  std::string layer;
+  int extent;
+  int counter;
+};
+
 struct Launch {
   /// The jobs; in a chained launch, then the index of each work-group's job.
   std::vector<std::byte> job_table() const;
@@ -29,6 +36,7 @@ struct Launch {
   ConstantBlock constants;
   std::vector<std::uint32_t> nodes;
   std::string method;
+  std::vector<IndexCheck> checks;
 };
 
 struct Plan {

@@ -72,8 +72,9 @@ int Steps::add_scratch(std::int64_t elements) {
   return add_storage({kArena, elements, element_bytes()});
 }
 
-View Steps::scratch(std::span<const std::int64_t> dims) {
-  return View::dense(add_scratch(product(dims)), dims);
+View Steps::scratch(std::span<const std::int64_t> dims, int type) {
+  const int bytes = type == kFloat ? element_bytes() : type == kInt64 ? 8 : type == kInt32 ? 4 : 1;
+  return View::dense(add_storage({kArena, product(dims), bytes, -1, type}), dims);
 }
 
 void Steps::bind(Step& step, int role, const View& view, std::int64_t pitch,
@@ -104,6 +105,7 @@ Step Steps::walk(Kind kind, std::vector<View> sources, const View& target,
     step.storages[role] = view.storage;
     job.operands[role] = {space(view), static_cast<int>(view.offset),
                           static_cast<int>(axes[0].strides[role])};
+    job.types[role] = type(view);
     std::int64_t starts = view.offset | width;
     for (int i = 0; i < job.axis_count; ++i) starts |= job.axes[i].strides[role];
     if (axes[0].strides[role] == 1 && starts % 4 == 0) job.aligned |= 1 << role;
@@ -115,19 +117,24 @@ Step Steps::walk(Kind kind, std::vector<View> sources, const View& target,
   return step;
 }
 
-Step& Steps::map(int operation, std::vector<View> sources, const View& target) {
-  // A launch binds one input of the partition, so any other goes through the arena.
+void Steps::keep_one_input(std::vector<View>& sources) {
   int bound = -1;
   for (View& source : sources) {
     if (space(source) != kInput) continue;
     if (bound < 0) bound = source.storage;
     if (source.storage == bound) continue;
     const View whole = View::dense(source.storage, Dims{storages[source.storage].elements});
-    const View moved = scratch(whole.dims);
+    const View moved = scratch(whole.dims, type(source));
     copy(whole, moved);
     source.storage = moved.storage;
   }
-  list.push_back(walk(Kind::kMap, std::move(sources), target, innermost_axis(target)));
+}
+
+Step& Steps::map(int operation, std::vector<View> sources, const View& target) {
+  keep_one_input(sources);
+  const bool plain = operation < kLookUp && type(sources[0]) == kFloat && type(target) == kFloat;
+  list.push_back(
+      walk(plain ? Kind::kMap : Kind::kPick, std::move(sources), target, innermost_axis(target)));
   list.back().job.operation = operation;
   return list.back();
 }

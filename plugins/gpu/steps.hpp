@@ -22,6 +22,7 @@ struct Storage {
   std::int64_t elements = 0;
   int element_bytes = sizeof(float);
   int edge = -1;  ///< Which input or output of the partition.
+  int type = kFloat;
 
   // Constants. `fill` writes into zeroed memory, and only while the graph is valid.
   std::string key;  ///< Equal keys mean equal bytes.
@@ -29,7 +30,22 @@ struct Storage {
   std::optional<sdk::Value> origin;
 };
 
-enum class Kind { kMap, kSoftmax, kLrn, kPool, kDepthwise, kWinogradIn, kWinogradOut, kProduct };
+enum class Kind {
+  kMap,
+  kSoftmax,
+  kLrn,
+  kPool,
+  kDepthwise,
+  kWinogradIn,
+  kWinogradOut,
+  kProduct,
+  kRows,
+  kResample,
+  kPick
+};
+
+/// Whether its work-items take, or share, whole rows.
+constexpr bool by_rows(Kind kind) { return kind == Kind::kSoftmax || kind == Kind::kRows; }
 
 struct Step {
   explicit Step(Kind step_kind) : kind(step_kind) {
@@ -49,6 +65,7 @@ struct Step {
   Method method = Method::kAny;
   bool for_matrix_units = false;  ///< The weights are halves, columns by depth.
   bool may_use_winograd = false;
+  std::optional<std::string> checked_layer;  ///< Of a look-up whose indices may be out of range.
 };
 
 class Steps {
@@ -60,11 +77,12 @@ class Steps {
   /// Products read their operands in chunks of this many elements.
   int chunk() const { return 16 / element_bytes(); }
   int space(const View& view) const { return storages[view.storage].space; }
+  int type(const View& view) const { return storages[view.storage].type; }
 
   int add_storage(Storage storage);
   int add_scratch(std::int64_t elements);
   /// Dense, in the arena.
-  View scratch(std::span<const std::int64_t> dims);
+  View scratch(std::span<const std::int64_t> dims, int type = kFloat);
 
   /// Sets an operand of a step whose `columns` is set, with adjacent columns.
   void bind(Step& step, int role, const View& view, std::int64_t pitch,
@@ -73,6 +91,8 @@ class Steps {
   /// shorter than the target along an axis; they then give zeros.
   Step walk(Kind kind, std::vector<View> sources, const View& target, std::size_t columns) const;
 
+  /// A launch binds one input of the partition, so any other goes through the arena.
+  void keep_one_input(std::vector<View>& sources);
   /// Adds an element-wise step; the sources have the target's rank.
   Step& map(int operation, std::vector<View> sources, const View& target);
   Step& copy(const View& source, const View& target) { return map(kCopy, {source}, target); }

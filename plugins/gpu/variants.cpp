@@ -148,9 +148,9 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
   for (const Step& step : batch) bytes += traffic(step, kernel.half);
   const double ns = kLaunchNs + bytes / kBytesPerUnitNs / limits.compute_units;
   const Job& job = batch[0].job;
-  const bool may_share = kernel.kind == Kind::kSoftmax || kernel.kind == Kind::kPool;
-  const bool should_share = limits.fast_local_memory &&
-                            (kernel.kind == Kind::kSoftmax ? job.columns >= 64 : is_wide(job));
+  const bool may_share = by_rows(kernel.kind) || kernel.kind == Kind::kPool;
+  const bool should_share =
+      limits.fast_local_memory && (by_rows(kernel.kind) ? job.columns >= 64 : is_wide(job));
   const bool may_strip = is_window(batch[0]) && std::ranges::all_of(batch, has_strips);
   const bool should_strip =
       !limits.emulated && std::int64_t{job.rows} * job.columns >= 4096 * limits.compute_units;
@@ -166,8 +166,7 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
     ++rank;
     add(1, false, 0);
     if (threads < 64) continue;
-    if (may_share)
-      add(kernel.kind == Kind::kSoftmax ? threads : kPoolLanes, false, should_share ? 9 : -9);
+    if (may_share) add(by_rows(kernel.kind) ? threads : kPoolLanes, false, should_share ? 9 : -9);
     if (may_strip) add(1, true, should_strip ? 9 : -9);
   }
 }
@@ -225,8 +224,9 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
     job.column_tiles = make_divisor(divide_up(job.columns, tile.columns));
     return job.batches * job.row_tiles.value * job.column_tiles.value * job.splits.value;
   }
-  const bool by_quads = kind == Kind::kMap || kind == Kind::kPool || kind == Kind::kDepthwise;
-  const int item_columns = kind == Kind::kSoftmax ? job.columns : by_quads ? 4 : 1;
+  const bool by_quads = kind == Kind::kMap || kind == Kind::kPool || kind == Kind::kDepthwise ||
+                        kind == Kind::kResample;
+  const int item_columns = by_rows(kind) ? job.columns : by_quads ? 4 : 1;
   job.column_tiles = make_divisor(divide_up(job.columns, item_columns));
   job.lanes = kernel.chained && kind == Kind::kPool && is_wide(job) ? kPoolLanes : kernel.lanes;
   std::int64_t rows = job.rows;

@@ -33,7 +33,10 @@ std::string join(const std::vector<std::string_view>& names) {
 std::vector<std::string_view> files_of(const gpu::Kernel& kernel) {
   switch (kernel.kind) {
     case Kind::kMap: return {"axes.cl", "map.cl"};
-    case Kind::kSoftmax: return {"axes.cl", "softmax.cl"};
+    case Kind::kSoftmax: return {"axes.cl", "lanes.cl", "softmax.cl"};
+    case Kind::kRows: return {"axes.cl", "lanes.cl", "rows.cl"};
+    case Kind::kResample: return {"axes.cl", "resample.cl"};
+    case Kind::kPick: return {"axes.cl", "pick.cl"};
     case Kind::kLrn: return {"axes.cl", "lrn.cl"};
     case Kind::kPool:
     case Kind::kDepthwise: return {"window.cl", "slide.cl"};

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "opencl/index_check.hpp"
 #include "opencl/queue.hpp"
 
 namespace tandem::opencl {
@@ -77,7 +78,10 @@ class Program::Instance : public sdk::Instance {
   void run(const sdk::Arguments& arguments) override {
     bind(arguments);
     cl_command_queue queue = arguments.queue<Queue>().handle();
-    for (std::size_t i = 0; i < launches_.size(); ++i) enqueue(queue, i, nullptr);
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      enqueue(queue, i, nullptr);
+      check_indices(queue, counters_.get(), launches_[i]);
+    }
   }
 
   std::vector<sdk::StepTime> profile(const sdk::Arguments& arguments) override {
@@ -85,7 +89,10 @@ class Program::Instance : public sdk::Instance {
     check(clFinish(arguments.queue<Queue>().handle()), "clFinish");
     const OwnedQueue queue = program_.context_.create_queue(CL_QUEUE_PROFILING_ENABLE);
     std::vector<OwnedEvent> events(launches_.size());
-    for (std::size_t i = 0; i < events.size(); ++i) events[i] = enqueue_timed(queue.get(), i);
+    for (std::size_t i = 0; i < events.size(); ++i) {
+      events[i] = enqueue_timed(queue.get(), i);
+      check_indices(queue.get(), counters_.get(), launches_[i]);
+    }
     check(clFinish(queue.get()), "clFinish");
     std::vector<sdk::StepTime> steps;
     steps.reserve(launches_.size());

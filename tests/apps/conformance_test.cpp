@@ -51,15 +51,14 @@ Words required_of(const std::string& plugin) {
         "PRelu", "Concat",    "Reshape", "Transpose", "Softmax",     "Graphs"}) {
     globs.push_back("*/" + group + "/*");
   }
-  if (plugin == kCpu) {
-    for (const std::string group :
-         {"ConvTranspose", "LayerNormalization", "Resize", "Pad", "Slice", "Expand", "Gather*",
-          "Reduce*", "Where", "Sin", "Cos", "Floor", "Ceil", "Round", "Sign"}) {
+  for (const std::string group :
+       {"ConvTranspose", "LayerNormalization", "Resize", "Pad", "Slice", "Expand", "Gather*",
+        "Reduce*", "Where", "Sin", "Cos", "Floor", "Ceil", "Round", "Sign"}) {
+    globs.push_back("*/" + group + "/*");
+  }
+  if (plugin == "opencl") {
+    for (const std::string group : {"Cast", "Equal", "Less*", "And", "Or"}) {
       globs.push_back("*/" + group + "/*");
-    }
-  } else {
-    for (const std::string graph : {"decoder", "encoder", "channel-mixer", "split-and-shuffle"}) {
-      globs.push_back("!edges/Graphs/" + graph + "*");
     }
   }
   return globs + Words{"!*/type-*", "!*+f16", "!*+bf16", "!*/depthwise*+gemm"};

@@ -14,8 +14,23 @@ INLINE bool find_row(Memory m, JobRef job, int row, int4* offsets) {
   return filled;
 }
 
+INLINE float load_float(Memory m, JobRef job, int role, int row_offset, int column) {
+  const int at = row_offset + column * job->operands[role].pitch;
+  if (job->operands[role].space == kArena) return load1(m.source + at);
+  return floats_of(m, job, role)[at];
+}
+
 INLINE float load_source(Memory m, JobRef job, int row_offset, int column) {
-  const int at = row_offset + column * job->operands[kSource].pitch;
-  if (job->operands[kSource].space == kArena) return load1(m.source + at);
-  return floats_of(m, job, kSource)[at];
+  return load_float(m, job, kSource, row_offset, column);
+}
+
+INLINE float4 load_operand(Memory m, JobRef job, int role, int row_offset, int column) {
+  const int stride = job->operands[role].pitch;
+  const int at = row_offset + column * stride;
+  const int count = job->filled_columns - column;
+  const bool aligned = is_aligned(job, role);
+  if (job->operands[role].space == kArena) {
+    return load_stored(m.source + at, stride, count, aligned);
+  }
+  return load_floats(floats_of(m, job, role) + at, stride, count, aligned);
 }

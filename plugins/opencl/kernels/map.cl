@@ -1,17 +1,6 @@
 // Element-wise arithmetic, and every copy: changes of layout or type, padding, concatenation.
 // A work-item takes four columns.
 
-INLINE float4 load_operand(Memory m, JobRef job, int role, int row_offset, int column) {
-  const int stride = job->operands[role].pitch;
-  const int at = row_offset + column * stride;
-  const int count = job->filled_columns - column;
-  const bool aligned = is_aligned(job, role);
-  if (job->operands[role].space == kArena) {
-    return load_stored(m.source + at, stride, count, aligned);
-  }
-  return load_floats(floats_of(m, job, role) + at, stride, count, aligned);
-}
-
 INLINE float4 combine(JobRef job, float4 a, float4 b, float4 c) {
   switch (job->operation) {
     case kAdd: return a + b;

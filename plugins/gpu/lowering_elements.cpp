@@ -1,0 +1,125 @@
+// The part of Lowering that slices, pads, gathers and reduces.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "gpu/lowering.hpp"
+
+namespace tandem::gpu {
+namespace {
+
+Storage scalar_constant(float value) {
+  return {.space = kConstants,
+          .elements = 1,
+          .key = "scalar:" + std::to_string(std::bit_cast<int>(value)),
+          .fill = [value](std::byte* target) { std::memcpy(target, &value, sizeof value); }};
+}
+
+template <class Index>
+bool all_within(const sdk::Value& indices, std::int64_t extent) {
+  return std::ranges::all_of(indices.read<Index>(),
+                             [&](Index index) { return index >= -extent && index < extent; });
+}
+
+bool are_known_in_range(const sdk::Value& indices, std::int64_t extent) {
+  if (!indices.is_constant()) return false;
+  return indices.type() == TANDEM_INT64 ? all_within<std::int64_t>(indices, extent)
+                                        : all_within<std::int32_t>(indices, extent);
+}
+
+}  // namespace
+
+View Lowering::flattened(View view, std::size_t begin) {
+  if (!view.joint_stride(begin, view.rank())) {
+    const View dense = steps_.scratch(view.dims);
+    steps_.copy(view, dense);
+    view = dense;
+  }
+  const std::int64_t stride = *view.joint_stride(begin, view.rank());
+  const std::int64_t count = product(std::span(view.dims).subspan(begin));
+  view.dims.resize(begin);
+  view.dims.push_back(count);
+  view.strides.resize(begin);
+  view.strides.push_back(stride);
+  return view;
+}
+
+void Lowering::lower_slice(const Layer& layer) {
+  const auto starts = node_of(layer).integers("starts");
+  const auto steps = node_of(layer).integers("steps");
+  View part = view(layer.inputs[0]);
+  for (std::size_t axis = 0; axis < part.rank(); ++axis) {
+    part = part.sliced(axis, starts[axis], layer.output.dim(axis));
+    if (part.dims[axis] > 1) part.strides[axis] *= steps[axis];
+  }
+  // Only copies walk backwards.
+  if (std::ranges::any_of(part.strides, [](std::int64_t stride) { return stride < 0; })) {
+    steps_.copy(part, place(layer.output));
+  } else {
+    views_[layer.output.index()] = part;
+  }
+}
+
+void Lowering::lower_pad(const Layer& layer) {
+  const auto pads = node_of(layer).integers("pads");
+  const View value{steps_.add_storage(scalar_constant(node_of(layer).real("value")))};
+  // Each axis peels its two borders off what is left, so no element is written twice.
+  View inside = place(layer.output);
+  for (std::size_t axis = 0; axis < inside.rank(); ++axis) {
+    const std::int64_t kept = layer.inputs[0].dim(axis);
+    for (const View& border :
+         {inside.sliced(axis, 0, pads[axis]),
+          inside.sliced(axis, pads[axis] + kept, pads[inside.rank() + axis])}) {
+      if (border.dims[axis] > 0) steps_.copy(value.broadcast(border.dims), border);
+    }
+    inside = inside.sliced(axis, pads[axis], kept);
+  }
+  steps_.copy(view(layer.inputs[0]), inside);
+}
+
+void Lowering::lower_gather(const Layer& layer) {
+  const sdk::Node node = node_of(layer);
+  const std::int64_t axis = node.integer("axis");
+  View data = view(layer.inputs[0]);
+  View indices = view(layer.inputs[1]);
+  const std::int64_t extent = data.dims[axis];
+  const std::int64_t stride = std::exchange(data.strides[axis], 0);
+  // Both are walked in the output's shape; the index then adds its own stride to the data's place.
+  if (node.is("Gather")) {
+    data.strides.erase(data.strides.begin() + axis);
+    data.strides.insert(data.strides.begin() + axis, indices.rank(), 0);
+    indices.strides.insert(indices.strides.begin(), axis, 0);
+    indices.strides.resize(layer.output.rank());
+  }
+  const View& target = place(layer.output);
+  data.dims = indices.dims = target.dims;
+  Step& step = steps_.map(kLookUp, {data, indices}, target);
+  step.job.depth = static_cast<int>(extent);
+  step.job.source_strides[0] = static_cast<int>(stride);
+  if (!are_known_in_range(layer.inputs[1], extent)) step.checked_layer = node.name();
+}
+
+void Lowering::lower_reduction(const Layer& layer) {
+  const View& source = view(layer.inputs[0]);
+  Step step = steps_.walk(Kind::kRows, {source}, place(layer.output).broadcast(source.dims),
+                          node_of(layer).integer("axis"));
+  step.job.operation = layer.operation;
+  steps_.list.push_back(step);
+}
+
+void Lowering::lower_layer_norm(const Layer& layer) {
+  const std::int64_t axis = node_of(layer).integer("axis");
+  // The output is never laid out with its channels last, so flattening it copies nothing.
+  const View target = flattened(place(layer.output), axis);
+  std::vector<View> sources{flattened(view(layer.inputs[0]), axis)};
+  for (const sdk::Value& parameter : std::span(layer.inputs).subspan(1)) {
+    sources.push_back(flattened(view(parameter), 0).broadcast(target.dims));
+  }
+  steps_.keep_one_input(sources);
+  Step step = steps_.walk(Kind::kRows, sources, target, axis);
+  step.job.operation = layer.operation;
+  step.job.gamma = node_of(layer).real("epsilon");
+  steps_.list.push_back(step);
+}
+
+}  // namespace tandem::gpu

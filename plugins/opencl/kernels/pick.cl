@@ -1,0 +1,98 @@
+// Element-wise work on any element type: copies, casts, look-ups, comparisons, and the functions
+// that would burden every other kernel as activations. A work-item takes one element.
+
+// `whole` is exact for integers, and for a float is what a cast gives.
+typedef struct {
+  float real;
+  long whole;
+} Number;
+
+INLINE Number from_real(float real) {
+  const Number number = {real, isnan(real) ? 0 : convert_long_sat(real)};
+  return number;
+}
+
+INLINE Number from_whole(long whole) {
+  const Number number = {(float)whole, whole};
+  return number;
+}
+
+INLINE Number load_number(Memory m, JobRef job, int role, int row_offset, int column) {
+  if (job->types[role] == kFloat) return from_real(load_float(m, job, role, row_offset, column));
+  const int at = row_offset + column * job->operands[role].pitch;
+  global const void* base = job->operands[role].space == kArena
+                                ? (global const void*)m.source
+                                : (global const void*)floats_of(m, job, role);
+  switch (job->types[role]) {
+    case kInt64: return from_whole(((global const long*)base)[at]);
+    case kInt32: return from_whole(((global const int*)base)[at]);
+    default: return from_whole(((global const uchar*)base)[at]);
+  }
+}
+
+INLINE void store_number(Memory m, JobRef job, int at, Number number) {
+  global void* base =
+      job->operands[kTarget].space == kOutput ? (global void*)m.output : (global void*)m.target;
+  switch (job->types[kTarget]) {
+    case kFloat: store_result(m, job, at, number.real); break;
+    case kInt64: ((global long*)base)[at] = number.whole; break;
+    case kInt32: ((global int*)base)[at] = convert_int_sat(number.whole); break;
+    case kUint8: ((global uchar*)base)[at] = convert_uchar_sat(number.whole); break;
+    default: ((global uchar*)base)[at] = number.real != 0;
+  }
+}
+
+// The first index out of range is left for the host, which fails the run.
+INLINE Number look_up(Memory m, JobRef job, int row_offset, int column, long index) {
+  if (index >= -job->depth && index < job->depth) {
+    const int place = (int)(index < 0 ? index + job->depth : index);
+    return load_number(m, job, kSource, row_offset + place * job->source_strides[0], column);
+  }
+  global int* fault = m.counters + job->first_counter;
+  if (atomic_xchg(fault, 1) == 0) *(global long*)(fault + 2) = index;
+  return from_whole(0);
+}
+
+INLINE bool compare(JobRef job, Number a, Number b) {
+  const bool real = job->types[kSource] == kFloat;
+  const bool equal = real ? a.real == b.real : a.whole == b.whole;
+  const bool less = real ? a.real < b.real : a.whole < b.whole;
+  switch (job->operation) {
+    case kEqual: return equal;
+    case kLess: return less;
+    case kLessOrEqual: return less || equal;
+    case kAnd: return a.whole != 0 && b.whole != 0;
+    default: return a.whole != 0 || b.whole != 0;
+  }
+}
+
+INLINE float apply(int operation, float x) {
+  switch (operation) {
+    case kSine: return sin(x);
+    case kCosine: return cos(x);
+    case kFloor: return floor(x);
+    case kCeiling: return ceil(x);
+    case kRound: return rint(x);
+    default: return x > 0 ? 1 : x < 0 ? -1 : x;
+  }
+}
+
+INLINE Number pick(Memory m, JobRef job, int4 at, int column) {
+  const int operation = job->operation;
+  const Number b =
+      has(job, kWeights) ? load_number(m, job, kWeights, at.y, column) : from_whole(0);
+  if (operation == kLookUp) return look_up(m, job, at.x, column, b.whole);
+  const Number a = load_number(m, job, kSource, at.x, column);
+  if (operation == kCopy) return a;
+  if (operation == kWhere) return a.whole != 0 ? b : load_number(m, job, kAddend, at.z, column);
+  return operation < kSine ? from_whole(compare(job, a, b)) : from_real(apply(operation, a.real));
+}
+
+INLINE void work(Memory m, JobRef job, int group, int thread) {
+  int row = group * THREADS + thread;
+  const int column = peel(&row, job->column_tiles);
+  if (row >= job->rows) return;
+  int4 at;
+  find_row(m, job, row, &at);
+  store_number(m, job, at.w + column * job->operands[kTarget].pitch, pick(m, job, at, column));
+}
