@@ -81,24 +81,6 @@ std::optional<Channels> bias_of(const Graph& graph, const Node& layer, std::int6
   return bias;
 }
 
-/// Scales when read, so that no second copy of the weights is kept.
-graph::Constant scaled(const graph::Constant& weights, const Channels& scale, bool channels_first) {
-  const std::size_t run = channels_first ? element_count(weights.shape()) / scale.size() : 1;
-  const std::vector<float> factors(scale.begin(), scale.end());
-  const std::string recipe =
-      fmt::format("scaled {} {} {}", weights.id(), run, digest(std::as_bytes(std::span(factors))));
-  return graph::Constant::derived(
-      weights.type(), weights.shape(), recipe, [=](std::span<std::byte> destination) {
-        weights.read_into(destination);
-        auto* number = reinterpret_cast<float*>(destination.data());
-        for (const float* end = number + destination.size() / sizeof(float); number != end;) {
-          for (const float factor : factors) {
-            for (std::size_t i = 0; i < run; ++i) *number++ *= factor;
-          }
-        }
-      });
-}
-
 void absorb(Graph& graph, Node& layer, const Channels& bias, const Scaling& scaling) {
   if (layer.is("MatMul")) {
     layer.op = "Gemm";
@@ -122,6 +104,23 @@ void absorb(Graph& graph, Node& layer, const Channels& bias, const Scaling& scal
 }
 
 }  // namespace
+
+graph::Constant scaled(const graph::Constant& weights, const Channels& scale, bool channels_first) {
+  const std::size_t run = channels_first ? element_count(weights.shape()) / scale.size() : 1;
+  const std::vector<float> factors(scale.begin(), scale.end());
+  const std::string recipe =
+      fmt::format("scaled {} {} {}", weights.id(), run, digest(std::as_bytes(std::span(factors))));
+  return graph::Constant::derived(
+      weights.type(), weights.shape(), recipe, [=](std::span<std::byte> destination) {
+        weights.read_into(destination);
+        auto* number = reinterpret_cast<float*>(destination.data());
+        for (const float* end = number + destination.size() / sizeof(float); number != end;) {
+          for (const float factor : factors) {
+            for (std::size_t i = 0; i < run; ++i) *number++ *= factor;
+          }
+        }
+      });
+}
 
 void fold_channel_scaling(Graph& graph) {
   const graph::Uses uses(graph);

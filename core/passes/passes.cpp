@@ -1,13 +1,11 @@
 #include "passes/passes.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace tandem::passes {
 namespace {
 
 using graph::Graph;
-using graph::Ints;
 using graph::Node;
 using graph::NodeId;
 using graph::ValueId;
@@ -50,38 +48,13 @@ void remove_dead_code(Graph& graph) {
   graph.nodes = std::move(kept.nodes);
 }
 
-void cancel_rearrangements(Graph& graph) {
-  const graph::Uses uses(graph);
-  std::vector<ValueId> same_as(graph.values.size());
-  std::iota(same_as.begin(), same_as.end(), 0);
-  for (Node& node : graph.nodes) {
-    for (ValueId& input : node.inputs) {
-      if (input != graph::kNoValue) input = same_as[input];
-    }
-    bool changes_nothing = false;
-    if (node.is("Transpose")) {
-      Ints order = node.get<Ints>("perm");
-      const NodeId before = uses.producer[node.inputs[0]];
-      if (before != graph::kNoNode && graph.nodes[before].is("Transpose")) {
-        for (std::int64_t& axis : order) axis = graph.nodes[before].get<Ints>("perm")[axis];
-        node.inputs = graph.nodes[before].inputs;
-        node.attributes["perm"] = order;
-      }
-      changes_nothing = std::ranges::is_sorted(order);
-    } else if (node.is("Reshape")) {
-      changes_nothing = graph.values[node.inputs[0]].shape == node.get<Ints>("shape");
-    }
-    if (changes_nothing) same_as[node.outputs[0]] = node.inputs[0];
-  }
-  for (graph::Port& port : graph.outputs) port.value = same_as[port.value];
-  remove_dead_code(graph);
-}
-
 void optimise(Graph& graph) {
   remove_dead_code(graph);
   fold_constants(graph);
   cancel_rearrangements(graph);
+  recognise_formulas(graph);
   fold_channel_scaling(graph);
+  fold_into_projections(graph);
 }
 
 }  // namespace tandem::passes

@@ -1,6 +1,8 @@
 // Rewrites that help every device. Fusion is left to the plugins.
 #pragma once
 
+#include <vector>
+
 #include "graph/graph.hpp"
 
 namespace tandem::passes {
@@ -17,10 +19,22 @@ void fold_constants(graph::Graph& graph);
 /// the convolution or matrix product before it.
 void fold_channel_scaling(graph::Graph& graph);
 
-/// Joins chains of transposes, and drops transposes and reshapes that change nothing.
+/// Joins chains of transposes and reshapes, drops those that change nothing, and folds zero padding
+/// into the convolution after it.
 void cancel_rearrangements(graph::Graph& graph);
 
-/// All of the above.
+/// Replaces the formulas of Gelu, HardSwish and LayerNormalization by those operators.
+void recognise_formulas(graph::Graph& graph);
+
+/// Folds slices and constant factors into the weights of the MatMul before them.
+void fold_into_projections(graph::Graph& graph);
+
+/// Weights times one factor for each index of their first or last axis, or one for all. It scales
+/// when it is read, so that no second copy of the weights is kept.
+graph::Constant scaled(const graph::Constant& weights, const std::vector<double>& scale,
+                       bool channels_first);
+
+/// All the passes above.
 void optimise(graph::Graph& graph);
 
 }  // namespace tandem::passes

@@ -1,0 +1,135 @@
+// Moves slices and constant factors into the weights of the matrix product that they follow. In
+// attention that leaves three plain projections, and no scaling between the two products.
+#include <algorithm>
+#include <cmath>
+
+#include "base/elements.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewriter.hpp"
+
+namespace tandem::passes {
+namespace {
+
+using graph::Ints;
+using graph::Node;
+using graph::ValueId;
+
+/// x W + b, with constant W and b.
+struct Projection {
+  Node product;
+  std::optional<Node> addition;
+  ValueId bias = graph::kNoValue;
+
+  ValueId rebuild(Rewriter& graph, const std::function<ValueId(ValueId)>& change) const {
+    const ValueId y = graph.add(product, "MatMul", {product.inputs[0], change(product.inputs[1])});
+    return addition ? graph.add(*addition, "Add", {y, change(bias)}) : y;
+  }
+};
+
+std::optional<Projection> projection_of(const Rewriter& graph, ValueId value) {
+  Projection projection{.addition = graph.producer(value, "Add")};
+  if (projection.addition) {
+    const auto& terms = projection.addition->inputs;
+    const std::size_t bias = graph.is_constant(terms[0]) ? 0 : 1;
+    projection.bias = terms[bias];
+    value = terms[1 - bias];
+  }
+  const auto product = graph.producer(value, "MatMul");
+  if (!product || !graph.is_constant(product->inputs[1])) return {};
+  if (projection.addition &&
+      (!graph.is_constant(projection.bias) || graph.reader_count(value) != 1 ||
+       graph.shape(projection.bias) != Shape{graph.shape(value).back()})) {
+    return {};
+  }
+  projection.product = *product;
+  return projection;
+}
+
+/// The values whose readers, through reshapes, all slice the last axis and together do not overlap.
+std::vector<bool> find_divided(const graph::Graph& graph) {
+  const graph::Uses uses(graph);
+  std::vector<std::size_t> taken(graph.values.size());  // Elements, counting each reader.
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    for (const ValueId input : node->inputs) {
+      if (input == graph::kNoValue) continue;
+      const graph::Value& from = graph.values[input];
+      std::size_t count = element_count(from.shape) + 1;
+      if ((node->is("Slice") || node->is("Reshape")) && !from.shape.empty()) {
+        const ValueId output = node->outputs[0];
+        const Shape& to = graph.values[output].shape;
+        if (node->is("Slice") && std::equal(to.begin(), to.end() - 1, from.shape.begin()) &&
+            node->get<Ints>("steps") == Ints(to.size(), 1)) {
+          count = element_count(to);
+        } else if (node->is("Reshape") && !to.empty() && to.back() == from.shape.back() &&
+                   !uses.is_output[output]) {
+          count = taken[output];
+        }
+      }
+      taken[input] += count;
+    }
+  }
+  std::vector<bool> divided(taken.size());
+  for (std::size_t i = 0; i < taken.size(); ++i) {
+    divided[i] = !uses.is_output[i] && taken[i] <= element_count(graph.values[i].shape);
+  }
+  return divided;
+}
+
+void split_projections(graph::Graph& whole) {
+  const std::vector<bool> divided = find_divided(whole);
+  Rewriter::apply(whole, [&](Rewriter& graph, const Node& node) -> std::optional<ValueId> {
+    if (!node.is("Slice")) return {};
+    const auto reshape = graph.producer(node.inputs[0], "Reshape");
+    const ValueId source = reshape ? reshape->inputs[0] : node.inputs[0];
+    if (source >= divided.size() || !divided[source]) return {};
+    const auto projection = projection_of(graph, source);
+    if (!projection) return {};
+    const ValueId part = projection->rebuild(graph, [&](ValueId constant) {
+      Shape shape = graph.shape(constant);
+      Ints starts(shape.size(), 0);
+      shape.back() = node.get<Ints>("shape").back();
+      starts.back() = node.get<Ints>("starts").back();
+      return graph.add(node, "Slice", {constant}, {{"starts", starts}, {"shape", shape}});
+    });
+    return graph.reshape(node, part, node.get<Ints>("shape"));
+  });
+}
+
+/// `value` times `factor`, if a projection that nothing else reads can take the factor.
+std::optional<ValueId> with_factor(Rewriter& graph, ValueId value, float factor, int depth) {
+  if (graph.reader_count(value) != 1 || depth == 0) return {};
+  if (const auto projection = projection_of(graph, value)) {
+    return projection->rebuild(graph, [&](ValueId id) {
+      return graph.add_constant(projection->product.name + "/scaled",
+                                scaled(graph.constant(id), {factor}, false));
+    });
+  }
+  auto node = graph.producer(value);
+  if (!node || !(node->is("Reshape") || node->is("Transpose") || node->is("MatMul"))) return {};
+  const auto input = with_factor(graph, node->inputs[0], factor, depth - 1);
+  if (!input) return {};
+  node->inputs[0] = *input;
+  return graph.add(*node, node->op, node->inputs, node->attributes);
+}
+
+std::optional<ValueId> fold_factor(Rewriter& graph, const Node& node) {
+  constexpr int kLongestChain = 6;
+  if (!node.is("Mul") && !node.is("Div")) return {};
+  const std::size_t place = node.is("Mul") && graph.is_constant(node.inputs[0]) ? 0 : 1;
+  const auto number = graph.scalar(node.inputs[place]);
+  const ValueId x = node.inputs[1 - place];
+  // An extreme factor could push the weights out of range.
+  if (!number || !(std::abs(*number) > 1e-4F && std::abs(*number) < 1e4F)) return {};
+  if (graph.shape(x) != graph.shape(node.outputs[0])) return {};
+  return with_factor(graph, x, node.is("Mul") ? *number : 1 / *number, kLongestChain);
+}
+
+}  // namespace
+
+void fold_into_projections(graph::Graph& graph) {
+  split_projections(graph);
+  cancel_rearrangements(graph);
+  Rewriter::apply(graph, fold_factor);
+}
+
+}  // namespace tandem::passes
