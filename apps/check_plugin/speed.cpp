@@ -15,12 +15,14 @@ namespace {
 std::vector<double> sample_milliseconds(const Session& session, const std::function<void()>& body) {
   std::vector<double> times;
   session.threads().execute([&] {
-    for (double total = 0; times.size() < 5 || total < 30; total += times.back()) {
+    double total = 0;
+    while (times.size() < 5 || total < 30) {
       const auto start = std::chrono::steady_clock::now();
       body();
       const std::chrono::duration<double, std::milli> time =
           std::chrono::steady_clock::now() - start;
       times.push_back(time.count());
+      total += time.count();
     }
   });
   std::ranges::sort(times);

@@ -86,6 +86,7 @@ class Planner {
     for (;;) {
       const std::vector<Variant> chosen = choose(batches);
       std::vector<Level> levels;
+      levels.reserve(batches.size());
       for (std::size_t i = 0; i < batches.size(); ++i) levels.push_back({&batches[i], chosen[i]});
       Plan plan = make_plan(steps_, join_chains(steps_, levels, limits_));
       std::vector<Kernel> kernels(plan.launches.size());

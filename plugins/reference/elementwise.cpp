@@ -38,7 +38,8 @@ Kernel binary(const sdk::Node& node) {
       const float* b = operands.floats(1) + right.offset(first);
       float* y = operands.result() + first;
       for (Index i = 0; i < length; ++i) {
-        y[i] = static_cast<float>(function(a[i * left.step()], b[i * right.step()]));
+        y[i] =
+            static_cast<float>(function(double{a[i * left.step()]}, double{b[i * right.step()]}));
       }
     }
   };

@@ -1,6 +1,7 @@
 // A reference kernel: one operator in plain loops, computed in double precision and rounded once.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -56,11 +57,11 @@ inline Index divide_up(Index count, Index size) { return (count + size - 1) / si
 /// The larger, or not a number if either is not.
 template <class T = double>
 T maximum(std::type_identity_t<T> a, std::type_identity_t<T> b) {
-  return a > b || a != a ? a : b;
+  return a > b || std::isnan(a) ? a : b;
 }
 template <class T = double>
 T minimum(std::type_identity_t<T> a, std::type_identity_t<T> b) {
-  return a < b || a != a ? a : b;
+  return a < b || std::isnan(a) ? a : b;
 }
 
 /// A tensor seen as outer x extent x inner around one of its axes.

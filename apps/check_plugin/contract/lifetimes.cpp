@@ -16,8 +16,11 @@ void run_once(backends::Device& device, const Trial& trial, const Sample& sample
 /// Calls `body` in four threads, each with a sample of its own.
 void in_threads(const Session& session, const Trial& trial, const char* activity,
                 const std::function<void(const Sample&)>& body) {
+  constexpr std::uint32_t kSamples = 4;
   std::vector<Sample> samples;
-  for (std::uint32_t round = 0; round < 4; ++round) samples.push_back(session.sample(trial, round));
+  samples.reserve(kSamples);
+  for (std::uint32_t round = 0; round < kSamples; ++round)
+    samples.push_back(session.sample(trial, round));
   session.step(activity);
   std::vector<std::future<void>> threads;
   threads.reserve(samples.size());

@@ -84,7 +84,7 @@ class Nest {
 
   /// Adds a phase that calls body(frame, offsets, rows, length) for blocks that fit the L1 cache.
   template <class Body>
-  void add_to(Schedule& schedule, Phase phase, Body body) const {
+  void add_to(Schedule& schedule, Phase phase, const Body& body) const {
     constexpr size_t kBlockFloats = 4096;
     constexpr size_t kTransposedLength = 256;
     const bool transposes = row().strides[1] > 1;
