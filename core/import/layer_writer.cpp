@@ -62,7 +62,8 @@ ValueId LayerWriter::expand(ValueId value, const Shape& shape) {
   const auto is_covered = [](std::int64_t wanted, std::int64_t has) {
     return wanted == has || wanted == 1;
   };
-  if (shape.size() <= own.size() && std::equal(shape.rbegin(), shape.rend(), own.rbegin(), is_covered))
+  if (shape.size() <= own.size() &&
+      std::equal(shape.rbegin(), shape.rend(), own.rbegin(), is_covered))
     return value;
   return add("Expand", {value}, {{"shape", shape}});
 }
@@ -73,7 +74,8 @@ ValueId LayerWriter::cast(ValueId value, DataType to) {
   return add("Cast", {value}, {{"to", static_cast<std::int64_t>(to)}});
 }
 
-ValueId LayerWriter::slice(ValueId value, const Ints& starts, const Shape& shape, const Ints& steps) {
+ValueId LayerWriter::slice(ValueId value, const Ints& starts, const Shape& shape,
+                           const Ints& steps) {
   if (std::ranges::count(shape, 0) != 0) return empty(type(value), shape);
   if (shape == graph_.values[value].shape && starts == Ints(shape.size(), 0)) return value;
   return add("Slice", {value}, {{"starts", starts}, {"shape", shape}, {"steps", steps}});
@@ -98,7 +100,8 @@ ValueId LayerWriter::gather(ValueId value, std::size_t axis, ValueId indices) {
     Shape result = shape(value);
     if (list.empty()) return slice_axis(value, axis, 0, 0);
     const std::int64_t first = list[0] < 0 ? list[0] + result[axis] : list[0];
-    const auto gap = std::ranges::adjacent_find(list, [](auto a, auto b) { return b <= a || b - 1 != a; });
+    const auto gap =
+        std::ranges::adjacent_find(list, [](auto a, auto b) { return b <= a || b - 1 != a; });
     if (gap == list.end() && first >= 0 && first <= result[axis] - std::ssize(list)) {
       value = slice_axis(value, axis, first, std::ssize(list));
       result.erase(result.begin() + axis);

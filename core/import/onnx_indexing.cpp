@@ -129,8 +129,8 @@ void lower_split(Layer& layer) {
   const auto fits = [&](std::int64_t size) { return size >= 0 && size <= shape[axis]; };
   if (std::ssize(sizes) != count || !std::ranges::all_of(sizes, fits) ||
       std::reduce(sizes.begin(), sizes.end()) != shape[axis])
-    layer.refuse(fmt::format("its {} parts do not add up to axis {} of {}", count, axis,
-                             to_string(shape)));
+    layer.refuse(
+        fmt::format("its {} parts do not add up to axis {} of {}", count, axis, to_string(shape)));
   for (std::int64_t i = 0, start = 0; i < count; start += sizes[i++])
     if (layer.has_output(i)) layer.set_output(layer.slice_axis(input, axis, start, sizes[i]), i);
 }
@@ -205,11 +205,12 @@ void lower_pad(Layer& layer) {
   const DataType type = layer.type(value);
   if (mode != "constant") return layer.set_output(pad_with_copies(layer, value, pads, mode));
   const bool has_filler = layer.has_input(2) && element_count(layer.shape(layer.input(2))) != 0;
-  const ValueId filler = has_filler ? layer.reshape(layer.input(2), {}) : layer.scalar(attribute, type);
+  const ValueId filler =
+      has_filler ? layer.reshape(layer.input(2), {}) : layer.scalar(attribute, type);
   const auto constant = layer.constant(filler);
   if (constant && constant->type() == DataType::kFloat32 && pads != Ints(2 * rank, 0))
-    value = layer.add("Pad", {value},
-                      {{"pads", pads}, {"value", constant->read().values<float>()[0]}});
+    value =
+        layer.add("Pad", {value}, {{"pads", pads}, {"value", constant->read().values<float>()[0]}});
   else
     value = pad_by_joining(layer, value, pads, filler);
   layer.set_output(value);

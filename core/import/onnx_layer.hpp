@@ -79,7 +79,8 @@ class Layer : public LayerWriter {
     return take<std::int64_t>(attribute).value_or(otherwise);
   }
   /// The first choice is the default.
-  std::string take_choice(std::string_view attribute, std::initializer_list<std::string_view> choices);
+  std::string take_choice(std::string_view attribute,
+                          std::initializer_list<std::string_view> choices);
   /// A list that is an attribute in early opsets and input `index` in later ones.
   std::optional<graph::Ints> take_list(std::size_t index, std::string_view attribute);
   std::optional<Attribute> take_any(std::string_view attribute);

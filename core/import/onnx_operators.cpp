@@ -31,7 +31,8 @@ void lower_dropout(Layer& layer) {
   layer.take_any("ratio");
   layer.take_any("seed");
   if (layer.has_output(1)) {
-    const ValueId kept = layer.scalar(1, layer.opset() < 10 ? layer.input_type(0) : DataType::kBool);
+    const ValueId kept =
+        layer.scalar(1, layer.opset() < 10 ? layer.input_type(0) : DataType::kBool);
     layer.set_output(layer.expand(kept, layer.shape(layer.input(0))), 1);
   }
   layer.pass_input_through();
@@ -101,13 +102,15 @@ void lower_pow(Layer& layer) {
   auto inputs = two_operands(layer);
   const DataType type = layer.type(inputs[0]);
   const bool exponent_fits = type == DataType::kFloat32 || type == layer.type(inputs[1]);
-  for (ValueId& input : inputs) input = layer.cast(input, exponent_fits ? type : DataType::kFloat64);
+  for (ValueId& input : inputs)
+    input = layer.cast(input, exponent_fits ? type : DataType::kFloat64);
   layer.set_output(layer.cast(layer.add("Pow", inputs), type));
 }
 
 void lower_greater(Layer& layer) {
   const auto inputs = two_operands(layer);
-  layer.set_output(layer.add(layer.op() == "Greater" ? "Less" : "LessOrEqual", {inputs[1], inputs[0]}));
+  layer.set_output(
+      layer.add(layer.op() == "Greater" ? "Less" : "LessOrEqual", {inputs[1], inputs[0]}));
 }
 
 ValueId negated(Layer& layer, ValueId truth) {
@@ -331,11 +334,16 @@ OperatorTable make_table() {
       {"Unsqueeze", {lower_unsqueeze, {1}}},
       {"Xor", {lower_xor}},
   };
-  for (const char* op : {"Abs", "Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Neg", "Round", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Tanh", "Transpose", "Where"})
+  for (const char* op :
+       {"Abs",         "Ceil",      "Cos",       "Elu",  "Erf",       "Exp",   "Floor",   "Gelu",
+        "HardSigmoid", "HardSwish", "LeakyRelu", "Log",  "Neg",       "Round", "Sigmoid", "Sign",
+        "Sin",         "Softplus",  "Sqrt",      "Tanh", "Transpose", "Where"})
     table[op] = {lower_unchanged};
-  for (const char* op : {"Add", "And", "Div", "Equal", "Less", "LessOrEqual", "Mod", "Mul", "Or", "PRelu", "Sub"})
+  for (const char* op :
+       {"Add", "And", "Div", "Equal", "Less", "LessOrEqual", "Mod", "Mul", "Or", "PRelu", "Sub"})
     table[op] = {lower_binary};
-  for (const auto& more : {indexing_operators, reducing_operators, resizing_operators, window_operators})
+  for (const auto& more :
+       {indexing_operators, reducing_operators, resizing_operators, window_operators})
     table.merge(more());
   return table;
 }

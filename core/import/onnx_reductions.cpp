@@ -15,8 +15,8 @@ ValueId squared(Layer& layer, ValueId x) { return layer.add("Mul", {x, x}); }
 
 ValueId log_sum_exp(Layer& layer, ValueId x, const std::vector<bool>& axes) {
   // A finite shift keeps the exponentials in range, and lets infinities through.
-  const ValueId shift = layer.add("Clip", {layer.reduce("ReduceMax", x, axes)},
-                                  {{"min", -3e38F}, {"max", 3e38F}});
+  const ValueId shift =
+      layer.add("Clip", {layer.reduce("ReduceMax", x, axes)}, {{"min", -3e38F}, {"max", 3e38F}});
   const ValueId terms = layer.add("Exp", {layer.add("Sub", {x, shift})});
   return layer.add("Add", {layer.add("Log", {layer.reduce("ReduceSum", terms, axes)}), shift});
 }
@@ -112,7 +112,8 @@ void set_statistics(Layer& layer, std::int64_t axis, float epsilon) {
   if (!layer.has_output(2)) return;
   const ValueId variance =
       layer.reduce("ReduceMean", squared(layer, layer.add("Sub", {x, mean})), axes);
-  const ValueId deviation = layer.add("Sqrt", {layer.add("Add", {variance, layer.scalar(epsilon)})});
+  const ValueId deviation =
+      layer.add("Sqrt", {layer.add("Add", {variance, layer.scalar(epsilon)})});
   layer.set_output(layer.add("Div", {layer.scalar(1), deviation}), 2);
 }
 

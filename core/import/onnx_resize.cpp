@@ -45,12 +45,12 @@ Sampling take_sampling(Layer& layer) {
   Sampling how{layer.take_choice("mode", {"nearest", "linear", "bilinear", "cubic"})};
   if (how.mode == "bilinear") how.mode = "linear";
   if (layer.opset() < 11) return how;
-  how.transformation =
-      layer.take_choice("coordinate_transformation_mode",
-                        {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                         "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
-  how.rounding =
-      layer.take_choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  how.transformation = layer.take_choice(
+      "coordinate_transformation_mode",
+      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+       "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+  how.rounding = layer.take_choice("nearest_mode",
+                                   {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   how.cubic_coefficient = layer.take<float>("cubic_coeff_a").value_or(-0.75F);
   how.excludes_outside = layer.take_int("exclude_outside", 0) != 0;
   how.antialiases = layer.take_int("antialias", 0) != 0;
@@ -84,7 +84,8 @@ Real source_of(const Sampling& how, const Axis& axis, std::int64_t i) {
 
 /// In float32, as other runtimes do: the rounding decides between two pixels.
 std::int64_t nearest_of(const Sampling& how, const Axis& axis, std::int64_t i) {
-  const float x = std::clamp(source_of<float>(how, axis, i), 0.F, static_cast<float>(axis.input - 1));
+  const float x =
+      std::clamp(source_of<float>(how, axis, i), 0.F, static_cast<float>(axis.input - 1));
   const float fraction = x - std::floor(x);
   const bool up = how.rounding == "round_prefer_floor"  ? fraction > 0.5F
                   : how.rounding == "round_prefer_ceil" ? fraction >= 0.5F
@@ -105,12 +106,14 @@ bool samples_alike(const Sampling& how, const Axis& axis, const std::vector<sdk:
   return !how.antialiases || axis.scale >= 1;
 }
 
-std::optional<graph::Attributes> as_core_resize(const Sampling& how, const std::vector<Axis>& axes) {
+std::optional<graph::Attributes> as_core_resize(const Sampling& how,
+                                                const std::vector<Axis>& axes) {
   if (axes.size() != 4 || axes[0].changes() || axes[1].changes() || how.mode == "cubic" ||
       how.crops())
     return {};
   for (const std::string way : {"asymmetric", "half_pixel", "align_corners"})
-    for (const std::string rounding : {"floor", "round_prefer_floor", "round_prefer_ceil", "ceil"}) {
+    for (const std::string rounding :
+         {"floor", "round_prefer_floor", "round_prefer_ceil", "ceil"}) {
       const auto suits = [&](const Axis& axis) {
         return samples_alike(how, axis,
                              sdk::resize_taps(axis.input, axis.output, how.mode, way, rounding));
@@ -155,7 +158,8 @@ ValueId resize_axis(Layer& layer, ValueId value, const Sampling& how, const Axis
       const std::int64_t at = static_cast<std::int64_t>(std::floor(x)) - reach + 1 + tap;
       sources[i * count + tap] = std::clamp<std::int64_t>(at, 0, axis.input - 1);
       const bool excluded = how.excludes_outside && sources[i * count + tap] != at;
-      row[tap] = excluded ? 0 : static_cast<float>(filter(how, (static_cast<double>(at) - x) * squeeze));
+      row[tap] =
+          excluded ? 0 : static_cast<float>(filter(how, (static_cast<double>(at) - x) * squeeze));
     }
     const float total = std::reduce(row.begin(), row.end());
     for (float& weight : row) weight = total == 0 ? weight : weight / total;
@@ -170,7 +174,8 @@ ValueId resize_axis(Layer& layer, ValueId value, const Sampling& how, const Axis
   if (!blends) return value;
   const std::int64_t lines = flattened(shape, index).first;
   value = layer.reshape(value, {lines, axis.output, count, -1});
-  value = layer.add("Mul", {value, layer.add_constant(constant_of(weights, {axis.output, count, 1}))});
+  value =
+      layer.add("Mul", {value, layer.add_constant(constant_of(weights, {axis.output, count, 1}))});
   shape[index] = axis.output;
   return layer.reshape(layer.add("ReduceSum", {value}, {{"axis", 2}}), shape);
 }

@@ -78,7 +78,8 @@ void fit_transposed(Layer& layer, Window& window, const std::string& mode) {
     Slide& slide = window[axis];
     slide.output_padding = padding[axis];
     if (!sizes && !mode.starts_with("SAME")) continue;
-    const std::int64_t excess = slide.spread() - (sizes ? (*sizes)[axis] : slide.input * slide.stride);
+    const std::int64_t excess =
+        slide.spread() - (sizes ? (*sizes)[axis] : slide.input * slide.stride);
     slide.share_padding(std::max<std::int64_t>(excess, 0), mode == "SAME_UPPER");
     slide.output_padding += std::max<std::int64_t>(-excess, 0);
   }
@@ -115,8 +116,9 @@ Window take_window(Layer& layer, const Shape& input, const Ints& kernel) {
 Ints depths_for(const Layer& layer, const Slide& depth, std::int64_t tap) {
   const bool transposed = layer.op() == "ConvTranspose";
   const std::int64_t padding = depth.before + depth.after;
-  const std::int64_t count = transposed ? depth.spread() - padding
-                                        : (depth.input + padding - depth.reach() + depth.stride) / depth.stride;
+  const std::int64_t count =
+      transposed ? depth.spread() - padding
+                 : (depth.input + padding - depth.reach() + depth.stride) / depth.stride;
   if (count < 1 || count > 1 << 24) layer.refuse(fmt::format("its output would be {} deep", count));
   Ints sources(count, depth.input);
   const std::int64_t shift = tap * depth.dilation - depth.before;
@@ -135,8 +137,9 @@ ValueId convolve_volume(Layer& layer, std::vector<ValueId> inputs, const Slide& 
   const Shape x = layer.shape(inputs[0]);
   const ValueId weights = inputs[1];
   const Shape w = layer.shape(weights);
-  const ValueId planes = layer.add("Pad", {layer.add("Transpose", {inputs[0]}, swap_depth_and_channels)},
-                                   {{"pads", Ints{0, 0, 0, 0, 0, 0, 1, 0, 0, 0}}});
+  const ValueId planes =
+      layer.add("Pad", {layer.add("Transpose", {inputs[0]}, swap_depth_and_channels)},
+                {{"pads", Ints{0, 0, 0, 0, 0, 0, 1, 0, 0, 0}}});
   ValueId sum = graph::kNoValue;
   for (std::int64_t tap = 0; tap < depth.kernel; ++tap) {
     const ValueId met = layer.gather(planes, 1, layer.integers(depths_for(layer, depth, tap)));

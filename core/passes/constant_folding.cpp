@@ -15,7 +15,8 @@ namespace {
 using graph::Constant;
 using graph::Graph;
 
-/// A file is read before any runtime exists, so this is the installed plugin whatever a config says.
+/// A file is read before any runtime exists, so this is the installed plugin whatever a config
+/// says.
 backends::Device& reference() {
   static const auto device = [] {
     const auto file = backends::installed_plugin_folder() / "reference.so";
