@@ -72,13 +72,16 @@ def input_of(model: Path) -> tuple[str, list[int]]:
     inputs = [value for value in graph.input if value.name not in weights]
     shape = [dim.dim_value for dim in inputs[0].type.tensor_type.shape.dim]
     if len(inputs) != 1 or 0 in shape:
-        sys.exit(f"{model} must have one input, of a fixed shape")
+        sys.exit(f"{model} must have one input of a fixed shape, or NAME.input_0.npy... beside it")
     return inputs[0].name, shape
 
 
-def prepare(model: str, options: argparse.Namespace, folder: Path) -> Path:
-    """Exports a built-in network, and writes a random input."""
+def prepare(model: str, options: argparse.Namespace, folder: Path) -> list[Path]:
+    """The model's file and then its inputs: those that lie beside it, or else a random one."""
     file = Path(model)
+    inputs = sorted(file.parent.glob(f"{file.stem}.input_*.npy"))
+    if inputs and file.is_file() and options.batch is None:
+        return [file, *inputs]
     if file.suffix not in (".onnx", ".tflite"):
         file = folder / "model.onnx"
         output_of(options.tandem, "export", model, file)
@@ -90,17 +93,17 @@ def prepare(model: str, options: argparse.Namespace, folder: Path) -> Path:
         dims = "x".join(map(str, shape))
         output_of(options.tandem, "export", model, file, "--shape", f"{name}={dims}")
     np.save(folder / "input.npy", np.random.default_rng(0).standard_normal(shape, np.float32))
-    return file
+    return [file, folder / "input.npy"]
 
 
 def compare(
-    model: str, file: Path, threads: int, options: argparse.Namespace, folder: Path
+    model: str, files: list[Path], threads: int, options: argparse.Namespace, folder: Path
 ) -> Result:
     def bench(engine: str, *extra: object) -> tuple[Any, Any]:
         command = [sys.executable, HERE / "worker.py", engine]
         if engine == "tandem":
             command = [options.tandem, "bench", "--devices", "cpu", "--json"]
-        arguments = [file, folder / "input.npy", "--threads", threads, "--output-dir", folder]
+        arguments = [*files, "--threads", threads, "--output-dir", folder]
         report = json.loads(output_of(*command, *arguments, *extra))
         return report, np.load(folder / "output_0.npy").astype(np.float64)
 
@@ -213,9 +216,9 @@ def main() -> None:
         print_row(*heads)
         print("|---" * len(heads) + "|")
         for model in options.models:
-            file = prepare(model, options, folder)
+            files = prepare(model, options, folder)
             for threads in options.threads:
-                results.append(compare(model, file, threads, options, folder))
+                results.append(compare(model, files, threads, options, folder))
                 print_result(results[-1], peak)
     print()
     for threads in options.threads:

@@ -13,52 +13,54 @@ from typing import Any
 import numpy as np
 
 Run = Callable[[], Any]
+Inputs = list[object]
 WARMUP_SECONDS = 0.25
 
 
-def onnxruntime_loader() -> Callable[[Path, int, object], Run]:
+def onnxruntime_loader() -> Callable[[Path, int, Inputs], Run]:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
 
-    def load(model: Path, threads: int, data: object) -> Run:
+    def load(model: Path, threads: int, data: Inputs) -> Run:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        feed = {session.get_inputs()[0].name: data}
+        feed = dict(zip((port.name for port in session.get_inputs()), data, strict=True))
         return lambda: session.run(None, feed)[0]
 
     return load
 
 
-def openvino_loader() -> Callable[[Path, int, object], Run]:
+def openvino_loader() -> Callable[[Path, int, Inputs], Run]:
     # Without this module OpenVINO reports no usage statistics.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
-    def load(model: Path, threads: int, data: object) -> Run:
+    def load(model: Path, threads: int, data: Inputs) -> Run:
         settings = {
             "INFERENCE_NUM_THREADS": threads,
             "INFERENCE_PRECISION_HINT": "f32",  # Or it picks bfloat16 where it can.
             "PERFORMANCE_HINT": "LATENCY",
         }
         request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
-        return lambda: request.infer([data], share_inputs=True, share_outputs=True)[0]
+        return lambda: request.infer(data, share_inputs=True, share_outputs=True)[0]
 
     return load
 
 
-def litert_loader() -> Callable[[Path, int, object], Run]:
+def litert_loader() -> Callable[[Path, int, Inputs], Run]:
     from ai_edge_litert.interpreter import Interpreter
 
-    def load(model: Path, threads: int, data: object) -> Run:
+    def load(model: Path, threads: int, data: Inputs) -> Run:
         interpreter = Interpreter(str(model), num_threads=threads)  # With XNNPACK.
         interpreter.allocate_tensors()
-        source = interpreter.get_input_details()[0]["index"]
+        sources = [port["index"] for port in interpreter.get_input_details()]
         result = interpreter.get_output_details()[0]["index"]
 
         def run() -> object:
-            interpreter.set_tensor(source, data)
+            for source, array in zip(sources, data, strict=True):
+                interpreter.set_tensor(source, array)
             interpreter.invoke()
             return interpreter.get_tensor(result)
 
@@ -88,14 +90,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=LOADERS)
     parser.add_argument("model", type=Path)
-    parser.add_argument("input", type=Path)
+    parser.add_argument("inputs", type=Path, nargs="+")
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--seconds", type=float, required=True)
     parser.add_argument("--output-dir", type=Path, required=True)
     arguments = parser.parse_args()
 
     load = LOADERS[arguments.peer]()
-    data = np.load(arguments.input)
+    data = [np.load(file) for file in arguments.inputs]
     start = time.perf_counter()
     run = load(arguments.model, arguments.threads, data)
     load_ms = 1000 * (time.perf_counter() - start)

@@ -114,7 +114,8 @@ graph::Constant scaled(const graph::Constant& weights, const Channels& scale, bo
       weights.type(), weights.shape(), recipe, [=](std::span<std::byte> destination) {
         weights.read_into(destination);
         auto* number = reinterpret_cast<float*>(destination.data());
-        for (const float* end = number + destination.size() / sizeof(float); number != end;) {
+        const auto* end = reinterpret_cast<float*>(std::to_address(destination.end()));
+        while (number != end) {
           for (const float factor : factors) {
             for (std::size_t i = 0; i < run; ++i) *number++ *= factor;
           }

@@ -71,12 +71,59 @@ void require_support(const Model& model) {
     fail("it has an operator without outputs");
 }
 
+bool operand_decides_a_shape(const Operator& op, std::size_t operand) {
+  static const std::set<std::string_view> kByTheFirst{"FILL", "SPLIT", "TRANSPOSE_CONV"};
+  static const std::set<std::string_view> kByTheOthers{"ARG_MAX",
+                                                       "ARG_MIN",
+                                                       "BATCH_TO_SPACE_ND",
+                                                       "BROADCAST_TO",
+                                                       "EXPAND_DIMS",
+                                                       "MEAN",
+                                                       "MIRROR_PAD",
+                                                       "PAD",
+                                                       "PADV2",
+                                                       "REDUCE_MAX",
+                                                       "REDUCE_MIN",
+                                                       "REDUCE_PROD",
+                                                       "RESHAPE",
+                                                       "RESIZE_BILINEAR",
+                                                       "RESIZE_NEAREST_NEIGHBOR",
+                                                       "REVERSE_V2",
+                                                       "SLICE",
+                                                       "SPACE_TO_BATCH_ND",
+                                                       "SPLIT_V",
+                                                       "STRIDED_SLICE",
+                                                       "SUM",
+                                                       "TILE",
+                                                       "TOPK_V2",
+                                                       "TRANSPOSE"};
+  return (operand == 0 ? kByTheFirst : kByTheOthers).contains(op.name);
+}
+
+/// Only lists of integers count. Anything else is data, and the layer that needs it is refused.
+std::vector<bool> inputs_that_decide_shapes(const Model& model) {
+  std::set<TensorId> deciding;
+  const auto is_deciding = [&](TensorId id) { return deciding.contains(id); };
+  for (auto op = model.operators.rbegin(); op != model.operators.rend(); ++op) {
+    const bool passes_on = op->name != "SHAPE" && std::ranges::any_of(op->outputs, is_deciding);
+    for (std::size_t i = 0; i < op->inputs.size(); ++i)
+      if (passes_on || operand_decides_a_shape(*op, i)) deciding.insert(op->inputs[i]);
+  }
+  std::vector<bool> flags;
+  for (const TensorId id : model.inputs) {
+    const TensorRecord& record = model.tensors[id];
+    const bool is_integer = record.type == DataType::kInt32 || record.type == DataType::kInt64;
+    flags.push_back(is_deciding(id) && is_integer && record.signature.size() <= 1);
+  }
+  return flags;
+}
+
 class Importer {
  public:
   explicit Importer(const Model& model) : model_(model), draft_(model) {}
 
   graph::Graph run(const std::vector<graph::GivenInput>& given) && {
-    for (std::size_t i = 0; i < given.size(); ++i) add_input(model_.inputs[i], given[i].shape);
+    for (std::size_t i = 0; i < given.size(); ++i) add_input(model_.inputs[i], given[i]);
     for (const Operator& op : model_.operators) in_context(op.name, [&] { add_layer(op); });
     for (const TensorId id : model_.outputs) {
       const TensorRecord& record = model_.tensors[id];
@@ -91,10 +138,14 @@ class Importer {
   }
 
  private:
-  void add_input(TensorId id, const Shape& shape) {
+  void add_input(TensorId id, const graph::GivenInput& given) {
     const TensorRecord& record = model_.tensors[id];
-    draft_.tensors[id] = Placed::dense(
-        draft_.graph.add_input(record.name, computed_type(record.type), shape, record.type), shape);
+    const Shape& shape = given.shape;
+    ValueId value =
+        draft_.graph.add_input(record.name, computed_type(record.type), shape, record.type);
+    if (given.value)
+      value = draft_.graph.add_constant(record.name, graph::Constant::derived(*given.value));
+    draft_.tensors[id] = Placed::dense(value, shape);
     has_recorded_shapes_ &= shape == record.shape;
   }
 
@@ -165,7 +216,7 @@ graph::Source open(const std::filesystem::path& file) {
   const auto model = std::make_shared<const Model>(read_model(file));
   in_context(file.string(), [&] { require_support(*model); });
   return {describe(*model, model->inputs), describe(*model, model->outputs),
-          std::vector<bool>(model->inputs.size()),
+          inputs_that_decide_shapes(*model),
           [model, file](const std::vector<graph::GivenInput>& given) {
             return in_context(file.string(), [&] { return Importer(*model).run(given); });
           }};

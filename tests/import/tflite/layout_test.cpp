@@ -113,6 +113,22 @@ TEST_CASE("the transposes around a channels-first model disappear") {
   CHECK(Internals::graph(m.load()).nodes.size() == 1);
 }
 
+TEST_CASE("an input's value can decide a shape") {
+  FileMaker m;
+  const int x = m.input({2, 6});
+  const int shape = m.input({2});
+  m.tensors[shape].type = DataType::kInt32;
+  m.op(kReshape, {x, shape});
+  const Model model = Runtime(on_devices({"cpu"})).load(m.load());
+  const Tensor data = random_tensor({2, 6}, 1);
+  for (const std::int64_t rows : {3, 4}) {
+    const Tensor wanted = float_tensor({2}, {static_cast<float>(rows), -1});
+    const Tensor result = model.run({data, wanted.converted(DataType::kInt32)})[0];
+    CHECK(result.shape() == Shape{rows, 12 / rows});
+    CHECK(floats(result) == floats(data));
+  }
+}
+
 TEST_CASE("open dimensions come from the caller, and all shapes share the weights") {
   FileMaker m;
   const int x = conv(m, m.input({-1, -1, 4, 3}), {2, 3, 3, 3});
