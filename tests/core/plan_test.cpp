@@ -168,11 +168,8 @@ TEST_CASE("memory is reused along a chain, but never between branches that can o
   CHECK(schedule_of(line, config).slots.size() == 2);
 
   GraphMaker g;
-  std::vector<graph::ValueId> ends;
-  for (int branch = 0; branch < 2; ++branch) {
-    ends.push_back(g.op("Abs", {g.op("Tanh", {g.op("Abs", {g.input({4})})})}));
-  }
-  CHECK(schedule_of(g.finish(ends), config).slots.size() == 4);
+  const auto branch = [&] { return g.op("Abs", {g.op("Tanh", {g.op("Abs", {g.input({4})})})}); };
+  CHECK(schedule_of(g.finish({branch(), branch()}), config).slots.size() == 4);
 }
 
 }  // namespace

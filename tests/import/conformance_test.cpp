@@ -140,7 +140,10 @@ void check_device(const std::string& device) {
     } catch (const Error& error) {
       declined = error.what();
     }
-    if (is_float32_case_of_a_model_operator(folder, c)) CHECK(declined == "");
+    if (is_float32_case_of_a_model_operator(folder, c)) {
+      CAPTURE(declined);
+      CHECK(declined.empty());
+    }
     const bool right = c.is_passed_by((declined.empty() ? alone : runtime).load(c.network));
     CHECK(right);
     passed += right;

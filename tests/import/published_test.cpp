@@ -31,6 +31,7 @@ void check_published(const std::string& model_file, const std::string& picture,
 
   const auto devices = built_devices();
   std::vector<Config> configs;
+  configs.reserve(devices.size() + 1);
   for (const std::string& device : devices) configs.push_back(on_devices({device}));
   Config& mixed = configs.emplace_back(on_devices(devices));
   for (const Plan::Layer& layer : Runtime(mixed).plan(network).layers)

@@ -269,7 +269,7 @@ void gather(Layer& layer) {
 }
 
 Placed expanded(Layer& layer, const Placed& source, const Shape& shape) {
-  const Placed x = source.with_rank(shape.size());
+  Placed x = source.with_rank(shape.size());
   if (x.shape == shape) return x;
   if (x.rank() != shape.size())
     layer.refuse(fmt::format("cannot broadcast {} to {}", to_string(x.shape), to_string(shape)));

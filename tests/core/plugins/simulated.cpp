@@ -166,6 +166,7 @@ class Instance : public sdk::Instance {
   void run(const sdk::Arguments& arguments) override {
     world_.fail_once_in("run");
     std::vector<void*> buffers;
+    buffers.reserve(arguments.input_count() + arguments.output_count());
     for (std::size_t i = 0; i < arguments.input_count(); ++i) {
       buffers.push_back(const_cast<void*>(arguments.input<void>(i)));
     }
