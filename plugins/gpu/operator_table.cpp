@@ -85,7 +85,8 @@ void check_types(const sdk::Node& node, const Layer& layer) {
 double patch_elements(const Layer& layer) {
   if (layer.op != Op::kConvTranspose) return 0;
   const sdk::Value& image = layer.inputs[0];
-  return static_cast<double>(product(image.dims()) / image.dim(1)) *
+  const auto pixels = product(image.dims()) / image.dim(1);
+  return static_cast<double>(pixels) *
          static_cast<double>(layer.output.dim(1) * product(layer.inputs[1].dims().subspan(2)));
 }
 
