@@ -20,6 +20,9 @@ target_link_libraries(tandem_objects
 if(TANDEM_SANITIZE MATCHES "thread")  # See base/handover.hpp.
   set_source_files_properties(backends/thread_pool.cpp execute/task_graph.cpp PROPERTIES
     COMPILE_OPTIONS "-fno-sanitize=thread;-DTANDEM_THREAD_SANITIZER")
+elseif(TANDEM_SANITIZE MATCHES "undefined")
+  # TBB's flow graph casts a task that it has just destroyed, only to free the memory.
+  set_source_files_properties(execute/task_graph.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
 endif()
 
 # A folder with dependencies of its own adds them, and its sources, to tandem_objects.

@@ -7,7 +7,9 @@
 #include <tbb/task_scheduler_observer.h>
 
 #include <algorithm>
+#include <atomic>
 #include <optional>
+#include <thread>
 
 #include "base/handover.hpp"
 #include "base/job_thread.hpp"
@@ -33,20 +35,33 @@ class Binder : public tbb::task_scheduler_observer {
     observe(true);
   }
   ~Binder() override {
+    // A worker that is still inside would stay bound for good. An idle one leaves in moments.
+    for (int polls = 0; workers_inside_ != 0 && polls < 1000; ++polls) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
     observe(false);
     take_over(this);
   }
 
-  void on_scheduler_entry(bool is_worker) override { bind(is_worker, own_); }
-  void on_scheduler_exit(bool is_worker) override { bind(is_worker, all_); }
+  void on_scheduler_entry(bool is_worker) override {
+    if (!is_worker) return;
+    ++workers_inside_;
+    bind(own_);
+  }
+  void on_scheduler_exit(bool is_worker) override {
+    if (!is_worker) return;
+    bind(all_);
+    --workers_inside_;
+  }
 
  private:
-  void bind(bool is_worker, const Cores& cores) {
+  void bind(const Cores& cores) {
     take_over(this);
-    if (is_worker) bind_this_thread(cores);
+    bind_this_thread(cores);
     hand_over(this);
   }
 
+  std::atomic<int> workers_inside_ = 0;
   const Cores own_;
   const Cores all_ = allowed_cores();
 };

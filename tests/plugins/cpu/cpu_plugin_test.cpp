@@ -17,11 +17,15 @@ namespace {
 std::atomic<std::size_t> aligned_bytes;
 }
 
-void* operator new(std::size_t bytes, std::align_val_t alignment) {
+void* operator new(std::size_t bytes, std::align_val_t alignment, const std::nothrow_t&) noexcept {
   aligned_bytes += bytes;
   void* memory = nullptr;
   const std::size_t boundary = std::max(static_cast<std::size_t>(alignment), sizeof(void*));
-  if (posix_memalign(&memory, boundary, bytes) != 0) throw std::bad_alloc();
+  return posix_memalign(&memory, boundary, bytes) == 0 ? memory : nullptr;
+}
+void* operator new(std::size_t bytes, std::align_val_t alignment) {
+  void* memory = operator new(bytes, alignment, std::nothrow);
+  if (memory == nullptr) throw std::bad_alloc();
   return memory;
 }
 void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
