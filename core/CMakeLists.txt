@@ -17,9 +17,10 @@ target_include_directories(tandem_objects
 target_link_libraries(tandem_objects
   PUBLIC Tandem::plugin_sdk fmt::fmt
   PRIVATE Boost::headers TBB::tbb spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
-if(TANDEM_SANITIZE MATCHES "thread")  # See base/handover.hpp.
+if(TANDEM_SANITIZE MATCHES "thread")
+  # See base/handover.hpp. Inlining keeps TBB from calling instrumented copies of std templates.
   set_source_files_properties(backends/thread_pool.cpp execute/task_graph.cpp PROPERTIES
-    COMPILE_OPTIONS "-fno-sanitize=thread;-DTANDEM_THREAD_SANITIZER")
+    COMPILE_OPTIONS "-O2;-fno-sanitize=thread;-DTANDEM_THREAD_SANITIZER")
 elseif(TANDEM_SANITIZE MATCHES "undefined")
   # TBB's flow graph casts a task that it has just destroyed, only to free the memory.
   set_source_files_properties(execute/task_graph.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)

@@ -44,20 +44,17 @@ class Binder : public tbb::task_scheduler_observer {
   }
 
   void on_scheduler_entry(bool is_worker) override {
-    if (!is_worker) return;
-    ++workers_inside_;
-    bind(own_);
+    if (is_worker) rebind(own_, 1);
   }
   void on_scheduler_exit(bool is_worker) override {
-    if (!is_worker) return;
-    bind(all_);
-    --workers_inside_;
+    if (is_worker) rebind(all_, -1);
   }
 
  private:
-  void bind(const Cores& cores) {
+  void rebind(const Cores& cores, int arrivals) {
     take_over(this);
     bind_this_thread(cores);
+    workers_inside_ += arrivals;
     hand_over(this);
   }
 

@@ -46,6 +46,7 @@ struct TaskGraph::Flow {
         gateway.release_wait();
         leave();
       });
+      hand_over(this);
     };
     FinishNode& node = finishes.emplace_back(graph, flow::unlimited, post);
     flow::make_edge(started, node);
