@@ -21,3 +21,6 @@ if(TANDEM_BUILD_TESTS)
   add_subdirectory(tests)
   add_subdirectory(benchmarks/planner)
 endif()
+
+include(cmake/Unity.cmake)
+tandem_unite_sources(${PROJECT_SOURCE_DIR})

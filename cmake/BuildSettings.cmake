@@ -22,6 +22,10 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 # -O2 comes after the build type's -O3: only kernels gain from that, and they ask for it.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-psabi
   $<$<CONFIG:Release>:-O2>)
+# Units (Unity.cmake) include their files by full path. ccache needs that kept out of the objects,
+# and GCC takes the files for headers.
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(TANDEM_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
 endif()

@@ -17,6 +17,8 @@ target_include_directories(tandem_objects
 target_link_libraries(tandem_objects
   PUBLIC Tandem::plugin_sdk fmt::fmt
   PRIVATE Boost::headers TBB::tbb spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(backends/toml_file.cpp PROPERTIES
+  COMPILE_DEFINITIONS TOML_IMPLEMENTATION)
 if(TANDEM_SANITIZE MATCHES "thread")
   # See base/handover.hpp. Inlining keeps TBB from calling instrumented copies of std templates.
   set_source_files_properties(backends/thread_pool.cpp execute/task_graph.cpp PROPERTIES

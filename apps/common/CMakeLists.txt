@@ -8,7 +8,6 @@ target_include_directories(tandem_app_common SYSTEM PRIVATE
   ${CLI11_INCLUDE_DIR} ${NLOHMANN_JSON_INCLUDE_DIR})
 target_link_libraries(tandem_app_common PUBLIC tandem_io)
 
-# These two take far longer to optimise than to run.
-set_source_files_properties(cli11.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O1)
-set_source_files_properties(cli11.cpp PROPERTIES
+# It takes far longer to optimise than to run.
+set_source_files_properties(cli11.cpp PROPERTIES COMPILE_OPTIONS -O0
   COMPILE_DEFINITIONS TANDEM_VERSION="${PROJECT_VERSION}")

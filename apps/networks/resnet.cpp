@@ -8,7 +8,7 @@ namespace {
 
 using namespace layers;
 
-enum class Block { kBasic, kBottleneck };
+enum class BlockKind { kBasic, kBottleneck };
 
 /// With random weights, each block's own path is kept small, or the sums would grow with depth.
 constexpr float kResidualGain = 0.25F;
@@ -29,10 +29,10 @@ Layers conv_norm(const Weights& weights, const std::string& conv, const std::str
                              .epsilon = 1e-5F}};
 }
 
-void add_block(Stream& net, const Weights& weights, Block kind, const std::string& block, int width,
-               int stride) {
+void add_block(Stream& net, const Weights& weights, BlockKind kind, const std::string& block,
+               int width, int stride) {
   Stream path = net.branch();
-  if (kind == Block::kBasic)
+  if (kind == BlockKind::kBasic)
     path << conv_norm(weights, block + "conv1", block + "bn1", width, 3, stride)
          << Activation{block + "act1"}
          << conv_norm(weights, block + "conv2", block + "bn2", width, 3, 1, kResidualGain);
@@ -49,10 +49,10 @@ void add_block(Stream& net, const Weights& weights, Block kind, const std::strin
                           1, stride);
 
   net << Elementwise{block + "add", Operation::kAdd, path, shortcut}
-      << Activation{block + (kind == Block::kBasic ? "act2" : "act3")};
+      << Activation{block + (kind == BlockKind::kBasic ? "act2" : "act3")};
 }
 
-void resnet(Stream& net, const Weights& weights, Block kind, const std::array<int, 4>& depths) {
+void resnet(Stream& net, const Weights& weights, BlockKind kind, const std::array<int, 4>& depths) {
   net << conv_norm(weights, "conv1", "bn1", 64, 7, 2) << Activation{"act1"}
       << Pooling{
              .name = "maxpool", .kernel = square(3), .stride = square(2), .padding = all_sides(1)};
@@ -70,11 +70,11 @@ void resnet(Stream& net, const Weights& weights, Block kind, const std::array<in
 }  // namespace
 
 void resnet18(Stream& net, const Weights& weights) {
-  resnet(net, weights, Block::kBasic, {2, 2, 2, 2});
+  resnet(net, weights, BlockKind::kBasic, {2, 2, 2, 2});
 }
 
 void resnet50(Stream& net, const Weights& weights) {
-  resnet(net, weights, Block::kBottleneck, {3, 4, 6, 3});
+  resnet(net, weights, BlockKind::kBottleneck, {3, 4, 6, 3});
 }
 
 }  // namespace tandem::networks

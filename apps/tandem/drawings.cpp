@@ -61,16 +61,16 @@ void write_trace(const std::filesystem::path& file,
   std::ranges::stable_sort(steps, {}, [](const auto& entry) { return entry.first->start_ns; });
 
   // Slices in a row may not overlap, so a device that serves requests at once gets further rows.
-  struct Row {
+  struct Track {
     std::string device;
     double busy_until = 0;
   };
-  std::vector<Row> rows;
+  std::vector<Track> rows;
   Json::Array events;
   for (const auto& entry : steps) {
     const StepProfile& step = *entry.first;
     const double start = step.start_ns - steps[0].first->start_ns;
-    auto row = std::ranges::find_if(rows, [&](const Row& known) {
+    auto row = std::ranges::find_if(rows, [&](const Track& known) {
       return known.device == step.device && known.busy_until <= start + 1;
     });
     if (row == rows.end()) {

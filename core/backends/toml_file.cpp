@@ -1,4 +1,3 @@
-#define TOML_IMPLEMENTATION
 #include "backends/toml_file.hpp"
 
 #include <algorithm>

@@ -13,7 +13,7 @@
 namespace tandem::test {
 namespace {
 
-Network branching() {
+Network two_branches() {
   GraphMaker g;
   const auto fork = g.op("Abs", {g.input({1, 4, 3, 3})});
   return g.finish({g.op("Add", {g.op("Tanh", {fork}), g.conv(fork, 4, 1, 1)})});
@@ -33,7 +33,7 @@ std::ptrdiff_t entries_in(const char* folder) {
 std::optional<Model> model_in_a_static;
 
 TEST_CASE("a model in a static and a tensor outlive their runtime") {
-  const Network network = branching();
+  const Network network = two_branches();
   std::vector<Tensor> outputs = Runtime(mixed()).load(network).create_outputs();
   model_in_a_static = Runtime(mixed()).load(network);
   const auto inputs = random_inputs(network);
@@ -42,7 +42,7 @@ TEST_CASE("a model in a static and a tensor outlive their runtime") {
 }
 
 TEST_CASE("200 rounds of load, run and destroy give one result", "[large]") {
-  const Network network = branching();
+  const Network network = two_branches();
   const auto inputs = random_inputs(network);
   const auto first = floats(run(network, mixed(), inputs)[0]);
   for (int round = 1; round < 200; ++round)
@@ -50,7 +50,7 @@ TEST_CASE("200 rounds of load, run and destroy give one result", "[large]") {
 }
 
 TEST_CASE("memory, threads and descriptors stay flat over runs and loads", "[large]") {
-  const Network network = branching();
+  const Network network = two_branches();
   const auto inputs = random_inputs(network);
   const Runtime runtime(mixed());
   const Model model = runtime.load(network);
@@ -71,7 +71,7 @@ TEST_CASE("memory, threads and descriptors stay flat over runs and loads", "[lar
 }
 
 TEST_CASE("a forked child gets an error from an inherited model, and can drop it", "[large]") {
-  const Network network = branching();
+  const Network network = two_branches();
   const auto inputs = random_inputs(network);
   std::optional<Model> model = Runtime(mixed()).load(network);
   const auto before = floats(model->run(inputs)[0]);

@@ -6,7 +6,7 @@ namespace {
 
 using enum DataType;
 
-const Shape kImage{2, 19, 4, 5};
+const Shape kIndexed{2, 19, 4, 5};
 
 Fill small_integers() { return one_of({-7, -3, -1, 1, 2, 5, 40}); }
 
@@ -16,17 +16,17 @@ void add_slices(Cases& cases) {
                          const Ints& steps = {}) -> Case& {
     return adder(name, {x}, {{"starts", starts}, {"shape", shape}, {"steps", steps}});
   };
-  slice("channels", in(kImage), {0, 3, 0, 0}, {2, 13, 4, 5}).thorough = true;
+  slice("channels", in(kIndexed), {0, 3, 0, 0}, {2, 13, 4, 5}).thorough = true;
   slice("second-half", in({1, 64, 3, 3}), {0, 32, 0, 0}, {1, 32, 3, 3});
-  slice("crop", in(kImage), {1, 0, 1, 2}, {1, 19, 2, 3});
-  slice("every-other-pixel", in(kImage), {0, 0, 1, 0}, {2, 19, 2, 3}, {1, 1, 2, 2});
-  slice("backwards", in(kImage), {0, 18, 0, 4}, {2, 7, 4, 5}, {1, -3, 1, -1});
+  slice("crop", in(kIndexed), {1, 0, 1, 2}, {1, 19, 2, 3});
+  slice("every-other-pixel", in(kIndexed), {0, 0, 1, 0}, {2, 19, 2, 3}, {1, 1, 2, 2});
+  slice("backwards", in(kIndexed), {0, 18, 0, 4}, {2, 7, 4, 5}, {1, -3, 1, -1});
   slice("one-token", in({2, 7, 33}), {0, 6, 0}, {2, 1, 33});
   slice("type-int64", typed({3, 9}, kInt64), {1, 2}, {2, 3}, {1, 2});
 
   const Adder expand{cases, "Expand", Accuracy::kExact};
-  expand("channels", {in({19, 1, 1})}, {{"shape", kImage}});
-  expand("pixels", {in({2, 1, 4, 5})}, {{"shape", kImage}}).thorough = true;
+  expand("channels", {in({19, 1, 1})}, {{"shape", kIndexed}});
+  expand("pixels", {in({2, 1, 4, 5})}, {{"shape", kIndexed}}).thorough = true;
   expand("scalar", {in({})}, {{"shape", Ints{3, 21}}});
   for (const DataType type : {kBool, kInt64}) {
     expand("type-" + std::string(to_string(type)), {typed({2, 1, 1, 7}, type)},
@@ -34,8 +34,8 @@ void add_slices(Cases& cases) {
   }
 
   const Adder pad{cases, "Pad", Accuracy::kExact};
-  pad("border", {in(kImage)}, {{"pads", Ints{0, 0, 1, 2, 0, 0, 3, 0}}}).thorough = true;
-  pad("channels", {in(kImage)}, {{"pads", Ints{0, 2, 0, 0, 0, 11, 0, 0}}, {"value", -1.5F}});
+  pad("border", {in(kIndexed)}, {{"pads", Ints{0, 0, 1, 2, 0, 0, 3, 0}}}).thorough = true;
+  pad("channels", {in(kIndexed)}, {{"pads", Ints{0, 2, 0, 0, 0, 11, 0, 0}}, {"value", -1.5F}});
   pad("every-axis", {in({2, 3, 17})}, {{"pads", Ints{1, 0, 2, 2, 1, 3}}, {"value", 2.F}});
 }
 
@@ -49,7 +49,7 @@ void add_gathers(Cases& cases) {
   }
   gather("one-index", {in({3, 4, 21}), {{}, within_four, true, kInt64}}, {{"axis", 1}});
   for (const int axis : {1, 2, 3}) {
-    gather("image-axis-" + std::to_string(axis), {in(kImage), {{7}, within_four, true, kInt64}},
+    gather("image-axis-" + std::to_string(axis), {in(kIndexed), {{7}, within_four, true, kInt64}},
            {{"axis", axis}});
   }
   gather("taps", {in({2, 4, 5}), {{6, 3}, within_four, true, kInt64}}, {{"axis", 1}});
@@ -57,12 +57,12 @@ void add_gathers(Cases& cases) {
 
   const Adder elements{cases, "GatherElements", Accuracy::kExact};
   elements("rows", {in({3, 21}), typed({3, 8}, kInt64, within_four)}, {{"axis", 1}});
-  elements("smaller-indices", {in(kImage), typed({1, 17, 6, 3}, kInt32, within_four)},
+  elements("smaller-indices", {in(kIndexed), typed({1, 17, 6, 3}, kInt32, within_four)},
            {{"axis", 2}});
 
   // So few values make ties.
   const Adder top{cases, "TopK", Accuracy::kExact};
-  top("best-channel", {in(kImage, small_integers())}, {{"axis", 1}, {"k", 1}}).thorough = true;
+  top("best-channel", {in(kIndexed, small_integers())}, {{"axis", 1}, {"k", 1}}).thorough = true;
   top("classes", {in({2, 1001})}, {{"axis", 1}, {"k", 5}});
   top("smallest", {in({9, 4}, small_integers())}, {{"axis", 0}, {"k", 9}, {"largest", 0}});
   top("type-int64", {typed({3, 11}, kInt64)}, {{"axis", 1}, {"k", 2}});
@@ -71,7 +71,7 @@ void add_gathers(Cases& cases) {
 void add_logic(Cases& cases) {
   for (const char* op : {"Equal", "Less", "LessOrEqual"}) {
     const Adder compare{cases, op, Accuracy::kExact};
-    compare("image", {in(kImage, small_integers()), fixed({19, 1, 1}, small_integers())});
+    compare("image", {in(kIndexed, small_integers()), fixed({19, 1, 1}, small_integers())});
     compare("type-int64",
             {typed({3, 21}, kInt64, small_integers()), {{}, one_of({1}), true, kInt64}});
   }
@@ -80,7 +80,7 @@ void add_logic(Cases& cases) {
                                        {typed({5, 1}, kBool), typed({2, 1, 21}, kBool)});
   }
   const Adder where{cases, "Where", Accuracy::kExact};
-  where("image", {typed(kImage, kBool), in(kImage), in({19, 1, 1})});
+  where("image", {typed(kIndexed, kBool), in(kIndexed), in({19, 1, 1})});
   where("mask", {typed({2, 1, 1, 21}, kBool), fixed({}), in({2, 3, 21, 21})});
   where("type-int64", {typed({21}, kBool), typed({21}, kInt64), typed({3, 1}, kInt64)});
 }

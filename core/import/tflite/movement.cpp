@@ -254,7 +254,7 @@ void mirror_pad(Layer& layer) {
   layer.set_output(x);
 }
 
-void gather(Layer& layer) {
+void lower_gather(Layer& layer) {
   if (layer.options().batch_dims != 0) layer.refuse("batch_dims is not supported");
   const Placed x = layer.input();
   const Placed indices = layer.input(1);
@@ -398,7 +398,7 @@ void add_movement_lowerings(Lowerings& table) {
   table["PAD"] = pad;
   table["PADV2"] = pad;
   table["MIRROR_PAD"] = mirror_pad;
-  table["GATHER"] = gather;
+  table["GATHER"] = lower_gather;
   table["TILE"] = tile;
   table["DEPTH_TO_SPACE"] = depth_to_space;
   table["SPACE_TO_DEPTH"] = space_to_depth;
