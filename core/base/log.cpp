@@ -3,11 +3,15 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
+#include <algorithm>
 #include <array>
 #include <tandem/runtime.hpp>
 
 namespace tandem {
 namespace {
+
+constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
+                             spdlog::level::err, spdlog::level::off};
 
 // Outside spdlog's registry, which is the application's, and never destroyed, because a model in a
 // static may log after this file's statics are gone.
@@ -36,9 +40,11 @@ void log_info(std::string_view message) { write(spdlog::level::info, message); }
 void log_warning(std::string_view message) { write(spdlog::level::warn, message); }
 void log_error(std::string_view message) { write(spdlog::level::err, message); }
 
+LogLevel log_level() {
+  return static_cast<LogLevel>(std::ranges::find(kLevels, logger().level()) - kLevels.begin());
+}
+
 void set_log_level(LogLevel level) {
-  constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
-                               spdlog::level::err, spdlog::level::off};
   logger().set_level(kLevels.at(static_cast<std::size_t>(level)));
 }
 

@@ -5,6 +5,10 @@
 
 namespace tandem {
 
+enum class LogLevel;
+
+LogLevel log_level();
+
 void log_debug(std::string_view message);
 void log_info(std::string_view message);
 void log_warning(std::string_view message);

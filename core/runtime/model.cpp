@@ -73,15 +73,21 @@ std::uint64_t Model::bytes_copied() const {
   return bytes;
 }
 
-std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
+std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs,
+                               const std::stop_token& stop) const {
+  if (stop.stop_requested()) throw Cancelled();
   return state_->engine_for(inputs)->run(inputs);
 }
 
-void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
+void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                const std::stop_token& stop) const {
+  if (stop.stop_requested()) throw Cancelled();
   state_->engine_for(inputs)->run(inputs, outputs);
 }
 
-std::future<std::vector<Tensor>> Model::submit(std::vector<Tensor> inputs) const {
+std::future<std::vector<Tensor>> Model::submit(std::vector<Tensor> inputs,
+                                               const std::stop_token& stop) const {
+  if (stop.stop_requested()) throw Cancelled();
   const std::shared_ptr<Engine> engine = state_->engine_for(inputs);
   return engine->submit(std::move(inputs));
 }

@@ -19,9 +19,19 @@ struct Pin {
 struct PluginConfig {
   bool enabled = true;
   std::map<std::string, std::string> options;
+  /// Runs it in a child process, where a crash or hang is an error and not the application's end.
+  bool isolate = false;
+  /// How long an isolated plugin may take over one call, before it counts as hung.
+  double deadline_seconds = 60;
 };
 
 enum class Precision { kFloat32, kFloat16, kBfloat16 };
+
+/// Asks for a precision in the layers whose names match a glob.
+struct LayerPrecision {
+  std::string pattern;
+  Precision precision = Precision::kFloat32;
+};
 
 enum class Goal {
   kLatency,     ///< The shortest time for one request.
@@ -46,6 +56,8 @@ struct TANDEM_API Config {
   std::vector<std::string> devices;
   /// The last match wins.
   std::vector<Pin> pins;
+  /// When a device fails, a model is planned again without it. See Model::fallbacks.
+  bool fallback = false;
 
   Goal goal = Goal::kLatency;
   /// Once measuring has taken this long, the planner goes on with the plugins' estimates.
@@ -59,6 +71,8 @@ struct TANDEM_API Config {
   unsigned threads = 0;
   /// A device that lacks it computes in float32, and the plan says so.
   Precision precision = Precision::kFloat32;
+  /// Exceptions to that. The last match wins.
+  std::vector<LayerPrecision> layer_precisions;
   /// For compiled kernels, costs and plans. Unset means the user's cache folder, and empty means no
   /// cache.
   std::optional<std::filesystem::path> cache_folder;

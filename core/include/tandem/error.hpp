@@ -1,4 +1,4 @@
-// The one exception that Tandem throws.
+// The exceptions that Tandem throws.
 #pragma once
 
 #include <stdexcept>
@@ -11,6 +11,12 @@ namespace tandem {
 class TANDEM_API Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+};
+
+/// Ends a request whose stop token was triggered.
+class TANDEM_API Cancelled : public Error {
+ public:
+  Cancelled() : Error("the request was cancelled") {}
 };
 
 }  // namespace tandem

@@ -5,6 +5,8 @@
 #include <future>
 #include <memory>
 #include <span>
+#include <stop_token>
+#include <string>
 #include <tandem/error.hpp>
 #include <tandem/plan.hpp>
 #include <tandem/tensor.hpp>
@@ -19,16 +21,20 @@ class TANDEM_API Model {
   /// size: the model compiles for it then, and keeps the last eight.
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
-  /// Throws while a dimension is open.
+  /// The one in use, which a fallback replaces. Throws while a dimension is open.
   const Plan& plan() const;
 
-  /// Inputs come in the model's order, shapes and types, and are never changed.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
+  /// Inputs come in the model's order, shapes and types, and are never changed. After a stop is
+  /// requested, no further partition starts, and the request ends with Cancelled.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs,
+                          const std::stop_token& stop = {}) const;
   /// Writes into the caller's tensors. CPU devices use both sides in place.
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+           const std::stop_token& stop = {}) const;
   /// Runs in the background. Blocks while Config::max_in_flight requests are unfinished. The inputs
   /// must not change until the future is ready, which it becomes even if the model is dropped.
-  std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs) const;
+  std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs,
+                                          const std::stop_token& stop = {}) const;
 
   /// Zeroed tensors in the memory that this model's devices reach fastest.
   std::vector<Tensor> create_inputs() const;
@@ -36,6 +42,13 @@ class TANDEM_API Model {
 
   /// Bytes copied to and from devices by all runs so far. Mapping copies nothing.
   std::uint64_t bytes_copied() const;
+
+  struct Fallback {
+    std::string device;
+    std::string cause;
+  };
+  /// The devices that this model has given up under Config::fallback, in that order.
+  std::vector<Fallback> fallbacks() const;
 
  private:
   friend struct Internals;

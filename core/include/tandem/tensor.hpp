@@ -70,6 +70,9 @@ struct TensorInfo {
   std::string name;
   DataType type = DataType::kFloat32;
   Shape shape;
+  /// A quantised element q stands for (q - zero_point) * scale. Other tensors have a scale of 0.
+  float scale = 0;
+  std::int32_t zero_point = 0;
 };
 
 /// A handle: copies share the elements. A tensor may outlive its model and runtime.
