@@ -6,7 +6,7 @@ find_package(spdlog REQUIRED)
 find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-set(stages base graph passes backends plan execute planner runtime)
+set(stages base graph passes backends isolation plan execute planner runtime)
 list(TRANSFORM stages APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 

@@ -18,7 +18,7 @@ target_link_libraries(tandem_test_support PUBLIC Catch2::Catch2 tandem_internal)
 # Catch2's runner is slow to compile and never changes.
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(support/paths.cpp PROPERTIES COMPILE_DEFINITIONS
-  "TANDEM_SOURCE=\"${PROJECT_SOURCE_DIR}\";TANDEM_BUILD=\"${PROJECT_BINARY_DIR}\";TANDEM_SHARED=\"${TANDEM_SHARED_DIRECTORY}\"")
+  "TANDEM_SOURCE=\"${PROJECT_SOURCE_DIR}\";TANDEM_BUILD=\"${PROJECT_BINARY_DIR}\";TANDEM_SHARED=\"${TANDEM_SHARED_DIRECTORY}\";TANDEM_EMULATOR=\"${CMAKE_CROSSCOMPILING_EMULATOR}\"")
 
 # Builds the .cpp files of the current folder into one program, with a CTest test for each case.
 # Cases tagged [large] get that label, and are left out under QEMU and the sanitizers; those tagged

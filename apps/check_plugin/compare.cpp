@@ -45,6 +45,11 @@ std::string coordinates(const Shape& shape, std::size_t element) {
   return fmt::format("[{}]", join(parts));
 }
 
+std::string element_text(const Tensor& tensor, std::size_t i) {
+  if (tensor.type() == DataType::kFloat32) return fmt::to_string(tensor.values<float>()[i]);
+  return fmt::to_string(tensor.converted(DataType::kFloat64).values<double>()[i]);
+}
+
 }  // namespace
 
 void compare(const Trial& trial, const Tensor& actual, const Tensor& expected) {
@@ -71,9 +76,9 @@ void compare(const Trial& trial, const Tensor& actual, const Tensor& expected) {
   }
   if (wrong.empty()) return;
   const std::size_t first = wrong[0];
-  fail("wrong values: {} of {} elements differ from the reference, the first at {}{}",
+  fail("wrong values: {} of {} elements differ from the reference, the first at {}: {} in place of {}",
        wrong.size() + unwritten.size(), count, coordinates(expected.shape(), first),
-       is_float ? fmt::format(": {} in place of {}", got[first], wanted[first]) : "");
+       element_text(actual, first), element_text(expected, first));
 }
 
 }  // namespace tandem::check

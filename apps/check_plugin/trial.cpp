@@ -44,7 +44,7 @@ std::vector<Variation> edge_variations(const Case& source) {
     variations.push_back({"+computed", Layout::kDense, true});
     if (takes_images) variations.push_back({"+channels-last+computed", Layout::kAllLast, true});
   }
-  add_hinted(variations, source, source.thorough);
+  add_hinted(variations, source, source.thorough && !source.is_quantised);
   return variations;
 }
 

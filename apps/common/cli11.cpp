@@ -7,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "common/command_line.hpp"
+#include "common/interruption.hpp"
 
 namespace tandem::app {
 namespace {
@@ -84,6 +85,7 @@ int run_program(const std::string& name, const std::string& description, int arg
     std::fprintf(stderr, "%s: error: %s\n", name.c_str(), message.c_str());
     return status;
   };
+  end_cleanly_when_interrupted(name);
   CLI::App app(description, name);
   try {
     app.get_formatter()->column_width(34);

@@ -39,6 +39,9 @@ struct RuntimeOptions {
   std::optional<std::filesystem::path> plan_file;
   std::optional<unsigned> threads;
   std::optional<Precision> precision;
+  std::vector<LayerPrecision> layer_precisions;
+  std::vector<std::string> isolated;
+  bool fallback = false;
   bool verbose = false;
   bool quiet = false;
 };

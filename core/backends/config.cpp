@@ -22,7 +22,7 @@ class ConfigReader : backends::TomlFile {
   Config read() const {
     allow_keys(root(), {"version", "plugin_folders", "plugin_files", "plugins", "core_groups",
                         "devices", "pins", "goal", "planning_seconds", "plan_file", "max_in_flight",
-                        "threads", "precision", "cache_folder"});
+                        "threads", "precision", "layer_precisions", "fallback", "cache_folder"});
     Config config;
     read_devices(config);
     read_settings(config);
@@ -55,7 +55,11 @@ class ConfigReader : backends::TomlFile {
       if (key == "goal") {
         config.goal = static_cast<Goal>(choice(item, role, {"latency", "throughput", "listed"}));
       } else if (key == "precision") {
-        config.precision = static_cast<Precision>(choice(item, role, {"f32", "f16", "bf16"}));
+        config.precision = precision(item, role);
+      } else if (key == "layer_precisions") {
+        for (const toml::node& rule : list_at(root(), key)) config.layer_precisions.push_back(layer_precision(rule));
+      } else if (key == "fallback") {
+        config.fallback = flag(item, role);
       } else if (key == "planning_seconds") {
         config.planning_seconds = amount(item, role);
       } else if (key == "plan_file") {
@@ -98,13 +102,30 @@ class ConfigReader : backends::TomlFile {
     return {text(*fields.get("layers"), "'layers'"), text(*fields.get("device"), "'device'")};
   }
 
+  Precision precision(const toml::node& item, std::string_view role) const {
+    return static_cast<Precision>(choice(item, role, {"f32", "f16", "bf16"}));
+  }
+
+  LayerPrecision layer_precision(const toml::node& item) const {
+    const toml::table& fields = table(item, "a layer precision");
+    allow_keys(fields, {"layers", "precision"});
+    if (fields.size() != 2) reject(item, "a layer precision needs both 'layers' and 'precision'");
+    return {text(*fields.get("layers"), "'layers'"), precision(*fields.get("precision"), "'precision'")};
+  }
+
+  bool flag(const toml::node& item, std::string_view role) const {
+    if (!item.is_boolean()) reject(item, fmt::format("{} must be true or false", role));
+    return item.as_boolean()->get();
+  }
+
   PluginConfig plugin(const toml::node& item) const {
     const toml::table& fields = table(item, "a plugin's entry");
-    allow_keys(fields, {"enabled", "options"});
+    allow_keys(fields, {"enabled", "options", "isolate", "deadline_seconds"});
     PluginConfig settings;
-    if (const toml::node* enabled = fields.get("enabled")) {
-      if (!enabled->is_boolean()) reject(*enabled, "'enabled' must be true or false");
-      settings.enabled = enabled->as_boolean()->get();
+    if (const toml::node* enabled = fields.get("enabled")) settings.enabled = flag(*enabled, "'enabled'");
+    if (const toml::node* isolate = fields.get("isolate")) settings.isolate = flag(*isolate, "'isolate'");
+    if (const toml::node* deadline = fields.get("deadline_seconds")) {
+      settings.deadline_seconds = amount(*deadline, "'deadline_seconds'");
     }
     for (const auto& [name, value] : table_at(fields, "options")) {
       settings.options[std::string(name)] = option(value);
@@ -113,7 +134,7 @@ class ConfigReader : backends::TomlFile {
   }
 
   std::string option(const toml::node& item) const {
-    if (const auto* flag = item.as_boolean()) return flag->get() ? "true" : "false";
+    if (const auto* truth = item.as_boolean()) return truth->get() ? "true" : "false";
     if (const auto* number = item.as_integer()) return std::to_string(number->get());
     if (const auto* number = item.as_floating_point()) return fmt::format("{}", number->get());
     return text(item, "an option that is no number or flag");

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "isolation/proxy.hpp"
 
 namespace tandem::backends {
 namespace {
@@ -24,7 +25,9 @@ bool attempt(TandemStatus tolerated, std::string_view who, std::string_view acti
   const TandemStatus status = entry(arguments..., &error);
   if (status == TANDEM_OK || status == tolerated) return status == TANDEM_OK;
   const std::string cause = text_of(error);
-  fail("{}: cannot {}: {}", who, action, cause.empty() ? fmt::format("status {}", status) : cause);
+  const std::string message = fmt::format("{}: cannot {}: {}", who, action, cause.empty() ? fmt::format("status {}", status) : cause);
+  if (status == TANDEM_INVALID_ARGUMENT) throw Error(message);
+  throw DeviceFailure(who, message);
 }
 
 template <class... Args>
@@ -48,6 +51,8 @@ TandemArguments arguments_of(TandemQueue* queue, std::span<TandemBuffer* const> 
           .outputs = outputs.data()};
 }
 
+}  // namespace
+
 void check_memory_entries(const TandemPluginApi& api, std::int32_t memory) {
   if (memory == TANDEM_MEMORY_HOST) return;
   if (memory != TANDEM_MEMORY_DEVICE && memory != TANDEM_MEMORY_SHARED) {
@@ -61,13 +66,11 @@ void check_memory_entries(const TandemPluginApi& api, std::int32_t memory) {
   }
 }
 
-}  // namespace
-
 class Plugin {
  public:
   Plugin(const TandemPluginApi& table, const std::map<std::string, std::string>& options,
-         std::shared_ptr<ThreadPool> pool, const std::filesystem::path& cache_folder)
-      : api(table), threads(std::move(pool)), services_(table.name, threads, cache_folder) {
+         std::shared_ptr<ThreadPool> pool, const std::filesystem::path& cache_folder, std::shared_ptr<const isolation::Library> library)
+      : api(table), threads(std::move(pool)), isolated(std::move(library)), services_(table.name, threads, cache_folder) {
     std::vector<TandemOption> items;
     std::vector<const TandemOption*> pointers;
     items.reserve(options.size());
@@ -77,15 +80,30 @@ class Plugin {
       pointers.push_back(&items.back());
       settings += fmt::format(" {}={}", name, value);
     }
-    call(fmt::format("plugin '{}'", api.name), "start", api.create, &services_.abi(),
+    const std::string who = fmt::format("plugin '{}'", api.name);
+    if (isolated) {
+      const isolation::Launch launch{*isolated, options, threads->thread_count(), threads->cores(), cache_folder};
+      call(who, "start", isolation::create_proxy, &launch, &handle);
+      settings += " isolated";
+    } else {
+      call(who, "start", api.create, &services_.abi(),
          pointers.data(), static_cast<std::uint32_t>(pointers.size()), &handle);
+    }
   }
   Plugin(const Plugin&) = delete;
   Plugin& operator=(const Plugin&) = delete;
   ~Plugin() { api.destroy(handle); }
 
+  std::filesystem::path file() const {
+    if (isolated) return isolated->file;
+    Dl_info library{};
+    dladdr(reinterpret_cast<void*>(api.create), &library);
+    return library.dli_fname;
+  }
+
   const TandemPluginApi api;
   const std::shared_ptr<ThreadPool> threads;
+  const std::shared_ptr<const isolation::Library> isolated;
   std::string settings;
   TandemPlugin* handle = nullptr;
 
@@ -95,8 +113,8 @@ class Plugin {
 
 std::vector<std::shared_ptr<Device>> Device::start_plugin(
     const TandemPluginApi& api, const std::map<std::string, std::string>& options,
-    std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder) {
-  const auto plugin = std::make_shared<Plugin>(api, options, std::move(threads), cache_folder);
+    std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder, std::shared_ptr<const isolation::Library> isolated) {
+  const auto plugin = std::make_shared<Plugin>(api, options, std::move(threads), cache_folder, std::move(isolated));
   std::vector<std::shared_ptr<Device>> devices(api.count_devices(plugin->handle));
   for (std::uint32_t i = 0; i < devices.size(); ++i)
     devices[i] = std::make_shared<Device>(plugin, i);
@@ -121,10 +139,8 @@ Device::~Device() {
 
 std::string Device::identity() const {
   // A plugin can be rebuilt without a new version.
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(api_.create), &library);
   std::error_code unknown;
-  const auto built = std::filesystem::last_write_time(library.dli_fname, unknown);
+  const auto built = std::filesystem::last_write_time(plugin_->file(), unknown);
   return fmt::format("{} {} {} {} {} {}{}", name_, api_.version, built.time_since_epoch().count(),
                      info_.description.text, hardware(), threads().thread_count(),
                      plugin_->settings);

@@ -13,12 +13,28 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tandem/error.hpp>
 #include <vector>
 
 #include "backends/abi_graph.hpp"
 #include "backends/host_services.hpp"
 
+namespace tandem::isolation {
+struct Library;
+}
+
 namespace tandem::backends {
+
+/// A call that failed through a fault of the device, so that another device might succeed.
+class DeviceFailure : public Error {
+ public:
+  DeviceFailure(std::string_view name, const std::string& message) : Error(message), device(name) {}
+
+  std::string device;
+};
+
+/// Throws unless the table has the entries that this kind of memory needs.
+void check_memory_entries(const TandemPluginApi& api, std::int32_t memory);
 
 template <class Handle>
 struct Release {
@@ -49,10 +65,11 @@ class Plugin;
 /// Opened on the first call that needs it, and kept alive with its plugin by shared pointers.
 class Device : public std::enable_shared_from_this<Device> {
  public:
-  /// Creates the plugin and gives its devices.
+  /// Creates the plugin and gives its devices. With `isolated`, the table is that library's proxy.
   static std::vector<std::shared_ptr<Device>> start_plugin(
       const TandemPluginApi& api, const std::map<std::string, std::string>& options,
-      std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder);
+      std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder,
+ std::shared_ptr<const isolation::Library> isolated = {});
 
   Device(std::shared_ptr<Plugin> plugin, std::uint32_t index);
   Device(const Device&) = delete;

@@ -8,6 +8,7 @@
 #include "backends/library.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "isolation/proxy.hpp"
 
 namespace tandem::backends {
 namespace {
@@ -47,28 +48,36 @@ std::size_t parse_index(const std::string& device_name) {
   return index;
 }
 
+/// Settings under `cpu` give way to those under the plugin's own name.
+std::map<std::string, PluginConfig> by_own_names(std::map<std::string, PluginConfig> plugins) {
+  if (auto alias = plugins.extract("cpu")) {
+    PluginConfig& own = plugins[std::string(kCpuPlugin)];
+    own.enabled = own.enabled && alias.mapped().enabled;
+    own.options.merge(alias.mapped().options);
+    if (!own.isolate) own.deadline_seconds = alias.mapped().deadline_seconds;
+    own.isolate |= alias.mapped().isolate;
+  }
+  for (const auto& [name, settings] : plugins) {
+    if (!(settings.deadline_seconds > 0)) fail("plugin '{}': deadline_seconds must be above 0", name);
+  }
+  return plugins;
+}
+
 }  // namespace
 
 bool is_reference(const Device& device) { return device.name().starts_with("reference:"); }
 
 Registry::Registry(const Config& config, std::shared_ptr<ThreadPool> threads)
     : threads_(std::move(threads)),
-      cache_folder_(config.cache_folder.value_or(default_cache_folder())) {
+      cache_folder_(config.cache_folder.value_or(default_cache_folder())),
+ settings_(by_own_names(config.plugins)) {
   for (const fs::path& file : config.plugin_files) {
     const Entry& entry = add_file(file);
     if (!entry.refusal.empty()) fail("plugin {}: {}", file.string(), entry.refusal);
   }
   for (const fs::path& folder : config.plugin_folders) add_folder(folder);
   add_folder(installed_plugin_folder());
-
-  // Settings under `cpu` give way to those under the plugin's own name.
-  std::map<std::string, PluginConfig> plugins = config.plugins;
-  if (auto alias = plugins.extract("cpu")) {
-    PluginConfig& own = plugins[std::string(kCpuPlugin)];
-    own.enabled = own.enabled && alias.mapped().enabled;
-    own.options.merge(alias.mapped().options);
-  }
-  for (const auto& [name, settings] : plugins) configure(name, settings);
+  for (const auto& [name, settings] : settings_) configure(name, settings);
   for (const auto& [name, cores] : config.core_groups) {
     in_context(fmt::format("core group '{}'", name), [&] { add_core_group(name, cores); });
   }
@@ -77,7 +86,7 @@ Registry::Registry(const Config& config, std::shared_ptr<ThreadPool> threads)
 std::shared_ptr<Device> Registry::start_cpu_on(std::shared_ptr<ThreadPool> threads) {
   const Entry* cpu = entry_named("cpu");
   if (cpu == nullptr || !cpu->refusal.empty()) fail("needs the plugin '{}'", kCpuPlugin);
-  return Device::start_plugin(cpu->api, cpu->options, std::move(threads), cache_folder_).at(0);
+  return start(*cpu, std::move(threads)).at(0);
 }
 
 void Registry::add_core_group(const std::string& name, Cores cores) {
@@ -118,6 +127,23 @@ std::shared_ptr<Device> Registry::leaving_cores(const std::shared_ptr<Device>& d
   return smaller;
 }
 
+// Loading a file runs its code, and only the file knows its name. So once any plugin is isolated,
+// a child asks each for its name first.
+void Registry::load(Entry& entry) const {
+  if (std::ranges::any_of(settings_, [](const auto& plugin) { return plugin.second.isolate; })) {
+    isolation::Library library = isolation::inspect({installed_plugin_folder() / "tandem-plugin-host", fs::absolute(entry.file)});
+    if (const auto own = settings_.find(library.name); own != settings_.end() && own->second.isolate) {
+      library.deadline_seconds = own->second.deadline_seconds;
+      entry.isolated = std::make_shared<isolation::Library>(std::move(library));
+    }
+  }
+  entry.api = entry.isolated ? isolation::proxy_table(*entry.isolated) : load_library(entry.file);
+}
+
+std::vector<std::shared_ptr<Device>> Registry::start(const Entry& entry, std::shared_ptr<ThreadPool> threads) const {
+  return Device::start_plugin(entry.api, entry.options, std::move(threads), cache_folder_, entry.isolated);
+}
+
 Registry::Entry& Registry::add_file(const fs::path& file) {
   std::error_code absent;
   for (Entry& entry : entries_) {
@@ -125,7 +151,7 @@ Registry::Entry& Registry::add_file(const fs::path& file) {
   }
   Entry entry{.file = file};
   try {
-    entry.api = load_library(file);
+    load(entry);
     if (const Entry* earlier = entry_named(entry.api.name)) {
       entry.refusal =
           fmt::format("{} came first with the name '{}'", earlier->file.string(), entry.api.name);
@@ -162,7 +188,7 @@ void Registry::configure(const std::string& name, const PluginConfig& settings) 
   } else if (!settings.options.empty()) {
     // Only the plugin can tell a wrong option, so it starts now even if it goes unused.
     entry->options = settings.options;
-    entry->devices = Device::start_plugin(entry->api, settings.options, threads_, cache_folder_);
+    entry->devices = start(*entry, threads_);
   }
 }
 
@@ -189,7 +215,7 @@ const std::vector<std::shared_ptr<Device>>& Registry::devices_of(Entry& entry) {
   entry.devices.emplace();
   if (!entry.refusal.empty()) return *entry.devices;
   try {
-    entry.devices = Device::start_plugin(entry.api, {}, threads_, cache_folder_);
+    entry.devices = start(entry, threads_);
   } catch (const Error& error) {
     entry.refusal = error.what();
   }

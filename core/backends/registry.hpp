@@ -33,6 +33,7 @@ class Registry {
   struct Entry {
     std::filesystem::path file;
     TandemPluginApi api{};
+    std::shared_ptr<const isolation::Library> isolated;
     std::string name;
     std::string refusal;
     bool disabled = false;
@@ -41,6 +42,8 @@ class Registry {
     std::optional<std::vector<std::shared_ptr<Device>>> devices;
   };
 
+  void load(Entry& entry) const;
+  std::vector<std::shared_ptr<Device>> start(const Entry& entry, std::shared_ptr<ThreadPool> threads) const;
   Entry& add_file(const std::filesystem::path& file);
   void add_folder(const std::filesystem::path& folder);
   void configure(const std::string& name, const PluginConfig& settings);
@@ -52,6 +55,7 @@ class Registry {
 
   std::shared_ptr<ThreadPool> threads_;
   std::filesystem::path cache_folder_;
+  std::map<std::string, PluginConfig> settings_;
   std::mutex mutex_;
   std::vector<Entry> entries_;
   std::vector<std::shared_ptr<Device>> core_groups_;

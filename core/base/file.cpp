@@ -4,9 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <fstream>
+#include <mutex>
+#include <set>
 #include <system_error>
 
 #include "base/fail.hpp"
@@ -30,6 +31,58 @@ void write_to(const fs::path& file, const fs::path& shown,
   if (stream) stream.close();
   if (!stream) fail("{}: cannot write: {}", shown.string(), last_cause());
 }
+
+struct Drafts {
+  std::mutex mutex;
+  std::set<fs::path> paths;
+  unsigned serial = 0;
+};
+
+/// Never destroyed, since a signal may come during exit.
+Drafts& drafts() {
+  static auto* const all = new Drafts;
+  return *all;
+}
+
+/// A new file beside its target, which is removed unless it takes that one's place.
+class Draft {
+ public:
+  Draft(fs::path target, fs::path shown) : target_(std::move(target)), shown_(std::move(shown)) {
+    const std::lock_guard lock(drafts().mutex);
+    path_ = target_.parent_path() / fmt::format(".tandem-{}-{}.tmp", getpid(), drafts().serial++);
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666);
+    require(descriptor_ >= 0);
+    drafts().paths.insert(path_);
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    const std::lock_guard lock(drafts().mutex);
+    close(descriptor_);
+    unlink(path_.c_str());
+    drafts().paths.erase(path_);
+  }
+
+  const fs::path& path() const { return path_; }
+
+  void publish() const {
+    if (struct stat old{}; stat(target_.c_str(), &old) == 0) fchmod(descriptor_, old.st_mode & 0777);
+    // Or a power cut could leave the new name on an empty file.
+    require(fdatasync(descriptor_) == 0);
+    const std::lock_guard lock(drafts().mutex);
+    require(rename(path_.c_str(), target_.c_str()) == 0);
+  }
+
+ private:
+  void require(bool has_worked) const {
+    if (!has_worked) fail("{}: cannot write: {}", shown_.string(), last_cause());
+  }
+
+  fs::path target_;
+  fs::path shown_;
+  fs::path path_;
+  int descriptor_;
+};
 
 }  // namespace
 
@@ -71,7 +124,11 @@ void InputFile::read(std::uint64_t offset, std::span<std::byte> destination) con
 }
 
 std::string read_file(const fs::path& path) {
+  constexpr std::uint64_t kMostMebibytes = 512;
   const InputFile file(path);
+  if (file.size() > kMostMebibytes << 20) {
+    fail("{}: has {} bytes, and the limit for this kind of file is {} MiB", path.string(), file.size(), kMostMebibytes);
+  }
   std::string content(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(content)));
   return content;
@@ -84,16 +141,14 @@ void replace_file(const fs::path& path, const std::function<void(std::ostream&)>
   const fs::path target = fs::weakly_canonical(path, error);
   if (error) fail("{}: cannot write: {}", path.string(), error.message());
 
-  static std::atomic<unsigned> serial;
-  const fs::path draft = fmt::format("{}.{}-{}.tmp", target.string(), getpid(), serial++);
-  try {
-    write_to(draft, path, write);
-    fs::rename(draft, target, error);
-    if (error) fail("{}: cannot write: {}", path.string(), error.message());
-  } catch (...) {
-    fs::remove(draft, error);
-    throw;
-  }
+  const Draft draft(target, path);
+  write_to(draft.path(), path, write);
+  draft.publish();
+}
+
+void abandon_drafts() {
+  drafts().mutex.lock();
+  for (const fs::path& path : drafts().paths) unlink(path.c_str());
 }
 
 void replace_file(const fs::path& path, std::string_view content) {

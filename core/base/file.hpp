@@ -33,11 +33,15 @@ class InputFile {
   std::int64_t modified_ns_ = 0;
 };
 
+/// For settings, lists and cache entries. Refuses a file that is too large to be one.
 std::string read_file(const std::filesystem::path& path);
 
 /// Readers see the old file or the whole new one, and a failure leaves the old one.
 void replace_file(const std::filesystem::path& path,
                   const std::function<void(std::ostream&)>& write);
 void replace_file(const std::filesystem::path& path, std::string_view content);
+/// For a process that is about to end: removes the new files that are not whole yet. Any later
+/// replace_file waits for ever.
+void abandon_drafts();
 
 }  // namespace tandem

@@ -13,16 +13,17 @@ Dispatcher::~Dispatcher() {
   has_work_.notify_all();
 }
 
-void Dispatcher::submit(Job job) {
+bool Dispatcher::submit(Job job, const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   // Only now, since most models are never submitted to.
   while (threads_.size() < is_idle_.size()) {
     threads_.emplace_back([this, worker = threads_.size()] { work(worker); });
   }
-  has_room_.wait(lock, [&] { return room_ != 0; });
+  if (!has_room_.wait(lock, stop, [&] { return room_ != 0; })) return false;
   waiting_.push_back(std::move(job));
   --room_;
   has_work_.notify_all();
+  return true;
 }
 
 void Dispatcher::work(std::size_t worker) {

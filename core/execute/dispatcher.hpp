@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <stop_token>
 #include <thread>
 #include <vector>
 
@@ -21,14 +22,14 @@ class Dispatcher {
   /// Runs what was submitted.
   ~Dispatcher();
 
-  /// Blocks while the bound is reached.
-  void submit(Job job);
+  /// Blocks while the bound is reached. False, and the job is dropped, if a stop ends that wait.
+  bool submit(Job job, const std::stop_token& stop = {});
 
  private:
   void work(std::size_t worker);
 
   std::mutex mutex_;
-  std::condition_variable has_room_;
+  std::condition_variable_any has_room_;
   std::condition_variable has_work_;
   std::deque<Job> waiting_;
   std::vector<bool> is_idle_;

@@ -67,14 +67,14 @@ Tensor Executor::create_tensor(graph::ValueId value, DataType type, const Shape&
   return {type, shape};
 }
 
-void Executor::run(std::span<const Binding> bindings, Timeline* timeline) {
+void Executor::run(std::span<const Binding> bindings, Timeline* timeline, const std::stop_token& stop) {
   std::unique_ptr<Request> request;
   if (const std::lock_guard lock(mutex_); !idle_.empty()) {
     request = std::move(idle_.back());
     idle_.pop_back();
   }
   if (!request) request = make_request();
-  request->run(bindings, timeline);
+  request->run(bindings, timeline, stop);
   const std::lock_guard lock(mutex_);
   idle_.push_back(std::move(request));
 }

@@ -97,6 +97,7 @@ Task Request::partition_task(std::size_t index, bool in_flow_graph) {
 std::function<void()> Request::unless_failed(std::function<void()> step) {
   return [this, step = std::move(step)] {
     try {
+      if (stop_.stop_requested()) throw Cancelled();
       if (!failed_.test()) step();
     } catch (...) {
       if (!failed_.test_and_set()) first_failure_ = std::current_exception();
@@ -160,8 +161,9 @@ void Request::time_partition(std::size_t index) {
   }
 }
 
-void Request::run(std::span<const Binding> bindings, Timeline* timeline) {
+void Request::run(std::span<const Binding> bindings, Timeline* timeline, const std::stop_token& stop) {
   timeline_ = timeline;
+  stop_ = stop;
   if (timeline != nullptr) timeline->resize(running_.size());
   for (const Binding& binding : bindings)
     storage_.use_callers_memory(binding.value, binding.address);

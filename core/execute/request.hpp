@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <vector>
 
 #include "base/job_thread.hpp"
@@ -39,7 +40,7 @@ class Request {
           backends::ThreadPool& threads, std::atomic<std::uint64_t>& bytes_copied);
 
   /// With a timeline, each partition measures its steps, which makes the run a little slower.
-  void run(std::span<const Binding> bindings, Timeline* timeline);
+  void run(std::span<const Binding> bindings, Timeline* timeline, const std::stop_token& stop);
 
  private:
   /// A queue, which the uploads and partitions of one device share so that neither waits for the
@@ -68,6 +69,7 @@ class Request {
   std::atomic_flag failed_;
   std::exception_ptr first_failure_;
   Timeline* timeline_ = nullptr;
+  std::stop_token stop_;
   // Destroyed from the bottom up: waiters and queues go before what they use.
   Storage storage_;
   std::vector<Running> running_;

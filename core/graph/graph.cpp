@@ -5,6 +5,7 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "graph/operators.hpp"
+#include "graph/quantisation.hpp"
 
 namespace tandem::graph {
 namespace {
@@ -99,7 +100,13 @@ void Graph::add_output(std::string name, ValueId value, std::optional<DataType> 
 std::vector<TensorInfo> Graph::describe(const std::vector<Port>& ports) const {
   std::vector<TensorInfo> infos;
   infos.reserve(ports.size());
-  for (const Port& port : ports) infos.push_back({port.name, port.type, values[port.value].shape});
+  for (const Port& port : ports) {
+    infos.push_back({port.name, port.type, values[port.value].shape});
+    if (const auto grid = grid_of_port(*this, port.value)) {
+      infos.back().scale = grid->scale;
+      infos.back().zero_point = static_cast<std::int32_t>(grid->zero);
+    }
+  }
   return infos;
 }
 

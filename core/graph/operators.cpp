@@ -5,6 +5,7 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "graph/quantisation.hpp"
 #include "graph/shape_rules.hpp"
 
 namespace tandem::graph {
@@ -42,7 +43,7 @@ double axis_work(const Node& node, const Shapes& inputs) {
   return static_cast<double>(inputs[0][node.get<std::int64_t>("axis")]);
 }
 
-using Operands = std::vector<const Value*>;
+using rules::Operands;
 
 /// Checks the inputs' element types, and gives the output's.
 using TypeRule = DataType (*)(const Node&, const Operands&);
@@ -110,6 +111,33 @@ struct Operator {
 };
 
 using Table = std::map<std::string_view, Operator>;
+
+/// Each but the conversions is its float operator with more attributes.
+void add_quantised_operators(Table& table) {
+  constexpr std::int64_t kZero = 0;
+  const std::vector<float> no_floats;
+  const Attributes scales{{"scale", no_floats}, {"zero", Ints{}}, {"axis", kZero}};
+  table["Quantize"] = {rules::unary, 1, 1, fixed_work<2>, scales, "to", rules::quantize};
+  table["Dequantize"] = {rules::unary, 1, 1, fixed_work<2>, scales, nullptr, rules::dequantize};
+  table["Lookup"] = {rules::unary, 1, 1, fixed_work<1>, {{"table", Ints{}}}, "to", rules::lookup};
+
+  const auto derive = [&](const char* name, const char* from, TypeRule types, Attributes own) {
+    Operator entry = table.at(from);
+    own.insert({{"multiplier", no_floats}, {"y_zero", kZero}, {"min", kZero}, {"max", kZero}, {"to", kZero}});
+    entry.defaults.merge(own);
+    entry.type_rule = types;
+    table[name] = entry;
+  };
+  const Attributes product{{"x_zero", kZero}, {"w_zero", Ints{}}};
+  derive("QConv", "Conv", rules::integer_product, product);
+  derive("QMatMul", "MatMul", rules::integer_product, product);
+  table["QMatMul"].most_inputs = 3;
+  derive("QAdd", "Add", rules::integer_pair,
+         {{"a_zero", kZero}, {"b_zero", kZero}, {"a_factor", kZero}, {"b_factor", kZero}});
+  derive("QMul", "Mul", rules::integer_pair, {{"a_zero", kZero}, {"b_zero", kZero}});
+  derive("QAveragePool", "AveragePool", rules::integer_average, {{"x_zero", kZero}});
+  for (const char* name : {"MaxPool", "Pad"}) table[name].type_rule = rules::floats_or_8_bit;
+}
 
 Table make_table() {
   constexpr std::int64_t kZero = 0;
@@ -198,6 +226,7 @@ Table make_table() {
   table["TopK"] = {
       rules::top_k, 1,     1, axis_work, Attributes{{"axis", kLast}, {"largest", std::int64_t{1}}},
       "k",          ranked};
+  add_quantised_operators(table);
   return table;
 }
 

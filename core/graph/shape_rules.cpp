@@ -141,7 +141,7 @@ Shape conv_transpose(Node& node, const Shapes& inputs) {
 Shape pool(Node& node, const Shapes& inputs) {
   Shape output = inputs[0];
   require_rank(output, 4, "the input");
-  if (node.is("AveragePool")) flag(node, "count_include_pad");
+  if (!node.is("MaxPool")) flag(node, "count_include_pad");
   for (std::size_t axis = 0; axis < 2; ++axis) {
     const Window window(node, inputs[0], axis, window_setting(node, "kernel_shape", 2, 1)[axis]);
     const std::int64_t count = window.positions(flag(node, "ceil_mode"));

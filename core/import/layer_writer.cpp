@@ -141,8 +141,9 @@ void LayerWriter::finish() {
     graph_.removed_layers.push_back(name_);
     return;
   }
-  auto computing = std::ranges::find_if(
-      nodes, [](const graph::Node& node) { return !node.is("Reshape") && !node.is("Transpose"); });
+  auto computing = std::ranges::find_if(nodes, [](const graph::Node& node) {
+    return !node.is("Reshape") && !node.is("Transpose") && !node.is("Quantize") && !node.is("Dequantize");
+  });
   if (computing == nodes.end()) computing = std::ranges::find(nodes, "Transpose", &graph::Node::op);
   const graph::Node& principal = computing == nodes.end() ? nodes.back() : *computing;
   for (graph::Node& node : nodes) {

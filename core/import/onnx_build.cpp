@@ -38,8 +38,8 @@ class Builder {
 
   void add_node(const Node& node) {
     Layer layer(node, node.domain.empty() ? model_.opsets.at("") : 0, scope_, graph_, names_);
-    if (node.domain.empty())
-      find_operator(node.op)->lower(layer);
+    if (const Operator* known = find_operator(node))
+      known->lower(layer);
     else
       add_custom_node(node, layer);
     layer.close();

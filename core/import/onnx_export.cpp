@@ -131,11 +131,60 @@ class Exporter {
     } else if (source.is("LayerNormalization") && node.inputs.size() == 1) {
       const Shape shape(input.begin() + source.get<std::int64_t>("axis"), input.end());
       move_to_input(node, "scale", constant_of(std::vector(element_count(shape), 1.F), shape));
+    } else if (source.is("Quantize") || source.is("Dequantize")) {
+      adapt_conversion(source, node);
+    } else if (source.is("Lookup")) {
+      adapt_lookup(source, node);
+    } else if (source.op.starts_with("Q")) {
+      adapt_integer_product(source, node);
     } else if (source.op.starts_with("Reduce")) {
       const Ints axes{source.get<std::int64_t>("axis")};
       node.attributes = {{"axes", axes}};
       if (source.is("ReduceSum") || opset_ >= 18) move_to_input(node, "axes", axes);
     }
+  }
+
+  DataType type_of(ValueId id) const { return graph_.values[id].type; }
+
+  /// One number is a scalar.
+  static graph::Constant scalar_or_list(const Ints& numbers, DataType type) {
+    return constant_of(numbers, numbers.size() == 1 ? Shape{} : Shape{std::ssize(numbers)})
+        .converted(type);
+  }
+
+  void adapt_conversion(const graph::Node& source, Node& node) {
+    const graph::Constant zero = scalar_or_list(
+        source.get<Ints>("zero"), type_of(source.is("Quantize") ? source.outputs[0] : source.inputs[0]));
+    node.op += "Linear";
+    node.attributes.erase("to");
+    if (zero.shape().empty()) node.attributes.erase("axis");
+    move_to_input(node, "scale", constant_of(source.get<std::vector<float>>("scale"), zero.shape()));
+    move_to_input(node, "zero", zero);
+  }
+
+  /// A negative int8 index counts from the table's end, which is where its entry is.
+  void adapt_lookup(const graph::Node& source, Node& node) {
+    const std::string indices = value_names_.claim(node.name + "/indices");
+    add_copy(node.inputs[0], type_of(source.inputs[0]), indices, DataType::kInt32);
+    node.op = "Gather";
+    node.inputs.clear();
+    node.attributes.clear();
+    move_to_input(node, "table",
+                  scalar_or_list(source.get<Ints>("table"), type_of(source.outputs[0])));
+    node.inputs.push_back(indices);
+  }
+
+  /// The other integer operators arise only in the passes, after any export.
+  void adapt_integer_product(const graph::Node& source, Node& node) {
+    if (type_of(source.outputs[0]) != DataType::kInt32 || source.inputs.size() != 2)
+      fail("layer '{}': ONNX has nothing for this {}", source.name, source.op);
+    node.op = source.op.substr(1) + "Integer";
+    for (const char* name : {"multiplier", "y_zero", "min", "max", "to"}) node.attributes.erase(name);
+    Ints w_zero = source.get<Ints>("w_zero");
+    if (std::ranges::count(w_zero, w_zero[0]) == std::ssize(w_zero)) w_zero.resize(1);
+    move_to_input(node, "x_zero",
+                  scalar_or_list({source.get<std::int64_t>("x_zero")}, type_of(source.inputs[0])));
+    move_to_input(node, "w_zero", scalar_or_list(w_zero, DataType::kInt8));
   }
 
   void adapt_slice(const graph::Node& source, Node& node) {

@@ -31,8 +31,9 @@ void require_operators(const Model& model) {
   std::set<std::string> missing;
   std::set<std::string> custom;
   for (const Node& node : model.nodes) {
+    if (find_operator(node) != nullptr) continue;
     if (node.domain.empty()) {
-      if (find_operator(node.op) == nullptr) missing.insert(node.op);
+      missing.insert(node.op);
     } else if (std::ranges::all_of(node.outputs, is_declared)) {
       custom.insert(node.domain + "." + node.op + " (needs a plugin)");
     } else {

@@ -169,8 +169,28 @@ void Layer::set_output(const Constant& constant) { scope_.define(claim_output(0)
 
 void Layer::pass_input_through() { scope_.define_alias(claim_output(0), input_name(0)); }
 
-void Layer::close() {
+ValueId Layer::lower_as(const std::string& op, const std::vector<ValueId>& inputs,
+                        const graph::Attributes& attributes, std::int64_t opset) {
+  const auto inner_name = [&] { return fmt::format("{}\n{}", name(), inner_names_++); };
+  Node inner{.name = node_.name, .op = op, .outputs = {inner_name()}, .attributes = node_.attributes};
+  inner.attributes.insert(attributes.begin(), attributes.end());
+  for (const ValueId value : inputs) scope_.define(inner.inputs.emplace_back(inner_name()), value);
+
+  Node outer = std::exchange(node_, std::move(inner));
+  std::vector<bool> outer_is_set = std::exchange(output_is_set_, std::vector<bool>(1));
+  std::swap(opset_, opset);
+  find_operator(op == "QConv" || op == "QMatMul" ? op.substr(1) : op)->lower(*this);
   if (!node_.attributes.empty())
+    refuse(fmt::format("its attribute '{}' is not supported", node_.attributes.begin()->first));
+  const ValueId result = scope_.value(node_.outputs[0]);
+  node_ = std::move(outer);
+  output_is_set_ = std::move(outer_is_set);
+  opset_ = opset;
+  return result;
+}
+
+void Layer::close() {
+  if (inner_names_ == 0 && !node_.attributes.empty())
     refuse(fmt::format("its attribute '{}' is not supported", node_.attributes.begin()->first));
   for (std::size_t i = 0; i < node_.outputs.size(); ++i)
     if (has_output(i) && !output_is_set_[i])

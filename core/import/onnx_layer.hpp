@@ -94,6 +94,13 @@ class Layer : public LayerWriter {
   void set_output(const graph::Constant& constant);
   void pass_input_through();
 
+  /// Gives the result of another operator on these inputs, with these attributes and the layer's
+  /// remaining ones. That is an ONNX operator, or QConv or QMatMul, read like Conv and MatMul.
+  graph::ValueId lower_as(const std::string& op, const std::vector<graph::ValueId>& inputs,
+                          const graph::Attributes& attributes = {},
+                          std::int64_t opset = kBorrowedOpset);
+  static constexpr std::int64_t kBorrowedOpset = 13;
+
   /// Checks that all attributes were taken, and marks the outputs that were not set as unusable.
   void close();
 
@@ -111,6 +118,7 @@ class Layer : public LayerWriter {
   Scope& scope_;
   std::size_t first_value_;
   std::vector<bool> output_is_set_;
+  std::size_t inner_names_ = 0;  ///< Above 0 once lower_as has taken the attributes.
 };
 
 struct Operator {
@@ -121,9 +129,13 @@ struct Operator {
 
 /// For ONNX's own domain; null if Tandem lacks it.
 const Operator* find_operator(std::string_view op);
+/// For any domain; null if Tandem lacks it.
+const Operator* find_operator(const Node& node);
 
 using OperatorTable = std::map<std::string_view, Operator>;
 OperatorTable indexing_operators();
+OperatorTable microsoft_operators();
+OperatorTable quantised_operators();
 OperatorTable reducing_operators();
 OperatorTable resizing_operators();
 OperatorTable window_operators();

@@ -159,7 +159,7 @@ void lower_matmul(Layer& layer) {
   const bool b_is_vector = layer.shape(b).size() == 1;
   if (a_is_vector) a = layer.reshape(a, {1, layer.shape(a)[0]});
   if (b_is_vector) b = layer.reshape(b, {layer.shape(b)[0], 1});
-  const ValueId product = layer.add("MatMul", {a, b});
+  const ValueId product = layer.add(layer.op(), {a, b}, layer.take_rest());
   Shape shape = layer.shape(product);
   if (a_is_vector) shape.erase(shape.end() - 2);
   if (b_is_vector) shape.pop_back();
@@ -343,7 +343,7 @@ OperatorTable make_table() {
        {"Add", "And", "Div", "Equal", "Less", "LessOrEqual", "Mod", "Mul", "Or", "PRelu", "Sub"})
     table[op] = {lower_binary};
   for (const auto& more :
-       {indexing_operators, reducing_operators, resizing_operators, window_operators})
+       {indexing_operators, quantised_operators, reducing_operators, resizing_operators, window_operators})
     table.merge(more());
   return table;
 }
@@ -358,6 +358,13 @@ const Operator* find_operator(std::string_view op) {
   static const OperatorTable table = make_table();
   const auto row = table.find(op);
   return row == table.end() ? nullptr : &row->second;
+}
+
+const Operator* find_operator(const Node& node) {
+  if (node.domain.empty()) return find_operator(node.op);
+  static const OperatorTable table = microsoft_operators();
+  const auto row = table.find(node.op);
+  return node.domain != "com.microsoft" || row == table.end() ? nullptr : &row->second;
 }
 
 }  // namespace tandem::onnx

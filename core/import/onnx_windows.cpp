@@ -179,9 +179,7 @@ void lower_conv(Layer& layer) {
 }
 
 void lower_pool(Layer& layer) {
-  const DataType type = layer.input_type(0);
-  const bool is_8_bit = type == DataType::kUint8 || type == DataType::kInt8;
-  ValueId value = layer.cast(layer.input(0), is_8_bit ? DataType::kFloat32 : type);
+  ValueId value = layer.input(0);
   const Shape x = layer.shape(value);
   const Window window = take_window(layer, x, layer.require<Ints>("kernel_shape"));
   layer.take_any("storage_order");  // Concerns only the indices, which are refused where read.
@@ -201,7 +199,7 @@ void lower_pool(Layer& layer) {
     value = pool(layer.reshape(value, {x[0], x[1], x[2], -1}), window[0], {});
     value = layer.reshape(value, {x[0], x[1], -1, y[2], y[3]});
   }
-  layer.set_output(layer.cast(value, type));
+  layer.set_output(value);
 }
 
 void lower_global_pool(Layer& layer) {

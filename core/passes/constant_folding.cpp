@@ -5,6 +5,7 @@
 
 #include "backends/device.hpp"
 #include "backends/library.hpp"
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/process.hpp"
 #include "passes/passes.hpp"
@@ -53,9 +54,7 @@ std::string recipe_of(const graph::Node& node, const Constant& input) {
   return recipe;
 }
 
-}  // namespace
-
-bool fold_node(Graph& graph, graph::NodeId id) {
+bool fold_any_node(Graph& graph, graph::NodeId id) {
   const graph::Node& node = graph.nodes[id];
   const auto is_constant = [&](graph::ValueId v) { return graph.values[v].constant.has_value(); };
   if (!node.domain.empty() || !std::ranges::all_of(node.inputs, is_constant)) return false;
@@ -82,8 +81,16 @@ bool fold_node(Graph& graph, graph::NodeId id) {
   return true;
 }
 
+}  // namespace
+
+bool fold_node(Graph& graph, graph::NodeId id) {
+  const graph::Node& node = graph.nodes[id];
+  if (node.is("Dequantize") && element_count(graph.values[node.inputs[0]].shape) > 1) return false;
+  return fold_any_node(graph, id);
+}
+
 void fold_constants(Graph& graph) {
-  for (graph::NodeId id = 0; id < graph.nodes.size(); ++id) fold_node(graph, id);
+  for (graph::NodeId id = 0; id < graph.nodes.size(); ++id) fold_any_node(graph, id);
   remove_dead_code(graph);
 }
 

@@ -50,6 +50,7 @@ void remove_dead_code(Graph& graph) {
 
 void optimise(Graph& graph) {
   remove_dead_code(graph);
+  compute_in_integers(graph);
   fold_constants(graph);
   cancel_rearrangements(graph);
   recognise_formulas(graph);

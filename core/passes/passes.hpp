@@ -11,9 +11,13 @@ namespace tandem::passes {
 void remove_dead_code(graph::Graph& graph);
 
 /// If this is a core layer that reads only constants, makes its output a constant and says so.
+/// Quantised weights are left as they are, for compute_in_integers.
 bool fold_node(graph::Graph& graph, graph::NodeId id);
-/// Does that for every layer, and drops those layers.
+/// Does that for every layer, and for those weights too, and drops those layers.
 void fold_constants(graph::Graph& graph);
+
+/// Replaces float layers between Dequantize and Quantize by the quantised operators.
+void compute_in_integers(graph::Graph& graph);
 
 /// Folds batch norm, and Add or Mul by a constant for each channel, into the weights and bias of
 /// the convolution or matrix product before it.

@@ -188,15 +188,17 @@ std::optional<ValueId> raise_transpose(Rewriter& graph, const Node& node) {
 }
 
 std::optional<ValueId> absorb_padding(Rewriter& graph, const Node& node) {
-  const auto pad = node.is("Conv") ? graph.producer(node.inputs[0], "Pad") : std::nullopt;
-  if (!pad || pad->get<float>("value") != 0) return {};
+  if (!node.is("Conv") && !node.is("QConv")) return {};
+  const auto pad = graph.producer(node.inputs[0], "Pad");
+  const float zero = node.is("QConv") ? static_cast<float>(node.get<std::int64_t>("x_zero")) : 0;
+  if (!pad || pad->get<float>("value") != zero) return {};
   const auto& added = pad->get<Ints>("pads");
   if (added[0] + added[1] + added[4] + added[5] != 0) return {};
   Node conv = node;
   conv.inputs[0] = pad->inputs[0];
   auto& pads = std::get<Ints>(conv.attributes["pads"]);
   pads = {pads[0] + added[2], pads[1] + added[3], pads[2] + added[6], pads[3] + added[7]};
-  return graph.add(node, "Conv", conv.inputs, conv.attributes);
+  return graph.add(node, node.op, conv.inputs, conv.attributes);
 }
 
 }  // namespace

@@ -23,8 +23,16 @@ namespace {
 using graph::NodeId;
 using graph::ValueId;
 
+/// A device computes a partition in one precision, so each precision counts as a device here.
+using Place = std::pair<DevicePtr, std::string>;
+
+Place place_of(const graph::Node& node, const Choice& choice) {
+  const auto precision = node.hints.find("precision");
+  return {choice.device, precision == node.hints.end() ? "" : precision->second};
+}
+
 struct Unit {
-  DevicePtr device;
+  Place place;
   std::vector<NodeId> nodes;
 };
 
@@ -38,7 +46,7 @@ UnitGraph contract(const graph::Graph& graph, const graph::Uses& uses,
   std::vector<std::size_t> vertex_of(labels.size(), SIZE_MAX);
   for (NodeId id = 0; id < labels.size(); ++id) {
     std::size_t& vertex = vertex_of[labels[id]];
-    if (vertex == SIZE_MAX) vertex = boost::add_vertex({choices[id].device, {}}, units);
+    if (vertex == SIZE_MAX) vertex = boost::add_vertex({place_of(graph.nodes[id], choices[id]), {}}, units);
     units[vertex].nodes.push_back(id);
     for (const ValueId input : graph.nodes[id].inputs) {
       if (input == graph::kNoValue || uses.producer[input] == graph::kNoNode) continue;
@@ -70,7 +78,7 @@ std::vector<UnitSet> foreign_sources(const UnitGraph& units, const std::vector<s
   std::map<std::size_t, std::size_t> bit_of;
   for (const std::size_t unit : order) {
     for (const std::size_t source : sources(unit)) {
-      if (units[source].device != units[unit].device) bit_of.try_emplace(source, bit_of.size());
+      if (units[source].place != units[unit].place) bit_of.try_emplace(source, bit_of.size());
     }
   }
   std::vector<UnitSet> reached(order.size(), UnitSet(bit_of.size()));
@@ -80,12 +88,12 @@ std::vector<UnitSet> foreign_sources(const UnitGraph& units, const std::vector<s
       if (const auto bit = bit_of.find(source); bit != bit_of.end()) reached[unit].set(bit->second);
     }
   }
-  std::map<DevicePtr, UnitSet> own;
+  std::map<Place, UnitSet> own;
   for (const auto& [unit, bit] : bit_of) {
-    own.try_emplace(units[unit].device, bit_of.size()).first->second.set(bit);
+    own.try_emplace(units[unit].place, bit_of.size()).first->second.set(bit);
   }
   for (const std::size_t unit : order) {
-    if (const auto bits = own.find(units[unit].device); bits != own.end()) {
+    if (const auto bits = own.find(units[unit].place); bits != own.end()) {
       reached[unit] -= bits->second;
     }
   }
@@ -112,10 +120,10 @@ std::vector<std::size_t> label_by_waits(const UnitGraph& units, std::size_t node
       units, order, [&](std::size_t unit) { return each(boost::adjacent_vertices(unit, units)); });
 
   std::vector<std::size_t> labels(node_count);
-  std::map<std::tuple<DevicePtr, UnitSet, UnitSet>, std::size_t> classes;
+  std::map<std::tuple<Place, UnitSet, UnitSet>, std::size_t> classes;
   for (const std::size_t unit : order) {
     const auto entry = classes.try_emplace(
-        {units[unit].device, std::move(waits_for[unit]), std::move(awaited_by[unit])}, unit);
+        {units[unit].place, std::move(waits_for[unit]), std::move(awaited_by[unit])}, unit);
     for (const NodeId id : units[unit].nodes) labels[id] = entry.first->second;
   }
   return labels;
@@ -169,7 +177,7 @@ std::vector<Partition> partition(const graph::Graph& graph, const std::vector<Ch
     position[unit] = partitions.size();
     const std::vector<NodeId>& nodes = merged[unit].nodes;
     Partition& added =
-        partitions.emplace_back(Partition{merged[unit].device, nodes, edge_of(graph, uses, nodes)});
+        partitions.emplace_back(Partition{merged[unit].place.first, nodes, edge_of(graph, uses, nodes)});
     for (const std::size_t source : each(boost::inv_adjacent_vertices(unit, merged))) {
       added.after.push_back(position[source]);
     }

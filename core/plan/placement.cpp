@@ -1,14 +1,12 @@
 #include "plan/placement.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <map>
 #include <utility>
 
 #include "backends/registry.hpp"
 #include "base/fail.hpp"
-#include "base/log.hpp"
+#include "graph/patterns.hpp"
 #include "plan/partitions.hpp"
 
 namespace tandem::plan {
@@ -17,15 +15,6 @@ namespace {
 using backends::Answer;
 using graph::Node;
 using graph::NodeId;
-
-bool matches(const Pin& pin, const std::string& name) {
-  // Equality first, since exporters put brackets in names.
-  return pin.pattern == name || fnmatch(pin.pattern.c_str(), name.c_str(), 0) == 0;
-}
-
-bool matches_any(const Pin& pin, const std::vector<std::string>& names) {
-  return std::ranges::any_of(names, [&](const std::string& name) { return matches(pin, name); });
-}
 
 std::string title(const Node& node) {
   return fmt::format("layer '{}' ({}{}{})", node.name, node.domain,
@@ -86,19 +75,9 @@ class Placer {
     if (!is_allowed(device)) {
       fail("{}: the device is not among those listed: {}", context, join(config_.devices));
     }
-    bool matched = false;
-    for (NodeId id = 0; id < choices_.size(); ++id) {
-      const Node& node = graph_.nodes[id];
-      if (!matches(pin, node.name) && !matches_any(pin, node.merged_names)) continue;
+    for (const NodeId id : graph::match_layers(graph_, pin.pattern, context, is_first_pass_)) {
       wishes_[id] = {device, fmt::format("pinned by '{}'", pin.pattern), context};
-      matched = true;
     }
-    if (matched) return;
-    if (!matches_any(pin, graph_.removed_layers)) {
-      fail("{} matches no layer; `tandem plan` lists their names", context);
-    }
-    if (is_first_pass_)
-      log_warning(context + " has no effect: its layers were folded away and do not run");
   }
 
   void wish_by_hint(NodeId id) {

@@ -51,9 +51,8 @@ void check_tensors(std::span<const Tensor> given, const std::vector<TensorInfo>&
   }
 }
 
-Engine::Engine(const graph::Graph& graph, planner::Decision decision, const Config& config,
-               const std::shared_ptr<backends::ThreadPool>& threads)
-    : plan_(std::move(decision.plan)),
+Engine::Engine(graph::Graph graph, std::shared_ptr<Compiler> compiler)
+    : compiler_(std::move(compiler)),
       inputs_(describe(graph, graph.inputs)),
       outputs_(describe(graph, graph.outputs)) {
   for (const graph::Node& node : graph.nodes) layer_work_.push_back(estimate_work(graph, node));
@@ -61,47 +60,72 @@ Engine::Engine(const graph::Graph& graph, planner::Decision decision, const Conf
     if (const auto& constant = graph.values[id].constant)
       constant_outputs_.emplace(id, constant->read());
   }
-  for (planner::Placement& placement : decision.placements) {
-    if (!placement.executor) {
-      placement.executor =
-          std::make_shared<execute::Executor>(graph, std::move(placement.schedule), threads);
-    }
-    replica_of_worker_.insert(replica_of_worker_.end(), placement.executor->useful_requests(),
-                              executors_.size());
-    executors_.push_back(std::move(placement.executor));
-  }
-  bytes_copied_by_planning_ = bytes_copied();
+  adopt(compiler_->deploy(graph));
+  const Config& config = compiler_->config();
+  if (config.fallback) graph_ = std::move(graph);
+  const std::size_t workers = deployment_->replica_of_worker.size();
   // Twice the workers, so that none finds the queue empty while the caller prepares a request.
-  max_in_flight_ = config.max_in_flight != 0 ? config.max_in_flight : 2 * replica_of_worker_.size();
-  dispatcher_.emplace(replica_of_worker_.size(), max_in_flight_);
+  max_in_flight_ = config.max_in_flight != 0 ? config.max_in_flight : 2 * workers;
+  dispatcher_.emplace(workers, max_in_flight_);
+}
+
+Engine::DeploymentPtr Engine::current() const {
+  const std::lock_guard lock(replacing_);
+  return deployment_;
+}
+
+void Engine::adopt(Deployment deployment) {
+  DeploymentPtr other = std::make_shared<const Deployment>(std::move(deployment));
+  const std::lock_guard lock(replacing_);
+  copied_offset_ += (deployment_ ? deployment_->bytes_copied() : 0) - other->bytes_copied();
+  plans_.push_back(other->plan);
+  deployment_.swap(other);
+}
+
+void Engine::fall_back(const DeploymentPtr& failed, const backends::DeviceFailure& failure) {
+  // Of the requests that met one failure, the first plans again and the others wait for it.
+  const std::lock_guard lock(falling_back_);
+  if (current() == failed) adopt(compiler_->deploy(*graph_, failure));
 }
 
 std::uint64_t Engine::bytes_copied() const {
-  std::uint64_t bytes = 0;
-  for (const auto& executor : executors_) bytes += executor->bytes_copied();
-  return bytes - bytes_copied_by_planning_;
+  const std::lock_guard lock(replacing_);
+  return deployment_->bytes_copied() + copied_offset_;
 }
 
 std::vector<Tensor> Engine::create_tensors(const Ports& ports) const {
   std::vector<Tensor> tensors;
   tensors.reserve(ports.infos.size());
   for (std::size_t i = 0; const TensorInfo& info : ports.infos) {
-    tensors.push_back(executors_[0]->create_tensor(ports.values[i++], info.type, info.shape));
+    tensors.push_back(current()->executors[0]->create_tensor(ports.values[i++], info.type, info.shape));
   }
   return tensors;
 }
 
-std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, std::size_t replica) {
+std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const std::stop_token& stop, std::size_t replica) {
   // Ordinary memory: pinning costs more than one copy saves.
   std::vector<Tensor> results;
   results.reserve(outputs_.infos.size());
   for (const TensorInfo& info : outputs_.infos) results.emplace_back(info.type, info.shape);
-  run(inputs, results, replica);
+  run(inputs, results, stop, replica);
   return results;
 }
 
-void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, std::size_t replica,
-                 execute::Timeline* timeline) {
+void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const std::stop_token& stop, std::size_t replica) {
+  for (;;) {
+    const DeploymentPtr deployment = current();
+    try {
+      // A fallback may have left fewer replicas.
+      return run_on(*deployment->executors[replica % deployment->executors.size()], inputs, outputs, stop, nullptr);
+    } catch (const backends::DeviceFailure& failure) {
+      if (!graph_) throw;
+      fall_back(deployment, failure);
+    }
+  }
+}
+
+void Engine::run_on(execute::Executor& executor, std::span<const Tensor> inputs, std::span<Tensor> outputs, const std::stop_token& stop, execute::Timeline* timeline) const {
+  if (stop.stop_requested()) throw Cancelled();
   check_tensors(inputs, inputs_.infos, "input");
   check_tensors(outputs, outputs_.infos, "output");
   check_separate(inputs, outputs, outputs_.infos);
@@ -122,7 +146,7 @@ void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, std:
   bindings.reserve(homes.size());
   for (auto& [value, home] : homes) bindings.push_back({value, home.bytes().data()});
 
-  executors_.at(replica)->run(bindings, timeline);
+  executor.run(bindings, timeline, stop);
 
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& home = homes.at(outputs_.values[i]);
@@ -131,25 +155,29 @@ void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, std:
   }
 }
 
-std::future<std::vector<Tensor>> Engine::submit(std::vector<Tensor> inputs) {
+std::future<std::vector<Tensor>> Engine::submit(std::vector<Tensor> inputs, const std::stop_token& stop) {
   check_tensors(inputs, inputs_.infos, "input");
   const auto task = std::make_shared<std::packaged_task<std::vector<Tensor>(std::size_t)>>(
-      [this, inputs = std::move(inputs)](std::size_t worker) mutable {
+      [this, stop, inputs = std::move(inputs)](std::size_t worker) mutable {
+        const std::vector<std::size_t> replicas = current()->replica_of_worker;
         // The future keeps this function alive, and must not keep the inputs.
-        return run(std::exchange(inputs, {}), replica_of_worker_[worker]);
+        return run(std::exchange(inputs, {}), stop, replicas[worker % replicas.size()]);
       });
   auto future = task->get_future();
-  dispatcher_->submit([task](std::size_t worker) { (*task)(worker); });
+  // A stopped task only gives its future the error.
+  if (!dispatcher_->submit([task](std::size_t worker) { (*task)(worker); }, stop)) (*task)(0);
   return future;
 }
 
 std::vector<StepProfile> Engine::profile(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                                          std::size_t replica) {
   execute::Timeline timeline;
-  run(inputs, outputs, replica, &timeline);
+  const DeploymentPtr deployment = current();
+  execute::Executor& executor = *deployment->executors.at(replica);
+  run_on(executor, inputs, outputs, {}, &timeline);
   std::vector<StepProfile> steps;
   for (std::size_t i = 0; i < timeline.size(); ++i) {
-    const plan::Partition& partition = executors_[replica]->schedule().partitions[i];
+    const plan::Partition& partition = executor.schedule().partitions[i];
     const execute::PartitionTimes& times = timeline[i];
     double clock = times.start_ns;
     const auto add = [&](const std::string& method, double nanoseconds) -> StepProfile& {
@@ -161,7 +189,7 @@ std::vector<StepProfile> Engine::profile(std::span<const Tensor> inputs, std::sp
     for (const backends::StepTime& time : times.steps) {
       StepProfile& step = add(time.method, time.nanoseconds);
       for (const std::uint32_t node : time.nodes) {
-        step.layers.push_back(plan_.layers[partition.nodes[node]].name);
+        step.layers.push_back(deployment->plan->layers[partition.nodes[node]].name);
         step.work += layer_work_[partition.nodes[node]];
       }
     }

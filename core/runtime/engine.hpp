@@ -3,12 +3,12 @@
 
 #include <future>
 #include <map>
+#include <mutex>
 #include <span>
 #include <vector>
 
 #include "execute/dispatcher.hpp"
-#include "planner/planner.hpp"
-#include "runtime/internals.hpp"
+#include "runtime/compiler.hpp"
 
 namespace tandem {
 
@@ -18,8 +18,8 @@ void check_tensors(std::span<const Tensor> given, const std::vector<TensorInfo>&
 
 class Engine {
  public:
-  Engine(const graph::Graph& graph, planner::Decision decision, const Config& config,
-         const std::shared_ptr<backends::ThreadPool>& threads);
+  /// Takes an optimised graph.
+  Engine(graph::Graph graph, std::shared_ptr<Compiler> compiler);
 
   struct Ports {
     std::vector<TensorInfo> infos;
@@ -29,27 +29,37 @@ class Engine {
 
   const Ports& inputs() const { return inputs_; }
   const Ports& outputs() const { return outputs_; }
-  const Plan& plan() const { return plan_; }
+  const Plan& plan() const { return *current()->plan; }
   std::size_t max_in_flight() const { return max_in_flight_; }
   std::uint64_t bytes_copied() const;
 
   std::vector<Tensor> create_tensors(const Ports& ports) const;
-  std::vector<Tensor> run(std::span<const Tensor> inputs, std::size_t replica = 0);
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, std::size_t replica = 0,
-           execute::Timeline* timeline = nullptr);
-  std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs);
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const std::stop_token& stop, std::size_t replica = 0);
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const std::stop_token& stop, std::size_t replica = 0);
+  std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs, const std::stop_token& stop);
   std::vector<StepProfile> profile(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                                    std::size_t replica);
 
  private:
-  Plan plan_;
+  using DeploymentPtr = std::shared_ptr<const Deployment>;
+
+  DeploymentPtr current() const;
+  void adopt(Deployment deployment);
+  void fall_back(const DeploymentPtr& failed, const backends::DeviceFailure& failure);
+  void run_on(execute::Executor& executor, std::span<const Tensor> inputs, std::span<Tensor> outputs, const std::stop_token& stop, execute::Timeline* timeline) const;
+
+  std::shared_ptr<Compiler> compiler_;
+  std::optional<graph::Graph> graph_;  ///< Kept only if a fallback may need it.
   std::vector<double> layer_work_;
   Ports inputs_;
   Ports outputs_;
   std::map<graph::ValueId, Tensor> constant_outputs_;
-  std::vector<std::shared_ptr<execute::Executor>> executors_;
-  std::uint64_t bytes_copied_by_planning_ = 0;
-  std::vector<std::size_t> replica_of_worker_;
+  std::mutex falling_back_;
+  mutable std::mutex replacing_;
+  DeploymentPtr deployment_;
+  std::vector<std::shared_ptr<const Plan>> plans_;  ///< All so far, since callers hold references.
+  /// What earlier deployments copied, less what planning did. It may wrap around.
+  std::uint64_t copied_offset_ = 0;
   std::size_t max_in_flight_ = 0;
   std::optional<execute::Dispatcher> dispatcher_;  ///< Last, so that it drains first.
 };

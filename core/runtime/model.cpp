@@ -17,6 +17,10 @@ Engine& Model::State::first_engine() const {
   return *first;
 }
 
+std::shared_ptr<Engine> Model::State::compile(graph::Graph graph) const {
+  return std::make_shared<Engine>(runtime->optimise(std::move(graph)), compiler);
+}
+
 std::shared_ptr<Engine> Model::State::engine_for(std::span<const Tensor> given) {
   runtime->process.require_same_process();
   if (!source) return first;
@@ -46,7 +50,7 @@ std::shared_ptr<Engine> Model::State::engine_for(std::span<const Tensor> given) 
     fixed.push_back({given[i].shape()});
     if (source->decides_a_shape[i]) fixed.back().value = given[i].converted(given[i].type());
   }
-  std::shared_ptr<Engine> engine = runtime->compile(source->build(fixed));
+  std::shared_ptr<Engine> engine = compile(source->build(fixed));
 
   std::shared_ptr<Engine> dropped;  // After the unlock, since it waits for its requests.
   const std::lock_guard lock(looking_up);
@@ -65,6 +69,8 @@ const std::vector<TensorInfo>& Model::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Model::outputs() const { return state_->outputs; }
 const Plan& Model::plan() const { return state_->first_engine().plan(); }
 
+std::vector<Model::Fallback> Model::fallbacks() const { return state_->compiler->fallbacks(); }
+
 std::uint64_t Model::bytes_copied() const {
   const std::lock_guard lock(state_->looking_up);
   std::uint64_t bytes = state_->bytes_copied_by_dropped;
@@ -75,21 +81,18 @@ std::uint64_t Model::bytes_copied() const {
 
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs,
                                const std::stop_token& stop) const {
-  if (stop.stop_requested()) throw Cancelled();
-  return state_->engine_for(inputs)->run(inputs);
+  return state_->engine_for(inputs)->run(inputs, stop);
 }
 
 void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                 const std::stop_token& stop) const {
-  if (stop.stop_requested()) throw Cancelled();
-  state_->engine_for(inputs)->run(inputs, outputs);
+  state_->engine_for(inputs)->run(inputs, outputs, stop);
 }
 
 std::future<std::vector<Tensor>> Model::submit(std::vector<Tensor> inputs,
                                                const std::stop_token& stop) const {
-  if (stop.stop_requested()) throw Cancelled();
   const std::shared_ptr<Engine> engine = state_->engine_for(inputs);
-  return engine->submit(std::move(inputs));
+  return engine->submit(std::move(inputs), stop);
 }
 
 std::vector<Tensor> Model::create_inputs() const {

@@ -1,25 +1,17 @@
-#include <map>
 #include <tandem/runtime.hpp>
 
 #include "base/fail.hpp"
-#include "base/log.hpp"
+#include "graph/patterns.hpp"
 #include "passes/passes.hpp"
 #include "runtime/state.hpp"
 
 namespace tandem {
 namespace {
 
-/// One line for each kind of warning, however many layers have it.
-void log_warnings(const Plan& plan) {
-  std::map<std::string_view, std::vector<std::string_view>> layers_with;
-  for (const Plan::Layer& layer : plan.layers) {
-    for (const std::string& warning : layer.warnings) layers_with[warning].push_back(layer.name);
-  }
-  for (const auto& [warning, names] : layers_with) {
-    const std::string others =
-        names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : "";
-    log_warning(fmt::format("layer '{}'{}: {}", names[0], others, warning));
-  }
+void hint_precision(graph::Node& node, Precision precision) {
+  node.hints.erase("precision");
+  if (precision == Precision::kFloat32) return;
+  node.hints["precision"] = precision == Precision::kFloat16 ? "f16" : "bf16";
 }
 
 }  // namespace
@@ -34,21 +26,14 @@ Runtime::State::State(Config given)
 graph::Graph Runtime::State::optimise(graph::Graph graph) {
   process.require_same_process();
   passes::optimise(graph);
-  if (config.precision != Precision::kFloat32) {
-    const char* precision = config.precision == Precision::kFloat16 ? "f16" : "bf16";
-    for (graph::Node& node : graph.nodes) node.hints.emplace("precision", precision);
+  for (graph::Node& node : graph.nodes) hint_precision(node, config.precision);
+  for (const LayerPrecision& rule : config.layer_precisions) {
+    const std::string context = fmt::format("the precision for '{}'", rule.pattern);
+    for (const graph::NodeId id : graph::match_layers(graph, rule.pattern, context, true)) {
+      hint_precision(graph.nodes[id], rule.precision);
+    }
   }
   return graph;
-}
-
-std::shared_ptr<Engine> Runtime::State::compile(graph::Graph graph) {
-  graph = optimise(std::move(graph));
-  planner::Decision decision = planner::decide(graph, config, registry);
-  const Plan& plan = decision.plan;
-  log_warnings(plan);
-  log_debug(fmt::format("{} layers in {} partitions, with {} transfers", plan.layers.size(),
-                        plan.partitions.size(), plan.transfers.size()));
-  return std::make_shared<Engine>(graph, std::move(decision), config, registry.threads());
 }
 
 Runtime::Runtime(const Config& config) : state_(abandon_at_exit(std::make_shared<State>(config))) {}
@@ -66,10 +51,11 @@ Plan Runtime::plan(const Network& network) const {
 Model Runtime::load(const Network& network) const {
   const auto model = std::make_shared<Internals::ModelState>();
   model->runtime = state_;
+  model->compiler = std::make_shared<Compiler>(state_);
   model->inputs = network.inputs();
   model->outputs = network.outputs();
   model->source = Internals::source(network);
-  if (!Internals::is_open(network)) model->first = state_->compile(Internals::graph(network));
+  if (!Internals::is_open(network)) model->first = model->compile(Internals::graph(network));
   return Internals::model(model);
 }
 

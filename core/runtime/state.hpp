@@ -15,7 +15,6 @@ struct [[gnu::visibility("hidden")]] Runtime::State {
   explicit State(Config given);
 
   graph::Graph optimise(graph::Graph graph);
-  std::shared_ptr<Engine> compile(graph::Graph graph);
 
   ProcessCheck process;
   const Config config;
@@ -26,8 +25,10 @@ struct [[gnu::visibility("hidden")]] Model::State {
   /// The one for the network's own shapes. Throws while a dimension is open.
   Engine& first_engine() const;
   std::shared_ptr<Engine> engine_for(std::span<const Tensor> given);
+  std::shared_ptr<Engine> compile(graph::Graph graph) const;
 
   std::shared_ptr<Internals::RuntimeState> runtime;
+  std::shared_ptr<Compiler> compiler;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   std::shared_ptr<const graph::Source> source;  ///< Null if the shapes cannot change.

@@ -204,7 +204,7 @@ const char* obstacle(const Layer& layer, Method method, bool half, const Limits&
   return half ? "Winograd's transforms lose too much in half precision" : nullptr;
 }
 
-sdk::Support support(const sdk::Graph& graph, const sdk::Node& node, const Limits& limits) {
+sdk::Support support(const sdk::Node& node, const Limits& limits) {
   const Layer layer(node);
   check_sizes(layer, limits);
   auto answer = sdk::Support::yes(estimate_ns(layer, node.work(), limits));
@@ -214,8 +214,7 @@ sdk::Support support(const sdk::Graph& graph, const sdk::Node& node, const Limit
     answer.reason.append(answer.reason.empty() ? "" : "; ").append(reason);
   };
   const bool asks_half = node.hint("precision") == "f16";
-  const char* mixed = wants_half(graph) ? nullptr : "f16 must be asked of every layer";
-  judge("precision", asks_half ? mixed : "the only reduced precision is f16");
+  judge("precision", asks_half ? nullptr : "the only reduced precision is f16");
   const Method method = read_method(node);
   judge("method", method == Method::kAny ? "the method is unknown"
                                          : obstacle(layer, method, asks_half, limits));

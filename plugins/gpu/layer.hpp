@@ -86,6 +86,6 @@ bool wants_half(const sdk::Graph& graph);
 /// Why a layer cannot be computed by a method, or null if it can.
 const char* obstacle(const Layer& layer, Method method, bool half, const Limits& limits);
 /// The answer to the host's query.
-sdk::Support support(const sdk::Graph& graph, const sdk::Node& node, const Limits& limits);
+sdk::Support support(const sdk::Node& node, const Limits& limits);
 
 }  // namespace tandem::gpu

@@ -1,3 +1,5 @@
+#include <sys/auxv.h>
+
 #include <tandem/plugin.hpp>
 
 #include "neon/table.hpp"
@@ -6,9 +8,25 @@
 namespace tandem::neon {
 namespace {
 
+/// The best that both the processor and the `isa` option allow.
+simd::KernelSet choose_kernels(sdk::Options& options) {
+  const std::string cap = options.choice("isa", {"i8mm", "dotprod", "neon"});
+  const unsigned long features = getauxval(AT_HWCAP);
+  const unsigned long later_features = getauxval(AT_HWCAP2);
+  simd::KernelSet set{&kNeon, &kNeonBytes};
+  if (cap == "neon") return set;
+  if ((features & HWCAP_ASIMDHP) != 0) set.halves.push_back(&kFp16);
+  if ((features & HWCAP_ASIMDDP) == 0) return set;
+  set.integers = &kDot;
+  if (cap == "dotprod") return set;
+  if ((later_features & HWCAP2_I8MM) != 0) set.integers = &kI8mm;
+  if ((later_features & HWCAP2_BF16) != 0) set.halves.push_back(&kBf16);
+  return set;
+}
+
 class Backend : public simd::Backend {
  public:
-  Backend(sdk::Host host, sdk::Options& options) : simd::Backend(host, options, kNeon) {}
+  Backend(sdk::Host host, sdk::Options& options) : simd::Backend(host, options, choose_kernels(options)) {}
 };
 
 }  // namespace

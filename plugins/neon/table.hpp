@@ -1,10 +1,15 @@
-// The kernels for AArch64's Advanced SIMD, which every such processor has.
+// The kernels for AArch64's Advanced SIMD and its extensions. Each table's file is built for its own.
 #pragma once
 
-#include "simd/kernels/kernels.hpp"
+#include "simd/kernels/integer_kernels.hpp"
 
 namespace tandem::neon {
 
 extern const simd::Kernels kNeon;
+extern const simd::HalfKernels kFp16;
+extern const simd::HalfKernels kBf16;
+extern const simd::IntegerKernels kNeonBytes;
+extern const simd::IntegerKernels kDot;
+extern const simd::IntegerKernels kI8mm;
 
 }  // namespace tandem::neon

@@ -24,9 +24,9 @@ class Backend : public sdk::Backend {
     return list;
   }
 
-  sdk::Support query(std::uint32_t device, const sdk::Graph& graph,
+  sdk::Support query(std::uint32_t device, const sdk::Graph& /*graph*/,
                      const sdk::Node& node) override {
-    return gpu::support(graph, node, hardware_[device].limits);
+    return gpu::support(node, hardware_[device].limits);
   }
 
   std::unique_ptr<sdk::Device> open(std::uint32_t device) override {

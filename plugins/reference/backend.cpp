@@ -12,6 +12,7 @@ Kernel make_kernel(const sdk::Node& node) {
   static const KernelTable any_type = [] {
     KernelTable table = movement_kernels();
     table.merge(number_kernels());
+    table.merge(quantised_kernels());
     return table;
   }();
   static const KernelTable float_only = [] {

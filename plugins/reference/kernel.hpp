@@ -43,6 +43,7 @@ KernelTable window_kernels();
 /// These take other element types too; those above take float32.
 KernelTable number_kernels();
 KernelTable movement_kernels();
+KernelTable quantised_kernels();
 
 inline Dims dims_of(const sdk::Value& value) { return {value.dims().begin(), value.dims().end()}; }
 

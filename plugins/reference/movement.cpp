@@ -85,19 +85,20 @@ Kernel slice(const sdk::Node& node) {
 }
 
 Kernel pad(const sdk::Node& node) {
-  node.require_type(TANDEM_FLOAT32, "float32");
   const auto pads = node.integers("pads");
   const View place{dims_of(node.input(0)), strides_of(node.output())};
   Index origin = 0;
   for (std::size_t axis = 0; axis < place.dims.size(); ++axis) {
     origin += pads[axis] * place.strides[axis];
   }
-  return [place, origin, count = node.output().elements(),
-          value = node.real("value")](const Operands& operands) {
-    std::fill_n(operands.result(), count, value);
+  std::vector<std::byte> filler(element_bytes(node));
+  Numbers(node.output()).write(filler.data(), 0, node.real("value"));
+  return [place, origin, filler, count = product(node.output().dims())](const Operands& operands) {
+    const Index size = std::ssize(filler);
+    for (Index i = 0; i < count; ++i) std::memcpy(operands.output + i * size, filler.data(), size);
     for (Index first = 0; first < product(place.dims); first += place.row_length()) {
-      std::copy_n(operands.floats(0) + first, place.row_length(),
-                  operands.result() + origin + place.offset(first));
+      std::memcpy(operands.output + (origin + place.offset(first)) * size,
+                  operands.inputs[0] + first * size, place.row_length() * size);
     }
   };
 }

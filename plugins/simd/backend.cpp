@@ -10,19 +10,27 @@ namespace {
 
 class Device : public sdk::Device {
  public:
-  Device(sdk::Host host, const Kernels& kernels, bool allow_winograd)
+  Device(sdk::Host host, const KernelSet& kernels, bool allow_winograd)
       : host_(host), kernels_(kernels), allow_winograd_(allow_winograd) {}
 
   std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override {
-    Schedule schedule(kernels_, host_.thread_count());
+    Schedule schedule(kernels_, common_half(graph), host_.thread_count());
     lower(graph, allow_winograd_, schedule);
     constants_.load(schedule, host_);
     return make_program(std::move(schedule), host_, scratch_);
   }
 
  private:
+  const HalfKernels* common_half(const sdk::Graph& graph) const {
+    const HalfKernels* half = graph.node_count() == 0 ? nullptr : kernels_.half_for(graph.node(0));
+    for (std::uint32_t i = 1; i < graph.node_count(); ++i) {
+      if (kernels_.half_for(graph.node(i)) != half) return nullptr;
+    }
+    return half;
+  }
+
   sdk::Host host_;
-  const Kernels& kernels_;
+  const KernelSet& kernels_;
   bool allow_winograd_;
   ConstantStore constants_;
   ScratchPool scratch_;
@@ -30,31 +38,39 @@ class Device : public sdk::Device {
 
 }  // namespace
 
-Backend::Backend(sdk::Host host, sdk::Options& options, const Kernels& kernels)
-    : host_(host), kernels_(kernels), allow_winograd_(options.flag("winograd", true)) {}
+Backend::Backend(sdk::Host host, sdk::Options& options, KernelSet kernels)
+    : host_(host), kernels_(std::move(kernels)), allow_winograd_(options.flag("winograd", true)) {}
 
 std::vector<sdk::DeviceInfo> Backend::devices() {
-  return {{.description = std::string("CPU with ") + kernels_.name + " kernels",
+  std::string description = std::string("CPU with ") + kernels_.floats->name + " kernels; 8 bits by " + kernels_.integers->name;
+  for (const HalfKernels* half : kernels_.halves) description.append("; ").append(half->precision);
+  return {{.description = description,
            .flags = TANDEM_DEVICE_CHANNELS_LAST}};
 }
 
 sdk::Support Backend::query(std::uint32_t /*device*/, const sdk::Graph& /*graph*/,
                             const sdk::Node& node) {
   const Layer layer = parse_layer(node);
-  const Schedule schedule(kernels_, host_.thread_count());
+  const HalfKernels* half = kernels_.half_for(node);
+  const Schedule schedule(kernels_, half, host_.thread_count());
   size_t floats = node.output().elements();
   for (size_t i = 0; i < node.input_count(); ++i) {
     if (node.has_input(i)) floats += node.input(i).elements();
   }
-  const double cost_ns = std::max(schedule.multiplying_ns(static_cast<size_t>(node.work() / 2)),
-                                  schedule.passing_ns(floats));
+  const bool in_bytes = sdk::element_size(node.input(0).type()) == 1;
+  const Tiling& tiling = in_bytes ? kernels_.integers->tiling : half != nullptr ? half->tiling : *kernels_.floats;
+  const double cost_ns = std::max(node.work() / 2 / tiling.multiplications_per_ns, schedule.passing_ns(floats / (in_bytes ? sizeof(float) : 1)));
   sdk::Support support =
       sdk::Support::yes(cost_ns / static_cast<double>(schedule.threads_for(cost_ns)));
   if (node.hint("method")) {
     support.reason = obstacle_to_hint(schedule, node, layer, allow_winograd_);
     if (support.reason.empty()) support.followed_hints = {"method"};
   }
-  if (node.hint("precision") && support.reason.empty()) support.reason = "computes in float32";
+  if (half != nullptr) {
+    support.followed_hints.emplace_back("precision");
+  } else if (node.hint("precision") && support.reason.empty()) {
+    support.reason = "the processor lacks the instructions, and computes in float32";
+  }
   return support;
 }
 

@@ -4,13 +4,13 @@
 #include <tandem/sdk/backend.hpp>
 #include <tandem/sdk/host.hpp>
 
-#include "simd/kernels/kernels.hpp"
+#include "simd/runtime/schedule.hpp"
 
 namespace tandem::simd {
 
 class Backend : public sdk::Backend {
  public:
-  Backend(sdk::Host host, sdk::Options& options, const Kernels& kernels);
+  Backend(sdk::Host host, sdk::Options& options, KernelSet kernels);
 
   std::vector<sdk::DeviceInfo> devices() override;
   sdk::Support query(std::uint32_t device, const sdk::Graph& graph, const sdk::Node& node) override;
@@ -18,7 +18,7 @@ class Backend : public sdk::Backend {
 
  private:
   sdk::Host host_;
-  const Kernels& kernels_;
+  KernelSet kernels_;
   bool allow_winograd_;
 };
 

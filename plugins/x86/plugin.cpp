@@ -7,12 +7,15 @@ namespace tandem::x86 {
 namespace {
 
 /// The widest instruction set that both the processor and the `isa` option allow.
-const simd::Kernels& choose_kernels(sdk::Options& options) {
+simd::KernelSet choose_kernels(sdk::Options& options) {
   const std::string cap = options.choice("isa", {"avx512", "avx2", "sse2"});
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  if (cap == "avx512" && has_avx2 && __builtin_cpu_supports("avx512f")) return kAvx512;
-  if (cap != "sse2" && has_avx2) return kAvx2;
-  return kSse2;
+  if (cap == "sse2" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {&kSse2, &kSse2Bytes};
+  if (cap == "avx2" || !__builtin_cpu_supports("avx512f")) return {&kAvx2, &kAvx2Bytes};
+  simd::KernelSet set{&kAvx512, &kAvx2Bytes};
+  if (!__builtin_cpu_supports("avx512bw")) return set;
+  if (__builtin_cpu_supports("avx512vnni")) set.integers = &kVnni;
+  if (__builtin_cpu_supports("avx512bf16")) set.halves = {&kBf16};
+  return set;
 }
 
 class Backend : public simd::Backend {

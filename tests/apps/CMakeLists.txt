@@ -7,5 +7,3 @@ tandem_add_plugin(specimen specimen_plugin/specimen.cpp)
 
 tandem_add_test(apps DEPENDS tandem_command tandem_graph_programs wrong_answers specimen)
 target_include_directories(test_apps SYSTEM PRIVATE ${NLOHMANN_JSON_INCLUDE_DIR})
-set_source_files_properties(program.cpp PROPERTIES
-  COMPILE_DEFINITIONS TANDEM_EMULATOR="${CMAKE_CROSSCOMPILING_EMULATOR}")

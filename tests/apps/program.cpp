@@ -40,7 +40,7 @@ Outcome run_program(const std::string& name, const Words& arguments, const Words
   const TemporaryFolder folder;
   std::string command = "cd" + shell_word(folder.path()) + " && env";
   for (const std::string& word : environment) command += shell_word(word);
-  command += " " TANDEM_EMULATOR + shell_word(build_path("bin/" + name));
+  command += " " + emulator() + shell_word(build_path("bin/" + name));
   for (const std::string& word : arguments) command += shell_word(word);
   const int status = std::system((command + " >out 2>err").c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),

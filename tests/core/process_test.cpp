@@ -25,10 +25,6 @@ Config mixed() {
   return on_devices({"cpu", other}, {{"Tanh*", other}});
 }
 
-std::ptrdiff_t entries_in(const char* folder) {
-  return std::distance(std::filesystem::directory_iterator(folder), {});
-}
-
 // Made before any driver is loaded, and so destroyed after the driver's own statics.
 std::optional<Model> model_in_a_static;
 

@@ -13,6 +13,12 @@ fs::path source_path(std::string_view relative) { return fs::path(TANDEM_SOURCE)
 fs::path build_path(std::string_view relative) { return fs::path(TANDEM_BUILD) / relative; }
 fs::path shared_path(std::string_view relative) { return fs::path(TANDEM_SHARED) / relative; }
 
+std::string emulator() { return TANDEM_EMULATOR; }
+
+std::ptrdiff_t entries_in(const std::filesystem::path& folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
 std::string read_text(const fs::path& file) {
   const std::ifstream stream(file, std::ios::binary);
   if (!stream) throw std::runtime_error("cannot read " + file.string());

@@ -12,7 +12,11 @@ std::filesystem::path build_path(std::string_view relative);
 /// In the optional folder of real models and pictures.
 std::filesystem::path shared_path(std::string_view relative);
 
+/// The command that runs the build's programs; empty if they run as they are.
+std::string emulator();
+
 std::string read_text(const std::filesystem::path& file);
+std::ptrdiff_t entries_in(const std::filesystem::path& folder);
 
 class TemporaryFolder {
  public:

@@ -116,6 +116,7 @@ const Cases& edge_cases() {
     add_index_cases(cases);
     add_resampling_cases(cases);
     add_transformer_cases(cases);
+    add_quantised_cases(cases);
     return cases;
   }();
   return all;

@@ -25,7 +25,7 @@ struct Fill {
 inline Fill one_of(std::vector<float> values) { return {.values = std::move(values)}; }
 
 enum class Accuracy {
-  kExact,      ///< Elements are only moved or chosen.
+  kExact,      ///< Elements are only moved or chosen, or the arithmetic is fixed.
   kPointwise,  ///< Each element is right on its own scale.
   kSummed,     ///< Terms may cancel, so errors are measured against the whole tensor's scale.
 };
@@ -67,11 +67,13 @@ class Case {
   /// An input's or constant's content, which differs from round to round and nowhere else.
   Tensor content(ValueId value, std::uint32_t round) const;
 
-  std::string group;  ///< An operator, or kGraphs.
+  std::string group;  ///< An operator, kGraphs or kQuantisedGraphs.
   std::string name;
   Accuracy accuracy;
   /// Also tried with mixed layouts, with its constants as inputs, and in lower precisions.
   bool thorough = false;
+  /// Has no lower precision to be tried in.
+  bool is_quantised = false;
   /// The values of the "method" hint with which it is tried.
   std::vector<std::string> methods;
   graph::Graph graph;
@@ -82,6 +84,7 @@ class Case {
 
 /// The group of the cases that have several operators, which a plugin may fuse.
 inline constexpr const char* kGraphs = "Graphs";
+inline constexpr const char* kQuantisedGraphs = "QuantisedGraphs";
 
 /// A deque, so that a case stays where it is while others are added.
 using Cases = std::deque<Case>;
@@ -93,9 +96,12 @@ void add_graph_cases(Cases& cases);
 void add_index_cases(Cases& cases);
 void add_resampling_cases(Cases& cases);
 void add_transformer_cases(Cases& cases);
+/// Comes last, as it takes the shapes of the float cases.
+void add_quantised_cases(Cases& cases);
 const Cases& edge_cases();
 
 /// Layers of well-known networks at their real sizes.
 const Cases& layer_cases();
+void add_quantised_layers(Cases& cases);
 
 }  // namespace tandem::check

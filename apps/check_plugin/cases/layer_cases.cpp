@@ -120,6 +120,7 @@ const Cases& layer_cases() {
     add_googlenet(cases);
     add_other_convolutions(cases);
     add_other_layers(cases);
+    add_quantised_layers(cases);
     return cases;
   }();
   return all;

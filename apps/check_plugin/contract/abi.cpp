@@ -50,7 +50,7 @@ void require_declined(Session& session, const char* what, void (*change)(const T
   std::vector<std::string> accepted;
   session.step(fmt::format("querying a node with {}", what));
   for (const Case& source : edge_cases()) {
-    if (source.group == kGraphs || tried.contains(source.group)) continue;
+    if (source.group.ends_with(kGraphs) || tried.contains(source.group)) continue;
     const backends::AbiGraph lent(source.graph);
     if (!session.device().query(lent)[0].supported) continue;
     tried.insert(source.group);

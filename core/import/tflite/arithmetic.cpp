@@ -158,9 +158,10 @@ void add_unary_formulas(Formulas& formulas) {
   };
   formulas["SQUARE"] = [](Layer& layer) { return square(layer, layer.input()); };
   formulas["LOGICAL_NOT"] = [](Layer& layer) { return negation(layer, layer.input()); };
-  formulas["CAST"] = [](Layer& layer) { return layer.cast(layer.input(), layer.output_type()); };
-  // Its input is float16, which is already read as float32.
-  formulas["DEQUANTIZE"] = [](Layer& layer) { return layer.input(); };
+  formulas["CAST"] = [](Layer& layer) { return layer.cast(layer.stored_input(), layer.output_type()); };
+  // Reading an input and setting an output convert them.
+  for (const char* name : {"DEQUANTIZE", "QUANTIZE"})
+    formulas[name] = [](Layer& layer) { return layer.input(); };
 }
 
 void add_binary_formulas(Formulas& formulas) {

@@ -55,12 +55,21 @@ void require_operators(const Model& model) {
   fail("unsupported operators: {}", join(missing));
 }
 
+/// Early converters stored signed weights for a float layer under the type uint8.
+void refuse_mislabelled_weights(const Model& model) {
+  for (const Operator& op : model.operators) {
+    const bool has_weights = op.name.ends_with("CONV_2D") || op.name == "FULLY_CONNECTED";
+    if (!has_weights || op.inputs.size() < 2 || std::min(op.inputs[0], op.inputs[1]) == kNoTensor)
+      continue;
+    const TensorRecord& weights = model.tensors[op.inputs[1]];
+    if (model.tensors[op.inputs[0]].type == DataType::kFloat32 && weights.type == DataType::kUint8)
+      fail("tensor '{}' holds uint8 weights for a float layer; convert the model again", weights.name);
+  }
+}
+
 void require_support(const Model& model) {
   const auto records = tensors_in_use(model);
-  for (const TensorRecord* record : records) {
-    if (record->is_quantised)
-      fail("it is quantised (tensor '{}'), and only float models are supported", record->name);
-  }
+  refuse_mislabelled_weights(model);
   require_operators(model);
   for (const TensorRecord* record : records) {
     if (!record->obstacle.empty())
@@ -168,7 +177,7 @@ class Importer {
     layer.finish();
   }
 
-  /// The plugin sees the file's shapes.
+  /// The plugin sees the file's shapes, and the real values of quantised tensors.
   void add_custom_node(const Operator& op, Layer& layer) {
     graph::Node node{layer.name(), op.name, {}, op.custom_attributes, kCustomDomain};
     for (std::size_t i = 0; i < layer.input_count(); ++i)
@@ -179,7 +188,7 @@ class Importer {
       if (!has_recorded_shapes_ && record.signature != record.shape)
         layer.refuse(
             "its results' shapes are known only for the input shapes that the file records");
-      results.push_back({record.name, computed_type(record.type), record.shape});
+      results.push_back({record.name, record.scales ? DataType::kFloat32 : computed_type(record.type), record.shape});
     }
     const auto values = draft_.graph.add_custom_node(std::move(node), results);
     for (std::size_t i = 0; i < values.size(); ++i)
@@ -197,6 +206,9 @@ std::vector<TensorInfo> describe(const Model& model, const std::vector<TensorId>
   for (const TensorId id : ids) {
     const TensorRecord& record = model.tensors[id];
     infos.push_back({record.name, record.type, record.signature});
+    if (!record.scales || record.constant) continue;
+    infos.back().scale = std::get<std::vector<float>>(record.scales->at("scale"))[0];
+    infos.back().zero_point = static_cast<std::int32_t>(std::get<Ints>(record.scales->at("zero"))[0]);
   }
   return infos;
 }

@@ -26,9 +26,21 @@ bool Layer::has_input(std::size_t index) const {
   return index < input_count() && source_.inputs[index] != kNoTensor;
 }
 
-Placed Layer::input(std::size_t index) {
+Placed Layer::stored_input(std::size_t index) {
   if (!has_input(index)) refuse(fmt::format("input {} is missing", index));
   return draft_.tensor(source_.inputs[index]);
+}
+
+Placed Layer::input(std::size_t index) {
+  Placed stored = stored_input(index);
+  const TensorId id = source_.inputs[index];
+  const auto& scales = draft_.model.tensors[id].scales;
+  if (!scales) return stored;
+  if (const auto known = draft_.dequantised.find(id); known != draft_.dequantised.end())
+    return known->second;
+  Placed real = unary("Dequantize", stored, *scales);
+  if (is_constant(stored)) draft_.dequantised_weights.insert(real.value);
+  return draft_.dequantised[id] = real;
 }
 
 std::vector<Placed> Layer::inputs() {
@@ -46,15 +58,17 @@ Placed Layer::input_of_rank(std::size_t index, std::size_t rank) {
   return tensor;
 }
 
-Tensor Layer::known(std::size_t index) {
-  const ValueId value = dense(input(index));
+Tensor Layer::known(std::size_t index) { return content_of(input(index), index); }
+
+Tensor Layer::content_of(const Placed& tensor, std::size_t index) {
+  const ValueId value = dense(tensor);
   if (!graph_.values[value].constant)
     refuse(fmt::format("input {} must not depend on the values of the model's inputs", index));
   return graph_.values[value].constant->read();
 }
 
 Ints Layer::integers(std::size_t index) {
-  const Tensor content = known(index).converted(DataType::kInt32);
+  const Tensor content = content_of(stored_input(index), index).converted(DataType::kInt32);
   const auto numbers = content.values<std::int32_t>();
   return {numbers.begin(), numbers.end()};
 }
@@ -74,7 +88,7 @@ std::int64_t Layer::axis(std::int64_t number, std::size_t rank) const {
 }
 
 bool Layer::is_constant(const Placed& tensor) const {
-  return graph_.values[tensor.value].constant.has_value();
+  return graph_.values[tensor.value].constant || draft_.dequantised_weights.contains(tensor.value);
 }
 
 Placed Layer::constant(const Shape& shape, const Ints& numbers, DataType type) {
@@ -194,11 +208,18 @@ DataType Layer::output_type(std::size_t index) const {
 }
 
 void Layer::set_output(const Placed& tensor, std::size_t index) {
+  const TensorId id = output_id(index);
+  draft_.dequantised.erase(id);
+  if (auto scales = draft_.model.tensors[id].scales; scales && type(tensor) == DataType::kFloat32) {
+    (*scales)["to"] = static_cast<std::int64_t>(output_type(index));
+    draft_.tensors[id] = unary("Quantize", activated(tensor), *scales);
+    return;
+  }
   if (type(tensor) != output_type(index)) {
     refuse(fmt::format("it gives {}, but the file declares {}", to_string(type(tensor)),
                        to_string(output_type(index))));
   }
-  draft_.tensors[output_id(index)] = activated(tensor);
+  draft_.tensors[id] = activated(tensor);
 }
 
 }  // namespace tandem::tflite

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -24,6 +25,9 @@ struct Draft {
   graph::Graph graph;
   UniqueNames names;
   std::vector<std::optional<Placed>> tensors;
+  /// By quantised tensor, so that all its readers share one Dequantize.
+  std::map<TensorId, Placed> dequantised;
+  std::set<ValueId> dequantised_weights;
   /// By input, operator and argument, so that all readers share one Reshape or Transpose.
   std::map<std::tuple<ValueId, std::string_view, Ints>, ValueId> rearranged;
 };
@@ -37,7 +41,10 @@ class Layer : public LayerWriter {
 
   std::size_t input_count() const { return source_.inputs.size(); }
   bool has_input(std::size_t index) const;
+  /// The real values, in float32, of an input that is quantised.
   Placed input(std::size_t index = 0);
+  /// The integers of such an input.
+  Placed stored_input(std::size_t index = 0);
   std::vector<Placed> inputs();
   /// Refuses an input of another rank.
   Placed input_of_rank(std::size_t index, std::size_t rank);
@@ -73,13 +80,14 @@ class Layer : public LayerWriter {
 
   std::size_t output_count() const { return source_.outputs.size(); }
   DataType output_type(std::size_t index = 0) const;
-  /// Applies the fused activation, if the operator has one.
+  /// Applies the fused activation, if the operator has one, and quantises if the file does.
   void set_output(const Placed& tensor, std::size_t index = 0);
 
  private:
   ValueId rearrange(ValueId value, std::string_view op, const Ints& argument);
   ValueId with_shape(ValueId value, const Shape& wanted);
   ValueId in_order(const Placed& tensor, const Ints& view_order);
+  Tensor content_of(const Placed& tensor, std::size_t index);
   Placed activated(const Placed& tensor);
   TensorId output_id(std::size_t index) const;
 

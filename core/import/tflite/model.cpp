@@ -3,11 +3,13 @@
 #include <flatbuffers/flexbuffers.h>
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "graph/quantisation.hpp"
 #include "schema_generated.h"
 
 namespace tandem::tflite {
@@ -163,6 +165,35 @@ graph::Attributes custom_attributes(const std::vector<std::uint8_t>& bytes) {
   return attributes;
 }
 
+void read_scales(const wire::Quantisation& source, TensorRecord& record) {
+  // Converters leave ranges and scales on floats and on indices too.
+  const bool is_wide = record.type == DataType::kInt32 || record.type == DataType::kInt64;
+  const bool has_scales = count(source.scale()) > 1 ||
+                          (count(source.scale()) == 1 && source.scale()->Get(0) != 0);
+  if (computed_type(record.type) == DataType::kFloat32 || record.type == DataType::kBool ||
+      (is_wide && !record.constant) || (!has_scales && source.details_type() == 0)) {
+    return;
+  }
+  const std::vector<float> scale =
+      has_scales ? std::vector<float>(source.scale()->begin(), source.scale()->end())
+                 : std::vector<float>();
+  Ints zero(count(source.zero()));  // The verifier does not check that these are aligned.
+  if (!zero.empty()) std::memcpy(zero.data(), source.zero()->Data(), zero.size() * sizeof(zero[0]));
+  if (zero.size() <= 1) zero = Ints(scale.size(), zero.empty() ? 0 : zero[0]);
+  // Some converters gave a bias the axis of its weights.
+  const std::int64_t axis = record.shape.size() == 1 ? 0 : source.axis();
+
+  if (source.details_type() != 0) {
+    record.obstacle = "is quantised by blocks or by a custom scheme";
+  } else if (!graph::is_8_bit(record.type) && record.type != DataType::kInt32) {
+    record.obstacle = fmt::format("is quantised to {}", to_string(record.type));
+  } else if (scale.size() > 1 && !record.constant) {
+    record.obstacle = "is computed and has a scale for each channel";
+  } else {
+    record.scales = graph::Attributes{{"scale", scale}, {"zero", zero}, {"axis", axis}};
+  }
+}
+
 class Reader {
  public:
   explicit Reader(const std::filesystem::path& path)
@@ -219,10 +250,6 @@ class Reader {
     record.signature = count(source.signature()) != 0 ? numbers(source.signature()) : record.shape;
     const auto type = data_type(source.type());
     record.type = type.value_or(DataType::kFloat32);
-    // Converters leave ranges and scales on float tensors too.
-    record.is_quantised = source.quantisation() != nullptr &&
-                          count(source.quantisation()->scale()) != 0 &&
-                          !(type && computed_type(*type) == DataType::kFloat32);
     if (!type) {
       record.obstacle = "holds " + name_or_number(EnumNameElementType(source.type()), "type",
                                                   static_cast<int>(source.type()));
@@ -235,6 +262,7 @@ class Reader {
     } else {
       record.constant = in_context("tensor '" + record.name + "'",
                                    [&] { return constant(record, source.buffer()); });
+      if (source.quantisation() != nullptr) read_scales(*source.quantisation(), record);
     }
     return record;
   }

@@ -22,7 +22,8 @@ struct TensorRecord {
   std::optional<graph::Constant> constant;
   /// Why Tandem cannot use it, or empty: "is sparse".
   std::string obstacle;
-  bool is_quantised = false;
+  /// Those of the Dequantize that gives its real values, if it is quantised.
+  std::optional<graph::Attributes> scales;
 };
 
 enum class Padding : std::int8_t { kSame, kValid };

@@ -411,7 +411,7 @@ void add_movement_lowerings(Lowerings& table) {
     layer.set_output(expanded(layer, layer.input(1), layer.integers(0)));
   };
   table["SHAPE"] = [](Layer& layer) {
-    const Shape shape = layer.input().shape;
+    const Shape shape = layer.stored_input().shape;
     layer.set_output(layer.constant({std::ssize(shape)}, shape, layer.output_type()));
   };
 }

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <utility>
 
-#include "simd/steps/typed.hpp"
+#include "simd/steps/plain_loops.hpp"
 
 namespace tandem::simd {
 namespace {
@@ -37,6 +37,9 @@ constexpr std::pair<std::string_view, Kind> kKinds[] = {{"Conv", Kind::kConv},
                                                         {"Resize", Kind::kResize},
                                                         {"LayerNormalization", Kind::kLayerNorm},
                                                         {"Softmax", Kind::kSoftmax}};
+
+constexpr std::pair<std::string_view, Kind> kQuantisedKinds[] = {
+{"Quantize", Kind::kQuantize}, {"Dequantize", Kind::kDequantize}, {"Lookup", Kind::kLookup}, {"QConv", Kind::kQConv}, {"QMatMul", Kind::kQMatMul}, {"QAdd", Kind::kQAdd}, {"QMul", Kind::kQMul}, {"QAveragePool", Kind::kQAveragePool}};
 
 constexpr std::pair<std::string_view, Function> kFunctions[] = {
     {"Relu", Function::kClamp},
@@ -114,12 +117,14 @@ std::optional<size_t> take_third(Layer& layer) {
 void parse_attributes(const sdk::Node& node, Layer& layer) {
   switch (layer.kind) {
     case Kind::kConvTranspose: node.acknowledge("output_padding"); [[fallthrough]];
+    case Kind::kQConv:
     case Kind::kConv:
       layer.window = parse_window(node, sizes(node.input(1).dims().subspan(2)));
       layer.groups = static_cast<size_t>(node.integer("group"));
       layer.method = look_up(kMethods, node.hint("method").value_or("")).value_or(Method::kAny);
       layer.bias = take_third(layer);
       break;
+    case Kind::kQMatMul: layer.bias = take_third(layer); break;
     case Kind::kGemm:
       layer.product_scale = node.real("alpha");
       layer.addend_scale = node.real("beta");
@@ -128,9 +133,11 @@ void parse_attributes(const sdk::Node& node, Layer& layer) {
       layer.addend = take_third(layer);
       if (!layer.addend) layer.addend_scale = 1;
       break;
+    case Kind::kQAveragePool:
     case Kind::kAveragePool:
       layer.counts_padding = node.integer("count_include_pad") != 0;
       [[fallthrough]];
+    case Kind::kQMaxPool:
     case Kind::kMaxPool:
       layer.window = parse_window(node, sizes(node.integers("kernel_shape")));
       node.acknowledge("ceil_mode");
@@ -150,6 +157,7 @@ void parse_attributes(const sdk::Node& node, Layer& layer) {
     case Kind::kGatherElements:
     case Kind::kConcat:
     case Kind::kSoftmax: layer.axis = static_cast<size_t>(node.integer("axis")); break;
+    case Kind::kQPad:
     case Kind::kPad:
       layer.starts = sizes(node.integers("pads"));
       layer.fill = node.real("value");
@@ -183,8 +191,9 @@ void check_types(const sdk::Node& node, Kind kind) {
       if (sdk::element_size(output) == 0) throw sdk::Unsupported("unknown element type");
       return;
     case Kind::kCast:
-      if (output == TANDEM_FLOAT32 && casts_to_float(node.input(0).type())) return;
-      throw sdk::Unsupported("casts only to float32, from bool, 8-bit, int32, int64 and float64");
+      if (can_cast(node.input(0).type(), output)) return;
+      throw sdk::Unsupported("has no cast between these two types");
+    case Kind::kInt32Arithmetic: return;
     default:
       if (!node.is("Where") || output != TANDEM_FLOAT32)
         node.require_type(TANDEM_FLOAT32, "float32");
@@ -204,14 +213,20 @@ Dims dims_of(const sdk::Value& value) { return sizes(value.dims()); }
 
 Layer parse_layer(const sdk::Node& node) {
   const std::string_view op = node.domain().empty() ? node.op() : "";
+  const bool in_bytes = is_8_bit(node.output().type());
   Layer layer{};
   if (const auto kind = look_up(kKinds, op)) {
     layer.kind = *kind;
+    if (in_bytes && kind == Kind::kMaxPool) layer.kind = Kind::kQMaxPool;
+    if (in_bytes && kind == Kind::kPad) layer.kind = Kind::kQPad;
+  } else if (const auto quantised = look_up(kQuantisedKinds, op)) {
+    layer.kind = *quantised;
   } else if (const auto function = look_up(kFunctions, op)) {
     layer.kind = Kind::kActivation;
     layer.activation = parse_activation(node, *function);
   } else if (const auto arithmetic = look_up(kArithmetic, op)) {
-    layer.kind = Kind::kArithmetic;
+    const bool wraps = node.output().type() == TANDEM_INT32 && (node.is("Add") || node.is("Sub") || node.is("Mul"));
+    layer.kind = wraps ? Kind::kInt32Arithmetic : Kind::kArithmetic;
     layer.arithmetic = *arithmetic;
     if (node.is("Mod") && node.integer("fmod") == 0)
       throw sdk::Unsupported("takes Mod only with fmod");
@@ -222,7 +237,11 @@ Layer parse_layer(const sdk::Node& node) {
   } else {
     throw sdk::Unsupported("has no kernel for the operator " + std::string(node.op()));
   }
-  check_types(node, layer.kind);
+  if (layer.is_quantised()) {
+ layer.quantisation = parse_quantisation(node, layer);
+ } else {
+ check_types(node, layer.kind);
+}
   layer.name = node.name();
   layer.nodes = {node.index()};
   layer.output = node.output().index();

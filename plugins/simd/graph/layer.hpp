@@ -8,6 +8,7 @@
 #include <tandem/sdk/resize.hpp>
 #include <vector>
 
+#include "simd/graph/quantisation.hpp"
 #include "simd/steps/geometry.hpp"
 
 namespace tandem::simd {
@@ -35,7 +36,10 @@ enum class Kind {
   kResize,
   kReduce,
   kLayerNorm,
-  kSoftmax
+  kSoftmax,
+  kInt32Arithmetic,
+  // From here on, they read or write 8-bit tensors of either sign.
+  kQuantize, kDequantize, kLookup, kQConv, kQMatMul, kQAdd, kQMul, kQMaxPool, kQAveragePool, kQPad
 };
 
 enum class Method { kAny, kGemm, kDirect, kWinograd };
@@ -73,7 +77,9 @@ struct Layer {
   bool averages = false;
   std::vector<sdk::ResizeTap> row_taps;
   std::vector<sdk::ResizeTap> column_taps;
+  Quantisation quantisation;
 
+  bool is_quantised() const { return kind >= Kind::kQuantize; }
   Dims all_inputs() const;
 };
 

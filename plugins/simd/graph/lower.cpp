@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "simd/graph/lower_quantised.hpp"
 #include "simd/graph/methods.hpp"
 #include "simd/graph/network.hpp"
 #include "simd/graph/placement.hpp"
@@ -30,6 +31,7 @@ class Lowering {
         network_(graph),
         plans_(network_.layers.size()),
         tensors_(graph, network_, schedule),
+        quantised_(graph, network_, tensors_, schedule),
         lowered_(network_.layers.size()) {
     if (allow_winograd) plans_ = choose_winograd(schedule, graph, network_);
   }
@@ -61,17 +63,6 @@ class Lowering {
                                            [&](size_t input) { return tensors_.exists(input); });
   }
 
-  /// An elementwise result follows the layout of the first computed input of its own shape.
-  View write_like_inputs(const Layer& layer) {
-    const Dims& dims = network_.dims[layer.output];
-    const auto model = std::ranges::find_if(layer.inputs, [&](size_t input) {
-      return network_.dims[input] == dims && !schedule_.is_constant(tensors_[input].place);
-    });
-    const Dims order =
-        model != layer.inputs.end() ? tensors_[*model].order() : dense_order(dims.size());
-    return tensors_.write_elements(layer.output, order);
-  }
-
   std::optional<Place> bias_of(const Layer& layer) {
     if (!layer.bias) return std::nullopt;
     return tensors_.read_rows(*layer.bias, {0}).place;
@@ -99,7 +90,8 @@ class Lowering {
   }
 
   bool allows_strassen(const Layer& layer) const {
-    return allow_winograd_ && network_.suits_strassen(layer);
+    if (!allow_winograd_ || !network_.suits_strassen(layer)) return false;
+    return schedule_.half_for(network_.dims[layer.inputs[1]][layer.kind == Kind::kConv ? 1 : 0]) == nullptr;
   }
 
   void lower_convolution(const Layer& layer, const std::optional<WinogradPlan>& plan) {
@@ -219,13 +211,13 @@ class Lowering {
   }
 
   void lower_elementwise(const Layer& layer) {
-    const View output = write_like_inputs(layer);
+    const View output = tensors_.write_like_inputs(layer);
     std::vector<View> inputs;
     for (const size_t input : layer.inputs) {
       if (tensors_.typed(input).type == TANDEM_BOOL) {
         const View condition =
             schedule_.add_temporary(network_.dims[input], tensors_[input].order());
-        add_cast_to_float(schedule_, tensors_.typed(input), condition);
+        add_cast(schedule_, tensors_.typed(input), {condition, TANDEM_FLOAT32});
         inputs.push_back(condition.broadcast(output.dims));
         continue;
       }
@@ -309,8 +301,12 @@ class Lowering {
         return add_pad(schedule_, input, layer.starts, layer.fill,
                        tensors_.write_elements(layer.output, input.order()));
       case Kind::kCast:
-        return add_cast_to_float(schedule_, tensors_.typed(layer.inputs[0]),
-                                 tensors_.write_elements(layer.output, input.order()));
+        return add_cast(schedule_, tensors_.typed(layer.inputs[0]), {tensors_.write_elements(layer.output, input.order()), tensors_.type(layer.output)});
+      case Kind::kInt32Arithmetic: {
+        const View output = tensors_.write_like_inputs(layer);
+        return add_int32_arithmetic(schedule_, layer.arithmetic, input.broadcast(output.dims), tensors_[layer.inputs[1]].broadcast(output.dims), output);
+      }
+      default: return quantised_.lower(layer);
     }
   }
 
@@ -319,6 +315,7 @@ class Lowering {
   Network network_;
   std::vector<std::optional<WinogradPlan>> plans_;
   Placement tensors_;
+  QuantisedLowering quantised_;
   std::vector<bool> lowered_;
 };
 

@@ -33,6 +33,7 @@ Network::Network(const sdk::Graph& graph) : is_output(graph.value_count()) {
   rewrite_pairs(&Network::fuse_swish);
   rewrite_pairs(&Network::fuse_bias);
   rewrite_pairs(&Network::fuse_addend);
+  rewrite_pairs(&Network::fuse_residual);
   rewrite_pairs(&Network::fuse_activation);
   rewrite_pairs(&Network::pool_after_pointwise);
 }
@@ -48,6 +49,10 @@ ConvolutionShape Network::shape(const Layer& layer) const {
 
 bool Network::is_pointwise(const Layer& layer) {
   return layer.kind == Kind::kConv && layer.groups == 1 && layer.window.is_pointwise();
+}
+
+bool Network::slides_bytes(const Layer& layer) const {
+  return shape(layer).is_depthwise() && !layer.quantisation.multipliers.empty();
 }
 
 bool Network::suits_strassen(const Layer& layer) const {
@@ -109,6 +114,18 @@ void Network::fuse_addend(Layer& layer, Layer& sum) {
     return;
   }
   layer.addend = other_input(sum, layer.output);
+  merge(layer, sum);
+}
+
+void Network::fuse_residual(Layer& layer, Layer& sum) {
+  if (layer.kind != Kind::kQConv || slides_bytes(layer) || layer.addend || sum.kind != Kind::kQAdd ||
+      dims[sum.inputs[0]] != dims[sum.inputs[1]]) {
+    return;
+  }
+  const size_t own = sum.inputs[0] == layer.output ? 0 : 1;
+  const Quantisation& add = sum.quantisation;
+  layer.addend = sum.inputs[1 - own];
+  layer.quantisation.residual = {add.input_zeros[own], add.factors[own], {add.input_zeros[1 - own]}, add.factors[1 - own], add.multipliers[0], add.output};
   merge(layer, sum);
 }
 

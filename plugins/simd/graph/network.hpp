@@ -14,6 +14,8 @@ struct Network {
   ConvolutionShape shape(const Layer& layer) const;
   /// Whether it is a 1x1 convolution over all channels.
   static bool is_pointwise(const Layer& layer);
+  /// Whether a QConv goes by the depthwise kernel, which cannot keep its sums.
+  bool slides_bytes(const Layer& layer) const;
   bool suits_strassen(const Layer& layer) const;
 
   std::vector<Layer> layers;
@@ -28,6 +30,7 @@ struct Network {
   void fuse_swish(Layer& gate, Layer& product);
   void fuse_bias(Layer& layer, Layer& sum);
   void fuse_addend(Layer& layer, Layer& sum);
+  void fuse_residual(Layer& layer, Layer& sum);
   void fuse_activation(Layer& layer, Layer& activation);
   void pool_after_pointwise(Layer& pool, Layer& pointwise);
 };

@@ -1,5 +1,7 @@
 #include "simd/graph/placement.hpp"
 
+#include <algorithm>
+
 #include "simd/steps/elementwise.hpp"
 
 namespace tandem::simd {
@@ -62,9 +64,10 @@ View Placement::temporary(size_t tensor, const Dims& order) {
   return View::packed(schedule_.add_temporary(divide_up(bytes, sizeof(float))), dims, order);
 }
 
-void Placement::copy(size_t tensor, const View& to) {
-  if (types_[tensor] == TANDEM_FLOAT32) return add_copy(schedule_, *views_[tensor], to);
-  add_scalar_copy(schedule_, typed(tensor), to);
+void Placement::copy(const TypedView& from, const View& to) {
+  if (from.type == TANDEM_FLOAT32) return add_copy(schedule_, from.view, to);
+  if (sdk::element_size(from.type) == 1) return add_byte_copy(schedule_, from.view, to);
+  add_scalar_copy(schedule_, from, to);
 }
 
 std::vector<View> Placement::slices_of(const Layer& concat) const {
@@ -79,7 +82,8 @@ std::vector<View> Placement::slices_of(const Layer& concat) const {
 }
 
 View Placement::read_rows(size_t tensor, const Dims& order) {
-  View rows = as_rows(schedule_, views_[tensor]->permuted(order));
+  View rows = views_[tensor]->permuted(order);
+  if (!rows.matrix()) rows = read_dense(tensor, order).view;
   if (!schedule_.is_constant(views_[tensor]->place) && !homes_[tensor]) {
     views_[tensor] = rows.permuted(inverse(order));
   }
@@ -112,6 +116,14 @@ View Placement::write_elements(size_t tensor, const Dims& order) {
   const bool fits = home && (order.empty() || home->order().back() == order.back());
   views_[tensor] = fits ? *home : temporary(tensor, order);
   return *views_[tensor];
+}
+
+View Placement::write_like_inputs(const Layer& layer) {
+  const Dims& dims = network_.dims[layer.output];
+  const auto model = std::ranges::find_if(layer.inputs, [&](size_t input) {
+    return network_.dims[input] == dims && !schedule_.is_constant(views_[input]->place);
+  });
+  return write_elements(layer.output, model != layer.inputs.end() ? views_[*model]->order() : dense_order(dims.size()));
 }
 
 void Placement::concatenate(const Layer& concat) {

@@ -17,6 +17,7 @@ class Placement {
 
   bool exists(size_t tensor) const { return views_[tensor].has_value(); }
   const View& operator[](size_t tensor) const { return *views_[tensor]; }
+  std::int32_t type(size_t tensor) const { return types_[tensor]; }
   TypedView typed(size_t tensor) const { return {*views_[tensor], types_[tensor]}; }
 
   /// The tensor with its axes in this order, as a matrix. Later readers share any copy.
@@ -32,6 +33,9 @@ class Placement {
   /// For a tensor that is a view of another.
   void alias(size_t tensor, View view) { views_[tensor] = std::move(view); }
 
+  /// An elementwise result follows the layout of the first computed input of its own shape.
+  View write_like_inputs(const Layer& layer);
+
   /// Copies the inputs that were not computed in their slices.
   void concatenate(const Layer& concat);
   /// Copies the outputs that were not computed in the caller's buffers.
@@ -39,7 +43,8 @@ class Placement {
 
  private:
   View temporary(size_t tensor, const Dims& order);
-  void copy(size_t tensor, const View& to);
+  void copy(const TypedView& from, const View& to);
+  void copy(size_t tensor, const View& to) { copy(typed(tensor), to); }
   std::vector<View> slices_of(const Layer& concat) const;
 
   const Network& network_;

@@ -200,13 +200,29 @@ struct Lrn {
 
 inline constexpr size_t kMaxLanes = 16;
 
-struct Kernels {
-  const char* name;
+/// The register tiles of a matrix product.
+struct Tiling {
   size_t lanes;
   size_t panel_vectors;  ///< The widest panel.
   size_t tile_rows;      ///< The rows that share one pass over the widest panel.
-  // Typical rates of one core, for choosing between methods.
+  /// A typical rate of one core, for choosing between methods.
   double multiplications_per_ns;
+};
+
+/// Products of 16-bit numbers, summed in float32. In a Strip, each float of the left matrix and of
+/// the panel stands for a pair of them that follow each other in the depth.
+struct HalfKernels {
+  const char* precision;
+  Tiling tiling;
+  /// Otherwise a panel's row has the first of all its pairs, and then the second.
+  bool keeps_pairs_together;
+  void (*multiply)(const Strip&);
+  /// Rounds rows of floats to pairs. The length counts the floats, and is even.
+  void (*narrow)(const Rows&);
+};
+
+struct Kernels : Tiling {
+  const char* name;
   double memory_bytes_per_ns;
   /// The table with half the lanes, if there is one, for layers with very few channels.
   const Kernels* narrower;

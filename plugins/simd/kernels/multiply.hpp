@@ -155,21 +155,34 @@ TANDEM_INLINE void multiply_tiles_of(size_t height, const Strip& strip, size_t r
 template <class V>
 inline constexpr size_t kPanelVectors = sizeof V::kTileRows / sizeof V::kTileRows[0];
 
-/// Tiles differ in height by one row at most, because a thin last tile would run far below peak.
+template <class V>
+consteval Tiling tiling_of(double multiplications_per_ns) {
+  return {V::kLanes, kPanelVectors<V>, V::kTileRows[kPanelVectors<V> - 1], multiplications_per_ns};
+}
+
+/// Calls tiles(height, first row, end, prefetcher) to cover a strip of so many steps. Tiles differ
+/// in height by one row at most, because a thin last tile would run far below peak.
+template <class V, size_t Width, class AnyStrip, class Tiles>
+TANDEM_INLINE void cover_with_tiles(const AnyStrip& strip, size_t depth, const Tiles& tiles) {
+  constexpr size_t kHeight = V::kTileRows[Width - 1];
+  const size_t count = (strip.rows + kHeight - 1) / kHeight;
+  const size_t height = strip.rows / count;
+  const size_t taller_rows = strip.rows % count * (height + 1);
+  const size_t steps = count * depth * kPrefetchesPerStep;
+  Prefetcher ahead{reinterpret_cast<std::uintptr_t>(strip.upcoming),
+                   (strip.upcoming_size * sizeof(float) + steps - 1) / steps};
+  if (taller_rows != 0) tiles(height + 1, 0, taller_rows, ahead);
+  tiles(height, taller_rows, strip.rows, ahead);
+}
+
 template <class V, size_t Width = kPanelVectors<V>>
 void multiply(const Strip& strip) {
   if constexpr (Width > 1) {
     if (strip.columns <= (Width - 1) * V::kLanes) return multiply<V, Width - 1>(strip);
   }
-  constexpr size_t kHeight = V::kTileRows[Width - 1];
-  const size_t tiles = (strip.rows + kHeight - 1) / kHeight;
-  const size_t height = strip.rows / tiles;
-  const size_t taller_rows = strip.rows % tiles * (height + 1);
-  const size_t steps = tiles * strip.depth * kPrefetchesPerStep;
-  Prefetcher ahead{reinterpret_cast<std::uintptr_t>(strip.upcoming),
-                   (strip.upcoming_size * sizeof(float) + steps - 1) / steps};
-  if (taller_rows != 0) multiply_tiles_of<V, Width>(height + 1, strip, 0, taller_rows, ahead);
-  multiply_tiles_of<V, Width>(height, strip, taller_rows, strip.rows, ahead);
+  cover_with_tiles<V, Width>(strip, strip.depth, [&](size_t height, size_t row, size_t end, Prefetcher& ahead) {
+    multiply_tiles_of<V, Width>(height, strip, row, end, ahead);
+  });
 }
 
 }  // namespace tandem::simd

@@ -12,26 +12,8 @@ namespace tandem::simd {
 template <class V>
 consteval Kernels make_kernels(const char* name, double multiplications_per_ns,
                                double memory_bytes_per_ns, const Kernels* narrower = nullptr) {
-  return {.name = name,
-          .lanes = V::kLanes,
-          .panel_vectors = kPanelVectors<V>,
-          .tile_rows = V::kTileRows[kPanelVectors<V> - 1],
-          .multiplications_per_ns = multiplications_per_ns,
-          .memory_bytes_per_ns = memory_bytes_per_ns,
-          .narrower = narrower,
-          .multiply = multiply<V>,
-          .split_quarters = split_quarters<V>,
-          .join_quarters = join_quarters<V>,
-          .slide = slide<V>,
-          .activate = activate<V>,
-          .calculate = calculate<V>,
-          .softmax = softmax<V>,
-          .standardize = standardize<V>,
-          .fold = fold<V>,
-          .normalize = normalize<V>,
-          .mix = mix<V>,
-          .transforms = kTransforms<V>,
-          .transform_count = sizeof kTransforms<V> / sizeof(Transform)};
+  return {tiling_of<V>(multiplications_per_ns), name, memory_bytes_per_ns, narrower, multiply<V>, split_quarters<V>, join_quarters<V>,
+          slide<V>, activate<V>, calculate<V>, softmax<V>, standardize<V>, fold<V>, normalize<V>, mix<V>, kTransforms<V>, sizeof kTransforms<V> / sizeof(Transform)};
 }
 
 }  // namespace tandem::simd

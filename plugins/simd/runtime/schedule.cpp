@@ -5,6 +5,11 @@
 
 namespace tandem::simd {
 
+const HalfKernels* KernelSet::half_for(const sdk::Node& node) const {
+  const auto found = std::ranges::find(halves, node.hint("precision").value_or(""), &HalfKernels::precision);
+  return found == halves.end() ? nullptr : *found;
+}
+
 void Fault::report(const std::string& in_layer, std::int64_t bad_index, std::int64_t of_extent) {
   const std::string* none = nullptr;
   if (!layer.compare_exchange_strong(none, &in_layer)) return;
@@ -23,6 +28,12 @@ const Kernels& Schedule::kernels_within(size_t channels) const {
   const Kernels* kernels = kernels_;
   while (kernels->lanes > channels && kernels->narrower != nullptr) kernels = kernels->narrower;
   return *kernels;
+}
+
+const HalfKernels* Schedule::half_for(size_t channels) const {
+  // With fewer, as in a picture, rounding the input costs more than the product gains.
+  constexpr size_t kLeastChannels = 8;
+  return channels % 2 == 0 && channels >= kLeastChannels ? half_ : nullptr;
 }
 
 size_t Schedule::threads_for(double cost_ns) const {
@@ -75,6 +86,15 @@ Place Schedule::add_temporary(size_t floats) {
 
 View Schedule::add_temporary(const Dims& dims, const Dims& order) {
   return View::packed(add_temporary(product_of(dims)), dims, order);
+}
+
+View Schedule::add_byte_temporary(const Dims& dims, const Dims& order) {
+  return View::packed(add_temporary(divide_up(product_of(dims), sizeof(float))), dims, order);
+}
+
+Place Schedule::add_packed_typed(View source, Packing packing) {
+  packing.format += " from " + std::to_string(std::exchange(source.place.offset, 0));
+  return add_packed(source, std::move(packing));
 }
 
 Place Schedule::add_packed(const View& source, Packing packing) {

@@ -12,10 +12,20 @@
 #include <utility>
 #include <vector>
 
-#include "simd/kernels/kernels.hpp"
+#include "simd/kernels/integer_kernels.hpp"
 #include "simd/runtime/view.hpp"
 
 namespace tandem::simd {
+
+/// All that one processor has.
+struct KernelSet {
+  const Kernels* floats;
+  const IntegerKernels* integers;
+  std::vector<const HalfKernels*> halves;
+
+  /// Those that a node's hint asks for, or null.
+  const HalfKernels* half_for(const sdk::Node& node) const;
+};
 
 /// An index out of range. A phase notes it and carries on, and the run fails at its end.
 struct Fault {
@@ -34,6 +44,9 @@ struct Frame {
   Fault* fault;
 
   float* at(Place place) const { return buffers[place.buffer] + place.offset; }
+  /// For a tensor of another type, whose offsets count its own elements.
+  template <class T = Byte>
+  T* typed(Place place) const { return reinterpret_cast<T*>(buffers[place.buffer]) + place.offset; }
 };
 
 /// Items of work that may run in any order, or at once. They neither throw nor allocate.
@@ -81,9 +94,12 @@ struct Step {
 
 class Schedule {
  public:
-  Schedule(const Kernels& kernels, size_t threads) : kernels_(&kernels), threads_(threads) {}
+  Schedule(const KernelSet& kernels, const HalfKernels* half, size_t threads) : kernels_(kernels.floats), integers_(kernels.integers), half_(half), threads_(threads) {}
 
   const Kernels& kernels() const { return *kernels_; }
+  const IntegerKernels& integers() const { return *integers_; }
+  /// The 16-bit kernels, if they were asked for and suit a product over so many channels.
+  const HalfKernels* half_for(size_t channels) const;
   /// The widest kernels whose vectors so many channels fill, or else the narrowest.
   const Kernels& kernels_within(size_t channels) const;
   size_t threads() const { return threads_; }
@@ -102,9 +118,13 @@ class Schedule {
   Place add_constant(const sdk::Value& value);
   Place add_temporary(size_t floats);
   View add_temporary(const Dims& dims, const Dims& order);
+  /// Dense, for an 8-bit tensor.
+  View add_byte_temporary(const Dims& dims, const Dims& order);
   bool is_constant(Place place) const { return recipes[place.buffer].has_value(); }
   /// Packs a constant when the program is loaded, and anything else in each run.
   Place add_packed(const View& source, Packing packing);
+  /// The same for a source of another type: `pack` gets the start of its buffer.
+  Place add_packed_typed(View source, Packing packing);
 
   /// The phases that follow belong to these nodes.
   void begin_step(std::vector<std::uint32_t> nodes);
@@ -131,6 +151,8 @@ class Schedule {
   Place add_buffer(Buffer buffer, std::optional<Recipe> recipe = std::nullopt);
 
   const Kernels* kernels_;
+  const IntegerKernels* integers_;
+  const HalfKernels* half_;
   size_t threads_;
 };
 

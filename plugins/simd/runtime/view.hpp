@@ -18,6 +18,8 @@ struct Range {
   size_t begin;
   size_t end;
   size_t size() const { return end - begin; }
+  bool holds(size_t index) const { return index >= begin && index < end; }
+  bool operator==(const Range&) const = default;
 };
 
 /// Part `index` of `total` things shared out evenly among `parts`.

@@ -15,6 +15,7 @@ constexpr size_t kSlabFloats = 32 << 10;
 constexpr size_t kLeftBlockFloats = 48 << 10;
 /// So few weights stay in the L2 cache from one block of rows to the next.
 constexpr size_t kCachedWeightFloats = 64 << 10;
+constexpr size_t kMostPanelColumns = 4 * kMaxLanes;
 
 /// The view starts at the panel's first column.
 void pack_panel(const float* source, const View& weights, size_t columns, size_t width, float scale,
@@ -35,47 +36,57 @@ void pack_panel(const float* source, const View& weights, size_t columns, size_t
   if (scale != 1) std::for_each_n(panel, floats, [scale](float& weight) { weight *= scale; });
 }
 
+/// As pack_panel, with each pair of channels rounded into one float's room.
+void pack_half_panel(const HalfKernels& half, const float* source, const View& weights, size_t columns, size_t width, float scale, float* panel) {
+  const size_t* dims = &weights.dims.back() - 3;
+  const size_t* strides = &weights.strides.back() - 3;
+  const Strides to = half.keeps_pairs_together ? Strides{1, 2} : Strides{width, 1};
+  float pairs[2 * kMostPanelColumns] = {};
+  for (size_t c = 0; c < dims[1]; c += 2) {
+    for (size_t tap = 0; tap < dims[2] * dims[3]; ++tap) {
+      copy_block(2, columns, source + c * strides[1] + tap / dims[3] * strides[2] + tap % dims[3] * strides[3], {strides[1], strides[0]}, pairs, to);
+      if (scale != 1) std::for_each_n(pairs, 2 * width, [scale](float& weight) { weight *= scale; });
+      half.narrow({1, 2 * width, pairs, 0, panel + (tap * dims[1] + c) / 2 * width, 0});
+    }
+  }
+}
+
 /// The weights' axes are any number that count groups, then column, channel, tap row, tap column.
-PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const View& weights,
-                           float scale = 1) {
-  const size_t lanes = kernels.lanes;
+PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const HalfKernels* half, const View& weights, float scale = 1) {
+  const Tiling& tiling = half != nullptr ? half->tiling : kernels;
+  const size_t lanes = tiling.lanes;
   const size_t axis = weights.dims.size() - 4;
   const size_t columns = weights.dims[axis];
-  const size_t depth = weights.dims[axis + 1] * weights.dims[axis + 2] * weights.dims[axis + 3];
-  const size_t groups = weights.elements() / columns / depth;
+  const size_t terms = weights.dims[axis + 1] * weights.dims[axis + 2] * weights.dims[axis + 3];
+  const size_t depth = half != nullptr ? terms / 2 : terms;
+  const size_t groups = weights.elements() / columns / terms;
   const size_t group_floats = round_up(columns, lanes) * depth;
-  const std::vector<Range> panels = split_into_panels(kernels, columns);
+  const std::vector<Range> panels = split_into_panels(tiling, columns);
   const Place place = schedule.add_packed(
-      weights, {"panels " + std::to_string(lanes) + " " +
+      weights, {"panels " + std::to_string(lanes) + (half != nullptr ? half->precision : "") + " " +
                     std::to_string(std::bit_cast<std::uint32_t>(scale)),
                 groups * group_floats, groups * panels.size(),
                 [=](const float* source, float* packed, size_t part) {
                   const size_t group = part / panels.size();
                   const Range panel = panels[part % panels.size()];
-                  pack_panel(
-                      source + weights.offset_of(group, axis) + panel.begin * weights.strides[axis],
-                      weights, panel.size(), round_up(panel.size(), lanes), scale,
-                      packed + group * group_floats + panel.begin * depth);
+                  source += weights.offset_of(group, axis) + panel.begin * weights.strides[axis];
+                  packed += group * group_floats + panel.begin * depth;
+                  const size_t width = round_up(panel.size(), lanes);
+                  if (half == nullptr) return pack_panel(source, weights, panel.size(), width, scale, packed);
+                  pack_half_panel(*half, source, weights, panel.size(), width, scale, packed);
                 }});
   return {place, columns, group_floats};
 }
 
-/// The blocks of rows and of panels that a product's items are made of.
-struct Split {
-  size_t row_blocks;
-  size_t panel_blocks;
-  bool panels_outermost;
-};
-
 }  // namespace
 
-std::vector<Range> split_into_panels(const Kernels& kernels, size_t columns) {
-  const size_t vectors = divide_up(columns, kernels.lanes);
-  const size_t count = divide_up(vectors, kernels.panel_vectors);
+std::vector<Range> split_into_panels(const Tiling& tiling, size_t columns) {
+  const size_t vectors = divide_up(columns, tiling.lanes);
+  const size_t count = divide_up(vectors, tiling.panel_vectors);
   std::vector<Range> panels;
   for (size_t i = 0; i < count; ++i) {
     const Range range = share(vectors, count, i);
-    panels.push_back({range.begin * kernels.lanes, std::min(range.end * kernels.lanes, columns)});
+    panels.push_back({range.begin * tiling.lanes, std::min(range.end * tiling.lanes, columns)});
   }
   return panels;
 }
@@ -109,11 +120,11 @@ void multiply_each(const Kernels& kernels, const StackShape& shape, const Stack&
   }
 }
 
-Product::Product(const Kernels& kernels, size_t rows, const std::vector<Run>& runs)
-    : kernels_(&kernels), rows_(rows), slabs_(1) {
+Product::Product(const Kernels& kernels, const HalfKernels* half, size_t rows, const std::vector<Run>& runs)
+    : kernels_(&kernels), half_(half), tiling_(half != nullptr ? half->tiling : kernels), rows_(rows), slabs_(1) {
   for (const Run& run : runs) depth_ += run.length;
-  const size_t deepest = kSlabFloats / (kernels.panel_vectors * kernels.lanes);
-  const size_t slab_depth = round_up(divide_up(depth_, divide_up(depth_, deepest)), kernels.lanes);
+  const size_t deepest = kSlabFloats / (tiling_.panel_vectors * tiling_.lanes);
+  const size_t slab_depth = round_up(divide_up(depth_, divide_up(depth_, deepest)), tiling_.lanes);
   for (Run run : runs) {
     while (run.length != 0) {
       if (slabs_.back().depth == slab_depth) slabs_.emplace_back();
@@ -132,12 +143,12 @@ Product::Product(const Kernels& kernels, size_t rows, const std::vector<Run>& ru
 
 void Product::add_columns(const PackedWeights& weights, size_t group, size_t left_offset,
                           const Destination& destination) {
-  for (const Range range : split_into_panels(*kernels_, weights.columns)) {
+  for (const Range range : split_into_panels(tiling_, weights.columns)) {
     panels_.push_back({range.size(), left_offset,
                        weights.place + (group * weights.group_floats + range.begin * depth_),
                        destination.from(0, range.begin)});
   }
-  padded_columns_ += round_up(weights.columns, kernels_->lanes);
+  padded_columns_ += round_up(weights.columns, tiling_.lanes);
 }
 
 double Product::cost_ns(const Schedule& schedule) const {
@@ -150,7 +161,7 @@ void Product::multiply(const Frame& frame, Left left, Range rows, Range panels) 
   for (size_t i = panels.begin; i < panels.end; ++i) {
     const Panel& panel = panels_[i];
     const Destination& to = panel.destination;
-    const size_t width = round_up(panel.columns, kernels_->lanes);
+    const size_t width = round_up(panel.columns, tiling_.lanes);
     strip.columns = panel.columns;
     strip.left = left.data + panel.left_offset;
     strip.panel = frame.at(panel.weights);
@@ -175,7 +186,7 @@ void Product::multiply(const Frame& frame, Left left, Range rows, Range panels) 
         strip.upcoming = left.next.data() + part.begin;
         strip.upcoming_size = part.size();
       }
-      kernels_->multiply(strip);
+      (half_ != nullptr ? half_->multiply : kernels_->multiply)(strip);
       strip.panel += slab.depth * width;
       strip.bias = nullptr;
       strip.addend = strip.output;
@@ -186,73 +197,93 @@ void Product::multiply(const Frame& frame, Left left, Range rows, Range panels) 
   }
 }
 
-void Product::add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims left_rows) const {
-  phase.method = "gemm";
-  phase.cost_ns = cost_ns(schedule);
-  const size_t threads = schedule.threads_for(phase.cost_ns);
-  const size_t tile = kernels_->tile_rows;
-  const size_t most_blocks = std::max<size_t>(rows_ / tile, 1);
-
-  // Threads divide the larger of the two matrices, and each reads all of the smaller.
-  Split split{1, panels_.size(), padded_columns_ > rows_};
-  if (split.panels_outermost) {
+Split::Split(const Schedule& schedule, const Tiling& tiling, double cost_ns, size_t rows, size_t depth, size_t columns, size_t panels)
+    // Threads divide the larger of the two matrices, and each reads all of the smaller.
+    : rows_(rows), panels_(panels), panels_outermost_(columns > rows) {
+  const size_t threads = schedule.threads_for(cost_ns);
+  const size_t tile = tiling.tile_rows;
+  const size_t most_blocks = std::max<size_t>(rows / tile, 1);
+  if (panels_outermost_) {
     constexpr double kEvenEnough = 0.95;
     const auto is_even = [&](size_t items) {
       return static_cast<double>(items) >=
              kEvenEnough * static_cast<double>(round_up(items, threads));
     };
-    while (!is_even(split.row_blocks * panels_.size()) &&
-           2 * (split.row_blocks + 1) <= most_blocks) {
-      ++split.row_blocks;
-    }
+    while (!is_even(row_blocks_ * panels) && 2 * (row_blocks_ + 1) <= most_blocks) ++row_blocks_;
   } else {
-    const size_t height = std::clamp(kLeftBlockFloats / depth_, 8 * tile, 32 * tile);
-    split.row_blocks = std::min(round_up(divide_up(rows_, height), threads), most_blocks);
+    const size_t height = std::clamp(kLeftBlockFloats / depth, 8 * tile, 32 * tile);
+    row_blocks_ = std::min(round_up(divide_up(rows, height), threads), most_blocks);
   }
   // Items are at least this long, so that taking one costs next to nothing.
   constexpr double kLeastItemNs = 4000;
-  const auto most_items = std::max(static_cast<size_t>(phase.cost_ns / kLeastItemNs), threads);
-  split.panel_blocks = std::clamp<size_t>(most_items / split.row_blocks, 1, panels_.size());
+  const auto most_items = std::max(static_cast<size_t>(cost_ns / kLeastItemNs), threads);
+  panel_blocks_ = std::clamp<size_t>(most_items / row_blocks_, 1, panels);
+}
 
-  phase.items = split.row_blocks * split.panel_blocks;
+Dims window_origins(const ConvolutionShape& shape, const View& image) {
+  if (shape.window.is_pointwise()) return {};
+  const auto& [y, x] = shape.window;
+  const View origins{image.place, shape.output, {image.strides[0], image.strides[1] * y.stride, image.strides[2] * x.stride}};
+  Dims rows(shape.pixels());
+  for (size_t i = 0; i < rows.size(); ++i) rows[i] = origins.offset_of(i, 3);
+  return rows;
+}
+
+std::vector<Run> window_runs(const Window& window, const View& image, size_t length) {
+  const auto& [y, x] = window;
+  std::vector<Run> runs;
+  for (size_t i = 0; i < y.taps; ++i) {
+    for (size_t j = 0; j < x.taps; ++j) {
+      const size_t offset = i * y.dilation * image.strides[1] + j * x.dilation * image.strides[2];
+      if (!runs.empty() && runs.back().offset + runs.back().length == offset) {
+        runs.back().length += length;
+      } else {
+        runs.push_back({offset, length});
+      }
+    }
+  }
+  return runs;
+}
+
+void Product::add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims left_rows) const {
+  phase.method = half_ != nullptr ? std::string(half_->precision) + " gemm" : "gemm";
+  phase.cost_ns = cost_ns(schedule);
+  const Split split(schedule, tiling_, phase.cost_ns, rows_, depth_, padded_columns_, panels_.size());
+  phase.items = split.items();
   phase.run = [product = *this, split, left, left_rows = std::move(left_rows)](const Frame& frame,
                                                                                size_t item) {
-    const bool flipped = split.panels_outermost;
-    const Range rows = share(product.rows_, split.row_blocks,
-                             flipped ? item % split.row_blocks : item / split.panel_blocks);
-    const Range panels = share(product.panels_.size(), split.panel_blocks,
-                               flipped ? item / split.row_blocks : item % split.panel_blocks);
+    const Range rows = split.rows(item);
     product.multiply(frame,
                      left_rows.empty() ? Left{frame.at(left.from(rows.begin, 0).place), left.stride}
                                        : Left{frame.at(left.place), 0, &left_rows[rows.begin]},
-                     rows, panels);
+                     rows, split.panels(item));
   };
   schedule.add(std::move(phase));
+}
+
+const HalfKernels* half_for(const Schedule& schedule, const std::vector<Filter>& filters) {
+  const auto is_constant = [&](const Filter& filter) { return schedule.is_constant(filter.weights.place); };
+  return std::ranges::all_of(filters, is_constant) ? schedule.half_for(filters[0].weights.dims[1]) : nullptr;
 }
 
 Product convolution_product(Schedule& schedule, Phase& phase, const ConvolutionShape& shape,
                             const View& image, const std::vector<Filter>& filters) {
   const auto& [y, x] = shape.window;
-  std::vector<Run> runs;
-  for (size_t i = 0; i < y.taps; ++i) {
-    for (size_t j = 0; j < x.taps; ++j) {
-      runs.push_back({i * y.dilation * image.strides[1] + j * x.dilation * image.strides[2],
-                      shape.group_inputs()});
-    }
-  }
+  const HalfKernels* half = half_for(schedule, filters);
+  const size_t group_floats = shape.group_inputs() / (half != nullptr ? 2 : 1);
   size_t widest = 0;
   for (const Filter& filter : filters) {
     widest = std::max(widest, filter.weights.dims[0] / shape.groups);
   }
   const Kernels& kernels = schedule.kernels_within(std::bit_ceil(widest));
-  Product product(kernels, shape.pixels(), runs);
+  Product product(kernels, half, shape.pixels(), window_runs(shape.window, image, group_floats));
   for (const Filter& filter : filters) {
     const size_t columns = filter.weights.dims[0] / shape.groups;
     const PackedWeights weights = pack_weights(
-        schedule, kernels,
+        schedule, kernels, half,
         *filter.weights.reshaped({shape.groups, columns, shape.group_inputs(), y.taps, x.taps}));
     for (size_t group = 0; group < shape.groups; ++group) {
-      product.add_columns(weights, group, group * shape.group_inputs(),
+      product.add_columns(weights, group, group * group_floats,
                           filter.destination.from(0, group * columns));
     }
     phase.reads.push_back(weights.place);
@@ -266,21 +297,15 @@ Product convolution_product(Schedule& schedule, Phase& phase, const ConvolutionS
 void add_convolution(Schedule& schedule, const ConvolutionShape& shape, View image,
                      const std::vector<Filter>& filters) {
   const auto& [y, x] = shape.window;
-  if (shape.window.is_padded() || !image.matrix()) {
+  if (const HalfKernels* half = half_for(schedule, filters)) {
+    image = add_narrowing(schedule, *half, as_rows(schedule, image), shape.window);
+  } else if (shape.window.is_padded() || !image.matrix()) {
     image = add_padding(schedule, image, shape.window, y.pad + image.dims[1] + y.pad_end,
                         x.pad + image.dims[2] + x.pad_end, false);
   }
   Phase phase{.reads = {image.place}};
   const Product product = convolution_product(schedule, phase, shape, image, filters);
-  Dims rows;
-  if (!shape.window.is_pointwise()) {
-    const View origins{
-        image.place,
-        shape.output,
-        {image.strides[0], image.strides[1] * y.stride, image.strides[2] * x.stride}};
-    for (size_t i = 0; i < shape.pixels(); ++i) rows.push_back(origins.offset_of(i, 3));
-  }
-  product.add_to(schedule, std::move(phase), *image.matrix(), std::move(rows));
+  product.add_to(schedule, std::move(phase), *image.matrix(), window_origins(shape, image));
 }
 
 void add_matrix_product(Schedule& schedule, View left, const View& right, const Dims& batch,
@@ -293,18 +318,24 @@ void add_matrix_product(Schedule& schedule, View left, const View& right, const 
   std::swap(weights.strides[rank], weights.strides[rank + 1]);
   weights.dims.resize(rank + 4, 1);
   weights.strides.resize(rank + 4, 0);
-  const PackedWeights packed = pack_weights(schedule, schedule.kernels(), weights, scale);
 
   // With one right matrix, the left ones stack into one.
   const bool stacked = right.elements() == depth * columns;
   if (stacked || (left.strides.back() != 1 && depth != 1)) left = as_rows(schedule, left);
+  const HalfKernels* half = stacked && schedule.is_constant(right.place) ? schedule.half_for(depth) : nullptr;
+  const PackedWeights packed = pack_weights(schedule, schedule.kernels(), half, weights, scale);
+  if (half != nullptr) {
+    Dims dims = left.dims;
+    dims.back() /= 2;
+    left = *add_narrowing(schedule, *half, *left.reshaped({1, left.elements() / depth, 1, depth}), {}).reshaped(dims);
+  }
   const size_t count = stacked ? 1 : product_of(batch);
   const size_t rows = product_of(batch) * left.dims[rank] / count;
   const auto leading = [&](const Dims& all) { return Dims(all.begin(), all.end() - 2); };
   const View lefts = View{{}, leading(left.dims), leading(left.strides)}.broadcast(batch);
   const View groups = View::packed({}, leading(right.dims), dense_order(rank)).broadcast(batch);
 
-  Product product(schedule.kernels(), rows, {{0, depth}});
+  Product product(schedule.kernels(), half, rows, {{0, left.dims.back()}});
   for (size_t i = 0; i < count; ++i) {
     product.add_columns(packed, groups.offset_of(i, rank), lefts.offset_of(i, rank),
                         destination.from(i * rows, 0));

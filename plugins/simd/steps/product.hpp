@@ -9,7 +9,30 @@
 namespace tandem::simd {
 
 /// Column ranges of about equal width, each for one register tile. Only the last may be ragged.
-std::vector<Range> split_into_panels(const Kernels& kernels, size_t columns);
+std::vector<Range> split_into_panels(const Tiling& tiling, size_t columns);
+
+/// The blocks of rows and of panels that a product's items are made of.
+class Split {
+ public:
+  /// `depth` counts floats, or words of that size.
+  Split(const Schedule& schedule, const Tiling& tiling, double cost_ns, size_t rows, size_t depth, size_t columns, size_t panels);
+
+  size_t items() const { return row_blocks_ * panel_blocks_; }
+  Range rows(size_t item) const { return share(rows_, row_blocks_, panels_outermost_ ? item % row_blocks_ : item / panel_blocks_); }
+  Range panels(size_t item) const { return share(panels_, panel_blocks_, panels_outermost_ ? item / row_blocks_ : item % panel_blocks_); }
+
+ private:
+  size_t rows_;
+  size_t panels_;
+  bool panels_outermost_;
+  size_t row_blocks_ = 1;
+  size_t panel_blocks_;
+};
+
+/// Where the window of each output pixel starts in a padded image. Empty if those are its pixels.
+Dims window_origins(const ConvolutionShape& shape, const View& image);
+/// One for each tap, over so many elements of a pixel.
+std::vector<Run> window_runs(const Window& window, const View& image, size_t length);
 
 /// Starting and storing a register tile costs as much as this many steps of its sums.
 inline constexpr size_t kTileOverhead = 4;
@@ -56,8 +79,8 @@ void multiply_each(const Kernels& kernels, const StackShape& shape, const Stack&
 /// One left matrix times any number of weight matrices, each with a destination of its own.
 class Product {
  public:
-  /// The runs make up a row of the left matrix.
-  Product(const Kernels& kernels, size_t rows, const std::vector<Run>& runs);
+  /// The runs make up a row of the left matrix, which holds pairs if `half` is given.
+  Product(const Kernels& kernels, const HalfKernels* half, size_t rows, const std::vector<Run>& runs);
 
   /// Multiplies one group of the weights with the left matrix that starts at `left_offset`.
   void add_columns(const PackedWeights& weights, size_t group, size_t left_offset,
@@ -88,6 +111,8 @@ class Product {
   };
 
   const Kernels* kernels_;
+  const HalfKernels* half_;
+  Tiling tiling_;
   size_t rows_;
   size_t depth_ = 0;
   size_t padded_columns_ = 0;
@@ -101,8 +126,11 @@ struct Filter {
   Destination destination;
 };
 
+/// The 16-bit kernels, if the product of these filters is to use them.
+const HalfKernels* half_for(const Schedule& schedule, const std::vector<Filter>& filters);
+
 /// Prepares the product of a convolution's filters, and declares them in the phase. The image's
-/// strides give the runs.
+/// strides give the runs; it holds pairs if `half_for` says so.
 Product convolution_product(Schedule& schedule, Phase& phase, const ConvolutionShape& shape,
                             const View& image, const std::vector<Filter>& filters);
 

@@ -12,22 +12,9 @@ namespace {
 constexpr size_t kLeastBandFloats = 12 << 10;
 constexpr size_t kMostBandFloats = 64 << 10;
 
-/// The taps of one window that fall in `area`, which counts from the start of the padding.
-Range taps_within(const Axis& axis, size_t position, Range area) {
-  const size_t start = position * axis.stride;
-  const auto taps_before = [&](size_t edge) {
-    return std::min(axis.taps, divide_up(std::max(edge, start) - start, axis.dilation));
-  };
-  return {taps_before(area.begin), taps_before(area.end)};
-}
-
 std::vector<float> mean_scales(const Axis& axis, size_t input, size_t output, bool counts_padding) {
-  const Range area = counts_padding ? Range{0, axis.pad + input + axis.pad_end}
-                                    : Range{axis.pad, axis.pad + input};
   std::vector<float> scales(output);
-  for (size_t i = 0; i < output; ++i) {
-    scales[i] = 1 / static_cast<float>(taps_within(axis, i, area).size());
-  }
+  for (size_t i = 0; i < output; ++i) scales[i] = 1 / static_cast<float>(counted_taps(axis, i, input, counts_padding));
   return scales;
 }
 
@@ -172,11 +159,13 @@ void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter,
   Phase phase = begin_phase(schedule);
   phase.items = bands;
   phase.scratch_floats = band_pixels * stride;
+  const HalfKernels* half = half_for(schedule, {filter});
   const auto finish = [&](const auto& product) {
     phase.cost_ns += product.cost_ns(schedule);
     phase.run = [=, self = *this](const Frame& frame, size_t item) {
       const Range band = share(rows, bands, item);
       self.run(frame, band, {0, channels}, frame.scratch, stride);
+      if (half != nullptr) half->narrow({band.size() * width, channels, frame.scratch, stride, frame.scratch, stride});
       product.multiply({frame.buffers, frame.scratch + band_pixels * stride, frame.fault},
                        {frame.scratch, stride, nullptr, self.input_after(frame, band)},
                        {band.begin * width, band.end * width}, product.all_panels());
@@ -191,7 +180,7 @@ void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter,
     phase.scratch_floats += strassen.scratch_floats(band_pixels);
     return finish(strassen);
   }
-  phase.method += " and gemm in bands";
+  phase.method += half != nullptr ? " and " + std::string(half->precision) + " gemm in bands" : " and gemm in bands";
   finish(convolution_product(schedule, phase, {{}, 1, shape_.output, shape_.output},
                              View::packed({}, shape_.output, dense_order(4)), {filter}));
 }

@@ -20,24 +20,6 @@ Result read_as(const Frame& frame, const View& view, size_t index) {
   return static_cast<Result>(value);
 }
 
-using FloatReader = float (*)(const Frame&, const View&, size_t);
-
-FloatReader float_reader(std::int32_t type) {
-  switch (type) {
-    case TANDEM_BOOL:
-      return [](const Frame& frame, const View& view, size_t index) {
-        return read_as<std::uint8_t, bool>(frame, view, index) ? 1.F : 0.F;
-      };
-    case TANDEM_UINT8: return read_as<std::uint8_t, float>;
-    case TANDEM_INT8: return read_as<std::int8_t, float>;
-    case TANDEM_INT32: return read_as<std::int32_t, float>;
-    case TANDEM_INT64: return read_as<std::int64_t, float>;
-    case TANDEM_FLOAT32: return read_as<float, float>;
-    case TANDEM_FLOAT64: return read_as<double, float>;
-    default: return nullptr;
-  }
-}
-
 /// Positions along an axis, read from a tensor.
 class Indices {
  public:
@@ -79,20 +61,6 @@ void add_scalar_copy(Schedule& schedule, const TypedView& input, const View& out
                       std::memcpy(address(frame, output.place, offset_of(output, i), size),
                                   address(frame, from.place, offset_of(from, i), size), size);
                     });
-}
-
-bool casts_to_float(std::int32_t type) { return float_reader(type) != nullptr; }
-
-void add_cast_to_float(Schedule& schedule, const TypedView& input, const View& output) {
-  schedule.add_loop(
-      {.method = "cast",
-       .cost_ns = schedule.passing_ns(kScalarCost * output.elements()),
-       .reads = {input.view.place},
-       .writes = {output.place}},
-      output.elements(),
-      [from = input.view, output, read = float_reader(input.type)](const Frame& frame, size_t i) {
-        *frame.at(output.place + offset_of(output, i)) = read(frame, from, i);
-      });
 }
 
 void add_gather(Schedule& schedule, const TypedView& input, size_t axis, const TypedView& indices,

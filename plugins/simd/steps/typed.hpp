@@ -17,9 +17,6 @@ struct TypedView {
 /// An element at a time. A stride of the input may be a negative number that has wrapped around.
 void add_scalar_copy(Schedule& schedule, const TypedView& input, const View& output);
 
-bool casts_to_float(std::int32_t type);
-void add_cast_to_float(Schedule& schedule, const TypedView& input, const View& output);
-
 /// The input and the output are dense. An index out of range fails the run, naming the layer.
 void add_gather(Schedule& schedule, const TypedView& input, size_t axis, const TypedView& indices,
                 const View& output, const std::string& layer);

@@ -11,6 +11,10 @@ endfunction()
 add_core_test_plugin(sim simulated simulated.cpp)
 target_link_libraries(core_test_sim PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
+add_core_test_plugin(faulty faulty faulty.cpp)
+target_link_libraries(core_test_faulty PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(core_test_faulty PRIVATE SIMULATED="$<TARGET_FILE:core_test_sim>")
+
 foreach(fault IN ITEMS newer_major short_table no_entry missing_entries missing_symbol
                        missing_dependency)
   add_core_test_plugin(${fault} unloadable unloadable.c)

@@ -1,0 +1,30 @@
+// Chooses the steps for the layers that read or write 8-bit tensors.
+#pragma once
+
+#include "simd/graph/placement.hpp"
+
+namespace tandem::simd {
+
+class QuantisedLowering {
+ public:
+  QuantisedLowering(const sdk::Graph& graph, const Network& network, Placement& tensors, Schedule& schedule);
+
+  void lower(const Layer& layer);
+
+ private:
+  Encoding input_encoding(const Layer& layer, size_t input = 0) const;
+  Encoding output_encoding(const Layer& layer) const;
+  ByteView image_rows(const Layer& layer);
+  ByteFilter filter_of(const Layer& layer, const Dims& order);
+  void lower_convolution(const Layer& layer);
+  void lower_matrix_product(const Layer& layer);
+  void lower_pool(const Layer& layer);
+  void lower_elementwise(const Layer& layer);
+
+  const Network& network_;
+  Placement& tensors_;
+  Schedule& schedule_;
+  std::vector<Byte> flips_;
+};
+
+}  // namespace tandem::simd

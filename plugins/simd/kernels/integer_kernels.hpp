@@ -1,0 +1,122 @@
+// The table of 8-bit kernels for one instruction set, under the rules of kernels.hpp. Strides count
+// bytes.
+//
+// Zero points and bounds are those of an unsigned tensor: a signed one counts as 128 higher, which
+// is what it becomes when its `flip` is applied by exclusive or.
+#pragma once
+
+#include "simd/kernels/kernels.hpp"
+
+namespace tandem::simd {
+
+using Byte = unsigned char;
+
+inline constexpr Byte kSignFlip = 0x80;
+/// One lane of sums takes this many products at a time.
+inline constexpr size_t kWordBytes = 4;
+
+struct Encoding {
+  int zero = 0;
+  Byte flip = 0;
+  // These bound an output.
+  int min = 0;
+  int max = 255;
+};
+
+/// A QAdd that takes a product's 8-bit result as its first operand.
+struct Residual {
+  int own_zero;
+  int own_factor;
+  Encoding other;
+  int other_factor;
+  float multiplier;
+  Encoding output;
+};
+
+/// The panel of a QConv or QMatMul starts with a row of offsets for its sums, and one of the
+/// weights' zero points. A row of words follows for each word of a left row.
+inline constexpr size_t kHeaderRows = 2;
+
+/// As Strip. The left bytes have the kernels' own signedness, and each run is whole words.
+struct ByteStrip {
+  size_t rows;
+  size_t columns;
+  const Byte* left;
+  size_t left_stride;
+  const size_t* left_rows;
+  const Run* runs;
+  size_t run_count;
+  size_t depth;
+  const int* panel;
+  bool has_weight_zeros;
+  const int* bias;           ///< May be null.
+  const float* multipliers;  ///< In whole vectors. If null, the output is the int32 sums.
+  Encoding encoding;
+  const Residual* residual;  ///< May be null, and the addend with it.
+  const Byte* addend;
+  size_t addend_stride;
+  Byte* output;
+  size_t output_stride;
+  const int* upcoming;
+  size_t upcoming_size;
+};
+
+/// Output pixels of a depthwise convolution or a pooling, whose windows meet the padding alike.
+/// Channels go in blocks of one vector of bytes; the last overlaps the one before it.
+struct ByteWindows {
+  size_t pixels;
+  size_t channels;
+  const Byte* const* taps;  ///< For the first pixel. Their number is whole words.
+  size_t tap_count;
+  size_t step;  ///< From one pixel's taps to the next one's.
+  Byte* output;
+  size_t output_stride;
+  Encoding encoding;
+};
+
+/// In a block of channels, vector v of four holds channels 16 i + 4 v + j, for each j below 4. That
+/// is the order in which processors interleave bytes. Each of these arrays goes by block.
+struct DepthwiseWeights {
+  /// Offsets for the sums, then words of weights for each word of taps, then as many of their zero
+  /// points if there are any.
+  const int* packed;
+  bool has_weight_zeros;
+  const int* bias;  ///< May be null.
+  const float* multipliers;
+};
+
+struct ByteOperand {
+  const Byte* data;
+  bool repeats;
+  Encoding encoding;
+  int factor;  ///< In a sum.
+};
+
+/// One row of a QAdd or QMul.
+struct BytePair {
+  bool multiplies;
+  size_t length;
+  ByteOperand a;
+  ByteOperand b;
+  float multiplier;
+  Byte* output;
+  Encoding encoding;
+};
+
+struct IntegerKernels {
+  const char* name;
+  Tiling tiling;
+  /// That of the tensors that `multiply`, `depthwise` and `average` read.
+  Byte native_flip;
+
+  void (*multiply)(const ByteStrip&);
+  void (*depthwise)(const ByteWindows&, const DepthwiseWeights&);
+  void (*average)(const ByteWindows&, int offset, float multiplier);
+  /// The encoding is the input's too.
+  void (*maximum)(const ByteWindows&);
+  void (*combine)(const BytePair&);
+  void (*quantize)(const float* input, float scale, const Encoding&, Byte* output, size_t length);
+  void (*dequantize)(const Byte* input, float scale, const Encoding&, float* output, size_t length);
+};
+
+}  // namespace tandem::simd

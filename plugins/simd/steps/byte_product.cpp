@@ -1,0 +1,155 @@
+// QConv and QMatMul as a matrix product that reads the image in place.
+#include <algorithm>
+
+#include "simd/steps/plain_loops.hpp"
+#include "simd/steps/product.hpp"
+#include "simd/steps/quantised.hpp"
+
+namespace tandem::simd {
+namespace {
+
+struct BytePanel {
+  size_t group;
+  Range channels;  ///< Of the output.
+  size_t width;
+  size_t offset;  ///< In the packed weights.
+};
+
+/// By tap, then word of channels, then column.
+void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const BytePanel& panel, int input_zero, int* packed) {
+  const Dims& dims = filter.weights.dims;
+  const Dims& strides = filter.weights.strides;
+  const size_t channels = dims[1];
+  const size_t step = strides[1];
+  const size_t taps = dims[2] * dims[3];
+  const size_t tap_words = divide_up(channels, kWordBytes);
+  const size_t width = panel.width;
+  std::fill_n(packed, (kHeaderRows + taps * tap_words) * width, 0);
+  for (size_t column = 0; column < panel.channels.size(); ++column) {
+    const size_t filter_index = panel.channels.begin + column;
+    const int zero = filter.weight_zeros[filter_index];
+    std::int64_t sum = -zero * static_cast<std::int64_t>(taps * channels);
+    for (size_t tap = 0; tap < taps; ++tap) {
+      const std::int8_t* weights = source + filter.weights.place.offset + filter_index * strides[0] + tap / dims[3] * strides[2] + tap % dims[3] * strides[3];
+      auto* words = reinterpret_cast<std::int8_t*>(packed + (kHeaderRows + tap * tap_words) * width + column);
+      for (size_t c = 0; c < channels; ++c) sum += words[c / kWordBytes * width * kWordBytes + c % kWordBytes] = weights[c * step];
+    }
+    packed[column] = static_cast<int>(-input_zero * sum);
+    packed[width + column] = zero;
+  }
+}
+
+class ByteProduct {
+ public:
+  /// The image is padded, with whole words for each group.
+  ByteProduct(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image, ByteFilter filter)
+      : kernels_(&schedule.integers()),
+        filter_(std::move(filter)),
+        left_(*image.view.matrix()),
+        rows_(shape.pixels()),
+        group_bytes_(image.view.dims[3] / shape.groups),
+        depth_(group_bytes_ * shape.window.y.taps * shape.window.x.taps),
+        runs_(window_runs(shape.window, image.view, group_bytes_)),
+        origins_(window_origins(shape, image.view)),
+        has_weight_zeros_(filter_.has_weight_zeros()) {
+    const Tiling& tiling = kernels_->tiling;
+    for (size_t group = 0; group < shape.groups; ++group) {
+      const size_t first = group * shape.group_outputs();
+      for (const Range range : split_into_panels(tiling, shape.group_outputs())) {
+        panels_.push_back({group, {first + range.begin, first + range.end}, round_up(range.size(), tiling.lanes), columns_ * panel_rows()});
+        columns_ += panels_.back().width;
+      }
+    }
+    weights_ = schedule.add_packed_typed(filter_.weights,
+        {filter_.format("words", image.stored_zero()) + " " + std::to_string(shape.groups), columns_ * panel_rows(), panels_.size(),
+         [filter = filter_, panels = panels_, zero = image.stored_zero()](const float* source, float* packed, size_t part) {
+           pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), filter, panels[part], zero, reinterpret_cast<int*>(packed) + panels[part].offset);
+         }});
+    if (!filter_.multipliers.empty()) filter_.multipliers.resize(shape.output[3] + tiling.lanes);
+  }
+
+  void add_to(Schedule& schedule) const {
+    // Requantising a sum costs as much as this many of its products.
+    constexpr size_t kEndCost = 24;
+    const Tiling& tiling = kernels_->tiling;
+    Phase phase{.method = "8-bit gemm",
+                .cost_ns = std::max(static_cast<double>(rows_ * (depth_ + kEndCost) * columns_) / tiling.multiplications_per_ns, schedule.passing_ns(columns_ * panel_rows())),
+                .reads = {left_.place, weights_},
+                .writes = {filter_.output.place}};
+    if (filter_.bias) phase.reads.push_back(*filter_.bias);
+    if (filter_.residual) phase.reads.push_back(filter_.addend.place);
+    const Split split(schedule, tiling, phase.cost_ns, rows_, depth_ / kWordBytes, columns_, panels_.size());
+    phase.items = split.items();
+    phase.run = [self = *this, split](const Frame& frame, size_t item) { self.multiply(frame, split.rows(item), split.panels(item)); };
+    schedule.add(std::move(phase));
+  }
+
+ private:
+  size_t panel_rows() const { return kHeaderRows + depth_ / kWordBytes; }
+
+  void multiply(const Frame& frame, Range rows, Range panels) const {
+    const bool keeps_sums = filter_.multipliers.empty();
+    ByteStrip strip{.rows = rows.size(),
+                    .left_stride = left_.stride,
+                    .left_rows = origins_.empty() ? nullptr : &origins_[rows.begin],
+                    .runs = runs_.data(),
+                    .run_count = runs_.size(),
+                    .depth = depth_,
+                    .has_weight_zeros = has_weight_zeros_,
+                    .encoding = filter_.encoding,
+                    .residual = filter_.residual ? &*filter_.residual : nullptr,
+                    .addend_stride = filter_.addend.stride,
+                    .output_stride = filter_.output.stride * (keeps_sums ? sizeof(int) : 1)};
+    for (size_t i = panels.begin; i < panels.end; ++i) {
+      const BytePanel& panel = panels_[i];
+      const size_t first = panel.channels.begin;
+      const Place output = filter_.output.from(rows.begin, first).place;
+      strip.columns = panel.channels.size();
+      strip.left = frame.typed(left_.from(origins_.empty() ? rows.begin : 0, panel.group * group_bytes_).place);
+      strip.panel = frame.typed<int>(weights_ + panel.offset);
+      if (filter_.bias) strip.bias = frame.typed<int>(*filter_.bias + first);
+      if (!keeps_sums) strip.multipliers = &filter_.multipliers[first];
+      if (filter_.residual) strip.addend = frame.typed(filter_.addend.from(rows.begin, first).place);
+      strip.output = keeps_sums ? reinterpret_cast<Byte*>(frame.typed<int>(output)) : frame.typed(output);
+      strip.upcoming_size = panel.width * panel_rows();
+      strip.upcoming = strip.panel + strip.upcoming_size;
+      kernels_->multiply(strip);
+    }
+  }
+
+  const IntegerKernels* kernels_;
+  ByteFilter filter_;
+  Matrix left_;
+  size_t rows_;
+  size_t group_bytes_;
+  size_t depth_;
+  std::vector<Run> runs_;
+  Dims origins_;
+  bool has_weight_zeros_;
+  std::vector<BytePanel> panels_;
+  size_t columns_ = 0;
+  Place weights_;
+};
+
+}  // namespace
+
+bool ByteFilter::has_weight_zeros() const {
+  return std::ranges::any_of(weight_zeros, [](int zero) { return zero != 0; });
+}
+
+std::string ByteFilter::format(const char* kind, int input_zero) const {
+  std::string text = kind + std::to_string(input_zero) + " ";
+  for (const int zero : weight_zeros) text += static_cast<char>(zero);
+  return text;
+}
+
+void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image, const ByteFilter& filter) {
+  const Byte native = schedule.integers().native_flip;
+  if (shape.window.is_padded() || !image.view.matrix() || shape.group_inputs() % kWordBytes != 0 || image.encoding.flip != native) {
+    image.view = add_byte_padding(schedule, image.view, shape, image.encoding.flip ^ native, image.encoding.zero ^ native);
+    image.encoding.flip = native;
+  }
+  ByteProduct(schedule, shape, image, filter).add_to(schedule);
+}
+
+}  // namespace tandem::simd

@@ -1,0 +1,56 @@
+// The steps of the quantised operators. Views of 8-bit tensors count bytes, and images have the
+// axes batch, row, column, channel.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "simd/steps/geometry.hpp"
+
+namespace tandem::simd {
+
+struct ByteView {
+  View view;
+  Encoding encoding;
+
+  /// The zero point as a kernel sees it that reads the bytes as signed, if the flip says they are.
+  int stored_zero() const { return encoding.zero - encoding.flip; }
+};
+
+/// Weights with the axes of the Conv operator, and where their sums go.
+struct ByteFilter {
+  View weights;
+  std::vector<int> weight_zeros;
+  std::optional<Place> bias;
+  std::vector<float> multipliers;  ///< None if the output is the int32 sums.
+  Encoding encoding;
+  std::optional<Residual> residual;
+  Matrix addend;
+  Matrix output;
+
+  bool has_weight_zeros() const;
+  /// All that its packed weights depend on, beside the view.
+  std::string format(const char* kind, int input_zero) const;
+};
+
+void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image, const ByteFilter& filter);
+
+// For these three, the image must be a matrix with a channel for each of the output's.
+void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteView image, const ByteFilter& filter);
+void add_byte_average(Schedule& schedule, const ConvolutionShape& shape, ByteView image, bool counts_padding, float multiplier, const ByteView& output);
+void add_byte_maximum(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image, const View& output);
+
+/// A scale and an encoding for each index of an axis, or one for all.
+struct Scales {
+  std::vector<float> scales;
+  std::vector<Encoding> encodings;
+  size_t axis = 0;
+};
+
+// All views of these have the same dims.
+void add_quantize(Schedule& schedule, const Scales& scales, const View& input, const View& output);
+void add_dequantize(Schedule& schedule, const Scales& scales, const View& input, bool from_int32, const View& output);
+/// Sets the pointers and the length in `pair`.
+void add_byte_pair(Schedule& schedule, BytePair pair, View a, View b, const View& output);
+
+}  // namespace tandem::simd

@@ -1,0 +1,62 @@
+#include <immintrin.h>
+
+#include "x86/byte_base.hpp"
+#include "x86/tables.hpp"
+
+namespace tandem::x86 {
+namespace {
+
+struct Vnni : ByteBase<Vnni> {
+  using Ints [[gnu::vector_size(64)]] = int;
+  using Floats [[gnu::vector_size(64)]] = float;
+  using Bytes [[gnu::vector_size(64)]] = simd::Byte;
+  static constexpr size_t kLanes = 16;
+  static constexpr size_t kTileRows[] = {8, 8, 8, 6};
+
+  // The unmasked forms start from an undefined vector, which GCC 12 warns about.
+  static constexpr __mmask16 kAll = 0xffff;
+
+  static __mmask64 first(size_t count) { return (__mmask64{1} << count) - 1; }
+  static Bytes load_first(const void* source, size_t count) { return Bytes(_mm512_maskz_loadu_epi8(first(count), source)); }
+  static void store_range(void* destination, Bytes x, size_t begin, size_t count) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the start may lie before the tensor's.
+    void* start = reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(destination) - begin);
+    _mm512_mask_storeu_epi8(start, first(count) << begin, __m512i(x));
+  }
+
+  /// With the intrinsic, GCC 12 copies each sum to another register and back.
+  TANDEM_INLINE static Ints dot(Ints sums, Ints x, Ints w) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
+    return sums;
+  }
+  static Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(kAll, a, b); }
+  static Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(kAll, a, b); }
+  static Ints round(Floats x) { return Ints(_mm512_maskz_cvtps_epi32(kAll, x)); }
+  static Ints widen(const void* source, simd::Byte flip) {
+    return Ints(_mm512_maskz_cvtepu8_epi32(kAll, simd::load_as<Vnni, __m128i>(source))) ^ flip;
+  }
+  static Bytes straighten(Bytes x) {
+    return Bytes(__builtin_shufflevector(Ints(x), Ints(x), 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+  }
+  TANDEM_INLINE static void interleave(const Bytes (&x)[4], Ints (&words)[4]) {
+    const __m512i low = _mm512_unpacklo_epi8(__m512i(x[0]), __m512i(x[1]));
+    const __m512i high = _mm512_unpackhi_epi8(__m512i(x[0]), __m512i(x[1]));
+    const __m512i next_low = _mm512_unpacklo_epi8(__m512i(x[2]), __m512i(x[3]));
+    const __m512i next_high = _mm512_unpackhi_epi8(__m512i(x[2]), __m512i(x[3]));
+    words[0] = Ints(_mm512_unpacklo_epi16(low, next_low));
+    words[1] = Ints(_mm512_unpackhi_epi16(low, next_low));
+    words[2] = Ints(_mm512_unpacklo_epi16(high, next_high));
+    words[3] = Ints(_mm512_unpackhi_epi16(high, next_high));
+  }
+  TANDEM_INLINE static Bytes narrow(const Ints (&q)[4], Ints zero) {
+    const __m512i low = _mm512_packs_epi32(__m512i(q[0]), __m512i(q[1]));
+    const __m512i high = _mm512_packs_epi32(__m512i(q[2]), __m512i(q[3]));
+    return Bytes(_mm512_packus_epi16(_mm512_adds_epi16(low, __m512i(zero)), _mm512_adds_epi16(high, __m512i(zero))));
+  }
+};
+
+}  // namespace
+
+constinit const simd::IntegerKernels kVnni = simd::make_integer_kernels<Vnni>("vnni", 320);
+
+}  // namespace tandem::x86
