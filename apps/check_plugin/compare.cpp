@@ -46,8 +46,8 @@ std::string coordinates(const Shape& shape, std::size_t element) {
 }
 
 std::string element_text(const Tensor& tensor, std::size_t i) {
-  if (tensor.type() == DataType::kFloat32) return fmt::to_string(tensor.values<float>()[i]);
-  return fmt::to_string(tensor.converted(DataType::kFloat64).values<double>()[i]);
+  if (tensor.type() == DataType::kFloat32) return fmt::format("{}", tensor.values<float>()[i]);
+  return fmt::format("{}", tensor.converted(DataType::kFloat64).values<double>()[i]);
 }
 
 }  // namespace
@@ -55,16 +55,16 @@ std::string element_text(const Tensor& tensor, std::size_t i) {
 void compare(const Trial& trial, const Tensor& actual, const Tensor& expected) {
   const std::size_t size = element_size(expected.type());
   const std::size_t count = element_count(expected.shape());
-  const bool is_float = expected.type() == DataType::kFloat32;
-  const auto wanted = is_float ? expected.values<float>() : std::span<const float>();
-  const auto got = is_float ? actual.values<float>() : std::span<const float>();
+  const bool compares_reals = expected.type() == DataType::kFloat32;
+  const auto wanted = compares_reals ? expected.values<float>() : std::span<const float>();
+  const auto got = compares_reals ? actual.values<float>() : std::span<const float>();
   const Tolerance tolerance(trial, wanted);
 
   std::vector<std::size_t> wrong;
   std::vector<std::size_t> unwritten;
   for (std::size_t i = 0; i < count; ++i) {
     const auto element = actual.bytes().subspan(i * size, size);
-    const bool right = is_float
+    const bool right = compares_reals
                            ? tolerance.allows(got[i], wanted[i])
                            : std::memcmp(element.data(), &expected.bytes()[i * size], size) == 0;
     if (!right) (is_poison(element, i * size) ? unwritten : wrong).push_back(i);
@@ -76,9 +76,11 @@ void compare(const Trial& trial, const Tensor& actual, const Tensor& expected) {
   }
   if (wrong.empty()) return;
   const std::size_t first = wrong[0];
-  fail("wrong values: {} of {} elements differ from the reference, the first at {}: {} in place of {}",
-       wrong.size() + unwritten.size(), count, coordinates(expected.shape(), first),
-       element_text(actual, first), element_text(expected, first));
+  fail(
+      "wrong values: {} of {} elements differ from the reference, the first at {}: {} in place of "
+      "{}",
+      wrong.size() + unwritten.size(), count, coordinates(expected.shape(), first),
+      element_text(actual, first), element_text(expected, first));
 }
 
 }  // namespace tandem::check

@@ -33,7 +33,8 @@ void end_cleanly_when_interrupted(const std::string& program) {
     abandon_drafts();
     flockfile(stdout);  // For good, so that no half line follows.
     std::fflush(stdout);
-    std::fprintf(stderr, "%s%s: interrupted\n", isatty(STDERR_FILENO) != 0 ? "\n" : "", program.c_str());
+    std::fprintf(stderr, "%s%s: interrupted\n", isatty(STDERR_FILENO) != 0 ? "\n" : "",
+                 program.c_str());
     std::raise(received_signal);
   }).detach();
   for (const int number : {SIGINT, SIGTERM}) {

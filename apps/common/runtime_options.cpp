@@ -17,12 +17,14 @@ Pin parse_pin(const std::string& text) {
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
-const std::vector<std::pair<std::string, Precision>> kPrecisions{{"f32", Precision::kFloat32}, {"f16", Precision::kFloat16}, {"bf16", Precision::kBfloat16}};
+const std::vector<std::pair<std::string, Precision>> kPrecisions{
+    {"f32", Precision::kFloat32}, {"f16", Precision::kFloat16}, {"bf16", Precision::kBfloat16}};
 
 LayerPrecision parse_layer_precision(const std::string& text) {
   const std::size_t equals = text.rfind('=');
   for (const auto& [word, precision] : kPrecisions) {
-    if (equals != std::string::npos && equals != 0 && text.substr(equals + 1) == word) return {text.substr(0, equals), precision};
+    if (equals != std::string::npos && equals != 0 && text.substr(equals + 1) == word)
+      return {text.substr(0, equals), precision};
   }
   fail("expected GLOB=f32, GLOB=f16 or GLOB=bf16, but found '{}'", text);
 }
@@ -74,7 +76,8 @@ void RuntimeOptions::declare(Command& command) {
                  "Stop measuring after this long (30)");
   command.option("--plan", "FILE.toml", plan_file, "Follow a saved plan");
   command.option("--threads", "N", threads, "CPU threads; 0 means every core");
-  command.option("--isolate", "PLUGIN", isolated, "Run a plugin in a process of its own (repeatable)");
+  command.option("--isolate", "PLUGIN", isolated,
+                 "Run a plugin in a process of its own (repeatable)");
   command.flag("--fallback", fallback, "Go on without a device that fails");
   command.flag("--verbose", verbose, "Log every step");
   command.flag("--quiet", quiet, "Log only errors");
@@ -82,9 +85,7 @@ void RuntimeOptions::declare(Command& command) {
 
 void RuntimeOptions::declare_precision(Command& command) {
   command.choice<std::optional<Precision>, Precision>(
-      "--precision", precision,
-      kPrecisions,
-      "What to compute in, on devices that have it");
+      "--precision", precision, kPrecisions, "What to compute in, on devices that have it");
   command.handled_option(
       "--layer-precision", "GLOB=f32|f16|bf16",
       [this](const std::string& text) { layer_precisions.push_back(parse_layer_precision(text)); },
@@ -108,7 +109,8 @@ Config RuntimeOptions::apply() const {
   if (plan_file) config.plan_file = plan_file;
   config.threads = threads.value_or(config.threads);
   config.precision = precision.value_or(config.precision);
-  config.layer_precisions.insert(config.layer_precisions.end(), layer_precisions.begin(), layer_precisions.end());
+  config.layer_precisions.insert(config.layer_precisions.end(), layer_precisions.begin(),
+                                 layer_precisions.end());
   for (const std::string& plugin : isolated) config.plugins[plugin].isolate = true;
   config.fallback |= fallback;
   return config;

@@ -8,6 +8,8 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "common/quantiser.hpp"
+#include "common/random_inputs.hpp"
 #include "common/terminal.hpp"
 #include "graph_programs/options.hpp"
 #include "io/classes.hpp"
@@ -20,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kTopCount = 5;
+constexpr std::size_t kCalibrationPictures = 256;
 
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
@@ -50,23 +53,37 @@ std::size_t write_array(const fs::path& file, bool channels_last, Tensor& input)
   return is_batch ? nchw[0] : 1;
 }
 
+/// In 8 bits if --type says so, after `calibrate` has shown the quantiser some inputs.
+Model load_as_type(const GraphOptions& options, const Network& network, const Runtime& runtime,
+                   const std::function<void(Quantiser&)>& calibrate) {
+  if (!options.type.starts_with("qasymm8")) return runtime.load(network);
+  Quantiser quantiser(runtime, network);
+  calibrate(quantiser);
+  return runtime.load(
+      quantiser.finish(options.type == "qasymm8" ? DataType::kUint8 : DataType::kInt8));
+}
+
 void classify(const GraphOptions& options, const networks::BuiltIn& built_in,
               const Network& network, const Runtime& runtime) {
   const TensorInfo info = network.inputs().front();
   Tensor input(info.type, info.shape);
   std::size_t pictures = 1;
-  if (options.image.empty())
-    log_warning("there is no --image, so the input is all zeros");
-  else if (strcasecmp(fs::path(options.image).extension().c_str(), ".npy") == 0)
+  if (options.image.empty()) {
+    log_warning("there is no --image, so this runs on random data");
+    input = random_inputs(network).front();
+  } else if (strcasecmp(fs::path(options.image).extension().c_str(), ".npy") == 0) {
     pictures = write_array(options.image, options.channels_last, input);
-  else
+  } else {
     input = io::picture_tensor(io::load_picture(options.image), built_in.preprocessing, info);
+  }
 
   std::vector<std::string> labels;
   if (!options.labels.empty())
     labels = io::load_labels(options.labels, io::class_count(network.outputs().front().shape));
 
-  const Tensor scores = runtime.load(network).run({input}).front();
+  const Model model = load_as_type(options, network, runtime,
+                                   [&](Quantiser& quantiser) { quantiser.observe({input}); });
+  const Tensor scores = model.run({input}).front();
   if (labels.empty()) return;
   const auto predictions = io::top_predictions(scores, kTopCount);
   for (const auto& best : std::span(predictions).first(pictures)) {
@@ -104,7 +121,11 @@ void print_accuracy(std::size_t top, std::size_t positive, std::size_t total) {
 void validate(const GraphOptions& options, const networks::BuiltIn& built_in,
               const Network& network, const Runtime& runtime) {
   const auto samples = chosen_samples(options);
-  const Model model = runtime.load(network);
+  const Model model = load_as_type(options, network, runtime, [&](Quantiser& quantiser) {
+    const std::vector<fs::path> pictures = io::pictures_of(samples);
+    quantiser.observe(std::span(pictures).first(std::min(pictures.size(), kCalibrationPictures)),
+                      built_in.preprocessing);
+  });
   const io::Accuracy accuracy = [&] {
     ProgressBar bar(samples.size());
     return io::measure_accuracy(model, samples, built_in.preprocessing,

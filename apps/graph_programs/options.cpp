@@ -44,11 +44,11 @@ void GraphOptions::declare(Command& command, const GraphProgram& program) {
   command.choice("--target", target, Choices{{"neon", "cpu"}, {"cl", "opencl"}},
                  "The CPU plugin, on any processor (default), or OpenCL");
   command.choice("--type", type, words({"f32", "f16", "qasymm8", "qasymm8_signed"}),
-                 "What to compute in; only f32 is supported");
+                 "What to compute in. The 8-bit types calibrate on the pictures given");
   command.choice("--layout", channels_last, {{"nhwc", true}, {"nchw", false}},
                  "The axis order of a .npy image (default nhwc)");
   command.option("--batches", "N", batches, "Pictures in each run");
-  toggle("fast-math", fast_math, "Not supported");
+  toggle("fast-math", fast_math, "Let the CPU multiply f32 as bf16");
 
   command.heading("Files");
   command.option("--data", "DIR", data,
@@ -89,8 +89,6 @@ void GraphOptions::settle() {
     *path = positional_paths[i];
   }
 
-  if (type != "f32") fail("--type={} is not supported; use --type=f32", type);
-  if (fast_math) fail("--fast-math is not supported; leave it out");
   if (batches == 0) fail("--batches must be 1 or more");
   if (validation_file.empty() && (validation_range || !validation_path.empty()))
     fail("--validation-path and --validation-range need --validation-file");
@@ -113,6 +111,13 @@ Config GraphOptions::config() const {
       if (std::ranges::count(config.devices, pin.device) == 0) config.devices.push_back(pin.device);
     if (config.devices.size() > 1)
       config.pins.insert(config.pins.begin(), {"*", config.devices[0]});
+  }
+
+  if (type == "f16") config.precision = Precision::kFloat16;
+  if (fast_math && type == "f32" && config.devices[0].starts_with("cpu")) {
+    config.precision = Precision::kBfloat16;
+  } else if (fast_math) {
+    log_warning("--fast-math changes only f32 on the CPU");
   }
 
   // Scripts pass these flags whatever the target is.

@@ -11,6 +11,7 @@ void add_plan_command(Command& program);
 void add_bench_command(Command& program);
 void add_validate_command(Command& program);
 void add_verify_command(Command& program);
+void add_quantize_command(Command& program);
 void add_export_command(Command& program);
 void add_check_plugin_command(Command& program);
 /// Also makes it what the program does without a subcommand.

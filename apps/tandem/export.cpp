@@ -1,5 +1,3 @@
-#include <strings.h>
-
 #include "base/fail.hpp"
 #include "commands.hpp"
 #include "options.hpp"
@@ -14,9 +12,7 @@ struct ExportOptions : CommonOptions {
 };
 
 void export_model(const ExportOptions& options) {
-  const std::string extension = std::filesystem::path(options.file).extension();
-  if (!extension.empty() && strcasecmp(extension.c_str(), ".onnx") != 0)
-    fail("{}: export writes only ONNX, so the name should end in .onnx", options.file);
+  require_onnx_name(options.file);
   // No device is used, but a script may pass the same options to every subcommand.
   options.runtime.apply();
   open_model(options.model).network.save(options.file);

@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
                        add_validate_command(program);
                        add_verify_command(program);
                        add_export_command(program);
+                       add_quantize_command(program);
                        add_check_plugin_command(program);
                      });
 }

@@ -1,5 +1,7 @@
 #include "model_source.hpp"
 
+#include <strings.h>
+
 #include <algorithm>
 
 #include "base/fail.hpp"
@@ -46,6 +48,11 @@ ModelSource open_model(const ModelRequest& request, const ArrayShapes& array_sha
   const networks::BuiltIn* built_in = networks::find_built_in(request.model);
   return built_in != nullptr ? open_built_in(*built_in, request, array_shapes)
                              : open_file(request, array_shapes);
+}
+
+void require_onnx_name(const fs::path& file) {
+  if (file.has_extension() && strcasecmp(file.extension().c_str(), ".onnx") != 0)
+    fail("{}: only ONNX can be written, so the name should end in .onnx", file.string());
 }
 
 std::string built_in_names() {

@@ -29,6 +29,9 @@ struct ModelSource {
 ModelSource open_model(const ModelRequest& request,
                        const std::vector<std::optional<Shape>>& array_shapes = {});
 
+/// For a file that is to be written.
+void require_onnx_name(const std::filesystem::path& file);
+
 /// "lenet5, alexnet, ...".
 std::string built_in_names();
 

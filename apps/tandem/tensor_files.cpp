@@ -2,10 +2,11 @@
 
 #include <strings.h>
 
-#include <random>
 #include <tandem/npy.hpp>
 
+#include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "common/random_inputs.hpp"
 #include "common/terminal.hpp"
 #include "io/npy_constant.hpp"
 #include "io/picture.hpp"
@@ -19,11 +20,6 @@ bool is_array(const fs::path& file) {
   const std::string extension = file.extension();
   // An archive is counted in, so that the message about it is not about pictures.
   return strcasecmp(extension.c_str(), ".npy") == 0 || strcasecmp(extension.c_str(), ".npz") == 0;
-}
-
-bool is_float(DataType type) {
-  return type == DataType::kFloat16 || type == DataType::kBfloat16 || type == DataType::kFloat32 ||
-         type == DataType::kFloat64;
 }
 
 std::string describe(const TensorInfo& input) {
@@ -79,17 +75,7 @@ std::vector<Tensor> read_inputs(const ModelSource& source, const std::vector<std
 std::vector<Tensor> read_or_invent_inputs(const ModelSource& source,
                                           const std::vector<std::string>& files,
                                           const PictureOptions& pictures) {
-  if (!files.empty()) return read_inputs(source, files, pictures);
-  std::mt19937 generator;
-  std::uniform_real_distribution<float> uniform(-1, 1);
-  std::vector<Tensor> inputs;
-  for (const TensorInfo& input : source.network.inputs()) {
-    Tensor values(DataType::kFloat32, input.shape);
-    if (is_float(input.type))
-      for (float& value : values.values<float>()) value = uniform(generator);
-    inputs.push_back(values.converted(input.type));
-  }
-  return inputs;
+  return files.empty() ? random_inputs(source.network) : read_inputs(source, files, pictures);
 }
 
 void write_outputs(const fs::path& folder, std::span<const Tensor> outputs) {

@@ -20,7 +20,7 @@ std::vector<std::optional<Shape>> array_shapes(const std::vector<std::string>& f
 std::vector<Tensor> read_inputs(const ModelSource& source, const std::vector<std::string>& files,
                                 const PictureOptions& pictures);
 
-/// Without files: the same random numbers from -1 to 1 each time, and zeros for integers.
+/// Random ones if there are no files.
 std::vector<Tensor> read_or_invent_inputs(const ModelSource& source,
                                           const std::vector<std::string>& files,
                                           const PictureOptions& pictures);

@@ -83,13 +83,17 @@ class Verifier {
     std::map<std::string, std::string> devices;
     for (const Plan::Layer& layer : model.plan().layers) devices[layer.name] = layer.device;
 
+    const std::vector<Tensor> in_sequence =
+        runtime_.load(Internals::network(exposed(graph_))).run(tensors(graph_.inputs));
     std::vector<Verdict::Layer> layers;
-    auto result = results.begin();
-    for (const graph::Node& node : graph_.nodes) {
-      double error = 0;
-      for (const ValueId value : node.outputs)
-        error = std::max(error, relative_error(*result++, expected_.at(value)));
-      layers.push_back({node.name, node.op, devices[node.name], error});
+    for (std::size_t index = 0; const graph::Node& node : graph_.nodes) {
+      Verdict::Layer& layer =
+          layers.emplace_back(Verdict::Layer{node.name, node.op, devices[node.name]});
+      for (const ValueId value : node.outputs) {
+        layer.error = std::max(layer.error, relative_error(results[index], expected_.at(value)));
+        layer.accumulated =
+            std::max(layer.accumulated, relative_error(in_sequence[index++], expected_.at(value)));
+      }
     }
     return layers;
   }
@@ -128,6 +132,7 @@ class Verifier {
     config.devices = {"reference"};
     config.pins.clear();
     config.precision = Precision::kFloat32;
+    config.layer_precisions.clear();
     Graph all = exposed(graph_);
     for (graph::Node& node : all.nodes) {
       node.device_hint.clear();
@@ -179,6 +184,42 @@ Verdict verify_network(const Network& network, const Config& config,
     verdict.first_difference->error = failing_error;
   }
   return verdict;
+}
+
+std::vector<Loss> quantisation_losses(const Network& quantised, const Network& original,
+                                      const Config& config, const std::vector<Tensor>& inputs) {
+  const Runtime runtime(without_planning(config));
+  Graph floats = Internals::optimise(runtime, original);
+  std::map<std::string, ValueId> by_name;
+  for (const graph::Port& port : std::exchange(floats.outputs, {}))
+    by_name.emplace(port.name, port.value);
+  for (ValueId value = 0; value < floats.values.size(); ++value) {
+    if (!floats.values[value].constant) by_name.emplace(floats.values[value].name, value);
+  }
+
+  Graph bytes = Internals::graph(quantised);
+  const std::vector<graph::Port> results = std::exchange(bytes.outputs, {});
+  const auto watch = [&](const std::string& name, ValueId value) {
+    const auto twin = by_name.extract(name);
+    if (!twin || floats.values[twin.mapped()].shape != bytes.values[value].shape) return;
+    bytes.add_output(name, value);
+    floats.add_output(name, twin.mapped());
+  };
+  const graph::Uses uses(bytes);
+  for (const graph::Node& node : bytes.nodes) {
+    const NodeId rounding = node.is("Dequantize") ? uses.producer[node.inputs[0]] : graph::kNoNode;
+    if (rounding != graph::kNoNode && bytes.nodes[rounding].is("Quantize"))
+      watch(bytes.values[bytes.nodes[rounding].inputs[0]].name, node.outputs[0]);
+  }
+  for (const graph::Port& port : results) watch(port.name, port.value);
+  if (bytes.outputs.empty()) fail("the two models have no tensor of the same name and shape");
+
+  const std::vector<Tensor> rounded = runtime.load(Internals::network(bytes)).run(inputs);
+  const std::vector<Tensor> exact = runtime.load(Internals::network(floats)).run(inputs);
+  std::vector<Loss> losses(exact.size());
+  for (std::size_t i = 0; i < exact.size(); ++i)
+    losses[i] = {bytes.outputs[i].name, relative_error(rounded[i], exact[i])};
+  return losses;
 }
 
 }  // namespace tandem::app

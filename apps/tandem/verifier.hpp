@@ -16,6 +16,7 @@ struct Verdict {
     std::string op;
     std::string device;
     double error = 0;
+    double accumulated = 0;  ///< When it reads what the devices made of the layers before.
   };
 
   /// Each run by itself on the reference's inputs, so that it is not blamed for an earlier one.
@@ -30,5 +31,15 @@ struct Verdict {
 
 Verdict verify_network(const Network& network, const Config& config,
                        const std::vector<Tensor>& inputs, double tolerance);
+
+struct Loss {
+  std::string tensor;
+  double error = 0;
+};
+
+/// For each output of a QDQ network, and each tensor that it rounds, the relative error against the
+/// tensor of that name in the float network.
+std::vector<Loss> quantisation_losses(const Network& quantised, const Network& original,
+                                      const Config& config, const std::vector<Tensor>& inputs);
 
 }  // namespace tandem::app

@@ -13,6 +13,7 @@ struct VerifyOptions : CommonOptions {
   ModelRequest model;
   std::vector<std::string> inputs;
   std::optional<double> tolerance;
+  std::optional<std::string> original;
   PictureOptions pictures;
 };
 
@@ -27,8 +28,11 @@ double default_tolerance(Precision precision) {
 Json::Object verdict_json(const Verdict& verdict, double tolerance) {
   Json::Array layers;
   for (const Verdict::Layer& layer : verdict.layers)
-    layers.emplace_back(Json::Object{
-        {"name", layer.name}, {"op", layer.op}, {"device", layer.device}, {"error", layer.error}});
+    layers.emplace_back(Json::Object{{"name", layer.name},
+                                     {"op", layer.op},
+                                     {"device", layer.device},
+                                     {"error", layer.error},
+                                     {"accumulated", layer.accumulated}});
   const auto& first = verdict.first_difference;
   return {{"passed", !first},
           {"first_difference", first ? Json(first->name) : Json()},
@@ -38,21 +42,45 @@ Json::Object verdict_json(const Verdict& verdict, double tolerance) {
 }
 
 void print_verdict(const Verdict& verdict, double tolerance) {
-  std::vector<Row> rows{{"Layer", "Operator", "Device", "Error"}};
+  std::vector<Row> rows{{"Layer", "Operator", "Device", "Error", "So far"}};
   const auto add_row = [&](const Verdict::Layer& layer) {
     rows.push_back({layer.name, layer.op, layer.device, fmt::format("{:.1e}", layer.error),
+                    fmt::format("{:.1e}", layer.accumulated),
                     layer.error > tolerance ? "DIFFERS" : ""});
   };
   for (const Verdict::Layer& layer : verdict.layers) add_row(layer);
-  add_row({"(the whole model)", "", "", verdict.model_error});
-  print_table("<<<><", rows);
+  add_row({"(the whole model)", "", "", verdict.model_error, verdict.model_error});
+  print_table("<<<>><", rows);
   if (!verdict.first_difference)
     fmt::print("\nEvery layer and the whole model match the reference to within {:g}\n", tolerance);
 }
 
+void report_losses(const VerifyOptions& options, const Config& config) {
+  ModelRequest request = options.model;
+  request.model = *options.original;
+  const ModelSource original = open_model(request, array_shapes(options.inputs));
+  const ModelSource quantised =
+      open_model({options.model.model, {}, options.model.shapes}, array_shapes(options.inputs));
+  Json::Array list;
+  std::vector<Row> rows{{"Tensor", "Error"}};
+  for (const auto& [tensor, error] :
+       quantisation_losses(quantised.network, original.network, config,
+                           read_or_invent_inputs(original, options.inputs, options.pictures))) {
+    list.emplace_back(Json::Object{{"name", tensor}, {"error", error}});
+    rows.push_back({tensor, fmt::format("{:.1e}", error)});
+  }
+  options.json ? print_json({{"tensors", list}}) : print_table("<>", rows);
+}
+
 void verify(const VerifyOptions& options) {
   const Config config = options.runtime.apply();
-  const double tolerance = options.tolerance.value_or(default_tolerance(config.precision));
+  if (options.original && options.tolerance)
+    fail("--against only reports, so it takes no --tolerance");
+  if (options.original) return report_losses(options, config);
+  double loosest = default_tolerance(config.precision);
+  for (const LayerPrecision& some : config.layer_precisions)
+    loosest = std::max(loosest, default_tolerance(some.precision));
+  const double tolerance = options.tolerance.value_or(loosest);
   if (tolerance < 0) fail("--tolerance must be 0 or more");
   const ModelSource source = open_model(options.model, array_shapes(options.inputs));
   const Verdict verdict =
@@ -81,6 +109,8 @@ void add_verify_command(Command& program) {
   command.arguments("INPUT", options->inputs, "A file for each input; random numbers otherwise");
   command.option("--tolerance", "ERROR", options->tolerance,
                  "The largest relative L2 error that passes (1e-4 in float32)");
+  command.option("--against", "MODEL", options->original,
+                 "The float model that this one was quantised from: show what each layer loses");
   options->pictures.declare(command);
   options->declare(command);
   command.action([options] { verify(*options); });

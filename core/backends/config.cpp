@@ -57,7 +57,8 @@ class ConfigReader : backends::TomlFile {
       } else if (key == "precision") {
         config.precision = precision(item, role);
       } else if (key == "layer_precisions") {
-        for (const toml::node& rule : list_at(root(), key)) config.layer_precisions.push_back(layer_precision(rule));
+        for (const toml::node& rule : list_at(root(), key))
+          config.layer_precisions.push_back(layer_precision(rule));
       } else if (key == "fallback") {
         config.fallback = flag(item, role);
       } else if (key == "planning_seconds") {
@@ -110,7 +111,8 @@ class ConfigReader : backends::TomlFile {
     const toml::table& fields = table(item, "a layer precision");
     allow_keys(fields, {"layers", "precision"});
     if (fields.size() != 2) reject(item, "a layer precision needs both 'layers' and 'precision'");
-    return {text(*fields.get("layers"), "'layers'"), precision(*fields.get("precision"), "'precision'")};
+    return {text(*fields.get("layers"), "'layers'"),
+            precision(*fields.get("precision"), "'precision'")};
   }
 
   bool flag(const toml::node& item, std::string_view role) const {
@@ -122,8 +124,10 @@ class ConfigReader : backends::TomlFile {
     const toml::table& fields = table(item, "a plugin's entry");
     allow_keys(fields, {"enabled", "options", "isolate", "deadline_seconds"});
     PluginConfig settings;
-    if (const toml::node* enabled = fields.get("enabled")) settings.enabled = flag(*enabled, "'enabled'");
-    if (const toml::node* isolate = fields.get("isolate")) settings.isolate = flag(*isolate, "'isolate'");
+    if (const toml::node* enabled = fields.get("enabled"))
+      settings.enabled = flag(*enabled, "'enabled'");
+    if (const toml::node* isolate = fields.get("isolate"))
+      settings.isolate = flag(*isolate, "'isolate'");
     if (const toml::node* deadline = fields.get("deadline_seconds")) {
       settings.deadline_seconds = amount(*deadline, "'deadline_seconds'");
     }

@@ -25,7 +25,8 @@ bool attempt(TandemStatus tolerated, std::string_view who, std::string_view acti
   const TandemStatus status = entry(arguments..., &error);
   if (status == TANDEM_OK || status == tolerated) return status == TANDEM_OK;
   const std::string cause = text_of(error);
-  const std::string message = fmt::format("{}: cannot {}: {}", who, action, cause.empty() ? fmt::format("status {}", status) : cause);
+  const std::string message = fmt::format("{}: cannot {}: {}", who, action,
+                                          cause.empty() ? fmt::format("status {}", status) : cause);
   if (status == TANDEM_INVALID_ARGUMENT) throw Error(message);
   throw DeviceFailure(who, message);
 }
@@ -69,8 +70,12 @@ void check_memory_entries(const TandemPluginApi& api, std::int32_t memory) {
 class Plugin {
  public:
   Plugin(const TandemPluginApi& table, const std::map<std::string, std::string>& options,
-         std::shared_ptr<ThreadPool> pool, const std::filesystem::path& cache_folder, std::shared_ptr<const isolation::Library> library)
-      : api(table), threads(std::move(pool)), isolated(std::move(library)), services_(table.name, threads, cache_folder) {
+         std::shared_ptr<ThreadPool> pool, const std::filesystem::path& cache_folder,
+         std::shared_ptr<const isolation::Library> library)
+      : api(table),
+        threads(std::move(pool)),
+        isolated(std::move(library)),
+        services_(table.name, threads, cache_folder) {
     std::vector<TandemOption> items;
     std::vector<const TandemOption*> pointers;
     items.reserve(options.size());
@@ -82,12 +87,13 @@ class Plugin {
     }
     const std::string who = fmt::format("plugin '{}'", api.name);
     if (isolated) {
-      const isolation::Launch launch{*isolated, options, threads->thread_count(), threads->cores(), cache_folder};
+      const isolation::Launch launch{*isolated, options, threads->thread_count(), threads->cores(),
+                                     cache_folder};
       call(who, "start", isolation::create_proxy, &launch, &handle);
       settings += " isolated";
     } else {
-      call(who, "start", api.create, &services_.abi(),
-         pointers.data(), static_cast<std::uint32_t>(pointers.size()), &handle);
+      call(who, "start", api.create, &services_.abi(), pointers.data(),
+           static_cast<std::uint32_t>(pointers.size()), &handle);
     }
   }
   Plugin(const Plugin&) = delete;
@@ -113,8 +119,10 @@ class Plugin {
 
 std::vector<std::shared_ptr<Device>> Device::start_plugin(
     const TandemPluginApi& api, const std::map<std::string, std::string>& options,
-    std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder, std::shared_ptr<const isolation::Library> isolated) {
-  const auto plugin = std::make_shared<Plugin>(api, options, std::move(threads), cache_folder, std::move(isolated));
+    std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder,
+    std::shared_ptr<const isolation::Library> isolated) {
+  const auto plugin =
+      std::make_shared<Plugin>(api, options, std::move(threads), cache_folder, std::move(isolated));
   std::vector<std::shared_ptr<Device>> devices(api.count_devices(plugin->handle));
   for (std::uint32_t i = 0; i < devices.size(); ++i)
     devices[i] = std::make_shared<Device>(plugin, i);

@@ -69,7 +69,7 @@ class Device : public std::enable_shared_from_this<Device> {
   static std::vector<std::shared_ptr<Device>> start_plugin(
       const TandemPluginApi& api, const std::map<std::string, std::string>& options,
       std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder,
- std::shared_ptr<const isolation::Library> isolated = {});
+      std::shared_ptr<const isolation::Library> isolated = {});
 
   Device(std::shared_ptr<Plugin> plugin, std::uint32_t index);
   Device(const Device&) = delete;

@@ -58,7 +58,8 @@ std::map<std::string, PluginConfig> by_own_names(std::map<std::string, PluginCon
     own.isolate |= alias.mapped().isolate;
   }
   for (const auto& [name, settings] : plugins) {
-    if (!(settings.deadline_seconds > 0)) fail("plugin '{}': deadline_seconds must be above 0", name);
+    if (!(settings.deadline_seconds > 0))
+      fail("plugin '{}': deadline_seconds must be above 0", name);
   }
   return plugins;
 }
@@ -70,7 +71,7 @@ bool is_reference(const Device& device) { return device.name().starts_with("refe
 Registry::Registry(const Config& config, std::shared_ptr<ThreadPool> threads)
     : threads_(std::move(threads)),
       cache_folder_(config.cache_folder.value_or(default_cache_folder())),
- settings_(by_own_names(config.plugins)) {
+      settings_(by_own_names(config.plugins)) {
   for (const fs::path& file : config.plugin_files) {
     const Entry& entry = add_file(file);
     if (!entry.refusal.empty()) fail("plugin {}: {}", file.string(), entry.refusal);
@@ -131,8 +132,10 @@ std::shared_ptr<Device> Registry::leaving_cores(const std::shared_ptr<Device>& d
 // a child asks each for its name first.
 void Registry::load(Entry& entry) const {
   if (std::ranges::any_of(settings_, [](const auto& plugin) { return plugin.second.isolate; })) {
-    isolation::Library library = isolation::inspect({installed_plugin_folder() / "tandem-plugin-host", fs::absolute(entry.file)});
-    if (const auto own = settings_.find(library.name); own != settings_.end() && own->second.isolate) {
+    isolation::Library library = isolation::inspect(
+        {installed_plugin_folder() / "tandem-plugin-host", fs::absolute(entry.file)});
+    if (const auto own = settings_.find(library.name);
+        own != settings_.end() && own->second.isolate) {
       library.deadline_seconds = own->second.deadline_seconds;
       entry.isolated = std::make_shared<isolation::Library>(std::move(library));
     }
@@ -140,8 +143,10 @@ void Registry::load(Entry& entry) const {
   entry.api = entry.isolated ? isolation::proxy_table(*entry.isolated) : load_library(entry.file);
 }
 
-std::vector<std::shared_ptr<Device>> Registry::start(const Entry& entry, std::shared_ptr<ThreadPool> threads) const {
-  return Device::start_plugin(entry.api, entry.options, std::move(threads), cache_folder_, entry.isolated);
+std::vector<std::shared_ptr<Device>> Registry::start(const Entry& entry,
+                                                     std::shared_ptr<ThreadPool> threads) const {
+  return Device::start_plugin(entry.api, entry.options, std::move(threads), cache_folder_,
+                              entry.isolated);
 }
 
 Registry::Entry& Registry::add_file(const fs::path& file) {

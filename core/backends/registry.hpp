@@ -43,7 +43,8 @@ class Registry {
   };
 
   void load(Entry& entry) const;
-  std::vector<std::shared_ptr<Device>> start(const Entry& entry, std::shared_ptr<ThreadPool> threads) const;
+  std::vector<std::shared_ptr<Device>> start(const Entry& entry,
+                                             std::shared_ptr<ThreadPool> threads) const;
   Entry& add_file(const std::filesystem::path& file);
   void add_folder(const std::filesystem::path& folder);
   void configure(const std::string& name, const PluginConfig& settings);

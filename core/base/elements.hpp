@@ -19,6 +19,11 @@ std::size_t element_size(DataType type);
 std::size_t element_count(const Shape& shape);
 std::size_t byte_count(DataType type, const Shape& shape);
 
+constexpr bool is_float(DataType type) {
+  return type == DataType::kFloat16 || type == DataType::kBfloat16 || type == DataType::kFloat32 ||
+         type == DataType::kFloat64;
+}
+
 /// Rounds to the nearest float, or towards zero to an integer. Throws if an integer would not fit.
 void convert_elements(DataType from, std::span<const std::byte> source, DataType to,
                       std::span<std::byte> destination);

@@ -66,7 +66,8 @@ class Draft {
   const fs::path& path() const { return path_; }
 
   void publish() const {
-    if (struct stat old{}; stat(target_.c_str(), &old) == 0) fchmod(descriptor_, old.st_mode & 0777);
+    if (struct stat old{}; stat(target_.c_str(), &old) == 0)
+      fchmod(descriptor_, old.st_mode & 0777);
     // Or a power cut could leave the new name on an empty file.
     require(fdatasync(descriptor_) == 0);
     const std::lock_guard lock(drafts().mutex);
@@ -127,7 +128,8 @@ std::string read_file(const fs::path& path) {
   constexpr std::uint64_t kMostMebibytes = 512;
   const InputFile file(path);
   if (file.size() > kMostMebibytes << 20) {
-    fail("{}: has {} bytes, and the limit for this kind of file is {} MiB", path.string(), file.size(), kMostMebibytes);
+    fail("{}: has {} bytes, and the limit for this kind of file is {} MiB", path.string(),
+         file.size(), kMostMebibytes);
   }
   std::string content(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(content)));

@@ -67,7 +67,8 @@ Tensor Executor::create_tensor(graph::ValueId value, DataType type, const Shape&
   return {type, shape};
 }
 
-void Executor::run(std::span<const Binding> bindings, Timeline* timeline, const std::stop_token& stop) {
+void Executor::run(std::span<const Binding> bindings, Timeline* timeline,
+                   const std::stop_token& stop) {
   std::unique_ptr<Request> request;
   if (const std::lock_guard lock(mutex_); !idle_.empty()) {
     request = std::move(idle_.back());

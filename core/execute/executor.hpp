@@ -26,7 +26,8 @@ class Executor {
   Tensor create_tensor(graph::ValueId value, DataType type, const Shape& shape) const;
 
   /// Each concurrent caller gets a request of its own.
-  void run(std::span<const Binding> bindings, Timeline* timeline = nullptr, const std::stop_token& stop = {});
+  void run(std::span<const Binding> bindings, Timeline* timeline = nullptr,
+           const std::stop_token& stop = {});
 
  private:
   std::unique_ptr<Request> make_request();

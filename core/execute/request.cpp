@@ -161,7 +161,8 @@ void Request::time_partition(std::size_t index) {
   }
 }
 
-void Request::run(std::span<const Binding> bindings, Timeline* timeline, const std::stop_token& stop) {
+void Request::run(std::span<const Binding> bindings, Timeline* timeline,
+                  const std::stop_token& stop) {
   timeline_ = timeline;
   stop_ = stop;
   if (timeline != nullptr) timeline->resize(running_.size());

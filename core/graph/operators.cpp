@@ -123,7 +123,11 @@ void add_quantised_operators(Table& table) {
 
   const auto derive = [&](const char* name, const char* from, TypeRule types, Attributes own) {
     Operator entry = table.at(from);
-    own.insert({{"multiplier", no_floats}, {"y_zero", kZero}, {"min", kZero}, {"max", kZero}, {"to", kZero}});
+    own.insert({{"multiplier", no_floats},
+                {"y_zero", kZero},
+                {"min", kZero},
+                {"max", kZero},
+                {"to", kZero}});
     entry.defaults.merge(own);
     entry.type_rule = types;
     table[name] = entry;

@@ -9,6 +9,7 @@
 namespace tandem::graph {
 
 /// Throws if the model never had such a layer. `context` names the setting in messages.
-std::vector<NodeId> match_layers(const Graph& graph, const std::string& pattern, const std::string& context, bool warns_if_folded);
+std::vector<NodeId> match_layers(const Graph& graph, const std::string& pattern,
+                                 const std::string& context, bool warns_if_folded);
 
 }  // namespace tandem::graph

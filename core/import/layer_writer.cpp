@@ -142,7 +142,8 @@ void LayerWriter::finish() {
     return;
   }
   auto computing = std::ranges::find_if(nodes, [](const graph::Node& node) {
-    return !node.is("Reshape") && !node.is("Transpose") && !node.is("Quantize") && !node.is("Dequantize");
+    return !node.is("Reshape") && !node.is("Transpose") && !node.is("Quantize") &&
+           !node.is("Dequantize");
   });
   if (computing == nodes.end()) computing = std::ranges::find(nodes, "Transpose", &graph::Node::op);
   const graph::Node& principal = computing == nodes.end() ? nodes.back() : *computing;

@@ -153,12 +153,14 @@ class Exporter {
   }
 
   void adapt_conversion(const graph::Node& source, Node& node) {
-    const graph::Constant zero = scalar_or_list(
-        source.get<Ints>("zero"), type_of(source.is("Quantize") ? source.outputs[0] : source.inputs[0]));
+    const graph::Constant zero =
+        scalar_or_list(source.get<Ints>("zero"),
+                       type_of(source.is("Quantize") ? source.outputs[0] : source.inputs[0]));
     node.op += "Linear";
     node.attributes.erase("to");
     if (zero.shape().empty()) node.attributes.erase("axis");
-    move_to_input(node, "scale", constant_of(source.get<std::vector<float>>("scale"), zero.shape()));
+    move_to_input(node, "scale",
+                  constant_of(source.get<std::vector<float>>("scale"), zero.shape()));
     move_to_input(node, "zero", zero);
   }
 
@@ -179,7 +181,8 @@ class Exporter {
     if (type_of(source.outputs[0]) != DataType::kInt32 || source.inputs.size() != 2)
       fail("layer '{}': ONNX has nothing for this {}", source.name, source.op);
     node.op = source.op.substr(1) + "Integer";
-    for (const char* name : {"multiplier", "y_zero", "min", "max", "to"}) node.attributes.erase(name);
+    for (const char* name : {"multiplier", "y_zero", "min", "max", "to"})
+      node.attributes.erase(name);
     Ints w_zero = source.get<Ints>("w_zero");
     if (std::ranges::count(w_zero, w_zero[0]) == std::ssize(w_zero)) w_zero.resize(1);
     move_to_input(node, "x_zero",

@@ -172,7 +172,8 @@ void Layer::pass_input_through() { scope_.define_alias(claim_output(0), input_na
 ValueId Layer::lower_as(const std::string& op, const std::vector<ValueId>& inputs,
                         const graph::Attributes& attributes, std::int64_t opset) {
   const auto inner_name = [&] { return fmt::format("{}\n{}", name(), inner_names_++); };
-  Node inner{.name = node_.name, .op = op, .outputs = {inner_name()}, .attributes = node_.attributes};
+  Node inner{
+      .name = node_.name, .op = op, .outputs = {inner_name()}, .attributes = node_.attributes};
   inner.attributes.insert(attributes.begin(), attributes.end());
   for (const ValueId value : inputs) scope_.define(inner.inputs.emplace_back(inner_name()), value);
 

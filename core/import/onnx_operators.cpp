@@ -342,8 +342,8 @@ OperatorTable make_table() {
   for (const char* op :
        {"Add", "And", "Div", "Equal", "Less", "LessOrEqual", "Mod", "Mul", "Or", "PRelu", "Sub"})
     table[op] = {lower_binary};
-  for (const auto& more :
-       {indexing_operators, quantised_operators, reducing_operators, resizing_operators, window_operators})
+  for (const auto& more : {indexing_operators, quantised_operators, reducing_operators,
+                           resizing_operators, window_operators})
     table.merge(more());
   return table;
 }

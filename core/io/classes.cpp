@@ -41,6 +41,7 @@ bool is_background(const std::string& name) {
 
 std::vector<std::string> load_labels(const std::filesystem::path& file, std::size_t classes) {
   std::vector<std::string> names = without_numbers(read_lines(file));
+  std::ranges::transform(names, names.begin(), unquoted);
   if (names.size() == classes) return names;
 
   const std::string mismatch = fmt::format("{} has {} lines, but the model has {} classes",

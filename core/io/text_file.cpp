@@ -24,6 +24,14 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t") + 1);
 }
 
+std::string unquoted(std::string_view cell) {
+  if (cell.size() < 2 || !cell.starts_with('"') || !cell.ends_with('"')) return std::string(cell);
+  std::string text;
+  for (std::size_t i = 1; i + 1 < cell.size(); i += cell.substr(i, 2) == "\"\"" ? 2 : 1)
+    text += cell[i];
+  return text;
+}
+
 std::vector<std::string> read_lines(const std::filesystem::path& file) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   const std::string content = read_file(file);

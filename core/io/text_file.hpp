@@ -14,4 +14,7 @@ std::vector<std::string> read_lines(const std::filesystem::path& file);
 
 std::string_view trimmed(std::string_view text);
 
+/// Takes off the quotes that a spreadsheet puts around a cell, and undoubles those within it.
+std::string unquoted(std::string_view cell);
+
 }  // namespace tandem::io

@@ -18,26 +18,27 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kSeparators = " \t,;";
 
-/// Spreadsheets quote their cells.
-std::string_view unquoted(std::string_view text) {
-  const bool quoted = text.size() >= 2 && text.starts_with('"') && text.ends_with('"');
-  return quoted ? text.substr(1, text.size() - 2) : text;
-}
-
 /// The class is the last field, so a picture's name may hold spaces and commas.
 Sample parse_sample(std::string_view whole_line, const fs::path& folder) {
   const std::string_view line = whole_line.substr(0, whole_line.find_last_not_of(kSeparators) + 1);
   const std::size_t separator = line.find_last_of(kSeparators);
   const std::size_t name_last = line.find_last_not_of(kSeparators, separator);
-  const std::string number(unquoted(line.substr(separator + 1)));
+  const std::string number = unquoted(line.substr(separator + 1));
   const char* number_end = number.data() + number.size();
   Sample sample;
   const auto [end, error] = std::from_chars(number.data(), number_end, sample.expected);
   if (separator == std::string_view::npos || name_last == std::string_view::npos ||
       error != std::errc() || end != number_end)
     fail("expected a picture and then the number of its class, but found '{}'", whole_line);
-  sample.picture = folder / unquoted(line.substr(0, name_last + 1));
+  std::string name = unquoted(line.substr(0, name_last + 1));
+  std::ranges::replace(name, '\\', '/');
+  sample.picture = folder / name;
   return sample;
+}
+
+/// Column titles hold neither a file's extension nor a class.
+bool is_heading(std::string_view line) {
+  return line.find_first_of(".0123456789") == std::string_view::npos;
 }
 
 /// Checks that the model classifies pictures, and into every class that the samples name.
@@ -87,6 +88,7 @@ std::vector<Sample> load_samples(const fs::path& list, const fs::path& folder) {
   std::vector<Sample> samples;
   for (std::size_t number = 1; number <= lines.size(); ++number) {
     if (lines[number - 1].find_first_not_of(kSeparators) == std::string::npos) continue;
+    if (number == 1 && is_heading(lines[0])) continue;
     samples.push_back(in_context(fmt::format("{}:{}", list.string(), number),
                                  [&] { return parse_sample(lines[number - 1], folder); }));
     samples.back().line = number;
@@ -95,15 +97,19 @@ std::vector<Sample> load_samples(const fs::path& list, const fs::path& folder) {
   return samples;
 }
 
+std::vector<fs::path> pictures_of(std::span<const Sample> samples) {
+  std::vector<fs::path> files(samples.size());
+  std::ranges::transform(samples, files.begin(), &Sample::picture);
+  return files;
+}
+
 Accuracy measure_accuracy(const Model& model, std::span<const Sample> samples,
                           const Preprocessing& preprocessing,
                           const std::function<void(std::size_t)>& progress) {
   check_classifier(model, samples);
   Accuracy accuracy;
   ShiftDetector shift;
-  std::vector<fs::path> files;
-  files.reserve(samples.size());
-  for (const Sample& sample : samples) files.push_back(sample.picture);
+  const std::vector<fs::path> files = pictures_of(samples);
 
   const auto pass_over = [&](std::size_t file, const Error& error) {
     log_warning(fmt::format("passing over line {}: {}", samples[file].line, error.what()));

@@ -19,9 +19,12 @@ struct Sample {
   std::size_t line = 0;  ///< In the list, from 1.
 };
 
-/// Lines of `picture class`, with relative pictures in `folder`. Blank lines are passed over.
+/// Lines of `picture class`, with relative pictures in `folder`. Blank lines and a first row of
+/// titles are passed over.
 std::vector<Sample> load_samples(const std::filesystem::path& list,
                                  const std::filesystem::path& folder);
+
+std::vector<std::filesystem::path> pictures_of(std::span<const Sample> samples);
 
 struct Accuracy {
   std::size_t scored = 0;

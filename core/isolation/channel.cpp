@@ -41,8 +41,9 @@ Descriptor::~Descriptor() {
 
 void fail_system_call(const char* action) {
   const int cause = errno;
-  throw sdk::Failure(cause == ENOMEM ? TANDEM_OUT_OF_MEMORY : TANDEM_FAILED,
-                     std::string("cannot ") + action + ": " + std::generic_category().message(cause));
+  throw sdk::Failure(
+      cause == ENOMEM ? TANDEM_OUT_OF_MEMORY : TANDEM_FAILED,
+      std::string("cannot ") + action + ": " + std::generic_category().message(cause));
 }
 
 std::pair<Channel, Channel> Channel::connect() {
@@ -57,7 +58,8 @@ bool Channel::is_ready_by(short event, Deadline deadline) const {
   for (;;) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
     pollfd request{number(), event, 0};
-    const int ready = poll(&request, 1, static_cast<int>(std::clamp<std::int64_t>(left, 0, INT_MAX)));
+    const int ready =
+        poll(&request, 1, static_cast<int>(std::clamp<std::int64_t>(left, 0, INT_MAX)));
     if (ready > 0) return true;
     if (ready < 0 && errno != EINTR) throw BrokenChannel(false);
     if (ready == 0 && left <= INT_MAX) return false;

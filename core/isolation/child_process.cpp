@@ -105,7 +105,8 @@ void ChildProcess::end(bool has_hung) {
   fate_ = library_.name.empty() ? "the isolated plugin "
                                 : fmt::format("the isolated plugin '{}' ", library_.name);
   if (has_hung) {
-    fate_ += fmt::format("hung, and was stopped (deadline_seconds is {})", library_.deadline_seconds);
+    fate_ +=
+        fmt::format("hung, and was stopped (deadline_seconds is {})", library_.deadline_seconds);
   } else if (!status) {
     fate_ += "crashed";
   } else if (WIFSIGNALED(*status)) {

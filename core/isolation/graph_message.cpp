@@ -5,10 +5,9 @@
 namespace tandem::isolation {
 namespace {
 
-static_assert(sizeof(void*) != 8 ||
-                  (sizeof(TandemGraph) == 72 && sizeof(TandemValue) == 40 &&
-                   sizeof(TandemNode) == 88 && sizeof(TandemAttribute) == 32 &&
-                   sizeof(TandemOption) == 24),
+static_assert(sizeof(void*) != 8 || (sizeof(TandemGraph) == 72 && sizeof(TandemValue) == 40 &&
+                                     sizeof(TandemNode) == 88 && sizeof(TandemAttribute) == 32 &&
+                                     sizeof(TandemOption) == 24),
               "a struct has grown: if by a pointer, what that points to must be sent too");
 
 std::size_t bytes_of(const TandemAttribute& attribute) {
@@ -82,9 +81,10 @@ ReceivedGraph::ReceivedGraph(Message& message) : abi(message.get<TandemGraph>())
     node.op = message.get_text();
     node.inputs = message.get_array<std::uint32_t>().data();
     node.outputs = message.get_array<std::uint32_t>().data();
-    node.attributes = get_table<TandemAttribute>(
-        message, node.attribute_count,
-        [&](TandemAttribute& attribute) { attribute.data = message.get_array<std::byte>().data(); });
+    node.attributes =
+        get_table<TandemAttribute>(message, node.attribute_count, [&](TandemAttribute& attribute) {
+          attribute.data = message.get_array<std::byte>().data();
+        });
     node.hints = get_table<TandemOption>(
         message, node.hint_count, [&](TandemOption& hint) { hint.value = message.get_text(); });
   });

@@ -13,7 +13,9 @@ using sdk::detail::guarded;
 RemotePlugin& remote(TandemPlugin* handle) { return *reinterpret_cast<RemotePlugin*>(handle); }
 RemoteDevice& remote(TandemDevice* handle) { return *reinterpret_cast<RemoteDevice*>(handle); }
 RemoteProgram& remote(TandemProgram* handle) { return *reinterpret_cast<RemoteProgram*>(handle); }
-RemoteInstance& remote(TandemInstance* handle) { return *reinterpret_cast<RemoteInstance*>(handle); }
+RemoteInstance& remote(TandemInstance* handle) {
+  return *reinterpret_cast<RemoteInstance*>(handle);
+}
 RemoteQueue& remote(TandemQueue* handle) { return *reinterpret_cast<RemoteQueue*>(handle); }
 RemoteBuffer& remote(TandemBuffer* handle) { return *reinterpret_cast<RemoteBuffer*>(handle); }
 
@@ -44,13 +46,17 @@ void add_device_entries(TandemPluginApi& api) {
     return guarded(error, [&] { remote(plugin).query(index, *graph, answers); });
   };
   api.open_device = [](TandemPlugin* plugin, std::uint32_t index, TandemDevice** device,
-                       TandemText* error) { return make_remote(device, error, remote(plugin), index); };
+                       TandemText* error) {
+    return make_remote(device, error, remote(plugin), index);
+  };
   api.close_device = destroy_remote;
 }
 
 void add_program_entries(TandemPluginApi& api) {
   api.compile = [](TandemDevice* device, const TandemGraph* graph, TandemProgram** program,
-                   TandemText* error) { return make_remote(program, error, remote(device), *graph); };
+                   TandemText* error) {
+    return make_remote(program, error, remote(device), *graph);
+  };
   api.destroy_program = destroy_remote;
   api.create_instance = [](TandemProgram* program, TandemInstance** instance, TandemText* error) {
     return make_remote(instance, error, remote(program));

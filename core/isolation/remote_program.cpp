@@ -65,7 +65,8 @@ Message RemoteInstance::on_buffers(Call call, const TandemArguments& arguments) 
   const RemoteQueue& queue = queue_of(arguments);
   instance_.within(queue.process());
   std::vector<void*> buffers = inputs_then_outputs(arguments);
-  for (void*& buffer : buffers) buffer = static_cast<RemoteBuffer*>(buffer)->within(queue.process());
+  for (void*& buffer : buffers)
+    buffer = static_cast<RemoteBuffer*>(buffer)->within(queue.process());
   return command(call, queue.handle(), arguments, buffers);
 }
 

@@ -6,7 +6,8 @@
 namespace tandem::isolation {
 
 RemoteQueue::RemoteQueue(const OpenDevice& device)
-    : queue_(device->process, Message::of(Call::kCreateQueue, device->handle), Call::kDestroyQueue) {
+    : queue_(device->process, Message::of(Call::kCreateQueue, device->handle),
+             Call::kDestroyQueue) {
   if (handle() == nullptr) throw sdk::Failure(TANDEM_FAILED, "it has its own memory but no queue");
 }
 
@@ -74,7 +75,8 @@ void RemoteQueue::wait(std::uint64_t ticket, std::uint64_t timeout_ns) {
   if (found == childs_tickets_.end()) return;  // A later one has been waited for.
   const Message request = Message::of(Call::kWait, handle(), found->second, timeout_ns);
   lock.unlock();
-  call_or_stick(request, {.more_seconds = timeout_ns == TANDEM_WAIT_FOREVER ? 0 : timeout_ns / 1e9});
+  call_or_stick(request,
+                {.more_seconds = timeout_ns == TANDEM_WAIT_FOREVER ? 0 : timeout_ns / 1e9});
   lock.lock();
   childs_tickets_.erase(childs_tickets_.begin(), childs_tickets_.upper_bound(ticket));
   for (Staging& staging : staging_) {

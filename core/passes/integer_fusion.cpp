@@ -16,15 +16,6 @@ using graph::Ints;
 using graph::Node;
 using graph::ValueId;
 
-bool works_on_each_element(const Node& node) {
-  static const std::set<std::string_view> kOperators{
-      "Abs",         "Add",       "Ceil",      "Clip", "Cos",  "Div",   "Elu",     "Erf",
-      "Exp",         "Floor",     "Gelu",      "Log",  "Max",  "Min",   "Mul",     "Neg",
-      "HardSigmoid", "HardSwish", "LeakyRelu", "Pow",  "Relu", "Round", "Sigmoid", "Sign",
-      "PRelu",       "Sin",       "Softplus",  "Sqrt", "Sub",  "Tanh"};
-  return kOperators.contains(node.op);
-}
-
 /// Evaluates a formula of one 8-bit tensor for each of its 256 values, by folding constants.
 class Tabulation {
  public:
@@ -200,11 +191,21 @@ class Requantiser {
 };
 
 std::optional<ValueId> fuse_quantize(Rewriter& graph, const Node& node) {
-  const auto grid = node.is("Quantize") ? Grid::of(node, graph.type(node.outputs[0])) : std::nullopt;
+  const auto grid =
+      node.is("Quantize") ? Grid::of(node, graph.type(node.outputs[0])) : std::nullopt;
   return grid ? Requantiser(graph, node, *grid).fuse(node.inputs[0]) : std::nullopt;
 }
 
 }  // namespace
+
+bool works_on_each_element(const Node& node) {
+  static const std::set<std::string_view> kOperators{
+      "Abs",         "Add",       "Ceil",      "Clip", "Cos",  "Div",   "Elu",     "Erf",
+      "Exp",         "Floor",     "Gelu",      "Log",  "Max",  "Min",   "Mul",     "Neg",
+      "HardSigmoid", "HardSwish", "LeakyRelu", "Pow",  "Relu", "Round", "Sigmoid", "Sign",
+      "PRelu",       "Sin",       "Softplus",  "Sqrt", "Sub",  "Tanh"};
+  return kOperators.contains(node.op);
+}
 
 void compute_in_integers(graph::Graph& graph) {
   if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.is("Dequantize"); }))

@@ -56,17 +56,12 @@ bool sums_fit(std::size_t terms, const Ints& w_zero, const std::vector<double>& 
   return true;
 }
 
-bool is_plain_product(const Node& node) {
-  return node.is("Conv") || node.is("MatMul") ||
-         (node.is("Gemm") && node.get<float>("alpha") == 1 && node.get<float>("beta") == 1);
-}
-
 std::optional<ValueId> keep_sums(Rewriter& graph, const Node& node) {
   auto product = as_integer_product(graph, node);
   if (!product) return {};
   product->node.attributes["to"] = static_cast<std::int64_t>(DataType::kInt32);
-  const ValueId sums = graph.add(node, product->node.op, product->node.inputs,
-                                 product->node.attributes);
+  const ValueId sums =
+      graph.add(node, product->node.op, product->node.inputs, product->node.attributes);
   const std::int64_t channels = std::ssize(product->scales);
   Tensor scales(DataType::kFloat32, node.is("Conv") ? Shape{channels, 1, 1} : Shape{channels});
   std::ranges::copy(product->scales, scales.values<float>().begin());
@@ -83,6 +78,11 @@ std::optional<ValueId> keep_sums(Rewriter& graph, const Node& node) {
 
 }  // namespace
 
+bool is_plain_product(const Node& node) {
+  return node.is("Conv") || node.is("MatMul") ||
+         (node.is("Gemm") && node.get<float>("alpha") == 1 && node.get<float>("beta") == 1);
+}
+
 std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const Node& node) {
   if (!is_plain_product(node)) return {};
   const auto x = dequantised(graph, node.inputs[0]);
@@ -94,7 +94,8 @@ std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const Node& no
   ValueId w = weights->inputs[0];
   const Shape shape = graph.shape(w);
   const std::int64_t axis = node.is("Conv") || is_set("transB") ? 0 : std::ssize(shape) - 1;
-  if (weights->get<Ints>("zero").size() > 1 && weights->get<std::int64_t>("axis") != axis) return {};
+  if (weights->get<Ints>("zero").size() > 1 && weights->get<std::int64_t>("axis") != axis)
+    return {};
 
   auto [scales, w_zero] = ChannelScales(*weights, shape[axis]);
   for (float& scale : scales) scale *= x->grid.scale;

@@ -20,6 +20,10 @@ std::optional<Quantised> dequantised(const Rewriter& graph, graph::ValueId value
 /// Whether each element of the result is one of the first input's, or padding.
 bool only_moves(const graph::Node& node);
 
+bool works_on_each_element(const graph::Node& node);
+/// A Conv, a MatMul, or a Gemm without factors.
+bool is_plain_product(const graph::Node& node);
+
 /// A QConv or QMatMul that is not in the graph yet, and lacks its requantisation.
 struct IntegerProduct {
   graph::Node node;

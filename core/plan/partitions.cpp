@@ -46,7 +46,8 @@ UnitGraph contract(const graph::Graph& graph, const graph::Uses& uses,
   std::vector<std::size_t> vertex_of(labels.size(), SIZE_MAX);
   for (NodeId id = 0; id < labels.size(); ++id) {
     std::size_t& vertex = vertex_of[labels[id]];
-    if (vertex == SIZE_MAX) vertex = boost::add_vertex({place_of(graph.nodes[id], choices[id]), {}}, units);
+    if (vertex == SIZE_MAX)
+      vertex = boost::add_vertex({place_of(graph.nodes[id], choices[id]), {}}, units);
     units[vertex].nodes.push_back(id);
     for (const ValueId input : graph.nodes[id].inputs) {
       if (input == graph::kNoValue || uses.producer[input] == graph::kNoNode) continue;
@@ -176,8 +177,8 @@ std::vector<Partition> partition(const graph::Graph& graph, const std::vector<Ch
   for (const std::size_t unit : running_order(merged)) {
     position[unit] = partitions.size();
     const std::vector<NodeId>& nodes = merged[unit].nodes;
-    Partition& added =
-        partitions.emplace_back(Partition{merged[unit].place.first, nodes, edge_of(graph, uses, nodes)});
+    Partition& added = partitions.emplace_back(
+        Partition{merged[unit].place.first, nodes, edge_of(graph, uses, nodes)});
     for (const std::size_t source : each(boost::inv_adjacent_vertices(unit, merged))) {
       added.after.push_back(position[source]);
     }

@@ -51,12 +51,14 @@ void Compiler::give_up(const std::vector<Model::Fallback>& lost) {
   }
 }
 
-Deployment Compiler::deploy(const graph::Graph& graph, std::optional<backends::DeviceFailure> failure) {
+Deployment Compiler::deploy(const graph::Graph& graph,
+                            std::optional<backends::DeviceFailure> failure) {
   std::vector<Model::Fallback> lost = fallbacks();
   for (;;) {
     if (failure) lost.push_back({failure->device, failure->what()});
     try {
-      Deployment deployment = lost.empty() ? deploy_with(graph, config()) : deploy_without(graph, lost);
+      Deployment deployment =
+          lost.empty() ? deploy_with(graph, config()) : deploy_without(graph, lost);
       give_up(lost);
       return deployment;
     } catch (const backends::DeviceFailure& next) {
@@ -70,9 +72,12 @@ Deployment Compiler::deploy(const graph::Graph& graph, std::optional<backends::D
 }
 
 // Pins to a lost device lapse, and so does a saved plan.
-Deployment Compiler::deploy_without(const graph::Graph& graph, const std::vector<Model::Fallback>& lost) const {
+Deployment Compiler::deploy_without(const graph::Graph& graph,
+                                    const std::vector<Model::Fallback>& lost) const {
   backends::Registry& registry = runtime_->registry;
-  const auto is_lost = [&](const std::string& name) { return lists(lost, registry.find(name)->name()); };
+  const auto is_lost = [&](const std::string& name) {
+    return lists(lost, registry.find(name)->name());
+  };
   Config reduced = config();
   reduced.plan_file.reset();
   if (reduced.devices.empty()) {
@@ -93,9 +98,12 @@ Deployment Compiler::deploy_with(const graph::Graph& graph, const Config& config
   Deployment deployment{std::make_shared<const Plan>(std::move(decision.plan))};
   for (planner::Placement& placement : decision.placements) {
     if (!placement.executor) {
-      placement.executor = std::make_shared<execute::Executor>(graph, std::move(placement.schedule), runtime_->registry.threads());
+      placement.executor = std::make_shared<execute::Executor>(graph, std::move(placement.schedule),
+                                                               runtime_->registry.threads());
     }
-    deployment.replica_of_worker.insert(deployment.replica_of_worker.end(), placement.executor->useful_requests(), deployment.executors.size());
+    deployment.replica_of_worker.insert(deployment.replica_of_worker.end(),
+                                        placement.executor->useful_requests(),
+                                        deployment.executors.size());
     deployment.executors.push_back(std::move(placement.executor));
   }
   const Plan& plan = *deployment.plan;

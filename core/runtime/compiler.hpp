@@ -22,7 +22,8 @@ struct Deployment {
 
 class Compiler {
  public:
-  explicit Compiler(std::shared_ptr<Internals::RuntimeState> runtime) : runtime_(std::move(runtime)) {}
+  explicit Compiler(std::shared_ptr<Internals::RuntimeState> runtime)
+      : runtime_(std::move(runtime)) {}
 
   const Config& config() const;
   /// Takes an optimised graph. With `failure`, it leaves that device out, from now on. A device is
@@ -31,7 +32,8 @@ class Compiler {
   std::vector<Model::Fallback> fallbacks() const;
 
  private:
-  Deployment deploy_without(const graph::Graph& graph, const std::vector<Model::Fallback>& lost) const;
+  Deployment deploy_without(const graph::Graph& graph,
+                            const std::vector<Model::Fallback>& lost) const;
   Deployment deploy_with(const graph::Graph& graph, const Config& config) const;
   void give_up(const std::vector<Model::Fallback>& lost);
 

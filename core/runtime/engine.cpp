@@ -97,12 +97,14 @@ std::vector<Tensor> Engine::create_tensors(const Ports& ports) const {
   std::vector<Tensor> tensors;
   tensors.reserve(ports.infos.size());
   for (std::size_t i = 0; const TensorInfo& info : ports.infos) {
-    tensors.push_back(current()->executors[0]->create_tensor(ports.values[i++], info.type, info.shape));
+    tensors.push_back(
+        current()->executors[0]->create_tensor(ports.values[i++], info.type, info.shape));
   }
   return tensors;
 }
 
-std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const std::stop_token& stop, std::size_t replica) {
+std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const std::stop_token& stop,
+                                std::size_t replica) {
   // Ordinary memory: pinning costs more than one copy saves.
   std::vector<Tensor> results;
   results.reserve(outputs_.infos.size());
@@ -111,12 +113,14 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const std::stop_
   return results;
 }
 
-void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const std::stop_token& stop, std::size_t replica) {
+void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                 const std::stop_token& stop, std::size_t replica) {
   for (;;) {
     const DeploymentPtr deployment = current();
     try {
       // A fallback may have left fewer replicas.
-      return run_on(*deployment->executors[replica % deployment->executors.size()], inputs, outputs, stop, nullptr);
+      return run_on(*deployment->executors[replica % deployment->executors.size()], inputs, outputs,
+                    stop, nullptr);
     } catch (const backends::DeviceFailure& failure) {
       if (!graph_) throw;
       fall_back(deployment, failure);
@@ -124,7 +128,9 @@ void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, cons
   }
 }
 
-void Engine::run_on(execute::Executor& executor, std::span<const Tensor> inputs, std::span<Tensor> outputs, const std::stop_token& stop, execute::Timeline* timeline) const {
+void Engine::run_on(execute::Executor& executor, std::span<const Tensor> inputs,
+                    std::span<Tensor> outputs, const std::stop_token& stop,
+                    execute::Timeline* timeline) const {
   if (stop.stop_requested()) throw Cancelled();
   check_tensors(inputs, inputs_.infos, "input");
   check_tensors(outputs, outputs_.infos, "output");
@@ -155,7 +161,8 @@ void Engine::run_on(execute::Executor& executor, std::span<const Tensor> inputs,
   }
 }
 
-std::future<std::vector<Tensor>> Engine::submit(std::vector<Tensor> inputs, const std::stop_token& stop) {
+std::future<std::vector<Tensor>> Engine::submit(std::vector<Tensor> inputs,
+                                                const std::stop_token& stop) {
   check_tensors(inputs, inputs_.infos, "input");
   const auto task = std::make_shared<std::packaged_task<std::vector<Tensor>(std::size_t)>>(
       [this, stop, inputs = std::move(inputs)](std::size_t worker) mutable {

@@ -34,8 +34,10 @@ class Engine {
   std::uint64_t bytes_copied() const;
 
   std::vector<Tensor> create_tensors(const Ports& ports) const;
-  std::vector<Tensor> run(std::span<const Tensor> inputs, const std::stop_token& stop, std::size_t replica = 0);
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const std::stop_token& stop, std::size_t replica = 0);
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const std::stop_token& stop,
+                          std::size_t replica = 0);
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const std::stop_token& stop,
+           std::size_t replica = 0);
   std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs, const std::stop_token& stop);
   std::vector<StepProfile> profile(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                                    std::size_t replica);
@@ -46,7 +48,9 @@ class Engine {
   DeploymentPtr current() const;
   void adopt(Deployment deployment);
   void fall_back(const DeploymentPtr& failed, const backends::DeviceFailure& failure);
-  void run_on(execute::Executor& executor, std::span<const Tensor> inputs, std::span<Tensor> outputs, const std::stop_token& stop, execute::Timeline* timeline) const;
+  void run_on(execute::Executor& executor, std::span<const Tensor> inputs,
+              std::span<Tensor> outputs, const std::stop_token& stop,
+              execute::Timeline* timeline) const;
 
   std::shared_ptr<Compiler> compiler_;
   std::optional<graph::Graph> graph_;  ///< Kept only if a fallback may need it.

@@ -12,11 +12,22 @@ enum { kMaxJobsPerLevel = 8, kMaxAxes = 8, kPoolLanes = 16, kStripPixels = 4 };
 
 enum { kAbsent, kArena, kConstants, kInput, kOutput };
 
-// Only pick.cl knows element types other than the first.
-enum { kFloat, kInt64, kInt32, kUint8, kBool };
+// Only pick.cl and bytes.cl know element types other than the first.
+enum { kFloat, kInt64, kInt32, kUint8, kInt8, kBool };
 
 // The roles of a job's operands. An element-wise job reads the first three.
-enum { kSource, kWeights, kAddend, kTarget, kBias, kTaps, kTapBias, kPartials, kOperandCount };
+enum {
+  kSource,
+  kWeights,
+  kAddend,
+  kTarget,
+  kBias,
+  kTaps,
+  kTapBias,
+  kScales,
+  kPartials,
+  kOperandCount
+};
 
 enum {
   kClamp,  // To [alpha, beta].
@@ -67,6 +78,11 @@ enum {
   kLessOrEqual,
   kAnd,
   kOr,
+  kQuantize,  // From here on, the quantised operators.
+  kDequantize,
+  kTable,
+  kByteSum,
+  kByteProduct,
   kSine,  // From here on, functions of one float.
   kCosine,
   kFloor,
@@ -106,6 +122,13 @@ typedef struct {
   int pad_top, pad_left, pad_bottom, pad_right;
 } Window;
 
+// A scale with its zero point, or an output channel's multiplier with that of its weights.
+typedef struct {
+  float scale;
+  float reciprocal;
+  int zero;
+} Scale;
+
 typedef struct {
   Divisor extent;
   int filled;  // Results from this index on are zero.
@@ -133,7 +156,8 @@ typedef struct {
   int axis_count;
   Axis axes[kMaxAxes];  // Number the rows, innermost first.
   int types[kTarget + 1];
-  int source_strides[3];  // Of a look-up's index; or of the y, x and tap of a resampled image.
+  int source_strides[3];   // Of a look-up's index; or of the y, x and tap of a resampled image.
+  int zeros[kTarget + 1];  // Of 8-bit operands. The activation bounds a result, less its zero.
 } Job;
 
 #ifdef __cplusplus

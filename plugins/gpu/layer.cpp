@@ -148,12 +148,12 @@ Layer::Layer(const sdk::Node& node) : nodes{node.index()}, output(node.output())
     transpose_b = node.integer("transB") != 0;
   } else if (node.is("MatMul")) {
     op = Op::kMatMul;
-  } else if (node.is("MaxPool") || node.is("AveragePool")) {
-    op = Op::kPool;
+  } else if (node.is("MaxPool") || node.is("AveragePool") || node.is("QAveragePool")) {
+    op = sdk::element_size(output.type()) == 1 ? Op::kBytePool : Op::kPool;
     window = read_window(node, node.integers("kernel_shape"));
     node.acknowledge("ceil_mode");
     operation = kMaxPool;
-    if (node.is("AveragePool")) {
+    if (!node.is("MaxPool")) {
       operation = node.integer("count_include_pad") != 0 ? kPaddedAveragePool : kAveragePool;
     }
   } else if (node.is("LRN")) {
@@ -176,8 +176,10 @@ Layer::Layer(const sdk::Node& node) : nodes{node.index()}, output(node.output())
     permutation.assign(node.integers("perm").begin(), node.integers("perm").end());
   } else {
     read_from_table(node, *this);
-    if (op == Op::kConvTranspose) window = read_window(node, node.input(1).dims().subspan(2));
+    if (op == Op::kConvTranspose || op == Op::kByteConv)
+      window = read_window(node, node.input(1).dims().subspan(2));
   }
+  if (op >= Op::kByteConv) acknowledge_quantisation(node);
   check_types(node, *this);
 }
 
@@ -189,7 +191,7 @@ bool wants_half(const sdk::Graph& graph) {
 }
 
 const char* obstacle(const Layer& layer, Method method, bool half, const Limits& limits) {
-  if (layer.op != Op::kConv) return "only a convolution has a choice of methods";
+  if (layer.op != Op::kConv) return "only a float convolution has a choice of methods";
   if (method == Method::kDirect) return nullptr;
   if (layer.is_depthwise()) return "a depthwise convolution is always computed directly";
   if (method == Method::kGemm) {

@@ -34,7 +34,11 @@ enum class Op {
   kExpand,
   kPad,
   kGather,
-  kPick
+  kPick,
+  kByteConv,  ///< From here on, the quantised operators.
+  kByteMatMul,
+  kBytePool,
+  kByteMap
 };
 
 enum class Method { kAny, kGemm, kDirect, kWinograd };

@@ -53,12 +53,13 @@ void Lowering::choose_layouts() {
   }
   for (const Layer& layer : layers_) {
     const Op op = layer.op;
-    const bool follows_inputs =
-        op != Op::kMatMul && op != Op::kReshape && op != Op::kTranspose && op != Op::kLayerNorm;
+    const bool follows_inputs = op != Op::kMatMul && op != Op::kByteMatMul && op != Op::kReshape &&
+                                op != Op::kTranspose && op != Op::kLayerNorm;
     const bool inherits = std::ranges::any_of(
         layer.inputs, [&](const sdk::Value& input) { return channels_last_[input.index()]; });
     const bool channels_last = op == Op::kConv || op == Op::kPool || op == Op::kConvTranspose ||
-                               op == Op::kResize || (follows_inputs && inherits);
+                               op == Op::kResize || op == Op::kByteConv || op == Op::kBytePool ||
+                               (follows_inputs && inherits);
     channels_last_[layer.output.index()] = channels_last && layer.output.rank() == 4;
     if (op != Op::kConcat || layer.axis != 1 || !channels_last_[layer.output.index()]) continue;
     // An input that is no layer's result never asks for its place, and is copied.
@@ -126,6 +127,10 @@ void Lowering::lower_layer(const Layer& layer) {
     case Op::kSlice: return lower_slice(layer);
     case Op::kPad: return lower_pad(layer);
     case Op::kGather: return lower_gather(layer);
+    case Op::kByteConv: return lower_byte_conv(layer);
+    case Op::kByteMatMul: return lower_byte_matrix_product(layer);
+    case Op::kBytePool: return lower_byte_pool(layer);
+    case Op::kByteMap: return lower_byte_map(layer);
     case Op::kExpand:
       views_[layer.output.index()] = view(layer.inputs[0]).broadcast(layer.output.dims());
       return;

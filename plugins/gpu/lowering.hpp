@@ -70,6 +70,15 @@ class Lowering {
   /// Adds the step that makes the layer's output from the image that is the first source.
   void resample(const Layer& layer, std::vector<View> sources, std::int64_t tap_stride);
 
+  void lower_byte_conv(const Layer& layer);
+  void lower_byte_matrix_product(const Layer& layer);
+  void lower_byte_pool(const Layer& layer);
+  void lower_byte_map(const Layer& layer);
+  /// Adds the step of an 8-bit product or pooling. The weights' columns are their last axis here.
+  Job& add_byte_step(const Layer& layer, const Product& product, Storage scales);
+  /// A dense copy, unless the view already has one stride for its batch and one for its rows.
+  Matrix as_byte_matrix(const View& view, std::size_t batch_axes);
+
   void lower_conv(const Layer& layer);
   void lower_matrix_product(const Layer& layer);
   Step depthwise_step(const Layer& layer, const View& target);

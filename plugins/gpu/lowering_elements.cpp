@@ -1,19 +1,11 @@
 // The part of Lowering that slices, pads, gathers and reduces.
 #include <algorithm>
-#include <bit>
-#include <cstring>
 
 #include "gpu/lowering.hpp"
+#include "gpu/packing.hpp"
 
 namespace tandem::gpu {
 namespace {
-
-Storage scalar_constant(float value) {
-  return {.space = kConstants,
-          .elements = 1,
-          .key = "scalar:" + std::to_string(std::bit_cast<int>(value)),
-          .fill = [value](std::byte* target) { std::memcpy(target, &value, sizeof value); }};
-}
 
 template <class Index>
 bool all_within(const sdk::Value& indices, std::int64_t extent) {
@@ -62,7 +54,8 @@ void Lowering::lower_slice(const Layer& layer) {
 
 void Lowering::lower_pad(const Layer& layer) {
   const auto pads = node_of(layer).integers("pads");
-  const View value{steps_.add_storage(scalar_constant(node_of(layer).real("value")))};
+  const float filler = node_of(layer).real("value");
+  const View value{steps_.add_storage(table_of_words(std::as_bytes(std::span(&filler, 1))))};
   // Each axis peels its two borders off what is left, so no element is written twice.
   View inside = place(layer.output);
   for (std::size_t axis = 0; axis < inside.rank(); ++axis) {

@@ -8,11 +8,6 @@
 namespace tandem::gpu {
 namespace {
 
-/// N, C, H, W as group, N, H, W, channel of the group.
-View by_group(const View& image, std::int64_t groups) {
-  return image.split(1, groups).permuted({1, 0, 3, 4, 2});
-}
-
 std::optional<sdk::Value> constant_bias(const Layer& layer) {
   if (layer.inputs.size() < 3 || layer.has_computed_bias()) return std::nullopt;
   return layer.inputs[2];

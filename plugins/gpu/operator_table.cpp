@@ -13,7 +13,7 @@ struct Entry {
   std::array<std::string_view, 5> attributes{};
 };
 
-constexpr Entry kTable[] = {
+constexpr Entry kEntries[] = {
     {"ConvTranspose",
      Op::kConvTranspose,
      kAddPatches,
@@ -46,11 +46,19 @@ constexpr Entry kTable[] = {
     {"Ceil", Op::kPick, kCeiling},
     {"Round", Op::kPick, kRound},
     {"Sign", Op::kPick, kSign},
+    {"QConv", Op::kByteConv, kConvolve, {"group"}},
+    {"QMatMul", Op::kByteMatMul, kConvolve},
+    {"Quantize", Op::kByteMap, kQuantize, {"scale", "zero", "axis"}},
+    {"Dequantize", Op::kByteMap, kDequantize, {"scale", "zero", "axis"}},
+    {"Lookup", Op::kByteMap, kTable, {"table"}},
+    {"QAdd", Op::kByteMap, kByteSum, {"a_zero", "b_zero", "a_factor", "b_factor"}},
+    {"QMul", Op::kByteMap, kByteProduct, {"a_zero", "b_zero"}},
 };
 
 bool takes_integers(const Layer& layer) {
-  constexpr std::array kMoves{Op::kConcat, Op::kReshape, Op::kTranspose,
-                              Op::kSlice,  Op::kExpand,  Op::kGather};
+  constexpr std::array kMoves{Op::kConcat, Op::kReshape, Op::kTranspose, Op::kSlice,
+                              Op::kExpand, Op::kGather,  Op::kPad};
+  if (layer.op >= Op::kByteConv) return true;
   return layer.op == Op::kPick ? layer.operation < kSine : std::ranges::count(kMoves, layer.op) > 0;
 }
 
@@ -58,11 +66,16 @@ bool takes_integers(const Layer& layer) {
 
 void read_from_table(const sdk::Node& node, Layer& layer) {
   const Entry* entry =
-      std::ranges::find_if(kTable, [&](const Entry& known) { return node.is(known.name); });
-  if (entry == std::end(kTable)) throw sdk::Unsupported("no kernel computes this operator");
+      std::ranges::find_if(kEntries, [&](const Entry& known) { return node.is(known.name); });
+  if (entry == std::end(kEntries)) throw sdk::Unsupported("no kernel computes this operator");
   layer.op = entry->op;
   layer.operation = entry->operation;
   for (const std::string_view attribute : entry->attributes) node.acknowledge(attribute);
+}
+
+void acknowledge_quantisation(const sdk::Node& node) {
+  for (const char* name : {"x_zero", "w_zero", "multiplier", "y_zero", "min", "max", "to"})
+    node.acknowledge(name);
 }
 
 int element_type(const sdk::Value& value) {
@@ -71,8 +84,10 @@ int element_type(const sdk::Value& value) {
     case TANDEM_INT64: return kInt64;
     case TANDEM_INT32: return kInt32;
     case TANDEM_UINT8: return kUint8;
+    case TANDEM_INT8: return kInt8;
     case TANDEM_BOOL: return kBool;
-    default: throw sdk::Unsupported("takes only float32, int64, int32, uint8 and bool tensors");
+    default:
+      throw sdk::Unsupported("takes only float32, int64, int32, int8, uint8 and bool tensors");
   }
 }
 

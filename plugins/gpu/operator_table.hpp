@@ -8,6 +8,8 @@ namespace tandem::gpu {
 
 /// Sets the layer's op and operation. Throws sdk::Unsupported if the table lacks the operator.
 void read_from_table(const sdk::Node& node, Layer& layer);
+/// The attributes that the quantised operators share. Lowering reads them.
+void acknowledge_quantisation(const sdk::Node& node);
 
 /// Throws sdk::Unsupported unless the layer's kernel takes the node's element types.
 void check_types(const sdk::Node& node, const Layer& layer);

@@ -1,5 +1,6 @@
 #include "gpu/packing.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -22,8 +23,8 @@ std::string make_key(const char* form, std::initializer_list<Dims> lists) {
 
 std::int64_t id(const sdk::Value& value) { return static_cast<std::int64_t>(value.constant_id()); }
 
-template <class Stored>
-void scatter(const float* source, Stored* target, const View& from, const Dims& to,
+template <class Source, class Stored>
+void scatter(const Source* source, Stored* target, const View& from, const Dims& to,
              std::size_t axis) {
   for (std::int64_t i = 0; i < from.dims[axis]; ++i) {
     if (axis + 1 < from.rank()) {
@@ -84,6 +85,31 @@ Storage packed_weights(const sdk::Value& value, const View& from, const View& to
               {{id(value), from.offset, to.offset, elements}, from.dims, from.strides, to.strides}),
           .fill = fill,
           .origin = value};
+}
+
+Storage packed_bytes(const sdk::Value& value, const View& from) {
+  const auto fill = [=](std::byte* target) {
+    std::vector<std::byte> content(value.bytes());
+    value.read_into(content.data());
+    scatter(content.data() + from.offset, target, from, View::dense(-1, from.dims).strides, 0);
+  };
+  return {.space = kConstants,
+          .elements = product(from.dims),
+          .element_bytes = 1,
+          .type = element_type(value),
+          .key = make_key("bytes", {{id(value), from.offset}, from.dims, from.strides}),
+          .fill = fill};
+}
+
+Storage table_of_words(std::span<const std::byte> content, int type) {
+  const std::string bytes(reinterpret_cast<const char*>(content.data()), content.size());
+  return {.space = kConstants,
+          .elements = std::ssize(bytes) / 4,
+          .type = type,
+          .key = make_key("table", {{std::ssize(bytes)}}) + bytes,
+          .fill = [bytes](std::byte* target) {
+            std::ranges::copy(std::as_bytes(std::span(bytes)), target);
+          }};
 }
 
 Storage winograd_weights(const sdk::Value& filters, std::int64_t depth, std::int64_t pitch) {

@@ -19,6 +19,12 @@ Storage plain_constant(const sdk::Value& value);
 Storage packed_weights(const sdk::Value& value, const View& from, const View& to,
                        std::int64_t elements, bool half);
 
+/// The elements of an 8-bit `value` that `from` selects, dense.
+Storage packed_bytes(const sdk::Value& value, const View& from);
+
+/// Elements of four bytes that the host computed.
+Storage table_of_words(std::span<const std::byte> content, int type = kFloat);
+
 /// 36 matrices of `depth` by `pitch` floats, from 3x3 filters.
 Storage winograd_weights(const sdk::Value& filters, std::int64_t depth, std::int64_t pitch);
 

@@ -89,7 +89,7 @@ std::int64_t lay_out(std::map<int, Lifetime>& blocks) {
 std::string describe(const std::vector<Level>& levels) {
   constexpr std::array kNames{"map",       "softmax",     "lrn",          "pool",
                               "depthwise", "winograd-in", "winograd-out", "product",
-                              "rows",      "resample",    "pick"};
+                              "rows",      "resample",    "pick",         "8-bit"};
   const Variant& variant = levels[0].variant;
   const Kernel& kernel = variant.kernel;
   if (levels.size() > 1) return std::to_string(levels.size()) + " levels " + Variant{kernel}.name();

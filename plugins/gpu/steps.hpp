@@ -41,7 +41,8 @@ enum class Kind {
   kProduct,
   kRows,
   kResample,
-  kPick
+  kPick,
+  kBytes
 };
 
 /// Whether its work-items take, or share, whole rows.

@@ -225,7 +225,7 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
     return job.batches * job.row_tiles.value * job.column_tiles.value * job.splits.value;
   }
   const bool by_quads = kind == Kind::kMap || kind == Kind::kPool || kind == Kind::kDepthwise ||
-                        kind == Kind::kResample;
+                        kind == Kind::kResample || kind == Kind::kBytes;
   const int item_columns = by_rows(kind) ? job.columns : by_quads ? 4 : 1;
   job.column_tiles = make_divisor(divide_up(job.columns, item_columns));
   job.lanes = kernel.chained && kind == Kind::kPool && is_wide(job) ? kPoolLanes : kernel.lanes;
@@ -233,6 +233,9 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
   if (kernel.strips) {
     job.row_tiles = make_divisor(divide_up(job.window.output_width.value, kStripPixels));
     rows = rows / job.window.output_width.value * job.row_tiles.value;
+  } else if (kind == Kind::kBytes) {
+    job.row_tiles = make_divisor(divide_up(job.rows, kStripPixels));
+    rows = std::int64_t{job.batches} * job.row_tiles.value;
   }
   return static_cast<int>(divide_up(rows * job.column_tiles.value, kernel.threads / job.lanes));
 }

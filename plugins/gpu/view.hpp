@@ -41,4 +41,9 @@ struct View {
   Dims strides;
 };
 
+/// N, C, H, W as group, N, H, W, and the channels of a group.
+inline View by_group(const View& image, std::int64_t groups) {
+  return image.split(1, groups).permuted({1, 0, 3, 4, 2});
+}
+
 }  // namespace tandem::gpu

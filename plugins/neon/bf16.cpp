@@ -21,6 +21,7 @@ void narrow(const simd::Rows& rows) {
 
 }  // namespace
 
-constinit const simd::HalfKernels kBf16{"bf16", simd::tiling_of<Bf16>(28), true, simd::multiply<Bf16>, narrow};
+constinit const simd::HalfKernels kBf16{"bf16", simd::tiling_of<Bf16>(28), true,
+                                        simd::multiply<Bf16>, narrow};
 
 }  // namespace tandem::neon

@@ -31,14 +31,17 @@ struct ByteBase : simd::WithoutMasks<V> {
     const uint8x16x2_t first = vzipq_u8(x[0], x[1]);
     const uint8x16x2_t second = vzipq_u8(x[2], x[3]);
     TANDEM_UNROLL for (size_t i = 0; i < 2; ++i) {
-      const uint16x8x2_t all = vzipq_u16(vreinterpretq_u16_u8(first.val[i]), vreinterpretq_u16_u8(second.val[i]));
+      const uint16x8x2_t all =
+          vzipq_u16(vreinterpretq_u16_u8(first.val[i]), vreinterpretq_u16_u8(second.val[i]));
       words[2 * i] = vreinterpretq_s32_u16(all.val[0]);
       words[2 * i + 1] = vreinterpretq_s32_u16(all.val[1]);
     }
   }
   TANDEM_INLINE static Bytes narrow(const Ints (&q)[4], Ints zero) {
-    const int16x8_t low = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(q[0]), q[1]), vreinterpretq_s16_s32(zero));
-    const int16x8_t high = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(q[2]), q[3]), vreinterpretq_s16_s32(zero));
+    const int16x8_t low =
+        vqaddq_s16(vqmovn_high_s32(vqmovn_s32(q[0]), q[1]), vreinterpretq_s16_s32(zero));
+    const int16x8_t high =
+        vqaddq_s16(vqmovn_high_s32(vqmovn_s32(q[2]), q[3]), vreinterpretq_s16_s32(zero));
     return vqmovun_high_s16(vqmovun_s16(low), high);
   }
 };

@@ -1,5 +1,5 @@
-#include "neon/table.hpp"
 #include "neon/byte_base.hpp"
+#include "neon/table.hpp"
 
 namespace tandem::neon {
 namespace {
@@ -7,16 +7,24 @@ namespace {
 struct NeonBytes : ByteBase<NeonBytes> {
   static constexpr size_t kTileRows[] = {4, 4};
 
-  TANDEM_INLINE static int16x8_t low_products(Ints x, Ints w) { return vmull_s8(vget_low_s8(as_bytes(x)), vget_low_s8(as_bytes(w))); }
-  TANDEM_INLINE static int16x8_t high_products(Ints x, Ints w) { return vmull_high_s8(as_bytes(x), as_bytes(w)); }
-  TANDEM_INLINE static Ints add_neighbours(Ints sums, Ints low, Ints high) { return simd::wrapping_sum<NeonBytes>(sums, vpaddq_s32(low, high)); }
+  TANDEM_INLINE static int16x8_t low_products(Ints x, Ints w) {
+    return vmull_s8(vget_low_s8(as_bytes(x)), vget_low_s8(as_bytes(w)));
+  }
+  TANDEM_INLINE static int16x8_t high_products(Ints x, Ints w) {
+    return vmull_high_s8(as_bytes(x), as_bytes(w));
+  }
+  TANDEM_INLINE static Ints add_neighbours(Ints sums, Ints low, Ints high) {
+    return simd::wrapping_sum<NeonBytes>(sums, vpaddq_s32(low, high));
+  }
   TANDEM_INLINE static Ints dot(Ints sums, Ints x, Ints w) {
     return add_neighbours(sums, vpaddlq_s16(low_products(x, w)), vpaddlq_s16(high_products(x, w)));
   }
 
   /// Each sum stays in two lanes until the run ends.
   template <size_t Height, size_t Width>
-  TANDEM_INLINE static void accumulate(Ints (&sums)[Height][Width], const Byte* const (&left)[Height], size_t k, size_t end, const int*& panel, simd::Prefetcher& ahead) {
+  TANDEM_INLINE static void accumulate(Ints (&sums)[Height][Width],
+                                       const Byte* const (&left)[Height], size_t k, size_t end,
+                                       const int*& panel, simd::Prefetcher& ahead) {
     Ints low[Height][Width] = {};
     Ints high[Height][Width] = {};
     for (; k != end; k += simd::kWordBytes, panel += Width * kLanes) {
@@ -31,7 +39,8 @@ struct NeonBytes : ByteBase<NeonBytes> {
       }
     }
     TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) {
-      TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) sums[i][j] = add_neighbours(sums[i][j], low[i][j], high[i][j]);
+      TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) sums[i][j] =
+          add_neighbours(sums[i][j], low[i][j], high[i][j]);
     }
   }
 };

@@ -25,58 +25,84 @@ struct Fp16 {
     __builtin_memcpy(destination, &x, count * sizeof(float));
   }
   static Floats broadcast(float x) { return Floats{x, x, x, x, x, x, x, x}; }
-  TANDEM_INLINE static Floats join(float32x4_t low, float32x4_t high) { return __builtin_bit_cast(Floats, float32x4x2_t{low, high}); }
-  TANDEM_INLINE static float32x4_t half(Floats x, int which) { return __builtin_bit_cast(float32x4x2_t, x).val[which]; }
-  static Floats min(Floats a, Floats b) { return join(vminq_f32(half(a, 0), half(b, 0)), vminq_f32(half(a, 1), half(b, 1))); }
-  static Floats max(Floats a, Floats b) { return join(vmaxq_f32(half(a, 0), half(b, 0)), vmaxq_f32(half(a, 1), half(b, 1))); }
+  TANDEM_INLINE static Floats join(float32x4_t low, float32x4_t high) {
+    return __builtin_bit_cast(Floats, float32x4x2_t{low, high});
+  }
+  TANDEM_INLINE static float32x4_t half(Floats x, int which) {
+    return __builtin_bit_cast(float32x4x2_t, x).val[which];
+  }
+  static Floats min(Floats a, Floats b) {
+    return join(vminq_f32(half(a, 0), half(b, 0)), vminq_f32(half(a, 1), half(b, 1)));
+  }
+  static Floats max(Floats a, Floats b) {
+    return join(vmaxq_f32(half(a, 0), half(b, 0)), vmaxq_f32(half(a, 1), half(b, 1)));
+  }
 
-  TANDEM_INLINE static Floats widen(float16x8_t x) { return join(vcvt_f32_f16(vget_low_f16(x)), vcvt_high_f32_f16(x)); }
-  TANDEM_INLINE static float16x8_t load_halves(const float* source) { return vreinterpretq_f16_f32(vld1q_f32(source)); }
+  TANDEM_INLINE static Floats widen(float16x8_t x) {
+    return join(vcvt_f32_f16(vget_low_f16(x)), vcvt_high_f32_f16(x));
+  }
+  TANDEM_INLINE static float16x8_t load_halves(const float* source) {
+    return vreinterpretq_f16_f32(vld1q_f32(source));
+  }
 
   template <int Lane, size_t Height, size_t Width>
-  TANDEM_INLINE static void add_lane(float16x8_t (&sums)[Height][Width], const float16x8_t (&x)[Height], const float* panel) {
+  TANDEM_INLINE static void add_lane(float16x8_t (&sums)[Height][Width],
+                                     const float16x8_t (&x)[Height], const float* panel) {
     TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
       const float16x8_t weights = load_halves(panel + (Lane * Width + j) * 4);
-      TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) sums[i][j] = vfmaq_laneq_f16(sums[i][j], weights, x[i], Lane);
+      TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) sums[i][j] =
+          vfmaq_laneq_f16(sums[i][j], weights, x[i], Lane);
     }
   }
 
   /// Adds nothing, and gives false, if a sum leaves the range of float16.
   template <size_t Height, size_t Width>
-  TANDEM_INLINE static bool add_burst(Floats (&totals)[Height][Width], const float* const (&left)[Height], size_t k, size_t end, const float* panel) {
+  TANDEM_INLINE static bool add_burst(Floats (&totals)[Height][Width],
+                                      const float* const (&left)[Height], size_t k, size_t end,
+                                      const float* panel) {
     float16x8_t sums[Height][Width] = {};
     float16x8_t x[Height];
     for (; k + 4 <= end; k += 4, panel += 4 * Width * kLanes) {
       TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) x[i] = load_halves(left[i] + k);
-      add_lane<0>(sums, x, panel), add_lane<1>(sums, x, panel), add_lane<2>(sums, x, panel), add_lane<3>(sums, x, panel);
-      add_lane<4>(sums, x, panel), add_lane<5>(sums, x, panel), add_lane<6>(sums, x, panel), add_lane<7>(sums, x, panel);
+      add_lane<0>(sums, x, panel), add_lane<1>(sums, x, panel), add_lane<2>(sums, x, panel),
+          add_lane<3>(sums, x, panel);
+      add_lane<4>(sums, x, panel), add_lane<5>(sums, x, panel), add_lane<6>(sums, x, panel),
+          add_lane<7>(sums, x, panel);
     }
     for (; k != end; ++k, panel += Width * kLanes) {
-      TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) x[i] = vreinterpretq_f16_f32(vld1q_dup_f32(left[i] + k));
+      TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) x[i] =
+          vreinterpretq_f16_f32(vld1q_dup_f32(left[i] + k));
       add_lane<0>(sums, x, panel), add_lane<1>(sums, x, panel);
     }
     // Infinity times zero is NaN, which stays.
     float16x8_t witness{};
-    TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) witness = vfmaq_f16(witness, sums[i / Width][i % Width], float16x8_t{});
+    TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) witness =
+        vfmaq_f16(witness, sums[i / Width][i % Width], float16x8_t{});
     if (vminvq_u16(vceqzq_f16(witness)) == 0) return false;
-    TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) totals[i / Width][i % Width] += widen(sums[i / Width][i % Width]);
+    TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) totals[i / Width][i % Width] +=
+        widen(sums[i / Width][i % Width]);
     return true;
   }
 
-  [[gnu::noinline]] static void add_in_float32(Floats* totals, size_t width, const float* left, size_t pairs, const float* panel) {
+  [[gnu::noinline]] static void add_in_float32(Floats* totals, size_t width, const float* left,
+                                               size_t pairs, const float* panel) {
     for (size_t k = 0; k < 2 * pairs; ++k) {
       const float x = vcvt_f32_f16(vreinterpret_f16_f32(vld1_dup_f32(left + k / 2)))[k % 2];
-      for (size_t j = 0; j < width; ++j) totals[j] += widen(load_halves(panel + (k * width + j) * 4)) * x;
+      for (size_t j = 0; j < width; ++j)
+        totals[j] += widen(load_halves(panel + (k * width + j) * 4)) * x;
     }
   }
 
   template <size_t Height, size_t Width>
-  TANDEM_INLINE static void accumulate(Floats (&totals)[Height][Width], const float* const (&left)[Height], size_t k, size_t end, const float*& panel, simd::Prefetcher& ahead) {
+  TANDEM_INLINE static void accumulate(Floats (&totals)[Height][Width],
+                                       const float* const (&left)[Height], size_t k, size_t end,
+                                       const float*& panel, simd::Prefetcher& ahead) {
     while (k != end) {
       const size_t pairs = end - k < kBurst ? end - k : kBurst;
       simd::prefetch<Fp16>(ahead, pairs);
       if (!add_burst(totals, left, k, k + pairs, panel)) {
-        TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) add_in_float32(totals[i], Width, left[i] + k, pairs, panel);
+        TANDEM_UNROLL for (size_t i = 0; i < Height; ++i)
+            add_in_float32(totals[i], Width, left[i] + k, pairs, panel);
       }
       k += pairs;
       panel += pairs * Width * kLanes;
@@ -90,6 +116,7 @@ void narrow(const simd::Rows& rows) {
 
 }  // namespace
 
-constinit const simd::HalfKernels kFp16{"f16", simd::tiling_of<Fp16>(24), false, simd::multiply<Fp16>, narrow};
+constinit const simd::HalfKernels kFp16{"f16", simd::tiling_of<Fp16>(24), false,
+                                        simd::multiply<Fp16>, narrow};
 
 }  // namespace tandem::neon

@@ -1,5 +1,5 @@
-#include "neon/table.hpp"
 #include "neon/byte_base.hpp"
+#include "neon/table.hpp"
 
 namespace tandem::neon {
 namespace {
@@ -7,7 +7,9 @@ namespace {
 struct I8mm : ByteBase<I8mm> {
   static constexpr size_t kTileRows[] = {8, 8};
 
-  TANDEM_INLINE static Ints dot(Ints sums, Ints x, Ints w) { return vdotq_s32(sums, as_bytes(x), as_bytes(w)); }
+  TANDEM_INLINE static Ints dot(Ints sums, Ints x, Ints w) {
+    return vdotq_s32(sums, as_bytes(x), as_bytes(w));
+  }
 
   /// Turns two rows of four sums into two squares of sums, and back.
   TANDEM_INLINE static void trade_halves(Ints& upper, Ints& lower) {
@@ -17,9 +19,12 @@ struct I8mm : ByteBase<I8mm> {
     lower = vreinterpretq_s32_s64(vzip2q_s64(a, b));
   }
 
-  /// One instruction takes two words of two rows and of two columns. An odd row goes by dot products.
+  /// One instruction takes two words of two rows and of two columns. An odd row goes by dot
+  /// products.
   template <size_t Height, size_t Width>
-  TANDEM_INLINE static void accumulate(Ints (&sums)[Height][Width], const Byte* const (&left)[Height], size_t k, size_t end, const int*& panel, simd::Prefetcher& ahead) {
+  TANDEM_INLINE static void accumulate(Ints (&sums)[Height][Width],
+                                       const Byte* const (&left)[Height], size_t k, size_t end,
+                                       const int*& panel, simd::Prefetcher& ahead) {
     constexpr size_t kStep = 2 * simd::kWordBytes;
     const auto trade_all = [&]() __attribute__((always_inline)) {
       TANDEM_UNROLL for (size_t i = 0; i + 1 < Height; i += 2) {
@@ -33,14 +38,16 @@ struct I8mm : ByteBase<I8mm> {
         const Ints first = vld1q_s32(panel + j * kLanes);
         const Ints second = vld1q_s32(panel + (Width + j) * kLanes);
         TANDEM_UNROLL for (size_t i = 0; i + 1 < Height; i += 2) {
-          const int8x16_t x = vreinterpretq_s8_u8(vcombine_u8(vld1_u8(left[i] + k), vld1_u8(left[i + 1] + k)));
+          const int8x16_t x =
+              vreinterpretq_s8_u8(vcombine_u8(vld1_u8(left[i] + k), vld1_u8(left[i + 1] + k)));
           sums[i][j] = vmmlaq_s32(sums[i][j], x, as_bytes(vzip1q_s32(first, second)));
           sums[i + 1][j] = vmmlaq_s32(sums[i + 1][j], x, as_bytes(vzip2q_s32(first, second)));
         }
         if constexpr (Height % 2 != 0) {
           const int8x8_t x = vreinterpret_s8_u8(vld1_u8(left[Height - 1] + k));
           Ints& last = sums[Height - 1][j];
-          last = vdotq_lane_s32(vdotq_lane_s32(last, as_bytes(first), x, 0), as_bytes(second), x, 1);
+          last =
+              vdotq_lane_s32(vdotq_lane_s32(last, as_bytes(first), x, 0), as_bytes(second), x, 1);
         }
       }
     }

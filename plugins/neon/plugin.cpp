@@ -26,7 +26,8 @@ simd::KernelSet choose_kernels(sdk::Options& options) {
 
 class Backend : public simd::Backend {
  public:
-  Backend(sdk::Host host, sdk::Options& options) : simd::Backend(host, options, choose_kernels(options)) {}
+  Backend(sdk::Host host, sdk::Options& options)
+      : simd::Backend(host, options, choose_kernels(options)) {}
 };
 
 }  // namespace

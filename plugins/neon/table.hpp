@@ -1,4 +1,5 @@
-// The kernels for AArch64's Advanced SIMD and its extensions. Each table's file is built for its own.
+// The kernels for AArch64's Advanced SIMD and its extensions. Each table's file is built for its
+// own.
 #pragma once
 
 #include "simd/kernels/integer_kernels.hpp"

@@ -30,7 +30,9 @@ struct NeonBase {
   static Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
   static Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
   template <int Lane>
-  TANDEM_INLINE static Floats fma_lane(Floats sums, Floats a, Floats b) { return vfmaq_laneq_f32(sums, a, b, Lane); }
+  TANDEM_INLINE static Floats fma_lane(Floats sums, Floats a, Floats b) {
+    return vfmaq_laneq_f32(sums, a, b, Lane);
+  }
   /// Stops the compiler from moving a sum between registers, or loading a value twice.
   TANDEM_INLINE static void keep_in_register(Floats& value) { asm("" : "+w"(value)); }
 
@@ -78,7 +80,8 @@ void narrow_rows(const simd::Rows& rows, Convert convert) {
     for (size_t j = 0; j < rows.length; j += 4) {
       const size_t left = rows.length - j;
       const float* input = rows.input + i * rows.input_stride + j;
-      const float32x2_t pairs = convert(left >= 4 ? vld1q_f32(input) : vcombine_f32(vld1_f32(input), vdup_n_f32(0)));
+      const float32x2_t pairs =
+          convert(left >= 4 ? vld1q_f32(input) : vcombine_f32(vld1_f32(input), vdup_n_f32(0)));
       float* output = rows.output + i * rows.output_stride + j / 2;
       left >= 4 ? vst1_f32(output, pairs) : vst1_lane_f32(output, pairs, 0);
     }

@@ -36,7 +36,8 @@ std::vector<std::string_view> files_of(const gpu::Kernel& kernel) {
     case Kind::kSoftmax: return {"axes.cl", "lanes.cl", "softmax.cl"};
     case Kind::kRows: return {"axes.cl", "lanes.cl", "rows.cl"};
     case Kind::kResample: return {"axes.cl", "resample.cl"};
-    case Kind::kPick: return {"axes.cl", "pick.cl"};
+    case Kind::kPick: return {"axes.cl", "typed.cl", "pick.cl"};
+    case Kind::kBytes: return {"typed.cl", "bytes.cl"};
     case Kind::kLrn: return {"axes.cl", "lrn.cl"};
     case Kind::kPool:
     case Kind::kDepthwise: return {"window.cl", "slide.cl"};

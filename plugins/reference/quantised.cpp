@@ -113,7 +113,8 @@ Kernel lookup(const sdk::Node& node) {
   return [table = list_of(node.integers("table")),
           count = product(node.output().dims())](const Operands& operands) {
     for (Index i = 0; i < count; ++i)
-      operands.output[i] = static_cast<std::byte>(table[std::to_integer<int>(operands.inputs[0][i])]);
+      operands.output[i] =
+          static_cast<std::byte>(table[std::to_integer<int>(operands.inputs[0][i])]);
   };
 }
 
@@ -189,7 +190,8 @@ Kernel integer_matmul(const sdk::Node& node) {
                       b.offset(line / rows) * depth * columns;
       std::vector<Sum> sums(columns);
       for (Index k = 0; k < depth; ++k, w += columns) {
-        for (Index j = 0; j < columns; ++j) sums[j] += row[k] * static_cast<Sum>(w[j] - p.w_zero[j]);
+        for (Index j = 0; j < columns; ++j)
+          sums[j] += row[k] * static_cast<Sum>(w[j] - p.w_zero[j]);
       }
       for (Index j = 0; j < columns; ++j)
         p.result.write(operands, line * columns + j, sums[j] + p.bias.at(operands, j), j);
@@ -201,14 +203,15 @@ template <class Combine>
 Kernel integer_pair(const sdk::Node& node, Combine combine) {
   const View a = View::broadcast(node.input(0).dims(), node.output().dims());
   const View b = View::broadcast(node.input(1).dims(), node.output().dims());
-  return [=, first = Integers(node, 0), second = Integers(node, 1), a_zero = node.integer("a_zero"),
-          b_zero = node.integer("b_zero"), result = Requantisation(node)](const Operands& operands) {
-    for (Index i = 0, count = product(a.dims); i < count; ++i) {
-      result.write(operands, i,
-                   combine(first.at(operands, a.offset(i)) - a_zero,
-                           second.at(operands, b.offset(i)) - b_zero));
-    }
-  };
+  return
+      [=, first = Integers(node, 0), second = Integers(node, 1), a_zero = node.integer("a_zero"),
+       b_zero = node.integer("b_zero"), result = Requantisation(node)](const Operands& operands) {
+        for (Index i = 0, count = product(a.dims); i < count; ++i) {
+          result.write(operands, i,
+                       combine(first.at(operands, a.offset(i)) - a_zero,
+                               second.at(operands, b.offset(i)) - b_zero));
+        }
+      };
 }
 
 Kernel integer_add(const sdk::Node& node) {
@@ -239,7 +242,8 @@ Kernel integer_pool(const sdk::Node& node, Write write) {
       for (Index tap = 0; tap < rows.taps * columns.taps; ++tap) {
         const Index row = rows.position(line % rows.output, tap / columns.taps);
         const Index column = columns.position(at % columns.output, tap % columns.taps);
-        window.real_or_padding += rows.is_real_or_padding(row) && columns.is_real_or_padding(column);
+        window.real_or_padding +=
+            rows.is_real_or_padding(row) && columns.is_real_or_padding(column);
         if (!rows.is_real(row) || !columns.is_real(column)) continue;
         const std::int32_t value =
             x.at(operands, (line / rows.output * rows.input + row) * columns.input + column);

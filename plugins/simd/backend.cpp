@@ -42,10 +42,10 @@ Backend::Backend(sdk::Host host, sdk::Options& options, KernelSet kernels)
     : host_(host), kernels_(std::move(kernels)), allow_winograd_(options.flag("winograd", true)) {}
 
 std::vector<sdk::DeviceInfo> Backend::devices() {
-  std::string description = std::string("CPU with ") + kernels_.floats->name + " kernels; 8 bits by " + kernels_.integers->name;
+  std::string description = std::string("CPU with ") + kernels_.floats->name +
+                            " kernels; 8 bits by " + kernels_.integers->name;
   for (const HalfKernels* half : kernels_.halves) description.append("; ").append(half->precision);
-  return {{.description = description,
-           .flags = TANDEM_DEVICE_CHANNELS_LAST}};
+  return {{.description = description, .flags = TANDEM_DEVICE_CHANNELS_LAST}};
 }
 
 sdk::Support Backend::query(std::uint32_t /*device*/, const sdk::Graph& /*graph*/,
@@ -58,8 +58,11 @@ sdk::Support Backend::query(std::uint32_t /*device*/, const sdk::Graph& /*graph*
     if (node.has_input(i)) floats += node.input(i).elements();
   }
   const bool in_bytes = sdk::element_size(node.input(0).type()) == 1;
-  const Tiling& tiling = in_bytes ? kernels_.integers->tiling : half != nullptr ? half->tiling : *kernels_.floats;
-  const double cost_ns = std::max(node.work() / 2 / tiling.multiplications_per_ns, schedule.passing_ns(floats / (in_bytes ? sizeof(float) : 1)));
+  const Tiling& tiling = in_bytes          ? kernels_.integers->tiling
+                         : half != nullptr ? half->tiling
+                                           : *kernels_.floats;
+  const double cost_ns = std::max(node.work() / 2 / tiling.multiplications_per_ns,
+                                  schedule.passing_ns(floats / (in_bytes ? sizeof(float) : 1)));
   sdk::Support support =
       sdk::Support::yes(cost_ns / static_cast<double>(schedule.threads_for(cost_ns)));
   if (node.hint("method")) {

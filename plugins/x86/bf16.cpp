@@ -21,14 +21,17 @@ void narrow(const simd::Rows& given) {
     for (size_t j = 0; j < rows.length; j += 2 * kLanes) {
       const size_t left = rows.length - j;
       const Bf16::Floats low = simd::load_up_to<Bf16>(input + j, left);
-      const Bf16::Floats high = left > kLanes ? simd::load_up_to<Bf16>(input + j + kLanes, left - kLanes) : low;
-      simd::store_up_to<Bf16>(output + j / 2, Bf16::Floats(_mm512_cvtne2ps_pbh(high, low)), left / 2);
+      const Bf16::Floats high =
+          left > kLanes ? simd::load_up_to<Bf16>(input + j + kLanes, left - kLanes) : low;
+      simd::store_up_to<Bf16>(output + j / 2, Bf16::Floats(_mm512_cvtne2ps_pbh(high, low)),
+                              left / 2);
     }
   }
 }
 
 }  // namespace
 
-constinit const simd::HalfKernels kBf16{"bf16", simd::tiling_of<Bf16>(160), true, simd::multiply<Bf16>, narrow};
+constinit const simd::HalfKernels kBf16{"bf16", simd::tiling_of<Bf16>(160), true,
+                                        simd::multiply<Bf16>, narrow};
 
 }  // namespace tandem::x86

@@ -9,7 +9,8 @@ namespace {
 /// The widest instruction set that both the processor and the `isa` option allow.
 simd::KernelSet choose_kernels(sdk::Options& options) {
   const std::string cap = options.choice("isa", {"avx512", "avx2", "sse2"});
-  if (cap == "sse2" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {&kSse2, &kSse2Bytes};
+  if (cap == "sse2" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+    return {&kSse2, &kSse2Bytes};
   if (cap == "avx2" || !__builtin_cpu_supports("avx512f")) return {&kAvx2, &kAvx2Bytes};
   simd::KernelSet set{&kAvx512, &kAvx2Bytes};
   if (!__builtin_cpu_supports("avx512bw")) return set;

@@ -15,12 +15,15 @@ struct Sse2Bytes : ByteBase<Sse2Bytes>, simd::WithoutMasks<Sse2Bytes> {
   static constexpr size_t kLanes = 4;
   static constexpr size_t kTileRows[] = {4, 4};
 
-  static Ints multiply_pairs(UnsignedShorts x, Shorts w) { return Ints(_mm_madd_epi16(__m128i(x), __m128i(w))); }
+  static Ints multiply_pairs(UnsignedShorts x, Shorts w) {
+    return Ints(_mm_madd_epi16(__m128i(x), __m128i(w)));
+  }
   static Floats min(Floats a, Floats b) { return _mm_min_ps(a, b); }
   static Floats max(Floats a, Floats b) { return _mm_max_ps(a, b); }
   static Ints round(Floats x) { return Ints(_mm_cvtps_epi32(x)); }
   static Ints widen(const void* source, simd::Byte flip) {
-    const __m128i bytes = _mm_xor_si128(_mm_cvtsi32_si128(simd::load_as<Sse2Bytes, int>(source)), __m128i(Bytes{} + flip));
+    const __m128i bytes = _mm_xor_si128(_mm_cvtsi32_si128(simd::load_as<Sse2Bytes, int>(source)),
+                                        __m128i(Bytes{} + flip));
     return Ints(_mm_unpacklo_epi16(_mm_unpacklo_epi8(bytes, __m128i{}), __m128i{}));
   }
   static Bytes straighten(Bytes x) { return x; }
@@ -37,7 +40,8 @@ struct Sse2Bytes : ByteBase<Sse2Bytes>, simd::WithoutMasks<Sse2Bytes> {
   TANDEM_INLINE static Bytes narrow(const Ints (&q)[4], Ints zero) {
     const __m128i low = _mm_packs_epi32(__m128i(q[0]), __m128i(q[1]));
     const __m128i high = _mm_packs_epi32(__m128i(q[2]), __m128i(q[3]));
-    return Bytes(_mm_packus_epi16(_mm_adds_epi16(low, __m128i(zero)), _mm_adds_epi16(high, __m128i(zero))));
+    return Bytes(
+        _mm_packus_epi16(_mm_adds_epi16(low, __m128i(zero)), _mm_adds_epi16(high, __m128i(zero))));
   }
 };
 

@@ -17,7 +17,9 @@ struct Vnni : ByteBase<Vnni> {
   static constexpr __mmask16 kAll = 0xffff;
 
   static __mmask64 first(size_t count) { return (__mmask64{1} << count) - 1; }
-  static Bytes load_first(const void* source, size_t count) { return Bytes(_mm512_maskz_loadu_epi8(first(count), source)); }
+  static Bytes load_first(const void* source, size_t count) {
+    return Bytes(_mm512_maskz_loadu_epi8(first(count), source));
+  }
   static void store_range(void* destination, Bytes x, size_t begin, size_t count) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the start may lie before the tensor's.
     void* start = reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(destination) - begin);
@@ -36,7 +38,8 @@ struct Vnni : ByteBase<Vnni> {
     return Ints(_mm512_maskz_cvtepu8_epi32(kAll, simd::load_as<Vnni, __m128i>(source))) ^ flip;
   }
   static Bytes straighten(Bytes x) {
-    return Bytes(__builtin_shufflevector(Ints(x), Ints(x), 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+    return Bytes(__builtin_shufflevector(Ints(x), Ints(x), 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14,
+                                         3, 7, 11, 15));
   }
   TANDEM_INLINE static void interleave(const Bytes (&x)[4], Ints (&words)[4]) {
     const __m512i low = _mm512_unpacklo_epi8(__m512i(x[0]), __m512i(x[1]));
@@ -51,7 +54,8 @@ struct Vnni : ByteBase<Vnni> {
   TANDEM_INLINE static Bytes narrow(const Ints (&q)[4], Ints zero) {
     const __m512i low = _mm512_packs_epi32(__m512i(q[0]), __m512i(q[1]));
     const __m512i high = _mm512_packs_epi32(__m512i(q[2]), __m512i(q[3]));
-    return Bytes(_mm512_packus_epi16(_mm512_adds_epi16(low, __m512i(zero)), _mm512_adds_epi16(high, __m512i(zero))));
+    return Bytes(_mm512_packus_epi16(_mm512_adds_epi16(low, __m512i(zero)),
+                                     _mm512_adds_epi16(high, __m512i(zero))));
   }
 };
 

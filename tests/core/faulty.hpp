@@ -8,11 +8,16 @@
 namespace tandem::test {
 
 struct Fault {
-  Fault(const std::string& device, const std::string& entry, int call = 1, const std::string& how = "fail")
-      : config(on_devices({"cpu", device}, {{"Abs*", device}, {"Tanh*", device}, {"Neg*", device}})) {
+  Fault(const std::string& device, const std::string& entry, int call = 1,
+        const std::string& how = "fail")
+      : config(
+            on_devices({"cpu", device}, {{"Abs*", device}, {"Tanh*", device}, {"Neg*", device}})) {
     config.plugin_files = {build_path("test-plugins/faulty/faulty.so")};
     config.plugins["faulty"].options = {{"reference", build_path("lib/tandem/reference.so")},
-                                        {"entry", entry}, {"call", std::to_string(call)}, {"how", how}, {"witness", folder / "witness"}};
+                                        {"entry", entry},
+                                        {"call", std::to_string(call)},
+                                        {"how", how},
+                                        {"witness", folder / "witness"}};
   }
 
   bool has_happened() const { return std::filesystem::exists(folder / "witness"); }
@@ -36,8 +41,21 @@ struct Fault {
 
 /// The entries that a model calls and that can fail, each with a device that has it.
 inline const std::vector<std::pair<std::string, std::string>> kFallibleEntries{
-    {"query", "faulty:0"}, {"open_device", "faulty:0"}, {"compile", "faulty:0"}, {"create_instance", "faulty:0"}, {"run", "faulty:0"},
-    {"run", "faulty:2"}, {"create_queue", "faulty:2"}, {"signal", "faulty:2"}, {"wait", "faulty:1"}, {"wait", "faulty:2"},
-    {"allocate_buffer", "faulty:2"}, {"write", "faulty:2"}, {"read", "faulty:2"}, {"map", "faulty:4"}, {"unmap", "faulty:4"}, {"import_buffer", "faulty:4"}};
+    {"query", "faulty:0"},
+    {"open_device", "faulty:0"},
+    {"compile", "faulty:0"},
+    {"create_instance", "faulty:0"},
+    {"run", "faulty:0"},
+    {"run", "faulty:2"},
+    {"create_queue", "faulty:2"},
+    {"signal", "faulty:2"},
+    {"wait", "faulty:1"},
+    {"wait", "faulty:2"},
+    {"allocate_buffer", "faulty:2"},
+    {"write", "faulty:2"},
+    {"read", "faulty:2"},
+    {"map", "faulty:4"},
+    {"unmap", "faulty:4"},
+    {"import_buffer", "faulty:4"}};
 
 }  // namespace tandem::test

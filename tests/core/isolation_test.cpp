@@ -11,7 +11,9 @@ namespace {
 #define SKIP_UNDER_EMULATOR() SKIP_UNLESS(emulator().empty(), "an emulator cannot start the child")
 
 bool has_no_child() { return waitpid(-1, nullptr, WNOHANG) == -1 && errno == ECHILD; }
-bool has_mapped(const char* name) { return read_text("/proc/self/maps").find(name) != std::string::npos; }
+bool has_mapped(const char* name) {
+  return read_text("/proc/self/maps").find(name) != std::string::npos;
+}
 
 TEST_CASE("an isolated plugin gives the same results on each kind of memory, and leaves nothing") {
   SKIP_UNDER_EMULATOR();
@@ -49,7 +51,7 @@ TEST_CASE("a crash at any call is an error that names the plugin, or is survived
   SKIP_UNDER_EMULATOR();
   const auto [entry, device] = GENERATE(from_range(kFallibleEntries));
   // An isolated device copies, and never maps.
-  if (device == "faulty:4") return SUCCEED();
+  if (device == "faulty:4") return;
   const bool falls_back = GENERATE(false, true);
   CAPTURE(entry, device, falls_back);
   Fault fault(device, entry, 1, falls_back ? "exit" : "crash");
@@ -61,7 +63,8 @@ TEST_CASE("a crash at any call is an error that names the plugin, or is survived
     CHECK(fault.is_right(model.run(fault.inputs)));
     CHECK_THAT(model.fallbacks().at(0).cause, contains("'faulty' crashed (exit status 3)"));
   } else {
-    CHECK_THROWS_WITH(runtime.load(fault.network).run(fault.inputs), contains("'faulty' crashed (Killed)"));
+    CHECK_THROWS_WITH(runtime.load(fault.network).run(fault.inputs),
+                      contains("'faulty' crashed (Killed)"));
   }
   // A new load starts a new process.
   const Model again = runtime.load(fault.network);
@@ -76,7 +79,8 @@ TEST_CASE("a crash while a plugin starts is an error, and one while it ends is n
     fault.config.plugins["faulty"].isolate = true;
     CHECK_THROWS_WITH(Runtime(fault.config), contains("'faulty' crashed"));
   }
-  for (const char* entry : {"destroy", "close_device", "destroy_program", "destroy_instance", "destroy_queue", "free_buffer"}) {
+  for (const char* entry : {"destroy", "close_device", "destroy_program", "destroy_instance",
+                            "destroy_queue", "free_buffer"}) {
     Fault fault("faulty:2", entry, 1, "crash");
     fault.config.plugins["faulty"].isolate = true;
     CHECK(fault.is_right(run(fault.network, fault.config, fault.inputs)));

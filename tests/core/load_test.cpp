@@ -22,13 +22,15 @@ int successes_of_eight(const Use& use) {
 bool runs_right(const Model& model, const Fault& sample, int rounds) {
   bool is_right = true;
   for (int i = 0; i < rounds; ++i) {
-    is_right &= sample.is_right(i % 2 == 0 ? model.run(sample.inputs) : model.submit(sample.inputs).get());
+    is_right &=
+        sample.is_right(i % 2 == 0 ? model.run(sample.inputs) : model.submit(sample.inputs).get());
   }
   return is_right;
 }
 
 Config over_four_devices() {
-  return simulated({"cpu", kQueued, kOwnMemory, kShared}, {{"Abs*", kShared}, {"Tanh*", kOwnMemory}, {"Neg*", kQueued}});
+  return simulated({"cpu", kQueued, kOwnMemory, kShared},
+                   {{"Abs*", kShared}, {"Tanh*", kOwnMemory}, {"Neg*", kQueued}});
 }
 
 TEST_CASE("eight threads share one model, one runtime, or nothing") {
@@ -36,8 +38,11 @@ TEST_CASE("eight threads share one model, one runtime, or nothing") {
   const Runtime runtime(over_four_devices());
   const Model model = runtime.load(sample.network);
   CHECK(successes_of_eight([&] { return runs_right(model, sample, 30); }) == 8);
-  CHECK(successes_of_eight([&] { return runs_right(runtime.load(sample.network), sample, 10); }) == 8);
-  CHECK(successes_of_eight([&] { return runs_right(Runtime(over_four_devices()).load(sample.network), sample, 10); }) == 8);
+  CHECK(successes_of_eight([&] { return runs_right(runtime.load(sample.network), sample, 10); }) ==
+        8);
+  CHECK(successes_of_eight([&] {
+          return runs_right(Runtime(over_four_devices()).load(sample.network), sample, 10);
+        }) == 8);
 }
 
 TEST_CASE("eight threads go on through a fallback") {

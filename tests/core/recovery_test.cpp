@@ -90,7 +90,8 @@ TEST_CASE("the last device is not given up") {
   fault.config.devices = {"faulty:0"};
   fault.config.fallback = true;
   const Model model = Runtime(fault.config).load(fault.network);
-  CHECK_THROWS_WITH(model.run(fault.inputs), contains("the planted fault") && contains("no fallback is possible"));
+  CHECK_THROWS_WITH(model.run(fault.inputs),
+                    contains("the planted fault") && contains("no fallback is possible"));
   CHECK(model.fallbacks().empty());
   CHECK(fault.is_right(model.run(fault.inputs)));
 }
@@ -146,9 +147,11 @@ TEST_CASE("a cancelled request starts no further partition") {
 TEST_CASE("a stop ends the wait for room") {
   std::promise<void> release;
   execute::Dispatcher dispatcher(1, 1);
-  REQUIRE(dispatcher.submit([released = release.get_future().share()](std::size_t) { released.wait(); }));
+  REQUIRE(dispatcher.submit(
+      [released = release.get_future().share()](std::size_t) { released.wait(); }));
   const std::stop_source stop;
-  auto waiting = std::async(std::launch::async, [&] { return dispatcher.submit([](std::size_t) {}, stop.get_token()); });
+  auto waiting = std::async(
+      std::launch::async, [&] { return dispatcher.submit([](std::size_t) {}, stop.get_token()); });
   stop.request_stop();
   CHECK_FALSE(waiting.get());
   release.set_value();

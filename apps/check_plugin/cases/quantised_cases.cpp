@@ -121,7 +121,8 @@ void add_counterpart(Cases& cases, const Case& original, const Scheme& scheme, b
     c.output(c.op(op, {x}, averaging(scheme, scheme.x.zero == -128 ? 0.5F : 1, node.attributes)));
   } else {
     std::vector<ValueId> inputs{x};
-    while (inputs.size() < node.inputs.size()) inputs.push_back(operand(inputs.size(), scheme.x.type));
+    while (inputs.size() < node.inputs.size())
+      inputs.push_back(operand(inputs.size(), scheme.x.type));
     Attributes attributes = node.attributes;
     if (node.is("Pad")) attributes["value"] = static_cast<float>(scheme.x.zero);
     c.output(c.op(op, inputs, attributes));
@@ -219,7 +220,8 @@ void add_conversions(Cases& cases) {
 
   for (const Scheme& scheme : kRequantising.last(3)) {
     Case& c = add_exact(cases, "Lookup", scheme.name);
-    c.output(c.op("Lookup", {c.input({2, 19, 5, 7}, {}, scheme.x.type)}, scrambling(scheme.y.type)));
+    c.output(
+        c.op("Lookup", {c.input({2, 19, 5, 7}, {}, scheme.x.type)}, scrambling(scheme.y.type)));
     c.thorough = scheme.clips;
   }
   Case& c = add_exact(cases, "QAdd", "difference");
@@ -239,8 +241,9 @@ void add_quantised_network(Cases& cases, const Scheme& scheme) {
   const ValueId stem = conv(picture, 20, 3, 1);
   const ValueId block = conv(conv(conv(stem, 36, 1, 1), 36, 3, 36), 20, 1, 1);
   const ValueId sum = integer_pair(c, "QAdd", scheme, block, stem);
-  const ValueId gate = c.op("Lookup", {c.pool("QAveragePool", sum, {{9, 10}}, averaging(scheme, 1))},
-                            scrambling(scheme.y.type));
+  const ValueId gate =
+      c.op("Lookup", {c.pool("QAveragePool", sum, {{9, 10}}, averaging(scheme, 1))},
+           scrambling(scheme.y.type));
   const ValueId gated = integer_pair(c, "QMul", scheme, sum, gate);
   const ValueId joined = c.op("Concat", {conv(gated, 7, 1, 1), sum, sum}, {{"axis", 1}});
   const ValueId pooled = c.pool("MaxPool", joined, square(3, 3));
@@ -269,7 +272,8 @@ void add_quantised_layers(Cases& cases) {
       add_counterpart(cases, cases[i], kSchemes[0], false);
   }
   Case& c = add_exact(cases, "QMatMul", "resnet50/fc/int8");
-  c.output(integer_product(c, "QMatMul", kSchemes[0], c.input({1, 2048}, {}, kSigned), {2048, 1000}));
+  c.output(
+      integer_product(c, "QMatMul", kSchemes[0], c.input({1, 2048}, {}, kSigned), {2048, 1000}));
 }
 
 }  // namespace tandem::check

@@ -158,7 +158,9 @@ void add_unary_formulas(Formulas& formulas) {
   };
   formulas["SQUARE"] = [](Layer& layer) { return square(layer, layer.input()); };
   formulas["LOGICAL_NOT"] = [](Layer& layer) { return negation(layer, layer.input()); };
-  formulas["CAST"] = [](Layer& layer) { return layer.cast(layer.stored_input(), layer.output_type()); };
+  formulas["CAST"] = [](Layer& layer) {
+    return layer.cast(layer.stored_input(), layer.output_type());
+  };
   // Reading an input and setting an output convert them.
   for (const char* name : {"DEQUANTIZE", "QUANTIZE"})
     formulas[name] = [](Layer& layer) { return layer.input(); };

@@ -63,7 +63,8 @@ void refuse_mislabelled_weights(const Model& model) {
       continue;
     const TensorRecord& weights = model.tensors[op.inputs[1]];
     if (model.tensors[op.inputs[0]].type == DataType::kFloat32 && weights.type == DataType::kUint8)
-      fail("tensor '{}' holds uint8 weights for a float layer; convert the model again", weights.name);
+      fail("tensor '{}' holds uint8 weights for a float layer; convert the model again",
+           weights.name);
   }
 }
 
@@ -188,7 +189,9 @@ class Importer {
       if (!has_recorded_shapes_ && record.signature != record.shape)
         layer.refuse(
             "its results' shapes are known only for the input shapes that the file records");
-      results.push_back({record.name, record.scales ? DataType::kFloat32 : computed_type(record.type), record.shape});
+      results.push_back({record.name,
+                         record.scales ? DataType::kFloat32 : computed_type(record.type),
+                         record.shape});
     }
     const auto values = draft_.graph.add_custom_node(std::move(node), results);
     for (std::size_t i = 0; i < values.size(); ++i)
@@ -208,7 +211,8 @@ std::vector<TensorInfo> describe(const Model& model, const std::vector<TensorId>
     infos.push_back({record.name, record.type, record.signature});
     if (!record.scales || record.constant) continue;
     infos.back().scale = std::get<std::vector<float>>(record.scales->at("scale"))[0];
-    infos.back().zero_point = static_cast<std::int32_t>(std::get<Ints>(record.scales->at("zero"))[0]);
+    infos.back().zero_point =
+        static_cast<std::int32_t>(std::get<Ints>(record.scales->at("zero"))[0]);
   }
   return infos;
 }

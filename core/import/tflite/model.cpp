@@ -168,8 +168,8 @@ graph::Attributes custom_attributes(const std::vector<std::uint8_t>& bytes) {
 void read_scales(const wire::Quantisation& source, TensorRecord& record) {
   // Converters leave ranges and scales on floats and on indices too.
   const bool is_wide = record.type == DataType::kInt32 || record.type == DataType::kInt64;
-  const bool has_scales = count(source.scale()) > 1 ||
-                          (count(source.scale()) == 1 && source.scale()->Get(0) != 0);
+  const bool has_scales =
+      count(source.scale()) > 1 || (count(source.scale()) == 1 && source.scale()->Get(0) != 0);
   if (computed_type(record.type) == DataType::kFloat32 || record.type == DataType::kBool ||
       (is_wide && !record.constant) || (!has_scales && source.details_type() == 0)) {
     return;

@@ -8,6 +8,7 @@
 #include <tandem/sdk/failure.hpp>
 #include <tuple>
 
+#include "backends/device.hpp"
 #include "backends/library.hpp"
 #include "base/fail.hpp"
 #include "isolation/graph_message.hpp"
@@ -45,9 +46,8 @@ class ServedGraph {
     graph_.abi.host_data = this;
     graph_.abi.read_constant = [](const TandemGraph* graph, std::uint32_t value, void* destination,
                                   TandemText* error) {
-      return sdk::detail::guarded(error, [&] {
-        static_cast<ServedGraph*>(graph->host_data)->read(value, destination);
-      });
+      return sdk::detail::guarded(
+          error, [&] { static_cast<ServedGraph*>(graph->host_data)->read(value, destination); });
     };
   }
 
@@ -232,7 +232,8 @@ void Server::run(Call call, Message& request, Message& reply) const {
     steps.put_text(method);
     steps.put(nanoseconds);
   };
-  enter(static_cast<const TandemProfileApi*>(table)->profile, instance, &arguments, +report, &reply);
+  enter(static_cast<const TandemProfileApi*>(table)->profile, instance, &arguments, +report,
+        &reply);
 }
 
 }  // namespace tandem::isolation

@@ -20,24 +20,23 @@ INLINE Number from_whole(long whole) {
 INLINE Number load_number(Memory m, JobRef job, int role, int row_offset, int column) {
   if (job->types[role] == kFloat) return from_real(load_float(m, job, role, row_offset, column));
   const int at = row_offset + column * job->operands[role].pitch;
-  global const void* base = job->operands[role].space == kArena
-                                ? (global const void*)m.source
-                                : (global const void*)floats_of(m, job, role);
+  global const void* base = elements_of(m, job, role);
   switch (job->types[role]) {
     case kInt64: return from_whole(((global const long*)base)[at]);
     case kInt32: return from_whole(((global const int*)base)[at]);
+    case kInt8: return from_whole(((global const char*)base)[at]);
     default: return from_whole(((global const uchar*)base)[at]);
   }
 }
 
 INLINE void store_number(Memory m, JobRef job, int at, Number number) {
-  global void* base =
-      job->operands[kTarget].space == kOutput ? (global void*)m.output : (global void*)m.target;
+  global void* base = target_elements(m, job);
   switch (job->types[kTarget]) {
     case kFloat: store_result(m, job, at, number.real); break;
     case kInt64: ((global long*)base)[at] = number.whole; break;
     case kInt32: ((global int*)base)[at] = convert_int_sat(number.whole); break;
     case kUint8: ((global uchar*)base)[at] = convert_uchar_sat(number.whole); break;
+    case kInt8: ((global char*)base)[at] = convert_char_sat(number.whole); break;
     default: ((global uchar*)base)[at] = number.real != 0;
   }
 }
@@ -77,8 +76,34 @@ INLINE float apply(int operation, float x) {
   }
 }
 
+// A device's division may be off by 2.5 units in the last place. Two corrections by the exact
+// remainder give the rounded quotient. Past the bounds, or for a NaN, the store saturates.
+INLINE long quantize(float x, Scale grid) {
+  float steps = x * grid.reciprocal;
+  if (!(fabs(steps) < 512)) return steps > 0 ? 512 : -512;
+  for (int i = 0; i < 2; ++i) steps = fma(fma(-steps, grid.scale, x), grid.reciprocal, steps);
+  return convert_int_rte(steps) + grid.zero;
+}
+
+INLINE Number quantised(Memory m, JobRef job, int4 at, int column) {
+  const Number a = load_number(m, job, kSource, at.x, column);
+  if (job->operation == kTable) return load_number(m, job, kWeights, at.y + (a.whole & 255), 0);
+  if (job->operation == kQuantize || job->operation == kDequantize) {
+    const int place = at.y + column * job->operands[kWeights].pitch;
+    const Scale grid = *(global const Scale*)(m.constants + place);
+    return job->operation == kQuantize ? from_whole(quantize(a.real, grid))
+                                       : from_real((float)(int)(a.whole - grid.zero) * grid.scale);
+  }
+  // Whole numbers below 2^24, which are exact as floats.
+  const float x = a.real - job->zeros[kSource];
+  const float y = load_number(m, job, kWeights, at.y, column).real - job->zeros[kWeights];
+  const float sum = job->operation == kByteSum ? x * job->alpha + y * job->beta : x * y;
+  return from_whole(requantise(job, sum, job->gamma));
+}
+
 INLINE Number pick(Memory m, JobRef job, int4 at, int column) {
   const int operation = job->operation;
+  if (operation >= kQuantize && operation < kSine) return quantised(m, job, at, column);
   const Number b =
       has(job, kWeights) ? load_number(m, job, kWeights, at.y, column) : from_whole(0);
   if (operation == kLookUp) return look_up(m, job, at.x, column, b.whole);

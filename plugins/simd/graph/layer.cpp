@@ -39,7 +39,9 @@ constexpr std::pair<std::string_view, Kind> kKinds[] = {{"Conv", Kind::kConv},
                                                         {"Softmax", Kind::kSoftmax}};
 
 constexpr std::pair<std::string_view, Kind> kQuantisedKinds[] = {
-{"Quantize", Kind::kQuantize}, {"Dequantize", Kind::kDequantize}, {"Lookup", Kind::kLookup}, {"QConv", Kind::kQConv}, {"QMatMul", Kind::kQMatMul}, {"QAdd", Kind::kQAdd}, {"QMul", Kind::kQMul}, {"QAveragePool", Kind::kQAveragePool}};
+    {"Quantize", Kind::kQuantize}, {"Dequantize", Kind::kDequantize},    {"Lookup", Kind::kLookup},
+    {"QConv", Kind::kQConv},       {"QMatMul", Kind::kQMatMul},          {"QAdd", Kind::kQAdd},
+    {"QMul", Kind::kQMul},         {"QAveragePool", Kind::kQAveragePool}};
 
 constexpr std::pair<std::string_view, Function> kFunctions[] = {
     {"Relu", Function::kClamp},
@@ -225,7 +227,8 @@ Layer parse_layer(const sdk::Node& node) {
     layer.kind = Kind::kActivation;
     layer.activation = parse_activation(node, *function);
   } else if (const auto arithmetic = look_up(kArithmetic, op)) {
-    const bool wraps = node.output().type() == TANDEM_INT32 && (node.is("Add") || node.is("Sub") || node.is("Mul"));
+    const bool wraps = node.output().type() == TANDEM_INT32 &&
+                       (node.is("Add") || node.is("Sub") || node.is("Mul"));
     layer.kind = wraps ? Kind::kInt32Arithmetic : Kind::kArithmetic;
     layer.arithmetic = *arithmetic;
     if (node.is("Mod") && node.integer("fmod") == 0)
@@ -238,10 +241,10 @@ Layer parse_layer(const sdk::Node& node) {
     throw sdk::Unsupported("has no kernel for the operator " + std::string(node.op()));
   }
   if (layer.is_quantised()) {
- layer.quantisation = parse_quantisation(node, layer);
- } else {
- check_types(node, layer.kind);
-}
+    layer.quantisation = parse_quantisation(node, layer);
+  } else {
+    check_types(node, layer.kind);
+  }
   layer.name = node.name();
   layer.nodes = {node.index()};
   layer.output = node.output().index();

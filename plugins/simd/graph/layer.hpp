@@ -39,7 +39,16 @@ enum class Kind {
   kSoftmax,
   kInt32Arithmetic,
   // From here on, they read or write 8-bit tensors of either sign.
-  kQuantize, kDequantize, kLookup, kQConv, kQMatMul, kQAdd, kQMul, kQMaxPool, kQAveragePool, kQPad
+  kQuantize,
+  kDequantize,
+  kLookup,
+  kQConv,
+  kQMatMul,
+  kQAdd,
+  kQMul,
+  kQMaxPool,
+  kQAveragePool,
+  kQPad
 };
 
 enum class Method { kAny, kGemm, kDirect, kWinograd };

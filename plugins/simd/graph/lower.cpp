@@ -91,7 +91,8 @@ class Lowering {
 
   bool allows_strassen(const Layer& layer) const {
     if (!allow_winograd_ || !network_.suits_strassen(layer)) return false;
-    return schedule_.half_for(network_.dims[layer.inputs[1]][layer.kind == Kind::kConv ? 1 : 0]) == nullptr;
+    return schedule_.half_for(network_.dims[layer.inputs[1]][layer.kind == Kind::kConv ? 1 : 0]) ==
+           nullptr;
   }
 
   void lower_convolution(const Layer& layer, const std::optional<WinogradPlan>& plan) {
@@ -301,10 +302,13 @@ class Lowering {
         return add_pad(schedule_, input, layer.starts, layer.fill,
                        tensors_.write_elements(layer.output, input.order()));
       case Kind::kCast:
-        return add_cast(schedule_, tensors_.typed(layer.inputs[0]), {tensors_.write_elements(layer.output, input.order()), tensors_.type(layer.output)});
+        return add_cast(
+            schedule_, tensors_.typed(layer.inputs[0]),
+            {tensors_.write_elements(layer.output, input.order()), tensors_.type(layer.output)});
       case Kind::kInt32Arithmetic: {
         const View output = tensors_.write_like_inputs(layer);
-        return add_int32_arithmetic(schedule_, layer.arithmetic, input.broadcast(output.dims), tensors_[layer.inputs[1]].broadcast(output.dims), output);
+        return add_int32_arithmetic(schedule_, layer.arithmetic, input.broadcast(output.dims),
+                                    tensors_[layer.inputs[1]].broadcast(output.dims), output);
       }
       default: return quantised_.lower(layer);
     }

@@ -7,7 +7,8 @@ namespace tandem::simd {
 
 class QuantisedLowering {
  public:
-  QuantisedLowering(const sdk::Graph& graph, const Network& network, Placement& tensors, Schedule& schedule);
+  QuantisedLowering(const sdk::Graph& graph, const Network& network, Placement& tensors,
+                    Schedule& schedule);
 
   void lower(const Layer& layer);
 

@@ -60,7 +60,8 @@ std::vector<std::optional<WinogradPlan>> choose_winograd(const Schedule& schedul
       const auto added = static_cast<double>(plans[i]->weight_floats - weights.elements());
       const size_t columns =
           shape.groups * round_up(shape.group_outputs(), schedule.kernels().lanes);
-      const size_t depth = shape.depth() / (schedule.half_for(shape.group_inputs()) != nullptr ? 2 : 1);
+      const size_t depth =
+          shape.depth() / (schedule.half_for(shape.group_inputs()) != nullptr ? 2 : 1);
       if (plans[i]->cost_ns + price * added <
           product_cost_ns(schedule, shape.pixels(), depth, columns)) {
         growth += added;

@@ -118,14 +118,16 @@ void Network::fuse_addend(Layer& layer, Layer& sum) {
 }
 
 void Network::fuse_residual(Layer& layer, Layer& sum) {
-  if (layer.kind != Kind::kQConv || slides_bytes(layer) || layer.addend || sum.kind != Kind::kQAdd ||
-      dims[sum.inputs[0]] != dims[sum.inputs[1]]) {
+  if (layer.kind != Kind::kQConv || slides_bytes(layer) || layer.addend ||
+      sum.kind != Kind::kQAdd || dims[sum.inputs[0]] != dims[sum.inputs[1]]) {
     return;
   }
   const size_t own = sum.inputs[0] == layer.output ? 0 : 1;
   const Quantisation& add = sum.quantisation;
   layer.addend = sum.inputs[1 - own];
-  layer.quantisation.residual = {add.input_zeros[own], add.factors[own], {add.input_zeros[1 - own]}, add.factors[1 - own], add.multipliers[0], add.output};
+  layer.quantisation.residual = {add.input_zeros[own],       add.factors[own],
+                                 {add.input_zeros[1 - own]}, add.factors[1 - own],
+                                 add.multipliers[0],         add.output};
   merge(layer, sum);
 }
 

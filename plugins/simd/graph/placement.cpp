@@ -123,7 +123,8 @@ View Placement::write_like_inputs(const Layer& layer) {
   const auto model = std::ranges::find_if(layer.inputs, [&](size_t input) {
     return network_.dims[input] == dims && !schedule_.is_constant(views_[input]->place);
   });
-  return write_elements(layer.output, model != layer.inputs.end() ? views_[*model]->order() : dense_order(dims.size()));
+  return write_elements(layer.output, model != layer.inputs.end() ? views_[*model]->order()
+                                                                  : dense_order(dims.size()));
 }
 
 void Placement::concatenate(const Layer& concat) {

@@ -5,12 +5,16 @@
 namespace tandem::simd {
 namespace {
 
-int as_unsigned(std::int64_t number, const sdk::Value& tensor) { return static_cast<int>(number) + flip_of(tensor.type()); }
+int as_unsigned(std::int64_t number, const sdk::Value& tensor) {
+  return static_cast<int>(number) + flip_of(tensor.type());
+}
 
 Scales parse_scales(const sdk::Node& node, const sdk::Value& integers) {
   const auto scales = node.reals("scale");
-  Scales parsed{.scales = {scales.begin(), scales.end()}, .axis = static_cast<size_t>(node.integer("axis"))};
-  for (const std::int64_t zero : node.integers("zero")) parsed.encodings.push_back({as_unsigned(zero, integers)});
+  Scales parsed{.scales = {scales.begin(), scales.end()},
+                .axis = static_cast<size_t>(node.integer("axis"))};
+  for (const std::int64_t zero : node.integers("zero"))
+    parsed.encodings.push_back({as_unsigned(zero, integers)});
   return parsed;
 }
 
@@ -33,16 +37,20 @@ bool moves_bytes(Kind kind) {
 Quantisation parse_quantisation(const sdk::Node& node, const Layer& layer) {
   const sdk::Value x = node.input(0);
   const sdk::Value y = node.output();
+  if (sdk::element_size(x.type()) == 0 || sdk::element_size(y.type()) == 0)
+    throw sdk::Unsupported("unknown element type");
   Quantisation parsed;
   if (layer.kind != Kind::kDequantize) node.acknowledge("to");
   switch (layer.kind) {
     case Kind::kQuantize: return {.scales = parse_scales(node, y)};
     case Kind::kDequantize: return {.scales = parse_scales(node, x)};
     case Kind::kLookup:
-      for (size_t i = 0; i < 256; ++i) parsed.table.push_back(as_unsigned(node.integers("table")[i ^ flip_of(x.type())], y));
+      for (size_t i = 0; i < 256; ++i)
+        parsed.table.push_back(as_unsigned(node.integers("table")[i ^ flip_of(x.type())], y));
       return parsed;
     case Kind::kQMaxPool: return parsed;
-    case Kind::kQPad: return {.output = {as_unsigned(static_cast<std::int64_t>(node.real("value")), y)}};
+    case Kind::kQPad:
+      return {.output = {as_unsigned(static_cast<std::int64_t>(node.real("value")), y)}};
     case Kind::kQAdd:
       parsed.factors[0] = static_cast<int>(node.integer("a_factor"));
       parsed.factors[1] = static_cast<int>(node.integer("b_factor"));
@@ -58,7 +66,9 @@ Quantisation parse_quantisation(const sdk::Node& node, const Layer& layer) {
     default: parsed.input_zeros[0] = as_unsigned(node.integer("x_zero"), x);
   }
   parsed.multipliers.assign(node.reals("multiplier").begin(), node.reals("multiplier").end());
-  parsed.output = {.zero = as_unsigned(node.integer("y_zero"), y), .min = as_unsigned(node.integer("min"), y), .max = as_unsigned(node.integer("max"), y)};
+  parsed.output = {.zero = as_unsigned(node.integer("y_zero"), y),
+                   .min = as_unsigned(node.integer("min"), y),
+                   .max = as_unsigned(node.integer("max"), y)};
   return parsed;
 }
 
@@ -87,7 +97,8 @@ std::vector<Byte> choose_flips(const sdk::Graph& graph, const Network& network, 
   std::vector<bool> keeps_its_type(parents.size());
   for (const size_t tensor : exposed) keeps_its_type[root(tensor)] = true;
   std::vector<Byte> flips(parents.size());
-  for (std::uint32_t i = 0; i < flips.size(); ++i) flips[i] = keeps_its_type[root(i)] ? flip_of(graph.value(i).type()) : native;
+  for (std::uint32_t i = 0; i < flips.size(); ++i)
+    flips[i] = keeps_its_type[root(i)] ? flip_of(graph.value(i).type()) : native;
   return flips;
 }
 

@@ -9,14 +9,18 @@ namespace tandem::simd {
 
 /// Adds the words in bytes [k, end) of each left row, times the panel's next rows, to the sums.
 template <class V, size_t Height, size_t Width>
-TANDEM_INLINE void accumulate_words(Ints<V> (&sums)[Height][Width], const Byte* const (&left)[Height], size_t k, size_t end, const int*& panel, Prefetcher& ahead) {
+TANDEM_INLINE void accumulate_words(Ints<V> (&sums)[Height][Width],
+                                    const Byte* const (&left)[Height], size_t k, size_t end,
+                                    const int*& panel, Prefetcher& ahead) {
   for (; k != end; k += kWordBytes, panel += Width * V::kLanes) {
     prefetch<V>(ahead);
     Ints<V> weights[Width];
-    TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) weights[j] = load_as<V, Ints<V>>(panel + j * V::kLanes);
+    TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) weights[j] =
+        load_as<V, Ints<V>>(panel + j * V::kLanes);
     TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) {
       const Ints<V> x = Ints<V>{} + load_as<V, int>(left[i] + k);
-      TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) sums[i][j] = V::dot(sums[i][j], x, weights[j]);
+      TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) sums[i][j] =
+          V::dot(sums[i][j], x, weights[j]);
     }
   }
 }
@@ -25,26 +29,36 @@ TANDEM_INLINE void accumulate_words(Ints<V> (&sums)[Height][Width], const Byte* 
 template <class V>
 TANDEM_INLINE Ints<V> wrapping_sum(Ints<V> a, Ints<V> b, int times = 1) {
   using Unsigned [[gnu::vector_size(sizeof a)]] = unsigned;
-  return __builtin_bit_cast(Ints<V>, __builtin_bit_cast(Unsigned, a) + __builtin_bit_cast(Unsigned, b) * static_cast<unsigned>(times));
+  return __builtin_bit_cast(Ints<V>,
+                            __builtin_bit_cast(Unsigned, a) +
+                                __builtin_bit_cast(Unsigned, b) * static_cast<unsigned>(times));
 }
 
 /// What the tiles of one strip share.
 template <class V, size_t Width>
 class TileEnd {
  public:
-  explicit TileEnd(const ByteStrip& strip) : strip_(strip), encoder_(strip.encoding), final_(strip.residual != nullptr ? strip.residual->output : strip.encoding) {
+  explicit TileEnd(const ByteStrip& strip)
+      : strip_(strip),
+        encoder_(strip.encoding),
+        final_(strip.residual != nullptr ? strip.residual->output : strip.encoding) {
     for (size_t j = 0; j < Width; ++j) {
       const size_t first = j * V::kLanes;
       offsets[j] = load_as<V, Ints<V>>(strip.panel + first);
       if (strip.bias != nullptr) {
-        offsets[j] = wrapping_sum<V>(offsets[j], __builtin_bit_cast(Ints<V>, load_bytes<V>(strip.bias + first, (strip.columns - first) * sizeof(int))));
+        offsets[j] = wrapping_sum<V>(
+            offsets[j],
+            __builtin_bit_cast(
+                Ints<V>, load_bytes<V>(strip.bias + first, (strip.columns - first) * sizeof(int))));
       }
-      if (strip.multipliers != nullptr) multipliers_[j] = load_as<V, Floats<V>>(strip.multipliers + first);
+      if (strip.multipliers != nullptr)
+        multipliers_[j] = load_as<V, Floats<V>>(strip.multipliers + first);
     }
   }
 
   TANDEM_INLINE const Byte* left_row(size_t row) const {
-    return strip_.left + (strip_.left_rows != nullptr ? strip_.left_rows[row] : row * strip_.left_stride);
+    return strip_.left +
+           (strip_.left_rows != nullptr ? strip_.left_rows[row] : row * strip_.left_stride);
   }
 
   TANDEM_INLINE void finish(size_t row, size_t height) {
@@ -66,13 +80,17 @@ class TileEnd {
       for (const Run* run = strip_.runs; run != strip_.runs + strip_.run_count; ++run) {
         const Byte* left = left_row(row + i) + run->offset;
         for (size_t k = 0; k < run->length; k += kBlockBytes<V>) {
-          lanes = V::dot(lanes, __builtin_bit_cast(Ints<V>, load_bytes<V>(left + k, run->length - k)), Ints<V>{} + 0x01010101);
+          lanes =
+              V::dot(lanes, __builtin_bit_cast(Ints<V>, load_bytes<V>(left + k, run->length - k)),
+                     Ints<V>{} + 0x01010101);
         }
       }
       unsigned total = 0;
       for (size_t lane = 0; lane < V::kLanes; ++lane) total += static_cast<unsigned>(lanes[lane]);
       for (size_t j = 0; j < Width; ++j) {
-        sums[i][j] = wrapping_sum<V>(sums[i][j], load_as<V, Ints<V>>(strip_.panel + (Width + j) * V::kLanes), static_cast<int>(-total));
+        sums[i][j] =
+            wrapping_sum<V>(sums[i][j], load_as<V, Ints<V>>(strip_.panel + (Width + j) * V::kLanes),
+                            static_cast<int>(-total));
       }
     }
   }
@@ -80,7 +98,8 @@ class TileEnd {
   [[gnu::noinline]] void store_sums(size_t row, size_t height) const {
     for (size_t i = 0; i < height; ++i) {
       for (size_t j = 0; j < Width; ++j) {
-        store_bytes<V>(strip_.output + (row + i) * strip_.output_stride + j * kBlockBytes<V>, sums[i][j], (strip_.columns - j * V::kLanes) * sizeof(int));
+        store_bytes<V>(strip_.output + (row + i) * strip_.output_stride + j * kBlockBytes<V>,
+                       sums[i][j], (strip_.columns - j * V::kLanes) * sizeof(int));
       }
     }
   }
@@ -96,7 +115,8 @@ class TileEnd {
     const Encoder<V> own = encoder_;
     const Encoder<V> encoder = final_;
     const Residual add = Adds ? *strip_.residual : Residual{};
-    const auto shift = static_cast<float>((strip_.encoding.zero - add.own_zero) * add.own_factor - add.other.zero * add.other_factor);
+    const auto shift = static_cast<float>((strip_.encoding.zero - add.own_zero) * add.own_factor -
+                                          add.other.zero * add.other_factor);
     Floats<V> multipliers[Width];
     TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) multipliers[j] = multipliers_[j];
 
@@ -109,8 +129,12 @@ class TileEnd {
         if constexpr (Adds) {
           // Each term and each partial sum is a whole number below 2^24, and so exact.
           const Floats<V> a = to_floats<V>(V::round(V::min(V::max(steps[v], own.least), own.most)));
-          const Floats<V> b = load_as_floats<V>(addend + (row + i) * addend_stride + j * V::kLanes, j + 1 < Width ? V::kLanes : columns - j * V::kLanes, add.other.flip);
-          steps[v] = (a * static_cast<float>(add.own_factor) + (b * static_cast<float>(add.other_factor) + shift)) * add.multiplier;
+          const Floats<V> b = load_as_floats<V>(addend + (row + i) * addend_stride + j * V::kLanes,
+                                                j + 1 < Width ? V::kLanes : columns - j * V::kLanes,
+                                                add.other.flip);
+          steps[v] = (a * static_cast<float>(add.own_factor) +
+                      (b * static_cast<float>(add.other_factor) + shift)) *
+                     add.multiplier;
         }
       }
       const Bytes<V> bytes = encoder.consecutive(steps);
@@ -118,7 +142,8 @@ class TileEnd {
         if (i != 0 && first + i >= height) break;
         Byte* const to = output + (first + i) * stride;
         if (columns == Width * V::kLanes) {
-          __builtin_memcpy(to, reinterpret_cast<const Byte*>(&bytes) + i * Width * V::kLanes, Width * V::kLanes);
+          __builtin_memcpy(to, reinterpret_cast<const Byte*>(&bytes) + i * Width * V::kLanes,
+                           Width * V::kLanes);
         } else {
           V::store_range(to, bytes, i * Width * V::kLanes, columns);
         }
@@ -133,7 +158,8 @@ class TileEnd {
 };
 
 template <class V, size_t Height, size_t Width>
-[[gnu::noinline]] void multiply_byte_tiles(const ByteStrip& strip, TileEnd<V, Width>& tile, size_t row, size_t end, Prefetcher& prefetcher) {
+[[gnu::noinline]] void multiply_byte_tiles(const ByteStrip& strip, TileEnd<V, Width>& tile,
+                                           size_t row, size_t end, Prefetcher& prefetcher) {
   Prefetcher ahead = prefetcher;
   for (; row != end; row += Height) {
     const Byte* left[Height];
@@ -141,7 +167,8 @@ template <class V, size_t Height, size_t Width>
     TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) {
       left[i] = tile.left_row(row + i);
       __builtin_prefetch(strip.output + (row + i) * strip.output_stride);
-      if (strip.addend != nullptr) __builtin_prefetch(strip.addend + (row + i) * strip.addend_stride);
+      if (strip.addend != nullptr)
+        __builtin_prefetch(strip.addend + (row + i) * strip.addend_stride);
       TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) sums[i][j] = tile.offsets[j];
     }
     const int* panel = strip.panel + kHeaderRows * Width * V::kLanes;
@@ -149,14 +176,17 @@ template <class V, size_t Height, size_t Width>
     do {
       V::accumulate(sums, left, run->offset, run->offset + run->length, panel, ahead);
     } while (++run != strip.runs + strip.run_count);
-    TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) tile.sums[i / Width][i % Width] = sums[i / Width][i % Width];
+    TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) tile.sums[i / Width][i % Width] =
+        sums[i / Width][i % Width];
     tile.finish(row, Height);
   }
   prefetcher = ahead;
 }
 
 template <class V, size_t Width, size_t Height = V::kTileRows[Width - 1]>
-TANDEM_INLINE void multiply_byte_tiles_of(size_t height, const ByteStrip& strip, TileEnd<V, Width>& tile, size_t row, size_t end, Prefetcher& ahead) {
+TANDEM_INLINE void multiply_byte_tiles_of(size_t height, const ByteStrip& strip,
+                                          TileEnd<V, Width>& tile, size_t row, size_t end,
+                                          Prefetcher& ahead) {
   if (height == Height) {
     multiply_byte_tiles<V, Height, Width>(strip, tile, row, end, ahead);
   } else if constexpr (Height > 1) {
@@ -170,9 +200,11 @@ void multiply_bytes(const ByteStrip& strip) {
     if (strip.columns <= (Width - 1) * V::kLanes) return multiply_bytes<V, Width - 1>(strip);
   }
   TileEnd<V, Width> tile(strip);
-  cover_with_tiles<V, Width>(strip, strip.depth / kWordBytes, [&](size_t height, size_t row, size_t end, Prefetcher& ahead) {
-    multiply_byte_tiles_of<V, Width>(height, strip, tile, row, end, ahead);
-  });
+  cover_with_tiles<V, Width>(strip, strip.depth / kWordBytes,
+                             [&](size_t height, size_t row, size_t end, Prefetcher& ahead) {
+                               multiply_byte_tiles_of<V, Width>(height, strip, tile, row, end,
+                                                                ahead);
+                             });
 }
 
 }  // namespace tandem::simd

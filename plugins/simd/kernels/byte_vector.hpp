@@ -70,7 +70,8 @@ struct Encoder {
 
   TANDEM_INLINE Bytes<V> interleaved(const Floats<V> (&steps)[kWordBytes]) const {
     Ints<V> whole[kWordBytes];
-    TANDEM_UNROLL for (size_t i = 0; i < kWordBytes; ++i) whole[i] = V::round(V::min(steps[i], most));
+    TANDEM_UNROLL for (size_t i = 0; i < kWordBytes; ++i) whole[i] =
+        V::round(V::min(steps[i], most));
     const Bytes<V> bytes = V::narrow(whole, zero);
     return (bytes > min ? bytes : min) ^ flip;
   }
@@ -94,7 +95,8 @@ struct WithoutMasks {
     return bytes;
   }
   template <class Vector>
-  TANDEM_INLINE static void store_range(void* destination, Vector bytes, size_t first, size_t count) {
+  TANDEM_INLINE static void store_range(void* destination, Vector bytes, size_t first,
+                                        size_t count) {
     __builtin_memcpy(destination, reinterpret_cast<const Byte*>(&bytes) + first, count);
   }
 };

@@ -11,14 +11,17 @@ template <class V, class Body>
 TANDEM_INLINE void for_each_block(size_t channels, const Body& body) {
   if (channels < kBlockBytes<V>) return body(0, 0, channels);
   const size_t last = channels - kBlockBytes<V>;
-  for (size_t c = 0; c < channels; c += kBlockBytes<V>) body(c / kBlockBytes<V>, c < last ? c : last, kBlockBytes<V>);
+  for (size_t c = 0; c < channels; c += kBlockBytes<V>)
+    body(c / kBlockBytes<V>, c < last ? c : last, kBlockBytes<V>);
 }
 
 /// Of `Count` taps; the other bytes of each word are not specified.
 template <class V, size_t Count = kWordBytes>
-TANDEM_INLINE void load_words(const Byte* const* taps, size_t offset, size_t channels, Ints<V> (&words)[kWordBytes]) {
+TANDEM_INLINE void load_words(const Byte* const* taps, size_t offset, size_t channels,
+                              Ints<V> (&words)[kWordBytes]) {
   Bytes<V> bytes[kWordBytes] = {};
-  TANDEM_UNROLL for (size_t i = 0; i < Count; ++i) bytes[i] = load_bytes<V>(taps[i] + offset, channels);
+  TANDEM_UNROLL for (size_t i = 0; i < Count; ++i) bytes[i] =
+      load_bytes<V>(taps[i] + offset, channels);
   V::interleave(bytes, words);
 }
 
@@ -31,7 +34,8 @@ struct DepthwiseBlock {
     TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) {
       const size_t at = block * kBlockBytes<V> + v * V::kLanes;
       offsets[v] = load_as<V, Ints<V>>(packed + v * V::kLanes);
-      if (weights.bias != nullptr) offsets[v] = wrapping_sum<V>(offsets[v], load_as<V, Ints<V>>(weights.bias + at));
+      if (weights.bias != nullptr)
+        offsets[v] = wrapping_sum<V>(offsets[v], load_as<V, Ints<V>>(weights.bias + at));
       multipliers[v] = load_as<V, Floats<V>>(weights.multipliers + at);
     }
   }
@@ -41,9 +45,11 @@ struct DepthwiseBlock {
     return load_as<V, Ints<V>>(words + (tap + v) * V::kLanes);
   }
 
-  TANDEM_INLINE Bytes<V> encode(const Encoder<V>& encoder, const Ints<V> (&sums)[kWordBytes]) const {
+  TANDEM_INLINE Bytes<V> encode(const Encoder<V>& encoder,
+                                const Ints<V> (&sums)[kWordBytes]) const {
     Floats<V> steps[kWordBytes];
-    TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) steps[v] = to_floats<V>(sums[v]) * multipliers[v];
+    TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) steps[v] =
+        to_floats<V>(sums[v]) * multipliers[v];
     return encoder.interleaved(steps);
   }
 
@@ -56,7 +62,8 @@ template <class V, bool HasZeros>
 void depthwise_any(const ByteWindows& given, const DepthwiseWeights& weights) {
   const ByteWindows row = given;  // Stores cannot alias a local copy.
   const Encoder<V> encoder(row.encoding);
-  for_each_block<V>(row.channels, [&](size_t index, size_t c, size_t channels) __attribute__((always_inline)) {
+  for_each_block<V>(row.channels, [&](size_t index, size_t c,
+                                      size_t channels) __attribute__((always_inline)) {
     const DepthwiseBlock<V> block(weights, row.tap_count, index);
     for (size_t x = 0; x < row.pixels; ++x) {
       Ints<V> sums[kWordBytes];
@@ -67,10 +74,12 @@ void depthwise_any(const ByteWindows& given, const DepthwiseWeights& weights) {
         load_words<V>(row.taps + tap, x * row.step + c, channels, words);
         TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) {
           sums[v] = V::dot(sums[v], words[v], block.weights_at(tap, v));
-          if constexpr (HasZeros) excess[v] = V::dot(excess[v], words[v], block.weights_at(row.tap_count + tap, v));
+          if constexpr (HasZeros)
+            excess[v] = V::dot(excess[v], words[v], block.weights_at(row.tap_count + tap, v));
         }
       }
-      TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) sums[v] = wrapping_sum<V>(sums[v], excess[v], -1);
+      TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) sums[v] =
+          wrapping_sum<V>(sums[v], excess[v], -1);
       store_bytes<V>(row.output + x * row.output_stride + c, block.encode(encoder, sums), channels);
     }
   });
@@ -78,7 +87,8 @@ void depthwise_any(const ByteWindows& given, const DepthwiseWeights& weights) {
 
 template <class V>
 void depthwise(const ByteWindows& row, const DepthwiseWeights& weights) {
-  weights.has_weight_zeros ? depthwise_any<V, true>(row, weights) : depthwise_any<V, false>(row, weights);
+  weights.has_weight_zeros ? depthwise_any<V, true>(row, weights)
+                           : depthwise_any<V, false>(row, weights);
 }
 
 template <class V>
@@ -90,10 +100,12 @@ void average_bytes(const ByteWindows& row, int offset, float multiplier) {
       for (size_t tap = 0; tap < row.tap_count; tap += kWordBytes) {
         Ints<V> words[kWordBytes];
         load_words<V>(row.taps + tap, x * row.step + c, channels, words);
-        TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) sums[v] = V::dot(sums[v], words[v], Ints<V>{} + 0x01010101);
+        TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) sums[v] =
+            V::dot(sums[v], words[v], Ints<V>{} + 0x01010101);
       }
       Floats<V> steps[kWordBytes];
-      TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) steps[v] = to_floats<V>(wrapping_sum<V>(sums[v], Ints<V>{} + offset)) * multiplier;
+      TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) steps[v] =
+          to_floats<V>(wrapping_sum<V>(sums[v], Ints<V>{} + offset)) * multiplier;
       store_bytes<V>(row.output + x * row.output_stride + c, encoder.interleaved(steps), channels);
     }
   });
@@ -102,12 +114,14 @@ void average_bytes(const ByteWindows& row, int offset, float multiplier) {
 template <class V>
 void maximum_bytes(const ByteWindows& given) {
   const ByteWindows row = given;
-  for_each_block<V>(row.channels, [&](size_t, size_t c, size_t channels) __attribute__((always_inline)) {
+  for_each_block<V>(row.channels, [&](size_t, size_t c,
+                                      size_t channels) __attribute__((always_inline)) {
     for (size_t x = 0; x < row.pixels; ++x) {
       Bytes<V> largest{};
       for (size_t tap = 0; tap < row.tap_count; tap += kWordBytes) {
         TANDEM_UNROLL for (size_t i = 0; i < kWordBytes; ++i) {
-          const Bytes<V> bytes = load_bytes<V>(row.taps[tap + i] + x * row.step + c, channels) ^ row.encoding.flip;
+          const Bytes<V> bytes =
+              load_bytes<V>(row.taps[tap + i] + x * row.step + c, channels) ^ row.encoding.flip;
           largest = bytes > largest ? bytes : largest;
         }
       }

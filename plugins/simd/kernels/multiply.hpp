@@ -180,9 +180,10 @@ void multiply(const Strip& strip) {
   if constexpr (Width > 1) {
     if (strip.columns <= (Width - 1) * V::kLanes) return multiply<V, Width - 1>(strip);
   }
-  cover_with_tiles<V, Width>(strip, strip.depth, [&](size_t height, size_t row, size_t end, Prefetcher& ahead) {
-    multiply_tiles_of<V, Width>(height, strip, row, end, ahead);
-  });
+  cover_with_tiles<V, Width>(strip, strip.depth,
+                             [&](size_t height, size_t row, size_t end, Prefetcher& ahead) {
+                               multiply_tiles_of<V, Width>(height, strip, row, end, ahead);
+                             });
 }
 
 }  // namespace tandem::simd

@@ -12,8 +12,23 @@ namespace tandem::simd {
 template <class V>
 consteval Kernels make_kernels(const char* name, double multiplications_per_ns,
                                double memory_bytes_per_ns, const Kernels* narrower = nullptr) {
-  return {tiling_of<V>(multiplications_per_ns), name, memory_bytes_per_ns, narrower, multiply<V>, split_quarters<V>, join_quarters<V>,
-          slide<V>, activate<V>, calculate<V>, softmax<V>, standardize<V>, fold<V>, normalize<V>, mix<V>, kTransforms<V>, sizeof kTransforms<V> / sizeof(Transform)};
+  return {tiling_of<V>(multiplications_per_ns),
+          name,
+          memory_bytes_per_ns,
+          narrower,
+          multiply<V>,
+          split_quarters<V>,
+          join_quarters<V>,
+          slide<V>,
+          activate<V>,
+          calculate<V>,
+          softmax<V>,
+          standardize<V>,
+          fold<V>,
+          normalize<V>,
+          mix<V>,
+          kTransforms<V>,
+          sizeof kTransforms<V> / sizeof(Transform)};
 }
 
 }  // namespace tandem::simd

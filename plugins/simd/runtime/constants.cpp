@@ -24,7 +24,8 @@ std::vector<size_t> constants_in_use(const Schedule& schedule) {
 void follow(const Recipe& recipe, float* destination, sdk::Host host) {
   if (!recipe.packing.pack) return recipe.source.read_into(destination);
   // Ordinary pages: a virtual machine may take long to find huge ones, and this is read only once.
-  const auto source = std::make_unique_for_overwrite<float[]>(divide_up(recipe.source.bytes(), sizeof(float)));
+  const auto source =
+      std::make_unique_for_overwrite<float[]>(divide_up(recipe.source.bytes(), sizeof(float)));
   recipe.source.read_into(source.get());
   host.parallel_for(recipe.packing.parts, [&](size_t part) {
     recipe.packing.pack(source.get() + recipe.offset, destination, part);

@@ -6,7 +6,8 @@
 namespace tandem::simd {
 
 const HalfKernels* KernelSet::half_for(const sdk::Node& node) const {
-  const auto found = std::ranges::find(halves, node.hint("precision").value_or(""), &HalfKernels::precision);
+  const auto found =
+      std::ranges::find(halves, node.hint("precision").value_or(""), &HalfKernels::precision);
   return found == halves.end() ? nullptr : *found;
 }
 

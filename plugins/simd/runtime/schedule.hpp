@@ -46,7 +46,9 @@ struct Frame {
   float* at(Place place) const { return buffers[place.buffer] + place.offset; }
   /// For a tensor of another type, whose offsets count its own elements.
   template <class T = Byte>
-  T* typed(Place place) const { return reinterpret_cast<T*>(buffers[place.buffer]) + place.offset; }
+  T* typed(Place place) const {
+    return reinterpret_cast<T*>(buffers[place.buffer]) + place.offset;
+  }
 };
 
 /// Items of work that may run in any order, or at once. They neither throw nor allocate.
@@ -94,7 +96,8 @@ struct Step {
 
 class Schedule {
  public:
-  Schedule(const KernelSet& kernels, const HalfKernels* half, size_t threads) : kernels_(kernels.floats), integers_(kernels.integers), half_(half), threads_(threads) {}
+  Schedule(const KernelSet& kernels, const HalfKernels* half, size_t threads)
+      : kernels_(kernels.floats), integers_(kernels.integers), half_(half), threads_(threads) {}
 
   const Kernels& kernels() const { return *kernels_; }
   const IntegerKernels& integers() const { return *integers_; }

@@ -16,7 +16,8 @@ struct BytePanel {
 };
 
 /// By tap, then word of channels, then column.
-void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const BytePanel& panel, int input_zero, int* packed) {
+void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const BytePanel& panel,
+                     int input_zero, int* packed) {
   const Dims& dims = filter.weights.dims;
   const Dims& strides = filter.weights.strides;
   const size_t channels = dims[1];
@@ -30,9 +31,13 @@ void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const 
     const int zero = filter.weight_zeros[filter_index];
     std::int64_t sum = -zero * static_cast<std::int64_t>(taps * channels);
     for (size_t tap = 0; tap < taps; ++tap) {
-      const std::int8_t* weights = source + filter.weights.place.offset + filter_index * strides[0] + tap / dims[3] * strides[2] + tap % dims[3] * strides[3];
-      auto* words = reinterpret_cast<std::int8_t*>(packed + (kHeaderRows + tap * tap_words) * width + column);
-      for (size_t c = 0; c < channels; ++c) sum += words[c / kWordBytes * width * kWordBytes + c % kWordBytes] = weights[c * step];
+      const std::int8_t* weights = source + filter.weights.place.offset +
+                                   filter_index * strides[0] + tap / dims[3] * strides[2] +
+                                   tap % dims[3] * strides[3];
+      auto* words =
+          reinterpret_cast<std::int8_t*>(packed + (kHeaderRows + tap * tap_words) * width + column);
+      for (size_t c = 0; c < channels; ++c)
+        sum += words[c / kWordBytes * width * kWordBytes + c % kWordBytes] = weights[c * step];
     }
     packed[column] = static_cast<int>(-input_zero * sum);
     packed[width + column] = zero;
@@ -42,7 +47,8 @@ void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const 
 class ByteProduct {
  public:
   /// The image is padded, with whole words for each group.
-  ByteProduct(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image, ByteFilter filter)
+  ByteProduct(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
+              ByteFilter filter)
       : kernels_(&schedule.integers()),
         filter_(std::move(filter)),
         left_(*image.view.matrix()),
@@ -56,14 +62,21 @@ class ByteProduct {
     for (size_t group = 0; group < shape.groups; ++group) {
       const size_t first = group * shape.group_outputs();
       for (const Range range : split_into_panels(tiling, shape.group_outputs())) {
-        panels_.push_back({group, {first + range.begin, first + range.end}, round_up(range.size(), tiling.lanes), columns_ * panel_rows()});
+        panels_.push_back({group,
+                           {first + range.begin, first + range.end},
+                           round_up(range.size(), tiling.lanes),
+                           columns_ * panel_rows()});
         columns_ += panels_.back().width;
       }
     }
-    weights_ = schedule.add_packed_typed(filter_.weights,
-        {filter_.format("words", image.stored_zero()) + " " + std::to_string(shape.groups), columns_ * panel_rows(), panels_.size(),
-         [filter = filter_, panels = panels_, zero = image.stored_zero()](const float* source, float* packed, size_t part) {
-           pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), filter, panels[part], zero, reinterpret_cast<int*>(packed) + panels[part].offset);
+    weights_ = schedule.add_packed_typed(
+        filter_.weights,
+        {filter_.format("words", image.stored_zero()) + " " + std::to_string(shape.groups),
+         columns_ * panel_rows(), panels_.size(),
+         [filter = filter_, panels = panels_, zero = image.stored_zero()](
+             const float* source, float* packed, size_t part) {
+           pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), filter, panels[part], zero,
+                           reinterpret_cast<int*>(packed) + panels[part].offset);
          }});
     if (!filter_.multipliers.empty()) filter_.multipliers.resize(shape.output[3] + tiling.lanes);
   }
@@ -73,14 +86,19 @@ class ByteProduct {
     constexpr size_t kEndCost = 24;
     const Tiling& tiling = kernels_->tiling;
     Phase phase{.method = "8-bit gemm",
-                .cost_ns = std::max(static_cast<double>(rows_ * (depth_ + kEndCost) * columns_) / tiling.multiplications_per_ns, schedule.passing_ns(columns_ * panel_rows())),
+                .cost_ns = std::max(static_cast<double>(rows_ * (depth_ + kEndCost) * columns_) /
+                                        tiling.multiplications_per_ns,
+                                    schedule.passing_ns(columns_ * panel_rows())),
                 .reads = {left_.place, weights_},
                 .writes = {filter_.output.place}};
     if (filter_.bias) phase.reads.push_back(*filter_.bias);
     if (filter_.residual) phase.reads.push_back(filter_.addend.place);
-    const Split split(schedule, tiling, phase.cost_ns, rows_, depth_ / kWordBytes, columns_, panels_.size());
+    const Split split(schedule, tiling, phase.cost_ns, rows_, depth_ / kWordBytes, columns_,
+                      panels_.size());
     phase.items = split.items();
-    phase.run = [self = *this, split](const Frame& frame, size_t item) { self.multiply(frame, split.rows(item), split.panels(item)); };
+    phase.run = [self = *this, split](const Frame& frame, size_t item) {
+      self.multiply(frame, split.rows(item), split.panels(item));
+    };
     schedule.add(std::move(phase));
   }
 
@@ -105,12 +123,15 @@ class ByteProduct {
       const size_t first = panel.channels.begin;
       const Place output = filter_.output.from(rows.begin, first).place;
       strip.columns = panel.channels.size();
-      strip.left = frame.typed(left_.from(origins_.empty() ? rows.begin : 0, panel.group * group_bytes_).place);
+      strip.left = frame.typed(
+          left_.from(origins_.empty() ? rows.begin : 0, panel.group * group_bytes_).place);
       strip.panel = frame.typed<int>(weights_ + panel.offset);
       if (filter_.bias) strip.bias = frame.typed<int>(*filter_.bias + first);
       if (!keeps_sums) strip.multipliers = &filter_.multipliers[first];
-      if (filter_.residual) strip.addend = frame.typed(filter_.addend.from(rows.begin, first).place);
-      strip.output = keeps_sums ? reinterpret_cast<Byte*>(frame.typed<int>(output)) : frame.typed(output);
+      if (filter_.residual)
+        strip.addend = frame.typed(filter_.addend.from(rows.begin, first).place);
+      strip.output =
+          keeps_sums ? reinterpret_cast<Byte*>(frame.typed<int>(output)) : frame.typed(output);
       strip.upcoming_size = panel.width * panel_rows();
       strip.upcoming = strip.panel + strip.upcoming_size;
       kernels_->multiply(strip);
@@ -143,10 +164,13 @@ std::string ByteFilter::format(const char* kind, int input_zero) const {
   return text;
 }
 
-void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image, const ByteFilter& filter) {
+void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image,
+                          const ByteFilter& filter) {
   const Byte native = schedule.integers().native_flip;
-  if (shape.window.is_padded() || !image.view.matrix() || shape.group_inputs() % kWordBytes != 0 || image.encoding.flip != native) {
-    image.view = add_byte_padding(schedule, image.view, shape, image.encoding.flip ^ native, image.encoding.zero ^ native);
+  if (shape.window.is_padded() || !image.view.matrix() || shape.group_inputs() % kWordBytes != 0 ||
+      image.encoding.flip != native) {
+    image.view = add_byte_padding(schedule, image.view, shape, image.encoding.flip ^ native,
+                                  image.encoding.zero ^ native);
     image.encoding.flip = native;
   }
   ByteProduct(schedule, shape, image, filter).add_to(schedule);

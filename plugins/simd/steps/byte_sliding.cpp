@@ -31,12 +31,19 @@ struct WindowCounts {
 class WindowWalk {
  public:
   /// With `padding`, a tap outside the image reads that byte. Otherwise it is left out.
-  WindowWalk(const ConvolutionShape& shape, const View& image, std::optional<Byte> padding, bool counts_padding)
-      : shape_(shape), image_(*image.matrix()), keeps_padding_(padding.has_value()), counts_padding_(counts_padding),
-        blank_((shape.output[2] - 1) * shape.window.x.stride * image_.stride + shape.output[3], padding.value_or(0)) {
+  WindowWalk(const ConvolutionShape& shape, const View& image, std::optional<Byte> padding,
+             bool counts_padding)
+      : shape_(shape),
+        image_(*image.matrix()),
+        keeps_padding_(padding.has_value()),
+        counts_padding_(counts_padding),
+        blank_((shape.output[2] - 1) * shape.window.x.stride * image_.stride + shape.output[3],
+               padding.value_or(0)) {
     const Axis& x = shape.window.x;
     for (size_t i = 0; i < shape.output[2]; ++i) {
-      const Span span{{i, i + 1}, taps_within(x, i, {x.pad, x.pad + shape.input[2]}), counted_taps(x, i, shape.input[2], counts_padding)};
+      const Span span{{i, i + 1},
+                      taps_within(x, i, {x.pad, x.pad + shape.input[2]}),
+                      counted_taps(x, i, shape.input[2], counts_padding)};
       if (i != 0 && span.taps == spans_.back().taps && span.counted == spans_.back().counted) {
         ++spans_.back().columns.end;
       } else {
@@ -48,19 +55,23 @@ class WindowWalk {
   /// Calls body(frame, windows, counts) for each span. The list of taps ends with bytes of padding,
   /// or of 0, up to a whole word.
   template <class Body>
-  void add_to(Schedule& schedule, Phase phase, const Matrix& output, const Encoding& encoding, Body body) const {
+  void add_to(Schedule& schedule, Phase phase, const Matrix& output, const Encoding& encoding,
+              Body body) const {
     const size_t taps = round_up(shape_.window.y.taps * shape_.window.x.taps, kWordBytes);
     phase.cost_ns = schedule.passing_ns(product_of(shape_.output) * (taps + 8) / 100);
     phase.scratch_floats = taps * sizeof(void*) / sizeof(float);
     phase.reads.push_back(image_.place);
     phase.writes = {output.place};
     schedule.add_loop(std::move(phase), shape_.output[0] * shape_.output[1],
-                      [=, self = *this](const Frame& frame, size_t row) { self.walk(frame, row, output, encoding, body); });
+                      [=, self = *this](const Frame& frame, size_t row) {
+                        self.walk(frame, row, output, encoding, body);
+                      });
   }
 
  private:
   template <class Body>
-  void walk(const Frame& frame, size_t row, const Matrix& output, const Encoding& encoding, const Body& body) const {
+  void walk(const Frame& frame, size_t row, const Matrix& output, const Encoding& encoding,
+            const Body& body) const {
     const auto& [y, x] = shape_.window;
     const size_t position = row % shape_.output[1];
     const Range rows = taps_within(y, position, {y.pad, y.pad + shape_.input[1]});
@@ -73,7 +84,8 @@ class WindowWalk {
       for (size_t i = 0; i < y.taps; ++i) {
         for (size_t j = 0; j < x.taps; ++j) {
           if (rows.holds(i) && span.taps.holds(j)) {
-            taps[count++] = frame.typed(image_.from(corner + i * y.dilation * shape_.input[2] + j * x.dilation, 0).place);
+            taps[count++] = frame.typed(
+                image_.from(corner + i * y.dilation * shape_.input[2] + j * x.dilation, 0).place);
           } else if (keeps_padding_) {
             taps[count++] = blank_.data();
           }
@@ -81,8 +93,15 @@ class WindowWalk {
       }
       while (count % kWordBytes != 0) taps[count++] = blank_.data();
       body(frame,
-           ByteWindows{.pixels = span.columns.size(), .channels = shape_.output[3], .taps = taps, .tap_count = count, .step = x.stride * image_.stride,
-            .output = frame.typed(output.from(row * shape_.output[2] + span.columns.begin, 0).place), .output_stride = output.stride, .encoding = encoding},
+           ByteWindows{.pixels = span.columns.size(),
+                       .channels = shape_.output[3],
+                       .taps = taps,
+                       .tap_count = count,
+                       .step = x.stride * image_.stride,
+                       .output = frame.typed(
+                           output.from(row * shape_.output[2] + span.columns.begin, 0).place),
+                       .output_stride = output.stride,
+                       .encoding = encoding},
            WindowCounts{rows.size() * span.taps.size(), counted * span.counted});
     }
   }
@@ -107,36 +126,44 @@ Dims channels_by_lane(size_t channels, size_t lanes) {
   return order;
 }
 
-Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const Dims& order, int input_zero) {
+Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const Dims& order,
+                     int input_zero) {
   const size_t block = schedule.integers().tiling.lanes * kWordBytes;
   const View weights = filter.weights;
   const size_t taps = weights.dims[2] * weights.dims[3];
   const size_t words = divide_up(taps, kWordBytes);
   const size_t rows = 1 + words * (filter.has_weight_zeros() ? 2 : 1);
-  const auto pack = [=, zeros = filter.weight_zeros](const float* source, float* destination, size_t) {
+  const auto pack = [=, zeros = filter.weight_zeros](const float* source, float* destination,
+                                                     size_t) {
     int* packed = reinterpret_cast<int*>(destination);
     std::fill_n(packed, order.size() * rows, 0);
     for (size_t i = 0; i < order.size(); ++i) {
       int* lane = packed + i / block * rows * block + i % block;
       const auto byte = [&](size_t row, size_t tap) -> std::int8_t& {
-        return reinterpret_cast<std::int8_t*>(lane + (row + tap / kWordBytes) * block)[tap % kWordBytes];
+        return reinterpret_cast<std::int8_t*>(lane +
+                                              (row + tap / kWordBytes) * block)[tap % kWordBytes];
       };
       const int zero = zeros[order[i]];
       std::int64_t sum = 0;
       for (size_t tap = 0; tap < taps; ++tap) {
-        byte(1, tap) = reinterpret_cast<const std::int8_t*>(source)[weights.place.offset + order[i] * weights.strides[0] + tap / weights.dims[3] * weights.strides[2] + tap % weights.dims[3] * weights.strides[3]];
+        byte(1, tap) = reinterpret_cast<const std::int8_t*>(
+            source)[weights.place.offset + order[i] * weights.strides[0] +
+                    tap / weights.dims[3] * weights.strides[2] +
+                    tap % weights.dims[3] * weights.strides[3]];
         if (zero != 0) byte(1 + words, tap) = static_cast<std::int8_t>(zero);
         sum += byte(1, tap) - zero;
       }
       *lane = static_cast<int>(-input_zero * sum);
     }
   };
-  return schedule.add_packed_typed(weights, {filter.format("taps", input_zero), order.size() * rows, 1, pack});
+  return schedule.add_packed_typed(
+      weights, {filter.format("taps", input_zero), order.size() * rows, 1, pack});
 }
 
 }  // namespace
 
-void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteView image, const ByteFilter& filter) {
+void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteView image,
+                        const ByteFilter& filter) {
   image = as_native(schedule, image);
   const IntegerKernels& kernels = schedule.integers();
   const Dims order = channels_by_lane(shape.output[3], kernels.tiling.lanes);
@@ -145,34 +172,44 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
   std::optional<Place> bias;
   if (filter.bias) {
     const auto reorder = [order](const float* source, float* packed, size_t) {
-      for (size_t i = 0; i < order.size(); ++i) reinterpret_cast<int*>(packed)[i] = reinterpret_cast<const int*>(source)[order[i]];
+      for (size_t i = 0; i < order.size(); ++i)
+        reinterpret_cast<int*>(packed)[i] = reinterpret_cast<const int*>(source)[order[i]];
     };
-    bias = schedule.add_packed({*filter.bias, {shape.output[3]}, {1}}, {"lanes", order.size(), 1, reorder});
+    bias = schedule.add_packed({*filter.bias, {shape.output[3]}, {1}},
+                               {"lanes", order.size(), 1, reorder});
     phase.reads.push_back(*bias);
   }
   std::vector<float> multipliers;
   for (const size_t channel : order) multipliers.push_back(filter.multipliers[channel]);
   WindowWalk(shape, image.view, image.encoding.zero ^ image.encoding.flip, false)
       .add_to(schedule, std::move(phase), filter.output, filter.encoding,
-              [=, &kernels, has_zeros = filter.has_weight_zeros()](const Frame& frame, const ByteWindows& windows, WindowCounts) {
-                kernels.depthwise(windows, {frame.typed<int>(weights), has_zeros, bias ? frame.typed<int>(*bias) : nullptr, multipliers.data()});
+              [=, &kernels, has_zeros = filter.has_weight_zeros()](
+                  const Frame& frame, const ByteWindows& windows, WindowCounts) {
+                kernels.depthwise(windows,
+                                  {frame.typed<int>(weights), has_zeros,
+                                   bias ? frame.typed<int>(*bias) : nullptr, multipliers.data()});
               });
 }
 
-void add_byte_average(Schedule& schedule, const ConvolutionShape& shape, ByteView image, bool counts_padding, float multiplier, const ByteView& output) {
+void add_byte_average(Schedule& schedule, const ConvolutionShape& shape, ByteView image,
+                      bool counts_padding, float multiplier, const ByteView& output) {
   image = as_native(schedule, image);
   WindowWalk(shape, image.view, std::nullopt, counts_padding)
       .add_to(schedule, {.method = "8-bit pool"}, *output.view.matrix(), output.encoding,
-              [multiplier, average = schedule.integers().average, zero = image.stored_zero()](const Frame&, const ByteWindows& windows, WindowCounts counts) {
-                average(windows, static_cast<int>(-zero * static_cast<std::int64_t>(counts.real)), multiplier / static_cast<float>(counts.divisor));
+              [multiplier, average = schedule.integers().average, zero = image.stored_zero()](
+                  const Frame&, const ByteWindows& windows, WindowCounts counts) {
+                average(windows, static_cast<int>(-zero * static_cast<std::int64_t>(counts.real)),
+                        multiplier / static_cast<float>(counts.divisor));
               });
 }
 
-void add_byte_maximum(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image, const View& output) {
+void add_byte_maximum(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
+                      const View& output) {
   // The flip is also the type's lowest number.
   WindowWalk(shape, image.view, image.encoding.flip, false)
       .add_to(schedule, {.method = "8-bit pool"}, *output.matrix(), image.encoding,
-              [maximum = schedule.integers().maximum](const Frame&, const ByteWindows& windows, WindowCounts) { maximum(windows); });
+              [maximum = schedule.integers().maximum](const Frame&, const ByteWindows& windows,
+                                                      WindowCounts) { maximum(windows); });
 }
 
 }  // namespace tandem::simd

@@ -122,7 +122,8 @@ void add_copy(Schedule& schedule, const View& input, const View& output) {
               });
 }
 
-View fill_borders(const View& output, const Dims& before, const Dims& inside, const std::function<void(const View&)>& fill) {
+View fill_borders(const View& output, const Dims& before, const Dims& inside,
+                  const std::function<void(const View&)>& fill) {
   View inner = output;
   for (size_t axis = 0; axis < inside.size(); ++axis) {
     const size_t end = before[axis] + inside[axis];

@@ -31,7 +31,8 @@ void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View>
                     const Activation& activation, const View& output);
 
 /// Calls `fill` for each part of the output around the padded tensor, and gives that one's place.
-View fill_borders(const View& output, const Dims& before, const Dims& inside, const std::function<void(const View&)>& fill);
+View fill_borders(const View& output, const Dims& before, const Dims& inside,
+                  const std::function<void(const View&)>& fill);
 /// `before` is the number of values ahead of the input on each axis.
 void add_pad(Schedule& schedule, const View& input, const Dims& before, float value,
              const View& output);

@@ -71,7 +71,8 @@ View add_padding(Schedule& schedule, const View& image, const Window& window, si
   return padded;
 }
 
-View add_narrowing(Schedule& schedule, const HalfKernels& half, const View& image, const Window& window) {
+View add_narrowing(Schedule& schedule, const HalfKernels& half, const View& image,
+                   const Window& window) {
   const size_t height = window.y.pad + image.dims[1] + window.y.pad_end;
   const size_t width = window.x.pad + image.dims[2] + window.x.pad_end;
   const size_t pairs = image.dims[3] / 2;
@@ -82,10 +83,16 @@ View add_narrowing(Schedule& schedule, const HalfKernels& half, const View& imag
     const bool is_padding = y >= image.dims[1];
     std::fill_n(pixels, (is_padding ? width : window.x.pad) * pairs, 0.F);
     if (is_padding) return;
-    convert({image.dims[2], image.dims[3], frame.at(image.place + (row / height * image.strides[0] + y * image.strides[1])), image.strides[2], pixels + window.x.pad * pairs, pairs});
+    convert({image.dims[2], image.dims[3],
+             frame.at(image.place + (row / height * image.strides[0] + y * image.strides[1])),
+             image.strides[2], pixels + window.x.pad * pairs, pairs});
     std::fill_n(pixels + (width - window.x.pad_end) * pairs, window.x.pad_end * pairs, 0.F);
   };
-  schedule.add_loop({.method = "round", .cost_ns = schedule.passing_ns(2 * narrow.elements()), .reads = {image.place}, .writes = {narrow.place}}, image.dims[0] * height, narrow_row);
+  schedule.add_loop({.method = "round",
+                     .cost_ns = schedule.passing_ns(2 * narrow.elements()),
+                     .reads = {image.place},
+                     .writes = {narrow.place}},
+                    image.dims[0] * height, narrow_row);
   return narrow;
 }
 
@@ -99,7 +106,9 @@ Range taps_within(const Axis& axis, size_t position, Range area) {
 
 size_t counted_taps(const Axis& axis, size_t position, size_t input, bool counts_padding) {
   const size_t end = axis.pad + input;
-  return taps_within(axis, position, counts_padding ? Range{0, end + axis.pad_end} : Range{axis.pad, end}).size();
+  return taps_within(axis, position,
+                     counts_padding ? Range{0, end + axis.pad_end} : Range{axis.pad, end})
+      .size();
 }
 
 }  // namespace tandem::simd

@@ -60,7 +60,8 @@ View add_padding(Schedule& schedule, const View& image, const Window& window, si
                  size_t width, bool fold);
 
 /// Copies an image that is a matrix into one of 16-bit pairs, with the window's padding.
-View add_narrowing(Schedule& schedule, const HalfKernels& half, const View& image, const Window& window);
+View add_narrowing(Schedule& schedule, const HalfKernels& half, const View& image,
+                   const Window& window);
 
 /// The taps of one window that fall in `area`, which counts from the start of the padding.
 Range taps_within(const Axis& axis, size_t position, Range area);

@@ -9,20 +9,25 @@ namespace tandem::simd {
 namespace {
 
 template <class From, class To, class Body>
-void add_map(Schedule& schedule, const char* method, const View& input, const View& output, Body body) {
+void add_map(Schedule& schedule, const char* method, const View& input, const View& output,
+             Body body) {
   Nest nest({output, input});
   if (nest.strides(1).step > 1) nest.turn_towards(1);
   nest.add_to(schedule, {.method = method, .reads = {input.place}, .writes = {output.place}},
-              [body, source = input.place, destination = output.place, strides = std::pair(nest.strides(1), nest.strides(0))](const Frame& frame, Offsets at, size_t rows, size_t length) {
+              [body, source = input.place, destination = output.place,
+               strides = std::pair(nest.strides(1), nest.strides(0))](
+                  const Frame& frame, Offsets at, size_t rows, size_t length) {
                 const Body function = body;  // Stores cannot alias a local copy.
                 const auto [from, to] = strides;
                 const From* __restrict x = frame.typed<From>(source + at[1]);
                 To* __restrict y = frame.typed<To>(destination + at[0]);
                 for (size_t i = 0; i < rows; ++i) {
                   if (from.step == 1 && to.step == 1) {
-                    for (size_t j = 0; j < length; ++j) y[i * to.row + j] = function(x[i * from.row + j]);
+                    for (size_t j = 0; j < length; ++j)
+                      y[i * to.row + j] = function(x[i * from.row + j]);
                   } else {
-                    for (size_t j = 0; j < length; ++j) y[i * to.row + j * to.step] = function(x[i * from.row + j * from.step]);
+                    for (size_t j = 0; j < length; ++j)
+                      y[i * to.row + j * to.step] = function(x[i * from.row + j * from.step]);
                   }
                 }
               });
@@ -73,9 +78,11 @@ Caster caster(std::int32_t from, std::int32_t to) {
 
 /// Three colours and a 0.
 template <size_t PixelStride>
-void copy_colours(const Byte* __restrict source, size_t count, size_t step, std::uint32_t flips, std::uint32_t* __restrict words) {
+void copy_colours(const Byte* __restrict source, size_t count, size_t step, std::uint32_t flips,
+                  std::uint32_t* __restrict words) {
   if constexpr (PixelStride == 1) {
-    for (size_t x = 0; x < count; ++x) words[x] = (source[x] | source[x + step] << 8 | source[x + 2 * step] << 16) ^ flips;
+    for (size_t x = 0; x < count; ++x)
+      words[x] = (source[x] | source[x + step] << 8 | source[x + 2 * step] << 16) ^ flips;
   } else {
     for (size_t x = 0; x < count; ++x) {
       std::uint32_t word = 0;
@@ -86,9 +93,12 @@ void copy_colours(const Byte* __restrict source, size_t count, size_t step, std:
 }
 
 /// One row of an image. `group` is the channels of one, which take up `room` in the copy.
-void copy_pixels(const Byte* __restrict source, size_t count, Strides from, size_t groups, size_t group, size_t room, Byte flip, Byte* __restrict pixels) {
+void copy_pixels(const Byte* __restrict source, size_t count, Strides from, size_t groups,
+                 size_t group, size_t room, Byte flip, Byte* __restrict pixels) {
   if (groups == 1 && group == 3 && (from.row == 1 || (from.row == 3 && from.step == 1))) {
-    return (from.row == 1 ? copy_colours<1> : copy_colours<3>)(source, count, from.step, flip * 0x010101U, reinterpret_cast<std::uint32_t*>(pixels));
+    return (from.row == 1 ? copy_colours<1>
+                          : copy_colours<3>)(source, count, from.step, flip * 0x010101U,
+                                             reinterpret_cast<std::uint32_t*>(pixels));
   }
   if (group == room && from.step == 1 && from.row == groups * group && flip == 0) {
     std::memcpy(pixels, source, count * from.row);
@@ -107,7 +117,8 @@ void add_byte_copy(Schedule& schedule, const View& input, const View& output, By
   add_map<Byte, Byte>(schedule, "copy", input, output, [flip](Byte x) -> Byte { return x ^ flip; });
 }
 
-void add_byte_pad(Schedule& schedule, const View& input, const Dims& before, Byte value, const View& output) {
+void add_byte_pad(Schedule& schedule, const View& input, const Dims& before, Byte value,
+                  const View& output) {
   const auto fill = [&](const View& border) {
     const View any{input.place, border.dims, Dims(border.dims.size())};
     add_map<Byte, Byte>(schedule, "pad", any, border, [value](Byte) { return value; });
@@ -119,7 +130,8 @@ void add_lookup(Schedule& schedule, const ByteTable& table, const View& input, c
   add_map<Byte, Byte>(schedule, "lookup", input, output, [table](Byte x) { return table[x]; });
 }
 
-View add_byte_padding(Schedule& schedule, const View& image, const ConvolutionShape& shape, Byte flip, Byte zero) {
+View add_byte_padding(Schedule& schedule, const View& image, const ConvolutionShape& shape,
+                      Byte flip, Byte zero) {
   const Window window = shape.window;
   const size_t height = window.y.pad + image.dims[1] + window.y.pad_end;
   const size_t width = window.x.pad + image.dims[2] + window.x.pad_end;
@@ -137,10 +149,17 @@ View add_byte_padding(Schedule& schedule, const View& image, const ConvolutionSh
     const bool is_padding = y >= image.dims[1];
     std::memcpy(pixels, blank.data(), (is_padding ? width : window.x.pad) * pixel);
     if (is_padding) return;
-    copy_pixels(frame.typed(image.place + (row / height * image.strides[0] + y * image.strides[1])), image.dims[2], {image.strides[2], image.strides[3]}, groups, group, room, flip, pixels + window.x.pad * pixel);
-    std::memcpy(pixels + (width - window.x.pad_end) * pixel, blank.data(), window.x.pad_end * pixel);
+    copy_pixels(frame.typed(image.place + (row / height * image.strides[0] + y * image.strides[1])),
+                image.dims[2], {image.strides[2], image.strides[3]}, groups, group, room, flip,
+                pixels + window.x.pad * pixel);
+    std::memcpy(pixels + (width - window.x.pad_end) * pixel, blank.data(),
+                window.x.pad_end * pixel);
   };
-  schedule.add_loop({.method = "pad", .cost_ns = schedule.passing_ns(padded.elements() / 2), .reads = {image.place}, .writes = {padded.place}}, image.dims[0] * height, pad_row);
+  schedule.add_loop({.method = "pad",
+                     .cost_ns = schedule.passing_ns(padded.elements() / 2),
+                     .reads = {image.place},
+                     .writes = {padded.place}},
+                    image.dims[0] * height, pad_row);
   return padded;
 }
 
@@ -150,20 +169,28 @@ void add_cast(Schedule& schedule, const TypedView& input, const TypedView& outpu
   caster(input.type, output.type)(schedule, input.view, output.view);
 }
 
-void add_int32_arithmetic(Schedule& schedule, Arithmetic arithmetic, const View& a, const View& b, const View& output) {
+void add_int32_arithmetic(Schedule& schedule, Arithmetic arithmetic, const View& a, const View& b,
+                          const View& output) {
   const Nest nest({output, a, b});
-  nest.add_to(schedule, {.method = "arithmetic", .reads = {a.place, b.place}, .writes = {output.place}},
-              [arithmetic, places = std::array{output.place, a.place, b.place}, given = std::array{nest.strides(0), nest.strides(1), nest.strides(2)}](const Frame& frame, Offsets at, size_t rows, size_t length) {
+  nest.add_to(schedule,
+              {.method = "arithmetic", .reads = {a.place, b.place}, .writes = {output.place}},
+              [arithmetic, places = std::array{output.place, a.place, b.place},
+               given = std::array{nest.strides(0), nest.strides(1), nest.strides(2)}](
+                  const Frame& frame, Offsets at, size_t rows, size_t length) {
                 const auto strides = given;
                 for (size_t i = 0; i < rows; ++i) {
-                  const auto row = [&](size_t k) { return frame.typed<std::uint32_t>(places[k] + (at[k] + i * strides[k].row)); };
+                  const auto row = [&](size_t k) {
+                    return frame.typed<std::uint32_t>(places[k] + (at[k] + i * strides[k].row));
+                  };
                   std::uint32_t* __restrict y = row(0);
                   const std::uint32_t* first = row(1);
                   const std::uint32_t* second = row(2);
                   for (size_t j = 0; j < length; ++j) {
                     const std::uint32_t p = first[j * strides[1].step];
                     const std::uint32_t q = second[j * strides[2].step];
-                    y[j * strides[0].step] = arithmetic == Arithmetic::kAdd ? p + q : arithmetic == Arithmetic::kSub ? p - q : p * q;
+                    y[j * strides[0].step] = arithmetic == Arithmetic::kAdd   ? p + q
+                                             : arithmetic == Arithmetic::kSub ? p - q
+                                                                              : p * q;
                   }
                 }
               });

@@ -12,17 +12,20 @@ namespace tandem::simd {
 using ByteTable = std::array<Byte, 256>;
 
 void add_byte_copy(Schedule& schedule, const View& input, const View& output, Byte flip = 0);
-void add_byte_pad(Schedule& schedule, const View& input, const Dims& before, Byte value, const View& output);
+void add_byte_pad(Schedule& schedule, const View& input, const Dims& before, Byte value,
+                  const View& output);
 void add_lookup(Schedule& schedule, const ByteTable& table, const View& input, const View& output);
 
 /// Copies an 8-bit image into a dense one with the window's padding, where `zero` stands. Bytes of
 /// 0 make each group's channels whole words. `flip` is applied to the image alone.
-View add_byte_padding(Schedule& schedule, const View& image, const ConvolutionShape& shape, Byte flip, Byte zero);
+View add_byte_padding(Schedule& schedule, const View& image, const ConvolutionShape& shape,
+                      Byte flip, Byte zero);
 
 bool can_cast(std::int32_t from, std::int32_t to);
 void add_cast(Schedule& schedule, const TypedView& input, const TypedView& output);
 
 /// kAdd, kSub or kMul, wrapping around.
-void add_int32_arithmetic(Schedule& schedule, Arithmetic arithmetic, const View& a, const View& b, const View& output);
+void add_int32_arithmetic(Schedule& schedule, Arithmetic arithmetic, const View& a, const View& b,
+                          const View& output);
 
 }  // namespace tandem::simd

@@ -37,22 +37,27 @@ void pack_panel(const float* source, const View& weights, size_t columns, size_t
 }
 
 /// As pack_panel, with each pair of channels rounded into one float's room.
-void pack_half_panel(const HalfKernels& half, const float* source, const View& weights, size_t columns, size_t width, float scale, float* panel) {
+void pack_half_panel(const HalfKernels& half, const float* source, const View& weights,
+                     size_t columns, size_t width, float scale, float* panel) {
   const size_t* dims = &weights.dims.back() - 3;
   const size_t* strides = &weights.strides.back() - 3;
   const Strides to = half.keeps_pairs_together ? Strides{1, 2} : Strides{width, 1};
   float pairs[2 * kMostPanelColumns] = {};
   for (size_t c = 0; c < dims[1]; c += 2) {
     for (size_t tap = 0; tap < dims[2] * dims[3]; ++tap) {
-      copy_block(2, columns, source + c * strides[1] + tap / dims[3] * strides[2] + tap % dims[3] * strides[3], {strides[1], strides[0]}, pairs, to);
-      if (scale != 1) std::for_each_n(pairs, 2 * width, [scale](float& weight) { weight *= scale; });
+      copy_block(2, columns,
+                 source + c * strides[1] + tap / dims[3] * strides[2] + tap % dims[3] * strides[3],
+                 {strides[1], strides[0]}, pairs, to);
+      if (scale != 1)
+        std::for_each_n(pairs, 2 * width, [scale](float& weight) { weight *= scale; });
       half.narrow({1, 2 * width, pairs, 0, panel + (tap * dims[1] + c) / 2 * width, 0});
     }
   }
 }
 
 /// The weights' axes are any number that count groups, then column, channel, tap row, tap column.
-PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const HalfKernels* half, const View& weights, float scale = 1) {
+PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const HalfKernels* half,
+                           const View& weights, float scale = 1) {
   const Tiling& tiling = half != nullptr ? half->tiling : kernels;
   const size_t lanes = tiling.lanes;
   const size_t axis = weights.dims.size() - 4;
@@ -72,7 +77,8 @@ PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const Hal
                   source += weights.offset_of(group, axis) + panel.begin * weights.strides[axis];
                   packed += group * group_floats + panel.begin * depth;
                   const size_t width = round_up(panel.size(), lanes);
-                  if (half == nullptr) return pack_panel(source, weights, panel.size(), width, scale, packed);
+                  if (half == nullptr)
+                    return pack_panel(source, weights, panel.size(), width, scale, packed);
                   pack_half_panel(*half, source, weights, panel.size(), width, scale, packed);
                 }});
   return {place, columns, group_floats};
@@ -120,8 +126,13 @@ void multiply_each(const Kernels& kernels, const StackShape& shape, const Stack&
   }
 }
 
-Product::Product(const Kernels& kernels, const HalfKernels* half, size_t rows, const std::vector<Run>& runs)
-    : kernels_(&kernels), half_(half), tiling_(half != nullptr ? half->tiling : kernels), rows_(rows), slabs_(1) {
+Product::Product(const Kernels& kernels, const HalfKernels* half, size_t rows,
+                 const std::vector<Run>& runs)
+    : kernels_(&kernels),
+      half_(half),
+      tiling_(half != nullptr ? half->tiling : kernels),
+      rows_(rows),
+      slabs_(1) {
   for (const Run& run : runs) depth_ += run.length;
   const size_t deepest = kSlabFloats / (tiling_.panel_vectors * tiling_.lanes);
   const size_t slab_depth = round_up(divide_up(depth_, divide_up(depth_, deepest)), tiling_.lanes);
@@ -197,7 +208,8 @@ void Product::multiply(const Frame& frame, Left left, Range rows, Range panels) 
   }
 }
 
-Split::Split(const Schedule& schedule, const Tiling& tiling, double cost_ns, size_t rows, size_t depth, size_t columns, size_t panels)
+Split::Split(const Schedule& schedule, const Tiling& tiling, double cost_ns, size_t rows,
+             size_t depth, size_t columns, size_t panels)
     // Threads divide the larger of the two matrices, and each reads all of the smaller.
     : rows_(rows), panels_(panels), panels_outermost_(columns > rows) {
   const size_t threads = schedule.threads_for(cost_ns);
@@ -223,7 +235,9 @@ Split::Split(const Schedule& schedule, const Tiling& tiling, double cost_ns, siz
 Dims window_origins(const ConvolutionShape& shape, const View& image) {
   if (shape.window.is_pointwise()) return {};
   const auto& [y, x] = shape.window;
-  const View origins{image.place, shape.output, {image.strides[0], image.strides[1] * y.stride, image.strides[2] * x.stride}};
+  const View origins{image.place,
+                     shape.output,
+                     {image.strides[0], image.strides[1] * y.stride, image.strides[2] * x.stride}};
   Dims rows(shape.pixels());
   for (size_t i = 0; i < rows.size(); ++i) rows[i] = origins.offset_of(i, 3);
   return rows;
@@ -248,7 +262,8 @@ std::vector<Run> window_runs(const Window& window, const View& image, size_t len
 void Product::add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims left_rows) const {
   phase.method = half_ != nullptr ? std::string(half_->precision) + " gemm" : "gemm";
   phase.cost_ns = cost_ns(schedule);
-  const Split split(schedule, tiling_, phase.cost_ns, rows_, depth_, padded_columns_, panels_.size());
+  const Split split(schedule, tiling_, phase.cost_ns, rows_, depth_, padded_columns_,
+                    panels_.size());
   phase.items = split.items();
   phase.run = [product = *this, split, left, left_rows = std::move(left_rows)](const Frame& frame,
                                                                                size_t item) {
@@ -262,8 +277,11 @@ void Product::add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims l
 }
 
 const HalfKernels* half_for(const Schedule& schedule, const std::vector<Filter>& filters) {
-  const auto is_constant = [&](const Filter& filter) { return schedule.is_constant(filter.weights.place); };
-  return std::ranges::all_of(filters, is_constant) ? schedule.half_for(filters[0].weights.dims[1]) : nullptr;
+  const auto is_constant = [&](const Filter& filter) {
+    return schedule.is_constant(filter.weights.place);
+  };
+  return std::ranges::all_of(filters, is_constant) ? schedule.half_for(filters[0].weights.dims[1])
+                                                   : nullptr;
 }
 
 Product convolution_product(Schedule& schedule, Phase& phase, const ConvolutionShape& shape,
@@ -322,12 +340,15 @@ void add_matrix_product(Schedule& schedule, View left, const View& right, const 
   // With one right matrix, the left ones stack into one.
   const bool stacked = right.elements() == depth * columns;
   if (stacked || (left.strides.back() != 1 && depth != 1)) left = as_rows(schedule, left);
-  const HalfKernels* half = stacked && schedule.is_constant(right.place) ? schedule.half_for(depth) : nullptr;
+  const HalfKernels* half =
+      stacked && schedule.is_constant(right.place) ? schedule.half_for(depth) : nullptr;
   const PackedWeights packed = pack_weights(schedule, schedule.kernels(), half, weights, scale);
   if (half != nullptr) {
     Dims dims = left.dims;
     dims.back() /= 2;
-    left = *add_narrowing(schedule, *half, *left.reshaped({1, left.elements() / depth, 1, depth}), {}).reshaped(dims);
+    left =
+        *add_narrowing(schedule, *half, *left.reshaped({1, left.elements() / depth, 1, depth}), {})
+             .reshaped(dims);
   }
   const size_t count = stacked ? 1 : product_of(batch);
   const size_t rows = product_of(batch) * left.dims[rank] / count;

@@ -15,11 +15,17 @@ std::vector<Range> split_into_panels(const Tiling& tiling, size_t columns);
 class Split {
  public:
   /// `depth` counts floats, or words of that size.
-  Split(const Schedule& schedule, const Tiling& tiling, double cost_ns, size_t rows, size_t depth, size_t columns, size_t panels);
+  Split(const Schedule& schedule, const Tiling& tiling, double cost_ns, size_t rows, size_t depth,
+        size_t columns, size_t panels);
 
   size_t items() const { return row_blocks_ * panel_blocks_; }
-  Range rows(size_t item) const { return share(rows_, row_blocks_, panels_outermost_ ? item % row_blocks_ : item / panel_blocks_); }
-  Range panels(size_t item) const { return share(panels_, panel_blocks_, panels_outermost_ ? item / row_blocks_ : item % panel_blocks_); }
+  Range rows(size_t item) const {
+    return share(rows_, row_blocks_, panels_outermost_ ? item % row_blocks_ : item / panel_blocks_);
+  }
+  Range panels(size_t item) const {
+    return share(panels_, panel_blocks_,
+                 panels_outermost_ ? item / row_blocks_ : item % panel_blocks_);
+  }
 
  private:
   size_t rows_;
@@ -80,7 +86,8 @@ void multiply_each(const Kernels& kernels, const StackShape& shape, const Stack&
 class Product {
  public:
   /// The runs make up a row of the left matrix, which holds pairs if `half` is given.
-  Product(const Kernels& kernels, const HalfKernels* half, size_t rows, const std::vector<Run>& runs);
+  Product(const Kernels& kernels, const HalfKernels* half, size_t rows,
+          const std::vector<Run>& runs);
 
   /// Multiplies one group of the weights with the left matrix that starts at `left_offset`.
   void add_columns(const PackedWeights& weights, size_t group, size_t left_offset,

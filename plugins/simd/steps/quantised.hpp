@@ -33,12 +33,16 @@ struct ByteFilter {
   std::string format(const char* kind, int input_zero) const;
 };
 
-void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image, const ByteFilter& filter);
+void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image,
+                          const ByteFilter& filter);
 
 // For these three, the image must be a matrix with a channel for each of the output's.
-void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteView image, const ByteFilter& filter);
-void add_byte_average(Schedule& schedule, const ConvolutionShape& shape, ByteView image, bool counts_padding, float multiplier, const ByteView& output);
-void add_byte_maximum(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image, const View& output);
+void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteView image,
+                        const ByteFilter& filter);
+void add_byte_average(Schedule& schedule, const ConvolutionShape& shape, ByteView image,
+                      bool counts_padding, float multiplier, const ByteView& output);
+void add_byte_maximum(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
+                      const View& output);
 
 /// A scale and an encoding for each index of an axis, or one for all.
 struct Scales {
@@ -49,7 +53,8 @@ struct Scales {
 
 // All views of these have the same dims.
 void add_quantize(Schedule& schedule, const Scales& scales, const View& input, const View& output);
-void add_dequantize(Schedule& schedule, const Scales& scales, const View& input, bool from_int32, const View& output);
+void add_dequantize(Schedule& schedule, const Scales& scales, const View& input, bool from_int32,
+                    const View& output);
 /// Sets the pointers and the length in `pair`.
 void add_byte_pair(Schedule& schedule, BytePair pair, View a, View b, const View& output);
 

@@ -14,7 +14,8 @@ constexpr size_t kMostBandFloats = 64 << 10;
 
 std::vector<float> mean_scales(const Axis& axis, size_t input, size_t output, bool counts_padding) {
   std::vector<float> scales(output);
-  for (size_t i = 0; i < output; ++i) scales[i] = 1 / static_cast<float>(counted_taps(axis, i, input, counts_padding));
+  for (size_t i = 0; i < output; ++i)
+    scales[i] = 1 / static_cast<float>(counted_taps(axis, i, input, counts_padding));
   return scales;
 }
 
@@ -165,7 +166,8 @@ void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter,
     phase.run = [=, self = *this](const Frame& frame, size_t item) {
       const Range band = share(rows, bands, item);
       self.run(frame, band, {0, channels}, frame.scratch, stride);
-      if (half != nullptr) half->narrow({band.size() * width, channels, frame.scratch, stride, frame.scratch, stride});
+      if (half != nullptr)
+        half->narrow({band.size() * width, channels, frame.scratch, stride, frame.scratch, stride});
       product.multiply({frame.buffers, frame.scratch + band_pixels * stride, frame.fault},
                        {frame.scratch, stride, nullptr, self.input_after(frame, band)},
                        {band.begin * width, band.end * width}, product.all_panels());
@@ -180,7 +182,8 @@ void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter,
     phase.scratch_floats += strassen.scratch_floats(band_pixels);
     return finish(strassen);
   }
-  phase.method += half != nullptr ? " and " + std::string(half->precision) + " gemm in bands" : " and gemm in bands";
+  phase.method += half != nullptr ? " and " + std::string(half->precision) + " gemm in bands"
+                                  : " and gemm in bands";
   finish(convolution_product(schedule, phase, {{}, 1, shape_.output, shape_.output},
                              View::packed({}, shape_.output, dense_order(4)), {filter}));
 }

@@ -68,12 +68,13 @@ TandemStatus create(const TandemHost* host, const TandemOption* const* options, 
     }
   }
   name_of<&TandemPluginApi::create> = "create";
-  return intercept<&TandemPluginApi::create, TandemStatus>(host, others.data(), static_cast<std::uint32_t>(others.size()), plugin, error);
+  return intercept<&TandemPluginApi::create, TandemStatus>(
+      host, others.data(), static_cast<std::uint32_t>(others.size()), plugin, error);
 }
 
 }  // namespace
 
-#define INTERCEPT(entry) \
+#define INTERCEPT(entry)                     \
   name_of<&TandemPluginApi::entry> = #entry; \
   api.entry = intercept<&TandemPluginApi::entry>
 
