@@ -20,6 +20,11 @@ set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSI
 set_source_files_properties(support/paths.cpp PROPERTIES COMPILE_DEFINITIONS
   "TANDEM_SOURCE=\"${PROJECT_SOURCE_DIR}\";TANDEM_BUILD=\"${PROJECT_BINARY_DIR}\";TANDEM_SHARED=\"${TANDEM_SHARED_DIRECTORY}\";TANDEM_EMULATOR=\"${CMAKE_CROSSCOMPILING_EMULATOR}\"")
 
+add_library(tflite_file_maker STATIC support/tflite/file_maker.cpp)
+target_include_directories(tflite_file_maker PUBLIC ${FLATBUFFERS_INCLUDE_DIR})
+target_compile_definitions(tflite_file_maker PUBLIC FLATBUFFERS_LOCALE_INDEPENDENT=0)
+target_link_libraries(tflite_file_maker PUBLIC tandem_test_support)
+
 # Builds the .cpp files of the current folder into one program, with a CTest test for each case.
 # Cases tagged [large] get that label, and are left out under QEMU and the sanitizers; those tagged
 # [full] run only in `./test.sh --full`.

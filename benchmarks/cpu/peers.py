@@ -1,6 +1,7 @@
 """Runs the same ONNX files through Tandem's CPU plugin, ONNX Runtime and OpenVINO.
 
-For TFLite files, LiteRT takes the place of ONNX Runtime.
+For TFLite files, LiteRT takes the place of ONNX Runtime. In int8 it joins them, on a copy of the file that
+`tandem quantize` writes.
 
 Each measurement is a process of its own, the engines take turns, and a time counts only if the
 engine's output agrees with Tandem's. A figure is the median over the rounds.
@@ -29,8 +30,10 @@ TITLES = {
     "openvino": "OpenVINO",
     "ai-edge-litert": "LiteRT",
 }
+LARGEST_SCORE = 8.0  # Of a network with random weights.
 FIGURES = ["median_ms", "load_ms", "peak_rss_mib"]
-TOLERANCE = 1e-4
+# In 8 bits a peer rounds in its own way, and each layer passes the differences on.
+TOLERANCES = {"f32": 1e-4, "bf16": 5e-2, "int8": 2e-1}
 
 
 @dataclass
@@ -96,6 +99,21 @@ def prepare(model: str, options: argparse.Namespace, folder: Path) -> list[Path]
     return [file, folder / "input.npy"]
 
 
+def quantised(files: list[Path], options: argparse.Namespace, folder: Path) -> list[Path]:
+    """Calibrates on one random picture, which becomes the input."""
+    _, (_, _, height, width) = input_of(files[0])
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    (folder / "picture.ppm").write_bytes(b"P6 %d %d 255 " % (width, height) + pixels.tobytes())
+    np.save(folder / "input.npy", (pixels.transpose(2, 0, 1)[None] - np.float32(128)) / 64)
+    model = folder / "int8.onnx"
+    output_of(options.tandem, "quantize", files[0], folder, model, "--devices=cpu", "--mean=128", f"--scale={1 / 64}")
+    if "ai-edge-litert" in options.peers:
+        from qdq_to_tflite import convert
+
+        convert(model, model.with_suffix(".tflite"), LARGEST_SCORE)
+    return [model, folder / "input.npy"]
+
+
 def compare(
     model: str, files: list[Path], threads: int, options: argparse.Namespace, folder: Path
 ) -> Result:
@@ -104,6 +122,7 @@ def compare(
         if engine == "tandem":
             command = [options.tandem, "bench", "--devices", "cpu", "--json"]
         arguments = [*files, "--threads", threads, "--output-dir", folder]
+        arguments += ["--precision", "bf16" if options.precision == "bf16" else "f32"]
         report = json.loads(output_of(*command, *arguments, *extra))
         return report, np.load(folder / "output_0.npy").astype(np.float64)
 
@@ -115,7 +134,7 @@ def compare(
         for engine, collected in reports.items():
             report, output = bench(engine, "--seconds", options.seconds)
             error = float(np.linalg.norm(ours - output) / np.linalg.norm(output))
-            if not error < TOLERANCE:
+            if not error < TOLERANCES[options.precision]:
                 sys.exit(f"{model}: Tandem and {engine} differ by {error:.1e} (relative L2)")
             worst = max(worst, error)
             collected.append(report)
@@ -184,6 +203,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--tandem", type=Path, default=HERE.parents[1] / "build/bin/tandem")
     parser.add_argument("--peers", nargs="+", choices=list(TITLES)[1:])
+    parser.add_argument("--precision", choices=TOLERANCES, default="f32")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--batch", type=int, help="for built-in networks")
     parser.add_argument("--rounds", type=int, default=3)
@@ -194,6 +214,10 @@ def parse_options() -> argparse.Namespace:
     if not options.tandem.is_file():
         parser.error(f"{options.tandem} does not exist: build Tandem first")
     are_tflite = {model.endswith(".tflite") for model in options.models}
+    if options.precision == "bf16" and "bf16" not in Path("/proc/cpuinfo").read_text():
+        parser.error("this processor has no bf16 instructions")
+    if options.precision != "f32" and options.peers is None:
+        options.peers = ["openvino"] if options.precision == "bf16" else list(TITLES)[1:]
     if options.peers is None:
         if len(are_tflite) > 1:
             parser.error("TFLite files have other peers: give them in a run of their own")
@@ -217,6 +241,8 @@ def main() -> None:
         print("|---" * len(heads) + "|")
         for model in options.models:
             files = prepare(model, options, folder)
+            if options.precision == "int8":
+                files = quantised(files, options, folder)
             for threads in options.threads:
                 results.append(compare(model, files, threads, options, folder))
                 print_result(results[-1], peak)

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 Run = Callable[[], Any]
-Inputs = list[object]
+Inputs = list[Any]
+Loader = Callable[[Path, int, Inputs], Run]
 WARMUP_SECONDS = 0.25
 
 
-def onnxruntime_loader() -> Callable[[Path, int, Inputs], Run]:
+def onnxruntime_loader(_precision: str) -> Loader:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -32,7 +33,7 @@ def onnxruntime_loader() -> Callable[[Path, int, Inputs], Run]:
     return load
 
 
-def openvino_loader() -> Callable[[Path, int, Inputs], Run]:
+def openvino_loader(precision: str) -> Loader:
     # Without this module OpenVINO reports no usage statistics.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -40,7 +41,7 @@ def openvino_loader() -> Callable[[Path, int, Inputs], Run]:
     def load(model: Path, threads: int, data: Inputs) -> Run:
         settings = {
             "INFERENCE_NUM_THREADS": threads,
-            "INFERENCE_PRECISION_HINT": "f32",  # Or it picks bfloat16 where it can.
+            "INFERENCE_PRECISION_HINT": precision,  # Or it picks bfloat16 where it can.
             "PERFORMANCE_HINT": "LATENCY",
         }
         request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
@@ -49,10 +50,13 @@ def openvino_loader() -> Callable[[Path, int, Inputs], Run]:
     return load
 
 
-def litert_loader() -> Callable[[Path, int, Inputs], Run]:
+def litert_loader(_precision: str) -> Loader:
     from ai_edge_litert.interpreter import Interpreter
 
     def load(model: Path, threads: int, data: Inputs) -> Run:
+        if model.suffix == ".onnx":  # Its copy lies beside it.
+            model = model.with_suffix(".tflite")
+            data = [np.ascontiguousarray(array.transpose(0, 2, 3, 1)) for array in data]
         interpreter = Interpreter(str(model), num_threads=threads)  # With XNNPACK.
         interpreter.allocate_tensors()
         sources = [port["index"] for port in interpreter.get_input_details()]
@@ -92,11 +96,12 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("inputs", type=Path, nargs="+")
     parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--precision", required=True)
     parser.add_argument("--seconds", type=float, required=True)
     parser.add_argument("--output-dir", type=Path, required=True)
     arguments = parser.parse_args()
 
-    load = LOADERS[arguments.peer]()
+    load = LOADERS[arguments.peer](arguments.precision)
     data = [np.load(file) for file in arguments.inputs]
     start = time.perf_counter()
     run = load(arguments.model, arguments.threads, data)

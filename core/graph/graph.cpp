@@ -31,6 +31,15 @@ std::string context(const Node& node) { return fmt::format("layer '{}' ({})", no
 
 }  // namespace
 
+void check_layer_count(std::size_t layers) {
+  if (layers > kMaxLayers) fail("the model has more than the limit of {} layers", kMaxLayers);
+}
+
+void check_setting_size(const Constant& setting) {
+  constexpr std::size_t kMost = 1 << 22;
+  if (element_count(setting.shape()) > kMost) fail("one of its settings is {}, past the limit of {} numbers", to_string(setting.shape()), kMost);
+}
+
 std::size_t Value::bytes() const { return byte_count(type, shape); }
 
 template <class T>
@@ -63,6 +72,7 @@ ValueId Graph::add_constant(std::string name, Constant constant) {
 }
 
 ValueId Graph::add_node(Node node, std::string output_name) {
+  check_layer_count(nodes.size() + 1);
   Value output = in_context(context(node), [&] {
     for (const ValueId input : node.inputs) check_operand(*this, input);
     Value inferred = infer_output(*this, node);

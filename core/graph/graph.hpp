@@ -20,6 +20,14 @@ using NodeId = std::uint32_t;
 constexpr ValueId kNoValue = UINT32_MAX;
 constexpr NodeId kNoNode = UINT32_MAX;
 
+/// Of a file, and of the core operators that its layers become.
+constexpr std::size_t kMaxLayers = 500'000;
+/// Throws if that is too many.
+void check_layer_count(std::size_t layers);
+/// Throws if a constant that describes a layer, such as a shape or a list of scales, is too long to
+/// be one.
+void check_setting_size(const Constant& setting);
+
 using Ints = std::vector<std::int64_t>;
 using Attribute = std::variant<std::int64_t, float, std::string, Ints, std::vector<float>>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/fail.hpp"
+#include "graph/graph.hpp"
 
 namespace tandem::onnx {
 namespace {
@@ -76,6 +77,7 @@ class Walker {
         return field_header(kTensorSegment, segment.size()) + segment;
       }
     }
+    if (parent == Message::kGraph && field == kGraphNode) graph::check_layer_count(++layers_);
     const auto nested = nested_message(parent, field);
     const std::string content =
         nested ? copy_message(*nested, position_ + length) : read_bytes(length, end);
@@ -121,6 +123,7 @@ class Walker {
   }
 
   const InputFile& file_;
+  std::size_t layers_ = 0;
   std::uint64_t position_ = 0;
   std::uint64_t buffer_start_ = 0;
   std::string buffer_;

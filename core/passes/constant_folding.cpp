@@ -65,7 +65,11 @@ bool fold_any_node(Graph& graph, graph::NodeId id) {
     return true;
   }
 
+  // A few bytes of a file can describe a huge tensor. Such a layer is left to a device.
+  constexpr std::size_t kMostBytes = std::size_t{1} << 30;
   const Graph layer = graph::extract(graph, {id}, {}, node.outputs);
+  std::size_t bytes = 0;
+  for (const graph::Value& value : layer.values) bytes += value.bytes();
   // A rearranged weight is made when a device reads it, so that no second copy stays in memory.
   // With several inputs, shared ones could be made exponentially often.
   constexpr std::size_t kWeightBytes = 1 << 16;
@@ -73,6 +77,8 @@ bool fold_any_node(Graph& graph, graph::NodeId id) {
     output.constant =
         Constant::derived(output.type, output.shape, recipe_of(node, first),
                           [layer](std::span<std::byte> result) { evaluate(layer, result); });
+  } else if (bytes > kMostBytes) {
+    return false;
   } else {
     Tensor result(output.type, output.shape);
     evaluate(layer, result.bytes());

@@ -73,7 +73,7 @@ class Requantiser {
     if (node->is("Concat")) return above.through_concat(*node);
     if (node->is("AveragePool")) return as_average(*node);
     if (node->is("Add") || node->is("Sub") || node->is("Mul")) return as_pair(*node);
-    const auto product = as_integer_product(graph_, *node);
+    const auto product = as_integer_product(graph_, *node, grid_.scale / 100);
     return product ? requantise(product->node, product->scales) : std::nullopt;
   }
 

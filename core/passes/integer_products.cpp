@@ -47,17 +47,20 @@ std::optional<std::vector<double>> bias_in_steps(const Rewriter& graph, ValueId 
   return steps;
 }
 
-bool sums_fit(std::size_t terms, const Ints& w_zero, const std::vector<double>& bias) {
+/// Shrinks the bias until no sum can overflow, unless that changes a result by more than `slack`.
+/// Quantisers give a channel whose weights have died a tiny scale, and so a huge bias.
+bool fit_sums(std::size_t terms, const ChannelScales& sums, float slack, std::vector<double>& bias) {
   for (std::size_t c = 0; c < bias.size(); ++c) {
-    const auto largest_weight = static_cast<double>(std::max(127 - w_zero[c], w_zero[c] + 128));
-    if (!(std::abs(bias[c]) + 255 * largest_weight * static_cast<double>(terms) <= INT32_MAX))
-      return false;
+    const auto largest_weight = static_cast<double>(std::max(127 - sums.zero[c], sums.zero[c] + 128));
+    const double room = INT32_MAX - 255 * largest_weight * static_cast<double>(terms);
+    if (room < 0 || !((std::abs(bias[c]) - room) * sums.scale[c] <= slack)) return false;
+    bias[c] = std::clamp(bias[c], -room, room);
   }
   return true;
 }
 
 std::optional<ValueId> keep_sums(Rewriter& graph, const Node& node) {
-  auto product = as_integer_product(graph, node);
+  auto product = as_integer_product(graph, node, 0);
   if (!product) return {};
   product->node.attributes["to"] = static_cast<std::int64_t>(DataType::kInt32);
   const ValueId sums =
@@ -83,7 +86,7 @@ bool is_plain_product(const Node& node) {
          (node.is("Gemm") && node.get<float>("alpha") == 1 && node.get<float>("beta") == 1);
 }
 
-std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const Node& node) {
+std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const Node& node, float slack) {
   if (!is_plain_product(node)) return {};
   const auto x = dequantised(graph, node.inputs[0]);
   const auto weights = graph.producer(node.inputs[1], "Dequantize");
@@ -97,18 +100,19 @@ std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const Node& no
   if (weights->get<Ints>("zero").size() > 1 && weights->get<std::int64_t>("axis") != axis)
     return {};
 
-  auto [scales, w_zero] = ChannelScales(*weights, shape[axis]);
+  ChannelScales sums(*weights, shape[axis]);
+  auto& [scales, w_zero] = sums;
   for (float& scale : scales) scale *= x->grid.scale;
   if (!std::ranges::all_of(scales, [](float scale) { return std::isnormal(scale) && scale > 0; }))
     return {};
   const bool is_unsigned = graph.type(w) == DataType::kUint8;
   for (std::int64_t& zero : w_zero) zero -= is_unsigned ? 128 : 0;
   const bool has_bias = node.inputs.size() == 3;
-  const auto bias = has_bias ? bias_in_steps(graph, node.inputs[2], scales)
+  auto bias = has_bias ? bias_in_steps(graph, node.inputs[2], scales)
                              : std::vector<double>(scales.size(), 0);
   const std::size_t terms =
       node.is("MatMul") ? shape[axis - 1] : element_count(shape) / shape[axis];
-  if (!bias || !sums_fit(terms, w_zero, *bias)) return {};
+  if (!bias || !fit_sums(terms, sums, slack, *bias)) return {};
 
   if (is_unsigned) w = graph.add(*weights, "Lookup", {w}, graph::lookup_to_int8());
   if (is_set("transB")) w = graph.add(*weights, "Transpose", {w});

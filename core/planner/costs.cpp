@@ -16,6 +16,8 @@ namespace {
 constexpr CostModel::Device kQueuedEstimate{0, false, 30'000, 0.1, 0.1};
 constexpr CostModel::Device kHostEstimate{0, true, 5'000, 0.02, 0};
 
+constexpr double kLongestCredibleNs = 1e15;
+
 std::string attribute_text(const graph::Attribute& attribute) {
   return std::visit(
       []<class T>(const T& item) {
@@ -66,7 +68,10 @@ DeviceCosts::DeviceCosts(plan::DevicePtr device, const backends::AbiGraph& graph
   std::istringstream entries(backends::load_cached(cache_folder_, cache_key()).value_or(""));
   entries.imbue(std::locale::classic());
   std::string name;
-  for (double time = 0; entries >> name >> time;) measured_[name] = time;
+  for (double time = 0; entries >> name >> time;) {
+    if (time >= 0 && time < kLongestCredibleNs) measured_[name] = time;
+  }
+  if (!measured_.contains("upload") || !measured_.contains("download")) measured_.erase("handover");
 }
 
 std::string DeviceCosts::cache_key() const { return "costs 1 " + device_->identity(); }

@@ -61,9 +61,7 @@ class Planner {
     }
     const Units units(graph_, listed_, costs_, eligible_);
     if (!units.has_a_choice()) return without_measuring(listed_);
-    if (auto cached = backends::load_cached(cache_folder_, cache_key())) {
-      return follow(parse_plan("the cached plan", *cached, graph_), {{}, planned_reason(), false});
-    }
+    if (const auto cached = cached_plan()) return follow(*cached, {{}, planned_reason(), false});
     Decision decision = search(units);
     backends::store_cached(cache_folder_, cache_key(), plan_text(decision.plan));
     return decision;
@@ -101,6 +99,16 @@ class Planner {
     }
     for (const graph::Port& port : graph_.outputs) text += fmt::format(" {}", port.value);
     return "plan 1 " + digest(text);
+  }
+
+  std::optional<SavedPlan> cached_plan() const {
+    const auto text = backends::load_cached(cache_folder_, cache_key());
+    try {
+      if (text) return parse_plan("the cached plan", *text, graph_);
+    } catch (const Error& error) {
+      log_warning(fmt::format("planning anew: {}", error.what()));
+    }
+    return {};
   }
 
   std::vector<plan::Choice> prefer(std::vector<DevicePtr> devices, std::string reason) const {

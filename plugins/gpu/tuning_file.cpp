@@ -1,5 +1,6 @@
 #include "gpu/tuning_file.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -38,6 +39,15 @@ std::vector<std::string> split_at_tabs(std::string_view line) {
     }
   }
   return fields;
+}
+
+/// Or a power cut after the rename could leave an empty file.
+bool reaches_disk(const std::string& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  const bool done = fdatasync(descriptor) == 0;
+  close(descriptor);
+  return done;
 }
 
 std::string key_of(std::string device, const std::string& problem) {
@@ -100,8 +110,9 @@ void TuningFile::save() {
   }
   stream.close();
   std::error_code error;
-  if (stream) fs::rename(draft, path_, error);
-  if (!stream || error) {
+  const bool is_stored = stream && reaches_disk(draft);
+  if (is_stored) fs::rename(draft, path_, error);
+  if (!is_stored || error) {
     fs::remove(draft, error);
     reject(path_, "it cannot be written");
   }

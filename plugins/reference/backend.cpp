@@ -23,6 +23,7 @@ Kernel make_kernel(const sdk::Node& node) {
     return table;
   }();
   if (!node.domain().empty()) throw sdk::Unsupported("has only the core operators");
+  if (sdk::element_size(node.output().type()) == 0) throw sdk::Unsupported("unknown element type");
   // Where both tables have an operator, the float32 kernel is several times as fast.
   const bool has_float_kernel =
       float_only.contains(node.op()) && node.output().type() == TANDEM_FLOAT32;

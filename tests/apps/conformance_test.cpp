@@ -53,7 +53,7 @@ Words required_of(const std::string& plugin) {
   }
   for (const std::string group :
        {"ConvTranspose", "LayerNormalization", "Resize", "Pad", "Slice", "Expand", "Gather*",
-        "Reduce*", "Where", "Sin", "Cos", "Floor", "Ceil", "Round", "Sign"}) {
+        "Reduce*", "Where", "Sin", "Cos", "Floor", "Ceil", "Round", "Sign", "Q*", "Dequantize", "Lookup"}) {
     globs.push_back("*/" + group + "/*");
   }
   if (plugin == "opencl") {
@@ -146,6 +146,13 @@ TEST_CASE("x86 with SSE2 conforms on real layers", "[large]") { conform_with_isa
 #else
 TEST_CASE("neon conforms on edge shapes") { conform("neon", kSmall); }
 TEST_CASE("neon conforms on real layers", "[large]") { conform("neon", kLarge); }
+TEST_CASE("each NEON extension conforms on a processor that has it") {
+  const auto [processor, kernels] = GENERATE(table<std::string, std::string>(
+      {{"cortex-a53", "8 bits by neon"}, {"cortex-a76", "8 bits by dotprod; f16"}, {"max", "8 bits by i8mm; f16; bf16"}}));
+  SKIP_UNLESS(!emulator().empty(), "only an emulator can be each processor");
+  const Words cases{"edges/Q*", "edges/Dequantize/*", "edges/*16"};
+  CHECK_THAT(conform("neon", cases, {}, {"env", "QEMU_CPU=" + processor}).out, contains(kernels));
+}
 // Few enough for an emulator.
 TEST_CASE("neon conforms on one Inception block") { conform("neon", {"layers/*/inception_4a/*"}); }
 #endif
@@ -173,7 +180,8 @@ TEST_CASE("the support table in the docs is current", "[large]") {
   SKIP_UNLESS(is_built("opencl"), "the OpenCL plugin is not built");
   const std::string heading = "| Operator | `reference` | `cpu` | `opencl` |\n|---|---|---|---|\n";
   const auto reference = support_of("reference");
-  const auto cpu = support_of(kCpu);
+  auto cpu = support_of(kCpu);
+  cpu[kPrecisions] = "[by processor](quantisation.md#16-bits)";
   const auto opencl = support_of("opencl");
   const auto answers = [&](const std::string& name) {
     return reference.at(name) + " | " + cpu.at(name) + " | " + opencl.at(name);

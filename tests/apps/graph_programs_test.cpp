@@ -86,10 +86,15 @@ TEST_CASE("graph_lenet measures accuracy over a range of lines") {
              contains(accuracy_lines(5, 3, 0, "1")));
 }
 
+TEST_CASE("each type ranks the picture as float32 does") {
+  const std::string flag = GENERATE("--type=f16", "--type=qasymm8", "--type=QASYMM8_SIGNED", "--fast-math");
+  CHECK_THAT(passes("graph_lenet", {kData, kBag, kLabels, flag}), Catch::Matchers::Matches("[^[]*\\[id = 8\\](.|\n)*"));
+  CHECK_THAT(run_program("graph_lenet", {kData, flag}).err, contains("random data"));
+}
+
 TEST_CASE("a graph program that cannot do as asked says why and fails") {
   const auto [flag, cause] = GENERATE(table<std::string, std::string>({
-      {"--type=qasymm8", "qasymm8 is not supported"},
-      {"--fast-math", "not supported"},
+      {"--type=s32", "qasymm8_signed"},
       {"--target=npu", "neon, cl"},
       {"--batches=0", "1 or more"},
       {"--model-id=1", "--model-id"},

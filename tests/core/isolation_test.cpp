@@ -100,7 +100,8 @@ TEST_CASE("a hang ends at the deadline, for all the requests in flight") {
   int errors = 0;
   for (auto& future : futures) {
     try {
-      CHECK(fault.is_right(future.get()));
+      const std::vector<Tensor> outputs = future.get();
+      CHECK(fault.is_right(outputs));
     } catch (const Error& error) {
       CHECK_THAT(error.what(), contains("'faulty' hung"));
       ++errors;

@@ -38,7 +38,8 @@ TEST_CASE("a failure at any call is an error that names the device, and costs on
     }
     for (int request = 0; request < 2; ++request) {
       try {
-        CHECK(fault.is_right(model.value().run(fault.inputs)));
+        const std::vector<Tensor> outputs = model.value().run(fault.inputs);
+        CHECK(fault.is_right(outputs));
       } catch (const Error& error) {
         note(error);
       }

@@ -31,6 +31,8 @@ TEST_CASE("labels: the way a file was saved does not change the names") {
       "cat\rdog, hound\rcafé\r",
       "\xef\xbb\xbf"s + "cat\ndog, hound\ncafé\n",
       "cat \n\tdog, hound\ncafé\n\n \n",
+      "cat\r\n\"dog, hound\"\r\ncafé\r\n",
+      "0,cat\n1,\"dog, hound\"\n2,café\n",
       "0,cat\n1,dog, hound\n2,café\n",
       "0  cat\n1  dog, hound\n2: café\n",
   }));
@@ -84,6 +86,7 @@ TEST_CASE("lists: the way a file was saved does not change the samples") {
   const std::string content = GENERATE(values<std::string>({
       "my cat.jpg 7\n/b.png 12\n",
       "\xef\xbb\xbfmy cat.jpg\t7\r\n\r\n/b.png   12 \r\n",
+      "File name,Class\r\nmy cat.jpg,7\r\n\\b.png,12\r\n",
       "my cat.jpg,7\n/b.png, 12",
       "my cat.jpg,7,\n/b.png,12,\n,,\n",
       "\"my cat.jpg\";\"7\"\n\"/b.png\";12\n",
@@ -94,6 +97,10 @@ TEST_CASE("lists: the way a file was saved does not change the samples") {
   CHECK(read[0].expected == 7);
   CHECK(read[1].picture == "/b.png");
   CHECK(read[1].expected == 12);
+}
+
+TEST_CASE("lists: a name keeps its accents, commas and quotes") {
+  CHECK(samples("\"été, \"\"2\"\".png\",3").at(0).picture == "pictures/été, \"2\".png");
 }
 
 TEST_CASE("lists: a line without a picture or a class is refused by number") {

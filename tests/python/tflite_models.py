@@ -90,10 +90,14 @@ class Maker:
         write(self.model, file)
 
 
-def write(model, file):
+def packed(model):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
-    file.write_bytes(builder.Output())
+    return bytes(builder.Output())
+
+
+def write(model, file):
+    file.write_bytes(packed(model))
 
 
 def with_float_weights(source, file):

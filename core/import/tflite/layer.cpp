@@ -64,6 +64,7 @@ Tensor Layer::content_of(const Placed& tensor, std::size_t index) {
   const ValueId value = dense(tensor);
   if (!graph_.values[value].constant)
     refuse(fmt::format("input {} must not depend on the values of the model's inputs", index));
+  graph::check_setting_size(*graph_.values[value].constant);
   return graph_.values[value].constant->read();
 }
 
@@ -85,6 +86,15 @@ std::int64_t Layer::axis(std::int64_t number, std::size_t rank) const {
   if (number < -count || number >= count)
     refuse(fmt::format("a tensor of {} dimensions has no axis {}", rank, number));
   return number < 0 ? number + count : number;
+}
+
+bool Layer::is_quantised(std::size_t index) const {
+  return draft_.model.tensors[source_.inputs[index]].scales.has_value();
+}
+
+bool Layer::is_rectified(ValueId value) const {
+  const auto node = std::ranges::find(graph_.nodes, value, [](const graph::Node& n) { return n.outputs[0]; });
+  return node != graph_.nodes.end() && (node->is("Relu") || (node->is("Clip") && node->get<float>("min") >= 0));
 }
 
 bool Layer::is_constant(const Placed& tensor) const {

@@ -57,6 +57,10 @@ class Layer : public LayerWriter {
 
   DataType type(const Placed& tensor) const { return graph_.values[tensor.value].type; }
   bool is_constant(const Placed& tensor) const;
+  /// Whether the file gives this input scales.
+  bool is_quantised(std::size_t index) const;
+  /// Whether a Relu or Clip made the value, and left no negative number.
+  bool is_rectified(ValueId value) const;
   Placed constant(const Shape& shape, const Ints& numbers, DataType type);
 
   /// The tensor as a value with its axes in this order. Adds layers only where it must.

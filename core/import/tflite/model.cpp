@@ -212,6 +212,7 @@ class Reader {
     main_ = &entry(root_->subgraphs(), 0, "subgraph");
 
     Model model{.inputs = tensor_ids(main_->inputs()), .outputs = tensor_ids(main_->outputs())};
+    graph::check_layer_count(count(main_->operators()));
     for (std::uint32_t i = 0; i < count(main_->tensors()); ++i) model.tensors.push_back(tensor(i));
     for (std::uint32_t i = 0; i < count(main_->operators()); ++i)
       model.operators.push_back(read_operator(*main_->operators()->Get(i)));

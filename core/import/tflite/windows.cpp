@@ -1,10 +1,12 @@
 // Convolutions, pooling, resizing and matrix products.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <tandem/sdk/resize.hpp>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "graph/quantisation.hpp"
 #include "import/tflite/layer.hpp"
 
 namespace tandem::tflite {
@@ -32,13 +34,32 @@ Ints pads(const Layer& layer, const Shape& image, const Ints& window) {
   return sides;
 }
 
+/// A product of floats with int8 weights. Each member of the batch is rounded to 8 bits on a scale
+/// of its own, so that the passes can make the product one of integers.
+ValueId add_on_dynamic_scale(Layer& layer, const std::string& op, ValueId x, ValueId weights, const graph::Attributes& attributes) {
+  const bool is_unsigned = layer.is_rectified(x);
+  const graph::Grid whole{is_unsigned ? DataType::kUint8 : DataType::kInt8};
+  std::vector<bool> within_member(layer.shape(x).size(), true);
+  within_member[0] = false;
+  const ValueId peak = layer.reduce("ReduceMax", is_unsigned ? x : layer.add("Abs", {x}), within_member);
+  const ValueId step = layer.add("Max", {layer.scale(peak, 1 / static_cast<float>(whole.highest())), layer.scalar(std::numeric_limits<float>::min())});
+  const ValueId bytes = layer.add("Quantize", {layer.add("Div", {x, step})}, whole.quantize_attributes());
+  const ValueId steps = layer.add("Dequantize", {bytes}, whole.dequantize_attributes());
+  return layer.add("Mul", {layer.add(op, {steps, weights}, attributes), step});
+}
+
 ValueId add_with_bias(Layer& layer, const std::string& op, std::vector<ValueId> inputs,
                       std::size_t bias_index, const graph::Attributes& attributes) {
+  const bool is_hybrid = op != "ConvTranspose" && layer.is_quantised(1) && !layer.is_quantised(0);
   if (layer.has_input(bias_index)) {
     const Placed bias = layer.input(bias_index);
-    inputs.push_back(layer.dense(bias.reshaped({std::int64_t(element_count(bias.shape))})));
+    Shape shape{std::int64_t(element_count(bias.shape))};
+    if (is_hybrid && op == "Conv") shape.resize(3, 1);
+    inputs.push_back(layer.dense(bias.reshaped(shape)));
   }
-  return layer.add(op, std::move(inputs), attributes);
+  if (!is_hybrid) return layer.add(op, std::move(inputs), attributes);
+  const ValueId product = add_on_dynamic_scale(layer, op, inputs[0], inputs[1], attributes);
+  return inputs.size() == 2 ? product : layer.add("Add", {product, inputs[2]});
 }
 
 void convolution(Layer& layer, const Ints& weight_order) {

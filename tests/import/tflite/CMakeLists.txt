@@ -1,3 +1,1 @@
-tandem_add_test(tflite LIBRARIES tandem_io)
-target_include_directories(test_tflite PRIVATE ${FLATBUFFERS_INCLUDE_DIR})
-target_compile_definitions(test_tflite PRIVATE FLATBUFFERS_LOCALE_INDEPENDENT=0)
+tandem_add_test(tflite LIBRARIES tandem_io tflite_file_maker)

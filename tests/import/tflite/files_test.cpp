@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "file_maker.hpp"
+#include "support/tflite/file_maker.hpp"
 #include "io/preprocess.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"
@@ -105,10 +105,10 @@ TEST_CASE("a refusal gives its cause") {
     m.operators[1].inputs[1] = -1;
     expect("MUL: layer 't3': input 1 is missing");
   }
-  SECTION("quantised weights") {
-    m.tensors[1].type = DataType::kInt8;
+  SECTION("16-bit quantisation") {
+    m.tensors[1].type = DataType::kInt16;
     m.tensors[1].has_scale = true;
-    expect("it is quantised (tensor 't1')");
+    expect("is quantised to int16");
   }
   SECTION("state") {
     m.tensors[1].is_variable = true;
@@ -215,12 +215,17 @@ TEST_CASE("the selfie segmenter is refused for its custom operator alone", "[lar
         1e-4);
 }
 
-TEST_CASE("real quantised models are refused as such") {
+TEST_CASE("real quantised models multiply only integers") {
   SKIP_WITHOUT_SHARED_DATA();
-  for (const char* name : {"mobilenet_v1_0.25_128_quant", "tf2_mobilenet_v2_1.0_224_ptq",
-                           "kws_ref_model_float32", "person_detect"}) {
-    CHECK_THROWS_WITH(shared_model(name), contains(name) && contains("it is quantised"));
+  const Runtime runtime(on_devices({"cpu"}));
+  for (const char* name : {"mobilenet_v1_0.25_128_quant", "tf2_mobilenet_v2_1.0_224_ptq", "person_detect"}) {
+    for (const Plan::Layer& layer : runtime.plan(shared_model(name)).layers) {
+      CAPTURE(name, layer.name);
+      CHECK_FALSE((layer.op == "Conv" || layer.op == "Gemm" || layer.op == "Add"));
+    }
   }
+  const Plan hybrid = runtime.plan(shared_model("kws_ref_model_float32"));
+  CHECK(std::ranges::count(hybrid.layers, "QConv", &Plan::Layer::op) == 5);
 }
 
 }  // namespace

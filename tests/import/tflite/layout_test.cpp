@@ -3,7 +3,7 @@
 #include <numeric>
 #include <random>
 
-#include "file_maker.hpp"
+#include "support/tflite/file_maker.hpp"
 #include "import/tflite/import.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"

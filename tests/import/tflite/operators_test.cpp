@@ -3,7 +3,7 @@
 #include <cmath>
 #include <functional>
 
-#include "file_maker.hpp"
+#include "support/tflite/file_maker.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
 

@@ -1,4 +1,4 @@
-#include "file_maker.hpp"
+#include "support/tflite/file_maker.hpp"
 
 #include <flatbuffers/flatbuffers.h>
 
