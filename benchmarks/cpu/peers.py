@@ -33,7 +33,7 @@ TITLES = {
 LARGEST_SCORE = 8.0  # Of a network with random weights.
 FIGURES = ["median_ms", "load_ms", "peak_rss_mib"]
 # In 8 bits a peer rounds in its own way, and each layer passes the differences on.
-TOLERANCES = {"f32": 1e-4, "bf16": 5e-2, "int8": 2e-1}
+TOLERANCES = {"f32": 1e-4, "bf16": 5e-2, "int8": 1e-1}
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Result:
     model: str
     threads: int
     gflop: float
-    error: float
+    errors: dict[str, float]
     engines: dict[str, dict[str, float]]
 
     def speed(self) -> float:
@@ -129,20 +129,23 @@ def compare(
     profiled, ours = bench("tandem", "--runs", 1, "--warmup", 0, "--profile")
     gflop = sum(step["gflop_per_s"] * step["median_ms"] for step in profiled["profile"]) / 1000
     reports: dict[str, list[Any]] = {engine: [] for engine in ["tandem", *options.peers]}
-    worst = 0.0
+    errors: dict[str, float] = {}
     for _ in range(options.rounds):
         for engine, collected in reports.items():
             report, output = bench(engine, "--seconds", options.seconds)
             error = float(np.linalg.norm(ours - output) / np.linalg.norm(output))
-            if not error < TOLERANCES[options.precision]:
-                sys.exit(f"{model}: Tandem and {engine} differ by {error:.1e} (relative L2)")
-            worst = max(worst, error)
+            errors[engine] = max(error, errors.get(engine, 0.0))
             collected.append(report)
+    del errors["tandem"]
+    # On AVX2 some peers let their 8-bit sums saturate. They are timed all the same.
+    judge = (min if options.precision == "int8" else max)(errors, key=lambda peer: np.nan_to_num(errors[peer], nan=np.inf))
+    if not errors[judge] < TOLERANCES[options.precision]:
+        sys.exit(f"{model}: Tandem and {judge} differ by {errors[judge]:.1e} (relative L2)")
     engines = {
         engine: {key: statistics.median(report[key] for report in collected) for key in FIGURES}
         for engine, collected in reports.items()
     }
-    return Result(Path(model).stem, threads, gflop, worst, engines)
+    return Result(Path(model).stem, threads, gflop, errors, engines)
 
 
 def print_row(*cells: object) -> None:
@@ -160,7 +163,7 @@ def print_result(result: Result, peak: float) -> None:
         f"{share:.0%}",
         " / ".join(f"{figures['load_ms']:.0f}" for figures in engines),
         " / ".join(f"{figures['peak_rss_mib']:.0f}" for figures in engines),
-        f"{result.error:.0e}",
+        " / ".join(f"{error:.0e}" for error in result.errors.values()),
     )
 
 

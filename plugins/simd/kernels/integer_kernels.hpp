@@ -103,6 +103,16 @@ struct BytePair {
   Encoding encoding;
 };
 
+/// Winograd's inner product, (x0 + w1)(x1 + w0) - x0 x1 - w0 w1, has half the multiplications. It
+/// reads pixels that are widened to 16 bits, each followed by the sum of its x0 x1. The offsets of
+/// the panel take off the sum of w0 w1. The weights' zero points must be 0.
+struct WideKernels {
+  /// `channels` is whole words.
+  void (*widen)(const Byte* pixel, size_t channels, Byte* wide_pixel);
+  /// Each run is one widened pixel, without its sum.
+  void (*multiply)(const ByteStrip&);
+};
+
 struct IntegerKernels {
   const char* name;
   Tiling tiling;
@@ -117,6 +127,7 @@ struct IntegerKernels {
   void (*combine)(const BytePair&);
   void (*quantize)(const float* input, float scale, const Encoding&, Byte* output, size_t length);
   void (*dequantize)(const Byte* input, float scale, const Encoding&, float* output, size_t length);
+  const WideKernels* wide;  ///< Null where an instruction multiplies bytes.
 };
 
 }  // namespace tandem::simd

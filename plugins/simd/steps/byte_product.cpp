@@ -17,7 +17,7 @@ struct BytePanel {
 
 /// By tap, then word of channels, then column.
 void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const BytePanel& panel,
-                     int input_zero, int* packed) {
+                     int input_zero, bool is_wide, int* packed) {
   const Dims& dims = filter.weights.dims;
   const Dims& strides = filter.weights.strides;
   const size_t channels = dims[1];
@@ -30,6 +30,7 @@ void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const 
     const size_t filter_index = panel.channels.begin + column;
     const int zero = filter.weight_zeros[filter_index];
     std::int64_t sum = -zero * static_cast<std::int64_t>(taps * channels);
+    std::int64_t own_products = 0;
     for (size_t tap = 0; tap < taps; ++tap) {
       const std::int8_t* weights = source + filter.weights.place.offset +
                                    filter_index * strides[0] + tap / dims[3] * strides[2] +
@@ -38,24 +39,46 @@ void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const 
           reinterpret_cast<std::int8_t*>(packed + (kHeaderRows + tap * tap_words) * width + column);
       for (size_t c = 0; c < channels; ++c)
         sum += words[c / kWordBytes * width * kWordBytes + c % kWordBytes] = weights[c * step];
+      for (size_t c = 1; is_wide && c < channels; c += 2) own_products += weights[(c - 1) * step] * weights[c * step];
     }
-    packed[column] = static_cast<int>(-input_zero * sum);
+    packed[column] = static_cast<int>(-input_zero * sum - own_products);
     packed[width + column] = zero;
   }
+}
+
+/// Whether the products save more than the pass that widens the image costs.
+bool gains_by_widening(const ConvolutionShape& shape, const ByteFilter& filter) {
+  const auto& [y, x] = shape.window;
+  const size_t uses = shape.group_outputs() * y.taps * x.taps / (y.stride * x.stride);
+  return shape.groups == 1 && !filter.has_weight_zeros() && shape.group_inputs() >= 16 && uses >= 64;
+}
+
+View add_widening(Schedule& schedule, const View& image) {
+  const size_t channels = image.dims[3];
+  Dims dims = image.dims;
+  dims[3] = 2 * channels + sizeof(int);
+  View wide = schedule.add_byte_temporary(dims, dense_order(4));
+  schedule.add_loop({.method = "widen", .cost_ns = schedule.passing_ns(wide.elements() / 2), .reads = {image.place}, .writes = {wide.place}},
+                    image.elements() / channels,
+                    [channels, from = *image.matrix(), to = *wide.matrix(), widen = schedule.integers().wide->widen](const Frame& frame, size_t pixel) {
+                      widen(frame.typed(from.from(pixel, 0).place), channels, frame.typed(to.from(pixel, 0).place));
+                    });
+  return wide;
 }
 
 class ByteProduct {
  public:
   /// The image is padded, with whole words for each group.
   ByteProduct(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
-              ByteFilter filter)
+              ByteFilter filter, bool is_wide)
       : kernels_(&schedule.integers()),
+        multiply_(is_wide ? kernels_->wide->multiply : kernels_->multiply),
         filter_(std::move(filter)),
         left_(*image.view.matrix()),
         rows_(shape.pixels()),
-        group_bytes_(image.view.dims[3] / shape.groups),
+        group_bytes_(round_up(shape.group_inputs(), kWordBytes)),
         depth_(group_bytes_ * shape.window.y.taps * shape.window.x.taps),
-        runs_(window_runs(shape.window, image.view, group_bytes_)),
+        runs_(window_runs(shape.window, image.view, group_bytes_ * (is_wide ? 2 : 1))),
         origins_(window_origins(shape, image.view)),
         has_weight_zeros_(filter_.has_weight_zeros()) {
     const Tiling& tiling = kernels_->tiling;
@@ -71,11 +94,11 @@ class ByteProduct {
     }
     weights_ = schedule.add_packed_typed(
         filter_.weights,
-        {filter_.format("words", image.stored_zero()) + " " + std::to_string(shape.groups),
+        {filter_.format(is_wide ? "wide words" : "words", image.stored_zero()) + " " + std::to_string(shape.groups),
          columns_ * panel_rows(), panels_.size(),
-         [filter = filter_, panels = panels_, zero = image.stored_zero()](
+         [filter = filter_, panels = panels_, zero = image.stored_zero(), is_wide](
              const float* source, float* packed, size_t part) {
-           pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), filter, panels[part], zero,
+           pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), filter, panels[part], zero, is_wide,
                            reinterpret_cast<int*>(packed) + panels[part].offset);
          }});
     if (!filter_.multipliers.empty()) filter_.multipliers.resize(shape.output[3] + tiling.lanes);
@@ -134,11 +157,12 @@ class ByteProduct {
           keeps_sums ? reinterpret_cast<Byte*>(frame.typed<int>(output)) : frame.typed(output);
       strip.upcoming_size = panel.width * panel_rows();
       strip.upcoming = strip.panel + strip.upcoming_size;
-      kernels_->multiply(strip);
+      multiply_(strip);
     }
   }
 
   const IntegerKernels* kernels_;
+  void (*multiply_)(const ByteStrip&);
   ByteFilter filter_;
   Matrix left_;
   size_t rows_;
@@ -173,7 +197,9 @@ void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, Byt
                                   image.encoding.zero ^ native);
     image.encoding.flip = native;
   }
-  ByteProduct(schedule, shape, image, filter).add_to(schedule);
+  const bool is_wide = schedule.integers().wide != nullptr && gains_by_widening(shape, filter);
+  if (is_wide) image.view = add_widening(schedule, image.view);
+  ByteProduct(schedule, shape, image, filter, is_wide).add_to(schedule);
 }
 
 }  // namespace tandem::simd
