@@ -43,6 +43,14 @@ Command Command::subcommand(const std::string& name, const std::string& help) {
 }
 
 void Command::action(std::function<void()> body) {
+  const CLI::App* program = app_->get_parent() != nullptr ? app_->get_parent() : app_;
+  forking_action([program, body = std::move(body)] {
+    end_cleanly_when_interrupted(program->get_name());
+    body();
+  });
+}
+
+void Command::forking_action(std::function<void()> body) {
   app_->callback([app = app_, body = std::move(body)] {
     if (app->get_subcommands().empty()) body();
   });
@@ -85,7 +93,6 @@ int run_program(const std::string& name, const std::string& description, int arg
     std::fprintf(stderr, "%s: error: %s\n", name.c_str(), message.c_str());
     return status;
   };
-  end_cleanly_when_interrupted(name);
   CLI::App app(description, name);
   try {
     app.get_formatter()->column_width(34);

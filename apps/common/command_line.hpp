@@ -44,6 +44,8 @@ class Command {
   Command subcommand(const std::string& name, const std::string& help);
   /// Runs after parsing. It fails by throwing.
   void action(std::function<void()> body);
+  /// The same, without the thread that waits for Ctrl-C.
+  void forking_action(std::function<void()> body);
   /// For the names of the options that are declared afterwards.
   void ignore_case();
   /// The title in --help of the options that are declared afterwards.

@@ -66,7 +66,7 @@ void add_check_plugin_command(Command& program) {
   command.flag("--query-only", settings.query_only, "Ask what it claims, and run nothing");
   command.flag("--speed", settings.speed, "Check and time the layers of real networks");
   command.flag("--json", options->json, "Print the report as JSON");
-  command.action([options] { check_plugin(*options); });
+  command.forking_action([options] { check_plugin(*options); });
 }
 
 }  // namespace tandem::app

@@ -37,7 +37,9 @@ void check_layer_count(std::size_t layers) {
 
 void check_setting_size(const Constant& setting) {
   constexpr std::size_t kMost = 1 << 22;
-  if (element_count(setting.shape()) > kMost) fail("one of its settings is {}, past the limit of {} numbers", to_string(setting.shape()), kMost);
+  if (element_count(setting.shape()) > kMost)
+    fail("one of its settings is {}, past the limit of {} numbers", to_string(setting.shape()),
+         kMost);
 }
 
 std::size_t Value::bytes() const { return byte_count(type, shape); }

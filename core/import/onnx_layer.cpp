@@ -94,10 +94,10 @@ template <class T>
 std::vector<T> Layer::content_of(std::size_t index, std::string_view role) const {
   const auto constant = constant_input(index);
   if (!constant) refuse(fmt::format("its {} must be known before a run", role));
-  const Tensor content =
-      in_context(context(), [&] {
-graph::check_setting_size(*constant);
- return constant->converted(data_type_of<T>()).read(); });
+  const Tensor content = in_context(context(), [&] {
+    graph::check_setting_size(*constant);
+    return constant->converted(data_type_of<T>()).read();
+  });
   const auto values = content.values<T>();
   return {values.begin(), values.end()};
 }

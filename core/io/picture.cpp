@@ -47,7 +47,7 @@ Picture decode_with_stb(std::string_view content) {
   Source source{content};
   if (stbi_info_from_callbacks(&callbacks, &source, &picture.width, &picture.height, &channels) &&
       std::abs(std::int64_t{picture.width} * picture.height) > kMaxPixels)
-    fail("{}x{} pixels are too many", picture.width, picture.height);
+    fail("{}x{} pixels are too many; the limit is {}", picture.width, picture.height, kMaxPixels);
 
   // Asked for outright, since stb does not count a PNG's transparent colour as a channel.
   const bool png = content.starts_with(kPngMagic);

@@ -49,9 +49,11 @@ std::optional<std::vector<double>> bias_in_steps(const Rewriter& graph, ValueId 
 
 /// Shrinks the bias until no sum can overflow, unless that changes a result by more than `slack`.
 /// Quantisers give a channel whose weights have died a tiny scale, and so a huge bias.
-bool fit_sums(std::size_t terms, const ChannelScales& sums, float slack, std::vector<double>& bias) {
+bool fit_sums(std::size_t terms, const ChannelScales& sums, float slack,
+              std::vector<double>& bias) {
   for (std::size_t c = 0; c < bias.size(); ++c) {
-    const auto largest_weight = static_cast<double>(std::max(127 - sums.zero[c], sums.zero[c] + 128));
+    const auto largest_weight =
+        static_cast<double>(std::max(127 - sums.zero[c], sums.zero[c] + 128));
     const double room = INT32_MAX - 255 * largest_weight * static_cast<double>(terms);
     if (room < 0 || !((std::abs(bias[c]) - room) * sums.scale[c] <= slack)) return false;
     bias[c] = std::clamp(bias[c], -room, room);
@@ -109,7 +111,7 @@ std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const Node& no
   for (std::int64_t& zero : w_zero) zero -= is_unsigned ? 128 : 0;
   const bool has_bias = node.inputs.size() == 3;
   auto bias = has_bias ? bias_in_steps(graph, node.inputs[2], scales)
-                             : std::vector<double>(scales.size(), 0);
+                       : std::vector<double>(scales.size(), 0);
   const std::size_t terms =
       node.is("MatMul") ? shape[axis - 1] : element_count(shape) / shape[axis];
   if (!bias || !fit_sums(terms, sums, slack, *bias)) return {};

@@ -30,8 +30,10 @@ struct IntegerProduct {
   std::vector<float> scales;  ///< Of its sums, for each output channel.
 };
 
-/// For a Conv, Gemm or MatMul of dequantised tensors, if its sums cannot overflow. To that end its results may be off by `slack`.
-std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const graph::Node& node, float slack);
+/// For a Conv, Gemm or MatMul of dequantised tensors, if its sums cannot overflow. To that end its
+/// results may be off by `slack`.
+std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const graph::Node& node,
+                                                 float slack);
 
 void sink_dequantize(graph::Graph& graph);
 /// Products whose results no Quantize takes keep their int32 sums, which are then scaled.

@@ -47,8 +47,12 @@ struct Avx2Bytes : ByteBase<Avx2Bytes>, simd::WithoutMasks<Avx2Bytes> {
 
 struct Avx2Wide : Avx2Bytes {
   template <size_t Height, size_t Width>
-  TANDEM_INLINE static void accumulate(Ints (&sums)[Height][Width], const simd::Byte* const (&left)[Height], size_t k, size_t end, const int*& panel, simd::Prefetcher& ahead) {
-    const auto broadcast = [&](size_t row, size_t at) { return Ints{} + simd::load_as<Avx2Wide, int>(left[row] + at); };
+  TANDEM_INLINE static void accumulate(Ints (&sums)[Height][Width],
+                                       const simd::Byte* const (&left)[Height], size_t k,
+                                       size_t end, const int*& panel, simd::Prefetcher& ahead) {
+    const auto broadcast = [&](size_t row, size_t at) {
+      return Ints{} + simd::load_as<Avx2Wide, int>(left[row] + at);
+    };
     for (; k != end; k += 2 * simd::kWordBytes, panel += Width * kLanes) {
       simd::prefetch<Avx2Wide>(ahead);
       Shorts even[Width];
@@ -66,7 +70,8 @@ struct Avx2Wide : Avx2Bytes {
           Shorts b;
           // With intrinsics, GCC 12 copies each sum to another register and back.
           asm("vpaddw %3, %4, %1; vpaddw %5, %6, %2; vpmaddwd %1, %2, %1; vpaddd %1, %0, %0"
-              : "+x"(sums[i][j]), "=&x"(a), "=&x"(b) : "x"(even_x), "x"(odd[j]), "x"(odd_x), "x"(even[j]));
+              : "+x"(sums[i][j]), "=&x"(a), "=&x"(b)
+              : "x"(even_x), "x"(odd[j]), "x"(odd_x), "x"(even[j]));
         }
       }
     }
@@ -83,13 +88,17 @@ void widen_pixel(const simd::Byte* pixel, size_t channels, simd::Byte* wide) {
   constexpr size_t kAtOnce = sizeof(__m128i);
   V::Ints products{};
   const auto add = [&](__m128i bytes) {
-    const __m256i x = _mm256_cvtepu8_epi16(_mm_shuffle_epi8(bytes, _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15)));
-    products = simd::wrapping_sum<V>(products, V::Ints(_mm256_madd_epi16(x, _mm256_srli_epi64(x, 32))));
+    const __m256i x = _mm256_cvtepu8_epi16(_mm_shuffle_epi8(
+        bytes, _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15)));
+    products =
+        simd::wrapping_sum<V>(products, V::Ints(_mm256_madd_epi16(x, _mm256_srli_epi64(x, 32))));
     return x;
   };
   size_t c = 0;
-  for (; c + kAtOnce <= channels; c += kAtOnce) simd::store_bytes<V>(wide + 2 * c, add(simd::load_as<V, __m128i>(pixel + c)), 2 * kAtOnce);
-  for (; c != channels; c += simd::kWordBytes) _mm_storeu_si64(wide + 2 * c, _mm256_castsi256_si128(add(_mm_loadu_si32(pixel + c))));
+  for (; c + kAtOnce <= channels; c += kAtOnce)
+    simd::store_bytes<V>(wide + 2 * c, add(simd::load_as<V, __m128i>(pixel + c)), 2 * kAtOnce);
+  for (; c != channels; c += simd::kWordBytes)
+    _mm_storeu_si64(wide + 2 * c, _mm256_castsi256_si128(add(_mm_loadu_si32(pixel + c))));
   unsigned sum = 0;
   for (size_t lane = 0; lane < V::kLanes; lane += 2) sum += static_cast<unsigned>(products[lane]);
   __builtin_memcpy(wide + 2 * channels, &sum, sizeof sum);
@@ -99,6 +108,7 @@ constexpr simd::WideKernels kWide{widen_pixel, simd::multiply_bytes<Avx2Wide>};
 
 }  // namespace
 
-constinit const simd::IntegerKernels kAvx2Bytes = simd::make_integer_kernels<Avx2Bytes>("avx2", 70, &kWide);
+constinit const simd::IntegerKernels kAvx2Bytes =
+    simd::make_integer_kernels<Avx2Bytes>("avx2", 70, &kWide);
 
 }  // namespace tandem::x86

@@ -51,9 +51,9 @@ Words required_of(const std::string& plugin) {
         "PRelu", "Concat",    "Reshape", "Transpose", "Softmax",     "Graphs"}) {
     globs.push_back("*/" + group + "/*");
   }
-  for (const std::string group :
-       {"ConvTranspose", "LayerNormalization", "Resize", "Pad", "Slice", "Expand", "Gather*",
-        "Reduce*", "Where", "Sin", "Cos", "Floor", "Ceil", "Round", "Sign", "Q*", "Dequantize", "Lookup"}) {
+  for (const std::string group : {"ConvTranspose", "LayerNormalization", "Resize", "Pad", "Slice",
+                                  "Expand", "Gather*", "Reduce*", "Where", "Sin", "Cos", "Floor",
+                                  "Ceil", "Round", "Sign", "Q*", "Dequantize", "Lookup"}) {
     globs.push_back("*/" + group + "/*");
   }
   if (plugin == "opencl") {
@@ -147,8 +147,10 @@ TEST_CASE("x86 with SSE2 conforms on real layers", "[large]") { conform_with_isa
 TEST_CASE("neon conforms on edge shapes") { conform("neon", kSmall); }
 TEST_CASE("neon conforms on real layers", "[large]") { conform("neon", kLarge); }
 TEST_CASE("each NEON extension conforms on a processor that has it") {
-  const auto [processor, kernels] = GENERATE(table<std::string, std::string>(
-      {{"cortex-a53", "8 bits by neon"}, {"cortex-a76", "8 bits by dotprod; f16"}, {"max", "8 bits by i8mm; f16; bf16"}}));
+  const auto [processor, kernels] =
+      GENERATE(table<std::string, std::string>({{"cortex-a53", "8 bits by neon"},
+                                                {"cortex-a76", "8 bits by dotprod; f16"},
+                                                {"max", "8 bits by i8mm; f16; bf16"}}));
   SKIP_UNLESS(!emulator().empty(), "only an emulator can be each processor");
   const Words cases{"edges/Q*", "edges/Dequantize/*", "edges/*16"};
   CHECK_THAT(conform("neon", cases, {}, {"env", "QEMU_CPU=" + processor}).out, contains(kernels));

@@ -87,8 +87,10 @@ TEST_CASE("graph_lenet measures accuracy over a range of lines") {
 }
 
 TEST_CASE("each type ranks the picture as float32 does") {
-  const std::string flag = GENERATE("--type=f16", "--type=qasymm8", "--type=QASYMM8_SIGNED", "--fast-math");
-  CHECK_THAT(passes("graph_lenet", {kData, kBag, kLabels, flag}), Catch::Matchers::Matches("[^[]*\\[id = 8\\](.|\n)*"));
+  const std::string flag =
+      GENERATE("--type=f16", "--type=qasymm8", "--type=QASYMM8_SIGNED", "--fast-math");
+  CHECK_THAT(passes("graph_lenet", {kData, kBag, kLabels, flag}),
+             Catch::Matchers::Matches("[^[]*\\[id = 8\\](.|\n)*"));
   CHECK_THAT(run_program("graph_lenet", {kData, flag}).err, contains("random data"));
 }
 

@@ -10,7 +10,6 @@
 #include "backends/disk_cache.hpp"
 #include "base/digest.hpp"
 #include "gpu/tuning_file.hpp"
-#include "support/tflite/file_maker.hpp"
 #include "graph/quantisation.hpp"
 #include "import/tflite/import.hpp"
 #include "io/picture.hpp"
@@ -20,6 +19,7 @@
 #include "runtime/internals.hpp"
 #include "runtime/state.hpp"
 #include "support/networks.hpp"
+#include "support/tflite/file_maker.hpp"
 
 namespace tandem::test {
 namespace {
@@ -37,7 +37,10 @@ const Network& sample_network() {
   static const Network network = [] {
     GraphMaker g;
     const graph::Grid grid{DataType::kUint8, 0.5F, 3};
-    const auto rounded = [&](graph::ValueId x) { return g.op("Dequantize", {g.op("Quantize", {x}, grid.quantize_attributes())}, grid.dequantize_attributes()); };
+    const auto rounded = [&](graph::ValueId x) {
+      return g.op("Dequantize", {g.op("Quantize", {x}, grid.quantize_attributes())},
+                  grid.dequantize_attributes());
+    };
     const auto x = rounded(g.conv(g.input({1, 2, 4, 4}), 2, 3, 3, {{"pads", Ints{1, 1, 1, 1}}}));
     const auto joined = g.op("Concat", {x, rounded(g.op("Relu", {x}))}, {{"axis", 1L}});
     const auto pooled = g.op("MaxPool", {joined}, {{"kernel_shape", Ints{2, 2}}});
@@ -65,8 +68,12 @@ Files onnx_seeds() {
 Files tflite_seeds() {
   FileMaker m;
   const int x = m.input({1, 4, 4, 2});
-  const int y = m.op(kConv, {x, m.constant(random_tensor({2, 3, 3, 2}, 1)), m.numbers({2}, {1, 2})}, {kConvOptions, {kSame, 1, 1, 1}});
-  m.op(kMean, {m.op(kPad, {m.op(kAdd, {x, y}), m.constant(float_tensor({4, 2}, {0, 0, 1, 1, 0, 1, 0, 0}).converted(DataType::kInt32))}), m.list({1, 2})});
+  const int y = m.op(kConv, {x, m.constant(random_tensor({2, 3, 3, 2}, 1)), m.numbers({2}, {1, 2})},
+                     {kConvOptions, {kSame, 1, 1, 1}});
+  m.op(kMean,
+       {m.op(kPad, {m.op(kAdd, {x, y}), m.constant(float_tensor({4, 2}, {0, 0, 1, 1, 0, 1, 0, 0})
+                                                       .converted(DataType::kInt32))}),
+        m.list({1, 2})});
   return {m.bytes()};
 }
 
@@ -101,7 +108,8 @@ void read_tuning(const fs::path& file) {
 
 /// As a whole entry, and then as the planner's figures in an entry that is intact.
 void read_cache(const fs::path& file) {
-  static backends::Registry registry(reference_without_cache(), std::make_shared<backends::ThreadPool>(1));
+  static backends::Registry registry(reference_without_cache(),
+                                     std::make_shared<backends::ThreadPool>(1));
   const auto device = registry.find("reference");
   const std::string key = "costs 1 " + device->identity();
   const std::string content = read_text(file);
@@ -111,7 +119,8 @@ void read_cache(const fs::path& file) {
   backends::store_cached(workshop().path(), key, content);
   const graph::Graph& graph = Internals::graph(sample_network());
   const std::vector<std::string> signatures = planner::layer_signatures(graph);
-  const planner::DeviceCosts costs(device, backends::AbiGraph(graph), signatures, workshop().path());
+  const planner::DeviceCosts costs(device, backends::AbiGraph(graph), signatures,
+                                   workshop().path());
   const planner::CostModel::Device links = costs.links();
   for (const double time : {links.handover, links.upload, links.download, costs.nanoseconds(0)}) {
     if (!std::isfinite(time * time) || time < 0) throw std::logic_error("a cached time is no time");
@@ -119,7 +128,8 @@ void read_cache(const fs::path& file) {
 }
 
 Files cache_seeds() {
-  return {"handover 5000\nupload 0.1\ndownload 2e-2\n" + planner::layer_signatures(Internals::graph(sample_network()))[0] + " 12.5\n"};
+  return {"handover 5000\nupload 0.1\ndownload 2e-2\n" +
+          planner::layer_signatures(Internals::graph(sample_network()))[0] + " 12.5\n"};
 }
 
 }  // namespace
@@ -138,12 +148,26 @@ bool FileReader::accepts(const std::string& content) const {
 const std::vector<FileReader>& file_readers() {
   static const std::vector<FileReader> readers{
       {"onnx", onnx_seeds, [](const fs::path& file) { digest_model(Network::load(file)); }},
-      {"tflite", tflite_seeds, [](const fs::path& file) { digest_model(Internals::network(tflite::open(file), {})); }},
-      {"npy", [] { return stored_seeds({"float32.npy", "float16_v2.npy", "float64_v3.npy", "big_endian_fortran.npy", "scalar.npy"}); }, [](const fs::path& file) { load_npy(file); }},
-      {"plan", [] { return Files{planner::plan_text(Runtime(reference_without_cache()).plan(sample_network()))}; }, read_plan},
-      {"tuning", [] { return Files{"tandem-tuning 1\nA GPU\t7,0,0,1,49\tstaged32x32x16w64\trapid\n"}; }, read_tuning},
+      {"tflite", tflite_seeds,
+       [](const fs::path& file) { digest_model(Internals::network(tflite::open(file), {})); }},
+      {"npy",
+       [] {
+         return stored_seeds({"float32.npy", "float16_v2.npy", "float64_v3.npy",
+                              "big_endian_fortran.npy", "scalar.npy"});
+       },
+       [](const fs::path& file) { load_npy(file); }},
+      {"plan",
+       [] {
+         return Files{
+             planner::plan_text(Runtime(reference_without_cache()).plan(sample_network()))};
+       },
+       read_plan},
+      {"tuning",
+       [] { return Files{"tandem-tuning 1\nA GPU\t7,0,0,1,49\tstaged32x32x16w64\trapid\n"}; },
+       read_tuning},
       {"cache", cache_seeds, read_cache},
-      {"netpbm", [] { return Files{"P6 2 1 255 abcdef", "P2\n# grey\n2 2\n999\n1 2 3 999\n"}; }, [](const fs::path& file) { io::load_picture(file); }}};
+      {"netpbm", [] { return Files{"P6 2 1 255 abcdef", "P2\n# grey\n2 2\n999\n1 2 3 999\n"}; },
+       [](const fs::path& file) { io::load_picture(file); }}};
   return readers;
 }
 
@@ -153,7 +177,8 @@ namespace {
 const FileReader& chosen_reader() {
   static const FileReader& reader = []() -> const FileReader& {
     const char* name = std::getenv("FUZZ_READER");
-    const auto found = std::ranges::find(file_readers(), name != nullptr ? name : "", &FileReader::name);
+    const auto found =
+        std::ranges::find(file_readers(), name != nullptr ? name : "", &FileReader::name);
     if (found == file_readers().end()) throw std::invalid_argument("FUZZ_READER names no reader");
     return *found;
   }();
@@ -165,7 +190,8 @@ const FileReader& chosen_reader() {
 // NOLINTBEGIN(readability-identifier-naming): libFuzzer's names.
 extern "C" int LLVMFuzzerInitialize(int* /*count*/, char*** /*arguments*/) {
   set_log_level(LogLevel::kError);
-  for (const std::string& seed : chosen_reader().seeds()) std::ofstream(fs::path("corpus") / digest(seed)) << seed;
+  for (const std::string& seed : chosen_reader().seeds())
+    std::ofstream(fs::path("corpus") / digest(seed)) << seed;
   return 0;
 }
 

@@ -93,8 +93,10 @@ bool Layer::is_quantised(std::size_t index) const {
 }
 
 bool Layer::is_rectified(ValueId value) const {
-  const auto node = std::ranges::find(graph_.nodes, value, [](const graph::Node& n) { return n.outputs[0]; });
-  return node != graph_.nodes.end() && (node->is("Relu") || (node->is("Clip") && node->get<float>("min") >= 0));
+  const auto node =
+      std::ranges::find(graph_.nodes, value, [](const graph::Node& n) { return n.outputs[0]; });
+  return node != graph_.nodes.end() &&
+         (node->is("Relu") || (node->is("Clip") && node->get<float>("min") >= 0));
 }
 
 bool Layer::is_constant(const Placed& tensor) const {

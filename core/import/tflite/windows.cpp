@@ -36,14 +36,18 @@ Ints pads(const Layer& layer, const Shape& image, const Ints& window) {
 
 /// A product of floats with int8 weights. Each member of the batch is rounded to 8 bits on a scale
 /// of its own, so that the passes can make the product one of integers.
-ValueId add_on_dynamic_scale(Layer& layer, const std::string& op, ValueId x, ValueId weights, const graph::Attributes& attributes) {
+ValueId add_on_dynamic_scale(Layer& layer, const std::string& op, ValueId x, ValueId weights,
+                             const graph::Attributes& attributes) {
   const bool is_unsigned = layer.is_rectified(x);
   const graph::Grid whole{is_unsigned ? DataType::kUint8 : DataType::kInt8};
   std::vector<bool> within_member(layer.shape(x).size(), true);
   within_member[0] = false;
-  const ValueId peak = layer.reduce("ReduceMax", is_unsigned ? x : layer.add("Abs", {x}), within_member);
-  const ValueId step = layer.add("Max", {layer.scale(peak, 1 / static_cast<float>(whole.highest())), layer.scalar(std::numeric_limits<float>::min())});
-  const ValueId bytes = layer.add("Quantize", {layer.add("Div", {x, step})}, whole.quantize_attributes());
+  const ValueId peak =
+      layer.reduce("ReduceMax", is_unsigned ? x : layer.add("Abs", {x}), within_member);
+  const ValueId step = layer.add("Max", {layer.scale(peak, 1 / static_cast<float>(whole.highest())),
+                                         layer.scalar(std::numeric_limits<float>::min())});
+  const ValueId bytes =
+      layer.add("Quantize", {layer.add("Div", {x, step})}, whole.quantize_attributes());
   const ValueId steps = layer.add("Dequantize", {bytes}, whole.dequantize_attributes());
   return layer.add("Mul", {layer.add(op, {steps, weights}, attributes), step});
 }

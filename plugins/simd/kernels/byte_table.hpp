@@ -71,7 +71,8 @@ void dequantize(const Byte* input, float scale, const Encoding& given, float* ou
 }
 
 template <class V>
-consteval IntegerKernels make_integer_kernels(const char* name, double multiplications_per_ns, const WideKernels* wide = nullptr) {
+consteval IntegerKernels make_integer_kernels(const char* name, double multiplications_per_ns,
+                                              const WideKernels* wide = nullptr) {
   return {.name = name,
           .tiling = tiling_of<V>(multiplications_per_ns),
           .native_flip = V::kNativeFlip,
@@ -81,7 +82,8 @@ consteval IntegerKernels make_integer_kernels(const char* name, double multiplic
           .maximum = maximum_bytes<V>,
           .combine = combine_bytes<V>,
           .quantize = quantize<V>,
-          .dequantize = dequantize<V>, .wide = wide};
+          .dequantize = dequantize<V>,
+          .wide = wide};
 }
 
 }  // namespace tandem::simd

@@ -39,7 +39,8 @@ void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const 
           reinterpret_cast<std::int8_t*>(packed + (kHeaderRows + tap * tap_words) * width + column);
       for (size_t c = 0; c < channels; ++c)
         sum += words[c / kWordBytes * width * kWordBytes + c % kWordBytes] = weights[c * step];
-      for (size_t c = 1; is_wide && c < channels; c += 2) own_products += weights[(c - 1) * step] * weights[c * step];
+      for (size_t c = 1; is_wide && c < channels; c += 2)
+        own_products += weights[(c - 1) * step] * weights[c * step];
     }
     packed[column] = static_cast<int>(-input_zero * sum - own_products);
     packed[width + column] = zero;
@@ -50,7 +51,8 @@ void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const 
 bool gains_by_widening(const ConvolutionShape& shape, const ByteFilter& filter) {
   const auto& [y, x] = shape.window;
   const size_t uses = shape.group_outputs() * y.taps * x.taps / (y.stride * x.stride);
-  return shape.groups == 1 && !filter.has_weight_zeros() && shape.group_inputs() >= 16 && uses >= 64;
+  return shape.groups == 1 && !filter.has_weight_zeros() && shape.group_inputs() >= 16 &&
+         uses >= 64;
 }
 
 View add_widening(Schedule& schedule, const View& image) {
@@ -58,10 +60,15 @@ View add_widening(Schedule& schedule, const View& image) {
   Dims dims = image.dims;
   dims[3] = 2 * channels + sizeof(int);
   View wide = schedule.add_byte_temporary(dims, dense_order(4));
-  schedule.add_loop({.method = "widen", .cost_ns = schedule.passing_ns(wide.elements() / 2), .reads = {image.place}, .writes = {wide.place}},
+  schedule.add_loop({.method = "widen",
+                     .cost_ns = schedule.passing_ns(wide.elements() / 2),
+                     .reads = {image.place},
+                     .writes = {wide.place}},
                     image.elements() / channels,
-                    [channels, from = *image.matrix(), to = *wide.matrix(), widen = schedule.integers().wide->widen](const Frame& frame, size_t pixel) {
-                      widen(frame.typed(from.from(pixel, 0).place), channels, frame.typed(to.from(pixel, 0).place));
+                    [channels, from = *image.matrix(), to = *wide.matrix(),
+                     widen = schedule.integers().wide->widen](const Frame& frame, size_t pixel) {
+                      widen(frame.typed(from.from(pixel, 0).place), channels,
+                            frame.typed(to.from(pixel, 0).place));
                     });
   return wide;
 }
@@ -93,14 +100,15 @@ class ByteProduct {
       }
     }
     weights_ = schedule.add_packed_typed(
-        filter_.weights,
-        {filter_.format(is_wide ? "wide words" : "words", image.stored_zero()) + " " + std::to_string(shape.groups),
-         columns_ * panel_rows(), panels_.size(),
-         [filter = filter_, panels = panels_, zero = image.stored_zero(), is_wide](
-             const float* source, float* packed, size_t part) {
-           pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), filter, panels[part], zero, is_wide,
-                           reinterpret_cast<int*>(packed) + panels[part].offset);
-         }});
+        filter_.weights, {filter_.format(is_wide ? "wide words" : "words", image.stored_zero()) +
+                              " " + std::to_string(shape.groups),
+                          columns_ * panel_rows(), panels_.size(),
+                          [filter = filter_, panels = panels_, zero = image.stored_zero(), is_wide](
+                              const float* source, float* packed, size_t part) {
+                            pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), filter,
+                                            panels[part], zero, is_wide,
+                                            reinterpret_cast<int*>(packed) + panels[part].offset);
+                          }});
     if (!filter_.multipliers.empty()) filter_.multipliers.resize(shape.output[3] + tiling.lanes);
   }
 

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "support/tflite/file_maker.hpp"
 #include "io/preprocess.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
+#include "support/tflite/file_maker.hpp"
 
 namespace tandem::test {
 namespace {
@@ -218,7 +218,8 @@ TEST_CASE("the selfie segmenter is refused for its custom operator alone", "[lar
 TEST_CASE("real quantised models multiply only integers") {
   SKIP_WITHOUT_SHARED_DATA();
   const Runtime runtime(on_devices({"cpu"}));
-  for (const char* name : {"mobilenet_v1_0.25_128_quant", "tf2_mobilenet_v2_1.0_224_ptq", "person_detect"}) {
+  for (const char* name :
+       {"mobilenet_v1_0.25_128_quant", "tf2_mobilenet_v2_1.0_224_ptq", "person_detect"}) {
     for (const Plan::Layer& layer : runtime.plan(shared_model(name)).layers) {
       CAPTURE(name, layer.name);
       CHECK_FALSE((layer.op == "Conv" || layer.op == "Gemm" || layer.op == "Add"));

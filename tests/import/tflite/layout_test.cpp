@@ -3,11 +3,11 @@
 #include <numeric>
 #include <random>
 
-#include "support/tflite/file_maker.hpp"
 #include "import/tflite/import.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
+#include "support/tflite/file_maker.hpp"
 
 namespace tandem::test {
 namespace {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <functional>
 
-#include "support/tflite/file_maker.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
+#include "support/tflite/file_maker.hpp"
 
 namespace tandem::test {
 namespace {

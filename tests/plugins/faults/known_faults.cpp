@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "graph/quantisation.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
 
@@ -28,7 +29,7 @@ void check_everywhere(GraphMaker& maker, graph::ValueId output, const Tensor& in
       CAPTURE(device, half);
       Config config = on_devices({device});
       config.precision = precision;
-      const Tensor actual = run(network, config, {input}).at(0);
+      const Tensor actual = run(network, config, {input}).at(0).converted(DataType::kFloat32);
       REQUIRE(actual.shape() == expected.shape());
       CHECK(relative_error(actual, expected) < (half ? 5e-3 : 1e-5));
     }
@@ -38,7 +39,7 @@ void check_everywhere(GraphMaker& maker, graph::ValueId output, const Tensor& in
 void check_operator(const std::string& op, const graph::Attributes& attributes, const Tensor& input,
                     const Tensor& expected, const std::vector<Tensor>& weights = {}) {
   GraphMaker maker;
-  std::vector<graph::ValueId> inputs{maker.input(input.shape())};
+  std::vector<graph::ValueId> inputs{maker.graph.add_input("x", input.type(), input.shape())};
   for (const Tensor& weight : weights) inputs.push_back(maker.constant(weight));
   check_everywhere(maker, maker.op(op, inputs, attributes), input, expected);
 }
@@ -172,4 +173,48 @@ TEST_CASE("softmax runs along its one axis") {
   check_operator("Softmax", {{"axis", std::int64_t{1}}},
                  float_tensor({2, 3, 4}, std::vector<float>(24, 0)),
                  float_tensor({2, 3, 4}, std::vector<float>(24, 1.0F / 3)));
+}
+
+TEST_CASE("a long product does not overflow") {
+  // The sum passes 65504 on its way, and comes back.
+  std::vector<float> weights(512, 32);
+  std::fill(weights.begin() + 257, weights.end(), -32);
+  check_operator("Conv", {}, float_tensor({1, 512, 1, 2}, std::vector<float>(1024, 256)),
+                 float_tensor({1, 1, 1, 2}, {16384, 16384}),
+                 {float_tensor({1, 512, 1, 1}, weights)});
+}
+
+TEST_CASE("a linear resize follows its coordinate mode") {
+  const auto [mode, expected] =
+      GENERATE(table<std::string, std::vector<float>>({{"half_pixel", {0, 0.25F, 0.75F, 1}},
+                                                       {"align_corners", {0, 1.F / 3, 2.F / 3, 1}},
+                                                       {"asymmetric", {0, 0.5F, 1, 1}}}));
+  check_operator(
+      "Resize",
+      {{"sizes", Ints{1, 4}}, {"mode", "linear"}, {"coordinate_transformation_mode", mode}},
+      float_tensor({1, 1, 1, 2}, {0, 1}), float_tensor({1, 1, 1, 4}, expected));
+}
+
+TEST_CASE("quantising takes halves to even, in a vector's body and in its tail") {
+  std::vector<float> reals;
+  std::vector<float> steps;
+  for (int i = 0; i < 13; ++i) {
+    reals.insert(reals.end(), {.5, 1.5, 2.5, -.5, -1.5, 2.7F});
+    steps.insert(steps.end(), {0, 2, 2, 0, -2, 3});
+  }
+  check_operator("Quantize", graph::Grid{DataType::kInt8}.quantize_attributes(),
+                 float_tensor({78}, reals), float_tensor({78}, steps));
+}
+
+TEST_CASE("sums of 8-bit products do not saturate") {
+  const std::int64_t columns = GENERATE(1, 64);
+  const Tensor sums = float_tensor({1, columns}, std::vector<float>(columns, 2'072'640));
+  check_operator("QMatMul",
+                 {{"x_zero", 0L},
+                  {"w_zero", Ints(columns)},
+                  {"to", static_cast<std::int64_t>(DataType::kInt32)}},
+                 float_tensor({1, 64}, std::vector<float>(64, 255)).converted(DataType::kUint8),
+                 sums,
+                 {float_tensor({64, columns}, std::vector<float>(64 * columns, 127))
+                      .converted(DataType::kInt8)});
 }
