@@ -45,6 +45,12 @@ def residual_network(folder: Path, batch: int = 1, side: int = 112, layers: int 
     return folder / "model.onnx"
 
 
+def medians_of_three(model: Path) -> dict[str, float]:
+    reports = [bench(model, "--seconds=0.5") for _ in range(3)]
+    keys = ("median_ms", "load_ms", "peak_rss_mib")
+    return {key: statistics.median(report[key] for report in reports) for key in keys}
+
+
 def report_growth(folder: Path) -> None:
     idle = bench(residual_network(folder, side=1, layers=3), "--runs=1")["peak_rss_mib"]
     cases = {
@@ -54,7 +60,7 @@ def report_growth(folder: Path) -> None:
     }
     print("| Ten times the size | Run | Load | Memory over an idle process |\n|---|---|---|---|")
     for title, sizes in cases.items():
-        small, large = (bench(residual_network(folder, **size), "--seconds=1") for size in sizes)
+        small, large = (medians_of_three(residual_network(folder, **size)) for size in sizes)
         ratios = [large[key] / small[key] for key in ("median_ms", "load_ms")]
         ratios.append((large["peak_rss_mib"] - idle) / (small["peak_rss_mib"] - idle))
         print(f"| {title} |", " | ".join(f"{ratio:.1f}x" for ratio in ratios), "|")

@@ -58,6 +58,8 @@ class Buffer : public sdk::Buffer {
     if (mapped != nullptr) context_.unmap_now(memory.get(), mapped);
   }
 
+  /// The host's memory that it was made over, if any.
+  std::shared_ptr<const std::span<const std::byte>> borrowed;
   const OwnedMemory memory;
   const std::size_t bytes;
   void* mapped = nullptr;

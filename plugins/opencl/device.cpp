@@ -61,7 +61,21 @@ std::unique_ptr<sdk::Buffer> Device::import(void* address, std::size_t bytes, st
     throw sdk::Unsupported("the address is no multiple of " + std::to_string(alignment));
   }
   const cl_mem_flags use = access == TANDEM_ACCESS_READ ? CL_MEM_READ_ONLY : CL_MEM_READ_WRITE;
-  return std::make_unique<Buffer>(context_, bytes, use | CL_MEM_USE_HOST_PTR, address);
+  const auto range = std::make_shared<const std::span<const std::byte>>(
+      static_cast<const std::byte*>(address), bytes);
+  const std::lock_guard lock(mutex_);
+  std::erase_if(borrowed_, [](const auto& other) { return other.expired(); });
+  for (const auto& entry : borrowed_) {
+    // OpenCL leaves commands on two buffers over the same memory undefined.
+    const auto other = entry.lock();
+    if (other && other->data() < range->data() + bytes &&
+        range->data() < other->data() + other->size()) {
+      throw sdk::Unsupported("another buffer lies over this memory");
+    }
+  }
+  auto buffer = std::make_unique<Buffer>(context_, bytes, use | CL_MEM_USE_HOST_PTR, address);
+  borrowed_.push_back(buffer->borrowed = range);
+  return buffer;
 }
 
 void* Device::allocate_pinned(std::size_t bytes) {

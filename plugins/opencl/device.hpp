@@ -45,6 +45,7 @@ class Device : public sdk::Device, private gpu::Workbench {
   KernelLibrary library_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<_cl_mem>> constants_;
+  std::vector<std::weak_ptr<const std::span<const std::byte>>> borrowed_;
 };
 
 }  // namespace tandem::opencl

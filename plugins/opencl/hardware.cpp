@@ -8,6 +8,8 @@
 #include <mutex>
 #include <tuple>
 
+#include "gpu/job.h"
+
 namespace tandem::opencl {
 namespace {
 
@@ -66,6 +68,18 @@ Hardware describe(cl_platform_id platform, cl_device_id device, const Settings& 
   if (property<cl_bool>(device, CL_DEVICE_AVAILABLE) == CL_FALSE ||
       property<cl_bool>(device, CL_DEVICE_COMPILER_AVAILABLE) == CL_FALSE) {
     throw sdk::Unsupported("it is unavailable or has no compiler");
+  }
+  // All of these hold on a little-endian device of the full profile.
+  constexpr cl_device_fp_config kRounding = CL_FP_ROUND_TO_NEAREST | CL_FP_INF_NAN;
+  const bool is_embedded = property<std::string>(device, CL_DEVICE_PROFILE) != "FULL_PROFILE";
+  if (property<cl_bool>(device, CL_DEVICE_ENDIAN_LITTLE) == CL_FALSE ||
+      (property<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) & kRounding) !=
+          kRounding ||
+      property<cl_ulong>(device, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE) <
+          gpu::kMaxJobsPerLevel * sizeof(gpu::Job) ||
+      (is_embedded && !has_extension(device, "cles_khr_int64"))) {
+    throw sdk::Unsupported(
+        "it is big-endian, or lacks IEEE rounding, 64-bit integers or constant memory");
   }
   const auto type = property<cl_device_type>(device, CL_DEVICE_TYPE);
   const bool is_gpu = (type & CL_DEVICE_TYPE_GPU) != 0;

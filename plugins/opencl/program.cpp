@@ -187,7 +187,9 @@ std::vector<double> Program::measure(int repeats) const {
   const OwnedQueue queue = context_.create_queue(CL_QUEUE_PROFILING_ENABLE);
   for (cl_mem memory : {instance.arena(), input.get(), constants_.front().get()}) {
     if (memory == nullptr) continue;
-    const auto bytes = info<std::size_t>(clGetMemObjectInfo, memory, CL_MEM_SIZE);
+    const auto size = info<std::size_t>(clGetMemObjectInfo, memory, CL_MEM_SIZE);
+    const std::size_t bytes = size - size % sizeof pattern;
+    if (bytes == 0) continue;
     check(clEnqueueFillBuffer(queue.get(), memory, &pattern, sizeof pattern, 0, bytes, 0, nullptr,
                               nullptr),
           "clEnqueueFillBuffer");

@@ -19,8 +19,8 @@ TEST_CASE("too many layers are refused before any is parsed") {
 }
 
 TEST_CASE("a rank or a size past the limit is refused") {
-  const auto [shape, cause] = GENERATE(table<Shape, std::string>(
-      {{Shape(9, 1), "rank 9"}, {{1 << 16, 1 << 15}, "past the limit"}}));
+  const auto [shape, cause] = GENERATE(
+      table<Shape, std::string>({{Shape(9, 1), "rank 9"}, {{1 << 16, 1 << 15}, "past the limit"}}));
   CHECK_THROWS_WITH(OnnxFile(17, shape, {{"", "Relu", {"x"}, {"y"}}}).load(), contains(cause));
 }
 

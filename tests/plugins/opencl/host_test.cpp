@@ -53,6 +53,17 @@ TEST_CASE("shared memory is mapped, not copied") {
   CHECK(bytes_copied(opencl({{"zero_copy", "false"}})) == elements * sizeof(float));
 }
 
+TEST_CASE("memory that is given twice is imported once, and copied once") {
+  GraphMaker g;
+  const Network network = g.finish({g.op("Add", {g.input({64}), g.input({64})})});
+  const Model model = Runtime(on_devices({"opencl"})).load(network);
+  const std::vector<Tensor> inputs = random_inputs(network);
+  model.run(inputs);
+  SKIP_UNLESS(model.bytes_copied() == 0, "the device does not share the host's memory");
+  CHECK(floats(model.run({inputs[0], inputs[0]})[0])[5] == 2 * floats(inputs[0])[5]);
+  CHECK(model.bytes_copied() == 256);
+}
+
 TEST_CASE("pinned and ordinary memory give the same results") {
   GraphMaker g;
   const Network network = g.finish({g.op("Neg", {g.input({700'001})})});
