@@ -79,6 +79,19 @@ TEST_CASE("a config file gives every setting, however an editor saved it") {
   CHECK(config.pins[0].device == "cpu");
 }
 
+TEST_CASE("a config file sets isolation, fallback and the precision of layers") {
+  const TemporaryFolder folder;
+  const Config config = Config::load(folder.write("tandem.toml", R"(version = 1
+fallback = true
+layer_precisions = [{layers = "head*", precision = "bf16"}]
+plugins.npu = {isolate = true, deadline_seconds = 2.5})"));
+  CHECK(config.fallback);
+  CHECK(config.layer_precisions.at(0).pattern == "head*");
+  CHECK(config.layer_precisions.at(0).precision == Precision::kBfloat16);
+  CHECK(config.plugins.at("npu").isolate);
+  CHECK(config.plugins.at("npu").deadline_seconds == 2.5);
+}
+
 TEST_CASE("a wrong config file is refused with its name, line and cause") {
   const auto [text, message] = GENERATE(table<const char*, const char*>({
       {"threads = 1", ": must begin with the line 'version = 1'"},

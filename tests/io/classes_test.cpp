@@ -87,6 +87,7 @@ TEST_CASE("lists: the way a file was saved does not change the samples") {
       "my cat.jpg 7\n/b.png 12\n",
       "\xef\xbb\xbfmy cat.jpg\t7\r\n\r\n/b.png   12 \r\n",
       "File name,Class\r\nmy cat.jpg,7\r\n\\b.png,12\r\n",
+      "my cat.jpg,7.0\n/b.png,1.2E+01\n",
       "my cat.jpg,7\n/b.png, 12",
       "my cat.jpg,7,\n/b.png,12,\n,,\n",
       "\"my cat.jpg\";\"7\"\n\"/b.png\";12\n",
@@ -104,7 +105,7 @@ TEST_CASE("lists: a name keeps its accents, commas and quotes") {
 }
 
 TEST_CASE("lists: a line without a picture or a class is refused by number") {
-  const std::string line = GENERATE("b.png", "7", "b.png cat", "b.png 1.5", ",7", "b.png,");
+  const std::string line = GENERATE("b.png", "7", "b.png cat", "b.png 1.5", "b.png nan", "b.png inf", ",7", "b.png,");
   CHECK_THROWS_WITH(samples("a.png 1\n\n" + line), contains("list.txt:3") && contains(line));
   CHECK_THROWS_WITH(samples("\n"), contains("lists no pictures"));
 }

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from programs import ROOT, SHARED, logits_of, relative_error, run_tandem, tandem
+from programs import BIN, ROOT, SHARED, attempt, logits_of, relative_error, run_tandem, tandem
 from tflite_models import (
     RELU,
     RELU6,
@@ -319,3 +319,10 @@ def test_supported_part_of_a_real_model(model, edit, shape, tmp_path):
     array = np.random.default_rng(0).uniform(0, 1, shape).astype(F32)
     actual = run_tandem(file, array, tmp_path, "--devices", "cpu,reference")
     assert relative_error(actual, run_litert(file, [array])[0]) < TOLERANCE
+
+
+def test_a_layer_s_own_quantisation_scheme_is_refused(tmp_path):
+    m = Maker()
+    settings = options("FullyConnected", quantSpec=[1, 2, 3])
+    m.save(m.op("FULLY_CONNECTED", m.input(1, 4), m.weights(2, 4), using=settings), tmp_path / "m.tflite")
+    assert "scheme of its own" in attempt(BIN / "tandem", "plan", tmp_path / "m.tflite").stderr
