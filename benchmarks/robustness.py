@@ -23,25 +23,39 @@ def bench(*arguments: object) -> Any:
 
 def report_isolation(threads: int, rounds: int) -> None:
     common = ["mobilenet_v1", "--threads", threads, "--seconds", 0.4]
-    pairs = [[bench(*common, *extra)["median_ms"] for extra in ([], ["--isolate=cpu"])] for _ in range(rounds)]
+    pairs = [
+        [bench(*common, *extra)["median_ms"] for extra in ([], ["--isolate=cpu"])]
+        for _ in range(rounds)
+    ]
     plain = statistics.median(inside for inside, _ in pairs)
     cost = statistics.median(apart - inside for inside, apart in pairs)
-    print(f"MobileNetV1, threads {threads}: {plain:.2f} ms; isolated {1000 * cost:+.0f} us, {cost / plain:+.1%}")
+    print(
+        f"MobileNetV1, threads {threads}: {plain:.2f} ms; isolated {1000 * cost:+.0f} us, {cost / plain:+.1%}"
+    )
 
 
 def residual_network(folder: Path, batch: int = 1, side: int = 112, layers: int = 30) -> Path:
     random = np.random.default_rng(0)
     nodes, weights = [], []
     for i in range(layers // 3):
-        weights.append(numpy_helper.from_array(random.normal(0, 1e-3, (32, 32, 3, 3)).astype(np.float32), f"w{i}"))
+        weights.append(
+            numpy_helper.from_array(
+                random.normal(0, 1e-3, (32, 32, 3, 3)).astype(np.float32), f"w{i}"
+            )
+        )
         nodes += [
             helper.make_node("Conv", [f"x{i}", f"w{i}"], [f"c{i}"], pads=[1] * 4),
             helper.make_node("Add", [f"x{i}", f"c{i}"], [f"s{i}"]),
             helper.make_node("Relu", [f"s{i}"], [f"x{i + 1}"]),
         ]
-    first, last = (helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, [batch, 32, side, side]) for i in (0, layers // 3))
+    first, last = (
+        helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, [batch, 32, side, side])
+        for i in (0, layers // 3)
+    )
     graph = helper.make_graph(nodes, "residual", [first], [last], weights)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), folder / "model.onnx")
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), folder / "model.onnx"
+    )
     return folder / "model.onnx"
 
 

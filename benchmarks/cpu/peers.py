@@ -106,7 +106,16 @@ def quantised(files: list[Path], options: argparse.Namespace, folder: Path) -> l
     (folder / "picture.ppm").write_bytes(b"P6 %d %d 255 " % (width, height) + pixels.tobytes())
     np.save(folder / "input.npy", (pixels.transpose(2, 0, 1)[None] - np.float32(128)) / 64)
     model = folder / "int8.onnx"
-    output_of(options.tandem, "quantize", files[0], folder, model, "--devices=cpu", "--mean=128", f"--scale={1 / 64}")
+    output_of(
+        options.tandem,
+        "quantize",
+        files[0],
+        folder,
+        model,
+        "--devices=cpu",
+        "--mean=128",
+        f"--scale={1 / 64}",
+    )
     if "ai-edge-litert" in options.peers:
         from qdq_to_tflite import convert
 
@@ -138,7 +147,9 @@ def compare(
             collected.append(report)
     del errors["tandem"]
     # On AVX2 some peers let their 8-bit sums saturate. They are timed all the same.
-    judge = (min if options.precision == "int8" else max)(errors, key=lambda peer: np.nan_to_num(errors[peer], nan=np.inf))
+    judge = (min if options.precision == "int8" else max)(
+        errors, key=lambda peer: np.nan_to_num(errors[peer], nan=np.inf)
+    )
     if not errors[judge] < TOLERANCES[options.precision]:
         sys.exit(f"{model}: Tandem and {judge} differ by {errors[judge]:.1e} (relative L2)")
     engines = {

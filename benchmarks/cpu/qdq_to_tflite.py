@@ -25,14 +25,23 @@ class Converter:
     def __init__(self, source: onnx.ModelProto, largest_score: float) -> None:
         graph = onnx.shape_inference.infer_shapes(source).graph
         self.nodes = graph.node
-        self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-        self.shapes = {value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in [*graph.input, *graph.value_info, *graph.output]}
+        self.constants = {
+            tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer
+        }
+        self.shapes = {
+            value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+            for value in [*graph.input, *graph.value_info, *graph.output]
+        }
         self.producer = {node.output[0]: node for node in graph.node}
         self.reader = {name: node for node in graph.node for name in node.input}
         self.score_grid = (largest_score / 127, 0)
         self.graph = schema.SubGraphT(tensors=[], operators=[])
-        self.model = schema.ModelT(version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[schema.BufferT()])
-        self.tensors = {graph.input[0].name: self.tensor(self.shape(graph.input[0].name), np.float32)}
+        self.model = schema.ModelT(
+            version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[schema.BufferT()]
+        )
+        self.tensors = {
+            graph.input[0].name: self.tensor(self.shape(graph.input[0].name), np.float32)
+        }
         self.graph.inputs = [0]
         for node in graph.node:
             if node.input[0] in self.tensors and node.output[0] not in self.tensors:
@@ -44,10 +53,14 @@ class Converter:
         return [dims[0], *dims[2:], dims[1]]
 
     def tensor(self, shape: list[int], dtype: type, grid: Grid | None = None, axis: int = 0) -> int:
-        tensor = schema.TensorT(shape=shape, type=getattr(schema.TensorType, np.dtype(dtype).name.upper()))
+        tensor = schema.TensorT(
+            shape=shape, type=getattr(schema.TensorType, np.dtype(dtype).name.upper())
+        )
         if grid:
             scale, zero = np.broadcast_arrays(*map(np.atleast_1d, grid))
-            tensor.quantization = schema.QuantizationParametersT(scale=scale.tolist(), zeroPoint=zero.tolist(), quantizedDimension=axis)
+            tensor.quantization = schema.QuantizationParametersT(
+                scale=scale.tolist(), zeroPoint=zero.tolist(), quantizedDimension=axis
+            )
         self.graph.tensors.append(tensor)
         return len(self.graph.tensors) - 1
 
@@ -63,11 +76,15 @@ class Converter:
 
     def add(self, name: str, inputs: list[int], output: int, table: object = None) -> int:
         number = getattr(schema.BuiltinOperator, name)
-        operator = schema.OperatorT(opcodeIndex=len(self.model.operatorCodes), inputs=inputs, outputs=[output])
+        operator = schema.OperatorT(
+            opcodeIndex=len(self.model.operatorCodes), inputs=inputs, outputs=[output]
+        )
         if table:
             operator.builtinOptions = table
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(table).__name__[:-1])
-        self.model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=number, builtinCode=number))
+        self.model.operatorCodes.append(
+            schema.OperatorCodeT(deprecatedBuiltinCode=number, builtinCode=number)
+        )
         self.graph.operators.append(operator)
         return output
 
@@ -84,7 +101,9 @@ class Converter:
     def real(self, name: str) -> int:
         if self.graph.tensors[self.tensors[name]].quantization is None:
             return self.tensors[name]
-        return self.add("DEQUANTIZE", [self.tensors[name]], self.tensor(self.shape(name), np.float32))
+        return self.add(
+            "DEQUANTIZE", [self.tensors[name]], self.tensor(self.shape(name), np.float32)
+        )
 
     def window(self, node: onnx.NodeProto, settings: dict[str, Any]) -> tuple[int, dict[str, int]]:
         """The input, padded first where SAME would do it differently, and the window's options."""
@@ -95,7 +114,11 @@ class Converter:
         is_same = any(settings["pads"]) and (stride == 1 or top < bottom)
         if any(settings["pads"]) and not is_same:
             grid = self.graph.tensors[x].quantization
-            padded = self.tensor([1, top + height + bottom, left + width + right, channels], np.int8, (grid.scale, grid.zeroPoint))
+            padded = self.tensor(
+                [1, top + height + bottom, left + width + right, channels],
+                np.int8,
+                (grid.scale, grid.zeroPoint),
+            )
             sides = np.array([[0, 0], [top, bottom], [left, right], [0, 0]], np.int32)
             x = self.add("PAD", [x, self.constant(sides)], padded)
         return x, {"padding": int(not is_same), "strideH": stride, "strideW": stride}
@@ -108,27 +131,53 @@ class Converter:
         if kind in ("QuantizeLinear", "DequantizeLinear", "Relu", "Clip"):
             return x
         if kind == "Softmax":
-            return self.add("SOFTMAX", [self.real(node.input[0])], self.tensor(self.shape(y), np.float32), options("Softmax", beta=1.0))
+            return self.add(
+                "SOFTMAX",
+                [self.real(node.input[0])],
+                self.tensor(self.shape(y), np.float32),
+                options("Softmax", beta=1.0),
+            )
         if kind == "Reshape":
-            return self.add("RESHAPE", [x, self.constant(np.array(self.shape(y), np.int32))], self.result(y))
+            return self.add(
+                "RESHAPE", [x, self.constant(np.array(self.shape(y), np.int32))], self.result(y)
+            )
         if kind == "Add":
             return self.add("ADD", [x, self.tensors[node.input[1]]], self.result(y), options("Add"))
         if kind == "AveragePool" and self.shape(y)[1:3] == [1, 1]:
-            return self.add("MEAN", [x, self.constant(np.array([1, 2], np.int32))], self.result(y), options("Reducer", keepDims=True))
+            return self.add(
+                "MEAN",
+                [x, self.constant(np.array([1, 2], np.int32))],
+                self.result(y),
+                options("Reducer", keepDims=True),
+            )
         if kind == "Gemm":
-            operands = [x, self.weights(node.input[1], (0, 1) if settings["transB"] else (1, 0)), self.weights(node.input[2])]
+            operands = [
+                x,
+                self.weights(node.input[1], (0, 1) if settings["transB"] else (1, 0)),
+                self.weights(node.input[2]),
+            ]
             return self.add("FULLY_CONNECTED", operands, self.result(y), options("FullyConnected"))
         if kind not in ("Conv", "MaxPool"):
             raise SystemExit(f"{node.name}: this {kind} cannot be written for LiteRT")
         x, window = self.window(node, settings)
         if kind == "MaxPool":
             height, width = settings["kernel_shape"]
-            return self.add("MAX_POOL_2D", [x], self.result(y), options("Pool2D", filterHeight=height, filterWidth=width, **window))
+            return self.add(
+                "MAX_POOL_2D",
+                [x],
+                self.result(y),
+                options("Pool2D", filterHeight=height, filterWidth=width, **window),
+            )
         if settings["group"] == 1:
             operands = [x, self.weights(node.input[1], (0, 2, 3, 1)), self.weights(node.input[2])]
             return self.add("CONV_2D", operands, self.result(y), options("Conv2D", **window))
         operands = [x, self.weights(node.input[1], (1, 2, 3, 0), 3), self.weights(node.input[2])]
-        return self.add("DEPTHWISE_CONV_2D", operands, self.result(y), options("DepthwiseConv2D", depthMultiplier=1, **window))
+        return self.add(
+            "DEPTHWISE_CONV_2D",
+            operands,
+            self.result(y),
+            options("DepthwiseConv2D", depthMultiplier=1, **window),
+        )
 
 
 def convert(source: Path, target: Path, largest_score: float) -> None:

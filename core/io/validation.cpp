@@ -28,7 +28,8 @@ Sample parse_sample(std::string_view whole_line, const fs::path& folder) {
   double value = 0;  // Data frames write a class as 7.0.
   const auto [end, error] = std::from_chars(number.data(), number_end, value);
   if (separator == std::string_view::npos || name_last == std::string_view::npos ||
-      error != std::errc() || end != number_end || value != std::trunc(value) || std::abs(value) > 1e15)
+      error != std::errc() || end != number_end || value != std::trunc(value) ||
+      std::abs(value) > 1e15)
     fail("expected a picture and then the number of its class, but found '{}'", whole_line);
   std::string name = unquoted(line.substr(0, name_last + 1));
   std::ranges::replace(name, '\\', '/');

@@ -105,7 +105,8 @@ TEST_CASE("lists: a name keeps its accents, commas and quotes") {
 }
 
 TEST_CASE("lists: a line without a picture or a class is refused by number") {
-  const std::string line = GENERATE("b.png", "7", "b.png cat", "b.png 1.5", "b.png nan", "b.png inf", ",7", "b.png,");
+  const std::string line =
+      GENERATE("b.png", "7", "b.png cat", "b.png 1.5", "b.png nan", "b.png inf", ",7", "b.png,");
   CHECK_THROWS_WITH(samples("a.png 1\n\n" + line), contains("list.txt:3") && contains(line));
   CHECK_THROWS_WITH(samples("\n"), contains("lists no pictures"));
 }

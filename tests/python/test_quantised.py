@@ -62,7 +62,10 @@ def exact_onnx(model, array):
 
 
 def operators(model):
-    return {layer["op"] for layer in json.loads(tandem("plan", model, "--json", "--devices=cpu"))["layers"]}
+    return {
+        layer["op"]
+        for layer in json.loads(tandem("plan", model, "--json", "--devices=cpu"))["layers"]
+    }
 
 
 @needs_data
@@ -113,7 +116,9 @@ def within_a_step(model, arrays, expected, folder):
 
 
 @needs_data
-@pytest.mark.parametrize("name", ["mobilenet_v1_0.25_128_quant", "tf2_mobilenet_v2_1.0_224_ptq", "person_detect"])
+@pytest.mark.parametrize(
+    "name", ["mobilenet_v1_0.25_128_quant", "tf2_mobilenet_v2_1.0_224_ptq", "person_detect"]
+)
 def test_each_layer_is_within_a_step_of_litert_s_reference_kernel(name, tmp_path):
     model = schema.ModelT.InitFromPackedBuf((DATA / "tflite" / f"{name}.tflite").read_bytes())
     graph = model.subgraphs[0]
@@ -132,11 +137,15 @@ def test_each_layer_is_within_a_step_of_litert_s_reference_kernel(name, tmp_path
     runner.invoke()
     for operator in list(graph.operators):
         graph.operators, graph.outputs = [operator], operator.outputs
-        graph.inputs = [i for i in operator.inputs if model.buffers[graph.tensors[i].buffer].data is None]
+        graph.inputs = [
+            i for i in operator.inputs if model.buffers[graph.tensors[i].buffer].data is None
+        ]
         (tmp_path / "layer.tflite").write_bytes(packed(model))
         arrays = [runner.get_tensor(i) for i in graph.inputs]
         expected = runner.get_tensor(operator.outputs[0])
-        assert within_a_step(tmp_path / "layer.tflite", arrays, expected, tmp_path), graph.tensors[operator.outputs[0]].name
+        assert within_a_step(tmp_path / "layer.tflite", arrays, expected, tmp_path), graph.tensors[
+            operator.outputs[0]
+        ].name
 
 
 @needs_data
@@ -152,9 +161,16 @@ def test_each_integer_layer_of_shufflenet_is_within_a_step_of_the_onnx_definitio
     assert len(layers) == 58
     for node in layers:
         x, y = node.input[0], node.output[0]
-        ports = [[onnx.helper.make_tensor_value_info(n, onnx.TensorProto.UINT8, values[n].shape)] for n in (x, y)]
-        alone = onnx.helper.make_graph([node], "layer", *ports, [weights[n] for n in set(node.input[1:])])
-        onnx.save(onnx.helper.make_model(alone, opset_imports=model.opset_import), tmp_path / "1.onnx")
+        ports = [
+            [onnx.helper.make_tensor_value_info(n, onnx.TensorProto.UINT8, values[n].shape)]
+            for n in (x, y)
+        ]
+        alone = onnx.helper.make_graph(
+            [node], "layer", *ports, [weights[n] for n in set(node.input[1:])]
+        )
+        onnx.save(
+            onnx.helper.make_model(alone, opset_imports=model.opset_import), tmp_path / "1.onnx"
+        )
         assert within_a_step(tmp_path / "1.onnx", [values[x]], values[y], tmp_path), node.name
 
 
@@ -162,9 +178,17 @@ class Branches(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem = nn.Sequential(nn.Conv2d(3, 16, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2))
-        self.block = nn.Sequential(nn.Conv2d(16, 16, 3, 1, 1, groups=16), nn.ReLU6(), nn.Conv2d(16, 16, 1))
+        self.block = nn.Sequential(
+            nn.Conv2d(16, 16, 3, 1, 1, groups=16), nn.ReLU6(), nn.Conv2d(16, 16, 1)
+        )
         self.side = nn.Sequential(nn.Conv2d(16, 9, 1), nn.Sigmoid())
-        self.head = nn.Sequential(nn.AvgPool2d(2), nn.Conv2d(25, 40, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(40, 30))
+        self.head = nn.Sequential(
+            nn.AvgPool2d(2),
+            nn.Conv2d(25, 40, 1),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Linear(40, 30),
+        )
 
     def forward(self, x):
         x = self.stem(x)
@@ -183,20 +207,30 @@ class Samples(quantization.CalibrationDataReader):
 def branches(tmp_path):
     torch.manual_seed(0)
     example = (torch.zeros(1, 3, 32, 32),)
-    torch.onnx.export(Branches().eval(), example, tmp_path / "f.onnx", input_names=["x"], dynamo=False)
+    torch.onnx.export(
+        Branches().eval(), example, tmp_path / "f.onnx", input_names=["x"], dynamo=False
+    )
     return tmp_path / "f.onnx", np.random.default_rng(0).normal(size=(8, 1, 3, 32, 32)).astype("f")
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 @pytest.mark.parametrize("types", ["QUInt8 QInt8", "QInt8 QInt8", "QUInt8 QUInt8"])
-def test_each_form_that_onnx_runtime_writes_runs_in_integers(form, types, per_channel, branches, tmp_path):
+def test_each_form_that_onnx_runtime_writes_runs_in_integers(
+    form, types, per_channel, branches, tmp_path
+):
     original, arrays = branches
     model = tmp_path / "q.onnx"
     activations, weights = (quantization.QuantType[name] for name in types.split())
     quantization.quantize_static(
-        original, model, Samples(arrays), quantization.QuantFormat[form],
-        per_channel=per_channel, activation_type=activations, weight_type=weights)
+        original,
+        model,
+        Samples(arrays),
+        quantization.QuantFormat[form],
+        per_channel=per_channel,
+        activation_type=activations,
+        weight_type=weights,
+    )
     assert not operators(model) & {"Conv", "Gemm", "MatMul", "Add", "AveragePool"}
     is_all_signed = form == "QOperator" and activations == quantization.QuantType.QInt8
     expected = (run_onnx_runtime if is_all_signed else exact_onnx)(model, arrays[0])
@@ -239,7 +273,11 @@ def test_a_trained_resnet_keeps_its_class_in_8_and_16_bits(tmp_path):
     array = normalised("chelsea.png")
     weights = ["--weights", tmp_path]
     exact = logits_of(run_tandem("resnet18", array, tmp_path, *weights, "--devices=cpu"))
-    for device, precision, bound in [("cpu", "bf16", 3e-2), ("cpu", "f16", 1e-2), ("opencl", "f16", 1e-2)]:
+    for device, precision, bound in [
+        ("cpu", "bf16", 3e-2),
+        ("cpu", "f16", 1e-2),
+        ("opencl", "f16", 1e-2),
+    ]:
         options = [*weights, "--devices", device, "--precision", precision]
         reduced = logits_of(run_tandem("resnet18", array, tmp_path, *options))
         assert relative_error(reduced, exact) < bound
@@ -250,5 +288,7 @@ def test_a_trained_resnet_keeps_its_class_in_8_and_16_bits(tmp_path):
     assert not operators(model) & {"Conv", "Gemm", "Add", "Relu"}
     assert run_tandem(model, array, tmp_path, "--devices=cpu").argmax() == exact.argmax()
     assert exact_onnx(model, array).argmax() == exact.argmax()
-    again = attempt(ROOT / "build/bin/tandem", "quantize", model, DATA / "images", tmp_path / "2.onnx")
+    again = attempt(
+        ROOT / "build/bin/tandem", "quantize", model, DATA / "images", tmp_path / "2.onnx"
+    )
     assert "quantised already" in again.stderr

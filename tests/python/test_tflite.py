@@ -324,5 +324,8 @@ def test_supported_part_of_a_real_model(model, edit, shape, tmp_path):
 def test_a_layer_s_own_quantisation_scheme_is_refused(tmp_path):
     m = Maker()
     settings = options("FullyConnected", quantSpec=[1, 2, 3])
-    m.save(m.op("FULLY_CONNECTED", m.input(1, 4), m.weights(2, 4), using=settings), tmp_path / "m.tflite")
+    m.save(
+        m.op("FULLY_CONNECTED", m.input(1, 4), m.weights(2, 4), using=settings),
+        tmp_path / "m.tflite",
+    )
     assert "scheme of its own" in attempt(BIN / "tandem", "plan", tmp_path / "m.tflite").stderr

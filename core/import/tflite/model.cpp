@@ -103,7 +103,8 @@ void read_fields(const Table* table, Options& options) {
     options.dilations = {table->dilation_y(), table->dilation_x()};
   if constexpr (requires { table->width(); }) options.window = {table->height(), table->width()};
   if constexpr (requires { table->own_quantisation(); }) {
-    if (count(table->own_quantisation()) != 0) fail("a FULLY_CONNECTED has a quantisation scheme of its own, which is not supported");
+    if (count(table->own_quantisation()) != 0)
+      fail("a FULLY_CONNECTED has a quantisation scheme of its own, which is not supported");
   }
   if constexpr (requires { table->dims(); }) options.dims = numbers(table->dims());
 }
