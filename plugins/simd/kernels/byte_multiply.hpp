@@ -1,5 +1,5 @@
-// The matrix product under QConv and QMatMul. A tile's sums pass through memory to one function
-// that requantises them, which costs little and keeps the code small.
+// The matrix product under QConv and QMatMul. Whole tiles are requantised in registers. The sums
+// of the others pass through memory to one function, which keeps the code small.
 #pragma once
 
 #include "simd/kernels/byte_vector.hpp"
@@ -40,6 +40,8 @@ class TileEnd {
  public:
   explicit TileEnd(const ByteStrip& strip)
       : strip_(strip),
+        is_plain_(strip.columns == Width * V::kLanes && strip.multipliers != nullptr &&
+                  !strip.has_weight_zeros),
         encoder_(strip.encoding),
         final_(strip.residual != nullptr ? strip.residual->output : strip.encoding) {
     for (size_t j = 0; j < Width; ++j) {
@@ -61,20 +63,36 @@ class TileEnd {
            (strip_.left_rows != nullptr ? strip_.left_rows[row] : row * strip_.left_stride);
   }
 
-  TANDEM_INLINE void finish(size_t row, size_t height) {
-    if (strip_.has_weight_zeros) take_off_weight_zeros(row, height);
-    if (strip_.multipliers == nullptr) return store_sums(row, height);
-    strip_.residual != nullptr ? requantise<true>(row, height) : requantise<false>(row, height);
+  template <size_t Height>
+  TANDEM_INLINE void finish(size_t row, const Ints<V> (&tile)[Height][Width]) {
+    if constexpr (Height == V::kTileRows[Width - 1]) {
+      if (is_plain_) {
+        return strip_.residual != nullptr
+                   ? requantise<true>(tile, row, Height, Width * V::kLanes)
+                   : requantise<false>(tile, row, Height, Width * V::kLanes);
+      }
+    }
+    TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) sums_[i / Width][i % Width] =
+        tile[i / Width][i % Width];
+    finish_from_memory(row, Height);
   }
 
   Ints<V> offsets[Width];
-  Ints<V> sums[V::kTileRows[Width - 1]][Width];
 
  private:
+  using Sums = Ints<V>[V::kTileRows[Width - 1]][Width];
+
   /// So many rows fill a vector of bytes.
   static constexpr size_t kRowsAtOnce = kWordBytes / Width;
 
-  [[gnu::noinline]] void take_off_weight_zeros(size_t row, size_t height) {
+  [[gnu::noinline]] void finish_from_memory(size_t row, size_t height) {
+    if (strip_.has_weight_zeros) take_off_weight_zeros(row, height);
+    if (strip_.multipliers == nullptr) return store_sums(row, height);
+    strip_.residual != nullptr ? requantise<true>(sums_, row, height, strip_.columns)
+                               : requantise<false>(sums_, row, height, strip_.columns);
+  }
+
+  void take_off_weight_zeros(size_t row, size_t height) {
     for (size_t i = 0; i < height; ++i) {
       Ints<V> lanes{};
       for (const Run* run = strip_.runs; run != strip_.runs + strip_.run_count; ++run) {
@@ -88,26 +106,25 @@ class TileEnd {
       unsigned total = 0;
       for (size_t lane = 0; lane < V::kLanes; ++lane) total += static_cast<unsigned>(lanes[lane]);
       for (size_t j = 0; j < Width; ++j) {
-        sums[i][j] =
-            wrapping_sum<V>(sums[i][j], load_as<V, Ints<V>>(strip_.panel + (Width + j) * V::kLanes),
+        sums_[i][j] =
+            wrapping_sum<V>(sums_[i][j], load_as<V, Ints<V>>(strip_.panel + (Width + j) * V::kLanes),
                             static_cast<int>(-total));
       }
     }
   }
 
-  [[gnu::noinline]] void store_sums(size_t row, size_t height) const {
+  void store_sums(size_t row, size_t height) const {
     for (size_t i = 0; i < height; ++i) {
       for (size_t j = 0; j < Width; ++j) {
         store_bytes<V>(strip_.output + (row + i) * strip_.output_stride + j * kBlockBytes<V>,
-                       sums[i][j], (strip_.columns - j * V::kLanes) * sizeof(int));
+                       sums_[i][j], (strip_.columns - j * V::kLanes) * sizeof(int));
       }
     }
   }
 
   template <bool Adds>
-  [[gnu::noinline]] void requantise(size_t row, size_t height) const {
+  TANDEM_INLINE void requantise(const Sums& sums, size_t row, size_t height, size_t columns) const {
     // Stores cannot alias local copies.
-    const size_t columns = strip_.columns;
     const size_t stride = strip_.output_stride;
     const size_t addend_stride = strip_.addend_stride;
     const Byte* const addend = strip_.addend;
@@ -120,7 +137,8 @@ class TileEnd {
     Floats<V> multipliers[Width];
     TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) multipliers[j] = multipliers_[j];
 
-    for (size_t first = 0; first < height; first += kRowsAtOnce) {
+    TANDEM_UNROLL for (size_t first = 0; first < V::kTileRows[Width - 1]; first += kRowsAtOnce) {
+      if (first >= height) break;
       Floats<V> steps[kWordBytes] = {};
       TANDEM_UNROLL for (size_t v = 0; v < kRowsAtOnce * Width; ++v) {
         const size_t i = v < Width || first + v / Width < height ? first + v / Width : first;
@@ -152,6 +170,8 @@ class TileEnd {
   }
 
   const ByteStrip& strip_;
+  bool is_plain_;
+  Sums sums_;
   Encoder<V> encoder_;
   Encoder<V> final_;
   Floats<V> multipliers_[Width] = {};
@@ -176,9 +196,7 @@ template <class V, size_t Height, size_t Width>
     do {
       V::accumulate(sums, left, run->offset, run->offset + run->length, panel, ahead);
     } while (++run != strip.runs + strip.run_count);
-    TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) tile.sums[i / Width][i % Width] =
-        sums[i / Width][i % Width];
-    tile.finish(row, Height);
+    tile.finish(row, sums);
   }
   prefetcher = ahead;
 }

@@ -78,6 +78,7 @@ consteval IntegerKernels make_integer_kernels(const char* name, double multiplic
           .native_flip = V::kNativeFlip,
           .multiply = multiply_bytes<V>,
           .depthwise = depthwise<V>,
+          .depthwise_columns = depthwise_columns<V>,
           .average = average_bytes<V>,
           .maximum = maximum_bytes<V>,
           .combine = combine_bytes<V>,

@@ -91,6 +91,61 @@ void depthwise(const ByteWindows& row, const DepthwiseWeights& weights) {
                            : depthwise_any<V, false>(row, weights);
 }
 
+template <class V, size_t Stride>
+void slide_columns(const ByteColumns& given, const DepthwiseWeights& weights) {
+  using Words = Ints<V>[kWordBytes];
+  const ByteColumns row = given;
+  const Encoder<V> encoder(row.encoding);
+  const auto padding = __builtin_bit_cast(Ints<V>, Bytes<V>{} + row.padding);
+  for_each_block<V>(row.channels, [&](size_t index, size_t c,
+                                      size_t channels) __attribute__((always_inline)) {
+    const DepthwiseBlock<V> block(weights, kColumnTaps * kWordBytes, index);
+    Words taps[kColumnTaps];
+    TANDEM_UNROLL for (size_t i = 0; i < kColumnTaps * kWordBytes; ++i)
+        taps[i / kWordBytes][i % kWordBytes] = block.weights_at(i, 0);
+    Words words;
+    const auto read = [&](size_t column) __attribute__((always_inline)) {
+      if (column - row.pad < row.width) [[likely]] {
+        load_words<V, kColumnTaps>(row.rows, (column - row.pad) * row.input_stride + c, channels,
+                                   words);
+      } else {
+        TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) words[v] = padding;
+      }
+    };
+    const auto add = [&](Words& to, const Words& from, size_t tap) __attribute__((always_inline)) {
+      TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) to[v] =
+          V::dot(from[v], words[v], taps[tap][v]);
+    };
+    // The sums of the windows that have had one, two and all three of their columns.
+    Words one;
+    Words two;
+    Words whole;
+    read(0);
+    add(one, block.offsets, 0);
+    if constexpr (Stride == 1) {
+      read(1);
+      add(two, one, 1);
+      add(one, block.offsets, 0);
+    }
+    for (size_t x = 0; x < row.pixels; ++x) {
+      if constexpr (Stride == 2) {
+        read(2 * x + 1);
+        add(two, one, 1);
+      }
+      read(Stride * x + 2);
+      add(whole, two, 2);
+      if constexpr (Stride == 1) add(two, one, 1);
+      add(one, block.offsets, 0);
+      store_bytes<V>(row.output + x * row.output_stride + c, block.encode(encoder, whole), channels);
+    }
+  });
+}
+
+template <class V>
+void depthwise_columns(const ByteColumns& row, const DepthwiseWeights& weights) {
+  row.stride == 1 ? slide_columns<V, 1>(row, weights) : slide_columns<V, 2>(row, weights);
+}
+
 template <class V>
 void average_bytes(const ByteWindows& row, int offset, float multiplier) {
   const Encoder<V> encoder(row.encoding);

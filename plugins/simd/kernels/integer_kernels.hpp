@@ -74,6 +74,24 @@ struct ByteWindows {
   Encoding encoding;
 };
 
+inline constexpr size_t kColumnTaps = 3;
+
+/// One output row of a 3x3 depthwise convolution with a stride of 1 or 2. A word of taps is one
+/// column of the window, so neighbouring windows share the work of interleaving it.
+struct ByteColumns {
+  size_t pixels;
+  size_t channels;
+  const Byte* rows[kColumnTaps];
+  size_t width;  ///< Of the image.
+  size_t input_stride;
+  size_t stride;
+  size_t pad;
+  Byte padding;
+  Byte* output;
+  size_t output_stride;
+  Encoding encoding;
+};
+
 /// In a block of channels, vector v of four holds channels 16 i + 4 v + j, for each j below 4. That
 /// is the order in which processors interleave bytes. Each of these arrays goes by block.
 struct DepthwiseWeights {
@@ -116,11 +134,13 @@ struct WideKernels {
 struct IntegerKernels {
   const char* name;
   Tiling tiling;
-  /// That of the tensors that `multiply`, `depthwise` and `average` read.
+  /// That of the tensors that the products and `average` read.
   Byte native_flip;
 
   void (*multiply)(const ByteStrip&);
   void (*depthwise)(const ByteWindows&, const DepthwiseWeights&);
+  /// The weights' zero points must be 0.
+  void (*depthwise_columns)(const ByteColumns&, const DepthwiseWeights&);
   void (*average)(const ByteWindows&, int offset, float multiplier);
   /// The encoding is the input's too.
   void (*maximum)(const ByteWindows&);

@@ -127,7 +127,7 @@ Dims channels_by_lane(size_t channels, size_t lanes) {
 }
 
 Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const Dims& order,
-                     int input_zero) {
+                     int input_zero, bool by_columns) {
   const size_t block = schedule.integers().tiling.lanes * kWordBytes;
   const View weights = filter.weights;
   const size_t taps = weights.dims[2] * weights.dims[3];
@@ -146,18 +146,58 @@ Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const Dims& o
       const int zero = zeros[order[i]];
       std::int64_t sum = 0;
       for (size_t tap = 0; tap < taps; ++tap) {
-        byte(1, tap) = reinterpret_cast<const std::int8_t*>(
+        const size_t slot = by_columns ? tap % kColumnTaps * kWordBytes + tap / kColumnTaps : tap;
+        byte(1, slot) = reinterpret_cast<const std::int8_t*>(
             source)[weights.place.offset + order[i] * weights.strides[0] +
                     tap / weights.dims[3] * weights.strides[2] +
                     tap % weights.dims[3] * weights.strides[3]];
-        if (zero != 0) byte(1 + words, tap) = static_cast<std::int8_t>(zero);
-        sum += byte(1, tap) - zero;
+        if (zero != 0) byte(1 + words, slot) = static_cast<std::int8_t>(zero);
+        sum += byte(1, slot) - zero;
       }
       *lane = static_cast<int>(-input_zero * sum);
     }
   };
   return schedule.add_packed_typed(
-      weights, {filter.format("taps", input_zero), order.size() * rows, 1, pack});
+      weights, {filter.format(by_columns ? "columns" : "taps", input_zero), order.size() * rows, 1, pack});
+}
+
+bool suits_columns(const Window& window, const ByteFilter& filter) {
+  return window.y.taps == kColumnTaps && window.x.taps == kColumnTaps && window.x.dilation == 1 &&
+         window.x.stride <= 2 && !filter.has_weight_zeros();
+}
+
+/// Calls body(frame, columns) for each output row.
+template <class Body>
+void add_column_walk(Schedule& schedule, Phase phase, const ConvolutionShape& shape,
+                     const ByteView& image, const ByteFilter& filter, Body body) {
+  const Matrix input = *image.view.matrix();
+  const Matrix output = filter.output;
+  const ByteColumns common{.pixels = shape.output[2],
+                           .channels = shape.output[3],
+                           .width = shape.input[2],
+                           .input_stride = input.stride,
+                           .stride = shape.window.x.stride,
+                           .pad = shape.window.x.pad,
+                           .padding = static_cast<Byte>(image.encoding.zero ^ image.encoding.flip),
+                           .output_stride = output.stride,
+                           .encoding = filter.encoding};
+  const std::vector<Byte> blank((common.width - 1) * input.stride + common.channels, common.padding);
+  phase.cost_ns = schedule.passing_ns(product_of(shape.output) / 6);
+  phase.reads.push_back(input.place);
+  phase.writes = {output.place};
+  schedule.add_loop(
+      std::move(phase), shape.output[0] * shape.output[1], [=](const Frame& frame, size_t row) {
+        const Axis& y = shape.window.y;
+        ByteColumns columns = common;
+        for (size_t i = 0; i < kColumnTaps; ++i) {
+          const size_t at = row % shape.output[1] * y.stride + i * y.dilation - y.pad;
+          const size_t pixel = (row / shape.output[1] * shape.input[1] + at) * common.width;
+          columns.rows[i] =
+              at < shape.input[1] ? frame.typed(input.from(pixel, 0).place) : blank.data();
+        }
+        columns.output = frame.typed(output.from(row * common.pixels, 0).place);
+        body(frame, columns);
+      });
 }
 
 }  // namespace
@@ -167,7 +207,8 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
   image = as_native(schedule, image);
   const IntegerKernels& kernels = schedule.integers();
   const Dims order = channels_by_lane(shape.output[3], kernels.tiling.lanes);
-  const Place weights = pack_depthwise(schedule, filter, order, image.stored_zero());
+  const bool by_columns = suits_columns(shape.window, filter);
+  const Place weights = pack_depthwise(schedule, filter, order, image.stored_zero(), by_columns);
   Phase phase{.method = "8-bit depthwise", .reads = {weights}};
   std::optional<Place> bias;
   if (filter.bias) {
@@ -181,13 +222,20 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
   }
   std::vector<float> multipliers;
   for (const size_t channel : order) multipliers.push_back(filter.multipliers[channel]);
+  const auto weights_in = [=, has_zeros = filter.has_weight_zeros()](const Frame& frame) {
+    return DepthwiseWeights{frame.typed<int>(weights), has_zeros,
+                            bias ? frame.typed<int>(*bias) : nullptr, multipliers.data()};
+  };
+  if (by_columns) {
+    return add_column_walk(schedule, std::move(phase), shape, image, filter,
+                           [=, &kernels](const Frame& frame, const ByteColumns& columns) {
+                             kernels.depthwise_columns(columns, weights_in(frame));
+                           });
+  }
   WindowWalk(shape, image.view, image.encoding.zero ^ image.encoding.flip, false)
       .add_to(schedule, std::move(phase), filter.output, filter.encoding,
-              [=, &kernels, has_zeros = filter.has_weight_zeros()](
-                  const Frame& frame, const ByteWindows& windows, WindowCounts) {
-                kernels.depthwise(windows,
-                                  {frame.typed<int>(weights), has_zeros,
-                                   bias ? frame.typed<int>(*bias) : nullptr, multipliers.data()});
+              [=, &kernels](const Frame& frame, const ByteWindows& windows, WindowCounts) {
+                kernels.depthwise(windows, weights_in(frame));
               });
 }
 
