@@ -7,7 +7,6 @@ import statistics
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -16,9 +15,9 @@ from onnx import helper, numpy_helper
 TANDEM = Path(__file__).resolve().parents[1] / "build/bin/tandem"
 
 
-def bench(*arguments: object) -> Any:
+def bench(*arguments: object) -> dict[str, float]:
     command = [TANDEM, "bench", "--devices=cpu", "--json", "--quiet", *arguments]
-    return json.loads(subprocess.check_output(list(map(str, command))))
+    return dict(json.loads(subprocess.check_output(list(map(str, command)))))
 
 
 def report_isolation(threads: int, rounds: int) -> None:
@@ -29,9 +28,8 @@ def report_isolation(threads: int, rounds: int) -> None:
     ]
     plain = statistics.median(inside for inside, _ in pairs)
     cost = statistics.median(apart - inside for inside, apart in pairs)
-    print(
-        f"MobileNetV1, threads {threads}: {plain:.2f} ms; isolated {1000 * cost:+.0f} us, {cost / plain:+.1%}"
-    )
+    added = f"{1000 * cost:+.0f} us, {cost / plain:+.1%}"
+    print(f"MobileNetV1, threads {threads}: {plain:.2f} ms; isolated {added}")
 
 
 def residual_network(folder: Path, batch: int = 1, side: int = 112, layers: int = 30) -> Path:

@@ -1,7 +1,7 @@
 """Runs the same ONNX files through Tandem's CPU plugin, ONNX Runtime and OpenVINO.
 
-For TFLite files, LiteRT takes the place of ONNX Runtime. In int8 it joins them, on a copy of the file that
-`tandem quantize` writes.
+For TFLite files, LiteRT takes the place of ONNX Runtime. In int8 it joins them, on a copy of the
+file that `tandem quantize` writes.
 
 Each measurement is a process of its own, the engines take turns, and a time counts only if the
 engine's output agrees with Tandem's. A figure is the median over the rounds.

@@ -1,4 +1,4 @@
-"""Rewrites a classifier from `tandem quantize` as an int8 TFLite file, so that LiteRT can be a peer.
+"""Rewrites a classifier from `tandem quantize` as int8 TFLite, so that LiteRT can be a peer.
 
 The weights and grids stay the same. The input becomes NHWC, and the last sums get a grid.
 """

@@ -283,6 +283,15 @@ class Planner {
     add({search_pipeline(model)}, "pipeline over ");
   }
 
+  /// A split loses some fusions and in-place concatenations, which only its own steps show.
+  void predict_from_own_steps(Candidate& split, const Units& units, CostModel model) {
+    if (!has_time()) return;
+    log_info("planning: measuring the layers of a " + split.report.description);
+    for (const auto& [device, steps] : time_steps(*compile(split)[0]))
+      units.correct(model, split.assignments[0], steps);
+    split.report.predicted_ms = predict(model, split.assignments);
+  }
+
   /// In rounds, so that a disturbance does not fall on one alone.
   void time_candidates(std::vector<Candidate>& candidates) {
     double best = kNever;
@@ -313,6 +322,8 @@ class Planner {
                              [](const Candidate& c) { return c.report.predicted_ms; });
     add_mixed_candidates(model, candidates);
     for (Candidate& candidate : candidates) place(candidate, units);
+    if (!for_throughput() && !candidates.back().is_single)
+      predict_from_own_steps(candidates.back(), units, model);
     time_candidates(candidates);
 
     // What was timed comes first: a prediction is trusted only when nothing was.

@@ -111,6 +111,24 @@ CostModel Units::model() const {
   return model;
 }
 
+void Units::correct(CostModel& model, const Assignment& assignment,
+                    const std::vector<backends::StepTime>& steps) const {
+  const auto known = [&](NodeId id) {
+    return costs_[assignment[unit_of_[id]]].nanoseconds(id) + 1;
+  };
+  std::map<std::uint32_t, double> times;
+  double unshared = 0;
+  for (const backends::StepTime& step : steps) {
+    unshared += step.nanoseconds;  // A step without layers counts towards the next.
+    if (step.nodes.empty()) continue;
+    double total = 0;
+    for (const NodeId id : step.nodes) total += known(id);
+    for (const NodeId id : step.nodes) times[unit_of_[id]] += unshared * known(id) / total;
+    unshared = 0;
+  }
+  for (const auto& [unit, time] : times) model.units[unit].cost[assignment[unit]] = time;
+}
+
 std::vector<plan::DevicePtr> Units::devices(const Assignment& assignment) const {
   std::vector<plan::DevicePtr> devices;
   devices.reserve(unit_of_.size());

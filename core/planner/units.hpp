@@ -23,6 +23,9 @@ class Units {
 
   /// From the costs as they are now. Devices are numbered as those.
   CostModel model() const;
+  /// Replaces the costs of units on their devices with their shares of these steps.
+  void correct(CostModel& model, const Assignment& assignment,
+               const std::vector<backends::StepTime>& steps) const;
   /// A device for each node.
   std::vector<plan::DevicePtr> devices(const Assignment& assignment) const;
   /// The reverse, with a unit going where its first layer does.

@@ -67,9 +67,8 @@ class TileEnd {
   TANDEM_INLINE void finish(size_t row, const Ints<V> (&tile)[Height][Width]) {
     if constexpr (Height == V::kTileRows[Width - 1]) {
       if (is_plain_) {
-        return strip_.residual != nullptr
-                   ? requantise<true>(tile, row, Height, Width * V::kLanes)
-                   : requantise<false>(tile, row, Height, Width * V::kLanes);
+        return strip_.residual != nullptr ? requantise<true>(tile, row, Height, Width * V::kLanes)
+                                          : requantise<false>(tile, row, Height, Width * V::kLanes);
       }
     }
     TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) sums_[i / Width][i % Width] =
@@ -106,9 +105,9 @@ class TileEnd {
       unsigned total = 0;
       for (size_t lane = 0; lane < V::kLanes; ++lane) total += static_cast<unsigned>(lanes[lane]);
       for (size_t j = 0; j < Width; ++j) {
-        sums_[i][j] =
-            wrapping_sum<V>(sums_[i][j], load_as<V, Ints<V>>(strip_.panel + (Width + j) * V::kLanes),
-                            static_cast<int>(-total));
+        sums_[i][j] = wrapping_sum<V>(sums_[i][j],
+                                      load_as<V, Ints<V>>(strip_.panel + (Width + j) * V::kLanes),
+                                      static_cast<int>(-total));
       }
     }
   }

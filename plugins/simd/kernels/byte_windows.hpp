@@ -136,7 +136,8 @@ void slide_columns(const ByteColumns& given, const DepthwiseWeights& weights) {
       add(whole, two, 2);
       if constexpr (Stride == 1) add(two, one, 1);
       add(one, block.offsets, 0);
-      store_bytes<V>(row.output + x * row.output_stride + c, block.encode(encoder, whole), channels);
+      store_bytes<V>(row.output + x * row.output_stride + c, block.encode(encoder, whole),
+                     channels);
     }
   });
 }

@@ -158,7 +158,8 @@ Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const Dims& o
     }
   };
   return schedule.add_packed_typed(
-      weights, {filter.format(by_columns ? "columns" : "taps", input_zero), order.size() * rows, 1, pack});
+      weights,
+      {filter.format(by_columns ? "columns" : "taps", input_zero), order.size() * rows, 1, pack});
 }
 
 bool suits_columns(const Window& window, const ByteFilter& filter) {
@@ -181,7 +182,8 @@ void add_column_walk(Schedule& schedule, Phase phase, const ConvolutionShape& sh
                            .padding = static_cast<Byte>(image.encoding.zero ^ image.encoding.flip),
                            .output_stride = output.stride,
                            .encoding = filter.encoding};
-  const std::vector<Byte> blank((common.width - 1) * input.stride + common.channels, common.padding);
+  const std::vector<Byte> blank((common.width - 1) * input.stride + common.channels,
+                                common.padding);
   phase.cost_ns = schedule.passing_ns(product_of(shape.output) / 6);
   phase.reads.push_back(input.place);
   phase.writes = {output.place};
