@@ -266,25 +266,26 @@ def test_quantised_lenet_keeps_its_accuracy_and_runs_in_onnx_runtime(flags, tmp_
 
 
 @needs_data
-def test_a_trained_resnet_keeps_its_class_in_8_and_16_bits(tmp_path):
-    result = fetch_weights("resnet18", tmp_path)
+@pytest.mark.parametrize("network", ["resnet18", "resnet50"])
+def test_a_trained_resnet_keeps_its_class_in_8_and_16_bits(network, tmp_path):
+    result = fetch_weights(network, tmp_path)
     if "cannot download" in result.stderr:
         pytest.skip(result.stderr.strip())
     array = normalised("chelsea.png")
     weights = ["--weights", tmp_path]
-    exact = logits_of(run_tandem("resnet18", array, tmp_path, *weights, "--devices=cpu"))
+    exact = logits_of(run_tandem(network, array, tmp_path, *weights, "--devices=cpu"))
     for device, precision, bound in [
         ("cpu", "bf16", 3e-2),
         ("cpu", "f16", 1e-2),
         ("opencl", "f16", 1e-2),
     ]:
         options = [*weights, "--devices", device, "--precision", precision]
-        reduced = logits_of(run_tandem("resnet18", array, tmp_path, *options))
+        reduced = logits_of(run_tandem(network, array, tmp_path, *options))
         assert relative_error(reduced, exact) < bound
         assert reduced.argmax() == exact.argmax()
 
     model = tmp_path / "q.onnx"
-    tandem("quantize", "resnet18", DATA / "images", model, *weights)
+    tandem("quantize", network, DATA / "images", model, *weights)
     assert not operators(model) & {"Conv", "Gemm", "Add", "Relu"}
     assert run_tandem(model, array, tmp_path, "--devices=cpu").argmax() == exact.argmax()
     assert exact_onnx(model, array).argmax() == exact.argmax()

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <string_view>
 
 #include "simd/runtime/memory.hpp"
 #include "simd/steps/elementwise.hpp"
@@ -276,18 +277,25 @@ void Product::add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims l
   schedule.add(std::move(phase));
 }
 
-const HalfKernels* half_for(const Schedule& schedule, const std::vector<Filter>& filters) {
+const HalfKernels* half_for(const Schedule& schedule, const ConvolutionShape& shape,
+                            const std::vector<Filter>& filters) {
+  const HalfKernels* half = schedule.half_for(shape.group_inputs());
   const auto is_constant = [&](const Filter& filter) {
     return schedule.is_constant(filter.weights.place);
   };
-  return std::ranges::all_of(filters, is_constant) ? schedule.half_for(filters[0].weights.dims[1])
-                                                   : nullptr;
+  if (half == nullptr || !std::ranges::all_of(filters, is_constant)) return nullptr;
+  // The short sums at a network's start cancel heavily. In bf16 they cause three quarters of a
+  // trained ResNet-50's error, and save 3% of its time.
+  constexpr size_t kShortSum = 64;
+  const bool is_early = shape.window.is_pointwise() && shape.depth() <= kShortSum &&
+                        shape.output[1] * shape.output[2] > kShortSum;
+  return is_early && std::string_view(half->precision) == "bf16" ? nullptr : half;
 }
 
 Product convolution_product(Schedule& schedule, Phase& phase, const ConvolutionShape& shape,
                             const View& image, const std::vector<Filter>& filters) {
   const auto& [y, x] = shape.window;
-  const HalfKernels* half = half_for(schedule, filters);
+  const HalfKernels* half = half_for(schedule, shape, filters);
   const size_t group_floats = shape.group_inputs() / (half != nullptr ? 2 : 1);
   size_t widest = 0;
   for (const Filter& filter : filters) {
@@ -315,7 +323,7 @@ Product convolution_product(Schedule& schedule, Phase& phase, const ConvolutionS
 void add_convolution(Schedule& schedule, const ConvolutionShape& shape, View image,
                      const std::vector<Filter>& filters) {
   const auto& [y, x] = shape.window;
-  if (const HalfKernels* half = half_for(schedule, filters)) {
+  if (const HalfKernels* half = half_for(schedule, shape, filters)) {
     image = add_narrowing(schedule, *half, as_rows(schedule, image), shape.window);
   } else if (shape.window.is_padded() || !image.matrix()) {
     image = add_padding(schedule, image, shape.window, y.pad + image.dims[1] + y.pad_end,

@@ -160,7 +160,8 @@ void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter,
   Phase phase = begin_phase(schedule);
   phase.items = bands;
   phase.scratch_floats = band_pixels * stride;
-  const HalfKernels* half = half_for(schedule, {filter});
+  const ConvolutionShape pointwise{{}, 1, shape_.output, shape_.output};
+  const HalfKernels* half = half_for(schedule, pointwise, {filter});
   const auto finish = [&](const auto& product) {
     phase.cost_ns += product.cost_ns(schedule);
     phase.run = [=, self = *this](const Frame& frame, size_t item) {
@@ -184,7 +185,7 @@ void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter,
   }
   phase.method += half != nullptr ? " and " + std::string(half->precision) + " gemm in bands"
                                   : " and gemm in bands";
-  finish(convolution_product(schedule, phase, {{}, 1, shape_.output, shape_.output},
+  finish(convolution_product(schedule, phase, pointwise,
                              View::packed({}, shape_.output, dense_order(4)), {filter}));
 }
 
