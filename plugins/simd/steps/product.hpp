@@ -134,7 +134,8 @@ struct Filter {
 };
 
 /// The 16-bit kernels, if the product of these filters is to use them.
-const HalfKernels* half_for(const Schedule& schedule, const ConvolutionShape& shape, const std::vector<Filter>& filters);
+const HalfKernels* half_for(const Schedule& schedule, const ConvolutionShape& shape,
+                            const std::vector<Filter>& filters);
 
 /// Prepares the product of a convolution's filters, and declares them in the phase. The image's
 /// strides give the runs; it holds pairs if `half_for` says so.
