@@ -35,7 +35,7 @@ function(tandem_add_test name)
   add_executable(${target} ${sources})
   target_link_libraries(${target} PRIVATE tandem_test_support ${arg_LIBRARIES})
   add_dependencies(${target} tandem_plugins ${arg_DEPENDS})
-  foreach(tier IN ITEMS "small;~[large]~[full]" "large;[large]~[full]" "full;[full]")
+  foreach(tier IN ITEMS "small;~[large]~[full]~[.]" "large;[large]~[full]" "full;[full]")
     list(POP_FRONT tier label)
     catch_discover_tests(${target} TEST_SPEC "${tier}" TEST_PREFIX "${name}: "
       PROPERTIES LABELS ${label} SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 900)
