@@ -80,6 +80,7 @@ class QdqWriter {
     }
     if (has_weights_to_quantise(from_, original)) quantise_weights(original, node);
     std::vector<TensorInfo> results;
+    results.reserve(original.outputs.size());
     for (const ValueId id : original.outputs)
       results.push_back({from_.values[id].name, from_.values[id].type, from_.values[id].shape});
     const auto added = node.domain.empty() ? std::vector{to_.add_node(node, results[0].name)}

@@ -230,7 +230,7 @@ struct IntegerWindow {
 
 /// Calls write(operands, i, window) for each element of the output.
 template <class Write>
-Kernel integer_pool(const sdk::Node& node, Write write) {
+Kernel integer_pool(const sdk::Node& node, const Write& write) {
   node.acknowledge("ceil_mode");
   const Slide rows(node, 0, node.integers("kernel_shape")[0]);
   const Slide columns(node, 1, node.integers("kernel_shape")[1]);

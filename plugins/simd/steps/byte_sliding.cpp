@@ -56,7 +56,7 @@ class WindowWalk {
   /// or of 0, up to a whole word.
   template <class Body>
   void add_to(Schedule& schedule, Phase phase, const Matrix& output, const Encoding& encoding,
-              Body body) const {
+              const Body& body) const {
     const size_t taps = round_up(shape_.window.y.taps * shape_.window.x.taps, kWordBytes);
     phase.cost_ns = schedule.passing_ns(product_of(shape_.output) * (taps + 8) / 100);
     phase.scratch_floats = taps * sizeof(void*) / sizeof(float);
@@ -170,7 +170,7 @@ bool suits_columns(const Window& window, const ByteFilter& filter) {
 /// Calls body(frame, columns) for each output row.
 template <class Body>
 void add_column_walk(Schedule& schedule, Phase phase, const ConvolutionShape& shape,
-                     const ByteView& image, const ByteFilter& filter, Body body) {
+                     const ByteView& image, const ByteFilter& filter, const Body& body) {
   const Matrix input = *image.view.matrix();
   const Matrix output = filter.output;
   const ByteColumns common{.pixels = shape.output[2],
