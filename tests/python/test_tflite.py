@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from programs import BIN, ROOT, SHARED, attempt, logits_of, relative_error, run_tandem, tandem
 from tflite_models import (
     RELU,
@@ -116,6 +117,17 @@ def matrix_product(first, second):
     return case
 
 
+def round_trip(m, x):
+    """The grid is narrower than the input, so both ends saturate."""
+    results = []
+    for dtype, zero in [(np.int8, -3), (np.uint8, 100)]:
+        quantised = m.op("QUANTIZE", x, types=[dtype])
+        grid = m.graph.tensors[quantised].quantization = schema.QuantizationParametersT()
+        grid.scale, grid.zeroPoint = [1 / 256], [zero]
+        results.append(m.op("DEQUANTIZE", quantised))
+    return results
+
+
 CASES = {
     "CONV_2D same": lambda m, x: m.conv(x, (5, 3, 4, 12), strideH=2, strideW=3),
     "CONV_2D valid": lambda m, x: m.conv(
@@ -130,6 +142,7 @@ CASES = {
     "TRANSPOSE_CONV odd": transposed_conv(SAME, 11, 22),
     "TRANSPOSE_CONV valid": transposed_conv(VALID, 14, 26),
     "DEQUANTIZE": lambda m, x: m.op("ADD", x, m.op("DEQUANTIZE", m.weights(8, 12).astype("f2"))),
+    "QUANTIZE": round_trip,
     "FULLY_CONNECTED image": lambda m, x: dense(m, x, 576, fusedActivationFunction=RELU),
     "FULLY_CONNECTED flattened": lambda m, x: dense(m, m.op("RESHAPE", x, [2, -1]), 576),
     "FULLY_CONNECTED pixels": lambda m, x: [dense(m, x, 12, keepNumDims=k) for k in (True, False)],
