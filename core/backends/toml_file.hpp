@@ -1,20 +1,13 @@
 // Reading the versioned TOML files that users edit, with errors that give the file and line.
 #pragma once
 
-#define TOML_HEADER_ONLY 0
-// toml++ asserts, or with NDEBUG assumes, things that a mistyped file makes false, such as that a
-// key follows "[". With neither, its parser goes on to report the mistake.
-#define TOML_ASSERT(condition) static_assert(true)
-#pragma push_macro("NDEBUG")
-#undef NDEBUG
-#include <toml++/toml.h>
-#pragma pop_macro("NDEBUG")
-
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
 #include <string>
 #include <string_view>
+
+#include "backends/toml_library.hpp"
 
 namespace tandem::backends {
 

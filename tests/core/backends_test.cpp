@@ -105,6 +105,7 @@ TEST_CASE("a wrong config file is refused with its name, line and cause") {
       {"version = 1\n[[pins]]\nlayers = '*'", ":2: a pin needs both"},
       {"version = 1\ndevices = [cpu]", ":2: is not TOML"},
       {"version = 1\n[.plugins]", ":2: is not TOML"},
+      {"version = 1\nthreads = 2\u00e9", ":2: is not TOML"},
   }));
   const TemporaryFolder folder;
   const fs::path file = folder.write("tandem.toml", text);
