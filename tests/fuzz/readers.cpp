@@ -90,6 +90,13 @@ Config reference_without_cache() {
 }
 
 void read_plan(const fs::path& file) {
+  static const graph::Graph optimised = [] {
+    graph::Graph graph = Internals::graph(sample_network());
+    passes::optimise(graph);
+    return graph;
+  }();
+  // Most inputs end here, before the far slower start of a runtime.
+  planner::parse_plan("plan", read_text(file), optimised);
   Config config = reference_without_cache();
   config.plan_file = file;
   Runtime(config).plan(sample_network());
