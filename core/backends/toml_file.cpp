@@ -6,9 +6,28 @@
 #include "base/fail.hpp"
 
 namespace tandem::backends {
+namespace {
+
+// toml++ recurses once for each part of a dotted key, with no limit of its own.
+void refuse_endless_keys(std::string_view name, std::string_view content) {
+  constexpr int kMostDotsInLine = 4096;
+  int line = 1;
+  int dots = 0;
+  for (const char letter : content) {
+    if (letter == '\n') {
+      ++line;
+      dots = 0;
+    } else if (letter == '.' && ++dots > kMostDotsInLine) {
+      fail("{}:{}: has over {} dots; break the line", name, line, kMostDotsInLine);
+    }
+  }
+}
+
+}  // namespace
 
 TomlFile::TomlFile(std::string name, std::string_view content, std::int64_t version)
     : name_(std::move(name)) {
+  refuse_endless_keys(name_, content);
   try {
     root_ = toml::parse(content);
   } catch (const toml::parse_error& error) {

@@ -112,6 +112,14 @@ TEST_CASE("a wrong config file is refused with its name, line and cause") {
   CHECK_THROWS_WITH(Config::load(file), contains(file.string() + message));
 }
 
+TEST_CASE("a key too deep for the stack is refused") {
+  std::string text = "version = 1\n";
+  for (int part = 0; part < 200'000; ++part) text += "a.";
+  const TemporaryFolder folder;
+  CHECK_THROWS_WITH(Config::load(folder.write("tandem.toml", text + "a = 1")),
+                    contains("tandem.toml:2: has over 4096 dots"));
+}
+
 TEST_CASE("settings for a plugin or an option that does not exist are errors") {
   Config config;
   SECTION("plugin") {
