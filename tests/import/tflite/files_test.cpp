@@ -171,6 +171,25 @@ TEST_CASE("a custom operator is offered to the plugins with the file's shapes an
   CHECK_THROWS_WITH(m.load({{"t0", {2, 4, 5, 3}}}), contains("only for the input shapes"));
 }
 
+TEST_CASE("a plugin runs a custom operator between built-in ones") {
+  FileMaker m;
+  const int x = m.input({1, 1, 2, 2});
+  const int cubed = m.op(kCustom, {m.channels_first(x)});
+  m.tensors[cubed].shape = {1, 1, 2, 2};
+  flexbuffers::Builder options;
+  options.Map([&] { options.Float("scale", 0.5); });
+  options.Finish();
+  m.operators.back().custom_name = "Cube";
+  m.operators.back().custom_options.assign(options.GetBuffer().begin(), options.GetBuffer().end());
+  m.op(kAdd, {cubed, x});
+
+  Config config = on_devices({"cube", "cpu"});
+  config.plugin_files = {build_path("test-plugins/tflite_cube.so")};
+  const Model model = Runtime(config).load(m.load());
+  CHECK(floats(model.run({float_tensor({1, 1, 2, 2}, {1, 2, 3, 4})}).at(0)) ==
+        std::vector<float>{1.5, 6, 16.5, 36});
+}
+
 Network shared_model(const std::string& name) {
   return Network::load(shared_path("data/tflite/" + name + ".tflite"));
 }
