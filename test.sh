@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/scripts/setup.sh"
 
 install_missing "${BUILD_PACKAGES[@]}" catch2 libonnx-testdata oclgrind pkg-config git file \
-  dpkg-dev locales python3
+  dpkg-dev locales python3 mesa-vulkan-drivers vulkan-validationlayers
 build default -DTANDEM_BUILD_TESTS=ON ${CI:+-DTANDEM_WARNINGS_AS_ERRORS=ON}
 
 if [ "${1:-}" != --full ]; then

@@ -12,7 +12,6 @@ install(FILES LICENSE DESTINATION share/doc/tandem RENAME copyright)
 set_target_properties(tandem_plugin_sdk PROPERTIES EXPORT_NAME plugin_sdk)
 
 if(TARGET tandem_gpu)
-  add_library(Tandem::gpu ALIAS tandem_gpu)
   set_target_properties(tandem_gpu PROPERTIES EXPORT_NAME gpu EXCLUDE_FROM_ALL OFF
     INTERFACE_INCLUDE_DIRECTORIES $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/plugins>)
   install(TARGETS tandem_gpu EXPORT TandemTargets

@@ -3,7 +3,7 @@
 #ifndef TANDEM_GPU_JOB_H
 #define TANDEM_GPU_JOB_H
 
-// NOLINTBEGIN(modernize-use-using): this header is also OpenCL C.
+// NOLINTBEGIN(modernize-use-using): this header is also OpenCL C, and is turned into GLSL.
 #ifdef __cplusplus
 namespace tandem::gpu {
 #endif
@@ -12,7 +12,7 @@ enum { kMaxJobsPerLevel = 8, kMaxAxes = 8, kPoolLanes = 16, kStripPixels = 4 };
 
 enum { kAbsent, kArena, kConstants, kInput, kOutput };
 
-// Only pick.cl and bytes.cl know element types other than the first.
+// Only the kernels of Kind::kPick and kBytes know element types other than the first.
 enum { kFloat, kInt64, kInt32, kUint8, kInt8, kBool };
 
 // The roles of a job's operands. An element-wise job reads the first three.
@@ -71,7 +71,7 @@ enum {
   kAddPatches,
   kMean,
   kNormalise,
-  kLookUp,  // From here on, only pick.cl computes them.
+  kLookUp,  // From here on, only Kind::kPick computes them.
   kWhere,
   kEqual,
   kLess,

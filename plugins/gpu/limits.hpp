@@ -12,12 +12,14 @@ struct Limits {
   std::size_t max_buffer_bytes = 0;
   /// False where local memory is only the cache under another name.
   bool fast_local_memory = false;
-  /// Has matrix units for halves, and copies to local memory asynchronously.
+  /// Has matrix units for halves.
   bool matrix_units = false;
   /// A work-group can read what another of the same launch wrote before an atomic operation.
   bool coherent = false;
   /// Besides, work-groups start in order, so one may wait for those before it.
   bool chains = false;
+  /// Launches that do not depend on each other run at once.
+  bool overlaps = false;
   /// Kernels build slowly, and speed matters little: prefer few, general kernels.
   bool emulated = false;
 };

@@ -100,25 +100,29 @@ std::string describe(const std::vector<Level>& levels) {
 
 class PlanMaker {
  public:
-  explicit PlanMaker(const Steps& steps) : steps_(steps) {}
+  PlanMaker(const Steps& steps, bool overlap) : steps_(steps), overlap_(overlap) {}
 
   void add_launch(const std::vector<Level>& levels) {
     Launch launch{.kernel = levels[0].variant.kernel, .method = describe(levels)};
+    launch.waits = must_wait(levels[0]);
+    if (launch.waits) unfinished_.clear();
     job_storages_.emplace_back();
     int awaited_count = 0;
     for (const auto& [batch, variant] : levels) {
+      // Launches that run at once are one moment in the lives of the tensors.
+      if (launch.waits) ++level_;
       launch.kernel.general |= variant.kernel.general;
       const int level_counter = launch.kernel.chained ? take_counters(kCounterSpacing) : 0;
       const int awaited_counter = launch.jobs.empty() ? 0 : launch.jobs.back().level_counter;
       int finishers = 0;
       for (const Step& step : *batch) {
         finishers += add_job(step, variant, deepest_product(*batch), launch);
+        unfinished_.insert(step.storages[kTarget]);
         launch.jobs.back().level_counter = level_counter;
         launch.jobs.back().awaited_counter = awaited_counter;
         launch.jobs.back().awaited_count = awaited_count;
       }
       awaited_count = finishers;
-      ++level_;
     }
     plan_.launches.push_back(std::move(launch));
   }
@@ -147,6 +151,17 @@ class PlanMaker {
   }
 
  private:
+  bool must_wait(const Level& level) const {
+    if (!overlap_ || plan_.launches.empty()) return true;
+    if (level.variant.kernel.chained || plan_.launches.back().kernel.chained) return true;
+    for (const Step& step : *level.batch) {
+      for (int role = 0; role < kOperandCount; ++role) {
+        if (role != kTarget && unfinished_.contains(step.storages[role])) return true;
+      }
+    }
+    return false;
+  }
+
   /// Returns how many of its work-groups write results.
   int add_job(const Step& step, const Variant& variant, int deepest, Launch& launch) {
     Job& job = launch.jobs.emplace_back(step.job);
@@ -201,7 +216,9 @@ class PlanMaker {
   }
 
   const Steps& steps_;
+  bool overlap_;
   Plan plan_;
+  std::set<int> unfinished_;  ///< The storages written since the last launch that waits.
   std::size_t level_ = 0;
   std::map<int, Lifetime> blocks_;
   std::vector<std::vector<std::array<int, kOperandCount>>> job_storages_;
@@ -209,6 +226,12 @@ class PlanMaker {
 };
 
 }  // namespace
+
+sdk::Failure IndexCheck::failure(const IndexFault& fault) const {
+  return {TANDEM_INVALID_ARGUMENT, "layer '" + layer + "': index " + std::to_string(fault.index) +
+                                       " is out of range for " + std::to_string(extent) +
+                                       " elements"};
+}
 
 std::vector<std::byte> Launch::job_table() const {
   std::vector<int> indices;
@@ -271,8 +294,8 @@ Schedule join_chains(const Steps& steps, const std::vector<Level>& levels, const
   return schedule;
 }
 
-Plan make_plan(const Steps& steps, const Schedule& schedule) {
-  PlanMaker maker(steps);
+Plan make_plan(const Steps& steps, const Schedule& schedule, bool overlap) {
+  PlanMaker maker(steps, overlap);
   for (const std::vector<Level>& levels : schedule) maker.add_launch(levels);
   return maker.finish();
 }

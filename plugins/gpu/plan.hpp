@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <tandem/sdk/failure.hpp>
 #include <utility>
 #include <vector>
 
@@ -18,8 +19,15 @@ struct ConstantBlock {
   std::vector<std::pair<std::size_t, Storage>> parts;  ///< With their offsets.
 };
 
-/// Where, among the counters, a look-up leaves an index that is out of range.
+/// What a look-up leaves among the counters when it meets an index that is out of range.
+struct IndexFault {
+  std::int64_t raised;
+  std::int64_t index;
+};
+
 struct IndexCheck {
+  std::size_t offset() const { return counter * sizeof(int); }
+  sdk::Failure failure(const IndexFault& fault) const;
   std::string layer;
   int extent;
   int counter;
@@ -31,7 +39,8 @@ struct Launch {
   Kernel kernel;
   std::vector<Job> jobs;
   int groups = 0;
-  int input = -1;  ///< Which of the partition's, if any.
+  bool waits = true;  ///< If not, it may run beside the launches since the last that does.
+  int input = -1;     ///< Which of the partition's, if any.
   int output = -1;
   ConstantBlock constants;
   std::vector<std::uint32_t> nodes;
@@ -40,7 +49,7 @@ struct Launch {
 };
 
 struct Plan {
-  std::vector<Launch> launches;  ///< To be run one after another.
+  std::vector<Launch> launches;
   std::size_t arena_bytes = 0;
   std::size_t edge_bytes = 0;  ///< Of the largest input or output.
   std::size_t counters = 0;    ///< Integers that are zero before the first run.
@@ -59,6 +68,7 @@ struct Level {
 using Schedule = std::vector<std::vector<Level>>;
 
 Schedule join_chains(const Steps& steps, const std::vector<Level>& levels, const Limits& limits);
-Plan make_plan(const Steps& steps, const Schedule& schedule);
+/// Without `overlap`, every launch waits.
+Plan make_plan(const Steps& steps, const Schedule& schedule, bool overlap);
 
 }  // namespace tandem::gpu

@@ -88,7 +88,7 @@ class Planner {
       std::vector<Level> levels;
       levels.reserve(batches.size());
       for (std::size_t i = 0; i < batches.size(); ++i) levels.push_back({&batches[i], chosen[i]});
-      Plan plan = make_plan(steps_, join_chains(steps_, levels, limits_));
+      Plan plan = make_plan(steps_, join_chains(steps_, levels, limits_), limits_.overlaps);
       std::vector<Kernel> kernels(plan.launches.size());
       std::ranges::transform(plan.launches, kernels.begin(), &Launch::kernel);
       workbench_.build(kernels);
@@ -160,7 +160,8 @@ class Planner {
       schedule.emplace_back(variant.kernel.chained ? 8 : 1, Level{&batch, variant});
     }
     const int repeats = static_cast<int>(std::clamp(1e5 / list[0].estimate_ns, 1.0, 6.0));
-    const std::vector<double> times = workbench_.measure(make_plan(steps_, schedule), repeats);
+    const std::vector<double> times =
+        workbench_.measure(make_plan(steps_, schedule, false), repeats);
     std::string report = "timed " + key + " in ns:";
     for (std::size_t i = 0; i < list.size(); ++i) {
       list[i].estimate_ns = times[i] / static_cast<double>(schedule[i].size());

@@ -13,6 +13,9 @@
 
 namespace tandem::gpu {
 
+/// Bytes that make ordinary numbers, as floats and as halves: no subnormals, and no zeros.
+constexpr std::uint32_t kMadeUpData = 0x3c123456;
+
 /// What the planner needs of a GPU API.
 class Workbench {
  public:
@@ -25,7 +28,7 @@ class Workbench {
   virtual void build(std::span<const Kernel> kernels) = 0;
   /// Whether a built kernel has turned out to need more registers or memory than the device has.
   virtual bool is_too_large(const Kernel& kernel) const = 0;
-  /// What each launch takes when it is repeated, in nanoseconds, on made-up data.
+  /// What each launch takes when it is repeated, in nanoseconds, on kMadeUpData.
   virtual std::vector<double> measure(const Plan& plan, int repeats) = 0;
 };
 

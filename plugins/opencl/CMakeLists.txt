@@ -6,7 +6,7 @@ find_package(OpenCL REQUIRED)
 # Each kernel file becomes an entry {"name", "text"} of a list that kernel_source.cpp includes.
 file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*.cl)
 set(embedded "")
-foreach(file IN ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/../gpu/job.h ${kernel_files})
+foreach(file IN ITEMS ${PROJECT_SOURCE_DIR}/plugins/gpu/job.h ${kernel_files})
   cmake_path(GET file FILENAME name)
   file(READ ${file} text)
   string(APPEND embedded "{\"${name}\", R\"kernel(${text})kernel\"},\n")

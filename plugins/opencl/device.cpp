@@ -19,25 +19,20 @@ std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
   std::vector<SharedMemory> constants(plan.launches.size());
   context_.for_each(constants.size(),
                     [&](std::size_t i) { constants[i] = resident(plan.launches[i].constants); });
-  const std::lock_guard lock(mutex_);
-  std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
   return std::make_unique<Program>(context_, library_, std::move(plan), std::move(constants));
 }
 
 SharedMemory Device::resident(const gpu::ConstantBlock& block) {
-  std::unique_lock lock(mutex_);
-  if (SharedMemory known = constants_[block.key].lock()) return known;
-  lock.unlock();
-  SharedMemory memory = context_.allocate(block.bytes, CL_MEM_READ_ONLY);
-  context_.for_each(block.parts.size(), [&](std::size_t i) {
-    const auto& [offset, storage] = block.parts[i];
-    std::vector<std::byte> content(storage.bytes());
-    storage.fill(content.data());
-    context_.write_now(memory.get(), offset, content);
+  return constants_.get(block.key, [&] {
+    SharedMemory memory = context_.allocate(block.bytes, CL_MEM_READ_ONLY);
+    context_.for_each(block.parts.size(), [&](std::size_t i) {
+      const auto& [offset, storage] = block.parts[i];
+      std::vector<std::byte> content(storage.bytes());
+      storage.fill(content.data());
+      context_.write_now(memory.get(), offset, content);
+    });
+    return memory;
   });
-  lock.lock();
-  constants_[block.key] = memory;
-  return memory;
 }
 
 std::vector<double> Device::measure(const gpu::Plan& plan, int repeats) {

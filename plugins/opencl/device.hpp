@@ -1,11 +1,11 @@
 // An open device as the host sees it, and as the planner does.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 
+#include "gpu/once_map.hpp"
 #include "gpu/planner.hpp"
 #include "opencl/context.hpp"
 #include "opencl/kernel_library.hpp"
@@ -43,8 +43,8 @@ class Device : public sdk::Device, private gpu::Workbench {
   gpu::Tuning& tuning_;
   Context context_;
   KernelLibrary library_;
+  gpu::OnceMap<std::string, _cl_mem, std::weak_ptr> constants_;
   std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<_cl_mem>> constants_;
   std::vector<std::weak_ptr<const std::span<const std::byte>>> borrowed_;
 };
 

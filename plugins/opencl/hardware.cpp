@@ -8,6 +8,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "gpu/identity.hpp"
 #include "gpu/job.h"
 
 namespace tandem::opencl {
@@ -26,12 +27,7 @@ bool has_extension(cl_device_id device, const std::string& name) {
 /// The UUID that Vulkan would give for the same chip, where the driver tells it.
 std::string identity(cl_device_id device, const std::string& name) {
   if (!has_extension(device, "cl_khr_device_uuid")) return name;
-  std::string text;
-  for (const unsigned byte : property<std::array<cl_uchar, 16>>(device, CL_DEVICE_UUID_KHR)) {
-    text += "0123456789abcdef"[byte / 16];
-    text += "0123456789abcdef"[byte % 16];
-  }
-  return text;
+  return gpu::identity(property<std::array<cl_uchar, 16>>(device, CL_DEVICE_UUID_KHR));
 }
 
 gpu::Limits read_limits(cl_device_id device, bool is_cpu, const Settings& settings) {

@@ -33,26 +33,18 @@ KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool
 }
 
 void KernelLibrary::build(std::span<const gpu::Kernel> kernels) {
-  std::map<gpu::Kernel, Entry*> missing;
-  std::unique_lock lock(mutex_);
-  for (const gpu::Kernel& kernel : kernels) {
-    if (Entry& entry = entries_[kernel]; !entry.program) missing[kernel] = &entry;
-  }
-  lock.unlock();
-  const std::vector list(missing.begin(), missing.end());
-  context_.for_each(list.size(), [&](std::size_t i) { build_one(list[i].first, *list[i].second); });
+  const std::vector<gpu::Kernel> missing = built_.missing(kernels);
+  context_.for_each(missing.size(), [&](std::size_t i) {
+    built_.get(missing[i], [&] { return std::make_shared<Built>(build_one(missing[i])); });
+  });
 }
 
-void KernelLibrary::build_one(const gpu::Kernel& kernel, Entry& entry) {
-  const std::lock_guard building(entry.building);
-  if (entry.program) return;
+KernelLibrary::Built KernelLibrary::build_one(const gpu::Kernel& kernel) const {
   const Source source = kernel_source(kernel, limits_.matrix_units);
   OwnedProgram program = load_or_compile(source);
   const bool too_large = !fits(program.get(), kernel);
   if (too_large) host_.log(TANDEM_LOG_DEBUG, source.label + " is too large for the device");
-  const std::lock_guard lock(mutex_);
-  entry.program = std::move(program);
-  entry.too_large = too_large;
+  return {std::move(program), too_large};
 }
 
 bool KernelLibrary::fits(cl_program program, const gpu::Kernel& kernel) const {
@@ -67,14 +59,12 @@ bool KernelLibrary::fits(cl_program program, const gpu::Kernel& kernel) const {
 }
 
 bool KernelLibrary::is_too_large(const gpu::Kernel& kernel) const {
-  const std::lock_guard lock(mutex_);
-  const auto found = entries_.find(kernel);
-  return found != entries_.end() && found->second.too_large;
+  const auto built = built_.find(kernel);
+  return built && built->too_large;
 }
 
 OwnedKernel KernelLibrary::instantiate(const gpu::Kernel& kernel) const {
-  const std::lock_guard lock(mutex_);
-  return kernel_of(entries_.at(kernel).program.get());
+  return kernel_of(built_.find(kernel)->program.get());
 }
 
 OwnedProgram KernelLibrary::load_or_compile(const Source& source) const {

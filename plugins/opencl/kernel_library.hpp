@@ -1,11 +1,10 @@
 // A device's built kernels. Each is built once, from the host's disk cache if it is there.
 #pragma once
 
-#include <map>
-#include <mutex>
 #include <span>
 #include <tandem/sdk/host.hpp>
 
+#include "gpu/once_map.hpp"
 #include "gpu/variants.hpp"
 #include "opencl/context.hpp"
 #include "opencl/kernel_source.hpp"
@@ -24,13 +23,12 @@ class KernelLibrary {
   OwnedKernel instantiate(const gpu::Kernel& kernel) const;
 
  private:
-  struct Entry {
-    std::mutex building;
+  struct Built {
     OwnedProgram program;
     bool too_large = false;
   };
 
-  void build_one(const gpu::Kernel& kernel, Entry& entry);
+  Built build_one(const gpu::Kernel& kernel) const;
   bool fits(cl_program program, const gpu::Kernel& kernel) const;
   OwnedProgram load_or_compile(const Source& source) const;
   OwnedProgram load(const std::string& binary, const std::string& options) const;
@@ -40,8 +38,7 @@ class KernelLibrary {
   sdk::Host host_;
   bool use_cache_;
   gpu::Limits limits_;
-  mutable std::mutex mutex_;  ///< Guards the map, and the results in its entries.
-  std::map<gpu::Kernel, Entry> entries_;
+  gpu::OnceMap<gpu::Kernel, Built, std::shared_ptr> built_;
 };
 
 }  // namespace tandem::opencl

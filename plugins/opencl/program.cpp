@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "gpu/planner.hpp"
 #include "opencl/index_check.hpp"
 #include "opencl/queue.hpp"
 
@@ -182,8 +183,7 @@ std::vector<double> Program::measure(int repeats) const {
   const OwnedMemory output = context_.allocate(plan_.edge_bytes);
   instance.bind([&](int) { return input.get(); }, [&](int) { return output.get(); });
 
-  // Bytes that make ordinary numbers, as floats and as halves: no subnormals, and no zeros.
-  const cl_uint pattern = 0x3c123456;
+  const cl_uint pattern = gpu::kMadeUpData;
   const OwnedQueue queue = context_.create_queue(CL_QUEUE_PROFILING_ENABLE);
   for (cl_mem memory : {instance.arena(), input.get(), constants_.front().get()}) {
     if (memory == nullptr) continue;

@@ -26,10 +26,13 @@ bool ends_within(cl_event event, std::uint64_t timeout_ns) {
 
 }  // namespace
 
-Queue::~Queue() {
-  clFinish(handle());
-  for (const Staging& staging : staging_) context_.release_pinned(staging.block);
-}
+Queue::Queue(Context& context)
+    : context_(context), queue_(context.create_queue()), staging_([&context](std::size_t bytes) {
+        return gpu::Staging::Block(static_cast<std::byte*>(context.allocate_pinned(bytes)),
+                                   [&context](std::byte* block) { context.release_pinned(block); });
+      }) {}
+
+Queue::~Queue() { clFinish(handle()); }
 
 std::uint64_t Queue::signal() {
   OwnedEvent owned = std::move(last_read_);
@@ -56,53 +59,15 @@ bool Queue::wait(std::uint64_t ticket, std::uint64_t timeout_ns) {
     lock.lock();
     if (failure_ == CL_SUCCESS) failure_ = status;
     markers_.erase(markers_.begin(), markers_.upper_bound(ticket));
-    retire(ticket);
+    staging_.retire(ticket);
   }
   check(failure_, "waiting for the queue");
   return true;
 }
 
-void Queue::retire(std::uint64_t ticket) {
-  for (Staging& staging : staging_) {
-    if (staging.ticket == 0 || staging.ticket > ticket) continue;
-    if (staging.destination != nullptr) {
-      std::memcpy(staging.destination, staging.block, staging.bytes);
-    }
-    staging.ticket = 0;
-  }
-}
-
 bool Queue::needs_staging(const void* address, std::size_t bytes) const {
   return context_.hardware().info.memory == TANDEM_MEMORY_DEVICE &&
          !context_.is_pinned(address, bytes);
-}
-
-std::byte* Queue::stage(std::size_t bytes, void* destination) {
-  const std::lock_guard lock(mutex_);
-  const auto unused = std::ranges::find_if(staging_, [&](const Staging& staging) {
-    return staging.ticket == 0 && staging.capacity >= bytes;
-  });
-  if (unused != staging_.end()) {
-    staging_.splice(staging_.end(), staging_, unused);
-  } else {
-    staging_.push_back({static_cast<std::byte*>(context_.allocate_pinned(bytes)), bytes});
-  }
-  Staging& staging = staging_.back();
-  staging.ticket = next_ticket_;
-  staging.destination = destination;
-  staging.bytes = bytes;
-  return staging.block;
-}
-
-void Queue::await_reads_into(const void* address, std::size_t bytes) {
-  const auto begin = reinterpret_cast<std::uintptr_t>(address);
-  std::unique_lock lock(mutex_);
-  const bool pending = std::ranges::any_of(staging_, [&](const Staging& staging) {
-    const auto other = reinterpret_cast<std::uintptr_t>(staging.destination);
-    return staging.ticket != 0 && other < begin + bytes && begin < other + staging.bytes;
-  });
-  lock.unlock();
-  if (pending) wait(signal(), TANDEM_WAIT_FOREVER);
 }
 
 void Queue::write(sdk::Buffer& buffer, const void* source, std::size_t bytes) {
@@ -112,8 +77,8 @@ void Queue::write(sdk::Buffer& buffer, const void* source, std::size_t bytes) {
           "clEnqueueWriteBuffer");
   };
   if (!needs_staging(source, bytes)) return send(0, bytes, source);
-  await_reads_into(source, bytes);
-  std::byte* block = stage(bytes, nullptr);
+  if (staging_.is_awaited(source, bytes)) wait(signal(), TANDEM_WAIT_FOREVER);
+  std::byte* block = staging_.take(bytes, nullptr, next_ticket_);
   for (std::size_t offset = 0; offset < bytes; offset += kPieceBytes) {
     const std::size_t count = std::min(kPieceBytes, bytes - offset);
     std::memcpy(block + offset, static_cast<const std::byte*>(source) + offset, count);
@@ -123,7 +88,8 @@ void Queue::write(sdk::Buffer& buffer, const void* source, std::size_t bytes) {
 }
 
 void Queue::read(sdk::Buffer& buffer, void* destination, std::size_t bytes) {
-  void* target = needs_staging(destination, bytes) ? stage(bytes, destination) : destination;
+  void* target = needs_staging(destination, bytes) ? staging_.take(bytes, destination, next_ticket_)
+                                                   : destination;
   cl_event done = nullptr;
   check(clEnqueueReadBuffer(handle(), own(buffer).memory.get(), CL_FALSE, 0, bytes, target, 0,
                             nullptr, &done),

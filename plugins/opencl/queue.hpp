@@ -3,18 +3,18 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
 
+#include "gpu/staging.hpp"
 #include "opencl/context.hpp"
 
 namespace tandem::opencl {
 
 class Queue : public sdk::Queue {
  public:
-  explicit Queue(Context& context) : context_(context), queue_(context.create_queue()) {}
+  explicit Queue(Context& context);
   ~Queue() override;
 
   /// For one or more commands.
@@ -31,20 +31,7 @@ class Queue : public sdk::Queue {
   void unmap(sdk::Buffer& buffer) override;
 
  private:
-  struct Staging {
-    std::byte* block = nullptr;
-    std::size_t capacity = 0;
-    std::uint64_t ticket = 0;     ///< Frees the block; 0 while it is free.
-    void* destination = nullptr;  ///< Of a read.
-    std::size_t bytes = 0;
-  };
-
   bool needs_staging(const void* address, std::size_t bytes) const;
-  std::byte* stage(std::size_t bytes, void* destination);
-  /// Delivers the reads up to a ticket that has been reached, and frees their blocks.
-  void retire(std::uint64_t ticket);
-  /// Waits for the queue if a staged read has yet to reach this memory.
-  void await_reads_into(const void* address, std::size_t bytes);
 
   Context& context_;
   OwnedQueue queue_;
@@ -53,8 +40,7 @@ class Queue : public sdk::Queue {
   std::uint64_t next_ticket_ = 1;
   cl_int failure_ = CL_SUCCESS;
   std::map<std::uint64_t, std::shared_ptr<_cl_event>> markers_;
-  /// Those in use are in the order of their commands.
-  std::list<Staging> staging_;
+  gpu::Staging staging_;
 };
 
 }  // namespace tandem::opencl

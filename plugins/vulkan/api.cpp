@@ -1,0 +1,21 @@
+#include "api.hpp"
+
+#include <string>
+#include <tandem/sdk/failure.hpp>
+
+namespace tandem::vulkan {
+
+void check(VkResult result, const char* call) {
+  if (result >= VK_SUCCESS) return;
+  const std::string prefix = std::string(call) + ": ";
+  switch (result) {
+    case VK_ERROR_OUT_OF_HOST_MEMORY:
+    case VK_ERROR_OUT_OF_DEVICE_MEMORY:
+      throw sdk::Failure(TANDEM_OUT_OF_MEMORY, prefix + "out of memory");
+    case VK_ERROR_DEVICE_LOST:
+      throw sdk::Failure(TANDEM_DEVICE_LOST, prefix + "the device is lost");
+    default: throw sdk::Failure(TANDEM_FAILED, prefix + "Vulkan error " + std::to_string(result));
+  }
+}
+
+}  // namespace tandem::vulkan

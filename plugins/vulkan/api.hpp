@@ -1,0 +1,53 @@
+// Vulkan's C API with ownership and exceptions.
+#pragma once
+
+#include <vulkan/vulkan.h>
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace tandem::vulkan {
+
+/// Throws sdk::Failure, naming the call, if the result is an error.
+void check(VkResult result, const char* call);
+
+/// An object of a device.
+template <class Handle, auto Destroy>
+class Owned {
+ public:
+  /// Takes a function of the form vkCreateThing(device, info, allocator, thing).
+  template <class Create, class Info>
+  Owned(const char* call, Create create, VkDevice device, const Info& info) : device_(device) {
+    check(create(device, &info, nullptr, &handle_), call);
+  }
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+  ~Owned() { Destroy(device_, handle_, nullptr); }
+
+  const Handle& get() const { return handle_; }
+
+ private:
+  VkDevice device_;
+  Handle handle_ = VK_NULL_HANDLE;
+};
+
+/// Calls a function whose last two parameters are a count and an array. Each entry starts as
+/// `blank`.
+template <class T, class Function, class... Arguments>
+std::vector<T> enumerate(T blank, Function function, Arguments... arguments) {
+  std::uint32_t count = 0;
+  function(arguments..., &count, nullptr);
+  std::vector<T> list(count, blank);
+  if (count > 0) function(arguments..., &count, list.data());
+  list.resize(count);
+  return list;
+}
+
+/// Puts `link` into the chain of extensions that starts at `head`.
+template <class Head, class Link>
+void extend(Head& head, Link& link) {
+  link.pNext = const_cast<void*>(static_cast<const void*>(std::exchange(head.pNext, &link)));
+}
+
+}  // namespace tandem::vulkan

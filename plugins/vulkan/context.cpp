@@ -1,0 +1,66 @@
+#include "context.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace tandem::vulkan {
+namespace {
+
+constexpr std::array kPriorities{0.5F, 0.5F, 0.5F, 0.5F};
+
+VkDevice open_device(const Hardware& hardware, std::uint32_t queue_count) {
+  const VkDeviceQueueCreateInfo queues{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                       .queueFamilyIndex = hardware.family_index,
+                                       .queueCount = queue_count,
+                                       .pQueuePriorities = kPriorities.data()};
+  VkPhysicalDeviceVulkan12Features features{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
+      .timelineSemaphore = VK_TRUE,
+      .bufferDeviceAddress = VK_TRUE,
+      .vulkanMemoryModel = VK_TRUE};
+  VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                          .pNext = &features,
+                          .queueCreateInfoCount = 1,
+                          .pQueueCreateInfos = &queues};
+
+  VkPhysicalDeviceVulkan13Features subgroups{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES,
+      .subgroupSizeControl = VK_TRUE,
+      .computeFullSubgroups = VK_TRUE};
+  // The features of both extensions have this layout.
+  VkPhysicalDeviceCooperativeMatrixFeaturesNV matrices{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_NV,
+      .cooperativeMatrix = VK_TRUE};
+#ifdef VK_KHR_cooperative_matrix
+  if (hardware.matrices.extension == "KHR") {
+    matrices.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR;
+  }
+#endif
+  const std::string extension = "VK_" + hardware.matrices.extension + "_cooperative_matrix";
+  const char* extension_name = extension.c_str();
+  if (hardware.limits.matrix_units) {
+    features.shaderFloat16 = VK_TRUE;
+    extend(info, subgroups);
+    extend(info, matrices);
+    info.enabledExtensionCount = 1;
+    info.ppEnabledExtensionNames = &extension_name;
+  }
+  VkDevice device = nullptr;
+  check(vkCreateDevice(hardware.id, &info, nullptr, &device), "vkCreateDevice");
+  return device;
+}
+
+}  // namespace
+
+Context::Context(Hardware hardware)
+    : hardware_(std::move(hardware)),
+      lanes_(std::min<std::size_t>(hardware_.family.queueCount, kPriorities.size())),
+      device_(open_device(hardware_, lanes_.size()),
+              [](VkDevice done) { vkDestroyDevice(done, nullptr); }) {
+  for (std::uint32_t i = 0; i < lanes_.size(); ++i) {
+    vkGetDeviceQueue(device(), hardware_.family_index, i, &lanes_[i].queue);
+  }
+}
+
+}  // namespace tandem::vulkan

@@ -1,0 +1,109 @@
+#include "device.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "program.hpp"
+#include "queue.hpp"
+
+namespace tandem::vulkan {
+namespace {
+
+constexpr VkMemoryPropertyFlags kMappable =
+    VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+
+/// See Hardware::cuts_loops. The counts err on the high side.
+void refuse_long_loops(const gpu::Plan& plan) {
+  for (const gpu::Launch& launch : plan.launches) {
+    const gpu::Kind kind = launch.kernel.kind;
+    for (const gpu::Job& job : launch.jobs) {
+      const std::int64_t taps =
+          std::int64_t{job.window.kernel_height} * job.window.kernel_width.value;
+      const std::int64_t turns = gpu::by_rows(kind)
+                                     ? std::int64_t{3} * job.columns / launch.kernel.lanes
+                                 : kind == gpu::Kind::kPick ? 0
+                                                            : job.depth + 3 * taps;
+      if (turns > 60'000) {
+        throw sdk::Unsupported(
+            "a layer sums over too many elements for lavapipe, which cuts long loops short");
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
+               const sdk::Host& host)
+    : host_(host),
+      tuning_(tuning),
+      context_(hardware),
+      pipelines_(context_, host, settings.cache),
+      memory_(context_, hardware.info.memory == TANDEM_MEMORY_SHARED ? kMappable : 0,
+              VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT),
+      pinned_(context_, kMappable, VK_MEMORY_PROPERTY_HOST_CACHED_BIT) {}
+
+std::string Device::name() const {
+  return context_.hardware().properties.deviceName + std::string(" (Vulkan)");
+}
+
+std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
+  gpu::Plan plan = gpu::plan_partition(graph, *this, tuning_, host_);
+  if (context_.hardware().cuts_loops) refuse_long_loops(plan);
+  std::vector<Block> constants(plan.launches.size());
+  host_.parallel_for(constants.size(),
+                     [&](std::size_t i) { constants[i] = resident(plan.launches[i].constants); });
+  return std::make_unique<Program>(*this, std::move(plan), std::move(constants));
+}
+
+Block Device::upload(std::size_t bytes, const std::function<void(std::byte*)>& fill) {
+  Block block = memory_.allocate(bytes);
+  const Block mapped = block->mapped != nullptr ? block : pinned_.allocate(bytes);
+  std::fill_n(mapped->mapped, bytes, std::byte{});
+  fill(mapped->mapped);
+  if (mapped == block) return block;
+  Queue queue(context_, pinned_);
+  queue.copy(*mapped, *block, bytes);
+  queue.finish();
+  return block;
+}
+
+Block Device::resident(const gpu::ConstantBlock& block) {
+  if (block.bytes == 0) return std::make_shared<Range>();
+  return constants_.get(block.key, [&] {
+    return upload(block.bytes, [&](std::byte* content) {
+      host_.parallel_for(block.parts.size(), [&](std::size_t i) {
+        const auto& [offset, storage] = block.parts[i];
+        storage.fill(content + offset);
+      });
+    });
+  });
+}
+
+std::vector<double> Device::measure(const gpu::Plan& plan, int repeats) {
+  std::size_t bytes = 0;
+  for (const gpu::Launch& launch : plan.launches) bytes = std::max(bytes, launch.constants.bytes);
+  return Program(*this, plan, std::vector(plan.launches.size(), memory_.allocate(bytes)))
+      .measure(repeats);
+}
+
+std::unique_ptr<sdk::Queue> Device::create_queue() {
+  return std::make_unique<Queue>(context_, pinned_);
+}
+
+std::unique_ptr<sdk::Buffer> Device::allocate(std::size_t bytes) {
+  return std::make_unique<Buffer>(memory_.allocate(bytes));
+}
+
+void* Device::allocate_pinned(std::size_t bytes) {
+  const Block block = pinned_.allocate(bytes);
+  const std::lock_guard lock(mutex_);
+  return lent_.emplace(block->mapped, block).first->first;
+}
+
+void Device::release_pinned(void* address) noexcept {
+  const std::lock_guard lock(mutex_);
+  lent_.erase(address);
+}
+
+}  // namespace tandem::vulkan

@@ -1,0 +1,60 @@
+// An open device as the host sees it, and as the planner does.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "gpu/once_map.hpp"
+#include "gpu/planner.hpp"
+#include "memory.hpp"
+#include "pipelines.hpp"
+
+namespace tandem::vulkan {
+
+class Device : public sdk::Device, private gpu::Workbench {
+ public:
+  Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
+         const sdk::Host& host);
+
+  Context& context() { return context_; }
+  const Pipelines& pipelines() const { return pipelines_; }
+  /// What shaders work on.
+  Pool& memory() { return memory_; }
+  /// The host's memory, where the device can reach it.
+  Pool& pinned() { return pinned_; }
+  /// A block of `memory` whose content `fill` has written over zeros.
+  Block upload(std::size_t bytes, const std::function<void(std::byte*)>& fill);
+
+  std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override;
+  std::unique_ptr<sdk::Queue> create_queue() override;
+  std::unique_ptr<sdk::Buffer> allocate(std::size_t bytes) override;
+  void* allocate_pinned(std::size_t bytes) override;
+  void release_pinned(void* address) noexcept override;
+
+ private:
+  const gpu::Limits& limits() const override { return context_.hardware().limits; }
+  std::string name() const override;
+  void build(std::span<const gpu::Kernel> kernels) override { pipelines_.build(kernels); }
+  bool is_too_large(const gpu::Kernel& kernel) const override {
+    return pipelines_.is_too_large(kernel);
+  }
+  std::vector<double> measure(const gpu::Plan& plan, int repeats) override;
+
+  /// Packs and uploads a block, unless a living program already has.
+  Block resident(const gpu::ConstantBlock& block);
+
+  sdk::Host host_;
+  gpu::Tuning& tuning_;
+  Context context_;
+  Pipelines pipelines_;
+  Pool memory_;
+  Pool pinned_;
+  gpu::OnceMap<std::string, const Range, std::weak_ptr> constants_;
+  std::mutex mutex_;
+  std::map<void*, Block> lent_;
+};
+
+}  // namespace tandem::vulkan

@@ -1,0 +1,230 @@
+#include "hardware.hpp"
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+#include "gpu/identity.hpp"
+#include "memory.hpp"
+#include "shader.hpp"
+
+namespace tandem::vulkan {
+namespace {
+
+constexpr std::uint32_t kNvidia = 0x10de;
+constexpr std::uint32_t kArm = 0x13b5;
+constexpr std::uint32_t kBroadcom = 0x14e4;
+
+/// Null without a driver.
+std::shared_ptr<VkInstance_T> create_instance() {
+  const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                      .pEngineName = "Tandem",
+                                      .apiVersion = VK_API_VERSION_1_3};
+  const VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                  .pApplicationInfo = &application};
+  VkInstance instance = nullptr;
+  const VkResult result = vkCreateInstance(&info, nullptr, &instance);
+  if (result == VK_ERROR_INCOMPATIBLE_DRIVER) return nullptr;
+  check(result, "vkCreateInstance");
+  return {instance, [](VkInstance done) { vkDestroyInstance(done, nullptr); }};
+}
+
+/// The answers of a device with Vulkan 1.2 or later.
+class Survey {
+ public:
+  explicit Survey(const Hardware& hardware) : hardware_(hardware) {
+    for (const auto& extension : enumerate(
+             VkExtensionProperties{}, vkEnumerateDeviceExtensionProperties, hardware.id, nullptr)) {
+      extensions_.emplace(extension.extensionName);
+    }
+  }
+
+  template <class T>
+  T properties(VkStructureType type) const {
+    T part{type};
+    VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &part};
+    vkGetPhysicalDeviceProperties2(hardware_.id, &all);
+    return part;
+  }
+
+  template <class T>
+  T features(VkStructureType type) const {
+    T part{type};
+    VkPhysicalDeviceFeatures2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &part};
+    vkGetPhysicalDeviceFeatures2(hardware_.id, &all);
+    return part;
+  }
+
+  /// Core Vulkan does not tell it, and it only guides the choice of tiles.
+  std::uint32_t compute_units() const {
+    if (extensions_.contains("VK_NV_shader_sm_builtins")) {
+      return properties<VkPhysicalDeviceShaderSMBuiltinsPropertiesNV>(
+                 VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV)
+          .shaderSMCount;
+    }
+    if (extensions_.contains("VK_AMD_shader_core_properties2")) {
+      return properties<VkPhysicalDeviceShaderCoreProperties2AMD>(
+                 VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD)
+          .activeComputeUnitCount;
+    }
+    return hardware_.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 32 : 4;
+  }
+
+  Matrices matrices() const {
+    if (hardware_.properties.apiVersion < VK_API_VERSION_1_3) return {};
+    const auto subgroups = properties<VkPhysicalDeviceVulkan13Properties>(
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES);
+    if ((subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) == 0) return {};
+    for (const Matrices& kind :
+         {Matrices{"KHR", 16, 32}, Matrices{"NV", 16, 32}, Matrices{"KHR", 8, 8}}) {
+      if (kind.subgroup >= subgroups.minSubgroupSize &&
+          kind.subgroup <= subgroups.maxSubgroupSize &&
+          extensions_.contains("VK_" + kind.extension + "_cooperative_matrix") &&
+          has_matrix_shaders(kind) && multiplies(kind)) {
+        return kind;
+      }
+    }
+    return {};
+  }
+
+ private:
+  template <class Shape, class Function>
+  std::vector<Shape> shapes(VkStructureType type, const char* function) const {
+    return enumerate(
+        Shape{type},
+        reinterpret_cast<Function>(vkGetInstanceProcAddr(hardware_.instance.get(), function)),
+        hardware_.id);
+  }
+
+  /// Whether a subgroup multiplies halves into floats at this size. Both extensions number the
+  /// types and the scopes alike.
+  bool multiplies(const Matrices& kind) const {
+    const auto fits = [&](const auto& shape, auto result_type) {
+      const auto side = static_cast<std::uint32_t>(kind.side);
+      return shape.MSize == side && shape.NSize == side && shape.KSize == side &&
+             shape.AType == VK_COMPONENT_TYPE_FLOAT16_NV && shape.BType == shape.AType &&
+             shape.CType == VK_COMPONENT_TYPE_FLOAT32_NV && result_type == shape.CType &&
+             shape.scope == VK_SCOPE_SUBGROUP_NV;
+    };
+    if (kind.extension == "NV") {
+      return std::ranges::any_of(shapes<VkCooperativeMatrixPropertiesNV,
+                                        PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesNV>(
+                                     VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_NV,
+                                     "vkGetPhysicalDeviceCooperativeMatrixPropertiesNV"),
+                                 [&](const auto& shape) { return fits(shape, shape.DType); });
+    }
+#ifdef VK_KHR_cooperative_matrix
+    return std::ranges::any_of(shapes<VkCooperativeMatrixPropertiesKHR,
+                                      PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
+                                   VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR,
+                                   "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"),
+                               [&](const auto& shape) { return fits(shape, shape.ResultType); });
+#else
+    return false;
+#endif
+  }
+
+  const Hardware& hardware_;
+  std::set<std::string> extensions_;
+};
+
+void choose_family(Hardware& hardware) {
+  const auto families =
+      enumerate(VkQueueFamilyProperties{}, vkGetPhysicalDeviceQueueFamilyProperties, hardware.id);
+  const auto found = std::ranges::find_if(families, [](const VkQueueFamilyProperties& family) {
+    return (family.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0;
+  });
+  if (found == families.end()) throw sdk::Unsupported("it runs no compute shaders");
+  hardware.family = *found;
+  hardware.family_index = static_cast<std::uint32_t>(found - families.begin());
+}
+
+gpu::Limits limits_of(const Hardware& hardware, const Survey& survey, const Settings& settings) {
+  const VkPhysicalDeviceLimits& stated = hardware.properties.limits;
+  const std::uint32_t vendor = hardware.properties.vendorID;
+  gpu::Limits limits;
+  limits.emulated = hardware.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  limits.compute_units = static_cast<int>(survey.compute_units());
+  limits.max_threads = static_cast<int>(
+      std::min(stated.maxComputeWorkGroupInvocations, stated.maxComputeWorkGroupSize[0]));
+  limits.local_bytes = settings.local_memory ? stated.maxComputeSharedMemorySize : 0;
+  limits.fast_local_memory =
+      settings.local_memory && !limits.emulated && vendor != kArm && vendor != kBroadcom;
+  limits.matrix_units = !hardware.matrices.extension.empty();
+  limits.overlaps = settings.overlap;
+  // Vulkan does not promise that work-groups start in order. NVIDIA's do, and on a CPU they do if
+  // it is given one thread.
+  limits.chains =
+      limits.emulated ? settings.chain == "true" : vendor == kNvidia && settings.chain != "false";
+  limits.coherent = !limits.emulated || limits.chains;
+  return limits;
+}
+
+void describe(Hardware& hardware, const Settings& settings) {
+  if (hardware.properties.apiVersion < VK_API_VERSION_1_2)
+    throw sdk::Unsupported("it lacks Vulkan 1.2");
+  const Survey survey(hardware);
+  const auto basics = survey.properties<VkPhysicalDeviceVulkan11Properties>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
+  const auto driver = survey.properties<VkPhysicalDeviceVulkan12Properties>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
+  const auto has = survey.features<VkPhysicalDeviceVulkan12Features>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
+  if (has.bufferDeviceAddress == VK_FALSE || has.vulkanMemoryModel == VK_FALSE ||
+      driver.shaderSignedZeroInfNanPreserveFloat32 == VK_FALSE) {
+    throw sdk::Unsupported("it lacks buffer addresses, the memory model, or infinities and NaNs");
+  }
+  choose_family(hardware);
+  vkGetPhysicalDeviceMemoryProperties(hardware.id, &hardware.memory);
+  if (settings.matrices && has.shaderFloat16 == VK_TRUE) hardware.matrices = survey.matrices();
+  hardware.cuts_loops = driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
+  hardware.limits = limits_of(hardware, survey, settings);
+  // Some compilers work out a shader's offsets in 32 bits.
+  hardware.limits.max_buffer_bytes =
+      std::min<VkDeviceSize>(basics.maxMemoryAllocationSize, 1ULL << 32) - 2 * kBlockAlignment;
+
+  const bool is_cpu = hardware.limits.emulated;
+  const bool is_integrated =
+      is_cpu || hardware.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+  sdk::DeviceInfo& info = hardware.info;
+  info.description = std::string(hardware.properties.deviceName) + " (" + driver.driverName + ')';
+  info.hardware = is_cpu ? "cpu" : gpu::identity(basics.deviceUUID);
+  info.kind = is_cpu ? TANDEM_KIND_CPU : TANDEM_KIND_GPU;
+  info.memory = is_integrated && settings.zero_copy ? TANDEM_MEMORY_SHARED : TANDEM_MEMORY_DEVICE;
+  info.flags = TANDEM_DEVICE_CHANNELS_LAST | (is_cpu ? TANDEM_DEVICE_ONLY_WHEN_NAMED : 0);
+}
+
+}  // namespace
+
+Settings::Settings(sdk::Options& options)
+    : cache(options.flag("cache", true)),
+      zero_copy(options.flag("zero_copy", true)),
+      local_memory(options.flag("local_memory", true)),
+      matrices(options.flag("matrices", true)),
+      overlap(options.flag("overlap", true)),
+      chain(options.choice("chain", {"auto", "true", "false"})) {}
+
+std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& host) {
+  const auto instance = create_instance();
+  if (!instance) return {};
+  std::vector<Hardware> found;
+  for (VkPhysicalDevice id :
+       enumerate(VkPhysicalDevice{}, vkEnumeratePhysicalDevices, instance.get())) {
+    Hardware hardware{instance, id};
+    vkGetPhysicalDeviceProperties(id, &hardware.properties);
+    try {
+      describe(hardware, settings);
+      found.push_back(hardware);
+    } catch (const sdk::Failure& failure) {
+      host.log(TANDEM_LOG_WARNING,
+               std::string(hardware.properties.deviceName) + " is left out: " + failure.what());
+    }
+  }
+  std::ranges::stable_sort(found, {}, [](const Hardware& hardware) {
+    return std::tuple(hardware.limits.emulated,
+                      hardware.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU);
+  });
+  return found;
+}
+
+}  // namespace tandem::vulkan

@@ -1,0 +1,52 @@
+// The Vulkan devices of this machine, and what can be known of them without opening one.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <tandem/sdk/backend.hpp>
+#include <tandem/sdk/host.hpp>
+#include <vector>
+
+#include "api.hpp"
+#include "gpu/limits.hpp"
+
+namespace tandem::vulkan {
+
+/// The plugin's options, other than the tuner's.
+struct Settings {
+  explicit Settings(sdk::Options& options);
+
+  bool cache;
+  bool zero_copy;
+  bool local_memory;
+  bool matrices;
+  bool overlap;
+  std::string chain;
+};
+
+/// The cooperative matrices that both the device and the built shaders have.
+struct Matrices {
+  std::string extension;  ///< "KHR" or "NV"; empty if there are none.
+  int side = 0;
+  std::uint32_t subgroup = 0;
+};
+
+struct Hardware {
+  std::shared_ptr<VkInstance_T> instance;
+  VkPhysicalDevice id = nullptr;
+  VkPhysicalDeviceProperties properties{};
+  VkPhysicalDeviceMemoryProperties memory{};
+  std::uint32_t family_index = 0;
+  VkQueueFamilyProperties family{};
+  Matrices matrices;
+  bool cuts_loops =
+      false;  ///< The driver silently ends a shader's loops after 65,535 turns in all.
+  sdk::DeviceInfo info;
+  gpu::Limits limits;
+};
+
+/// Every usable device, GPUs first.
+std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& host);
+
+}  // namespace tandem::vulkan

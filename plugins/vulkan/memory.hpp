@@ -1,0 +1,53 @@
+// Pooled memory. A driver allows few allocations and makes them slowly, so blocks are cut from
+// slabs.
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "context.hpp"
+
+namespace tandem::vulkan {
+
+constexpr std::size_t kBlockAlignment = 256;
+
+struct Range {
+  Range from(std::size_t skipped) const;
+
+  VkBuffer buffer = VK_NULL_HANDLE;
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+  VkDeviceAddress address = 0;
+  std::byte* mapped = nullptr;  ///< Null if the host cannot reach it.
+};
+
+/// Goes back to its pool with its last owner.
+using Block = std::shared_ptr<const Range>;
+
+class Pool : public sdk::Object {
+ public:
+  /// Uses the first type of memory that has the `needed` properties, and if possible the `wanted`.
+  Pool(const Context& context, VkMemoryPropertyFlags needed, VkMemoryPropertyFlags wanted);
+  ~Pool() override;
+
+  /// At least `bytes`, in whole units of the alignment.
+  Block allocate(std::size_t bytes);
+  /// The range that is mapped at this address, if it is the pool's.
+  std::optional<Range> find(const void* address, std::size_t bytes) const;
+
+ private:
+  class Slab;
+
+  void release(Slab& slab, const Range& range);
+
+  const Context& context_;
+  VkMemoryPropertyFlags needed_;
+  VkMemoryPropertyFlags wanted_;
+  mutable std::mutex mutex_;
+  std::list<Slab> slabs_;
+};
+
+}  // namespace tandem::vulkan

@@ -1,0 +1,206 @@
+#include "program.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "queue.hpp"
+#include "shader.hpp"
+#include "timer.hpp"
+
+namespace tandem::vulkan {
+namespace {
+
+/// Where a partition's inputs and outputs lie.
+struct Edges {
+  bool operator==(const Edges&) const = default;
+
+  std::vector<VkDeviceAddress> inputs;
+  std::vector<VkDeviceAddress> outputs;
+};
+
+Edges edges_of(const sdk::Arguments& arguments) {
+  Edges edges{std::vector<VkDeviceAddress>(arguments.input_count()),
+              std::vector<VkDeviceAddress>(arguments.output_count())};
+  for (std::size_t i = 0; i < edges.inputs.size(); ++i)
+    edges.inputs[i] = arguments.input_buffer<Buffer>(i).block->address;
+  for (std::size_t i = 0; i < edges.outputs.size(); ++i)
+    edges.outputs[i] = arguments.output_buffer<Buffer>(i).block->address;
+  return edges;
+}
+
+}  // namespace
+
+/// The launches are recorded once, and again only when the host brings other buffers.
+class Program::Instance : public sdk::Instance {
+ public:
+  explicit Instance(const Program& program)
+      : program_(program),
+        device_(program.device_),
+        launches_(program.plan_.launches),
+        arena_(device_.memory().allocate(program.plan_.arena_bytes)),
+        counters_(device_.memory().allocate(program.plan_.counters * sizeof(int))),
+        faults_(program.checks_.empty() ? nullptr : device_.pinned().allocate(counters_->bytes)),
+        commands_(device_.context()) {}
+
+  void run(const sdk::Arguments& arguments) override {
+    if (Edges edges = edges_of(arguments); edges != recorded_) {
+      recorded_.reset();
+      begin();
+      for (std::size_t i = 0; i < launches_.size(); ++i) {
+        if (i > 0 && launches_[i].waits) commands_.barrier();
+        dispatch(i, edges);
+      }
+      end();
+      recorded_ = std::move(edges);
+    }
+    arguments.queue<Queue>().add(commands_);
+    check_indices(arguments.queue<Queue>());
+  }
+
+  std::vector<sdk::StepTime> profile(const sdk::Arguments& arguments) override {
+    const std::vector<double> times =
+        time_launches(arguments.queue<Queue>(), edges_of(arguments), 1);
+    check_indices(arguments.queue<Queue>());
+    std::vector<sdk::StepTime> steps(times.size());
+    for (std::size_t i = 0; i < steps.size(); ++i)
+      steps[i] = {launches_[i].nodes, launches_[i].method, times[i]};
+    return steps;
+  }
+
+  /// Runs each launch alone, `repeats` times over.
+  std::vector<double> time_launches(Queue& queue, const Edges& edges, int repeats) {
+    recorded_.reset();
+    Timer timer(device_.context(), launches_.size());
+    begin();
+    timer.start(commands_);
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      for (int repeat = 0; repeat < repeats; ++repeat) {
+        if (repeat > 0 && launches_[i].kernel.chained) clear_counters();
+        dispatch(i, edges);
+        commands_.barrier();
+      }
+      timer.lap(commands_);
+    }
+    end();
+    queue.add(commands_);
+    queue.finish();
+    std::vector<double> times = timer.laps_ns();
+    for (double& time : times) time /= repeats;
+    return times;
+  }
+
+  const Range& arena() const { return *arena_; }
+
+ private:
+  void clear_counters() {
+    commands_.fill(*counters_, 0);
+    commands_.barrier();
+  }
+
+  void begin() {
+    commands_.begin();
+    if (program_.plan_.counters > 0) clear_counters();
+  }
+
+  void end() {
+    if (faults_) {
+      commands_.barrier();
+      commands_.copy(*counters_, *faults_, counters_->bytes);
+    }
+    commands_.end();
+  }
+
+  void dispatch(std::size_t i, const Edges& edges) {
+    const gpu::Launch& launch = launches_[i];
+    const VkDeviceAddress jobs = program_.job_tables_->address + program_.table_offsets_[i];
+    Arguments arguments{.arena = arena_->address,
+                        .constants = program_.constants_[i]->address,
+                        .input = launch.input < 0 ? 0 : edges.inputs[launch.input],
+                        .output = launch.output < 0 ? 0 : edges.outputs[launch.output],
+                        .jobs = jobs,
+                        .owners = jobs + launch.jobs.size() * sizeof(gpu::Job),
+                        .counters = counters_->address};
+    arguments.first_groups.fill(std::numeric_limits<std::int32_t>::max());
+    if (!launch.kernel.chained) {
+      std::ranges::transform(launch.jobs, arguments.first_groups.begin(), &gpu::Job::first_group);
+    }
+    const Pipelines& pipelines = device_.pipelines();
+    vkCmdBindPipeline(commands_.handle(), VK_PIPELINE_BIND_POINT_COMPUTE,
+                      pipelines.of(launch.kernel));
+    const std::int64_t most =
+        device_.context().hardware().properties.limits.maxComputeWorkGroupCount[0];
+    for (std::int64_t done = 0; done < launch.groups; done += most) {
+      arguments.skipped_groups = static_cast<std::int32_t>(done);
+      vkCmdPushConstants(commands_.handle(), pipelines.layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                         sizeof arguments, &arguments);
+      vkCmdDispatch(commands_.handle(), std::min(launch.groups - done, most), 1, 1);
+    }
+  }
+
+  /// Waits if the plan looks up indices that may be wrong, so that one can fail this run alone.
+  void check_indices(Queue& queue) const {
+    if (!faults_) return;
+    queue.finish();
+    for (const gpu::IndexCheck& look_up : program_.checks_) {
+      gpu::IndexFault fault{};
+      std::memcpy(&fault, faults_->mapped + look_up.offset(), sizeof fault);
+      if (fault.raised != 0) throw look_up.failure(fault);
+    }
+  }
+
+  const Program& program_;
+  Device& device_;
+  const std::vector<gpu::Launch>& launches_;
+  Block arena_;
+  Block counters_;
+  Block faults_;  ///< A copy of the counters, if any index is checked.
+  Commands commands_;
+  std::optional<Edges> recorded_;
+};
+
+Program::Program(Device& device, gpu::Plan plan, std::vector<Block> constants)
+    : device_(device), plan_(std::move(plan)), constants_(std::move(constants)) {
+  std::vector<std::byte> tables;
+  for (gpu::Launch& launch : plan_.launches) {
+    table_offsets_.push_back(tables.size());
+    const std::vector<std::byte> table = launch.job_table();
+    tables.insert(tables.end(), table.begin(), table.end());
+    checks_.insert(checks_.end(), launch.checks.begin(), launch.checks.end());
+    launch.constants = {};
+  }
+  job_tables_ =
+      device.upload(tables.size(), [&](std::byte* content) { std::ranges::copy(tables, content); });
+}
+
+std::unique_ptr<sdk::Instance> Program::instantiate() const {
+  return std::make_unique<Instance>(*this);
+}
+
+std::vector<double> Program::measure(int repeats) const {
+  Instance instance(*this);
+  const Block input = device_.memory().allocate(plan_.edge_bytes);
+  const Block output = device_.memory().allocate(plan_.edge_bytes);
+  Edges edges;
+  for (const gpu::Launch& launch : plan_.launches) {
+    edges.inputs.resize(std::max<std::size_t>(edges.inputs.size(), launch.input + 1),
+                        input->address);
+    edges.outputs.resize(std::max<std::size_t>(edges.outputs.size(), launch.output + 1),
+                         output->address);
+  }
+  Commands making_up(device_.context());
+  making_up.begin();
+  for (const Range& range : {instance.arena(), *input, *constants_.front()})
+    making_up.fill(range, gpu::kMadeUpData);
+  making_up.end();
+  Queue queue(device_.context(), device_.pinned());
+  queue.add(making_up);
+  std::vector<double> best = instance.time_launches(queue, edges, repeats);
+  std::ranges::transform(best, instance.time_launches(queue, edges, repeats), best.begin(),
+                         std::ranges::min);
+  return best;
+}
+
+}  // namespace tandem::vulkan

@@ -1,0 +1,78 @@
+#include "shader.hpp"
+
+#include <algorithm>
+#include <string>
+
+namespace tandem::vulkan {
+namespace {
+
+using gpu::Engine;
+using gpu::Kind;
+
+#include "shaders.inc"
+
+std::string shader_name(const gpu::Kernel& kernel, const Matrices& matrices) {
+  switch (kernel.kind) {
+    case Kind::kMap: return "map";
+    case Kind::kSoftmax: return "softmax";
+    case Kind::kRows: return "rows";
+    case Kind::kResample: return "resample";
+    case Kind::kPick: return "pick";
+    case Kind::kLrn: return "lrn";
+    case Kind::kPool:
+    case Kind::kDepthwise: return "slide";
+    case Kind::kWinogradIn:
+    case Kind::kWinogradOut: return "winograd";
+    case Kind::kBytes: return "bytes";
+    case Kind::kProduct: break;
+  }
+  if (kernel.tile->engine == Engine::kDirect) return "direct";
+  return (uses_matrices(kernel) ? "matrix_" + matrices.extension : "staged") +
+         (kernel.chained ? "_chained" : "");
+}
+
+}  // namespace
+
+bool has_matrix_shaders(const Matrices& matrices) {
+  return std::ranges::count(kShaders, "matrix_" + matrices.extension, &Shader::name) > 0;
+}
+
+bool uses_matrices(const gpu::Kernel& kernel) {
+  return kernel.tile != nullptr && kernel.tile->engine == Engine::kMatrix;
+}
+
+const Shader& shader_of(const gpu::Kernel& kernel, const Matrices& matrices) {
+  const std::string name = shader_name(kernel, matrices);
+  const Shader* shader = std::ranges::find(kShaders, name, &Shader::name);
+  if (shader == std::end(kShaders)) throw sdk::Unsupported("there is no shader '" + name + "'");
+  return *shader;
+}
+
+std::vector<std::int32_t> constants_of(const gpu::Kernel& kernel, const Matrices& matrices) {
+  std::vector<std::int32_t> list{kernel.threads, kernel.threads, kernel.lanes,
+                                 std::max(shared_chunks(kernel), 1)};
+  for (const bool flag : {kernel.half, kernel.general, kernel.strips,
+                          kernel.kind == Kind::kDepthwise, kernel.kind == Kind::kWinogradIn,
+                          kernel.with_split, kernel.with_pooling, kernel.with_depthwise}) {
+    list.push_back(flag ? 1 : 0);
+  }
+  if (const gpu::Tile* tile = kernel.tile) {
+    list.insert(list.end(), {tile->rows, tile->columns, tile->depth, tile->item_rows,
+                             tile->item_columns, tile->slices, matrices.side});
+  }
+  return list;
+}
+
+int shared_chunks(const gpu::Kernel& kernel) {
+  if (kernel.tile == nullptr) return kernel.lanes > 1 ? kernel.threads : 0;
+  const gpu::Tile& tile = *kernel.tile;
+  if (tile.engine == Engine::kDirect) return 0;
+  // As stage.glsl and add_slices lay them out.
+  const int stage = uses_matrices(kernel)
+                        ? (tile.rows + tile.columns) * (tile.depth / 8 + 1)
+                        : tile.rows * (tile.depth / 4 + 1) + tile.depth * tile.columns / 4;
+  const int slices = tile.slices > 1 ? tile.slices * tile.rows * tile.columns / 4 : 0;
+  return std::max({stage, slices, 2 * kernel.threads});
+}
+
+}  // namespace tandem::vulkan

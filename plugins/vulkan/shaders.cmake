@@ -1,0 +1,41 @@
+# Compiles the shaders to SPIR-V, and writes shaders.inc, the list that shader.cpp includes.
+
+include(${CMAKE_CURRENT_LIST_DIR}/job_to_glsl.cmake)
+get_target_property(toolkit Tandem::gpu INTERFACE_INCLUDE_DIRECTORIES)
+find_file(job_header gpu/job.h PATHS ${toolkit} NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
+write_job_as_glsl(${job_header} job.glsl)
+
+set(compile ${Vulkan_GLSLANG_VALIDATOR_EXECUTABLE} --quiet --target-env vulkan1.2
+  -I${CMAKE_CURRENT_BINARY_DIR})
+file(GLOB included CONFIGURE_DEPENDS shaders/*.glsl)
+set(arrays "")
+set(entries "")
+
+macro(add_shader name file chained matrices)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/shaders/${file}.comp)
+  add_custom_command(OUTPUT ${name}.words
+    COMMAND ${compile} -DCHAINED=${chained} -DMATRICES=${matrices} -x -o ${name}.words ${source}
+    DEPENDS ${source} ${included} ${CMAKE_CURRENT_BINARY_DIR}/job.glsl)
+  target_sources(${target} PRIVATE ${name}.words)
+  string(APPEND arrays "constexpr std::uint32_t k_${name}[] = {\n#include \"${name}.words\"\n};\n")
+  string(APPEND entries "{\"${name}\", k_${name}},\n")
+endmacro()
+
+foreach(name IN ITEMS direct lrn map pick resample rows slide softmax staged winograd)
+  add_shader(${name} ${name} 0 0)
+endforeach()
+add_shader(staged_chained staged 1 0)
+
+# Debian 12's compiler knows only NVIDIA's extension for cooperative matrices.
+foreach(extension IN ITEMS KHR NV)
+  file(CONFIGURE OUTPUT probe.comp CONTENT
+    "#version 460\n#extension GL_${extension}_cooperative_matrix : require\nvoid main() {}\n")
+  execute_process(COMMAND ${compile} probe.comp -o probe.spv RESULT_VARIABLE failed OUTPUT_QUIET
+    WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  if(NOT failed)
+    add_shader(matrix_${extension} staged 0 MATRICES_${extension})
+    add_shader(matrix_${extension}_chained staged 1 MATRICES_${extension})
+  endif()
+endforeach()
+
+file(CONFIGURE OUTPUT shaders.inc CONTENT "@arrays@constexpr Shader kShaders[] = {\n@entries@};\n" @ONLY)

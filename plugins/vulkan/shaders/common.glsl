@@ -1,0 +1,3 @@
+#include "launch.glsl"
+#include "storage.glsl"
+#include "functions.glsl"

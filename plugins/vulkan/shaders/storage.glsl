@@ -1,0 +1,86 @@
+// Reading and writing tensors. Arithmetic is float whatever the storage type. Memory is accessed in
+// words of 32 bits or more, so that no device needs the features for narrower types.
+
+#if CHAINED
+#define SOURCE nonprivate
+#define TARGET nonprivate
+#else
+#define SOURCE restrict readonly
+#define TARGET
+#endif
+
+REFERENCE(4) SOURCE buffer Words { uint at[]; };
+REFERENCE(8) SOURCE buffer Pairs { uvec2 at[]; };
+REFERENCE(16) SOURCE buffer Chunks { uvec4 at[]; };
+REFERENCE(4) TARGET buffer TargetWords { uint at[]; };
+REFERENCE(8) TARGET buffer TargetPairs { uvec2 at[]; };
+REFERENCE(16) TARGET buffer TargetChunks { uvec4 at[]; };
+
+const float kInfinity = 1.0 / 0.0;
+
+Address address_of(int role) {
+  const int space = job.operands[role].space;
+  return space == kArena ? launch.arena : space == kInput ? launch.input_edge : launch.constants;
+}
+
+bool writes_output() { return job.operands[kTarget].space == kOutput; }
+Address target_address() { return writes_output() ? launch.output_edge : launch.arena; }
+
+// Rounds to the nearest half first, because a driver's conversion may cut digits off instead.
+uvec2 pack_halves(vec4 v) {
+  const uvec4 bits = floatBitsToUint(v);
+  vec4 rounded = uintBitsToFloat((bits + 0xfffu + (bits >> 13 & 1u)) & ~0x1fffu);
+  rounded = mix(v * kInfinity, rounded, lessThan(abs(v), vec4(65520)));
+  return uvec2(packHalf2x16(rounded.xy), packHalf2x16(rounded.zw));
+}
+
+float load_float(Address base, int at) { return uintBitsToFloat(Words(base).at[at]); }
+vec4 load_floats(Address base, int at) { return uintBitsToFloat(Chunks(base).at[at >> 2]); }
+
+float load1(Address base, int at, bool is_half) {
+  if (!is_half) return load_float(base, at);
+  return unpackHalf2x16(Words(base).at[at >> 1] >> 16 * (at & 1)).x;
+}
+
+vec4 load4(Address base, int at, bool is_half) {
+  if (!is_half) return load_floats(base, at);
+  const uvec2 pairs = Pairs(base).at[at >> 2];
+  return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
+}
+
+// Four columns, of which only `count` exist: the others repeat the last.
+vec4 load_columns(Address base, int at, bool is_half, int stride, int count, bool aligned) {
+  if (aligned) return load4(base, at, is_half);
+  const ivec4 each = at + min(ivec4(0, 1, 2, 3), count - 1) * stride;
+  return vec4(load1(base, each.x, is_half), load1(base, each.y, is_half),
+              load1(base, each.z, is_half), load1(base, each.w, is_half));
+}
+
+// An element of 8 or 16 bits. Other invocations may be writing the rest of its word.
+void store_narrow(int at, int bits, uint value) {
+  const int word = over(at, 32 / bits);
+  const int shift = modulo(at, 32 / bits) * bits;
+  const uint mask = (1u << bits) - 1u;
+  atomicAnd(TargetWords(target_address()).at[word], ~(mask << shift));
+  atomicOr(TargetWords(target_address()).at[word], (value & mask) << shift);
+}
+
+void store_result(int at, float v) {
+  if (HALF && !writes_output()) {
+    store_narrow(at, 16, pack_halves(vec4(v)).x);
+  } else {
+    TargetWords(target_address()).at[at] = floatBitsToUint(v);
+  }
+}
+
+void store_results(int at, int stride, int count, vec4 v) {
+  if (!is_aligned(kTarget)) {
+    [[unroll]] for (int i = 0; i < 4; ++i) {
+      if (i < count) store_result(at + i * stride, v[i]);
+    }
+  } else if (HALF && !writes_output()) {
+    TargetPairs(launch.arena).at[at >> 2] = pack_halves(v);
+  } else {
+    TargetChunks(target_address()).at[at >> 2] = floatBitsToUint(v);
+  }
+}
