@@ -52,6 +52,7 @@ build() {
   if [ $# -gt 0 ] || [ ! -f "$folder/build.ninja" ]; then
     (cd "$ROOT" && cmake --preset "$preset" "$@") >"$folder/configure.log" 2>&1 ||
       { cat "$folder/configure.log" >&2; return 1; }
+    sed -n 's/^-- Left out/Left out/p' "$folder/configure.log" >&2
   fi
   ninja -C "$folder" -j "$(nproc)" ${BUILD_QUIETLY:+--quiet} "${BUILD_TARGET:-all}" >&2
 }

@@ -25,21 +25,28 @@ target_include_directories(tflite_file_maker PUBLIC ${FLATBUFFERS_INCLUDE_DIR})
 target_compile_definitions(tflite_file_maker PUBLIC FLATBUFFERS_LOCALE_INDEPENDENT=0)
 target_link_libraries(tflite_file_maker PUBLIC tandem_test_support)
 
-# Builds the .cpp files of the current folder into one program, with a CTest test for each case.
+# Adds a CTest test for each case of the program that matches `filter`, with the given properties.
 # Cases tagged [large] get that label, and are left out under QEMU and the sanitizers; those tagged
 # [full] run only in `./test.sh --full`.
+function(tandem_add_cases name target filter)
+  foreach(tier IN ITEMS "small;~[large]~[full]~[.]" "large;[large]~[full]" "full;[full]")
+    list(POP_FRONT tier label)
+    catch_discover_tests(${target} TEST_SPEC "${tier}${filter}" TEST_PREFIX "${name}: "
+      PROPERTIES LABELS ${label} SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 900 ${ARGN})
+  endforeach()
+endfunction()
+
+# Builds the .cpp files of the current folder into one program, and adds its cases.
 function(tandem_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LIBRARIES;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "NO_CASES" "" "LIBRARIES;DEPENDS")
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   set(target test_${name})
   add_executable(${target} ${sources})
   target_link_libraries(${target} PRIVATE tandem_test_support ${arg_LIBRARIES})
   add_dependencies(${target} tandem_plugins ${arg_DEPENDS})
-  foreach(tier IN ITEMS "small;~[large]~[full]~[.]" "large;[large]~[full]" "full;[full]")
-    list(POP_FRONT tier label)
-    catch_discover_tests(${target} TEST_SPEC "${tier}" TEST_PREFIX "${name}: "
-      PROPERTIES LABELS ${label} SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 900)
-  endforeach()
+  if(NOT arg_NO_CASES)
+    tandem_add_cases(${name} ${target} "")
+  endif()
 endfunction()
 
 tandem_add_subdirectories()

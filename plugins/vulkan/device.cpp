@@ -50,6 +50,9 @@ std::string Device::name() const {
 std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
   gpu::Plan plan = gpu::plan_partition(graph, *this, tuning_, host_);
   if (context_.hardware().cuts_loops) refuse_long_loops(plan);
+  const auto waiting = std::ranges::count_if(plan.launches, &gpu::Launch::waits);
+  host_.log(TANDEM_LOG_DEBUG, std::to_string(plan.launches.size()) + " launches in " +
+                                  std::to_string(waiting) + " groups between barriers");
   std::vector<Block> constants(plan.launches.size());
   host_.parallel_for(constants.size(),
                      [&](std::size_t i) { constants[i] = resident(plan.launches[i].constants); });

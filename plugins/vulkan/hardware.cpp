@@ -187,11 +187,13 @@ void describe(Hardware& hardware, const Settings& settings) {
   const bool is_integrated =
       is_cpu || hardware.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
   sdk::DeviceInfo& info = hardware.info;
-  info.description = std::string(hardware.properties.deviceName) + " (" + driver.driverName + ')';
+  info.description = std::string(hardware.properties.deviceName) + " (" + driver.driverName +
+                     (hardware.limits.matrix_units ? ", cooperative matrices)" : ")");
   info.hardware = is_cpu ? "cpu" : gpu::identity(basics.deviceUUID);
   info.kind = is_cpu ? TANDEM_KIND_CPU : TANDEM_KIND_GPU;
   info.memory = is_integrated && settings.zero_copy ? TANDEM_MEMORY_SHARED : TANDEM_MEMORY_DEVICE;
-  info.flags = TANDEM_DEVICE_CHANNELS_LAST | (is_cpu ? TANDEM_DEVICE_ONLY_WHEN_NAMED : 0);
+  // The shaders have run on no real GPU, so none may be chosen without the user's word.
+  info.flags = TANDEM_DEVICE_CHANNELS_LAST | TANDEM_DEVICE_ONLY_WHEN_NAMED;
 }
 
 }  // namespace

@@ -40,8 +40,8 @@ struct Hardware {
   std::uint32_t family_index = 0;
   VkQueueFamilyProperties family{};
   Matrices matrices;
-  bool cuts_loops =
-      false;  ///< The driver silently ends a shader's loops after 65,535 turns in all.
+  /// The driver silently ends a shader's loops after 65,535 turns in all.
+  bool cuts_loops = false;
   sdk::DeviceInfo info;
   gpu::Limits limits;
 };

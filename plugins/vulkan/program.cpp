@@ -49,10 +49,7 @@ class Program::Instance : public sdk::Instance {
     if (Edges edges = edges_of(arguments); edges != recorded_) {
       recorded_.reset();
       begin();
-      for (std::size_t i = 0; i < launches_.size(); ++i) {
-        if (i > 0 && launches_[i].waits) commands_.barrier();
-        dispatch(i, edges);
-      }
+      record_launches(edges);
       end();
       recorded_ = std::move(edges);
     }
@@ -111,6 +108,16 @@ class Program::Instance : public sdk::Instance {
       commands_.copy(*counters_, *faults_, counters_->bytes);
     }
     commands_.end();
+  }
+
+  /// The launches between two barriers go in backwards. Their order is free, and this way a missing
+  /// barrier shows even on a driver that runs one launch at a time.
+  void record_launches(const Edges& edges) {
+    for (std::size_t first = 0, last = 0; first < launches_.size(); first = ++last) {
+      while (last + 1 < launches_.size() && !launches_[last + 1].waits) ++last;
+      if (first > 0) commands_.barrier();
+      for (std::size_t i = last + 1; i-- > first;) dispatch(i, edges);
+    }
   }
 
   void dispatch(std::size_t i, const Edges& edges) {

@@ -10,6 +10,7 @@
 #include "base/fail.hpp"
 #include "graph/operators.hpp"
 #include "support/catch.hpp"
+#include "support/networks.hpp"
 #include "support/paths.hpp"
 
 using namespace tandem::test;
@@ -21,10 +22,6 @@ const std::string kCpu = "x86";
 #else
 const std::string kCpu = "neon";
 #endif
-
-bool is_built(const std::string& plugin) {
-  return std::filesystem::exists(build_path("lib/tandem/" + plugin + ".so"));
-}
 
 Words each_after(const std::string& flag, const Words& values) {
   Words words;
@@ -56,11 +53,12 @@ Words required_of(const std::string& plugin) {
                                   "Ceil", "Round", "Sign", "Q*", "Dequantize", "Lookup"}) {
     globs.push_back("*/" + group + "/*");
   }
-  if (plugin == "opencl") {
+  if (plugin == "opencl" || plugin == "vulkan") {
     for (const std::string group : {"Cast", "Equal", "Less*", "And", "Or"}) {
       globs.push_back("*/" + group + "/*");
     }
   }
+  if (plugin == "vulkan") globs = globs + Words{"!*/Q*/*", "!*/Dequantize/*", "!*/Lookup/*"};
   return globs + Words{"!*/type-*", "!*+f16", "!*+bf16", "!*/depthwise*+gemm"};
 }
 
@@ -88,6 +86,16 @@ void conform_with_isa(const std::string& isa, const Words& cases) {
   CHECK_THAT(conform("x86", cases, {"--plugin-option", "isa=" + isa}).out, contains(isa));
 }
 #endif
+
+void conform_under_validation(const Words& cases) {
+  SKIP_UNLESS(is_built("vulkan"), "the Vulkan plugin is not built");
+  const Words environment{"VK_INSTANCE_LAYERS=" + std::string(kValidationLayer),
+                          "VK_LOADER_DEBUG=layer"};
+  const Outcome outcome = conform("vulkan", cases, {}, environment);
+  CHECK_THAT(outcome.err, contains("Inserted device layer"));
+  CHECK_THAT(outcome.out + outcome.err,
+             !contains("Validation Error") && !contains("Validation Warning"));
+}
 
 const std::string kPrecisions = "Reduced precisions";
 
@@ -178,15 +186,22 @@ TEST_CASE("opencl conforms on real layers", "[large]") {
   conform("opencl", kLarge);
 }
 
+TEST_CASE("vulkan keeps the contract") { conform_under_validation({"contract/*"}); }
+TEST_CASE("vulkan conforms on edge shapes", "[large]") { conform_under_validation({"edges/*"}); }
+TEST_CASE("vulkan conforms on real layers", "[large]") { conform_under_validation(kLarge); }
+
 TEST_CASE("the support table in the docs is current", "[large]") {
-  SKIP_UNLESS(is_built("opencl"), "the OpenCL plugin is not built");
-  const std::string heading = "| Operator | `reference` | `cpu` | `opencl` |\n|---|---|---|---|\n";
+  SKIP_UNLESS(is_built("opencl") && is_built("vulkan"), "a GPU plugin is not built");
+  const std::string heading =
+      "| Operator | `reference` | `cpu` | `opencl` | `vulkan` |\n|---|---|---|---|---|\n";
   const auto reference = support_of("reference");
   auto cpu = support_of(kCpu);
   cpu[kPrecisions] = "[by processor](quantisation.md#16-bits)";
   const auto opencl = support_of("opencl");
+  const auto vulkan = support_of("vulkan");
   const auto answers = [&](const std::string& name) {
-    return reference.at(name) + " | " + cpu.at(name) + " | " + opencl.at(name);
+    return reference.at(name) + " | " + cpu.at(name) + " | " + opencl.at(name) + " | " +
+           vulkan.at(name);
   };
   // Operators with the same answers share a row.
   std::map<std::string, std::string> rows;

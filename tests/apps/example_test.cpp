@@ -16,7 +16,7 @@ std::string sample(const std::string& name) {
 }
 
 TEST_CASE("tandem: with no arguments, classifies the samples on the CPU and OpenCL", "[large]") {
-  SKIP_UNLESS(std::ranges::count(built_devices(), "opencl") == 1, "OpenCL is not built");
+  SKIP_UNLESS(is_built("opencl"), "OpenCL is not built");
   CHECK_THAT(tandem_ok({}).out, contains("Ankle boot") && contains("opencl:") && contains("ms"));
   const Outcome report = tandem_ok({"example", "--json"});
   CHECK(report.count("/placement") == 2);

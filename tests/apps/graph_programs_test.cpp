@@ -57,7 +57,7 @@ TEST_CASE("graph_lenet prints the top five, however its flags are spelt") {
 }
 
 TEST_CASE("graph_lenet runs and tunes on OpenCL", "[large]") {
-  SKIP_UNLESS(std::ranges::count(built_devices(), "opencl") != 0, "the OpenCL plugin is not built");
+  SKIP_UNLESS(is_built("opencl"), "the OpenCL plugin is not built");
   const TemporaryFolder folder;
   const std::string expected = passes("graph_lenet", {kData, kBag, kLabels});
   CHECK(passes("graph_lenet", {kData, kBag, kLabels, "--target=cl"}) == expected);

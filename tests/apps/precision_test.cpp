@@ -43,7 +43,7 @@ TEST_CASE("quantize: what cannot be calibrated is refused") {
 }
 
 TEST_CASE("a quantised network moves bytes between devices, and gives the same bits", "[large]") {
-  SKIP_UNLESS(built_devices().back() == "opencl", "the OpenCL plugin is not built");
+  SKIP_UNLESS(is_built("opencl"), "the OpenCL plugin is not built");
   const QuantisedLenet lenet;
   const Network network = Network::load(lenet.file);
   const Model split = Runtime(on_devices({"cpu", "opencl"}, {{"conv2", "opencl"}})).load(network);
@@ -65,7 +65,7 @@ TEST_CASE("verify: each rounded tensor is compared with the float model's") {
 }
 
 TEST_CASE("verify: a layer in 16 bits shows its loss, and later layers inherit it", "[large]") {
-  SKIP_UNLESS(built_devices().back() == "opencl", "the OpenCL plugin is not built");
+  SKIP_UNLESS(is_built("opencl"), "the OpenCL plugin is not built");
   const Outcome report =
       tandem_ok({"verify", "lenet5", "--devices=opencl", "--layer-precision=conv2=f16", "--json"});
   REQUIRE(report.text("/layers/2/name") == "conv2");

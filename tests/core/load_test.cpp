@@ -55,8 +55,10 @@ TEST_CASE("eight threads go on through a fallback") {
 
 TEST_CASE("memory, threads and descriptors stay flat over 100,000 requests", "[full]") {
   const Fault sample("", "");
-  Config config = on_devices({"cpu", built_devices().back()}, {{"Tanh*", built_devices().back()}});
-  config.plugins[built_devices().back()].isolate = GENERATE(false, true);
+  const std::string other = GENERATE("opencl", "vulkan");
+  SKIP_UNLESS(is_built(other), other + " is not built");
+  Config config = on_devices({"cpu", other}, {{"Tanh*", other}});
+  config.plugins[other].isolate = GENERATE(false, true);
   const Model model = Runtime(config).load(sample.network);
   const auto stream = [&](int count) {
     std::deque<std::future<std::vector<Tensor>>> futures;

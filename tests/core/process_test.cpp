@@ -21,7 +21,7 @@ Network two_branches() {
 
 /// With opencl, where it is built.
 Config mixed() {
-  const std::string other = built_devices().size() > 2 ? "opencl" : "reference";
+  const std::string other = is_built("opencl") ? "opencl" : "reference";
   return on_devices({"cpu", other}, {{"Tanh*", other}});
 }
 

@@ -166,13 +166,15 @@ TEST_CASE("random graphs wholly on the CPU match the reference") {
   check_random_graphs(on_devices({"cpu"}), 300, 30);
 }
 
-TEST_CASE("random graphs over reference, cpu and opencl match the reference", "[large]") {
+TEST_CASE("random graphs over all built devices match the reference", "[large]") {
   check_random_graphs(on_devices(built_devices()), 400, 25);
 }
 
 TEST_CASE("many more random graphs match the reference", "[full]") {
   check_random_graphs(on_devices(built_devices()), 1000, 100);
-  check_random_graphs(on_devices({built_devices().back()}), 2000, 50);
+  for (const char* plugin : {"opencl", "vulkan"}) {
+    if (is_built(plugin)) check_random_graphs(on_devices({plugin}), 2000, 50);
+  }
   check_random_graphs(on_devices({"cpu"}), 3000, 1000);
   check_random_graphs(simulated({"cpu", kOwnMemory, kShared, kOtherShared}), 5000, 300);
 }

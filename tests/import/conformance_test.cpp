@@ -169,8 +169,14 @@ TEST_CASE("each conformance case is right on cpu, or refused by name") {
 
 TEST_CASE("each conformance case is right on opencl, or refused by name", "[large]") {
   SKIP_WITHOUT_CASES();
-  SKIP_UNLESS(std::ranges::count(built_devices(), "opencl") != 0, "the OpenCL plugin is not built");
+  SKIP_UNLESS(is_built("opencl"), "the OpenCL plugin is not built");
   check_device("opencl");
+}
+
+TEST_CASE("each conformance case is right on vulkan, or refused by name", "[large]") {
+  SKIP_WITHOUT_CASES();
+  SKIP_UNLESS(is_built("vulkan"), "the Vulkan plugin is not built");
+  check_device("vulkan");
 }
 
 TEST_CASE("each conformance case that loads is still right once saved") {

@@ -93,7 +93,19 @@ def test_the_export_agrees_with_an_independent_definition(case):
     assert relative_error(centred(without_background), expected) < TOLERANCE
 
 
-@pytest.mark.parametrize("placement", ["cpu", "opencl", "mixed"])
+def test_a_split_over_three_apis_agrees_with_onnx_runtime(case):
+    devices = ["cpu", "opencl", "vulkan"]
+    options = ["--weights", case.data, "--devices", ",".join(devices)]
+    layers = json.loads(tandem("plan", case.name, "--json", "--goal", "listed", *options))["layers"]
+    for index, layer in enumerate(layers):
+        options += ["--pin", f"{layer['name']}={devices[6 * index // len(layers) % 3]}"]
+    layers = json.loads(tandem("plan", case.name, "--json", *options))["layers"]
+    assert len({layer["device"] for layer in layers}) == 3
+    probabilities = run_tandem(case.name, case.array, case.data, *options)
+    assert relative_error(logits_of(probabilities), case.exported_logits) < TOLERANCE
+
+
+@pytest.mark.parametrize("placement", ["cpu", "opencl", "vulkan", "mixed"])
 def test_each_placement_agrees_with_onnx_runtime(case, placement):
     options = ["--weights", case.data, "--devices", placement.replace("mixed", "cpu,opencl")]
     if placement == "mixed":

@@ -300,7 +300,7 @@ needs_models = pytest.mark.skipif(not MODELS.is_dir(), reason="the folder of rea
 
 
 @needs_models
-@pytest.mark.parametrize("device", ["cpu", "opencl"])
+@pytest.mark.parametrize("device", ["cpu", "opencl", "vulkan"])
 @pytest.mark.parametrize(
     ("model", "shape", "low", "high"),
     [

@@ -20,7 +20,7 @@ EXPORTS = [
     "minilm",
 ]
 
-on_each_device = pytest.mark.parametrize("device", ["cpu", "opencl"])
+on_each_device = pytest.mark.parametrize("device", ["cpu", "opencl", "vulkan"])
 
 
 @pytest.fixture(scope="module")

@@ -132,6 +132,26 @@ TEST_CASE("the installed headers and the GPU toolkit stand alone", "[large]") {
                     cmake --build build)");
 }
 
+TEST_CASE("the Vulkan plugin builds by itself against an installation", "[large]") {
+  SKIP_UNLESS(has_command() && fs::exists(build_path("lib/tandem/vulkan.so")),
+              "the Vulkan plugin is not built");
+  const Workshop workshop;
+  workshop.install();
+  workshop.shell(R"sh(rm 'moved tree/lib/tandem/vulkan.so'
+    cp -r "$SOURCE/plugins/vulkan" .
+    cmake -G Ninja -S vulkan -B build -DCMAKE_PREFIX_PATH="$PWD/moved tree" -DCMAKE_UNITY_BUILD=ON
+    cmake --build build
+    cmake --install build --prefix "$PWD/moved tree"
+    'moved tree/bin/tandem' check-plugin vulkan --case 'contract/*' --case 'edges/Relu/*' \
+      --require '*/Relu/*' --require '!*f16')sh");
+}
+
+TEST_CASE("without the Vulkan SDK the build says so and goes on", "[large]") {
+  CHECK_THAT(Workshop().shell(R"(cmake -G Ninja -S "$SOURCE" -B build -DTANDEM_BUILD_TESTS=OFF \
+                                   -DCMAKE_DISABLE_FIND_PACKAGE_Vulkan=ON)"),
+             contains("Left out: the Vulkan plugin"));
+}
+
 TEST_CASE("the library exports only its public API, and a plugin only its entry", "[large]") {
   const Workshop workshop;
   const std::string version = TANDEM_VERSION;

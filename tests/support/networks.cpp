@@ -103,9 +103,15 @@ Config on_devices(const std::vector<std::string>& devices, const std::vector<Pin
   return config;
 }
 
+bool is_built(const std::string& plugin) {
+  return std::filesystem::exists(build_path("lib/tandem/" + plugin + ".so"));
+}
+
 std::vector<std::string> built_devices() {
   std::vector<std::string> devices{"reference", "cpu"};
-  if (std::filesystem::exists(build_path("lib/tandem/opencl.so"))) devices.emplace_back("opencl");
+  for (const char* plugin : {"opencl", "vulkan"}) {
+    if (is_built(plugin)) devices.emplace_back(plugin);
+  }
   return devices;
 }
 

@@ -44,7 +44,10 @@ double error_against_reference(const Network& network, const Config& config);
 
 /// Layers go to the first of these that takes them; nothing is measured.
 Config on_devices(const std::vector<std::string>& devices, const std::vector<Pin>& pins = {});
-/// reference, cpu and, where it is built, opencl.
+inline constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
+
+bool is_built(const std::string& plugin);
+/// reference, cpu and, where they are built, opencl and vulkan.
 std::vector<std::string> built_devices();
 
 }  // namespace tandem::test

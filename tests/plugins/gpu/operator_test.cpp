@@ -47,14 +47,14 @@ Network embedding() {
 
 TEST_CASE("resampling and look-ups are right in both precisions", "[large][simulate]") {
   for (const Precision precision : {Precision::kFloat32, Precision::kFloat16}) {
-    const Config config = opencl({}, precision);
+    const Config config = on_gpu({}, precision);
     CHECK(count_of(checked_launches(decoder(), config), "resample") > 0);
     CHECK(count_of(checked_launches(embedding(), config), "rows") == 2);
   }
 }
 
 TEST_CASE("layer normalisation and reductions need no local memory") {
-  const Methods methods = checked_launches(embedding(), opencl({{"local_memory", "false"}}));
+  const Methods methods = checked_launches(embedding(), on_gpu({{"local_memory", "false"}}));
   CHECK(count_of(methods, "rows plain") == 2);
 }
 
@@ -62,7 +62,7 @@ TEST_CASE("an index out of range fails that run only", "[simulate]") {
   GraphMaker g;
   const auto indices = g.graph.add_input("indices", DataType::kInt64, {2});
   const auto table = g.constant(float_tensor({3}, {5, 6, 7}));
-  const Model model = Runtime(opencl()).load(g.finish({g.op("Gather", {table, indices})}));
+  const Model model = Runtime(on_gpu()).load(g.finish({g.op("Gather", {table, indices})}));
   // The last would be 1 in 32 bits.
   for (const std::int64_t index : {3LL, -4LL, (1LL << 32) + 1}) {
     CHECK_THROWS_WITH(model.run({integers({0, index})}),

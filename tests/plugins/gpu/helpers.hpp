@@ -1,4 +1,4 @@
-// What the tests of the OpenCL plugin share.
+// What the tests of the GPU plugins share.
 #pragma once
 
 #include <map>
@@ -16,15 +16,23 @@ using Methods = std::vector<std::string>;
 
 inline const graph::Attributes kPadded{{"pads", Ints{1, 1, 1, 1}}};
 
-Config opencl(const std::map<std::string, std::string>& options = {},
+/// The plugin under test: TANDEM_TEST_PLUGIN, or else opencl.
+std::string gpu_plugin();
+/// Its option that allows the matrix units.
+std::string matrix_option();
+
+Config on_gpu(const std::map<std::string, std::string>& options = {},
               Precision precision = Precision::kFloat32);
 
-DeviceInfo opencl_device();
+DeviceInfo gpu_device();
 
 /// Requires the reference's results, twice over, and returns the method of each launch.
 Methods checked_launches(const Network& network, const Config& config);
 /// How many of the methods hold this text.
 int count_of(const Methods& methods, const std::string& text);
+
+/// Runs the cases with this tag in a new process, and returns its status.
+int run_again(const std::string& environment, const std::string& tag);
 
 /// A convolution, a pooling and a softmax.
 Network small_network(std::int64_t channels = 8);

@@ -25,19 +25,19 @@ Network rectifier() {
 }
 
 Config caching_in(const fs::path& folder, Precision precision = Precision::kFloat32) {
-  Config config = opencl({}, precision);
+  Config config = on_gpu({}, precision);
   config.cache_folder = folder;
   return config;
 }
 
 Config tuned(const std::string& effort, const fs::path& file) {
-  return opencl({{"tuner", effort}, {"tuner_file", file}});
+  return on_gpu({{"tuner", effort}, {"tuner_file", file}});
 }
 
 }  // namespace
 
-TEST_CASE("shared memory is mapped, not copied") {
-  SKIP_UNLESS(opencl_device().memory == "shared", "the device has memory of its own");
+TEST_CASE("shared memory is mapped, not copied", "[opencl]") {
+  SKIP_UNLESS(gpu_device().memory == "shared", "the device has memory of its own");
   const Network network = small_network();
   const std::vector<Tensor> inputs = random_inputs(network);
   const std::vector<Tensor> expected = run(network, on_devices({"reference"}), inputs);
@@ -48,15 +48,15 @@ TEST_CASE("shared memory is mapped, not copied") {
     CHECK(relative_error(model.run(inputs)[0], expected[0]) < 1e-5);
     return model.bytes_copied();
   };
-  CHECK(bytes_copied(opencl()) == 0);
+  CHECK(bytes_copied(on_gpu()) == 0);
   const std::size_t elements = 4 * 8 * 8 + 8 * 8 * 8 + 2 * 8 * 7 * 7;
-  CHECK(bytes_copied(opencl({{"zero_copy", "false"}})) == elements * sizeof(float));
+  CHECK(bytes_copied(on_gpu({{"zero_copy", "false"}})) == elements * sizeof(float));
 }
 
-TEST_CASE("memory that is given twice is imported once, and copied once") {
+TEST_CASE("memory that is given twice is imported once, and copied once", "[opencl]") {
   GraphMaker g;
   const Network network = g.finish({g.op("Add", {g.input({64}), g.input({64})})});
-  const Model model = Runtime(on_devices({"opencl"})).load(network);
+  const Model model = Runtime(on_devices({gpu_plugin()})).load(network);
   const std::vector<Tensor> inputs = random_inputs(network);
   model.run(inputs);
   SKIP_UNLESS(model.bytes_copied() == 0, "the device does not share the host's memory");
@@ -67,7 +67,7 @@ TEST_CASE("memory that is given twice is imported once, and copied once") {
 TEST_CASE("pinned and ordinary memory give the same results") {
   GraphMaker g;
   const Network network = g.finish({g.op("Neg", {g.input({700'001})})});
-  const Model model = Runtime(opencl({{"zero_copy", "false"}})).load(network);
+  const Model model = Runtime(on_gpu({{"zero_copy", "false"}})).load(network);
   std::vector<Tensor> pinned_inputs = model.create_inputs();
   std::vector<Tensor> pinned_outputs = model.create_outputs();
   for (const std::uint32_t seed : {1, 2}) {
@@ -113,14 +113,14 @@ TEST_CASE("a tuning file that cannot be used is an error that names it") {
   CHECK_THROWS_WITH(load(folder.write("cut", "tandem-tuning 1\ndevice\tlau")),
                     contains("cut") && contains("line 2"));
   CHECK_THROWS_WITH(load(folder / "absent/file"), contains("absent/file") && contains("written"));
-  CHECK_THROWS_WITH(Runtime(opencl({{"tile", "round"}})).load(rectifier()),
+  CHECK_THROWS_WITH(Runtime(on_gpu({{"tile", "round"}})).load(rectifier()),
                     contains("direct32x32"));
 }
 
 TEST_CASE("programs are cached by all that they depend on") {
   const TemporaryFolder folder;
   Config config = caching_in(folder.path());
-  config.plugins["opencl"].options["cache"] = "false";
+  config.plugins[gpu_plugin()].options["cache"] = "false";
   checked_launches(rectifier(), config);
   CHECK(files_under(folder.path()).empty());
 
@@ -152,7 +152,7 @@ TEST_CASE("a damaged or unwritable cache costs only time") {
 }
 
 TEST_CASE("models with other weights or shapes never get each other's constants") {
-  const Runtime runtime(opencl());
+  const Runtime runtime(on_gpu());
   std::vector<Model> alive;
   for (const std::int64_t batch : {1, 2, 2}) {
     GraphMaker g;
@@ -187,22 +187,21 @@ TEST_CASE("without a driver there are no devices, and the CPU works", "[no-drive
   // The loader reads its list of drivers once, so this needs a process of its own.
   if (std::getenv("TANDEM_TEST_NO_DRIVER") == nullptr) {
     const TemporaryFolder empty;
-    const std::string command = "TANDEM_TEST_NO_DRIVER=1 OCL_ICD_VENDORS='" +
-                                empty.path().string() + "' '" +
-                                fs::read_symlink("/proc/self/exe").string() + "' '[no-driver]'";
-    CHECK(std::system(command.c_str()) == 0);
+    const std::string folder = "='" + empty.path().string() + "' ";
+    CHECK(run_again("TANDEM_TEST_NO_DRIVER=1 OCL_ICD_VENDORS" + folder + "VK_DRIVER_FILES" + folder,
+                    "[no-driver]") == 0);
     return;
   }
   int found = 0;
   for (const PluginInfo& plugin : Runtime().plugins()) {
-    if (plugin.name != "opencl") continue;
+    if (plugin.name != gpu_plugin()) continue;
     ++found;
     CHECK(plugin.refusal.empty());
     CHECK(plugin.devices.empty());
   }
   CHECK(found == 1);
   CHECK(error_against_reference(small_network(), {}) < 1e-5);
-  CHECK_THROWS_WITH(Runtime(opencl()).load(small_network()), contains("opencl"));
+  CHECK_THROWS_WITH(Runtime(on_gpu()).load(small_network()), contains(gpu_plugin()));
 }
 
 }  // namespace tandem::test

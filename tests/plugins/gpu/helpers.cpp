@@ -1,21 +1,36 @@
 #include "helpers.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "runtime/internals.hpp"
 
 namespace tandem::test {
+namespace {
 
-Config opencl(const std::map<std::string, std::string>& options, Precision precision) {
-  Config config = on_devices({"opencl"});
-  config.plugins["opencl"].options = options;
+// CMakeLists.txt fails a test in which the layer speaks.
+[[maybe_unused]] const bool kIsValidated =
+    gpu_plugin() == "vulkan" && setenv("VK_INSTANCE_LAYERS", kValidationLayer, 0) == 0;
+
+}  // namespace
+
+std::string gpu_plugin() {
+  const char* name = std::getenv("TANDEM_TEST_PLUGIN");
+  return name != nullptr ? name : "opencl";
+}
+
+std::string matrix_option() { return gpu_plugin() == "opencl" ? "ptx" : "matrices"; }
+
+Config on_gpu(const std::map<std::string, std::string>& options, Precision precision) {
+  Config config = on_devices({gpu_plugin()});
+  config.plugins[gpu_plugin()].options = options;
   config.precision = precision;
   return config;
 }
 
-DeviceInfo opencl_device() {
-  const std::vector<PluginInfo> plugins = Runtime(opencl()).plugins();
-  const auto plugin = std::ranges::find(plugins, "opencl", &PluginInfo::name);
+DeviceInfo gpu_device() {
+  const std::vector<PluginInfo> plugins = Runtime(on_gpu()).plugins();
+  const auto plugin = std::ranges::find(plugins, gpu_plugin(), &PluginInfo::name);
   REQUIRE(plugin != plugins.end());
   return plugin->devices.at(0);
 }
@@ -44,6 +59,11 @@ Methods checked_launches(const Network& network, const Config& config) {
 int count_of(const Methods& methods, const std::string& text) {
   return static_cast<int>(std::ranges::count_if(
       methods, [&](const std::string& method) { return method.find(text) != std::string::npos; }));
+}
+
+int run_again(const std::string& environment, const std::string& tag) {
+  const std::string self = std::filesystem::read_symlink("/proc/self/exe");
+  return std::system((environment + " '" + self + "' '" + tag + "'").c_str());
 }
 
 Network small_network(std::int64_t channels) {

@@ -8,7 +8,7 @@ const graph::Attributes kChannels{{"axis", std::int64_t{1}}};
 
 /// Launches other than the copies that bring an input in and take an output out.
 int inner_launches(const Network& network) {
-  const Methods methods = checked_launches(network, opencl({{"chain", "false"}}));
+  const Methods methods = checked_launches(network, on_gpu({{"chain", "false"}}));
   const bool copies_out = methods.back().starts_with("map");
   return static_cast<int>(methods.size()) - 1 - (copies_out ? 1 : 0);
 }
@@ -34,10 +34,10 @@ TEST_CASE("a value with another reader is not fused away") {
   GraphMaker g;
   const auto t = g.conv(g.input({1, 4, 3, 3}), 4, 1, 1);
   const auto gate = g.op("Sigmoid", {t});
-  checked_launches(g.finish({g.op("Add", {g.op("Relu", {t}), t})}), opencl());
-  checked_launches(g.finish({g.op("Add", {t, t})}), opencl());
-  checked_launches(g.finish({t, g.op("Relu", {t})}), opencl());
-  checked_launches(g.finish({gate, g.op("Mul", {t, gate})}), opencl());
+  checked_launches(g.finish({g.op("Add", {g.op("Relu", {t}), t})}), on_gpu());
+  checked_launches(g.finish({g.op("Add", {t, t})}), on_gpu());
+  checked_launches(g.finish({t, g.op("Relu", {t})}), on_gpu());
+  checked_launches(g.finish({gate, g.op("Mul", {t, gate})}), on_gpu());
 }
 
 TEST_CASE("branches share a launch and write straight into nested concatenations") {
@@ -55,7 +55,7 @@ TEST_CASE("a part of a concatenation can be repeated, read elsewhere and be an o
   const auto part = g.conv(x, 5, 1, 1);
   const auto twice = g.op("Concat", {part, x, part}, kChannels);
   const auto again = g.op("Concat", {g.conv(part, 4, 1, 1), part}, kChannels);
-  checked_launches(g.finish({twice, again, part}), opencl());
+  checked_launches(g.finish({twice, again, part}), on_gpu());
 }
 
 TEST_CASE("more branches than a launch holds are all computed") {
@@ -79,18 +79,18 @@ TEST_CASE("a method is followed where it can be, and refused with a reason elsew
     for (const std::string& warning : plan.layers[0].warnings) all += warning;
     return all;
   };
-  CHECK(count_of(checked_launches(with_method("winograd", 1), opencl({{"chain", "false"}})),
+  CHECK(count_of(checked_launches(with_method("winograd", 1), on_gpu({{"chain", "false"}})),
                  "winograd") == 2);
-  CHECK(count_of(checked_launches(with_method("direct", 1), opencl()), "direct") == 1);
-  CHECK(count_of(checked_launches(with_method("gemm", 1), opencl({{"chain", "false"}})),
+  CHECK(count_of(checked_launches(with_method("direct", 1), on_gpu()), "direct") == 1);
+  CHECK(count_of(checked_launches(with_method("gemm", 1), on_gpu({{"chain", "false"}})),
                  "staged") == 1);
-  CHECK(warnings(with_method("winograd", 1), opencl()).empty());
-  CHECK_THAT(warnings(with_method("winograd", 2), opencl()), contains("no stride"));
-  CHECK_THAT(warnings(with_method("winograd", 1), opencl({}, Precision::kFloat16)),
+  CHECK(warnings(with_method("winograd", 1), on_gpu()).empty());
+  CHECK_THAT(warnings(with_method("winograd", 2), on_gpu()), contains("no stride"));
+  CHECK_THAT(warnings(with_method("winograd", 1), on_gpu({}, Precision::kFloat16)),
              contains("half precision"));
-  CHECK_THAT(warnings(with_method("gemm", 1), opencl({{"local_memory", "false"}})),
+  CHECK_THAT(warnings(with_method("gemm", 1), on_gpu({{"local_memory", "false"}})),
              contains("local memory"));
-  CHECK_THAT(warnings(with_method("gemm", 1), opencl({}, Precision::kBfloat16)), contains("f16"));
+  CHECK_THAT(warnings(with_method("gemm", 1), on_gpu({}, Precision::kBfloat16)), contains("f16"));
 }
 
 }  // namespace tandem::test

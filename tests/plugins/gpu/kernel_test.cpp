@@ -2,6 +2,7 @@
 #include <array>
 #include <atomic>
 #include <cmath>
+#include <cstdlib>
 #include <thread>
 
 #include "gpu/packing.hpp"
@@ -36,7 +37,7 @@ Network separable_block() {
 Methods with_choices(const Network& network, Config config,
                      const std::map<std::string, std::string>& choices) {
   const TemporaryFolder folder;
-  auto& options = config.plugins["opencl"].options;
+  auto& options = config.plugins[gpu_plugin()].options;
   options.insert({{"tuner", "rapid"}, {"tuner_file", folder / "tuning"}});
   Runtime(config).load(network);
   std::string text = read_text(folder / "tuning");
@@ -52,7 +53,7 @@ Methods with_choices(const Network& network, Config config,
 }
 
 Methods with_depthwise_fused(const std::string& tile, Precision precision) {
-  return with_choices(separable_block(), opencl({{"tile", tile}, {"chain", "false"}}, precision),
+  return with_choices(separable_block(), on_gpu({{"tile", tile}, {"chain", "false"}}, precision),
                       {{"depthwise-fusion", "yes"}});
 }
 
@@ -69,11 +70,13 @@ Network separable_network(std::int64_t side, int blocks) {
       {g.op("AveragePool", {x}, {{"kernel_shape", Ints{6, 7}}, {"strides", Ints{6, 7}}})});
 }
 
-/// NVIDIA's GPUs, and Oclgrind when asked.
+bool device_is(const std::string& name) {
+  return gpu_device().description.find(name) != std::string::npos;
+}
+
+/// NVIDIA's GPUs, and the two simulations where CMakeLists.txt gives them one thread.
 bool has_coherent_groups() {
-  const std::string description = opencl_device().description;
-  return description.find("NVIDIA") != std::string::npos ||
-         description.find("Oclgrind") != std::string::npos;
+  return device_is("NVIDIA") || device_is("Oclgrind") || std::getenv("LP_NUM_THREADS") != nullptr;
 }
 
 Network every_kernel() {
@@ -96,9 +99,9 @@ void check_tiles(gpu::Engine engine, Precision precision) {
     if (tile.engine != engine) continue;
     INFO(tile.name());
     const bool portable = precision == Precision::kFloat16 && engine != gpu::Engine::kMatrix;
-    const Config config =
-        opencl({{"tile", tile.name()}, {"chain", "false"}, {"ptx", portable ? "false" : "true"}},
-               precision);
+    const Config config = on_gpu(
+        {{"tile", tile.name()}, {"chain", "false"}, {matrix_option(), portable ? "false" : "true"}},
+        precision);
     CHECK(count_of(checked_launches(ragged_products(), config), tile.name()) > 0);
   }
 }
@@ -114,8 +117,7 @@ TEST_CASE("every tile with local memory is right", "[large]") {
 }
 
 TEST_CASE("every tile for matrix units is right", "[large]") {
-  SKIP_UNLESS(opencl_device().description.find("NVIDIA") != std::string::npos,
-              "the device has no matrix units");
+  SKIP_UNLESS(device_is("NVIDIA") || device_is("matrices"), "the device has no matrix units");
   check_tiles(gpu::Engine::kMatrix, Precision::kFloat16);
   CHECK(count_of(with_depthwise_fused("matrix32x64x64w256", Precision::kFloat16), "depthwise+") ==
         1);
@@ -123,7 +125,7 @@ TEST_CASE("every tile for matrix units is right", "[large]") {
 
 TEST_CASE("the portable kernels are right in half precision", "[large]") {
   const Config config =
-      opencl({{"tile", "staged32x32x16w64"}, {"ptx", "false"}}, Precision::kFloat16);
+      on_gpu({{"tile", "staged32x32x16w64"}, {matrix_option(), "false"}}, Precision::kFloat16);
   CHECK(count_of(checked_launches(ragged_products(), config), "staged") > 0);
 }
 
@@ -131,7 +133,7 @@ TEST_CASE("a split reduction gives the same bits every time", "[large][coherent]
   SKIP_UNLESS(has_coherent_groups(), "work-groups of the device cannot read each other's results");
   GraphMaker g;
   const Network network = g.finish({g.conv(g.input({1, 40, 3, 3}), 16, 3, 3)});
-  const Config config = opencl({{"tile", "staged32x32x16w64"}, {"chain", "true"}});
+  const Config config = on_gpu({{"tile", "staged32x32x16w64"}, {"chain", "true"}});
   REQUIRE(count_of(checked_launches(network, config), "/") == 1);
   const Model model = Runtime(config).load(network);
   const std::vector<Tensor> inputs = random_inputs(network);
@@ -141,16 +143,16 @@ TEST_CASE("a split reduction gives the same bits every time", "[large][coherent]
 
 TEST_CASE("layers that depend on each other run as one chained launch", "[large][coherent]") {
   SKIP_UNLESS(has_coherent_groups(), "work-groups of the device cannot read each other's results");
-  const Config config = opencl({{"tile", "staged32x32x16w64"}, {"chain", "true"}});
+  const Config config = on_gpu({{"tile", "staged32x32x16w64"}, {"chain", "true"}});
   CHECK(count_of(checked_launches(separable_network(11, 1), config), "levels chained") == 1);
 }
 
 TEST_CASE("chained launches on several queues neither block nor disturb each other", "[large]") {
-  SKIP_UNLESS(has_coherent_groups(), "work-groups of the device cannot read each other's results");
+  SKIP_UNLESS(device_is("NVIDIA"), "the device does not chain by itself");
   const Network network = separable_network(151, 12);
   const std::array inputs{random_inputs(network, 1), random_inputs(network, 2)};
   for (const Precision precision : {Precision::kFloat32, Precision::kFloat16}) {
-    const Config config = opencl({}, precision);
+    const Config config = on_gpu({}, precision);
     REQUIRE(count_of(checked_launches(network, config), "levels chained") > 0);
     const Model model = Runtime(config).load(network);
     const std::array expected{floats(model.run(inputs[0])[0]), floats(model.run(inputs[1])[0])};
@@ -182,7 +184,7 @@ TEST_CASE("neighbouring windows can share their taps", "[large]") {
     outputs.push_back(g.op("AveragePool", {x}, window));
   }
   const Methods methods =
-      with_choices(g.finish(outputs), opencl({{"chain", "false"}}),
+      with_choices(g.finish(outputs), on_gpu({{"chain", "false"}}),
                    {{"launch f32 3,", "strips64"}, {"launch f32 4,", "strips64"}});
   CHECK(count_of(methods, "strips") >= 2);
 }
@@ -194,17 +196,17 @@ TEST_CASE("a depthwise convolution can be fused into a pointwise one", "[large]"
 }
 
 TEST_CASE("every kind of kernel is right in both precisions", "[large][simulate]") {
-  CHECK(error_against_reference(every_kernel(), opencl()) < 1e-5);
-  CHECK(error_against_reference(every_kernel(), opencl({}, Precision::kFloat16)) < 3e-3);
+  CHECK(error_against_reference(every_kernel(), on_gpu()) < 1e-5);
+  CHECK(error_against_reference(every_kernel(), on_gpu({}, Precision::kFloat16)) < 3e-3);
 }
 
 TEST_CASE("work-items that share the depth of a tile add it up", "[large][slices]") {
-  const Config config = opencl({{"tile", "staged64x32x32w256"}});
+  const Config config = on_gpu({{"tile", "staged64x32x32w256"}});
   CHECK(error_against_reference(separable_block(), config) < 1e-5);
 }
 
 TEST_CASE("every kind of kernel can do without local memory", "[large]") {
-  const Methods methods = checked_launches(every_kernel(), opencl({{"local_memory", "false"}}));
+  const Methods methods = checked_launches(every_kernel(), on_gpu({{"local_memory", "false"}}));
   CHECK(count_of(methods, "staged") + count_of(methods, "shared") == 0);
 }
 
@@ -218,7 +220,7 @@ TEST_CASE("half storage keeps its sums in float32", "[large]") {
                            random_tensor({1, 5, 1, 1}, 2, 200, 255),
                            float_tensor({1, 2}, {1000, 1001})};
   const std::vector<Tensor> expected = run(network, on_devices({"reference"}), inputs);
-  const std::vector<Tensor> actual = run(network, opencl({}, Precision::kFloat16), inputs);
+  const std::vector<Tensor> actual = run(network, on_gpu({}, Precision::kFloat16), inputs);
   for (std::size_t i = 0; i < 3; ++i) CHECK(relative_error(actual[i], expected[i]) < 1e-3);
 }
 

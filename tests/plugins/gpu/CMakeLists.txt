@@ -1,0 +1,35 @@
+# One program tests both GPU plugins. A case for only one is tagged with its name.
+if(TARGET tandem_plugin_opencl OR TARGET tandem_plugin_vulkan)
+  tandem_add_test(gpu NO_CASES LIBRARIES tandem_gpu)
+endif()
+
+if(TARGET tandem_plugin_vulkan)
+  set(validated FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)")
+  tandem_add_cases(vulkan test_gpu "~[opencl]" ENVIRONMENT TANDEM_TEST_PLUGIN=vulkan ${validated})
+  # With one thread, lavapipe starts work-groups in order.
+  add_test(NAME "vulkan: with chains and splits" COMMAND test_gpu [coherent])
+  set_tests_properties("vulkan: with chains and splits" PROPERTIES LABELS large TIMEOUT 900
+    ENVIRONMENT "TANDEM_TEST_PLUGIN=vulkan;LP_NUM_THREADS=1"
+    FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)|SKIPPED")
+endif()
+
+if(NOT TARGET tandem_plugin_opencl)
+  return()
+endif()
+tandem_add_cases(opencl test_gpu "~[vulkan]")
+
+# Oclgrind reports bad accesses, races and misuse of the API, but leaves the exit status alone.
+find_program(OCLGRIND oclgrind)
+if(NOT OCLGRIND OR TANDEM_SANITIZE)
+  return()
+endif()
+function(add_oclgrind_test name tag)
+  add_test(NAME "opencl: under Oclgrind ${name}"
+    COMMAND ${OCLGRIND} --check-api ${ARGN} $<TARGET_FILE:test_gpu> ${tag})
+  set_tests_properties("opencl: under Oclgrind ${name}" PROPERTIES LABELS large TIMEOUT 900
+    FAIL_REGULAR_EXPRESSION "Kernel: |Oclgrind - |OCLGRIND|SKIPPED")
+endfunction()
+add_oclgrind_test("as a large GPU" [slices] --data-races --max-wgsize 256 --local-mem-size 49152)
+add_oclgrind_test("as a small GPU" [simulate] --data-races --max-wgsize 64 --local-mem-size 8192)
+add_oclgrind_test("with work-groups of one" [simulate] --max-wgsize 1 --local-mem-size 1024)
+add_oclgrind_test("with chains and splits" [coherent] --compute-units 16 --num-threads 1)

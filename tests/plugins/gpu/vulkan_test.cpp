@@ -1,0 +1,84 @@
+// What the Vulkan plugin does and the OpenCL one does not.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "helpers.hpp"
+
+namespace tandem::test {
+
+TEST_CASE("the validation layer is loaded", "[vulkan]") {
+  const Model model = Runtime(on_gpu()).load(small_network());
+  CHECK_THAT(read_text("/proc/self/maps"), contains("libVkLayer_khronos_validation"));
+}
+
+TEST_CASE("a recording follows the buffers that each run brings", "[vulkan]") {
+  const Network network = small_network();
+  Config config = on_gpu({{"zero_copy", GENERATE("true", "false")}});
+  config.devices.emplace_back("reference");
+  config.pins = {{"MaxPool*", "reference"}};
+  const Model model = Runtime(config).load(network);
+  for (std::uint32_t seed = 0; seed < 4; ++seed) {
+    const std::vector<Tensor> inputs = random_inputs(network, seed);
+    const Tensor expected = run(network, on_devices({"reference"}), inputs)[0];
+    auto first = model.submit(inputs);
+    auto second = model.submit(inputs);
+    CHECK(relative_error(first.get()[0], expected) < 1e-5);
+    CHECK(relative_error(second.get()[0], expected) < 1e-5);
+  }
+}
+
+TEST_CASE("sines stay right far from zero", "[vulkan]") {
+  GraphMaker g;
+  const auto x = g.input({6});
+  const std::vector<float> angles{1e-4F, -3.1415927F, 1000.5F, -123456.7F, 3e7F, 1e30F};
+  const std::vector<Tensor> actual =
+      run(g.finish({g.op("Sin", {x}), g.op("Cos", {x})}), on_gpu(), {float_tensor({6}, angles)});
+  for (std::size_t i = 0; i < angles.size(); ++i) {
+    CHECK(floats(actual[0])[i] == Approx(std::sin(angles[i])).margin(1e-6));
+    CHECK(floats(actual[1])[i] == Approx(std::cos(angles[i])).margin(1e-6));
+  }
+}
+
+TEST_CASE("64-bit integers are cast without the device's help", "[vulkan]") {
+  GraphMaker g;
+  const auto x = g.graph.add_input("x", DataType::kInt64, {5});
+  const auto cast = [&](graph::ValueId from, DataType type) {
+    return g.op("Cast", {from}, {{"to", static_cast<std::int64_t>(type)}});
+  };
+  const auto as_float = cast(x, DataType::kFloat32);
+  const Network network = g.finish({as_float, cast(as_float, DataType::kInt64)});
+  const std::vector<std::int64_t> values{-1, 1LL << 32, -(1LL << 40) - 12345,
+                                         (1LL << 60) + (1LL << 36) + 1, -(1LL << 62)};
+  Tensor input(DataType::kInt64, {5});
+  std::memcpy(input.bytes().data(), values.data(), input.bytes().size());
+  const std::vector<Tensor> expected = run(network, on_devices({"reference"}), {input});
+  const std::vector<Tensor> actual = run(network, on_gpu(), {input});
+  CHECK(floats(actual[0]) == floats(expected[0]));
+  CHECK(std::ranges::equal(actual[1].bytes(), expected[1].bytes()));
+}
+
+TEST_CASE("a sum that lavapipe would cut short is refused", "[vulkan]") {
+  SKIP_UNLESS(gpu_device().description.starts_with("llvmpipe"), "the driver is another");
+  const auto mean_of = [](std::int64_t count) {
+    GraphMaker g;
+    return g.finish({g.op("ReduceMean", {g.input({1, count})}, {{"axis", std::int64_t{1}}})});
+  };
+  const Config config = on_gpu({{"local_memory", "false"}});
+  CHECK(floats(run(mean_of(20'000), config, {random_tensor({1, 20'000}, 1, 2, 2)})[0])[0] == 2);
+  CHECK_THROWS_WITH(Runtime(config).load(mean_of(300'000)), contains("cuts long loops short"));
+}
+
+TEST_CASE("one chip behind two APIs is never given two requests at once", "[vulkan][large]") {
+  SKIP_UNLESS(is_built("opencl"), "the OpenCL plugin is not built");
+  const TemporaryFolder cache;
+  Config config = on_devices({"opencl", "vulkan"});
+  config.goal = Goal::kThroughput;
+  config.cache_folder = cache.path();
+  const Plan plan = Runtime(config).plan(small_network());
+  REQUIRE(plan.candidates.size() == 2);
+  CHECK(*plan.candidates[0].measured_ms <= 1.02 * plan.candidates[1].measured_ms.value());
+  CHECK(plan.partitions.size() == 1);
+}
+
+}  // namespace tandem::test
