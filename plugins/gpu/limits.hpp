@@ -20,6 +20,8 @@ struct Limits {
   bool chains = false;
   /// Launches that do not depend on each other run at once.
   bool overlaps = false;
+  /// Local memory holds a ring of a tile's stages, rather than one.
+  bool rings = true;
   /// Kernels build slowly, and speed matters little: prefer few, general kernels.
   bool emulated = false;
 };

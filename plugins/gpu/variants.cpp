@@ -181,8 +181,9 @@ bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& li
 
 std::span<const Tile> tiles() { return kTiles; }
 
-std::size_t Tile::local_bytes() const {
-  const int staged = stages * (rows + columns) * depth * (engine == kMatrix ? 2 : 4);
+std::size_t Tile::local_bytes(bool ring) const {
+  const int held = ring ? stages : std::min(stages, 1);
+  const int staged = held * (rows + columns) * depth * (engine == kMatrix ? 2 : 4);
   return std::max(staged, slices > 1 ? slices * rows * columns * 4 : 0);
 }
 
@@ -192,8 +193,8 @@ std::string Tile::name() const {
          (engine == kDirect ? "" : 'x' + std::to_string(depth) + 'w' + std::to_string(threads()));
 }
 
-std::size_t Kernel::local_bytes() const {
-  if (tile != nullptr) return tile->local_bytes();
+std::size_t Kernel::local_bytes(bool ring) const {
+  if (tile != nullptr) return tile->local_bytes(ring);
   return lanes > 1 ? threads * 16 : 0;
 }
 
@@ -261,7 +262,7 @@ std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limit
   }
   std::erase_if(list, [&](const Variant& variant) {
     return variant.kernel.threads > limits.max_threads ||
-           variant.kernel.local_bytes() > limits.local_bytes;
+           variant.kernel.local_bytes(limits.rings) > limits.local_bytes;
   });
   // An emulated device keeps to the order of the table, and so to one kernel.
   if (!limits.emulated || !is_product(first)) {

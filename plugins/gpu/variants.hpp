@@ -24,7 +24,7 @@ enum class Engine {
 /// A work-group's part of a product, and a work-item's part of that.
 struct Tile {
   int threads() const { return rows / item_rows * (columns / item_columns) * slices; }
-  std::size_t local_bytes() const;
+  std::size_t local_bytes(bool ring = true) const;
   std::string name() const;
 
   Engine engine;
@@ -44,7 +44,7 @@ std::span<const Tile> tiles();
 
 /// All that a kernel's code depends on.
 struct Kernel {
-  std::size_t local_bytes() const;
+  std::size_t local_bytes(bool ring = true) const;
   auto operator<=>(const Kernel&) const = default;
 
   Kind kind = Kind::kMap;

@@ -15,6 +15,10 @@ constexpr std::uint32_t kNvidia = 0x10de;
 constexpr std::uint32_t kArm = 0x13b5;
 constexpr std::uint32_t kBroadcom = 0x14e4;
 
+bool is_cpu(const Hardware& hardware) {
+  return hardware.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+}
+
 /// Null without a driver.
 std::shared_ptr<VkInstance_T> create_instance() {
   const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
@@ -67,7 +71,7 @@ class Survey {
                  VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD)
           .activeComputeUnitCount;
     }
-    return hardware_.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 32 : 4;
+    return hardware_.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ? 4 : 32;
   }
 
   Matrices matrices() const {
@@ -143,7 +147,10 @@ gpu::Limits limits_of(const Hardware& hardware, const Survey& survey, const Sett
   const VkPhysicalDeviceLimits& stated = hardware.properties.limits;
   const std::uint32_t vendor = hardware.properties.vendorID;
   gpu::Limits limits;
-  limits.emulated = hardware.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  // A CPU that is asked to chain stands in for a GPU, so that tests reach a GPU's kernels.
+  const bool stands_in = is_cpu(hardware) && settings.chain == "true";
+  limits.emulated = is_cpu(hardware) && !stands_in;
+  limits.rings = false;
   limits.compute_units = static_cast<int>(survey.compute_units());
   limits.max_threads = static_cast<int>(
       std::min(stated.maxComputeWorkGroupInvocations, stated.maxComputeWorkGroupSize[0]));
@@ -154,9 +161,8 @@ gpu::Limits limits_of(const Hardware& hardware, const Survey& survey, const Sett
   limits.overlaps = settings.overlap;
   // Vulkan does not promise that work-groups start in order. NVIDIA's do, and on a CPU they do if
   // it is given one thread.
-  limits.chains =
-      limits.emulated ? settings.chain == "true" : vendor == kNvidia && settings.chain != "false";
-  limits.coherent = !limits.emulated || limits.chains;
+  limits.chains = stands_in || (vendor == kNvidia && settings.chain != "false");
+  limits.coherent = !limits.emulated;
   return limits;
 }
 
@@ -183,14 +189,13 @@ void describe(Hardware& hardware, const Settings& settings) {
   hardware.limits.max_buffer_bytes =
       std::min<VkDeviceSize>(basics.maxMemoryAllocationSize, 1ULL << 32) - 2 * kBlockAlignment;
 
-  const bool is_cpu = hardware.limits.emulated;
   const bool is_integrated =
-      is_cpu || hardware.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+      is_cpu(hardware) || hardware.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
   sdk::DeviceInfo& info = hardware.info;
   info.description = std::string(hardware.properties.deviceName) + " (" + driver.driverName +
                      (hardware.limits.matrix_units ? ", cooperative matrices)" : ")");
-  info.hardware = is_cpu ? "cpu" : gpu::identity(basics.deviceUUID);
-  info.kind = is_cpu ? TANDEM_KIND_CPU : TANDEM_KIND_GPU;
+  info.hardware = is_cpu(hardware) ? "cpu" : gpu::identity(basics.deviceUUID);
+  info.kind = is_cpu(hardware) ? TANDEM_KIND_CPU : TANDEM_KIND_GPU;
   info.memory = is_integrated && settings.zero_copy ? TANDEM_MEMORY_SHARED : TANDEM_MEMORY_DEVICE;
   // The shaders have run on no real GPU, so none may be chosen without the user's word.
   info.flags = TANDEM_DEVICE_CHANNELS_LAST | TANDEM_DEVICE_ONLY_WHEN_NAMED;
@@ -223,7 +228,7 @@ std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& h
     }
   }
   std::ranges::stable_sort(found, {}, [](const Hardware& hardware) {
-    return std::tuple(hardware.limits.emulated,
+    return std::tuple(is_cpu(hardware),
                       hardware.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU);
   });
   return found;

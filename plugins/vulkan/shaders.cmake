@@ -2,7 +2,8 @@
 
 include(${CMAKE_CURRENT_LIST_DIR}/job_to_glsl.cmake)
 get_target_property(toolkit Tandem::gpu INTERFACE_INCLUDE_DIRECTORIES)
-find_file(job_header gpu/job.h PATHS ${toolkit} NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
+find_file(job_header gpu/job.h PATHS ${toolkit}
+  NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
 write_job_as_glsl(${job_header} job.glsl)
 
 set(compile ${Vulkan_GLSLANG_VALIDATOR_EXECUTABLE} --quiet --target-env vulkan1.2
@@ -38,4 +39,5 @@ foreach(extension IN ITEMS KHR NV)
   endif()
 endforeach()
 
-file(CONFIGURE OUTPUT shaders.inc CONTENT "@arrays@constexpr Shader kShaders[] = {\n@entries@};\n" @ONLY)
+file(CONFIGURE OUTPUT shaders.inc
+  CONTENT "@arrays@constexpr Shader kShaders[] = {\n@entries@};\n" @ONLY)

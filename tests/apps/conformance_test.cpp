@@ -87,11 +87,11 @@ void conform_with_isa(const std::string& isa, const Words& cases) {
 }
 #endif
 
-void conform_under_validation(const Words& cases) {
+void conform_under_validation(const Words& cases, const Words& more = {}) {
   SKIP_UNLESS(is_built("vulkan"), "the Vulkan plugin is not built");
   const Words environment{"VK_INSTANCE_LAYERS=" + std::string(kValidationLayer),
-                          "VK_LOADER_DEBUG=layer"};
-  const Outcome outcome = conform("vulkan", cases, {}, environment);
+                          "VK_LOADER_DEBUG=layer", "LP_NUM_THREADS=1"};
+  const Outcome outcome = conform("vulkan", cases, more, environment);
   CHECK_THAT(outcome.err, contains("Inserted device layer"));
   CHECK_THAT(outcome.out + outcome.err,
              !contains("Validation Error") && !contains("Validation Warning"));
@@ -189,6 +189,28 @@ TEST_CASE("opencl conforms on real layers", "[large]") {
 TEST_CASE("vulkan keeps the contract") { conform_under_validation({"contract/*"}); }
 TEST_CASE("vulkan conforms on edge shapes", "[large]") { conform_under_validation({"edges/*"}); }
 TEST_CASE("vulkan conforms on real layers", "[large]") { conform_under_validation(kLarge); }
+
+TEST_CASE("vulkan conforms with the kernels that a GPU gets", "[large]") {
+  conform_under_validation({"edges/Graphs/*", "edges/*Pool/*", "edges/Softmax/*"},
+                           {"--plugin-option", "chain=true"});
+}
+
+TEST_CASE("vulkan puts no barrier between launches that are independent", "[large]") {
+  SKIP_UNLESS(is_built("vulkan"), "the Vulkan plugin is not built");
+  GraphMaker g;
+  const auto x = g.op("Relu", {g.input({1, 8, 4, 4})});
+  const auto normal = g.op("LRN", {x}, {{"size", std::int64_t{3}}});
+  const TemporaryFolder folder;
+  g.finish({g.op("Add", {g.conv(x, 8, 1, 1), g.op("Softmax", {x})}), normal})
+      .save(folder / "fork.onnx");
+  const auto log_with = [&](const std::string& option) {
+    return tandem_ok({"verify", folder / "fork.onnx", "--devices=vulkan", "--verbose",
+                      "--plugin-option", option})
+        .err;
+  };
+  CHECK_THAT(log_with("vulkan.overlap=true"), contains("7 launches in 5 groups"));
+  CHECK_THAT(log_with("vulkan.overlap=false"), contains("7 launches in 7 groups"));
+}
 
 TEST_CASE("the support table in the docs is current", "[large]") {
   SKIP_UNLESS(is_built("opencl") && is_built("vulkan"), "a GPU plugin is not built");

@@ -2,7 +2,8 @@
 // reads what earlier ones wrote. Where work-groups start in the order of their numbers, and wait
 // only for lower ones, the lowest unfinished one always runs, however few fit on the device.
 
-const int kHandOver = gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible;
+const int kHandOver =
+    gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible;
 
 // A barrier that also orders the work-group's accesses to buffers.
 void meet() {

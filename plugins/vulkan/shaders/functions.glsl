@@ -34,7 +34,8 @@ float error_function(float x) {
   }
   const float t = 1 / (1 + 0.3275911 * abs(x));
   const float tail =
-      t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (t * 1.061405429 - 1.453152027))));
+      t * (0.254829592 +
+           t * (-0.284496736 + t * (1.421413741 + t * (t * 1.061405429 - 1.453152027))));
   const float far = 1 - tail * exp(-x * x);
   return abs(x) < 0.75 ? 1.1283791671 * x * series : x < 0 ? -far : far;
 }

@@ -39,9 +39,12 @@ ivec2 tap_at(int tap) {
 }
 
 bool is_inside(Corner corner, ivec2 tap) {
-  return all(lessThan(uvec2(ivec2(corner.y, corner.x) + tap), uvec2(job.window.height, job.window.width)));
+  return all(lessThan(uvec2(ivec2(corner.y, corner.x) + tap),
+                      uvec2(job.window.height, job.window.width)));
 }
 
-int tap_offset(ivec2 tap) { return (tap.x * job.window.width + tap.y) * job.operands[kSource].pitch; }
+int tap_offset(ivec2 tap) {
+  return (tap.x * job.window.width + tap.y) * job.operands[kSource].pitch;
+}
 
 int tap_count() { return job.window.kernel_height * job.window.kernel_width.value; }

@@ -84,7 +84,9 @@ Number pick(int column) {
   if (operation == kLookUp) return look_up(column, b.whole);
   const Number a = load_number(kSource, place(kSource, column));
   if (operation == kCopy) return a;
-  if (operation == kWhere) return a.whole != Whole(0) ? b : load_number(kAddend, place(kAddend, column));
+  if (operation == kWhere) {
+    return a.whole != Whole(0) ? b : load_number(kAddend, place(kAddend, column));
+  }
   return from_real(operation < kSine ? float(compare(a, b)) : apply(a.real));
 }
 

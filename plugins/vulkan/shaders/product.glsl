@@ -26,7 +26,8 @@ void add_slices() {
 bool add_splits() {
   const int splits = job.splits.value;
   Shares shares = Shares(launch.arena);
-  const int first = job.operands[kPartials].offset + tile.index * splits * RESULTS * THREADS + thread;
+  const int first =
+      job.operands[kPartials].offset + tile.index * splits * RESULTS * THREADS + thread;
   [[unroll]] for (int i = 0; i < RESULTS; ++i) {
     shares.at[first + (tile.split * RESULTS + i) * THREADS] = sums[i];
   }
@@ -63,7 +64,8 @@ void finish() {
   }
   if (has(kAddend)) {
     [[unroll]] for (int i = 0; i < RESULTS; ++i) {
-      sums[i] += load_addend(tile.batch, min(result_row(i), job.rows - 1), min(result_column(i), last_quad));
+      sums[i] += load_addend(tile.batch, min(result_row(i), job.rows - 1),
+                             min(result_column(i), last_quad));
     }
   }
   if (!GENERAL) {

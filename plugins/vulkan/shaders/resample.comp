@@ -64,5 +64,6 @@ void main() {
   const int x = peel(row, job.window.output_width);
   const int y = peel(row, job.window.output_height);
   store_operand(column,
-                activate(job.operation == kBlend ? blend(column, y, x) : add_patches(column, y, x)));
+                activate(job.operation == kBlend ? blend(column, y, x)
+                                                 : add_patches(column, y, x)));
 }

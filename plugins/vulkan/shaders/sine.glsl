@@ -6,7 +6,8 @@ const uint kTurnsPerRadian[] = {
 
 uint turn_bits(int first) {
   const int shift = first % 32;
-  return kTurnsPerRadian[first / 32] << shift | kTurnsPerRadian[first / 32 + 1] >> 1 >> (31 - shift);
+  return kTurnsPerRadian[first / 32] << shift |
+         kTurnsPerRadian[first / 32 + 1] >> 1 >> (31 - shift);
 }
 
 // Of an angle above 1/2, the part of a turn beyond the whole ones, in 64 bits.
@@ -27,7 +28,8 @@ float sine(float angle, uint quarters) {
     const Whole part = part_of_turn(angle);
     const uint nearest = (part.y + (1u << 29)) >> 30;
     quarters += nearest;
-    angle = to_real(Whole(part.x, part.y - (nearest << 30))) * (6.283185307 / 18446744073709551616.0);
+    angle = to_real(Whole(part.x, part.y - (nearest << 30))) *
+            (6.283185307 / 18446744073709551616.0);
   }
   const int odd = quarters % 2 == 0 ? 1 : 0;
   float series = 1;

@@ -1,4 +1,4 @@
-// Launches of pooling or, with DEPTHWISE, of depthwise convolutions. With STRIPS the windows are 3x3
+// Pooling or, with DEPTHWISE, depthwise convolutions. With STRIPS the windows are 3x3
 // and a pixel apart, and an invocation takes several, which share taps.
 #version 460
 #extension GL_GOOGLE_include_directive : require
@@ -17,7 +17,8 @@ void fold_strip(int operation) {
 
   vec4 results[kStripPixels];
   [[unroll]] for (int i = 0; i < kStripPixels; ++i) {
-    results[i] = DEPTHWISE ? start_depthwise(min(row + i, job.rows - 1), channel) : fold_start(operation);
+    results[i] =
+        DEPTHWISE ? start_depthwise(min(row + i, job.rows - 1), channel) : fold_start(operation);
   }
   [[unroll]] for (int y = 0; y < 3; ++y) {
     vec4 taps[kStripPixels + 2];

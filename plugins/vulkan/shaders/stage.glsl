@@ -1,4 +1,4 @@
-// A stage is TILE_DEPTH steps of both operands in shared memory, in chunks of 16 bytes: eight halves
+// A stage is TILE_DEPTH steps of both operands in shared memory, in 16-byte chunks: eight halves
 // for cooperative matrices, else four floats. Rows are a chunk longer than their content, so that
 // successive ones start in different banks.
 
@@ -88,7 +88,9 @@ void multiply_stage() {
   [[unroll]] for (int turn = 0; turn < ROW_CHUNKS / SLICES; ++turn) {
     const int chunk = turn * SLICES + slice();
     vec4 a[ITEM_ROWS];
-    [[unroll]] for (int i = 0; i < ITEM_ROWS; ++i) a[i] = shared_quad(item_row(i) * ROW_PITCH + chunk);
+    [[unroll]] for (int i = 0; i < ITEM_ROWS; ++i) {
+      a[i] = shared_quad(item_row(i) * ROW_PITCH + chunk);
+    }
     [[unroll]] for (int k = 0; k < 4; ++k) {
       const int weights = WEIGHTS_START + (4 * chunk + k) * (TILE_COLUMNS / 4);
       [[unroll]] for (int j = 0; j < ITEM_QUADS; ++j) {

@@ -81,7 +81,8 @@ void deposit() {
     if (is_load(SOURCE_CHUNKS, i)) shared_chunks[at] = held_source[i];
   }
   [[unroll]] for (int i = 0; i < WEIGHT_LOADS; ++i) {
-    const int at = MATRICES != 0 ? staged_row(i) * ROW_PITCH + staged_chunk() : i * THREADS + thread;
+    const int at =
+        MATRICES != 0 ? staged_row(i) * ROW_PITCH + staged_chunk() : i * THREADS + thread;
     if (is_load(WEIGHT_CHUNKS, i)) shared_chunks[WEIGHTS_START + at] = held_weights[i];
   }
 }

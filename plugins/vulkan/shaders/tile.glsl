@@ -52,6 +52,8 @@ int item_row(int i) {
   return over(modulo(thread, SLICE_THREADS), PAIR * THREADS_ACROSS) * PAIR + modulo(thread, PAIR) +
          i * THREADS_DOWN;
 }
-int item_column(int j) { return 4 * (modulo(over(thread, PAIR), THREADS_ACROSS) + j * THREADS_ACROSS); }
+int item_column(int j) {
+  return 4 * (modulo(over(thread, PAIR), THREADS_ACROSS) + j * THREADS_ACROSS);
+}
 
 #endif

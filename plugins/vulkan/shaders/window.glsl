@@ -105,5 +105,6 @@ void convolve_depthwise() {
   const int channel = 4 * peel(row, job.column_tiles);
   if (row >= job.rows) return;
   const vec4 start = start_depthwise(row, channel);
-  store_quad(0, row, channel, activate(start + fold_window(kDepthwise, corner_of(0, row), channel, 0, 1)));
+  store_quad(0, row, channel,
+             activate(start + fold_window(kDepthwise, corner_of(0, row), channel, 0, 1)));
 }

@@ -36,14 +36,18 @@ void transform_input(int tile, int channel) {
   [[unroll]] for (int i = 0; i < 36; ++i) {
     const ivec2 tap = ivec2(i / 6, i % 6);
     v[i] = 0;
-    if (is_inside(corner, tap)) v[i] = load_float(launch.arena, corner.offset + tap_offset(tap) + channel);
+    if (is_inside(corner, tap)) {
+      v[i] = load_float(launch.arena, corner.offset + tap_offset(tap) + channel);
+    }
   }
   transform_tile();
   [[unroll]] for (int i = 0; i < 36; ++i) store_result(locate(kTarget, i, tile, channel), v[i]);
 }
 
 void transform_output(int tile, int channel) {
-  [[unroll]] for (int i = 0; i < 36; ++i) v[i] = load_float(launch.arena, locate(kSource, i, tile, channel));
+  [[unroll]] for (int i = 0; i < 36; ++i) {
+    v[i] = load_float(launch.arena, locate(kSource, i, tile, channel));
+  }
   transform_tile();
   const Window w = job.window;
   const int left = 4 * peel(tile, w.output_width);
