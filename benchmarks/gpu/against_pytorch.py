@@ -1,4 +1,4 @@
-"""Times the OpenCL plugin against PyTorch with cuDNN on one NVIDIA GPU.
+"""Times the GPU plugins against PyTorch with cuDNN on one NVIDIA GPU.
 
 Needs torch, torchvision, timm and onnx; docs/opencl.md has the method. Exits with 1 if an output
 is wrong.
@@ -149,10 +149,10 @@ def measure_torch(case: Case, compiled: bool, gpu: Lock, everyone: Barrier) -> F
     return figures
 
 
-def measure_tandem(case: Case, *options: str) -> Figures:
+def measure_tandem(case: Case, device: str, *options: str) -> Figures:
     outputs = case.folder / "outputs"
     command = [case.tandem, "bench", case.file(".onnx"), case.file("_input.npy"), "--json"]
-    command += ["--devices", "opencl", "--precision", case.precision, "--quiet"]
+    command += ["--devices", device, "--precision", case.precision, "--quiet"]
     command += ["--seconds", str(SECONDS), "--output-dir", outputs, *options]
     figures: Figures = json.loads(subprocess.check_output(list(map(str, command))))
     figures["error"] = case.error(np.load(outputs / "output_0.npy"))
@@ -174,11 +174,13 @@ def measure_start(case: Case) -> Figures:
 
 
 def print_tables(results: dict[Case, Figures]) -> None:
-    sides = [
-        side
-        for side in ("pytorch", "compiled", "untuned", "tuned")
-        if side in next(iter(results.values()))
-    ]
+    measured = next(iter(results.values()))
+    peers = [side for side in ("pytorch", "compiled") if side in measured]
+    tandems = [side for side in ("untuned", "tuned", "vulkan") if side in measured]
+    sides = peers + tandems
+    pairs = list(itertools.product(peers, tandems))
+    if "vulkan" in measured:
+        pairs.append(("untuned", "vulkan"))
     print("| Case | " + " | ".join(f"{side}, ms" for side in sides) + " | error |")
     print("|---" * (len(sides) + 2) + "|")
     ratios: dict[str, dict[str, list[float]]] = {}
@@ -186,9 +188,9 @@ def print_tables(results: dict[Case, Figures]) -> None:
         group = f"{case.precision}, batch {case.batch}"
         times = {side: figures[side]["median_ms"] for side in sides}
         cells = " | ".join(f"{ms:.3f}" for ms in times.values())
-        error = max(figures[side]["error"] for side in sides[-2:])
+        error = max(figures[side]["error"] for side in tandems)
         print(f"| {case.network}, {group} | {cells} | {error:.0e} |")
-        for peer, ours in itertools.product(sides[:-2], sides[-2:]):
+        for peer, ours in pairs:
             row = ratios.setdefault(group, {})
             row.setdefault(f"{ours} over {peer}", []).append(times[peer] / times[ours])
     print("\nSpeed, as the geometric mean (and the least) over the networks:\n")
@@ -211,6 +213,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--precisions", nargs="+", choices=DTYPES, default=list(DTYPES))
     parser.add_argument("--tuner", choices=["rapid", "normal", "exhaustive"], default="normal")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--vulkan", action="store_true", help="add the Vulkan plugin, untuned")
     return parser.parse_args()
 
 
@@ -229,8 +232,10 @@ def main() -> None:
     with context.Manager() as manager, ProcessPoolExecutor(len(cases), context) as pool:
         list(pool.map(prepare, [case for case in cases if case.precision == cases[0].precision]))
         for case in cases:
-            results[case]["untuned"] = case.record("untuned", measure_tandem(case))
-            results[case]["tuned"] = case.record("tuned", measure_tandem(case, *tuned))
+            results[case]["untuned"] = case.record("untuned", measure_tandem(case, "opencl"))
+            results[case]["tuned"] = case.record("tuned", measure_tandem(case, "opencl", *tuned))
+            if arguments.vulkan:
+                results[case]["vulkan"] = case.record("vulkan", measure_tandem(case, "vulkan"))
             if (case.network, case.batch) == ("inception_v4", 1):
                 seconds = measure_start(case)
                 print(f"First result of {case.network} in {case.precision}:", end=" ")
