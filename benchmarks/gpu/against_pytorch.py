@@ -175,10 +175,10 @@ def measure_start(case: Case) -> Figures:
 
 def print_tables(results: dict[Case, Figures]) -> None:
     measured = next(iter(results.values()))
-    peers = [side for side in ("pytorch", "compiled") if side in measured]
-    tandems = [side for side in ("untuned", "tuned", "vulkan") if side in measured]
+    peers: list[str] = [side for side in ("pytorch", "compiled") if side in measured]
+    tandems: list[str] = [side for side in ("untuned", "tuned", "vulkan") if side in measured]
     sides = peers + tandems
-    pairs: list[tuple[str, str]] = list(itertools.product(peers, tandems))
+    pairs = list(itertools.product(peers, tandems))
     if "vulkan" in measured:
         pairs.append(("untuned", "vulkan"))
     print("| Case | " + " | ".join(f"{side}, ms" for side in sides) + " | error |")
