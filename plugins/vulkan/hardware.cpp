@@ -1,6 +1,7 @@
 #include "hardware.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <set>
 #include <tuple>
 
@@ -30,6 +31,10 @@ std::shared_ptr<VkInstance_T> create_instance() {
   const VkResult result = vkCreateInstance(&info, nullptr, &instance);
   if (result == VK_ERROR_INCOMPATIBLE_DRIVER) return nullptr;
   check(result, "vkCreateInstance");
+  // The first one stays, to keep the drivers loaded: Mesa's leak each time they are unloaded.
+  static std::atomic<VkInstance> first;
+  if (VkInstance none = nullptr; first.compare_exchange_strong(none, instance))
+    return {instance, [](VkInstance) {}};
   return {instance, [](VkInstance done) { vkDestroyInstance(done, nullptr); }};
 }
 
