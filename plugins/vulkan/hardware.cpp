@@ -50,7 +50,7 @@ class Survey {
 
   template <class T>
   T properties(VkStructureType type) const {
-    T part{type};
+    T part{type};  // NOLINT(bugprone-invalid-enum-default-initialization): the driver fills it.
     VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &part};
     vkGetPhysicalDeviceProperties2(hardware_.id, &all);
     return part;
@@ -100,7 +100,7 @@ class Survey {
   template <class Shape, class Function>
   std::vector<Shape> shapes(VkStructureType type, const char* function) const {
     return enumerate(
-        Shape{type},
+        Shape{type},  // NOLINT(bugprone-invalid-enum-default-initialization): the driver fills it.
         reinterpret_cast<Function>(vkGetInstanceProcAddr(hardware_.instance.get(), function)),
         hardware_.id);
   }
