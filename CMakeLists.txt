@@ -5,6 +5,7 @@ project(Tandem VERSION 0.1.0 LANGUAGES C CXX
 option(TANDEM_BUILD_APPS "Build the tandem command and the graph_* programs" ${PROJECT_IS_TOP_LEVEL})
 option(TANDEM_BUILD_OPENCL "Build the OpenCL plugin" ON)
 option(TANDEM_BUILD_VULKAN "Build the Vulkan plugin, if the Vulkan SDK is there" ON)
+option(TANDEM_BUILD_PYTHON "Add the target tandem_python, which pip builds" OFF)
 option(TANDEM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TANDEM_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 set(TANDEM_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")

@@ -1,20 +1,43 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds, and runs the tests. With --full, adds the long runs and the
-# comparisons with other frameworks, which download PyTorch. Other arguments go to CTest.
+# Installs what is missing, builds, and runs the tests of the C++ code and of the Python package.
+#   --full        adds the long runs and the comparisons with other frameworks (downloads PyTorch)
+#   --package ... runs only the Python package's tests; further arguments go to pytest
+# Any other arguments go to CTest, which then runs alone.
 set -euo pipefail
 source "$(dirname "$0")/scripts/setup.sh"
-
-install_missing "${BUILD_PACKAGES[@]}" catch2 libonnx-testdata oclgrind pkg-config git file \
-  dpkg-dev locales python3 mesa-vulkan-drivers vulkan-validationlayers
-build default -DTANDEM_BUILD_TESTS=ON ${CI:+-DTANDEM_WARNINGS_AS_ERRORS=ON}
-
-if [ "${1:-}" != --full ]; then
-  run_tests build --label-exclude full "$@"
-  exit
-fi
-shift
-install_missing dataset-fashion-mnist
-run_tests build "$@"
-python_environment tests "$ROOT/tests/python/requirements.txt"
 cd "$ROOT"
-build/venv-tests/bin/pytest -ra tests/python
+
+test_native() {
+  install_missing "${BUILD_PACKAGES[@]}" catch2 libonnx-testdata oclgrind pkg-config git file \
+    dpkg-dev locales python3 mesa-vulkan-drivers vulkan-validationlayers
+  build default -DTANDEM_BUILD_TESTS=ON ${CI:+-DTANDEM_WARNINGS_AS_ERRORS=ON}
+  run_tests build "$@"
+}
+
+# test_with_wheel ENVIRONMENT FOLDER [PYTEST ARGUMENTS]
+test_with_wheel() {
+  python_environment "$1" "$2/requirements.txt"
+  "build/venv-$1/bin/pip" install --quiet --no-deps --force-reinstall build/wheel/*.whl
+  "build/venv-$1/bin/pytest" -ra "${@:2}"
+}
+
+test_package() {
+  install_missing git
+  scripts/wheel.sh
+  test_with_wheel package tests/package "$@"
+}
+
+case ${1:-} in
+  "")
+    test_native --label-exclude full
+    test_package
+    ;;
+  --package) test_package "${@:2}" ;;
+  --full)
+    install_missing dataset-fashion-mnist
+    test_native "${@:2}"
+    test_package
+    test_with_wheel tests tests/python
+    ;;
+  *) test_native --label-exclude full "$@" ;;
+esac

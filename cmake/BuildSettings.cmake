@@ -54,5 +54,5 @@ function(tandem_add_builtin_plugin name)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${TANDEM_PLUGIN_DIRECTORY})
   add_dependencies(tandem_plugins ${target})
-  install(TARGETS ${target} LIBRARY DESTINATION lib/tandem)
+  install(TARGETS ${target} LIBRARY DESTINATION lib/tandem COMPONENT runtime)
 endfunction()

@@ -12,5 +12,6 @@ set_target_properties(tandem_command PROPERTIES OUTPUT_NAME tandem)
 target_link_libraries(tandem_command PRIVATE tandem_app_common tandem_networks tandem_check_plugin)
 add_dependencies(tandem_command tandem_plugins)
 
-install(TARGETS tandem_command RUNTIME DESTINATION bin)
-install(DIRECTORY ${PROJECT_BINARY_DIR}/share/tandem/lenet5 DESTINATION share/tandem)
+install(TARGETS tandem_command RUNTIME DESTINATION bin COMPONENT runtime)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/share/tandem/lenet5 DESTINATION share/tandem
+  COMPONENT runtime)

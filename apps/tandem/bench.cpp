@@ -11,7 +11,7 @@
 #include "common/terminal.hpp"
 #include "drawings.hpp"
 #include "options.hpp"
-#include "reports.hpp"
+#include "common/reports.hpp"
 #include "runtime/internals.hpp"
 #include "tensor_files.hpp"
 

@@ -4,30 +4,12 @@
 #include <tandem/runtime.hpp>
 
 #include "commands.hpp"
-#include "common/json.hpp"
+#include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "options.hpp"
 
 namespace tandem::app {
 namespace {
-
-Json::Object devices_json(const std::vector<PluginInfo>& plugins) {
-  Json::Array devices, loaded, refused;
-  for (const PluginInfo& plugin : plugins) {
-    Json::Object entry{
-        {"name", plugin.name}, {"version", plugin.version}, {"file", plugin.file.string()}};
-    if (!plugin.refusal.empty()) entry.emplace_back("reason", plugin.refusal);
-    (plugin.refusal.empty() ? loaded : refused).emplace_back(entry);
-    for (const DeviceInfo& device : plugin.devices)
-      devices.emplace_back(Json::Object{{"name", device.name},
-                                        {"plugin", plugin.name},
-                                        {"description", device.description},
-                                        {"kind", device.kind},
-                                        {"memory", device.memory},
-                                        {"only_when_named", device.only_when_named}});
-  }
-  return {{"devices", devices}, {"plugins", loaded}, {"refused", refused}};
-}
 
 void print_devices(const std::vector<PluginInfo>& plugins) {
   std::vector<Row> devices{{"Name", "Kind", "Memory", "Used", "Description"}};

@@ -7,7 +7,7 @@
 #include "io/classes.hpp"
 #include "io/validation.hpp"
 #include "options.hpp"
-#include "reports.hpp"
+#include "common/reports.hpp"
 
 namespace tandem::app {
 namespace {

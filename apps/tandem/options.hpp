@@ -7,7 +7,7 @@
 #include "common/command_line.hpp"
 #include "common/runtime_options.hpp"
 #include "io/preprocess.hpp"
-#include "model_source.hpp"
+#include "networks/model_source.hpp"
 
 namespace tandem::app {
 

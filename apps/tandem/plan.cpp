@@ -5,7 +5,7 @@
 #include "common/terminal.hpp"
 #include "drawings.hpp"
 #include "options.hpp"
-#include "reports.hpp"
+#include "common/reports.hpp"
 
 namespace tandem::app {
 namespace {

@@ -8,7 +8,7 @@
 #include "io/classes.hpp"
 #include "io/picture_stream.hpp"
 #include "options.hpp"
-#include "reports.hpp"
+#include "common/reports.hpp"
 #include "tensor_files.hpp"
 
 namespace tandem::app {

@@ -8,7 +8,7 @@
 #include <tandem/tensor.hpp>
 #include <vector>
 
-#include "model_source.hpp"
+#include "networks/model_source.hpp"
 #include "options.hpp"
 
 namespace tandem::app {

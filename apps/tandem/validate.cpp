@@ -5,7 +5,7 @@
 #include "common/terminal.hpp"
 #include "io/validation.hpp"
 #include "options.hpp"
-#include "reports.hpp"
+#include "common/reports.hpp"
 
 namespace tandem::app {
 namespace {

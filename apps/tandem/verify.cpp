@@ -2,7 +2,7 @@
 #include "commands.hpp"
 #include "common/terminal.hpp"
 #include "options.hpp"
-#include "reports.hpp"
+#include "common/reports.hpp"
 #include "tensor_files.hpp"
 #include "verifier.hpp"
 

@@ -4,4 +4,4 @@ set_target_properties(tandem_plugin_host PROPERTIES
   OUTPUT_NAME tandem-plugin-host RUNTIME_OUTPUT_DIRECTORY ${TANDEM_PLUGIN_DIRECTORY})
 target_link_libraries(tandem_plugin_host PRIVATE tandem_internal)
 add_dependencies(tandem_plugins tandem_plugin_host)
-install(TARGETS tandem_plugin_host RUNTIME DESTINATION lib/tandem)
+install(TARGETS tandem_plugin_host RUNTIME DESTINATION lib/tandem COMPONENT runtime)

@@ -1,9 +1,10 @@
-#include "model_source.hpp"
+#include "networks/model_source.hpp"
 
 #include <strings.h>
 
 #include <algorithm>
 
+#include "backends/library.hpp"
 #include "base/fail.hpp"
 #include "import/input_names.hpp"
 #include "networks/built_in.hpp"
@@ -35,7 +36,7 @@ ModelSource open_file(const ModelRequest& request, const ArrayShapes& arrays) {
   if (request.model.find_first_of("./") == std::string::npos && !fs::exists(request.model, absent))
     fail("'{}' is neither a file nor a built-in network: {}", request.model, built_in_names());
   if (request.weights)
-    fail("--weights is for built-in networks, and {} holds its own", request.model);
+    fail("a folder of weights is for built-in networks, and {} holds its own", request.model);
   if (std::ranges::none_of(arrays, [](const auto& shape) { return shape.has_value(); }))
     return {Network::load(request.model, request.shapes)};
   return {Network::load(request.model,
@@ -62,7 +63,7 @@ std::string built_in_names() {
 }
 
 fs::path example_folder() {
-  const fs::path prefix = fs::canonical("/proc/self/exe").parent_path().parent_path();
+  const fs::path prefix = backends::installed_plugin_folder().parent_path().parent_path();
   fs::path folder = prefix / "share/tandem" / kExampleNetwork;
   if (!fs::is_directory(folder))
     fail("{} is missing; it is installed with this program, and holds the trained {}",

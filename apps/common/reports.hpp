@@ -1,9 +1,9 @@
-// The parts of a result that several subcommands print.
+// The parts of a result that several subcommands, or the Python package, give.
 #pragma once
 
 #include <chrono>
 #include <string>
-#include <tandem/plan.hpp>
+#include <tandem/runtime.hpp>
 
 #include "common/json.hpp"
 
@@ -15,6 +15,7 @@ std::string placement_summary(const Plan& plan);
 Json placement_json(const Plan& plan);
 Json candidates_json(const Plan& plan);
 Json::Object plan_json(const Plan& plan);
+Json::Object devices_json(const std::vector<PluginInfo>& plugins);
 
 class Stopwatch {
  public:

@@ -1,4 +1,4 @@
-#include "reports.hpp"
+#include "common/reports.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -82,6 +82,24 @@ Json::Object plan_json(const Plan& plan) {
           {"transfers", transfers},
           {"replicas", plan.replicas},
           {"candidates", candidates_json(plan)}};
+}
+
+Json::Object devices_json(const std::vector<PluginInfo>& plugins) {
+  Json::Array devices, loaded, refused;
+  for (const PluginInfo& plugin : plugins) {
+    Json::Object entry{
+        {"name", plugin.name}, {"version", plugin.version}, {"file", plugin.file.string()}};
+    if (!plugin.refusal.empty()) entry.emplace_back("reason", plugin.refusal);
+    (plugin.refusal.empty() ? loaded : refused).emplace_back(entry);
+    for (const DeviceInfo& device : plugin.devices)
+      devices.emplace_back(Json::Object{{"name", device.name},
+                                        {"plugin", plugin.name},
+                                        {"description", device.description},
+                                        {"kind", device.kind},
+                                        {"memory", device.memory},
+                                        {"only_when_named", device.only_when_named}});
+  }
+  return {{"devices", devices}, {"plugins", loaded}, {"refused", refused}};
 }
 
 double quantile(std::vector<double> values, double share) {

@@ -1,0 +1,206 @@
+// tandem.lib._native. The package's interface is the Python code around it.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
+
+#include "common/reports.hpp"
+#include "io/picture_stream.hpp"
+#include "loaded_model.hpp"
+#include "networks/built_in.hpp"
+
+namespace tandem::app {
+namespace {
+
+namespace py = pybind11;
+using Unlocked = py::call_guard<py::gil_scoped_release>;
+
+/// NumPy has no bfloat16, so Python sees float32 in its place.
+DataType python_type(DataType type) {
+  return type == DataType::kBfloat16 ? DataType::kFloat32 : type;
+}
+
+Tensor with_type(const Tensor& tensor, DataType type) {
+  return tensor.type() == type ? tensor : tensor.converted(type);
+}
+
+std::vector<Tensor> for_python(std::vector<Tensor> tensors) {
+  for (Tensor& tensor : tensors) tensor = with_type(tensor, python_type(tensor.type()));
+  return tensors;
+}
+
+/// Tensors over dense arrays of the model's types. This holds the arrays, not the tensors, since
+/// the runtime's threads drop those without the GIL.
+class Inputs {
+ public:
+  Inputs(const Model& model, const std::vector<py::buffer>& arrays) {
+    for (const py::buffer& array : arrays) {
+      const DataType type = model.inputs().at(tensors_.size()).type;
+      const py::buffer_info& view = views_.emplace_back(array.request());
+      const std::span memory(static_cast<std::byte*>(view.ptr), view.size * view.itemsize);
+      const Shape shape(view.shape.begin(), view.shape.end());
+      tensors_.push_back(with_type(Tensor(python_type(type), shape, memory), type));
+    }
+  }
+
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+
+ private:
+  std::vector<py::buffer_info> views_;
+  std::vector<Tensor> tensors_;
+};
+
+std::vector<Tensor> run(const LoadedModel& loaded, const std::vector<py::buffer>& arrays) {
+  const Inputs inputs(loaded.model(), arrays);
+  const py::gil_scoped_release unlocked;
+  return for_python(loaded.model().run(inputs.tensors()));
+}
+
+/// A submitted request.
+class Pending {
+ public:
+  Pending(const LoadedModel& loaded, const std::vector<py::buffer>& arrays)
+      : model_(loaded.model()), inputs_(model_, arrays) {
+    const py::gil_scoped_release unlocked;
+    outputs_ = model_.submit(inputs_.tensors(), stop_.get_token());
+  }
+  Pending(const Pending&) = delete;
+  Pending& operator=(const Pending&) = delete;
+  /// The arrays must outlive the run.
+  ~Pending() {
+    cancel();
+    if (outputs_.valid()) outputs_.wait();
+  }
+
+  void cancel() { stop_.request_stop(); }
+  std::vector<Tensor> wait() { return for_python(outputs_.get()); }
+
+ private:
+  Model model_;
+  Inputs inputs_;
+  std::stop_source stop_;
+  std::future<std::vector<Tensor>> outputs_;
+};
+
+/// Names from files need not be UTF-8.
+py::str python_text(std::string_view text) {
+  return py::bytes(text.data(), text.size()).attr("decode")("utf-8", "backslashreplace");
+}
+
+void translate_error(std::exception_ptr thrown) {
+  try {
+    std::rethrow_exception(std::move(thrown));
+  } catch (const Error& error) {
+    const py::object type = py::module_::import("tandem._error").attr("Error");
+    PyErr_SetObject(type.ptr(), python_text(error.what()).ptr());
+  }
+}
+
+void bind_config(py::module_& module) {
+  py::class_<Pin>(module, "Pin").def(py::init<std::string, std::string>());
+  py::enum_<Precision>(module, "Precision")
+      .value("f32", Precision::kFloat32)
+      .value("f16", Precision::kFloat16)
+      .value("bf16", Precision::kBfloat16);
+  py::enum_<Goal>(module, "Goal")
+      .value("latency", Goal::kLatency)
+      .value("throughput", Goal::kThroughput)
+      .value("listed", Goal::kListed);
+  py::class_<Config>(module, "Config")
+      .def(py::init())
+      .def_static("load", &Config::load)
+      .def_readwrite("devices", &Config::devices)
+      .def_readwrite("pins", &Config::pins)
+      .def_readwrite("precision", &Config::precision)
+      .def_readwrite("goal", &Config::goal)
+      .def_readwrite("threads", &Config::threads)
+      .def_readwrite("plan_file", &Config::plan_file);
+  py::enum_<LogLevel>(module, "LogLevel")
+      .value("debug", LogLevel::kDebug)
+      .value("info", LogLevel::kInfo)
+      .value("warning", LogLevel::kWarning)
+      .value("error", LogLevel::kError)
+      .value("off", LogLevel::kOff);
+  module.def("set_log_level", &set_log_level);
+  module.def(
+      "devices",
+      [](const Config& config) { return json_text(devices_json(Runtime(config).plugins())); },
+      Unlocked());
+}
+
+void bind_pictures(py::module_& module) {
+  py::enum_<io::ChannelOrder>(module, "ChannelOrder")
+      .value("rgb", io::ChannelOrder::kRgb)
+      .value("bgr", io::ChannelOrder::kBgr);
+  py::enum_<io::Filter>(module, "Filter")
+      .value("bilinear", io::Filter::kBilinear)
+      .value("bicubic", io::Filter::kBicubic);
+  py::class_<io::Preprocessing>(module, "Preprocessing")
+      .def_readwrite("mean", &io::Preprocessing::mean)
+      .def_readwrite("scale", &io::Preprocessing::scale)
+      .def_readwrite("order", &io::Preprocessing::order)
+      .def_readwrite("crop", &io::Preprocessing::crop)
+      .def_readwrite("filter", &io::Preprocessing::filter);
+  module.def("pictures_in", &io::pictures_in, Unlocked());
+  module.def("example_folder", &example_folder);
+}
+
+void bind_tensor(py::module_& module) {
+  py::class_<Tensor>(module, "Tensor", py::buffer_protocol())
+      .def_property_readonly("type", [](const Tensor& tensor) { return to_string(tensor.type()); })
+      .def_property_readonly("shape", &Tensor::shape)
+      .def_buffer([](Tensor& tensor) {
+        return py::buffer_info(reinterpret_cast<std::uint8_t*>(tensor.bytes().data()),
+                               std::ssize(tensor.bytes()));
+      });
+}
+
+std::unique_ptr<LoadedModel> load(const std::filesystem::path& model,
+                                  const std::optional<std::filesystem::path>& weights,
+                                  const InputShapes& shapes, const Config& config) {
+  const py::gil_scoped_release unlocked;
+  return std::make_unique<LoadedModel>(ModelRequest{model, weights, shapes}, config);
+}
+
+void bind_model(py::module_& module) {
+  py::class_<LoadedModel>(module, "LoadedModel")
+      .def(py::init(&load))
+      .def("run", &run)
+      .def("ports", &LoadedModel::ports)
+      .def("labels", &LoadedModel::labels)
+      .def("preprocessing", &LoadedModel::preprocessing)
+      .def(
+          "read_picture",
+          [](const LoadedModel& loaded, const std::filesystem::path& file,
+             const io::Preprocessing& steps) {
+            return for_python({loaded.read_picture(file, steps)})[0];
+          },
+          Unlocked())
+      .def("plan",
+           [](const LoadedModel& loaded) { return json_text(plan_json(loaded.model().plan())); })
+      .def("save_plan", [](const LoadedModel& loaded,
+                           const std::filesystem::path& file) { loaded.model().plan().save(file); })
+      .def("fallbacks", [](const LoadedModel& loaded) {
+        py::dict causes;
+        for (const auto& [device, cause] : loaded.model().fallbacks())
+          causes[python_text(device)] = python_text(cause);
+        return causes;
+      });
+  py::class_<Pending>(module, "Pending")
+      .def(py::init<const LoadedModel&, const std::vector<py::buffer>&>())
+      .def("cancel", &Pending::cancel)
+      .def("wait", &Pending::wait, Unlocked());
+  module.def("is_built_in", [](const std::filesystem::path& name) {
+    return networks::find_built_in(name.string()) != nullptr;
+  });
+}
+
+}  // namespace
+}  // namespace tandem::app
+
+PYBIND11_MODULE(_native, module) {
+  pybind11::register_local_exception_translator(tandem::app::translate_error);
+  tandem::app::bind_config(module);
+  tandem::app::bind_pictures(module);
+  tandem::app::bind_tensor(module);
+  tandem::app::bind_model(module);
+}

@@ -1,0 +1,72 @@
+"""All that is needed to load a model again, in this process or another."""
+
+import hashlib
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tandem._error import Error, choose
+from tandem._runtime import read_config, require_own_process
+from tandem.lib import _native
+
+
+@dataclass(frozen=True)
+class Description:
+    model: Path | bytes
+    weights: Path | None
+    shapes: dict[str, list[int]]
+    devices: list[str] | None
+    pins: dict[str, str]
+    precision: str | None
+    goal: str | None
+    threads: int | None
+    plan: Path | None
+    config: Path | None
+
+    def load(self) -> _native.LoadedModel:
+        require_own_process()
+        config = self._config()
+        if isinstance(self.model, Path):
+            return _native.LoadedModel(self.model, self.weights, self.shapes, config)
+        # The runtime keeps the file open, and reads weights from it as devices need them.
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "model given as bytes")
+            file.write_bytes(self.model)
+            return _native.LoadedModel(file, self.weights, self.shapes, config)
+
+    def file(self) -> Path | None:
+        """None for bytes and for a built-in network."""
+        model = self.model
+        return None if isinstance(model, bytes) or _native.is_built_in(model) else model
+
+    def stamp(self) -> tuple[int, int] | None:
+        """Changes with the file, and costs nothing."""
+        file = self.file()
+        return (file.stat().st_size, file.stat().st_mtime_ns) if file and file.exists() else None
+
+    def digest(self) -> str | None:
+        """The same for a copy of the file on another machine."""
+        file = self.file()
+        if file is None or not file.is_file():
+            return None
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()
+
+    def _config(self) -> _native.Config:
+        config = read_config(self.config)
+        config.pins += [_native.Pin(*pin) for pin in self.pins.items()]
+        if self.devices is not None:
+            if not self.devices:
+                raise Error("devices is empty; leave it out to allow every device")
+            config.devices = self.devices
+        if self.precision is not None:
+            config.precision = choose("precision", self.precision, _native.Precision.__members__)
+        if self.goal is not None:
+            config.goal = choose("goal", self.goal, _native.Goal.__members__)
+        if self.threads is not None:
+            if self.threads < 0:
+                raise Error(f"threads must be 0 or more, but is {self.threads}")
+            config.threads = self.threads
+        if self.plan is not None:
+            config.plan_file = self.plan
+        return config

@@ -1,0 +1,94 @@
+"""A model's plan as data."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tandem._drawing import Box, draw
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What one eligible device makes of a layer: a time, or a refusal."""
+
+    device: str
+    ms: float | None = None
+    measured: bool = False
+    """Or else the time is the plugin's estimate."""
+    refusal: str | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    op: str
+    device: str
+    reason: str
+    partition: int
+    merged: list[str]
+    """Layers that were folded into this one, such as its batch norm."""
+    warnings: list[str]
+    offers: list[Offer]
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Layers that one device runs as a unit."""
+
+    device: str
+    layers: list[str]
+    after: list[int]
+    """The partitions whose results it reads."""
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """One end is "host", the memory of the CPU and of the caller."""
+
+    value: str
+    source: str
+    destination: str
+    bytes: int
+    method: Literal["copy", "map"]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    description: str
+    predicted_ms: float
+    measured_ms: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    layers: list[Layer]
+    partitions: list[Partition]
+    transfers: list[Transfer]
+    replicas: list[list[str]]
+    """Further placements that take whole submitted requests: a device for each layer."""
+    candidates: list[Candidate]
+    """The chosen way to run the model, then those that it beat."""
+
+    def __repr__(self) -> str:
+        counts = Counter(layer.device for layer in self.layers)
+        placed = ", ".join(f"{count} on {device}" for device, count in counts.items())
+        return f"<tandem.Plan, layers: {placed or 'none'}>"
+
+    def _repr_svg_(self) -> str:
+        return draw([Box(part.device, part.layers, part.after) for part in self.partitions])
+
+
+def read_plan(plan: dict[str, Any]) -> Plan:
+    return Plan(
+        [
+            Layer(**layer | {"offers": [Offer(**offer) for offer in layer["offers"]]})
+            for layer in plan["layers"]
+        ],
+        [Partition(**partition) for partition in plan["partitions"]],
+        [
+            Transfer(move["value"], move["from"], move["to"], move["bytes"], move["method"])
+            for move in plan["transfers"]
+        ],
+        plan["replicas"],
+        [Candidate(**candidate) for candidate in plan["candidates"]],
+    )

@@ -1,0 +1,1 @@
+"""The compiled module, which lies beside the folder of plugins."""
