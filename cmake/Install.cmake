@@ -21,7 +21,7 @@ if(TARGET tandem_gpu)
 endif()
 
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/TandemConfigVersion.cmake
-  COMPATIBILITY SameMinorVersion)
+  COMPATIBILITY AnyNewerVersion)
 install(EXPORT TandemTargets NAMESPACE Tandem:: DESTINATION lib/cmake/Tandem)
 install(FILES cmake/TandemConfig.cmake cmake/TandemPlugin.cmake cmake/plugin.map
   ${PROJECT_BINARY_DIR}/TandemConfigVersion.cmake DESTINATION lib/cmake/Tandem)

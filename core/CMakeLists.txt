@@ -37,7 +37,7 @@ add_library(Tandem::tandem ALIAS tandem)
 target_link_libraries(tandem PRIVATE tandem_objects)
 target_include_directories(tandem PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_features(tandem PUBLIC cxx_std_20)
-# Until version 1, each minor version may change the C++ API.
+# Public structs are passed by value, and may grow with each minor version.
 set_target_properties(tandem PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_link_options(tandem PRIVATE
