@@ -8,10 +8,10 @@
 
 #include "base/fail.hpp"
 #include "commands.hpp"
+#include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "drawings.hpp"
 #include "options.hpp"
-#include "common/reports.hpp"
 #include "runtime/internals.hpp"
 #include "tensor_files.hpp"
 

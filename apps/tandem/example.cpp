@@ -3,11 +3,11 @@
 
 #include "base/fail.hpp"
 #include "commands.hpp"
+#include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "io/classes.hpp"
 #include "io/validation.hpp"
 #include "options.hpp"
-#include "common/reports.hpp"
 
 namespace tandem::app {
 namespace {

@@ -1,7 +1,7 @@
 #include "base/fail.hpp"
 #include "commands.hpp"
-#include "options.hpp"
 #include "common/reports.hpp"
+#include "options.hpp"
 
 namespace tandem::app {
 namespace {

@@ -4,11 +4,11 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "commands.hpp"
+#include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "io/classes.hpp"
 #include "io/picture_stream.hpp"
 #include "options.hpp"
-#include "common/reports.hpp"
 #include "tensor_files.hpp"
 
 namespace tandem::app {

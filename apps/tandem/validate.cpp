@@ -2,10 +2,10 @@
 
 #include "base/fail.hpp"
 #include "commands.hpp"
+#include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "io/validation.hpp"
 #include "options.hpp"
-#include "common/reports.hpp"
 
 namespace tandem::app {
 namespace {

@@ -1,8 +1,8 @@
 #include "base/fail.hpp"
 #include "commands.hpp"
+#include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "options.hpp"
-#include "common/reports.hpp"
 #include "tensor_files.hpp"
 #include "verifier.hpp"
 

@@ -78,7 +78,8 @@ void reject_open_dimensions(const graph::Source& source) {
     }
     if (has_open_dimension(input.shape)) needs.push_back(input.name + "=" + to_string(input.shape));
   }
-  fail("the model has open dimensions; give them with --shape, or `shapes` in code: {}", join(needs));
+  fail("the model has open dimensions; give them with --shape, or `shapes` in code: {}",
+       join(needs));
 }
 
 }  // namespace tandem

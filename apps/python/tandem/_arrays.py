@@ -76,4 +76,4 @@ def arrange(
 
 def as_array(tensor: _native.Tensor) -> NDArray[Any]:
     """The array keeps the tensor's memory alive."""
-    return np.ndarray(tensor.shape, tensor.type, buffer=tensor)
+    return np.ndarray(tensor.shape, tensor.type, buffer=memoryview(tensor))
