@@ -8,7 +8,9 @@ python_environment wheel "$ROOT/scripts/wheel-requirements.txt"
 tools=$ROOT/build/venv-wheel/bin
 rm -rf "$ROOT/build/wheel"
 
-# A build folder as deep as `build` lets ccache serve one from the other.
+# A build folder as deep as `build`, and CMake's names for the compilers, let ccache serve one from
+# the other.
+export CC=${CC:-cc} CXX=${CXX:-c++}
 export CCACHE_BASEDIR=$ROOT CCACHE_NOHASHDIR=true SKBUILD_BUILD_DIR=build-wheel
 export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
 export CMAKE_ARGS=${CI:+-DTANDEM_WARNINGS_AS_ERRORS=ON} CMAKE_BUILD_PARALLEL_LEVEL=$(nproc)

@@ -57,6 +57,8 @@ def test_pip_installs_from_git(tmp_path):
     # These only let ccache serve this build from the wheel's.
     (tmp_path / "pip").mkdir()
     cached = {
+        "CC": os.environ.get("CC", "cc"),
+        "CXX": os.environ.get("CXX", "c++"),
         "TMPDIR": str(tmp_path / "pip"),
         "CCACHE_BASEDIR": str(tmp_path / "pip"),
         "CCACHE_NOHASHDIR": "true",
