@@ -73,5 +73,5 @@ def test_pip_installs_from_git(tmp_path):
 def test_the_weight_fetcher_is_inside(tmp_path):
     save_file({"unknown": np.zeros(1, np.float32)}, tmp_path / "other.safetensors")
     fetcher = os.path.join(os.path.dirname(sys.executable), "tandem-fetch-weights")
-    with pytest.raises(AssertionError, match=r"other\.safetensors is not like timm/"):
+    with pytest.raises(AssertionError, match=r"other\.safetensors is not like google/"):
         succeed(fetcher, "mobilenet_v1", tmp_path, "--from", tmp_path / "other.safetensors")
