@@ -4,31 +4,27 @@
 
 #include "base/fail.hpp"
 #include "common/json.hpp"
-#include "import/onnx_model.hpp"
-#include "import/tflite/import.hpp"
+#include "graph/source.hpp"
 #include "io/classes.hpp"
 #include "runtime/internals.hpp"
 
 namespace tandem::app {
 namespace {
 
-Json dimension_json(const TensorInfo& port, std::size_t axis,
-                    const std::vector<onnx::ValueInfo>& declared) {
+Json dimension_json(const TensorInfo& port, std::size_t axis, const graph::DimensionNames& names) {
   if (port.shape[axis] != graph::kOpen) return port.shape[axis];
-  const auto value = std::ranges::find(declared, port.name, &onnx::ValueInfo::name);
-  if (value == declared.end() || !value->shape || value->shape->size() != port.shape.size())
-    return {};
-  const std::string& name = (*value->shape)[axis].name;
+  const auto declared = names.find(port.name);
+  if (declared == names.end() || declared->second.size() != port.shape.size()) return {};
+  const std::string& name = declared->second[axis];
   return name.empty() ? Json() : Json(name);
 }
 
-Json ports_json(const std::vector<TensorInfo>& ports,
-                const std::vector<onnx::ValueInfo>& declared = {}) {
+Json ports_json(const std::vector<TensorInfo>& ports, const graph::DimensionNames& names = {}) {
   Json::Array entries;
   for (const TensorInfo& port : ports) {
     Json::Array shape;
     for (std::size_t axis = 0; axis < port.shape.size(); ++axis)
-      shape.push_back(dimension_json(port, axis, declared));
+      shape.push_back(dimension_json(port, axis, names));
     entries.emplace_back(Json::Object{{"name", port.name},
                                       {"type", std::string(to_string(port.type))},
                                       {"shape", shape},
@@ -38,21 +34,20 @@ Json ports_json(const std::vector<TensorInfo>& ports,
   return entries;
 }
 
-Json::Object describe_ports(const Network& network, const std::filesystem::path& file) {
+Json::Object describe_ports(const Network& network) {
   const auto& source = Internals::source(network);
   if (!source)
     return {{"inputs", ports_json(network.inputs())}, {"outputs", ports_json(network.outputs())}};
 
   // A file need not declare its outputs' types and ranks, which a built graph knows.
   std::vector<TensorInfo> outputs = network.outputs();
-  const onnx::Model declared = tflite::is_model(file) ? onnx::Model() : onnx::read_model(file);
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     Shape& shape = outputs[index].shape;
     const Shape& in_file = source->outputs[index].shape;
     shape = graph::fits(shape, in_file) ? in_file : Shape(shape.size(), graph::kOpen);
   }
-  return {{"inputs", ports_json(source->inputs, declared.inputs)},
-          {"outputs", ports_json(outputs, declared.outputs)}};
+  return {{"inputs", ports_json(source->inputs, source->input_dimensions)},
+          {"outputs", ports_json(outputs, source->output_dimensions)}};
 }
 
 }  // namespace
@@ -60,7 +55,7 @@ Json::Object describe_ports(const Network& network, const std::filesystem::path&
 LoadedModel::LoadedModel(const ModelRequest& request, const Config& config)
     : source_(open_model(request)),
       model_(Runtime(config).load(source_.network)),
-      ports_(json_text(describe_ports(source_.network, request.model))) {}
+      ports_(json_text(describe_ports(source_.network))) {}
 
 std::vector<std::string> LoadedModel::labels() const {
   if (!source_.labels) return {};

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "graph/graph.hpp"
@@ -18,6 +20,9 @@ struct GivenInput {
   std::optional<Tensor> value;  ///< Only where it decides a shape.
 };
 
+/// For each input or output whose shape the file declares, its name for each dimension, or "".
+using DimensionNames = std::map<std::string, std::vector<std::string>>;
+
 struct Source {
   /// With kOpen in their shapes.
   std::vector<TensorInfo> inputs;
@@ -27,6 +32,8 @@ struct Source {
   /// Safe from several threads. Every graph that it gives shares the same Constants, so that
   /// devices pack them once.
   std::function<Graph(const std::vector<GivenInput>&)> build;
+  DimensionNames input_dimensions;
+  DimensionNames output_dimensions;
 };
 
 /// Whether `shape` is `declared` with its open dimensions fixed.

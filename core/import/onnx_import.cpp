@@ -123,9 +123,21 @@ Shape declared_shape(const ValueInfo& input, const InputShapes& shapes) {
   return declared;
 }
 
+graph::DimensionNames dimension_names(const std::vector<ValueInfo>& ports) {
+  graph::DimensionNames names;
+  for (const ValueInfo& port : ports) {
+    if (!port.shape) continue;
+    std::vector<std::string> axes(port.shape->size());
+    std::ranges::transform(*port.shape, axes.begin(), &Dimension::name);
+    names.emplace(port.name, std::move(axes));
+  }
+  return names;
+}
+
 graph::Source describe_ports(const Model& model, const InputShapes& shapes) {
   const auto deciding = find_deciding_values(model);
-  graph::Source source;
+  graph::Source source{.input_dimensions = dimension_names(model.inputs),
+                       .output_dimensions = dimension_names(model.outputs)};
   for (const ValueInfo& input : model.inputs) {
     if (!input.type) fail("input '{}' is not a tensor of a supported type", input.name);
     source.inputs.push_back({input.name, *input.type, declared_shape(input, shapes)});
