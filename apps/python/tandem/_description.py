@@ -42,7 +42,10 @@ class Description:
     def stamp(self) -> tuple[int, int] | None:
         """Changes with the file, and costs nothing."""
         file = self.file()
-        return (file.stat().st_size, file.stat().st_mtime_ns) if file and file.exists() else None
+        if file is None or not file.exists():
+            return None
+        status = file.stat()
+        return status.st_size, status.st_mtime_ns
 
     def digest(self) -> str | None:
         """The same for a copy of the file on another machine."""
