@@ -306,7 +306,9 @@ TEST_CASE("a model compiles once for each shape, and keeps a bounded number") {
     return g.graph;
   };
   const Model model = Runtime(on_devices({"cpu"})).load(Internals::network(source, {}));
-  CHECK_THROWS_WITH(model.plan(), contains("open dimensions") && contains("in code: x=-1x-1"));
+  CHECK_THROWS_WITH(
+      model.plan(),
+      contains("open dimensions; give them with --shape, or `shapes` in code: x=-1x-1"));
   CHECK_THROWS_WITH(model.run({random_tensor({3}, 1)}),
                     contains("must be float32 -1x-1, but is float32 3"));
   const auto builds_after = [&](std::int64_t width) {
