@@ -145,6 +145,13 @@ Device::~Device() {
   if (handle_) api_.close_device(*handle_);
 }
 
+unsigned Device::useful_requests() const {
+  // Two that share a GPU fall into step, and then leave it idle while both cross the bus.
+  if (info().memory == TANDEM_MEMORY_DEVICE) return 3;
+  // A second fills the time of a hand-over to a queue or to other threads.
+  return has_host_memory() && threads().driver() == nullptr ? 1 : 2;
+}
+
 std::string Device::identity() const {
   // A plugin can be rebuilt without a new version.
   std::error_code unknown;

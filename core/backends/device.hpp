@@ -86,6 +86,8 @@ class Device : public std::enable_shared_from_this<Device> {
   std::string hardware() const;
   ThreadPool& threads() const;
   const TandemDeviceInfo& info() const { return info_; }
+  /// How many requests in flight keep it busy.
+  unsigned useful_requests() const;
   bool has_host_memory() const { return info_.memory == TANDEM_MEMORY_HOST; }
   bool has_flag(std::uint32_t flag) const { return (info_.flags & flag) != 0; }
 

@@ -42,14 +42,13 @@ std::unique_ptr<Request> Executor::make_request() {
 
 std::size_t Executor::useful_requests() const {
   std::set<std::string> hardware;
-  bool has_gaps = false;
+  std::size_t spare = 0;
   for (const plan::Partition& partition : schedule_.partitions) {
     const backends::Device& device = *partition.device;
     hardware.insert(device.hardware());
-    // One more request fills the time of a transfer, or of a change of threads.
-    has_gaps |= !device.has_host_memory() || device.threads().driver() != nullptr;
+    spare = std::max<std::size_t>(spare, device.useful_requests() - 1);
   }
-  return std::max<std::size_t>(hardware.size(), 1) + (has_gaps ? 1 : 0);
+  return std::max<std::size_t>(hardware.size(), 1) + spare;
 }
 
 Tensor Executor::create_tensor(graph::ValueId value, DataType type, const Shape& shape) const {

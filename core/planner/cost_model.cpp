@@ -28,8 +28,16 @@ std::uint32_t CostModel::add_value(std::uint32_t producer, double bytes) {
   return value;
 }
 
-double CostModel::delay(const Value& value, std::uint32_t from, std::uint32_t to) const {
-  if (from == to) return 0;
+void CostModel::scale_to(std::uint32_t device, double total) {
+  // The 1 shares the total evenly among units that are all said to be free.
+  double sum = 0;
+  for (const Unit& unit : units) sum += unit.cost[device] + 1;
+  for (Unit& unit : units) unit.cost[device] = total * (unit.cost[device] + 1) / sum;
+}
+
+CostModel::Passage CostModel::passage(const Value& value, std::uint32_t from,
+                                      std::uint32_t to) const {
+  if (from == to) return {};
   // A CPU device uses the caller's memory in place.
   const bool with_caller = from == kCaller || to == kCaller;
   const auto half = [&](std::uint32_t number, double Device::* rate) {
@@ -38,7 +46,12 @@ double CostModel::delay(const Value& value, std::uint32_t from, std::uint32_t to
     const bool moves = !(with_caller && device.has_host_memory);
     return device.handover / 2 + (moves ? device.*rate * value.bytes : 0);
   };
-  return half(from, &Device::download) + half(to, &Device::upload);
+  return {half(from, &Device::download), half(to, &Device::upload)};
+}
+
+double CostModel::delay(const Value& value, std::uint32_t from, std::uint32_t to) const {
+  const auto [leaving, arriving] = passage(value, from, to);
+  return leaving + arriving;
 }
 
 Assignment CostModel::all_on(std::uint32_t device) const {
@@ -118,12 +131,21 @@ double predict_latency(const CostModel& model, const Assignment& assignment) {
 }
 
 double predict_period(const CostModel& model, const Assignment& assignment) {
-  std::vector<double> load(model.devices.size());
-  const auto charge = [&](std::uint32_t device, double time) {
-    load[model.devices[device].resource] += time;
+  std::vector<double> computing(model.devices.size());
+  // A device with a queue moves one request's tensors while it computes another's.
+  std::vector<double> moving(model.devices.size());
+  const auto charge = [&](std::uint32_t number, double time) {
+    if (number == kCaller) return;
+    const CostModel::Device& device = model.devices[number];
+    (device.has_host_memory ? computing : moving)[device.resource] += time;
+  };
+  const auto pass = [&](const CostModel::Value& value, std::uint32_t from, std::uint32_t to) {
+    const auto [leaving, arriving] = model.passage(value, from, to);
+    charge(from, leaving);
+    charge(to, arriving);
   };
   for (std::size_t unit = 0; unit < assignment.size(); ++unit) {
-    charge(assignment[unit], model.units[unit].cost[assignment[unit]]);
+    computing[model.devices[assignment[unit]].resource] += model.units[unit].cost[assignment[unit]];
   }
   std::vector<bool> has_arrived;
   for (const CostModel::Value& value : model.values) {
@@ -131,12 +153,12 @@ double predict_period(const CostModel& model, const Assignment& assignment) {
     has_arrived.assign(model.devices.size(), false);
     for (const std::uint32_t reader : value.readers) {
       const std::uint32_t to = assignment[reader];
-      if (!has_arrived[to]) charge(to, model.delay(value, from, to));
+      if (!has_arrived[to]) pass(value, from, to);
       has_arrived[to] = true;
     }
-    if (value.is_output && from != kCaller) charge(from, model.delay(value, from, kCaller));
+    if (value.is_output) pass(value, from, kCaller);
   }
-  return std::ranges::max(load);
+  return std::max(std::ranges::max(computing), std::ranges::max(moving));
 }
 
 }  // namespace tandem::planner

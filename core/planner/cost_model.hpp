@@ -40,10 +40,19 @@ struct CostModel {
     std::vector<std::uint32_t> readers;
   };
 
+  /// The time that each side spends on a value's way from one device to another.
+  struct Passage {
+    double leaving = 0;
+    double arriving = 0;
+  };
+
   /// Records that `reader` reads `value`, once however often it is called.
   void connect(std::uint32_t value, std::uint32_t reader);
   std::uint32_t add_value(std::uint32_t producer, double bytes);
+  /// Scales the costs of a device that can run every unit, so that they add up to `total`.
+  void scale_to(std::uint32_t device, double total);
 
+  Passage passage(const Value& value, std::uint32_t from, std::uint32_t to) const;
   /// From a value's being ready on one device to its use on another.
   double delay(const Value& value, std::uint32_t from, std::uint32_t to) const;
   /// `device` wherever it can, and else the cheapest.

@@ -124,7 +124,9 @@ class Planner {
       }
     }
     const bool requests_overlap = for_throughput() || all_choices.size() > 1;
-    const unsigned waiters = waited_for.size() * (requests_overlap ? 2 : 1);
+    unsigned waiters = 0;
+    for (const DevicePtr& device : waited_for)
+      waiters += requests_overlap ? device->useful_requests() : 1;
     std::vector<Placement> placements;
     for (auto& choices : all_choices) {
       plan::Schedule schedule = plan::schedule(graph_, choices);
@@ -263,6 +265,17 @@ class Planner {
     }
   }
 
+  /// Requests on several queues fill each other's gaps, which the layer times of one do not show.
+  void scale_to_stream(Candidate& single, CostModel& model) {
+    const Assignment& assignment = single.assignments[0];
+    const std::uint32_t device = assignment[0];
+    if (model.devices[device].has_host_memory ||
+        std::ranges::count(assignment, device) != std::ssize(assignment) || !has_time())
+      return;
+    log_info("planning: measuring a stream of requests on " + single.report.description);
+    model.scale_to(device, time_period(compile(single)));
+  }
+
   void add_mixed_candidates(const CostModel& model, std::vector<Candidate>& candidates) const {
     std::vector<Assignment> replicas;
     std::set<std::uint32_t> busy;
@@ -315,7 +328,10 @@ class Planner {
     std::vector<Candidate> candidates = single_device_candidates(units);
     for (Candidate& single : candidates) measure_layers(single);
 
-    const CostModel model = units.model();
+    CostModel model = units.model();
+    if (for_throughput()) {
+      for (Candidate& single : candidates) scale_to_stream(single, model);
+    }
     for (Candidate& single : candidates)
       single.report.predicted_ms = predict(model, single.assignments);
     std::ranges::stable_sort(candidates, {},

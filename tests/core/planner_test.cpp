@@ -77,6 +77,24 @@ TEST_CASE("pipeline stages are balanced by each device's speed") {
   CHECK(planner::predict_period(model, stages) == 30);
 }
 
+TEST_CASE("a queue's transfers hide behind its compute, and a CPU's hand-overs do not") {
+  const auto period = [](double handover, bool has_host_memory) {
+    CostModel model = two_devices(handover, {{{30, 10}, {}}, {{30, 20}, {0}}});
+    model.devices[1].has_host_memory = has_host_memory;
+    return planner::predict_period(model, {1, 1});
+  };
+  CHECK(period(8, true) == 38);
+  CHECK(period(8, false) == 30);
+  CHECK(period(50, false) == 50);
+}
+
+TEST_CASE("a device's costs are scaled to the period that it sustains") {
+  CostModel model = two_devices(0, {{{30, 99}, {}}, {{30, 299}, {0}}});
+  model.scale_to(1, 200);
+  CHECK(model.units[0].cost == std::vector<double>{30, 50});
+  CHECK(planner::predict_period(model, {1, 1}) == 200);
+}
+
 TEST_CASE("the search is near the optimum on simulated devices", "[large]") {
   constexpr int kGraphs = 20;
   double excess = 0;
