@@ -3,9 +3,12 @@
 
 #include <cstddef>
 
+#include "gpu/tiles.hpp"
+
 namespace tandem::gpu {
 
 struct Limits {
+  const Catalogue* catalogue = nullptr;
   int compute_units = 1;
   int max_threads = 1;          ///< In a work-group.
   std::size_t local_bytes = 0;  ///< 0 rules out the kernels that use local memory.
@@ -20,8 +23,6 @@ struct Limits {
   bool chains = false;
   /// Launches that do not depend on each other run at once.
   bool overlaps = false;
-  /// Local memory holds a ring of a tile's stages, rather than one.
-  bool rings = true;
   /// Kernels build slowly, and speed matters little: prefer few, general kernels.
   bool emulated = false;
 };

@@ -12,11 +12,6 @@
 namespace tandem::gpu {
 namespace {
 
-/// What a launch costs beyond a repeated one, since its code and its table are in no cache.
-constexpr double kColdStartNs = 2000;
-/// The same, and the launch itself, which the times of chained levels leave out.
-constexpr double kChainStartNs = 4000;
-
 std::string problem_of(const Step& step) {
   const Job& job = step.job;
   const Window& w = job.window;
@@ -41,7 +36,8 @@ using Variants = std::vector<Variant>;
 
 /// One variant for each batch, with the least time in all. Batches depend on each other only in
 /// that a chain saves a launch while it keeps its tile.
-std::vector<Variant> cheapest_sequence(const std::vector<Variants>& batches) {
+std::vector<Variant> cheapest_sequence(const std::vector<Variants>& batches,
+                                       const Catalogue& costs) {
   struct Path {
     double ns = 0;
     const Path* before = nullptr;
@@ -54,7 +50,9 @@ std::vector<Variant> cheapest_sequence(const std::vector<Variants>& batches) {
     for (const Variant& variant : batches[i]) {
       const Tile* chain = variant.kernel.chained ? variant.kernel.tile : nullptr;
       for (const auto& [open, path] : paths[i]) {
-        const double start = chain == nullptr ? kColdStartNs : chain == open ? 0 : kChainStartNs;
+        const double start = chain == nullptr ? costs.cold_start_ns
+                             : chain == open  ? 0
+                                              : costs.chain_start_ns;
         const Path longer{path.ns + start + variant.estimate_ns, &path, &variant};
         Path& best = paths[i + 1].emplace(chain, longer).first->second;
         if (longer.ns < best.ns) best = longer;
@@ -211,7 +209,7 @@ class Planner {
     std::vector<Variants> all;
     all.reserve(batches.size());
     for (const Batch& batch : batches) all.push_back(options(batch));
-    return cheapest_sequence(all);
+    return cheapest_sequence(all, *limits_.catalogue);
   }
 
   /// Infinite if a step has no kernel or a tensor would not fit.
@@ -227,7 +225,8 @@ class Planner {
       for (const Variant& variant : list) {
         // Between chained levels, a launch of its own also makes them start anew.
         const bool breaks = limits_.chains && !variant.kernel.chained;
-        least = std::min(least, variant.estimate_ns + (breaks ? kChainStartNs : 0));
+        least =
+            std::min(least, variant.estimate_ns + (breaks ? limits_.catalogue->chain_start_ns : 0));
       }
       ns += least;
     }
@@ -280,11 +279,11 @@ class Planner {
   std::map<std::string, Variants> measured_;
 };
 
-const Tile* read_tile(sdk::Options& options) {
+const Tile* read_tile(sdk::Options& options, const Catalogue& catalogue) {
   const std::string name = options.text("tile").value_or("");
   if (name.empty()) return nullptr;
   std::string known;
-  for (const Tile& tile : tiles()) {
+  for (const Tile& tile : catalogue.tiles) {
     if (name == tile.name()) return &tile;
     known += ' ' + tile.name();
   }
@@ -294,9 +293,9 @@ const Tile* read_tile(sdk::Options& options) {
 
 }  // namespace
 
-Tuning::Tuning(const sdk::Host& host, sdk::Options& options)
+Tuning::Tuning(const sdk::Host& host, sdk::Options& options, const Catalogue& catalogue)
     : effort(*effort_named(options.choice("tuner", {"off", "rapid", "normal", "exhaustive"}))),
-      tile(read_tile(options)),
+      tile(read_tile(options, catalogue)),
       file(options.text("tuner_file").value_or("")) {
   if (effort == Effort::kOff && !file.path().empty() && file.empty()) {
     host.log(TANDEM_LOG_WARNING,

@@ -35,7 +35,7 @@ class Workbench {
 /// The tuner's options and memory, shared by the devices of a plugin.
 struct Tuning {
   /// Reads `tuner`, `tuner_file` and `tile`.
-  Tuning(const sdk::Host& host, sdk::Options& options);
+  Tuning(const sdk::Host& host, sdk::Options& options, const Catalogue& catalogue);
 
   Effort effort;
   const Tile* tile;  ///< If not null, the tile of every product that can use it.

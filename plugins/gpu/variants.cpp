@@ -10,36 +10,7 @@ namespace {
 
 using enum Engine;
 
-// The model's figures, here and below, were fitted to an exhaustive tuning of the benchmark's
-// networks on an H200.
-constexpr Tile kTiles[] = {
-    // engine, rows, columns, depth, item rows, item columns, slices, stages, chains, the model.
-    {kDirect, 32, 32, 4, 4, 4, 1, 0, false, 64, 162, 362},
-    {kDirect, 64, 64, 4, 4, 8, 1, 0, false, 201, 339, 410},
-    {kDirect, 4, 64, 4, 1, 4, 1, 0, false, 26, 70, 357},
-    {kDirect, 4, 4, 4, 4, 4, 1, 0, false, 28, 59, 358},
-    {kStaged, 32, 32, 16, 4, 4, 1, 2, false, 128, 161, 286},
-    {kStaged, 16, 32, 64, 4, 4, 4, 3, false, 283, 457, 349},
-    {kStaged, 64, 32, 32, 8, 4, 4, 3, true, 488, 891, 251},
-    {kStaged, 64, 64, 16, 8, 4, 1, 3, false, 435, 402, 426},
-    {kStaged, 64, 64, 32, 8, 8, 2, 2, false, 793, 754, 724},
-    {kStaged, 128, 32, 16, 8, 4, 1, 3, false, 437, 445, 420},
-    {kStaged, 128, 64, 16, 8, 8, 1, 3, false, 819, 597, 711},
-    {kMatrix, 32, 32, 128, 4, 8, 8, 2, false, 227, 946, 194},
-    {kMatrix, 32, 64, 64, 2, 8, 2, 3, true, 203, 718, 257},
-    {kMatrix, 64, 64, 64, 4, 8, 2, 2, true, 296, 856, 267},
-    {kMatrix, 64, 64, 64, 4, 8, 1, 2, false, 276, 480, 290},
-    {kMatrix, 128, 32, 32, 4, 8, 1, 4, false, 216, 664, 166},
-    {kMatrix, 128, 64, 32, 8, 8, 1, 3, false, 258, 718, 255},
-    {kMatrix, 128, 96, 32, 4, 24, 1, 3, false, 359, 893, 310},
-    {kMatrix, 128, 128, 32, 8, 16, 1, 2, false, 417, 1207, 346},
-    {kMatrix, 256, 64, 32, 8, 16, 1, 2, false, 434, 1270, 332},
-};
-
-constexpr double kLaunchNs = 3720;
-constexpr double kLevelNs = 1140;
-constexpr double kLateGroupNs = 340;  // For each round of a level's groups after the first.
-constexpr double kSplitNs = 950;
+// Fitted with the figures of tiles.cpp.
 constexpr double kShareWriteNs = 0.103;  // For each element of a tile, as is the next.
 constexpr double kShareReadNs = 0.037;
 constexpr double kDepthwiseNs = 0.42;  // For each element staged.
@@ -73,6 +44,7 @@ double traffic(const Step& step, bool half) {
 double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& limits) {
   const Kernel& kernel = variant.kernel;
   const Tile& tile = *kernel.tile;
+  const Catalogue& costs = *limits.catalogue;
   const double area = tile.rows * tile.columns;
   const double staging = kernel.with_depthwise ? kDepthwiseNs * tile.rows * tile.depth : 0;
   double groups = 0;
@@ -101,8 +73,9 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
   const double longest = steps * (tile.step_latency + staging) + 1.45 * tile.fixed_cost;
   const double memory = bytes / kBytesPerUnitNs / limits.compute_units;
   return std::cbrt(std::pow(busiest, 3) + std::pow(longest, 3) + std::pow(memory, 3)) +
-         (splits > 1 ? kSplitNs + splits * kShareReadNs * area : 0) +
-         (kernel.chained ? kLevelNs + kLateGroupNs * std::max(rounds - 1, 0.0) : kLaunchNs);
+         (splits > 1 ? costs.split_ns + splits * kShareReadNs * area : 0) +
+         (kernel.chained ? costs.level_ns + costs.late_group_ns * std::max(rounds - 1, 0.0)
+                         : costs.launch_ns);
 }
 
 bool allows(const Batch& batch, const Tile& tile) {
@@ -146,7 +119,7 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
                         std::vector<Variant>& list) {
   double bytes = 0;
   for (const Step& step : batch) bytes += traffic(step, kernel.half);
-  const double ns = kLaunchNs + bytes / kBytesPerUnitNs / limits.compute_units;
+  const double ns = limits.catalogue->launch_ns + bytes / kBytesPerUnitNs / limits.compute_units;
   const Job& job = batch[0].job;
   const bool may_share = by_rows(kernel.kind) || kernel.kind == Kind::kPool;
   const bool should_share =
@@ -179,22 +152,8 @@ bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& li
 
 }  // namespace
 
-std::span<const Tile> tiles() { return kTiles; }
-
-std::size_t Tile::local_bytes(bool ring) const {
-  const int held = ring ? stages : std::min(stages, 1);
-  const int staged = held * (rows + columns) * depth * (engine == kMatrix ? 2 : 4);
-  return std::max(staged, slices > 1 ? slices * rows * columns * 4 : 0);
-}
-
-std::string Tile::name() const {
-  const char* prefix = engine == kDirect ? "direct" : engine == kStaged ? "staged" : "matrix";
-  return prefix + std::to_string(rows) + 'x' + std::to_string(columns) +
-         (engine == kDirect ? "" : 'x' + std::to_string(depth) + 'w' + std::to_string(threads()));
-}
-
-std::size_t Kernel::local_bytes(bool ring) const {
-  if (tile != nullptr) return tile->local_bytes(ring);
+std::size_t Kernel::local_bytes() const {
+  if (tile != nullptr) return tile->local_bytes();
   return lanes > 1 ? threads * 16 : 0;
 }
 
@@ -252,7 +211,7 @@ std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limit
 
   std::vector<Variant> list;
   if (!is_product(first)) add_plain_variants(batch, kernel, limits, list);
-  for (const Tile& tile : tiles()) {
+  for (const Tile& tile : limits.catalogue->tiles) {
     if (wanted != nullptr && wanted != &tile) continue;
     kernel.chained = false;
     if (is_product(first) && allows(batch, tile))
@@ -262,7 +221,7 @@ std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limit
   }
   std::erase_if(list, [&](const Variant& variant) {
     return variant.kernel.threads > limits.max_threads ||
-           variant.kernel.local_bytes(limits.rings) > limits.local_bytes;
+           variant.kernel.local_bytes() > limits.local_bytes;
   });
   // An emulated device keeps to the order of the table, and so to one kernel.
   if (!limits.emulated || !is_product(first)) {

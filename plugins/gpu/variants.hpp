@@ -3,48 +3,21 @@
 
 #include <compare>
 #include <cstddef>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "gpu/limits.hpp"
 #include "gpu/steps.hpp"
+#include "gpu/tiles.hpp"
 
 namespace tandem::gpu {
 
 /// Independent steps that one kernel computes in one launch. The first one names the kernel.
 using Batch = std::vector<Step>;
 
-enum class Engine {
-  kDirect,  ///< No local memory.
-  kStaged,  ///< Through local memory.
-  kMatrix   ///< Through local memory, to the matrix units.
-};
-
-/// A work-group's part of a product, and a work-item's part of that.
-struct Tile {
-  int threads() const { return rows / item_rows * (columns / item_columns) * slices; }
-  std::size_t local_bytes(bool ring = true) const;
-  std::string name() const;
-
-  Engine engine;
-  int rows, columns, depth;
-  int item_rows, item_columns;
-  int slices;  ///< Groups of work-items that share the depth.
-  int stages;
-  bool chains;  ///< Suits the small layers that gain from a chained launch.
-
-  // The model's figures, in nanoseconds on one compute unit of an H200.
-  float step_cost;     ///< What a step of `depth` takes from a busy unit.
-  float fixed_cost;    ///< The same for the start and the epilogue.
-  float step_latency;  ///< A step, when the work-group has the unit to itself.
-};
-
-std::span<const Tile> tiles();
-
 /// All that a kernel's code depends on.
 struct Kernel {
-  std::size_t local_bytes(bool ring = true) const;
+  std::size_t local_bytes() const;
   auto operator<=>(const Kernel&) const = default;
 
   Kind kind = Kind::kMap;

@@ -14,7 +14,7 @@ namespace {
 class Backend : public sdk::Backend {
  public:
   Backend(const sdk::Host& host, sdk::Options& options)
-      : host_(host), settings_(options), tuning_(host, options) {}
+      : host_(host), settings_(options), tuning_(host, options, gpu::kOpenClCatalogue) {}
 
   std::vector<sdk::DeviceInfo> devices() override {
     hardware_ = find_hardware(settings_, host_);

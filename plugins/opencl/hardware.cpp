@@ -31,7 +31,7 @@ std::string identity(cl_device_id device, const std::string& name) {
 }
 
 gpu::Limits read_limits(cl_device_id device, bool is_cpu, const Settings& settings) {
-  gpu::Limits limits;
+  gpu::Limits limits{&gpu::kOpenClCatalogue};
   limits.compute_units = static_cast<int>(property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS));
   limits.max_threads = static_cast<int>(
       std::min(property<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE),

@@ -1,5 +1,6 @@
 #include "api.hpp"
 
+#include <atomic>
 #include <string>
 #include <tandem/sdk/failure.hpp>
 
@@ -16,6 +17,11 @@ void check(VkResult result, const char* call) {
       throw sdk::Failure(TANDEM_DEVICE_LOST, prefix + "the device is lost");
     default: throw sdk::Failure(TANDEM_FAILED, prefix + "Vulkan error " + std::to_string(result));
   }
+}
+
+std::uint64_t new_serial() {
+  static std::atomic<std::uint64_t> last;
+  return ++last;
 }
 
 }  // namespace tandem::vulkan

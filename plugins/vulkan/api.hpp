@@ -12,6 +12,9 @@ namespace tandem::vulkan {
 /// Throws sdk::Failure, naming the call, if the result is an error.
 void check(VkResult result, const char* call);
 
+/// Never the same twice, unlike a handle or an address.
+std::uint64_t new_serial();
+
 /// An object of a device.
 template <class Handle, auto Destroy>
 class Owned {

@@ -5,13 +5,14 @@
 #include <cstdint>
 
 #include "memory.hpp"
+#include "pipelines.hpp"
 
 namespace tandem::vulkan {
 
 /// Has a command pool to itself, so that any thread may record it.
 class Commands {
  public:
-  explicit Commands(const Context& context);
+  Commands(const Context& context, const Pipelines& pipelines);
 
   VkCommandBuffer handle() const { return buffer_; }
 
@@ -21,11 +22,17 @@ class Commands {
   void barrier();
   void copy(const Range& from, const Range& to, std::size_t bytes);
   void fill(const Range& range, std::uint32_t word);
+  void launch(const gpu::Kernel& kernel, Arguments arguments, std::int64_t groups);
   /// Closes with a barrier that also serves the host, which keeps a queue's commands in order.
   void end();
 
  private:
-  VkDevice device_;
+  template <class Constants>
+  void dispatch(VkPipeline pipeline, const Constants& constants, std::int64_t groups);
+  void move(const Move& words);
+
+  const Context& context_;
+  const Pipelines& pipelines_;
   Owned<VkCommandPool, vkDestroyCommandPool> pool_;
   VkCommandBuffer buffer_ = nullptr;
 };

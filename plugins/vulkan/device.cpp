@@ -12,7 +12,8 @@ namespace {
 constexpr VkMemoryPropertyFlags kMappable =
     VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
 
-/// See Hardware::cuts_loops. The counts err on the high side.
+/// lavapipe silently ends a shader's loops after 65,535 turns in all. The counts err on the high
+/// side.
 void refuse_long_loops(const gpu::Plan& plan) {
   for (const gpu::Launch& launch : plan.launches) {
     const gpu::Kind kind = launch.kernel.kind;
@@ -49,7 +50,7 @@ std::string Device::name() const {
 
 std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
   gpu::Plan plan = gpu::plan_partition(graph, *this, tuning_, host_);
-  if (context_.hardware().cuts_loops) refuse_long_loops(plan);
+  if (context_.hardware().driver == VK_DRIVER_ID_MESA_LLVMPIPE) refuse_long_loops(plan);
   const auto waiting = std::ranges::count_if(plan.launches, &gpu::Launch::waits);
   host_.log(TANDEM_LOG_DEBUG, std::to_string(plan.launches.size()) + " launches in " +
                                   std::to_string(waiting) + " groups between barriers");
@@ -65,7 +66,7 @@ Block Device::upload(std::size_t bytes, const std::function<void(std::byte*)>& f
   std::fill_n(mapped->mapped, bytes, std::byte{});
   fill(mapped->mapped);
   if (mapped == block) return block;
-  Queue queue(context_, pinned_);
+  Queue queue(context_, pipelines_, pinned_);
   queue.copy(*mapped, *block, bytes);
   queue.finish();
   return block;
@@ -91,7 +92,7 @@ std::vector<double> Device::measure(const gpu::Plan& plan, int repeats) {
 }
 
 std::unique_ptr<sdk::Queue> Device::create_queue() {
-  return std::make_unique<Queue>(context_, pinned_);
+  return std::make_unique<Queue>(context_, pipelines_, pinned_);
 }
 
 std::unique_ptr<sdk::Buffer> Device::allocate(std::size_t bytes) {

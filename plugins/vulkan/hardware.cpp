@@ -12,7 +12,6 @@
 namespace tandem::vulkan {
 namespace {
 
-constexpr std::uint32_t kNvidia = 0x10de;
 constexpr std::uint32_t kArm = 0x13b5;
 constexpr std::uint32_t kBroadcom = 0x14e4;
 
@@ -108,9 +107,10 @@ class Survey {
   /// Whether a subgroup multiplies halves into floats at this size. Both extensions number the
   /// types and the scopes alike.
   bool multiplies(const Matrices& kind) const {
+    const auto side = static_cast<std::uint32_t>(kind.side);
+    const std::uint32_t columns = kind.extension == "NV" ? 8 : side;  // See stage.glsl.
     const auto fits = [&](const auto& shape, auto result_type) {
-      const auto side = static_cast<std::uint32_t>(kind.side);
-      return shape.MSize == side && shape.NSize == side && shape.KSize == side &&
+      return shape.MSize == side && shape.NSize == columns && shape.KSize == side &&
              shape.AType == VK_COMPONENT_TYPE_FLOAT16_NV && shape.BType == shape.AType &&
              shape.CType == VK_COMPONENT_TYPE_FLOAT32_NV && result_type == shape.CType &&
              shape.scope == VK_SCOPE_SUBGROUP_NV;
@@ -140,10 +140,14 @@ class Survey {
 void choose_family(Hardware& hardware) {
   const auto families =
       enumerate(VkQueueFamilyProperties{}, vkGetPhysicalDeviceQueueFamilyProperties, hardware.id);
-  const auto found = std::ranges::find_if(families, [](const VkQueueFamilyProperties& family) {
-    return (family.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0;
+  // Queues that also draw take turns on the chip, where those that only compute share it.
+  const auto found = std::ranges::max_element(families, {}, [](const auto& family) {
+    return std::tuple((family.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0,
+                      family.timestampValidBits != 0,
+                      (family.queueFlags & VK_QUEUE_GRAPHICS_BIT) == 0);
   });
-  if (found == families.end()) throw sdk::Unsupported("it runs no compute shaders");
+  if ((found->queueFlags & VK_QUEUE_COMPUTE_BIT) == 0)
+    throw sdk::Unsupported("it runs no compute shaders");
   hardware.family = *found;
   hardware.family_index = static_cast<std::uint32_t>(found - families.begin());
 }
@@ -151,11 +155,10 @@ void choose_family(Hardware& hardware) {
 gpu::Limits limits_of(const Hardware& hardware, const Survey& survey, const Settings& settings) {
   const VkPhysicalDeviceLimits& stated = hardware.properties.limits;
   const std::uint32_t vendor = hardware.properties.vendorID;
-  gpu::Limits limits;
+  gpu::Limits limits{&gpu::kVulkanCatalogue};
   // A CPU that is asked to chain stands in for a GPU, so that tests reach a GPU's kernels.
   const bool stands_in = is_cpu(hardware) && settings.chain == "true";
   limits.emulated = is_cpu(hardware) && !stands_in;
-  limits.rings = false;
   limits.compute_units = static_cast<int>(survey.compute_units());
   limits.max_threads = static_cast<int>(
       std::min(stated.maxComputeWorkGroupInvocations, stated.maxComputeWorkGroupSize[0]));
@@ -166,7 +169,8 @@ gpu::Limits limits_of(const Hardware& hardware, const Survey& survey, const Sett
   limits.overlaps = settings.overlap;
   // Vulkan does not promise that work-groups start in order. NVIDIA's do, and on a CPU they do if
   // it is given one thread.
-  limits.chains = stands_in || (vendor == kNvidia && settings.chain != "false");
+  limits.chains = stands_in ||
+                  (hardware.driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY && settings.chain != "false");
   limits.coherent = !limits.emulated;
   return limits;
 }
@@ -188,7 +192,7 @@ void describe(Hardware& hardware, const Settings& settings) {
   choose_family(hardware);
   vkGetPhysicalDeviceMemoryProperties(hardware.id, &hardware.memory);
   if (settings.matrices && has.shaderFloat16 == VK_TRUE) hardware.matrices = survey.matrices();
-  hardware.cuts_loops = driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
+  hardware.driver = driver.driverID;
   hardware.limits = limits_of(hardware, survey, settings);
   // Some compilers work out a shader's offsets in 32 bits.
   hardware.limits.max_buffer_bytes =

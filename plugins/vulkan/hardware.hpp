@@ -40,8 +40,7 @@ struct Hardware {
   std::uint32_t family_index = 0;
   VkQueueFamilyProperties family{};
   Matrices matrices;
-  /// The driver silently ends a shader's loops after 65,535 turns in all.
-  bool cuts_loops = false;
+  VkDriverId driver = VK_DRIVER_ID_MAX_ENUM;
   sdk::DeviceInfo info;
   gpu::Limits limits;
 };

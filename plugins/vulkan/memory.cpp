@@ -45,8 +45,12 @@ class Pool::Slab {
     if ((pool.needed_ & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) != 0) {
       check(vkMapMemory(device, memory_.get(), 0, VK_WHOLE_SIZE, 0, &mapped), "vkMapMemory");
     }
-    whole_ = {buffer_.get(), 0, bytes + kBlockAlignment, vkGetBufferDeviceAddress(device, &info),
-              static_cast<std::byte*>(mapped)};
+    whole_ = {buffer_.get(),
+              0,
+              bytes + kBlockAlignment,
+              vkGetBufferDeviceAddress(device, &info),
+              static_cast<std::byte*>(mapped),
+              new_serial()};
     // A driver may map at any multiple of 64.
     whole_ = whole_.from(-reinterpret_cast<std::uintptr_t>(mapped) % kBlockAlignment);
     whole_.bytes = gaps_[0] = bytes;
@@ -97,8 +101,12 @@ class Pool::Slab {
 };
 
 Range Range::from(std::size_t skipped) const {
-  return {buffer, offset + skipped, bytes - skipped, address + skipped,
-          mapped == nullptr ? nullptr : mapped + skipped};
+  return {buffer,
+          offset + skipped,
+          bytes - skipped,
+          address + skipped,
+          mapped == nullptr ? nullptr : mapped + skipped,
+          slab};
 }
 
 Pool::Pool(const Context& context, VkMemoryPropertyFlags needed, VkMemoryPropertyFlags wanted)

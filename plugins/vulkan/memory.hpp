@@ -22,6 +22,7 @@ struct Range {
   std::size_t bytes = 0;
   VkDeviceAddress address = 0;
   std::byte* mapped = nullptr;  ///< Null if the host cannot reach it.
+  std::uint64_t slab = 0;       ///< Its serial.
 };
 
 /// Goes back to its pool with its last owner.

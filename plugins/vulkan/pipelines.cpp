@@ -2,14 +2,12 @@
 
 #include <string>
 
-#include "shader.hpp"
-
 namespace tandem::vulkan {
 namespace {
 
 constexpr VkPushConstantRange kArguments{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(Arguments)};
 
-std::string cache_key(const gpu::Kernel& kernel, const Hardware& hardware) {
+std::string cache_key(const Recipe& recipe, const Hardware& hardware) {
   const VkPhysicalDeviceProperties& device = hardware.properties;
   std::string key = "pipeline 1 ";
   const auto add = [&](const auto& numbers) {
@@ -18,8 +16,8 @@ std::string cache_key(const gpu::Kernel& kernel, const Hardware& hardware) {
   };
   add(std::array{device.vendorID, device.deviceID, device.driverVersion});
   add(device.pipelineCacheUUID);
-  add(constants_of(kernel, hardware.matrices));
-  add(shader_of(kernel, hardware.matrices).code);
+  add(recipe.constants);
+  add(recipe.shader.code);
   return key;
 }
 
@@ -32,36 +30,34 @@ Pipelines::Pipelines(const Context& context, const sdk::Host& host, bool use_cac
       layout_("vkCreatePipelineLayout", vkCreatePipelineLayout, context.device(),
               VkPipelineLayoutCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                          .pushConstantRangeCount = 1,
-                                         .pPushConstantRanges = &kArguments}) {}
+                                         .pPushConstantRanges = &kArguments}),
+      mover_(load_or_compile(move_recipe())) {}
 
 bool Pipelines::is_too_large(const gpu::Kernel& kernel) const {
-  return shared_chunks(kernel) * std::size_t{16} > context_.hardware().limits.local_bytes;
+  return shared_bytes(kernel) > context_.hardware().limits.local_bytes;
 }
 
 void Pipelines::build(std::span<const gpu::Kernel> kernels) {
   const std::vector<gpu::Kernel> missing = built_.missing(kernels);
   host_.parallel_for(missing.size(), [&](std::size_t i) {
-    built_.get(missing[i], [&] {
-      return use_cache_ ? load_or_compile(missing[i]) : compile(missing[i], VK_NULL_HANDLE);
-    });
+    built_.get(missing[i],
+               [&] { return load_or_compile(recipe_of(missing[i], context_.hardware())); });
   });
 }
 
-std::shared_ptr<Pipelines::Pipeline> Pipelines::load_or_compile(const gpu::Kernel& kernel) const {
-  const std::string key = cache_key(kernel, context_.hardware());
+std::shared_ptr<Pipelines::Pipeline> Pipelines::load_or_compile(const Recipe& recipe) const {
+  if (!use_cache_) return compile(recipe, VK_NULL_HANDLE);
+  const std::string key = cache_key(recipe, context_.hardware());
   std::string content = host_.cache_load(key).value_or("");
   const Owned<VkPipelineCache, vkDestroyPipelineCache> cache(
       "vkCreatePipelineCache", vkCreatePipelineCache, context_.device(),
       VkPipelineCacheCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                 .initialDataSize = content.size(),
                                 .pInitialData = content.data()});
-  auto pipeline = compile(kernel, cache.get());
+  auto pipeline = compile(recipe, cache.get());
   if (!content.empty()) return pipeline;
 
-  host_.log(TANDEM_LOG_DEBUG,
-            "cache miss: built " +
-                std::string(shader_of(kernel, context_.hardware().matrices).name) + ' ' +
-                gpu::Variant{kernel}.name());
+  host_.log(TANDEM_LOG_DEBUG, "cache miss: built " + recipe.name);
   std::size_t bytes = 0;
   check(vkGetPipelineCacheData(context_.device(), cache.get(), &bytes, nullptr),
         "vkGetPipelineCacheData");
@@ -72,17 +68,15 @@ std::shared_ptr<Pipelines::Pipeline> Pipelines::load_or_compile(const gpu::Kerne
   return pipeline;
 }
 
-std::shared_ptr<Pipelines::Pipeline> Pipelines::compile(const gpu::Kernel& kernel,
+std::shared_ptr<Pipelines::Pipeline> Pipelines::compile(const Recipe& recipe,
                                                         VkPipelineCache cache) const {
-  const Matrices& matrices = context_.hardware().matrices;
-  const Shader& shader = shader_of(kernel, matrices);
   const Owned<VkShaderModule, vkDestroyShaderModule> code(
       "vkCreateShaderModule", vkCreateShaderModule, context_.device(),
       VkShaderModuleCreateInfo{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                               .codeSize = shader.code.size_bytes(),
-                               .pCode = shader.code.data()});
+                               .codeSize = recipe.shader.code.size_bytes(),
+                               .pCode = recipe.shader.code.data()});
 
-  const std::vector<std::int32_t> constants = constants_of(kernel, matrices);
+  const std::vector<std::int32_t>& constants = recipe.constants;
   std::vector<VkSpecializationMapEntry> entries(constants.size());
   for (std::uint32_t id = 0; id < entries.size(); ++id) entries[id] = {id, 4 * id, 4};
   const VkSpecializationInfo specialisation{static_cast<std::uint32_t>(entries.size()),
@@ -97,16 +91,15 @@ std::shared_ptr<Pipelines::Pipeline> Pipelines::compile(const gpu::Kernel& kerne
       .layout = layout()};
   VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroup{
       VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,
-      matrices.subgroup};
-  if (uses_matrices(kernel)) {
+      recipe.subgroup};
+  if (recipe.subgroup != 0) {
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     extend(info.stage, subgroup);
   }
   const auto create = [&](VkDevice device, auto... rest) {
     return vkCreateComputePipelines(device, cache, 1, rest...);
   };
-  const std::string call =
-      "building the shader " + std::string(shader.name) + ' ' + gpu::Variant{kernel}.name();
+  const std::string call = "building the shader " + recipe.name;
   return std::make_shared<Pipeline>(call.c_str(), create, context_.device(), info);
 }
 

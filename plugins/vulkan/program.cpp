@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
-#include <optional>
+#include <span>
 #include <utility>
 
 #include "queue.hpp"
@@ -15,8 +15,6 @@ namespace {
 
 /// Where a partition's inputs and outputs lie.
 struct Edges {
-  bool operator==(const Edges&) const = default;
-
   std::vector<VkDeviceAddress> inputs;
   std::vector<VkDeviceAddress> outputs;
 };
@@ -33,7 +31,6 @@ Edges edges_of(const sdk::Arguments& arguments) {
 
 }  // namespace
 
-/// The launches are recorded once, and again only when the host brings other buffers.
 class Program::Instance : public sdk::Instance {
  public:
   explicit Instance(const Program& program)
@@ -42,18 +39,17 @@ class Program::Instance : public sdk::Instance {
         launches_(program.plan_.launches),
         arena_(device_.memory().allocate(program.plan_.arena_bytes)),
         counters_(device_.memory().allocate(program.plan_.counters * sizeof(int))),
-        faults_(program.checks_.empty() ? nullptr : device_.pinned().allocate(counters_->bytes)),
-        commands_(device_.context()) {}
+        faults_(program.checks_.empty() ? nullptr : device_.pinned().allocate(counters_->bytes)) {}
 
   void run(const sdk::Arguments& arguments) override {
-    if (Edges edges = edges_of(arguments); edges != recorded_) {
-      recorded_.reset();
-      begin();
-      record_launches(edges);
-      end();
-      recorded_ = std::move(edges);
-    }
-    arguments.queue<Queue>().add(commands_);
+    Edges edges = edges_of(arguments);
+    Queue::Key key{serial_};
+    for (const auto* side : {&edges.inputs, &edges.outputs})
+      key.insert(key.end(), side->begin(), side->end());
+    arguments.queue<Queue>().add(key, [this, edges = std::move(edges)](Commands& commands) {
+      record_launches(commands, edges);
+      copy_faults(commands);
+    });
     check_indices(arguments.queue<Queue>());
   }
 
@@ -69,20 +65,20 @@ class Program::Instance : public sdk::Instance {
 
   /// Runs each launch alone, `repeats` times over.
   std::vector<double> time_launches(Queue& queue, const Edges& edges, int repeats) {
-    recorded_.reset();
     Timer timer(device_.context(), launches_.size());
-    begin();
-    timer.start(commands_);
-    for (std::size_t i = 0; i < launches_.size(); ++i) {
-      for (int repeat = 0; repeat < repeats; ++repeat) {
-        if (repeat > 0 && launches_[i].kernel.chained) clear_counters();
-        dispatch(i, edges);
-        commands_.barrier();
+    queue.add({new_serial()}, [&](Commands& commands) {
+      clear_counters(commands);
+      timer.start(commands);
+      for (std::size_t i = 0; i < launches_.size(); ++i) {
+        for (int repeat = 0; repeat < repeats; ++repeat) {
+          if (repeat > 0 && launches_[i].kernel.chained) clear_counters(commands);
+          dispatch(commands, i, edges);
+          commands.barrier();
+        }
+        timer.lap(commands);
       }
-      timer.lap(commands_);
-    }
-    end();
-    queue.add(commands_);
+      copy_faults(commands);
+    });
     queue.finish();
     std::vector<double> times = timer.laps_ns();
     for (double& time : times) time /= repeats;
@@ -92,35 +88,35 @@ class Program::Instance : public sdk::Instance {
   const Range& arena() const { return *arena_; }
 
  private:
-  void clear_counters() {
-    commands_.fill(*counters_, 0);
-    commands_.barrier();
+  void clear_counters(Commands& commands) const {
+    commands.fill(*counters_, 0);
+    commands.barrier();
   }
 
-  void begin() {
-    commands_.begin();
-    if (program_.plan_.counters > 0) clear_counters();
-  }
-
-  void end() {
-    if (faults_) {
-      commands_.barrier();
-      commands_.copy(*counters_, *faults_, counters_->bytes);
-    }
-    commands_.end();
+  void copy_faults(Commands& commands) const {
+    if (!faults_) return;
+    commands.barrier();
+    commands.copy(*counters_, *faults_, counters_->bytes);
   }
 
   /// The launches between two barriers go in backwards. Their order is free, and this way a missing
   /// barrier shows even on a driver that runs one launch at a time.
-  void record_launches(const Edges& edges) {
+  void record_launches(Commands& commands, const Edges& edges) const {
+    const auto counts = [](const gpu::Launch& launch) {
+      return launch.kernel.with_split || launch.kernel.chained ||
+             launch.kernel.kind == gpu::Kind::kPick;
+    };
+    if (program_.plan_.counters > 0) commands.fill(*counters_, 0);
     for (std::size_t first = 0, last = 0; first < launches_.size(); first = ++last) {
       while (last + 1 < launches_.size() && !launches_[last + 1].waits) ++last;
-      if (first > 0) commands_.barrier();
-      for (std::size_t i = last + 1; i-- > first;) dispatch(i, edges);
+      // The first launches mostly change the input's layout, and need no counters.
+      if (first > 0 || std::ranges::any_of(std::span(launches_).first(last + 1), counts))
+        commands.barrier();
+      for (std::size_t i = last + 1; i-- > first;) dispatch(commands, i, edges);
     }
   }
 
-  void dispatch(std::size_t i, const Edges& edges) {
+  void dispatch(Commands& commands, std::size_t i, const Edges& edges) const {
     const gpu::Launch& launch = launches_[i];
     const VkDeviceAddress jobs = program_.job_tables_->address + program_.table_offsets_[i];
     Arguments arguments{.arena = arena_->address,
@@ -134,17 +130,7 @@ class Program::Instance : public sdk::Instance {
     if (!launch.kernel.chained) {
       std::ranges::transform(launch.jobs, arguments.first_groups.begin(), &gpu::Job::first_group);
     }
-    const Pipelines& pipelines = device_.pipelines();
-    vkCmdBindPipeline(commands_.handle(), VK_PIPELINE_BIND_POINT_COMPUTE,
-                      pipelines.of(launch.kernel));
-    const std::int64_t most =
-        device_.context().hardware().properties.limits.maxComputeWorkGroupCount[0];
-    for (std::int64_t done = 0; done < launch.groups; done += most) {
-      arguments.skipped_groups = static_cast<std::int32_t>(done);
-      vkCmdPushConstants(commands_.handle(), pipelines.layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                         sizeof arguments, &arguments);
-      vkCmdDispatch(commands_.handle(), std::min(launch.groups - done, most), 1, 1);
-    }
+    commands.launch(launch.kernel, arguments, launch.groups);
   }
 
   /// Waits if the plan looks up indices that may be wrong, so that one can fail this run alone.
@@ -164,8 +150,7 @@ class Program::Instance : public sdk::Instance {
   Block arena_;
   Block counters_;
   Block faults_;  ///< A copy of the counters, if any index is checked.
-  Commands commands_;
-  std::optional<Edges> recorded_;
+  std::uint64_t serial_ = new_serial();
 };
 
 Program::Program(Device& device, gpu::Plan plan, std::vector<Block> constants)
@@ -197,13 +182,11 @@ std::vector<double> Program::measure(int repeats) const {
     edges.outputs.resize(std::max<std::size_t>(edges.outputs.size(), launch.output + 1),
                          output->address);
   }
-  Commands making_up(device_.context());
-  making_up.begin();
-  for (const Range& range : {instance.arena(), *input, *constants_.front()})
-    making_up.fill(range, gpu::kMadeUpData);
-  making_up.end();
-  Queue queue(device_.context(), device_.pinned());
-  queue.add(making_up);
+  Queue queue(device_.context(), device_.pipelines(), device_.pinned());
+  queue.add({new_serial()}, [&](Commands& commands) {
+    for (const Range& range : {instance.arena(), *input, *constants_.front()})
+      commands.fill(range, gpu::kMadeUpData);
+  });
   std::vector<double> best = instance.time_launches(queue, edges, repeats);
   std::ranges::transform(best, instance.time_launches(queue, edges, repeats), best.begin(),
                          std::ranges::min);

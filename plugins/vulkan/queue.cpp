@@ -1,5 +1,7 @@
 #include "queue.hpp"
 
+#include <algorithm>
+#include <chrono>
 #include <cstring>
 
 namespace tandem::vulkan {
@@ -8,12 +10,17 @@ namespace {
 constexpr VkSemaphoreTypeCreateInfo kTimeline{VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, nullptr,
                                               VK_SEMAPHORE_TYPE_TIMELINE};
 
+constexpr std::size_t kKeptRecordings = 16;
+/// Being woken by a driver takes up to 0.1 ms, which matters only to a short wait.
+constexpr std::uint64_t kLongestPollNs = 5'000'000;
+
 const Range& range_of(sdk::Buffer& buffer) { return *static_cast<Buffer&>(buffer).block; }
 
 }  // namespace
 
-Queue::Queue(Context& context, Pool& pinned)
+Queue::Queue(Context& context, const Pipelines& pipelines, Pool& pinned)
     : context_(context),
+      pipelines_(pipelines),
       lane_(context.next_lane()),
       pinned_(pinned),
       timeline_("vkCreateSemaphore", vkCreateSemaphore, context.device(),
@@ -25,26 +32,68 @@ Queue::Queue(Context& context, Pool& pinned)
 
 Queue::~Queue() { await(next_ticket_ - 1, TANDEM_WAIT_FOREVER); }
 
+void Queue::add(const Key& key, Recorder record) {
+  gathered_key_.push_back(key.size());
+  gathered_key_.insert(gathered_key_.end(), key.begin(), key.end());
+  gathered_.push_back(std::move(record));
+}
+
+VkCommandBuffer Queue::recording() {
+  const std::vector<Recorder> recorders = std::exchange(gathered_, {});
+  Key key = std::exchange(gathered_key_, {});
+  auto found = std::ranges::find_if(recordings_, [&](const Recording& kept) {
+    return kept.ticket <= reached_ && kept.key == key;
+  });
+  if (found == recordings_.end()) {
+    const bool replaces =
+        recordings_.size() >= kKeptRecordings && recordings_.front().ticket <= reached_;
+    found = replaces ? recordings_.begin() : recordings_.emplace(found, context_, pipelines_);
+    found->key.clear();
+    found->commands.begin();
+    for (const Recorder& record : recorders) {
+      if (&record != recorders.data()) found->commands.barrier();
+      record(found->commands);
+    }
+    found->commands.end();
+    found->key = std::move(key);
+  }
+  found->ticket = next_ticket_;
+  recordings_.splice(recordings_.end(), recordings_, found);
+  return found->commands.handle();
+}
+
 std::uint64_t Queue::signal() {
+  VkCommandBuffer commands = gathered_.empty() ? nullptr : recording();
   const VkTimelineSemaphoreSubmitInfo values{
       .sType = VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
       .signalSemaphoreValueCount = 1,
       .pSignalSemaphoreValues = &next_ticket_};
   const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                           .pNext = &values,
-                          .commandBufferCount = static_cast<std::uint32_t>(gathered_.size()),
-                          .pCommandBuffers = gathered_.data(),
+                          .commandBufferCount = commands != nullptr ? 1U : 0U,
+                          .pCommandBuffers = &commands,
                           .signalSemaphoreCount = 1,
                           .pSignalSemaphores = &timeline_.get()};
   const std::lock_guard lock(lane_.mutex);
   const VkResult result = vkQueueSubmit(lane_.queue, 1, &info, VK_NULL_HANDLE);
-  gathered_.clear();
   if (result != VK_SUCCESS) failure_ = result;
   check(result, "vkQueueSubmit");
   return next_ticket_++;
 }
 
 VkResult Queue::await(std::uint64_t ticket, std::uint64_t timeout_ns) const {
+  // A chip that shares the host's memory also shares its power, and is seldom done so soon.
+  if (context_.hardware().properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU) {
+    const std::uint64_t polled_ns = std::min(timeout_ns, kLongestPollNs);
+    const auto end = std::chrono::steady_clock::now() + std::chrono::nanoseconds(polled_ns);
+    while (std::chrono::steady_clock::now() < end) {
+      std::uint64_t value = 0;
+      const VkResult result =
+          vkGetSemaphoreCounterValue(context_.device(), timeline_.get(), &value);
+      if (result != VK_SUCCESS || value >= ticket) return result;
+    }
+    if (timeout_ns != TANDEM_WAIT_FOREVER) timeout_ns -= polled_ns;
+  }
   const VkSemaphoreWaitInfo info{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
                                  .semaphoreCount = 1,
                                  .pSemaphores = &timeline_.get(),
@@ -63,17 +112,8 @@ bool Queue::wait(std::uint64_t ticket, std::uint64_t timeout_ns) {
 }
 
 void Queue::copy(const Range& from, const Range& to, std::size_t bytes) {
-  if (!transfers_.empty() && transfers_.front().ticket <= reached_) {
-    transfers_.splice(transfers_.end(), transfers_, transfers_.begin());
-  } else {
-    transfers_.emplace_back(context_);
-  }
-  auto& [commands, ticket] = transfers_.back();
-  ticket = next_ticket_;
-  commands.begin();
-  commands.copy(from, to, bytes);
-  commands.end();
-  add(commands);
+  add({from.slab, from.offset, to.slab, to.offset, bytes},
+      [=](Commands& commands) { commands.copy(from, to, bytes); });
 }
 
 void Queue::write(sdk::Buffer& buffer, const void* source, std::size_t bytes) {

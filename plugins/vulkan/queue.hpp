@@ -1,9 +1,11 @@
-// An in-order queue. Commands gather until a signal, which submits them together.
+// An in-order queue. Commands gather until a signal, which submits them in one command buffer.
+// The next signal after the same commands submits that buffer again.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <utility>
 #include <vector>
@@ -21,12 +23,16 @@ struct Buffer : sdk::Buffer {
 
 class Queue : public sdk::Queue {
  public:
+  using Key = std::vector<std::uint64_t>;
+  using Recorder = std::function<void(Commands&)>;
+
   /// Transfers to and from memory that is not `pinned`'s go through blocks of it.
-  Queue(Context& context, Pool& pinned);
+  Queue(Context& context, const Pipelines& pipelines, Pool& pinned);
   ~Queue() override;
 
-  /// They must stay as they are until a later ticket has been waited for.
-  void add(const Commands& commands) { gathered_.push_back(commands.handle()); }
+  /// `record` may be called by the next signal. The key starts with a serial, and equal keys mean
+  /// equal commands.
+  void add(const Key& key, Recorder record);
   void copy(const Range& from, const Range& to, std::size_t bytes);
   void finish() { wait(signal(), TANDEM_WAIT_FOREVER); }
 
@@ -38,22 +44,27 @@ class Queue : public sdk::Queue {
   void unmap(sdk::Buffer& /*buffer*/) override {}
 
  private:
-  struct Transfer {
-    explicit Transfer(const Context& context) : commands(context) {}
+  struct Recording {
+    Recording(const Context& context, const Pipelines& pipelines) : commands(context, pipelines) {}
 
     Commands commands;
-    std::uint64_t ticket = 0;
+    Key key;
+    std::uint64_t ticket = 0;  ///< Of its last submission.
   };
 
+  /// Of what has gathered, which it takes.
+  VkCommandBuffer recording();
   VkResult await(std::uint64_t ticket, std::uint64_t timeout_ns) const;
 
   const Context& context_;
+  const Pipelines& pipelines_;
   Context::Lane& lane_;
   Pool& pinned_;
   Owned<VkSemaphore, vkDestroySemaphore> timeline_;
   gpu::Staging staging_;
-  std::vector<VkCommandBuffer> gathered_;
-  std::list<Transfer> transfers_;  ///< The oldest first.
+  std::vector<Recorder> gathered_;
+  Key gathered_key_;
+  std::list<Recording> recordings_;  ///< The last submitted last.
   std::uint64_t next_ticket_ = 1;
   // A wait may overlap a command.
   std::atomic<std::uint64_t> reached_ = 0;

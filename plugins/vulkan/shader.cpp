@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 namespace tandem::vulkan {
 namespace {
@@ -10,6 +11,13 @@ using gpu::Engine;
 using gpu::Kind;
 
 #include "shaders.inc"
+
+constexpr int kChunkBytes = 16;
+constexpr int kParkedChunks = 7;
+
+bool uses_matrices(const gpu::Kernel& kernel) {
+  return kernel.tile != nullptr && kernel.tile->engine == Engine::kMatrix;
+}
 
 std::string shader_name(const gpu::Kernel& kernel, const Matrices& matrices) {
   switch (kernel.kind) {
@@ -31,39 +39,13 @@ std::string shader_name(const gpu::Kernel& kernel, const Matrices& matrices) {
          (kernel.chained ? "_chained" : "");
 }
 
-}  // namespace
-
-bool has_matrix_shaders(const Matrices& matrices) {
-  return std::ranges::count(kShaders, "matrix_" + matrices.extension, &Shader::name) > 0;
-}
-
-bool uses_matrices(const gpu::Kernel& kernel) {
-  return kernel.tile != nullptr && kernel.tile->engine == Engine::kMatrix;
-}
-
-const Shader& shader_of(const gpu::Kernel& kernel, const Matrices& matrices) {
-  const std::string name = shader_name(kernel, matrices);
+const Shader& shader_named(const std::string& name) {
   const Shader* shader = std::ranges::find(kShaders, name, &Shader::name);
   if (shader == std::end(kShaders)) throw sdk::Unsupported("there is no shader '" + name + "'");
   return *shader;
 }
 
-std::vector<std::int32_t> constants_of(const gpu::Kernel& kernel, const Matrices& matrices) {
-  std::vector<std::int32_t> list{kernel.threads, kernel.threads, kernel.lanes,
-                                 std::max(shared_chunks(kernel), 1)};
-  for (const bool flag : {kernel.half, kernel.general, kernel.strips,
-                          kernel.kind == Kind::kDepthwise, kernel.kind == Kind::kWinogradIn,
-                          kernel.with_split, kernel.with_pooling, kernel.with_depthwise}) {
-    list.push_back(flag ? 1 : 0);
-  }
-  if (const gpu::Tile* tile = kernel.tile) {
-    list.insert(list.end(), {tile->rows, tile->columns, tile->depth, tile->item_rows,
-                             tile->item_columns, tile->slices, matrices.side});
-  }
-  return list;
-}
-
-int shared_chunks(const gpu::Kernel& kernel) {
+int shared_chunks(const gpu::Kernel& kernel, int stages) {
   if (kernel.tile == nullptr) return kernel.lanes > 1 ? kernel.threads : 0;
   const gpu::Tile& tile = *kernel.tile;
   if (tile.engine == Engine::kDirect) return 0;
@@ -72,7 +54,42 @@ int shared_chunks(const gpu::Kernel& kernel) {
                         ? (tile.rows + tile.columns) * (tile.depth / 8 + 1)
                         : tile.rows * (tile.depth / 4 + 1) + tile.depth * tile.columns / 4;
   const int slices = tile.slices > 1 ? tile.slices * tile.rows * tile.columns / 4 : 0;
-  return std::max({stage, slices, 2 * kernel.threads});
+  return std::max({stages * stage + kParkedChunks, slices, 2 * kernel.threads});
+}
+
+}  // namespace
+
+bool has_matrix_shaders(const Matrices& matrices) {
+  return std::ranges::count(kShaders, "matrix_" + matrices.extension, &Shader::name) > 0;
+}
+
+Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware) {
+  // A second stage saves one of a step's two barriers.
+  const std::size_t room = hardware.limits.local_bytes / kChunkBytes;
+  const int stages = std::cmp_less_equal(shared_chunks(kernel, 2), room) ? 2 : 1;
+  std::vector<std::int32_t> constants{kernel.threads, kernel.threads, kernel.lanes,
+                                      std::max(shared_chunks(kernel, stages), 1)};
+  for (const bool flag :
+       {kernel.half, kernel.general, kernel.strips, kernel.kind == Kind::kDepthwise,
+        kernel.kind == Kind::kWinogradIn, kernel.with_split, kernel.with_pooling,
+        kernel.with_depthwise, hardware.driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY}) {
+    constants.push_back(flag ? 1 : 0);
+  }
+  if (const gpu::Tile* tile = kernel.tile) {
+    constants.insert(constants.end(),
+                     {tile->rows, tile->columns, tile->depth, tile->item_rows, tile->item_columns,
+                      tile->slices, stages, hardware.matrices.side});
+  }
+  const std::string name = shader_name(kernel, hardware.matrices);
+  return {shader_named(name), std::move(constants),
+          uses_matrices(kernel) ? hardware.matrices.subgroup : 0,
+          name + ' ' + gpu::Variant{kernel}.name()};
+}
+
+Recipe move_recipe() { return {shader_named("move"), {kMoveThreads}, 0, "move"}; }
+
+std::size_t shared_bytes(const gpu::Kernel& kernel) {
+  return shared_chunks(kernel, 1) * std::size_t{kChunkBytes};
 }
 
 }  // namespace tandem::vulkan

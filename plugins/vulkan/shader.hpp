@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -24,12 +25,26 @@ struct Arguments {
   std::array<std::int32_t, gpu::kMaxJobsPerLevel> first_groups;
 };
 
+/// The push constants of move.comp.
+struct Move {
+  VkDeviceAddress from, to;
+  std::uint32_t words, filling;
+};
+
+constexpr int kMoveThreads = 128;
+
+/// All that a pipeline is built from.
+struct Recipe {
+  const Shader& shader;
+  std::vector<std::int32_t> constants;  ///< By their ids.
+  std::uint32_t subgroup = 0;           ///< The size that it needs, if any.
+  std::string name;
+};
+
 bool has_matrix_shaders(const Matrices& matrices);
-bool uses_matrices(const gpu::Kernel& kernel);
-const Shader& shader_of(const gpu::Kernel& kernel, const Matrices& matrices);
-/// By their ids.
-std::vector<std::int32_t> constants_of(const gpu::Kernel& kernel, const Matrices& matrices);
-/// In chunks of 16 bytes.
-int shared_chunks(const gpu::Kernel& kernel);
+Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware);
+Recipe move_recipe();
+/// The least that it can do with.
+std::size_t shared_bytes(const gpu::Kernel& kernel);
 
 }  // namespace tandem::vulkan

@@ -22,7 +22,7 @@ macro(add_shader name file chained matrices)
   string(APPEND entries "{\"${name}\", k_${name}},\n")
 endmacro()
 
-foreach(name IN ITEMS direct lrn map pick resample rows slide softmax staged winograd)
+foreach(name IN ITEMS direct lrn map move pick resample rows slide softmax staged winograd)
   add_shader(${name} ${name} 0 0)
 endforeach()
 add_shader(staged_chained staged 1 0)

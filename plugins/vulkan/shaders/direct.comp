@@ -7,9 +7,10 @@
 #include "window.glsl"
 #include "chain.glsl"
 #include "tile.glsl"
+#include "epilogue.glsl"
 
 void accumulate() {
-  clear_sums();
+  start_sums();
   if (tile.row + item_row(0) >= job.rows || tile.column + item_column(0) >= job.columns) return;
   Corner corners[ITEM_ROWS];
   [[unroll]] for (int i = 0; i < ITEM_ROWS; ++i) {

@@ -7,7 +7,7 @@ int locate(int role, int batch, int row, int column) {
 
 // A bias is padded to whole quads.
 vec4 load_bias(int role, int batch, int column) {
-  return load_floats(launch.constants, locate(role, batch, 0, column));
+  return ConstantQuads(launch.constants).at[locate(role, batch, 0, column) >> 2];
 }
 
 vec4 load_addend(int batch, int row, int column) {

@@ -27,7 +27,7 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 
 #include "job.glsl"
 
-// In the order of constants_of in shader.cpp.
+// In the order of recipe_of in shader.cpp.
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const int THREADS = 1;
 layout(constant_id = 2) const int LANES = 1;  // Invocations that share one reduction.
@@ -40,20 +40,23 @@ layout(constant_id = 8) const bool WINOGRAD_INPUT = false;
 layout(constant_id = 9) const bool WITH_SPLIT = false;
 layout(constant_id = 10) const bool WITH_POOLING = false;
 layout(constant_id = 11) const bool WITH_DEPTHWISE = false;
-layout(constant_id = 12) const int TILE_ROWS = 16;
-layout(constant_id = 13) const int TILE_COLUMNS = 16;
-layout(constant_id = 14) const int TILE_DEPTH = 16;
-layout(constant_id = 15) const int ITEM_ROWS = 2;
-layout(constant_id = 16) const int ITEM_COLUMNS = 4;
-layout(constant_id = 17) const int SLICES = 1;
-layout(constant_id = 18) const int MATRIX_SIDE = 16;
+layout(constant_id = 12) const bool ROUNDS_HALVES = false;  // The driver's conversion does.
+layout(constant_id = 13) const int TILE_ROWS = 16;
+layout(constant_id = 14) const int TILE_COLUMNS = 16;
+layout(constant_id = 15) const int TILE_DEPTH = 16;
+layout(constant_id = 16) const int ITEM_ROWS = 2;
+layout(constant_id = 17) const int ITEM_COLUMNS = 4;
+layout(constant_id = 18) const int SLICES = 1;
+layout(constant_id = 19) const int STAGES = 1;
+layout(constant_id = 20) const int MATRIX_SIDE = 16;
 
 #define Address uvec2
 #define REFERENCE(alignment) layout(buffer_reference, std430, buffer_reference_align = alignment)
 
 REFERENCE(4) restrict readonly buffer Jobs { Job at[]; };
 REFERENCE(4) restrict readonly buffer Owners { int at[]; };
-REFERENCE(4) nonprivate buffer Counters { uint at[]; };
+// glslang 12 silently drops `nonprivate` and `coherent` from a block, so they go on its member.
+REFERENCE(4) buffer Counters { nonprivate uint at[]; };
 
 // As struct Arguments in shader.hpp.
 layout(push_constant) uniform Arguments {

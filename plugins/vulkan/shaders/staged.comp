@@ -9,14 +9,20 @@
 #include "chain.glsl"
 #include "tile.glsl"
 #include "stage.glsl"
+#include "epilogue.glsl"
+#include "parking.glsl"
 
 const int SOURCE_CHUNKS = TILE_ROWS * ROW_CHUNKS;
 const int WEIGHT_CHUNKS = TILE_COLUMNS * ROW_CHUNKS;
 const int SOURCE_LOADS = (SOURCE_CHUNKS + THREADS - 1) / THREADS;
 const int WEIGHT_LOADS = (WEIGHT_CHUNKS + THREADS - 1) / THREADS;
+const int WEIGHT_ROWS_A_PASS = THREADS / (MATRICES != 0 ? ROW_CHUNKS : TILE_COLUMNS / 4);
 
 int end;  // Of the depth that this work-group adds up.
 Corner corners[SOURCE_LOADS];
+Address weights;
+int weight_offset;   // Of this invocation's first chunk.
+int weight_columns;  // From that chunk's on.
 uvec4 held_source[SOURCE_LOADS];
 uvec4 held_weights[WEIGHT_LOADS];
 
@@ -25,6 +31,20 @@ bool is_load(int chunks, int i) { return chunks % THREADS == 0 || i * THREADS + 
 // Where in a stage an invocation's i-th chunk lies.
 int staged_row(int i) { return over(thread, ROW_CHUNKS) + i * (THREADS / ROW_CHUNKS); }
 int staged_chunk() { return modulo(thread, ROW_CHUNKS); }
+
+int weight_depth() {
+  return MATRICES != 0 ? staged_chunk() * CHUNK : over(thread, TILE_COLUMNS / 4);
+}
+
+void find_weights() {
+  const int column =
+      tile.column + (MATRICES != 0 ? staged_row(0) : 4 * modulo(thread, TILE_COLUMNS / 4));
+  const int pitch = job.operands[kWeights].pitch;
+  weights = address_of(kWeights);
+  weight_columns = job.columns - column;
+  weight_offset = first_weight() + (MATRICES != 0 ? column * pitch + weight_depth()
+                                                  : weight_depth() * pitch + column);
+}
 
 uvec4 fetch(Address base, int at, bool exists) {
   if (!exists) return uvec4(0);
@@ -60,34 +80,31 @@ void fetch_source(int depth) {
 
 void fetch_weights(int depth) {
   const int pitch = job.operands[kWeights].pitch;
+  const int k = depth + weight_depth();
+  const int at = weight_offset + (MATRICES != 0 ? depth : depth * pitch);
   [[unroll]] for (int i = 0; i < WEIGHT_LOADS; ++i) {
-#if MATRICES
-    const int k = depth + staged_chunk() * CHUNK;
-    const int column = tile.column + staged_row(i);
-    const int at = column * pitch + k;
-#else
-    const int k = depth + over(i * THREADS + thread, TILE_COLUMNS / 4);
-    const int column = tile.column + 4 * modulo(i * THREADS + thread, TILE_COLUMNS / 4);
-    const int at = k * pitch + column;
-#endif
-    held_weights[i] = fetch(address_of(kWeights), first_weight() + at,
-                            is_load(WEIGHT_CHUNKS, i) && k < end && column < job.columns);
+    const bool exists = MATRICES != 0 ? k < end && i * WEIGHT_ROWS_A_PASS < weight_columns
+                                      : k + i * WEIGHT_ROWS_A_PASS < end && weight_columns > 0;
+    held_weights[i] =
+        fetch(weights, at + i * WEIGHT_ROWS_A_PASS * pitch, is_load(WEIGHT_CHUNKS, i) && exists);
   }
 }
 
 void deposit() {
   [[unroll]] for (int i = 0; i < SOURCE_LOADS; ++i) {
     const int at = staged_row(i) * ROW_PITCH + staged_chunk();
-    if (is_load(SOURCE_CHUNKS, i)) shared_chunks[at] = held_source[i];
+    if (is_load(SOURCE_CHUNKS, i)) shared_chunks[stage + at] = held_source[i];
   }
   [[unroll]] for (int i = 0; i < WEIGHT_LOADS; ++i) {
     const int at =
         MATRICES != 0 ? staged_row(i) * ROW_PITCH + staged_chunk() : i * THREADS + thread;
-    if (is_load(WEIGHT_CHUNKS, i)) shared_chunks[WEIGHTS_START + at] = held_weights[i];
+    if (is_load(WEIGHT_CHUNKS, i)) shared_chunks[stage + WEIGHTS_START + at] = held_weights[i];
   }
 }
 
 void accumulate() {
+  park_epilogue();
+  find_weights();
   const int begin = tile.split * job.steps_per_split * TILE_DEPTH;
   end = min(begin + job.steps_per_split * TILE_DEPTH, job.depth);
   [[unroll]] for (int i = 0; i < SOURCE_LOADS; ++i) {
@@ -104,14 +121,20 @@ void accumulate() {
   fetch_source(begin);
 
   start_sums();
-  for (int depth = begin; depth < end; depth += TILE_DEPTH) {
-    barrier();
+  stage = 0;
+  int depth = begin;
+  [[dont_unroll]] do {
+    if (STAGES == 1) barrier();
     deposit();
     barrier();
-    fetch_source(depth + TILE_DEPTH);
-    fetch_weights(depth + TILE_DEPTH);
+    depth += TILE_DEPTH;
+    fetch_source(depth);
+    fetch_weights(depth);
     multiply_stage();
-  }
+    if (STAGES == 2) stage = STAGE_CHUNKS - stage;
+  } while (depth < end);
+  unpark_epilogue();
+  barrier();
   collect_sums();
 }
 

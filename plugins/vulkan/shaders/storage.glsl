@@ -2,19 +2,20 @@
 // words of 32 bits or more, so that no device needs the features for narrower types.
 
 #if CHAINED
-#define SOURCE nonprivate
-#define TARGET nonprivate
+#define UNCHANGING
+#define HANDED_OVER queuefamilycoherent
 #else
-#define SOURCE restrict readonly
-#define TARGET
+#define UNCHANGING restrict readonly
+#define HANDED_OVER
 #endif
 
-REFERENCE(4) SOURCE buffer Words { uint at[]; };
-REFERENCE(8) SOURCE buffer Pairs { uvec2 at[]; };
-REFERENCE(16) SOURCE buffer Chunks { uvec4 at[]; };
-REFERENCE(4) TARGET buffer TargetWords { uint at[]; };
-REFERENCE(8) TARGET buffer TargetPairs { uvec2 at[]; };
-REFERENCE(16) TARGET buffer TargetChunks { uvec4 at[]; };
+REFERENCE(4) UNCHANGING buffer Words { HANDED_OVER uint at[]; };
+REFERENCE(8) UNCHANGING buffer Pairs { HANDED_OVER uvec2 at[]; };
+REFERENCE(16) UNCHANGING buffer Chunks { HANDED_OVER uvec4 at[]; };
+REFERENCE(4) buffer TargetWords { HANDED_OVER uint at[]; };
+REFERENCE(8) buffer TargetPairs { HANDED_OVER uvec2 at[]; };
+REFERENCE(16) buffer TargetChunks { HANDED_OVER uvec4 at[]; };
+REFERENCE(16) restrict readonly buffer ConstantQuads { vec4 at[]; };
 
 const float kInfinity = 1.0 / 0.0;
 
@@ -26,12 +27,16 @@ Address address_of(int role) {
 bool writes_output() { return job.operands[kTarget].space == kOutput; }
 Address target_address() { return writes_output() ? launch.output_edge : launch.arena; }
 
-// Rounds to the nearest half first, because a driver's conversion may cut digits off instead.
-uvec2 pack_halves(vec4 v) {
+// For a driver whose conversion may cut digits off.
+vec4 round_to_halves(vec4 v) {
   const uvec4 bits = floatBitsToUint(v);
-  vec4 rounded = uintBitsToFloat((bits + 0xfffu + (bits >> 13 & 1u)) & ~0x1fffu);
-  rounded = mix(v * kInfinity, rounded, lessThan(abs(v), vec4(65520)));
-  return uvec2(packHalf2x16(rounded.xy), packHalf2x16(rounded.zw));
+  const vec4 rounded = uintBitsToFloat((bits + 0xfffu + (bits >> 13 & 1u)) & ~0x1fffu);
+  return mix(v * kInfinity, rounded, lessThan(abs(v), vec4(65520)));
+}
+
+uvec2 pack_halves(vec4 v) {
+  if (!ROUNDS_HALVES) v = round_to_halves(v);
+  return uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw));
 }
 
 float load_float(Address base, int at) { return uintBitsToFloat(Words(base).at[at]); }

@@ -41,6 +41,13 @@ int team_column() { return modulo(thread >> 5, TEAMS_ACROSS) * 4 * ITEM_COLUMNS;
 int item_row(int i) { return team_row() + 8 * i + (thread >> 2 & 7); }
 int item_column(int j) { return team_column() + 16 * j + 4 * (thread & 3); }
 
+// Where in shared memory an invocation's i-th sum goes: a square lies in one piece.
+int sum_place(int i, int invocation) {
+  const int square = over(i, 2 * ITEM_QUADS) * ITEM_QUADS + modulo(i, ITEM_QUADS);
+  return 2 * square * THREADS + 64 * (invocation >> 5) + 32 * (over(i, ITEM_QUADS) & 1) +
+         (invocation & 31);
+}
+
 #else
 
 const int THREADS_DOWN = TILE_ROWS / ITEM_ROWS;
@@ -55,5 +62,7 @@ int item_row(int i) {
 int item_column(int j) {
   return 4 * (modulo(over(thread, PAIR), THREADS_ACROSS) + j * THREADS_ACROSS);
 }
+
+int sum_place(int i, int invocation) { return i * THREADS + invocation; }
 
 #endif

@@ -95,7 +95,8 @@ Network every_kernel() {
 }
 
 void check_tiles(gpu::Engine engine, Precision precision) {
-  for (const gpu::Tile& tile : gpu::tiles()) {
+  const auto& catalogue = gpu_plugin() == "opencl" ? gpu::kOpenClCatalogue : gpu::kVulkanCatalogue;
+  for (const gpu::Tile& tile : catalogue.tiles) {
     if (tile.engine != engine) continue;
     INFO(tile.name());
     const bool portable = precision == Precision::kFloat16 && engine != gpu::Engine::kMatrix;

@@ -1,0 +1,50 @@
+// The tiles that each plugin's kernels have, and what they and their launches cost.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+namespace tandem::gpu {
+
+enum class Engine {
+  kDirect,  ///< No local memory.
+  kStaged,  ///< Through local memory.
+  kMatrix   ///< Through local memory, to the matrix units.
+};
+
+/// A work-group's part of a product, and a work-item's part of that.
+struct Tile {
+  int threads() const { return rows / item_rows * (columns / item_columns) * slices; }
+  std::size_t local_bytes() const;
+  std::string name() const;
+
+  Engine engine;
+  int rows, columns, depth;
+  int item_rows, item_columns;
+  int slices;  ///< Groups of work-items that share the depth.
+  int stages;
+  bool chains;  ///< Suits the small layers that gain from a chained launch.
+
+  // The model's figures, in nanoseconds on one compute unit of an H200.
+  float step_cost;     ///< What a step of `depth` takes from a busy unit.
+  float fixed_cost;    ///< The same for the start and the epilogue.
+  float step_latency;  ///< A step, when the work-group has the unit to itself.
+};
+
+/// The times are in nanoseconds, fitted to an exhaustive tuning of the benchmark's networks on an
+/// H200.
+struct Catalogue {
+  std::span<const Tile> tiles;
+  double launch_ns;
+  double cold_start_ns;   ///< Beyond a repeated launch, since its code and table are in no cache.
+  double chain_start_ns;  ///< The same, and the launch, which the times of its levels leave out.
+  double level_ns;
+  double late_group_ns;  ///< For each round of a level's groups after the first.
+  double split_ns;
+};
+
+extern const Catalogue kOpenClCatalogue;
+extern const Catalogue kVulkanCatalogue;
+
+}  // namespace tandem::gpu

@@ -1,0 +1,40 @@
+// While the sums need the registers, what only the epilogue reads waits in shared memory. A chained
+// kernel then stays within the 128 that let two work-groups share a compute unit.
+
+// Behind the stages; kParkedChunks in shader.cpp.
+const int PARKED = STAGES * STAGE_CHUNKS;
+
+void park(int at, int a, int b, int c, int d) { shared_chunks[PARKED + at] = uvec4(a, b, c, d); }
+void park(int at, Operand o) { park(at, o.space, o.offset, o.pitch, o.batch_pitch); }
+
+void unpark(int at, out int a, out int b, out int c, out int d) {
+  const ivec4 chunk = ivec4(shared_chunks[PARKED + at]);
+  a = chunk.x, b = chunk.y, c = chunk.z, d = chunk.w;
+}
+void unpark(int at, out Operand o) { unpark(at, o.space, o.offset, o.pitch, o.batch_pitch); }
+
+void park_epilogue() {
+  if (thread != 0) return;
+  park(0, job.rows, job.columns, job.aligned, job.splits.value);
+  park(1, job.first_counter, job.level_counter, job.operands[kPartials].offset, tile.index);
+  park(2, tile.batch, tile.row, tile.column, tile.split);
+  park(3, job.operands[kTarget]);
+  share_quad(PARKED + 4, vec4(job.activation.kind, job.activation.alpha, job.activation.beta, 0));
+#if MATRICES
+  park(5, job.operands[kBias]);
+  park(6, job.operands[kAddend]);
+#endif
+}
+
+void unpark_epilogue() {
+  unpark(0, job.rows, job.columns, job.aligned, job.splits.value);
+  unpark(1, job.first_counter, job.level_counter, job.operands[kPartials].offset, tile.index);
+  unpark(2, tile.batch, tile.row, tile.column, tile.split);
+  unpark(3, job.operands[kTarget]);
+  const vec4 activation = shared_quad(PARKED + 4);
+  job.activation = Activation(int(activation.x), activation.y, activation.z);
+#if MATRICES
+  unpark(5, job.operands[kBias]);
+  unpark(6, job.operands[kAddend]);
+#endif
+}
