@@ -116,14 +116,15 @@ def group_latency(tandem: Tandem, networks: Sequence[str], flags: list[str]) -> 
 
 
 def automatic_latency(tandem: Tandem, networks: Sequence[str]) -> None:
-    header("ms", "`cpu`", "`opencl`", "Automatic", "Against the best", "Predicted", "Plan")
+    singles = ["cpu", "opencl", "vulkan"]
+    header("ms", *singles, "Automatic", "Against the best", "Predicted", "Plan")
     for network in networks:
-        variants = [["--devices", "cpu"], ["--devices", "opencl"], []]
+        variants = [*(["--devices", device] for device in singles), []]
         reports = tandem.compare(network, "median_ms", variants)
-        cpu, gpu, automatic = (report["median_ms"] for report in reports)
-        times = (f"{time:.3f}" for time in (cpu, gpu, automatic))
-        predicted = f"{reports[2]['candidates'][0]['predicted_ms']:.3f}"
-        row(network, *times, f"{automatic / min(cpu, gpu) - 1:+.1%}", predicted, chosen(reports[2]))
+        *alone, automatic = (report["median_ms"] for report in reports)
+        times = (f"{time:.3f}" for time in (*alone, automatic))
+        predicted = f"{reports[-1]['candidates'][0]['predicted_ms']:.3f}"
+        row(network, *times, f"{automatic / min(alone) - 1:+.1%}", predicted, chosen(reports[-1]))
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 #include "gpu/planner.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <iterator>
 #include <map>
@@ -11,6 +12,8 @@
 
 namespace tandem::gpu {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 std::string problem_of(const Step& step) {
   const Job& job = step.job;
@@ -141,6 +144,17 @@ class Planner {
     workbench_.build(kernels);
   }
 
+  /// A GPU slows its clock while it waits for kernels to be built, and is slow to raise it again.
+  std::vector<double> measure_awake(const Plan& plan, int repeats) {
+    using namespace std::chrono_literals;
+    const auto start = Clock::now();
+    const bool has_idled = !limits_.emulated && start > last_measured_ + 500ms;
+    while (has_idled && Clock::now() < start + 500ms) workbench_.measure(plan, repeats);
+    std::vector<double> times = workbench_.measure(plan, repeats);
+    last_measured_ = Clock::now();
+    return times;
+  }
+
   /// The trials with their measured times, the fastest first.
   const Variants& measured(const Batch& batch) {
     const std::string key = problem("launch", batch);
@@ -158,8 +172,7 @@ class Planner {
       schedule.emplace_back(variant.kernel.chained ? 8 : 1, Level{&batch, variant});
     }
     const int repeats = static_cast<int>(std::clamp(1e5 / list[0].estimate_ns, 1.0, 6.0));
-    const std::vector<double> times =
-        workbench_.measure(make_plan(steps_, schedule, false), repeats);
+    const std::vector<double> times = measure_awake(make_plan(steps_, schedule, false), repeats);
     std::string report = "timed " + key + " in ns:";
     for (std::size_t i = 0; i < list.size(); ++i) {
       list[i].estimate_ns = times[i] / static_cast<double>(schedule[i].size());
@@ -277,6 +290,7 @@ class Planner {
   const Limits& limits_;
   Steps steps_;
   std::map<std::string, Variants> measured_;
+  Clock::time_point last_measured_;
 };
 
 const Tile* read_tile(sdk::Options& options, const Catalogue& catalogue) {

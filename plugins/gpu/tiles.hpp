@@ -24,7 +24,8 @@ struct Tile {
   int item_rows, item_columns;
   int slices;  ///< Groups of work-items that share the depth.
   int stages;
-  bool chains;  ///< Suits the small layers that gain from a chained launch.
+  /// In a chain, how many work-groups a compute unit takes together; 0 if it does not suit one.
+  int places;
 
   // The model's figures, in nanoseconds on one compute unit of an H200.
   float step_cost;     ///< What a step of `depth` takes from a busy unit.

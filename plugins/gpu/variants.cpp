@@ -64,12 +64,11 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
     steps = std::max(steps, job.steps_per_split);
     splits = std::max(splits, job.splits.value);
   }
-  // A launch deals its groups out evenly. A chain's take places as they fall free, often both of a
-  // unit's two together, which costs the tiles that are bound by arithmetic.
-  const bool paired = kernel.chained && tile.engine == kStaged;
-  const int at_once = paired ? 2 : 1;
+  // A launch deals its groups out evenly. A chain's take places as they fall free, often all of a
+  // unit's together.
+  const int at_once = kernel.chained ? std::max(tile.places, 1) : 1;
   const double rounds = at_once * std::ceil(groups / at_once / limits.compute_units);
-  const double busiest = (paired ? 0.82 : 1) * rounds * cost / std::max(groups, 1.0);
+  const double busiest = (at_once > 1 ? 0.82 : 1) * rounds * cost / std::max(groups, 1.0);
   const double longest = steps * (tile.step_latency + staging) + 1.45 * tile.fixed_cost;
   const double memory = bytes / kBytesPerUnitNs / limits.compute_units;
   return std::cbrt(std::pow(busiest, 3) + std::pow(longest, 3) + std::pow(memory, 3)) +
@@ -147,6 +146,10 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
 bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& limits) {
   if (!limits.chains || tile.engine == kDirect) return false;
   if (is_product(batch[0])) return allows(batch, tile) && !batch[0].has(kTaps);
+  const auto has_computed_taps = [](const Step& step) {
+    return step.has(kTaps) && step.job.operands[kTaps].space != kConstants;
+  };
+  if (std::ranges::any_of(batch, has_computed_taps)) return false;
   return is_window(batch[0]) && (tile.engine == kMatrix) == (half && limits.matrix_units);
 }
 
@@ -216,7 +219,7 @@ std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limit
     kernel.chained = false;
     if (is_product(first) && allows(batch, tile))
       add_tile_variants(batch, kernel, tile, limits, list);
-    kernel.chained = (tile.chains || wanted != nullptr) && can_chain(batch, tile, half, limits);
+    kernel.chained = (tile.places > 0 || wanted != nullptr) && can_chain(batch, tile, half, limits);
     if (kernel.chained) add_tile_variants(batch, kernel, tile, limits, list);
   }
   std::erase_if(list, [&](const Variant& variant) {

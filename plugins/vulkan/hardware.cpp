@@ -206,8 +206,7 @@ void describe(Hardware& hardware, const Settings& settings) {
   info.hardware = is_cpu(hardware) ? "cpu" : gpu::identity(basics.deviceUUID);
   info.kind = is_cpu(hardware) ? TANDEM_KIND_CPU : TANDEM_KIND_GPU;
   info.memory = is_integrated && settings.zero_copy ? TANDEM_MEMORY_SHARED : TANDEM_MEMORY_DEVICE;
-  // The shaders have run on no real GPU, so none may be chosen without the user's word.
-  info.flags = TANDEM_DEVICE_CHANNELS_LAST | TANDEM_DEVICE_ONLY_WHEN_NAMED;
+  info.flags = TANDEM_DEVICE_CHANNELS_LAST | (is_cpu(hardware) ? TANDEM_DEVICE_ONLY_WHEN_NAMED : 0);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ int locate(int role, int batch, int row, int column) {
 
 // A bias is padded to whole quads.
 vec4 load_bias(int role, int batch, int column) {
-  return ConstantQuads(launch.constants).at[locate(role, batch, 0, column) >> 2];
+  return load_constants(locate(role, batch, 0, column), false);
 }
 
 vec4 load_addend(int batch, int row, int column) {

@@ -23,7 +23,7 @@ void fold_strip(int operation) {
   [[unroll]] for (int y = 0; y < 3; ++y) {
     vec4 taps[kStripPixels + 2];
     [[unroll]] for (int x = 0; x < kStripPixels + 2; ++x) {
-      taps[x] = load_tap(operation, corner, ivec2(y, x), channel);
+      taps[x] = load_tap(operation, corner, ivec2(y, x), channel, is_aligned(kSource));
     }
     [[unroll]] for (int x = 0; x < 3; ++x) {
       const vec4 weight = tap_weight(operation, 3 * y + x, channel);

@@ -52,8 +52,8 @@ uvec4 fetch(Address base, int at, bool exists) {
 }
 
 vec4 depthwise_quad(Corner corner, int channel) {
-  return limit(load_bias(kTapBias, 0, channel) + fold_3x3(kDepthwise, corner, channel),
-               job.tap_activation.alpha, job.tap_activation.beta);
+  const vec4 sum = fold_3x3(kDepthwise, corner, channel, is_aligned(kSource));
+  return limit(load_bias(kTapBias, 0, channel) + sum, job.tap_activation.alpha, job.tap_activation.beta);
 }
 
 uvec4 depthwise_chunk(Corner corner, int channel) {

@@ -15,6 +15,7 @@ REFERENCE(16) UNCHANGING buffer Chunks { HANDED_OVER uvec4 at[]; };
 REFERENCE(4) buffer TargetWords { HANDED_OVER uint at[]; };
 REFERENCE(8) buffer TargetPairs { HANDED_OVER uvec2 at[]; };
 REFERENCE(16) buffer TargetChunks { HANDED_OVER uvec4 at[]; };
+REFERENCE(8) restrict readonly buffer ConstantPairs { uvec2 at[]; };
 REFERENCE(16) restrict readonly buffer ConstantQuads { vec4 at[]; };
 
 const float kInfinity = 1.0 / 0.0;
@@ -47,10 +48,15 @@ float load1(Address base, int at, bool is_half) {
   return unpackHalf2x16(Words(base).at[at >> 1] >> 16 * (at & 1)).x;
 }
 
+vec4 unpack_halves(uvec2 pairs) { return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y)); }
+
 vec4 load4(Address base, int at, bool is_half) {
-  if (!is_half) return load_floats(base, at);
-  const uvec2 pairs = Pairs(base).at[at >> 2];
-  return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
+  return is_half ? unpack_halves(Pairs(base).at[at >> 2]) : load_floats(base, at);
+}
+
+vec4 load_constants(int at, bool is_half) {
+  return is_half ? unpack_halves(ConstantPairs(launch.constants).at[at >> 2])
+                 : ConstantQuads(launch.constants).at[at >> 2];
 }
 
 // Four columns, of which only `count` exist: the others repeat the last.

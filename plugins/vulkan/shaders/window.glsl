@@ -2,16 +2,21 @@
 
 vec4 fold_start(int operation) { return vec4(operation == kMaxPool ? -kInfinity : 0); }
 
-vec4 load_tap(int operation, Corner corner, ivec2 tap, int channel) {
-  if (!is_inside(corner, tap)) return fold_start(operation);
-  return load_columns(launch.arena, corner.offset + channel + tap_offset(tap), HALF, 1,
-                      job.channels.value - channel, is_aligned(kSource));
+// A tap in the padding loads the first pixel: without branches, a window's loads fly together.
+vec4 load_tap(int operation, Corner corner, ivec2 tap, int channel, bool aligned) {
+  const bool inside = is_inside(corner, tap);
+  const int pixel = inside ? corner.offset + tap_offset(tap) : job.operands[kSource].offset;
+  const vec4 x =
+      load_columns(launch.arena, pixel + channel, HALF, 1, job.channels.value - channel, aligned);
+  return inside ? x : fold_start(operation);
 }
 
 vec4 tap_weight(int operation, int tap, int channel) {
   if (operation != kDepthwise) return vec4(1);
   const Operand taps = job.operands[kTaps];
-  return load4(address_of(kTaps), taps.offset + tap * taps.pitch + channel, HALF);
+  const int at = taps.offset + tap * taps.pitch + channel;
+  // A chain takes only constant taps, which may then stay in the nearest cache.
+  return CHAINED != 0 ? load_constants(at, HALF) : load4(address_of(kTaps), at, HALF);
 }
 
 // A maximum passes over a NaN, as the other devices' does.
@@ -20,11 +25,11 @@ vec4 fold(int operation, vec4 result, vec4 x, vec4 weight) {
 }
 
 // All the taps are loaded first, so that the loads are in flight together.
-vec4 fold_3x3(int operation, Corner corner, int channel) {
+vec4 fold_3x3(int operation, Corner corner, int channel, bool aligned) {
   const ivec2 dilation = ivec2(job.window.dilation_y, job.window.dilation_x);
   vec4 taps[9];
   [[unroll]] for (int i = 0; i < 9; ++i) {
-    taps[i] = load_tap(operation, corner, ivec2(i / 3, i % 3) * dilation, channel);
+    taps[i] = load_tap(operation, corner, ivec2(i / 3, i % 3) * dilation, channel, aligned);
   }
   vec4 result = fold_start(operation);
   [[unroll]] for (int i = 0; i < 9; ++i) {
@@ -35,12 +40,12 @@ vec4 fold_3x3(int operation, Corner corner, int channel) {
 
 // Takes every `lanes`-th tap from `lane` on.
 vec4 fold_window(int operation, Corner corner, int channel, int lane, int lanes) {
-  if (lanes == 1 && job.window.kernel_height == 3 && job.window.kernel_width.value == 3) {
-    return fold_3x3(operation, corner, channel);
-  }
+  const bool aligned = is_aligned(kSource);
+  const bool is_3x3 = job.window.kernel_height == 3 && job.window.kernel_width.value == 3;
+  if (lanes == 1 && aligned && is_3x3) return fold_3x3(operation, corner, channel, true);
   vec4 result = fold_start(operation);
   for (int tap = lane; tap < tap_count(); tap += lanes) {
-    result = fold(operation, result, load_tap(operation, corner, tap_at(tap), channel),
+    result = fold(operation, result, load_tap(operation, corner, tap_at(tap), channel, aligned),
                   tap_weight(operation, tap, channel));
   }
   return result;

@@ -148,6 +148,16 @@ TEST_CASE("layers that depend on each other run as one chained launch", "[large]
   CHECK(count_of(checked_launches(separable_network(11, 1), config), "levels chained") == 1);
 }
 
+TEST_CASE("taps that a chain computes are used only after it", "[large][coherent]") {
+  SKIP_UNLESS(has_coherent_groups(), "work-groups of the device cannot read each other's results");
+  GraphMaker g;
+  const auto taps = g.conv(g.input({8, 4, 3, 3}), 1, 1, 1);
+  const auto image = g.conv(g.random_constant({1, 4, 6, 6}), 8, 1, 1);
+  const Network network = g.finish({g.op("Conv", {image, taps}, {{"group", std::int64_t{8}}})});
+  const Config config = on_gpu({{"tile", "staged32x32x16w64"}, {"chain", "true"}});
+  CHECK(count_of(checked_launches(network, config), "depthwise plain") == 1);
+}
+
 TEST_CASE("chained launches on several queues neither block nor disturb each other", "[large]") {
   SKIP_UNLESS(device_is("NVIDIA"), "the device does not chain by itself");
   const Network network = separable_network(151, 12);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "helpers.hpp"
 
@@ -26,6 +27,45 @@ TEST_CASE("a recording follows the buffers that each run brings", "[vulkan]") {
     CHECK(relative_error(first.get()[0], expected) < 1e-5);
     CHECK(relative_error(second.get()[0], expected) < 1e-5);
   }
+}
+
+TEST_CASE("more pinned tensors than a queue keeps recordings for all get their own", "[vulkan]") {
+  const Network network = small_network();
+  const Model model = Runtime(on_gpu({{"zero_copy", "false"}})).load(network);
+  const Model oracle = Runtime(on_devices({"reference"})).load(network);
+  std::vector<std::vector<Tensor>> inputs(20);
+  std::ranges::generate(inputs, [&] { return model.create_inputs(); });
+  for (std::uint32_t seed = 0; seed < 60; ++seed) {
+    const std::vector<Tensor>& pinned = inputs[seed < 40 ? seed % 20 : seed % 3];
+    Tensor input = pinned[0];
+    std::ranges::copy(random_inputs(network, seed)[0].bytes(), input.bytes().begin());
+    CHECK(relative_error(model.run(pinned)[0], oracle.run(pinned)[0]) < 1e-5);
+  }
+}
+
+// A compiler can drop the qualifier without a word, and only a real GPU then gives wrong results.
+TEST_CASE("a chained shader's accesses to tensors are coherent", "[vulkan]") {
+  constexpr std::uint32_t kLoad = 61;
+  constexpr std::uint32_t kStore = 62;
+  constexpr std::uint32_t kAlignedAndAvailable = 0x2a;
+  constexpr std::uint32_t kAlignedAndVisible = 0x32;
+  const std::string text = read_text(build_path("plugins/vulkan/staged_chained.words"));
+  std::vector<std::uint32_t> words;
+  for (std::size_t at = 0; (at = text.find("0x", at)) != std::string::npos; at += 10)
+    words.push_back(std::stoul(text.substr(at, 10), nullptr, 16));
+  // By the alignment that they state: words, pairs and chunks.
+  std::set<std::uint32_t> loads;
+  std::set<std::uint32_t> stores;
+  for (std::size_t at = 5; at < words.size(); at += words[at] >> 16) {
+    const std::uint32_t operation = words[at] & 0xffff;
+    const std::uint32_t length = words[at] >> 16;
+    if (operation == kLoad && length > 5 && words[at + 4] == kAlignedAndVisible)
+      loads.insert(words[at + 5]);
+    if (operation == kStore && length > 4 && words[at + 3] == kAlignedAndAvailable)
+      stores.insert(words[at + 4]);
+  }
+  CHECK(loads == std::set<std::uint32_t>{4, 8, 16});
+  CHECK(stores == loads);
 }
 
 TEST_CASE("sines stay right far from zero", "[vulkan]") {
