@@ -144,7 +144,7 @@ class Planner {
     workbench_.build(kernels);
   }
 
-  /// A GPU slows its clock while it waits for kernels to be built, and is slow to raise it again.
+  /// After a pause, such as for building kernels, a GPU can run several times slower for a while.
   std::vector<double> measure_awake(const Plan& plan, int repeats) {
     using namespace std::chrono_literals;
     const auto start = Clock::now();
