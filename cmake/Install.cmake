@@ -11,14 +11,8 @@ install(DIRECTORY core/include/ plugins/sdk/include/ DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/tandem RENAME copyright)
 set_target_properties(tandem_plugin_sdk PROPERTIES EXPORT_NAME plugin_sdk)
 
-if(TARGET tandem_gpu)
-  set_target_properties(tandem_gpu PROPERTIES EXPORT_NAME gpu EXCLUDE_FROM_ALL OFF
-    INTERFACE_INCLUDE_DIRECTORIES $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/plugins>)
-  install(TARGETS tandem_gpu EXPORT TandemTargets
-    ARCHIVE DESTINATION lib INCLUDES DESTINATION include/tandem/toolkits)
-  install(DIRECTORY plugins/gpu DESTINATION include/tandem/toolkits
-    FILES_MATCHING PATTERN *.hpp PATTERN *.h)
-endif()
+# As source to copy, so that its classes are free to change.
+install(DIRECTORY plugins/gpu DESTINATION share/tandem)
 
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/TandemConfigVersion.cmake
   COMPATIBILITY AnyNewerVersion)

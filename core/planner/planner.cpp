@@ -311,7 +311,9 @@ class Planner {
     for (int round = 0; round < kTimingRounds; ++round) {
       for (Candidate& candidate : candidates) {
         auto& measured = candidate.report.measured_ms;
-        if (round != 0 && measured.value_or(kNever) > kHopeless * best) continue;
+        // One slow timing against a good prediction may have been a disturbance.
+        const double hope = std::min(measured.value_or(kNever), candidate.report.predicted_ms);
+        if (round != 0 && hope > kHopeless * best) continue;
         if (!has_time()) return;
         if (round == 0) log_info("planning: timing " + candidate.report.description);
         const Executors executors = compile(candidate);

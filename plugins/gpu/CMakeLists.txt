@@ -5,4 +5,4 @@ add_library(tandem_gpu STATIC EXCLUDE_FROM_ALL
   planner.cpp staging.cpp steps.cpp tiles.cpp tuning_file.cpp variants.cpp view.cpp)
 target_include_directories(tandem_gpu PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
 target_link_libraries(tandem_gpu PUBLIC Tandem::plugin_sdk)
-add_library(Tandem::gpu ALIAS tandem_gpu)
+set_target_properties(tandem_gpu PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -294,7 +294,7 @@ class Planner {
 };
 
 const Tile* read_tile(sdk::Options& options, const Catalogue& catalogue) {
-  const std::string name = options.text("tile").value_or("");
+  const std::string name = options.text("test_tile").value_or("");
   if (name.empty()) return nullptr;
   std::string known;
   for (const Tile& tile : catalogue.tiles) {
@@ -302,7 +302,7 @@ const Tile* read_tile(sdk::Options& options, const Catalogue& catalogue) {
     known += ' ' + tile.name();
   }
   throw sdk::Failure(TANDEM_INVALID_ARGUMENT,
-                     "option 'tile' is '" + name + "', but must be one of:" + known);
+                     "option 'test_tile' is '" + name + "', but must be one of:" + known);
 }
 
 }  // namespace

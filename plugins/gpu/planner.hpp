@@ -34,7 +34,7 @@ class Workbench {
 
 /// The tuner's options and memory, shared by the devices of a plugin.
 struct Tuning {
-  /// Reads `tuner`, `tuner_file` and `tile`.
+  /// Reads `tuner`, `tuner_file` and `test_tile`.
   Tuning(const sdk::Host& host, sdk::Options& options, const Catalogue& catalogue);
 
   Effort effort;

@@ -166,7 +166,7 @@ gpu::Limits limits_of(const Hardware& hardware, const Survey& survey, const Sett
   limits.fast_local_memory =
       settings.local_memory && !limits.emulated && vendor != kArm && vendor != kBroadcom;
   limits.matrix_units = !hardware.matrices.extension.empty();
-  limits.overlaps = settings.overlap;
+  limits.overlaps = true;
   // Vulkan does not promise that work-groups start in order. NVIDIA's do, and on a CPU they do if
   // it is given one thread.
   limits.chains = stands_in ||
@@ -216,7 +216,6 @@ Settings::Settings(sdk::Options& options)
       zero_copy(options.flag("zero_copy", true)),
       local_memory(options.flag("local_memory", true)),
       matrices(options.flag("matrices", true)),
-      overlap(options.flag("overlap", true)),
       chain(options.choice("chain", {"auto", "true", "false"})) {}
 
 std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& host) {

@@ -21,7 +21,6 @@ struct Settings {
   bool zero_copy;
   bool local_memory;
   bool matrices;
-  bool overlap;
   std::string chain;
 };
 

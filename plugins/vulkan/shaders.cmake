@@ -1,7 +1,7 @@
 # Compiles the shaders to SPIR-V, and writes shaders.inc, the list that shader.cpp includes.
 
 include(${CMAKE_CURRENT_LIST_DIR}/job_to_glsl.cmake)
-get_target_property(toolkit Tandem::gpu INTERFACE_INCLUDE_DIRECTORIES)
+get_target_property(toolkit tandem_gpu INTERFACE_INCLUDE_DIRECTORIES)
 find_file(job_header gpu/job.h PATHS ${toolkit}
   NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
 write_job_as_glsl(${job_header} job.glsl)

@@ -203,13 +203,8 @@ TEST_CASE("vulkan puts no barrier between launches that are independent", "[larg
   const TemporaryFolder folder;
   g.finish({g.op("Add", {g.conv(x, 8, 1, 1), g.op("Softmax", {x})}), normal})
       .save(folder / "fork.onnx");
-  const auto log_with = [&](const std::string& option) {
-    return tandem_ok({"verify", folder / "fork.onnx", "--devices=vulkan", "--verbose",
-                      "--plugin-option", option})
-        .err;
-  };
-  CHECK_THAT(log_with("vulkan.overlap=true"), contains("7 launches in 5 groups"));
-  CHECK_THAT(log_with("vulkan.overlap=false"), contains("7 launches in 7 groups"));
+  CHECK_THAT(tandem_ok({"verify", folder / "fork.onnx", "--devices=vulkan", "--verbose"}).err,
+             contains("7 launches in 5 groups"));
 }
 
 TEST_CASE("the support table in the docs is current", "[large]") {

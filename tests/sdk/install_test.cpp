@@ -115,16 +115,16 @@ TEST_CASE("pkg-config builds the examples", "[large]") {
   workshop.check_split_run("LD_LIBRARY_PATH=moved/lib ./program");
 }
 
-TEST_CASE("the installed headers and the GPU toolkit stand alone", "[large]") {
+TEST_CASE("the installed headers stand alone", "[large]") {
   const Workshop workshop;
   workshop.install();
   workshop.folder.write("CMakeLists.txt", R"(cmake_minimum_required(VERSION 3.25)
     project(Headers CXX)
     find_package(Tandem )" TANDEM_VERSION R"( REQUIRED)
     add_executable(headers headers.cpp)
-    target_link_libraries(headers PRIVATE Tandem::tandem $<LINK_LIBRARY:WHOLE_ARCHIVE,Tandem::gpu>))");
+    target_link_libraries(headers PRIVATE Tandem::tandem))");
   workshop.shell(
-      R"(for header in 'moved tree'/include/tandem/*.hpp 'moved tree'/include/tandem/toolkits/gpu/*.hpp; do
+      R"(for header in 'moved tree'/include/tandem/*.hpp; do
                       echo "#include \"$header\""
                     done >headers.cpp
                     echo 'int main() {}' >>headers.cpp

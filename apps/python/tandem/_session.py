@@ -1,6 +1,7 @@
 """The part of ONNX Runtime's interface that a typical script uses."""
 
 import enum
+import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -58,6 +59,7 @@ def get_available_providers() -> list[str]:
 def devices_for(providers: Sequence[Provider]) -> list[str]:
     """Any provider of ONNX Runtime's but the CPU's stands for the accelerators that are here."""
     names: list[str] = []
+    find_accelerators = functools.cache(accelerators)
     for provider in providers:
         name = provider if isinstance(provider, str) else provider[0]
         if not isinstance(provider, str) and provider[1]:
@@ -66,7 +68,7 @@ def devices_for(providers: Sequence[Provider]) -> list[str]:
             names.append("cpu")
         elif not name.endswith("ExecutionProvider"):
             names.append(name)
-        elif found := accelerators():
+        elif found := find_accelerators():
             names += found
         else:
             warnings.warn(f"Tandem found no GPU for {name}, and goes on without", stacklevel=3)

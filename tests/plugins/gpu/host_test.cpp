@@ -113,7 +113,7 @@ TEST_CASE("a tuning file that cannot be used is an error that names it") {
   CHECK_THROWS_WITH(load(folder.write("cut", "tandem-tuning 1\ndevice\tlau")),
                     contains("cut") && contains("line 2"));
   CHECK_THROWS_WITH(load(folder / "absent/file"), contains("absent/file") && contains("written"));
-  CHECK_THROWS_WITH(Runtime(on_gpu({{"tile", "round"}})).load(rectifier()),
+  CHECK_THROWS_WITH(Runtime(on_gpu({{"test_tile", "round"}})).load(rectifier()),
                     contains("direct32x32"));
 }
 

@@ -53,7 +53,8 @@ Methods with_choices(const Network& network, Config config,
 }
 
 Methods with_depthwise_fused(const std::string& tile, Precision precision) {
-  return with_choices(separable_block(), on_gpu({{"tile", tile}, {"chain", "false"}}, precision),
+  return with_choices(separable_block(),
+                      on_gpu({{"test_tile", tile}, {"chain", "false"}}, precision),
                       {{"depthwise-fusion", "yes"}});
 }
 
@@ -100,9 +101,10 @@ void check_tiles(gpu::Engine engine, Precision precision) {
     if (tile.engine != engine) continue;
     INFO(tile.name());
     const bool portable = precision == Precision::kFloat16 && engine != gpu::Engine::kMatrix;
-    const Config config = on_gpu(
-        {{"tile", tile.name()}, {"chain", "false"}, {matrix_option(), portable ? "false" : "true"}},
-        precision);
+    const Config config = on_gpu({{"test_tile", tile.name()},
+                                  {"chain", "false"},
+                                  {matrix_option(), portable ? "false" : "true"}},
+                                 precision);
     CHECK(count_of(checked_launches(ragged_products(), config), tile.name()) > 0);
   }
 }
@@ -126,7 +128,7 @@ TEST_CASE("every tile for matrix units is right", "[large]") {
 
 TEST_CASE("the portable kernels are right in half precision", "[large]") {
   const Config config =
-      on_gpu({{"tile", "staged32x32x16w64"}, {matrix_option(), "false"}}, Precision::kFloat16);
+      on_gpu({{"test_tile", "staged32x32x16w64"}, {matrix_option(), "false"}}, Precision::kFloat16);
   CHECK(count_of(checked_launches(ragged_products(), config), "staged") > 0);
 }
 
@@ -134,7 +136,7 @@ TEST_CASE("a split reduction gives the same bits every time", "[large][coherent]
   SKIP_UNLESS(has_coherent_groups(), "work-groups of the device cannot read each other's results");
   GraphMaker g;
   const Network network = g.finish({g.conv(g.input({1, 40, 3, 3}), 16, 3, 3)});
-  const Config config = on_gpu({{"tile", "staged32x32x16w64"}, {"chain", "true"}});
+  const Config config = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}});
   REQUIRE(count_of(checked_launches(network, config), "/") == 1);
   const Model model = Runtime(config).load(network);
   const std::vector<Tensor> inputs = random_inputs(network);
@@ -144,7 +146,7 @@ TEST_CASE("a split reduction gives the same bits every time", "[large][coherent]
 
 TEST_CASE("layers that depend on each other run as one chained launch", "[large][coherent]") {
   SKIP_UNLESS(has_coherent_groups(), "work-groups of the device cannot read each other's results");
-  const Config config = on_gpu({{"tile", "staged32x32x16w64"}, {"chain", "true"}});
+  const Config config = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}});
   CHECK(count_of(checked_launches(separable_network(11, 1), config), "levels chained") == 1);
 }
 
@@ -154,7 +156,7 @@ TEST_CASE("taps that a chain computes are used only after it", "[large][coherent
   const auto taps = g.conv(g.input({8, 4, 3, 3}), 1, 1, 1);
   const auto image = g.conv(g.random_constant({1, 4, 6, 6}), 8, 1, 1);
   const Network network = g.finish({g.op("Conv", {image, taps}, {{"group", std::int64_t{8}}})});
-  const Config config = on_gpu({{"tile", "staged32x32x16w64"}, {"chain", "true"}});
+  const Config config = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}});
   CHECK(count_of(checked_launches(network, config), "depthwise plain") == 1);
 }
 
@@ -212,7 +214,7 @@ TEST_CASE("every kind of kernel is right in both precisions", "[large][simulate]
 }
 
 TEST_CASE("work-items that share the depth of a tile add it up", "[large][slices]") {
-  const Config config = on_gpu({{"tile", "staged64x32x32w256"}});
+  const Config config = on_gpu({{"test_tile", "staged64x32x32w256"}});
   CHECK(error_against_reference(separable_block(), config) < 1e-5);
 }
 

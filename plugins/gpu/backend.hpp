@@ -1,0 +1,46 @@
+// The backend of a GPU plugin, given its own classes.
+#pragma once
+
+#include <memory>
+#include <tandem/sdk/backend.hpp>
+#include <tandem/sdk/host.hpp>
+#include <vector>
+
+#include "gpu/layer.hpp"
+#include "gpu/planner.hpp"
+
+namespace tandem::gpu {
+
+/// `Settings` reads the plugin's options, and has a `find_hardware` beside it. Each `Hardware` has
+/// an `info` and `limits`.
+template <class Settings, class Hardware, class Device, const Catalogue& kCatalogue>
+class Backend : public sdk::Backend {
+ public:
+  Backend(const sdk::Host& host, sdk::Options& options)
+      : host_(host), settings_(options), tuning_(host, options, kCatalogue) {}
+
+  std::vector<sdk::DeviceInfo> devices() override {
+    hardware_ = find_hardware(settings_, host_);
+    std::vector<sdk::DeviceInfo> list;
+    list.reserve(hardware_.size());
+    for (const Hardware& hardware : hardware_) list.push_back(hardware.info);
+    return list;
+  }
+
+  sdk::Support query(std::uint32_t device, const sdk::Graph& /*graph*/,
+                     const sdk::Node& node) override {
+    return support(node, hardware_[device].limits);
+  }
+
+  std::unique_ptr<sdk::Device> open(std::uint32_t device) override {
+    return std::make_unique<Device>(hardware_[device], settings_, tuning_, host_);
+  }
+
+ private:
+  sdk::Host host_;
+  Settings settings_;
+  Tuning tuning_;
+  std::vector<Hardware> hardware_;
+};
+
+}  // namespace tandem::gpu
