@@ -135,7 +135,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1, help="for each timing")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--goal", choices=["latency", "throughput"], help="only this one")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     tandem = Tandem(options.program, options.seconds, options.rounds)
     cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
     half = len(cores) // 2

@@ -28,10 +28,15 @@ std::uint32_t CostModel::add_value(std::uint32_t producer, double bytes) {
   return value;
 }
 
+double CostModel::total_on(std::uint32_t device) const {
+  double sum = 0;
+  for (const Unit& unit : units) sum += unit.cost[device];
+  return sum;
+}
+
 void CostModel::scale_to(std::uint32_t device, double total) {
   // The 1 shares the total evenly among units that are all said to be free.
-  double sum = 0;
-  for (const Unit& unit : units) sum += unit.cost[device] + 1;
+  const double sum = total_on(device) + static_cast<double>(units.size());
   for (Unit& unit : units) unit.cost[device] = total * (unit.cost[device] + 1) / sum;
 }
 
@@ -44,7 +49,8 @@ CostModel::Passage CostModel::passage(const Value& value, std::uint32_t from,
     if (number == kCaller) return 0.0;
     const Device& device = devices[number];
     const bool moves = !(with_caller && device.has_host_memory);
-    return device.handover / 2 + (moves ? device.*rate * value.bytes : 0);
+    const double handover = device.handover - (with_caller ? device.thread_hop : 0);
+    return handover / 2 + (moves ? device.*rate * value.bytes : 0);
   };
   return {half(from, &Device::download), half(to, &Device::upload)};
 }

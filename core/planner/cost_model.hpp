@@ -24,6 +24,8 @@ struct CostModel {
     /// For each byte. On host memory, what it costs to read what other cores wrote.
     double upload = 0;
     double download = 0;
+    /// The part of `handover` that is a change of threads, which the caller's own wait saves.
+    double thread_hop = 0;
   };
 
   /// Layers that are placed together.
@@ -49,7 +51,8 @@ struct CostModel {
   /// Records that `reader` reads `value`, once however often it is called.
   void connect(std::uint32_t value, std::uint32_t reader);
   std::uint32_t add_value(std::uint32_t producer, double bytes);
-  /// Scales the costs of a device that can run every unit, so that they add up to `total`.
+  /// These two are for a device that can run every unit.
+  double total_on(std::uint32_t device) const;
   void scale_to(std::uint32_t device, double total);
 
   Passage passage(const Value& value, std::uint32_t from, std::uint32_t to) const;

@@ -71,7 +71,9 @@ DeviceCosts::DeviceCosts(plan::DevicePtr device, const backends::AbiGraph& graph
   for (double time = 0; entries >> name >> time;) {
     if (time >= 0 && time < kLongestCredibleNs) measured_[name] = time;
   }
-  if (!measured_.contains("upload") || !measured_.contains("download")) measured_.erase("handover");
+  for (const char* link : {"upload", "download", "hop"}) {
+    if (!measured_.contains(link)) measured_.erase("handover");
+  }
 }
 
 std::string DeviceCosts::cache_key() const { return "costs 1 " + device_->identity(); }
@@ -90,8 +92,12 @@ CostModel::Device DeviceCosts::links() const {
   if (!measured_.contains("handover")) {
     return device_->has_host_memory() ? kHostEstimate : kQueuedEstimate;
   }
-  return {0, device_->has_host_memory(), measured_.at("handover"), measured_.at("upload"),
-          measured_.at("download")};
+  return {0,
+          device_->has_host_memory(),
+          measured_.at("handover"),
+          measured_.at("upload"),
+          measured_.at("download"),
+          std::min(measured_.at("hop"), measured_.at("handover"))};
 }
 
 void DeviceCosts::record(const std::vector<backends::StepTime>& steps) {
@@ -124,6 +130,7 @@ void DeviceCosts::measure_links(backends::ThreadPool& threads) {
   if (measured_.contains("handover")) return;
   const CostModel::Device measured = time_links(*device_, threads);
   measured_["handover"] = measured.handover;
+  measured_["hop"] = measured.thread_hop;
   measured_["upload"] = measured.upload;
   measured_["download"] = measured.download;
 }

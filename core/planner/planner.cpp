@@ -265,15 +265,20 @@ class Planner {
     }
   }
 
-  /// Requests on several queues fill each other's gaps, which the layer times of one do not show.
-  void scale_to_stream(Candidate& single, CostModel& model) {
+  /// Timing each step slows a queue, and requests on several fill each other's gaps. So the steps
+  /// give only the shares of a time that is taken without them.
+  void scale_to_whole_runs(Candidate& single, CostModel& model) {
     const Assignment& assignment = single.assignments[0];
     const std::uint32_t device = assignment[0];
     if (model.devices[device].has_host_memory ||
         std::ranges::count(assignment, device) != std::ssize(assignment) || !has_time())
       return;
-    log_info("planning: measuring a stream of requests on " + single.report.description);
-    model.scale_to(device, time_period(compile(single)));
+    log_info("planning: measuring whole runs on " + single.report.description);
+    if (for_throughput()) return model.scale_to(device, time_period(compile(single)));
+    const double steps = model.total_on(device);
+    const double transfers = predict_latency(model, assignment) - steps;
+    // Noise in the transfers must not make the layers free.
+    model.scale_to(device, std::max(time_latency(*compile(single)[0]) - transfers, steps / 2));
   }
 
   void add_mixed_candidates(const CostModel& model, std::vector<Candidate>& candidates) const {
@@ -331,9 +336,7 @@ class Planner {
     for (Candidate& single : candidates) measure_layers(single);
 
     CostModel model = units.model();
-    if (for_throughput()) {
-      for (Candidate& single : candidates) scale_to_stream(single, model);
-    }
+    for (Candidate& single : candidates) scale_to_whole_runs(single, model);
     for (Candidate& single : candidates)
       single.report.predicted_ms = predict(model, single.assignments);
     std::ranges::stable_sort(candidates, {},

@@ -103,7 +103,7 @@ CostModel::Device time_queued_links(backends::Device& device, backends::ThreadPo
   const double round_trip = median_time([&] { move(TANDEM_ACCESS_READ, 4); });
   JobThread waiter;
   const double hop = time_handover({{}, [] {}, true, [] {}, &waiter}, threads);
-  return {0, false, round_trip + hop, upload, download};
+  return {0, false, round_trip + hop, upload, download, hop};
 }
 
 }  // namespace

@@ -88,6 +88,13 @@ TEST_CASE("a queue's transfers hide behind its compute, and a CPU's hand-overs d
   CHECK(period(50, false) == 50);
 }
 
+TEST_CASE("a caller that waits for a queue itself saves the change of threads") {
+  CostModel model = two_devices(20, {{{30, 10}, {}}, {{30, 20}, {0}}});
+  model.devices[1].thread_hop = 8;
+  CHECK(planner::predict_latency(model, {1, 1}) == 6 + 30 + 6);
+  CHECK(planner::predict_latency(model, {0, 1}) == 10 + 30 + 20 + 20 + 6);
+}
+
 TEST_CASE("a device's costs are scaled to the period that it sustains") {
   CostModel model = two_devices(0, {{{30, 99}, {}}, {{30, 299}, {0}}});
   model.scale_to(1, 200);

@@ -135,7 +135,7 @@ void read_cache(const fs::path& file) {
 }
 
 Files cache_seeds() {
-  return {"handover 5000\nupload 0.1\ndownload 2e-2\n" +
+  return {"handover 5000\nhop 900\nupload 0.1\ndownload 2e-2\n" +
           planner::layer_signatures(Internals::graph(sample_network()))[0] + " 12.5\n"};
 }
 
