@@ -31,6 +31,7 @@ from onnx_to_torch import TorchNetwork
 SIDES = {"mobilenet_v1": 224, "googlenet": 224, "inception_v4": 299, "resnet50": 224}
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
 DTYPES = {"f32": torch.float32, "f16": torch.float16}
+PLUGINS = ["opencl", "vulkan"]
 SECONDS = 0.5
 
 Network = Callable[[torch.Tensor], torch.Tensor]
@@ -176,11 +177,9 @@ def measure_start(case: Case) -> Figures:
 def print_tables(results: dict[Case, Figures]) -> None:
     measured = next(iter(results.values()))
     peers: list[str] = [side for side in ("pytorch", "compiled") if side in measured]
-    tandems: list[str] = [side for side in ("untuned", "tuned", "vulkan") if side in measured]
+    tandems: list[str] = [side for side in (*PLUGINS, "tuned") if side in measured]
     sides = peers + tandems
-    pairs = list(itertools.product(peers, tandems))
-    if "vulkan" in measured:
-        pairs.append(("untuned", "vulkan"))
+    pairs = [*itertools.product(peers, tandems), ("opencl", "vulkan")]
     print("| Case | " + " | ".join(f"{side}, ms" for side in sides) + " | error |")
     print("|---" * (len(sides) + 2) + "|")
     ratios: dict[str, dict[str, list[float]]] = {}
@@ -211,9 +210,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--networks", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
     parser.add_argument("--precisions", nargs="+", choices=DTYPES, default=list(DTYPES))
-    parser.add_argument("--tuner", choices=["rapid", "normal", "exhaustive"], default="normal")
+    parser.add_argument(
+        "--tuner", choices=["rapid", "normal", "exhaustive"], help="add OpenCL, tuned this hard"
+    )
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
-    parser.add_argument("--vulkan", action="store_true", help="add the Vulkan plugin, untuned")
     return parser.parse_args()
 
 
@@ -232,10 +232,12 @@ def main() -> None:
     with context.Manager() as manager, ProcessPoolExecutor(len(cases), context) as pool:
         list(pool.map(prepare, [case for case in cases if case.precision == cases[0].precision]))
         for case in cases:
-            results[case]["untuned"] = case.record("untuned", measure_tandem(case, "opencl"))
-            results[case]["tuned"] = case.record("tuned", measure_tandem(case, "opencl", *tuned))
-            if arguments.vulkan:
-                results[case]["vulkan"] = case.record("vulkan", measure_tandem(case, "vulkan"))
+            for plugin in PLUGINS:
+                figures = measure_tandem(case, plugin, "--profile")
+                results[case][plugin] = case.record(plugin, figures)
+            if arguments.tuner:
+                figures = measure_tandem(case, "opencl", *tuned)
+                results[case]["tuned"] = case.record("tuned", figures)
             if (case.network, case.batch) == ("inception_v4", 1):
                 seconds = measure_start(case)
                 print(f"First result of {case.network} in {case.precision}:", end=" ")

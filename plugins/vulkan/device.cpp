@@ -42,7 +42,8 @@ Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& 
       pipelines_(context_, host, settings.cache),
       memory_(context_, hardware.info.memory == TANDEM_MEMORY_SHARED ? kMappable : 0,
               VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT),
-      pinned_(context_, kMappable, VK_MEMORY_PROPERTY_HOST_CACHED_BIT) {}
+      pinned_(context_, kMappable, VK_MEMORY_PROPERTY_HOST_CACHED_BIT),
+      uploads_(context_, pipelines_, pinned_) {}
 
 std::string Device::name() const {
   return context_.hardware().properties.deviceName + std::string(" (Vulkan)");
@@ -66,9 +67,9 @@ Block Device::upload(std::size_t bytes, const std::function<void(std::byte*)>& f
   std::fill_n(mapped->mapped, bytes, std::byte{});
   fill(mapped->mapped);
   if (mapped == block) return block;
-  Queue queue(context_, pipelines_, pinned_);
-  queue.copy(*mapped, *block, bytes);
-  queue.finish();
+  const std::lock_guard lock(uploading_);
+  uploads_.copy(*mapped, *block, bytes);
+  uploads_.finish();
   return block;
 }
 

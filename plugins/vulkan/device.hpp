@@ -11,6 +11,7 @@
 #include "gpu/planner.hpp"
 #include "memory.hpp"
 #include "pipelines.hpp"
+#include "queue.hpp"
 
 namespace tandem::vulkan {
 
@@ -52,6 +53,8 @@ class Device : public sdk::Device, private gpu::Workbench {
   Pipelines pipelines_;
   Pool memory_;
   Pool pinned_;
+  std::mutex uploading_;
+  Queue uploads_;
   gpu::OnceMap<std::string, const Range, std::weak_ptr> constants_;
   std::mutex mutex_;
   std::map<void*, Block> lent_;

@@ -13,6 +13,8 @@ constexpr VkSemaphoreTypeCreateInfo kTimeline{VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_C
 constexpr std::size_t kKeptRecordings = 16;
 /// Being woken by a driver takes up to 0.1 ms, which matters only to a short wait.
 constexpr std::uint64_t kLongestPollNs = 5'000'000;
+/// With several threads asleep at once, NVIDIA's driver 580 can fail to wake any of them.
+constexpr std::uint64_t kLongestSleepNs = 2'000'000;
 
 const Range& range_of(sdk::Buffer& buffer) { return *static_cast<Buffer&>(buffer).block; }
 
@@ -82,23 +84,25 @@ std::uint64_t Queue::signal() {
 }
 
 VkResult Queue::await(std::uint64_t ticket, std::uint64_t timeout_ns) const {
-  // A chip that shares the host's memory also shares its power, and is seldom done so soon.
-  if (context_.hardware().properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU) {
-    const std::uint64_t polled_ns = std::min(timeout_ns, kLongestPollNs);
-    const auto end = std::chrono::steady_clock::now() + std::chrono::nanoseconds(polled_ns);
-    while (std::chrono::steady_clock::now() < end) {
-      std::uint64_t value = 0;
-      const VkResult result =
-          vkGetSemaphoreCounterValue(context_.device(), timeline_.get(), &value);
-      if (result != VK_SUCCESS || value >= ticket) return result;
-    }
-    if (timeout_ns != TANDEM_WAIT_FOREVER) timeout_ns -= polled_ns;
-  }
   const VkSemaphoreWaitInfo info{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
                                  .semaphoreCount = 1,
                                  .pSemaphores = &timeline_.get(),
                                  .pValues = &ticket};
-  return vkWaitSemaphores(context_.device(), &info, timeout_ns);
+  // A chip that shares the host's memory also shares its power, and is seldom done so soon.
+  const bool polls =
+      context_.hardware().properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  for (const auto start = std::chrono::steady_clock::now();;) {
+    std::uint64_t value = 0;
+    VkResult result = vkGetSemaphoreCounterValue(context_.device(), timeline_.get(), &value);
+    if (result != VK_SUCCESS || value >= ticket) return result;
+    const std::uint64_t waited_ns =
+        std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+    if (waited_ns >= timeout_ns) return VK_TIMEOUT;
+    if (polls && waited_ns < kLongestPollNs) continue;
+    result = vkWaitSemaphores(context_.device(), &info,
+                              std::min(timeout_ns - waited_ns, kLongestSleepNs));
+    if (result != VK_TIMEOUT) return result;
+  }
 }
 
 bool Queue::wait(std::uint64_t ticket, std::uint64_t timeout_ns) {
