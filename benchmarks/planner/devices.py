@@ -19,7 +19,7 @@ Report = dict[str, Any]
 ROOT = Path(__file__).resolve().parents[2]
 BRANCHING = ["googlenet", "inception_v4"]
 THREE = [*BRANCHING, "mobilenet_v1"]
-BUILT_IN = [*THREE, "lenet5", "alexnet", "resnet18", "resnet50"]
+BUILT_IN = [*THREE, "lenet5", "alexnet", "mobilenet_v1_075_160", "resnet18", "resnet50"]
 
 
 @dataclass
