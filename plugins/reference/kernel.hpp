@@ -44,6 +44,7 @@ KernelTable window_kernels();
 KernelTable number_kernels();
 KernelTable movement_kernels();
 KernelTable quantised_kernels();
+Kernel top_k(const sdk::Node& node);
 
 inline Dims dims_of(const sdk::Value& value) { return {value.dims().begin(), value.dims().end()}; }
 

@@ -40,7 +40,8 @@ void multiply(const sdk::Host& host, const Product& p, const float* a, const flo
         for (Index j = 0; j < count; ++j) sums[j] += factor * from[j * p.b.column];
       }
       for (Index j = 0; j < count; ++j) {
-        const double addend = c ? p.beta * c[row * p.c.row + (first + j) * p.c.column] : 0;
+        const double addend =
+            c && p.beta != 0 ? p.beta * c[row * p.c.row + (first + j) * p.c.column] : 0;
         y[row * p.columns + first + j] = static_cast<float>(p.alpha * sums[j] + addend);
       }
     }

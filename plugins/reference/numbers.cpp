@@ -1,7 +1,5 @@
-// Operators that take any number: arithmetic, comparisons, casts, reductions and ranking.
+// Operators that take any number: arithmetic, comparisons, casts and reductions.
 #include "numbers.hpp"
-
-#include <numeric>
 
 namespace tandem::reference {
 namespace {
@@ -63,7 +61,7 @@ Arithmetic arithmetic_of(const sdk::Node& node) {
       {"Sign", {[](Wide a, Wide) { return a > 0   ? 1
                                           : a < 0 ? -1
                                                   : a; }}},
-      {"Cast", {[](Wide a, Wide) { return a; }}}};
+      {"Cast", {[](Wide a, Wide) { return a; }, [](Wide a, Wide) { return bits(a); }}}};
   if (node.is("Mod") && node.integer("fmod") != 0) {
     return {[](Wide a, Wide b) { return std::fmod(a, b); },
             [](Wide a, Wide b) { return bits(std::fmod(a, nonzero(b))); }};
@@ -82,7 +80,8 @@ Kernel element_by_element(const sdk::Node& node) {
   const Numbers from(node.input(0));
   const Numbers to(node.output());
   const Arithmetic arithmetic = arithmetic_of(node);
-  const bool wraps = to.are_integers() && arithmetic.wrapping != nullptr;
+  const bool wraps = from.are_integers() && to.are_integers() &&
+                     node.output().type() != TANDEM_BOOL && arithmetic.wrapping != nullptr;
   return [=](const Operands& operands) {
     for (Index i = 0, count = product(left.dims); i < count; ++i) {
       const Wide a = from.read(operands.inputs[0], left.offset(i));
@@ -113,31 +112,6 @@ Kernel reduce(const sdk::Node& node) {
         numbers.write_wrapped(operands.output, line, Numbers::bits(total));
       } else {
         numbers.write(operands.output, line, is_mean ? total / shape.extent : total);
-      }
-    }
-  };
-}
-
-Kernel top_k(const sdk::Node& node) {
-  const AroundAxis from(node.input(0).dims(), node.integer("axis"));
-  const AroundAxis to(node.output().dims(), node.integer("axis"));
-  node.acknowledge("k");
-  const Numbers numbers(node.input(0));
-  return [=, largest = node.integer("largest") != 0](const Operands& operands) {
-    // Not a number ranks above all numbers, as in NumPy's sort.
-    std::vector<std::pair<bool, Wide>> keys(from.extent);
-    std::vector<Index> order(from.extent);
-    for (Index line = 0; line < from.lines(); ++line) {
-      for (Index i = 0; i < from.extent; ++i) {
-        const Wide value = numbers.read(operands.inputs[0], from.offset(line, i));
-        keys[i] = {std::isnan(value), std::isnan(value) ? 0 : value};
-      }
-      std::iota(order.begin(), order.end(), 0);
-      std::ranges::partial_sort(order, order.begin() + to.extent, [&](Index a, Index b) {
-        return keys[a] == keys[b] ? a < b : (keys[a] > keys[b]) == largest;
-      });
-      for (Index i = 0; i < to.extent; ++i) {
-        reinterpret_cast<std::int64_t*>(operands.output)[to.offset(line, i)] = order[i];
       }
     }
   };

@@ -11,6 +11,25 @@
 
 namespace tandem::reference {
 
+/// Calls `visit` with a zero of the value's element type. Bool is a byte.
+template <class Visit>
+auto with_number_type(const sdk::Value& value, Visit visit) {
+  switch (value.type()) {
+    case TANDEM_FLOAT32: return visit(float{});
+    case TANDEM_FLOAT64: return visit(double{});
+    case TANDEM_INT8: return visit(std::int8_t{});
+    case TANDEM_INT16: return visit(std::int16_t{});
+    case TANDEM_INT32: return visit(std::int32_t{});
+    case TANDEM_INT64: return visit(std::int64_t{});
+    case TANDEM_BOOL:
+    case TANDEM_UINT8: return visit(std::uint8_t{});
+    case TANDEM_UINT16: return visit(std::uint16_t{});
+    case TANDEM_UINT32: return visit(std::uint32_t{});
+    case TANDEM_UINT64: return visit(std::uint64_t{});
+    default: throw sdk::Unsupported("does not compute in this element type");
+  }
+}
+
 /// Reads and writes any number, or bool, as a long double, which on both processors holds every
 /// value of every type. One loop then serves all types.
 class Numbers {
@@ -18,23 +37,8 @@ class Numbers {
   using Wide = long double;
 
   explicit Numbers(const sdk::Value& value) {
-    switch (value.type()) {
-      case TANDEM_FLOAT32: use<float>(); break;
-      case TANDEM_FLOAT64: use<double>(); break;
-      case TANDEM_BOOL:
-        use<std::uint8_t>();
-        write_ = store<bool>;
-        break;
-      case TANDEM_INT8: use<std::int8_t>(); break;
-      case TANDEM_INT16: use<std::int16_t>(); break;
-      case TANDEM_INT32: use<std::int32_t>(); break;
-      case TANDEM_INT64: use<std::int64_t>(); break;
-      case TANDEM_UINT8: use<std::uint8_t>(); break;
-      case TANDEM_UINT16: use<std::uint16_t>(); break;
-      case TANDEM_UINT32: use<std::uint32_t>(); break;
-      case TANDEM_UINT64: use<std::uint64_t>(); break;
-      default: throw sdk::Unsupported("does not compute in this element type");
-    }
+    with_number_type(value, [this]<class T>(T) { use<T>(); });
+    if (value.type() == TANDEM_BOOL) write_ = store<bool>;
   }
 
   bool are_integers() const { return write_wrapped_ != nullptr; }
