@@ -15,6 +15,7 @@ struct NeonBase {
   using Bits = uint32x4_t;
   static constexpr size_t kLanes = 4;
   static constexpr size_t kTileRows[] = {8, 8, 6, 5};
+  static constexpr bool kMinMaxKeepNan = true;
 
   static Floats load(const float* source) { return vld1q_f32(source); }
   static void store(float* destination, Floats x) { vst1q_f32(destination, x); }

@@ -7,6 +7,8 @@ namespace tandem::x86 {
 
 template <class V>
 struct VectorBase {
+  static constexpr bool kMinMaxKeepNan = false;
+
   /// Stops the compiler from loading a value again for each of its uses.
   template <class Floats>
   TANDEM_INLINE static void keep_in_register(Floats& value) {

@@ -133,6 +133,8 @@ void parse_attributes(const sdk::Node& node, Layer& layer) {
       layer.transposes_left = node.integer("transA") != 0;
       layer.transposes_right = node.integer("transB") != 0;
       layer.addend = take_third(layer);
+      // Times 0, an infinity or a NaN in C would still reach the result.
+      if (layer.addend_scale == 0) layer.addend.reset();
       if (!layer.addend) layer.addend_scale = 1;
       break;
     case Kind::kQAveragePool:

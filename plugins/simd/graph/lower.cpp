@@ -91,8 +91,7 @@ class Lowering {
 
   bool allows_strassen(const Layer& layer) const {
     if (!allow_winograd_ || !network_.suits_strassen(layer)) return false;
-    return schedule_.half_for(network_.dims[layer.inputs[1]][layer.kind == Kind::kConv ? 1 : 0]) ==
-           nullptr;
+    return schedule_.half_for(network_.dims[layer.inputs[1]][1]) == nullptr;
   }
 
   void lower_convolution(const Layer& layer, const std::optional<WinogradPlan>& plan) {
@@ -150,17 +149,9 @@ class Lowering {
       const View& view = tensors_[layer.inputs[input]];
       return transposed ? view.permuted({1, 0}) : with_rank(view, dims.size());
     };
-    View left = operand(0, layer.transposes_left);
+    const View left = operand(0, layer.transposes_left);
     const View right = operand(1, layer.transposes_right);
     const Destination destination = destination_of(layer, dense_order(dims.size()));
-    if (allows_strassen(layer)) {
-      // As a pointwise convolution of images one pixel high.
-      left = as_rows(schedule_, left);
-      const size_t depth = left.dims.back();
-      const View image = *left.reshaped({dims[0], 1, left.elements() / dims[0] / depth, depth});
-      const View weights = tensors_[layer.inputs[1]].permuted({1, 0});
-      if (try_strassen(schedule_, image, {{weights, destination}})) return;
-    }
     add_matrix_product(schedule_, left, right, Dims(dims.begin(), dims.end() - 2),
                        layer.product_scale, destination);
   }

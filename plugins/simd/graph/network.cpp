@@ -56,10 +56,7 @@ bool Network::slides_bytes(const Layer& layer) const {
 }
 
 bool Network::suits_strassen(const Layer& layer) const {
-  // The rows of a matrix of rank 2 may be unrelated requests.
-  if (layer.kind == Kind::kMatMul) {
-    return dims[layer.inputs[0]].size() > 2 && dims[layer.inputs[1]].size() == 2;
-  }
+  // It mixes pairs of rows. Those of a MatMul may be unrelated requests, along any axis.
   return is_pointwise(layer) && layer.method != Method::kGemm && layer.method != Method::kDirect;
 }
 

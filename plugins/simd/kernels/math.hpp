@@ -52,15 +52,23 @@ TANDEM_INLINE Floats<V> floor(Floats<V> x) {
   return nearest > x ? nearest - 1 : nearest;
 }
 
+/// Makes `result` NaN in the lanes where `x` is, by setting all their bits.
+template <class V>
+TANDEM_INLINE Floats<V> with_nans_of(Floats<V> x, Floats<V> result) {
+  if constexpr (V::kMinMaxKeepNan) return result;
+  // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself.
+  return from_bits<V>(to_bits<V>(result) | __builtin_bit_cast(typename V::Bits, x != x));
+}
+
 /// Unlike V::min and V::max, these give NaN if either argument is.
 template <class V>
 TANDEM_INLINE Floats<V> lesser(Floats<V> a, Floats<V> b) {
-  return abs<V>(a) >= 0 ? V::min(a, b) : a;
+  return with_nans_of<V>(a, V::min(a, b));
 }
 
 template <class V>
 TANDEM_INLINE Floats<V> greater(Floats<V> a, Floats<V> b) {
-  return abs<V>(a) >= 0 ? V::max(a, b) : a;
+  return with_nans_of<V>(a, V::max(a, b));
 }
 
 /// For the rare functions that go to the C library.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "simd/kernels/math.hpp"
+#include "simd/kernels/summation.hpp"
 
 namespace tandem::simd {
 
@@ -105,53 +106,26 @@ void calculate(const Operation& operation) {
   }
 }
 
-/// Combines term(x) over a row. Long rows go in blocks, so that small terms still count in a sum.
-template <class V, class Term, class Join>
-float fold_row(const float* row, size_t length, float neutral, Term term, Join join) {
-  constexpr size_t kBlock = 256 * V::kLanes;
-  const size_t whole = length / V::kLanes * V::kLanes;
-  Floats<V> totals = V::broadcast(neutral);
-  if (whole != length) {
-    Floats<V> lanes{};
-    TANDEM_UNROLL for (size_t i = 0; i < V::kLanes; ++i) lanes[i] = static_cast<float>(i);
-    const Floats<V> tail = term(V::load_first(row + whole, length - whole));
-    totals = lanes < static_cast<float>(length - whole) ? tail : totals;
-  }
-  for (size_t j = 0; j < whole;) {
-    Floats<V> block = V::broadcast(neutral);
-    for (const size_t end = whole - j < kBlock ? whole : j + kBlock; j < end; j += V::kLanes) {
-      block = join(term(V::load(row + j)), block);
-    }
-    totals = join(block, totals);
-  }
-  // Each round folds the upper lanes onto the lower ones.
-  TANDEM_UNROLL for (size_t half = V::kLanes / 2; half != 0; half /= 2) {
-    Floats<V> upper = totals;
-    TANDEM_UNROLL for (size_t i = 0; i < V::kLanes; ++i) upper[i] = totals[i ^ half];
-    totals = join(upper, totals);
-  }
-  return totals[0];
-}
-
 template <class V>
-float fold_row(Arithmetic arithmetic, const float* row, size_t length) {
+double reduce_row(Arithmetic arithmetic, const float* row, size_t length) {
   using X = Floats<V>;
-  const auto fold_with = [&](float neutral, auto join) {
-    return fold_row<V>(row, length, neutral, [](X x) { return x; }, join);
-  };
+  const auto itself = [](X x) { return x; };
   switch (arithmetic) {
-    case Arithmetic::kMul: return fold_with(1, [](X a, X b) { return a * b; });
-    case Arithmetic::kMin: return fold_with(kInfinity, [](X a, X b) { return lesser<V>(a, b); });
-    case Arithmetic::kMax: return fold_with(-kInfinity, [](X a, X b) { return greater<V>(a, b); });
-    default: return fold_with(0, [](X a, X b) { return a + b; });
+    case Arithmetic::kMul: return multiply_row<V>(row, length);
+    case Arithmetic::kMin:
+      return fold_row<V>(row, length, kInfinity, itself, [](X a, X b) { return lesser<V>(a, b); });
+    case Arithmetic::kMax:
+      return fold_row<V>(row, length, -kInfinity, itself,
+                         [](X a, X b) { return greater<V>(a, b); });
+    default: return sum_row<V>(row, length, itself);
   }
 }
 
 template <class V>
 void fold(Arithmetic arithmetic, const Rows& rows, float divisor) {
   for (size_t i = 0; i < rows.count; ++i) {
-    rows.output[i * rows.output_stride] =
-        fold_row<V>(arithmetic, rows.input + i * rows.input_stride, rows.length) / divisor;
+    const double total = reduce_row<V>(arithmetic, rows.input + i * rows.input_stride, rows.length);
+    rows.output[i * rows.output_stride] = static_cast<float>(total / divisor);
   }
 }
 
@@ -160,10 +134,11 @@ void softmax(const Rows& rows) {
   for (size_t i = 0; i < rows.count; ++i) {
     const float* input = rows.input + i * rows.input_stride;
     float* output = rows.output + i * rows.output_stride;
-    const float peak = fold_row<V>(Arithmetic::kMax, input, rows.length);
+    const auto peak = static_cast<float>(reduce_row<V>(Arithmetic::kMax, input, rows.length));
     map_rows<V>({1, rows.length, input, 0, output, 0},
                 [peak](Floats<V> x) { return exp<V>(x - peak); });
-    const float scale = 1 / fold_row<V>(Arithmetic::kAdd, output, rows.length);
+    const float scale =
+        1 / static_cast<float>(reduce_row<V>(Arithmetic::kAdd, output, rows.length));
     map_rows<V>({1, rows.length, output, 0, output, 0}, [scale](Floats<V> x) { return x * scale; });
   }
 }
@@ -178,8 +153,7 @@ void standardize(const Rows& rows, const float* scale, const float* bias, float 
     const float* input = rows.input + i * rows.input_stride;
     float* output = rows.output + i * rows.output_stride;
     const auto mean_of = [&](auto term) {
-      return fold_row<V>(input, length, 0, term, [](X a, X b) { return a + b; }) /
-             static_cast<float>(length);
+      return static_cast<float>(sum_row<V>(input, length, term)) / static_cast<float>(length);
     };
     const float mean = mean_of([](X x) { return x; });
     const float rest = mean_of([=](X x) { return x - mean; });
@@ -199,8 +173,7 @@ void normalize_with(const Lrn lrn, const Rows rows, const float* squares, size_t
                     Body inverse_power) {
   for (size_t i = 0; i < rows.count; ++i, squares += stride) {
     for (size_t j = 0; j < rows.length; j += V::kLanes) {
-      Floats<V> sum = V::load(squares + j);
-      for (size_t k = 1; k <= lrn.before + lrn.after; ++k) sum += V::load(squares + j + k);
+      const Floats<V> sum = sum_of_shifts<V>(squares + j, lrn.before + 1 + lrn.after);
       const Floats<V> x = load_up_to<V>(rows.input + i * rows.input_stride + j, rows.length - j);
       store_up_to<V>(rows.output + i * rows.output_stride + j,
                      inverse_power(x, polynomial<V>(sum, lrn.scale, lrn.bias)), rows.length - j);

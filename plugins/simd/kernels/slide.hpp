@@ -1,7 +1,8 @@
 // Depthwise convolution and pooling: a window slides along a row, with channels across the lanes.
 #pragma once
 
-#include "simd/kernels/vector.hpp"
+#include "simd/kernels/math.hpp"
+#include "simd/kernels/summation.hpp"
 
 namespace tandem::simd {
 
@@ -17,7 +18,7 @@ template <class V, Reduction Kind>
 TANDEM_INLINE Floats<V> reduce(Floats<V> total, Floats<V> x, Floats<V> weight) {
   if constexpr (Kind == Reduction::kWeightedSum) return V::fma(x, weight, total);
   if constexpr (Kind == Reduction::kMean) return total + x;
-  return V::max(x, total);
+  return greater<V>(x, total);
 }
 
 template <class V, Reduction Kind>
@@ -29,8 +30,9 @@ TANDEM_INLINE Floats<V> finish_window(const WindowRow& row, size_t x, Floats<V> 
   return clamp<V>(total, row.clamp.min, row.clamp.max);
 }
 
-/// Any window, an output at a time, `Width` vectors of channels from `c` on.
-template <class V, Reduction Kind, size_t Width>
+/// Any window, an output at a time, `Width` vectors of channels from `c` on. A long sum goes in
+/// blocks.
+template <class V, Reduction Kind, bool IsLongSum, size_t Width>
 TANDEM_INLINE void reduce_window(const WindowRow& row, size_t x, size_t c, size_t lanes) {
   Floats<V> bias[Width];
   Floats<V> totals[Width];
@@ -39,6 +41,8 @@ TANDEM_INLINE void reduce_window(const WindowRow& row, size_t x, size_t c, size_
         row.bias != nullptr ? load_up_to<V>(row.bias + c + j * V::kLanes, lanes) : Floats<V>{};
     totals[j] = Kind == Reduction::kWeightedSum ? bias[j] : neutral<V, Kind>();
   }
+  [[maybe_unused]] WideSum<V> blocks[Width];
+  [[maybe_unused]] size_t terms = 0;
   for (size_t y = 0; y < row.rows; ++y) {
     for (size_t tap = 0; tap < row.taps; ++tap) {
       // A column in the left padding wraps around to a large number.
@@ -53,24 +57,33 @@ TANDEM_INLINE void reduce_window(const WindowRow& row, size_t x, size_t c, size_
         }
         totals[j] = reduce<V, Kind>(totals[j], load_up_to<V>(input + j * V::kLanes, lanes), weight);
       }
+      if (IsLongSum && ++terms % kSumBlock == 0) {
+        TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
+          blocks[j].add(totals[j]);
+          totals[j] = Floats<V>{};
+        }
+      }
     }
   }
   TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
+    if constexpr (IsLongSum) totals[j] += blocks[j].rounded();
     store_up_to<V>(row.output + x * row.output_stride + c + j * V::kLanes,
                    finish_window<V, Kind>(row, x, totals[j], bias[j]), lanes);
   }
 }
 
-template <class V, Reduction Kind>
+template <class V, Reduction Kind, bool IsLongSum = false>
 void slide_any(const WindowRow& given) {
   constexpr size_t kWidth = 4;
   const WindowRow row = given;  // Stores cannot alias a local copy.
   for (size_t x = 0; x < row.output_width; ++x) {
     size_t c = 0;
     for (; c + kWidth * V::kLanes <= row.channels; c += kWidth * V::kLanes) {
-      reduce_window<V, Kind, kWidth>(row, x, c, V::kLanes);
+      reduce_window<V, Kind, IsLongSum, kWidth>(row, x, c, V::kLanes);
     }
-    for (; c < row.channels; c += V::kLanes) reduce_window<V, Kind, 1>(row, x, c, row.channels - c);
+    for (; c < row.channels; c += V::kLanes) {
+      reduce_window<V, Kind, IsLongSum, 1>(row, x, c, row.channels - c);
+    }
   }
 }
 
@@ -124,6 +137,9 @@ void slide_blocks(const WindowRow& given) {
 
 template <class V, Reduction Kind>
 void slide_with(const WindowRow& row) {
+  if constexpr (Kind != Reduction::kMax) {
+    if (row.rows * row.taps > kSumBlock) return slide_any<V, Kind, true>(row);
+  }
   const bool in_blocks = row.dilation == 1 && row.output_width >= kSlideBlock &&
                          row.channels >= V::kLanes && row.pad < row.taps &&
                          (row.output_width - 1) * row.stride < row.width + row.pad;

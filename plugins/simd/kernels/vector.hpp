@@ -2,7 +2,8 @@
 //
 // V has the GCC vector types Floats and Bits; kLanes; kTileRows, the rows of a register tile for
 // each panel width from one vector up; and load, store, load_first, store_first, broadcast, fma,
-// sqrt, min, max and accumulate. min and max give NaN if their second argument is.
+// sqrt, min, max and accumulate. min and max give NaN if their second argument is or, with
+// kMinMaxKeepNan, if either is.
 //
 // Each V lives in an unnamed namespace, and every function in this folder is a template over it.
 // That keeps code for one instruction set out of the others' reach, so call nothing inline from

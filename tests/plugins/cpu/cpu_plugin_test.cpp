@@ -193,12 +193,12 @@ TEST_CASE("Strassen's algorithm takes odd rows, ragged columns and a residual", 
   CHECK_THAT(checked_methods(network, cpu(1, {{"winograd", "false"}})).back(), contains("gemm"));
 }
 
-TEST_CASE("a linear layer takes its bias and residual, and Strassen's algorithm", "[large]") {
+TEST_CASE("a linear layer takes its bias and residual, and never Strassen's algorithm", "[large]") {
   GraphMaker maker;
   const ValueId x = maker.input({2, 98, 384});
   const ValueId product = maker.op("MatMul", {x, maker.random_constant({384, 384})});
   const ValueId y = maker.op("Add", {maker.op("Add", {maker.random_constant({384}), product}), x});
-  CHECK(checked_methods(maker.finish({y}), cpu()) == Methods{"strassen"});
+  CHECK(checked_methods(maker.finish({y}), cpu()) == Methods{"gemm"});
 }
 
 TEST_CASE("a NaN in one image leaves the rest of the batch alone") {
