@@ -15,20 +15,27 @@ namespace tandem {
 
 class JobThread {
  public:
-  /// With cores of its own it stays on them, and stays awake for a moment after each job.
+  /// With cores of its own it stays on them.
   explicit JobThread(Cores own_cores = {});
   ~JobThread();
 
-  /// A job must not throw.
-  void post(std::function<void()> job);
+  /// A job must not throw. If `more_follows`, a thread with cores of its own stays awake for a
+  /// moment after it.
+  void post(std::function<void()> job, bool more_follows = false);
 
  private:
-  std::function<void()> next_job();
+  struct Job {
+    std::function<void()> run;
+    bool more_follows = false;
+  };
+
+  Job next_job();
+  void serve();
 
   const Cores own_cores_;
   std::mutex mutex_;
   std::condition_variable posted_;
-  std::deque<std::function<void()>> jobs_;
+  std::deque<Job> jobs_;
   std::atomic<bool> has_jobs_ = false;
   std::thread thread_;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 
 #include "base/handover.hpp"
 #include "base/job_thread.hpp"
@@ -18,6 +19,7 @@ struct TaskGraph::Flow {
 
   explicit Flow(std::vector<Task> given)
       : tasks(std::move(given)), uses_pool(std::ranges::any_of(tasks, &Task::computes)) {
+    for (const Task& task : tasks) last_task_of[task.finisher] = &task;
     for (Task& task : tasks) uses_pool ? add(task, pooled_starts) : add(task, inline_starts);
   }
 
@@ -35,17 +37,20 @@ struct TaskGraph::Flow {
   }
 
   flow::sender<Signal>& add_finish(Task& task, flow::sender<Signal>& started) {
-    const auto post = [this, &task](Signal, FinishNode::gateway_type& gateway) noexcept {
+    const bool more_follows = last_task_of.at(task.finisher) != &task;
+    const auto post = [this, &task, more_follows](Signal,
+                                                  FinishNode::gateway_type& gateway) noexcept {
       take_over(&task);
       gateway.reserve_wait();
       ++threads_inside;
-      task.finisher->post([this, &task, &gateway] {
+      const auto finish = [this, &task, &gateway] {
         task.finish();
         hand_over(&task);
         gateway.try_put({});
         gateway.release_wait();
         leave();
-      });
+      };
+      task.finisher->post(finish, more_follows);
       hand_over(this);
     };
     FinishNode& node = finishes.emplace_back(graph, flow::unlimited, post);
@@ -80,6 +85,7 @@ struct TaskGraph::Flow {
 
   std::vector<Task> tasks;
   const bool uses_pool;
+  std::map<const JobThread*, const Task*> last_task_of;
   std::atomic<std::size_t> threads_inside = 0;
   bool is_over = false;
   std::mutex mutex;

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <thread>
+#include <condition_variable>
+#include <mutex>
 
 #include "simd/runtime/arena.hpp"
 #include "simd/runtime/memory.hpp"
@@ -17,22 +18,51 @@ struct alignas(kCacheLineBytes) Counter {
   std::atomic<size_t> value;
 };
 
-void wait_until(const Counter& counter, size_t target) {
-  // Most waits last microseconds. A longer one may mean that the awaited thread has no core.
-  constexpr int kSpins = 2000;
-  for (int spins = 0; counter.value.load(std::memory_order_acquire) < target;) {
-    if (spins == kSpins) {
-      std::this_thread::yield();
-      continue;
-    }
-    ++spins;
+void relax() {
 #if defined(__x86_64__)
-    __builtin_ia32_pause();
+  __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    asm volatile("isb");
+  asm volatile("isb");
 #endif
-  }
 }
+
+/// Where threads wait for the end of a phase. Most waits last microseconds, and are spun. A long
+/// one may mean that the awaited thread has no core, so it is slept, which frees a core for that
+/// thread. Yielding would instead hand a busy neighbour the core for a whole time slice.
+class alignas(kCacheLineBytes) WaitingRoom {
+ public:
+  void wait_until(const Counter& counter, size_t target) {
+    constexpr int kSpinsBetweenClocks = 200;
+    constexpr std::chrono::microseconds kStayAwake{200};
+    const auto is_reached = [&] { return counter.value.load() >= target; };
+    const auto spin = [&] {
+      for (int i = 0; i < kSpinsBetweenClocks; ++i, relax()) {
+        if (is_reached()) return true;
+      }
+      return false;
+    };
+    if (spin()) return;
+    for (const auto bedtime = Clock::now() + kStayAwake; Clock::now() < bedtime;) {
+      if (spin()) return;
+    }
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    reached_.wait(lock, is_reached);
+    --sleepers_;
+  }
+
+  /// Call it after a sequentially consistent change of the counter, or a sleeper could be missed.
+  void wake_all() {
+    if (sleepers_ == 0) return;
+    const std::lock_guard lock(mutex_);
+    reached_.notify_all();
+  }
+
+ private:
+  std::atomic<int> sleepers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable reached_;
+};
 
 /// Each phase's items are dealt out in consecutive ranges, one to each thread's queue, so a thread
 /// tends to read what it wrote itself. A queue numbers its items through all phases.
@@ -156,14 +186,14 @@ class Instance : public sdk::Instance {
       if (thread >= sharers) linger(target);
       for (size_t i = 0; i < sharers; ++i) {
         const size_t done = drain(phase, (thread + i) % sharers, frame);
-        const size_t finished =
-            done == 0 ? finished_items_.value.load(std::memory_order_relaxed)
-                      : finished_items_.value.fetch_add(done, std::memory_order_acq_rel) + done;
+        const size_t finished = done == 0 ? finished_items_.value.load(std::memory_order_relaxed)
+                                          : finished_items_.value.fetch_add(done) + done;
         if (finished < target) continue;
         if (done != 0 && phase_ends != nullptr) phase_ends[phase] = Clock::now();
+        if (done != 0) waiting_room_.wake_all();
         break;
       }
-      wait_until(finished_items_, target);
+      waiting_room_.wait_until(finished_items_, target);
     }
   }
 
@@ -193,6 +223,7 @@ class Instance : public sdk::Instance {
   std::vector<Counter> next_tickets_;
   Fault fault_;
   Counter finished_items_;
+  WaitingRoom waiting_room_;
 };
 
 std::unique_ptr<sdk::Instance> Program::instantiate() const {
