@@ -6,6 +6,7 @@
 #include "plan/partitions.hpp"
 
 #include <algorithm>
+#include <boost/container_hash/hash.hpp>
 #include <boost/dynamic_bitset.hpp>
 #include <boost/graph/adjacency_list.hpp>
 #include <boost/graph/reverse_graph.hpp>
@@ -13,6 +14,7 @@
 #include <map>
 #include <set>
 #include <tuple>
+#include <unordered_map>
 
 #include "backends/device.hpp"
 #include "base/fail.hpp"
@@ -121,7 +123,8 @@ std::vector<std::size_t> label_by_waits(const UnitGraph& units, std::size_t node
       units, order, [&](std::size_t unit) { return each(boost::adjacent_vertices(unit, units)); });
 
   std::vector<std::size_t> labels(node_count);
-  std::map<std::tuple<Place, UnitSet, UnitSet>, std::size_t> classes;
+  using Waits = std::tuple<Place, UnitSet, UnitSet>;
+  std::unordered_map<Waits, std::size_t, boost::hash<Waits>> classes;
   for (const std::size_t unit : order) {
     const auto entry = classes.try_emplace(
         {units[unit].place, std::move(waits_for[unit]), std::move(awaited_by[unit])}, unit);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/dynamic_bitset.hpp>
+#include <map>
 #include <tuple>
 
 #include "plan/schedule.hpp"
@@ -11,9 +12,13 @@
 namespace tandem::plan {
 namespace {
 
+// Keeps a graph with thousands of parallel branches from taking quadratic time.
+constexpr std::size_t kMostSlotsTried = 64;
+
 class SlotPlanner {
  public:
-  explicit SlotPlanner(Schedule& schedule) : slots_(schedule.slots) {
+  explicit SlotPlanner(Schedule& schedule)
+      : slots_(schedule.slots), left_after_(schedule.partitions.size()) {
     for (const Partition& partition : schedule.partitions) {
       boost::dynamic_bitset<> before(schedule.partitions.size());
       for (const std::size_t source : partition.after) (before |= ancestors_[source]).set(source);
@@ -39,7 +44,18 @@ class SlotPlanner {
     if (copied_by) slots_[crossing.host_slot].copied_by = copied_by;
   }
 
+  /// Call it for each partition in turn, after placing its outputs.
+  void pass(std::size_t partition) {
+    for (const Tenancy& left : left_after_[partition])
+      vacant_[slots_[left.slot].device].push_back(left);
+  }
+
  private:
+  struct Tenancy {
+    std::size_t slot = kNone;
+    const Crossing* value = nullptr;
+  };
+
   /// An upload is known to be over only when a partition that reads it is, so every reader counts,
   /// on whatever device.
   bool is_over_before(const Crossing& old, const Crossing& next) const {
@@ -55,24 +71,33 @@ class SlotPlanner {
       const std::size_t bytes = slots_[slot].bytes;
       return bytes >= crossing.bytes ? std::tuple(0, bytes) : std::tuple(1, crossing.bytes - bytes);
     };
-    std::size_t best = kNone;
-    for (const auto& [slot, occupant] : occupants_) {
-      if (!shared || slots_[slot].device != device || !is_over_before(*occupant, crossing))
-        continue;
-      if (best == kNone || misfit(slot) < misfit(best)) best = slot;
+    std::vector<Tenancy>& vacant = vacant_[device];
+    auto chosen = vacant.end();
+    const std::size_t tried = shared ? std::min(vacant.size(), kMostSlotsTried) : 0;
+    for (auto next = vacant.end() - tried; next != vacant.end(); ++next) {
+      if (!is_over_before(*next->value, crossing)) continue;
+      if (chosen == vacant.end() || misfit(next->slot) < misfit(chosen->slot)) chosen = next;
     }
-    if (best == kNone) {
-      best = slots_.size();
+    std::size_t best = slots_.size();
+    if (chosen == vacant.end()) {
       slots_.push_back({device});
+    } else {
+      best = chosen->slot;
+      vacant.erase(chosen);
     }
     slots_[best].bytes = std::max(slots_[best].bytes, crossing.bytes);
-    if (shared) occupants_[best] = &crossing;
+    const std::size_t last_user =
+        crossing.readers.empty() ? crossing.producer : crossing.readers.back();
+    if (shared) left_after_[last_user].push_back({best, &crossing});
     return best;
   }
 
   std::vector<Slot>& slots_;
   std::vector<boost::dynamic_bitset<>> ancestors_;
-  std::map<std::size_t, const Crossing*> occupants_;
+  /// By the last partition that uses the value.
+  std::vector<std::vector<Tenancy>> left_after_;
+  /// Those whose users all come earlier in the list of partitions, the latest last.
+  std::map<DevicePtr, std::vector<Tenancy>> vacant_;
 };
 
 }  // namespace
@@ -82,8 +107,9 @@ void assign_slots(Schedule& schedule) {
   for (auto& [id, crossing] : schedule.crossings) {
     if (crossing.producer == kNone) planner.place(crossing);
   }
-  for (const Partition& partition : schedule.partitions) {
+  for (std::size_t index = 0; const Partition& partition : schedule.partitions) {
     for (const graph::ValueId id : partition.edge.outputs) planner.place(schedule.crossings.at(id));
+    planner.pass(index++);
   }
 }
 

@@ -1,7 +1,9 @@
 #include "simd/runtime/arena.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
+#include <utility>
 
 #include "simd/runtime/memory.hpp"
 
@@ -47,6 +49,78 @@ Dims merge_in_place(const Schedule& schedule, std::vector<Slot>& slots) {
   return owners;
 }
 
+/// Ranges of the arena, in order, with those that touch joined into one.
+class Ranges {
+ public:
+  void add(Range range) {
+    const auto first = std::ranges::lower_bound(ranges_, range.begin, {}, &Range::end);
+    const auto last = std::ranges::upper_bound(ranges_, range.end, {}, &Range::begin);
+    if (first == last) {
+      ranges_.insert(first, range);
+      return;
+    }
+    *first = {std::min(range.begin, first->begin), std::max(range.end, std::prev(last)->end)};
+    ranges_.erase(std::next(first), last);
+  }
+
+  /// The lowest place from `position` on where `floats` fit.
+  size_t first_fit(size_t position, size_t floats) const {
+    auto next = std::ranges::upper_bound(ranges_, position, {}, &Range::end);
+    for (; next != ranges_.end() && next->begin < position + floats; ++next) position = next->end;
+    return position;
+  }
+
+ private:
+  std::vector<Range> ranges_;
+};
+
+/// What is taken during which phases. It is a segment tree over the phases, so that placing a slot
+/// does not visit all the others.
+class Occupancy {
+ public:
+  explicit Occupancy(size_t phases)
+      : leaves_(std::bit_ceil(phases)), throughout_(2 * leaves_), at_some_time_(2 * leaves_) {}
+
+  /// Gives the slot the lowest position that is free in all its phases.
+  void place(Slot& slot) {
+    within_.clear();
+    across_.clear();
+    visit(slot, 1, {0, leaves_});
+    for (size_t before = SIZE_MAX; std::exchange(before, slot.position) != slot.position;) {
+      for (const size_t node : within_)
+        slot.position = at_some_time_[node].first_fit(slot.position, slot.floats);
+      for (const size_t node : across_)
+        slot.position = throughout_[node].first_fit(slot.position, slot.floats);
+    }
+    const Range taken{slot.position, slot.position + slot.floats};
+    for (const size_t node : within_) {
+      throughout_[node].add(taken);
+      at_some_time_[node].add(taken);
+    }
+    for (const size_t node : across_) at_some_time_[node].add(taken);
+  }
+
+ private:
+  /// Finds the highest nodes that lie within the slot's life, and the nodes above them.
+  void visit(const Slot& slot, size_t node, Range phases) {
+    if (phases.end <= slot.first_phase || slot.last_phase < phases.begin) return;
+    if (slot.first_phase <= phases.begin && phases.end <= slot.last_phase + 1) {
+      within_.push_back(node);
+      return;
+    }
+    across_.push_back(node);
+    const size_t middle = phases.begin + phases.size() / 2;
+    visit(slot, 2 * node, {phases.begin, middle});
+    visit(slot, 2 * node + 1, {middle, phases.end});
+  }
+
+  size_t leaves_;
+  std::vector<Ranges> throughout_;
+  std::vector<Ranges> at_some_time_;
+  Dims within_;
+  Dims across_;
+};
+
 }  // namespace
 
 size_t plan_arena(Schedule& schedule) {
@@ -60,16 +134,10 @@ size_t plan_arena(Schedule& schedule) {
   std::ranges::sort(largest_first, [](const Slot* a, const Slot* b) {
     return a->floats != b->floats ? a->floats > b->floats : a < b;
   });
-  std::vector<const Slot*> by_position;
+  Occupancy occupancy(schedule.phases.size());
   size_t total = 0;
   for (Slot* slot : largest_first) {
-    for (const Slot* other : by_position) {
-      if (other->last_phase < slot->first_phase || slot->last_phase < other->first_phase) continue;
-      if (slot->position + slot->floats <= other->position) break;
-      slot->position = std::max(slot->position, other->position + other->floats);
-    }
-    by_position.insert(std::ranges::upper_bound(by_position, slot->position, {}, &Slot::position),
-                       slot);
+    occupancy.place(*slot);
     total = std::max(total, slot->position + slot->floats);
   }
   for (size_t i = 0; i < slots.size(); ++i) {

@@ -45,7 +45,11 @@ void ConstantStore::load(Schedule& schedule, sdk::Host host) {
   size_t floats = 0;
 
   std::unique_lock lock(mutex_);
-  std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
+  // Only when the table has doubled, or a model of many partitions would load in quadratic time.
+  if (loaded_.size() > 2 * size_after_sweep_) {
+    std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
+    size_after_sweep_ = loaded_.size();
+  }
   for (const size_t index : wanted) {
     Buffer& buffer = schedule.buffers[index];
     const Recipe& recipe = *schedule.recipes[index];

@@ -19,6 +19,7 @@ class ConstantStore {
  private:
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const float>> loaded_;
+  size_t size_after_sweep_ = 0;
 };
 
 }  // namespace tandem::simd
