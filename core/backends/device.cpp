@@ -28,7 +28,7 @@ bool attempt(TandemStatus tolerated, std::string_view who, std::string_view acti
   const std::string message = fmt::format("{}: cannot {}: {}", who, action,
                                           cause.empty() ? fmt::format("status {}", status) : cause);
   if (status == TANDEM_INVALID_ARGUMENT) throw Error(message);
-  throw DeviceFailure(who, message);
+  throw DeviceFailure(who, message, status);
 }
 
 template <class... Args>
@@ -202,7 +202,13 @@ std::vector<Answer> Device::query(const AbiGraph& graph) const {
 
 Owned<TandemProgram> Device::compile(const AbiGraph& graph) {
   TandemProgram* program = nullptr;
-  call(name_, "compile", api_.compile, opened(), &graph.abi(), &program);
+  try {
+    call(name_, "compile", api_.compile, opened(), &graph.abi(), &program);
+  } catch (const DeviceFailure& failure) {
+    if (failure.status != TANDEM_UNSUPPORTED) throw;
+    if (std::ranges::all_of(query(graph), &Answer::supported)) throw;
+    throw LateRefusal(failure);
+  }
   return {program, {api_.destroy_program}};
 }
 

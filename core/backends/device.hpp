@@ -28,9 +28,18 @@ namespace tandem::backends {
 /// A call that failed through a fault of the device, so that another device might succeed.
 class DeviceFailure : public Error {
  public:
-  DeviceFailure(std::string_view name, const std::string& message) : Error(message), device(name) {}
+  DeviceFailure(std::string_view name, const std::string& message,
+                TandemStatus given = TANDEM_FAILED)
+      : Error(message), device(name), status(given) {}
 
   std::string device;
+  TandemStatus status;
+};
+
+/// While compiling, a device found that it cannot run some layers, and it now declines them.
+class LateRefusal : public DeviceFailure {
+ public:
+  explicit LateRefusal(const DeviceFailure& failure) : DeviceFailure(failure) {}
 };
 
 /// Throws unless the table has the entries that this kind of memory needs.

@@ -94,17 +94,8 @@ void bind_this_thread(const Cores& cores) {
 
 std::optional<unsigned> container_core_limit(const fs::path& membership, const fs::path& groups) {
   std::optional<unsigned> tightest;
-  std::ifstream lines(membership);
-  for (std::string line; std::getline(lines, line);) {  // "ID:CONTROLLERS:PATH"
-    const std::size_t controllers = line.find(':') + 1;
-    const std::size_t path = line.find(':', controllers) + 1;
-    fs::path folder = groups / line.substr(controllers, path - controllers - 1);
-    // A group is also bound by those above it.
-    for (const fs::path& part : fs::path(line.substr(path))) {
-      folder /= part.relative_path();
-      if (const auto limit = limit_in(folder))
-        tightest = std::min(*limit, tightest.value_or(*limit));
-    }
+  for (const fs::path& folder : control_group_folders(membership, groups)) {
+    if (const auto limit = limit_in(folder)) tightest = std::min(*limit, tightest.value_or(*limit));
   }
   return tightest;
 }

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/control_groups.hpp"
+
 namespace tandem {
 
 /// Core numbers, ascending.
@@ -22,7 +24,7 @@ void bind_this_thread(const Cores& cores);
 
 /// The whole cores' worth of time that a container allows, if it sets a limit.
 std::optional<unsigned> container_core_limit(
-    const std::filesystem::path& membership = "/proc/self/cgroup",
-    const std::filesystem::path& groups = "/sys/fs/cgroup");
+    const std::filesystem::path& membership = kOwnControlGroups,
+    const std::filesystem::path& groups = kControlGroupRoot);
 
 }  // namespace tandem

@@ -1,5 +1,7 @@
 #include "base/elements.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -10,6 +12,7 @@
 #include <tandem/sdk/graph.hpp>
 
 #include "base/fail.hpp"
+#include "base/memory_limit.hpp"
 
 namespace tandem {
 namespace {
@@ -103,6 +106,10 @@ void convert_one(DataType from, const std::byte* source, DataType to, std::byte*
   });
 }
 
+[[noreturn]] void fail_to_allocate(std::size_t bytes) {
+  fail("out of memory: cannot allocate {} bytes on the host", bytes);
+}
+
 }  // namespace
 
 std::size_t element_size(DataType type) {
@@ -151,9 +158,21 @@ void convert_elements(DataType from, std::span<const std::byte> source, DataType
 std::shared_ptr<std::byte> allocate_aligned(std::size_t bytes) {
   constexpr std::align_val_t kAligned{kAlignment};
   void* memory = operator new(bytes, kAligned, std::nothrow);
-  if (memory == nullptr) fail("out of host memory: cannot allocate {} bytes", bytes);
+  if (memory == nullptr) fail_to_allocate(bytes);
   return {static_cast<std::byte*>(memory),
           [=](std::byte* block) { operator delete(block, kAligned); }};
+}
+
+std::shared_ptr<std::byte> allocate_zeroed(std::size_t bytes) {
+  if (bytes < kLargeBytes) {
+    auto memory = allocate_aligned(bytes);
+    std::memset(memory.get(), 0, bytes);
+    return memory;
+  }
+  require_memory(bytes, "a tensor");
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) fail_to_allocate(bytes);
+  return {static_cast<std::byte*>(memory), [bytes](std::byte* block) { munmap(block, bytes); }};
 }
 
 }  // namespace tandem

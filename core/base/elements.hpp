@@ -30,5 +30,7 @@ void convert_elements(DataType from, std::span<const std::byte> source, DataType
 
 /// Uninitialised.
 std::shared_ptr<std::byte> allocate_aligned(std::size_t bytes);
+/// A large block takes no time and no physical memory until it is written.
+std::shared_ptr<std::byte> allocate_zeroed(std::size_t bytes);
 
 }  // namespace tandem

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <tandem/tensor.hpp>
 
 #include "base/elements.hpp"
@@ -35,10 +34,9 @@ std::string to_string(const Shape& shape) {
 
 Tensor::Tensor(DataType type, Shape shape) : type_(type), shape_(std::move(shape)) {
   const std::size_t size = byte_count(type_, shape_);
-  auto memory = allocate_aligned(size);
+  auto memory = allocate_zeroed(size);
   memory_ = {memory.get(), size};
   owner_ = std::move(memory);
-  std::ranges::fill(memory_, std::byte{});
 }
 
 Tensor::Tensor(DataType type, Shape shape, std::span<std::byte> memory, std::shared_ptr<void> owner)

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "base/cancellation.hpp"
 #include "base/elements.hpp"
+#include "base/memory_limit.hpp"
 #include "base/process.hpp"
 
 namespace tandem::execute {
@@ -26,14 +28,35 @@ backends::Owned<TandemProgram> compile(const graph::Graph& graph, const plan::Sc
 
 }  // namespace
 
+void require_memory_for_a_request(const graph::Graph& graph, std::uint64_t working_bytes) {
+  std::uint64_t bytes = working_bytes;
+  for (const auto* ports : {&graph.inputs, &graph.outputs}) {
+    for (const graph::Port& port : *ports) {
+      const graph::Value& value = graph.values[port.value];
+      bytes += byte_count(port.type, value.shape) + (port.type == value.type ? 0 : value.bytes());
+    }
+  }
+  require_memory(bytes, working_bytes == 0 ? "the inputs and outputs of a request"
+                                           : "the inputs, outputs and working memory of a request");
+}
+
 Executor::Executor(const graph::Graph& graph, plan::Schedule schedule,
                    std::shared_ptr<backends::ThreadPool> threads)
     : threads_(std::move(threads)), schedule_(std::move(schedule)) {
   for (const plan::Partition& partition : schedule_.partitions) {
+    throw_if_cancelled();
     programs_.push_back(compile(graph, schedule_, partition));
   }
-  // So that a lack of memory shows at loading.
+  // So that a lack of memory shows at loading. Only a plugin knows how much it works in, and the
+  // growth of the process tells. Other threads add to that, so the graph's values bound it.
+  std::uint64_t all_values = 0;
+  for (const graph::Value& value : graph.values) all_values += value.constant ? 0 : value.bytes();
+  const bool is_large = all_values >= kLargeBytes;
+  const std::uint64_t before = is_large ? allocated_bytes() : 0;
   idle_.push_back(make_request());
+  if (!is_large) return;
+  const std::uint64_t growth = std::max(allocated_bytes(), before) - before;
+  require_memory_for_a_request(graph, std::min(growth, all_values));
 }
 
 std::unique_ptr<Request> Executor::make_request() {

@@ -3,8 +3,8 @@
 
 #include <atomic>
 #include <cstddef>
-#include <map>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "backends/device.hpp"
@@ -52,7 +52,7 @@ class Storage {
   std::atomic<std::uint64_t>& bytes_copied_;
   std::vector<std::shared_ptr<std::byte>> host_slots_;
   std::vector<backends::Owned<TandemBuffer>> device_slots_;
-  std::map<graph::ValueId, Place> places_;
+  std::unordered_map<graph::ValueId, Place> places_;
 };
 
 }  // namespace tandem::execute

@@ -34,6 +34,8 @@ struct Source {
   std::function<Graph(const std::vector<GivenInput>&)> build;
   DimensionNames input_dimensions;
   DimensionNames output_dimensions;
+  /// As the file names them. A built graph has these, and may add steps called NAME/Operator.
+  std::vector<std::string> layer_names;
 };
 
 /// Whether `shape` is `declared` with its open dimensions fixed.

@@ -152,6 +152,7 @@ graph::Source describe_ports(const Model& model, const InputShapes& shapes) {
   for (const ValueInfo& output : model.outputs)
     source.outputs.push_back({output.name, output.type.value_or(DataType::kFloat32),
                               output.shape ? NamedSizes().resolve(*output.shape) : Shape()});
+  for (const Node& node : model.nodes) source.layer_names.push_back(node.name);
   return source;
 }
 

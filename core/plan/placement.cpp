@@ -35,14 +35,14 @@ class Placer {
   }
 
   std::vector<Choice> place(const Preference& preference) && {
-    is_first_pass_ = preference.devices.empty() || preference.is_binding;
+    is_first_pass_ = preference.devices.empty() || preference.is_saved;
     for (const Pin& pin : config_.pins) wish_by_pin(pin);
     grant_wishes();
-    if (preference.is_binding) follow(preference);
+    if (preference.is_saved) follow(preference);
     for (NodeId id = 0; id < choices_.size(); ++id) wish_by_hint(id);
     grant_wishes();
     for (Choice& choice : choices_) choice.is_fixed = choice.device != nullptr;
-    follow(preference);
+    preference.is_saved ? fill_gaps_of(preference) : follow(preference);
     if (!is_strict() && first_unplaced() != graph::kNoNode) listed_ = registry_.default_devices();
     for (const DevicePtr& device : listed_) offer_the_rest(device);
     if (const NodeId id = first_unplaced(); id != graph::kNoNode) {
@@ -70,11 +70,8 @@ class Placer {
   }
 
   void wish_by_pin(const Pin& pin) {
-    const std::string context = fmt::format("pin '{}={}'", pin.pattern, pin.device);
-    const DevicePtr device = in_context(context, [&] { return registry_.find(pin.device); });
-    if (!is_allowed(device)) {
-      fail("{}: the device is not among those listed: {}", context, join(config_.devices));
-    }
+    const std::string context = title_of(pin);
+    const DevicePtr device = find_allowed(pin.device, context, config_, registry_);
     for (const NodeId id : graph::match_layers(graph_, pin.pattern, context, is_first_pass_)) {
       wishes_[id] = {device, fmt::format("pinned by '{}'", pin.pattern), context};
     }
@@ -101,16 +98,45 @@ class Placer {
   void follow(const Preference& preference) {
     for (NodeId id = 0; id < preference.devices.size(); ++id) {
       const DevicePtr& device = preference.devices[id];
+      if (!device) continue;
       // Left to the order of the list, a fall to the reference is reported.
-      if (choices_[id].device || (!preference.is_binding && backends::is_reference(*device)))
+      if (choices_[id].device || (!preference.is_saved && backends::is_reference(*device)))
         continue;
       if (!is_allowed(device)) {
         fail("{}: device '{}' is not among those listed: {}", preference.reason, device->name(),
              join(config_.devices));
       }
-      wishes_[id] = {device, preference.reason, preference.is_binding ? preference.reason : ""};
+      wishes_[id] = {device, preference.reason};
     }
     grant_wishes();
+  }
+
+  /// What a saved plan does not name, or its device declines, goes where a neighbour is, so that it
+  /// costs no transfer. What that device declines too is left to the order of the list.
+  void fill_gaps_of(const Preference& plan) {
+    const auto join_neighbour = [&](NodeId id, NodeId neighbour) {
+      if (choices_[id].device || wishes_[id].device || neighbour == graph::kNoNode) return;
+      const DevicePtr& device = taken_by(neighbour);
+      if (device && device != plan.devices[id] && !backends::is_reference(*device))
+        wishes_[id] = {device, fmt::format("beside '{}'", graph_.nodes[neighbour].name)};
+    };
+    for (NodeId id = 0; id < choices_.size(); ++id) {
+      if (!choices_[id].device && !plan.devices[id])
+        choices_[id].warnings.push_back(plan.reason + " does not name it");
+      for (const graph::ValueId input : graph_.nodes[id].inputs) {
+        if (input != graph::kNoValue) join_neighbour(id, uses_.producer[input]);
+      }
+    }
+    for (auto id = static_cast<NodeId>(choices_.size()); id-- > 0;) {
+      for (const graph::ValueId output : graph_.nodes[id].outputs) {
+        for (const NodeId reader : uses_.readers[output]) join_neighbour(id, reader);
+      }
+    }
+    grant_wishes();
+  }
+
+  const DevicePtr& taken_by(NodeId id) const {
+    return choices_[id].device ? choices_[id].device : wishes_[id].device;
   }
 
   void grant_wishes() {
@@ -163,7 +189,7 @@ class Placer {
   Answers ask(const DevicePtr& device) const {
     std::vector<NodeId> open;
     for (NodeId id = 0; id < choices_.size(); ++id) {
-      const DevicePtr& taken = choices_[id].device ? choices_[id].device : wishes_[id].device;
+      const DevicePtr& taken = taken_by(id);
       if (!taken || taken == device) open.push_back(id);
     }
     const Edge edge = edge_of(graph_, uses_, open);
@@ -219,6 +245,22 @@ class Placer {
 };
 
 }  // namespace
+
+DevicePtr find_allowed(const std::string& device, const std::string& setting, const Config& config,
+                       backends::Registry& registry) {
+  DevicePtr found = in_context(setting, [&] { return registry.find(device); });
+  const auto is_it = [&](const std::string& listed) { return registry.find(listed) == found; };
+  if (!config.devices.empty() && std::ranges::none_of(config.devices, is_it)) {
+    fail("{}: the device is not among those listed: {}", setting, join(config.devices));
+  }
+  return found;
+}
+
+std::string title_of(const Pin& pin) { return fmt::format("pin '{}={}'", pin.pattern, pin.device); }
+
+std::string title_of(const LayerPrecision& rule) {
+  return fmt::format("the precision for '{}'", rule.pattern);
+}
 
 std::vector<Choice> place(const graph::Graph& graph, const Config& config,
                           backends::Registry& registry, const Preference& preference) {

@@ -29,11 +29,19 @@ struct Choice {
 
 /// Where the planner or a saved plan wants the layers.
 struct Preference {
-  std::vector<DevicePtr> devices;  ///< One for each node, or none.
+  std::vector<DevicePtr> devices;  ///< One for each node, or none. Null leaves a node open.
   std::string reason;
-  /// A saved plan comes before hints, and a device's refusal of it is an error.
-  bool is_binding = false;
+  /// A saved plan comes before hints, and a layer that it cannot place is reported.
+  bool is_saved = false;
 };
+
+/// Throws unless the device exists and the config's list allows it. `setting` is who names it.
+DevicePtr find_allowed(const std::string& device, const std::string& setting, const Config& config,
+                       backends::Registry& registry);
+
+/// How messages name these settings.
+std::string title_of(const Pin& pin);
+std::string title_of(const LayerPrecision& rule);
 
 /// One for each node. Pins come first, then the layers' own hints, then the preference, then the
 /// first listed device that takes the layer.

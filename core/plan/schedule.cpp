@@ -73,6 +73,7 @@ Schedule schedule(const graph::Graph& graph, const std::vector<Choice>& choices)
   Schedule result{partition(graph, choices)};
   find_crossings(graph, result);
   for (auto& [id, crossing] : result.crossings) {
+    crossing.type = graph.values[id].type;
     crossing.bytes = graph.values[id].bytes();
     crossing.channels_last = can_be_channels_last(result, crossing, graph.values[id]);
     for (Residence& residence : crossing.residences) {

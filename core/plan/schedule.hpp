@@ -32,6 +32,7 @@ struct Residence {
 
 /// A value that enters or leaves a partition.
 struct Crossing {
+  DataType type = DataType::kFloat32;
   std::size_t bytes = 0;
   bool channels_last = false;
   std::size_t producer = kNone;  ///< kNone for the caller.

@@ -3,12 +3,14 @@
 
 #include "planner/plan_file.hpp"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
 #include "backends/toml_file.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "plan/layer_names.hpp"
 
 namespace tandem {
 namespace planner {
@@ -33,34 +35,83 @@ std::vector<std::string> distinct_names(const Layers& layers) {
   return names;
 }
 
-DeviceNames read_placement(const backends::TomlFile& file, const toml::node& item,
-                           const graph::Graph& graph) {
+using KnownNames = std::set<std::string_view>;
+
+/// The name itself, without its " #2", and then those of the layers that it may be a step of.
+std::vector<std::string_view> lineage_of(std::string_view name) {
+  std::vector<std::string_view> names{name};
+  if (const auto mark = name.rfind(" #"); mark != std::string_view::npos)
+    names.push_back(name.substr(0, mark));
+  while (const auto layer = plan::layer_of_step(names.back())) names.push_back(*layer);
+  return names;
+}
+
+/// Throws if most of the names are strange to the model, and else counts those that are.
+std::size_t count_strangers(const backends::TomlFile& file, const toml::table& layers,
+                            const KnownNames& known) {
+  std::vector<std::string_view> strangers;
+  for (const auto& [name, device] : layers) {
+    const auto is_known = [&](std::string_view layer) { return known.contains(layer); };
+    if (std::ranges::none_of(lineage_of(name.str()), is_known)) strangers.push_back(name.str());
+  }
+  if (2 * strangers.size() > layers.size()) {
+    file.reject(*layers.get(strangers[0]),
+                fmt::format("the plan is for another model: this one has no layer '{}', and lacks "
+                            "{} of the plan's {} in all",
+                            strangers[0], strangers.size(), layers.size()));
+  }
+  return strangers.size();
+}
+
+void add_placement(const backends::TomlFile& file, const toml::node& item,
+                   const graph::Graph& graph, SavedPlan& plan) {
   const toml::table& layers = file.table(item, "a placement");
   const std::vector<std::string> names = distinct_names(graph.nodes);
-  std::set<std::string_view> known(names.begin(), names.end());
+  KnownNames known(names.begin(), names.end());
   known.insert(graph.removed_layers.begin(), graph.removed_layers.end());
   for (const graph::Node& node : graph.nodes) {
     known.insert(node.merged_names.begin(), node.merged_names.end());
   }
+  const std::size_t strangers = count_strangers(file, layers, known);
+
+  std::map<std::string_view, std::string> device_of;
   for (const auto& [name, device] : layers) {
-    if (known.contains(name.str())) continue;
-    file.reject(device, fmt::format("the plan is for another model: this one has no layer '{}'",
-                                    name.str()));
+    device_of[name.str()] = file.text(device, "a layer's device");
+    if (device_of[name.str()].empty()) file.reject(device, "a layer's device has no name");
+  }
+  std::map<std::string_view, std::string> unused = device_of;
+  // A layer that the plan knows only in steps goes where one of those did.
+  for (const auto& [name, device] : unused) {
+    for (const std::string_view layer : lineage_of(name)) device_of.try_emplace(layer, device);
   }
 
-  DeviceNames devices;
+  DeviceNames& devices = plan.placements.emplace_back(names.size());
   for (std::size_t id = 0; id < names.size(); ++id) {
-    const toml::node* device = layers.get(names[id]);
-    for (const std::string& merged : graph.nodes[id].merged_names) {
-      if (device == nullptr) device = layers.get(merged);
-    }
-    if (device == nullptr) {
-      file.reject(item,
-                  fmt::format("the plan is for another model: it lacks layer '{}'", names[id]));
-    }
-    devices.push_back(file.text(*device, "a layer's device"));
+    const auto follow = [&](const std::string& name) {
+      const auto entry = device_of.find(name);
+      if (entry == device_of.end()) return;
+      if (devices[id].empty()) devices[id] = entry->second;
+      if (devices[id] == entry->second) unused.erase(name);
+    };
+    follow(names[id]);
+    std::ranges::for_each(graph.nodes[id].merged_names, follow);
   }
-  return devices;
+  for (const auto& [name, device] : unused) plan.lapsed.emplace(name);
+
+  const std::size_t unnamed = std::ranges::count(devices, "");
+  if (2 * unnamed > devices.size() && (strangers != 0 || layers.empty())) {
+    file.reject(item, fmt::format("the plan is for another model: it lacks layer '{}', and {} of "
+                                  "this one's {} in all",
+                                  names[std::ranges::find(devices, "") - devices.begin()], unnamed,
+                                  devices.size()));
+  }
+}
+
+const toml::array& placements_in(const backends::TomlFile& file, const std::string& name) {
+  file.allow_keys(file.root(), {"version", "candidates", "placements"});
+  const toml::array& placements = file.list_at(file.root(), "placements");
+  if (placements.empty()) fail("{}: has no [[placements]], so it is no plan", name);
+  return placements;
 }
 
 Plan::Candidate read_candidate(const backends::TomlFile& file, const toml::node& item) {
@@ -102,16 +153,28 @@ std::string plan_text(const Plan& plan) {
 
 SavedPlan parse_plan(const std::string& name, std::string_view text, const graph::Graph& graph) {
   const backends::TomlFile file(name, text, kFormatVersion);
-  file.allow_keys(file.root(), {"version", "candidates", "placements"});
   SavedPlan plan;
-  for (const toml::node& item : file.list_at(file.root(), "placements")) {
-    plan.placements.push_back(read_placement(file, item, graph));
-  }
-  if (plan.placements.empty()) fail("{}: has no [[placements]], so it is no plan", name);
+  for (const toml::node& item : placements_in(file, name)) add_placement(file, item, graph, plan);
   for (const toml::node& item : file.list_at(file.root(), "candidates")) {
     plan.candidates.push_back(read_candidate(file, item));
   }
   return plan;
+}
+
+std::set<std::string> check_plan(const std::string& name, std::string_view text,
+                                 const std::vector<std::string>& layers) {
+  // Any layer may turn out to be folded away, so the plan need not name it.
+  graph::Graph outline;
+  outline.removed_layers = layers;
+  parse_plan(name, text, outline);
+
+  const backends::TomlFile file(name, text, kFormatVersion);
+  std::set<std::string> devices;
+  for (const toml::node& item : placements_in(file, name)) {
+    for (const auto& [layer, device] : file.table(item, "a placement"))
+      devices.insert(file.text(device, "a layer's device"));
+  }
+  return devices;
 }
 
 }  // namespace planner

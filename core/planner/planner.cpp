@@ -1,14 +1,15 @@
 #include "planner/planner.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <utility>
 
 #include "backends/disk_cache.hpp"
+#include "base/cancellation.hpp"
 #include "base/clock.hpp"
 #include "base/digest.hpp"
 #include "base/fail.hpp"
-#include "base/file.hpp"
 #include "base/log.hpp"
 #include "planner/plan_file.hpp"
 #include "planner/timing.hpp"
@@ -23,6 +24,8 @@ using plan::DevicePtr;
 constexpr double kLeastGain = 1.02;
 constexpr double kHopeless = 1.5;
 constexpr int kTimingRounds = 3;
+// Inputs are all zeros, which suit an index, and failing that all ones, which suit a divisor.
+constexpr int kLastFiller = 1;
 
 struct Candidate {
   std::vector<Assignment> assignments;  ///< More than one for replicas.
@@ -50,8 +53,8 @@ class Planner {
         cache_folder_(registry.cache_folder().empty() ? "" : registry.cache_folder() / ".planner"),
         signatures_(layer_signatures(graph)) {}
 
-  Decision decide() {
-    if (config_.plan_file) return follow_file(*config_.plan_file);
+  Decision decide(std::string_view saved_plan) {
+    if (config_.plan_file) return follow_file(config_.plan_file->string(), saved_plan);
     listed_ = plan::place(graph_, config_, registry_);
     survey();
     // Whoever lists the reference before a real device is not asking for speed.
@@ -148,7 +151,13 @@ class Planner {
     }
     for (const Placement& replica : std::span(placements).subspan(1)) {
       DeviceNames& names = plan.replicas.emplace_back();
-      for (const plan::Choice& choice : replica.choices) names.push_back(choice.device->name());
+      for (const plan::Choice& choice : replica.choices) {
+        std::vector<std::string>& warnings = plan.layers[names.size()].warnings;
+        for (const std::string& warning : choice.warnings) {
+          if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
+        }
+        names.push_back(choice.device->name());
+      }
     }
     return {std::move(plan), std::move(placements)};
   }
@@ -170,9 +179,19 @@ class Planner {
     return conclude(realise({std::move(choices)}), {{description, predicted}});
   }
 
-  Decision follow_file(const std::filesystem::path& file) {
-    const SavedPlan saved = parse_plan(file.string(), read_file(file), graph_);
-    return in_context(file.string(), [&] { return follow(saved, {{}, "the saved plan", true}); });
+  Decision follow_file(const std::string& file, std::string_view text) {
+    constexpr std::size_t kMostListed = 10;
+    const SavedPlan saved = parse_plan(file, text, graph_);
+    if (!saved.lapsed.empty()) {
+      std::vector<std::string> listed(saved.lapsed.begin(), saved.lapsed.end());
+      listed.resize(std::min(listed.size(), kMostListed));
+      log_warning(fmt::format(
+          "{}: the plan no longer applies to {} layer(s), which are gone or run within others: "
+          "'{}'{}",
+          file, saved.lapsed.size(), join(listed, "', '"),
+          saved.lapsed.size() > kMostListed ? " and more" : ""));
+    }
+    return in_context(file, [&] { return follow(saved, {{}, "the saved plan", true}); });
   }
 
   Decision follow(const SavedPlan& saved, plan::Preference preference) {
@@ -180,7 +199,8 @@ class Planner {
     std::vector<std::vector<plan::Choice>> all_choices;
     for (const DeviceNames& names : saved.placements) {
       preference.devices.clear();
-      for (const std::string& name : names) preference.devices.push_back(registry_.find(name));
+      for (const std::string& name : names)
+        preference.devices.push_back(name.empty() ? nullptr : registry_.find(name));
       all_choices.push_back(plan::place(graph_, config_, registry_, preference));
       for (const plan::Choice& choice : all_choices.back()) add_costs(choice.device, abi);
     }
@@ -189,7 +209,9 @@ class Planner {
 
   // ---- Measuring ----
 
-  bool has_time() {
+  bool may_measure() {
+    throw_if_cancelled();
+    if (filler_ > kLastFiller) return false;
     if (now_ns() < deadline_) return true;
     if (!std::exchange(ran_out_of_time_, true)) {
       log_warning(
@@ -198,6 +220,46 @@ class Planner {
                       config_.planning_seconds));
     }
     return false;
+  }
+
+  /// What `time` gives for a filler of the inputs, or nothing if the model refuses each of them.
+  template <class Time>
+  auto on_made_up_inputs(const Time& time) -> std::optional<decltype(time(0))> {
+    std::string cause;
+    for (; filler_ <= kLastFiller; ++filler_) {
+      try {
+        return time(filler_);
+      } catch (const Cancelled&) {
+        throw;
+      } catch (const backends::DeviceFailure& failure) {
+        // A plugin may refuse its data with the general status. If the fault is the device's after
+        // all, the first request shows that.
+        if (failure.status != TANDEM_FAILED) throw;
+        cause = failure.what();
+      } catch (const Error& error) {
+        cause = error.what();
+      }
+    }
+    log_warning(
+        fmt::format("planning goes on with estimates, since the model does not run on the inputs "
+                    "that were made up to time it ({}); pins or a saved plan can choose instead",
+                    cause));
+    return std::nullopt;
+  }
+
+  StepsByDevice time_steps_of(Candidate& candidate) {
+    const Executors executors = compile(candidate);
+    return on_made_up_inputs([&](int filler) { return time_steps(*executors[0], filler); })
+        .value_or(StepsByDevice{});
+  }
+
+  /// Its latency, or for throughput the time between its requests.
+  std::optional<double> time_whole_runs(Candidate& candidate) {
+    const Executors executors = compile(candidate);
+    return on_made_up_inputs([&](int filler) {
+      return for_throughput() ? time_period(executors, filler)
+                              : time_latency(*executors[0], filler);
+    });
   }
 
   void place(Candidate& candidate, const Units& units) const {
@@ -255,9 +317,9 @@ class Planner {
     for (graph::NodeId id = 0; const plan::Choice& choice : single.placements[0].choices) {
       is_known &= costs_of(choice.device).is_measured(id++);
     }
-    if (is_known || !has_time()) return;
+    if (is_known || !may_measure()) return;
     log_info("planning: measuring the layers on " + single.report.description);
-    for (const auto& [device, steps] : time_steps(*compile(single)[0])) {
+    for (const auto& [device, steps] : time_steps_of(single)) {
       DeviceCosts& costs = costs_of(device);
       costs.record(steps);
       costs.measure_links(*registry_.threads());
@@ -271,14 +333,16 @@ class Planner {
     const Assignment& assignment = single.assignments[0];
     const std::uint32_t device = assignment[0];
     if (model.devices[device].has_host_memory ||
-        std::ranges::count(assignment, device) != std::ssize(assignment) || !has_time())
+        std::ranges::count(assignment, device) != std::ssize(assignment) || !may_measure())
       return;
     log_info("planning: measuring whole runs on " + single.report.description);
-    if (for_throughput()) return model.scale_to(device, time_period(compile(single)));
+    const std::optional<double> whole = time_whole_runs(single);
+    if (!whole) return;
+    if (for_throughput()) return model.scale_to(device, *whole);
     const double steps = model.total_on(device);
     const double transfers = predict_latency(model, assignment) - steps;
     // Noise in the transfers must not make the layers free.
-    model.scale_to(device, std::max(time_latency(*compile(single)[0]) - transfers, steps / 2));
+    model.scale_to(device, std::max(*whole - transfers, steps / 2));
   }
 
   void add_mixed_candidates(const CostModel& model, std::vector<Candidate>& candidates) const {
@@ -303,9 +367,9 @@ class Planner {
 
   /// A split loses some fusions and in-place concatenations, which only its own steps show.
   void predict_from_own_steps(Candidate& split, const Units& units, CostModel model) {
-    if (!has_time()) return;
+    if (!may_measure()) return;
     log_info("planning: measuring the layers of a " + split.report.description);
-    for (const auto& [device, steps] : time_steps(*compile(split)[0]))
+    for (const auto& [device, steps] : time_steps_of(split))
       units.correct(model, split.assignments[0], steps);
     split.report.predicted_ms = predict(model, split.assignments);
   }
@@ -319,11 +383,11 @@ class Planner {
         // One slow timing against a good prediction may have been a disturbance.
         const double hope = std::min(measured.value_or(kNever), candidate.report.predicted_ms);
         if (round != 0 && hope > kHopeless * best) continue;
-        if (!has_time()) return;
+        if (!may_measure()) return;
         if (round == 0) log_info("planning: timing " + candidate.report.description);
-        const Executors executors = compile(candidate);
-        candidate.timings.push_back(for_throughput() ? time_period(executors)
-                                                     : time_latency(*executors[0]));
+        const std::optional<double> timing = time_whole_runs(candidate);
+        if (!timing) return;
+        candidate.timings.push_back(*timing);
         measured = median(candidate.timings) / 1e6;
         best = std::min(best, *measured);
       }
@@ -331,6 +395,7 @@ class Planner {
   }
 
   Decision search(const Units& units) {
+    execute::require_memory_for_a_request(graph_);
     deadline_ = now_ns() + config_.planning_seconds * 1e9;
     std::vector<Candidate> candidates = single_device_candidates(units);
     for (Candidate& single : candidates) measure_layers(single);
@@ -369,12 +434,15 @@ class Planner {
   std::deque<DeviceCosts> costs_;
   double deadline_ = 0;
   bool ran_out_of_time_ = false;
+  int filler_ = 0;
 };
 
 }  // namespace
 
-Decision decide(const graph::Graph& graph, const Config& config, backends::Registry& registry) {
-  return Planner(graph, config, registry).decide();
+Decision decide(const graph::Graph& graph, const Config& config, std::string_view saved_plan,
+                backends::Registry& registry) {
+  throw_if_cancelled();
+  return Planner(graph, config, registry).decide(saved_plan);
 }
 
 }  // namespace tandem::planner

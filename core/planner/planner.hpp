@@ -2,6 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <set>
+#include <string>
+#include <string_view>
 #include <tandem/config.hpp>
 #include <tandem/plan.hpp>
 #include <vector>
@@ -23,6 +26,20 @@ struct Decision {
   std::vector<Placement> placements;  ///< The plan's own, then its replicas.
 };
 
-Decision decide(const graph::Graph& graph, const Config& config, backends::Registry& registry);
+/// `saved_plan` is the content of the config's plan file, if it has one.
+Decision decide(const graph::Graph& graph, const Config& config, std::string_view saved_plan,
+                backends::Registry& registry);
+
+/// Calls `place_and_compile` again each time that a device declines layers which it had accepted.
+template <class Function>
+auto again_after_refusals(const Function& place_and_compile) {
+  for (std::set<std::string> seen;;) {
+    try {
+      return place_and_compile();
+    } catch (const backends::LateRefusal& refusal) {
+      if (!seen.insert(refusal.what()).second) throw;
+    }
+  }
+}
 
 }  // namespace tandem::planner

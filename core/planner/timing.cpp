@@ -4,6 +4,7 @@
 #include <future>
 #include <set>
 
+#include "base/cancellation.hpp"
 #include "base/clock.hpp"
 #include "base/job_thread.hpp"
 
@@ -15,19 +16,34 @@ constexpr double kProfileNs = 100e6;
 constexpr double kStreamNs = 120e6;
 constexpr std::size_t kMostRuns = 100;
 
+void tile(std::span<const std::byte> element, std::span<std::byte> bytes) {
+  std::ranges::copy(element, bytes.begin());
+  for (std::size_t done = element.size(); done < bytes.size(); done *= 2) {
+    std::memcpy(&bytes[done], bytes.data(), std::min(done, bytes.size() - done));
+  }
+}
+
 /// Inputs and outputs for one request.
 class Trial {
  public:
-  explicit Trial(execute::Executor& executor) : executor_(executor) {
+  Trial(execute::Executor& executor, int filler) : executor_(executor) {
+    Tensor number(DataType::kInt32, {});
+    number.values<std::int32_t>()[0] = filler;
     for (const auto& [id, crossing] : executor.schedule().crossings) {
       if (!crossing.is_callers) continue;
-      const Shape bytes{static_cast<std::int64_t>(crossing.bytes / 8 + 1)};
-      tensors_.push_back(executor.create_tensor(id, DataType::kInt64, bytes));
-      bindings_.push_back({id, tensors_.back().bytes().data()});
+      const Tensor element = number.converted(crossing.type);
+      const Shape shape{static_cast<std::int64_t>(crossing.bytes / element.bytes().size())};
+      const std::span bytes =
+          tensors_.emplace_back(executor.create_tensor(id, crossing.type, shape)).bytes();
+      tile(element.bytes(), bytes);
+      bindings_.push_back({id, bytes.data()});
     }
   }
 
-  void run(execute::Timeline* timeline = nullptr) const { executor_.run(bindings_, timeline); }
+  void run(execute::Timeline* timeline = nullptr) const {
+    throw_if_cancelled();
+    executor_.run(bindings_, timeline);
+  }
 
  private:
   execute::Executor& executor_;
@@ -108,13 +124,13 @@ CostModel::Device time_queued_links(backends::Device& device, backends::ThreadPo
 
 }  // namespace
 
-std::map<plan::DevicePtr, std::vector<backends::StepTime>> time_steps(execute::Executor& executor) {
-  const Trial trial(executor);
+StepsByDevice time_steps(execute::Executor& executor, int filler) {
+  const Trial trial(executor, filler);
   trial.run();
   std::vector<execute::Timeline> runs;
   repeat_for(kProfileNs, [&] { trial.run(&runs.emplace_back()); });
 
-  std::map<plan::DevicePtr, std::vector<backends::StepTime>> steps;
+  StepsByDevice steps;
   for (std::size_t index = 0; const plan::Partition& partition : executor.schedule().partitions) {
     std::set<graph::NodeId> untimed(partition.nodes.begin(), partition.nodes.end());
     for (std::size_t step = 0; step < runs[0][index].steps.size(); ++step) {
@@ -132,17 +148,18 @@ std::map<plan::DevicePtr, std::vector<backends::StepTime>> time_steps(execute::E
   return steps;
 }
 
-double time_latency(execute::Executor& executor) {
-  const Trial trial(executor);
+double time_latency(execute::Executor& executor, int filler) {
+  const Trial trial(executor, filler);
   std::vector<double> samples;
   repeat_for(kBurstNs, [&] { samples.push_back(time_ns([&] { trial.run(); })); });
   return median(samples);
 }
 
-double time_period(const Executors& executors) {
+double time_period(const Executors& executors, int filler) {
   std::vector<Trial> trials;
   for (const auto& executor : executors) {
-    for (std::size_t i = 0; i < executor->useful_requests(); ++i) trials.emplace_back(*executor);
+    for (std::size_t i = 0; i < executor->useful_requests(); ++i)
+      trials.emplace_back(*executor, filler);
   }
   // All go on until the last has its figure, or that one would be timed on an idle machine.
   std::atomic<std::size_t> still_timing = trials.size();

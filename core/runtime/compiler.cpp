@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/fail.hpp"
+#include "base/file.hpp"
 #include "base/log.hpp"
 #include "runtime/state.hpp"
 
@@ -35,6 +36,11 @@ std::uint64_t Deployment::bytes_copied() const {
   return bytes;
 }
 
+Compiler::Compiler(std::shared_ptr<Internals::RuntimeState> runtime)
+    : runtime_(std::move(runtime)) {
+  if (const auto& file = config().plan_file) saved_plan_ = read_file(*file);
+}
+
 const Config& Compiler::config() const { return runtime_->config; }
 
 std::vector<Model::Fallback> Compiler::fallbacks() const {
@@ -53,17 +59,21 @@ void Compiler::give_up(const std::vector<Model::Fallback>& lost) {
 
 Deployment Compiler::deploy(const graph::Graph& graph,
                             std::optional<backends::DeviceFailure> failure) {
+  execute::require_memory_for_a_request(graph);
   std::vector<Model::Fallback> lost = fallbacks();
   for (;;) {
     if (failure) lost.push_back({failure->device, failure->what()});
     try {
-      Deployment deployment =
-          lost.empty() ? deploy_with(graph, config()) : deploy_without(graph, lost);
+      Deployment deployment = planner::again_after_refusals([&] {
+        return lost.empty() ? deploy_with(graph, config()) : deploy_without(graph, lost);
+      });
       give_up(lost);
       return deployment;
     } catch (const backends::DeviceFailure& next) {
       if (!config().fallback || lists(lost, next.device)) throw;
       failure = next;
+    } catch (const Cancelled&) {
+      throw;
     } catch (const Error& error) {
       if (!failure) throw;
       fail("{}; and no fallback is possible: {}", failure->what(), error.what());
@@ -94,7 +104,7 @@ Deployment Compiler::deploy_without(const graph::Graph& graph,
 }
 
 Deployment Compiler::deploy_with(const graph::Graph& graph, const Config& config) const {
-  planner::Decision decision = planner::decide(graph, config, runtime_->registry);
+  planner::Decision decision = planner::decide(graph, config, saved_plan_, runtime_->registry);
   Deployment deployment{std::make_shared<const Plan>(std::move(decision.plan))};
   for (planner::Placement& placement : decision.placements) {
     if (!placement.executor) {

@@ -22,10 +22,11 @@ struct Deployment {
 
 class Compiler {
  public:
-  explicit Compiler(std::shared_ptr<Internals::RuntimeState> runtime)
-      : runtime_(std::move(runtime)) {}
+  /// Reads the plan file now, so that shapes which come later do not depend on it.
+  explicit Compiler(std::shared_ptr<Internals::RuntimeState> runtime);
 
   const Config& config() const;
+  const std::string& saved_plan() const { return saved_plan_; }
   /// Takes an optimised graph. With `failure`, it leaves that device out, from now on. A device is
   /// given up only if the graph can run without it.
   Deployment deploy(const graph::Graph& graph, std::optional<backends::DeviceFailure> failure = {});
@@ -38,6 +39,7 @@ class Compiler {
   void give_up(const std::vector<Model::Fallback>& lost);
 
   std::shared_ptr<Internals::RuntimeState> runtime_;
+  std::string saved_plan_;
   mutable std::mutex mutex_;
   std::vector<Model::Fallback> given_up_;
 };

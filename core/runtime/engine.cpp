@@ -4,6 +4,8 @@
 #include <functional>
 #include <utility>
 
+#include "base/cancellation.hpp"
+#include "base/clock.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "graph/operators.hpp"
@@ -11,19 +13,33 @@
 namespace tandem {
 namespace {
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  const std::less<const std::byte*> below;
-  return below(a.bytes().data(), std::to_address(b.bytes().end())) &&
-         below(b.bytes().data(), std::to_address(a.bytes().end()));
-}
+// Short enough that a person who interrupts such a run does not notice waiting for it.
+constexpr double kQuickRunNs = 100e6;
 
 void check_separate(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                     const std::vector<TensorInfo>& names) {
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const auto collides = [&](const Tensor& other) { return overlap(outputs[i], other); };
-    if (std::ranges::any_of(inputs, collides) || std::ranges::any_of(outputs.first(i), collides)) {
-      fail("output '{}' shares memory with an input or another output", names[i].name);
+  struct Extent {
+    std::uintptr_t begin = 0;
+    std::uintptr_t end = 0;
+    const TensorInfo* output = nullptr;
+  };
+  std::vector<Extent> extents;
+  extents.reserve(inputs.size() + outputs.size());
+  const auto add = [&](const Tensor& tensor, const TensorInfo* output) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(tensor.bytes().data());
+    if (!tensor.bytes().empty()) extents.push_back({begin, begin + tensor.bytes().size(), output});
+  };
+  for (const Tensor& input : inputs) add(input, nullptr);
+  for (std::size_t i = 0; i < outputs.size(); ++i) add(outputs[i], &names[i]);
+  std::ranges::sort(extents, {}, &Extent::begin);
+
+  Extent farthest;
+  for (const Extent& next : extents) {
+    if (const TensorInfo* output = std::max(next.output, farthest.output, std::less());
+        output != nullptr && next.begin < farthest.end) {
+      fail("output '{}' shares memory with an input or another output", output->name);
     }
+    if (next.end > farthest.end) farthest = next;
   }
 }
 
@@ -56,17 +72,30 @@ Engine::Engine(graph::Graph graph, std::shared_ptr<Compiler> compiler)
       inputs_(describe(graph, graph.inputs)),
       outputs_(describe(graph, graph.outputs)) {
   for (const graph::Node& node : graph.nodes) layer_work_.push_back(estimate_work(graph, node));
-  for (const graph::ValueId id : outputs_.values) {
-    if (const auto& constant = graph.values[id].constant)
-      constant_outputs_.emplace(id, constant->read());
-  }
   adopt(compiler_->deploy(graph));
+  find_homes(graph);
   const Config& config = compiler_->config();
   if (config.fallback) graph_ = std::move(graph);
   const std::size_t workers = deployment_->replica_of_worker.size();
   // Twice the workers, so that none finds the queue empty while the caller prepares a request.
   max_in_flight_ = config.max_in_flight != 0 ? config.max_in_flight : 2 * workers;
   dispatcher_.emplace(workers, max_in_flight_);
+}
+
+void Engine::find_homes(const graph::Graph& graph) {
+  std::vector<std::size_t> home_of(graph.values.size(), plan::kNone);
+  std::size_t homes = 0;
+  for (const graph::ValueId id : inputs_.values) home_of[id] = homes++;
+  for (const graph::ValueId id : outputs_.values) {
+    const auto& constant = graph.values[id].constant;
+    if (!constant || home_of[id] != plan::kNone) continue;
+    constant_outputs_.emplace_back(id, constant->read());
+    home_of[id] = homes++;
+  }
+  for (const graph::ValueId id : outputs_.values) {
+    if (home_of[id] == plan::kNone) home_of[id] = homes++;
+    home_of_output_.push_back(home_of[id]);
+  }
 }
 
 Engine::DeploymentPtr Engine::current() const {
@@ -109,12 +138,19 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const std::stop_
   std::vector<Tensor> results;
   results.reserve(outputs_.infos.size());
   for (const TensorInfo& info : outputs_.infos) results.emplace_back(info.type, info.shape);
-  run(inputs, results, stop, replica);
+  run_with_fallback(inputs, results, stop, replica);
   return results;
 }
 
 void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                  const std::stop_token& stop, std::size_t replica) {
+  check_tensors(outputs, outputs_.infos, "output");
+  check_separate(inputs, outputs, outputs_.infos);
+  run_with_fallback(inputs, outputs, stop, replica);
+}
+
+void Engine::run_with_fallback(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                               const std::stop_token& stop, std::size_t replica) {
   for (;;) {
     const DeploymentPtr deployment = current();
     try {
@@ -123,6 +159,7 @@ void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                     stop, nullptr);
     } catch (const backends::DeviceFailure& failure) {
       if (!graph_) throw;
+      const CancellationScope scope(stop);
       fall_back(deployment, failure);
     }
   }
@@ -130,34 +167,41 @@ void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
 
 void Engine::run_on(execute::Executor& executor, std::span<const Tensor> inputs,
                     std::span<Tensor> outputs, const std::stop_token& stop,
-                    execute::Timeline* timeline) const {
+                    execute::Timeline* timeline) {
   if (stop.stop_requested()) throw Cancelled();
   check_tensors(inputs, inputs_.infos, "input");
-  check_tensors(outputs, outputs_.infos, "output");
-  check_separate(inputs, outputs, outputs_.infos);
 
   // A value has one home: the caller's tensor if that has its type, and else a converted one.
-  std::map<graph::ValueId, Tensor> homes = constant_outputs_;
+  std::vector<execute::Binding> homes;
+  homes.reserve(inputs.size() + outputs.size());
+  std::vector<Tensor> converted;
+  const auto add_home = [&](graph::ValueId value, const Tensor& tensor) {
+    homes.push_back({value, const_cast<std::byte*>(tensor.bytes().data())});
+  };
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const DataType type = inputs_.computed_types[i];
-    homes.emplace(inputs_.values[i],
-                  inputs[i].type() == type ? inputs[i] : inputs[i].converted(type));
+    add_home(inputs_.values[i], inputs[i].type() == type
+                                    ? inputs[i]
+                                    : converted.emplace_back(inputs[i].converted(type)));
   }
+  for (const auto& [value, content] : constant_outputs_) add_home(value, content);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (home_of_output_[i] < homes.size()) continue;
     const DataType type = outputs_.computed_types[i];
-    homes.try_emplace(outputs_.values[i],
-                      outputs[i].type() == type ? outputs[i] : Tensor(type, outputs[i].shape()));
+    add_home(outputs_.values[i], outputs[i].type() == type
+                                     ? outputs[i]
+                                     : converted.emplace_back(type, outputs[i].shape()));
   }
-  std::vector<execute::Binding> bindings;
-  bindings.reserve(homes.size());
-  for (auto& [value, home] : homes) bindings.push_back({value, home.bytes().data()});
 
-  executor.run(bindings, timeline, stop);
+  const bool was_quick = time_ns([&] { executor.run(homes, timeline, stop); }) < kQuickRunNs;
+  if (was_quick != is_quick_) is_quick_ = was_quick;
 
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const Tensor& home = homes.at(outputs_.values[i]);
-    if (home.bytes().data() == outputs[i].bytes().data()) continue;
-    convert_elements(home.type(), home.bytes(), outputs[i].type(), outputs[i].bytes());
+    const auto* home = static_cast<const std::byte*>(homes[home_of_output_[i]].address);
+    if (home == outputs[i].bytes().data()) continue;
+    const DataType type = outputs_.computed_types[i];
+    convert_elements(type, {home, byte_count(type, outputs[i].shape())}, outputs[i].type(),
+                     outputs[i].bytes());
   }
 }
 
@@ -178,6 +222,8 @@ std::future<std::vector<Tensor>> Engine::submit(std::vector<Tensor> inputs,
 
 std::vector<StepProfile> Engine::profile(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                                          std::size_t replica) {
+  check_tensors(outputs, outputs_.infos, "output");
+  check_separate(inputs, outputs, outputs_.infos);
   execute::Timeline timeline;
   const DeploymentPtr deployment = current();
   execute::Executor& executor = *deployment->executors.at(replica);

@@ -1,8 +1,8 @@
 // A model compiled for one set of input shapes.
 #pragma once
 
+#include <atomic>
 #include <future>
-#include <map>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -32,6 +32,8 @@ class Engine {
   const Plan& plan() const { return *current()->plan; }
   std::size_t max_in_flight() const { return max_in_flight_; }
   std::uint64_t bytes_copied() const;
+  /// Whether it has run, and its last run was over in a moment.
+  bool is_quick() const { return is_quick_; }
 
   std::vector<Tensor> create_tensors(const Ports& ports) const;
   std::vector<Tensor> run(std::span<const Tensor> inputs, const std::stop_token& stop,
@@ -45,19 +47,24 @@ class Engine {
  private:
   using DeploymentPtr = std::shared_ptr<const Deployment>;
 
+  void find_homes(const graph::Graph& graph);
   DeploymentPtr current() const;
   void adopt(Deployment deployment);
   void fall_back(const DeploymentPtr& failed, const backends::DeviceFailure& failure);
+  void run_with_fallback(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                         const std::stop_token& stop, std::size_t replica);
   void run_on(execute::Executor& executor, std::span<const Tensor> inputs,
-              std::span<Tensor> outputs, const std::stop_token& stop,
-              execute::Timeline* timeline) const;
+              std::span<Tensor> outputs, const std::stop_token& stop, execute::Timeline* timeline);
 
   std::shared_ptr<Compiler> compiler_;
   std::optional<graph::Graph> graph_;  ///< Kept only if a fallback may need it.
   std::vector<double> layer_work_;
   Ports inputs_;
   Ports outputs_;
-  std::map<graph::ValueId, Tensor> constant_outputs_;
+  std::vector<std::pair<graph::ValueId, Tensor>> constant_outputs_;
+  /// Homes are numbered through the inputs, the constant outputs, and then the other outputs.
+  std::vector<std::size_t> home_of_output_;
+  std::atomic<bool> is_quick_ = false;
   std::mutex falling_back_;
   mutable std::mutex replacing_;
   DeploymentPtr deployment_;

@@ -37,6 +37,8 @@ struct Internals {
   /// single step. `replica` counts the plan's own placement as 0. Safe from several threads.
   static std::vector<StepProfile> profile(const Model& model, std::span<const Tensor> inputs,
                                           std::span<Tensor> outputs, std::size_t replica = 0);
+  /// Whether a run on these inputs should be over in a moment, judging by the last of its shapes.
+  static bool is_quick(const Model& model, std::span<const Tensor> inputs);
   /// How many submitted requests the model takes before `submit` blocks.
   static std::size_t max_in_flight(const Model& model);
 

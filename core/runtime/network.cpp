@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 #include <tandem/network.hpp>
 
 #include "base/fail.hpp"
@@ -13,8 +14,9 @@ void check_names(const InputShapes& shapes, const std::vector<TensorInfo>& input
   std::vector<std::string> names;
   names.reserve(inputs.size());
   for (const TensorInfo& input : inputs) names.push_back(input.name);
+  const std::set<std::string_view> known(names.begin(), names.end());
   for (const auto& [name, shape] : shapes) {
-    if (std::ranges::count(names, name) != 0) continue;
+    if (known.contains(name)) continue;
     fail("a shape is given for '{}', but the inputs are: {}", name, join(names));
   }
 }

@@ -1,8 +1,10 @@
 #include <tandem/runtime.hpp>
 
+#include "base/cancellation.hpp"
 #include "base/fail.hpp"
 #include "graph/patterns.hpp"
 #include "passes/passes.hpp"
+#include "runtime/early_checks.hpp"
 #include "runtime/state.hpp"
 
 namespace tandem {
@@ -25,14 +27,22 @@ Runtime::State::State(Config given)
 
 graph::Graph Runtime::State::optimise(graph::Graph graph) {
   process.require_same_process();
+  throw_if_cancelled();
   passes::optimise(graph);
+  // An importer marks the steps that only float32 can compute, whatever the settings ask for.
+  std::vector<graph::Node*> exact;
+  for (graph::Node& node : graph.nodes) {
+    const auto hint = node.hints.find("precision");
+    if (hint != node.hints.end() && hint->second == "f32") exact.push_back(&node);
+  }
   for (graph::Node& node : graph.nodes) hint_precision(node, config.precision);
   for (const LayerPrecision& rule : config.layer_precisions) {
-    const std::string context = fmt::format("the precision for '{}'", rule.pattern);
+    const std::string context = plan::title_of(rule);
     for (const graph::NodeId id : graph::match_layers(graph, rule.pattern, context, true)) {
       hint_precision(graph.nodes[id], rule.precision);
     }
   }
+  for (graph::Node* node : exact) hint_precision(*node, Precision::kFloat32);
   return graph;
 }
 
@@ -44,8 +54,11 @@ std::vector<PluginInfo> Runtime::plugins() const {
 }
 
 Plan Runtime::plan(const Network& network) const {
-  return planner::decide(Internals::optimise(*this, network), state_->config, state_->registry)
-      .plan;
+  const graph::Graph graph = Internals::optimise(*this, network);
+  const Compiler compiler(state_);
+  return planner::again_after_refusals([&] {
+    return planner::decide(graph, state_->config, compiler.saved_plan(), state_->registry).plan;
+  });
 }
 
 Model Runtime::load(const Network& network) const {
@@ -55,7 +68,12 @@ Model Runtime::load(const Network& network) const {
   model->inputs = network.inputs();
   model->outputs = network.outputs();
   model->source = Internals::source(network);
-  if (!Internals::is_open(network)) model->first = model->compile(Internals::graph(network));
+  if (Internals::is_open(network)) {
+    state_->process.require_same_process();
+    check_settings(*model->source, state_->config, model->compiler->saved_plan(), state_->registry);
+  } else {
+    model->first = model->compile(Internals::graph(network));
+  }
   return Internals::model(model);
 }
 

@@ -24,7 +24,10 @@ struct [[gnu::visibility("hidden")]] Runtime::State {
 struct [[gnu::visibility("hidden")]] Model::State {
   /// The one for the network's own shapes. Throws while a dimension is open.
   Engine& first_engine() const;
-  std::shared_ptr<Engine> engine_for(std::span<const Tensor> given);
+  /// Null if these shapes are new.
+  std::shared_ptr<Engine> known_engine_for(std::span<const Tensor> given);
+  std::shared_ptr<Engine> engine_for(std::span<const Tensor> given,
+                                     const std::stop_token& stop = {});
   std::shared_ptr<Engine> compile(graph::Graph graph) const;
 
   std::shared_ptr<Internals::RuntimeState> runtime;

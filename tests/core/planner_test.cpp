@@ -237,17 +237,17 @@ TEST_CASE("a plan keeps odd and repeated layer names apart") {
 
 TEST_CASE("a plan for another model or a missing device is refused by name") {
   const auto [from, to, message] = GENERATE(table<const char*, const char*, const char*>({
-      {"Tanh_3", "Gelu_3",
-       "plan.toml:9: the plan is for another model: this one has no layer 'Gelu_3'"},
-      {"Tanh_3", "# Tanh_3", "the plan is for another model: it lacks layer 'Tanh_3'"},
+      {"Conv_0 = \"sim:2\"\nConv_1 = \"cpu\"\nRelu_2", "a = \"cpu\"\nb = \"cpu\"\nc",
+       "plan.toml:6: the plan is for another model: this one has no layer 'a'"},
+      {"Conv_0 = \"sim:2\"\nConv_1 = \"cpu\"\nRelu_2", "a",
+       "the plan is for another model: it lacks layer 'Conv_0'"},
       {"sim:4", "npu:0", "plan.toml: device 'npu:0' has no plugin"},
-      {"Add_4 = \"reference\"", "Add_4 = \"sim:0\"", "sim:0 refuses layer 'Add_4'"},
       {"version = 1", "version = 2", "reads only version = 1"},
   }));
   std::string text(kVersion1Plan);
   text.replace(text.find(from), std::string_view(from).size(), to);
   const TemporaryFolder folder;
-  Config config = simulated({}, {}, {{"refuse", "Add"}});
+  Config config = simulated({});
   config.plan_file = folder.write("plan.toml", text);
   CHECK_THROWS_WITH(Runtime(config).plan(branching()), contains(message));
 }

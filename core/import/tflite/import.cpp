@@ -128,6 +128,12 @@ std::vector<bool> inputs_that_decide_shapes(const Model& model) {
   return flags;
 }
 
+/// Operators have no names. The converter names a result after all that it fused: "a;b;c".
+std::string layer_name(const Model& model, const Operator& op, UniqueNames& names) {
+  const std::string& name = model.tensors[op.outputs[0]].name;
+  return names.claim(name.substr(0, name.find(';', 1)));
+}
+
 class Importer {
  public:
   explicit Importer(const Model& model) : model_(model), draft_(model) {}
@@ -159,14 +165,8 @@ class Importer {
     has_recorded_shapes_ &= shape == record.shape;
   }
 
-  /// Operators have no names. The converter names a result after all that it fused: "a;b;c".
-  std::string layer_name(const Operator& op) {
-    const std::string& name = model_.tensors[op.outputs[0]].name;
-    return draft_.names.claim(name.substr(0, name.find(';', 1)));
-  }
-
   void add_layer(const Operator& op) {
-    Layer layer(draft_, op, layer_name(op));
+    Layer layer(draft_, op, layer_name(model_, op, draft_.names));
     if (op.is_custom) {
       add_custom_node(op, layer);
     } else {
@@ -231,11 +231,16 @@ bool is_model(const std::filesystem::path& file) {
 graph::Source open(const std::filesystem::path& file) {
   const auto model = std::make_shared<const Model>(read_model(file));
   in_context(file.string(), [&] { require_support(*model); });
-  return {describe(*model, model->inputs), describe(*model, model->outputs),
-          inputs_that_decide_shapes(*model),
-          [model, file](const std::vector<graph::GivenInput>& given) {
-            return in_context(file.string(), [&] { return Importer(*model).run(given); });
-          }};
+  graph::Source source{describe(*model, model->inputs), describe(*model, model->outputs),
+                       inputs_that_decide_shapes(*model),
+                       [model, file](const std::vector<graph::GivenInput>& given) {
+                         return in_context(file.string(),
+                                           [&] { return Importer(*model).run(given); });
+                       }};
+  UniqueNames names;
+  for (const Operator& op : model->operators)
+    source.layer_names.push_back(layer_name(*model, op, names));
+  return source;
 }
 
 }  // namespace tandem::tflite

@@ -1,0 +1,72 @@
+#include "runtime/early_checks.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "graph/patterns.hpp"
+#include "passes/passes.hpp"
+#include "plan/layer_names.hpp"
+#include "plan/placement.hpp"
+#include "planner/plan_file.hpp"
+
+namespace tandem {
+namespace {
+
+/// An optimised graph for made-up sizes, if the model takes any of them.
+std::optional<graph::Graph> sample_graph(const graph::Source& source) {
+  if (std::ranges::count(source.decides_a_shape, true) != 0) return std::nullopt;
+  for (const std::int64_t size : {32, 224}) {
+    std::vector<graph::GivenInput> given;
+    for (const TensorInfo& input : source.inputs) {
+      Shape& shape = given.emplace_back(graph::GivenInput{input.shape}).shape;
+      std::ranges::replace(shape, graph::kOpen, size);
+    }
+    try {
+      graph::Graph graph = source.build(given);
+      passes::optimise(graph);
+      return graph;
+    } catch (const Error& error) {
+      log_debug(fmt::format("the model does not take the size {}: {}", size, error.what()));
+    }
+  }
+  return std::nullopt;
+}
+
+void check_pattern(const graph::Source& source, const std::string& pattern,
+                   const std::string& setting) {
+  if (plan::matches_a_name(pattern, source.layer_names)) return;
+  // Only a graph shows which steps the layers become. An empty one matches nothing.
+  const std::optional<graph::Graph> sample =
+      plan::could_match_a_step(pattern, source.layer_names) ? sample_graph(source) : graph::Graph();
+  if (sample) {
+    graph::match_layers(*sample, pattern, setting, false);
+  } else {
+    log_warning(setting +
+                " matches no layer of the file; a request fails unless it matches one of the steps "
+                "that they become");
+  }
+}
+
+}  // namespace
+
+void check_settings(const graph::Source& source, const Config& config, std::string_view saved_plan,
+                    backends::Registry& registry) {
+  for (const LayerPrecision& rule : config.layer_precisions) {
+    check_pattern(source, rule.pattern, plan::title_of(rule));
+  }
+  for (const Pin& pin : config.pins) {
+    plan::find_allowed(pin.device, plan::title_of(pin), config, registry);
+    check_pattern(source, pin.pattern, plan::title_of(pin));
+  }
+  if (!config.plan_file) return;
+  const std::string file = config.plan_file->string();
+  for (const std::string& device : planner::check_plan(file, saved_plan, source.layer_names)) {
+    in_context(file, [&] { registry.find(device); });
+    // Pins may take all the layers from a device that is not listed.
+    if (config.pins.empty())
+      plan::find_allowed(device, fmt::format("{}: '{}'", file, device), config, registry);
+  }
+}
+
+}  // namespace tandem
