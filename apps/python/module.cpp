@@ -6,13 +6,14 @@
 #include "common/reports.hpp"
 #include "io/picture_stream.hpp"
 #include "loaded_model.hpp"
+#include "native_calls.hpp"
 #include "networks/built_in.hpp"
+#include "runtime/internals.hpp"
 
 namespace tandem::app {
 namespace {
 
 namespace py = pybind11;
-using Unlocked = py::call_guard<py::gil_scoped_release>;
 
 /// NumPy has no bfloat16, so Python sees float32 in its place.
 DataType python_type(DataType type) {
@@ -28,31 +29,43 @@ std::vector<Tensor> for_python(std::vector<Tensor> tensors) {
   return tensors;
 }
 
-/// Tensors over dense arrays of the model's types. This holds the arrays, not the tensors, since
-/// the runtime's threads drop those without the GIL.
+/// Tensors over dense arrays of the model's types, which they keep alive.
 class Inputs {
  public:
   Inputs(const Model& model, const std::vector<py::buffer>& arrays) {
+    tensors_.reserve(arrays.size());
     for (const py::buffer& array : arrays) {
       const DataType type = model.inputs().at(tensors_.size()).type;
-      const py::buffer_info& view = views_.emplace_back(array.request());
+      py::buffer_info view = array.request();
       const std::span memory(static_cast<std::byte*>(view.ptr), view.size * view.itemsize);
       const Shape shape(view.shape.begin(), view.shape.end());
-      tensors_.push_back(with_type(Tensor(python_type(type), shape, memory), type));
+      tensors_.push_back(
+          with_type(Tensor(python_type(type), shape, memory, share_view(std::move(view))), type));
     }
+  }
+  Inputs(const Inputs&) = delete;
+  Inputs& operator=(const Inputs&) = delete;
+  ~Inputs() {
+    tensors_.clear();
+    release_dropped_views();
   }
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
 
  private:
-  std::vector<py::buffer_info> views_;
   std::vector<Tensor> tensors_;
 };
 
 std::vector<Tensor> run(const LoadedModel& loaded, const std::vector<py::buffer>& arrays) {
-  const Inputs inputs(loaded.model(), arrays);
-  const py::gil_scoped_release unlocked;
-  return for_python(loaded.model().run(inputs.tensors()));
+  const Model& model = loaded.model();
+  const Inputs inputs(model, arrays);
+  // A quick run is over before Ctrl-C is missed, and would feel the change of threads.
+  if (Internals::is_quick(model, inputs.tensors())) {
+    return unlocked([&] { return for_python(model.run(inputs.tensors(), exit_token())); });
+  }
+  return interruptibly([model, tensors = inputs.tensors()](const std::stop_token& stop) {
+    return for_python(model.run(tensors, stop));
+  });
 }
 
 /// A submitted request.
@@ -60,19 +73,26 @@ class Pending {
  public:
   Pending(const LoadedModel& loaded, const std::vector<py::buffer>& arrays)
       : model_(loaded.model()), inputs_(model_, arrays) {
-    const py::gil_scoped_release unlocked;
-    outputs_ = model_.submit(inputs_.tensors(), stop_.get_token());
+    const auto submit = [model = model_, tensors = inputs_.tensors(),
+                         request = stop_](const std::stop_token& stop) {
+      const std::stop_callback pass_on(stop, [&] { std::stop_source(request).request_stop(); });
+      return model.submit(tensors, request.get_token());
+    };
+    outputs_ = Internals::is_quick(model_, inputs_.tensors())
+                   ? unlocked([&] { return submit(exit_token()); })
+                   : interruptibly(submit);
   }
   Pending(const Pending&) = delete;
   Pending& operator=(const Pending&) = delete;
-  /// The arrays must outlive the run.
-  ~Pending() {
-    cancel();
-    if (outputs_.valid()) outputs_.wait();
-  }
+  ~Pending() { cancel(); }
 
   void cancel() { stop_.request_stop(); }
-  std::vector<Tensor> wait() { return for_python(outputs_.get()); }
+  std::vector<Tensor> wait() {
+    return unlocked([&] {
+      const std::stop_callback at_exit(exit_token(), [&] { cancel(); });
+      return for_python(outputs_.get());
+    });
+  }
 
  private:
   Model model_;
@@ -121,10 +141,11 @@ void bind_config(py::module_& module) {
       .value("error", LogLevel::kError)
       .value("off", LogLevel::kOff);
   module.def("set_log_level", &set_log_level);
-  module.def(
-      "devices",
-      [](const Config& config) { return json_text(devices_json(Runtime(config).plugins())); },
-      Unlocked());
+  module.def("devices", [](const Config& config) {
+    return interruptibly([config](const std::stop_token& /*stop*/) {
+      return json_text(devices_json(Runtime(config).plugins()));
+    });
+  });
 }
 
 void bind_pictures(py::module_& module) {
@@ -140,7 +161,9 @@ void bind_pictures(py::module_& module) {
       .def_readwrite("order", &io::Preprocessing::order)
       .def_readwrite("crop", &io::Preprocessing::crop)
       .def_readwrite("filter", &io::Preprocessing::filter);
-  module.def("pictures_in", &io::pictures_in, Unlocked());
+  module.def("pictures_in", [](const std::filesystem::path& folder) {
+    return unlocked([&] { return io::pictures_in(folder); });
+  });
   module.def("example_folder", &example_folder);
 }
 
@@ -157,8 +180,9 @@ void bind_tensor(py::module_& module) {
 std::unique_ptr<LoadedModel> load(const std::filesystem::path& model,
                                   const std::optional<std::filesystem::path>& weights,
                                   const InputShapes& shapes, const Config& config) {
-  const py::gil_scoped_release unlocked;
-  return std::make_unique<LoadedModel>(ModelRequest{model, weights, shapes}, config);
+  return interruptibly([=](const std::stop_token& /*stop*/) {
+    return std::make_unique<LoadedModel>(ModelRequest{model, weights, shapes}, config);
+  });
 }
 
 void bind_model(py::module_& module) {
@@ -168,13 +192,11 @@ void bind_model(py::module_& module) {
       .def("ports", &LoadedModel::ports)
       .def("labels", &LoadedModel::labels)
       .def("preprocessing", &LoadedModel::preprocessing)
-      .def(
-          "read_picture",
-          [](const LoadedModel& loaded, const std::filesystem::path& file,
-             const io::Preprocessing& steps) {
-            return for_python({loaded.read_picture(file, steps)})[0];
-          },
-          Unlocked())
+      .def("read_picture",
+           [](const LoadedModel& loaded, const std::filesystem::path& file,
+              const io::Preprocessing& steps) {
+             return unlocked([&] { return for_python({loaded.read_picture(file, steps)})[0]; });
+           })
       .def("plan",
            [](const LoadedModel& loaded) { return json_text(plan_json(loaded.model().plan())); })
       .def("save_plan", [](const LoadedModel& loaded,
@@ -188,7 +210,7 @@ void bind_model(py::module_& module) {
   py::class_<Pending>(module, "Pending")
       .def(py::init<const LoadedModel&, const std::vector<py::buffer>&>())
       .def("cancel", &Pending::cancel)
-      .def("wait", &Pending::wait, Unlocked());
+      .def("wait", &Pending::wait);
   module.def("is_built_in", [](const std::filesystem::path& name) {
     return networks::find_built_in(name.string()) != nullptr;
   });
@@ -199,6 +221,7 @@ void bind_model(py::module_& module) {
 
 PYBIND11_MODULE(_native, module) {
   pybind11::register_local_exception_translator(tandem::app::translate_error);
+  tandem::app::prepare_native_calls();
   tandem::app::bind_config(module);
   tandem::app::bind_pictures(module);
   tandem::app::bind_tensor(module);

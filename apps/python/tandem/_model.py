@@ -8,7 +8,7 @@ import uuid
 import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -21,11 +21,10 @@ from tandem._error import Error, choose
 from tandem._pictures import for_each_channel
 from tandem._plan import Plan, read_plan
 from tandem._runtime import StrPath, require_own_process
+from tandem._waiters import waiters
 from tandem.lib import _native
 
 PICKLE_VERSION = 1
-# Each request in flight has a waiting thread. They start as needed, and the runtime bounds them.
-MOST_WAITERS = 1024
 
 
 class Model:
@@ -40,7 +39,6 @@ class Model:
         self._stamp: tuple[int, int] | None = None
         self._loading = threading.Lock()
         self._native: _native.LoadedModel | None = None
-        self._waiters = ThreadPoolExecutor(MOST_WAITERS, "tandem")
         _alive[identity] = self
 
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:  # noqa: ANN401
@@ -61,7 +59,7 @@ class Model:
         future: Future[Any] = Future()
         # Weakly, or a finished future would keep its inputs alive.
         future.add_done_callback(functools.partial(_stop, weakref.ref(pending)))
-        self._waiters.submit(_deliver, pending, future)
+        waiters.start(functools.partial(_deliver, pending, future))
         return future
 
     @functools.cached_property
