@@ -10,7 +10,9 @@ namespace tandem::gpu {
 
 enum { kMaxJobsPerLevel = 8, kMaxAxes = 8, kPoolLanes = 16, kStripPixels = 4 };
 
-enum { kAbsent, kArena, kConstants, kInput, kOutput };
+// kWideArena is the arena, for a tensor that stays float where the others are halves. Any job can
+// write there, and all but products and depthwise convolutions can read there.
+enum { kAbsent, kArena, kConstants, kInput, kOutput, kWideArena };
 
 // Only the kernels of Kind::kPick and kBytes know element types other than the first.
 enum { kFloat, kInt64, kInt32, kUint8, kInt8, kBool };
@@ -98,7 +100,7 @@ typedef struct {
   int shift;
 } Divisor;
 
-// Counted in elements. The arena and weights have the storage type; all else is float.
+// Counted in elements. kArena and weights have the storage type; all else is float.
 typedef struct {
   int space;
   int offset;

@@ -144,6 +144,8 @@ Layer::Layer(const sdk::Node& node) : nodes{node.index()}, output(node.output())
     op = Op::kGemm;
     alpha = node.real("alpha");
     beta = node.real("beta");
+    // C then does not count, even where it is not a number.
+    if (beta == 0 && inputs.size() > 2) inputs.pop_back();
     transpose_a = node.integer("transA") != 0;
     transpose_b = node.integer("transB") != 0;
   } else if (node.is("MatMul")) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpu/fusion.hpp"
+#include "gpu/half_storage.hpp"
 #include "gpu/operator_table.hpp"
 #include "gpu/packing.hpp"
 
@@ -14,6 +15,7 @@ Lowering::Lowering(const sdk::Graph& graph, const Limits& limits)
       layers_(fused_layers(graph)),
       readers_(count_readers(graph, layers_)),
       channels_last_(graph.value_count()),
+      halves_(choose_halves(graph, layers_)),
       steps_(wants_half(graph)) {}
 
 Steps Lowering::lower(const sdk::Graph& graph, const Limits& limits) {
@@ -65,7 +67,10 @@ void Lowering::choose_layouts() {
     // An input that is no layer's result never asks for its place, and is copied.
     std::int64_t channel = 0;
     for (const sdk::Value& input : layer.inputs) {
-      if (channels_last_[input.index()]) shares_.insert({input.index(), {layer.output, channel}});
+      if (channels_last_[input.index()] &&
+          halves_[input.index()] == halves_[layer.output.index()]) {
+        shares_.insert({input.index(), {layer.output, channel}});
+      }
       channel += input.dim(1);
     }
   }
@@ -79,8 +84,18 @@ View Lowering::edge_view(int space, int edge, const sdk::Value& value) {
                                : View::dense(storage, value.dims());
 }
 
+View Lowering::dense_scratch(const sdk::Value& value, std::span<const std::int64_t> dims) {
+  return halves_[value.index()] ? steps_.scratch(dims)
+                                : steps_.wide_scratch(dims, element_type(value));
+}
+
 View Lowering::scratch_like(const sdk::Value& value) {
-  const View dense = steps_.scratch(value.dims(), element_type(value));
+  const View dense = dense_scratch(value, value.dims());
+  return channels_last_[value.index()] ? View::channels_last(dense.storage, dense.dims) : dense;
+}
+
+View Lowering::wide_scratch_like(const sdk::Value& value) {
+  const View dense = steps_.wide_scratch(value.dims());
   return channels_last_[value.index()] ? View::channels_last(dense.storage, dense.dims) : dense;
 }
 
@@ -123,7 +138,9 @@ void Lowering::lower_layer(const Layer& layer) {
     case Op::kConvTranspose: return lower_conv_transpose(layer);
     case Op::kResize: return lower_resize(layer);
     case Op::kLayerNorm: return lower_layer_norm(layer);
-    case Op::kReduce: return lower_reduction(layer);
+    case Op::kReduce:
+      return reduce(layer.operation, view(layer.inputs[0]), node_of(layer).integer("axis"),
+                    place(layer.output));
     case Op::kSlice: return lower_slice(layer);
     case Op::kPad: return lower_pad(layer);
     case Op::kGather: return lower_gather(layer);
@@ -142,10 +159,7 @@ void Lowering::lower_layer(const Layer& layer) {
     case Op::kTranspose:
       views_[layer.output.index()] = view(layer.inputs[0]).permuted(layer.permutation);
       return;
-    case Op::kSoftmax:
-      steps_.list.push_back(
-          steps_.walk(Kind::kSoftmax, {view(layer.inputs[0])}, place(layer.output), layer.axis));
-      return;
+    case Op::kSoftmax: return lower_softmax(layer);
     case Op::kLrn: {
       Step step = steps_.walk(Kind::kLrn, {view(layer.inputs[0])}, place(layer.output), 1);
       step.job.depth = static_cast<int>(std::min(layer.size, 2 * layer.output.dim(1)));
@@ -181,9 +195,9 @@ void Lowering::lower_batch_norm(const Layer& layer) {
     sources = {view(layer.inputs[0]), along_channels(folded),
                along_channels(folded.sliced(0, dims[1], dims[1]))};
   } else {
-    const View inverse = steps_.scratch(parameters[0].dims());
-    const View factor = steps_.scratch(parameters[0].dims());
-    const View centred = scratch_like(layer.output);
+    const View inverse = steps_.wide_scratch(parameters[0].dims());
+    const View factor = steps_.wide_scratch(parameters[0].dims());
+    const View centred = wide_scratch_like(layer.output);
     steps_.copy(view(parameters[3]), inverse).job.activation = {kInverseSqrt, layer.gamma};
     steps_.map(kMultiply, {inverse, view(parameters[0])}, factor);
     steps_.map(kSubtract, {view(layer.inputs[0]), along_channels(view(parameters[2]))}, centred);
@@ -204,7 +218,7 @@ void Lowering::lower_concat(const Layer& layer) {
 void Lowering::lower_reshape(const Layer& layer) {
   View source = view(layer.inputs[0]);
   if (!source.is_dense()) {
-    const View dense = steps_.scratch(source.dims, steps_.type(source));
+    const View dense = dense_scratch(layer.output, source.dims);
     steps_.copy(source, dense);
     source = dense;
   }
@@ -220,15 +234,12 @@ Step Lowering::window_step(Kind kind, const Layer& layer, const View& source, co
   step.job.rows = static_cast<int>(product(target.dims) / target.dims[1]);
   step.job.channels = make_divisor(target.dims[1]);
   step.job.depth = layer.window.kernel_height * layer.window.kernel_width.value;
-  const Matrix pixels = as_matrix(source.permuted({0, 2, 3, 1}), 0, 1);
+  const bool wide =
+      kind == Kind::kPool && (!halves_[layer.inputs[0].index()] || steps_.space(source) == kArena);
+  const Matrix pixels = as_matrix(source.permuted({0, 2, 3, 1}), 0, 1, wide);
   steps_.bind(step, kSource, pixels.view, pixels.pitch);
   steps_.bind(step, kTarget, target, *target.permuted({0, 2, 3}).joint_stride(0, 3));
   return step;
-}
-
-void Lowering::lower_pool(const Layer& layer) {
-  steps_.list.push_back(
-      window_step(Kind::kPool, layer, view(layer.inputs[0]), place(layer.output)));
 }
 
 }  // namespace tandem::gpu

@@ -47,14 +47,18 @@ class Lowering {
   /// The value's place, as a layer's output.
   const View& place(const sdk::Value& value);
   View edge_view(int space, int edge, const sdk::Value& value);
+  /// Dense, with the value's element type and storage.
+  View dense_scratch(const sdk::Value& value, std::span<const std::int64_t> dims);
+  /// In the value's layout too.
   View scratch_like(const sdk::Value& value);
+  /// For a result on the way to the value, which is not to be rounded.
+  View wide_scratch_like(const sdk::Value& value);
 
   void lower_layer(const Layer& layer);
   void lower_elementwise(const Layer& layer);
   void lower_batch_norm(const Layer& layer);
   void lower_concat(const Layer& layer);
   void lower_reshape(const Layer& layer);
-  void lower_pool(const Layer& layer);
 
   sdk::Node node_of(const Layer& layer) const { return graph_.node(layer.nodes.front()); }
   /// With the axes from `begin` on as one; a copy if no single stride steps through them.
@@ -62,8 +66,21 @@ class Lowering {
   void lower_slice(const Layer& layer);
   void lower_pad(const Layer& layer);
   void lower_gather(const Layer& layer);
-  void lower_reduction(const Layer& layer);
+
+  /// Whether a row is too long for one work-item or work-group, and is taken in pieces.
+  bool is_long_row(std::int64_t length) const;
+  /// Adds the steps that reduce an axis, along which the target has one entry.
+  void reduce(int operation, const View& source, std::size_t axis, const View& target);
+  /// The same, into a new storage of floats.
+  View reduced(int operation, const View& source, std::size_t axis);
+  /// An element-wise result, in a new storage of floats. `b` is broadcast.
+  View combined(int operation, const View& a, const View& b);
+  void lower_softmax(const Layer& layer);
   void lower_layer_norm(const Layer& layer);
+  void normalise_long_rows(const std::vector<View>& sources, const View& target, float epsilon);
+  void lower_pool(const Layer& layer);
+  /// Applies only the window's height (axis 2) or width (axis 3).
+  void pool_along(Layer layer, std::size_t axis, const View& source, const View& target);
 
   void lower_resize(const Layer& layer);
   void lower_conv_transpose(const Layer& layer);
@@ -85,11 +102,13 @@ class Lowering {
   bool uses_matrix_units(const Layer& layer) const;
   Product convolution(const Layer& layer, const View& target);
   Step product_step(const Layer& layer, const Product& product);
+  /// Multiplies each `piece` of the depth apart, and adds up the results.
+  void multiply_in_pieces(const Layer& layer, const Product& whole, std::int64_t piece);
   Step window_step(Kind kind, const Layer& layer, const View& source, const View& target);
   void bind_bias(Step& step, const std::optional<sdk::Value>& bias, float scale);
   /// Copies the view unless it already is such a matrix in the arena, with everything a multiple of
-  /// `alignment`. The copy's extra columns are zero.
-  Matrix as_matrix(const View& view, std::size_t batch_axes, int alignment);
+  /// `alignment`. The copy's extra columns are zero. Only with `wide` do floats stay floats.
+  Matrix as_matrix(const View& view, std::size_t batch_axes, int alignment, bool wide = false);
   /// A storage of `padded` elements in the order of `view`'s axes that `order` gives. A constant
   /// may start `offset` elements in.
   View as_weights(const View& view, const Dims& padded, const Dims& order, int offset = 0);
@@ -99,6 +118,7 @@ class Lowering {
   std::vector<Layer> layers_;
   std::vector<int> readers_;
   std::vector<bool> channels_last_;
+  std::vector<bool> halves_;  ///< Which values are stored as halves.
   std::map<std::uint32_t, Share> shares_;
   std::map<std::uint32_t, View> views_;
   std::vector<std::pair<View, View>> matrix_copies_;

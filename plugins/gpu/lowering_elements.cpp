@@ -1,4 +1,4 @@
-// The part of Lowering that slices, pads, gathers and reduces.
+// The part of Lowering that slices, pads and gathers.
 #include <algorithm>
 
 #include "gpu/lowering.hpp"
@@ -23,7 +23,8 @@ bool are_known_in_range(const sdk::Value& indices, std::int64_t extent) {
 
 View Lowering::flattened(View view, std::size_t begin) {
   if (!view.joint_stride(begin, view.rank())) {
-    const View dense = steps_.scratch(view.dims);
+    const bool is_stored = steps_.operand_space(view) == kArena;
+    const View dense = is_stored ? steps_.scratch(view.dims) : steps_.wide_scratch(view.dims);
     steps_.copy(view, dense);
     view = dense;
   }
@@ -90,29 +91,6 @@ void Lowering::lower_gather(const Layer& layer) {
   step.job.depth = static_cast<int>(extent);
   step.job.source_strides[0] = static_cast<int>(stride);
   if (!are_known_in_range(layer.inputs[1], extent)) step.checked_layer = node.name();
-}
-
-void Lowering::lower_reduction(const Layer& layer) {
-  const View& source = view(layer.inputs[0]);
-  Step step = steps_.walk(Kind::kRows, {source}, place(layer.output).broadcast(source.dims),
-                          node_of(layer).integer("axis"));
-  step.job.operation = layer.operation;
-  steps_.list.push_back(step);
-}
-
-void Lowering::lower_layer_norm(const Layer& layer) {
-  const std::int64_t axis = node_of(layer).integer("axis");
-  // The output is never laid out with its channels last, so flattening it copies nothing.
-  const View target = flattened(place(layer.output), axis);
-  std::vector<View> sources{flattened(view(layer.inputs[0]), axis)};
-  for (const sdk::Value& parameter : std::span(layer.inputs).subspan(1)) {
-    sources.push_back(flattened(view(parameter), 0).broadcast(target.dims));
-  }
-  steps_.keep_one_input(sources);
-  Step step = steps_.walk(Kind::kRows, sources, target, axis);
-  step.job.operation = layer.operation;
-  step.job.gamma = node_of(layer).real("epsilon");
-  steps_.list.push_back(step);
 }
 
 }  // namespace tandem::gpu

@@ -13,13 +13,33 @@ std::optional<sdk::Value> constant_bias(const Layer& layer) {
   return layer.inputs[2];
 }
 
+/// How many terms of a matrix product's sums are added up at a time. A float's rounding errors grow
+/// with their number, so a very long sum is cut into pieces, as far as their results fit 64 MiB. So
+/// is a moderately long one with few results, which would leave most of a GPU idle anyway.
+std::int64_t piece_of_depth(std::int64_t depth, std::int64_t results) {
+  if (depth <= 4096 || (depth <= 32768 && depth < 64 * results)) return depth;
+  std::int64_t piece = 128;
+  while (piece < depth && divide_up(depth, piece) * results > 1 << 24) piece *= 2;
+  return piece;
+}
+
+/// The `count` pieces of the last axis from `begin` on, as a new first axis.
+View in_pieces(const View& view, std::int64_t begin, std::int64_t count, std::int64_t piece) {
+  View pieces = view.sliced(view.rank() - 1, begin, piece);
+  pieces.dims.insert(pieces.dims.begin(), count);
+  pieces.strides.insert(pieces.strides.begin(), piece * view.strides.back());
+  return pieces;
+}
+
 }  // namespace
 
-Lowering::Matrix Lowering::as_matrix(const View& view, std::size_t batch_axes, int alignment) {
+Lowering::Matrix Lowering::as_matrix(const View& view, std::size_t batch_axes, int alignment,
+                                     bool wide) {
   const auto describe = [&](const View& v) -> std::optional<Matrix> {
     const auto batch_pitch = v.joint_stride(0, batch_axes);
     const auto pitch = v.joint_stride(batch_axes, v.rank() - 1);
-    if (steps_.space(v) != kArena || !batch_pitch || !pitch) return std::nullopt;
+    const int space = wide ? steps_.space(v) : steps_.operand_space(v);
+    if (space != kArena || !batch_pitch || !pitch) return std::nullopt;
     if (v.strides.back() != 1 && v.dims.back() != 1) return std::nullopt;
     if ((v.offset | *pitch | *batch_pitch | v.dims.back()) % alignment != 0) return std::nullopt;
     return Matrix{v, *pitch, *batch_pitch};
@@ -28,9 +48,11 @@ Lowering::Matrix Lowering::as_matrix(const View& view, std::size_t batch_axes, i
   Dims padded = view.dims;
   padded.back() = round_up(padded.back(), alignment);
   for (const auto& [original, copy] : matrix_copies_) {
-    if (original == view && copy.dims == padded) return *describe(copy);
+    const bool is_half = steps_.half() && steps_.operand_space(copy) == kArena;
+    if (original == view && copy.dims == padded && is_half == (steps_.half() && !wide))
+      return *describe(copy);
   }
-  const View copy = steps_.scratch(padded);
+  const View copy = wide ? steps_.wide_scratch(padded) : steps_.scratch(padded);
   steps_.copy(view, copy);
   matrix_copies_.emplace_back(view, copy);
   return *describe(copy);
@@ -150,33 +172,60 @@ Step Lowering::depthwise_step(const Layer& layer, const View& target) {
 }
 
 void Lowering::lower_conv(const Layer& layer) {
-  const View target = layer.has_computed_bias() ? scratch_like(layer.output) : place(layer.output);
+  // What the kernel cannot add, or would have to round to halves first, is added after it.
+  std::optional<View> late;
+  if (layer.has_computed_bias()) {
+    late = view(layer.inputs[2]).split(0, layer.output.dim(1)).split(1, 1);
+  } else if (layer.addend && steps_.half() && !halves_[layer.output.index()] &&
+             steps_.operand_space(view(*layer.addend)) != kArena) {
+    late = view(*layer.addend);
+  }
+  const View target = late ? wide_scratch_like(layer.output) : place(layer.output);
   const std::int64_t groups = layer.is_depthwise() ? 1 : layer.groups;
   Step step = layer.is_depthwise() ? depthwise_step(layer, target)
                                    : product_step(layer, convolution(layer, target));
   step.may_use_winograd = obstacle(layer, Method::kWinograd, steps_.half(), limits_) == nullptr;
   bind_bias(step, constant_bias(layer), 1);
-  if (layer.addend) {
+  if (layer.addend && !late) {
     const Matrix addend = as_matrix(by_group(view(*layer.addend), groups), 1, 1);
     steps_.bind(step, kAddend, addend.view, addend.pitch, addend.batch_pitch);
   }
   steps_.list.push_back(step);
-  if (layer.has_computed_bias()) {
-    const View bias = view(layer.inputs[2]).split(0, target.dims[1]).split(1, 1);
-    steps_.map(kAdd, {target, bias.broadcast(target.dims)}, place(layer.output));
-  }
+  if (late) steps_.map(kAdd, {target, late->broadcast(target.dims)}, place(layer.output));
   steps_.list.back().job.activation = layer.activation;
+}
+
+void Lowering::multiply_in_pieces(const Layer& layer, const Product& whole, std::int64_t piece) {
+  const std::int64_t depth = whole.source.dims.back();
+  const View total = whole.target.split(0, 1);
+  Dims dims = total.dims;
+  dims[0] = divide_up(depth, piece);
+  const View partial = steps_.wide_scratch(dims);
+  const auto multiply = [&](std::int64_t first, std::int64_t count, std::int64_t length) {
+    Step step =
+        product_step(layer, {in_pieces(whole.source, first * piece, count, length),
+                             in_pieces(whole.weights, first * piece, count, length),
+                             partial.sliced(0, first, count), whole.batch_axes + 1, whole.window});
+    bind_bias(step, std::nullopt, 1);
+    steps_.list.push_back(step);
+  };
+  multiply(0, depth / piece, piece);
+  if (depth % piece != 0) multiply(depth / piece, 1, depth % piece);
+  reduce(kAdd, partial, 0, total);
 }
 
 void Lowering::lower_matrix_product(const Layer& layer) {
   const auto dims = layer.output.dims();
+  const std::int64_t depth =
+      layer.transpose_a ? layer.inputs[0].dim(0) : layer.inputs[0].dims().back();
+  const std::int64_t piece = piece_of_depth(depth, product(dims));
   const bool has_c = layer.inputs.size() > 2;
   const bool c_is_bias = constant_bias(layer) && layer.inputs[2].rank() > 0 &&
                          layer.inputs[2].dims().back() == dims.back() &&
                          product(layer.inputs[2].dims()) == dims.back();
-  const bool needs_map = layer.alpha != 1 || (has_c && !c_is_bias);
+  const bool needs_map = layer.alpha != 1 || (has_c && !c_is_bias) || piece < depth;
   const View& result = place(layer.output);
-  const View target = needs_map ? steps_.scratch(dims) : result;
+  const View target = needs_map ? steps_.wide_scratch(dims) : result;
 
   View a = view(layer.inputs[0]);
   View b = view(layer.inputs[1]);
@@ -196,9 +245,13 @@ void Lowering::lower_matrix_product(const Layer& layer) {
   }
   p.window = pointwise_window(product(dims.subspan(p.batch_axes)) / dims.back());
 
-  Step step = product_step(layer, p);
-  bind_bias(step, has_c && !needs_map ? constant_bias(layer) : std::nullopt, layer.beta);
-  steps_.list.push_back(step);
+  if (piece < depth) {
+    multiply_in_pieces(layer, p, piece);
+  } else {
+    Step step = product_step(layer, p);
+    bind_bias(step, has_c && !needs_map ? constant_bias(layer) : std::nullopt, layer.beta);
+    steps_.list.push_back(step);
+  }
   if (needs_map) {
     const View zero{steps_.add_storage(packed_bias({}, 1, 1, 1))};
     const View c = (has_c ? view(layer.inputs[2]) : zero).broadcast(dims);

@@ -37,6 +37,17 @@ void scatter(const Source* source, Stored* target, const View& from, const Dims&
   }
 }
 
+void require_half_range(const sdk::Value& weights, std::span<const float> content) {
+  int overflows = 0;
+  for (const float x : content)
+    overflows += static_cast<int>(std::fabs(x) >= 65520 && std::isfinite(x));
+  if (overflows == 0) return;
+  throw sdk::Failure(
+      TANDEM_INVALID_ARGUMENT,
+      "the weights '" + std::string(weights.name()) +
+          "' exceed 65504, the largest number in f16; give their layer the precision f32");
+}
+
 /// Evaluates a three-tap filter at the points of F(4, 3), divided by each point's Lagrange factor.
 std::array<double, 6> winograd_filter(double a, double b, double c) {
   return {
@@ -72,9 +83,11 @@ Storage packed_weights(const sdk::Value& value, const View& from, const View& to
   const auto fill = [=](std::byte* target) {
     const std::vector<float> content = value.read<float>();
     const float* source = content.data() + from.offset;
-    if (half)
+    if (half) {
+      require_half_range(value, content);
       return scatter(source, reinterpret_cast<std::uint16_t*>(target) + to.offset, from, to.strides,
                      0);
+    }
     scatter(source, reinterpret_cast<float*>(target) + to.offset, from, to.strides, 0);
   };
   return {.space = kConstants,

@@ -140,7 +140,7 @@ class PlanMaker {
       for (std::size_t j = 0; j < job_storages_[i].size(); ++j) {
         for (int role = 0; role < kOperandCount; ++role) {
           Operand& operand = plan_.launches[i].jobs[j].operands[role];
-          if (operand.space != kArena) continue;
+          if (operand.space != kArena && operand.space != kWideArena) continue;
           const int storage = job_storages_[i][j][role];
           const int unit = role == kPartials ? 16 : steps_.storages[storage].element_bytes;
           operand.offset += static_cast<int>(blocks_.at(storage).offset / unit);

@@ -60,7 +60,7 @@ std::size_t innermost_axis(const View& view) {
 bool Step::is_general() const {
   const auto unaligned = [&](int role) { return has(role) && (job.aligned >> role & 1) == 0; };
   return job.activation.kind != kClamp || unaligned(kSource) || unaligned(kAddend) ||
-         unaligned(kTarget);
+         unaligned(kTarget) || job.operands[kSource].space == kWideArena;
 }
 
 int Steps::add_storage(Storage storage) {
@@ -77,11 +77,23 @@ View Steps::scratch(std::span<const std::int64_t> dims, int type) {
   return View::dense(add_storage({kArena, product(dims), bytes, -1, type}), dims);
 }
 
+View Steps::wide_scratch(std::span<const std::int64_t> dims, int type) {
+  View view = scratch(dims, type);
+  if (type == kFloat) storages[view.storage].element_bytes = sizeof(float);
+  return view;
+}
+
+int Steps::operand_space(const View& view) const {
+  const Storage& storage = storages[view.storage];
+  const bool is_wide = storage.type == kFloat && storage.element_bytes > element_bytes();
+  return storage.space == kArena && is_wide ? kWideArena : storage.space;
+}
+
 void Steps::bind(Step& step, int role, const View& view, std::int64_t pitch,
                  std::int64_t batch_pitch) const {
   step.storages[role] = view.storage;
-  step.job.operands[role] = {space(view), static_cast<int>(view.offset), static_cast<int>(pitch),
-                             static_cast<int>(batch_pitch)};
+  step.job.operands[role] = {operand_space(view), static_cast<int>(view.offset),
+                             static_cast<int>(pitch), static_cast<int>(batch_pitch)};
   const int width = role == kSource ? step.job.channels.value : step.job.columns;
   const bool aligned = (view.offset | pitch | batch_pitch | width) % 4 == 0;
   step.job.aligned = (step.job.aligned & ~(1 << role)) | (aligned ? 1 << role : 0);
@@ -103,7 +115,7 @@ Step Steps::walk(Kind kind, std::vector<View> sources, const View& target,
   }
   const auto bind_walked = [&](int role, const View& view, int width) {
     step.storages[role] = view.storage;
-    job.operands[role] = {space(view), static_cast<int>(view.offset),
+    job.operands[role] = {operand_space(view), static_cast<int>(view.offset),
                           static_cast<int>(axes[0].strides[role])};
     job.types[role] = type(view);
     std::int64_t starts = view.offset | width;
@@ -124,7 +136,7 @@ void Steps::keep_one_input(std::vector<View>& sources) {
     if (bound < 0) bound = source.storage;
     if (source.storage == bound) continue;
     const View whole = View::dense(source.storage, Dims{storages[source.storage].elements});
-    const View moved = scratch(whole.dims, type(source));
+    const View moved = wide_scratch(whole.dims, type(source));
     copy(whole, moved);
     source.storage = moved.storage;
   }

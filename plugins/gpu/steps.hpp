@@ -56,7 +56,7 @@ struct Step {
   }
 
   bool has(int role) const { return storages[role] >= 0; }
-  /// Whether it needs a kernel that handles unaligned operands and every activation.
+  /// Whether it needs a kernel that handles unaligned operands, a wide source and every activation.
   bool is_general() const;
 
   Kind kind;
@@ -79,11 +79,15 @@ class Steps {
   int chunk() const { return 16 / element_bytes(); }
   int space(const View& view) const { return storages[view.storage].space; }
   int type(const View& view) const { return storages[view.storage].type; }
+  /// As a kernel sees it, which tells kWideArena from kArena.
+  int operand_space(const View& view) const;
 
   int add_storage(Storage storage);
   int add_scratch(std::int64_t elements);
   /// Dense, in the arena.
   View scratch(std::span<const std::int64_t> dims, int type = kFloat);
+  /// The same, but a float stays a float where the storage type is half.
+  View wide_scratch(std::span<const std::int64_t> dims, int type = kFloat);
 
   /// Sets an operand of a step whose `columns` is set, with adjacent columns.
   void bind(Step& step, int role, const View& view, std::int64_t pitch,

@@ -35,7 +35,7 @@ INLINE void multiply_tap(JobRef job, const Patch* patch, int tap, int dy, int dx
 #pragma unroll
     for (int i = 0; i < kStripPixels; ++i) {
       if (!is_inside(job, patch->corners[i], dy, dx)) continue;
-      const int at = patch->corners[i].offset + tap_offset(job, dy, dx) + c;
+      const int at = patch->corners[i].z + tap_offset(job, dy, dx) + c;
       const int4 x = centred_source(job, patch, at, channels - c);
       sums[i] += as_uint4(x.x * w[0] + x.y * w[1] + x.z * w[2] + x.w * w[3]);
     }
@@ -55,7 +55,7 @@ INLINE void slide_tap(JobRef job, const Patch* patch, int tap, int dy, int dx, u
         corner.y + dy < w->height + w->pad_bottom && corner.x + dx < w->width + w->pad_right;
     divisors[i] += job->operation == kPaddedAveragePool ? padded : inside;
     if (!inside) continue;
-    const int at = corner.offset + tap_offset(job, dy, dx) + patch->column;
+    const int at = corner.z + tap_offset(job, dy, dx) + patch->column;
     const int4 x = centred_source(job, patch, at, patch->count);
     sums[i] = job->operation == kMaxPool ? as_uint4(max(as_int4(sums[i]), x))
                                          : sums[i] + as_uint4(x * weights);

@@ -96,7 +96,9 @@ INLINE float4 load_floats(global const float* p, int stride, int count, bool ali
 }
 
 INLINE global const float* floats_of(Memory m, JobRef job, int role) {
-  return job->operands[role].space == kInput ? m.input : m.constants;
+  const int space = job->operands[role].space;
+  if (HALF && space == kWideArena) return (global const float*)m.source;
+  return space == kInput ? m.input : m.constants;
 }
 
 INLINE global const stored* weights_of(Memory m, JobRef job, int role) {
@@ -104,11 +106,17 @@ INLINE global const stored* weights_of(Memory m, JobRef job, int role) {
   return (computed ? m.source : (global const stored*)m.constants) + job->operands[role].offset;
 }
 
+INLINE bool writes_halves(JobRef job) { return HALF && job->operands[kTarget].space == kArena; }
+
+INLINE global float* target_floats(Memory m, JobRef job) {
+  return job->operands[kTarget].space == kOutput ? m.output : (global float*)m.target;
+}
+
 INLINE void store_result(Memory m, JobRef job, int at, float v) {
-  if (job->operands[kTarget].space == kOutput) {
-    m.output[at] = v;
-  } else {
+  if (writes_halves(job)) {
     store1(m.target + at, v);
+  } else {
+    target_floats(m, job)[at] = v;
   }
 }
 
@@ -118,13 +126,10 @@ INLINE void store_results(Memory m, JobRef job, int at, int stride, int count, f
     if (count > 1) store_result(m, job, at + stride, v.y);
     if (count > 2) store_result(m, job, at + 2 * stride, v.z);
     if (count > 3) store_result(m, job, at + 3 * stride, v.w);
-  return;
-  }
-  const bool is_output = job->operands[kTarget].space == kOutput;
-  if (HALF && !is_output) {
+  } else if (writes_halves(job)) {
     store4(m.target + at, v);
   } else {
-    *(global float4*)((is_output ? m.output : (global float*)m.target) + at) = v;
+    *(global float4*)(target_floats(m, job) + at) = v;
   }
 }
 
@@ -144,7 +149,43 @@ INLINE float4 limit4(float4 v, float low, float high) {
                   limit(v.w, low, high));
 }
 
+// Kahan's summation: `excess` is what rounding has added to the sum so far. An infinite sum has none.
+INLINE void add_compensated(float* sum, float* excess, float x) {
+  const float term = x - *excess;
+  const float next = *sum + term;
+  *excess = isfinite(next) ? (next - *sum) - term : 0;
+  *sum = next;
+}
+
+// A device's quotients and roots may be a few units off in the last place, and Floor(21 / 7) then
+// 2. A correction by the remainder makes them exact wherever a float can hold them.
+INLINE float divide(float a, float b) {
+  const float quotient = a / b;
+  const float correction = fma(-quotient, b, a) / b;
+  return isfinite(correction) && quotient != 0 ? quotient + correction : quotient;
+}
+
+INLINE float square_root(float x) {
+  const float root = sqrt(x);
+  const float correction = fma(-root, root, x) / (2 * root);
+  return isfinite(correction) ? root + correction : root;
+}
+
 #if GENERAL
+// The normal distribution's integral up to x. Unlike 1 + erf(), it keeps the digits of the lower
+// tail: the polynomial is a minimax fit of erfc(z) exp(z^2), to 3e-7 of its value.
+INLINE float normal_cdf(float x) {
+  const float t = 1 / (1 + 0.375f * M_SQRT1_2_F * fabs(x));
+  float fit = 0.0615429059f * t - 0.287350565f;
+  fit = ((fit * t + 0.432439834f) * t - 0.22945936f) * t + 0.273755759f;
+  fit = (((fit * t + 0.121491976f) * t + 0.205316752f) * t + 0.210649192f) * t + 0.211613506f;
+  const float tail = 0.5f * t * fit * exp(-0.5f * x * x);
+  return x < 0 ? tail : 1 - tail;
+}
+
+// Some drivers' tanh and erf stop one unit short of 1, which a large factor would show.
+INLINE float saturated(float x, float from, float y) { return fabs(x) > from ? sign(x) : y; }
+
 // Out of line, since an epilogue would hold dozens of copies.
 __attribute__((noinline)) float curve(float x, int kind, float alpha, float beta) {
   switch (kind) {
@@ -154,17 +195,17 @@ __attribute__((noinline)) float curve(float x, int kind, float alpha, float beta
     case kSwish: return x / (1 + exp(-x));
     case kHardSigmoid: return limit(alpha * x + beta, 0, 1);
     case kHardSwish: return x * limit(x * (1.0f / 6) + 0.5f, 0, 1);
-    case kTanh: return tanh(x);
+    case kTanh: return saturated(x, 9, tanh(x));
     case kSoftplus: return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
-    case kGelu: return 0.5f * x * (1 + erf(x * M_SQRT1_2_F));
-    case kGeluTanh: return 0.5f * x * (1 + tanh(0.7978845608f * (x + 0.044715f * x * x * x)));
+    case kGelu: return x * normal_cdf(x);
+    case kGeluTanh: return x / (1 + exp(-1.5957691216f * (x + 0.044715f * x * x * x)));
     case kAbs: return fabs(x);
     case kScale: return alpha * x;
-    case kSqrt: return sqrt(x);
+    case kSqrt: return square_root(x);
     case kInverseSqrt: return rsqrt(x + alpha);
     case kExp: return exp(x);
     case kLog: return log(x);
-    default: return erf(x);
+    default: return saturated(x, 4, erf(x));
   }
 }
 #endif
@@ -201,20 +242,15 @@ INLINE float4 load_addend(Memory m, JobRef job, int batch, int row, int column) 
 
 INLINE bool has(JobRef job, int role) { return job->operands[role].space != kAbsent; }
 
-// The top left corner of an output pixel's window, which may lie in the padding.
-typedef struct {
-  int y, x;
-  int offset;
-} Corner;
+// The top left corner of an output pixel's window, which may lie in the padding: its x, its y, and
+// in z its offset. Mesa 25's Rusticl miscompiles storing a struct into a private array.
+typedef int3 Corner;
 
 INLINE Corner corner_of(JobRef job, int batch, int row) {
   const Window* w = &job->window;
-  Corner corner;
-  corner.x = peel(&row, w->output_width) * w->stride_x - w->pad_left;
-  corner.y = peel(&row, w->output_height) * w->stride_y - w->pad_top;
-  corner.offset =
-      locate(job, kSource, batch, (row * w->height + corner.y) * w->width + corner.x, 0);
-  return corner;
+  const int x = peel(&row, w->output_width) * w->stride_x - w->pad_left;
+  const int y = peel(&row, w->output_height) * w->stride_y - w->pad_top;
+  return (Corner)(x, y, locate(job, kSource, batch, (row * w->height + y) * w->width + x, 0));
 }
 
 INLINE bool is_inside(JobRef job, Corner corner, int dy, int dx) {

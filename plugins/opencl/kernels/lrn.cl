@@ -7,10 +7,10 @@ INLINE void work(Memory m, JobRef job, int group, int thread) {
   int4 at;
   find_row(m, job, row, &at);
   const int last = min(column + job->depth / 2, job->columns - 1);
-  float squares = 0;
+  float squares = 0, excess = 0;
   for (int i = max(column - (job->depth - 1) / 2, 0); i <= last; ++i) {
     const float x = load_source(m, job, at.x, i);
-    squares += x * x;
+    add_compensated(&squares, &excess, x * x);
   }
   store_result(
       m, job, at.w + column * job->operands[kTarget].pitch,

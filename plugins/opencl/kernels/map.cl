@@ -1,13 +1,25 @@
 // Element-wise arithmetic, and every copy: changes of layout or type, padding, concatenation.
 // A work-item takes four columns.
 
+// Small whole powers are products, and so exact where a float can hold them.
+INLINE float power(float base, float exponent) {
+  if (!(exponent >= 1 && exponent < 32) || exponent != floor(exponent)) return pow(base, exponent);
+  float result = 1;
+  for (int bits = (int)exponent; bits != 0; bits >>= 1, base *= base) {
+    if (bits & 1) result *= base;
+  }
+  return result;
+}
+
+#define EACH(f, a, b) (float4)(f(a.x, b.x), f(a.y, b.y), f(a.z, b.z), f(a.w, b.w))
+
 INLINE float4 combine(JobRef job, float4 a, float4 b, float4 c) {
   switch (job->operation) {
     case kAdd: return a + b;
     case kSubtract: return a - b;
     case kMultiply: return a * b;
-    case kDivide: return a / b;
-    case kPower: return pow(a, b);
+    case kDivide: return EACH(divide, a, b);
+    case kPower: return EACH(power, a, b);
     case kMinimum: return select(a, b, (b < a) | isnan(b));
     case kMaximum: return select(a, b, (b > a) | isnan(b));
     case kPRelu: return select(a, a * b, a < 0);

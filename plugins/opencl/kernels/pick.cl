@@ -29,14 +29,17 @@ INLINE Number load_number(Memory m, JobRef job, int role, int row_offset, int co
   }
 }
 
+// A cast between integers keeps the low bits. A float stops at the integer type's limits.
 INLINE void store_number(Memory m, JobRef job, int at, Number number) {
   global void* base = target_elements(m, job);
+  const long n = number.whole;
+  const bool wraps = job->operation == kCopy && job->types[kSource] != kFloat;
   switch (job->types[kTarget]) {
     case kFloat: store_result(m, job, at, number.real); break;
-    case kInt64: ((global long*)base)[at] = number.whole; break;
-    case kInt32: ((global int*)base)[at] = convert_int_sat(number.whole); break;
-    case kUint8: ((global uchar*)base)[at] = convert_uchar_sat(number.whole); break;
-    case kInt8: ((global char*)base)[at] = convert_char_sat(number.whole); break;
+    case kInt64: ((global long*)base)[at] = n; break;
+    case kInt32: ((global uint*)base)[at] = wraps ? n : convert_int_sat(n); break;
+    case kUint8: ((global uchar*)base)[at] = wraps ? n : convert_uchar_sat(n); break;
+    case kInt8: ((global uchar*)base)[at] = wraps ? n : convert_char_sat(n); break;
     default: ((global uchar*)base)[at] = number.real != 0;
   }
 }

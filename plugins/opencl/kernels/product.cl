@@ -71,7 +71,7 @@ INLINE void store_tile(Memory m, JobRef job, Tile tile, int thread, const float4
 
 // With the space known in each branch, the stores need no branches of their own.
 INLINE void finish(Memory m, JobRef job, Tile tile, int thread, const float4* sums) {
-  if (HALF && !GENERAL && job->operands[kTarget].space != kOutput) {
+  if (!GENERAL && writes_halves(job)) {
     Job inner = *job;
     inner.operands[kTarget].space = kArena;
     store_tile(m, &inner, tile, thread, sums);

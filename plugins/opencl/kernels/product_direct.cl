@@ -29,7 +29,7 @@ INLINE void accumulate(Memory m, JobRef job, Tile tile, int thread, float4* sums
       for (int i = 0; i < ITEM_ROWS; ++i) {
         a[i] = 0;
         if (is_inside(job, corners[i], dy, dx)) {
-          a[i] = load4(m.source + (corners[i].offset + offset + channel));
+          a[i] = load4(m.source + (corners[i].z + offset + channel));
         }
       }
 #pragma unroll

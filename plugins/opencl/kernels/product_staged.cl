@@ -109,7 +109,7 @@ INLINE void fetch_source(Memory m, JobRef job, const Cursor* cursor, int depth, 
   for (int i = 0; i < SOURCE_LOADS; ++i) {
     if (!is_load(SOURCE_CHUNKS, i, thread)) continue;
     const Corner corner = cursor->corners[i];
-    fetch(stage + source_slot(i, thread), held + i, m.source, corner.offset + offset,
+    fetch(stage + source_slot(i, thread), held + i, m.source, corner.z + offset,
           (k < cursor->end) & is_inside(job, corner, dy, dx));
   }
 #endif

@@ -14,21 +14,29 @@ INLINE void work(Memory m, JobRef job, int group, int thread) {
                 : operation == kMaximum  ? -INFINITY
                 : operation == kMultiply ? 1
                                          : 0;
-  for (int i = lane; i < job->columns; i += LANES) {
-    total = fold(operation, total, load_source(m, job, at.x, i) - origin);
+  float excess = 0;
+  if (operation == kMinimum || operation == kMaximum || operation == kMultiply) {
+    for (int i = lane; i < job->columns; i += LANES) {
+      total = fold(operation, total, load_source(m, job, at.x, i));
+    }
+  } else {
+    for (int i = lane; i < job->columns; i += LANES) {
+      add_compensated(&total, &excess, load_source(m, job, at.x, i) - origin);
+    }
   }
   total = across_lanes(m, lane, total, operation);
   const float mean = total / job->columns;
   if (operation != kNormalise && lane == 0) {
-    store_result(m, job, at.w, operation == kMean ? mean : total);
+    store_result(m, job, at.w, operation == kMean ? divide(total, job->columns) : total);
   }
 
   // A reduction goes on with no columns, as some compilers mishandle barriers in branches.
   const int columns = operation == kNormalise ? job->columns : 0;
   float squares = 0;
+  excess = 0;
   for (int i = lane; i < columns; i += LANES) {
     const float deviation = load_source(m, job, at.x, i) - origin - mean;
-    squares += deviation * deviation;
+    add_compensated(&squares, &excess, deviation * deviation);
   }
   const float factor = rsqrt(across_lanes(m, lane, squares, kAdd) / job->columns + job->gamma);
 

@@ -13,9 +13,9 @@ INLINE void work(Memory m, JobRef job, int group, int thread) {
   }
   largest = across_lanes(m, lane, largest, kMaximum);
 
-  float sum = 0;
+  float sum = 0, excess = 0;
   for (int i = lane; i < job->columns; i += LANES) {
-    sum += exp(load_source(m, job, at.x, i) - largest);
+    add_compensated(&sum, &excess, exp(load_source(m, job, at.x, i) - largest));
   }
   sum = across_lanes(m, lane, sum, kAdd);
 

@@ -5,9 +5,7 @@ INLINE global const void* elements_of(Memory m, JobRef job, int role) {
                                              : (global const void*)floats_of(m, job, role);
 }
 
-INLINE global void* target_elements(Memory m, JobRef job) {
-  return job->operands[kTarget].space == kOutput ? (global void*)m.output : (global void*)m.target;
-}
+INLINE global void* target_elements(Memory m, JobRef job) { return target_floats(m, job); }
 
 INLINE int requantise(JobRef job, float sum, float multiplier) {
   const float steps = clamp(sum * multiplier, job->activation.alpha, job->activation.beta);

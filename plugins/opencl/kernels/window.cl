@@ -6,22 +6,28 @@ INLINE float4 fold_start(int operation) { return operation == kMaxPool ? -INFINI
 #if HALF && PTX && !GENERAL
 typedef uint2 Tap;
 INLINE Tap blank_tap(int operation) { return operation == kMaxPool ? 0xfc00fc00 : 0; }
-INLINE Tap read_tap(JobRef job, global const stored* p, int channel) { return *(global const Tap*)p; }
+INLINE Tap read_tap(Memory m, JobRef job, int operation, int at, int channel) {
+  return *(global const Tap*)(m.source + at);
+}
 INLINE float4 widen(Tap tap) { return (float4)(unpack_halves(tap.x), unpack_halves(tap.y)); }
 #else
 typedef float4 Tap;
 INLINE Tap blank_tap(int operation) { return fold_start(operation); }
-INLINE Tap read_tap(JobRef job, global const stored* p, int channel) {
-  return load_stored(p, 1, job->channels.value - channel, is_aligned(job, kSource));
+INLINE Tap read_tap(Memory m, JobRef job, int operation, int at, int channel) {
+  const int count = job->channels.value - channel;
+  if (HALF && GENERAL && operation != kDepthwise && job->operands[kSource].space == kWideArena) {
+    return load_floats((global const float*)m.source + at, 1, count, is_aligned(job, kSource));
+  }
+  return load_stored(m.source + at, 1, count, is_aligned(job, kSource));
 }
 INLINE float4 widen(Tap tap) { return tap; }
 #endif
 
 INLINE Tap load_tap(Memory m, JobRef job, int operation, Corner corner, int dy, int dx,
                     int channel) {
-  global const stored* p = m.source + (corner.offset + channel + tap_offset(job, dy, dx));
+  const int at = corner.z + channel + tap_offset(job, dy, dx);
   Tap tap = blank_tap(operation);
-  if (is_inside(job, corner, dy, dx)) tap = read_tap(job, p, channel);
+  if (is_inside(job, corner, dy, dx)) tap = read_tap(m, job, operation, at, channel);
   return tap;
 }
 
@@ -30,8 +36,28 @@ INLINE float4 tap_weight(Memory m, JobRef job, int operation, int tap, int chann
   return load4(weights_of(m, job, kTaps) + (tap * job->operands[kTaps].pitch + channel));
 }
 
+// Unlike fmax(), this keeps a NaN.
+INLINE float larger(float a, float b) {
+#if PTX
+  __asm__("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return b > a || isnan(b) ? b : a;
+#endif
+}
+
 INLINE float4 fold(int operation, float4 result, float4 x, float4 weight) {
-  return operation == kMaxPool ? fmax(result, x) : result + x * weight;
+  if (operation != kMaxPool) return result + x * weight;
+  return (float4)(larger(result.x, x.x), larger(result.y, x.y), larger(result.z, x.z),
+                  larger(result.w, x.w));
+}
+
+// As add_compensated, for four sums.
+INLINE void add_compensated4(float4* sum, float4* excess, float4 x) {
+  const float4 term = x - *excess;
+  const float4 next = *sum + term;
+  *excess = select((float4)0, (next - *sum) - term, isfinite(next));
+  *sum = next;
 }
 
 INLINE float4 fold_3x3(Memory m, JobRef job, int operation, Corner corner, int channel) {
@@ -56,7 +82,7 @@ INLINE float4 fold_window(Memory m, JobRef job, int operation, Corner corner, in
   if (step == 1 && w->kernel_height == 3 && w->kernel_width.value == 3) {
     return fold_3x3(m, job, operation, corner, channel);
   }
-  float4 result = fold_start(operation);
+  float4 result = fold_start(operation), excess = 0;
 #if PTX
 #pragma unroll 4
 #endif
@@ -64,7 +90,11 @@ INLINE float4 fold_window(Memory m, JobRef job, int operation, Corner corner, in
     int ky = tap;
     const int dx = peel(&ky, w->kernel_width) * w->dilation_x;
     const Tap x = load_tap(m, job, operation, corner, ky * w->dilation_y, dx, channel);
-    result = fold(operation, result, widen(x), tap_weight(m, job, operation, tap, channel));
+    if (operation == kAveragePool) {
+      add_compensated4(&result, &excess, widen(x));
+    } else {
+      result = fold(operation, result, widen(x), tap_weight(m, job, operation, tap, channel));
+    }
   }
   return result;
 }
@@ -114,8 +144,7 @@ INLINE void pool_together(Memory m, JobRef job, int group, uint thread) {
   barrier(CLK_LOCAL_MEM_FENCE);
   if (thread >= items || row >= job->rows) return;
   for (int lane = 1; lane < kPoolLanes; ++lane) {
-    const float4 other = m.shared[thread + lane * items];
-    result = job->operation == kMaxPool ? fmax(result, other) : result + other;
+    result = fold(job->operation, result, m.shared[thread + lane * items], 1);
   }
   finish_pool(m, job, corner, row, channel, result);
 }

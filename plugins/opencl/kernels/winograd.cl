@@ -43,7 +43,7 @@ INLINE void work(Memory m, JobRef job, int group, int thread) {
   const Corner corner = corner_of(job, 0, tile);
 #pragma unroll
   for (int i = 0; i < 36; ++i) {
-    const int at = corner.offset + tap_offset(job, i / 6, i % 6) + channel;
+    const int at = corner.z + tap_offset(job, i / 6, i % 6) + channel;
     v[i] = is_inside(job, corner, i / 6, i % 6) ? m.source[at] : 0;
   }
   transform_tile(v);

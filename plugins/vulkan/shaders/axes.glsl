@@ -18,7 +18,6 @@ bool find_row(int row) {
 }
 
 int place(int role, int column) { return starts[role] + column * job.operands[role].pitch; }
-bool holds_halves(int role) { return HALF && job.operands[role].space == kArena; }
 
 float load_element(int role, int column) {
   return load1(address_of(role), place(role, column), holds_halves(role));

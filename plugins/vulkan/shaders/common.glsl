@@ -1,3 +1,4 @@
 #include "launch.glsl"
 #include "storage.glsl"
+#include "arithmetic.glsl"
 #include "functions.glsl"

@@ -11,10 +11,10 @@ void main() {
   if (row >= job.rows) return;
   find_row(row);
   const int last = min(column + job.depth / 2, job.columns - 1);
-  float squares = 0;
+  float squares = 0, excess = 0;
   for (int i = max(column - (job.depth - 1) / 2, 0); i <= last; ++i) {
     const float x = load_element(kSource, i);
-    squares += x * x;
+    add_compensated(squares, excess, x * x);
   }
   const float factor = power(job.gamma + job.alpha * squares, -job.beta);
   store_result(place(kTarget, column), load_element(kSource, column) * factor);

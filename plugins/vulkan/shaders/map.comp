@@ -10,7 +10,8 @@ vec4 combine(vec4 a, vec4 b, vec4 c) {
     case kAdd: return a + b;
     case kSubtract: return a - b;
     case kMultiply: return a * b;
-    case kDivide: return a / b;
+    case kDivide:
+      return vec4(divide(a.x, b.x), divide(a.y, b.y), divide(a.z, b.z), divide(a.w, b.w));
     case kPower: return vec4(power(a.x, b.x), power(a.y, b.y), power(a.z, b.z), power(a.w, b.w));
     case kMinimum: return mix(mix(min(a, b), a, isnan(a)), b, isnan(b));
     case kMaximum: return mix(mix(max(a, b), a, isnan(a)), b, isnan(b));

@@ -26,14 +26,20 @@ Number load_number(int role, int at) {
   return from_whole(widen(type == kInt8 && byte > 127 ? byte - 256 : byte));
 }
 
+// A cast between integers keeps the low bits. A float stops at the integer type's limits.
+uint narrowed(Whole whole, int lowest, int highest) {
+  const bool wraps = job.operation == kCopy && job.types[kSource] != kFloat;
+  return wraps ? whole.x : uint(clamp(saturate(whole), lowest, highest));
+}
+
 void store_number(int at, Number number) {
-  const int narrow = saturate(number.whole);
+  const Whole n = number.whole;
   switch (job.types[kTarget]) {
     case kFloat: store_result(at, number.real); break;
-    case kInt64: TargetPairs(target_address()).at[at] = number.whole; break;
-    case kInt32: TargetWords(target_address()).at[at] = uint(narrow); break;
-    case kUint8: store_narrow(at, 8, uint(clamp(narrow, 0, 255))); break;
-    case kInt8: store_narrow(at, 8, uint(clamp(narrow, -128, 127))); break;
+    case kInt64: TargetPairs(target_address()).at[at] = n; break;
+    case kInt32: TargetWords(target_address()).at[at] = narrowed(n, 1 << 31, 0x7fffffff); break;
+    case kUint8: store_narrow(at, 8, narrowed(n, 0, 255)); break;
+    case kInt8: store_narrow(at, 8, narrowed(n, -128, 127)); break;
     default: store_narrow(at, 8, uint(isnan(number.real) || number.real != 0));
   }
 }

@@ -5,16 +5,27 @@
 #include "axes.glsl"
 #include "lanes.glsl"
 
-void reduce(int operation) {
-  float total = operation == kMinimum    ? kInfinity
-                : operation == kMaximum  ? -kInfinity
-                : operation == kMultiply ? 1
-                                         : 0;
+float add_up() {
+  float sum = 0, excess = 0;
+  for (int i = lane; i < job.columns; i += LANES) {
+    add_compensated(sum, excess, load_element(kSource, i));
+  }
+  return sum;
+}
+
+float fold_row(int operation) {
+  float total = operation == kMinimum ? kInfinity : operation == kMaximum ? -kInfinity : 1;
   for (int i = lane; i < job.columns; i += LANES) {
     total = fold(operation, total, load_element(kSource, i));
   }
+  return total;
+}
+
+void reduce(int operation) {
+  float total = operation == kAdd || operation == kMean ? add_up() : fold_row(operation);
   total = across_lanes(operation, total);
-  if (lane == 0) store_result(starts[kTarget], operation == kMean ? total / job.columns : total);
+  if (lane != 0) return;
+  store_result(starts[kTarget], operation == kMean ? divide(total, job.columns) : total);
 }
 
 // `precise` forbids adding the two terms first, which would lose the second's digits.
@@ -26,14 +37,17 @@ float deviation(int column, float origin, float mean) {
 void normalise() {
   // Measuring from the first element keeps the digits of a row that lies far from zero.
   const float origin = load_element(kSource, 0);
-  float sum = 0;
-  for (int i = lane; i < job.columns; i += LANES) sum += deviation(i, origin, 0);
+  float sum = 0, excess = 0;
+  for (int i = lane; i < job.columns; i += LANES) {
+    add_compensated(sum, excess, deviation(i, origin, 0));
+  }
   const float mean = across_lanes(kAdd, sum) / job.columns;
 
   float squares = 0;
+  excess = 0;
   for (int i = lane; i < job.columns; i += LANES) {
     const float d = deviation(i, origin, mean);
-    squares += d * d;
+    add_compensated(squares, excess, d * d);
   }
   const float factor = inversesqrt(across_lanes(kAdd, squares) / job.columns + job.gamma);
 

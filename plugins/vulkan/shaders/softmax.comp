@@ -13,8 +13,10 @@ void main() {
   for (int i = lane; i < job.columns; i += LANES) largest = max(largest, load_element(kSource, i));
   largest = across_lanes(kMaximum, largest);
 
-  float sum = 0;
-  for (int i = lane; i < job.columns; i += LANES) sum += exp(load_element(kSource, i) - largest);
+  float sum = 0, excess = 0;
+  for (int i = lane; i < job.columns; i += LANES) {
+    add_compensated(sum, excess, exp(load_element(kSource, i) - largest));
+  }
   sum = across_lanes(kAdd, sum);
 
   for (int i = lane; i < job.columns; i += LANES) {

@@ -22,9 +22,11 @@ const float kInfinity = 1.0 / 0.0;
 
 Address address_of(int role) {
   const int space = job.operands[role].space;
+  if (HALF && space == kWideArena) return launch.arena;
   return space == kArena ? launch.arena : space == kInput ? launch.input_edge : launch.constants;
 }
 
+bool holds_halves(int role) { return HALF && job.operands[role].space == kArena; }
 bool writes_output() { return job.operands[kTarget].space == kOutput; }
 Address target_address() { return writes_output() ? launch.output_edge : launch.arena; }
 
@@ -77,7 +79,7 @@ void store_narrow(int at, int bits, uint value) {
 }
 
 void store_result(int at, float v) {
-  if (HALF && !writes_output()) {
+  if (holds_halves(kTarget)) {
     store_narrow(at, 16, pack_halves(vec4(v)).x);
   } else {
     TargetWords(target_address()).at[at] = floatBitsToUint(v);
@@ -89,7 +91,7 @@ void store_results(int at, int stride, int count, vec4 v) {
     [[unroll]] for (int i = 0; i < 4; ++i) {
       if (i < count) store_result(at + i * stride, v[i]);
     }
-  } else if (HALF && !writes_output()) {
+  } else if (holds_halves(kTarget)) {
     TargetPairs(launch.arena).at[at >> 2] = pack_halves(v);
   } else {
     TargetChunks(target_address()).at[at >> 2] = floatBitsToUint(v);

@@ -6,8 +6,9 @@ vec4 fold_start(int operation) { return vec4(operation == kMaxPool ? -kInfinity 
 vec4 load_tap(int operation, Corner corner, ivec2 tap, int channel, bool aligned) {
   const bool inside = is_inside(corner, tap);
   const int pixel = inside ? corner.offset + tap_offset(tap) : job.operands[kSource].offset;
-  const vec4 x =
-      load_columns(launch.arena, pixel + channel, HALF, 1, job.channels.value - channel, aligned);
+  const bool is_half = GENERAL && operation != kDepthwise ? holds_halves(kSource) : HALF;
+  const vec4 x = load_columns(launch.arena, pixel + channel, is_half, 1,
+                              job.channels.value - channel, aligned);
   return inside ? x : fold_start(operation);
 }
 
@@ -19,9 +20,10 @@ vec4 tap_weight(int operation, int tap, int channel) {
   return CHAINED != 0 ? load_constants(at, HALF) : load4(address_of(kTaps), at, HALF);
 }
 
-// A maximum passes over a NaN, as the other devices' does.
+// Unlike max(), this keeps a NaN.
 vec4 fold(int operation, vec4 result, vec4 x, vec4 weight) {
-  return operation == kMaxPool ? mix(result, x, greaterThan(x, result)) : result + x * weight;
+  if (operation != kMaxPool) return result + x * weight;
+  return mix(mix(result, x, greaterThan(x, result)), x, isnan(x));
 }
 
 // All the taps are loaded first, so that the loads are in flight together.
@@ -43,10 +45,14 @@ vec4 fold_window(int operation, Corner corner, int channel, int lane, int lanes)
   const bool aligned = is_aligned(kSource);
   const bool is_3x3 = job.window.kernel_height == 3 && job.window.kernel_width.value == 3;
   if (lanes == 1 && aligned && is_3x3) return fold_3x3(operation, corner, channel, true);
-  vec4 result = fold_start(operation);
+  vec4 result = fold_start(operation), excess = vec4(0);
   for (int tap = lane; tap < tap_count(); tap += lanes) {
-    result = fold(operation, result, load_tap(operation, corner, tap_at(tap), channel, aligned),
-                  tap_weight(operation, tap, channel));
+    const vec4 x = load_tap(operation, corner, tap_at(tap), channel, aligned);
+    if (operation == kAveragePool) {
+      add_compensated(result, excess, x);
+    } else {
+      result = fold(operation, result, x, tap_weight(operation, tap, channel));
+    }
   }
   return result;
 }

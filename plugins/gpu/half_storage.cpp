@@ -1,0 +1,266 @@
+#include "gpu/half_storage.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+namespace tandem::gpu {
+namespace {
+
+constexpr float kLargestHalf = 65504;
+/// What a network's activations are taken to stay below.
+constexpr float kActivationBound = 2048;
+/// A constant outside this range is an offset, a mask or an epsilon, whose effect a half would
+/// lose.
+constexpr float kSmallestModerate = 0x1p-10F;
+constexpr float kLargestModerate = 64;
+
+/// What is known of a tensor's elements before a run.
+struct Estimate {
+  bool fits_half() const { return from_halves && !has_fine_digits && bound <= kLargestHalf; }
+
+  float bound = 0;               ///< Of their magnitude. Infinite if it can be anything, or tiny.
+  bool from_halves = false;      ///< They come from a product, and so have a half's error already.
+  bool has_fine_digits = false;  ///< They hold a term that has no such error.
+};
+
+constexpr Estimate kGiven{kActivationBound, false, true};
+/// Such as a sigmoid, whose tail lies far below the smallest half.
+constexpr Estimate kGate{1, false, true};
+
+Estimate of_constant(float magnitude) {
+  const bool is_moderate =
+      magnitude == 0 || (magnitude >= kSmallestModerate && magnitude <= kLargestModerate);
+  return {is_moderate ? magnitude : kInfinity};
+}
+
+/// The least and the largest, leaving out infinities, which a half can hold.
+std::pair<float, float> magnitudes_of(const sdk::Value& constant) {
+  float least = kInfinity;
+  float largest = 0;
+  for (const float x : constant.read<float>()) {
+    if (!std::isfinite(x)) continue;
+    least = std::min(least, std::fabs(x));
+    largest = std::max(largest, std::fabs(x));
+  }
+  return {least, largest};
+}
+
+/// Of a sum, or of a choice between the two.
+Estimate joined(const Estimate& a, const Estimate& b) {
+  return {std::max(a.bound, b.bound), a.from_halves || b.from_halves,
+          a.has_fine_digits || b.has_fine_digits};
+}
+
+Estimate multiplied(const Estimate& a, const Estimate& b) {
+  Estimate result = joined(a, b);
+  if (std::isfinite(result.bound)) result.bound = a.bound * b.bound;
+  // One rounded factor takes the fine digits of the other.
+  if (a.fits_half() || b.fits_half()) result.has_fine_digits = false;
+  return result;
+}
+
+Estimate unbounded(const Estimate& x) { return joined(x, {kInfinity}); }
+
+Estimate activated(Estimate x, const Activation& activation) {
+  switch (activation.kind) {
+    case kClamp:
+      if (std::isfinite(x.bound)) {
+        x.bound = std::min(x.bound, std::max(-activation.alpha, activation.beta));
+      }
+      // A bound that keeps the result away from zero is a constant in it.
+      return joined(x, of_constant(std::max({activation.alpha, -activation.beta, 0.0F})));
+    case kSigmoid:
+    case kHardSigmoid:
+    case kTanh:
+    case kErf: return kGate;
+    case kSoftplus: return {x.bound, false, true};
+    case kSqrt:
+    case kExp:
+    case kLog: return unbounded(x);
+    default: return x;
+  }
+}
+
+bool multiplies_matrices(const Layer& layer) {
+  return layer.op == Op::kConv || layer.op == Op::kConvTranspose || layer.op == Op::kGemm ||
+         layer.op == Op::kMatMul;
+}
+
+bool only_changes_strides(const Layer& layer) {
+  return layer.op == Op::kReshape || layer.op == Op::kTranspose || layer.op == Op::kSlice ||
+         layer.op == Op::kExpand;
+}
+
+/// Whether each result is one of the inputs' elements, or a mean of some.
+bool selects(const Layer& layer) {
+  switch (layer.op) {
+    case Op::kConcat:
+    case Op::kPad:
+    case Op::kGather:
+    case Op::kPool:
+    case Op::kResize: return true;
+    case Op::kReduce: return layer.operation != kAdd && layer.operation != kMultiply;
+    case Op::kPick: return layer.operation == kWhere;
+    default: return only_changes_strides(layer);
+  }
+}
+
+class HalfChooser {
+ public:
+  HalfChooser(const sdk::Graph& graph, const std::vector<Layer>& layers)
+      : graph_(graph),
+        layers_(layers),
+        estimates_(graph.value_count()),
+        is_factor_(graph.value_count()),
+        is_normalised_(graph.value_count()) {}
+
+  std::vector<bool> choose() {
+    find_uses();
+    for (const Layer& layer : layers_) {
+      estimates_[layer.output.index()] =
+          settled(layer.output, activated(result_of(layer), layer.activation));
+    }
+    std::vector<bool> halves(graph_.value_count());
+    std::vector<bool> wants_floats(graph_.value_count());
+    for (const std::uint32_t output : graph_.outputs()) wants_floats[output] = true;
+    const auto decide = [&](const sdk::Value& value) {
+      const bool is_half = value.type() == TANDEM_FLOAT32 &&
+                           (estimate(value).fits_half() || !wants_floats[value.index()]);
+      halves[value.index()] = is_half;
+      return is_half;
+    };
+    for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
+      const bool is_half = decide(layer->output);
+      for (std::size_t i = 0; i < layer->inputs.size(); ++i) {
+        if (!may_round(*layer, i, is_half)) wants_floats[layer->inputs[i].index()] = true;
+      }
+      if (const auto& addend = layer->addend; addend && !is_half)
+        wants_floats[addend->index()] = true;
+    }
+    for (const std::uint32_t input : graph_.inputs()) decide(graph_.value(input));
+    return halves;
+  }
+
+ private:
+  void find_uses() {
+    for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
+      const std::uint32_t first = layer->inputs[0].index();
+      if (multiplies_matrices(*layer)) {
+        is_factor_[first] = true;
+        is_factor_[layer->inputs[1].index()] = true;
+      }
+      const bool is_view = only_changes_strides(*layer);
+      if (is_view && is_factor_[layer->output.index()]) is_factor_[first] = true;
+      if (layer->op == Op::kLayerNorm || (is_view && is_normalised_[layer->output.index()])) {
+        is_normalised_[first] = true;
+      }
+    }
+  }
+
+  Estimate estimate(const sdk::Value& value) {
+    std::optional<Estimate>& known = estimates_[value.index()];
+    if (known) return *known;
+    const bool is_float_constant = value.is_constant() && value.type() == TANDEM_FLOAT32;
+    return known.emplace(is_float_constant ? of_constant(magnitudes_of(value).second) : kGiven);
+  }
+
+  /// A result of products that goes on to the next product or normalisation is an activation again.
+  /// Otherwise one float would make floats of a whole chain of residual sums.
+  Estimate settled(const sdk::Value& value, const Estimate& x) const {
+    const bool settles =
+        is_factor_[value.index()] || (is_normalised_[value.index()] && x.bound <= kLargestHalf);
+    return x.from_halves && settles ? Estimate{std::min(x.bound, kActivationBound), true} : x;
+  }
+
+  Estimate product_of(const Layer& layer) {
+    const std::vector<sdk::Value>& in = layer.inputs;
+    Estimate result{kActivationBound, true};
+    // Weights keep the scale of an activation, but a second activation squares it.
+    if ((layer.op == Op::kMatMul || layer.op == Op::kGemm) && !in[0].is_constant() &&
+        !in[1].is_constant()) {
+      result.bound = std::min(estimate(in[0]).bound, kActivationBound) *
+                     std::min(estimate(in[1]).bound, kActivationBound);
+    }
+    result.bound *= std::max(std::fabs(layer.alpha), 1.0F);
+    if (layer.has_computed_bias()) {
+      result = joined(result, estimate(in[2]));
+    } else if (in.size() > 2 &&
+               std::fabs(layer.beta) * magnitudes_of(in[2]).second > kLargestModerate) {
+      result = unbounded(result);
+    }
+    return layer.addend ? joined(result, estimate(*layer.addend)) : result;
+  }
+
+  Estimate arithmetic_of(const Layer& layer) {
+    const Estimate a = estimate(layer.inputs[0]);
+    const Estimate b = estimate(layer.inputs[1]);
+    switch (layer.operation) {
+      case kMultiply: return multiplied(a, b);
+      case kPRelu: return a;
+      case kDivide:
+        if (!layer.inputs[1].is_constant()) return unbounded(joined(a, b));
+        return multiplied(a, of_constant(1 / magnitudes_of(layer.inputs[1]).first));
+      case kPower: return unbounded(joined(a, b));
+      default: return joined(a, b);
+    }
+  }
+
+  Estimate selection_of(const Layer& layer) {
+    // A table of embeddings can be too large to read for this.
+    if (layer.op == Op::kGather && layer.inputs[0].is_constant()) return kGiven;
+    Estimate result;
+    if (layer.op == Op::kPad) {
+      const float filler = graph_.node(layer.nodes.front()).real("value");
+      if (std::isfinite(filler)) result = of_constant(std::fabs(filler));
+    }
+    for (const sdk::Value& input : layer.inputs) {
+      if (input.type() == TANDEM_FLOAT32) result = joined(result, estimate(input));
+    }
+    return result;
+  }
+
+  /// Before the layer's activation.
+  Estimate result_of(const Layer& layer) {
+    if (multiplies_matrices(layer)) return product_of(layer);
+    if (selects(layer)) return selection_of(layer);
+    if (layer.inputs[0].type() == TANDEM_BOOL) return kGate;
+    const Estimate x = estimate(layer.inputs[0]);
+    switch (layer.op) {
+      case Op::kUnary: return x;
+      case Op::kBinary: return arithmetic_of(layer);
+      case Op::kSoftmax: return kGate;
+      case Op::kLayerNorm: return {kActivationBound, x.from_halves, !x.from_halves};
+      case Op::kLrn:
+      case Op::kBatchNorm: return joined(x, {kActivationBound});
+      default: return layer.inputs[0].type() == TANDEM_FLOAT32 ? unbounded(x) : kGiven;
+    }
+  }
+
+  /// Whether an input may be a half, as far as this reader is concerned.
+  bool may_round(const Layer& layer, std::size_t input, bool result_is_half) {
+    if (multiplies_matrices(layer)) return input < 2 || result_is_half;
+    if (!result_is_half || layer.activation.kind != kClamp) return false;
+    if (selects(layer) || layer.op == Op::kUnary) return true;
+    // A gate's tail vanishes in such a result too.
+    return layer.op == Op::kBinary && (layer.operation == kMultiply || layer.operation == kAdd) &&
+           estimate(layer.inputs[input]).bound <= 1 &&
+           estimate(layer.inputs[1 - input]).bound <= kLargestHalf;
+  }
+
+  const sdk::Graph& graph_;
+  const std::vector<Layer>& layers_;
+  std::vector<std::optional<Estimate>> estimates_;
+  std::vector<bool> is_factor_;      ///< Of a product.
+  std::vector<bool> is_normalised_;  ///< By a LayerNormalization.
+};
+
+}  // namespace
+
+std::vector<bool> choose_halves(const sdk::Graph& graph, const std::vector<Layer>& layers) {
+  if (!wants_half(graph)) return std::vector<bool>(graph.value_count());
+  return HalfChooser(graph, layers).choose();
+}
+
+}  // namespace tandem::gpu
