@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "graph/patterns.hpp"
 #include "passes/passes.hpp"
+#include "precision/exemptions.hpp"
 #include "runtime/early_checks.hpp"
 #include "runtime/state.hpp"
 
@@ -36,6 +37,7 @@ graph::Graph Runtime::State::optimise(graph::Graph graph) {
     if (hint != node.hints.end() && hint->second == "f32") exact.push_back(&node);
   }
   for (graph::Node& node : graph.nodes) hint_precision(node, config.precision);
+  precision::exempt_fragile_layers(graph, config.precision);
   for (const LayerPrecision& rule : config.layer_precisions) {
     const std::string context = plan::title_of(rule);
     for (const graph::NodeId id : graph::match_layers(graph, rule.pattern, context, true)) {

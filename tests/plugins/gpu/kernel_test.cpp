@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "extremes.hpp"
 #include "gpu/packing.hpp"
 #include "gpu/variants.hpp"
 #include "helpers.hpp"
@@ -49,6 +50,7 @@ Methods with_choices(const Network& network, Config config,
   }
   folder.write("tuning", text);
   options["tuner"] = "off";
+  check_nans(network, config);
   return checked_launches(network, config);
 }
 
@@ -106,6 +108,7 @@ void check_tiles(gpu::Engine engine, Precision precision) {
                                   {matrix_option(), portable ? "false" : "true"}},
                                  precision);
     CHECK(count_of(checked_launches(ragged_products(), config), tile.name()) > 0);
+    check_nans(ragged_products(), config);
   }
 }
 
@@ -130,6 +133,7 @@ TEST_CASE("the portable kernels are right in half precision", "[large]") {
   const Config config =
       on_gpu({{"test_tile", "staged32x32x16w64"}, {matrix_option(), "false"}}, Precision::kFloat16);
   CHECK(count_of(checked_launches(ragged_products(), config), "staged") > 0);
+  check_nans(ragged_products(), config);
 }
 
 TEST_CASE("a split reduction gives the same bits every time", "[large][coherent]") {
@@ -148,6 +152,7 @@ TEST_CASE("layers that depend on each other run as one chained launch", "[large]
   SKIP_UNLESS(has_coherent_groups(), "work-groups of the device cannot read each other's results");
   const Config config = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}});
   CHECK(count_of(checked_launches(separable_network(11, 1), config), "levels chained") == 1);
+  check_nans(separable_network(11, 1), config);
 }
 
 TEST_CASE("taps that a chain computes are used only after it", "[large][coherent]") {
