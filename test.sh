@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests of the C++ code and of the Python package.
-#   --full        adds the long runs and the comparisons with other frameworks (downloads PyTorch)
+#   --full        adds the long runs, a second OpenCL driver, and the comparisons with other
+#                 frameworks (downloads parts of Debian 13, and PyTorch)
 #   --package ... runs only the Python package's tests; further arguments go to pytest
 # Any other arguments go to CTest, which then runs alone.
 set -euo pipefail
@@ -36,6 +37,7 @@ case ${1:-} in
   --full)
     install_missing dataset-fashion-mnist
     test_native "${@:2}"
+    scripts/check-rusticl.sh
     test_package
     test_with_wheel tests tests/python
     ;;
