@@ -113,11 +113,16 @@ void exempt_deciding_products(Graph& graph) {
 /// Follows how large each value is likely to be, as a power of two.
 class MagnitudeTracker {
  public:
-  explicit MagnitudeTracker(Graph& graph) : graph_(graph), bits_(graph.values.size()) {}
+  explicit MagnitudeTracker(Graph& graph)
+      : graph_(graph), bits_(graph.values.size()), follows_product_(graph.values.size()) {}
 
   void exempt_overflowing_products() {
     for (Node& node : graph_.nodes) {
       if (!node.domain.empty()) continue;
+      follows_product_[node.outputs[0]] =
+          is_float_product(node) || std::ranges::any_of(node.inputs, [&](ValueId input) -> bool {
+            return follows_product_[input];
+          });
       bits_[node.outputs[0]] = is_float_product(node) ? judge_product(node) : result_bits(node);
     }
   }
@@ -125,7 +130,7 @@ class MagnitudeTracker {
  private:
   static constexpr double kActivationBits = 9;
   static constexpr double kHalfBits = 16;
-  static constexpr double kSmallestHalfBits = -14;
+  static constexpr double kTinyBits = -12;  ///< Most of such a tensor would be subnormal.
   static constexpr double kFloatBits = 128;
 
   /// The finite elements of a constant. Reading all of a network's weights would slow its loading,
@@ -154,40 +159,49 @@ class MagnitudeTracker {
     return known.emplace(is_constant(value) ? largest_bits(elements_of(value)) : kActivationBits);
   }
 
-  /// By how many bits weights enlarge an activation. Trained ones mostly cancel, but those of a
-  /// plain sum do not.
-  double gain_bits(ValueId weights, std::int64_t terms) {
-    const std::vector<double> elements = elements_of(weights);
+  /// By how many bits weights enlarge a value, on average over the results. The terms of a sum can
+  /// have random signs, as trained ones do, or all the same.
+  static double gain_bits(const std::vector<double>& weights, std::int64_t terms) {
     double sum = 0;
-    for (const double x : elements) sum += x;
-    const double sum_of_terms =
-        sum * static_cast<double>(terms) / std::max(1.0, static_cast<double>(elements.size()));
-    const double largest = largest_bits(elements);
-    bits_[weights] = largest;
-    return sum_of_terms == 0 ? largest : std::max(largest, std::log2(std::fabs(sum_of_terms)));
+    double squares = 0;
+    for (const double x : weights) {
+      sum += x;
+      squares += x * x;
+    }
+    if (squares == 0) return 0;
+    const double results = static_cast<double>(weights.size()) / static_cast<double>(terms);
+    return std::log2(std::max(std::sqrt(squares / results), std::fabs(sum) / results));
   }
 
   double judge_product(Node& node) {
     const ValueId a = node.inputs[is_constant(node.inputs[0]) ? 1 : 0];
     const ValueId b = node.inputs[is_constant(node.inputs[0]) ? 0 : 1];
-    const bool has_weights = is_constant(b);
-    const double gain = has_weights ? gain_bits(b, term_count(graph_, node)) : 0;
-    if (std::max(bits(a), bits(b)) > kHalfBits || kActivationBits + gain > kHalfBits ||
-        (has_weights && bits(b) < kSmallestHalfBits)) {
+    const std::vector<double> weights = elements_of(b);
+    const double b_bits = is_constant(b) ? largest_bits(weights) : bits(b);
+    const double gain = gain_bits(weights, term_count(graph_, node));
+    const bool enlarges = gain > 0 && bits(a) + gain > kHalfBits;
+    if (enlarges || std::max(bits(a), b_bits) > kHalfBits ||
+        std::min(bits(a), b_bits) < kTinyBits) {
       exempt(node, "its numbers can leave the range of f16");
     }
-    if (!has_weights)
-      return is_any_of(node, {"Gemm", "MatMul"}) ? bits(a) + bits(b) : kActivationBits;
+    if (!is_constant(b))
+      return is_any_of(node, {"Gemm", "MatMul"}) ? bits(a) + b_bits : kActivationBits;
     // A network's weights are trained to give activations again, whatever they are given.
     const double scale = is_large_product(graph_, node) ? kActivationBits : bits(a);
-    return kActivationBits + gain > kHalfBits ? scale + gain : scale;
+    return enlarges ? scale + gain : scale;
   }
 
   double multiplied_bits(ValueId a, ValueId b) {
-    // Of two different activations one is a gate, as in a gated linear unit.
+    // Inside a network, one of two different activations is a gate, as in a gated linear unit.
     const double larger = std::max(bits(a), bits(b));
-    const bool is_gated = a != b && !is_constant(a) && !is_constant(b) && larger <= kHalfBits;
+    const bool is_gated = a != b && !is_constant(a) && !is_constant(b) && larger <= kHalfBits &&
+                          (follows_product_[a] || follows_product_[b]);
     return is_gated ? std::min(larger, bits(a) + bits(b)) : bits(a) + bits(b);
+  }
+
+  double divided_bits(ValueId a, ValueId b) {
+    // A computed divisor is seldom as large as it can be, as in 1 / (1 + exp(x)).
+    return is_constant(b) ? bits(a) - bits(b) : std::max(bits(a) - bits(b), -kActivationBits);
   }
 
   double power_bits(ValueId base, ValueId exponent) {
@@ -204,7 +218,7 @@ class MagnitudeTracker {
     if (is_any_of(node, {"Exp", "ReduceProd"})) return kFloatBits;
     if (node.is("Sqrt")) return bits(x) / 2;
     if (node.is("Mul")) return multiplied_bits(x, node.inputs[1]);
-    if (node.is("Div")) return bits(x) - bits(node.inputs[1]);
+    if (node.is("Div")) return divided_bits(x, node.inputs[1]);
     if (node.is("Pow")) return power_bits(x, node.inputs[1]);
     if (node.is("ReduceSum")) {
       return bits(x) + std::log2(graph_.values[x].shape[node.get<std::int64_t>("axis")] + 1);
@@ -224,6 +238,7 @@ class MagnitudeTracker {
 
   Graph& graph_;
   std::vector<std::optional<double>> bits_;
+  std::vector<bool> follows_product_;
 };
 
 }  // namespace

@@ -72,6 +72,9 @@ TEST_CASE("the inner values of a formula may leave the range of f16", "[large]")
   });
   check_formula("norm by a product of squares", 300, 500,
                 [](Formulas& g, ValueId x) { return g.over_root(x, g.project(g.square(x)), 1); });
+  check_formula("tiny factor before a product", 1, 2, [](Formulas& g, ValueId x) {
+    return g.op("Log", {g.project(g.op("Abs", {g.with("Mul", x, 1e-9F)}))});
+  });
   check_formula("sum by a product", 300, 500, [](Formulas& g, ValueId x) {
     const ValueId sum = g.op("MatMul", {x, g.random_constant({32, 1}, 8, 8)});
     return g.op("Div", {x, sum});
@@ -156,6 +159,14 @@ TEST_CASE("the body of a network stays in f16, also before an ArgMax") {
   const ValueId best =
       g.op("TopK", {g.project(x)}, {{"axis", std::int64_t{3}}, {"k", std::int64_t{1}}});
   CHECK(exempt_layers(g.finish({best}), on_gpu({}, Precision::kFloat16)).empty());
+}
+
+TEST_CASE("a product of two inputs is filtered in float32, as for a covariance") {
+  Formulas g;
+  const ValueId both = g.op("Mul", {g.input(kActivations), g.input(kActivations)});
+  const Network network = g.finish({g.conv(both, 4, 3, 3)});
+  CHECK(exempt_layers(network, on_gpu({}, Precision::kFloat16)) ==
+        std::vector<std::string>{"Conv"});
 }
 
 TEST_CASE("a layer's own precision overrules an exemption") {
