@@ -4,7 +4,8 @@ For TFLite files, LiteRT takes the place of ONNX Runtime. In int8 it joins them,
 file that `tandem quantize` writes.
 
 Each measurement is a process of its own, the engines take turns, and a time counts only if the
-engine's output agrees with Tandem's. A figure is the median over the rounds.
+engine's output agrees with Tandem's. A figure is the median over the rounds. In the closing mean,
+the models of one folder count as one kind.
 """
 
 import argparse
@@ -22,6 +23,8 @@ from typing import Any
 import numpy as np
 import onnx
 
+from benchmarks.summary import Speed, headline
+
 HERE = Path(__file__).resolve().parent
 NETWORKS = ["lenet5", "alexnet", "googlenet", "mobilenet_v1", "inception_v4", "resnet50"]
 TITLES = {
@@ -38,6 +41,7 @@ TOLERANCES = {"f32": 1e-4, "bf16": 5e-2, "int8": 1e-1}
 
 @dataclass
 class Result:
+    kind: str
     model: str
     threads: int
     gflop: float
@@ -156,7 +160,7 @@ def compare(
         engine: {key: statistics.median(report[key] for report in collected) for key in FIGURES}
         for engine, collected in reports.items()
     }
-    return Result(Path(model).stem, threads, gflop, errors, engines)
+    return Result(Path(model).parent.name, Path(model).stem, threads, gflop, errors, engines)
 
 
 def print_row(*cells: object) -> None:
@@ -182,7 +186,9 @@ def draw(results: list[Result], file: Path) -> None:
     from matplotlib.figure import Figure
 
     counts = sorted({result.threads for result in results})
-    figure = Figure(figsize=(5 * len(counts), 3.9), layout="constrained")
+    figure = Figure(
+        figsize=(4 + 3 * len(counts), 1 + 0.48 * len(results) / len(counts)), layout="constrained"
+    )
     plots = figure.subplots(1, len(counts), sharex=True, sharey=True, squeeze=False)[0]
     colours = {"tandem": "#1665c1", "onnxruntime": "#8b939c", "openvino": "#c9ced4"}
     colours["ai-edge-litert"] = colours["onnxruntime"]
@@ -262,9 +268,8 @@ def main() -> None:
                 print_result(results[-1], peak)
     print()
     for threads in options.threads:
-        speeds = [result.speed() for result in results if result.threads == threads]
-        mean = statistics.geometric_mean(speeds)
-        print(f"Threads {threads}: geometric mean {mean:.2f}x, least {min(speeds):.2f}x")
+        speeds = [Speed(r.kind, r.model, r.speed()) for r in results if r.threads == threads]
+        print(f"Threads {threads}: {headline(speeds)}")
     if options.json:
         report = {"version": 1, "peak_gflop_per_s": peak, "results": list(map(asdict, results))}
         options.json.write_text(json.dumps(report, indent=2))

@@ -8,4 +8,4 @@ if [ ! -e "$venv/ready" ]; then
   "$venv/bin/pip" install --quiet numpy onnx onnxruntime openvino ai-edge-litert matplotlib >&2
   touch "$venv/ready"
 fi
-exec "$venv/bin/python" "$here/peers.py" "$@"
+PYTHONPATH=$here/../.. exec "$venv/bin/python" "$here/peers.py" "$@"

@@ -1,7 +1,7 @@
 """Times the GPU plugins against PyTorch with cuDNN on one NVIDIA GPU.
 
-Needs torch, torchvision, timm and onnx; docs/opencl.md has the method. Exits with 1 if an output
-is wrong.
+Run it as `python3 -m benchmarks.gpu.against_pytorch`; docs/benchmarks.md has the method. It exits
+with 1 if an output is wrong.
 """
 
 import argparse
@@ -16,19 +16,19 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Barrier, Lock
 from typing import Any
 
 import numpy as np
-import timm
 import torch
-import torchvision
 from numpy.typing import NDArray
-from onnx_to_torch import TorchNetwork
 
-SIDES = {"mobilenet_v1": 224, "googlenet": 224, "inception_v4": 299, "resnet50": 224}
+from benchmarks.networks import NETWORKS, TUNED_ON, export
+from benchmarks.summary import Speed, headline
+
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
 DTYPES = {"f32": torch.float32, "f16": torch.float16}
 PLUGINS = ["opencl", "vulkan"]
@@ -53,49 +53,31 @@ class Case:
         self.file(f"_{self.precision}_{side}.json").write_text(json.dumps(figures, indent=1))
         return figures
 
-    def error(self, logits: NDArray[np.float32]) -> float:
+    def error(self, output: NDArray[np.float32]) -> float:
         expected = np.load(self.file("_expected.npy"))
-        return float(np.linalg.norm(logits - expected) / np.linalg.norm(expected))
+        return float(np.linalg.norm(output - expected) / np.linalg.norm(expected))
 
-
-def random_model(name: str) -> torch.nn.Module:
-    """With seeded weights that keep the activations near 1 in every layer."""
-    torch.manual_seed(0)
-    model: torch.nn.Module
-    if name == "googlenet":
-        model = torchvision.models.googlenet(aux_logits=False, init_weights=False)
-    else:
-        model = timm.create_model({"mobilenet_v1": "mobilenetv1_100"}.get(name, name))
-    for path, module in model.named_modules():
-        if isinstance(module, torch.nn.Conv2d):
-            torch.nn.init.kaiming_normal_(module.weight)
-        if isinstance(module, torch.nn.BatchNorm2d):
-            torch.nn.init.constant_(module.weight, 0.25 if path.endswith(".bn3") else 1)
-            torch.nn.init.normal_(module.bias, std=0.1)
-    return model.eval()
+    def command(self, verb: str, device: str) -> list[str]:
+        files = [self.file(".onnx"), self.file(".input_0.npy")]
+        settings = ["--devices", device, "--precision", self.precision]
+        return [str(self.tandem), verb, *map(str, files), *settings]
 
 
 def prepare(case: Case) -> None:
-    """Writes the network, an input, and the logits in double precision."""
-    path = case.file(".onnx")
-    shape = (case.batch, 3, SIDES[case.network], SIDES[case.network])
-    # The exporter folds each batch norm into its convolution.
-    example = (torch.zeros(shape).cuda(),)
-    torch.onnx.export(
-        random_model(case.network).cuda(), example, path, opset_version=17, dynamo=False
-    )
-    pixels = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
-    np.save(case.file("_input.npy"), pixels)
-    network = TorchNetwork(path, torch.float64, torch.contiguous_format)
-    np.save(case.file("_expected.npy"), network(torch.tensor(pixels).cuda().double()).cpu().numpy())
+    """Writes the network, an input, and the output in double precision."""
+    network = NETWORKS[case.network]
+    model, sample = network.create().cuda(), network.sample(case.batch).cuda()
+    export(model, sample, case.file(".onnx"))
+    expected = model.double()(sample.double() if sample.is_floating_point() else sample)
+    np.save(case.file("_expected.npy"), expected.cpu().numpy())
 
 
 class CapturedRun:
-    """Upload, network and download as one CUDA graph, from pinned float32 to pinned float32."""
+    """Upload, network and download as one CUDA graph, from pinned memory to pinned float32."""
 
     def __init__(self, case: Case, network: Network, layout: torch.memory_format) -> None:
         self.case, self.network, self.layout = case, network, layout
-        self.input = torch.tensor(np.load(case.file("_input.npy"))).pin_memory()
+        self.input = torch.tensor(np.load(case.file(".input_0.npy"))).pin_memory()
         self.output = torch.empty(np.load(case.file("_expected.npy")).shape).pin_memory()
         self.stream = torch.cuda.Stream()
         with torch.cuda.stream(self.stream):
@@ -109,7 +91,8 @@ class CapturedRun:
     @torch.no_grad()
     def enqueue(self) -> None:
         x = self.input.to("cuda", non_blocking=True)
-        x = x.to(DTYPES[self.case.precision], memory_format=self.layout)
+        if x.is_floating_point():
+            x = x.to(DTYPES[self.case.precision], memory_format=self.layout)
         self.output.copy_(self.network(x).float(), non_blocking=True)
 
     def measure(self) -> Figures:
@@ -130,11 +113,13 @@ def measure_torch(case: Case, compiled: bool, gpu: Lock, everyone: Barrier) -> F
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     figures = {}
     try:
-        layouts = [torch.contiguous_format, torch.channels_last]
-        networks = [TorchNetwork(case.file(".onnx"), DTYPES[case.precision], f) for f in layouts]
+        network = NETWORKS[case.network]
+        model = network.create().to("cuda", DTYPES[case.precision])
+        layouts = [torch.contiguous_format] + [torch.channels_last] * (len(network.shape) == 3)
+        models = [deepcopy(model).to(memory_format=layout) for layout in layouts]
         everyone.wait()
         with gpu:
-            runs = [CapturedRun(case, *pair) for pair in zip(networks, layouts, strict=True)]
+            runs = [CapturedRun(case, *pair) for pair in zip(models, layouts, strict=True)]
             timed = [(run.measure(), run) for run in runs]
         best, faster = min(timed, key=lambda pair: pair[0]["median_ms"])
         figures["pytorch"] = case.record("pytorch", best)
@@ -150,52 +135,56 @@ def measure_torch(case: Case, compiled: bool, gpu: Lock, everyone: Barrier) -> F
     return figures
 
 
+def fill_caches(case: Case) -> None:
+    """Builds Tandem's kernels, which the cases can do side by side."""
+    for plugin in PLUGINS:
+        subprocess.check_output(case.command("run", plugin))
+
+
 def measure_tandem(case: Case, device: str, *options: str) -> Figures:
     outputs = case.folder / "outputs"
-    command = [case.tandem, "bench", case.file(".onnx"), case.file("_input.npy"), "--json"]
-    command += ["--devices", device, "--precision", case.precision, "--quiet"]
-    command += ["--seconds", str(SECONDS), "--output-dir", outputs, *options]
-    figures: Figures = json.loads(subprocess.check_output(list(map(str, command))))
+    command = [*case.command("bench", device), "--json", "--quiet", "--seconds", str(SECONDS)]
+    figures: Figures = json.loads(
+        subprocess.check_output([*command, "--output-dir", str(outputs), *options])
+    )
     figures["error"] = case.error(np.load(outputs / "output_0.npy"))
     return figures
 
 
 def measure_start(case: Case) -> Figures:
     """Seconds to the first result: with Tandem's cache and the driver's empty, then again."""
-    command = [case.tandem, "run", case.file(".onnx"), case.file("_input.npy")]
-    command += ["--devices", "opencl", "--precision", case.precision]
     figures = {}
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "TANDEM_CACHE_DIR": cache, "CUDA_CACHE_PATH": cache}
         for state in ("cold", "warm"):
             start = time.perf_counter()
-            subprocess.check_output(list(map(str, command)), env=environment)
+            subprocess.check_output(case.command("run", "opencl"), env=environment)
             figures[state] = time.perf_counter() - start
     return figures
 
 
 def print_tables(results: dict[Case, Figures]) -> None:
+    """Speed sets the faster of Tandem's untuned plugins against the faster form of PyTorch."""
     measured = next(iter(results.values()))
     peers: list[str] = [side for side in ("pytorch", "compiled") if side in measured]
     tandems: list[str] = [side for side in (*PLUGINS, "tuned") if side in measured]
     sides = peers + tandems
-    pairs = [*itertools.product(peers, tandems), ("opencl", "vulkan")]
-    print("| Case | " + " | ".join(f"{side}, ms" for side in sides) + " | error |")
-    print("|---" * (len(sides) + 2) + "|")
-    ratios: dict[str, dict[str, list[float]]] = {}
+    print("| Case | " + " | ".join(f"{side}, ms" for side in sides) + " | speed | error |")
+    print("|---" * (len(sides) + 3) + "|")
+    speeds: dict[str, list[Speed]] = {}
     for case, figures in results.items():
-        group = f"{case.precision}, batch {case.batch}"
+        setting = f"{case.precision}, batch {case.batch}"
         times = {side: figures[side]["median_ms"] for side in sides}
         cells = " | ".join(f"{ms:.3f}" for ms in times.values())
+        speed = min(times[peer] for peer in peers) / min(times[plugin] for plugin in PLUGINS)
         error = max(figures[side]["error"] for side in tandems)
-        print(f"| {case.network}, {group} | {cells} | {error:.0e} |")
-        for peer, ours in pairs:
-            row = ratios.setdefault(group, {})
-            row.setdefault(f"{ours} over {peer}", []).append(times[peer] / times[ours])
-    print("\nSpeed, as the geometric mean (and the least) over the networks:\n")
-    for group, row in ratios.items():
-        means = (f"{k} {statistics.geometric_mean(v):.2f} ({min(v):.2f})" for k, v in row.items())
-        print(f"- {group}: {'; '.join(means)}")
+        print(f"| {case.network}, {setting} | {cells} | {speed:.2f}x | {error:.0e} |")
+        kind = NETWORKS[case.network].kind
+        group = f"{setting}, networks {'' if kind == TUNED_ON else 'not '}tuned on"
+        speeds.setdefault(group, []).append(Speed(kind, case.network, speed))
+    print()
+    for group, members in speeds.items():
+        print(f"- {group}: {headline(members)}")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -207,8 +196,8 @@ def parse_arguments() -> argparse.Namespace:
         default=Path("build/gpu-benchmark"),
         help="for the networks, the tuning file and the raw figures, with each kernel's time",
     )
-    parser.add_argument("--networks", nargs="+", choices=SIDES, default=list(SIDES))
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--batches", nargs="+", type=int, default=[1])
     parser.add_argument("--precisions", nargs="+", choices=DTYPES, default=list(DTYPES))
     parser.add_argument(
         "--tuner", choices=["rapid", "normal", "exhaustive"], help="add OpenCL, tuned this hard"
@@ -231,6 +220,7 @@ def main() -> None:
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(cases), context) as pool:
         list(pool.map(prepare, [case for case in cases if case.precision == cases[0].precision]))
+        list(pool.map(fill_caches, cases))
         for case in cases:
             for plugin in PLUGINS:
                 figures = measure_tandem(case, plugin, "--profile")
@@ -253,10 +243,10 @@ def main() -> None:
         for side, figures in sides.items()
         if not figures["error"] < TOLERANCES[case.precision]
     ]
-    if wrong:
-        sys.exit("\n".join(wrong))
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
     print_tables(results)
+    if wrong:
+        sys.exit("\n".join(wrong))
 
 
 if __name__ == "__main__":
