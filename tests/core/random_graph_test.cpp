@@ -82,13 +82,20 @@ class RandomGraph {
 
   ValueId add_pool(ValueId x) {
     const std::int64_t stride = between(1, 2);
-    graph::Attributes window{{"kernel_shape", Ints{3, 3}},
+    // The large window makes a sum long enough to go in blocks.
+    const std::int64_t pad = pick(Ints{1, 1, 12});
+    graph::Attributes window{{"kernel_shape", Ints{2 * pad + 1, 2 * pad + 1}},
                              {"strides", Ints{stride, stride}},
-                             {"pads", Ints{1, 1, 1, 1}},
+                             {"pads", Ints{pad, pad, pad, pad}},
                              {"ceil_mode", between(0, 1)}};
     if (between(0, 1) == 0) return g_.op("MaxPool", {x}, window);
     window["count_include_pad"] = between(0, 1);
     return g_.op("AveragePool", {x}, window);
+  }
+
+  ValueId add_reduction(ValueId x) {
+    const auto op = pick<std::string>({"ReduceMean", "ReduceMin", "ReduceMax", "ReduceProd"});
+    return g_.op(op, {op == "ReduceProd" ? g_.op("Tanh", {x}) : x}, {{"axis", between(1, 3)}});
   }
 
   ValueId add_layer(ValueId x) {
@@ -111,10 +118,11 @@ class RandomGraph {
                      {x, g_.random_constant(channels), g_.random_constant(channels),
                       g_.random_constant(channels), g_.random_constant(channels, 0.5, 2)});
       case 9:
-        switch (between(0, 3)) {
+        switch (between(0, 4)) {
           case 0: return g_.op("LRN", {x}, {{"size", 3}, {"alpha", 0.1F}});
           case 1: return g_.op("Transpose", {x}, {{"perm", Ints{0, 3, 1, 2}}});
           case 2: return g_.op("Reshape", {x}, {{"shape", Ints{0, shape[2], shape[1], shape[3]}}});
+          case 3: return g_.op("Add", {x, add_reduction(x)});
           default: return g_.op("Sub", {g_.random_constant({shape[3]}), x});
         }
       default: return add_conv(x);

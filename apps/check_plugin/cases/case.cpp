@@ -117,6 +117,7 @@ const Cases& edge_cases() {
     add_resampling_cases(cases);
     add_transformer_cases(cases);
     add_quantised_cases(cases);
+    add_arithmetic_cases(cases);
     return cases;
   }();
   return all;

@@ -96,8 +96,9 @@ void add_graph_cases(Cases& cases);
 void add_index_cases(Cases& cases);
 void add_resampling_cases(Cases& cases);
 void add_transformer_cases(Cases& cases);
-/// Comes last, as it takes the shapes of the float cases.
+/// Takes the shapes of the float cases before it.
 void add_quantised_cases(Cases& cases);
+void add_arithmetic_cases(Cases& cases);
 const Cases& edge_cases();
 
 /// Layers of well-known networks at their real sizes.
