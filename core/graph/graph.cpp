@@ -112,9 +112,10 @@ void Graph::add_output(std::string name, ValueId value, std::optional<DataType> 
 std::vector<TensorInfo> Graph::describe(const std::vector<Port>& ports) const {
   std::vector<TensorInfo> infos;
   infos.reserve(ports.size());
+  const auto grids = grids_of_ports(*this, ports);
   for (const Port& port : ports) {
     infos.push_back({port.name, port.type, values[port.value].shape});
-    if (const auto grid = grid_of_port(*this, port.value)) {
+    if (const auto& grid = grids[infos.size() - 1]) {
       infos.back().scale = grid->scale;
       infos.back().zero_point = static_cast<std::int32_t>(grid->zero);
     }

@@ -36,26 +36,26 @@ Attributes lookup_to_int8() {
   return {{"table", table}, {"to", static_cast<std::int64_t>(DataType::kInt8)}};
 }
 
-std::optional<Grid> grid_of_port(const Graph& graph, ValueId value) {
-  const DataType type = graph.values[value].type;
-  if (!is_8_bit(type)) return {};
-  const Uses uses(graph);
-  const auto source_of = [&](ValueId id) {
-    while (uses.producer[id] != kNoNode) {
-      const Node& node = graph.nodes[uses.producer[id]];
-      if (!node.is("Reshape") && !node.is("Transpose")) break;
-      id = node.inputs[0];
-    }
-    return id;
-  };
-  const ValueId source = source_of(value);
+std::vector<std::optional<Grid>> grids_of_ports(const Graph& graph,
+                                                const std::vector<Port>& ports) {
+  std::vector<std::optional<Grid>> grids(ports.size());
+  if (std::ranges::none_of(ports, is_8_bit, &Port::type)) return grids;
+
+  // A reshaped or transposed tensor is on the grid of its source.
+  std::vector<ValueId> source(graph.values.size());
+  std::iota(source.begin(), source.end(), 0);
+  std::vector<const Node*> conversion(graph.values.size());
   for (const Node& node : graph.nodes) {
-    if ((node.is("Quantize") && node.outputs[0] == source) ||
-        (node.is("Dequantize") && source_of(node.inputs[0]) == source)) {
-      return Grid::of(node, type);
-    }
+    if (node.is("Reshape") || node.is("Transpose"))
+      source[node.outputs[0]] = source[node.inputs[0]];
+    if (node.is("Quantize")) conversion[node.outputs[0]] = &node;
+    if (node.is("Dequantize") && conversion[source[node.inputs[0]]] == nullptr)
+      conversion[source[node.inputs[0]]] = &node;
   }
-  return {};
+  for (std::size_t i = 0; i < ports.size(); ++i)
+    if (const Node* node = conversion[source[ports[i].value]])
+      grids[i] = Grid::of(*node, ports[i].type);
+  return grids;
 }
 
 namespace rules {

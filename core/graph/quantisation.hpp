@@ -36,8 +36,9 @@ struct Grid {
 /// For a Lookup that moves uint8 values down by 128, into int8.
 Attributes lookup_to_int8();
 
-/// The grid of a graph's 8-bit input or output, if the graph converts it from or to real numbers.
-std::optional<Grid> grid_of_port(const Graph& graph, ValueId value);
+/// For each of these inputs or outputs, its grid if it is 8-bit and the graph converts it from or
+/// to real numbers.
+std::vector<std::optional<Grid>> grids_of_ports(const Graph& graph, const std::vector<Port>& ports);
 
 /// For the operator table: each checks a node's types and numbers, and gives its output's type.
 namespace rules {

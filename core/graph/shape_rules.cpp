@@ -167,6 +167,11 @@ Shape gemm(Node& node, const Shapes& inputs) {
   if (inputs.size() == 3 && broadcast_shapes(output, inputs[2]) != output) {
     fail("C is {}, which does not broadcast to {}", to_string(inputs[2]), to_string(output));
   }
+  // As in BLAS, C then does not count even where it is NaN.
+  if (node.get<float>("beta") == 0) {
+    node.inputs.resize(2);
+    node.attributes["beta"] = 1.F;
+  }
   return output;
 }
 

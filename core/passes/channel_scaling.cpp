@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <utility>
 
@@ -6,6 +7,7 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "passes/passes.hpp"
+#include "passes/weight_budget.hpp"
 
 namespace tandem::passes {
 namespace {
@@ -81,19 +83,25 @@ std::optional<Channels> bias_of(const Graph& graph, const Node& layer, std::int6
   return bias;
 }
 
-void absorb(Graph& graph, Node& layer, const Channels& bias, const Scaling& scaling) {
+/// Changes nothing, and says so, if the budget has no room for the scaled weights.
+bool scale_weights(Graph& graph, Node& layer, const Channels& scale, WeightBudget& budget) {
+  if (std::ranges::all_of(scale, [](double factor) { return factor == 1; })) return true;
+  const graph::Value weights = graph.values[layer.inputs[1]];
+  const bool channels_first =
+      layer.is("Conv") || (layer.is("Gemm") && layer.get<std::int64_t>("transB") == 1);
+  const graph::Constant variant = scaled(*weights.constant, scale, channels_first);
+  if (!budget.admits(*weights.constant, variant)) return false;
+  layer.inputs[1] = graph.add_constant(weights.name, variant);
+  return true;
+}
+
+void set_bias(Graph& graph, Node& layer, const Channels& bias, const Scaling& scaling) {
   if (layer.is("MatMul")) {
     layer.op = "Gemm";
     layer.attributes = {{"alpha", 1.F}, {"transA", std::int64_t{0}}, {"transB", std::int64_t{0}}};
   }
   if (layer.is("Gemm")) layer.attributes["beta"] = 1.F;
 
-  if (std::ranges::any_of(scaling.scale, [](double factor) { return factor != 1; })) {
-    const graph::Value weights = graph.values[layer.inputs[1]];
-    const bool channels_first = layer.is("Conv") || layer.get<std::int64_t>("transB") == 1;
-    layer.inputs[1] =
-        graph.add_constant(weights.name, scaled(*weights.constant, scaling.scale, channels_first));
-  }
   Tensor new_bias(DataType::kFloat32, {std::ssize(bias)});
   const auto numbers = new_bias.values<float>();
   for (std::size_t c = 0; c < bias.size(); ++c) {
@@ -125,6 +133,7 @@ graph::Constant scaled(const graph::Constant& weights, const Channels& scale, bo
 
 void fold_channel_scaling(Graph& graph) {
   const graph::Uses uses(graph);
+  WeightBudget budget;
   for (Node& layer : graph.nodes) {
     if (!is_weighted_layer(graph, layer)) continue;
     for (ValueId x = layer.outputs[0]; uses.readers[x].size() == 1 && !uses.is_output[x];
@@ -134,9 +143,10 @@ void fold_channel_scaling(Graph& graph) {
       if (!scaling) break;
       const auto bias = bias_of(graph, layer, graph.values[x].shape[1]);
       // An infinite factor would turn a sum of mixed signs into NaN.
-      const auto is_finite = [](double factor) { return std::isfinite(factor); };
+      const auto is_finite = [](double factor) { return std::abs(factor) <= FLT_MAX; };
       if (!bias || !std::ranges::all_of(scaling->scale, is_finite)) break;
-      absorb(graph, layer, *bias, *scaling);
+      if (!scale_weights(graph, layer, scaling->scale, budget)) break;
+      set_bias(graph, layer, *bias, *scaling);
       layer.merged_names.push_back(next.name);
       layer.outputs = std::exchange(next.outputs, {});
     }

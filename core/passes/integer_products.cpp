@@ -24,9 +24,10 @@ struct ChannelScales {
   Ints zero;
 };
 
-/// The bias in units of the sums, if it is a constant with one number for each channel or for all.
+/// The bias in units of the sums, if it is a constant with one number for each channel or for all,
+/// and whole units change it by no more than `slack`.
 std::optional<std::vector<double>> bias_in_steps(const Rewriter& graph, ValueId bias,
-                                                 const std::vector<float>& units) {
+                                                 const std::vector<float>& units, float slack) {
   const auto source = graph.producer(bias, "Dequantize");
   const ValueId stored = source ? source->inputs[0] : bias;
   const Shape shape = graph.shape(stored);
@@ -42,7 +43,9 @@ std::optional<std::vector<double>> bias_in_steps(const Rewriter& graph, ValueId 
     const double number = content.values<double>()[c % count] - (own ? own->zero[c] : 0);
     const double ratio = (own ? own->scale[c] : 1.0) / units[c];
     // A bias that was written for this product is taken as it is.
-    steps.push_back(std::nearbyint(std::abs(ratio - 1) < 1e-6 ? number : number * ratio));
+    const double exact = std::abs(ratio - 1) < 1e-6 ? number : number * ratio;
+    steps.push_back(std::nearbyint(exact));
+    if (!(std::abs(steps.back() - exact) * units[c] <= slack)) return {};
   }
   return steps;
 }
@@ -63,6 +66,13 @@ bool fit_sums(std::size_t terms, const ChannelScales& sums, float slack,
 
 std::optional<ValueId> keep_sums(Rewriter& graph, const Node& node) {
   auto product = as_integer_product(graph, node, 0);
+  // A bias that is no whole number of the sums' units is added to the scaled result.
+  const bool adds_bias = !product && is_plain_product(node) && node.inputs.size() == 3;
+  if (adds_bias) {
+    Node unbiased = node;
+    unbiased.inputs.pop_back();
+    product = as_integer_product(graph, unbiased, 0);
+  }
   if (!product) return {};
   product->node.attributes["to"] = static_cast<std::int64_t>(DataType::kInt32);
   const ValueId sums =
@@ -77,8 +87,14 @@ std::optional<ValueId> keep_sums(Rewriter& graph, const Node& node) {
     named.merged_names.push_back(node.name);
     return graph.add(named, op, std::move(inputs), std::move(attributes));
   };
-  return part("Mul", {part("Cast", {sums}, {{"to", static_cast<std::int64_t>(DataType::kFloat32)}}),
-                      graph.add_constant(node.name + "/scales", graph::Constant::derived(scales))});
+  const ValueId reals =
+      part("Cast", {sums}, {{"to", static_cast<std::int64_t>(DataType::kFloat32)}});
+  const ValueId result = part(
+      "Mul", {reals, graph.add_constant(node.name + "/scales", graph::Constant::derived(scales))});
+  if (!adds_bias) return result;
+  const ValueId bias = node.inputs[2];
+  return part("Add", {result, node.is("Conv") ? part("Reshape", {bias}, {{"shape", scales.shape()}})
+                                              : bias});
 }
 
 }  // namespace
@@ -110,7 +126,7 @@ std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const Node& no
   const bool is_unsigned = graph.type(w) == DataType::kUint8;
   for (std::int64_t& zero : w_zero) zero -= is_unsigned ? 128 : 0;
   const bool has_bias = node.inputs.size() == 3;
-  auto bias = has_bias ? bias_in_steps(graph, node.inputs[2], scales)
+  auto bias = has_bias ? bias_in_steps(graph, node.inputs[2], scales, slack)
                        : std::vector<double>(scales.size(), 0);
   const std::size_t terms =
       node.is("MatMul") ? shape[axis - 1] : element_count(shape) / shape[axis];

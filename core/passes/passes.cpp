@@ -7,45 +7,51 @@ namespace {
 
 using graph::Graph;
 using graph::Node;
-using graph::NodeId;
 using graph::ValueId;
+
+/// Moves the values that the ports and nodes use to the front, in the order of their first use.
+void drop_unused_values(Graph& graph) {
+  std::vector<graph::Value> kept;
+  kept.reserve(graph.values.size());
+  std::vector<ValueId> renumbered(graph.values.size(), graph::kNoValue);
+  const auto keep = [&](ValueId& id) {
+    if (id == graph::kNoValue) return;
+    if (renumbered[id] == graph::kNoValue) {
+      renumbered[id] = static_cast<ValueId>(kept.size());
+      kept.push_back(std::move(graph.values[id]));
+    }
+    id = renumbered[id];
+  };
+  for (graph::Port& port : graph.inputs) keep(port.value);
+  for (Node& node : graph.nodes) {
+    std::ranges::for_each(node.inputs, keep);
+    std::ranges::for_each(node.outputs, keep);
+  }
+  for (graph::Port& port : graph.outputs) keep(port.value);
+  graph.values = std::move(kept);
+}
 
 }  // namespace
 
 void remove_dead_code(Graph& graph) {
   std::vector<bool> needed(graph.values.size());
-  std::vector<ValueId> inputs;
-  std::vector<ValueId> outputs;
-  inputs.reserve(graph.inputs.size());
-  for (const graph::Port& port : graph.inputs) inputs.push_back(port.value);
-  for (const graph::Port& port : graph.outputs) {
-    outputs.push_back(port.value);
-    needed[port.value] = true;
-  }
-
-  std::vector<NodeId> live;
+  for (const graph::Port& port : graph.outputs) needed[port.value] = true;
   const auto is_computed_for_a_reader = [&](ValueId id) {
     return needed[id] && !graph.values[id].constant;
   };
-  for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
-    const Node& node = graph.nodes[id];
-    if (std::ranges::none_of(node.outputs, is_computed_for_a_reader)) {
-      graph.removed_layers.push_back(node.name);
-      std::ranges::copy(node.merged_names, std::back_inserter(graph.removed_layers));
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::ranges::none_of(node->outputs, is_computed_for_a_reader)) {
+      graph.removed_layers.push_back(node->name);
+      std::ranges::copy(node->merged_names, std::back_inserter(graph.removed_layers));
+      node->outputs.clear();
       continue;
     }
-    live.push_back(id);
-    for (const ValueId input : node.inputs) {
+    for (const ValueId input : node->inputs) {
       if (input != graph::kNoValue) needed[input] = true;
     }
   }
-  std::ranges::reverse(live);
-
-  Graph kept = graph::extract(graph, live, inputs, outputs);
-  for (std::size_t i = 0; i < inputs.size(); ++i) graph.inputs[i].value = kept.inputs[i].value;
-  for (std::size_t i = 0; i < outputs.size(); ++i) graph.outputs[i].value = kept.outputs[i].value;
-  graph.values = std::move(kept.values);
-  graph.nodes = std::move(kept.nodes);
+  std::erase_if(graph.nodes, [](const Node& node) { return node.outputs.empty(); });
+  drop_unused_values(graph);
 }
 
 void optimise(Graph& graph) {

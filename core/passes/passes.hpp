@@ -20,7 +20,8 @@ void fold_constants(graph::Graph& graph);
 void compute_in_integers(graph::Graph& graph);
 
 /// Folds batch norm, and Add or Mul by a constant for each channel, into the weights and bias of
-/// the convolution or matrix product before it.
+/// the convolution or matrix product before it. Weights that layers share get one scaled copy at
+/// most.
 void fold_channel_scaling(graph::Graph& graph);
 
 /// Joins chains of transposes and reshapes, drops those that change nothing, and folds zero padding

@@ -6,6 +6,7 @@
 #include "base/elements.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriter.hpp"
+#include "passes/weight_budget.hpp"
 
 namespace tandem::passes {
 namespace {
@@ -77,6 +78,7 @@ std::vector<bool> find_divided(const graph::Graph& graph) {
 
 void split_projections(graph::Graph& whole) {
   const std::vector<bool> divided = find_divided(whole);
+  WeightBudget budget;
   Rewriter::apply(whole, [&](Rewriter& graph, const Node& node) -> std::optional<ValueId> {
     if (!node.is("Slice")) return {};
     const auto reshape = graph.producer(node.inputs[0], "Reshape");
@@ -84,11 +86,16 @@ void split_projections(graph::Graph& whole) {
     if (source >= divided.size() || !divided[source]) return {};
     const auto projection = projection_of(graph, source);
     if (!projection) return {};
+    const std::int64_t first = node.get<Ints>("starts").back();
+    const std::int64_t count = node.get<Ints>("shape").back();
+    const graph::Constant weights = graph.constant(projection->product.inputs[1]);
+    const std::size_t elements = element_count(weights.shape()) / weights.shape().back() * count;
+    if (!budget.admits(weights, to_string(Shape{first, count}), elements)) return {};
     const ValueId part = projection->rebuild(graph, [&](ValueId constant) {
       Shape shape = graph.shape(constant);
       Ints starts(shape.size(), 0);
-      shape.back() = node.get<Ints>("shape").back();
-      starts.back() = node.get<Ints>("starts").back();
+      shape.back() = count;
+      starts.back() = first;
       return graph.add(node, "Slice", {constant}, {{"starts", starts}, {"shape", shape}});
     });
     return graph.reshape(node, part, node.get<Ints>("shape"));
@@ -96,9 +103,12 @@ void split_projections(graph::Graph& whole) {
 }
 
 /// `value` times `factor`, if a projection that nothing else reads can take the factor.
-std::optional<ValueId> with_factor(Rewriter& graph, ValueId value, float factor, int depth) {
+std::optional<ValueId> with_factor(Rewriter& graph, ValueId value, float factor, int depth,
+                                   WeightBudget& budget) {
   if (graph.reader_count(value) != 1 || depth == 0) return {};
   if (const auto projection = projection_of(graph, value)) {
+    const graph::Constant weights = graph.constant(projection->product.inputs[1]);
+    if (!budget.admits(weights, scaled(weights, {factor}, false))) return {};
     return projection->rebuild(graph, [&](ValueId id) {
       return graph.add_constant(projection->product.name + "/scaled",
                                 scaled(graph.constant(id), {factor}, false));
@@ -106,13 +116,13 @@ std::optional<ValueId> with_factor(Rewriter& graph, ValueId value, float factor,
   }
   auto node = graph.producer(value);
   if (!node || !(node->is("Reshape") || node->is("Transpose") || node->is("MatMul"))) return {};
-  const auto input = with_factor(graph, node->inputs[0], factor, depth - 1);
+  const auto input = with_factor(graph, node->inputs[0], factor, depth - 1, budget);
   if (!input) return {};
   node->inputs[0] = *input;
   return graph.add(*node, node->op, node->inputs, node->attributes);
 }
 
-std::optional<ValueId> fold_factor(Rewriter& graph, const Node& node) {
+std::optional<ValueId> fold_factor(Rewriter& graph, const Node& node, WeightBudget& budget) {
   constexpr int kLongestChain = 6;
   if (!node.is("Mul") && !node.is("Div")) return {};
   const std::size_t place = node.is("Mul") && graph.is_constant(node.inputs[0]) ? 0 : 1;
@@ -121,7 +131,7 @@ std::optional<ValueId> fold_factor(Rewriter& graph, const Node& node) {
   // An extreme factor could push the weights out of range.
   if (!number || !(std::abs(*number) > 1e-4F && std::abs(*number) < 1e4F)) return {};
   if (graph.shape(x) != graph.shape(node.outputs[0])) return {};
-  return with_factor(graph, x, node.is("Mul") ? *number : 1 / *number, kLongestChain);
+  return with_factor(graph, x, node.is("Mul") ? *number : 1 / *number, kLongestChain, budget);
 }
 
 }  // namespace
@@ -129,7 +139,10 @@ std::optional<ValueId> fold_factor(Rewriter& graph, const Node& node) {
 void fold_into_projections(graph::Graph& graph) {
   split_projections(graph);
   cancel_rearrangements(graph);
-  Rewriter::apply(graph, fold_factor);
+  WeightBudget budget;
+  Rewriter::apply(graph, [&](Rewriter& rewriter, const Node& node) {
+    return fold_factor(rewriter, node, budget);
+  });
 }
 
 }  // namespace tandem::passes

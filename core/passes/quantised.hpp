@@ -30,8 +30,8 @@ struct IntegerProduct {
   std::vector<float> scales;  ///< Of its sums, for each output channel.
 };
 
-/// For a Conv, Gemm or MatMul of dequantised tensors, if its sums cannot overflow. To that end its
-/// results may be off by `slack`.
+/// For a Conv, Gemm or MatMul of dequantised tensors, if its bias can be an integer and its sums
+/// cannot overflow. To those ends its results may be off by `slack`.
 std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const graph::Node& node,
                                                  float slack);
 

@@ -18,9 +18,11 @@ Rewriter::Rewriter(graph::Graph& graph)
     : graph_(graph),
       producers_(graph.values.size(), graph::kNoNode),
       readers_(graph.values.size()) {
-  const graph::Uses uses(graph);
-  for (std::size_t i = 0; i < readers_.size(); ++i) {
-    readers_[i] = uses.readers[i].size() + (uses.is_output[i] ? 1 : 0);
+  for (const graph::Port& port : graph.outputs) readers_[port.value] = 1;
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.inputs) {
+      if (input != graph::kNoValue) ++readers_[input];
+    }
   }
 }
 
@@ -29,7 +31,9 @@ void Rewriter::apply(graph::Graph& graph, const Rule& rule) {
   std::vector<ValueId> same_as(graph.values.size());
   std::iota(same_as.begin(), same_as.end(), 0);
   bool changed = false;
-  for (Node& node : std::exchange(graph.nodes, {})) {
+  std::vector<Node> old_nodes = std::exchange(graph.nodes, {});
+  graph.nodes.reserve(old_nodes.size());
+  for (Node& node : old_nodes) {
     for (ValueId& input : node.inputs) {
       if (input != graph::kNoValue) input = same_as[input];
     }
