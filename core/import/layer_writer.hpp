@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "graph/graph.hpp"
+#include "import/half_casts.hpp"
 
 namespace tandem {
 
@@ -34,8 +35,9 @@ class UniqueNames {
 
 class LayerWriter {
  public:
-  /// `name` is already claimed in `names`.
-  LayerWriter(graph::Graph& graph, UniqueNames& names, std::string name);
+  /// `name` is already claimed in `names`. `op` is the user's operator, which messages name in
+  /// place of the core operators that it becomes.
+  LayerWriter(graph::Graph& graph, UniqueNames& names, std::string name, std::string op = {});
 
   const std::string& name() const { return name_; }
   Shape shape(graph::ValueId value) const { return graph_.values[value].shape; }
@@ -45,7 +47,8 @@ class LayerWriter {
   }
 
   /// An operator that reads only constants gives a constant, which is how shape arithmetic folds.
-  graph::ValueId add(std::string op, std::vector<graph::ValueId> inputs,
+  /// One that does not take its inputs' type becomes a formula, where other_types.hpp has one.
+  graph::ValueId add(const std::string& op, std::vector<graph::ValueId> inputs,
                      graph::Attributes attributes = {});
   graph::ValueId add_constant(const graph::Constant& constant);
   graph::ValueId scalar(float value, DataType type = DataType::kFloat32);
@@ -61,22 +64,42 @@ class LayerWriter {
                        const graph::Ints& steps = {});
   graph::ValueId slice_axis(graph::ValueId value, std::size_t axis, std::int64_t start,
                             std::int64_t count, std::int64_t step = 1);
+  /// A cast between the types that a file declares, where `value` holds a 16-bit float as float32.
+  graph::ValueId cast(graph::ValueId value, DataType from, DataType to);
+  /// Arithmetic on 16-bit floats is not rounded. This rounds its result, if `declared` is such a
+  /// type.
+  graph::ValueId rounded(graph::ValueId value, DataType declared);
+  /// An integer as the narrowest float that holds it, or else as float64.
+  graph::ValueId as_float(graph::ValueId value);
+  /// From a float. An integer type takes the nearest number that it has.
+  graph::ValueId cast_to_nearest(graph::ValueId value, DataType to);
+  /// `pads` is all the beginnings, then all the ends. `filler` is a scalar of the value's type.
+  graph::ValueId pad(graph::ValueId value, const graph::Ints& pads, graph::ValueId filler);
   /// Becomes a Slice where the indices are constant and consecutive.
   graph::ValueId gather(graph::ValueId value, std::size_t axis, graph::ValueId indices);
   /// With one of the core Reduce operators, over the marked axes, which keep a size of 1.
   graph::ValueId reduce(const std::string& op, graph::ValueId value, const std::vector<bool>& axes);
   graph::ValueId scale(graph::ValueId value, float factor);
+  /// For a quantisation step, which is never negative: 1 stands in for the 0 of an empty range.
+  graph::ValueId one_if_zero(graph::ValueId step);
 
   /// Leaves the layer's name on its first node that computes. Its other nodes become "NAME/Op" and
   /// answer to the layer's pins. A layer that added no node is recorded as removed.
   void finish();
 
  protected:
+  /// "layer 'NAME' (OP)"
+  std::string context() const;
+
   graph::Graph& graph_;
 
  private:
+  graph::ValueId add_half_cast(graph::ValueId value, DataType to);
+  graph::ValueId integer_mean(graph::ValueId value, const std::vector<bool>& axes);
+
   UniqueNames& names_;
   std::string name_;
+  std::string op_;
   std::size_t first_node_;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 class Builder {
  public:
-  explicit Builder(const Model& model) : model_(model) {}
+  explicit Builder(const Model& model) : model_(model), declarations_(find_declarations(model)) {}
 
   graph::Graph run(const std::vector<graph::GivenInput>& inputs) && {
     for (const Node& node : model_.nodes) names_.claim(node.name);
@@ -20,6 +20,7 @@ class Builder {
     for (std::size_t i = 0; i < inputs.size(); ++i) add_input(model_.inputs[i], inputs[i]);
     for (const Node& node : model_.nodes) add_node(node);
     for (const ValueInfo& output : model_.outputs) add_output(output);
+    lower_half_casts(graph_);
     return std::move(graph_);
   }
 
@@ -28,12 +29,13 @@ class Builder {
     sizes_.learn(input, given.shape);
     const DataType type = computed_type(*input.type);
     if (!given.value)
-      return scope_.define(input.name, graph_.add_input(input.name, type, given.shape, input.type));
+      return scope_.define(input.name, graph_.add_input(input.name, type, given.shape, input.type),
+                           *input.type);
     // No layer reads this port, so it may even be empty: a list of no axes, say.
     const auto port = static_cast<graph::ValueId>(graph_.values.size());
     graph_.values.push_back({input.name, type, given.shape});
     graph_.inputs.push_back({input.name, port, *input.type});
-    scope_.define(input.name, graph::Constant::derived(given.value->converted(type)));
+    scope_.define(input.name, graph::Constant::derived(given.value->converted(*input.type)));
   }
 
   void add_node(const Node& node) {
@@ -50,7 +52,7 @@ class Builder {
     for (const std::string& name : node.outputs) {
       if (name.empty()) continue;
       if (!layer.has_output(results.size())) layer.refuse("it may leave out only its last outputs");
-      const ValueInfo& info = *find_declaration(model_, name);
+      const ValueInfo& info = *declarations_.at(name);
       const Shape shape = sizes_.resolve(*info.shape);
       if (std::ranges::count(shape, graph::kOpen) != 0)
         layer.refuse(
@@ -59,7 +61,8 @@ class Builder {
     }
     const auto values = graph_.add_custom_node(
         {node.name, node.op, layer.inputs(), layer.take_rest(), node.domain}, results);
-    for (std::size_t i = 0; i < values.size(); ++i) layer.set_output(values[i], i);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      layer.set_output(values[i], i, declarations_.at(results[i].name)->type);
   }
 
   void add_output(const ValueInfo& output) {
@@ -76,6 +79,7 @@ class Builder {
   }
 
   const Model& model_;
+  Declarations declarations_;
   NamedSizes sizes_;
   graph::Graph graph_;
   Scope scope_{graph_};
@@ -107,11 +111,12 @@ Shape NamedSizes::resolve(const std::vector<Dimension>& dimensions) const {
   return shape;
 }
 
-const ValueInfo* find_declaration(const Model& model, const std::string& name) {
+Declarations find_declarations(const Model& model) {
+  Declarations declarations;
   for (const auto* values : {&model.outputs, &model.intermediates})
     for (const ValueInfo& value : *values)
-      if (value.name == name && value.type && value.shape) return &value;
-  return nullptr;
+      if (value.type && value.shape) declarations.emplace(value.name, &value);
+  return declarations;
 }
 
 graph::Graph build_graph(const Model& model, const std::vector<graph::GivenInput>& inputs) {

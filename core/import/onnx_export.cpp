@@ -121,7 +121,9 @@ class Exporter {
       adapt_slice(source, node);
     } else if (source.is("Pad")) {
       move_to_input(node, "pads", source.get<Ints>("pads"));
-      move_to_input(node, "value", source.get<float>("value"));
+      move_to_input(node, "value",
+                    constant_of<float>({source.get<float>("value")}, {})
+                        .converted(type_of(source.inputs[0])));
     } else if (source.is("Resize")) {
       node.inputs.resize(3);
       move_to_input(node, "sizes", output);

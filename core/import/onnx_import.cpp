@@ -25,8 +25,9 @@ void check_opset(const Model& model) {
 }
 
 void require_operators(const Model& model) {
+  const Declarations declarations = find_declarations(model);
   const auto is_declared = [&](const std::string& name) {
-    return name.empty() || find_declaration(model, name) != nullptr;
+    return name.empty() || declarations.contains(name);
   };
   std::set<std::string> missing;
   std::set<std::string> custom;

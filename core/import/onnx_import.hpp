@@ -31,7 +31,8 @@ class NamedSizes {
   std::map<std::string, std::int64_t> sizes_;
 };
 
-/// With its type and shape, or else null.
-const ValueInfo* find_declaration(const Model& model, const std::string& name);
+/// The outputs and inner values whose type and shape the file gives, by name.
+using Declarations = std::map<std::string_view, const ValueInfo*>;
+Declarations find_declarations(const Model& model);
 
 }  // namespace tandem::onnx

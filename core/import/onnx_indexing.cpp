@@ -37,17 +37,41 @@ void lower_constant_of_shape(Layer& layer) {
   if (given && !std::holds_alternative<Constant>(*given)) layer.refuse("its value is no tensor");
   const Constant value = given ? std::get<Constant>(*given) : constant_of<float>({0}, {});
   const ValueId element = layer.add_constant(value.converted(computed_type(value.type())));
-  layer.set_output(layer.expand(layer.reshape(element, {}), layer.integer_input(0, "shape")));
+  layer.set_output(layer.expand(layer.reshape(element, {}), layer.integer_input(0, "shape")), 0,
+                   value.type());
+}
+
+template <class T>
+T only_number(const Layer& layer, const std::vector<T>& values) {
+  if (values.size() != 1) layer.refuse("its start, limit and delta must each be one number");
+  return values[0];
+}
+
+double real_range_steps(const Layer& layer) {
+  const auto number = [&](std::size_t index, const char* role) {
+    return only_number(layer, layer.real_input(index, role));
+  };
+  return std::ceil((number(1, "limit") - number(0, "start")) / number(2, "delta"));
+}
+
+/// Counts without floats, which do not hold every int64.
+double integer_range_steps(const Layer& layer) {
+  const std::int64_t start = only_number(layer, layer.integer_input(0, "start"));
+  const std::int64_t limit = only_number(layer, layer.integer_input(1, "limit"));
+  const std::int64_t delta = only_number(layer, layer.integer_input(2, "delta"));
+  if (delta == 0) layer.refuse("its delta is 0");
+  if (delta > 0 ? limit <= start : limit >= start) return 0;
+  const auto distance = [](std::int64_t a, std::int64_t b) {
+    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
+  };
+  const std::uint64_t steps = (distance(start, limit) - 1) / distance(0, delta) + 1;
+  return static_cast<double>(steps);
 }
 
 void lower_range(Layer& layer) {
   layer.take_any("stash_type");
-  const auto number = [&](std::size_t index, const char* role) {
-    const std::vector<double> values = layer.real_input(index, role);
-    if (values.size() != 1) layer.refuse(fmt::format("its {} is not one number", role));
-    return values[0];
-  };
-  const double steps = std::ceil((number(1, "limit") - number(0, "start")) / number(2, "delta"));
+  const double steps =
+      is_float(layer.input_type(0)) ? real_range_steps(layer) : integer_range_steps(layer);
   if (!(steps <= kMaxElements)) layer.refuse(fmt::format("it cannot take {} steps", steps));
   if (steps <= 0) return layer.set_output(layer.empty(layer.input_type(0), {0}));
   Ints counter(static_cast<std::size_t>(steps));
@@ -142,20 +166,6 @@ void lower_gather(Layer& layer) {
       layer.gather(input, layer.positive_axis(layer.take_int("axis", 0), rank), layer.input(1)));
 }
 
-/// With a value that the core Pad cannot hold: one that is computed, or no float.
-ValueId pad_by_joining(Layer& layer, ValueId value, const Ints& pads, ValueId filler) {
-  const std::size_t rank = pads.size() / 2;
-  for (std::size_t i = 0; i < pads.size(); ++i) {
-    if (pads[i] == 0) continue;
-    Shape border = layer.shape(value);
-    border[i % rank] = pads[i];
-    std::vector<ValueId> parts{layer.expand(filler, border), value};
-    if (i >= rank) std::ranges::reverse(parts);
-    value = layer.add("Concat", parts, {{"axis", static_cast<std::int64_t>(i % rank)}});
-  }
-  return value;
-}
-
 ValueId pad_with_copies(Layer& layer, ValueId value, const Ints& pads, const std::string& mode) {
   const Shape shape = layer.shape(value);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -207,13 +217,9 @@ void lower_pad(Layer& layer) {
   const bool has_filler = layer.has_input(2) && element_count(layer.shape(layer.input(2))) != 0;
   const ValueId filler =
       has_filler ? layer.reshape(layer.input(2), {}) : layer.scalar(attribute, type);
-  const auto constant = layer.constant(filler);
-  if (constant && constant->type() == DataType::kFloat32 && pads != Ints(2 * rank, 0))
-    value =
-        layer.add("Pad", {value}, {{"pads", pads}, {"value", constant->read().values<float>()[0]}});
-  else
-    value = pad_by_joining(layer, value, pads, filler);
-  layer.set_output(value);
+  if (layer.type(filler) != type)
+    layer.refuse(fmt::format("it pads {} with {}", to_string(type), to_string(layer.type(filler))));
+  layer.set_output(layer.pad(value, pads, filler));
 }
 
 void lower_trilu(Layer& layer) {

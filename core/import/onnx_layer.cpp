@@ -9,49 +9,49 @@ namespace tandem::onnx {
 using graph::Constant;
 using graph::ValueId;
 
-DataType computed_type(DataType type) {
-  return type == DataType::kFloat16 || type == DataType::kBfloat16 ? DataType::kFloat32 : type;
-}
-
-void Scope::define(const std::string& name, Meaning meaning) {
-  if (auto* constant = std::get_if<Constant>(&meaning))
-    if (const DataType type = computed_type(constant->type()); type != constant->type())
-      *constant = constant->converted(type);
-  insert(name, std::make_shared<Meaning>(std::move(meaning)));
+void Scope::define(const std::string& name, Meaning meaning, DataType declared) {
+  if (auto* constant = std::get_if<Constant>(&meaning)) {
+    declared = constant->type();
+    *constant = constant->converted(computed_type(declared));
+  } else if (const auto* value = std::get_if<ValueId>(&meaning)) {
+    if (const DataType type = graph_.values[*value].type; type != computed_type(declared))
+      declared = type;
+  }
+  insert(name, std::make_shared<Entry>(Entry{std::move(meaning), declared}));
 }
 
 void Scope::define_alias(const std::string& name, const std::string& original) {
   insert(name, find(original));
 }
 
-void Scope::insert(const std::string& name, std::shared_ptr<Meaning> meaning) {
-  if (!entries_.emplace(name, std::move(meaning)).second)
+void Scope::insert(const std::string& name, std::shared_ptr<Entry> entry) {
+  if (!entries_.emplace(name, std::move(entry)).second)
     fail("the value '{}' is defined twice", name);
 }
 
-const std::shared_ptr<Scope::Meaning>& Scope::find(const std::string& name) const {
+const std::shared_ptr<Scope::Entry>& Scope::find(const std::string& name) const {
   const auto entry = entries_.find(name);
   if (entry == entries_.end()) fail("nothing defines the value '{}'", name);
-  if (const auto* unusable = std::get_if<Unusable>(entry->second.get()))
+  if (const auto* unusable = std::get_if<Unusable>(&entry->second->meaning))
     fail("cannot use '{}': {}", name, unusable->reason);
   return entry->second;
 }
 
 ValueId Scope::value(const std::string& name) {
-  Meaning& meaning = *find(name);
+  Meaning& meaning = find(name)->meaning;
   if (const auto* constant = std::get_if<Constant>(&meaning))
     meaning = graph_.add_constant(name, *constant);
   return std::get<ValueId>(meaning);
 }
 
 std::optional<Constant> Scope::constant(const std::string& name) const {
-  const Meaning& meaning = *find(name);
+  const Meaning& meaning = find(name)->meaning;
   if (const auto* constant = std::get_if<Constant>(&meaning)) return *constant;
   return graph_.values[std::get<ValueId>(meaning)].constant;
 }
 
 Layer::Layer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph, UniqueNames& names)
-    : LayerWriter(graph, names, node.name),
+    : LayerWriter(graph, names, node.name, node.op),
       node_(std::move(node)),
       opset_(opset),
       scope_(scope),
@@ -83,6 +83,18 @@ std::vector<ValueId> Layer::inputs() {
   for (std::size_t i = 0; i < values.size(); ++i)
     if (has_input(i) || node_.domain.empty()) values[i] = input(i);
   return values;
+}
+
+DataType Layer::declared_input_type(std::size_t index) const {
+  const std::string& value = input_name(index);
+  return in_context(context(), [&] { return scope_.declared_type(value); });
+}
+
+DataType Layer::declared_float_type() const {
+  for (std::size_t i = 0; i < input_count(); ++i)
+    if (has_input(i) && computed_type(declared_input_type(i)) == DataType::kFloat32)
+      return declared_input_type(i);
+  return DataType::kFloat32;
 }
 
 std::optional<Constant> Layer::constant_input(std::size_t index) const {
@@ -161,10 +173,11 @@ const std::string& Layer::claim_output(std::size_t index) {
   return node_.outputs[index];
 }
 
-void Layer::set_output(ValueId value, std::size_t index) {
+void Layer::set_output(ValueId value, std::size_t index, std::optional<DataType> declared) {
   const std::string& output = claim_output(index);
   if (value >= first_value_ && !graph_.values[value].constant) graph_.values[value].name = output;
-  scope_.define(output, value);
+  if (!declared) declared = type(value) == DataType::kFloat32 ? declared_float_type() : type(value);
+  scope_.define(output, value, *declared);
 }
 
 void Layer::set_output(const Constant& constant) { scope_.define(claim_output(0), constant); }
@@ -201,8 +214,6 @@ void Layer::close() {
                     Unusable{fmt::format("output {} of {} is not supported", i, context())});
   finish();
 }
-
-std::string Layer::context() const { return fmt::format("layer '{}' ({})", name(), op()); }
 
 void Layer::refuse(const std::string& reason) const { fail("{}: {}", context(), reason); }
 

@@ -16,9 +16,6 @@
 
 namespace tandem::onnx {
 
-/// The type that Tandem computes in: float32 for the 16-bit floats.
-DataType computed_type(DataType type);
-
 /// What the names of a file stand for. A weight enters the graph only when a node reads it.
 class Scope {
  public:
@@ -26,19 +23,27 @@ class Scope {
 
   explicit Scope(graph::Graph& graph) : graph_(graph) {}
 
-  void define(const std::string& name, Meaning meaning);
+  /// `declared` is the file's type for a float32 value, where that is a 16-bit float.
+  void define(const std::string& name, Meaning meaning, DataType declared = DataType::kFloat32);
   void define_alias(const std::string& name, const std::string& original);
 
   /// These throw if the name is unknown or unusable.
   graph::ValueId value(const std::string& name);
   std::optional<graph::Constant> constant(const std::string& name) const;
+  /// The type in the file, which tells the 16-bit floats from float32.
+  DataType declared_type(const std::string& name) const { return find(name)->declared; }
 
  private:
-  void insert(const std::string& name, std::shared_ptr<Meaning> meaning);
-  const std::shared_ptr<Meaning>& find(const std::string& name) const;
+  struct Entry {
+    Meaning meaning;
+    DataType declared;
+  };
+
+  void insert(const std::string& name, std::shared_ptr<Entry> entry);
+  const std::shared_ptr<Entry>& find(const std::string& name) const;
 
   graph::Graph& graph_;
-  std::unordered_map<std::string, std::shared_ptr<Meaning>> entries_;
+  std::unordered_map<std::string, std::shared_ptr<Entry>> entries_;
 };
 
 class Layer : public LayerWriter {
@@ -56,6 +61,8 @@ class Layer : public LayerWriter {
   /// All of them, with kNoValue for one left out before the last.
   std::vector<graph::ValueId> inputs();
   DataType input_type(std::size_t index) { return graph_.values[input(index)].type; }
+  /// The type in the file, which tells the 16-bit floats from float32.
+  DataType declared_input_type(std::size_t index) const;
   std::optional<graph::Constant> constant_input(std::size_t index) const;
   /// The content of an input that must be a constant, such as a shape.
   graph::Ints integer_input(std::size_t index, std::string_view role) const;
@@ -90,7 +97,10 @@ class Layer : public LayerWriter {
   std::int64_t positive_axis(std::int64_t axis, std::int64_t count) const;
   std::vector<bool> mark_axes(const graph::Ints& axes, std::size_t rank) const;
 
-  void set_output(graph::ValueId value, std::size_t index = 0);
+  /// A float32 value stands for the type of the first input that is computed in float32, unless
+  /// `declared` gives another.
+  void set_output(graph::ValueId value, std::size_t index = 0,
+                  std::optional<DataType> declared = {});
   void set_output(const graph::Constant& constant);
   void pass_input_through();
 
@@ -111,7 +121,7 @@ class Layer : public LayerWriter {
   template <class T>
   std::vector<T> content_of(std::size_t index, std::string_view role) const;
   const std::string& claim_output(std::size_t index);
-  std::string context() const;
+  DataType declared_float_type() const;
 
   Node node_;
   std::int64_t opset_;

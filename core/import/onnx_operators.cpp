@@ -1,5 +1,6 @@
 // Lowers ONNX's arithmetic, activations and reshapes, and holds the table of all operators.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <map>
 
@@ -55,9 +56,7 @@ void lower_constant(Layer& layer) {
 void cast_to(Layer& layer, DataType type) {
   layer.take_any("saturate");  // These concern only the 8-bit floats.
   layer.take_any("round_mode");
-  const auto constant = layer.constant_input(0);
-  if (constant && computed_type(type) != type) return layer.set_output(constant->converted(type));
-  layer.set_output(layer.cast(layer.input(0), computed_type(type)));
+  layer.set_output(layer.cast(layer.input(0), layer.declared_input_type(0), type), 0, type);
 }
 
 void lower_cast(Layer& layer) {
@@ -67,7 +66,7 @@ void lower_cast(Layer& layer) {
   cast_to(layer, *type);
 }
 
-void lower_cast_like(Layer& layer) { cast_to(layer, layer.input_type(1)); }
+void lower_cast_like(Layer& layer) { cast_to(layer, layer.declared_input_type(1)); }
 
 // ---- Arithmetic ----
 
@@ -98,17 +97,44 @@ void lower_binary(Layer& layer) {
   layer.set_output(layer.add(layer.op(), inputs, layer.take_rest()));
 }
 
+/// Those of an operator whose result jumps, so that it must see 16-bit floats exactly.
+std::vector<ValueId> exact_operands(Layer& layer) {
+  auto inputs = two_operands(layer);
+  for (const std::size_t i : {0, 1})
+    inputs[i] = layer.rounded(inputs[i], layer.declared_input_type(i));
+  return inputs;
+}
+
+void lower_exact_binary(Layer& layer) {
+  const auto inputs = exact_operands(layer);
+  layer.set_output(layer.add(layer.op(), inputs, layer.take_rest()));
+}
+
+void lower_to_whole(Layer& layer) {
+  layer.set_output(
+      layer.add(layer.op(), {layer.rounded(layer.input(0), layer.declared_input_type(0))}));
+}
+
+bool has_whole_exponent(Layer& layer) {
+  if (!is_float(layer.input_type(1))) return true;
+  const auto exponent = layer.constant_input(1);
+  if (!exponent || element_count(exponent->shape()) != 1) return false;
+  const double number = layer.real_input(1, "exponent")[0];
+  return number >= 0 && number < 64 && number == std::floor(number);
+}
+
 void lower_pow(Layer& layer) {
   auto inputs = two_operands(layer);
   const DataType type = layer.type(inputs[0]);
-  const bool exponent_fits = type == DataType::kFloat32 || type == layer.type(inputs[1]);
-  for (ValueId& input : inputs)
-    input = layer.cast(input, exponent_fits ? type : DataType::kFloat64);
+  DataType common = type;
+  if (!is_float(type) && type != layer.type(inputs[1]))
+    common = has_whole_exponent(layer) ? DataType::kInt64 : DataType::kFloat64;
+  for (ValueId& input : inputs) input = layer.cast(input, common);
   layer.set_output(layer.cast(layer.add("Pow", inputs), type));
 }
 
 void lower_greater(Layer& layer) {
-  const auto inputs = two_operands(layer);
+  const auto inputs = exact_operands(layer);
   layer.set_output(
       layer.add(layer.op() == "Greater" ? "Less" : "LessOrEqual", {inputs[1], inputs[0]}));
 }
@@ -140,11 +166,13 @@ void lower_sum(Layer& layer) { layer.set_output(combine_all(layer, "Add")); }
 
 void lower_mean(Layer& layer) {
   const ValueId sum = combine_all(layer, "Add");
-  layer.set_output(layer.scale(sum, 1.0F / static_cast<float>(layer.input_count())));
+  const auto count = static_cast<float>(layer.input_count());
+  if (layer.type(sum) == DataType::kFloat32) return layer.set_output(layer.scale(sum, 1 / count));
+  layer.set_output(layer.add("Div", {sum, layer.scalar(count, layer.type(sum))}));
 }
 
 void lower_reciprocal(Layer& layer) {
-  layer.set_output(layer.add("Div", {layer.scalar(1), layer.input(0)}));
+  layer.set_output(layer.add("Div", {layer.scalar(1, layer.input_type(0)), layer.input(0)}));
 }
 
 void lower_gemm(Layer& layer) {
@@ -201,11 +229,6 @@ void lower_clip(Layer& layer) {
   layer.set_output(value);
 }
 
-void lower_relu(Layer& layer) {
-  if (layer.input_type(0) == DataType::kFloat32) return lower_unchanged(layer);
-  layer.set_output(layer.add("Max", {layer.input(0), layer.scalar(0, layer.input_type(0))}));
-}
-
 void lower_selu(Layer& layer) {
   const float alpha = layer.take<float>("alpha").value_or(1.67326319F);
   const float gamma = layer.take<float>("gamma").value_or(1.05070102F);
@@ -214,7 +237,7 @@ void lower_selu(Layer& layer) {
 
 void lower_softsign(Layer& layer) {
   const ValueId x = layer.input(0);
-  const ValueId divisor = layer.add("Add", {layer.add("Abs", {x}), layer.scalar(1)});
+  const ValueId divisor = layer.add("Add", {layer.add("Abs", {x}), layer.scalar(1, layer.type(x))});
   layer.set_output(layer.add("Div", {x, divisor}));
 }
 
@@ -323,7 +346,6 @@ OperatorTable make_table() {
       {"Not", {lower_not}},
       {"Pow", {lower_pow}},
       {"Reciprocal", {lower_reciprocal}},
-      {"Relu", {lower_relu}},
       {"Reshape", {lower_reshape, {1}}},
       {"Selu", {lower_selu}},
       {"Softsign", {lower_softsign}},
@@ -335,13 +357,14 @@ OperatorTable make_table() {
       {"Xor", {lower_xor}},
   };
   for (const char* op :
-       {"Abs",         "Ceil",      "Cos",       "Elu",  "Erf",       "Exp",   "Floor",   "Gelu",
-        "HardSigmoid", "HardSwish", "LeakyRelu", "Log",  "Neg",       "Round", "Sigmoid", "Sign",
-        "Sin",         "Softplus",  "Sqrt",      "Tanh", "Transpose", "Where"})
+       {"Abs",       "Cos",       "Elu",  "Erf",  "Exp",       "Gelu",    "HardSigmoid",
+        "HardSwish", "LeakyRelu", "Log",  "Neg",  "Relu",      "Sigmoid", "Sign",
+        "Sin",       "Softplus",  "Sqrt", "Tanh", "Transpose", "Where"})
     table[op] = {lower_unchanged};
-  for (const char* op :
-       {"Add", "And", "Div", "Equal", "Less", "LessOrEqual", "Mod", "Mul", "Or", "PRelu", "Sub"})
+  for (const char* op : {"Ceil", "Floor", "Round"}) table[op] = {lower_to_whole};
+  for (const char* op : {"Add", "And", "Div", "Mul", "Or", "PRelu", "Sub"})
     table[op] = {lower_binary};
+  for (const char* op : {"Equal", "Less", "LessOrEqual", "Mod"}) table[op] = {lower_exact_binary};
   for (const auto& more : {indexing_operators, quantised_operators, reducing_operators,
                            resizing_operators, window_operators})
     table.merge(more());

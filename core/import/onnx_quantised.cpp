@@ -1,7 +1,6 @@
 // Lowers ONNX's quantised operators. Most become Dequantize, a float operator and Quantize, which a
 // pass joins into integer operators.
 #include <algorithm>
-#include <limits>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
@@ -102,8 +101,8 @@ void lower_quantize(Layer& layer) {
 }
 
 void lower_dequantize(Layer& layer) {
-  layer.take_any("output_dtype");  // Any float is computed in float32.
-  layer.set_output(real_operand(layer, 0, take_scale_axis(layer)));
+  const auto declared = data_type(layer.take_int("output_dtype", 0));  // Or else the scale's.
+  layer.set_output(real_operand(layer, 0, take_scale_axis(layer)), 0, declared);
 }
 
 void lower_dynamic_quantize(Layer& layer) {
@@ -114,9 +113,7 @@ void lower_dynamic_quantize(Layer& layer) {
   };
   const ValueId least = extreme("ReduceMin", "max");
   const ValueId range = layer.add("Sub", {extreme("ReduceMax", "min"), least});
-  // A tensor of zeros must not get a scale of 0.
-  const ValueId scale = layer.add("Clip", {layer.add("Div", {range, layer.scalar(255)})},
-                                  {{"min", std::numeric_limits<float>::min()}});
+  const ValueId scale = layer.one_if_zero(layer.add("Div", {range, layer.scalar(255)}));
   const auto steps = [&](ValueId real) {
     return layer.add("Round", {layer.add("Div", {real, scale})});
   };

@@ -67,8 +67,8 @@ ValueInfo to_value_info(const proto::ValueInfoProto& value) {
   if (!tensor.has_shape()) return info;
   auto& shape = info.shape.emplace();
   for (const auto& dimension : tensor.shape().dim()) {
-    shape.push_back({.name = dimension.dim_param()});
-    // Some exporters write an open dimension as -1.
+    // Some exporters write an open dimension as -1, in either field. That is no name to share.
+    shape.push_back({.name = dimension.dim_param() == "-1" ? "" : dimension.dim_param()});
     if (dimension.has_dim_value() && dimension.dim_value() >= 0)
       shape.back().size = dimension.dim_value();
   }

@@ -1,5 +1,6 @@
 // Lowers ONNX's operators that sum, rank or normalise along axes.
 #include <algorithm>
+#include <cfloat>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
@@ -15,22 +16,29 @@ ValueId squared(Layer& layer, ValueId x) { return layer.add("Mul", {x, x}); }
 
 ValueId log_sum_exp(Layer& layer, ValueId x, const std::vector<bool>& axes) {
   // A finite shift keeps the exponentials in range, and lets infinities through.
-  const ValueId shift =
-      layer.add("Clip", {layer.reduce("ReduceMax", x, axes)}, {{"min", -3e38F}, {"max", 3e38F}});
+  ValueId shift = layer.reduce("ReduceMax", x, axes);
+  if (layer.type(x) == DataType::kFloat32) {
+    shift = layer.add("Clip", {shift}, {{"min", -FLT_MAX}, {"max", FLT_MAX}});
+  } else {
+    for (const auto& [op, bound] : {std::pair{"Max", -DBL_MAX}, {"Min", DBL_MAX}})
+      shift = layer.add(op, {shift, layer.add_constant(constant_of<double>({bound}, {}))});
+  }
   const ValueId terms = layer.add("Exp", {layer.add("Sub", {x, shift})});
   return layer.add("Add", {layer.add("Log", {layer.reduce("ReduceSum", terms, axes)}), shift});
 }
 
 ValueId reduced(Layer& layer, ValueId x, const std::vector<bool>& axes) {
   const std::string& op = layer.op();
+  const DataType type = layer.type(x);
+  if (!is_float(type) && (op == "ReduceL2" || op.starts_with("ReduceLog")))
+    return layer.cast(reduced(layer, layer.cast(x, DataType::kFloat64), axes), type);
   const auto sum = [&](ValueId terms) { return layer.reduce("ReduceSum", terms, axes); };
   if (op == "ReduceL1") return sum(layer.add("Abs", {x}));
   if (op == "ReduceL2") return layer.add("Sqrt", {sum(squared(layer, x))});
   if (op == "ReduceSumSquare") return sum(squared(layer, x));
   if (op == "ReduceLogSum") return layer.add("Log", {sum(x)});
   if (op == "ReduceLogSumExp") return log_sum_exp(layer, x, axes);
-  if (layer.type(x) != DataType::kBool) return layer.reduce(op, x, axes);
-  return layer.cast(layer.reduce(op, layer.cast(x, DataType::kFloat32), axes), DataType::kBool);
+  return layer.reduce(op, x, axes);
 }
 
 ValueId keep_or_drop(Layer& layer, ValueId value, const std::vector<bool>& axes) {
@@ -108,13 +116,13 @@ void set_statistics(Layer& layer, std::int64_t axis, float epsilon) {
   std::vector<bool> axes(layer.shape(x).size());
   std::fill(axes.begin() + axis, axes.end(), true);
   const ValueId mean = layer.reduce("ReduceMean", x, axes);
-  if (layer.has_output(1)) layer.set_output(mean, 1);
+  if (layer.has_output(1)) layer.set_output(mean, 1, DataType::kFloat32);
   if (!layer.has_output(2)) return;
   const ValueId variance =
       layer.reduce("ReduceMean", squared(layer, layer.add("Sub", {x, mean})), axes);
   const ValueId deviation =
       layer.add("Sqrt", {layer.add("Add", {variance, layer.scalar(epsilon)})});
-  layer.set_output(layer.add("Div", {layer.scalar(1), deviation}), 2);
+  layer.set_output(layer.add("Div", {layer.scalar(1), deviation}), 2, DataType::kFloat32);
 }
 
 void lower_layer_norm(Layer& layer) {

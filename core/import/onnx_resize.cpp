@@ -7,7 +7,6 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
-#include "base/log.hpp"
 #include "import/onnx_layer.hpp"
 
 namespace tandem::onnx {
@@ -65,7 +64,7 @@ Real source_of(const Sampling& how, const Axis& axis, std::int64_t i) {
   const auto x = static_cast<Real>(i);
   const auto scale = static_cast<Real>(axis.scale);
   const auto last = static_cast<Real>(axis.input - 1);
-  const auto span = static_cast<Real>(axis.unrounded_output - 1);
+  const auto span = static_cast<Real>(axis.output - 1);
   const Real half = 0.5;
   if (way == "asymmetric") return x / scale;
   if (way == "tf_half_pixel_for_nn") return (x + half) / scale;
@@ -82,13 +81,15 @@ Real source_of(const Sampling& how, const Axis& axis, std::int64_t i) {
   return shift + (x + half) / scale - half;
 }
 
-/// In float32, as other runtimes do: the rounding decides between two pixels.
+/// In float32, as ONNX Runtime does: the rounding decides between two pixels. A place that misses
+/// the middle of two only by that rounding counts as their middle.
 std::int64_t nearest_of(const Sampling& how, const Axis& axis, std::int64_t i) {
   const float x =
       std::clamp(source_of<float>(how, axis, i), 0.F, static_cast<float>(axis.input - 1));
+  constexpr float kTie = 1e-6F;
   const float fraction = x - std::floor(x);
-  const bool up = how.rounding == "round_prefer_floor"  ? fraction > 0.5F
-                  : how.rounding == "round_prefer_ceil" ? fraction >= 0.5F
+  const bool up = how.rounding == "round_prefer_floor"  ? fraction - 0.5F > kTie
+                  : how.rounding == "round_prefer_ceil" ? fraction - 0.5F >= -kTie
                   : how.rounding.empty()                ? axis.scale < 1
                                                         : how.rounding == "ceil";
   return static_cast<std::int64_t>(up ? std::ceil(x) : std::floor(x));
@@ -135,49 +136,93 @@ double filter(const Sampling& how, double distance) {
   return d < 2 ? ((a * d - 5 * a) * d + 8 * a) * d - 4 * a : 0;
 }
 
-ValueId resize_axis(Layer& layer, ValueId value, const Sampling& how, const Axis& axis,
-                    std::int64_t index) {
-  Shape shape = layer.shape(value);
+/// For each output position of an axis, `count` input positions and their weights.
+struct Taps {
+  std::int64_t count;
+  Ints sources;
+  std::vector<float> weights;
+};
+
+/// A weight of zero would still let a NaN through, so such taps share the heaviest one's pixel.
+void replace_idle_taps(std::span<std::int64_t> sources, std::span<float> weights) {
+  const std::size_t heaviest = std::ranges::max_element(weights) - weights.begin();
+  weights[heaviest] /= static_cast<float>(1 + std::ranges::count(weights, 0.F));
+  for (std::size_t tap = 0; tap < weights.size(); ++tap) {
+    if (weights[tap] != 0) continue;
+    sources[tap] = sources[heaviest];
+    weights[tap] = weights[heaviest];
+  }
+}
+
+Taps taps_of(const Sampling& how, const Axis& axis) {
   const bool blends = how.mode != "nearest";
   const double squeeze = how.antialiases ? std::min(axis.scale, 1.0) : 1;
   const auto reach = static_cast<std::int64_t>(std::ceil((how.mode == "cubic" ? 2 : 1) / squeeze));
   const std::int64_t count = blends ? 2 * reach : 1;
   // Positions outside a cropped region read one more element, which holds the value for them.
-  Ints sources(element_count({axis.output, count}), axis.input);
-  std::vector<float> weights(sources.size(), 1 / static_cast<float>(count));
+  Taps taps{count, Ints(element_count({axis.output, count}), axis.input)};
+  taps.weights.assign(taps.sources.size(), 1 / static_cast<float>(count));
   for (std::int64_t i = 0; i < axis.output; ++i) {
     const auto rough = source_of<float>(how, axis, i);
     if (how.crops() && !(rough >= 0 && rough <= static_cast<float>(axis.input - 1))) continue;
     if (!blends) {
-      sources[i] = nearest_of(how, axis, i);
+      taps.sources[i] = nearest_of(how, axis, i);
       continue;
     }
     const auto x = source_of<double>(how, axis, i);
-    const std::span<float> row = std::span(weights).subspan(i * count, count);
+    const auto sources = std::span(taps.sources).subspan(i * count, count);
+    const auto weights = std::span(taps.weights).subspan(i * count, count);
     for (std::int64_t tap = 0; tap < count; ++tap) {
       const std::int64_t at = static_cast<std::int64_t>(std::floor(x)) - reach + 1 + tap;
-      sources[i * count + tap] = std::clamp<std::int64_t>(at, 0, axis.input - 1);
-      const bool excluded = how.excludes_outside && sources[i * count + tap] != at;
-      row[tap] =
+      sources[tap] = std::clamp<std::int64_t>(at, 0, axis.input - 1);
+      const bool excluded = how.excludes_outside && sources[tap] != at;
+      weights[tap] =
           excluded ? 0 : static_cast<float>(filter(how, (static_cast<double>(at) - x) * squeeze));
     }
-    const float total = std::reduce(row.begin(), row.end());
-    for (float& weight : row) weight = total == 0 ? weight : weight / total;
+    const double total = std::reduce(weights.begin(), weights.end(), 0.0);
+    for (float& weight : weights) weight = total == 0 ? weight : static_cast<float>(weight / total);
+    replace_idle_taps(sources, weights);
   }
+  return taps;
+}
 
+/// The weighted sums for the output positions from `first` to before `end`.
+ValueId blend(Layer& layer, ValueId value, std::int64_t index, const Taps& taps, std::int64_t first,
+              std::int64_t end) {
+  const auto part = [&]<class T>(const std::vector<T>& all) {
+    return std::vector<T>(all.begin() + first * taps.count, all.begin() + end * taps.count);
+  };
+  Shape shape = layer.shape(value);
+  shape[index] = end - first;
+  const ValueId weights =
+      layer.add_constant(constant_of(part(taps.weights), {shape[index], taps.count, 1}));
+  value = layer.gather(value, index, layer.integers(part(taps.sources)));
+  value = layer.reshape(value, {flattened(shape, index).first, shape[index], taps.count, -1});
+  value = layer.add("Mul", {value, layer.cast(weights, layer.type(value))});
+  return layer.reshape(layer.add("ReduceSum", {value}, {{"axis", 2}}), shape);
+}
+
+ValueId resize_axis(Layer& layer, ValueId value, const Sampling& how, const Axis& axis,
+                    std::int64_t index) {
+  const Shape shape = layer.shape(value);
+  const Taps taps = taps_of(how, axis);
   if (how.crops()) {
     Ints pads(2 * shape.size(), 0);
     pads[shape.size() + index] = 1;
-    value = layer.add("Pad", {value}, {{"pads", pads}, {"value", how.outside_value}});
+    value = layer.pad(value, pads, layer.scalar(how.outside_value, layer.type(value)));
   }
-  value = layer.gather(value, index, layer.integers(sources));
-  if (!blends) return value;
-  const std::int64_t lines = flattened(shape, index).first;
-  value = layer.reshape(value, {lines, axis.output, count, -1});
-  value =
-      layer.add("Mul", {value, layer.add_constant(constant_of(weights, {axis.output, count, 1}))});
-  shape[index] = axis.output;
-  return layer.reshape(layer.add("ReduceSum", {value}, {{"axis", 2}}), shape);
+  if (how.mode == "nearest") return layer.gather(value, index, layer.integers(taps.sources));
+
+  // The gathered taps outnumber both input and output, so a large axis is done in pieces.
+  constexpr std::int64_t kPieceElements = 1 << 18;
+  constexpr std::int64_t kMostPieces = 64;
+  const std::int64_t lines = element_count(shape) / axis.input;
+  const std::int64_t piece =
+      std::max(kPieceElements / lines / taps.count, (axis.output + kMostPieces - 1) / kMostPieces);
+  std::vector<ValueId> pieces;
+  for (std::int64_t first = 0; first < axis.output; first += piece)
+    pieces.push_back(blend(layer, value, index, taps, first, std::min(first + piece, axis.output)));
+  return pieces.size() == 1 ? pieces[0] : layer.add("Concat", pieces, {{"axis", index}});
 }
 
 std::vector<double> numbers_at(const Layer& layer, std::size_t index, const char* role) {
@@ -240,25 +285,23 @@ std::vector<Axis> take_axes(Layer& layer, const Shape& shape, const Sampling& ho
   return axes;
 }
 
-void lower_resize(Layer& layer) {
-  ValueId value = layer.input(0);
-  const Sampling how = take_sampling(layer);
-  const std::vector<Axis> axes = take_axes(layer, layer.shape(value), how);
-  const auto is_rounded = [](const Axis& axis) {
-    return static_cast<double>(axis.output) != axis.unrounded_output;
-  };
-  if (how.transformation == "align_corners" && std::ranges::any_of(axes, is_rounded))
-    log_warning(fmt::format(
-        "layer '{}' aligns corners with a scale that gives no whole size. This follows ONNX's "
-        "reference, from which ONNX Runtime and PyTorch differ; give sizes to get their result",
-        layer.name()));
-
-  if (layer.type(value) == DataType::kFloat32 && std::ranges::any_of(axes, &Axis::changes))
+ValueId resized(Layer& layer, ValueId value, const Sampling& how, const std::vector<Axis>& axes) {
+  if (layer.type(value) == DataType::kFloat32)
     if (const auto attributes = as_core_resize(how, axes))
-      return layer.set_output(layer.add("Resize", {value}, *attributes));
+      return layer.add("Resize", {value}, *attributes);
   for (std::int64_t i = 0; i < std::ssize(axes); ++i)
     if (axes[i].changes()) value = resize_axis(layer, value, how, axes[i], i);
-  layer.set_output(value);
+  return value;
+}
+
+void lower_resize(Layer& layer) {
+  const ValueId x = layer.input(0);
+  const Sampling how = take_sampling(layer);
+  const std::vector<Axis> axes = take_axes(layer, layer.shape(x), how);
+  if (std::ranges::none_of(axes, &Axis::changes)) return layer.set_output(x);
+  if (how.mode == "nearest") return layer.set_output(resized(layer, x, how, axes));
+  layer.set_output(
+      layer.cast_to_nearest(resized(layer, layer.as_float(x), how, axes), layer.type(x)));
 }
 
 }  // namespace

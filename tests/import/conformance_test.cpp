@@ -16,13 +16,18 @@ namespace fs = std::filesystem;
 namespace {
 
 const fs::path kCases = "/usr/share/libonnx-testdata/data";
-constexpr int kLeastPassed = 745;
+constexpr int kLeastPassed = 751;
 
 /// ONNX has since corrected their data; docs/onnx.md says how.
 const std::set<std::string> kCorrected{
     "test_cast_FLOAT_to_BFLOAT16", "test_castlike_BFLOAT16_to_FLOAT",
     "test_castlike_BFLOAT16_to_FLOAT_expanded", "test_castlike_FLOAT_to_BFLOAT16",
     "test_castlike_FLOAT_to_BFLOAT16_expanded"};
+
+/// These align corners with a size that is not whole. Tandem rounds the size first, as the
+/// frameworks that train models do.
+const std::set<std::string> kAlignedOtherwise{"test_resize_downsample_scales_cubic_align_corners",
+                                              "test_resize_downsample_scales_linear_align_corners"};
 
 /// What the models of tools/export_zoo.py and UltraFace are made of.
 const std::set<std::string> kModelOperators{"Add",         "AveragePool", "BatchNormalization",
@@ -112,7 +117,8 @@ template <class Visitor>
 void for_each_case(const Runtime& runtime, const Visitor& visit) {
   for (const char* suite : {"node", "simple", "pytorch-converted", "pytorch-operator"})
     for (const fs::path& folder : std::set<fs::path>(fs::directory_iterator(kCases / suite), {})) {
-      if (kCorrected.contains(folder.filename())) continue;
+      if (kCorrected.contains(folder.filename()) || kAlignedOtherwise.contains(folder.filename()))
+        continue;
       CAPTURE(folder);
       std::optional<Case> loaded;
       try {

@@ -34,8 +34,7 @@ def resizes():
         attributes = mode | {"coordinate_transformation_mode": way}
         for sizes in [(14, 27), (13, 4), (3, 1)]:
             yield "Resize", [None, None, ints(2, 4, *sizes)], attributes
-        if way != "align_corners":
-            yield "Resize", [None, floats(1, 1, 0.6, 1.7)], attributes
+        yield "Resize", [None, floats(1, 1, 0.6, 1.7)], attributes
     scales = [None, floats(1, 1, 0.6, 0.4)]
     for mode in ["linear", "cubic"]:
         yield "Resize", scales, {"mode": mode, "antialias": 1, "exclude_outside": 1}

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "import/tflite/layer.hpp"
 
@@ -12,8 +13,6 @@ namespace {
 using Formula = std::function<Placed(Layer&)>;
 using Formulas = std::map<std::string_view, Formula>;
 using Renamings = std::initializer_list<std::pair<const char*, const char*>>;
-
-Placed number(Layer& layer, float value) { return Placed::dense(layer.scalar(value), {}); }
 
 Placed square(Layer& layer, const Placed& x) { return layer.broadcast("Mul", {x, x}); }
 
@@ -26,10 +25,14 @@ Placed binary(Layer& layer, const std::string& op) {
 }
 
 Placed floor_division(Layer& layer) {
-  if (layer.type(layer.input()) == DataType::kFloat32)
-    return layer.unary("Floor", binary(layer, "Div"));
-  const Placed multiple = layer.broadcast("Sub", {layer.input(), binary(layer, "Mod")});
-  return layer.broadcast("Div", {multiple, layer.input(1)});
+  if (is_float(layer.type(layer.input()))) return layer.unary("Floor", binary(layer, "Div"));
+  // Div goes towards zero, which is one too high where the two kinds of remainder differ.
+  const Placed quotient = binary(layer, "Div");
+  const Placed remainder =
+      layer.broadcast("Sub", {layer.input(), layer.broadcast("Mul", {quotient, layer.input(1)})});
+  const Placed is_high =
+      negation(layer, layer.broadcast("Equal", {remainder, binary(layer, "Mod")}));
+  return layer.broadcast("Sub", {quotient, layer.cast(is_high, layer.type(quotient))});
 }
 
 Placed sum_of_inputs(Layer& layer) {
@@ -98,6 +101,11 @@ Placed reduction(Layer& layer, const char* op, const char* pooling) {
     const Ints window{x.shape[(*order)[2]], x.shape[(*order)[3]]};
     x = layer.placed(layer.add(pooling, {layer.arranged(x, *order)}, {{"kernel_shape", window}}),
                      *order);
+  } else if (!is_float(layer.type(x))) {
+    const Ints lying = x.easiest_order();
+    std::vector<bool> marked;
+    for (const std::int64_t axis : lying) marked.push_back(axes.contains(axis));
+    x = layer.placed(layer.reduce(op, layer.arranged(x, lying), marked), lying);
   } else {
     for (const std::int64_t axis : axes) x = layer.along(op, x, axis);
   }
@@ -154,13 +162,12 @@ void add_unary_formulas(Formulas& formulas) {
     return layer.unary("Gelu", layer.input(), {{"approximate", form}});
   };
   formulas["RSQRT"] = [](Layer& layer) {
-    return layer.broadcast("Div", {number(layer, 1), layer.unary("Sqrt", layer.input())});
+    const Placed root = layer.unary("Sqrt", layer.input());
+    return layer.broadcast("Div", {layer.constant({}, {1}, layer.type(root)), root});
   };
   formulas["SQUARE"] = [](Layer& layer) { return square(layer, layer.input()); };
   formulas["LOGICAL_NOT"] = [](Layer& layer) { return negation(layer, layer.input()); };
-  formulas["CAST"] = [](Layer& layer) {
-    return layer.cast(layer.stored_input(), layer.output_type());
-  };
+  formulas["CAST"] = [](Layer& layer) { return layer.cast_input(); };
   // Reading an input and setting an output convert them.
   for (const char* name : {"DEQUANTIZE", "QUANTIZE"})
     formulas[name] = [](Layer& layer) { return layer.input(); };

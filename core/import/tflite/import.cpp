@@ -136,18 +136,20 @@ std::string layer_name(const Model& model, const Operator& op, UniqueNames& name
 
 class Importer {
  public:
-  explicit Importer(const Model& model) : model_(model), draft_(model) {}
+  explicit Importer(const Model& model) : model_(model), draft_(model) {
+    for (const TensorId id : model.outputs) results_[id] = graph::kNoValue;
+  }
 
   graph::Graph run(const std::vector<graph::GivenInput>& given) && {
     for (std::size_t i = 0; i < given.size(); ++i) add_input(model_.inputs[i], given[i]);
     for (const Operator& op : model_.operators) in_context(op.name, [&] { add_layer(op); });
     for (const TensorId id : model_.outputs) {
       const TensorRecord& record = model_.tensors[id];
-      const auto result = results_.find(id);
-      draft_.graph.add_output(record.name,
-                              result != results_.end() ? result->second : draft_.tensor(id).value,
-                              record.type);
+      const ValueId result = results_.at(id);
+      draft_.graph.add_output(
+          record.name, result != graph::kNoValue ? result : draft_.tensor(id).value, record.type);
     }
+    lower_half_casts(draft_.graph);
     // Drops the shape arithmetic, and the weights in the file's order.
     passes::remove_dead_code(draft_.graph);
     return std::move(draft_.graph);
@@ -173,8 +175,7 @@ class Importer {
       lowerings().at(op.name)(layer);
     }
     for (const TensorId id : op.outputs)
-      if (std::ranges::count(model_.outputs, id) != 0)
-        results_[id] = layer.dense(draft_.tensor(id));
+      if (results_.contains(id)) results_[id] = layer.dense(draft_.tensor(id));
     layer.finish();
   }
 

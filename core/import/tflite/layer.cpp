@@ -18,7 +18,9 @@ const Placed& Draft::tensor(TensorId id) {
 }
 
 Layer::Layer(Draft& draft, const Operator& source, std::string name)
-    : LayerWriter(draft.graph, draft.names, std::move(name)), draft_(draft), source_(source) {}
+    : LayerWriter(draft.graph, draft.names, std::move(name), source.name),
+      draft_(draft),
+      source_(source) {}
 
 void Layer::refuse(std::string_view cause) const { fail("layer '{}': {}", name(), cause); }
 
@@ -58,8 +60,6 @@ Placed Layer::input_of_rank(std::size_t index, std::size_t rank) {
   return tensor;
 }
 
-Tensor Layer::known(std::size_t index) { return content_of(input(index), index); }
-
 Tensor Layer::content_of(const Placed& tensor, std::size_t index) {
   const ValueId value = dense(tensor);
   if (!graph_.values[value].constant)
@@ -93,9 +93,10 @@ bool Layer::is_quantised(std::size_t index) const {
 }
 
 bool Layer::is_rectified(ValueId value) const {
-  const auto node =
-      std::ranges::find(graph_.nodes, value, [](const graph::Node& n) { return n.outputs[0]; });
-  return node != graph_.nodes.end() &&
+  // Each node's results are newer values than those of the nodes before it.
+  const auto node = std::ranges::lower_bound(graph_.nodes, value, {},
+                                             [](const graph::Node& n) { return n.outputs[0]; });
+  return node != graph_.nodes.end() && node->outputs[0] == value &&
          (node->is("Relu") || (node->is("Clip") && node->get<float>("min") >= 0));
 }
 
@@ -197,6 +198,14 @@ Placed Layer::clip(const Placed& tensor, float low, float high) {
 
 Placed Layer::cast(const Placed& tensor, DataType to) {
   return type(tensor) == to ? tensor : unary("Cast", tensor, {{"to", std::int64_t(to)}});
+}
+
+Placed Layer::cast_input() {
+  Placed tensor = stored_input();
+  const auto& records = draft_.model.tensors;
+  tensor.value =
+      LayerWriter::cast(tensor.value, records[source_.inputs[0]].type, records[output_id(0)].type);
+  return tensor;
 }
 
 Placed Layer::activated(const Placed& tensor) {

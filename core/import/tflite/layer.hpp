@@ -49,7 +49,6 @@ class Layer : public LayerWriter {
   /// Refuses an input of another rank.
   Placed input_of_rank(std::size_t index, std::size_t rank);
   /// An input that must be known before the model runs.
-  Tensor known(std::size_t index);
   Ints integers(std::size_t index);
   Ints integers(std::size_t index, std::size_t count);
   /// Checked, and not negative.
@@ -81,6 +80,8 @@ class Layer : public LayerWriter {
   Placed pick(const Placed& tensor, std::int64_t axis, const Ints& indices);
   Placed clip(const Placed& tensor, float low, float high);
   Placed cast(const Placed& tensor, DataType to);
+  /// The first input's stored numbers, in the type that the file declares for the output.
+  Placed cast_input();
 
   std::size_t output_count() const { return source_.outputs.size(); }
   DataType output_type(std::size_t index = 0) const;

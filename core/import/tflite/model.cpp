@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <memory>
+#include <tuple>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "graph/quantisation.hpp"
+#include "import/half_casts.hpp"
 #include "schema_generated.h"
 
 namespace tandem::tflite {
@@ -200,17 +203,10 @@ void read_scales(const wire::Quantisation& source, TensorRecord& record) {
 
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& path)
-      : file_(std::make_shared<InputFile>(path)),
-        // Whatever lies past the largest flatbuffer is weights or a zip.
-        head_(std::min<std::uint64_t>(file_->size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1)) {
-    file_->read(0, std::as_writable_bytes(std::span(head_)));
-  }
+  explicit Reader(const std::filesystem::path& path) : file_(std::make_shared<InputFile>(path)) {}
 
   Model model() {
-    flatbuffers::Verifier verifier(head_.data(), head_.size());
-    if (!wire::VerifyModelBuffer(verifier)) fail("this TFLite file is damaged or cut short");
-    root_ = wire::GetModel(head_.data());
+    read_flatbuffer();
     if (root_->version() != kFormatVersion)
       fail("it has version {} of the TFLite format, not {}", root_->version(), kFormatVersion);
     main_ = &entry(root_->subgraphs(), 0, "subgraph");
@@ -224,13 +220,34 @@ class Reader {
   }
 
  private:
+  /// Weights or a zip may follow the flatbuffer, and nothing says where it ends. So twice as much
+  /// is read until it verifies. The pages that are never written take no memory.
+  void read_flatbuffer() {
+    constexpr std::size_t kFirstBytes = 1 << 20;
+    const std::size_t most =
+        std::min<std::uint64_t>(file_->size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1);
+    head_ = allocate_aligned(most);
+    for (std::size_t size = 0; size < most;) {
+      const std::size_t more = std::min(std::max(size, kFirstBytes), most - size);
+      file_->read(size, {head_.get() + size, more});
+      size += more;
+      flatbuffers::Verifier verifier(head(), size);
+      if (!wire::VerifyModelBuffer(verifier)) continue;
+      root_ = wire::GetModel(head());
+      return;
+    }
+    fail("this TFLite file is damaged or cut short");
+  }
+
+  const std::uint8_t* head() const { return reinterpret_cast<const std::uint8_t*>(head_.get()); }
+
   struct Extent {
     std::uint64_t offset = 0;
     std::uint64_t size = 0;
   };
 
   Extent locate(const List<std::uint8_t>* inside, const Extent& outside) const {
-    if (count(inside) != 0) return {std::uint64_t(inside->data() - head_.data()), inside->size()};
+    if (count(inside) != 0) return {std::uint64_t(inside->data() - head()), inside->size()};
     if (outside.offset <= 1) return {};
     if (outside.offset > file_->size() || outside.size > file_->size() - outside.offset) {
       fail("the file is cut short: it has {} bytes, but {} are needed at offset {}", file_->size(),
@@ -248,7 +265,7 @@ class Reader {
     return ids;
   }
 
-  TensorRecord tensor(std::uint32_t index) const {
+  TensorRecord tensor(std::uint32_t index) {
     const wire::Tensor& source = *main_->tensors()->Get(index);
     TensorRecord record{.name = text(source.name()), .shape = numbers(source.shape())};
     if (record.name.empty()) record.name = fmt::format("tensor_{}", index);
@@ -272,7 +289,7 @@ class Reader {
     return record;
   }
 
-  std::optional<graph::Constant> constant(const TensorRecord& record, std::uint32_t index) const {
+  std::optional<graph::Constant> constant(const TensorRecord& record, std::uint32_t index) {
     // The shape of a scalar, or a list of no axes: there is nothing to store.
     if (record.signature == Shape{0}) return graph::Constant(Tensor(record.type, {0}));
     if (index == 0) return {};
@@ -287,7 +304,11 @@ class Reader {
     const auto read = [file = file_, extent](std::span<std::byte> destination) {
       file->read(extent.offset, destination);
     };
-    return graph::Constant(record.type, record.shape, read).converted(computed_type(record.type));
+    const auto shared = constants_
+                            .try_emplace({extent.offset, record.type, record.shape}, record.type,
+                                         record.shape, read)
+                            .first;
+    return shared->second.converted(computed_type(record.type));
   }
 
   Operator read_operator(const wire::Operator& source) const {
@@ -312,7 +333,9 @@ class Reader {
   }
 
   std::shared_ptr<const InputFile> file_;
-  std::vector<std::uint8_t> head_;
+  std::shared_ptr<std::byte> head_;
+  /// By offset, type and shape, so that tensors which share their bytes are packed once.
+  std::map<std::tuple<std::uint64_t, DataType, Shape>, graph::Constant> constants_;
   const wire::Model* root_ = nullptr;
   const wire::Subgraph* main_ = nullptr;
 };
@@ -322,10 +345,6 @@ class Reader {
 Model read_model(const std::filesystem::path& file) {
   Reader reader(file);
   return in_context(file.string(), [&] { return reader.model(); });
-}
-
-DataType computed_type(DataType type) {
-  return type == DataType::kFloat16 || type == DataType::kBfloat16 ? DataType::kFloat32 : type;
 }
 
 }  // namespace tandem::tflite

@@ -79,7 +79,4 @@ struct Model {
 
 Model read_model(const std::filesystem::path& file);
 
-/// 16-bit floats are computed in float32.
-DataType computed_type(DataType type);
-
 }  // namespace tandem::tflite

@@ -103,16 +103,16 @@ void slice(Layer& layer) {
 /// An index past the end of any axis; negated, one before its beginning.
 constexpr std::int64_t kFar = std::int64_t{1} << 40;
 
+/// Where the start or the end of a slice falls in an axis.
+std::int64_t resolved(std::int64_t at, std::int64_t extent, std::int64_t step) {
+  const std::int64_t low = step > 0 ? 0 : -1;
+  return std::clamp(at < 0 ? at + extent : at, low, low + extent);
+}
+
 /// As Python reads start:end:step.
 void narrow(Box& box, std::size_t axis, std::int64_t start, std::int64_t end, std::int64_t step) {
-  const std::int64_t extent = box.sizes[axis];
-  const std::int64_t low = step > 0 ? 0 : -1;
-  const std::int64_t high = low + extent;
-  const auto bound = [&](std::int64_t at) {
-    return std::clamp(at < 0 ? at + extent : at, low, high);
-  };
-  const std::int64_t span = bound(end) - bound(start);
-  box.starts[axis] = bound(start);
+  box.starts[axis] = resolved(start, box.sizes[axis], step);
+  const std::int64_t span = resolved(end, box.sizes[axis], step) - box.starts[axis];
   box.steps[axis] = step;
   box.sizes[axis] = std::max<std::int64_t>((span + step + (step > 0 ? -1 : 1)) / step, 0);
 }
@@ -147,9 +147,14 @@ void strided_slice(Layer& layer) {
       box.sizes[axis++] = 1;
     } else {
       const std::int64_t far = steps[i] > 0 ? kFar : -kFar;
-      const std::int64_t end = ends[i] + (options.end_is_offset ? begins[i] : 0);
-      narrow(box, axis, is_in(options.begin_mask) ? -far : begins[i],
-             is_in(options.end_mask) ? far : end, steps[i]);
+      const std::int64_t start = is_in(options.begin_mask) ? -far : begins[i];
+      std::int64_t end = is_in(options.end_mask) ? far : ends[i];
+      // In LiteRT an offset that leads anywhere decides the size, whatever the end mask says.
+      if (options.end_is_offset && (ends[i] * steps[i] > 0 || !is_in(options.end_mask))) {
+        end = resolved(start, x.shape[axis], steps[i]) + ends[i];
+        if (end < 0) end = -kFar;
+      }
+      narrow(box, axis, start, end, steps[i]);
       keep_until(axis + 1);
     }
   }
@@ -211,7 +216,8 @@ void unpack(Layer& layer) {
 }
 
 /// `sides` holds the beginning and the end of each axis in turn.
-Placed padded(Layer& layer, const Placed& x, const Ints& sides, float value) {
+Placed padded(Layer& layer, const Placed& x, const Ints& sides,
+              std::optional<ValueId> filler = {}) {
   if (std::ranges::count(sides, 0) == std::ssize(sides)) return x;
   // A border around an image can then join the convolution that reads it.
   const bool is_border = x.rank() == 4 && sides[2] + sides[3] != 0 && sides[6] + sides[7] == 0;
@@ -219,19 +225,21 @@ Placed padded(Layer& layer, const Placed& x, const Ints& sides, float value) {
   Ints pads;
   for (const int side : {0, 1})
     for (const std::int64_t axis : order) pads.push_back(sides[2 * axis + side]);
-  return layer.placed(
-      layer.add("Pad", {layer.arranged(x, order)}, {{"pads", pads}, {"value", value}}), order);
+  if (std::ranges::min(pads) < 0) layer.refuse("a pad is negative");
+  if (!filler) filler = layer.scalar(0, layer.type(x));
+  return layer.placed(layer.pad(layer.arranged(x, order), pads, *filler), order);
 }
 
 void pad(Layer& layer) {
   const Placed x = layer.input();
-  float value = 0;
+  std::optional<ValueId> filler;
   if (layer.has_input(2)) {
-    const Tensor given = layer.known(2).converted(DataType::kFloat32);
-    if (given.values<float>().size() != 1) layer.refuse("it must pad with one value");
-    value = given.values<float>()[0];
+    const Placed given = layer.input(2);
+    if (element_count(given.shape) != 1 || layer.type(given) != layer.type(x))
+      layer.refuse(fmt::format("it must pad with one {}", to_string(layer.type(x))));
+    filler = layer.dense(given.reshaped({}));
   }
-  layer.set_output(padded(layer, x, layer.integers(1, 2 * x.rank()), value));
+  layer.set_output(padded(layer, x, layer.integers(1, 2 * x.rank()), filler));
 }
 
 void mirror_pad(Layer& layer) {
@@ -257,7 +265,8 @@ void mirror_pad(Layer& layer) {
 void lower_gather(Layer& layer) {
   if (layer.options().batch_dims != 0) layer.refuse("batch_dims is not supported");
   const Placed x = layer.input();
-  const Placed indices = layer.input(1);
+  Placed indices = layer.input(1);
+  if (layer.type(indices) == DataType::kInt16) indices = layer.cast(indices, DataType::kInt32);
   const std::int64_t axis = layer.axis(layer.options().axis, x.rank());
   const Ints order = x.easiest_order();
   const ValueId list = layer.dense(indices.reshaped({std::int64_t(element_count(indices.shape))}));
@@ -351,7 +360,7 @@ struct Interleaving {
 
 void space_to_batch(Layer& layer) {
   const Interleaving arguments(layer);
-  const Placed x = padded(layer, arguments.image, arguments.sides, 0);
+  const Placed x = padded(layer, arguments.image, arguments.sides);
   const Shape& s = x.shape;
   const Ints& block = arguments.block;
   for (const int axis : {0, 1}) require_blocks(layer, s[1 + axis], block[axis]);

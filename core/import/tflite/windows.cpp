@@ -1,7 +1,6 @@
 // Convolutions, pooling, resizing and matrix products.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <tandem/sdk/resize.hpp>
 
 #include "base/elements.hpp"
@@ -34,8 +33,8 @@ Ints pads(const Layer& layer, const Shape& image, const Ints& window) {
   return sides;
 }
 
-/// A product of floats with int8 weights. Each member of the batch is rounded to 8 bits on a scale
-/// of its own, so that the passes can make the product one of integers.
+/// A product of floats with int8 weights. Each image, or each row of a matrix, is rounded to 8 bits
+/// on a scale of its own, so that the passes can make the product one of integers.
 ValueId add_on_dynamic_scale(Layer& layer, const std::string& op, ValueId x, ValueId weights,
                              const graph::Attributes& attributes) {
   const bool is_unsigned = layer.is_rectified(x);
@@ -44,8 +43,8 @@ ValueId add_on_dynamic_scale(Layer& layer, const std::string& op, ValueId x, Val
   within_member[0] = false;
   const ValueId peak =
       layer.reduce("ReduceMax", is_unsigned ? x : layer.add("Abs", {x}), within_member);
-  const ValueId step = layer.add("Max", {layer.scale(peak, 1 / static_cast<float>(whole.highest())),
-                                         layer.scalar(std::numeric_limits<float>::min())});
+  const ValueId step =
+      layer.one_if_zero(layer.scale(peak, 1 / static_cast<float>(whole.highest())));
   const ValueId bytes =
       layer.add("Quantize", {layer.add("Div", {x, step})}, whole.quantize_attributes());
   const ValueId steps = layer.add("Dequantize", {bytes}, whole.dequantize_attributes());
@@ -163,7 +162,8 @@ void resize(Layer& layer, const std::string& mode) {
                                                transformation(options), rounding(options)),
                               {}, {}, &sdk::ResizeTap::first);
   };
-  if (mode == "nearest" && !(picks_alike(0) && picks_alike(1))) {
+  if (mode == "nearest" &&
+      !(layer.type(x) == DataType::kFloat32 && picks_alike(0) && picks_alike(1))) {
     const Placed rows = layer.pick(x, 1, nearest_pixels(options, x.shape[1], sizes[0]));
     return layer.set_output(layer.pick(rows, 2, nearest_pixels(options, x.shape[2], sizes[1])));
   }
@@ -171,8 +171,9 @@ void resize(Layer& layer, const std::string& mode) {
                                {"mode", mode},
                                {"coordinate_transformation_mode", transformation(options)}};
   if (mode == "nearest") attributes["nearest_mode"] = rounding(options);
-  const ValueId y = layer.add("Resize", {layer.arranged(x, kChannelsFirst)}, attributes);
-  layer.set_output(layer.placed(y, kChannelsFirst));
+  const ValueId y =
+      layer.add("Resize", {layer.as_float(layer.arranged(x, kChannelsFirst))}, attributes);
+  layer.set_output(layer.placed(layer.cast_to_nearest(y, layer.type(x)), kChannelsFirst));
 }
 
 /// If each row of `matrix` is in one piece but shuffled, as a flattened NCHW image is, shuffles the
@@ -213,13 +214,6 @@ void fully_connected(Layer& layer) {
   Shape result = layer.options().keep_dims ? x.shape : Shape{elements / features, 0};
   result.back() = weights.shape[0];
 
-  const bool on_each_pixel = x.rank() == 4 && along_last_axis && x.shape[1] * x.shape[2] > 1;
-  if (on_each_pixel && x.easiest_order() == kChannelsFirst) {
-    const ValueId filters = layer.dense(weights.reshaped({weights.shape[0], features, 1, 1}));
-    const ValueId y =
-        add_with_bias(layer, "Conv", {layer.arranged(x, kChannelsFirst), filters}, 2, {});
-    return layer.set_output(layer.placed(y, kChannelsFirst).reshaped(result));
-  }
   Placed matrix = x.reshaped({elements / features, features});
   fold_flatten(layer, matrix, weights);
   const ValueId y = add_with_bias(layer, "Gemm", {layer.dense(matrix), layer.dense(weights)}, 2,

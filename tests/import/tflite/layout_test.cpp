@@ -86,8 +86,7 @@ TEST_CASE("a classifier is transposed only at its input") {
   int x = m.op(kMul, {m.op(kLogistic, {conv(m, means, {6, 1, 1, 6})}), features});
   x = m.op(kAdd, {x, m.constant(random_tensor({5, 6}, 1))});
   x = m.op(kConcatenation, {x, features}, {kConcatenationOptions, {3}});
-  x = m.op(kFullyConnected, {x, m.constant(random_tensor({2, 12}, 2))},
-           {kFullyConnectedOptions, {0, 0, 1}});
+  x = conv(m, x, {2, 1, 1, 12});
   m.op(kFullyConnected,
        {m.op(kReshape, {x, m.list({2, -1})}), m.constant(random_tensor({7, 40}, 3))});
   const Network network = m.load();
