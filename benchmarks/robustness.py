@@ -32,7 +32,9 @@ def report_isolation(threads: int, rounds: int) -> None:
     print(f"MobileNetV1, threads {threads}: {plain:.2f} ms; isolated {added}")
 
 
-def residual_network(folder: Path, batch: int = 1, side: int = 112, layers: int = 30) -> Path:
+def residual_network(
+    folder: Path, batch: int = 1, side: int = 112, layers: int = 30, outputs: int = 1
+) -> Path:
     random = np.random.default_rng(0)
     nodes, weights = [], []
     for i in range(layers // 3):
@@ -46,11 +48,11 @@ def residual_network(folder: Path, batch: int = 1, side: int = 112, layers: int 
             helper.make_node("Add", [f"x{i}", f"c{i}"], [f"s{i}"]),
             helper.make_node("Relu", [f"s{i}"], [f"x{i + 1}"]),
         ]
-    first, last = (
+    first, *last = (
         helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, [batch, 32, side, side])
-        for i in (0, layers // 3)
+        for i in (0, *range(layers // 3, layers // 3 - outputs, -1))
     )
-    graph = helper.make_graph(nodes, "residual", [first], [last], weights)
+    graph = helper.make_graph(nodes, "residual", [first], last, weights)
     onnx.save(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), folder / "model.onnx"
     )
@@ -69,6 +71,9 @@ def report_growth(folder: Path) -> None:
         "Batch 4 to 40": ({"batch": 4}, {"batch": 40}),
         "Area 224x224 to 708x708": ({"side": 224}, {"side": 708}),
         "Layers 1,500 to 15,000": ({"side": 14, "layers": 1500}, {"side": 14, "layers": 15000}),
+        "Outputs 500 to 5,000": tuple(
+            {"side": 2, "layers": 3 * n, "outputs": n} for n in (500, 5000)
+        ),
     }
     print("| Ten times the size | Run | Load | Memory over an idle process |\n|---|---|---|---|")
     for title, sizes in cases.items():
