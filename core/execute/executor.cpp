@@ -26,8 +26,28 @@ backends::Owned<TandemProgram> compile(const graph::Graph& graph, const plan::Sc
   return partition.device->compile(backends::AbiGraph(part, channels_last));
 }
 
-}  // namespace
+/// A floor under the host memory that a run needs beside its inputs and outputs, known before a
+/// plugin has spent time and memory on compiling. A plugin may fuse other layers away, or write a
+/// result straight into an output, but it stores what a convolution or a product gives.
+std::uint64_t least_working_bytes(const graph::Graph& graph, const plan::Schedule& schedule) {
+  std::uint64_t largest = 0;
+  for (const plan::Partition& partition : schedule.partitions) {
+    if (partition.device->info().memory == TANDEM_MEMORY_DEVICE) continue;
+    for (const graph::NodeId id : partition.nodes) {
+      const graph::Node& node = graph.nodes[id];
+      if (!node.is("Conv") && !node.is("ConvTranspose") && !node.is("MatMul")) continue;
+      const graph::Value& result = graph.values[node.outputs[0]];
+      if (result.type != DataType::kFloat32) continue;
+      const std::size_t bytes = result.bytes() / (node.hints.contains("precision") ? 2 : 1);
+      largest = std::max<std::uint64_t>(largest, bytes);
+    }
+  }
+  for (const graph::Port& port : graph.outputs)
+    largest -= std::min<std::uint64_t>(largest, graph.values[port.value].bytes());
+  return largest;
+}
 
+/// Throws unless the process may have a request's inputs and outputs, and `working_bytes` more.
 void require_memory_for_a_request(const graph::Graph& graph, std::uint64_t working_bytes) {
   std::uint64_t bytes = working_bytes;
   for (const auto* ports : {&graph.inputs, &graph.outputs}) {
@@ -40,9 +60,12 @@ void require_memory_for_a_request(const graph::Graph& graph, std::uint64_t worki
                                            : "the inputs, outputs and working memory of a request");
 }
 
+}  // namespace
+
 Executor::Executor(const graph::Graph& graph, plan::Schedule schedule,
                    std::shared_ptr<backends::ThreadPool> threads)
     : threads_(std::move(threads)), schedule_(std::move(schedule)) {
+  require_memory_for_a_request(graph, least_working_bytes(graph, schedule_));
   for (const plan::Partition& partition : schedule_.partitions) {
     throw_if_cancelled();
     programs_.push_back(compile(graph, schedule_, partition));

@@ -11,12 +11,9 @@
 
 namespace tandem::execute {
 
-/// Throws unless the process may have a request's inputs and outputs, and `working_bytes` more.
-void require_memory_for_a_request(const graph::Graph& graph, std::uint64_t working_bytes = 0);
-
 class Executor {
  public:
-  /// Keeps nothing of the graph, so its weights can go.
+  /// Keeps nothing of the graph, so its weights can go. Throws if a request cannot fit in memory.
   Executor(const graph::Graph& graph, plan::Schedule schedule,
            std::shared_ptr<backends::ThreadPool> threads);
 

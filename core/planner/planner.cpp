@@ -395,7 +395,6 @@ class Planner {
   }
 
   Decision search(const Units& units) {
-    execute::require_memory_for_a_request(graph_);
     deadline_ = now_ns() + config_.planning_seconds * 1e9;
     std::vector<Candidate> candidates = single_device_candidates(units);
     for (Candidate& single : candidates) measure_layers(single);

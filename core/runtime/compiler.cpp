@@ -59,7 +59,6 @@ void Compiler::give_up(const std::vector<Model::Fallback>& lost) {
 
 Deployment Compiler::deploy(const graph::Graph& graph,
                             std::optional<backends::DeviceFailure> failure) {
-  execute::require_memory_for_a_request(graph);
   std::vector<Model::Fallback> lost = fallbacks();
   for (;;) {
     if (failure) lost.push_back({failure->device, failure->what()});

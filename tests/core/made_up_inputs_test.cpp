@@ -13,7 +13,7 @@ Tensor whole_numbers(const std::vector<std::int64_t>& numbers) {
 }
 
 Config measuring(const std::string& other, Goal goal) {
-  Config config = simulated({"cpu", other});
+  Config config = simulated({"cpu", other, "reference"});
   config.goal = goal;
   config.cache_folder = "";
   config.fallback = true;
@@ -21,7 +21,7 @@ Config measuring(const std::string& other, Goal goal) {
 }
 
 TEST_CASE("a model that refuses made-up indices loads, and no device is blamed") {
-  const std::string other = GENERATE(kOwnMemory, "opencl");
+  const std::string other = GENERATE(as<std::string>(), kOwnMemory, "opencl");
   SKIP_UNLESS(other == kOwnMemory || is_built(other), other + " is not built");
   GraphMaker g;
   const auto ids = g.graph.add_input("ids", DataType::kInt64, {2});
@@ -32,9 +32,9 @@ TEST_CASE("a model that refuses made-up indices loads, and no device is blamed")
   const Model model =
       Runtime(measuring(other, GENERATE(Goal::kLatency, Goal::kThroughput))).load(network);
   CHECK(floats(model.run({whole_numbers({102, 100})})[0]) == std::vector<float>{-7, -5});
-  CHECK_THROWS_WITH(model.run({whole_numbers({0, 0})}), contains("out of range"));
   CHECK(model.fallbacks().empty());
   CHECK_FALSE(model.plan().candidates[0].measured_ms);
+  CHECK_THROWS_WITH(model.run({whole_numbers({0, 0})}), contains("out of range"));
 }
 
 TEST_CASE("a model that divides by an integer input is still measured") {
@@ -48,9 +48,9 @@ TEST_CASE("a model that divides by an integer input is still measured") {
   const Model model = Runtime(config).load(network);
   const Tensor data = random_tensor({4}, 1);
   CHECK(model.run({whole_numbers({4}), data})[0].values<std::int64_t>()[0] == 3);
-  CHECK_THROWS_WITH(model.run({whole_numbers({0}), data}), contains("divided by zero"));
   CHECK(model.fallbacks().empty());
   CHECK(model.plan().candidates[0].measured_ms);
+  CHECK_THROWS_WITH(model.run({whole_numbers({0}), data}), contains("divided by zero"));
 }
 
 TEST_CASE("a device that is lost while it is measured still fails the load") {

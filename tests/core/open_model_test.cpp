@@ -55,7 +55,8 @@ TEST_CASE("loading an open model reports wrong settings") {
 TEST_CASE("a pin on an open model may name a step, but not one that it lacks") {
   const Network network = open_network(GENERATE(false, true));
   const Model model =
-      Runtime(on_devices({"cpu"}, {{GENERATE("*Tanh", "first/Tanh"), "cpu"}})).load(network);
+      Runtime(on_devices({"cpu"}, {{GENERATE(as<std::string>(), "*Tanh", "first/Tanh"), "cpu"}}))
+          .load(network);
   CHECK(floats(model.run({float_tensor({1, 1}, {-100})})[0])[0] == Approx(-1));
   CHECK_THROWS_WITH(Runtime(on_devices({"cpu"}, {{"*Conv*", "cpu"}})).load(open_network()),
                     contains("matches no layer"));

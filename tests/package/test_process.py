@@ -99,15 +99,17 @@ def test_ctrl_c_ends_a_call_that_would_take_hours(slow_file, tmp_path, call):
     assert run_script(text, slow_file, endless, config) == "256.0\n"
 
 
+@pytest.mark.parametrize("op", ["MaxPool", "Conv"])
 @pytest.mark.parametrize("is_reduced", [False, True], ids=["output", "inner value"])
-def test_a_model_past_the_cap_on_memory_is_refused_untouched(tmp_path, is_reduced):
+def test_a_model_past_the_cap_on_memory_is_refused_untouched(tmp_path, op, is_reduced):
     shape = [1, 4, 16000, 16000]
-    nodes = [helper.make_node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], pads=[1] * 4)]
+    weights = {"w": np.ones((4, 4, 3, 3), np.float32)} if op == "Conv" else {}
+    nodes = [helper.make_node(op, ["x", *weights], ["y"], kernel_shape=[3, 3], pads=[1] * 4)]
     outputs = {"y": (np.float32, shape)}
     if is_reduced:
         nodes.append(helper.make_node("GlobalMaxPool", ["y"], ["z"]))
         outputs = {"z": (np.float32, [1, 4, 1, 1])}
-    file = save_model(tmp_path / "huge.onnx", nodes, {"x": (np.float32, shape)}, outputs)
+    file = save_model(tmp_path / "huge.onnx", nodes, {"x": (np.float32, shape)}, outputs, weights)
     text = script("""
         import resource
         resource.setrlimit(resource.RLIMIT_AS, (5_500_000_000, 5_500_000_000))
