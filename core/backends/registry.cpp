@@ -193,7 +193,13 @@ void Registry::configure(const std::string& name, const PluginConfig& settings) 
   } else if (!settings.options.empty()) {
     // Only the plugin can tell a wrong option, so it starts now even if it goes unused.
     entry->options = settings.options;
-    entry->devices = start(*entry, threads_);
+    try {
+      entry->devices = start(*entry, threads_);
+    } catch (const DeviceFailure& failure) {
+      // A driver that cannot load is no fault of the settings, and matters only to its devices.
+      if (failure.status != TANDEM_UNSUPPORTED) throw;
+      entry->refusal = failure.what();
+    }
   }
 }
 

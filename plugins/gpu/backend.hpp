@@ -1,6 +1,7 @@
 // The backend of a GPU plugin, given its own classes.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <tandem/sdk/backend.hpp>
 #include <tandem/sdk/host.hpp>
@@ -21,6 +22,7 @@ class Backend : public sdk::Backend {
 
   std::vector<sdk::DeviceInfo> devices() override {
     hardware_ = find_hardware(settings_, host_);
+    refusals_.resize(hardware_.size());
     std::vector<sdk::DeviceInfo> list;
     list.reserve(hardware_.size());
     for (const Hardware& hardware : hardware_) list.push_back(hardware.info);
@@ -29,11 +31,13 @@ class Backend : public sdk::Backend {
 
   sdk::Support query(std::uint32_t device, const sdk::Graph& /*graph*/,
                      const sdk::Node& node) override {
+    if (auto reason = refusals_[device].reason_for(node)) return sdk::Support::no(*reason);
     return support(node, hardware_[device].limits);
   }
 
   std::unique_ptr<sdk::Device> open(std::uint32_t device) override {
-    return std::make_unique<Device>(hardware_[device], settings_, tuning_, host_);
+    return std::make_unique<Device>(hardware_[device], settings_, tuning_, refusals_[device],
+                                    host_);
   }
 
  private:
@@ -41,6 +45,7 @@ class Backend : public sdk::Backend {
   Settings settings_;
   Tuning tuning_;
   std::vector<Hardware> hardware_;
+  std::deque<Refusals> refusals_;
 };
 
 }  // namespace tandem::gpu

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <iterator>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "gpu/algorithms.hpp"
@@ -14,20 +15,6 @@ namespace tandem::gpu {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-std::string problem_of(const Step& step) {
-  const Job& job = step.job;
-  const Window& w = job.window;
-  const int flags = (step.has(kAddend) ? 1 : 0) + (step.has(kTaps) ? 2 : 0) +
-                    (step.is_general() ? 4 : 0) + (step.for_matrix_units ? 8 : 0);
-  std::string text;
-  for (const int number : {static_cast<int>(step.kind), static_cast<int>(step.method), flags,
-                           job.batches, job.rows, job.columns, job.depth, w.width, w.kernel_height,
-                           w.kernel_width.value, w.stride_y, w.stride_x}) {
-    text += (text.empty() ? "" : ",") + std::to_string(number);
-  }
-  return text;
-}
 
 std::size_t trial_count(Effort effort, std::size_t variants) {
   if (effort == Effort::kExhaustive) return variants;
@@ -72,37 +59,101 @@ std::vector<Variant> cheapest_sequence(const std::vector<Variants>& batches,
 
 class Planner {
  public:
-  Planner(const sdk::Graph& graph, Workbench& workbench, Tuning& tuning, const sdk::Host& host)
-      : workbench_(workbench),
+  Planner(const sdk::Graph& graph, CheckedKernels& kernels, Tuning& tuning, Refusals& refusals,
+          const sdk::Host& host)
+      : graph_(graph),
+        kernels_(kernels),
+        workbench_(kernels.workbench()),
         tuning_(tuning),
+        refusals_(refusals),
         host_(host),
-        limits_(workbench.limits()),
-        steps_(Lowering::lower(graph, limits_)) {}
+        limits_(workbench_.limits()) {}
 
+  /// Only a built kernel shows itself too large or wrong. It then gives way to the next best.
   Plan plan() {
-    choose_algorithms();
-    const std::vector<Batch> batches = batch_steps(steps_, limits_);
-    if (tuning_.effort != Effort::kOff) tune(batches);
-    // A kernel's needs show only once it is built; each that is too large gives way to the next.
+    tuning_.report_unknown_problems(workbench_.name());
     for (;;) {
-      const std::vector<Variant> chosen = choose(batches);
-      std::vector<Level> levels;
-      levels.reserve(batches.size());
-      for (std::size_t i = 0; i < batches.size(); ++i) levels.push_back({&batches[i], chosen[i]});
-      Plan plan = make_plan(steps_, join_chains(steps_, levels, limits_), limits_.overlaps);
-      std::vector<Kernel> kernels(plan.launches.size());
-      std::ranges::transform(plan.launches, kernels.begin(), &Launch::kernel);
-      workbench_.build(kernels);
-      const auto too_large = [&](const Kernel& kernel) { return workbench_.is_too_large(kernel); };
-      if (std::ranges::none_of(kernels, too_large)) return plan;
+      const int faults = kernels_.fault_count();
+      try {
+        if (std::optional<Plan> plan = attempt()) return std::move(*plan);
+      } catch (const sdk::Unsupported&) {
+        // The tuner can run out of variants before the steps have been fitted to that.
+        if (kernels_.fault_count() == faults) throw;
+      }
     }
   }
 
  private:
-  std::string problem(const char* question, const std::vector<Step>& steps) const {
-    std::string text = std::string(question) + (steps_.half() ? " f16" : " f32");
-    for (const Step& step : steps) text += ' ' + problem_of(step);
-    return text;
+  std::optional<Plan> attempt() {
+    steps_ = Lowering::lower(graph_, limits_);
+    choose_algorithms();
+    std::vector<Batch> batches = batch_steps(steps_, limits_);
+    if (kernels_.fault_count() > 0) {
+      batches = avoiding_faults(batches);
+      const auto needs_matrix_units = [&](const Batch& batch) {
+        return batch[0].for_matrix_units && !fault_of(batch).empty();
+      };
+      if (std::ranges::any_of(batches, needs_matrix_units)) {
+        limits_.matrix_units = false;
+        return std::nullopt;
+      }
+      decline_faulty_layers();
+    }
+    if (tuning_.effort != Effort::kOff) tune(batches);
+    const std::vector<Variant> chosen = choose(batches);
+    std::vector<Level> levels;
+    levels.reserve(batches.size());
+    for (std::size_t i = 0; i < batches.size(); ++i) levels.push_back({&batches[i], chosen[i]});
+    Plan plan = make_plan(steps_, join_chains(steps_, levels, limits_), limits_.overlaps);
+    std::vector<Kernel> kernels(plan.launches.size());
+    std::ranges::transform(plan.launches, kernels.begin(), &Launch::kernel);
+    kernels_.build(kernels);
+    const auto is_usable = [&](const Kernel& kernel) { return kernels_.is_usable(kernel); };
+    return std::ranges::all_of(kernels, is_usable) ? std::optional(std::move(plan)) : std::nullopt;
+  }
+
+  /// If wrong kernels leave the batch with none, the fault of the best; else empty.
+  std::string fault_of(const Batch& batch) const {
+    if (kernels_.fault_count() == 0 || !candidates(batch).empty()) return {};
+    for (const Variant& variant : variants(batch, steps_.half(), limits_, tuning_.tile)) {
+      if (std::string fault = kernels_.fault(variant.kernel); !fault.empty()) return fault;
+    }
+    return {};
+  }
+
+  /// Steps that have no right kernel together may each have one alone.
+  std::vector<Batch> avoiding_faults(const std::vector<Batch>& batches) const {
+    std::vector<Batch> parted;
+    for (const Batch& batch : batches) {
+      if (fault_of(batch).empty()) {
+        parted.push_back(batch);
+      } else {
+        for (const Step& step : batch) parted.push_back({step});
+      }
+    }
+    return parted;
+  }
+
+  /// Throws if a step has no right kernel.
+  void decline_faulty_layers() const {
+    std::string message;
+    // A layer's last step lists its nodes, and the copies to the outputs follow the last layer.
+    std::vector<std::uint32_t> nodes{graph_.node_count() - 1};
+    for (auto step = steps_.list.rbegin(); step != steps_.list.rend(); ++step) {
+      if (!step->nodes.empty()) nodes = step->nodes;
+      const std::string fault = fault_of({*step});
+      if (fault.empty()) continue;
+      const std::string reason = fault + ", and no other kernel is left";
+      for (const std::uint32_t node : nodes) refusals_.add(graph_.node(node), reason);
+      // Nearly every layer needs a copy at the edge of its partition.
+      if (step->kind == Kind::kMap) refusals_.add_all_like(graph_.node(nodes[0]), reason);
+      message = "layer '" + std::string(graph_.node(nodes[0]).name()) + "': " + reason;
+    }
+    if (!message.empty()) throw sdk::Unsupported(message);
+  }
+
+  std::string problem(std::string_view question, const std::vector<Step>& steps) const {
+    return tuning_problem(question, steps_.half(), steps);
   }
 
   /// A recorded choice that was found with at least the effort asked for now.
@@ -111,15 +162,18 @@ class Planner {
     return choice != nullptr && choice->effort >= tuning_.effort ? choice : nullptr;
   }
 
-  std::vector<Variant> candidates(const Batch& batch) const {
-    std::vector<Variant> list = variants(batch, steps_.half(), limits_, tuning_.tile);
+  Variants usable(Variants list) const {
     std::erase_if(list, [&](Variant variant) {
-      if (workbench_.is_too_large(variant.kernel)) return true;
+      if (!kernels_.is_usable(variant.kernel)) return true;
       // One general level makes its whole chain general.
       variant.kernel.general |= variant.kernel.chained;
-      return workbench_.is_too_large(variant.kernel);
+      return !kernels_.is_usable(variant.kernel);
     });
     return list;
+  }
+
+  Variants candidates(const Batch& batch) const {
+    return usable(variants(batch, steps_.half(), limits_, tuning_.tile));
   }
 
   /// The most promising variants, and the best of each chain, which its neighbours may favour.
@@ -141,7 +195,7 @@ class Planner {
     for (const Batch& batch : batches) {
       for (const Variant& variant : trials(batch)) kernels.push_back(variant.kernel);
     }
-    workbench_.build(kernels);
+    kernels_.build(kernels);
   }
 
   /// After a pause, such as for building kernels, a GPU can run several times slower for a while.
@@ -157,7 +211,7 @@ class Planner {
 
   /// The trials with their measured times, the fastest first.
   const Variants& measured(const Batch& batch) {
-    const std::string key = problem("launch", batch);
+    const std::string key = problem(kWhichVariant, batch);
     if (const auto known = measured_.find(key); known != measured_.end()) return known->second;
     std::vector<Variant> list;
     for (std::size_t before = 0; before != candidates(batch).size();) {
@@ -186,7 +240,7 @@ class Planner {
   void tune(const std::vector<Batch>& batches) {
     std::vector<Batch> open;
     std::ranges::copy_if(batches, std::back_inserter(open), [&](const Batch& batch) {
-      return recorded(problem("launch", batch)) == nullptr;
+      return recorded(problem(kWhichVariant, batch)) == nullptr;
     });
     build_trials(open);
     for (std::size_t i = 0; i < open.size(); ++i) {
@@ -196,7 +250,7 @@ class Planner {
     }
     const std::vector<Variant> chosen = choose(batches);
     for (std::size_t i = 0; i < batches.size(); ++i) {
-      const std::string key = problem("launch", batches[i]);
+      const std::string key = problem(kWhichVariant, batches[i]);
       if (recorded(key) != nullptr) continue;
       tuning_.file.record(workbench_.name(), key, {chosen[i].name(), tuning_.effort});
     }
@@ -206,13 +260,19 @@ class Planner {
   Variants options(const Batch& batch) {
     Variants list = candidates(batch);
     if (list.empty()) throw sdk::Unsupported("no kernel for the method fits the device's limits");
-    const Choice* choice = recorded(problem("launch", batch));
-    if (choice == nullptr && tuning_.effort != Effort::kOff) return measured(batch);
-    if (choice != nullptr) {
+    const std::string key = problem(kWhichVariant, batch);
+    if (const Choice* choice = recorded(key)) {
       const auto found = std::ranges::find(list, choice->name, &Variant::name);
       if (found != list.end()) return {*found};
-      host_.log(TANDEM_LOG_WARNING, "the tuned choice '" + choice->name +
-                                        "' is not available with these options; using the default");
+      const Variants all = variants(batch, steps_.half(), limits_, tuning_.tile);
+      tuning_.report_unused(workbench_.name(), key,
+                            std::ranges::count(all, choice->name, &Variant::name) > 0
+                                ? "that kernel has failed its check or is too large"
+                                : "this version has no such kernel for it, with these options");
+    } else if (tuning_.effort == Effort::kOff) {
+      tuning_.report_untuned(workbench_.name(), key);
+    } else if (Variants timed = usable(measured(batch)); !timed.empty()) {
+      return timed;
     }
     if (limits_.emulated) list.resize(1);
     return list;
@@ -246,17 +306,27 @@ class Planner {
     return ns;
   }
 
-  /// Whether `rewritten`, which the tuning file calls `name`, is to replace `plain`.
-  bool prefer(const char* name, const std::vector<Step>& rewritten,
+  bool has_kernels(const std::vector<Step>& steps) const {
+    return std::ranges::none_of(steps,
+                                [&](const Step& step) { return candidates({step}).empty(); });
+  }
+
+  /// Whether `rewritten` is to replace `plain`.
+  bool prefer(std::string_view question, const std::vector<Step>& rewritten,
               const std::vector<Step>& plain) {
-    const std::string key = problem(name, plain);
-    if (const Choice* choice = recorded(key)) {
-      return choice->name == "yes" && !candidates({rewritten[0]}).empty();
+    const std::string key = problem(question, plain);
+    const Choice* choice = recorded(key);
+    if (choice != nullptr) {
+      if (choice->name == "no") return false;
+      if (choice->name == "yes" && has_kernels(rewritten)) return true;
+      tuning_.report_unused(workbench_.name(), key,
+                            choice->name == "yes" ? "the device has no right kernel for it"
+                                                  : "this version knows only 'yes' and 'no'");
     }
-    if (tuning_.effort == Effort::kOff) {
+    if (choice != nullptr || tuning_.effort == Effort::kOff) {
       return !limits_.emulated && time_of(rewritten) < 0.95 * time_of(plain);
     }
-    host_.log(TANDEM_LOG_INFO, std::string("tuning: trying ") + name);
+    host_.log(TANDEM_LOG_INFO, "tuning: trying " + std::string(question));
     const bool faster = time_of(rewritten) < time_of(plain);
     tuning_.file.record(workbench_.name(), key, {faster ? "yes" : "no", tuning_.effort});
     return faster;
@@ -264,18 +334,21 @@ class Planner {
 
   void choose_algorithms() {
     std::vector<Step> chosen;
-    for (const Step& step : steps_.list) {
+    for (Step& step : steps_.list) {
+      // A hinted method gives way as any other choice does.
+      if (step.method != Method::kAny && !fault_of({step}).empty()) step.method = Method::kAny;
       if (step.may_use_winograd &&
           (step.method == Method::kAny || step.method == Method::kWinograd)) {
         const std::vector<Step> winograd = as_winograd(steps_, step);
-        if (step.method == Method::kWinograd || prefer("winograd", winograd, {step})) {
+        if (step.method == Method::kWinograd ? has_kernels(winograd)
+                                             : prefer(kWhetherWinograd, winograd, {step})) {
           chosen.insert(chosen.end(), winograd.begin(), winograd.end());
           continue;
         }
       }
       const auto fused =
           chosen.empty() ? std::nullopt : fuse_depthwise(steps_, chosen.back(), step);
-      if (fused && prefer("depthwise-fusion", {*fused}, {chosen.back(), step})) {
+      if (fused && prefer(kWhetherFused, {*fused}, {chosen.back(), step})) {
         chosen.back() = *fused;
       } else {
         chosen.push_back(step);
@@ -284,45 +357,26 @@ class Planner {
     steps_.list = std::move(chosen);
   }
 
+  const sdk::Graph& graph_;
+  CheckedKernels& kernels_;
   Workbench& workbench_;
   Tuning& tuning_;
+  Refusals& refusals_;
   const sdk::Host& host_;
-  const Limits& limits_;
-  Steps steps_;
+  Limits limits_;  ///< Without the matrix units, once their kernels have all failed.
+  Steps steps_{false};
   std::map<std::string, Variants> measured_;
   Clock::time_point last_measured_;
 };
 
-const Tile* read_tile(sdk::Options& options, const Catalogue& catalogue) {
-  const std::string name = options.text("test_tile").value_or("");
-  if (name.empty()) return nullptr;
-  std::string known;
-  for (const Tile& tile : catalogue.tiles) {
-    if (name == tile.name()) return &tile;
-    known += ' ' + tile.name();
-  }
-  throw sdk::Failure(TANDEM_INVALID_ARGUMENT,
-                     "option 'test_tile' is '" + name + "', but must be one of:" + known);
-}
-
 }  // namespace
 
-Tuning::Tuning(const sdk::Host& host, sdk::Options& options, const Catalogue& catalogue)
-    : effort(*effort_named(options.choice("tuner", {"off", "rapid", "normal", "exhaustive"}))),
-      tile(read_tile(options, catalogue)),
-      file(options.text("tuner_file").value_or("")) {
-  if (effort == Effort::kOff && !file.path().empty() && file.empty()) {
-    host.log(TANDEM_LOG_WARNING,
-             "tuning file '" + file.path() + "' is missing or empty, and the tuner is off");
-  }
-}
-
-Plan plan_partition(const sdk::Graph& graph, Workbench& workbench, Tuning& tuning,
-                    const sdk::Host& host) {
+Plan plan_partition(const sdk::Graph& graph, CheckedKernels& kernels, Tuning& tuning,
+                    Refusals& refusals, const sdk::Host& host) {
   // With the tuner off nothing writes to the file.
   std::unique_lock lock(tuning.mutex, std::defer_lock);
   if (tuning.effort != Effort::kOff) lock.lock();
-  return Planner(graph, workbench, tuning, host).plan();
+  return Planner(graph, kernels, tuning, refusals, host).plan();
 }
 
 }  // namespace tandem::gpu

@@ -70,6 +70,15 @@ const Choice* TuningFile::find(const std::string& device, const std::string& pro
   return found == choices_.end() ? nullptr : &found->second;
 }
 
+std::vector<std::string> TuningFile::problems_of(const std::string& device) const {
+  const std::string prefix = key_of(device, "");
+  std::vector<std::string> problems;
+  for (const auto& [key, choice] : choices_) {
+    if (key.starts_with(prefix)) problems.push_back(key.substr(prefix.size()));
+  }
+  return problems;
+}
+
 void TuningFile::record(const std::string& device, const std::string& problem, Choice choice) {
   choices_[key_of(device, problem)] = std::move(choice);
   changed_ = true;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tandem::gpu {
 
@@ -26,6 +27,7 @@ class TuningFile {
   const std::string& path() const { return path_; }
   bool empty() const { return choices_.empty(); }
   const Choice* find(const std::string& device, const std::string& problem) const;
+  std::vector<std::string> problems_of(const std::string& device) const;
   void record(const std::string& device, const std::string& problem, Choice choice);
   /// Replaces the file in one step, keeping what other processes have added to it.
   void save();

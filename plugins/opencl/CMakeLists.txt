@@ -15,9 +15,9 @@ endforeach()
 file(CONFIGURE OUTPUT kernel_files.inc CONTENT "@embedded@" @ONLY)
 
 tandem_add_builtin_plugin(opencl
-  api.cpp backend.cpp context.cpp device.cpp hardware.cpp kernel_library.cpp kernel_source.cpp
-  program.cpp queue.cpp)
+  api.cpp backend.cpp context.cpp device.cpp drivers.cpp hardware.cpp kernel_library.cpp
+  kernel_source.cpp program.cpp queue.cpp)
 target_include_directories(tandem_plugin_opencl PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(tandem_plugin_opencl PRIVATE
   CL_TARGET_OPENCL_VERSION=120 TANDEM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tandem_plugin_opencl PRIVATE tandem_gpu OpenCL::OpenCL)
+target_link_libraries(tandem_plugin_opencl PRIVATE tandem_gpu OpenCL::OpenCL ${CMAKE_DL_LIBS})

@@ -8,14 +8,16 @@
 namespace tandem::opencl {
 
 Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
-               const sdk::Host& host)
+               gpu::Refusals& refusals, const sdk::Host& host)
     : host_(host),
       tuning_(tuning),
+      refusals_(refusals),
       context_(hardware, host),
-      library_(context_, host, settings.cache) {}
+      library_(context_, host, settings.cache),
+      kernels_(*this, host, settings.cache) {}
 
 std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
-  gpu::Plan plan = gpu::plan_partition(graph, *this, tuning_, host_);
+  gpu::Plan plan = gpu::plan_partition(graph, kernels_, tuning_, refusals_, host_);
   std::vector<SharedMemory> constants(plan.launches.size());
   context_.for_each(constants.size(),
                     [&](std::size_t i) { constants[i] = resident(plan.launches[i].constants); });
@@ -33,6 +35,11 @@ SharedMemory Device::resident(const gpu::ConstantBlock& block) {
     });
     return memory;
   });
+}
+
+void Device::run(const gpu::Plan& plan, gpu::Spaces& memory) {
+  const SharedMemory constants = context_.upload(memory[gpu::kConstants], CL_MEM_READ_ONLY);
+  Program(context_, library_, plan, std::vector(plan.launches.size(), constants)).run(memory);
 }
 
 std::vector<double> Device::measure(const gpu::Plan& plan, int repeats) {

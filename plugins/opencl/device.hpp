@@ -16,7 +16,7 @@ namespace tandem::opencl {
 class Device : public sdk::Device, private gpu::Workbench {
  public:
   Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
-         const sdk::Host& host);
+         gpu::Refusals& refusals, const sdk::Host& host);
 
   std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override;
   std::unique_ptr<sdk::Queue> create_queue() override;
@@ -29,10 +29,22 @@ class Device : public sdk::Device, private gpu::Workbench {
  private:
   const gpu::Limits& limits() const override { return library_.limits(); }
   std::string name() const override { return context_.hardware().name; }
-  void build(std::span<const gpu::Kernel> kernels) override { library_.build(kernels); }
+  std::string driver() const override { return context_.hardware().driver_name; }
+  std::string label(const gpu::Kernel& kernel) const override { return label_of(kernel); }
+  void for_each(std::size_t count, const std::function<void(std::size_t)>& body) const override {
+    context_.for_each(count, body);
+  }
+  std::string cache_key(const gpu::Kernel& kernel) const override {
+    return library_.cache_key(kernel);
+  }
+  std::optional<std::string> build(const gpu::Kernel& kernel,
+                                   const std::optional<std::string>& binary) override {
+    return library_.build(kernel, binary);
+  }
   bool is_too_large(const gpu::Kernel& kernel) const override {
     return library_.is_too_large(kernel);
   }
+  void run(const gpu::Plan& plan, gpu::Spaces& memory) override;
   std::vector<double> measure(const gpu::Plan& plan, int repeats) override;
 
   bool shares_memory() const { return context_.hardware().info.memory == TANDEM_MEMORY_SHARED; }
@@ -41,8 +53,10 @@ class Device : public sdk::Device, private gpu::Workbench {
 
   sdk::Host host_;
   gpu::Tuning& tuning_;
+  gpu::Refusals& refusals_;
   Context context_;
   KernelLibrary library_;
+  gpu::CheckedKernels kernels_;
   gpu::OnceMap<std::string, _cl_mem, std::weak_ptr> constants_;
   std::mutex mutex_;
   std::vector<std::weak_ptr<const std::span<const std::byte>>> borrowed_;

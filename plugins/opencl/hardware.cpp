@@ -8,8 +8,10 @@
 #include <mutex>
 #include <tuple>
 
+#include "gpu/broken_drivers.hpp"
 #include "gpu/identity.hpp"
 #include "gpu/job.h"
+#include "opencl/drivers.hpp"
 
 namespace tandem::opencl {
 namespace {
@@ -45,6 +47,7 @@ gpu::Limits read_limits(cl_device_id device, bool is_cpu, const Settings& settin
   // Until the device is open and the probe kernel has been built, this is only an expectation.
   limits.matrix_units = settings.ptx && has_extension(device, "cl_nv_device_attribute_query") &&
                         property<cl_uint>(device, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= 8;
+  limits.quantised = true;
   limits.emulated = is_cpu;
   // PoCL 3.1 miscompiles a chained kernel's conditional barriers, and Oclgrind takes its counters
   // for races unless it is told not to look.
@@ -88,8 +91,9 @@ Hardware describe(cl_platform_id platform, cl_device_id device, const Settings& 
                  info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_VERSION);
   found.limits = read_limits(device, is_cpu, settings);
   found.alignment = property<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
-  found.info.description =
-      found.name + " (" + info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_NAME) + ')';
+  const auto platform_name = info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_NAME);
+  found.driver_name = platform_name + ' ' + property<std::string>(device, CL_DRIVER_VERSION);
+  found.info.description = found.name + " (" + platform_name + ')';
   found.info.hardware = is_cpu ? "cpu" : identity(device, found.name);
   found.info.kind = is_gpu ? TANDEM_KIND_GPU : is_cpu ? TANDEM_KIND_CPU : TANDEM_KIND_ACCELERATOR;
   found.info.memory = shared ? TANDEM_MEMORY_SHARED : TANDEM_MEMORY_DEVICE;
@@ -132,6 +136,7 @@ std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& h
       }
     }
   }
+  gpu::report_broken_drivers(broken_drivers(), !found.empty(), host);
   std::ranges::stable_sort(found, {}, [](const Hardware& hardware) {
     return std::tuple((hardware.info.flags & TANDEM_DEVICE_ONLY_WHEN_NAMED) != 0,
                       hardware.info.kind != TANDEM_KIND_GPU, hardware.info.memory);

@@ -26,13 +26,14 @@ struct Settings {
 struct Hardware {
   cl_device_id id = nullptr;
   std::string name;
-  std::string driver;  ///< Changes whenever the compiler may have.
+  std::string driver;       ///< Changes whenever the compiler may have.
+  std::string driver_name;  ///< For messages.
   sdk::DeviceInfo info;
   gpu::Limits limits;
   std::size_t alignment = 0;  ///< Of a buffer's address, in bytes.
 };
 
-/// Every usable device of every platform, GPUs first.
+/// Every usable device of every platform, GPUs first. Reports the drivers that cannot load.
 std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& host);
 
 }  // namespace tandem::opencl

@@ -1,7 +1,6 @@
 #include "opencl/kernel_library.hpp"
 
 #include <utility>
-#include <vector>
 
 namespace tandem::opencl {
 namespace {
@@ -24,7 +23,7 @@ KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool
     : context_(context), host_(host), use_cache_(use_cache), limits_(context.hardware().limits) {
   if (!limits_.matrix_units) return;
   try {
-    load_or_compile(probe_source());
+    probe();
   } catch (const sdk::Failure& failure) {
     host.log(TANDEM_LOG_WARNING,
              std::string("using the portable kernels, which are slower: ") + failure.what());
@@ -32,19 +31,37 @@ KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool
   }
 }
 
-void KernelLibrary::build(std::span<const gpu::Kernel> kernels) {
-  const std::vector<gpu::Kernel> missing = built_.missing(kernels);
-  context_.for_each(missing.size(), [&](std::size_t i) {
-    built_.get(missing[i], [&] { return std::make_shared<Built>(build_one(missing[i])); });
-  });
+void KernelLibrary::probe() const {
+  const Source source = probe_source();
+  const auto binary = use_cache_ ? host_.cache_load(cache_key(source)) : std::nullopt;
+  if (binary && load(*binary, source.options)) return;
+  const OwnedProgram program = compile(source);
+  if (use_cache_) host_.cache_store(cache_key(source), binary_of(program.get()));
 }
 
-KernelLibrary::Built KernelLibrary::build_one(const gpu::Kernel& kernel) const {
+std::string KernelLibrary::cache_key(const Source& source) const {
+  const Hardware& hardware = context_.hardware();
+  return "program 1\n" + hardware.name + '\n' + hardware.driver + '\n' + source.options + '\n' +
+         source.text;
+}
+
+std::string KernelLibrary::cache_key(const gpu::Kernel& kernel) const {
+  return cache_key(kernel_source(kernel, limits_.matrix_units));
+}
+
+std::optional<std::string> KernelLibrary::build(const gpu::Kernel& kernel,
+                                                const std::optional<std::string>& binary) {
   const Source source = kernel_source(kernel, limits_.matrix_units);
-  OwnedProgram program = load_or_compile(source);
+  OwnedProgram program = binary ? load(*binary, source.options) : nullptr;
+  std::optional<std::string> fresh;
+  if (!program) {
+    program = compile(source);
+    fresh = use_cache_ ? binary_of(program.get()) : "";
+  }
   const bool too_large = !fits(program.get(), kernel);
   if (too_large) host_.log(TANDEM_LOG_DEBUG, source.label + " is too large for the device");
-  return {std::move(program), too_large};
+  built_.get(kernel, [&] { return std::make_shared<Built>(Built{std::move(program), too_large}); });
+  return fresh;
 }
 
 bool KernelLibrary::fits(cl_program program, const gpu::Kernel& kernel) const {
@@ -65,20 +82,6 @@ bool KernelLibrary::is_too_large(const gpu::Kernel& kernel) const {
 
 OwnedKernel KernelLibrary::instantiate(const gpu::Kernel& kernel) const {
   return kernel_of(built_.find(kernel)->program.get());
-}
-
-OwnedProgram KernelLibrary::load_or_compile(const Source& source) const {
-  if (!use_cache_) return compile(source);
-  const Hardware& hardware = context_.hardware();
-  const std::string key = "program 1\n" + hardware.name + '\n' + hardware.driver + '\n' +
-                          source.options + '\n' + source.text;
-  const auto binary = host_.cache_load(key);
-  if (OwnedProgram loaded = binary ? load(*binary, source.options) : nullptr) return loaded;
-  host_.log(TANDEM_LOG_DEBUG, "cache miss: building " + source.label +
-                                  (binary ? ", whose binary the driver refused" : ""));
-  OwnedProgram program = compile(source);
-  host_.cache_store(key, binary_of(program.get()));
-  return program;
 }
 
 OwnedProgram KernelLibrary::load(const std::string& binary, const std::string& options) const {

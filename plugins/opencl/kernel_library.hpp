@@ -1,7 +1,8 @@
-// A device's built kernels. Each is built once, from the host's disk cache if it is there.
+// A device's built kernels.
 #pragma once
 
-#include <span>
+#include <optional>
+#include <string>
 #include <tandem/sdk/host.hpp>
 
 #include "gpu/once_map.hpp"
@@ -17,7 +18,10 @@ class KernelLibrary {
 
   /// The hardware's, less what the compiler has turned out not to offer.
   const gpu::Limits& limits() const { return limits_; }
-  void build(std::span<const gpu::Kernel> kernels);
+  // As gpu::Workbench has them.
+  std::string cache_key(const gpu::Kernel& kernel) const;
+  std::optional<std::string> build(const gpu::Kernel& kernel,
+                                   const std::optional<std::string>& binary);
   bool is_too_large(const gpu::Kernel& kernel) const;
   /// A built kernel with arguments of its own.
   OwnedKernel instantiate(const gpu::Kernel& kernel) const;
@@ -28,9 +32,9 @@ class KernelLibrary {
     bool too_large = false;
   };
 
-  Built build_one(const gpu::Kernel& kernel) const;
+  void probe() const;
+  std::string cache_key(const Source& source) const;
   bool fits(cl_program program, const gpu::Kernel& kernel) const;
-  OwnedProgram load_or_compile(const Source& source) const;
   OwnedProgram load(const std::string& binary, const std::string& options) const;
   OwnedProgram compile(const Source& source) const;
 

@@ -59,9 +59,13 @@ int register_cap(const gpu::Tile& tile) {
 
 }  // namespace
 
+std::string label_of(const gpu::Kernel& kernel) {
+  return std::string(files_of(kernel).back()) + ' ' + gpu::Variant{kernel}.name();
+}
+
 Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   std::vector<std::string_view> files = files_of(kernel);
-  Source source{.label = std::string(files.back()) + ' ' + gpu::Variant{kernel}.name()};
+  Source source{.label = label_of(kernel)};
   files.insert(files.begin(), {"job.h", "common.cl"});
   files.emplace_back("entry.cl");
   source.text = join(files);

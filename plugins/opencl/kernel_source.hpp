@@ -13,6 +13,7 @@ struct Source {
   std::string options;
 };
 
+std::string label_of(const gpu::Kernel& kernel);
 Source kernel_source(const gpu::Kernel& kernel, bool ptx);
 Source probe_source();
 

@@ -4,7 +4,6 @@
 #include <limits>
 #include <utility>
 
-#include "gpu/planner.hpp"
 #include "opencl/index_check.hpp"
 #include "opencl/queue.hpp"
 
@@ -78,7 +77,10 @@ class Program::Instance : public sdk::Instance {
 
   void run(const sdk::Arguments& arguments) override {
     bind(arguments);
-    cl_command_queue queue = arguments.queue<Queue>().handle();
+    enqueue_all(arguments.queue<Queue>().handle());
+  }
+
+  void enqueue_all(cl_command_queue queue) {
     for (std::size_t i = 0; i < launches_.size(); ++i) {
       enqueue(queue, i, nullptr);
       check_indices(queue, counters_.get(), launches_[i]);
@@ -175,6 +177,24 @@ Program::Program(const Context& context, const KernelLibrary& library, gpu::Plan
 
 std::unique_ptr<sdk::Instance> Program::instantiate() const {
   return std::make_unique<Instance>(*this);
+}
+
+void Program::run(gpu::Spaces& memory) const {
+  Instance instance(*this);
+  const OwnedMemory input = context_.upload(memory[gpu::kInput], CL_MEM_READ_ONLY);
+  const OwnedMemory output = context_.upload(memory[gpu::kOutput], CL_MEM_READ_WRITE);
+  context_.write_now(instance.arena(), 0, memory[gpu::kArena]);
+  instance.bind([&](int) { return input.get(); }, [&](int) { return output.get(); });
+  const OwnedQueue queue = context_.create_queue();
+  instance.enqueue_all(queue.get());
+  const auto read = [&](cl_mem from, std::vector<std::byte>& to) {
+    if (to.empty()) return;
+    check(clEnqueueReadBuffer(queue.get(), from, CL_TRUE, 0, to.size(), to.data(), 0, nullptr,
+                              nullptr),
+          "clEnqueueReadBuffer");
+  };
+  read(instance.arena(), memory[gpu::kArena]);
+  read(output.get(), memory[gpu::kOutput]);
 }
 
 std::vector<double> Program::measure(int repeats) const {

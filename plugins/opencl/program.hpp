@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "gpu/plan.hpp"
+#include "gpu/workbench.hpp"
 #include "opencl/context.hpp"
 #include "opencl/kernel_library.hpp"
 
@@ -20,7 +20,8 @@ class Program : public sdk::Program {
 
   std::unique_ptr<sdk::Instance> instantiate() const override;
 
-  /// As gpu::Workbench::measure.
+  // As gpu::Workbench has them.
+  void run(gpu::Spaces& memory) const;
   std::vector<double> measure(int repeats) const;
 
  private:

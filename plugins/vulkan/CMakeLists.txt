@@ -16,8 +16,8 @@ else()
   endif()
 endif()
 
-set(sources api.cpp backend.cpp commands.cpp context.cpp device.cpp hardware.cpp memory.cpp
-  pipelines.cpp program.cpp queue.cpp shader.cpp timer.cpp)
+set(sources api.cpp backend.cpp commands.cpp context.cpp device.cpp hardware.cpp instance.cpp
+  litmus.cpp memory.cpp pipelines.cpp program.cpp queue.cpp shader.cpp timer.cpp)
 if(COMMAND tandem_add_builtin_plugin)
   set(target tandem_plugin_vulkan)
   tandem_add_builtin_plugin(vulkan ${sources})

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "litmus.hpp"
 #include "program.hpp"
 #include "queue.hpp"
 
@@ -35,22 +36,28 @@ void refuse_long_loops(const gpu::Plan& plan) {
 }  // namespace
 
 Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
-               const sdk::Host& host)
+               gpu::Refusals& refusals, const sdk::Host& host)
     : host_(host),
       tuning_(tuning),
+      refusals_(refusals),
       context_(hardware),
       pipelines_(context_, host, settings.cache),
+      kernels_(*this, host, settings.cache),
       memory_(context_, hardware.info.memory == TANDEM_MEMORY_SHARED ? kMappable : 0,
               VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT),
       pinned_(context_, kMappable, VK_MEMORY_PROPERTY_HOST_CACHED_BIT),
-      uploads_(context_, pipelines_, pinned_) {}
+      uploads_(context_, pipelines_, pinned_) {
+  // The test itself runs without the fences.
+  skips_acquire_ = hardware.limits.chains;
+  if (skips_acquire_) skips_acquire_ = passes_litmus_test(*this, host, settings.cache);
+}
 
 std::string Device::name() const {
   return context_.hardware().properties.deviceName + std::string(" (Vulkan)");
 }
 
 std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
-  gpu::Plan plan = gpu::plan_partition(graph, *this, tuning_, host_);
+  gpu::Plan plan = gpu::plan_partition(graph, kernels_, tuning_, refusals_, host_);
   if (context_.hardware().driver == VK_DRIVER_ID_MESA_LLVMPIPE) refuse_long_loops(plan);
   const auto waiting = std::ranges::count_if(plan.launches, &gpu::Launch::waits);
   host_.log(TANDEM_LOG_DEBUG, std::to_string(plan.launches.size()) + " launches in " +
@@ -83,6 +90,13 @@ Block Device::resident(const gpu::ConstantBlock& block) {
       });
     });
   });
+}
+
+void Device::run(const gpu::Plan& plan, gpu::Spaces& memory) {
+  const std::vector<std::byte>& content = memory[gpu::kConstants];
+  const Block constants =
+      upload(content.size(), [&](std::byte* block) { std::ranges::copy(content, block); });
+  Program(*this, plan, std::vector(plan.launches.size(), constants)).run(memory);
 }
 
 std::vector<double> Device::measure(const gpu::Plan& plan, int repeats) {

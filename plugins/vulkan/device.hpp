@@ -15,10 +15,10 @@
 
 namespace tandem::vulkan {
 
-class Device : public sdk::Device, private gpu::Workbench {
+class Device final : public sdk::Device, private gpu::Workbench {
  public:
   Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
-         const sdk::Host& host);
+         gpu::Refusals& refusals, const sdk::Host& host);
 
   Context& context() { return context_; }
   const Pipelines& pipelines() const { return pipelines_; }
@@ -38,19 +38,36 @@ class Device : public sdk::Device, private gpu::Workbench {
  private:
   const gpu::Limits& limits() const override { return context_.hardware().limits; }
   std::string name() const override;
-  void build(std::span<const gpu::Kernel> kernels) override { pipelines_.build(kernels); }
+  std::string driver() const override { return context_.hardware().driver_name; }
+  std::string label(const gpu::Kernel& kernel) const override { return recipe(kernel).name; }
+  void for_each(std::size_t count, const std::function<void(std::size_t)>& body) const override {
+    host_.parallel_for(count, body);
+  }
+  std::string cache_key(const gpu::Kernel& kernel) const override {
+    return pipelines_.cache_key(recipe(kernel));
+  }
+  std::optional<std::string> build(const gpu::Kernel& kernel,
+                                   const std::optional<std::string>& binary) override {
+    return pipelines_.build(kernel, recipe(kernel), binary);
+  }
   bool is_too_large(const gpu::Kernel& kernel) const override {
     return pipelines_.is_too_large(kernel);
   }
+  void run(const gpu::Plan& plan, gpu::Spaces& memory) override;
   std::vector<double> measure(const gpu::Plan& plan, int repeats) override;
 
+  Recipe recipe(const gpu::Kernel& kernel) const {
+    return recipe_of(kernel, context_.hardware(), skips_acquire_);
+  }
   /// Packs and uploads a block, unless a living program already has.
   Block resident(const gpu::ConstantBlock& block);
 
   sdk::Host host_;
   gpu::Tuning& tuning_;
+  gpu::Refusals& refusals_;
   Context context_;
   Pipelines pipelines_;
+  gpu::CheckedKernels kernels_;
   Pool memory_;
   Pool pinned_;
   std::mutex uploading_;
@@ -58,6 +75,7 @@ class Device : public sdk::Device, private gpu::Workbench {
   gpu::OnceMap<std::string, const Range, std::weak_ptr> constants_;
   std::mutex mutex_;
   std::map<void*, Block> lent_;
+  bool skips_acquire_ = false;
 };
 
 }  // namespace tandem::vulkan

@@ -1,11 +1,12 @@
 #include "hardware.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <set>
 #include <tuple>
 
+#include "gpu/broken_drivers.hpp"
 #include "gpu/identity.hpp"
+#include "instance.hpp"
 #include "memory.hpp"
 #include "shader.hpp"
 
@@ -17,24 +18,6 @@ constexpr std::uint32_t kBroadcom = 0x14e4;
 
 bool is_cpu(const Hardware& hardware) {
   return hardware.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-}
-
-/// Null without a driver.
-std::shared_ptr<VkInstance_T> create_instance() {
-  const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
-                                      .pEngineName = "Tandem",
-                                      .apiVersion = VK_API_VERSION_1_3};
-  const VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
-                                  .pApplicationInfo = &application};
-  VkInstance instance = nullptr;
-  const VkResult result = vkCreateInstance(&info, nullptr, &instance);
-  if (result == VK_ERROR_INCOMPATIBLE_DRIVER) return nullptr;
-  check(result, "vkCreateInstance");
-  // The first one stays, to keep the drivers loaded: Mesa's leak each time they are unloaded.
-  static std::atomic<VkInstance> first;
-  if (VkInstance none = nullptr; first.compare_exchange_strong(none, instance))
-    return {instance, [](VkInstance) {}};
-  return {instance, [](VkInstance done) { vkDestroyInstance(done, nullptr); }};
 }
 
 /// The answers of a device with Vulkan 1.2 or later.
@@ -193,6 +176,7 @@ void describe(Hardware& hardware, const Settings& settings) {
   vkGetPhysicalDeviceMemoryProperties(hardware.id, &hardware.memory);
   if (settings.matrices && has.shaderFloat16 == VK_TRUE) hardware.matrices = survey.matrices();
   hardware.driver = driver.driverID;
+  hardware.driver_name = std::string(driver.driverName) + ' ' + driver.driverInfo;
   hardware.limits = limits_of(hardware, survey, settings);
   // Some compilers work out a shader's offsets in 32 bits.
   hardware.limits.max_buffer_bytes =
@@ -219,11 +203,11 @@ Settings::Settings(sdk::Options& options)
       chain(options.choice("chain", {"auto", "true", "false"})) {}
 
 std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& host) {
-  const auto instance = create_instance();
-  if (!instance) return {};
+  const auto [instance, broken_drivers] = create_instance();
+  std::vector<VkPhysicalDevice> ids;
+  if (instance) ids = enumerate(VkPhysicalDevice{}, vkEnumeratePhysicalDevices, instance.get());
   std::vector<Hardware> found;
-  for (VkPhysicalDevice id :
-       enumerate(VkPhysicalDevice{}, vkEnumeratePhysicalDevices, instance.get())) {
+  for (VkPhysicalDevice id : ids) {
     Hardware hardware{instance, id};
     vkGetPhysicalDeviceProperties(id, &hardware.properties);
     try {
@@ -234,6 +218,7 @@ std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& h
                std::string(hardware.properties.deviceName) + " is left out: " + failure.what());
     }
   }
+  gpu::report_broken_drivers(broken_drivers, !found.empty(), host);
   std::ranges::stable_sort(found, {}, [](const Hardware& hardware) {
     return std::tuple(is_cpu(hardware),
                       hardware.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU);

@@ -40,11 +40,12 @@ struct Hardware {
   VkQueueFamilyProperties family{};
   Matrices matrices;
   VkDriverId driver = VK_DRIVER_ID_MAX_ENUM;
+  std::string driver_name;  ///< With its version, for messages.
   sdk::DeviceInfo info;
   gpu::Limits limits;
 };
 
-/// Every usable device, GPUs first.
+/// Every usable device, GPUs first. Reports the drivers that cannot load.
 std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& host);
 
 }  // namespace tandem::vulkan

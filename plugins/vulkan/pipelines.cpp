@@ -7,8 +7,24 @@ namespace {
 
 constexpr VkPushConstantRange kArguments{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(Arguments)};
 
-std::string cache_key(const Recipe& recipe, const Hardware& hardware) {
-  const VkPhysicalDeviceProperties& device = hardware.properties;
+}  // namespace
+
+Pipelines::Pipelines(const Context& context, const sdk::Host& host, bool use_cache)
+    : context_(context),
+      host_(host),
+      use_cache_(use_cache),
+      layout_("vkCreatePipelineLayout", vkCreatePipelineLayout, context.device(),
+              VkPipelineLayoutCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                         .pushConstantRangeCount = 1,
+                                         .pPushConstantRanges = &kArguments}),
+      mover_(build_mover()) {}
+
+bool Pipelines::is_too_large(const gpu::Kernel& kernel) const {
+  return shared_bytes(kernel) > context_.hardware().limits.local_bytes;
+}
+
+std::string Pipelines::cache_key(const Recipe& recipe) const {
+  const VkPhysicalDeviceProperties& device = context_.hardware().properties;
   std::string key = "pipeline 1 ";
   const auto add = [&](const auto& numbers) {
     const auto bytes = std::as_bytes(std::span(numbers));
@@ -21,51 +37,40 @@ std::string cache_key(const Recipe& recipe, const Hardware& hardware) {
   return key;
 }
 
-}  // namespace
-
-Pipelines::Pipelines(const Context& context, const sdk::Host& host, bool use_cache)
-    : context_(context),
-      host_(host),
-      use_cache_(use_cache),
-      layout_("vkCreatePipelineLayout", vkCreatePipelineLayout, context.device(),
-              VkPipelineLayoutCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
-                                         .pushConstantRangeCount = 1,
-                                         .pPushConstantRanges = &kArguments}),
-      mover_(load_or_compile(move_recipe())) {}
-
-bool Pipelines::is_too_large(const gpu::Kernel& kernel) const {
-  return shared_bytes(kernel) > context_.hardware().limits.local_bytes;
+std::optional<std::string> Pipelines::build(const gpu::Kernel& kernel, const Recipe& recipe,
+                                            const std::optional<std::string>& binary) {
+  Built built = load_or_compile(recipe, binary);
+  built_.get(kernel, [&] { return built.pipeline; });
+  return std::move(built.fresh_binary);
 }
 
-void Pipelines::build(std::span<const gpu::Kernel> kernels) {
-  const std::vector<gpu::Kernel> missing = built_.missing(kernels);
-  host_.parallel_for(missing.size(), [&](std::size_t i) {
-    built_.get(missing[i],
-               [&] { return load_or_compile(recipe_of(missing[i], context_.hardware())); });
-  });
+std::shared_ptr<Pipelines::Pipeline> Pipelines::build_mover() const {
+  const std::string key = cache_key(move_recipe());
+  const Built built =
+      load_or_compile(move_recipe(), use_cache_ ? host_.cache_load(key) : std::nullopt);
+  if (use_cache_ && built.fresh_binary) host_.cache_store(key, *built.fresh_binary);
+  return built.pipeline;
 }
 
-std::shared_ptr<Pipelines::Pipeline> Pipelines::load_or_compile(const Recipe& recipe) const {
-  if (!use_cache_) return compile(recipe, VK_NULL_HANDLE);
-  const std::string key = cache_key(recipe, context_.hardware());
-  std::string content = host_.cache_load(key).value_or("");
+Pipelines::Built Pipelines::load_or_compile(const Recipe& recipe,
+                                            const std::optional<std::string>& binary) const {
+  if (!use_cache_) return {compile(recipe, VK_NULL_HANDLE), ""};
+  std::string content = binary.value_or("");
   const Owned<VkPipelineCache, vkDestroyPipelineCache> cache(
       "vkCreatePipelineCache", vkCreatePipelineCache, context_.device(),
       VkPipelineCacheCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                 .initialDataSize = content.size(),
                                 .pInitialData = content.data()});
   auto pipeline = compile(recipe, cache.get());
-  if (!content.empty()) return pipeline;
+  if (binary) return {pipeline};
 
-  host_.log(TANDEM_LOG_DEBUG, "cache miss: built " + recipe.name);
   std::size_t bytes = 0;
   check(vkGetPipelineCacheData(context_.device(), cache.get(), &bytes, nullptr),
         "vkGetPipelineCacheData");
   content.resize(bytes);
   check(vkGetPipelineCacheData(context_.device(), cache.get(), &bytes, content.data()),
         "vkGetPipelineCacheData");
-  host_.cache_store(key, content.substr(0, bytes));
-  return pipeline;
+  return {pipeline, content.substr(0, bytes)};
 }
 
 std::shared_ptr<Pipelines::Pipeline> Pipelines::compile(const Recipe& recipe,

@@ -1,7 +1,8 @@
-// A device's built kernels. Each is built once, with the driver's help from the host's disk cache.
+// A device's built kernels. A kernel's binary is the content of a pipeline cache of its own.
 #pragma once
 
-#include <span>
+#include <optional>
+#include <string>
 
 #include "context.hpp"
 #include "gpu/once_map.hpp"
@@ -14,8 +15,12 @@ class Pipelines {
   Pipelines(const Context& context, const sdk::Host& host, bool use_cache);
 
   VkPipelineLayout layout() const { return layout_.get(); }
+  // As gpu::Workbench has them.
   bool is_too_large(const gpu::Kernel& kernel) const;
-  void build(std::span<const gpu::Kernel> kernels);
+  std::string cache_key(const Recipe& recipe) const;
+  std::optional<std::string> build(const gpu::Kernel& kernel, const Recipe& recipe,
+                                   const std::optional<std::string>& binary);
+
   VkPipeline of(const gpu::Kernel& built) const { return built_.find(built)->get(); }
   /// For small copies and fills.
   VkPipeline mover() const { return mover_->get(); }
@@ -23,7 +28,13 @@ class Pipelines {
  private:
   using Pipeline = Owned<VkPipeline, vkDestroyPipeline>;
 
-  std::shared_ptr<Pipeline> load_or_compile(const Recipe& recipe) const;
+  struct Built {
+    std::shared_ptr<Pipeline> pipeline;
+    std::optional<std::string> fresh_binary;
+  };
+
+  std::shared_ptr<Pipeline> build_mover() const;
+  Built load_or_compile(const Recipe& recipe, const std::optional<std::string>& binary) const;
   std::shared_ptr<Pipeline> compile(const Recipe& recipe, VkPipelineCache cache) const;
 
   const Context& context_;

@@ -42,15 +42,18 @@ class Program::Instance : public sdk::Instance {
         faults_(program.checks_.empty() ? nullptr : device_.pinned().allocate(counters_->bytes)) {}
 
   void run(const sdk::Arguments& arguments) override {
-    Edges edges = edges_of(arguments);
+    run(arguments.queue<Queue>(), edges_of(arguments));
+  }
+
+  void run(Queue& queue, Edges edges) {
     Queue::Key key{serial_};
     for (const auto* side : {&edges.inputs, &edges.outputs})
       key.insert(key.end(), side->begin(), side->end());
-    arguments.queue<Queue>().add(key, [this, edges = std::move(edges)](Commands& commands) {
+    queue.add(key, [this, edges = std::move(edges)](Commands& commands) {
       record_launches(commands, edges);
       copy_faults(commands);
     });
-    check_indices(arguments.queue<Queue>());
+    check_indices(queue);
   }
 
   std::vector<sdk::StepTime> profile(const sdk::Arguments& arguments) override {
@@ -85,7 +88,7 @@ class Program::Instance : public sdk::Instance {
     return times;
   }
 
-  const Range& arena() const { return *arena_; }
+  const Block& arena() const { return arena_; }
 
  private:
   void clear_counters(Commands& commands) const {
@@ -171,6 +174,24 @@ std::unique_ptr<sdk::Instance> Program::instantiate() const {
   return std::make_unique<Instance>(*this);
 }
 
+void Program::run(gpu::Spaces& memory) const {
+  Instance instance(*this);
+  Buffer arena(instance.arena());
+  Buffer input(device_.memory().allocate(memory[gpu::kInput].size()));
+  Buffer output(device_.memory().allocate(memory[gpu::kOutput].size()));
+  const std::pair<Buffer&, std::vector<std::byte>&> spaces[] = {
+      {arena, memory[gpu::kArena]}, {input, memory[gpu::kInput]}, {output, memory[gpu::kOutput]}};
+  Queue queue(device_.context(), device_.pipelines(), device_.pinned());
+  for (const auto& [buffer, content] : spaces) {
+    if (!content.empty()) queue.write(buffer, content.data(), content.size());
+  }
+  instance.run(queue, {{input.block->address}, {output.block->address}});
+  for (const auto& [buffer, content] : spaces) {
+    if (!content.empty()) queue.read(buffer, content.data(), content.size());
+  }
+  queue.finish();
+}
+
 std::vector<double> Program::measure(int repeats) const {
   Instance instance(*this);
   const Block input = device_.memory().allocate(plan_.edge_bytes);
@@ -184,7 +205,7 @@ std::vector<double> Program::measure(int repeats) const {
   }
   Queue queue(device_.context(), device_.pipelines(), device_.pinned());
   queue.add({new_serial()}, [&](Commands& commands) {
-    for (const Range& range : {instance.arena(), *input, *constants_.front()})
+    for (const Range& range : {*instance.arena(), *input, *constants_.front()})
       commands.fill(range, gpu::kMadeUpData);
   });
   std::vector<double> best = instance.time_launches(queue, edges, repeats);

@@ -17,7 +17,8 @@ class Program : public sdk::Program {
 
   std::unique_ptr<sdk::Instance> instantiate() const override;
 
-  /// As gpu::Workbench::measure.
+  // As gpu::Workbench has them.
+  void run(gpu::Spaces& memory) const;
   std::vector<double> measure(int repeats) const;
 
  private:

@@ -14,6 +14,7 @@ using gpu::Kind;
 
 constexpr int kChunkBytes = 16;
 constexpr int kParkedChunks = 7;
+constexpr int kSkipsAcquireId = 21;
 
 bool uses_matrices(const gpu::Kernel& kernel) {
   return kernel.tile != nullptr && kernel.tile->engine == Engine::kMatrix;
@@ -21,7 +22,7 @@ bool uses_matrices(const gpu::Kernel& kernel) {
 
 std::string shader_name(const gpu::Kernel& kernel, const Matrices& matrices) {
   switch (kernel.kind) {
-    case Kind::kMap: return "map";
+    case Kind::kMap: return kernel.chained ? "litmus" : "map";
     case Kind::kSoftmax: return "softmax";
     case Kind::kRows: return "rows";
     case Kind::kResample: return "resample";
@@ -63,7 +64,7 @@ bool has_matrix_shaders(const Matrices& matrices) {
   return std::ranges::count(kShaders, "matrix_" + matrices.extension, &Shader::name) > 0;
 }
 
-Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware) {
+Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips_acquire) {
   // A second stage saves one of a step's two barriers.
   const std::size_t room = hardware.limits.local_bytes / kChunkBytes;
   const int stages = std::cmp_less_equal(shared_chunks(kernel, 2), room) ? 2 : 1;
@@ -79,6 +80,10 @@ Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware) {
     constants.insert(constants.end(),
                      {tile->rows, tile->columns, tile->depth, tile->item_rows, tile->item_columns,
                       tile->slices, stages, hardware.matrices.side});
+  }
+  if (kernel.chained) {
+    constants.resize(kSkipsAcquireId);
+    constants.push_back(skips_acquire ? 1 : 0);
   }
   const std::string name = shader_name(kernel, hardware.matrices);
   return {shader_named(name), std::move(constants),

@@ -42,7 +42,8 @@ struct Recipe {
 };
 
 bool has_matrix_shaders(const Matrices& matrices);
-Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware);
+/// `skips_acquire` matters only to a chained kernel.
+Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips_acquire);
 Recipe move_recipe();
 /// The least that it can do with.
 std::size_t shared_bytes(const gpu::Kernel& kernel);

@@ -26,6 +26,7 @@ foreach(name IN ITEMS direct lrn map move pick resample rows slide softmax stage
   add_shader(${name} ${name} 0 0)
 endforeach()
 add_shader(staged_chained staged 1 0)
+add_shader(litmus litmus 1 0)
 
 # Debian 12's compiler knows only NVIDIA's extension for cooperative matrices.
 foreach(extension IN ITEMS KHR NV)

@@ -1,19 +1,16 @@
 // Order between the work-groups of one launch. A chained launch holds levels of jobs, and a level
 // reads what earlier ones wrote. Where work-groups start in the order of their numbers, and wait
 // only for lower ones, the lowest unfinished one always runs, however few fit on the device.
-//
+
 // What work-groups hand each other is `queuefamilycoherent`, and so passes their own caches by.
-// Chains run only on NVIDIA's GPUs, where a barrier then orders it. The fences that Vulkan asks of
-// the reader cost them a microsecond for each level, and are left out.
+// Vulkan's memory model still asks for an acquire fence, which costs NVIDIA's GPUs a tenth of a
+// network's time. A chain leaves it out only on a driver that has passed litmus.comp without it.
+layout(constant_id = 21) const bool SKIPS_ACQUIRE = false;
 
 // A barrier that also orders the work-group's accesses to buffers.
 void meet() {
-#if CHAINED
-  barrier();
-#else
   controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup,
                  gl_StorageSemanticsBuffer | gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
-#endif
 }
 
 // Adds one, and returns the new count. What the work-group wrote before it last met is visible to
@@ -24,9 +21,8 @@ int arrive(int counter) {
 }
 
 void acquire() {
-#if !CHAINED
+  if (SKIPS_ACQUIRE) return;
   memoryBarrier(gl_ScopeQueueFamily, gl_StorageSemanticsBuffer, gl_SemanticsAcquire);
-#endif
 }
 
 void await_level() {
@@ -35,6 +31,7 @@ void await_level() {
     while (atomicLoad(launch.counters.at[job.awaited_counter], gl_ScopeQueueFamily, 0,
                       gl_SemanticsVolatile) != job.awaited_count) {
     }
+    acquire();
   }
   meet();
 #endif

@@ -1,7 +1,20 @@
 # One program tests both GPU plugins. A case for only one is tagged with its name.
 if(TARGET tandem_plugin_opencl OR TARGET tandem_plugin_vulkan)
-  tandem_add_test(gpu NO_CASES LIBRARIES tandem_gpu)
+  add_library(miscompiler MODULE planted/miscompiler.cpp)
+  target_link_libraries(miscompiler PRIVATE ${CMAKE_DL_LIBS})
+  add_library(unbound_driver MODULE planted/unbound_driver.c)
+  tandem_add_test(gpu NO_CASES LIBRARIES tandem_gpu
+    DEPENDS miscompiler unbound_driver core_test_missing_dependency tandem_plugin_host)
 endif()
+
+foreach(plugin IN ITEMS opencl vulkan)
+  if(TARGET tandem_plugin_${plugin})
+    set(name "${plugin}: with a planted miscompilation")
+    add_test(NAME ${name} COMMAND test_gpu [planted])
+    set_tests_properties(${name} PROPERTIES LABELS large TIMEOUT 900
+      ENVIRONMENT "TANDEM_TEST_PLUGIN=${plugin};LP_NUM_THREADS=1;LD_PRELOAD=$<TARGET_FILE:miscompiler>")
+  endif()
+endforeach()
 
 if(TARGET tandem_plugin_vulkan)
   set(validated FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)")

@@ -1,8 +1,12 @@
 #include "helpers.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/log.hpp"
 #include "runtime/internals.hpp"
 
 namespace tandem::test {
@@ -11,6 +15,27 @@ namespace {
 // CMakeLists.txt fails a test in which the layer speaks.
 [[maybe_unused]] const bool kIsValidated =
     gpu_plugin() == "vulkan" && setenv("VK_INSTANCE_LAYERS", kValidationLayer, 0) == 0;
+
+class Redirection {
+ public:
+  explicit Redirection(const std::filesystem::path& file) {
+    const int opened = open(file.c_str(), O_WRONLY | O_APPEND);
+    dup2(opened, STDERR_FILENO);
+    close(opened);
+    set_log_level(LogLevel::kDebug);
+  }
+  Redirection(const Redirection&) = delete;
+  Redirection& operator=(const Redirection&) = delete;
+  ~Redirection() {
+    set_log_level(level_);
+    dup2(standard_error_, STDERR_FILENO);
+    close(standard_error_);
+  }
+
+ private:
+  int standard_error_ = dup(STDERR_FILENO);
+  LogLevel level_ = log_level();
+};
 
 }  // namespace
 
@@ -59,6 +84,22 @@ Methods checked_launches(const Network& network, const Config& config) {
 int count_of(const Methods& methods, const std::string& text) {
   return static_cast<int>(std::ranges::count_if(
       methods, [&](const std::string& method) { return method.find(text) != std::string::npos; }));
+}
+
+std::string log_of(const std::function<void()>& action) {
+  const TemporaryFolder folder;
+  const Redirection redirection(folder.write("log", ""));
+  action();
+  return read_text(folder / "log");
+}
+
+std::string tuning_text(const std::vector<std::string>& entries) {
+  const std::string description = gpu_device().description;
+  const std::string device = description.substr(0, description.rfind(" (")) +
+                             (gpu_plugin() == "vulkan" ? " (Vulkan)" : "");
+  std::string text = "tandem-tuning 1\n";
+  for (const std::string& entry : entries) text.append(device).append("\t").append(entry) += '\n';
+  return text;
 }
 
 int run_again(const std::string& environment, const std::string& tag) {

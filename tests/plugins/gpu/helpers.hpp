@@ -1,6 +1,7 @@
 // What the tests of the GPU plugins share.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -30,6 +31,12 @@ DeviceInfo gpu_device();
 Methods checked_launches(const Network& network, const Config& config);
 /// How many of the methods hold this text.
 int count_of(const Methods& methods, const std::string& text);
+
+/// All that Tandem logs while `action` runs.
+std::string log_of(const std::function<void()>& action);
+
+/// A tuning file for the device under test. Each entry is a problem, a choice and an effort.
+std::string tuning_text(const std::vector<std::string>& entries);
 
 /// Runs the cases with this tag in a new process, and returns its status.
 int run_again(const std::string& environment, const std::string& tag);

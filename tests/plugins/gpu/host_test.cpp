@@ -192,8 +192,10 @@ TEST_CASE("without a driver there are no devices, and the CPU works", "[no-drive
                     "[no-driver]") == 0);
     return;
   }
+  std::vector<PluginInfo> plugins;
+  CHECK_THAT(log_of([&] { plugins = Runtime().plugins(); }), !contains("warning"));
   int found = 0;
-  for (const PluginInfo& plugin : Runtime().plugins()) {
+  for (const PluginInfo& plugin : plugins) {
     if (plugin.name != gpu_plugin()) continue;
     ++found;
     CHECK(plugin.refusal.empty());

@@ -1,0 +1,227 @@
+// The samples of the kernels that walk operands of any strides.
+#include <algorithm>
+#include <tandem/sdk/resize.hpp>
+#include <utility>
+
+#include "gpu/check/sample.hpp"
+
+namespace tandem::gpu {
+namespace {
+
+class ElementSteps {
+ public:
+  explicit ElementSteps(Sample& sample) : sample_(sample), kernel_(sample.kernel) {}
+
+  void add_maps() {
+    // A change of layout that pads the channels with zeros, over more than one work-group.
+    const std::int64_t height = kernel_.threads / 10 + 2;
+    const View planes = sample_.tensor(kInput, {2, 3, height, 5}).permuted({0, 2, 3, 1});
+    add(kCopy, {planes}, sample_.tensor(kArena, {2, height, 5, 4}));
+    add(kCopy, {sample_.tensor(kArena, {3, 5})}, sample_.tensor(kArena, {4, 12}));
+    for (int operation = kAdd; operation <= kWeightedSum; ++operation) {
+      const Dims dims{2, 3, operation % 2 == 0 ? 8 : 7};
+      const Interval values =
+          operation == kDivide || operation == kPower ? Interval{0.5, 2} : Interval{};
+      std::vector<View> sources{source(dims, values), source({3, 1}, values).broadcast(dims)};
+      if (operation == kMultiplyAdd) sources.push_back(source({dims[2]}).broadcast(dims));
+      Step step = walk(operation, sources, target(dims));
+      step.job.alpha = 0.75F;
+      step.job.beta = -1.5F;
+      sample_.add(step);
+    }
+    for (const Activation& activation : every_activation()) {
+      Step step = walk(kCopy, {source({23}, domain_of(activation))}, target({23}));
+      step.job.activation = activation;
+      sample_.add(step);
+    }
+  }
+
+  void add_softmaxes() {
+    add(kCopy, {source(long_rows(), {-4, 4})}, target(long_rows()));
+    // These overflow unless the largest is taken off first.
+    add(kCopy, {strided(source({2, 7, 2}, {96, 100}))}, strided(target({2, 7, 2})));
+  }
+
+  void add_rows() {
+    for (const int operation : {kAdd, kMean, kMaximum, kMinimum, kMultiply}) {
+      const Dims dims = operation == kAdd ? long_rows() : Dims{1, 2, long_rows()[2]};
+      const Interval values = operation == kMultiply ? Interval{0.9, 1.1} : Interval{};
+      const View rows =
+          operation == kMean ? strided(source({1, dims[2], 2})) : source(dims, values);
+      add(operation, {rows}, target({dims[0], dims[1], 1}).broadcast(dims));
+    }
+    const Dims dims{2, long_rows()[2]};
+    std::vector<View> sources{source(dims, {2, 4})};
+    for (int count = 0; count < 3; ++count) {
+      if (count > 0) sources.push_back(source({dims[1]}).broadcast(dims));
+      Step step = walk(kNormalise, sources, target(dims));
+      step.job.gamma = 0.125F;
+      sample_.add(step);
+    }
+  }
+
+  void add_lrns() {
+    for (const int size : {4, 5}) {
+      const Dims dims{2, 9, size == 4 ? 2 : kernel_.threads / 18 + 1};
+      Step step = walk(kCopy, {strided(source(dims, {-2, 2}))}, strided(target(dims)));
+      step.job.depth = size;
+      step.job.alpha = 0.5F;
+      step.job.beta = 0.75F;
+      step.job.gamma = 2;
+      sample_.add(step);
+    }
+  }
+
+  void add_resamplings() {
+    for (const std::int64_t channels : {4 * (kernel_.threads / 70 + 1), 3}) {
+      std::vector<sdk::ResizeTap> taps = sdk::resize_taps(3, 5, "linear", "half_pixel", "");
+      const auto across = sdk::resize_taps(4, 7, "linear", "align_corners", "");
+      taps.insert(taps.end(), across.begin(), across.end());
+      const View table = sample_.table(std::as_bytes(std::span(taps)));
+      resample(kBlend, {2, channels, 5, 7}, table, kIdentity);
+      resample(kAddPatches, {2, channels, 5, 7}, source({channels, 1, 1}), {kClamp, -1, 1.5F});
+    }
+    for (const Activation& activation : every_activation()) {
+      resample(kAddPatches, {1, 4, 2, 2}, source({4, 1, 1}, domain_of(activation)), activation);
+    }
+  }
+
+  void add_picks() {
+    const Dims many{3, kernel_.threads / 3 + 2};
+    add(kCopy, {source({many[1], 3}, {-0x1p40, 0x1p40}, kInt64).permuted({1, 0})},
+        target(many, kInt64));
+    const Dims dims{2, 7};
+    for (const int type : {kInt64, kInt32, kUint8, kInt8, kBool}) {
+      const Interval values = type == kBool    ? Interval{0, 2}
+                              : type == kUint8 ? Interval{0, 256}
+                                               : Interval{-128, 128};
+      add(kCopy, {source(dims, values, type)}, target(dims));
+      add(kCopy, {source(dims, {values.low + 1, values.high - 1})}, target(dims, type));
+    }
+    const auto flags = [&] { return source(dims, {0, 2}, kBool); };
+    add(kWhere, {flags(), source(dims), source({7}).broadcast(dims)}, target(dims));
+    add(kAnd, {flags(), flags()}, target(dims, kBool));
+    add(kOr, {flags(), flags()}, target(dims, kBool));
+    for (const int operation : {kEqual, kLess, kLessOrEqual}) {
+      for (const int type : {kFloat, kInt64}) {
+        add(operation, {source(dims, {-2, 2}, type), source(dims, {-2, 2}, type)},
+            target(dims, kBool));
+      }
+    }
+    for (int operation = kSine; operation <= kSign; ++operation) {
+      add(operation, {source(dims, {-5, 5})}, target(dims));
+    }
+    for (const int type : {kInt64, kInt32}) {
+      const View data = source({5, 7}).sliced(0, 0, 1).broadcast({{4, 7}});
+      const View indices = source({4, 1}, {-6, 5}, type).broadcast(data.dims);
+      Step step = walk(kLookUp, {data, indices}, target(data.dims));
+      step.job.depth = 5;
+      step.job.source_strides[0] = 7;
+      sample_.add(step);
+    }
+  }
+
+  void add_quantised_picks() {
+    const Dims dims{2, 13};
+    // Powers of two, so that no rounding is in doubt.
+    const Scale scales[] = {{0x1p-5F, 32, 3}, {0x1p-8F, 256, 20}};
+    View grids = sample_.table(std::as_bytes(std::span(scales))).broadcast(dims);
+    grids.strides[0] = sizeof(Scale) / sizeof(float);
+    for (const int type : {kUint8, kInt8}) {
+      const Interval values = type == kUint8 ? Interval{0, 256} : Interval{-128, 128};
+      const auto bytes = [&] { return source(dims, values, type); };
+      add(kQuantize, {source(dims), grids}, target(dims, type));
+      add(kDequantize, {bytes(), grids}, target(dims));
+      const View table = sample_.tensor(kConstants, {256}, values, kInt32).sliced(0, 0, 1);
+      add(kTable, {bytes(), table.broadcast(dims)}, target(dims, type));
+      for (const int operation : {kByteSum, kByteProduct}) {
+        Step step = walk(operation, {bytes(), bytes()}, target(dims, type));
+        Job& job = step.job;
+        job.zeros[kSource] = type == kUint8 ? 120 : -3;
+        job.zeros[kWeights] = job.zeros[kTarget] = type == kUint8 ? 130 : 5;
+        job.alpha = 70;
+        job.beta = 45;
+        job.gamma = 0x1p-7F;
+        job.activation = {kClamp, -100, 110};
+        sample_.add(step);
+      }
+    }
+  }
+
+ private:
+  /// These two take the spaces in turn.
+  View source(const Dims& dims, Interval values = {}, int type = kFloat) {
+    constexpr int kSpaces[] = {kArena, kInput, kConstants, kArena, kWideArena};
+    return sample_.tensor(kSpaces[sources_++ % 5], dims, values, type);
+  }
+  View target(const Dims& dims, int type = kFloat) {
+    constexpr int kSpaces[] = {kOutput, kArena, kWideArena};
+    return sample_.tensor(kSpaces[targets_++ % 3], dims, {0, 100}, type);
+  }
+
+  static View strided(const View& view) { return view.with_last_two_swapped(); }
+
+  /// More than one work-group takes, each longer than its work-items are many.
+  Dims long_rows() const {
+    return {2, kernel_.threads / kernel_.lanes / 2 + 1, 2 * kernel_.lanes + 5};
+  }
+
+  /// Along the last axis.
+  Step walk(int operation, const std::vector<View>& sources, const View& result) const {
+    Step step = sample_.steps.walk(kernel_.kind, sources, result, result.rank() - 1);
+    step.job.operation = operation;
+    return step;
+  }
+
+  void add(int operation, const std::vector<View>& sources, const View& result) {
+    sample_.add(walk(operation, sources, result));
+  }
+
+  /// From an image of 3x4 pixels, each a patch of 3x2 taps. `dims` is N, C, H, W.
+  void resample(int operation, const Dims& dims, const View& second, Activation activation) {
+    const View patches = source({dims[0], 3, 4, 6, dims[1]}, {-0.5, 0.5});
+    const View image{patches.storage, patches.offset, dims, {patches.strides[0], 1, 0, 0}};
+    const View result = target({dims[0], dims[2], dims[3], dims[1]}).permuted({0, 3, 1, 2});
+    Step step = sample_.steps.walk(Kind::kResample, {image, second.broadcast(dims)}, result, 1);
+    Job& job = step.job;
+    std::copy_n(patches.strides.begin() + 1, 3, job.source_strides);
+    job.operation = operation;
+    job.activation = activation;
+    job.window = {.height = 3,
+                  .width = 4,
+                  .output_height = make_divisor(dims[2]),
+                  .output_width = make_divisor(dims[3]),
+                  .kernel_height = 3,
+                  .kernel_width = make_divisor(2),
+                  .stride_y = 2,
+                  .stride_x = 1,
+                  .dilation_y = 1,
+                  .dilation_x = 3,
+                  .pad_top = 1};
+    sample_.add(step);
+  }
+
+  Sample& sample_;
+  const Kernel& kernel_;
+  int sources_ = 0;
+  int targets_ = 0;
+};
+
+}  // namespace
+
+void add_element_steps(Sample& sample, const Limits& limits) {
+  ElementSteps steps(sample);
+  switch (sample.kernel.kind) {
+    case Kind::kMap: return steps.add_maps();
+    case Kind::kSoftmax: return steps.add_softmaxes();
+    case Kind::kRows: return steps.add_rows();
+    case Kind::kLrn: return steps.add_lrns();
+    case Kind::kResample: return steps.add_resamplings();
+    case Kind::kPick:
+      if (limits.quantised) steps.add_quantised_picks();
+      return steps.add_picks();
+    default: return;
+  }
+}
+
+}  // namespace tandem::gpu

@@ -1,0 +1,410 @@
+#include "gpu/check/host_answer.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <numbers>
+#include <tandem/sdk/resize.hpp>
+#include <utility>
+
+namespace tandem::gpu {
+namespace {
+
+using Index = std::int64_t;
+
+double activate(const Activation& a, double x) {
+  switch (a.kind) {
+    case kClamp: return std::clamp<double>(x, a.alpha, a.beta);
+    case kLeakyRelu: return x < 0 ? a.alpha * x : x;
+    case kElu: return x < 0 ? a.alpha * std::expm1(x) : x;
+    case kSigmoid: return 1 / (1 + std::exp(-x));
+    case kSwish: return x / (1 + std::exp(-x));
+    case kHardSigmoid: return std::clamp(a.alpha * x + a.beta, 0.0, 1.0);
+    case kHardSwish: return x * std::clamp(x / 6 + 0.5, 0.0, 1.0);
+    case kTanh: return std::tanh(x);
+    case kSoftplus: return std::log1p(std::exp(x));
+    case kGelu: return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+    case kGeluTanh: return x / 2 * (1 + std::tanh(0.7978845608 * (x + 0.044715 * x * x * x)));
+    case kAbs: return std::abs(x);
+    case kScale: return a.alpha * x;
+    case kSqrt: return std::sqrt(x);
+    case kInverseSqrt: return 1 / std::sqrt(x + a.alpha);
+    case kExp: return std::exp(x);
+    case kLog: return std::log(x);
+    default: return std::erf(x);
+  }
+}
+
+double combine(const Job& job, double a, double b, double c = 0) {
+  switch (job.operation) {
+    case kAdd:
+    case kMean: return a + b;
+    case kSubtract: return a - b;
+    case kMultiply: return a * b;
+    case kDivide: return a / b;
+    case kPower: return std::pow(a, b);
+    case kMinimum: return std::min(a, b);
+    case kMaximum: return std::max(a, b);
+    case kPRelu: return a < 0 ? a * b : a;
+    case kMultiplyAdd: return a * b + c;
+    case kWeightedSum: return job.alpha * a + job.beta * b;
+    case kWhere: return a != 0 ? b : c;
+    case kEqual: return a == b ? 1 : 0;
+    case kLess: return a < b ? 1 : 0;
+    case kLessOrEqual: return a <= b ? 1 : 0;
+    case kAnd: return a != 0 && b != 0 ? 1 : 0;
+    case kOr: return a != 0 || b != 0 ? 1 : 0;
+    case kSine: return std::sin(a);
+    case kCosine: return std::cos(a);
+    case kFloor: return std::floor(a);
+    case kCeiling: return std::ceil(a);
+    case kRound: return std::nearbyint(a);
+    case kSign: return a > 0 ? 1 : a < 0 ? -1 : 0;
+    default: return a;
+  }
+}
+
+// The transforms of Winograd's F(4, 3).
+constexpr int kWinogradInput[6][6] = {{4, 0, -5, 0, 1, 0},  {0, -4, -4, 1, 1, 0},
+                                      {0, 4, -4, -1, 1, 0}, {0, -2, -1, 2, 1, 0},
+                                      {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}};
+constexpr int kWinogradOutput[4][6] = {
+    {1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}};
+
+class HostKernel {
+ public:
+  HostKernel(const Step& step, const Steps& steps, const Spaces& memory)
+      : step_(step), job_(step.job), steps_(steps), memory_(memory) {}
+
+  std::vector<Result> run() && {
+    for (batch_ = 0; batch_ < job_.batches; ++batch_) {
+      if (step_.kind == Kind::kProduct) widen_weights();
+      for (row_ = 0; row_ < job_.rows; ++row_) {
+        find_row();
+        find_window();
+        compute_row();
+      }
+    }
+    return std::move(results_);
+  }
+
+ private:
+  void compute_row() {
+    switch (step_.kind) {
+      case Kind::kMap: return each_column([&](int i) { return mapped(i); });
+      case Kind::kPick: return each_column([&](int i) { return picked(i); });
+      case Kind::kLrn: return each_column([&](int i) { return locally_normalised(i); });
+      case Kind::kResample: return each_column([&](int i) { return resampled(i); });
+      case Kind::kSoftmax: return softmax();
+      case Kind::kRows: return job_.operation == kNormalise ? normalise() : reduce();
+      case Kind::kPool: return pool();
+      case Kind::kDepthwise: return depthwise();
+      case Kind::kProduct: return multiply();
+      case Kind::kWinogradIn: return winograd_input();
+      case Kind::kWinogradOut: return winograd_output();
+      case Kind::kBytes: return quantised();
+    }
+  }
+
+  /// Zero for an operand that the step lacks.
+  double load(int role, Index index) const {
+    if (!step_.has(role)) return 0;
+    return read_element(memory_, steps_.storages[step_.storages[role]], index);
+  }
+
+  /// An entry of a table that starts so many floats into the constants.
+  template <class T>
+  T entry(Index start, Index index) const {
+    T value;
+    std::memcpy(&value, &memory_[kConstants].at(4 * start + index * sizeof value), sizeof value);
+    return value;
+  }
+
+  double requantise(double sum, float multiplier) const {
+    return std::nearbyint(activate(job_.activation, static_cast<float>(sum) * multiplier)) +
+           job_.zeros[kTarget];
+  }
+
+  // ---- Jobs with axes ----
+
+  void find_row() {
+    for (int role = 0; role <= kTarget; ++role) starts_[role] = job_.operands[role].offset;
+    is_filled_ = true;
+    int rest = row_;
+    for (const Axis& axis : std::span(job_.axes).first(job_.axis_count)) {
+      const int index = std::exchange(rest, rest / axis.extent.value) % axis.extent.value;
+      is_filled_ &= index < axis.filled;
+      for (int role = 0; role <= kTarget; ++role) starts_[role] += index * axis.strides[role];
+    }
+  }
+
+  Index place(int role, int column) const {
+    return starts_[role] + column * job_.operands[role].pitch;
+  }
+  double element(int role, int column) const { return load(role, place(role, column)); }
+
+  template <class Function>
+  void each_column(const Function& value) {
+    for (int i = 0; i < job_.columns; ++i) results_.push_back({place(kTarget, i), value(i)});
+  }
+
+  template <class Function>
+  double row_sum(const Function& term) const {
+    double sum = 0;
+    for (int i = 0; i < job_.columns; ++i) sum += term(element(kSource, i));
+    return sum;
+  }
+
+  double mapped(int i) const {
+    if (!is_filled_ || i >= job_.filled_columns) return 0;
+    return activate(job_.activation,
+                    combine(job_, element(kSource, i), element(kWeights, i), element(kAddend, i)));
+  }
+
+  double picked(int i) const {
+    const double a = element(kSource, i);
+    const double b = element(kWeights, i);
+    const double x = a - job_.zeros[kSource];
+    const double y = b - job_.zeros[kWeights];
+    const int type = job_.types[kTarget];
+    switch (job_.operation) {
+      case kCopy: return type == kFloat ? a : type != kBool ? std::trunc(a) : a != 0 ? 1 : 0;
+      case kLookUp: {
+        const auto index = static_cast<Index>(b < 0 ? b + job_.depth : b);
+        return load(kSource, place(kSource, i) + index * job_.source_strides[0]);
+      }
+      case kTable: return load(kWeights, starts_[kWeights] + (static_cast<Index>(a) & 255));
+      case kByteSum: return requantise(x * job_.alpha + y * job_.beta, job_.gamma);
+      case kByteProduct: return requantise(x * y, job_.gamma);
+      case kQuantize:
+      case kDequantize: {
+        const auto grid = entry<Scale>(place(kWeights, i), 0);
+        if (job_.operation == kDequantize) return (a - grid.zero) * grid.scale;
+        const double least = type == kInt8 ? -128 : 0;
+        return std::clamp(std::nearbyint(a / grid.scale) + grid.zero, least, least + 255);
+      }
+      default: return combine(job_, a, b, element(kAddend, i));
+    }
+  }
+
+  double locally_normalised(int column) const {
+    double squares = 0;
+    const int last = std::min(column + job_.depth / 2, job_.columns - 1);
+    for (int i = std::max(column - (job_.depth - 1) / 2, 0); i <= last; ++i) {
+      squares += std::pow(element(kSource, i), 2);
+    }
+    return element(kSource, column) * std::pow(job_.gamma + job_.alpha * squares, -job_.beta);
+  }
+
+  void softmax() {
+    const double sum = row_sum([](double x) { return std::exp(x); });
+    each_column([&](int i) { return std::exp(element(kSource, i)) / sum; });
+  }
+
+  void reduce() {
+    double total = element(kSource, 0);
+    for (int i = 1; i < job_.columns; ++i) total = combine(job_, total, element(kSource, i));
+    results_.push_back({starts_[kTarget], job_.operation == kMean ? total / job_.columns : total});
+  }
+
+  void normalise() {
+    const double mean = row_sum([](double x) { return x; }) / job_.columns;
+    const double variance = row_sum([&](double x) { return std::pow(x - mean, 2); }) / job_.columns;
+    each_column([&](int i) {
+      const double scale = step_.has(kWeights) ? element(kWeights, i) : 1;
+      return (element(kSource, i) - mean) / std::sqrt(variance + job_.gamma) * scale +
+             element(kAddend, i);
+    });
+  }
+
+  double resampled(int column) const {
+    const Window& w = job_.window;
+    const int x = row_ % w.output_width.value;
+    const int y = row_ / w.output_width.value % w.output_height.value;
+    const auto pixel = [&](int from_y, int from_x, int tap) {
+      const int* strides = job_.source_strides;
+      return load(kSource, place(kSource, column) + from_y * strides[0] + from_x * strides[1] +
+                               tap * strides[2]);
+    };
+    if (job_.operation == kBlend) {
+      const auto down = entry<sdk::ResizeTap>(starts_[kWeights], y);
+      const auto across = entry<sdk::ResizeTap>(starts_[kWeights], w.output_height.value + x);
+      const auto line = [&](int at) {
+        return std::lerp(pixel(at, across.first, 0), pixel(at, across.second, 0), across.weight);
+      };
+      return std::lerp(line(down.first), line(down.second), down.weight);
+    }
+    double sum = element(kWeights, column);
+    for (int tap = 0; tap < w.kernel_height * w.kernel_width.value; ++tap) {
+      const auto down =
+          std::div(y + w.pad_top - tap / w.kernel_width.value * w.dilation_y, w.stride_y);
+      const auto across =
+          std::div(x + w.pad_left - tap % w.kernel_width.value * w.dilation_x, w.stride_x);
+      if (down.rem == 0 && across.rem == 0 && is_inside(down.quot, across.quot))
+        sum += pixel(down.quot, across.quot, tap);
+    }
+    return activate(job_.activation, sum);
+  }
+
+  // ---- Jobs over matrices, whose rows are pixels ----
+
+  Index locate(int role, Index batch, Index row, Index column) const {
+    const Operand& operand = job_.operands[role];
+    return operand.offset + batch * operand.batch_pitch + row * operand.pitch + column;
+  }
+  double cell(int role, Index row, Index column) const {
+    return load(role, locate(role, batch_, row, column));
+  }
+
+  bool is_inside(int y, int x) const {
+    return y >= 0 && y < job_.window.height && x >= 0 && x < job_.window.width;
+  }
+
+  void find_window() {
+    const Window& w = job_.window;
+    window_.clear();
+    divisor_ = 0;
+    for (int tap = 0; tap < w.kernel_height * w.kernel_width.value; ++tap) {
+      const int across = row_ % w.output_width.value;
+      const int down = row_ / w.output_width.value % w.output_height.value;
+      const int image = row_ / w.output_width.value / w.output_height.value;
+      const int y = down * w.stride_y - w.pad_top + tap / w.kernel_width.value * w.dilation_y;
+      const int x = across * w.stride_x - w.pad_left + tap % w.kernel_width.value * w.dilation_x;
+      if (is_inside(y, x)) window_.emplace_back(tap, (image * w.height + y) * w.width + x);
+      const bool is_padded = y < w.height + w.pad_bottom && x < w.width + w.pad_right;
+      if (job_.operation == kPaddedAveragePool ? is_padded : is_inside(y, x)) ++divisor_;
+    }
+  }
+
+  void store(Index row, int column, double value) {
+    results_.push_back({locate(kTarget, batch_, row, column), value});
+  }
+
+  void finish(Index row, int column, double sum) {
+    sum += cell(kBias, 0, column) + cell(kAddend, row, column);
+    store(row, column, activate(job_.activation, sum));
+  }
+
+  /// The largest of a channel in the window, or the sum, less the zero point.
+  double pooled(int channel) const {
+    double result = job_.operation == kMaxPool ? -kInfinity : 0;
+    for (const auto& [tap, pixel] : window_) {
+      const double x = cell(kSource, pixel, channel) - job_.zeros[kSource];
+      result = job_.operation == kMaxPool ? std::max(result, x) : result + x;
+    }
+    return result;
+  }
+
+  double filtered(int channel) const {
+    double sum = 0;
+    for (const auto& [tap, pixel] : window_)
+      sum += cell(kSource, pixel, channel) * cell(kTaps, tap, channel);
+    return sum;
+  }
+
+  void pool() {
+    for (int i = 0; i < job_.columns; ++i)
+      store(row_, i, pooled(i) / (job_.operation == kMaxPool ? 1 : divisor_));
+  }
+
+  void depthwise() {
+    for (int i = 0; i < job_.columns; ++i) finish(row_, i, filtered(i));
+  }
+
+  void widen_weights() {
+    weights_.clear();
+    for (int k = 0; k < job_.depth; ++k) {
+      for (int i = 0; i < job_.columns; ++i)
+        weights_.push_back(step_.for_matrix_units ? cell(kWeights, i, k) : cell(kWeights, k, i));
+    }
+  }
+
+  void multiply() {
+    std::vector<double> sums(job_.columns);
+    const auto add = [&](int k, double x) {
+      const double* weights = &weights_[k * sums.size()];
+      for (double& sum : sums) sum += x * *weights++;
+    };
+    for (int channel = 0; channel < job_.channels.value; ++channel) {
+      if (step_.has(kTaps)) {
+        add(channel, activate(job_.tap_activation, filtered(channel) + cell(kTapBias, 0, channel)));
+        continue;
+      }
+      for (const auto& [tap, pixel] : window_)
+        add(tap * job_.channels.value + channel, cell(kSource, pixel, channel));
+    }
+    for (int i = 0; i < job_.columns; ++i) finish(row_, i, sums[i]);
+  }
+
+  void winograd_input() {
+    for (int channel = 0; channel < job_.columns; ++channel) {
+      std::array<double, 36> sums{};
+      for (const auto& [tap, pixel] : window_) {
+        const double x = cell(kSource, pixel, channel);
+        for (int i = 0; i < 36; ++i)
+          sums[i] += kWinogradInput[i / 6][tap / 6] * kWinogradInput[i % 6][tap % 6] * x;
+      }
+      for (int i = 0; i < 36; ++i) results_.push_back({locate(kTarget, i, row_, channel), sums[i]});
+    }
+  }
+
+  /// The job's window is the 4x4 pixels that a tile covers.
+  void winograd_output() {
+    for (int channel = 0; channel < job_.columns; ++channel) {
+      std::array<double, 36> products{};
+      for (int i = 0; i < 36; ++i) products[i] = load(kSource, locate(kSource, i, row_, channel));
+      for (const auto& [tap, pixel] : window_) {
+        double sum = 0;
+        for (int i = 0; i < 36; ++i)
+          sum += kWinogradOutput[tap / 4][i / 6] * kWinogradOutput[tap % 4][i % 6] * products[i];
+        finish(pixel, channel, sum);
+      }
+    }
+  }
+
+  void quantised() {
+    const Index table = job_.operands[kScales].offset;
+    for (int i = 0; i < job_.columns; ++i) {
+      if (!step_.has(kWeights)) {
+        const double result = pooled(i);
+        store(row_, i,
+              job_.operation == kMaxPool ? result
+                                         : requantise(result, entry<float>(table, divisor_)));
+        continue;
+      }
+      const auto scale = entry<Scale>(table, batch_ * job_.columns + i);
+      const int channels = job_.operation == kDepthwise ? 1 : job_.channels.value;
+      double sum = cell(kBias, 0, i);
+      for (const auto& [tap, pixel] : window_) {
+        for (int c = 0; c < channels; ++c) {
+          const double x = cell(kSource, pixel, job_.operation == kDepthwise ? i : c);
+          sum += (x - job_.zeros[kSource]) * (cell(kWeights, tap * channels + c, i) - scale.zero);
+        }
+      }
+      store(row_, i, job_.types[kTarget] == kInt32 ? sum : requantise(sum, scale.scale));
+    }
+  }
+
+  const Step& step_;
+  const Job& job_;
+  const Steps& steps_;
+  const Spaces& memory_;
+  int batch_ = 0;
+  int row_ = 0;
+  std::array<Index, kTarget + 1> starts_{};  ///< Of the row, in a job with axes.
+  bool is_filled_ = true;                    ///< The row is no padding.
+  std::vector<std::pair<int, int>> window_;  ///< Each tap inside the image, with its pixel.
+  int divisor_ = 0;                          ///< Of the window's average.
+  std::vector<double> weights_;              ///< Of the batch, depth by columns.
+  std::vector<Result> results_;
+};
+
+}  // namespace
+
+std::vector<Result> host_answer(const Step& step, const Steps& steps, const Spaces& memory) {
+  return HostKernel(step, steps, memory).run();
+}
+
+}  // namespace tandem::gpu

@@ -1,0 +1,19 @@
+// What a step must give, worked out on the host in plain loops.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "gpu/check/sample.hpp"
+
+namespace tandem::gpu {
+
+struct Result {
+  std::int64_t index;  ///< Of an element in the target's space.
+  double value;
+};
+
+/// Every element that the step writes. It knows only ordinary numbers, as samples have.
+std::vector<Result> host_answer(const Step& step, const Steps& steps, const Spaces& memory);
+
+}  // namespace tandem::gpu

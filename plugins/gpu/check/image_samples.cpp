@@ -1,0 +1,351 @@
+// The samples of the kernels that slide windows over channels-last images.
+#include <algorithm>
+#include <cmath>
+
+#include "gpu/check/sample.hpp"
+
+namespace tandem::gpu {
+namespace {
+
+struct WindowShape {
+  int height = 1, width = 1;
+  int stride_y = 1, stride_x = 1;
+  int dilation_y = 1, dilation_x = 1;
+  int pad_top = 0, pad_left = 0, pad_bottom = 0, pad_right = 0;
+};
+
+constexpr WindowShape kPointwise{};
+constexpr WindowShape kPadded3x3{3, 3, 1, 1, 1, 1, 1, 1, 1, 1};
+constexpr WindowShape kStrided3x3{3, 3, 2, 1, 1, 1, 0, 1, 1, 2};
+/// No two of its sides are alike, so that a kernel cannot mix them up unseen.
+constexpr WindowShape kLopsided{3, 2, 1, 2, 2, 3, 2, 1, 1, 2};
+/// More taps than the work-items that may share them.
+constexpr WindowShape kWide{6, 6, 3, 3, 1, 1, 1, 1, 1, 1};
+
+struct Epilogue {
+  Activation activation = kIdentity;
+  Interval bias{};
+  bool has_addend = false;
+  bool is_aligned = true;  ///< The target and the addend.
+  int space = kArena;      ///< Of the target.
+};
+
+constexpr Epilogue kResidual{.activation = {kClamp, -1.5F, 1.25F}, .has_addend = true};
+
+/// Over an image of N, H, W, C. The last window may reach beyond the padding, as with `ceil_mode`.
+Window window_over(const View& image, const WindowShape& s) {
+  const auto height = static_cast<int>(image.dims[1]);
+  const auto width = static_cast<int>(image.dims[2]);
+  const auto places = [](int padded, int taps, int dilation, int stride) {
+    return make_divisor(divide_up(padded - (taps - 1) * dilation - 1, stride) + 1);
+  };
+  return {
+      .height = height,
+      .width = width,
+      .output_height =
+          places(height + s.pad_top + s.pad_bottom, s.height, s.dilation_y, s.stride_y),
+      .output_width = places(width + s.pad_left + s.pad_right, s.width, s.dilation_x, s.stride_x),
+      .kernel_height = s.height,
+      .kernel_width = make_divisor(s.width),
+      .stride_y = s.stride_y,
+      .stride_x = s.stride_x,
+      .dilation_y = s.dilation_y,
+      .dilation_x = s.dilation_x,
+      .pad_top = s.pad_top,
+      .pad_left = s.pad_left,
+      .pad_bottom = s.pad_bottom,
+      .pad_right = s.pad_right};
+}
+
+class ImageSteps {
+ public:
+  explicit ImageSteps(Sample& sample)
+      : sample_(sample), steps_(sample.steps), kernel_(sample.kernel) {}
+
+  void add_products() {
+    const Tile& tile = *kernel_.tile;
+    const int chunk = uses_matrix_units() ? 8 : 4;
+    const auto pixels = [&](std::int64_t count, std::int64_t channels) {
+      return image({1, divide_up(count, 3), 3, round_up(channels, chunk)});
+    };
+    // Four tiles, three of them cut short.
+    Epilogue ragged = kResidual;
+    ragged.is_aligned = !kernel_.general;
+    convolve(image({2, divide_up(tile.rows + 1, 6) + 1, 5, chunk}), kLopsided,
+             tile.columns + (kernel_.general ? 3 : 4), ragged);
+    // One tile, whose depth goes round the stages and ends inside one.
+    const int depth = (std::max(tile.stages, 2) + 1) * tile.depth + chunk;
+    const int taps = kernel_.with_depthwise ? 1 : 9;
+    const View deep = pixels(tile.rows - 2, divide_up(depth, taps));
+    convolve(deep, kPadded3x3, tile.columns, kResidual);
+    convolve(pixels(6, 2 * chunk), kPointwise, 4, {.space = kOutput}, 2, kArena);
+    convolve(pixels(3, chunk), kPointwise, 4,
+             {.is_aligned = !kernel_.general, .space = kWideArena});
+    if (kernel_.with_pooling || kernel_.chained) add_small_pools();
+    if (kernel_.with_split) {
+      sample_.next_level(3);
+      convolve(deep, kPadded3x3, tile.columns + 4, ragged);
+      convolve(pixels(6, chunk), kPointwise, 4, {});
+    }
+    sample_.next_level();
+    if (kernel_.chained) add_dependent_levels();
+    for (const Epilogue& epilogue : curves()) convolve(pixels(3, chunk), kPointwise, 4, epilogue);
+    if (sample_.levels.back().batch.empty()) sample_.levels.pop_back();
+  }
+
+  void add_pools() {
+    pool(filling_image(), kPadded3x3, kMaxPool);
+    add_small_pools();
+    for (const int operation : {kMaxPool, kAveragePool, kPaddedAveragePool}) {
+      const Epilogue odd{.is_aligned = !kernel_.general, .space = kOutput};
+      pool(odd_image(), kernel_.strips ? kStrided3x3 : kWide, operation, odd);
+    }
+  }
+
+  void add_depthwise() {
+    depthwise(filling_image(), kPadded3x3, kResidual);
+    Epilogue odd = kResidual;
+    odd.is_aligned = !kernel_.general;
+    depthwise(odd_image(), kStrided3x3, odd, kArena);
+    depthwise(odd_image(), kernel_.strips ? kPadded3x3 : kLopsided, {.space = kOutput});
+    depthwise(image({1, 2, 3, 4}), kPadded3x3, {.space = kWideArena});
+    for (const Epilogue& epilogue : curves()) depthwise(image({1, 1, 2, 4}), kPadded3x3, epilogue);
+  }
+
+  void add_winograd_input() {
+    const View source = image({2, 6, 9, 4 * (kernel_.threads / 48 + 1)});
+    Step step = windowed(Kind::kWinogradIn, source, {6, 6, 4, 4, 1, 1, 1, 2, 1, 0}, source.dims[3]);
+    const View target = sample_.tensor(kArena, {36, step.job.rows, step.job.columns});
+    steps_.bind(step, kTarget, target, target.strides[1], target.strides[0]);
+    sample_.add(step);
+  }
+
+  void add_winograd_output() {
+    winograd_output({2, 6, 9, 4 * (kernel_.threads / 48 + 1)}, kResidual);
+    winograd_output({1, 5, 3, 3}, {.is_aligned = false, .space = kOutput});
+    for (const Epilogue& epilogue : curves()) winograd_output({1, 2, 2, 4}, epilogue);
+  }
+
+  void add_bytes() {
+    for (const int type : {kUint8, kInt8}) {
+      const bool is_signed = type == kInt8;
+      const Interval values = is_signed ? Interval{-128, 128} : Interval{0, 256};
+      const auto bytes = [&](const Dims& dims) {
+        return sample_.tensor(is_signed ? kInput : kArena, dims, values, type);
+      };
+      const std::int64_t height = is_signed ? 4 : kernel_.threads / 8 + 4;
+      quantised(bytes({2, height, 5, 14}), kLopsided, kConvolve, type);
+      quantised(bytes({1, 3, 2, 8}), kPointwise, kConvolve, kInt32);
+      for (const int operation : {kDepthwise, kMaxPool, kAveragePool, kPaddedAveragePool}) {
+        quantised(bytes({1, 4, 5, 7}), is_signed ? kStrided3x3 : kLopsided, operation, type);
+      }
+    }
+  }
+
+ private:
+  bool uses_matrix_units() const { return kernel_.tile->engine == Engine::kMatrix; }
+
+  /// Some channels of a wider image, as a part of a concatenation is.
+  View image(const Dims& dims, bool is_aligned = true, int space = kArena) {
+    Dims wider = dims;
+    wider[3] = is_aligned ? round_up(dims[3], 8) + 8 : dims[3] + 2;
+    return sample_.tensor(space, wider).sliced(3, is_aligned ? 8 : 1, dims[3]);
+  }
+
+  /// Enough for more than one work-group of pooling or of a depthwise convolution.
+  View filling_image() {
+    const int items = kernel_.threads / kernel_.lanes * (kernel_.strips ? kStripPixels : 1);
+    return image({2, 4, 7, 4 * (items / 56 + 1)});
+  }
+
+  View odd_image() { return image({1, 6, 6, kernel_.general ? 7 : 8}, !kernel_.general); }
+
+  /// One for each activation that only a general kernel has.
+  std::vector<Epilogue> curves() const {
+    std::vector<Epilogue> list;
+    for (const Activation& activation : every_activation()) {
+      if (kernel_.general && activation.kind != kClamp)
+        list.push_back({activation, domain_of(activation)});
+    }
+    return list;
+  }
+
+  Step windowed(Kind kind, const View& source, const WindowShape& shape, std::int64_t columns,
+                int groups = 1) const {
+    Step step(kind);
+    Job& job = step.job;
+    job.window = window_over(source, shape);
+    job.batches = groups;
+    job.rows = static_cast<int>(source.dims[0]) * job.window.output_height.value *
+               job.window.output_width.value;
+    job.columns = static_cast<int>(columns);
+    job.depth = shape.height * shape.width;
+    job.channels = make_divisor(source.dims[3] / groups);
+    steps_.bind(step, kSource, source, source.strides[2], groups > 1 ? job.channels.value : 0);
+    return step;
+  }
+
+  static Dims result_of(const Step& step, const View& source) {
+    const Job& job = step.job;
+    return {source.dims[0], job.window.output_height.value, job.window.output_width.value,
+            job.batches * job.columns};
+  }
+
+  /// Adds the step, and returns its result.
+  View finish(Step& step, const Dims& dims, const Epilogue& epilogue) {
+    Job& job = step.job;
+    const auto bind_image = [&](int role, int space) {
+      View view = image(dims, epilogue.is_aligned, space);
+      steps_.bind(step, role, view, view.strides[2], job.batches > 1 ? job.columns : 0);
+      return view;
+    };
+    if (step.kind != Kind::kPool) {
+      const std::int64_t pitch = round_up(job.columns, 4);
+      steps_.bind(step, kBias, sample_.tensor(kConstants, {job.batches, pitch}, epilogue.bias), 0,
+                  pitch);
+      job.activation = epilogue.activation;
+    }
+    if (epilogue.has_addend) bind_image(kAddend, kArena);
+    View target = bind_image(kTarget, epilogue.space);
+    sample_.add(step);
+    return target;
+  }
+
+  void bind_taps(Step& step, int space) {
+    const Window& window = step.job.window;
+    const std::int64_t pitch = round_up(step.job.channels.value, 4);
+    const Dims dims{window.kernel_height * window.kernel_width.value, pitch};
+    steps_.bind(step, kTaps, sample_.weights(space, dims, {-0.5, 0.5}), pitch);
+  }
+
+  View convolve(const View& source, WindowShape shape, int columns, const Epilogue& epilogue,
+                int groups = 1, int weight_space = kConstants) {
+    if (kernel_.with_depthwise) {
+      shape = shape.stride_x == 1 ? kPadded3x3 : WindowShape{3, 3, 1, 2, 2, 1, 2, 0, 1, 2};
+      groups = 1;
+    }
+    Step step = windowed(Kind::kProduct, source, shape, columns, groups);
+    Job& job = step.job;
+    job.operation = kConvolve;
+    job.depth = job.channels.value * (kernel_.with_depthwise ? 1 : job.depth);
+    step.for_matrix_units = uses_matrix_units();
+    if (kernel_.with_depthwise) {
+      bind_taps(step, kConstants);
+      steps_.bind(step, kTapBias, sample_.tensor(kConstants, {job.depth}), 0);
+      job.tap_activation = {kClamp, -0.75F, 1};
+    }
+    const std::int64_t padded = round_up(columns, 4);
+    const double size = 1 / std::sqrt(job.depth);
+    steps_.bind(step, kWeights,
+                sample_.weights(weight_space, {groups, job.depth, padded}, {-size, size}),
+                step.for_matrix_units ? job.depth : padded, job.depth * padded);
+    return finish(step, result_of(step, source), epilogue);
+  }
+
+  View pool(const View& source, const WindowShape& shape, int operation,
+            const Epilogue& epilogue = {}) {
+    Step step = windowed(Kind::kPool, source, shape, source.dims[3]);
+    step.job.operation = operation;
+    return finish(step, result_of(step, source), epilogue);
+  }
+
+  View depthwise(const View& source, const WindowShape& shape, const Epilogue& epilogue,
+                 int tap_space = kConstants) {
+    Step step = windowed(Kind::kDepthwise, source, shape, source.dims[3]);
+    step.job.operation = kDepthwise;
+    bind_taps(step, tap_space);
+    return finish(step, result_of(step, source), epilogue);
+  }
+
+  void add_small_pools() {
+    const WindowShape& other = kernel_.strips ? kStrided3x3 : kLopsided;
+    pool(odd_image(), other, kMaxPool, {.is_aligned = !kernel_.general});
+    const View wide = image({1, 4, 6, 4}, true, kernel_.general ? kWideArena : kArena);
+    pool(wide, kPadded3x3, kAveragePool, {.space = kWideArena});
+    pool(image({1, 4, 6, 4}), other, kPaddedAveragePool);
+  }
+
+  /// Each reads what the one before wrote, in the same launch.
+  void add_dependent_levels() {
+    const Tile& tile = *kernel_.tile;
+    View x = convolve(image({1, tile.rows / 6 + 1, 6, 8}), kPointwise, 16, {});
+    sample_.next_level();
+    x = depthwise(x, kPadded3x3, kResidual);
+    sample_.next_level();
+    x = pool(x, kStrided3x3, kMaxPool);
+    sample_.next_level(kernel_.with_split ? 2 : 1);
+    x = convolve(x, kPadded3x3, 8, kResidual);
+    sample_.next_level();
+    pool(x, {3, 11, 1, 1, 1, 1, 1, 3, 1, 3}, kAveragePool, {.space = kOutput});
+    sample_.next_level();
+  }
+
+  void winograd_output(const Dims& dims, const Epilogue& epilogue) {
+    Step step(Kind::kWinogradOut);
+    Job& job = step.job;
+    job.window = window_over(View::dense(-1, dims), {4, 4, 4, 4});
+    job.window.output_height = make_divisor(divide_up(dims[1], 4));
+    job.window.output_width = make_divisor(divide_up(dims[2], 4));
+    job.rows =
+        static_cast<int>(dims[0]) * job.window.output_height.value * job.window.output_width.value;
+    job.columns = static_cast<int>(dims[3]);
+    const View products =
+        sample_.tensor(kArena, {36, job.rows, round_up(job.columns, 4)}, {-0.02, 0.02});
+    steps_.bind(step, kSource, products, products.strides[1], products.strides[0]);
+    finish(step, dims, epilogue);
+  }
+
+  void quantised(const View& source, const WindowShape& shape, int operation, int target_type) {
+    const bool multiplies = operation == kConvolve;
+    const int groups = multiplies ? 2 : 1;
+    Step step = windowed(Kind::kBytes, source, shape, multiplies ? 7 : source.dims[3], groups);
+    Job& job = step.job;
+    job.operation = operation;
+    job.types[kSource] = steps_.type(source);
+    job.types[kTarget] = target_type;
+    const int channels = groups * job.columns;
+    if (multiplies || operation == kDepthwise) {
+      const Dims dims{groups, job.depth * (multiplies ? job.channels.value : 1), job.columns};
+      const View weights = sample_.tensor(kConstants, dims, {-128, 128}, kInt8);
+      steps_.bind(step, kWeights, weights, job.columns, weights.strides[0]);
+      job.types[kWeights] = kInt8;
+      steps_.bind(step, kBias, sample_.tensor(kConstants, {channels}, {-9000, 9000}, kInt32), 1,
+                  job.columns);
+      std::vector<Scale> scales(channels);
+      for (int i = 0; i < channels; ++i) scales[i] = {(8 + i) * 0x1p-13F, 0, i % 5 - 2};
+      steps_.bind(step, kScales, sample_.table(std::as_bytes(std::span(scales))), 0, job.columns);
+    } else {
+      steps_.bind(step, kScales, sample_.tensor(kConstants, {job.depth + 1}, {0.1, 0.3}), 0);
+    }
+    if (operation != kMaxPool) {
+      job.zeros[kSource] = job.types[kSource] == kUint8 ? 120 : -3;
+      job.zeros[kTarget] = target_type == kUint8 ? 130 : 5;
+      job.activation = {kClamp, -100, 110};
+    }
+    const View target = sample_.tensor(target_type == kUint8 ? kArena : kOutput,
+                                       {job.rows, channels + 1}, {0, 100}, target_type);
+    steps_.bind(step, kTarget, target, channels + 1, job.columns);
+    sample_.add(step);
+  }
+
+  Sample& sample_;
+  const Steps& steps_;
+  const Kernel& kernel_;
+};
+
+}  // namespace
+
+void add_image_steps(Sample& sample) {
+  ImageSteps steps(sample);
+  switch (sample.kernel.kind) {
+    case Kind::kProduct: return steps.add_products();
+    case Kind::kPool: return steps.add_pools();
+    case Kind::kDepthwise: return steps.add_depthwise();
+    case Kind::kWinogradIn: return steps.add_winograd_input();
+    case Kind::kWinogradOut: return steps.add_winograd_output();
+    case Kind::kBytes: return steps.add_bytes();
+    default: return;
+  }
+}
+
+}  // namespace tandem::gpu
