@@ -57,9 +57,11 @@ std::string first_difference(Sample& sample, const Spaces& device) {
 void CheckedKernels::build(std::span<const Kernel> kernels) {
   const std::vector<Kernel> missing = faults_.missing(kernels);
   workbench_.for_each(missing.size(), [&](std::size_t i) {
-    const auto fault = faults_.get(
-        missing[i], [&] { return std::make_shared<const std::string>(build_one(missing[i])); });
-    if (fault->empty()) return;
+    const auto fault = std::make_shared<const std::string>(build_one(missing[i]));
+    // So that no other thread sees a fault which is not yet counted, or the reverse.
+    const std::lock_guard lock(mutex_);
+    if (faults_.get(missing[i], [&] { return std::shared_ptr(fault); }) != fault || fault->empty())
+      return;
     ++fault_count_;
     host_.log(TANDEM_LOG_WARNING, *fault + "; that kernel is not used");
   });
@@ -109,8 +111,13 @@ std::string CheckedKernels::fault(const Kernel& kernel) const {
   return found ? *found : "";
 }
 
+int CheckedKernels::fault_count() const {
+  const std::lock_guard lock(mutex_);
+  return fault_count_;
+}
+
 bool CheckedKernels::is_usable(const Kernel& kernel) const {
-  return !workbench_.is_too_large(kernel) && (fault_count_ == 0 || fault(kernel).empty());
+  return !workbench_.is_too_large(kernel) && (fault_count() == 0 || fault(kernel).empty());
 }
 
 }  // namespace tandem::gpu

@@ -2,8 +2,8 @@
 // sample. The verdict is cached with the binary.
 #pragma once
 
-#include <atomic>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <tandem/sdk/host.hpp>
@@ -23,7 +23,7 @@ class CheckedKernels {
   void build(std::span<const Kernel> kernels);
   /// Names the driver and the kernel if that has failed its check, and is empty otherwise.
   std::string fault(const Kernel& kernel) const;
-  int fault_count() const { return fault_count_; }
+  int fault_count() const;
   /// False once it has turned out wrong or too large.
   bool is_usable(const Kernel& kernel) const;
 
@@ -37,7 +37,8 @@ class CheckedKernels {
   sdk::Host host_;
   bool use_cache_;
   OnceMap<Kernel, const std::string, std::shared_ptr> faults_;
-  std::atomic<int> fault_count_ = 0;
+  mutable std::mutex mutex_;
+  int fault_count_ = 0;
 };
 
 }  // namespace tandem::gpu

@@ -44,7 +44,8 @@ TEST_CASE("more pinned tensors than a queue keeps recordings for all get their o
 }
 
 // A compiler can drop the qualifier without a word, and only a real GPU then gives wrong results.
-TEST_CASE("a chained shader's accesses to tensors are coherent", "[vulkan]") {
+TEST_CASE("a chained shader's accesses to tensors are coherent, and fenced", "[vulkan]") {
+  constexpr std::uint32_t kMemoryBarrier = 225;
   constexpr std::uint32_t kLoad = 61;
   constexpr std::uint32_t kStore = 62;
   constexpr std::uint32_t kAlignedAndAvailable = 0x2a;
@@ -56,9 +57,11 @@ TEST_CASE("a chained shader's accesses to tensors are coherent", "[vulkan]") {
   // By the alignment that they state: words, pairs and chunks.
   std::set<std::uint32_t> loads;
   std::set<std::uint32_t> stores;
+  int fences = 0;
   for (std::size_t at = 5; at < words.size(); at += words[at] >> 16) {
     const std::uint32_t operation = words[at] & 0xffff;
     const std::uint32_t length = words[at] >> 16;
+    if (operation == kMemoryBarrier) ++fences;
     if (operation == kLoad && length > 5 && words[at + 4] == kAlignedAndVisible)
       loads.insert(words[at + 5]);
     if (operation == kStore && length > 4 && words[at + 3] == kAlignedAndAvailable)
@@ -66,6 +69,7 @@ TEST_CASE("a chained shader's accesses to tensors are coherent", "[vulkan]") {
   }
   CHECK(loads == std::set<std::uint32_t>{4, 8, 16});
   CHECK(stores == loads);
+  CHECK(fences > 0);
 }
 
 TEST_CASE("sines stay right far from zero", "[vulkan]") {
@@ -100,13 +104,14 @@ TEST_CASE("64-bit integers are cast without the device's help", "[vulkan]") {
 
 TEST_CASE("a sum that lavapipe would cut short is refused", "[vulkan]") {
   SKIP_UNLESS(gpu_device().description.starts_with("llvmpipe"), "the driver is another");
-  const auto mean_of = [](std::int64_t count) {
+  const auto convolution_of = [](std::int64_t channels) {
     GraphMaker g;
-    return g.finish({g.op("ReduceMean", {g.input({1, count})}, {{"axis", std::int64_t{1}}})});
+    return g.finish({g.conv(g.input({1, channels, 1, 1}), 4, 1, 1)});
   };
   const Config config = on_gpu({{"local_memory", "false"}});
-  CHECK(floats(run(mean_of(20'000), config, {random_tensor({1, 20'000}, 1, 2, 2)})[0])[0] == 2);
-  CHECK_THROWS_WITH(Runtime(config).load(mean_of(300'000)), contains("cuts long loops short"));
+  CHECK(error_against_reference(convolution_of(20'000), config) < 1e-4);
+  CHECK_THROWS_WITH(Runtime(config).load(convolution_of(300'000)),
+                    contains("cuts long loops short"));
 }
 
 TEST_CASE("one chip behind two APIs is never given two requests at once", "[vulkan][large]") {
