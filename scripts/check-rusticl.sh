@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs `tandem check-plugin opencl` on a second driver: Debian 13's Rusticl, on the CPU. The driver is
-# unpacked into build/rusticl, not installed. Any arguments go to check-plugin, such as --case GLOB.
+# Runs `tandem check-plugin opencl` on a second driver: Debian 13's Rusticl, on the CPU. The driver
+# is unpacked into build/rusticl, not installed. Arguments such as --case GLOB go to check-plugin.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
@@ -14,8 +14,9 @@ die() {
 
 # Runs apt-get on lists and a cache of its own, in which nothing is installed.
 private_apt() {
-  apt-get -qq -o Dir::Etc::SourceList="$FOLDER/apt/sources.list" -o Dir::Etc::SourceParts=/dev/null \
-    -o Dir::State="$FOLDER/apt" -o Dir::State::status=/dev/null -o Dir::Cache="$FOLDER/apt" \
+  apt-get -qq -o Dir::Etc::SourceList="$FOLDER/apt/sources.list" \
+    -o Dir::Etc::SourceParts=/dev/null -o Dir::State="$FOLDER/apt" \
+    -o Dir::State::status=/dev/null -o Dir::Cache="$FOLDER/apt" \
     -o APT::Architectures="$(dpkg --print-architecture)" -o APT::Sandbox::User="$(id -un)" \
     -o Debug::NoLocking=true "$@"
 }
@@ -66,8 +67,8 @@ run_tandem() {
 install_missing patchelf
 [ -f "$FOLDER/vendors/rusticl.icd" ] || fetch_driver
 
-# A kernel that the driver miscompiles gives way to another with a warning, or has its layer declined,
-# so both fail the run. Without the cache, every kernel is built and checked now.
+# A kernel that the driver miscompiles gives way to another with a warning, or has its layer
+# declined, so both fail the run. Without the cache, every kernel is built and checked now.
 run_tandem check-plugin opencl --plugin-option cache=false --timeout 300 \
   --require '*' --require '!*/type-*' --require '!*/Mod/*' --require '!*/TopK/*' \
   --require '!*+bf16' --require '!*/depthwise*+gemm' "$@" 2>&1 | tee "$FOLDER/report.txt"

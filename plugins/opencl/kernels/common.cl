@@ -149,7 +149,7 @@ INLINE float4 limit4(float4 v, float low, float high) {
                   limit(v.w, low, high));
 }
 
-// Kahan's summation: `excess` is what rounding has added to the sum so far. An infinite sum has none.
+// Kahan's summation: `excess` is what rounding has added to the sum. An infinite sum has none.
 INLINE void add_compensated(float* sum, float* excess, float x) {
   const float term = x - *excess;
   const float next = *sum + term;

@@ -3,7 +3,7 @@
 
 float not_a_number() { return uintBitsToFloat(0x7fc00000u); }
 
-// Kahan's summation: `excess` is what rounding has added to the sum so far. An infinite sum has none.
+// Kahan's summation: `excess` is what rounding has added to the sum. An infinite sum has none.
 void add_compensated(inout vec4 sum, inout vec4 excess, vec4 x) {
   precise vec4 term = x - excess;
   precise vec4 next = sum + term;

@@ -43,7 +43,7 @@ float hyperbolic_tangent(float x) {
   return (x < 0 ? e : -e) / (2 + e);
 }
 
-// 1 - erf(z), for z >= 0. The polynomial is a minimax fit of erfc(z) exp(z^2), to 3e-7 of its value.
+// 1 - erf(z), for z >= 0. The polynomial is a minimax fit of erfc(z) exp(z^2), good to 3e-7.
 float error_tail(float z) {
   const float t = 1 / (1 + 0.375 * z);
   float fit = 0.0615429059 * t - 0.287350565;
@@ -99,9 +99,8 @@ float power(float base, float exponent) {
   if (base < 0 && !is_whole && !isinf(base)) return not_a_number();
   const float magnitude = uintBitsToFloat(floatBitsToUint(base) & 0x7fffffffu);
   const bool is_limit = is_zero(base) || isinf(base) || isinf(exponent);
-  const float size = !is_limit                        ? positive_power(magnitude, exponent)
-                     : (magnitude > 1) == (exponent > 0) ? kInfinity
-                                                         : 0;
+  const float limiting = (magnitude > 1) == (exponent > 0) ? kInfinity : 0;
+  const float size = is_limit ? limiting : positive_power(magnitude, exponent);
   const bool is_odd = is_whole && floor(exponent * 0.5) != exponent * 0.5;
   return is_odd && floatBitsToInt(base) < 0 ? -size : size;
 }

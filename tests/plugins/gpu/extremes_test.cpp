@@ -21,10 +21,10 @@ std::vector<float> numbers_of_every_size() {
   return numbers;
 }
 
-void check_elements(const Network& network, const std::vector<Tensor>& inputs, double tolerance,
-                    double floor) {
+void check_elements(const Runtime& runtime, const Network& network,
+                    const std::vector<Tensor>& inputs, double tolerance, double floor) {
   const std::vector<Tensor> expected = run(network, on_devices({"reference"}), inputs);
-  const std::vector<Tensor> actual = run(network, on_gpu(), inputs);
+  const std::vector<Tensor> actual = runtime.load(network).run(inputs);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     INFO("output " << i);
     check_each(actual[i], expected[i], tolerance, floor);
@@ -58,6 +58,7 @@ TEST_CASE("a cast between integers wraps around, and one from a float stops at t
 }
 
 TEST_CASE("every function is right at every size, alone and in a product's epilogue", "[large]") {
+  const Runtime runtime(on_gpu());
   const std::vector<float> numbers = numbers_of_every_size();
   const Shape shape{1, 1, 1, std::ssize(numbers)};
   const auto check = [&](const std::string& op, const graph::Attributes& attributes, double floor) {
@@ -68,8 +69,8 @@ TEST_CASE("every function is right at every size, alone and in a product's epilo
     const auto function = [&](graph::ValueId y) {
       return op == "Swish" ? g.op("Mul", {y, g.op("Sigmoid", {y})}) : g.op(op, {y}, attributes);
     };
-    check_elements(g.finish({function(x), function(product)}), {float_tensor(shape, numbers)}, 2e-5,
-                   floor);
+    check_elements(runtime, g.finish({function(x), function(product)}),
+                   {float_tensor(shape, numbers)}, 2e-5, floor);
   };
   for (const char* op :
        {"Relu", "LeakyRelu", "Elu", "Sigmoid", "Swish", "HardSigmoid", "HardSwish", "Tanh",
@@ -82,19 +83,21 @@ TEST_CASE("every function is right at every size, alone and in a product's epilo
 }
 
 TEST_CASE("arithmetic on two operands is right at every size", "[large]") {
+  const Runtime runtime(on_gpu());
   const std::vector<float> numbers = numbers_of_every_size();
   const std::int64_t count = std::ssize(numbers);
   for (const char* op : {"Pow", "Div", "Max", "Min", "PRelu"}) {
     INFO(op);
     GraphMaker g;
     const auto a = g.op("Expand", {g.input({count, 1})}, {{"shape", Ints{count, count}}});
-    check_elements(g.finish({g.op(op, {a, g.input({count})})}),
+    check_elements(runtime, g.finish({g.op(op, {a, g.input({count})})}),
                    {float_tensor({count, 1}, numbers), float_tensor({count}, numbers)}, 2e-5,
                    1e-37);
   }
 }
 
 TEST_CASE("quotients, roots and powers that are whole numbers are exact") {
+  const Runtime runtime(on_gpu());
   std::vector<float> a;
   std::vector<float> b;
   std::vector<float> products;
@@ -107,20 +110,22 @@ TEST_CASE("quotients, roots and powers that are whole numbers are exact") {
   const Shape shape{std::ssize(a)};
   const auto x = g.input(shape);
   const auto power = [&](float n) { return g.op("Pow", {x, g.constant(float_tensor({}, {n}))}); };
-  check_elements(g.finish({g.op("Div", {g.input(shape), x}), g.op("Sqrt", {power(2)}), power(3)}),
+  check_elements(runtime,
+                 g.finish({g.op("Div", {g.input(shape), x}), g.op("Sqrt", {power(2)}), power(3)}),
                  {float_tensor(shape, b), float_tensor(shape, products)}, 0, 0);
 }
 
 TEST_CASE("a window with a NaN gives NaN, and one of -inf gives -inf", "[large]") {
   for (const Precision precision : {Precision::kFloat32, Precision::kFloat16}) {
+    const Runtime runtime(on_gpu({}, precision));
     // The last is taken in two stages.
     for (const std::int64_t side : {2, 3, 7, 91}) {
       INFO("side " << side);
       GraphMaker g;
       const Shape shape{1, 4, side, side};
       const auto x = g.input(shape);
-      const auto halved = g.op("Conv", {x, g.constant(float_tensor({4, 1, 1, 1}, {2, 2, 2, 2}))},
-                               {{"group", std::int64_t{4}}});
+      const auto doubled = g.op("Conv", {x, g.constant(float_tensor({4, 1, 1, 1}, {2, 2, 2, 2}))},
+                                {{"group", std::int64_t{4}}});
       const auto pool = [&](graph::ValueId y) {
         return g.op("MaxPool", {y}, {{"kernel_shape", Ints{side, side}}});
       };
@@ -128,8 +133,8 @@ TEST_CASE("a window with a NaN gives NaN, and one of -inf gives -inf", "[large]"
       std::vector<float> pixels(4 * area, 1);
       pixels[0] = pixels[2 * area - 1] = NAN;
       std::fill_n(pixels.begin() + 2 * area, area, -kEndless);
-      const std::vector<Tensor> outputs = run(g.finish({pool(x), pool(halved)}),
-                                              on_gpu({}, precision), {float_tensor(shape, pixels)});
+      const std::vector<Tensor> outputs =
+          runtime.load(g.finish({pool(x), pool(doubled)})).run({float_tensor(shape, pixels)});
       check_each(outputs[0], float_tensor({1, 4, 1, 1}, {NAN, NAN, -kEndless, 1}), 0);
       check_each(outputs[1], float_tensor({1, 4, 1, 1}, {NAN, NAN, -kEndless, 2}), 0);
     }
@@ -137,6 +142,7 @@ TEST_CASE("a window with a NaN gives NaN, and one of -inf gives -inf", "[large]"
 }
 
 TEST_CASE("a NaN or an infinity passes through a reduction and a softmax", "[large]") {
+  const Runtime runtime(on_gpu());
   for (const std::int64_t length : {3, 300, 20'000}) {
     INFO("length " << length);
     GraphMaker g;
@@ -150,7 +156,7 @@ TEST_CASE("a NaN or an infinity passes through a reduction and a softmax", "[lar
     values[0] = values[2 * length - 1] = NAN;
     values[2 * length] = kEndless;
     values[3 * length] = -kEndless;
-    check_elements(g.finish(outputs), {rows}, 1e-5, 0);
+    check_elements(runtime, g.finish(outputs), {rows}, 1e-5, 0);
   }
 }
 

@@ -1,6 +1,7 @@
 // What f16 may round, and what it must keep: see gpu/half_storage.hpp and precision/exemptions.hpp.
 #include <algorithm>
 #include <functional>
+#include <random>
 
 #include "extremes.hpp"
 #include "runtime/internals.hpp"
@@ -33,7 +34,8 @@ using Formula = std::function<ValueId(Formulas&, ValueId)>;
 const Shape kActivations{1, 4, 8, 32};
 
 /// On the input itself, and between two products.
-void check_formula(const char* name, float low, float high, const Formula& formula) {
+void check_formula(const Runtime& runtime, const char* name, float low, float high,
+                   const Formula& formula) {
   INFO(name);
   Formulas g;
   const ValueId x = g.input(kActivations);
@@ -41,7 +43,7 @@ void check_formula(const char* name, float low, float high, const Formula& formu
   const Network network = g.finish({formula(g, x), g.project(inner)});
   const std::vector inputs{random_tensor(kActivations, 1, low, high)};
   const std::vector<Tensor> expected = run(network, on_devices({"reference"}), inputs);
-  const std::vector<Tensor> actual = run(network, on_gpu({}, Precision::kFloat16), inputs);
+  const std::vector<Tensor> actual = runtime.load(network).run(inputs);
   CHECK(relative_error(actual[0], expected[0]) < 2e-3);
   CHECK(relative_error(actual[1], expected[1]) < 1e-2);
 }
@@ -55,56 +57,111 @@ std::vector<std::string> exempt_layers(const Network& network, const Config& con
   return ops;
 }
 
+/// A layer on positive images of one shape, where no digits cancel.
+ValueId random_layer(Formulas& g, ValueId a, ValueId b, std::uint32_t choice) {
+  const std::int64_t channels = g.shape(a)[1];
+  const auto convolve = [&](ValueId x) {
+    return g.op("Conv", {x, g.random_constant({channels, g.shape(x)[1], 1, 1}, 0, 0.3F)});
+  };
+  graph::Attributes window = kPadded;
+  window["kernel_shape"] = Ints{3, 3};
+  switch (choice % 14) {
+    case 0: return convolve(a);
+    case 1: return g.op("Relu", {g.op("Add", {convolve(a), b})});
+    case 2: return g.op("Add", {convolve(a), g.with("Add", b, 1e-6F)});
+    case 3: return convolve(g.op("Concat", {a, b}, {{"axis", std::int64_t{1}}}));
+    case 4:
+      return g.op("Conv", {a, g.random_constant({channels, 1, 3, 3}, 0, 0.2F)},
+                  {{"group", channels}, {"pads", Ints{1, 1, 1, 1}}});
+    case 5: return g.op("MaxPool", {a}, window);
+    case 6: return g.op("Sqrt", {g.op("AveragePool", {g.square(a)}, window)});
+    case 7: return g.op("Mul", {a, g.op("Sigmoid", {b})});
+    case 8: return g.op("Div", {a, g.across("ReduceMean", b)});
+    case 9: return g.op("Reshape", {g.transposed(a)}, {{"shape", g.shape(a)}});
+    case 10: return g.op("Sqrt", {g.op("MatMul", {a, g.transposed(b)})});
+    case 11: return g.op("Max", {a, b});
+    case 12: return g.op("LRN", {a}, {{"size", std::int64_t{3}}});
+    default: return g.project(g.op("Softmax", {g.op("Tanh", {a})}));
+  }
+}
+
 }  // namespace
 
+TEST_CASE("random graphs that mix halves and floats match the reference", "[large]") {
+  const Runtime runtime(on_gpu({}, Precision::kFloat16));
+  for (std::uint32_t seed = 0; seed < 60; ++seed) {
+    INFO("seed " << seed);
+    std::mt19937 random(seed);
+    Formulas g;
+    const Shape shape = seed % 2 == 0 ? Shape{2, 8, 4, 4} : Shape{1, 5, 3, 3};
+    std::vector values{g.input(shape), g.input(shape)};
+    const auto recent = [&] {
+      return values[values.size() - 1 - random() % std::min<std::size_t>(values.size(), 4)];
+    };
+    for (int layer = 0; layer < 12; ++layer) {
+      const ValueId a = recent();
+      const ValueId b = recent();
+      values.push_back(random_layer(g, a, b, random()));
+    }
+    const Network network = g.finish({values.back(), values[6], recent()});
+    const std::vector inputs{random_tensor(shape, seed, 0.5F, 2),
+                             random_tensor(shape, seed + 1, 0.5F, 2)};
+    const std::vector<Tensor> expected = run(network, on_devices({"reference"}), inputs);
+    const std::vector<Tensor> actual = runtime.load(network).run(inputs);
+    for (std::size_t i = 0; i < expected.size(); ++i) check_each(actual[i], expected[i], 5e-3);
+  }
+}
+
 TEST_CASE("the inner values of a formula may leave the range of f16", "[large]") {
-  check_formula("RMS norm", 300, 500, [](Formulas& g, ValueId x) {
+  const Runtime runtime(on_gpu({}, Precision::kFloat16));
+  check_formula(runtime, "RMS norm", 300, 500, [](Formulas& g, ValueId x) {
     return g.over_root(x, g.across("ReduceMean", g.with("Pow", x, 2)), 1e-6F);
   });
-  check_formula("L2 norm of small numbers", 1e-4F, 3e-4F, [](Formulas& g, ValueId x) {
+  check_formula(runtime, "L2 norm of small numbers", 1e-4F, 3e-4F, [](Formulas& g, ValueId x) {
     return g.over_root(x, g.across("ReduceSum", g.square(x)), 1e-12F);
   });
-  check_formula("local norm by pooling", 300, 500, [](Formulas& g, ValueId x) {
+  check_formula(runtime, "local norm by pooling", 300, 500, [](Formulas& g, ValueId x) {
     return g.over_root(x,
                        g.op("AveragePool", {g.square(x)},
                             {{"kernel_shape", Ints{3, 3}}, {"pads", Ints{1, 1, 1, 1}}}),
                        1);
   });
-  check_formula("norm by a product of squares", 300, 500,
+  check_formula(runtime, "norm by a product of squares", 300, 500,
                 [](Formulas& g, ValueId x) { return g.over_root(x, g.project(g.square(x)), 1); });
-  check_formula("tiny factor before a product", 1, 2, [](Formulas& g, ValueId x) {
+  check_formula(runtime, "tiny factor before a product", 1, 2, [](Formulas& g, ValueId x) {
     return g.op("Log", {g.project(g.op("Abs", {g.with("Mul", x, 1e-9F)}))});
   });
-  check_formula("sum by a product", 300, 500, [](Formulas& g, ValueId x) {
+  check_formula(runtime, "sum by a product", 300, 500, [](Formulas& g, ValueId x) {
     const ValueId sum = g.op("MatMul", {x, g.random_constant({32, 1}, 8, 8)});
     return g.op("Div", {x, sum});
   });
-  check_formula("softmax", 12, 14, [](Formulas& g, ValueId x) {
+  check_formula(runtime, "softmax", 12, 14, [](Formulas& g, ValueId x) {
     const ValueId powers = g.op("Exp", {x});
     return g.op("Div", {powers, g.across("ReduceSum", powers)});
   });
-  check_formula("cube", 300, 500, [](Formulas& g, ValueId x) {
+  check_formula(runtime, "cube", 300, 500, [](Formulas& g, ValueId x) {
     return g.with("Div", g.op("Mul", {g.square(x), x}), 1e7F);
   });
-  check_formula("large factor", 300, 500,
+  check_formula(runtime, "large factor", 300, 500,
                 [](Formulas& g, ValueId x) { return g.op("Log", {g.with("Mul", x, 1e4F)}); });
-  check_formula("logarithm of a tail", -30, -20,
+  check_formula(runtime, "logarithm of a tail", -30, -20,
                 [](Formulas& g, ValueId x) { return g.op("Log", {g.op("Sigmoid", {x})}); });
-  check_formula("tiny lower bound", -2, -1, [](Formulas& g, ValueId x) {
+  check_formula(runtime, "tiny lower bound", -2, -1, [](Formulas& g, ValueId x) {
     return g.op("Log", {g.op("Clip", {x}, {{"min", 1e-12F}, {"max", 1.F}})});
   });
-  check_formula("Gram matrix", 300, 500, [](Formulas& g, ValueId x) {
+  check_formula(runtime, "Gram matrix", 300, 500, [](Formulas& g, ValueId x) {
     return g.op("Sqrt", {g.op("MatMul", {x, g.transposed(x)})});
   });
   for (const float mask : {-1e9F, -3.4e38F}) {
-    check_formula("masked row", 0, 1, [=](Formulas& g, ValueId x) {
+    check_formula(runtime, "masked row", 0, 1, [=](Formulas& g, ValueId x) {
       return g.op("Softmax",
                   {g.op("Add", {x, g.constant(float_tensor({4, 1, 1}, {0, mask, 0, mask}))})});
     });
   }
 }
 
-TEST_CASE("an input that is added to a product keeps its range and its digits", "[large]") {
+TEST_CASE("an input that is added to a product keeps its range and its digits",
+          "[large][simulate]") {
   Formulas g;
   const ValueId x = g.input(kActivations);
   const ValueId large = g.input(kActivations);
