@@ -31,7 +31,8 @@ void cancel_rearrangements(graph::Graph& graph);
 /// Replaces the formulas of Gelu, HardSwish and LayerNormalization by those operators.
 void recognise_formulas(graph::Graph& graph);
 
-/// Folds slices and constant factors into the weights of the MatMul before them.
+/// Folds slices and constant factors into the weights of the MatMul before them. Where that
+/// would copy shared weights it leaves them, and takes the factor out of a Gemm too.
 void fold_into_projections(graph::Graph& graph);
 
 /// Weights times one factor for each index of their first or last axis, or one for all. It scales

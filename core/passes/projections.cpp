@@ -134,6 +134,27 @@ std::optional<ValueId> fold_factor(Rewriter& graph, const Node& node, WeightBudg
   return with_factor(graph, x, node.is("Mul") ? *number : 1 / *number, kLongestChain, budget);
 }
 
+/// A device may pack a Gemm's weights with its alpha in them, which copies them for each alpha.
+std::optional<ValueId> move_alpha_out(Rewriter& graph, const Node& node, WeightBudget& budget) {
+  if (!graph.is_constant(node.inputs[1]) || node.get<float>("alpha") == 1) return {};
+  const graph::Constant weights = graph.constant(node.inputs[1]);
+  if (budget.admits(weights, scaled(weights, {node.get<float>("alpha")}, false))) return {};
+
+  const auto times = [&](ValueId x, const char* attribute) {
+    Tensor factor(DataType::kFloat32, {});
+    factor.values<float>()[0] = node.get<float>(attribute);
+    return graph.add(
+        node, "Mul",
+        {x, graph.add_constant(node.name + "/" + attribute, graph::Constant::derived(factor))});
+  };
+  graph::Attributes plain = node.attributes;
+  plain["alpha"] = 1.F;
+  const ValueId product =
+      times(graph.add(node, "Gemm", {node.inputs[0], node.inputs[1]}, plain), "alpha");
+  return node.inputs.size() == 2 ? product
+                                 : graph.add(node, "Add", {product, times(node.inputs[2], "beta")});
+}
+
 }  // namespace
 
 void fold_into_projections(graph::Graph& graph) {
@@ -141,7 +162,8 @@ void fold_into_projections(graph::Graph& graph) {
   cancel_rearrangements(graph);
   WeightBudget budget;
   Rewriter::apply(graph, [&](Rewriter& rewriter, const Node& node) {
-    return fold_factor(rewriter, node, budget);
+    return node.is("Gemm") ? move_alpha_out(rewriter, node, budget)
+                           : fold_factor(rewriter, node, budget);
   });
 }
 

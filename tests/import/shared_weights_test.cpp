@@ -16,8 +16,9 @@ constexpr int kUses = 10;
 
 using Use = std::function<graph::ValueId(GraphMaker&, graph::ValueId x, graph::ValueId w, int i)>;
 
-/// The distinct constants after the rewrites, in multiples of the one weight. Given a constant in
-/// place of its input, the network is computed before any rewrite sees it.
+/// The distinct constants after the rewrites, in multiples of the one weight, of which a
+/// Gemm with an alpha makes a device pack another. Given a constant in place of its input, the
+/// network is computed before any rewrite sees it.
 double copies_after_rewrites(const Shape& input_shape, const Shape& weight_shape, const Use& use) {
   static const Runtime runtime(on_devices({"reference"}));
   const Tensor input = random_tensor(input_shape, 1);
@@ -35,10 +36,14 @@ double copies_after_rewrites(const Shape& input_shape, const Shape& weight_shape
   for (int i = 0; i < kUses; ++i) CHECK(relative_error(actual[i], expected[i]) < 1e-5);
 
   std::map<std::uint64_t, std::size_t> sizes;
-  for (const graph::Value& value : Internals::optimise(runtime, network(false)).values)
+  const graph::Graph rewritten = Internals::optimise(runtime, network(false));
+  for (const graph::Value& value : rewritten.values)
     if (value.constant) sizes[value.constant->id()] = value.bytes();
   double bytes = 0;
   for (const auto& [id, size] : sizes) bytes += static_cast<double>(size);
+  for (const graph::Node& node : rewritten.nodes)
+    if (node.is("Gemm") && node.get<float>("alpha") != 1)
+      bytes += static_cast<double>(weight.bytes().size());
   return bytes / static_cast<double>(weight.bytes().size());
 }
 
@@ -63,6 +68,14 @@ TEST_CASE("a shared weight is not scaled or sliced anew for each use") {
           return m.op("Slice", {m.op("MatMul", {x, w})},
                       {{"starts", graph::Ints{0, i}}, {"shape", graph::Ints{2, kWidth - kUses}}});
         }) < 2.1);
+}
+
+TEST_CASE("Gemms that share a weight do not each keep their own alpha") {
+  CHECK(copies_after_rewrites({2, kWidth}, {kWidth, kWidth},
+                              [](GraphMaker& m, auto x, auto w, int i) {
+                                return m.op("Gemm", {x, w, x},
+                                            {{"alpha", static_cast<float>(i + 2)}, {"beta", 0.5F}});
+                              }) < 2.1);
 }
 
 TEST_CASE("layers that share a weight and its scale share the scaled weight") {
