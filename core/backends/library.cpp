@@ -9,6 +9,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "backends/library_file.hpp"
 #include "base/fail.hpp"
 
 namespace tandem::backends {
@@ -21,6 +22,7 @@ constexpr std::size_t kSmallestTable = offsetof(TandemPluginApi, get_extension) 
 
 dll::shared_library open_library(const std::filesystem::path& file) {
   if (!std::filesystem::is_regular_file(file)) fail("there is no such file");
+  require_whole_library(file);
   // Immediate binding finds a missing symbol now, not in a run; workers may outlive an unloading.
   const auto mode = static_cast<dll::load_mode::type>(RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   std::error_code error;
