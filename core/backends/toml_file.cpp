@@ -1,5 +1,7 @@
 #include "backends/toml_file.hpp"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <sstream>
 
@@ -36,7 +38,8 @@ TomlFile::TomlFile(std::string name, std::string_view content, std::int64_t vers
   const toml::node* given = root_.get("version");
   if (given == nullptr) fail("{}: must begin with the line 'version = {}'", name_, version);
   if (given->value_exact<std::int64_t>() != version) {
-    reject(*given, fmt::format("this Tandem reads only version = {}", version));
+    reject(*given, fmt::format("this Tandem reads only version = {}{}", version,
+                               given->is_string() ? ", without quotes" : ""));
   }
 }
 
@@ -77,7 +80,10 @@ double TomlFile::amount(const toml::node& item, std::string_view role) const {
 std::size_t TomlFile::choice(const toml::node& item, std::string_view role,
                              std::initializer_list<std::string_view> words) const {
   const std::string word = text(item, role);
-  const auto* found = std::ranges::find(words, word);
+  const auto* found = std::ranges::find_if(words, [&](std::string_view known) {
+    return known.size() == word.size() &&
+           strncasecmp(known.data(), word.c_str(), known.size()) == 0;
+  });
   if (found == words.end()) {
     reject(item, fmt::format("{} is '{}', but must be one of: {}", role, word, join(words)));
   }

@@ -6,8 +6,8 @@ if(TANDEM_BUILD_APPS OR TANDEM_BUILD_TESTS)
   find_library(EXIF_LIBRARY exif REQUIRED)
 
   add_library(tandem_io STATIC
-    classes.cpp netpbm.cpp picture.cpp picture_stream.cpp preprocess.cpp stb_image.c
-    text_file.cpp validation.cpp)
+    classes.cpp netpbm.cpp picture.cpp picture_stream.cpp preprocess.cpp sample_list.cpp
+    stb_image.c text_file.cpp validation.cpp)
   target_include_directories(tandem_io SYSTEM PRIVATE ${STB_INCLUDE_DIR})
   target_link_libraries(tandem_io PUBLIC tandem_internal PRIVATE ${EXIF_LIBRARY})
   set_source_files_properties(stb_image.c PROPERTIES COMPILE_OPTIONS -w)

@@ -3,7 +3,9 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
+#include <optional>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
@@ -16,19 +18,39 @@ namespace {
 /// Networks that come from TensorFlow put a background class before these.
 constexpr std::size_t kImageNetClasses = 1000;
 
-/// Takes "0,tench" or "0 tench" to "tench", but only where every line starts with its own number.
-std::vector<std::string> without_numbers(const std::vector<std::string>& lines) {
-  constexpr std::string_view kSeparators = " \t,:;";
-  std::vector<std::string> names;
-  for (const std::string& line : lines) {
-    const std::size_t number_end = line.find_first_of(kSeparators);
-    const std::size_t name_start = line.find_first_not_of(kSeparators, number_end);
-    if (name_start == std::string::npos ||
-        line.substr(0, number_end) != std::to_string(names.size()))
-      return lines;
-    names.push_back(line.substr(name_start));
+using Names = std::vector<std::string>;
+
+/// Puts the "tench" of "0,tench" or "0 tench" in its place. Nothing, unless the lines have each
+/// number from 0 once.
+std::optional<Names> by_numbers(std::span<const std::string> lines, bool number_is_last) {
+  constexpr std::string_view kSeparators = " \t,:;|";
+  Names names(lines.size());
+  for (const std::string_view line : lines) {
+    const std::size_t gap =
+        number_is_last ? line.find_last_of(kSeparators) : line.find_first_of(kSeparators);
+    const std::size_t right = line.find_first_not_of(kSeparators, gap);
+    if (right == std::string_view::npos) return std::nullopt;
+    std::string_view number = line.substr(0, line.find_last_not_of(kSeparators, gap) + 1);
+    std::string_view name = line.substr(right);
+    if (number_is_last) std::swap(number, name);
+    const std::string digits = unquoted(number);
+    std::size_t index = names.size();
+    std::from_chars(digits.data(), digits.data() + digits.size(), index);
+    if (index >= names.size() || digits != std::to_string(index) || !names[index].empty())
+      return std::nullopt;
+    names[index] = name;
   }
   return names;
+}
+
+/// Without the numbers, if every line has one, and without a row of titles above numbered lines.
+Names names_in(const Names& lines, std::size_t classes) {
+  if (lines.size() == classes + 1) {
+    const std::span rows = std::span(lines).subspan(1);
+    if (auto names = by_numbers(rows, false)) return *names;
+    if (auto names = by_numbers(rows, true)) return *names;
+  }
+  return by_numbers(lines, false).value_or(lines);
 }
 
 bool is_background(const std::string& name) {
@@ -40,7 +62,7 @@ bool is_background(const std::string& name) {
 }  // namespace
 
 std::vector<std::string> load_labels(const std::filesystem::path& file, std::size_t classes) {
-  std::vector<std::string> names = without_numbers(read_lines(file));
+  std::vector<std::string> names = names_in(read_lines(file), classes);
   std::ranges::transform(names, names.begin(), unquoted);
   if (names.size() == classes) return names;
 

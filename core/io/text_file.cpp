@@ -32,7 +32,7 @@ std::string unquoted(std::string_view cell) {
   return text;
 }
 
-std::vector<std::string> read_lines(const std::filesystem::path& file) {
+std::vector<std::string> read_untrimmed_lines(const std::filesystem::path& file) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   const std::string content = read_file(file);
   std::string_view rest = content;
@@ -44,11 +44,17 @@ std::vector<std::string> read_lines(const std::filesystem::path& file) {
     if (!is_utf8_text(line))
       fail("{}:{}: this is not UTF-8 text; save the file as UTF-8", file.string(),
            lines.size() + 1);
-    lines.emplace_back(trimmed(line));
+    lines.emplace_back(line);
     rest.remove_prefix(line.size());
     if (rest.starts_with('\r')) rest.remove_prefix(1);
     if (rest.starts_with('\n')) rest.remove_prefix(1);
   }
+  return lines;
+}
+
+std::vector<std::string> read_lines(const std::filesystem::path& file) {
+  std::vector<std::string> lines = read_untrimmed_lines(file);
+  for (std::string& line : lines) line = std::string(trimmed(line));
   while (!lines.empty() && lines.back().empty()) lines.pop_back();
   return lines;
 }

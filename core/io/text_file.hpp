@@ -8,8 +8,10 @@
 
 namespace tandem::io {
 
-/// Without a byte-order mark, line endings, the spaces around each line, or blank lines at the
-/// end. Throws unless the file is UTF-8.
+/// Without a byte-order mark or line endings. Throws unless the file is UTF-8.
+std::vector<std::string> read_untrimmed_lines(const std::filesystem::path& file);
+
+/// The same, also without the spaces around each line, or blank lines at the end.
 std::vector<std::string> read_lines(const std::filesystem::path& file);
 
 std::string_view trimmed(std::string_view text);

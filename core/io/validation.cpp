@@ -1,7 +1,6 @@
 #include "io/validation.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "base/elements.hpp"
@@ -9,37 +8,11 @@
 #include "base/log.hpp"
 #include "io/classes.hpp"
 #include "io/picture_stream.hpp"
-#include "io/text_file.hpp"
 
 namespace tandem::io {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kSeparators = " \t,;";
-
-/// The class is the last field, so a picture's name may hold spaces and commas.
-Sample parse_sample(std::string_view whole_line, const fs::path& folder) {
-  const std::string_view line = whole_line.substr(0, whole_line.find_last_not_of(kSeparators) + 1);
-  const std::size_t separator = line.find_last_of(kSeparators);
-  const std::size_t name_last = line.find_last_not_of(kSeparators, separator);
-  const std::string number = unquoted(line.substr(separator + 1));
-  const char* number_end = number.data() + number.size();
-  double value = 0;  // Data frames write a class as 7.0.
-  const auto [end, error] = std::from_chars(number.data(), number_end, value);
-  if (separator == std::string_view::npos || name_last == std::string_view::npos ||
-      error != std::errc() || end != number_end || value != std::trunc(value) ||
-      std::abs(value) > 1e15)
-    fail("expected a picture and then the number of its class, but found '{}'", whole_line);
-  std::string name = unquoted(line.substr(0, name_last + 1));
-  std::ranges::replace(name, '\\', '/');
-  return {folder / name, static_cast<std::int64_t>(value)};
-}
-
-/// Column titles hold neither a file's extension nor a class.
-bool is_heading(std::string_view line) {
-  return line.find_first_of(".0123456789") == std::string_view::npos;
-}
 
 /// Checks that the model classifies pictures, and into every class that the samples name.
 void check_classifier(const Model& model, std::span<const Sample> samples) {
@@ -82,26 +55,6 @@ class ShiftDetector {
 };
 
 }  // namespace
-
-std::vector<Sample> load_samples(const fs::path& list, const fs::path& folder) {
-  const std::vector<std::string> lines = read_lines(list);
-  std::vector<Sample> samples;
-  for (std::size_t number = 1; number <= lines.size(); ++number) {
-    if (lines[number - 1].find_first_not_of(kSeparators) == std::string::npos) continue;
-    if (number == 1 && is_heading(lines[0])) continue;
-    samples.push_back(in_context(fmt::format("{}:{}", list.string(), number),
-                                 [&] { return parse_sample(lines[number - 1], folder); }));
-    samples.back().line = number;
-  }
-  if (samples.empty()) fail("{} lists no pictures", list.string());
-  return samples;
-}
-
-std::vector<fs::path> pictures_of(std::span<const Sample> samples) {
-  std::vector<fs::path> files(samples.size());
-  std::ranges::transform(samples, files.begin(), &Sample::picture);
-  return files;
-}
 
 Accuracy measure_accuracy(const Model& model, std::span<const Sample> samples,
                           const Preprocessing& preprocessing,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <span>
@@ -10,21 +9,9 @@
 #include <vector>
 
 #include "io/preprocess.hpp"
+#include "io/sample_list.hpp"
 
 namespace tandem::io {
-
-struct Sample {
-  std::filesystem::path picture;
-  std::int64_t expected = 0;
-  std::size_t line = 0;  ///< In the list, from 1.
-};
-
-/// Lines of `picture class`, with relative pictures in `folder`. Blank lines and a first row of
-/// titles are passed over.
-std::vector<Sample> load_samples(const std::filesystem::path& list,
-                                 const std::filesystem::path& folder);
-
-std::vector<std::filesystem::path> pictures_of(std::span<const Sample> samples);
 
 struct Accuracy {
   std::size_t scored = 0;

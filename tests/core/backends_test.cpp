@@ -51,6 +51,16 @@ layers = "conv*"
 device = "cpu"
 )";
 
+TEST_CASE("a config file's choices ignore case, as the flags' do") {
+  const TemporaryFolder folder;
+  const Config config =
+      Config::load(folder.write("a.toml", "version = 1\ngoal = 'Listed'\nprecision = 'BF16'"));
+  CHECK(config.goal == Goal::kListed);
+  CHECK(config.precision == Precision::kBfloat16);
+  CHECK_THROWS_WITH(Config::load(folder.write("b.toml", "version = '1'")),
+                    contains("without quotes"));
+}
+
 TEST_CASE("a config file gives every setting, however an editor saved it") {
   std::string text(kFullConfig);
   if (GENERATE(false, true)) {

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "io/validation.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
 #include "support/paths.hpp"
@@ -18,11 +17,6 @@ Names labels(const std::string& content, std::size_t classes) {
   return io::load_labels(folder.write("labels.txt", content), classes);
 }
 
-std::vector<io::Sample> samples(const std::string& content) {
-  const TemporaryFolder folder;
-  return io::load_samples(folder.write("list.txt", content), "pictures");
-}
-
 TEST_CASE("labels: the way a file was saved does not change the names") {
   const std::string content = GENERATE(values<std::string>({
       "cat\ndog, hound\ncafé\n",
@@ -35,6 +29,9 @@ TEST_CASE("labels: the way a file was saved does not change the names") {
       "0,cat\n1,\"dog, hound\"\n2,café\n",
       "0,cat\n1,dog, hound\n2,café\n",
       "0  cat\n1  dog, hound\n2: café\n",
+      "2,café\n0,cat\n1,dog, hound\n",
+      "\"index\",\"name\"\n\"0\",\"cat\"\n\"1\",\"dog, hound\"\n\"2\",\"café\"\n",
+      "name;class\ncafé;2\ncat;0\ndog, hound;1\n",
   }));
   CHECK(labels(content, 3) == Names{"cat", "dog, hound", "café"});
 }
@@ -42,6 +39,8 @@ TEST_CASE("labels: the way a file was saved does not change the names") {
 TEST_CASE("labels: numbers and blank lines that are names keep their places") {
   CHECK(labels("0\n1\n2\n", 3) == Names{"0", "1", "2"});
   CHECK(labels("0 cars\n2 cars\n", 2) == Names{"0 cars", "2 cars"});
+  CHECK(labels("0 cars\n0 vans\n", 2) == Names{"0 cars", "0 vans"});
+  CHECK(labels("digit 0\ndigit 1\n", 2) == Names{"digit 0", "digit 1"});
   CHECK(labels("cat\n\ndog\n", 3) == Names{"cat", "", "dog"});
 }
 
@@ -80,35 +79,6 @@ TEST_CASE("classes: each member of a batch is ranked, with ties by index and NaN
     for (const io::Prediction& prediction : member) order.push_back(prediction.index);
   CHECK(order == std::vector<std::size_t>{1, 2, 3, 0, 2, 3, 1, 0});
   CHECK(best[1][0].score == 5);
-}
-
-TEST_CASE("lists: the way a file was saved does not change the samples") {
-  const std::string content = GENERATE(values<std::string>({
-      "my cat.jpg 7\n/b.png 12\n",
-      "\xef\xbb\xbfmy cat.jpg\t7\r\n\r\n/b.png   12 \r\n",
-      "File name,Class\r\nmy cat.jpg,7\r\n\\b.png,12\r\n",
-      "my cat.jpg,7.0\n/b.png,1.2E+01\n",
-      "my cat.jpg,7\n/b.png, 12",
-      "my cat.jpg,7,\n/b.png,12,\n,,\n",
-      "\"my cat.jpg\";\"7\"\n\"/b.png\";12\n",
-  }));
-  const std::vector<io::Sample> read = samples(content);
-  REQUIRE(read.size() == 2);
-  CHECK(read[0].picture == "pictures/my cat.jpg");
-  CHECK(read[0].expected == 7);
-  CHECK(read[1].picture == "/b.png");
-  CHECK(read[1].expected == 12);
-}
-
-TEST_CASE("lists: a name keeps its accents, commas and quotes") {
-  CHECK(samples("\"été, \"\"2\"\".png\",3").at(0).picture == "pictures/été, \"2\".png");
-}
-
-TEST_CASE("lists: a line without a picture or a class is refused by number") {
-  const std::string line =
-      GENERATE("b.png", "7", "b.png cat", "b.png 1.5", "b.png nan", "b.png inf", ",7", "b.png,");
-  CHECK_THROWS_WITH(samples("a.png 1\n\n" + line), contains("list.txt:3") && contains(line));
-  CHECK_THROWS_WITH(samples("\n"), contains("lists no pictures"));
 }
 
 }  // namespace
