@@ -10,11 +10,14 @@ std::vector<Tensor> random_inputs(const Network& network) {
   std::mt19937 generator;
   std::uniform_real_distribution<float> uniform(-1, 1);
   std::vector<Tensor> inputs;
-  for (const TensorInfo& input : network.inputs()) {
-    Tensor values(DataType::kFloat32, input.shape);
-    if (is_float(input.type))
-      for (float& value : values.values<float>()) value = uniform(generator);
-    inputs.push_back(values.converted(input.type));
+  // All are allocated before any is filled, so that a lack of memory shows at once.
+  for (const TensorInfo& input : network.inputs()) inputs.emplace_back(input.type, input.shape);
+  for (Tensor& input : inputs) {
+    if (!is_float(input.type())) continue;
+    const bool is_float32 = input.type() == DataType::kFloat32;
+    Tensor values = is_float32 ? input : Tensor(DataType::kFloat32, input.shape());
+    for (float& value : values.values<float>()) value = uniform(generator);
+    if (!is_float32) input = values.converted(input.type());
   }
   return inputs;
 }

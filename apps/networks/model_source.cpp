@@ -13,42 +13,34 @@ namespace tandem::app {
 namespace {
 
 namespace fs = std::filesystem;
-using ArrayShapes = std::vector<std::optional<Shape>>;
 
-InputShapes with_array_shapes(InputShapes shapes, const std::vector<std::string>& input_names,
-                              const ArrayShapes& arrays) {
-  for (std::size_t index = 0; index < std::min(arrays.size(), input_names.size()); ++index)
-    if (arrays[index]) shapes.emplace(input_names[index], *arrays[index]);
-  return shapes;
-}
-
-ModelSource open_built_in(const networks::BuiltIn& built_in, const ModelRequest& request,
-                          const ArrayShapes& arrays) {
+ModelSource open_built_in(const networks::BuiltIn& built_in, const ModelRequest& request) {
   std::optional<fs::path> weights = request.weights;
   if (!weights && built_in.name == kExampleNetwork) weights = example_folder();
-  const InputShapes shapes = with_array_shapes(request.shapes, {networks::BuiltIn::kInput}, arrays);
-  return {built_in.build(weights, shapes), built_in.preprocessing,
+  return {built_in.build(weights, request.shapes), built_in.preprocessing,
           weights ? built_in.labels(*weights) : std::nullopt};
 }
 
-ModelSource open_file(const ModelRequest& request, const ArrayShapes& arrays) {
+fs::path model_file(const ModelRequest& request) {
   std::error_code absent;
   if (request.model.find_first_of("./") == std::string::npos && !fs::exists(request.model, absent))
     fail("'{}' is neither a file nor a built-in network: {}", request.model, built_in_names());
   if (request.weights)
     fail("a folder of weights is for built-in networks, and {} holds its own", request.model);
-  if (std::ranges::none_of(arrays, [](const auto& shape) { return shape.has_value(); }))
-    return {Network::load(request.model, request.shapes)};
-  return {Network::load(request.model,
-                        with_array_shapes(request.shapes, input_names(request.model), arrays))};
+  return request.model;
 }
 
 }  // namespace
 
-ModelSource open_model(const ModelRequest& request, const ArrayShapes& array_shapes) {
-  const networks::BuiltIn* built_in = networks::find_built_in(request.model);
-  return built_in != nullptr ? open_built_in(*built_in, request, array_shapes)
-                             : open_file(request, array_shapes);
+ModelSource open_model(const ModelRequest& request) {
+  if (const networks::BuiltIn* built_in = networks::find_built_in(request.model))
+    return open_built_in(*built_in, request);
+  return {Network::load(model_file(request), request.shapes)};
+}
+
+std::vector<std::string> model_input_names(const ModelRequest& request) {
+  if (networks::find_built_in(request.model) != nullptr) return {networks::BuiltIn::kInput};
+  return input_names(model_file(request));
 }
 
 void require_onnx_name(const fs::path& file) {

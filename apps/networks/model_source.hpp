@@ -24,10 +24,10 @@ struct ModelSource {
   std::optional<std::filesystem::path> labels;
 };
 
-/// `array_shapes` are those of the .npy files among the inputs, in the model's order. They fix the
-/// dimensions that the model and the request leave open.
-ModelSource open_model(const ModelRequest& request,
-                       const std::vector<std::optional<Shape>>& array_shapes = {});
+ModelSource open_model(const ModelRequest& request);
+
+/// In the model's order, for a caller that must give shapes before it can open the model.
+std::vector<std::string> model_input_names(const ModelRequest& request);
 
 /// For a file that is to be written.
 void require_onnx_name(const std::filesystem::path& file);

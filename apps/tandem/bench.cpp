@@ -11,6 +11,7 @@
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "drawings.hpp"
+#include "fixed_model.hpp"
 #include "options.hpp"
 #include "runtime/internals.hpp"
 #include "tensor_files.hpp"
@@ -196,7 +197,7 @@ void bench(const BenchOptions& options) {
   const Stopwatch loading;
   const Config config = options.runtime.apply();
   const Runtime runtime(config);
-  const ModelSource source = open_model(options.model, array_shapes(options.inputs));
+  const ModelSource source = open_fixed_model(options.model, options.inputs);
   const Model model = runtime.load(source.network);
   measured.load_ms = loading.milliseconds();
 

@@ -1,6 +1,7 @@
 #include "base/fail.hpp"
 #include "commands.hpp"
 #include "common/reports.hpp"
+#include "fixed_model.hpp"
 #include "options.hpp"
 
 namespace tandem::app {
@@ -15,7 +16,7 @@ void export_model(const ExportOptions& options) {
   require_onnx_name(options.file);
   // No device is used, but a script may pass the same options to every subcommand.
   options.runtime.apply();
-  open_model(options.model).network.save(options.file);
+  open_fixed_model(options.model).network.save(options.file);
   if (options.json)
     print_json({{"file", options.file}});
   else

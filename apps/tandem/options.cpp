@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "graph/source.hpp"
 
 namespace tandem::app {
 namespace {
@@ -18,7 +19,8 @@ void add_shape(const std::string& text, InputShapes& shapes) {
   for (const std::string& size :
        split(dimensions, dimensions.find(',') == std::string::npos ? 'x' : ',')) {
     parse_value(size, shape);
-    if (shape.back() < 1) fail("every size must be 1 or more, but found '{}'", text);
+    if (shape.back() < 1 && shape.back() != graph::kOpen)
+      fail("every size must be 1 or more, or -1 to leave it open, but found '{}'", text);
   }
   shapes[text.substr(0, equals)] = shape;
 }

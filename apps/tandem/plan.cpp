@@ -5,6 +5,7 @@
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "drawings.hpp"
+#include "fixed_model.hpp"
 #include "options.hpp"
 
 namespace tandem::app {
@@ -12,6 +13,7 @@ namespace {
 
 struct PlanOptions : CommonOptions {
   ModelRequest model;
+  std::vector<std::string> inputs;
   std::optional<std::filesystem::path> dot_file;
   std::optional<std::filesystem::path> saved_file;
 };
@@ -81,7 +83,7 @@ void print_transfers(const Plan& plan) {
 void show_plan(const PlanOptions& options) {
   const Config config = options.runtime.apply();
   const Runtime runtime(config);
-  const Network network = open_model(options.model).network;
+  const Network network = open_fixed_model(options.model, options.inputs).network;
   const Plan plan = runtime.plan(network);
   if (options.saved_file) plan.save(*options.saved_file);
   if (options.dot_file) write_dot(*options.dot_file, plan, Internals::optimise(runtime, network));
@@ -101,6 +103,7 @@ void add_plan_command(Command& program) {
   Command command = program.subcommand("plan", "Show where each layer runs, and why");
   const auto options = std::make_shared<PlanOptions>();
   declare_model(command, options->model);
+  command.arguments("INPUT", options->inputs, "A file for each input, to plan for what run would");
   command.option("--save", "FILE.toml", options->saved_file,
                  "Write the plan, for --plan to follow");
   command.option("--dot", "FILE.dot", options->dot_file,

@@ -3,7 +3,8 @@
 #include "common/quantiser.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
-#include "io/validation.hpp"
+#include "fixed_model.hpp"
+#include "io/sample_list.hpp"
 #include "options.hpp"
 
 namespace tandem::app {
@@ -26,7 +27,7 @@ std::vector<std::filesystem::path> calibration_pictures(const std::filesystem::p
 void quantize(const QuantizeOptions& options) {
   require_onnx_name(options.file);
   const auto pictures = calibration_pictures(options.source);
-  const ModelSource source = open_model(options.model);
+  const ModelSource source = open_fixed_model(options.model);
   Quantiser quantiser(Runtime(options.runtime.apply_for_many()), source.network);
   const std::size_t seen = quantiser.observe(pictures, options.pictures.over(source));
   quantiser.finish(options.is_signed ? DataType::kInt8 : DataType::kUint8).save(options.file);

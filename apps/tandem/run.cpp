@@ -6,6 +6,7 @@
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
+#include "fixed_model.hpp"
 #include "io/classes.hpp"
 #include "io/picture_stream.hpp"
 #include "options.hpp"
@@ -125,7 +126,7 @@ std::vector<Tensor> batch_member(const Model& model, std::vector<Tensor> outputs
 void run_folder(const RunOptions& options) {
   const std::vector<std::filesystem::path> files = io::pictures_in(options.inputs[0]);
   const Runtime runtime(options.runtime.apply_for_many());
-  const ModelSource source = open_model(options.model);
+  const ModelSource source = open_fixed_model(options.model);
   std::vector<Result> results =
       expected_results(source.network, options.labels ? options.labels : source.labels);
   const Model model = runtime.load(source.network);
@@ -172,7 +173,7 @@ void run(const RunOptions& options) {
     return run_folder(options);
   }
   const Runtime runtime(options.runtime.apply());
-  const ModelSource source = open_model(options.model, array_shapes(options.inputs));
+  const ModelSource source = open_fixed_model(options.model, options.inputs);
   const std::vector<Tensor> inputs = read_inputs(source, options.inputs, options.pictures);
   std::vector<Result> results =
       expected_results(source.network, options.labels ? options.labels : source.labels);

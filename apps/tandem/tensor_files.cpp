@@ -6,9 +6,9 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "common/random_inputs.hpp"
 #include "common/terminal.hpp"
-#include "io/npy_constant.hpp"
 #include "io/picture.hpp"
 
 namespace tandem::app {
@@ -16,14 +16,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::string describe(const TensorInfo& input) {
+  return fmt::format("'{}' ({} {})", input.name, to_string(input.type), to_string(input.shape));
+}
+
+}  // namespace
+
 bool is_array(const fs::path& file) {
   const std::string extension = file.extension();
   // An archive is counted in, so that the message about it is not about pictures.
   return strcasecmp(extension.c_str(), ".npy") == 0 || strcasecmp(extension.c_str(), ".npz") == 0;
-}
-
-std::string describe(const TensorInfo& input) {
-  return fmt::format("'{}' ({} {})", input.name, to_string(input.type), to_string(input.shape));
 }
 
 Tensor read_array(const std::string& file, const TensorInfo& input) {
@@ -36,25 +38,20 @@ Tensor read_array(const std::string& file, const TensorInfo& input) {
   return same_type ? array : array.converted(input.type);
 }
 
-}  // namespace
-
-std::vector<std::optional<Shape>> array_shapes(const std::vector<std::string>& files) {
-  std::vector<std::optional<Shape>> shapes(files.size());
-  for (std::size_t index = 0; index < files.size(); ++index)
-    if (is_array(files[index])) shapes[index] = io::npy_constant(files[index]).shape();
-  return shapes;
+void require_file_for_each(const std::vector<TensorInfo>& inputs,
+                           const std::vector<std::string>& files) {
+  if (files.size() == inputs.size()) return;
+  std::vector<std::string> names;
+  names.reserve(inputs.size());
+  for (const TensorInfo& input : inputs) names.push_back(describe(input));
+  fail("the model has {}{}{}, but was given {}", counted(inputs.size(), "input"),
+       names.empty() ? "" : ", ", join(names), counted(files.size(), "file"));
 }
 
 std::vector<Tensor> read_inputs(const ModelSource& source, const std::vector<std::string>& files,
                                 const PictureOptions& pictures) {
   const std::vector<TensorInfo> wanted = source.network.inputs();
-  if (files.size() != wanted.size()) {
-    std::vector<std::string> names;
-    names.reserve(wanted.size());
-    for (const TensorInfo& input : wanted) names.push_back(describe(input));
-    fail("the model has {}{}{}, but was given {}", counted(wanted.size(), "input"),
-         names.empty() ? "" : ", ", join(names), counted(files.size(), "file"));
-  }
+  require_file_for_each(wanted, files);
 
   std::optional<io::Preprocessing> preprocessing;
   std::vector<Tensor> inputs;
@@ -75,7 +72,14 @@ std::vector<Tensor> read_inputs(const ModelSource& source, const std::vector<std
 std::vector<Tensor> read_or_invent_inputs(const ModelSource& source,
                                           const std::vector<std::string>& files,
                                           const PictureOptions& pictures) {
-  return files.empty() ? random_inputs(source.network) : read_inputs(source, files, pictures);
+  if (!files.empty()) return read_inputs(source, files, pictures);
+  for (const TensorInfo& input : source.network.inputs()) {
+    if (input.type != DataType::kInt32 && input.type != DataType::kInt64) continue;
+    log_info(fmt::format(
+        "input {} is filled with zeros; if they do not suit the model, give a file for each input",
+        describe(input)));
+  }
+  return random_inputs(source.network);
 }
 
 void write_outputs(const fs::path& folder, std::span<const Tensor> outputs) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <span>
 #include <string>
 #include <tandem/tensor.hpp>
@@ -13,8 +12,14 @@
 
 namespace tandem::app {
 
-/// The shape of each .npy file, and nothing for a picture.
-std::vector<std::optional<Shape>> array_shapes(const std::vector<std::string>& files);
+/// Whether the file is taken for a .npy array and not for a picture.
+bool is_array(const std::filesystem::path& file);
+
+/// Throws unless the array fits the input.
+Tensor read_array(const std::string& file, const TensorInfo& input);
+
+void require_file_for_each(const std::vector<TensorInfo>& inputs,
+                           const std::vector<std::string>& files);
 
 /// One file for each input, in the model's order.
 std::vector<Tensor> read_inputs(const ModelSource& source, const std::vector<std::string>& files,

@@ -4,6 +4,7 @@
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
+#include "fixed_model.hpp"
 #include "io/validation.hpp"
 #include "options.hpp"
 
@@ -46,7 +47,7 @@ void validate(const ValidateOptions& options) {
   for (io::Sample& sample : samples)
     if (__builtin_add_overflow(sample.expected, options.class_offset, &sample.expected))
       fail("--class-offset {} is out of range", options.class_offset);
-  const ModelSource source = open_model(options.model);
+  const ModelSource source = open_fixed_model(options.model);
   const Model model = runtime.load(source.network);
 
   const auto measure = [&] {

@@ -2,6 +2,7 @@
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
+#include "fixed_model.hpp"
 #include "options.hpp"
 #include "tensor_files.hpp"
 #include "verifier.hpp"
@@ -58,9 +59,9 @@ void print_verdict(const Verdict& verdict, double tolerance) {
 void report_losses(const VerifyOptions& options, const Config& config) {
   ModelRequest request = options.model;
   request.model = *options.original;
-  const ModelSource original = open_model(request, array_shapes(options.inputs));
+  const ModelSource original = open_fixed_model(request, options.inputs);
   const ModelSource quantised =
-      open_model({options.model.model, {}, options.model.shapes}, array_shapes(options.inputs));
+      open_fixed_model({options.model.model, {}, options.model.shapes}, options.inputs);
   Json::Array list;
   std::vector<Row> rows{{"Tensor", "Error"}};
   for (const auto& [tensor, error] :
@@ -82,7 +83,7 @@ void verify(const VerifyOptions& options) {
     loosest = std::max(loosest, default_tolerance(some.precision));
   const double tolerance = options.tolerance.value_or(loosest);
   if (tolerance < 0) fail("--tolerance must be 0 or more");
-  const ModelSource source = open_model(options.model, array_shapes(options.inputs));
+  const ModelSource source = open_fixed_model(options.model, options.inputs);
   const Verdict verdict =
       verify_network(source.network, config,
                      read_or_invent_inputs(source, options.inputs, options.pictures), tolerance);

@@ -1,0 +1,16 @@
+// Opening a model for one set of inputs, which is all that a subcommand has.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "networks/model_source.hpp"
+
+namespace tandem::app {
+
+/// The network has no open dimension. `files` is empty, or has a file for each input. A .npy file
+/// fixes the dimensions that the request leaves open and, where an input's value decides a shape,
+/// that value.
+ModelSource open_fixed_model(ModelRequest request, const std::vector<std::string>& files = {});
+
+}  // namespace tandem::app
