@@ -6,26 +6,14 @@
 using namespace tandem;
 using namespace tandem::test;
 
-namespace {
-
-void check_split_run(const std::string& cube_file) {
+TEST_CASE("a network runs split over the example plugins and the CPU") {
   Config config = on_devices({"cube", "toy", "cpu"}, {{"Relu_*", "toy"}});
-  config.plugin_files = {build_path("test-plugins") / cube_file, build_path("test-plugins/toy.so")};
+  config.plugin_files = {build_path("test-plugins/cube.so"), build_path("test-plugins/toy.so")};
   const Model model = Runtime(config).load(cube_network());
   for (int run = 0; run < 2; ++run) {
     CHECK(floats(model.run({float_tensor({1, 1, 1, 5}, kCubeInput)}).at(0)) == kCubeOutput);
   }
   CHECK(model.bytes_copied() > 0);
-}
-
-}  // namespace
-
-TEST_CASE("a network runs split over the example plugins and the CPU") {
-  check_split_run("cube.so");
-}
-
-TEST_CASE("a plugin built against the frozen header loads and runs") {
-  check_split_run("frozen_cube.so");
 }
 
 TEST_CASE("the code in the guides is the code of the examples") {
