@@ -71,6 +71,15 @@ def test_submit_works_after_the_main_thread_has_ended(slow_file):
     assert run_script(text, slow_file) == "256.0\n" * 3
 
 
+def test_requests_finish_before_the_scripts_exit_handlers(slow_file):
+    text = script("""
+        import atexit
+        model = tandem.load(file, devices="reference")
+        atexit.register(print, "closed")
+        model.submit(x).add_done_callback(lambda done: print(done.result().sum()))""")
+    assert run_script(text, slow_file) == "256.0\nclosed\n"
+
+
 @pytest.mark.parametrize(
     "call",
     [
