@@ -66,7 +66,10 @@ class Planner {
     if (!units.has_a_choice()) return without_measuring(listed_);
     if (const auto cached = cached_plan()) return follow(*cached, {{}, planned_reason(), false});
     Decision decision = search(units);
-    backends::store_cached(cache_folder_, cache_key(), plan_text(decision.plan));
+    // The runs may have failed for a passing reason, so the next load tries them again.
+    if (filler_ <= kLastFiller) {
+      backends::store_cached(cache_folder_, cache_key(), plan_text(decision.plan));
+    }
     return decision;
   }
 
