@@ -69,6 +69,10 @@ std::optional<ValueId> keep_sums(Rewriter& graph, const Node& node) {
   // A bias that is no whole number of the sums' units is added to the scaled result.
   const bool adds_bias = !product && is_plain_product(node) && node.inputs.size() == 3;
   if (adds_bias) {
+    // Plugins' depthwise 8-bit kernels must requantise, and float32 is faster than going without.
+    const bool is_depthwise = node.is("Conv") && node.get<std::int64_t>("group") > 1 &&
+                              graph.shape(node.inputs[1])[1] == 1;
+    if (is_depthwise) return {};
     Node unbiased = node;
     unbiased.inputs.pop_back();
     product = as_integer_product(graph, unbiased, 0);

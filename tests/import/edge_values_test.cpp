@@ -133,6 +133,20 @@ TEST_CASE("a bias is not rounded to the steps of an integer product") {
   CHECK(relative_error(y, float_tensor(padded(3), {0.2F, 0.7F, 1.2F})) < 1e-6);
 }
 
+TEST_CASE("a depthwise convolution keeps a bias that is no whole number of steps") {
+  const std::string device = GENERATE(from_range(built_devices()));
+  const Tensor y = run_nodes(
+      device, tensor_of<std::uint8_t>({1, 2}, Shape{1, 2, 1, 1}),
+      {dequantize_node("x", "one", "a"),
+       dequantize_node("w", "half", "b"),
+       {"", "Conv", {"a", "b", "bias"}, {"y"}, {{"group", graph::Attribute(std::int64_t{2})}}}},
+      {{"w", tensor_of<std::int8_t>({1, 3}, Shape{2, 1, 1, 1})},
+       {"one", scalar_of(1.F)},
+       {"half", scalar_of(0.5F)},
+       {"bias", tensor_of<float>({0.2F, 0.1F})}});
+  CHECK(relative_error(y, float_tensor({1, 2, 1, 1}, {0.7F, 3.1F})) < 1e-6);
+}
+
 TEST_CASE("a quantised average leaves out the part of a window beyond the padding") {
   const std::string device = GENERATE(from_range(built_devices()));
   const Tensor y = run_nodes(device, tensor_of(std::vector<std::uint8_t>(4, 90), Shape{1, 1, 1, 4}),
