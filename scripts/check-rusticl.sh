@@ -33,7 +33,10 @@ fetch_driver() {
   # A container image often comes without package lists.
   [ -n "$(debian_mirror)" ] || as_root apt-get update -qq
   mirror=$(debian_mirror)
-  [ -n "$mirror" ] || die "apt's sources name no mirror of Debian"
+  if [ -z "$mirror" ]; then
+    echo "SKIPPED: Rusticl comes from Debian, and apt's sources name no mirror of it"
+    exit 0
+  fi
 
   rm -rf "$FOLDER"
   mkdir -p "$FOLDER"/apt/{lists,archives}/partial "$FOLDER/root"
