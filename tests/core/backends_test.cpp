@@ -166,7 +166,7 @@ TEST_CASE("a library that is no usable plugin is refused with the cause, and the
       {"missing_entries.so", "its table lacks 'create'"},
       {"missing_symbol.so", "symbol_that_nobody_defines"},
       {"missing_dependency.so", "libtandem_absent.so"},
-      {"empty.so", "file too short"},
+      {"empty.so", "is cut short"},
   }));
   const PluginInfo refused = plugin_in(plugins, name);
   CHECK_THAT(refused.refusal, contains(cause));
