@@ -121,7 +121,7 @@ def quantised(files: list[Path], options: argparse.Namespace, folder: Path) -> l
         f"--scale={1 / 64}",
     )
     if "ai-edge-litert" in options.peers:
-        from qdq_to_tflite import convert
+        from benchmarks.cpu.qdq_to_tflite import convert
 
         convert(model, model.with_suffix(".tflite"), LARGEST_SCORE)
     return [model, folder / "input.npy"]

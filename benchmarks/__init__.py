@@ -1,0 +1,1 @@
+"""Programs that measure Tandem. docs/benchmarks.md has their methods and results."""
