@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <functional>
 #include <optional>
 
 #include "base/elements.hpp"
@@ -43,20 +44,23 @@ std::optional<Names> by_numbers(std::span<const std::string> lines, bool number_
   return names;
 }
 
-/// Without the numbers, if every line has one, and without a row of titles above numbered lines.
-Names names_in(const Names& lines, std::size_t classes) {
-  if (lines.size() == classes + 1) {
-    const std::span rows = std::span(lines).subspan(1);
-    if (auto names = by_numbers(rows, false)) return *names;
-    if (auto names = by_numbers(rows, true)) return *names;
-  }
-  return by_numbers(lines, false).value_or(lines);
-}
-
 bool is_background(const std::string& name) {
   return std::ranges::any_of(
       std::initializer_list<const char*>{"background", "__background__", "dummy"},
       [&](const char* word) { return strcasecmp(name.c_str(), word) == 0; });
+}
+
+/// Without the numbers, if every line has one, and without a row of titles above numbered lines.
+Names names_in(const Names& lines, std::size_t classes) {
+  if (lines.size() == classes + 1 && !is_background(unquoted(lines[0]))) {
+    const std::span rows = std::span(lines).subspan(1);
+    if (auto names = by_numbers(rows, false)) return *names;
+    // In "digit 0", "digit 1" and so on, the numbers belong to the names.
+    const auto names = by_numbers(rows, true);
+    if (names && std::ranges::adjacent_find(*names, std::not_equal_to{}) != names->end())
+      return *names;
+  }
+  return by_numbers(lines, false).value_or(lines);
 }
 
 }  // namespace

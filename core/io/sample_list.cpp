@@ -99,9 +99,16 @@ bool mentions_a_picture(const Line& line) {
 
 bool is_total(const Line& line) { return words_in(line.text) == Cells{"total"}; }
 
+bool is_comment(const Line& line) { return line.text.starts_with("# "); }
+
+bool is_sample(const Line& line) { return !is_comment(line) && mentions_a_picture(line); }
+
 /// Removes the row of column titles with any heading above it, and returns that row.
 std::optional<Line> take_titles(std::vector<Line>& lines) {
-  auto first_row = std::ranges::find_if(lines, mentions_a_picture);
+  // A comment holds the titles only if no other line can.
+  if (!std::all_of(lines.begin(), std::ranges::find_if(lines, is_sample), is_comment))
+    std::erase_if(lines, is_comment);
+  auto first_row = std::ranges::find_if(lines, is_sample);
   if (first_row == lines.end() && !lines.empty()) first_row = lines.begin() + 1;
   const auto are_titles = [](const Line& line) {
     return std::ranges::none_of(cells_of(line.text, kSeparators), is_whole_number);
@@ -169,16 +176,23 @@ class Table {
 
   /// Whether splitting at the separator is safe. With two columns, a name need not be quoted.
   bool is_regular() const {
-    if (separator_ != " ")
+    if (separator_ != " ") {
+      // A title may hold the separator, so a row must bear out that there are more than two.
+      const auto is_wide = [](const Cells& row) { return row.size() > 2; };
+      if (titles_.size() > 2 && std::ranges::none_of(rows_, is_wide)) return false;
       return std::ranges::count(titles_, "") + 2 < std::ssize(titles_) || all_rows_fit();
+    }
     // Titles may hold spaces themselves, so the rows must bear them out.
     const std::vector<std::size_t> pictures = titled(kPictureWords);
     const std::vector<std::size_t> classes = titled(kClassWords);
-    return titles_.size() > 2 && pictures.size() == 1 && !classes.empty() &&
-           std::ranges::any_of(rows_, [&](const Cells& row) {
-             return names_a_picture(cell(row, pictures[0])) &&
-                    is_whole_number(cell(row, classes[0]));
-           });
+    if (titles_.size() <= 2 || pictures.size() != 1 || classes.empty()) return false;
+    const auto ends_as_a_pair = [](const Cells& row) {
+      return row.size() > 1 && names_a_picture(row.end()[-2]) && is_whole_number(row.back());
+    };
+    if (pictures[0] == 0 && std::ranges::all_of(rows_, ends_as_a_pair)) return false;
+    return std::ranges::any_of(rows_, [&](const Cells& row) {
+      return names_a_picture(cell(row, pictures[0])) && is_whole_number(cell(row, classes[0]));
+    });
   }
 
   std::size_t size() const { return rows_.size(); }
@@ -329,7 +343,7 @@ std::vector<Sample> load_samples(const fs::path& list, const fs::path& folder) {
       lines.push_back({std::move(text), number});
   }
   const std::optional<Line> titles = take_titles(lines);
-  std::erase_if(lines, [](const Line& line) { return line.text.starts_with("# "); });
+  std::erase_if(lines, is_comment);
   if (titles && !lines.empty() && is_total(lines.back())) lines.pop_back();
   if (lines.empty()) fail("{} lists no pictures", list.string());
 

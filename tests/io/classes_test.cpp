@@ -56,6 +56,11 @@ TEST_CASE("labels: 1000 names for 1001 classes, or the reverse, never shift") {
   CHECK_THROWS_AS(labels("", 3), Error);
 }
 
+TEST_CASE("labels: a number that ends a name is kept") {
+  CHECK(labels("background\ndigit 0\ndigit 1\n", 2).at(1) == "digit 1");
+  CHECK_THROWS_WITH(labels("none\ndigit 0\ndigit 1\n", 2), contains("3 lines"));
+}
+
 TEST_CASE("labels: another encoding is refused by line") {
   CHECK_THROWS_WITH(labels("cat\ncaf\xe9\n", 2), contains("labels.txt:2") && contains("UTF-8"));
   CHECK_THROWS_WITH(labels("\xff\xfex\0\n\0"s, 1), contains("UTF-8"));

@@ -56,6 +56,11 @@ TEST_CASE("lists: the order and the number of columns do not change the samples"
       "note\tpicture\tclass\n\tmy cat.jpg\t7\nfine\tb.png\t12\n",
       "Nr.|Bild|Klasse|Notiz\n1|my cat.jpg|7|gut\n2|b.png|12|\n",
       "Test set 2024\n\nclass,picture\n7,my cat.jpg\nclass,picture\n12,b.png\n19,Total\n",
+      "picture class number\nmy cat.jpg 7\nb.png 12\n",
+      "# picture, then class, from zero\nmy cat.jpg 7\nb.png 12\n",
+      "path, relative to root, class\nmy cat.jpg,7\nb.png,12\n",
+      "# from a.jpg onwards\nclass,picture\n7,my cat.jpg\n12,b.png\n",
+      "Bild;Klasse;Notiz\n# first batch\nmy cat.jpg;7;gut\nb.png;12;\n",
       "# picture,class\nmy cat.jpg,7\n# c.png,3\nb.png,12\n",
   }));
   CAPTURE(content);
