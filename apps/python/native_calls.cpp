@@ -95,6 +95,8 @@ void call_unlocked(const std::function<void()>& body) {
 }
 
 void call_interruptibly(std::function<void(const std::stop_token&)> body) {
+  // It owns the body, so that what the body holds is freed within the call, without the GIL.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param)
   const auto call = [](auto own_body, const std::stop_token& stop) {
     const CancellationScope scope(stop);
     own_body(stop);

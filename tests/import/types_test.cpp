@@ -47,7 +47,8 @@ TEST_CASE("a cast to 16 bits rounds to nearest even, and overflows to infinity")
     if (std::isnan(given) ? !std::isnan(actual[i]) : actual[i] != expected[i])
       wrong.push_back(given);
   }
-  CHECK(wrong == std::vector<float>());
+  CAPTURE(wrong);
+  CHECK(wrong.empty());
 }
 
 TEST_CASE("what follows a cast to 16 bits sees the rounded number") {

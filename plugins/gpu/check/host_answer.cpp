@@ -343,8 +343,11 @@ class HostKernel {
       std::array<double, 36> sums{};
       for (const auto& [tap, pixel] : window_) {
         const double x = cell(kSource, pixel, channel);
-        for (int i = 0; i < 36; ++i)
-          sums[i] += kWinogradInput[i / 6][tap / 6] * kWinogradInput[i % 6][tap % 6] * x;
+        for (int i = 0; i < 36; ++i) {
+          const auto down = kWinogradInput[i / 6][tap / 6];
+          const auto across = kWinogradInput[i % 6][tap % 6];
+          sums[i] += down * across * x;
+        }
       }
       for (int i = 0; i < 36; ++i) results_.push_back({locate(kTarget, i, row_, channel), sums[i]});
     }
@@ -357,8 +360,11 @@ class HostKernel {
       for (int i = 0; i < 36; ++i) products[i] = load(kSource, locate(kSource, i, row_, channel));
       for (const auto& [tap, pixel] : window_) {
         double sum = 0;
-        for (int i = 0; i < 36; ++i)
-          sum += kWinogradOutput[tap / 4][i / 6] * kWinogradOutput[tap % 4][i % 6] * products[i];
+        for (int i = 0; i < 36; ++i) {
+          const auto down = kWinogradOutput[tap / 4][i / 6];
+          const auto across = kWinogradOutput[tap % 4][i % 6];
+          sum += down * across * products[i];
+        }
         finish(pixel, channel, sum);
       }
     }
