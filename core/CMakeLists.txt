@@ -6,7 +6,8 @@ find_package(spdlog REQUIRED)
 find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-set(stages base graph passes backends isolation plan execute planner runtime)
+set(stages base config graph passes passes/quantise backends isolation partition execute placement
+  runtime)
 list(TRANSFORM stages APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 
@@ -17,7 +18,7 @@ target_include_directories(tandem_objects
 target_link_libraries(tandem_objects
   PUBLIC Tandem::plugin_sdk fmt::fmt
   PRIVATE Boost::headers TBB::tbb spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
-set_source_files_properties(backends/toml_file.cpp PROPERTIES
+set_source_files_properties(config/toml_file.cpp PROPERTIES
   COMPILE_DEFINITIONS TOML_IMPLEMENTATION)
 if(TANDEM_SANITIZE MATCHES "thread")
   # See base/handover.hpp. Inlining keeps TBB from calling instrumented copies of std templates.

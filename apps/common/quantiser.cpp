@@ -7,7 +7,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "passes/passes.hpp"
-#include "passes/quantised.hpp"
+#include "passes/quantise/quantised.hpp"
 #include "runtime/internals.hpp"
 
 namespace tandem::app {

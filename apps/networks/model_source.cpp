@@ -6,7 +6,7 @@
 
 #include "backends/library.hpp"
 #include "base/fail.hpp"
-#include "import/input_names.hpp"
+#include "formats/input_names.hpp"
 #include "networks/built_in.hpp"
 
 namespace tandem::app {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "io/npy_constant.hpp"
+#include "formats/npy_constant.hpp"
 #include "runtime/internals.hpp"
 #include "tensor_files.hpp"
 

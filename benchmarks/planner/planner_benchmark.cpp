@@ -18,7 +18,7 @@ void report_quality() {
   for (std::uint32_t seed = 0; seed < kGraphs; ++seed) {
     const auto model =
         test::random_cost_model(seed, seed % 2 == 0 ? 17 : 11, seed % 2 == 0 ? 2 : 3);
-    const double found = planner::predict_latency(model, planner::search_latency(model));
+    const double found = placement::predict_latency(model, placement::search_latency(model));
     const double excess = found / test::best_latency(model) - 1;
     sum += excess;
     worst = std::max(worst, excess);

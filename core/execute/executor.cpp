@@ -11,9 +11,10 @@
 namespace tandem::execute {
 namespace {
 
-backends::Owned<TandemProgram> compile(const graph::Graph& graph, const plan::Schedule& schedule,
-                                       const plan::Partition& partition) {
-  const plan::Edge& edge = partition.edge;
+backends::Owned<TandemProgram> compile(const graph::Graph& graph,
+                                       const partition::Schedule& schedule,
+                                       const partition::Partition& partition) {
+  const partition::Edge& edge = partition.edge;
   const graph::Graph part = graph::extract(graph, partition.nodes, edge.inputs, edge.outputs);
   std::vector<graph::ValueId> channels_last;
   const auto note_layouts = [&](const auto& values, const std::vector<graph::Port>& ports) {
@@ -29,9 +30,9 @@ backends::Owned<TandemProgram> compile(const graph::Graph& graph, const plan::Sc
 /// A floor under the host memory that a run needs beside its inputs and outputs, known before a
 /// plugin has spent time and memory on compiling. A plugin may fuse other layers away, or write a
 /// result straight into an output, but it stores what a convolution or a product gives.
-std::uint64_t least_working_bytes(const graph::Graph& graph, const plan::Schedule& schedule) {
+std::uint64_t least_working_bytes(const graph::Graph& graph, const partition::Schedule& schedule) {
   std::uint64_t largest = 0;
-  for (const plan::Partition& partition : schedule.partitions) {
+  for (const partition::Partition& partition : schedule.partitions) {
     if (partition.device->info().memory == TANDEM_MEMORY_DEVICE) continue;
     for (const graph::NodeId id : partition.nodes) {
       const graph::Node& node = graph.nodes[id];
@@ -62,11 +63,11 @@ void require_memory_for_a_request(const graph::Graph& graph, std::uint64_t worki
 
 }  // namespace
 
-Executor::Executor(const graph::Graph& graph, plan::Schedule schedule,
+Executor::Executor(const graph::Graph& graph, partition::Schedule schedule,
                    std::shared_ptr<backends::ThreadPool> threads)
     : threads_(std::move(threads)), schedule_(std::move(schedule)) {
   require_memory_for_a_request(graph, least_working_bytes(graph, schedule_));
-  for (const plan::Partition& partition : schedule_.partitions) {
+  for (const partition::Partition& partition : schedule_.partitions) {
     throw_if_cancelled();
     programs_.push_back(compile(graph, schedule_, partition));
   }
@@ -89,7 +90,7 @@ std::unique_ptr<Request> Executor::make_request() {
 std::size_t Executor::useful_requests() const {
   std::set<std::string> hardware;
   std::size_t spare = 0;
-  for (const plan::Partition& partition : schedule_.partitions) {
+  for (const partition::Partition& partition : schedule_.partitions) {
     const backends::Device& device = *partition.device;
     hardware.insert(device.hardware());
     spare = std::max<std::size_t>(spare, device.useful_requests() - 1);
@@ -100,8 +101,8 @@ std::size_t Executor::useful_requests() const {
 Tensor Executor::create_tensor(graph::ValueId value, DataType type, const Shape& shape) const {
   const auto crossing = schedule_.crossings.find(value);
   if (crossing == schedule_.crossings.end()) return {type, shape};
-  for (const plan::Residence& residence : crossing->second.residences) {
-    if (residence.route != plan::Route::kCopy) continue;
+  for (const partition::Residence& residence : crossing->second.residences) {
+    if (residence.route != partition::Route::kCopy) continue;
     const std::size_t bytes = byte_count(type, shape);
     if (auto pinned = residence.device->allocate_pinned(bytes)) {
       const std::span memory(pinned.get(), bytes);

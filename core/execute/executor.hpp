@@ -14,10 +14,10 @@ namespace tandem::execute {
 class Executor {
  public:
   /// Keeps nothing of the graph, so its weights can go. Throws if a request cannot fit in memory.
-  Executor(const graph::Graph& graph, plan::Schedule schedule,
+  Executor(const graph::Graph& graph, partition::Schedule schedule,
            std::shared_ptr<backends::ThreadPool> threads);
 
-  const plan::Schedule& schedule() const { return schedule_; }
+  const partition::Schedule& schedule() const { return schedule_; }
   std::uint64_t bytes_copied() const { return bytes_copied_; }
 
   /// How many requests in flight keep all its devices busy.
@@ -33,7 +33,7 @@ class Executor {
   std::unique_ptr<Request> make_request();
 
   std::shared_ptr<backends::ThreadPool> threads_;
-  plan::Schedule schedule_;
+  partition::Schedule schedule_;
   std::vector<backends::Owned<TandemProgram>> programs_;
   std::atomic<std::uint64_t> bytes_copied_ = 0;
   std::mutex mutex_;

@@ -8,12 +8,12 @@
 
 namespace tandem::execute {
 
-Request::Request(const plan::Schedule& schedule,
+Request::Request(const partition::Schedule& schedule,
                  std::span<const backends::Owned<TandemProgram>> programs,
                  backends::ThreadPool& threads, std::atomic<std::uint64_t>& bytes_copied)
     : schedule_(schedule), storage_(schedule, bytes_copied) {
   for (std::size_t i = 0; i < programs.size(); ++i) {
-    const plan::DevicePtr& device = schedule.partitions[i].device;
+    const partition::DevicePtr& device = schedule.partitions[i].device;
     running_.push_back({device->instantiate(programs[i].get())});
     if (!lanes_.contains(device)) open_lane(device);
   }
@@ -25,7 +25,7 @@ Request::Request(const plan::Schedule& schedule,
   if (in_flow_graph) flow_.emplace(tasks_, threads);
 }
 
-void Request::open_lane(const plan::DevicePtr& device) {
+void Request::open_lane(const partition::DevicePtr& device) {
   TandemQueue* queue = (lanes_[device].queue = device->create_queue()).get();
   if (device->info().memory != TANDEM_MEMORY_SHARED) return;
   storage_.map_uploads(device, queue);
@@ -38,14 +38,14 @@ std::vector<Task> Request::make_tasks(bool in_flow_graph) {
   std::vector<std::vector<std::size_t>> uploads_for(running_.size());
 
   // An upload is queued as soon as its value exists, and proceeds while others compute.
-  const auto add_uploads = [&](graph::ValueId id, const plan::Crossing& crossing) {
+  const auto add_uploads = [&](graph::ValueId id, const partition::Crossing& crossing) {
     for (std::size_t index = 0; index < crossing.residences.size(); ++index) {
-      const plan::Residence& residence = crossing.residences[index];
+      const partition::Residence& residence = crossing.residences[index];
       if (!schedule_.is_upload(crossing, residence)) continue;
       for (const std::size_t reader : residence.readers)
         uploads_for[reader].push_back(tasks.size());
       Task& task = tasks.emplace_back();
-      if (crossing.producer != plan::kNone) task.after = {task_of[crossing.producer]};
+      if (crossing.producer != partition::kNone) task.after = {task_of[crossing.producer]};
       const bool reader_is_next = !in_flow_graph && residence.readers[0] == task_of.size();
       task.start = unless_failed(
           [=, this, device = residence.device.get(), &lane = lanes_.at(residence.device)] {
@@ -57,10 +57,10 @@ std::vector<Task> Request::make_tasks(bool in_flow_graph) {
   };
 
   for (const auto& [id, crossing] : schedule_.crossings) {
-    if (crossing.producer == plan::kNone) add_uploads(id, crossing);
+    if (crossing.producer == partition::kNone) add_uploads(id, crossing);
   }
   for (std::size_t index = 0; index < running_.size(); ++index) {
-    const plan::Partition& partition = schedule_.partitions[index];
+    const partition::Partition& partition = schedule_.partitions[index];
     task_of.push_back(tasks.size());
     Task& task = tasks.emplace_back(partition_task(index, in_flow_graph));
     task.after = uploads_for[index];
@@ -73,7 +73,7 @@ std::vector<Task> Request::make_tasks(bool in_flow_graph) {
 }
 
 Task Request::partition_task(std::size_t index, bool in_flow_graph) {
-  const plan::DevicePtr& device = schedule_.partitions[index].device;
+  const partition::DevicePtr& device = schedule_.partitions[index].device;
   Lane& lane = lanes_.at(device);
   Task task;
   if (!lane.queue) {
@@ -106,7 +106,7 @@ std::function<void()> Request::unless_failed(std::function<void()> step) {
 }
 
 void Request::start_partition(std::size_t index) {
-  const plan::Partition& partition = schedule_.partitions[index];
+  const partition::Partition& partition = schedule_.partitions[index];
   Running& running = running_[index];
   Lane& lane = lanes_.at(partition.device);
   TandemQueue* queue = lane.queue.get();
@@ -120,7 +120,7 @@ void Request::start_partition(std::size_t index) {
 }
 
 void Request::time_partition(std::size_t index) {
-  const plan::Partition& partition = schedule_.partitions[index];
+  const partition::Partition& partition = schedule_.partitions[index];
   const backends::Device& device = *partition.device;
   Running& running = running_[index];
   Lane& lane = lanes_.at(partition.device);

@@ -36,8 +36,9 @@ using Timeline = std::vector<PartitionTimes>;
 /// After a failure it must be destroyed, which also stops its devices touching the caller's memory.
 class Request {
  public:
-  Request(const plan::Schedule& schedule, std::span<const backends::Owned<TandemProgram>> programs,
-          backends::ThreadPool& threads, std::atomic<std::uint64_t>& bytes_copied);
+  Request(const partition::Schedule& schedule,
+          std::span<const backends::Owned<TandemProgram>> programs, backends::ThreadPool& threads,
+          std::atomic<std::uint64_t>& bytes_copied);
 
   /// With a timeline, each partition measures its steps, which makes the run a little slower.
   void run(std::span<const Binding> bindings, Timeline* timeline, const std::stop_token& stop);
@@ -58,14 +59,14 @@ class Request {
     std::uint64_t ticket = 0;
   };
 
-  void open_lane(const plan::DevicePtr& device);
+  void open_lane(const partition::DevicePtr& device);
   std::vector<Task> make_tasks(bool in_flow_graph);
   Task partition_task(std::size_t index, bool in_flow_graph);
   std::function<void()> unless_failed(std::function<void()> step);
   void start_partition(std::size_t index);
   void time_partition(std::size_t index);
 
-  const plan::Schedule& schedule_;
+  const partition::Schedule& schedule_;
   std::atomic_flag failed_;
   std::exception_ptr first_failure_;
   Timeline* timeline_ = nullptr;
@@ -75,7 +76,7 @@ class Request {
   std::vector<Running> running_;
   std::vector<Task> tasks_;
   std::optional<TaskGraph> flow_;
-  std::map<plan::DevicePtr, Lane> lanes_;
+  std::map<partition::DevicePtr, Lane> lanes_;
 };
 
 }  // namespace tandem::execute

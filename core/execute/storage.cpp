@@ -4,16 +4,16 @@
 
 namespace tandem::execute {
 
-using plan::kNone;
-using plan::Route;
+using partition::kNone;
+using partition::Route;
 
-Storage::Storage(const plan::Schedule& schedule, std::atomic<std::uint64_t>& bytes_copied)
+Storage::Storage(const partition::Schedule& schedule, std::atomic<std::uint64_t>& bytes_copied)
     : schedule_(schedule),
       bytes_copied_(bytes_copied),
       host_slots_(schedule.slots.size()),
       device_slots_(schedule.slots.size()) {
   for (std::size_t i = 0; i < schedule.slots.size(); ++i) {
-    const plan::Slot& slot = schedule.slots[i];
+    const partition::Slot& slot = schedule.slots[i];
     if (slot.device) continue;
     if (slot.copied_by) host_slots_[i] = slot.copied_by->allocate_pinned(slot.bytes);
     if (!host_slots_[i]) host_slots_[i] = allocate_aligned(slot.bytes);
@@ -22,7 +22,7 @@ Storage::Storage(const plan::Schedule& schedule, std::atomic<std::uint64_t>& byt
     Place& place = places_[id];
     place.plan = &crossing;
     if (crossing.host_slot != kNone) place.host = host_slots_[crossing.host_slot].get();
-    for (const plan::Residence& residence : crossing.residences) {
+    for (const partition::Residence& residence : crossing.residences) {
       // An import needs its slot only if the device declines the address.
       place.copies.push_back(
           {residence.route == Route::kImport ? nullptr : slot_buffer(residence.slot)});
@@ -38,7 +38,7 @@ TandemBuffer* Storage::slot_buffer(std::size_t slot) {
 }
 
 bool Storage::try_import(Place& place, std::size_t residence, std::int32_t access) {
-  const plan::Residence& where = place.plan->residences[residence];
+  const partition::Residence& where = place.plan->residences[residence];
   if (where.route != Route::kImport) return false;
   Copy& copy = place.copies[residence];
   copy.imported = where.device->import(place.host, place.plan->bytes, access);
@@ -46,11 +46,11 @@ bool Storage::try_import(Place& place, std::size_t residence, std::int32_t acces
   return copy.imported != nullptr;
 }
 
-void Storage::map_uploads(const plan::DevicePtr& device, TandemQueue* queue) {
+void Storage::map_uploads(const partition::DevicePtr& device, TandemQueue* queue) {
   for (auto& [id, place] : places_) {
     const std::size_t index = place.plan->residence_on(device);
     if (index == kNone) continue;
-    const plan::Residence& where = place.plan->residences[index];
+    const partition::Residence& where = place.plan->residences[index];
     if (where.route == Route::kMap && schedule_.is_upload(*place.plan, where)) {
       place.host = device->map(queue, place.copies[index].buffer, TANDEM_ACCESS_WRITE);
     }
@@ -63,7 +63,7 @@ void Storage::use_callers_memory(graph::ValueId value, void* address) {
 
 void Storage::upload(graph::ValueId value, std::size_t residence, TandemQueue* queue) {
   Place& place = places_.at(value);
-  const plan::Residence& where = place.plan->residences[residence];
+  const partition::Residence& where = place.plan->residences[residence];
   Copy& copy = place.copies[residence];
   if (where.route == Route::kMap) {
     where.device->unmap(queue, copy.buffer);
@@ -74,7 +74,7 @@ void Storage::upload(graph::ValueId value, std::size_t residence, TandemQueue* q
   }
 }
 
-void Storage::before_run(const plan::Partition& partition, TandemQueue* queue,
+void Storage::before_run(const partition::Partition& partition, TandemQueue* queue,
                          std::vector<TandemBuffer*>& inputs, std::vector<TandemBuffer*>& outputs) {
   const auto buffer_of = [&](const Place& place) {
     const std::size_t index = place.plan->residence_on(partition.device);
@@ -94,7 +94,7 @@ void Storage::before_run(const plan::Partition& partition, TandemQueue* queue,
   }
 }
 
-void Storage::after_run(const plan::Partition& partition, TandemQueue* queue) {
+void Storage::after_run(const partition::Partition& partition, TandemQueue* queue) {
   const backends::Device& device = *partition.device;
   if (device.has_host_memory()) return;
   for (const graph::ValueId id : partition.edge.outputs) {

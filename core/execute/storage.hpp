@@ -8,27 +8,27 @@
 #include <vector>
 
 #include "backends/device.hpp"
-#include "plan/schedule.hpp"
+#include "partition/schedule.hpp"
 
 namespace tandem::execute {
 
 /// Each call that takes a queue needs that of the partition's or residence's device, to itself.
 class Storage {
  public:
-  Storage(const plan::Schedule& schedule, std::atomic<std::uint64_t>& bytes_copied);
+  Storage(const partition::Schedule& schedule, std::atomic<std::uint64_t>& bytes_copied);
 
   /// Maps the buffers that the host writes for this device. Wait for the queue before the first
   /// run.
-  void map_uploads(const plan::DevicePtr& device, TandemQueue* queue);
+  void map_uploads(const partition::DevicePtr& device, TandemQueue* queue);
 
   /// Does nothing for a value that no partition touches.
   void use_callers_memory(graph::ValueId value, void* address);
   void upload(graph::ValueId value, std::size_t residence, TandemQueue* queue);
   /// Gives the buffers of a partition's run, ready for it.
-  void before_run(const plan::Partition& partition, TandemQueue* queue,
+  void before_run(const partition::Partition& partition, TandemQueue* queue,
                   std::vector<TandemBuffer*>& inputs, std::vector<TandemBuffer*>& outputs);
   /// Queues the downloads, so that one wait covers the run and them.
-  void after_run(const plan::Partition& partition, TandemQueue* queue);
+  void after_run(const partition::Partition& partition, TandemQueue* queue);
   void release_imports();
 
  private:
@@ -40,7 +40,7 @@ class Storage {
   };
 
   struct Place {
-    const plan::Crossing* plan = nullptr;
+    const partition::Crossing* plan = nullptr;
     void* host = nullptr;
     std::vector<Copy> copies;  ///< One for each residence.
   };
@@ -48,7 +48,7 @@ class Storage {
   TandemBuffer* slot_buffer(std::size_t slot);
   bool try_import(Place& place, std::size_t residence, std::int32_t access);
 
-  const plan::Schedule& schedule_;
+  const partition::Schedule& schedule_;
   std::atomic<std::uint64_t>& bytes_copied_;
   std::vector<std::shared_ptr<std::byte>> host_slots_;
   std::vector<backends::Owned<TandemBuffer>> device_slots_;

@@ -1,5 +1,3 @@
-target_sources(tandem_objects PRIVATE npy.cpp)
-
 # Pictures and labels stay out of the runtime library, so that an embedder does not pay for them.
 if(TANDEM_BUILD_APPS OR TANDEM_BUILD_TESTS)
   find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)

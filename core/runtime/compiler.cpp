@@ -63,7 +63,7 @@ Deployment Compiler::deploy(const graph::Graph& graph,
   for (;;) {
     if (failure) lost.push_back({failure->device, failure->what()});
     try {
-      Deployment deployment = planner::again_after_refusals([&] {
+      Deployment deployment = placement::again_after_refusals([&] {
         return lost.empty() ? deploy_with(graph, config()) : deploy_without(graph, lost);
       });
       give_up(lost);
@@ -103,9 +103,9 @@ Deployment Compiler::deploy_without(const graph::Graph& graph,
 }
 
 Deployment Compiler::deploy_with(const graph::Graph& graph, const Config& config) const {
-  planner::Decision decision = planner::decide(graph, config, saved_plan_, runtime_->registry);
+  placement::Decision decision = placement::decide(graph, config, saved_plan_, runtime_->registry);
   Deployment deployment{std::make_shared<const Plan>(std::move(decision.plan))};
-  for (planner::Placement& placement : decision.placements) {
+  for (placement::Placement& placement : decision.placements) {
     if (!placement.executor) {
       placement.executor = std::make_shared<execute::Executor>(graph, std::move(placement.schedule),
                                                                runtime_->registry.threads());

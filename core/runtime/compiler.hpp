@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "planner/planner.hpp"
+#include "placement/planner.hpp"
 #include "runtime/internals.hpp"
 
 namespace tandem {

@@ -5,10 +5,10 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "graph/patterns.hpp"
+#include "partition/layer_names.hpp"
+#include "partition/placement.hpp"
 #include "passes/passes.hpp"
-#include "plan/layer_names.hpp"
-#include "plan/placement.hpp"
-#include "planner/plan_file.hpp"
+#include "placement/plan_file.hpp"
 
 namespace tandem {
 namespace {
@@ -35,10 +35,11 @@ std::optional<graph::Graph> sample_graph(const graph::Source& source) {
 
 void check_pattern(const graph::Source& source, const std::string& pattern,
                    const std::string& setting) {
-  if (plan::matches_a_name(pattern, source.layer_names)) return;
+  if (partition::matches_a_name(pattern, source.layer_names)) return;
   // Only a graph shows which steps the layers become. An empty one matches nothing.
   const std::optional<graph::Graph> sample =
-      plan::could_match_a_step(pattern, source.layer_names) ? sample_graph(source) : graph::Graph();
+      partition::could_match_a_step(pattern, source.layer_names) ? sample_graph(source)
+                                                                 : graph::Graph();
   if (sample) {
     graph::match_layers(*sample, pattern, setting, false);
   } else {
@@ -53,19 +54,19 @@ void check_pattern(const graph::Source& source, const std::string& pattern,
 void check_settings(const graph::Source& source, const Config& config, std::string_view saved_plan,
                     backends::Registry& registry) {
   for (const LayerPrecision& rule : config.layer_precisions) {
-    check_pattern(source, rule.pattern, plan::title_of(rule));
+    check_pattern(source, rule.pattern, partition::title_of(rule));
   }
   for (const Pin& pin : config.pins) {
-    plan::find_allowed(pin.device, plan::title_of(pin), config, registry);
-    check_pattern(source, pin.pattern, plan::title_of(pin));
+    partition::find_allowed(pin.device, partition::title_of(pin), config, registry);
+    check_pattern(source, pin.pattern, partition::title_of(pin));
   }
   if (!config.plan_file) return;
   const std::string file = config.plan_file->string();
-  for (const std::string& device : planner::check_plan(file, saved_plan, source.layer_names)) {
+  for (const std::string& device : placement::check_plan(file, saved_plan, source.layer_names)) {
     in_context(file, [&] { registry.find(device); });
     // Pins may take all the layers from a device that is not listed.
     if (config.pins.empty())
-      plan::find_allowed(device, fmt::format("{}: '{}'", file, device), config, registry);
+      partition::find_allowed(device, fmt::format("{}: '{}'", file, device), config, registry);
   }
 }
 

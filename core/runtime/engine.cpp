@@ -83,17 +83,17 @@ Engine::Engine(graph::Graph graph, std::shared_ptr<Compiler> compiler)
 }
 
 void Engine::find_homes(const graph::Graph& graph) {
-  std::vector<std::size_t> home_of(graph.values.size(), plan::kNone);
+  std::vector<std::size_t> home_of(graph.values.size(), partition::kNone);
   std::size_t homes = 0;
   for (const graph::ValueId id : inputs_.values) home_of[id] = homes++;
   for (const graph::ValueId id : outputs_.values) {
     const auto& constant = graph.values[id].constant;
-    if (!constant || home_of[id] != plan::kNone) continue;
+    if (!constant || home_of[id] != partition::kNone) continue;
     constant_outputs_.emplace_back(id, constant->read());
     home_of[id] = homes++;
   }
   for (const graph::ValueId id : outputs_.values) {
-    if (home_of[id] == plan::kNone) home_of[id] = homes++;
+    if (home_of[id] == partition::kNone) home_of[id] = homes++;
     home_of_output_.push_back(home_of[id]);
   }
 }
@@ -230,7 +230,7 @@ std::vector<StepProfile> Engine::profile(std::span<const Tensor> inputs, std::sp
   run_on(executor, inputs, outputs, {}, &timeline);
   std::vector<StepProfile> steps;
   for (std::size_t i = 0; i < timeline.size(); ++i) {
-    const plan::Partition& partition = executor.schedule().partitions[i];
+    const partition::Partition& partition = executor.schedule().partitions[i];
     const execute::PartitionTimes& times = timeline[i];
     double clock = times.start_ns;
     const auto add = [&](const std::string& method, double nanoseconds) -> StepProfile& {

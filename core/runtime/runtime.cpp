@@ -39,7 +39,7 @@ graph::Graph Runtime::State::optimise(graph::Graph graph) {
   for (graph::Node& node : graph.nodes) hint_precision(node, config.precision);
   precision::exempt_fragile_layers(graph, config.precision);
   for (const LayerPrecision& rule : config.layer_precisions) {
-    const std::string context = plan::title_of(rule);
+    const std::string context = partition::title_of(rule);
     for (const graph::NodeId id : graph::match_layers(graph, rule.pattern, context, true)) {
       hint_precision(graph.nodes[id], rule.precision);
     }
@@ -58,8 +58,8 @@ std::vector<PluginInfo> Runtime::plugins() const {
 Plan Runtime::plan(const Network& network) const {
   const graph::Graph graph = Internals::optimise(*this, network);
   const Compiler compiler(state_);
-  return planner::again_after_refusals([&] {
-    return planner::decide(graph, state_->config, compiler.saved_plan(), state_->registry).plan;
+  return placement::again_after_refusals([&] {
+    return placement::decide(graph, state_->config, compiler.saved_plan(), state_->registry).plan;
   });
 }
 

@@ -2,7 +2,7 @@
 #include <tandem/npy.hpp>
 
 #include "apps/program.hpp"
-#include "import/onnx_model.hpp"
+#include "formats/onnx/model.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
 #include "support/paths.hpp"

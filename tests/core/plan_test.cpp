@@ -2,7 +2,7 @@
 
 #include "backends/registry.hpp"
 #include "core/simulated.hpp"
-#include "plan/schedule.hpp"
+#include "partition/schedule.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"
 
@@ -23,10 +23,10 @@ Network to_the_end(GraphMaker g) { return g.finish(g.graph.nodes.back().outputs)
 
 Plan plan_of(const Network& network, const Config& config) { return Runtime(config).plan(network); }
 
-plan::Schedule schedule_of(const Network& network, const Config& config) {
+partition::Schedule schedule_of(const Network& network, const Config& config) {
   backends::Registry registry(config, std::make_shared<backends::ThreadPool>(1));
   const graph::Graph& graph = Internals::graph(network);
-  return plan::schedule(graph, plan::place(graph, config, registry));
+  return partition::schedule(graph, partition::place(graph, config, registry));
 }
 
 TEST_CASE("a layer goes to the first listed device that takes it") {

@@ -13,15 +13,15 @@
 namespace tandem::test {
 namespace {
 
-using planner::Assignment;
-using planner::CostModel;
+using placement::Assignment;
+using placement::CostModel;
 using Names = std::vector<std::string>;
 
 /// Two devices. Each unit reads the given earlier ones, or else the input; the last is the output.
 CostModel two_devices(double handover,
                       const std::vector<std::pair<std::vector<double>, Assignment>>& units) {
   CostModel model{{{0, true, handover}, {1, true, handover}}};
-  model.add_value(planner::kCaller, 0);
+  model.add_value(placement::kCaller, 0);
   for (std::uint32_t unit = 0; unit < units.size(); ++unit) {
     model.units.push_back({units[unit].first});
     if (units[unit].second.empty()) model.connect(0, unit);
@@ -50,14 +50,14 @@ TEST_CASE("branches go side by side, unless the hand-overs cost more than that s
     return two_devices(handover,
                        {{{10, 11}, {}}, {{50, 55}, {0}}, {{50, 55}, {0}}, {{10, 11}, {1, 2}}});
   };
-  const Assignment split = planner::search_latency(diamond(2));
+  const Assignment split = placement::search_latency(diamond(2));
   CHECK(split[1] != split[2]);
-  CHECK(planner::predict_latency(diamond(2), split) == 1 + 11 + 55 + 11 + 1);
-  CHECK(planner::search_latency(diamond(60)) == Assignment{0, 0, 0, 0});
+  CHECK(placement::predict_latency(diamond(2), split) == 1 + 11 + 55 + 11 + 1);
+  CHECK(placement::search_latency(diamond(60)) == Assignment{0, 0, 0, 0});
 
   CostModel one_chip = diamond(2);
   one_chip.devices[1].resource = 0;
-  CHECK(planner::search_latency(one_chip) == Assignment{0, 0, 0, 0});
+  CHECK(placement::search_latency(one_chip) == Assignment{0, 0, 0, 0});
 }
 
 TEST_CASE("an island moves only if it repays both transfers") {
@@ -65,23 +65,23 @@ TEST_CASE("an island moves only if it repays both transfers") {
     return two_devices(
         10, {{{10, 90}, {}}, {{50, 50 - gain}, {0}}, {{50, 50 - gain}, {1}}, {{10, 90}, {2}}});
   };
-  CHECK(planner::search_latency(chain(9)) == Assignment{0, 0, 0, 0});
-  CHECK(planner::search_latency(chain(11)) == Assignment{0, 1, 1, 0});
+  CHECK(placement::search_latency(chain(9)) == Assignment{0, 0, 0, 0});
+  CHECK(placement::search_latency(chain(11)) == Assignment{0, 1, 1, 0});
 }
 
 TEST_CASE("pipeline stages are balanced by each device's speed") {
   const CostModel model = two_devices(
       0, {{{30, 10}, {}}, {{30, 10}, {0}}, {{30, 10}, {1}}, {{10, 30}, {2}}, {{20, 30}, {3}}});
-  const Assignment stages = planner::search_pipeline(model);
+  const Assignment stages = placement::search_pipeline(model);
   CHECK(stages == Assignment{1, 1, 1, 0, 0});
-  CHECK(planner::predict_period(model, stages) == 30);
+  CHECK(placement::predict_period(model, stages) == 30);
 }
 
 TEST_CASE("a queue's transfers hide behind its compute, and a CPU's hand-overs do not") {
   const auto period = [](double handover, bool has_host_memory) {
     CostModel model = two_devices(handover, {{{30, 10}, {}}, {{30, 20}, {0}}});
     model.devices[1].has_host_memory = has_host_memory;
-    return planner::predict_period(model, {1, 1});
+    return placement::predict_period(model, {1, 1});
   };
   CHECK(period(8, true) == 38);
   CHECK(period(8, false) == 30);
@@ -91,15 +91,15 @@ TEST_CASE("a queue's transfers hide behind its compute, and a CPU's hand-overs d
 TEST_CASE("a caller that waits for a queue itself saves the change of threads") {
   CostModel model = two_devices(20, {{{30, 10}, {}}, {{30, 20}, {0}}});
   model.devices[1].thread_hop = 8;
-  CHECK(planner::predict_latency(model, {1, 1}) == 6 + 30 + 6);
-  CHECK(planner::predict_latency(model, {0, 1}) == 10 + 30 + 20 + 20 + 6);
+  CHECK(placement::predict_latency(model, {1, 1}) == 6 + 30 + 6);
+  CHECK(placement::predict_latency(model, {0, 1}) == 10 + 30 + 20 + 20 + 6);
 }
 
 TEST_CASE("a device's costs are scaled to the period that it sustains") {
   CostModel model = two_devices(0, {{{30, 99}, {}}, {{30, 299}, {0}}});
   model.scale_to(1, 200);
   CHECK(model.units[0].cost == std::vector<double>{30, 50});
-  CHECK(planner::predict_period(model, {1, 1}) == 200);
+  CHECK(placement::predict_period(model, {1, 1}) == 200);
 }
 
 TEST_CASE("the search is near the optimum on simulated devices", "[large]") {
@@ -107,9 +107,9 @@ TEST_CASE("the search is near the optimum on simulated devices", "[large]") {
   double excess = 0;
   for (std::uint32_t seed = 0; seed < kGraphs; ++seed) {
     const CostModel model = random_cost_model(seed, seed % 2 == 0 ? 14 : 9, seed % 2 == 0 ? 2 : 3);
-    const double found = planner::predict_latency(model, planner::search_latency(model));
+    const double found = placement::predict_latency(model, placement::search_latency(model));
     for (std::uint32_t device = 0; device < model.devices.size(); ++device) {
-      REQUIRE(found <= planner::predict_latency(model, model.all_on(device)) + 1e-9);
+      REQUIRE(found <= placement::predict_latency(model, model.all_on(device)) + 1e-9);
     }
     excess += found / best_latency(model) - 1;
   }

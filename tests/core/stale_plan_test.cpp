@@ -1,7 +1,7 @@
 // Saved plans from a release that named, fused or split the layers in another way.
 
 #include "core/simulated.hpp"
-#include "planner/plan_file.hpp"
+#include "placement/plan_file.hpp"
 #include "support/catch.hpp"
 
 namespace tandem::test {
@@ -22,7 +22,9 @@ struct StalePlan {
     CHECK(error_against_reference(network, config) < 1e-5);
     return Runtime(config).load(network).plan();
   }
-  std::set<std::string> lapsed() const { return planner::parse_plan("plan", text, g.graph).lapsed; }
+  std::set<std::string> lapsed() const {
+    return placement::parse_plan("plan", text, g.graph).lapsed;
+  }
 
   std::string text;
   GraphMaker g;

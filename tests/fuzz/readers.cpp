@@ -9,13 +9,13 @@
 
 #include "backends/disk_cache.hpp"
 #include "base/digest.hpp"
+#include "formats/tflite/import.hpp"
 #include "gpu/tuning_file.hpp"
 #include "graph/quantisation.hpp"
-#include "import/tflite/import.hpp"
 #include "io/picture.hpp"
 #include "passes/passes.hpp"
-#include "planner/costs.hpp"
-#include "planner/plan_file.hpp"
+#include "placement/costs.hpp"
+#include "placement/plan_file.hpp"
 #include "runtime/internals.hpp"
 #include "runtime/state.hpp"
 #include "support/networks.hpp"
@@ -96,7 +96,7 @@ void read_plan(const fs::path& file) {
     return graph;
   }();
   // Most inputs end here, before the far slower start of a runtime.
-  planner::parse_plan("plan", read_text(file), optimised);
+  placement::parse_plan("plan", read_text(file), optimised);
   Config config = reference_without_cache();
   config.plan_file = file;
   Runtime(config).plan(sample_network());
@@ -125,10 +125,10 @@ void read_cache(const fs::path& file) {
 
   backends::store_cached(workshop().path(), key, content);
   const graph::Graph& graph = Internals::graph(sample_network());
-  const std::vector<std::string> signatures = planner::layer_signatures(graph);
-  const planner::DeviceCosts costs(device, backends::AbiGraph(graph), signatures,
-                                   workshop().path());
-  const planner::CostModel::Device links = costs.links();
+  const std::vector<std::string> signatures = placement::layer_signatures(graph);
+  const placement::DeviceCosts costs(device, backends::AbiGraph(graph), signatures,
+                                     workshop().path());
+  const placement::CostModel::Device links = costs.links();
   for (const double time : {links.handover, links.upload, links.download, costs.nanoseconds(0)}) {
     if (!std::isfinite(time * time) || time < 0) throw std::logic_error("a cached time is no time");
   }
@@ -136,7 +136,7 @@ void read_cache(const fs::path& file) {
 
 Files cache_seeds() {
   return {"handover 5000\nhop 900\nupload 0.1\ndownload 2e-2\n" +
-          planner::layer_signatures(Internals::graph(sample_network()))[0] + " 12.5\n"};
+          placement::layer_signatures(Internals::graph(sample_network()))[0] + " 12.5\n"};
 }
 
 }  // namespace
@@ -166,7 +166,7 @@ const std::vector<FileReader>& file_readers() {
       {"plan",
        [] {
          return Files{
-             planner::plan_text(Runtime(reference_without_cache()).plan(sample_network()))};
+             placement::plan_text(Runtime(reference_without_cache()).plan(sample_network()))};
        },
        read_plan},
       {"tuning",

@@ -1,7 +1,7 @@
 #include <numeric>
 #include <tandem/npy.hpp>
 
-#include "io/npy_constant.hpp"
+#include "formats/npy_constant.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
 #include "support/paths.hpp"

@@ -1,0 +1,106 @@
+// Writes one layer of a user's network as core operators. Every front end goes through it.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "formats/half_casts.hpp"
+#include "graph/graph.hpp"
+
+namespace tandem {
+
+template <class T>
+graph::Constant constant_of(const std::vector<T>& values, Shape shape) {
+  Tensor content(data_type_of<T>(), std::move(shape));
+  std::ranges::copy(values, content.values<T>().begin());
+  return graph::Constant::derived(content);
+}
+
+/// The number of elements before `axis`, and from it on.
+std::pair<std::int64_t, std::int64_t> flattened(const Shape& shape, std::size_t axis);
+
+class UniqueNames {
+ public:
+  bool contains(const std::string& name) const { return uses_.contains(name); }
+  /// `wanted` if it is free, or else with "_2", "_3"... after it.
+  std::string claim(const std::string& wanted);
+
+ private:
+  std::unordered_map<std::string, std::size_t> uses_;
+};
+
+class LayerWriter {
+ public:
+  /// `name` is already claimed in `names`. `op` is the user's operator, which messages name in
+  /// place of the core operators that it becomes.
+  LayerWriter(graph::Graph& graph, UniqueNames& names, std::string name, std::string op = {});
+
+  const std::string& name() const { return name_; }
+  Shape shape(graph::ValueId value) const { return graph_.values[value].shape; }
+  DataType type(graph::ValueId value) const { return graph_.values[value].type; }
+  std::optional<graph::Constant> constant(graph::ValueId value) const {
+    return graph_.values[value].constant;
+  }
+
+  /// An operator that reads only constants gives a constant, which is how shape arithmetic folds.
+  /// One that does not take its inputs' type becomes a formula, where other_types.hpp has one.
+  graph::ValueId add(const std::string& op, std::vector<graph::ValueId> inputs,
+                     graph::Attributes attributes = {});
+  graph::ValueId add_constant(const graph::Constant& constant);
+  graph::ValueId scalar(float value, DataType type = DataType::kFloat32);
+  graph::ValueId integers(const graph::Ints& values);
+  /// A constant without elements. No operator can read one, but shape arithmetic makes them.
+  graph::ValueId empty(DataType type, const Shape& shape);
+
+  /// These add nothing where nothing would change.
+  graph::ValueId reshape(graph::ValueId value, const Shape& shape);
+  graph::ValueId expand(graph::ValueId value, const Shape& shape);
+  graph::ValueId cast(graph::ValueId value, DataType to);
+  graph::ValueId slice(graph::ValueId value, const graph::Ints& starts, const Shape& shape,
+                       const graph::Ints& steps = {});
+  graph::ValueId slice_axis(graph::ValueId value, std::size_t axis, std::int64_t start,
+                            std::int64_t count, std::int64_t step = 1);
+  /// A cast between the types that a file declares, where `value` holds a 16-bit float as float32.
+  graph::ValueId cast(graph::ValueId value, DataType from, DataType to);
+  /// Arithmetic on 16-bit floats is not rounded. This rounds its result, if `declared` is such a
+  /// type.
+  graph::ValueId rounded(graph::ValueId value, DataType declared);
+  /// An integer as the narrowest float that holds it, or else as float64.
+  graph::ValueId as_float(graph::ValueId value);
+  /// From a float. An integer type takes the nearest number that it has.
+  graph::ValueId cast_to_nearest(graph::ValueId value, DataType to);
+  /// `pads` is all the beginnings, then all the ends. `filler` is a scalar of the value's type.
+  graph::ValueId pad(graph::ValueId value, const graph::Ints& pads, graph::ValueId filler);
+  /// Becomes a Slice where the indices are constant and consecutive.
+  graph::ValueId gather(graph::ValueId value, std::size_t axis, graph::ValueId indices);
+  /// With one of the core Reduce operators, over the marked axes, which keep a size of 1.
+  graph::ValueId reduce(const std::string& op, graph::ValueId value, const std::vector<bool>& axes);
+  graph::ValueId scale(graph::ValueId value, float factor);
+  /// For a quantisation step, which is never negative: 1 stands in for the 0 of an empty range.
+  graph::ValueId one_if_zero(graph::ValueId step);
+
+  /// Leaves the layer's name on its first node that computes. Its other nodes become "NAME/Op" and
+  /// answer to the layer's pins. A layer that added no node is recorded as removed.
+  void finish();
+
+ protected:
+  /// "layer 'NAME' (OP)"
+  std::string context() const;
+
+  graph::Graph& graph_;
+
+ private:
+  graph::ValueId add_half_cast(graph::ValueId value, DataType to);
+  graph::ValueId integer_mean(graph::ValueId value, const std::vector<bool>& axes);
+
+  UniqueNames& names_;
+  std::string name_;
+  std::string op_;
+  std::size_t first_node_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,126 @@
+// The graph of an ONNX model for one set of input shapes.
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "formats/onnx/import.hpp"
+#include "formats/onnx/layer.hpp"
+
+namespace tandem::onnx {
+namespace {
+
+class Builder {
+ public:
+  explicit Builder(const Model& model) : model_(model), declarations_(find_declarations(model)) {}
+
+  graph::Graph run(const std::vector<graph::GivenInput>& inputs) && {
+    for (const Node& node : model_.nodes) names_.claim(node.name);
+    for (const auto& [name, content] : model_.initializers)
+      std::visit([&, &key = name](const auto& held) { scope_.define(key, held); }, content);
+    for (std::size_t i = 0; i < inputs.size(); ++i) add_input(model_.inputs[i], inputs[i]);
+    for (const Node& node : model_.nodes) add_node(node);
+    for (const ValueInfo& output : model_.outputs) add_output(output);
+    lower_half_casts(graph_);
+    return std::move(graph_);
+  }
+
+ private:
+  void add_input(const ValueInfo& input, const graph::GivenInput& given) {
+    sizes_.learn(input, given.shape);
+    const DataType type = computed_type(*input.type);
+    if (!given.value)
+      return scope_.define(input.name, graph_.add_input(input.name, type, given.shape, input.type),
+                           *input.type);
+    // No layer reads this port, so it may even be empty: a list of no axes, say.
+    const auto port = static_cast<graph::ValueId>(graph_.values.size());
+    graph_.values.push_back({input.name, type, given.shape});
+    graph_.inputs.push_back({input.name, port, *input.type});
+    scope_.define(input.name, graph::Constant::derived(given.value->converted(*input.type)));
+  }
+
+  void add_node(const Node& node) {
+    Layer layer(node, node.domain.empty() ? model_.opsets.at("") : 0, scope_, graph_, names_);
+    if (const Operator* known = find_operator(node))
+      known->lower(layer);
+    else
+      add_custom_node(node, layer);
+    layer.close();
+  }
+
+  void add_custom_node(const Node& node, Layer& layer) {
+    std::vector<TensorInfo> results;
+    for (const std::string& name : node.outputs) {
+      if (name.empty()) continue;
+      if (!layer.has_output(results.size())) layer.refuse("it may leave out only its last outputs");
+      const ValueInfo& info = *declarations_.at(name);
+      const Shape shape = sizes_.resolve(*info.shape);
+      if (std::ranges::count(shape, graph::kOpen) != 0)
+        layer.refuse(
+            fmt::format("its output '{}' has the open shape {}", name, shape_text(*info.shape)));
+      results.push_back({name, computed_type(*info.type), shape});
+    }
+    const auto values = graph_.add_custom_node(
+        {node.name, node.op, layer.inputs(), layer.take_rest(), node.domain}, results);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      layer.set_output(values[i], i, declarations_.at(results[i].name)->type);
+  }
+
+  void add_output(const ValueInfo& output) {
+    const graph::ValueId id = scope_.value(output.name);
+    const graph::Value& value = graph_.values[id];
+    if (output.type && computed_type(*output.type) != value.type)
+      fail("output '{}' is declared as {}, but is {}", output.name, to_string(*output.type),
+           to_string(value.type));
+    // Files keep stale output shapes after their inputs are opened, and other runtimes go on.
+    if (output.shape && !graph::fits(value.shape, NamedSizes().resolve(*output.shape)))
+      log_warning(fmt::format("output '{}' is declared as {}, but is {}", output.name,
+                              shape_text(*output.shape), to_string(value.shape)));
+    graph_.add_output(output.name, id, output.type);
+  }
+
+  const Model& model_;
+  Declarations declarations_;
+  NamedSizes sizes_;
+  graph::Graph graph_;
+  Scope scope_{graph_};
+  UniqueNames names_;
+};
+
+}  // namespace
+
+std::string shape_text(const std::vector<Dimension>& shape) {
+  std::vector<std::string> parts;
+  parts.reserve(shape.size());
+  for (const auto& [size, name] : shape)
+    parts.push_back(size ? std::to_string(*size) : name.empty() ? "?" : "<" + name + ">");
+  return parts.empty() ? "scalar" : join(parts, "x");
+}
+
+void NamedSizes::learn(const ValueInfo& value, const Shape& shape) {
+  for (std::size_t axis = 0; value.shape && axis < shape.size(); ++axis)
+    if (const std::string& name = (*value.shape)[axis].name; !name.empty())
+      sizes_.emplace(name, shape[axis]);
+}
+
+Shape NamedSizes::resolve(const std::vector<Dimension>& dimensions) const {
+  Shape shape;
+  for (const auto& [size, name] : dimensions) {
+    const auto named = sizes_.find(name);
+    shape.push_back(size.value_or(named == sizes_.end() ? graph::kOpen : named->second));
+  }
+  return shape;
+}
+
+Declarations find_declarations(const Model& model) {
+  Declarations declarations;
+  for (const auto* values : {&model.outputs, &model.intermediates})
+    for (const ValueInfo& value : *values)
+      if (value.type && value.shape) declarations.emplace(value.name, &value);
+  return declarations;
+}
+
+graph::Graph build_graph(const Model& model, const std::vector<graph::GivenInput>& inputs) {
+  return Builder(model).run(inputs);
+}
+
+}  // namespace tandem::onnx

@@ -1,0 +1,266 @@
+// Network::save: from the graph to an ONNX model.
+#include <algorithm>
+#include <tandem/network.hpp>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "formats/layer_writer.hpp"
+#include "formats/onnx/model.hpp"
+#include "runtime/internals.hpp"
+
+namespace tandem {
+namespace onnx {
+namespace {
+
+using graph::Ints;
+using graph::ValueId;
+
+/// The file has this opset unless one of its operators needs a later one.
+constexpr std::int64_t kBaseOpset = 17;
+
+class Exporter {
+ public:
+  explicit Exporter(const graph::Graph& graph) : graph_(graph), names_(graph.values.size()) {}
+
+  Model run() && {
+    for (const graph::Node& node : graph_.nodes) opset_ = std::max(opset_, opset_for(node));
+    model_.opsets[""] = opset_;
+    for (const auto* ports : {&graph_.inputs, &graph_.outputs})
+      for (const graph::Port& port : *ports) value_names_.claim(port.name);
+    for (const graph::Node& node : graph_.nodes) node_names_.claim(node.name);
+
+    for (const graph::Port& port : graph_.inputs) add_input(port);
+    for (const graph::Port& port : graph_.outputs)
+      if (has_port_type(port) && names_[port.value].empty() && !graph_.values[port.value].constant)
+        names_[port.value] = port.name;
+    for (const graph::Node& node : graph_.nodes) add_node(node);
+    for (const graph::Port& port : graph_.outputs) add_output(port);
+    return std::move(model_);
+  }
+
+ private:
+  bool has_port_type(const graph::Port& port) const {
+    return port.type == graph_.values[port.value].type;
+  }
+
+  /// Names the value, and writes it if it is a constant, when it is first needed.
+  std::string name_of(ValueId id) {
+    if (id == graph::kNoValue) return "";
+    if (names_[id].empty()) {
+      const graph::Value& value = graph_.values[id];
+      names_[id] = value_names_.claim(value.name.empty() ? "value" : value.name);
+      if (value.constant) model_.initializers.push_back({names_[id], *value.constant});
+    }
+    return names_[id];
+  }
+
+  void add_copy(const std::string& from, DataType from_type, const std::string& to,
+                DataType to_type) {
+    Node node{.op = from_type == to_type ? "Identity" : "Cast", .inputs = {from}, .outputs = {to}};
+    node.name = node_names_.claim(to + "/" + node.op);
+    if (from_type != to_type)
+      node.attributes.emplace("to", graph::Attribute(static_cast<std::int64_t>(to_type)));
+    model_.nodes.push_back(std::move(node));
+  }
+
+  void add_input(const graph::Port& port) {
+    const graph::Value& value = graph_.values[port.value];
+    model_.inputs.push_back(describe({port.name, port.type, value.shape}));
+    if (has_port_type(port))
+      names_[port.value] = port.name;
+    else
+      add_copy(port.name, port.type, name_of(port.value), value.type);
+  }
+
+  void add_output(const graph::Port& port) {
+    const graph::Value& value = graph_.values[port.value];
+    model_.outputs.push_back(describe({port.name, port.type, value.shape}));
+    if (name_of(port.value) != port.name)
+      add_copy(name_of(port.value), value.type, port.name, port.type);
+  }
+
+  void add_node(const graph::Node& source) {
+    Node node{.name = source.name, .op = source.op, .domain = source.domain};
+    for (const ValueId id : source.inputs) node.inputs.push_back(name_of(id));
+    for (const ValueId id : source.outputs) node.outputs.push_back(name_of(id));
+    node.attributes.insert(source.attributes.begin(), source.attributes.end());
+    if (source.domain.empty()) {
+      adapt(source, node);
+    } else {
+      model_.opsets.emplace(source.domain, 1);
+      for (const ValueId id : source.outputs)
+        model_.intermediates.push_back(
+            describe({name_of(id), graph_.values[id].type, graph_.values[id].shape}));
+    }
+    model_.nodes.push_back(std::move(node));
+  }
+
+  std::int64_t opset_for(const graph::Node& node) const {
+    if ((node.is("MaxPool") || node.is("AveragePool")) && drops_a_window(node)) return 22;
+    if (node.is("Gelu")) return 20;
+    if (node.is("AveragePool") && node.get<Ints>("dilations") != Ints{1, 1}) return 19;
+    return kBaseOpset;
+  }
+
+  /// The places where a core operator is not written as ONNX writes it.
+  void adapt(const graph::Node& source, Node& node) {
+    const Shape& input = graph_.values[source.inputs[0]].shape;
+    const Shape& output = graph_.values[source.outputs[0]].shape;
+    if (source.is("Reshape") || source.is("Expand")) {
+      move_to_input(node, "shape", output);
+    } else if (source.is("Clip")) {
+      for (const char* bound : {"min", "max"}) move_to_input(node, bound, source.get<float>(bound));
+    } else if (source.is("Conv") || source.is("ConvTranspose")) {
+      const Shape& weights = graph_.values[source.inputs[1]].shape;
+      node.attributes.emplace("kernel_shape", Ints{weights[2], weights[3]});
+    } else if (source.is("Transpose") && input.empty()) {
+      node.attributes.erase("perm");
+    } else if (source.is("AveragePool") && opset_ < 19) {
+      node.attributes.erase("dilations");
+    } else if (source.is("Slice")) {
+      adapt_slice(source, node);
+    } else if (source.is("Pad")) {
+      move_to_input(node, "pads", source.get<Ints>("pads"));
+      move_to_input(node, "value",
+                    constant_of<float>({source.get<float>("value")}, {})
+                        .converted(type_of(source.inputs[0])));
+    } else if (source.is("Resize")) {
+      node.inputs.resize(3);
+      move_to_input(node, "sizes", output);
+    } else if (source.is("TopK")) {
+      move_to_input(node, "k", Ints{source.get<std::int64_t>("k")});
+      node.outputs.insert(node.outputs.begin(), value_names_.claim(node.name + "/values"));
+    } else if (source.is("LayerNormalization") && node.inputs.size() == 1) {
+      const Shape shape(input.begin() + source.get<std::int64_t>("axis"), input.end());
+      move_to_input(node, "scale", constant_of(std::vector(element_count(shape), 1.F), shape));
+    } else if (source.is("Quantize") || source.is("Dequantize")) {
+      adapt_conversion(source, node);
+    } else if (source.is("Lookup")) {
+      adapt_lookup(source, node);
+    } else if (source.op.starts_with("Q")) {
+      adapt_integer_product(source, node);
+    } else if (source.op.starts_with("Reduce")) {
+      const Ints axes{source.get<std::int64_t>("axis")};
+      node.attributes = {{"axes", axes}};
+      if (source.is("ReduceSum") || opset_ >= 18) move_to_input(node, "axes", axes);
+    }
+  }
+
+  DataType type_of(ValueId id) const { return graph_.values[id].type; }
+
+  /// One number is a scalar.
+  static graph::Constant scalar_or_list(const Ints& numbers, DataType type) {
+    return constant_of(numbers, numbers.size() == 1 ? Shape{} : Shape{std::ssize(numbers)})
+        .converted(type);
+  }
+
+  void adapt_conversion(const graph::Node& source, Node& node) {
+    const graph::Constant zero =
+        scalar_or_list(source.get<Ints>("zero"),
+                       type_of(source.is("Quantize") ? source.outputs[0] : source.inputs[0]));
+    node.op += "Linear";
+    node.attributes.erase("to");
+    if (zero.shape().empty()) node.attributes.erase("axis");
+    move_to_input(node, "scale",
+                  constant_of(source.get<std::vector<float>>("scale"), zero.shape()));
+    move_to_input(node, "zero", zero);
+  }
+
+  /// A negative int8 index counts from the table's end, which is where its entry is.
+  void adapt_lookup(const graph::Node& source, Node& node) {
+    const std::string indices = value_names_.claim(node.name + "/indices");
+    add_copy(node.inputs[0], type_of(source.inputs[0]), indices, DataType::kInt32);
+    node.op = "Gather";
+    node.inputs.clear();
+    node.attributes.clear();
+    move_to_input(node, "table",
+                  scalar_or_list(source.get<Ints>("table"), type_of(source.outputs[0])));
+    node.inputs.push_back(indices);
+  }
+
+  /// The other integer operators arise only in the passes, after any export.
+  void adapt_integer_product(const graph::Node& source, Node& node) {
+    if (type_of(source.outputs[0]) != DataType::kInt32 || source.inputs.size() != 2)
+      fail("layer '{}': ONNX has nothing for this {}", source.name, source.op);
+    node.op = source.op.substr(1) + "Integer";
+    for (const char* name : {"multiplier", "y_zero", "min", "max", "to"})
+      node.attributes.erase(name);
+    Ints w_zero = source.get<Ints>("w_zero");
+    if (std::ranges::count(w_zero, w_zero[0]) == std::ssize(w_zero)) w_zero.resize(1);
+    move_to_input(node, "x_zero",
+                  scalar_or_list({source.get<std::int64_t>("x_zero")}, type_of(source.inputs[0])));
+    move_to_input(node, "w_zero", scalar_or_list(w_zero, DataType::kInt8));
+  }
+
+  void adapt_slice(const graph::Node& source, Node& node) {
+    const auto& starts = source.get<Ints>("starts");
+    const auto& steps = source.get<Ints>("steps");
+    Ints ends;
+    Ints axes;
+    for (std::int64_t axis = 0; axis < std::ssize(starts); ++axis) {
+      const std::int64_t end = starts[axis] + source.get<Ints>("shape")[axis] * steps[axis];
+      ends.push_back(end < 0 ? INT64_MIN : end);  // A negative end would count from the back.
+      axes.push_back(axis);
+    }
+    node.attributes.clear();
+    move_to_input(node, "starts", starts);
+    move_to_input(node, "ends", ends);
+    move_to_input(node, "axes", axes);
+    move_to_input(node, "steps", steps);
+  }
+
+  /// Earlier opsets keep a last window that starts in the padding.
+  bool drops_a_window(const graph::Node& pool) const {
+    if (pool.get<std::int64_t>("ceil_mode") == 0) return false;
+    const auto& pads = pool.get<Ints>("pads");
+    return std::ranges::any_of(Ints{0, 1}, [&](std::int64_t axis) {
+      const std::int64_t last_start =
+          (graph_.values[pool.outputs[0]].shape[2 + axis] - 1) * pool.get<Ints>("strides")[axis];
+      const std::int64_t extent =
+          (pool.get<Ints>("kernel_shape")[axis] - 1) * pool.get<Ints>("dilations")[axis] + 1;
+      return last_start + extent <
+             graph_.values[pool.inputs[0]].shape[2 + axis] + pads[axis] + pads[2 + axis];
+    });
+  }
+
+  void move_to_input(Node& node, const std::string& attribute, const graph::Constant& content) {
+    node.attributes.erase(attribute);
+    node.inputs.push_back(value_names_.claim(node.name + "/" + attribute));
+    model_.initializers.push_back({node.inputs.back(), content});
+  }
+  void move_to_input(Node& node, const std::string& attribute, const Ints& list) {
+    move_to_input(node, attribute, constant_of(list, {std::ssize(list)}));
+  }
+  void move_to_input(Node& node, const std::string& attribute, float number) {
+    move_to_input(node, attribute, constant_of<float>({number}, {}));
+  }
+
+  const graph::Graph& graph_;
+  std::vector<std::string> names_;  ///< By value; empty until it is needed.
+  UniqueNames value_names_;
+  UniqueNames node_names_;
+  std::int64_t opset_ = kBaseOpset;
+  Model model_;
+};
+
+/// ONNX has one name for each value, so two ports can share a name only if they are the same.
+void require_distinct_ports(const graph::Graph& graph) {
+  std::map<std::string, const graph::Port*> seen;
+  for (const auto* ports : {&graph.inputs, &graph.outputs})
+    for (const graph::Port& port : *ports) {
+      const graph::Port& first = *seen.emplace(port.name, &port).first->second;
+      if (first.value != port.value || first.type != port.type)
+        fail("two inputs or outputs are named '{}', which ONNX does not allow", port.name);
+    }
+}
+
+}  // namespace
+}  // namespace onnx
+
+void Network::save(const std::filesystem::path& onnx_file) const {
+  const graph::Graph& graph = Internals::graph(*this);
+  in_context(onnx_file.string(), [&] { onnx::require_distinct_ports(graph); });
+  onnx::write_model(onnx::Exporter(graph).run(), onnx_file);
+}
+
+}  // namespace tandem

@@ -1,0 +1,38 @@
+// From an ONNX model to the graph: what is done once for a file, and once for each set of shapes.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <tandem/network.hpp>
+
+#include "formats/onnx/model.hpp"
+#include "graph/source.hpp"
+
+namespace tandem::onnx {
+
+Network load(const std::filesystem::path& file, const InputShapes& shapes);
+
+/// The model's nodes have unique names and known operators, and each follows those that it reads.
+graph::Graph build_graph(const Model& model, const std::vector<graph::GivenInput>& inputs);
+
+/// "<batch>x3x?x?"
+std::string shape_text(const std::vector<Dimension>& shape);
+
+/// The sizes of the dimensions that a file names.
+class NamedSizes {
+ public:
+  /// Keeps the first size that it learns for a name.
+  void learn(const ValueInfo& value, const Shape& shape);
+  /// With graph::kOpen where a size is not known.
+  Shape resolve(const std::vector<Dimension>& dimensions) const;
+
+ private:
+  std::map<std::string, std::int64_t> sizes_;
+};
+
+/// The outputs and inner values whose type and shape the file gives, by name.
+using Declarations = std::map<std::string_view, const ValueInfo*>;
+Declarations find_declarations(const Model& model);
+
+}  // namespace tandem::onnx

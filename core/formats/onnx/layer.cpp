@@ -1,0 +1,220 @@
+#include "formats/onnx/layer.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+
+namespace tandem::onnx {
+
+using graph::Constant;
+using graph::ValueId;
+
+void Scope::define(const std::string& name, Meaning meaning, DataType declared) {
+  if (auto* constant = std::get_if<Constant>(&meaning)) {
+    declared = constant->type();
+    *constant = constant->converted(computed_type(declared));
+  } else if (const auto* value = std::get_if<ValueId>(&meaning)) {
+    if (const DataType type = graph_.values[*value].type; type != computed_type(declared))
+      declared = type;
+  }
+  insert(name, std::make_shared<Entry>(Entry{std::move(meaning), declared}));
+}
+
+void Scope::define_alias(const std::string& name, const std::string& original) {
+  insert(name, find(original));
+}
+
+void Scope::insert(const std::string& name, std::shared_ptr<Entry> entry) {
+  if (!entries_.emplace(name, std::move(entry)).second)
+    fail("the value '{}' is defined twice", name);
+}
+
+const std::shared_ptr<Scope::Entry>& Scope::find(const std::string& name) const {
+  const auto entry = entries_.find(name);
+  if (entry == entries_.end()) fail("nothing defines the value '{}'", name);
+  if (const auto* unusable = std::get_if<Unusable>(&entry->second->meaning))
+    fail("cannot use '{}': {}", name, unusable->reason);
+  return entry->second;
+}
+
+ValueId Scope::value(const std::string& name) {
+  Meaning& meaning = find(name)->meaning;
+  if (const auto* constant = std::get_if<Constant>(&meaning))
+    meaning = graph_.add_constant(name, *constant);
+  return std::get<ValueId>(meaning);
+}
+
+std::optional<Constant> Scope::constant(const std::string& name) const {
+  const Meaning& meaning = find(name)->meaning;
+  if (const auto* constant = std::get_if<Constant>(&meaning)) return *constant;
+  return graph_.values[std::get<ValueId>(meaning)].constant;
+}
+
+Layer::Layer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph, UniqueNames& names)
+    : LayerWriter(graph, names, node.name, node.op),
+      node_(std::move(node)),
+      opset_(opset),
+      scope_(scope),
+      first_value_(graph.values.size()),
+      output_is_set_(node_.outputs.size()) {
+  while (!node_.inputs.empty() && node_.inputs.back().empty()) node_.inputs.pop_back();
+}
+
+bool Layer::has_input(std::size_t index) const {
+  return index < node_.inputs.size() && !node_.inputs[index].empty();
+}
+
+bool Layer::has_output(std::size_t index) const {
+  return index < node_.outputs.size() && !node_.outputs[index].empty();
+}
+
+const std::string& Layer::input_name(std::size_t index) const {
+  if (!has_input(index)) refuse(fmt::format("it lacks input {}", index));
+  return node_.inputs[index];
+}
+
+ValueId Layer::input(std::size_t index) {
+  const std::string& value = input_name(index);
+  return in_context(context(), [&] { return scope_.value(value); });
+}
+
+std::vector<ValueId> Layer::inputs() {
+  std::vector<ValueId> values(input_count(), graph::kNoValue);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    if (has_input(i) || node_.domain.empty()) values[i] = input(i);
+  return values;
+}
+
+DataType Layer::declared_input_type(std::size_t index) const {
+  const std::string& value = input_name(index);
+  return in_context(context(), [&] { return scope_.declared_type(value); });
+}
+
+DataType Layer::declared_float_type() const {
+  for (std::size_t i = 0; i < input_count(); ++i)
+    if (has_input(i) && computed_type(declared_input_type(i)) == DataType::kFloat32)
+      return declared_input_type(i);
+  return DataType::kFloat32;
+}
+
+std::optional<Constant> Layer::constant_input(std::size_t index) const {
+  const std::string& value = input_name(index);
+  return in_context(context(), [&] { return scope_.constant(value); });
+}
+
+template <class T>
+std::vector<T> Layer::content_of(std::size_t index, std::string_view role) const {
+  const auto constant = constant_input(index);
+  if (!constant) refuse(fmt::format("its {} must be known before a run", role));
+  const Tensor content = in_context(context(), [&] {
+    graph::check_setting_size(*constant);
+    return constant->converted(data_type_of<T>()).read();
+  });
+  const auto values = content.values<T>();
+  return {values.begin(), values.end()};
+}
+
+graph::Ints Layer::integer_input(std::size_t index, std::string_view role) const {
+  return content_of<std::int64_t>(index, role);
+}
+
+std::vector<double> Layer::real_input(std::size_t index, std::string_view role) const {
+  return content_of<double>(index, role);
+}
+
+std::string Layer::take_choice(std::string_view attribute,
+                               std::initializer_list<std::string_view> choices) {
+  std::string chosen = take<std::string>(attribute).value_or(std::string(*choices.begin()));
+  if (std::ranges::count(choices, chosen) == 0)
+    refuse(fmt::format("its {} is '{}', not one of {}", attribute, chosen, join(choices)));
+  return chosen;
+}
+
+std::optional<graph::Ints> Layer::take_list(std::size_t index, std::string_view attribute) {
+  return has_input(index) ? integer_input(index, attribute) : take<graph::Ints>(attribute);
+}
+
+std::optional<Attribute> Layer::take_any(std::string_view attribute) {
+  const auto found = node_.attributes.find(attribute);
+  if (found == node_.attributes.end()) return {};
+  if (const auto* unusable = std::get_if<Unusable>(&found->second))
+    refuse(fmt::format("cannot use its attribute '{}': {}", attribute, unusable->reason));
+  return std::move(node_.attributes.extract(found).mapped());
+}
+
+graph::Attributes Layer::take_rest() {
+  graph::Attributes rest;
+  while (!node_.attributes.empty()) {
+    const std::string attribute = node_.attributes.begin()->first;
+    const Attribute taken = *take_any(attribute);
+    if (!std::holds_alternative<graph::Attribute>(taken))
+      refuse(fmt::format("cannot use its attribute '{}': it is a tensor", attribute));
+    rest.emplace(attribute, std::get<graph::Attribute>(taken));
+  }
+  return rest;
+}
+
+std::int64_t Layer::positive_axis(std::int64_t axis, std::int64_t count) const {
+  if (axis < -count || axis >= count)
+    refuse(fmt::format("axis {} is out of range for rank {}", axis, count));
+  return axis < 0 ? axis + count : axis;
+}
+
+std::vector<bool> Layer::mark_axes(const graph::Ints& axes, std::size_t rank) const {
+  std::vector<bool> marked(rank);
+  for (const std::int64_t axis : axes) marked[positive_axis(axis, rank)] = true;
+  if (std::ranges::count(marked, true) != std::ssize(axes)) refuse("it repeats an axis");
+  return marked;
+}
+
+const std::string& Layer::claim_output(std::size_t index) {
+  if (!has_output(index)) refuse(fmt::format("it lacks output {}", index));
+  output_is_set_[index] = true;
+  return node_.outputs[index];
+}
+
+void Layer::set_output(ValueId value, std::size_t index, std::optional<DataType> declared) {
+  const std::string& output = claim_output(index);
+  if (value >= first_value_ && !graph_.values[value].constant) graph_.values[value].name = output;
+  if (!declared) declared = type(value) == DataType::kFloat32 ? declared_float_type() : type(value);
+  scope_.define(output, value, *declared);
+}
+
+void Layer::set_output(const Constant& constant) { scope_.define(claim_output(0), constant); }
+
+void Layer::pass_input_through() { scope_.define_alias(claim_output(0), input_name(0)); }
+
+ValueId Layer::lower_as(const std::string& op, const std::vector<ValueId>& inputs,
+                        const graph::Attributes& attributes, std::int64_t opset) {
+  const auto inner_name = [&] { return fmt::format("{}\n{}", name(), inner_names_++); };
+  Node inner{
+      .name = node_.name, .op = op, .outputs = {inner_name()}, .attributes = node_.attributes};
+  inner.attributes.insert(attributes.begin(), attributes.end());
+  for (const ValueId value : inputs) scope_.define(inner.inputs.emplace_back(inner_name()), value);
+
+  Node outer = std::exchange(node_, std::move(inner));
+  std::vector<bool> outer_is_set = std::exchange(output_is_set_, std::vector<bool>(1));
+  std::swap(opset_, opset);
+  find_operator(op == "QConv" || op == "QMatMul" ? op.substr(1) : op)->lower(*this);
+  if (!node_.attributes.empty())
+    refuse(fmt::format("its attribute '{}' is not supported", node_.attributes.begin()->first));
+  const ValueId result = scope_.value(node_.outputs[0]);
+  node_ = std::move(outer);
+  output_is_set_ = std::move(outer_is_set);
+  opset_ = opset;
+  return result;
+}
+
+void Layer::close() {
+  if (inner_names_ == 0 && !node_.attributes.empty())
+    refuse(fmt::format("its attribute '{}' is not supported", node_.attributes.begin()->first));
+  for (std::size_t i = 0; i < node_.outputs.size(); ++i)
+    if (has_output(i) && !output_is_set_[i])
+      scope_.define(node_.outputs[i],
+                    Unusable{fmt::format("output {} of {} is not supported", i, context())});
+  finish();
+}
+
+void Layer::refuse(const std::string& reason) const { fail("{}: {}", context(), reason); }
+
+}  // namespace tandem::onnx

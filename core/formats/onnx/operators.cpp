@@ -1,0 +1,393 @@
+// Lowers ONNX's arithmetic, activations and reshapes, and holds the table of all operators.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "formats/onnx/layer.hpp"
+
+namespace tandem::onnx {
+namespace {
+
+using graph::Constant;
+using graph::Ints;
+using graph::ValueId;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// ---- Nodes that vanish ----
+
+void lower_identity(Layer& layer) { layer.pass_input_through(); }
+
+void require_inference(Layer& layer, bool training) {
+  if (training || (layer.opset() < 7 && layer.take_int("is_test", 0) == 0))
+    layer.refuse("it is in training mode; export the network for inference");
+}
+
+void lower_dropout(Layer& layer) {
+  require_inference(layer,
+                    layer.has_input(2) && layer.integer_input(2, "training mode") != Ints{0});
+  layer.take_any("ratio");
+  layer.take_any("seed");
+  if (layer.has_output(1)) {
+    const ValueId kept =
+        layer.scalar(1, layer.opset() < 10 ? layer.input_type(0) : DataType::kBool);
+    layer.set_output(layer.expand(kept, layer.shape(layer.input(0))), 1);
+  }
+  layer.pass_input_through();
+}
+
+void lower_constant(Layer& layer) {
+  if (const auto value = layer.take_any("value"); value && std::holds_alternative<Constant>(*value))
+    return layer.set_output(std::get<Constant>(*value));
+  if (const auto value = layer.take<float>("value_float"))
+    return layer.set_output(constant_of<float>({*value}, {}));
+  if (const auto value = layer.take<std::int64_t>("value_int"))
+    return layer.set_output(constant_of<std::int64_t>({*value}, {}));
+  if (const auto values = layer.take<std::vector<float>>("value_floats"))
+    return layer.set_output(constant_of(*values, {std::ssize(*values)}));
+  if (const auto values = layer.take<Ints>("value_ints"))
+    return layer.set_output(constant_of(*values, {std::ssize(*values)}));
+  layer.refuse("only dense tensors of numbers are supported");
+}
+
+void cast_to(Layer& layer, DataType type) {
+  layer.take_any("saturate");  // These concern only the 8-bit floats.
+  layer.take_any("round_mode");
+  layer.set_output(layer.cast(layer.input(0), layer.declared_input_type(0), type), 0, type);
+}
+
+void lower_cast(Layer& layer) {
+  const auto number = layer.require<std::int64_t>("to");
+  const auto type = data_type(number);
+  if (!type) layer.refuse(fmt::format("ONNX's element type {} is not supported", number));
+  cast_to(layer, *type);
+}
+
+void lower_cast_like(Layer& layer) { cast_to(layer, layer.declared_input_type(1)); }
+
+// ---- Arithmetic ----
+
+/// Aligns `operand` with the axes of `other` from `axis` on, as opsets before 7 do.
+ValueId aligned_at(Layer& layer, ValueId operand, ValueId other, std::int64_t axis) {
+  const std::int64_t rank = std::ssize(layer.shape(other));
+  Shape shape = layer.shape(operand);
+  shape.resize(std::max(std::ssize(shape), rank - layer.positive_axis(axis, rank)), 1);
+  return layer.reshape(operand, shape);
+}
+
+std::vector<ValueId> two_operands(Layer& layer) {
+  auto inputs = layer.inputs();
+  if (inputs.size() != 2) layer.refuse("it needs two inputs");
+  if (layer.opset() < 7) {
+    layer.take_any("broadcast");
+    if (const auto axis = layer.take<std::int64_t>("axis"))
+      inputs[1] = aligned_at(layer, inputs[1], inputs[0], *axis);
+    if (layer.op() == "PRelu" && layer.shape(inputs[0]).size() > 2 &&
+        layer.shape(inputs[1]).size() == 1)
+      inputs[1] = aligned_at(layer, inputs[1], inputs[0], 1);
+  }
+  return inputs;
+}
+
+void lower_binary(Layer& layer) {
+  const auto inputs = two_operands(layer);
+  layer.set_output(layer.add(layer.op(), inputs, layer.take_rest()));
+}
+
+/// Those of an operator whose result jumps, so that it must see 16-bit floats exactly.
+std::vector<ValueId> exact_operands(Layer& layer) {
+  auto inputs = two_operands(layer);
+  for (const std::size_t i : {0, 1})
+    inputs[i] = layer.rounded(inputs[i], layer.declared_input_type(i));
+  return inputs;
+}
+
+void lower_exact_binary(Layer& layer) {
+  const auto inputs = exact_operands(layer);
+  layer.set_output(layer.add(layer.op(), inputs, layer.take_rest()));
+}
+
+void lower_to_whole(Layer& layer) {
+  layer.set_output(
+      layer.add(layer.op(), {layer.rounded(layer.input(0), layer.declared_input_type(0))}));
+}
+
+bool has_whole_exponent(Layer& layer) {
+  if (!is_float(layer.input_type(1))) return true;
+  const auto exponent = layer.constant_input(1);
+  if (!exponent || element_count(exponent->shape()) != 1) return false;
+  const double number = layer.real_input(1, "exponent")[0];
+  return number >= 0 && number < 64 && number == std::floor(number);
+}
+
+void lower_pow(Layer& layer) {
+  auto inputs = two_operands(layer);
+  const DataType type = layer.type(inputs[0]);
+  DataType common = type;
+  if (!is_float(type) && type != layer.type(inputs[1]))
+    common = has_whole_exponent(layer) ? DataType::kInt64 : DataType::kFloat64;
+  for (ValueId& input : inputs) input = layer.cast(input, common);
+  layer.set_output(layer.cast(layer.add("Pow", inputs), type));
+}
+
+void lower_greater(Layer& layer) {
+  const auto inputs = exact_operands(layer);
+  layer.set_output(
+      layer.add(layer.op() == "Greater" ? "Less" : "LessOrEqual", {inputs[1], inputs[0]}));
+}
+
+ValueId negated(Layer& layer, ValueId truth) {
+  return layer.add("Equal", {truth, layer.scalar(0, DataType::kBool)});
+}
+
+void lower_not(Layer& layer) { layer.set_output(negated(layer, layer.input(0))); }
+
+void lower_xor(Layer& layer) {
+  layer.set_output(negated(layer, layer.add("Equal", two_operands(layer))));
+}
+
+void lower_is_nan(Layer& layer) {
+  layer.set_output(negated(layer, layer.add("Equal", {layer.input(0), layer.input(0)})));
+}
+
+ValueId combine_all(Layer& layer, const std::string& op) {
+  ValueId result = layer.input(0);
+  for (std::size_t i = 1; i < layer.input_count(); ++i)
+    result = layer.add(op, {result, layer.input(i)});
+  return result;
+}
+
+void lower_min_or_max(Layer& layer) { layer.set_output(combine_all(layer, layer.op())); }
+
+void lower_sum(Layer& layer) { layer.set_output(combine_all(layer, "Add")); }
+
+void lower_mean(Layer& layer) {
+  const ValueId sum = combine_all(layer, "Add");
+  const auto count = static_cast<float>(layer.input_count());
+  if (layer.type(sum) == DataType::kFloat32) return layer.set_output(layer.scale(sum, 1 / count));
+  layer.set_output(layer.add("Div", {sum, layer.scalar(count, layer.type(sum))}));
+}
+
+void lower_reciprocal(Layer& layer) {
+  layer.set_output(layer.add("Div", {layer.scalar(1, layer.input_type(0)), layer.input(0)}));
+}
+
+void lower_gemm(Layer& layer) {
+  if (layer.opset() < 7) layer.take_any("broadcast");
+  lower_unchanged(layer);
+}
+
+void lower_matmul(Layer& layer) {
+  ValueId a = layer.input(0);
+  ValueId b = layer.input(1);
+  const bool a_is_vector = layer.shape(a).size() == 1;
+  const bool b_is_vector = layer.shape(b).size() == 1;
+  if (a_is_vector) a = layer.reshape(a, {1, layer.shape(a)[0]});
+  if (b_is_vector) b = layer.reshape(b, {layer.shape(b)[0], 1});
+  const ValueId product = layer.add(layer.op(), {a, b}, layer.take_rest());
+  Shape shape = layer.shape(product);
+  if (a_is_vector) shape.erase(shape.end() - 2);
+  if (b_is_vector) shape.pop_back();
+  layer.set_output(layer.reshape(product, shape));
+}
+
+void lower_batch_norm(Layer& layer) {
+  // Before the attribute existed, asking for the running statistics meant training.
+  require_inference(layer, layer.take_int("training_mode", 0) != 0 || layer.has_output(1));
+  layer.take_any("momentum");
+  layer.take_any("spatial");  // Its other meaning needs vectors of a shape that core refuses.
+  lower_unchanged(layer);
+}
+
+// ---- Activations ----
+
+/// Unset if the bound is computed.
+std::optional<float> clip_bound(Layer& layer, std::size_t index, const char* attribute,
+                                float unbounded) {
+  if (!layer.has_input(index)) return layer.take<float>(attribute).value_or(unbounded);
+  const auto bound = layer.constant_input(index);
+  if (!bound) return {};
+  if (element_count(bound->shape()) != 1)
+    layer.refuse(fmt::format("its {} is {}, not a scalar", attribute, to_string(bound->shape())));
+  return bound->converted(DataType::kFloat32).read().values<float>()[0];
+}
+
+void lower_clip(Layer& layer) {
+  const auto low = clip_bound(layer, 1, "min", -kInfinity);
+  const auto high = clip_bound(layer, 2, "max", kInfinity);
+  ValueId value = layer.input(0);
+  if (low && high && (layer.type(value) == DataType::kFloat32 || layer.opset() < 11)) {
+    // Where the bounds cross, ONNX gives the upper one.
+    value = layer.add("Clip", {value}, {{"min", std::min(*low, *high)}, {"max", *high}});
+  } else {
+    if (layer.has_input(1)) value = layer.add("Max", {value, layer.input(1)});
+    if (layer.has_input(2)) value = layer.add("Min", {value, layer.input(2)});
+  }
+  layer.set_output(value);
+}
+
+void lower_selu(Layer& layer) {
+  const float alpha = layer.take<float>("alpha").value_or(1.67326319F);
+  const float gamma = layer.take<float>("gamma").value_or(1.05070102F);
+  layer.set_output(layer.scale(layer.add("Elu", {layer.input(0)}, {{"alpha", alpha}}), gamma));
+}
+
+void lower_softsign(Layer& layer) {
+  const ValueId x = layer.input(0);
+  const ValueId divisor = layer.add("Add", {layer.add("Abs", {x}), layer.scalar(1, layer.type(x))});
+  layer.set_output(layer.add("Div", {x, divisor}));
+}
+
+void lower_swish(Layer& layer) {
+  const ValueId x = layer.input(0);
+  const ValueId scaled = layer.scale(x, layer.take<float>("alpha").value_or(1));
+  layer.set_output(layer.add("Mul", {x, layer.add("Sigmoid", {scaled})}));
+}
+
+void lower_mish(Layer& layer) {
+  const ValueId x = layer.input(0);
+  layer.set_output(layer.add("Mul", {x, layer.add("Tanh", {layer.add("Softplus", {x})})}));
+}
+
+// ---- Shapes ----
+
+void lower_reshape(Layer& layer) {
+  const Ints shape = layer.integer_input(1, "shape");
+  if (layer.take_int("allowzero", 0) != 0 && std::ranges::count(shape, 0) > 0)
+    layer.refuse("empty tensors are not supported");
+  layer.set_output(layer.add("Reshape", {layer.input(0)}, {{"shape", shape}}));
+}
+
+void lower_flatten(Layer& layer) {
+  const ValueId input = layer.input(0);
+  const Shape shape = layer.shape(input);
+  std::int64_t axis = layer.take_int("axis", 1);
+  if (axis != std::ssize(shape)) axis = layer.positive_axis(axis, std::ssize(shape));
+  const auto [rows, columns] = flattened(shape, axis);
+  layer.set_output(layer.reshape(input, {rows, columns}));
+}
+
+void lower_squeeze(Layer& layer) {
+  const ValueId input = layer.input(0);
+  const Shape shape = layer.shape(input);
+  const Ints axes = layer.take_list(1, "axes").value_or(Ints());
+  const auto named = layer.mark_axes(axes, shape.size());
+  Shape squeezed;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (named[axis] && shape[axis] != 1)
+      layer.refuse(fmt::format("axis {} of {} is not 1", axis, to_string(shape)));
+    if (axes.empty() ? shape[axis] != 1 : !named[axis]) squeezed.push_back(shape[axis]);
+  }
+  layer.set_output(layer.reshape(input, squeezed));
+}
+
+void lower_unsqueeze(Layer& layer) {
+  const ValueId input = layer.input(0);
+  const Shape shape = layer.shape(input);
+  const auto axes = layer.take_list(1, "axes");
+  if (!axes) layer.refuse("it has no axes");
+  const auto added = layer.mark_axes(*axes, shape.size() + axes->size());
+  Shape expanded;
+  auto next = shape.begin();
+  for (const bool is_added : added) expanded.push_back(is_added ? 1 : *next++);
+  layer.set_output(layer.reshape(input, expanded));
+}
+
+void lower_block_move(Layer& layer) {
+  const ValueId input = layer.input(0);
+  const Shape shape = layer.shape(input);
+  const auto block = layer.require<std::int64_t>("blocksize");
+  const std::string mode = layer.take_choice("mode", {"DCR", "CRD"});
+  const bool to_space = layer.op() == "DepthToSpace";
+  if (shape.size() != 4 || block < 1 || block > std::int64_t{kMaxElements} ||
+      (to_space ? shape[1] % (block * block) : shape[2] % block + shape[3] % block) != 0)
+    layer.refuse(fmt::format("blocks of {} do not fit {}", block, to_string(shape)));
+
+  const auto move = [&](const Shape& split, const Ints& order, const Shape& joined) {
+    const ValueId moved = layer.add("Transpose", {layer.reshape(input, split)}, {{"perm", order}});
+    layer.set_output(layer.reshape(moved, joined));
+  };
+  const std::int64_t n = shape[0], c = shape[1], h = shape[2], w = shape[3], area = block * block;
+  if (!to_space)
+    move({n, c, h / block, block, w / block, block},
+         mode == "DCR" ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4},
+         {n, c * area, h / block, w / block});
+  else if (mode == "DCR")
+    move({n, block, block, c / area, h, w}, {0, 3, 4, 1, 5, 2},
+         {n, c / area, h * block, w * block});
+  else
+    move({n, c / area, block, block, h, w}, {0, 1, 4, 2, 5, 3},
+         {n, c / area, h * block, w * block});
+}
+
+OperatorTable make_table() {
+  OperatorTable table{
+      {"BatchNormalization", {lower_batch_norm}},
+      {"Cast", {lower_cast}},
+      {"CastLike", {lower_cast_like}},
+      {"Clip", {lower_clip}},
+      {"Constant", {lower_constant}},
+      {"DepthToSpace", {lower_block_move}},
+      {"Dropout", {lower_dropout, {2}}},
+      {"Flatten", {lower_flatten}},
+      {"Gemm", {lower_gemm}},
+      {"Greater", {lower_greater}},
+      {"GreaterOrEqual", {lower_greater}},
+      {"Identity", {lower_identity}},
+      {"IsNaN", {lower_is_nan}},
+      {"MatMul", {lower_matmul}},
+      {"Max", {lower_min_or_max}},
+      {"Mean", {lower_mean}},
+      {"Min", {lower_min_or_max}},
+      {"Mish", {lower_mish}},
+      {"Not", {lower_not}},
+      {"Pow", {lower_pow}},
+      {"Reciprocal", {lower_reciprocal}},
+      {"Reshape", {lower_reshape, {1}}},
+      {"Selu", {lower_selu}},
+      {"Softsign", {lower_softsign}},
+      {"SpaceToDepth", {lower_block_move}},
+      {"Squeeze", {lower_squeeze, {1}}},
+      {"Sum", {lower_sum}},
+      {"Swish", {lower_swish}},
+      {"Unsqueeze", {lower_unsqueeze, {1}}},
+      {"Xor", {lower_xor}},
+  };
+  for (const char* op :
+       {"Abs",       "Cos",       "Elu",  "Erf",  "Exp",       "Gelu",    "HardSigmoid",
+        "HardSwish", "LeakyRelu", "Log",  "Neg",  "Relu",      "Sigmoid", "Sign",
+        "Sin",       "Softplus",  "Sqrt", "Tanh", "Transpose", "Where"})
+    table[op] = {lower_unchanged};
+  for (const char* op : {"Ceil", "Floor", "Round"}) table[op] = {lower_to_whole};
+  for (const char* op : {"Add", "And", "Div", "Mul", "Or", "PRelu", "Sub"})
+    table[op] = {lower_binary};
+  for (const char* op : {"Equal", "Less", "LessOrEqual", "Mod"}) table[op] = {lower_exact_binary};
+  for (const auto& more : {indexing_operators, quantised_operators, reducing_operators,
+                           resizing_operators, window_operators})
+    table.merge(more());
+  return table;
+}
+
+}  // namespace
+
+void lower_unchanged(Layer& layer) {
+  layer.set_output(layer.add(layer.op(), layer.inputs(), layer.take_rest()));
+}
+
+const Operator* find_operator(std::string_view op) {
+  static const OperatorTable table = make_table();
+  const auto row = table.find(op);
+  return row == table.end() ? nullptr : &row->second;
+}
+
+const Operator* find_operator(const Node& node) {
+  if (node.domain.empty()) return find_operator(node.op);
+  static const OperatorTable table = microsoft_operators();
+  const auto row = table.find(node.op);
+  return node.domain != "com.microsoft" || row == table.end() ? nullptr : &row->second;
+}
+
+}  // namespace tandem::onnx

@@ -1,0 +1,290 @@
+// Lowers ONNX's quantised operators. Most become Dequantize, a float operator and Quantize, which a
+// pass joins into integer operators.
+#include <algorithm>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "formats/onnx/layer.hpp"
+#include "graph/quantisation.hpp"
+
+namespace tandem::onnx {
+namespace {
+
+using graph::Ints;
+using graph::ValueId;
+
+/// A layer's scale at input `index`, and the optional zero point that follows it.
+class ScaleInputs {
+ public:
+  ScaleInputs(Layer& layer, std::size_t index, std::int64_t axis = 1)
+      : layer_(layer), index_(index), axis_(axis) {}
+
+  ValueId dequantise(ValueId x) const {
+    if (are_known() && (graph::is_8_bit(layer_.type(x)) || layer_.type(x) == DataType::kInt32))
+      return layer_.add("Dequantize", {x}, attributes(x));
+    ValueId real = layer_.cast(x, DataType::kFloat32);
+    if (has_zero()) real = layer_.add("Sub", {real, operand(index_ + 1, x)});
+    return layer_.add("Mul", {real, operand(index_, x)});
+  }
+
+  /// To the zero point's type, if there is one.
+  ValueId quantise(ValueId x, DataType otherwise) const {
+    const DataType type = has_zero() ? layer_.input_type(index_ + 1) : otherwise;
+    x = layer_.cast(x, DataType::kFloat32);
+    if (are_known() && graph::is_8_bit(type)) {
+      graph::Attributes all = attributes(x);
+      all["to"] = static_cast<std::int64_t>(type);
+      return layer_.add("Quantize", {x}, all);
+    }
+    ValueId steps = layer_.add("Round", {layer_.add("Div", {x, operand(index_, x)})});
+    if (has_zero()) steps = layer_.add("Add", {steps, operand(index_ + 1, x)});
+    return layer_.cast(steps, type);  // Stops at the type's limits.
+  }
+
+ private:
+  bool has_zero() const { return layer_.has_input(index_ + 1); }
+  bool are_known() const {
+    const auto is_list = [&](std::size_t index) {
+      const auto constant = layer_.constant_input(index);
+      return constant && (constant->shape().size() <= 1 || element_count(constant->shape()) == 1);
+    };
+    return is_list(index_) && (!has_zero() || is_list(index_ + 1));
+  }
+  std::int64_t axis_in(ValueId x) const {
+    return layer_.positive_axis(axis_, std::ssize(layer_.shape(x)));
+  }
+
+  graph::Attributes attributes(ValueId x) const {
+    const std::vector<double> scale = layer_.real_input(index_, "scale");
+    Ints zero = has_zero() ? layer_.integer_input(index_ + 1, "zero point") : Ints{0};
+    if (zero.size() == 1) zero = Ints(scale.size(), zero[0]);
+    return {{"scale", std::vector<float>(scale.begin(), scale.end())},
+            {"zero", zero},
+            {"axis", scale.size() == 1 ? 0 : axis_in(x)}};
+  }
+
+  /// In float32, and shaped to broadcast with `x`.
+  ValueId operand(std::size_t index, ValueId x) const {
+    const ValueId value = layer_.cast(layer_.input(index), DataType::kFloat32);
+    Shape shape = layer_.shape(value);
+    if (element_count(shape) == 1) return layer_.reshape(value, {});
+    if (shape.size() == 1) shape.resize(layer_.shape(x).size() - axis_in(x), 1);
+    return layer_.reshape(value, shape);
+  }
+
+  Layer& layer_;
+  std::size_t index_;
+  std::int64_t axis_;
+};
+
+/// The input at `index`, which its scale and zero point follow.
+ValueId real_operand(Layer& layer, std::size_t index, std::int64_t axis = 1) {
+  return ScaleInputs(layer, index + 1, axis).dequantise(layer.input(index));
+}
+
+void set_quantised_output(Layer& layer, ValueId real, std::size_t scale_index,
+                          std::size_t typed_like = 0) {
+  layer.set_output(ScaleInputs(layer, scale_index).quantise(real, layer.input_type(typed_like)));
+}
+
+std::int64_t take_scale_axis(Layer& layer) {
+  if (layer.take_int("block_size", 0) != 0) layer.refuse("scales by blocks are not supported");
+  return layer.take_int("axis", 1);
+}
+
+void lower_quantize(Layer& layer) {
+  layer.take_any("saturate");  // Concerns only the 8-bit floats.
+  const std::int64_t number = layer.take_int("output_dtype", 0);
+  const auto type = number == 0 ? DataType::kUint8 : data_type(number);
+  if (!type) layer.refuse(fmt::format("ONNX's element type {} is not supported", number));
+  layer.set_output(ScaleInputs(layer, 1, take_scale_axis(layer)).quantise(layer.input(0), *type));
+}
+
+void lower_dequantize(Layer& layer) {
+  const auto declared = data_type(layer.take_int("output_dtype", 0));  // Or else the scale's.
+  layer.set_output(real_operand(layer, 0, take_scale_axis(layer)), 0, declared);
+}
+
+void lower_dynamic_quantize(Layer& layer) {
+  const ValueId x = layer.input(0);
+  const ValueId flat = layer.reshape(x, {std::int64_t(element_count(layer.shape(x)))});
+  const auto extreme = [&](const char* op, const char* bound) {
+    return layer.add("Clip", {layer.reshape(layer.reduce(op, flat, {true}), {})}, {{bound, 0.F}});
+  };
+  const ValueId least = extreme("ReduceMin", "max");
+  const ValueId range = layer.add("Sub", {extreme("ReduceMax", "min"), least});
+  const ValueId scale = layer.one_if_zero(layer.add("Div", {range, layer.scalar(255)}));
+  const auto steps = [&](ValueId real) {
+    return layer.add("Round", {layer.add("Div", {real, scale})});
+  };
+  const ValueId zero = steps(layer.add("Neg", {least}));
+  if (layer.has_output(2)) layer.set_output(layer.cast(zero, DataType::kUint8), 2);
+  if (layer.has_output(1)) layer.set_output(scale, 1);
+  layer.set_output(layer.cast(layer.add("Add", {steps(x), zero}), DataType::kUint8));
+}
+
+/// An int32 bias has the scale of input 1 times that of input 4.
+ValueId real_bias(Layer& layer, std::size_t index) {
+  const ValueId product = layer.add("Mul", {layer.input(1), layer.input(4)});
+  const std::int64_t count = element_count(layer.shape(product));
+  const ValueId bias = layer.input(index);
+  const auto known = layer.constant(product);
+  if (!known) return layer.add("Mul", {layer.cast(bias, DataType::kFloat32), product});
+  const Tensor content = known->read();
+  const auto scales = content.values<float>();
+  return layer.add("Dequantize", {bias},
+                   {{"scale", std::vector<float>(scales.begin(), scales.end())},
+                    {"zero", Ints(count, 0)},
+                    {"axis", std::int64_t{std::ssize(layer.shape(bias)) - 1}}});
+}
+
+void lower_qlinear_conv(Layer& layer) {
+  std::vector inputs{real_operand(layer, 0), real_operand(layer, 3, 0)};
+  if (layer.has_input(8)) inputs.push_back(real_bias(layer, 8));
+  set_quantised_output(layer, layer.lower_as("Conv", inputs), 6);
+}
+
+void lower_qlinear_matmul(Layer& layer) {
+  const std::vector inputs{real_operand(layer, 0, -2), real_operand(layer, 3, -1)};
+  set_quantised_output(layer, layer.lower_as("MatMul", inputs), 6);
+}
+
+void lower_qgemm(Layer& layer) {
+  const std::int64_t transposed = layer.take_int("transB", 0);
+  const float alpha = layer.take<float>("alpha").value_or(1);
+  std::vector inputs{real_operand(layer, 0), real_operand(layer, 3, transposed != 0 ? 0 : 1)};
+  if (layer.has_input(6)) inputs.push_back(real_bias(layer, 6));
+  const ValueId y =
+      layer.lower_as("Gemm", inputs, {{"transB", transposed}, {"alpha", alpha}, {"beta", alpha}});
+  if (!layer.has_input(7)) return layer.set_output(y);
+  set_quantised_output(layer, y, 7);
+}
+
+/// "QLinearAdd" gives "Add".
+std::string plain_name(const Layer& layer) {
+  return layer.op().substr(std::string_view("QLinear").size());
+}
+
+void lower_qlinear_binary(Layer& layer) {
+  const std::vector inputs{real_operand(layer, 0), real_operand(layer, 3)};
+  set_quantised_output(layer, layer.lower_as(plain_name(layer), inputs), 6);
+}
+
+void lower_qlinear_unary(Layer& layer) {
+  if (layer.take_int("channels_last", 0) != 0) layer.refuse("channels_last is not supported");
+  const std::int64_t opset = layer.take_int("opset", Layer::kBorrowedOpset);
+  set_quantised_output(layer,
+                       layer.lower_as(plain_name(layer), {real_operand(layer, 0)}, {}, opset), 3);
+}
+
+void lower_qlinear_concat(Layer& layer) {
+  std::vector inputs{real_operand(layer, 2)};
+  for (std::size_t i = 5; i < layer.input_count(); i += 3) inputs.push_back(real_operand(layer, i));
+  set_quantised_output(layer, layer.lower_as("Concat", inputs), 0, 2);
+}
+
+/// ConvInteger and MatMulInteger. A zero point that only a run gives, as dynamic quantisation's
+/// does, is taken off afterwards: the sum of (x - z) w is that of x w, less z times that of 1 w.
+class IntegerSums {
+ public:
+  explicit IntegerSums(Layer& layer) : layer_(layer), is_conv_(layer.op() == "ConvInteger") {}
+
+  ValueId lower() {
+    ValueId w = layer_.input(1);
+    const Shape shape = layer_.shape(w);
+    if (shape.empty() || layer_.shape(layer_.input(0)).empty() || (is_conv_ && shape.size() > 4))
+      layer_.refuse(fmt::format("weights of {} are not supported here", to_string(shape)));
+    const std::size_t channels = is_conv_ ? shape[0] : shape.size() == 1 ? 1 : shape.back();
+    const std::int64_t shift = layer_.type(w) == DataType::kUint8 ? 128 : 0;
+    if (shift != 0) w = layer_.add("Lookup", {w}, graph::lookup_to_int8());
+
+    auto zero = known_zero(3, channels);
+    if (zero) {
+      for (std::int64_t& number : *zero) number -= shift;
+      return with_x(w, *zero);
+    }
+    const ValueId offset = layer_.add("Sub", {computed_zero(3, is_conv_ ? shape.size() - 1 : 1),
+                                              layer_.scalar(shift, DataType::kInt32)});
+    const Ints none(channels, 0);
+    const ValueId sums = with_x(w, none);
+    return less(sums, offset, with_x(ones(shape, DataType::kInt8), none));
+  }
+
+ private:
+  std::optional<Ints> known_zero(std::size_t index, std::size_t count) const {
+    if (!layer_.has_input(index)) return Ints(count, 0);
+    const auto constant = layer_.constant_input(index);
+    if (!constant || constant->shape().size() > 1) return {};
+    const Ints zero = layer_.integer_input(index, "zero point");
+    if (zero.size() == 1) return Ints(count, zero[0]);
+    return zero.size() == count ? std::optional(zero) : std::nullopt;
+  }
+
+  /// A list lies along the first of the result's last `rank` axes.
+  ValueId computed_zero(std::size_t index, std::size_t rank) {
+    const ValueId zero = layer_.cast(layer_.input(index), DataType::kInt32);
+    Shape shape = layer_.shape(zero);
+    if (element_count(shape) == 1) return layer_.reshape(zero, {});
+    if (is_conv_ && index == 2) layer_.refuse("its input must have one zero point");
+    if (shape.size() == 1) shape.resize(rank, 1);
+    return layer_.reshape(zero, shape);
+  }
+
+  ValueId ones(const Shape& shape, DataType type) {
+    return layer_.expand(layer_.scalar(1, type), shape);
+  }
+
+  ValueId less(ValueId sums, ValueId zero, ValueId unit_sums) {
+    return layer_.add("Sub", {sums, layer_.add("Mul", {unit_sums, zero})});
+  }
+
+  ValueId with_x(ValueId w, const Ints& w_zero) {
+    const ValueId x = layer_.input(0);
+    if (const auto zero = known_zero(2, 1)) return product(x, w, zero->front(), w_zero);
+    Shape shape = layer_.shape(x);
+    std::fill(shape.begin(), is_conv_ ? shape.begin() + 1 : shape.end() - 1, 1);
+    const ValueId sums = product(x, w, 0, w_zero);
+    const ValueId unit_sums = product(ones(shape, layer_.type(x)), w, 0, w_zero);
+    return less(sums, computed_zero(2, 2), unit_sums);
+  }
+
+  ValueId product(ValueId x, ValueId w, std::int64_t x_zero, const Ints& w_zero) {
+    return layer_.lower_as(is_conv_ ? "QConv" : "QMatMul", {x, w},
+                           {{"x_zero", x_zero},
+                            {"w_zero", w_zero},
+                            {"to", static_cast<std::int64_t>(DataType::kInt32)}});
+  }
+
+  Layer& layer_;
+  bool is_conv_;
+};
+
+void lower_integer_product(Layer& layer) { layer.set_output(IntegerSums(layer).lower()); }
+
+}  // namespace
+
+OperatorTable quantised_operators() {
+  return {{"ConvInteger", {lower_integer_product}},
+          {"DequantizeLinear", {lower_dequantize}},
+          {"DynamicQuantizeLinear", {lower_dynamic_quantize}},
+          {"MatMulInteger", {lower_integer_product}},
+          {"QLinearConv", {lower_qlinear_conv}},
+          {"QLinearMatMul", {lower_qlinear_matmul}},
+          {"QuantizeLinear", {lower_quantize}}};
+}
+
+OperatorTable microsoft_operators() {
+  return {{"DequantizeLinear", {lower_dequantize}},
+          {"QGemm", {lower_qgemm}},
+          {"QLinearAdd", {lower_qlinear_binary}},
+          {"QLinearAveragePool", {lower_qlinear_unary}},
+          {"QLinearConcat", {lower_qlinear_concat}},
+          {"QLinearGlobalAveragePool", {lower_qlinear_unary}},
+          {"QLinearLeakyRelu", {lower_qlinear_unary}},
+          {"QLinearMul", {lower_qlinear_binary}},
+          {"QLinearSigmoid", {lower_qlinear_unary}},
+          {"QLinearSoftmax", {lower_qlinear_unary}},
+          {"QuantizeLinear", {lower_quantize}}};
+}
+
+}  // namespace tandem::onnx

@@ -1,0 +1,236 @@
+// Lowers ONNX's convolutions and pools to the two-dimensional core operators.
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "formats/onnx/layer.hpp"
+
+namespace tandem::onnx {
+namespace {
+
+using graph::Ints;
+using graph::ValueId;
+
+std::size_t spatial_rank(const Layer& layer, const Shape& input) {
+  if (input.size() < 3 || input.size() > 5)
+    layer.refuse(fmt::format("only windows of 1 to 3 axes are supported, but its input is {}",
+                             to_string(input)));
+  return input.size() - 2;
+}
+
+/// A 1-D window slides along an image of one row.
+ValueId as_image(Layer& layer, ValueId value) {
+  Shape shape = layer.shape(value);
+  if (shape.size() == 3) shape.insert(shape.begin() + 2, 1);
+  return layer.reshape(value, shape);
+}
+
+ValueId from_image(Layer& layer, ValueId image, std::size_t axes) {
+  Shape shape = layer.shape(image);
+  if (axes == 1) shape.erase(shape.begin() + 2);
+  return layer.reshape(image, shape);
+}
+
+Ints checked(const Layer& layer, std::string_view role, Ints values, std::size_t count,
+             std::int64_t least) {
+  if (values.size() != count)
+    layer.refuse(fmt::format("'{}' has {} values, not {}", role, values.size(), count));
+  for (const std::int64_t value : values)
+    if (value < least || value > 1 << 24)
+      layer.refuse(fmt::format("'{}' cannot hold {}", role, value));
+  return values;
+}
+
+/// `least` is also the default of each value.
+Ints take_setting(Layer& layer, std::string_view attribute, std::size_t count, std::int64_t least) {
+  return checked(layer, attribute, layer.take<Ints>(attribute).value_or(Ints(count, least)), count,
+                 least);
+}
+
+/// A window along one axis.
+struct Slide {
+  std::int64_t input = 1, kernel = 1, stride = 1, dilation = 1, before = 0, after = 0;
+  std::int64_t output_padding = 0;
+
+  std::int64_t reach() const { return (kernel - 1) * dilation + 1; }
+  /// The size of a transposed convolution's result before its pads are cut off.
+  std::int64_t spread() const { return (input - 1) * stride + reach() + output_padding; }
+  void share_padding(std::int64_t total, bool odd_one_last) {
+    before = odd_one_last ? total / 2 : total - total / 2;
+    after = total - before;
+  }
+};
+
+/// With explicit pads, and at least two axes.
+using Window = std::vector<Slide>;
+
+graph::Attributes attributes_of(const Slide& rows, const Slide& columns) {
+  return {{"strides", Ints{rows.stride, columns.stride}},
+          {"dilations", Ints{rows.dilation, columns.dilation}},
+          {"pads", Ints{rows.before, columns.before, rows.after, columns.after}}};
+}
+
+void fit_transposed(Layer& layer, Window& window, const std::string& mode) {
+  const Ints padding = take_setting(layer, "output_padding", window.size(), 0);
+  std::optional<Ints> sizes = layer.take<Ints>("output_shape");
+  if (sizes && sizes->size() == window.size() + 2) sizes->erase(sizes->begin(), sizes->begin() + 2);
+  if (sizes) checked(layer, "output_shape", *sizes, window.size(), 1);
+  for (std::size_t axis = 0; axis < window.size(); ++axis) {
+    Slide& slide = window[axis];
+    slide.output_padding = padding[axis];
+    if (!sizes && !mode.starts_with("SAME")) continue;
+    const std::int64_t excess =
+        slide.spread() - (sizes ? (*sizes)[axis] : slide.input * slide.stride);
+    slide.share_padding(std::max<std::int64_t>(excess, 0), mode == "SAME_UPPER");
+    slide.output_padding += std::max<std::int64_t>(-excess, 0);
+  }
+}
+
+Window take_window(Layer& layer, const Shape& input, const Ints& kernel) {
+  const std::size_t axes = spatial_rank(layer, input);
+  checked(layer, "kernel_shape", kernel, axes, 1);
+  const Ints strides = take_setting(layer, "strides", axes, 1);
+  const Ints dilations = take_setting(layer, "dilations", axes, 1);
+  Ints pads = take_setting(layer, "pads", 2 * axes, 0);
+  const std::string mode =
+      layer.take_choice("auto_pad", {"", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
+  if (mode == "VALID") std::ranges::fill(pads, 0);
+  Window window;
+  for (std::size_t i = 0; i < axes; ++i)
+    window.push_back({input[2 + i], kernel[i], strides[i], dilations[i], pads[i], pads[axes + i]});
+
+  if (layer.op() == "ConvTranspose") {
+    fit_transposed(layer, window, mode);
+  } else if (mode.starts_with("SAME")) {
+    if (layer.op() != "Conv") layer.take_any("ceil_mode");  // The output's size is fixed already.
+    for (Slide& slide : window) {
+      const std::int64_t last_start = (slide.input - 1) / slide.stride * slide.stride;
+      slide.share_padding(std::max<std::int64_t>(last_start + slide.reach() - slide.input, 0),
+                          mode == "SAME_UPPER");
+    }
+  }
+  if (axes == 1) window.insert(window.begin(), Slide{});
+  return window;
+}
+
+/// For each output depth, the input depth that `tap` meets, or the input's extent for none.
+Ints depths_for(const Layer& layer, const Slide& depth, std::int64_t tap) {
+  const bool transposed = layer.op() == "ConvTranspose";
+  const std::int64_t padding = depth.before + depth.after;
+  const std::int64_t count =
+      transposed ? depth.spread() - padding
+                 : (depth.input + padding - depth.reach() + depth.stride) / depth.stride;
+  if (count < 1 || count > 1 << 24) layer.refuse(fmt::format("its output would be {} deep", count));
+  Ints sources(count, depth.input);
+  const std::int64_t shift = tap * depth.dilation - depth.before;
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (transposed && (i - shift) % depth.stride != 0) continue;
+    const std::int64_t source = transposed ? (i - shift) / depth.stride : i * depth.stride + shift;
+    if (source >= 0 && source < depth.input) sources[i] = source;
+  }
+  return sources;
+}
+
+/// A sum of 2-D convolutions, one for each tap in depth, in which the planes are a batch.
+ValueId convolve_volume(Layer& layer, std::vector<ValueId> inputs, const Slide& depth,
+                        const graph::Attributes& attributes) {
+  const graph::Attributes swap_depth_and_channels{{"perm", Ints{0, 2, 1, 3, 4}}};
+  const Shape x = layer.shape(inputs[0]);
+  const ValueId weights = inputs[1];
+  const Shape w = layer.shape(weights);
+  const ValueId planes =
+      layer.add("Pad", {layer.add("Transpose", {inputs[0]}, swap_depth_and_channels)},
+                {{"pads", Ints{0, 0, 0, 0, 0, 0, 1, 0, 0, 0}}});
+  ValueId sum = graph::kNoValue;
+  for (std::int64_t tap = 0; tap < depth.kernel; ++tap) {
+    const ValueId met = layer.gather(planes, 1, layer.integers(depths_for(layer, depth, tap)));
+    inputs[0] = layer.reshape(met, {-1, x[1], x[3], x[4]});
+    inputs[1] = layer.reshape(layer.slice_axis(weights, 2, tap, 1), {w[0], w[1], w[3], w[4]});
+    const ValueId term = layer.add(layer.op(), inputs, attributes);
+    sum = tap == 0 ? term : layer.add("Add", {sum, term});
+    inputs.resize(2);  // The bias counts once.
+  }
+  const Shape y = layer.shape(sum);
+  return layer.add("Transpose", {layer.reshape(sum, {x[0], -1, y[1], y[2], y[3]})},
+                   swap_depth_and_channels);
+}
+
+void lower_conv(Layer& layer) {
+  const Shape input = layer.shape(layer.input(0));
+  const Shape weights = layer.shape(layer.input(1));
+  const std::size_t axes = spatial_rank(layer, input);
+  if (weights.size() != input.size())
+    layer.refuse(fmt::format("weights of {} do not suit an input of {}", to_string(weights),
+                             to_string(input)));
+  const Ints kernel(weights.begin() + 2, weights.end());
+  if (layer.take<Ints>("kernel_shape").value_or(kernel) != kernel)
+    layer.refuse(
+        fmt::format("'kernel_shape' does not match its weights of {}", to_string(weights)));
+
+  const Window window = take_window(layer, input, kernel);
+  const Slide& rows = window[window.size() - 2];
+  auto attributes = attributes_of(rows, window.back());
+  if (layer.op() == "ConvTranspose")
+    attributes["output_padding"] = Ints{rows.output_padding, window.back().output_padding};
+  attributes.merge(layer.take_rest());
+  auto inputs = layer.inputs();
+  if (axes == 3) return layer.set_output(convolve_volume(layer, inputs, window[0], attributes));
+  for (const std::size_t i : {0, 1}) inputs[i] = as_image(layer, inputs[i]);
+  layer.set_output(from_image(layer, layer.add(layer.op(), inputs, attributes), axes));
+}
+
+void lower_pool(Layer& layer) {
+  ValueId value = layer.input(0);
+  const Shape x = layer.shape(value);
+  const Window window = take_window(layer, x, layer.require<Ints>("kernel_shape"));
+  layer.take_any("storage_order");  // Concerns only the indices, which are refused where read.
+  const graph::Attributes rest = layer.take_rest();
+  const auto pool = [&](ValueId image, const Slide& rows, const Slide& columns) {
+    auto attributes = attributes_of(rows, columns);
+    attributes["kernel_shape"] = Ints{rows.kernel, columns.kernel};
+    attributes.insert(rest.begin(), rest.end());
+    return layer.add(layer.op(), {image}, attributes);
+  };
+
+  if (window.size() == 2) {
+    value = from_image(layer, pool(as_image(layer, value), window[0], window[1]), x.size() - 2);
+  } else {  // Each plane, and then through the planes.
+    value = pool(layer.reshape(value, {x[0], -1, x[3], x[4]}), window[1], window[2]);
+    const Shape y = layer.shape(value);
+    value = pool(layer.reshape(value, {x[0], x[1], x[2], -1}), window[0], {});
+    value = layer.reshape(value, {x[0], x[1], -1, y[2], y[3]});
+  }
+  layer.set_output(value);
+}
+
+void lower_global_pool(Layer& layer) {
+  ValueId value = layer.input(0);
+  Shape shape = layer.shape(value);
+  if (shape.size() < 3) layer.refuse("its input has no spatial axis");
+  if (shape.size() != 4) value = layer.reshape(value, {shape[0], shape[1], 1, -1});
+  value = layer.reduce(layer.op() == "GlobalMaxPool" ? "ReduceMax" : "ReduceMean", value,
+                       {false, false, true, true});
+  std::fill(shape.begin() + 2, shape.end(), 1);
+  layer.set_output(layer.reshape(value, shape));
+}
+
+void lower_lrn(Layer& layer) {
+  ValueId input = layer.input(0);
+  const Shape shape = layer.shape(input);
+  if (shape.size() > 2 && shape.size() != 4)
+    input = layer.reshape(input, {shape[0], shape[1], 1, -1});
+  layer.set_output(layer.reshape(layer.add("LRN", {input}, layer.take_rest()), shape));
+}
+
+}  // namespace
+
+OperatorTable window_operators() {
+  return {{"AveragePool", {lower_pool}},
+          {"Conv", {lower_conv}},
+          {"ConvTranspose", {lower_conv}},
+          {"GlobalAveragePool", {lower_global_pool}},
+          {"GlobalMaxPool", {lower_global_pool}},
+          {"LRN", {lower_lrn}},
+          {"MaxPool", {lower_pool}}};
+}
+
+}  // namespace tandem::onnx

@@ -1,0 +1,145 @@
+// From the structs of onnx_model.hpp to an ONNX file.
+#include <tandem_onnx.pb.h>
+
+#include <ostream>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "base/file.hpp"
+#include "formats/onnx/model.hpp"
+#include "formats/onnx/wire.hpp"
+
+namespace tandem::onnx {
+namespace {
+
+using graph::Constant;
+
+/// The oldest that has the opset, so that the most readers take the file.
+std::int64_t ir_version(std::int64_t opset) { return opset <= 18 ? 8 : opset <= 20 ? 9 : 10; }
+
+void fill(proto::ValueInfoProto& target, const ValueInfo& value) {
+  target.set_name(value.name);
+  auto& tensor = *target.mutable_type()->mutable_tensor_type();
+  if (value.type) tensor.set_elem_type(static_cast<int>(*value.type));
+  if (!value.shape) return;
+  auto& shape = *tensor.mutable_shape();
+  for (const Dimension& dimension : *value.shape) {
+    auto& written = *shape.add_dim();
+    if (dimension.size) written.set_dim_value(*dimension.size);
+    if (!dimension.name.empty()) written.set_dim_param(dimension.name);
+  }
+}
+
+void fill_without_elements(proto::TensorProto& target, const Constant& constant) {
+  target.set_data_type(static_cast<int>(constant.type()));
+  target.mutable_dims()->Add(constant.shape().begin(), constant.shape().end());
+}
+
+void fill(proto::AttributeProto& target, const Attribute& attribute) {
+  using Type = proto::AttributeProto;
+  if (const auto* constant = std::get_if<Constant>(&attribute)) {
+    const Tensor content = constant->read();
+    target.set_type(Type::TENSOR);
+    fill_without_elements(*target.mutable_t(), *constant);
+    target.mutable_t()->set_raw_data(content.bytes().data(), content.bytes().size());
+    return;
+  }
+  const auto& plain = std::get<graph::Attribute>(attribute);
+  if (const auto* integer = std::get_if<std::int64_t>(&plain)) {
+    target.set_type(Type::INT);
+    target.set_i(*integer);
+  } else if (const auto* number = std::get_if<float>(&plain)) {
+    target.set_type(Type::FLOAT);
+    target.set_f(*number);
+  } else if (const auto* text = std::get_if<std::string>(&plain)) {
+    target.set_type(Type::STRING);
+    target.set_s(*text);
+  } else if (const auto* integers = std::get_if<graph::Ints>(&plain)) {
+    target.set_type(Type::INTS);
+    target.mutable_ints()->Add(integers->begin(), integers->end());
+  } else {
+    const auto& numbers = std::get<std::vector<float>>(plain);
+    target.set_type(Type::FLOATS);
+    target.mutable_floats()->Add(numbers.begin(), numbers.end());
+  }
+}
+
+void fill(proto::NodeProto& target, const Node& node) {
+  target.set_name(node.name);
+  target.set_op_type(node.op);
+  if (!node.domain.empty()) target.set_domain(node.domain);
+  for (const auto& name : node.inputs) target.add_input(name);
+  for (const auto& name : node.outputs) target.add_output(name);
+  for (const auto& [name, attribute] : node.attributes) {
+    auto& written = *target.add_attribute();
+    written.set_name(name);
+    fill(written, attribute);
+  }
+}
+
+std::string model_without_graph(const Model& model) {
+  proto::ModelProto target;
+  target.set_producer_name("Tandem");
+  target.set_ir_version(ir_version(model.opsets.at("")));
+  for (const auto& [domain, version] : model.opsets) {
+    auto& opset = *target.add_opset_import();
+    opset.set_domain(domain);
+    opset.set_version(version);
+  }
+  return target.SerializeAsString();
+}
+
+std::string graph_without_initializers(const Model& model) {
+  proto::GraphProto target;
+  target.set_name("network");
+  for (const auto& node : model.nodes) fill(*target.add_node(), node);
+  for (const auto& value : model.inputs) fill(*target.add_input(), value);
+  for (const auto& value : model.outputs) fill(*target.add_output(), value);
+  for (const auto& value : model.intermediates) fill(*target.add_value_info(), value);
+  return target.SerializeAsString();
+}
+
+/// The bytes of an initializer's field up to its first element.
+std::string initializer_header(const std::string& name, const Constant& constant) {
+  const std::size_t bytes = byte_count(constant.type(), constant.shape());
+  proto::TensorProto tensor;
+  tensor.set_name(name);
+  fill_without_elements(tensor, constant);
+  const std::string start = tensor.SerializeAsString() + field_header(kTensorRawData, bytes);
+  return field_header(kGraphInitializer, start.size() + bytes) + start;
+}
+
+}  // namespace
+
+void write_model(const Model& model, const std::filesystem::path& file) {
+  const std::string graph = graph_without_initializers(model);
+  std::vector<std::pair<std::string, Constant>> weights;
+  std::uint64_t graph_bytes = graph.size();
+  for (const auto& [name, content] : model.initializers) {
+    const auto& constant = std::get<Constant>(content);
+    weights.emplace_back(initializer_header(name, constant), constant);
+    graph_bytes += weights.back().first.size() + byte_count(constant.type(), constant.shape());
+  }
+  const std::string start = model_without_graph(model) + field_header(kModelGraph, graph_bytes);
+  if (start.size() + graph_bytes > kMaxMessageBytes)
+    fail("cannot write {}: its {} bytes pass ONNX's limit of 2 GiB for one file", file.string(),
+         start.size() + graph_bytes);
+
+  replace_file(file, [&](std::ostream& stream) {
+    stream << start << graph;
+    for (const auto& [header, constant] : weights) {
+      const Tensor content = constant.read();
+      stream << header;
+      stream.write(reinterpret_cast<const char*>(content.bytes().data()),
+                   std::ssize(content.bytes()));
+    }
+  });
+}
+
+ValueInfo describe(const TensorInfo& tensor) {
+  ValueInfo info{tensor.name, tensor.type, std::vector<Dimension>()};
+  for (const std::int64_t size : tensor.shape) info.shape->push_back({size});
+  return info;
+}
+
+}  // namespace tandem::onnx

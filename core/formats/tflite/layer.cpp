@@ -1,0 +1,246 @@
+#include "formats/tflite/layer.hpp"
+
+#include <algorithm>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+
+namespace tandem::tflite {
+
+const Placed& Draft::tensor(TensorId id) {
+  const TensorRecord& record = model.tensors[id];
+  if (!tensors[id]) {
+    if (!record.constant) fail("tensor '{}' is read before anything writes it", record.name);
+    tensors[id] =
+        Placed::dense(graph.add_constant(record.name, *record.constant), record.constant->shape());
+  }
+  return *tensors[id];
+}
+
+Layer::Layer(Draft& draft, const Operator& source, std::string name)
+    : LayerWriter(draft.graph, draft.names, std::move(name), source.name),
+      draft_(draft),
+      source_(source) {}
+
+void Layer::refuse(std::string_view cause) const { fail("layer '{}': {}", name(), cause); }
+
+bool Layer::has_input(std::size_t index) const {
+  return index < input_count() && source_.inputs[index] != kNoTensor;
+}
+
+Placed Layer::stored_input(std::size_t index) {
+  if (!has_input(index)) refuse(fmt::format("input {} is missing", index));
+  return draft_.tensor(source_.inputs[index]);
+}
+
+Placed Layer::input(std::size_t index) {
+  Placed stored = stored_input(index);
+  const TensorId id = source_.inputs[index];
+  const auto& scales = draft_.model.tensors[id].scales;
+  if (!scales) return stored;
+  if (const auto known = draft_.dequantised.find(id); known != draft_.dequantised.end())
+    return known->second;
+  Placed real = unary("Dequantize", stored, *scales);
+  if (is_constant(stored)) draft_.dequantised_weights.insert(real.value);
+  return draft_.dequantised[id] = real;
+}
+
+std::vector<Placed> Layer::inputs() {
+  std::vector<Placed> all{input()};
+  while (all.size() < input_count()) all.push_back(input(all.size()));
+  return all;
+}
+
+Placed Layer::input_of_rank(std::size_t index, std::size_t rank) {
+  Placed tensor = input(index);
+  if (tensor.rank() != rank) {
+    refuse(fmt::format("input {} must have {} dimensions, but is {}", index, rank,
+                       to_string(tensor.shape)));
+  }
+  return tensor;
+}
+
+Tensor Layer::content_of(const Placed& tensor, std::size_t index) {
+  const ValueId value = dense(tensor);
+  if (!graph_.values[value].constant)
+    refuse(fmt::format("input {} must not depend on the values of the model's inputs", index));
+  graph::check_setting_size(*graph_.values[value].constant);
+  return graph_.values[value].constant->read();
+}
+
+Ints Layer::integers(std::size_t index) {
+  const Tensor content = content_of(stored_input(index), index).converted(DataType::kInt32);
+  const auto numbers = content.values<std::int32_t>();
+  return {numbers.begin(), numbers.end()};
+}
+
+Ints Layer::integers(std::size_t index, std::size_t count) {
+  Ints numbers = integers(index);
+  if (numbers.size() != count)
+    refuse(fmt::format("input {} needs {} number(s), not {}", index, count, numbers.size()));
+  return numbers;
+}
+
+std::int64_t Layer::axis(std::int64_t number, std::size_t rank) const {
+  const std::int64_t count = rank;
+  if (number < -count || number >= count)
+    refuse(fmt::format("a tensor of {} dimensions has no axis {}", rank, number));
+  return number < 0 ? number + count : number;
+}
+
+bool Layer::is_quantised(std::size_t index) const {
+  return draft_.model.tensors[source_.inputs[index]].scales.has_value();
+}
+
+bool Layer::is_rectified(ValueId value) const {
+  // Each node's results are newer values than those of the nodes before it.
+  const auto node = std::ranges::lower_bound(graph_.nodes, value, {},
+                                             [](const graph::Node& n) { return n.outputs[0]; });
+  return node != graph_.nodes.end() && node->outputs[0] == value &&
+         (node->is("Relu") || (node->is("Clip") && node->get<float>("min") >= 0));
+}
+
+bool Layer::is_constant(const Placed& tensor) const {
+  return graph_.values[tensor.value].constant || draft_.dequantised_weights.contains(tensor.value);
+}
+
+Placed Layer::constant(const Shape& shape, const Ints& numbers, DataType type) {
+  Tensor content(DataType::kInt64, shape);
+  std::ranges::copy(numbers, content.values<std::int64_t>().begin());
+  return Placed::dense(
+      graph_.add_constant(name() + "/constant", graph::Constant::derived(content.converted(type))),
+      shape);
+}
+
+ValueId Layer::rearrange(ValueId value, std::string_view op, const Ints& argument) {
+  const auto [entry, is_new] = draft_.rearranged.try_emplace({value, op, argument});
+  if (!is_new) return entry->second;
+  const bool reshapes = op == "Reshape";
+  const graph::Value& source = graph_.values[value];
+  if (!source.constant)
+    return entry->second = add(std::string(op), {value}, {{reshapes ? "shape" : "perm", argument}});
+  return entry->second = graph_.add_constant(
+             source.name, reshapes ? source.constant->reshaped(argument)
+                                   : tflite::transposed(*source.constant, argument));
+}
+
+ValueId Layer::with_shape(ValueId value, const Shape& wanted) {
+  return shape(value) == wanted ? value : rearrange(value, "Reshape", wanted);
+}
+
+/// The result has its elements in that order of the view's axes, but may have any shape.
+ValueId Layer::in_order(const Placed& tensor, const Ints& view_order) {
+  if (significant(view_order, tensor.view) == significant(tensor.order, tensor.view))
+    return tensor.value;
+  return rearrange(with_shape(tensor.value, permuted(tensor.view, tensor.order)), "Transpose",
+                   permuted(inverse(tensor.order), view_order));
+}
+
+ValueId Layer::arranged(const Placed& tensor, const Ints& order) {
+  if (const auto view_order = carry_order(tensor.shape, order, tensor.view))
+    return with_shape(in_order(tensor, *view_order), permuted(tensor.shape, order));
+  return arranged(Placed::dense(dense(tensor), tensor.shape), order);
+}
+
+Placed Layer::placed(ValueId value, const Ints& order) const {
+  const Shape in_file = permuted(shape(value), inverse(order));
+  return {value, in_file, in_file, order};
+}
+
+Placed Layer::transposed(const Placed& tensor, const Ints& permutation) {
+  const Placed source =
+      tensor.view == tensor.shape ? tensor : Placed::dense(dense(tensor), tensor.shape);
+  const Shape result = permuted(source.shape, permutation);
+  return {source.value, result, result, permuted(inverse(permutation), source.order)};
+}
+
+Ints Layer::common_order(const std::vector<Placed>& operands) const {
+  // Among equals, one that came from a convolution is likely to go on to another.
+  const auto weight = [&](const Placed& operand) {
+    return std::tuple(!is_constant(operand), element_count(operand.shape),
+                      !std::ranges::is_sorted(operand.easiest_order()));
+  };
+  return std::ranges::max_element(operands, {}, weight)->easiest_order();
+}
+
+Placed Layer::unary(const std::string& op, Placed tensor, graph::Attributes attributes) {
+  tensor.value = add(op, {tensor.value}, std::move(attributes));
+  return tensor;
+}
+
+Placed Layer::broadcast(const std::string& op, std::vector<Placed> operands) {
+  const std::size_t rank = std::ranges::max_element(operands, {}, &Placed::rank)->rank();
+  for (Placed& operand : operands) operand = operand.with_rank(rank);
+  const Ints order = common_order(operands);
+  std::vector<ValueId> values;
+  values.reserve(operands.size());
+  for (const Placed& operand : operands) values.push_back(arranged(operand, order));
+  return placed(add(op, values), order);
+}
+
+Placed Layer::along(const std::string& op, const Placed& tensor, std::int64_t axis,
+                    graph::Attributes attributes) {
+  const Ints order = tensor.easiest_order();
+  attributes["axis"] = inverse(order)[axis];
+  return placed(add(op, {arranged(tensor, order)}, std::move(attributes)), order);
+}
+
+Placed Layer::pick(const Placed& tensor, std::int64_t axis, const Ints& indices) {
+  const Ints order = tensor.easiest_order();
+  const ValueId list = constant({std::ssize(indices)}, indices, DataType::kInt32).value;
+  return placed(add("Gather", {arranged(tensor, order), list}, {{"axis", inverse(order)[axis]}}),
+                order);
+}
+
+Placed Layer::clip(const Placed& tensor, float low, float high) {
+  return unary("Clip", tensor, {{"min", low}, {"max", high}});
+}
+
+Placed Layer::cast(const Placed& tensor, DataType to) {
+  return type(tensor) == to ? tensor : unary("Cast", tensor, {{"to", std::int64_t(to)}});
+}
+
+Placed Layer::cast_input() {
+  Placed tensor = stored_input();
+  const auto& records = draft_.model.tensors;
+  tensor.value =
+      LayerWriter::cast(tensor.value, records[source_.inputs[0]].type, records[output_id(0)].type);
+  return tensor;
+}
+
+Placed Layer::activated(const Placed& tensor) {
+  switch (options().activation) {
+    case Activation::kNone: return tensor;
+    case Activation::kRelu: return unary("Relu", tensor);
+    case Activation::kClampToOne: return clip(tensor, -1, 1);
+    case Activation::kRelu6: return clip(tensor, 0, 6);
+    case Activation::kTanh: return unary("Tanh", tensor);
+  }
+  refuse(fmt::format("fused activation {} is not supported", int(options().activation)));
+}
+
+TensorId Layer::output_id(std::size_t index) const {
+  if (index >= output_count()) refuse(fmt::format("output {} is missing", index));
+  return source_.outputs[index];
+}
+
+DataType Layer::output_type(std::size_t index) const {
+  return computed_type(draft_.model.tensors[output_id(index)].type);
+}
+
+void Layer::set_output(const Placed& tensor, std::size_t index) {
+  const TensorId id = output_id(index);
+  draft_.dequantised.erase(id);
+  if (auto scales = draft_.model.tensors[id].scales; scales && type(tensor) == DataType::kFloat32) {
+    (*scales)["to"] = static_cast<std::int64_t>(output_type(index));
+    draft_.tensors[id] = unary("Quantize", activated(tensor), *scales);
+    return;
+  }
+  if (type(tensor) != output_type(index)) {
+    refuse(fmt::format("it gives {}, but the file declares {}", to_string(type(tensor)),
+                       to_string(output_type(index))));
+  }
+  draft_.tensors[id] = activated(tensor);
+}
+
+}  // namespace tandem::tflite

@@ -1,0 +1,428 @@
+// Operators that move elements without computing.
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "formats/tflite/layer.hpp"
+
+namespace tandem::tflite {
+namespace {
+
+Shape with_axis(Shape shape, std::int64_t axis) {
+  shape.insert(shape.begin() + axis, 1);
+  return shape;
+}
+
+void reshape(Layer& layer) {
+  const Placed x = layer.input();
+  const bool is_listed = layer.has_input(1) && layer.input(1).rank() == 1;
+  Shape shape = is_listed ? layer.integers(1) : layer.options().dims;
+  if (!is_listed && shape == Shape{0}) shape.clear();  // How old files ask for a scalar.
+  const std::string asked = to_string(shape);
+  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
+    *open = 1;
+    *open = element_count(x.shape) / std::max<std::size_t>(element_count(shape), 1);
+  }
+  if (element_count(shape) != element_count(x.shape))
+    layer.refuse(fmt::format("cannot reshape {} to {}", to_string(x.shape), asked));
+  layer.set_output(x.reshaped(shape));
+}
+
+void squeeze(Layer& layer) {
+  const Placed x = layer.input();
+  Ints kept = dense_order(x.rank());
+  if (layer.options().dims.empty()) kept = significant(kept, x.shape);
+  for (const std::int64_t axis : layer.options().dims) std::erase(kept, layer.axis(axis, x.rank()));
+  layer.set_output(x.reshaped(permuted(x.shape, kept)));
+}
+
+void expand_dims(Layer& layer) {
+  const Placed x = layer.input();
+  layer.set_output(
+      x.reshaped(with_axis(x.shape, layer.axis(layer.integers(1, 1)[0], x.rank() + 1))));
+}
+
+void transpose(Layer& layer) {
+  const Placed x = layer.input();
+  Ints permutation = layer.integers(1, x.rank());
+  for (std::int64_t& axis : permutation) axis = layer.axis(axis, x.rank());
+  if (!std::ranges::is_permutation(permutation, dense_order(x.rank())))
+    layer.refuse("its permutation repeats an axis");
+  layer.set_output(layer.transposed(x, permutation));
+}
+
+/// With `stacks`, along an axis that the inputs do not have yet.
+void concatenate(Layer& layer, bool stacks) {
+  std::vector<Placed> parts = layer.inputs();
+  const std::size_t rank = parts[0].rank();
+  const std::int64_t axis = layer.axis(layer.options().axis, stacks ? rank + 1 : rank);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    parts[i] = layer.input_of_rank(i, rank);
+    if (stacks) parts[i] = parts[i].reshaped(with_axis(parts[i].shape, axis));
+  }
+  const Ints order = layer.common_order(parts);
+  std::vector<ValueId> values;
+  for (const Placed& part : parts)
+    if (element_count(part.shape) != 0) values.push_back(layer.arranged(part, order));
+  layer.set_output(
+      layer.placed(layer.add("Concat", values, {{"axis", inverse(order)[axis]}}), order));
+}
+
+/// A part of a tensor; at first, all of it.
+struct Box {
+  explicit Box(const Placed& x) : starts(x.rank(), 0), steps(x.rank(), 1), sizes(x.shape) {}
+
+  Ints starts;
+  Ints steps;
+  Shape sizes;
+};
+
+Placed cut(Layer& layer, const Placed& x, const Box& box) {
+  if (const Box all(x); box.starts == all.starts && box.steps == all.steps && box.sizes == x.shape)
+    return x;
+  const Ints order = x.easiest_order();
+  return layer.placed(layer.add("Slice", {layer.arranged(x, order)},
+                                {{"starts", permuted(box.starts, order)},
+                                 {"steps", permuted(box.steps, order)},
+                                 {"shape", permuted(box.sizes, order)}}),
+                      order);
+}
+
+void slice(Layer& layer) {
+  const Placed x = layer.input();
+  Box box(x);
+  box.starts = layer.integers(1, x.rank());
+  box.sizes = layer.integers(2, x.rank());
+  for (std::size_t axis = 0; axis < x.rank(); ++axis)
+    if (box.sizes[axis] == -1) box.sizes[axis] = x.shape[axis] - box.starts[axis];
+  layer.set_output(cut(layer, x, box));
+}
+
+/// An index past the end of any axis; negated, one before its beginning.
+constexpr std::int64_t kFar = std::int64_t{1} << 40;
+
+/// Where the start or the end of a slice falls in an axis.
+std::int64_t resolved(std::int64_t at, std::int64_t extent, std::int64_t step) {
+  const std::int64_t low = step > 0 ? 0 : -1;
+  return std::clamp(at < 0 ? at + extent : at, low, low + extent);
+}
+
+/// As Python reads start:end:step.
+void narrow(Box& box, std::size_t axis, std::int64_t start, std::int64_t end, std::int64_t step) {
+  box.starts[axis] = resolved(start, box.sizes[axis], step);
+  const std::int64_t span = resolved(end, box.sizes[axis], step) - box.starts[axis];
+  box.steps[axis] = step;
+  box.sizes[axis] = std::max<std::int64_t>((span + step + (step > 0 ? -1 : 1)) / step, 0);
+}
+
+void strided_slice(Layer& layer) {
+  const Options& options = layer.options();
+  const Placed x = layer.input();
+  const Ints begins = layer.integers(1);
+  const Ints ends = layer.integers(2, begins.size());
+  const Ints steps = layer.integers(3, begins.size());
+  if (begins.size() > 2 * kMaxRank || std::popcount(options.ellipsis_mask) > 1)
+    layer.refuse("it has too many indices or ellipses");
+
+  Box box(x);
+  Shape result;
+  std::int64_t axis = 0;
+  const auto keep_until = [&](std::int64_t stop) {
+    for (; axis < stop; ++axis) result.push_back(box.sizes[axis]);
+  };
+  const std::uint32_t real_axes = ~options.new_axis_mask & ((1U << begins.size()) - 1);
+  for (std::size_t i = 0; i < begins.size(); ++i) {
+    const auto is_in = [&](std::uint32_t mask) { return (mask >> i & 1) != 0; };
+    if (is_in(options.ellipsis_mask)) {
+      keep_until(std::ssize(x.shape) - std::popcount(real_axes >> (i + 1)));
+    } else if (is_in(options.new_axis_mask)) {
+      result.push_back(1);
+    } else if (axis == std::ssize(x.shape) || steps[i] == 0) {
+      layer.refuse(fmt::format("index {} has no axis or a stride of 0", i));
+    } else if (is_in(options.shrink_mask)) {
+      const std::int64_t at = is_in(options.begin_mask) ? 0 : begins[i];
+      box.starts[axis] = at < 0 ? at + x.shape[axis] : at;
+      box.sizes[axis++] = 1;
+    } else {
+      const std::int64_t far = steps[i] > 0 ? kFar : -kFar;
+      const std::int64_t start = is_in(options.begin_mask) ? -far : begins[i];
+      std::int64_t end = is_in(options.end_mask) ? far : ends[i];
+      // In LiteRT an offset that leads anywhere decides the size, whatever the end mask says.
+      if (options.end_is_offset && (ends[i] * steps[i] > 0 || !is_in(options.end_mask))) {
+        end = resolved(start, x.shape[axis], steps[i]) + ends[i];
+        if (end < 0) end = -kFar;
+      }
+      narrow(box, axis, start, end, steps[i]);
+      keep_until(axis + 1);
+    }
+  }
+  keep_until(std::ssize(x.shape));
+  layer.set_output(cut(layer, x, box).reshaped(result));
+}
+
+void reverse(Layer& layer) {
+  const Placed x = layer.input();
+  Box box(x);
+  for (const std::int64_t axis : layer.integers(1))
+    narrow(box, layer.axis(axis, x.rank()), kFar, -kFar, -1);
+  layer.set_output(cut(layer, x, box));
+}
+
+std::vector<Placed> split(Layer& layer, const Placed& x, std::int64_t axis, const Ints& sizes) {
+  if (std::reduce(sizes.begin(), sizes.end()) != x.shape[axis]) {
+    layer.refuse(fmt::format("axis {} of {} does not split into its {} outputs", axis,
+                             to_string(x.shape), sizes.size()));
+  }
+  std::vector<Placed> parts;
+  Box box(x);
+  for (const std::int64_t size : sizes) {
+    box.sizes[axis] = size;
+    parts.push_back(cut(layer, x, box));
+    box.starts[axis] += size;
+  }
+  return parts;
+}
+
+void set_outputs(Layer& layer, const std::vector<Placed>& parts) {
+  for (std::size_t i = 0; i < parts.size(); ++i) layer.set_output(parts[i], i);
+}
+
+void split_evenly(Layer& layer) {
+  const Placed x = layer.input(1);
+  const std::int64_t axis = layer.axis(layer.integers(0, 1)[0], x.rank());
+  const std::size_t count = layer.output_count();
+  set_outputs(layer, split(layer, x, axis, Ints(count, x.shape[axis] / count)));
+}
+
+void split_by_sizes(Layer& layer) {
+  const Placed x = layer.input();
+  const std::int64_t axis = layer.axis(layer.integers(2, 1)[0], x.rank());
+  Ints sizes = layer.integers(1, layer.output_count());
+  if (const auto rest = std::ranges::find(sizes, -1); rest != sizes.end())
+    *rest += x.shape[axis] - std::reduce(sizes.begin(), sizes.end());
+  set_outputs(layer, split(layer, x, axis, sizes));
+}
+
+void unpack(Layer& layer) {
+  const Placed x = layer.input();
+  const std::int64_t axis = layer.axis(layer.options().axis, x.rank());
+  Shape shape = x.shape;
+  shape.erase(shape.begin() + axis);
+  std::vector<Placed> parts = split(layer, x, axis, Ints(layer.output_count(), 1));
+  for (Placed& part : parts) part = part.reshaped(shape);
+  set_outputs(layer, parts);
+}
+
+/// `sides` holds the beginning and the end of each axis in turn.
+Placed padded(Layer& layer, const Placed& x, const Ints& sides,
+              std::optional<ValueId> filler = {}) {
+  if (std::ranges::count(sides, 0) == std::ssize(sides)) return x;
+  // A border around an image can then join the convolution that reads it.
+  const bool is_border = x.rank() == 4 && sides[2] + sides[3] != 0 && sides[6] + sides[7] == 0;
+  const Ints order = is_border ? kChannelsFirst : x.easiest_order();
+  Ints pads;
+  for (const int side : {0, 1})
+    for (const std::int64_t axis : order) pads.push_back(sides[2 * axis + side]);
+  if (std::ranges::min(pads) < 0) layer.refuse("a pad is negative");
+  if (!filler) filler = layer.scalar(0, layer.type(x));
+  return layer.placed(layer.pad(layer.arranged(x, order), pads, *filler), order);
+}
+
+void pad(Layer& layer) {
+  const Placed x = layer.input();
+  std::optional<ValueId> filler;
+  if (layer.has_input(2)) {
+    const Placed given = layer.input(2);
+    if (element_count(given.shape) != 1 || layer.type(given) != layer.type(x))
+      layer.refuse(fmt::format("it must pad with one {}", to_string(layer.type(x))));
+    filler = layer.dense(given.reshaped({}));
+  }
+  layer.set_output(padded(layer, x, layer.integers(1, 2 * x.rank()), filler));
+}
+
+void mirror_pad(Layer& layer) {
+  Placed x = layer.input();
+  const Ints sides = layer.integers(1, 2 * x.rank());
+  const std::int64_t skipped = layer.options().symmetric ? 0 : 1;
+  for (std::size_t axis = 0; axis < x.rank(); ++axis) {
+    const std::int64_t extent = x.shape[axis];
+    const auto [least, most] = std::minmax(sides[2 * axis], sides[2 * axis + 1]);
+    if (least < 0 || most > extent - skipped)
+      layer.refuse(fmt::format("an axis of {} cannot mirror {} and {}", extent, least, most));
+    if (most == 0) continue;
+    Ints indices;
+    for (std::int64_t at = -sides[2 * axis]; at < extent + sides[2 * axis + 1]; ++at)
+      indices.push_back(at < 0        ? skipped - 1 - at
+                        : at < extent ? at
+                                      : 2 * extent - 1 - skipped - at);
+    x = layer.pick(x, axis, indices);
+  }
+  layer.set_output(x);
+}
+
+void lower_gather(Layer& layer) {
+  if (layer.options().batch_dims != 0) layer.refuse("batch_dims is not supported");
+  const Placed x = layer.input();
+  Placed indices = layer.input(1);
+  if (layer.type(indices) == DataType::kInt16) indices = layer.cast(indices, DataType::kInt32);
+  const std::int64_t axis = layer.axis(layer.options().axis, x.rank());
+  const Ints order = x.easiest_order();
+  const ValueId list = layer.dense(indices.reshaped({std::int64_t(element_count(indices.shape))}));
+  const ValueId y =
+      layer.add("Gather", {layer.arranged(x, order), list}, {{"axis", inverse(order)[axis]}});
+  Shape result = x.shape;
+  result.insert(result.erase(result.begin() + axis), indices.shape.begin(), indices.shape.end());
+  layer.set_output(layer.placed(y, order).reshaped(result));
+}
+
+Placed expanded(Layer& layer, const Placed& source, const Shape& shape) {
+  Placed x = source.with_rank(shape.size());
+  if (x.shape == shape) return x;
+  if (x.rank() != shape.size())
+    layer.refuse(fmt::format("cannot broadcast {} to {}", to_string(x.shape), to_string(shape)));
+  const Ints order = x.easiest_order();
+  return layer.placed(
+      layer.add("Expand", {layer.arranged(x, order)}, {{"shape", permuted(shape, order)}}), order);
+}
+
+void tile(Layer& layer) {
+  Placed x = layer.input();
+  const Ints repeats = layer.integers(1, x.rank());
+  for (std::size_t axis = 0; axis < repeats.size(); ++axis) {
+    if (repeats[axis] == 1) continue;
+    const Ints order = x.easiest_order();
+    const std::int64_t place = inverse(order)[axis];
+    Shape shape = permuted(x.shape, order);
+    Shape copies = with_axis(shape, place);
+    const ValueId one = layer.reshape(layer.arranged(x, order), copies);
+    copies[place] = repeats[axis];
+    shape[place] *= repeats[axis];
+    x = layer.placed(layer.reshape(layer.add("Expand", {one}, {{"shape", copies}}), shape), order);
+  }
+  layer.set_output(x);
+}
+
+/// Splits the axes into `parts`, permutes those, and joins them again.
+Placed shuffled(Layer& layer, const Placed& x, const Shape& parts, const Ints& permutation,
+                const Shape& result) {
+  return layer.transposed(x.reshaped(parts), permutation).reshaped(result);
+}
+
+void require_blocks(const Layer& layer, std::int64_t extent, std::int64_t block) {
+  if (block < 1 || extent % block != 0)
+    layer.refuse(fmt::format("{} is no whole number of blocks of {}", extent, block));
+}
+
+void depth_to_space(Layer& layer) {
+  const Placed x = layer.input_of_rank(0, 4);
+  const Shape& s = x.shape;
+  const std::int64_t block = layer.options().block;
+  require_blocks(layer, s[3], block * std::abs(block));
+  const std::int64_t depth = s[3] / (block * block);
+  layer.set_output(shuffled(layer, x, {s[0], s[1], s[2], block, block, depth}, {0, 1, 3, 2, 4, 5},
+                            {s[0], s[1] * block, s[2] * block, depth}));
+}
+
+void space_to_depth(Layer& layer) {
+  const Placed x = layer.input_of_rank(0, 4);
+  const Shape& s = x.shape;
+  const std::int64_t block = layer.options().block;
+  for (const int axis : {1, 2}) require_blocks(layer, s[axis], block);
+  layer.set_output(shuffled(layer, x, {s[0], s[1] / block, block, s[2] / block, block, s[3]},
+                            {0, 1, 3, 2, 4, 5},
+                            {s[0], s[1] / block, s[2] / block, block * block * s[3]}));
+}
+
+/// The arguments of SPACE_TO_BATCH_ND and its reverse, with a sequence as an image of one column.
+struct Interleaving {
+  explicit Interleaving(Layer& layer)
+      : is_sequence(layer.input().rank() == 3),
+        image(is_sequence ? layer.input().reshaped(with_axis(layer.input().shape, 2))
+                          : layer.input_of_rank(0, 4)),
+        block(layer.integers(1, is_sequence ? 1 : 2)),
+        sides(layer.integers(2, 2 * block.size())) {
+    block.resize(2, 1);
+    sides.insert(sides.begin(), 2, 0);
+    sides.resize(8);
+  }
+
+  Placed result(const Placed& y) const {
+    return is_sequence ? y.reshaped(permuted(y.shape, {0, 1, 3})) : y;
+  }
+
+  bool is_sequence;
+  Placed image;
+  Ints block;
+  Ints sides;
+};
+
+void space_to_batch(Layer& layer) {
+  const Interleaving arguments(layer);
+  const Placed x = padded(layer, arguments.image, arguments.sides);
+  const Shape& s = x.shape;
+  const Ints& block = arguments.block;
+  for (const int axis : {0, 1}) require_blocks(layer, s[1 + axis], block[axis]);
+  const std::int64_t height = s[1] / block[0];
+  const std::int64_t width = s[2] / block[1];
+  layer.set_output(arguments.result(
+      shuffled(layer, x, {s[0], height, block[0], width, block[1], s[3]}, {2, 4, 0, 1, 3, 5},
+               {block[0] * block[1] * s[0], height, width, s[3]})));
+}
+
+void batch_to_space(Layer& layer) {
+  const Interleaving arguments(layer);
+  const Shape& s = arguments.image.shape;
+  const Ints& block = arguments.block;
+  require_blocks(layer, s[0], block[0] * block[1]);
+  const std::int64_t batch = s[0] / (block[0] * block[1]);
+  const Placed spread =
+      shuffled(layer, arguments.image, {block[0], block[1], batch, s[1], s[2], s[3]},
+               {2, 3, 0, 4, 1, 5}, {batch, s[1] * block[0], s[2] * block[1], s[3]});
+  const Placed y = layer.placed(layer.arranged(spread, kChannelsFirst), kChannelsFirst);
+  Box box(y);
+  for (const int axis : {1, 2}) {
+    box.starts[axis] = arguments.sides[2 * axis];
+    box.sizes[axis] -= arguments.sides[2 * axis] + arguments.sides[2 * axis + 1];
+  }
+  layer.set_output(arguments.result(cut(layer, y, box)));
+}
+
+}  // namespace
+
+void add_movement_lowerings(Lowerings& table) {
+  table["RESHAPE"] = reshape;
+  table["SQUEEZE"] = squeeze;
+  table["EXPAND_DIMS"] = expand_dims;
+  table["TRANSPOSE"] = transpose;
+  table["CONCATENATION"] = [](Layer& layer) { concatenate(layer, false); };
+  table["PACK"] = [](Layer& layer) { concatenate(layer, true); };
+  table["SLICE"] = slice;
+  table["STRIDED_SLICE"] = strided_slice;
+  table["REVERSE_V2"] = reverse;
+  table["SPLIT"] = split_evenly;
+  table["SPLIT_V"] = split_by_sizes;
+  table["UNPACK"] = unpack;
+  table["PAD"] = pad;
+  table["PADV2"] = pad;
+  table["MIRROR_PAD"] = mirror_pad;
+  table["GATHER"] = lower_gather;
+  table["TILE"] = tile;
+  table["DEPTH_TO_SPACE"] = depth_to_space;
+  table["SPACE_TO_DEPTH"] = space_to_depth;
+  table["SPACE_TO_BATCH_ND"] = space_to_batch;
+  table["BATCH_TO_SPACE_ND"] = batch_to_space;
+  table["BROADCAST_TO"] = [](Layer& layer) {
+    layer.set_output(expanded(layer, layer.input(), layer.integers(1)));
+  };
+  table["FILL"] = [](Layer& layer) {
+    layer.set_output(expanded(layer, layer.input(1), layer.integers(0)));
+  };
+  table["SHAPE"] = [](Layer& layer) {
+    const Shape shape = layer.stored_input().shape;
+    layer.set_output(layer.constant({std::ssize(shape)}, shape, layer.output_type()));
+  };
+}
+
+}  // namespace tandem::tflite

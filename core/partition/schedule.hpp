@@ -1,0 +1,76 @@
+// All that one request follows: the partitions, and where each value between them lives.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <string>
+#include <tandem/plan.hpp>
+#include <vector>
+
+#include "partition/partitions.hpp"
+
+namespace tandem::partition {
+
+constexpr std::size_t kNone = SIZE_MAX;
+
+/// How a value gets between host memory and a device that has buffers.
+enum class Route {
+  kStay,    ///< It is made on the device and stays there.
+  kCopy,    ///< A write or a read.
+  kMap,     ///< The host works on the device's buffer while that is mapped.
+  kImport,  ///< The device works on host memory, or on a copy if it declines the address.
+};
+
+/// A value's buffer on one device. It is an upload unless the device makes the value.
+struct Residence {
+  DevicePtr device;
+  Route route = Route::kStay;
+  std::size_t slot = kNone;
+  std::vector<std::size_t> readers;  ///< The partitions on this device.
+};
+
+/// A value that enters or leaves a partition.
+struct Crossing {
+  DataType type = DataType::kFloat32;
+  std::size_t bytes = 0;
+  bool channels_last = false;
+  std::size_t producer = kNone;  ///< kNone for the caller.
+  std::vector<std::size_t> readers;
+  /// The caller gives the host memory of the graph's inputs and outputs.
+  bool is_callers = false;
+  std::size_t host_slot = kNone;
+  std::vector<Residence> residences;
+
+  /// Its index in `residences`, or kNone for a device on host memory.
+  std::size_t residence_on(const DevicePtr& device) const;
+};
+
+/// A block of memory that values use one after another.
+struct Slot {
+  DevicePtr device;  ///< Null for host memory.
+  std::size_t bytes = 0;
+  DevicePtr copied_by;  ///< Whose pinned memory suits a host slot.
+};
+
+struct Schedule {
+  std::vector<Partition> partitions;
+  std::map<graph::ValueId, Crossing> crossings;
+  std::vector<Slot> slots;
+
+  /// Whether any two partitions of one request can run at once.
+  bool can_overlap() const;
+  bool is_upload(const Crossing& crossing, const Residence& residence) const {
+    return crossing.producer == kNone || partitions[crossing.producer].device != residence.device;
+  }
+};
+
+Schedule schedule(const graph::Graph& graph, const std::vector<Choice>& choices);
+
+/// Gives every crossing its slots.
+void assign_slots(Schedule& schedule);
+
+Plan describe(const graph::Graph& graph, const std::vector<Choice>& choices,
+              const Schedule& schedule);
+
+}  // namespace tandem::partition

@@ -1,0 +1,34 @@
+// Plans as text, for users' files and for the cache.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <tandem/plan.hpp>
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace tandem::placement {
+
+/// A device's name for each node, or "" where a plan gives none.
+using DeviceNames = std::vector<std::string>;
+
+struct SavedPlan {
+  std::vector<DeviceNames> placements;
+  std::vector<Plan::Candidate> candidates;
+  /// Layers that the plan places, but which are gone or now run within another.
+  std::set<std::string> lapsed;
+};
+
+std::string plan_text(const Plan& plan);
+
+/// Throws, naming a layer, if the plan is for another model. `name` is for messages.
+SavedPlan parse_plan(const std::string& name, std::string_view text, const graph::Graph& graph);
+
+/// The same checks, as far as a model file's layers allow them while there is no graph. Gives the
+/// devices that the plan names.
+std::set<std::string> check_plan(const std::string& name, std::string_view text,
+                                 const std::vector<std::string>& layers);
+
+}  // namespace tandem::placement

@@ -1,0 +1,451 @@
+#include "placement/planner.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "backends/disk_cache.hpp"
+#include "base/cancellation.hpp"
+#include "base/clock.hpp"
+#include "base/digest.hpp"
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "placement/plan_file.hpp"
+#include "placement/timing.hpp"
+#include "placement/units.hpp"
+
+namespace tandem::placement {
+namespace {
+
+using partition::DevicePtr;
+
+// Within the noise of a short timing, one device is the safer plan.
+constexpr double kLeastGain = 1.02;
+constexpr double kHopeless = 1.5;
+constexpr int kTimingRounds = 3;
+// Inputs are all zeros, which suit an index, and failing that all ones, which suit a divisor.
+constexpr int kLastFiller = 1;
+
+struct Candidate {
+  std::vector<Assignment> assignments;  ///< More than one for replicas.
+  bool is_single = false;
+  Plan::Candidate report;
+  std::vector<Placement> placements;
+  std::vector<double> timings;
+};
+
+std::string device_list(const std::vector<partition::Choice>& choices) {
+  std::vector<std::string> names;
+  for (const partition::Choice& choice : choices) {
+    if (std::ranges::count(names, choice.device->name()) == 0)
+      names.push_back(choice.device->name());
+  }
+  return names.empty() ? "no device" : join(names, " + ");
+}
+
+class Planner {
+ public:
+  Planner(const graph::Graph& graph, const Config& config, backends::Registry& registry)
+      : graph_(graph),
+        config_(config),
+        registry_(registry),
+        cache_folder_(registry.cache_folder().empty() ? "" : registry.cache_folder() / ".planner"),
+        signatures_(layer_signatures(graph)) {}
+
+  Decision decide(std::string_view saved_plan) {
+    if (config_.plan_file) return follow_file(config_.plan_file->string(), saved_plan);
+    listed_ = partition::place(graph_, config_, registry_);
+    survey();
+    // Whoever lists the reference before a real device is not asking for speed.
+    const auto is_real = [](const DevicePtr& device) { return !backends::is_reference(*device); };
+    if (config_.goal == Goal::kListed || !std::ranges::is_partitioned(eligible_, is_real)) {
+      return without_measuring(listed_);
+    }
+    const Units units(graph_, listed_, costs_, eligible_);
+    if (!units.has_a_choice()) return without_measuring(listed_);
+    if (const auto cached = cached_plan()) return follow(*cached, {{}, planned_reason(), false});
+    Decision decision = search(units);
+    // The runs may have failed for a passing reason, so the next load tries them again.
+    if (filler_ <= kLastFiller) {
+      backends::store_cached(cache_folder_, cache_key(), plan_text(decision.plan));
+    }
+    return decision;
+  }
+
+ private:
+  bool for_throughput() const { return config_.goal == Goal::kThroughput; }
+  std::string planned_reason() const {
+    return for_throughput() ? "planned for throughput" : "planned for latency";
+  }
+
+  void add_costs(const DevicePtr& device, const backends::AbiGraph& abi) {
+    if (std::ranges::count(costs_, device, &DeviceCosts::device) != 0) return;
+    costs_.emplace_back(device, abi, signatures_, cache_folder_);
+  }
+
+  void survey() {
+    for (const std::string& name : config_.devices) eligible_.push_back(registry_.find(name));
+    if (eligible_.empty() && !std::ranges::all_of(listed_, &partition::Choice::is_fixed)) {
+      eligible_ = registry_.default_devices();
+    }
+    const backends::AbiGraph abi(graph_);
+    for (const DevicePtr& device : eligible_) add_costs(device, abi);
+    for (const partition::Choice& choice : listed_) add_costs(choice.device, abi);
+  }
+
+  std::string cache_key() const {
+    std::string text = fmt::format("{} {}", planned_reason(), config_.planning_seconds);
+    for (const DeviceCosts& costs : costs_) text += '\n' + costs.device()->identity();
+    for (std::size_t id = 0; id < graph_.nodes.size(); ++id) {
+      const graph::Node& node = graph_.nodes[id];
+      text += fmt::format("\n{} {} {} {}", node.name, signatures_[id],
+                          digest(std::as_bytes(std::span(node.inputs))),
+                          listed_[id].is_fixed ? listed_[id].device->name() : "");
+    }
+    for (const graph::Port& port : graph_.outputs) text += fmt::format(" {}", port.value);
+    return "plan 1 " + digest(text);
+  }
+
+  std::optional<SavedPlan> cached_plan() const {
+    const auto text = backends::load_cached(cache_folder_, cache_key());
+    try {
+      if (text) return parse_plan("the cached plan", *text, graph_);
+    } catch (const Error& error) {
+      log_warning(fmt::format("planning anew: {}", error.what()));
+    }
+    return {};
+  }
+
+  std::vector<partition::Choice> prefer(std::vector<DevicePtr> devices, std::string reason) const {
+    return partition::place(graph_, config_, registry_,
+                            {std::move(devices), std::move(reason), false});
+  }
+
+  /// A thread that waits for a GPU keeps a core busy, which the CPU plugin must then leave free.
+  std::vector<Placement> realise(std::vector<std::vector<partition::Choice>> all_choices) const {
+    std::set<DevicePtr> waited_for;
+    for (const auto& choices : all_choices) {
+      for (const partition::Choice& choice : choices) {
+        if (choice.device->info().kind != TANDEM_KIND_CPU) waited_for.insert(choice.device);
+      }
+    }
+    const bool requests_overlap = for_throughput() || all_choices.size() > 1;
+    unsigned waiters = 0;
+    for (const DevicePtr& device : waited_for)
+      waiters += requests_overlap ? device->useful_requests() : 1;
+    std::vector<Placement> placements;
+    for (auto& choices : all_choices) {
+      partition::Schedule schedule = partition::schedule(graph_, choices);
+      if (waiters != 0 && (requests_overlap || schedule.can_overlap())) {
+        for (partition::Partition& partition : schedule.partitions) {
+          partition.device = registry_.leaving_cores(partition.device, waiters);
+        }
+      }
+      placements.push_back({std::move(choices), std::move(schedule)});
+    }
+    return placements;
+  }
+
+  Decision conclude(std::vector<Placement> placements, std::vector<Plan::Candidate> reports) const {
+    Plan plan = partition::describe(graph_, placements[0].choices, placements[0].schedule);
+    plan.candidates = std::move(reports);
+    for (graph::NodeId id = 0; id < plan.layers.size(); ++id) {
+      for (const DeviceCosts& costs : costs_) plan.layers[id].offers.push_back(costs.offer(id));
+    }
+    for (const Placement& replica : std::span(placements).subspan(1)) {
+      DeviceNames& names = plan.replicas.emplace_back();
+      for (const partition::Choice& choice : replica.choices) {
+        std::vector<std::string>& warnings = plan.layers[names.size()].warnings;
+        for (const std::string& warning : choice.warnings) {
+          if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
+        }
+        names.push_back(choice.device->name());
+      }
+    }
+    return {std::move(plan), std::move(placements)};
+  }
+
+  double predict(const CostModel& model, const std::vector<Assignment>& assignments) const {
+    if (!for_throughput()) return predict_latency(model, assignments[0]) / 1e6;
+    double rate = 0;
+    for (const Assignment& assignment : assignments) rate += 1 / predict_period(model, assignment);
+    return 1 / rate / 1e6;
+  }
+
+  Decision without_measuring(std::vector<partition::Choice> choices) const {
+    const std::string description = device_list(choices);
+    double predicted = 0;
+    if (!choices.empty()) {
+      const Units as_chosen(graph_, choices, costs_, {});
+      predicted = predict(as_chosen.model(), {as_chosen.assignment(choices)});
+    }
+    return conclude(realise({std::move(choices)}), {{description, predicted}});
+  }
+
+  Decision follow_file(const std::string& file, std::string_view text) {
+    constexpr std::size_t kMostListed = 10;
+    const SavedPlan saved = parse_plan(file, text, graph_);
+    if (!saved.lapsed.empty()) {
+      std::vector<std::string> listed(saved.lapsed.begin(), saved.lapsed.end());
+      listed.resize(std::min(listed.size(), kMostListed));
+      log_warning(fmt::format(
+          "{}: the plan no longer applies to {} layer(s), which are gone or run within others: "
+          "'{}'{}",
+          file, saved.lapsed.size(), join(listed, "', '"),
+          saved.lapsed.size() > kMostListed ? " and more" : ""));
+    }
+    return in_context(file, [&] { return follow(saved, {{}, "the saved plan", true}); });
+  }
+
+  Decision follow(const SavedPlan& saved, partition::Preference preference) {
+    const backends::AbiGraph abi(graph_);
+    std::vector<std::vector<partition::Choice>> all_choices;
+    for (const DeviceNames& names : saved.placements) {
+      preference.devices.clear();
+      for (const std::string& name : names)
+        preference.devices.push_back(name.empty() ? nullptr : registry_.find(name));
+      all_choices.push_back(partition::place(graph_, config_, registry_, preference));
+      for (const partition::Choice& choice : all_choices.back()) add_costs(choice.device, abi);
+    }
+    return conclude(realise(std::move(all_choices)), saved.candidates);
+  }
+
+  // ---- Measuring ----
+
+  bool may_measure() {
+    throw_if_cancelled();
+    if (filler_ > kLastFiller) return false;
+    if (now_ns() < deadline_) return true;
+    if (!std::exchange(ran_out_of_time_, true)) {
+      log_warning(
+          fmt::format("planning has used its {} s, and goes on with estimates; "
+                      "planning_seconds allows more",
+                      config_.planning_seconds));
+    }
+    return false;
+  }
+
+  /// What `time` gives for a filler of the inputs, or nothing if the model refuses each of them.
+  template <class Time>
+  auto on_made_up_inputs(const Time& time) -> std::optional<decltype(time(0))> {
+    std::string cause;
+    for (; filler_ <= kLastFiller; ++filler_) {
+      try {
+        return time(filler_);
+      } catch (const Cancelled&) {
+        throw;
+      } catch (const backends::DeviceFailure& failure) {
+        // A plugin may refuse its data with the general status. If the fault is the device's after
+        // all, the first request shows that.
+        if (failure.status != TANDEM_FAILED) throw;
+        cause = failure.what();
+      } catch (const Error& error) {
+        cause = error.what();
+      }
+    }
+    log_warning(
+        fmt::format("planning goes on with estimates, since the model does not run on the inputs "
+                    "that were made up to time it ({}); pins or a saved plan can choose instead",
+                    cause));
+    return std::nullopt;
+  }
+
+  StepsByDevice time_steps_of(Candidate& candidate) {
+    const Executors executors = compile(candidate);
+    return on_made_up_inputs([&](int filler) { return time_steps(*executors[0], filler); })
+        .value_or(StepsByDevice{});
+  }
+
+  /// Its latency, or for throughput the time between its requests.
+  std::optional<double> time_whole_runs(Candidate& candidate) {
+    const Executors executors = compile(candidate);
+    return on_made_up_inputs([&](int filler) {
+      return for_throughput() ? time_period(executors, filler)
+                              : time_latency(*executors[0], filler);
+    });
+  }
+
+  void place(Candidate& candidate, const Units& units) const {
+    if (!candidate.placements.empty()) return;
+    std::vector<std::vector<partition::Choice>> all_choices;
+    std::vector<std::string> lists;
+    for (const Assignment& assignment : candidate.assignments) {
+      all_choices.push_back(prefer(units.devices(assignment), planned_reason()));
+      lists.push_back(device_list(all_choices.back()));
+    }
+    candidate.report.description += join(lists, " and ");
+    candidate.placements = realise(std::move(all_choices));
+  }
+
+  Executors compile(Candidate& candidate) const {
+    Executors executors;
+    for (Placement& placement : candidate.placements) {
+      if (!placement.executor) {
+        placement.executor =
+            std::make_shared<execute::Executor>(graph_, placement.schedule, registry_.threads());
+      }
+      executors.push_back(placement.executor);
+    }
+    return executors;
+  }
+
+  /// Each device with all the layers that it can take, the most promising first.
+  std::vector<Candidate> single_device_candidates(const Units& units) const {
+    const CostModel model = units.model();
+    std::vector<Candidate> singles;
+    for (std::uint32_t device = 0; device < costs_.size(); ++device) {
+      Candidate single{{model.all_on(device)}, true};
+      const bool is_a_choice = std::ranges::any_of(model.units, [&](const CostModel::Unit& unit) {
+        return unit.cost[device] != kNever &&
+               std::ranges::count(unit.cost, kNever) + 1 < std::ssize(unit.cost);
+      });
+      if (!is_a_choice ||
+          std::ranges::count(singles, single.assignments, &Candidate::assignments) != 0)
+        continue;
+      single.report.predicted_ms = predict(model, single.assignments);
+      place(single, units);
+      singles.push_back(std::move(single));
+    }
+    std::ranges::stable_sort(singles, {}, [](const Candidate& c) { return c.report.predicted_ms; });
+    return singles;
+  }
+
+  DeviceCosts& costs_of(const DevicePtr& device) {
+    return *std::ranges::find(costs_, device->name(),
+                              [](const DeviceCosts& costs) { return costs.device()->name(); });
+  }
+
+  void measure_layers(Candidate& single) {
+    bool is_known = true;
+    for (graph::NodeId id = 0; const partition::Choice& choice : single.placements[0].choices) {
+      is_known &= costs_of(choice.device).is_measured(id++);
+    }
+    if (is_known || !may_measure()) return;
+    log_info("planning: measuring the layers on " + single.report.description);
+    for (const auto& [device, steps] : time_steps_of(single)) {
+      DeviceCosts& costs = costs_of(device);
+      costs.record(steps);
+      costs.measure_links(*registry_.threads());
+      costs.save();
+    }
+  }
+
+  /// Timing each step slows a queue, and requests on several fill each other's gaps. So the steps
+  /// give only the shares of a time that is taken without them.
+  void scale_to_whole_runs(Candidate& single, CostModel& model) {
+    const Assignment& assignment = single.assignments[0];
+    const std::uint32_t device = assignment[0];
+    if (model.devices[device].has_host_memory ||
+        std::ranges::count(assignment, device) != std::ssize(assignment) || !may_measure())
+      return;
+    log_info("planning: measuring whole runs on " + single.report.description);
+    const std::optional<double> whole = time_whole_runs(single);
+    if (!whole) return;
+    if (for_throughput()) return model.scale_to(device, *whole);
+    const double steps = model.total_on(device);
+    const double transfers = predict_latency(model, assignment) - steps;
+    // Noise in the transfers must not make the layers free.
+    model.scale_to(device, std::max(*whole - transfers, steps / 2));
+  }
+
+  void add_mixed_candidates(const CostModel& model, std::vector<Candidate>& candidates) const {
+    std::vector<Assignment> replicas;
+    std::set<std::uint32_t> busy;
+    for (const Candidate& single : candidates) {
+      bool brings_hardware = false;
+      for (const std::uint32_t device : single.assignments[0]) {
+        brings_hardware |= busy.insert(model.devices[device].resource).second;
+      }
+      if (brings_hardware) replicas.push_back(single.assignments[0]);
+    }
+    const auto add = [&](std::vector<Assignment> assignments, const char* kind) {
+      if (std::ranges::count(candidates, assignments, &Candidate::assignments) != 0) return;
+      const double predicted = predict(model, assignments);
+      candidates.push_back({std::move(assignments), false, {kind, predicted}});
+    };
+    if (!for_throughput()) return add({search_latency(model)}, "split over ");
+    add(replicas, "whole requests on ");
+    add({search_pipeline(model)}, "pipeline over ");
+  }
+
+  /// A split loses some fusions and in-place concatenations, which only its own steps show.
+  void predict_from_own_steps(Candidate& split, const Units& units, CostModel model) {
+    if (!may_measure()) return;
+    log_info("planning: measuring the layers of a " + split.report.description);
+    for (const auto& [device, steps] : time_steps_of(split))
+      units.correct(model, split.assignments[0], steps);
+    split.report.predicted_ms = predict(model, split.assignments);
+  }
+
+  /// In rounds, so that a disturbance does not fall on one alone.
+  void time_candidates(std::vector<Candidate>& candidates) {
+    double best = kNever;
+    for (int round = 0; round < kTimingRounds; ++round) {
+      for (Candidate& candidate : candidates) {
+        auto& measured = candidate.report.measured_ms;
+        // One slow timing against a good prediction may have been a disturbance.
+        const double hope = std::min(measured.value_or(kNever), candidate.report.predicted_ms);
+        if (round != 0 && hope > kHopeless * best) continue;
+        if (!may_measure()) return;
+        if (round == 0) log_info("planning: timing " + candidate.report.description);
+        const std::optional<double> timing = time_whole_runs(candidate);
+        if (!timing) return;
+        candidate.timings.push_back(*timing);
+        measured = median(candidate.timings) / 1e6;
+        best = std::min(best, *measured);
+      }
+    }
+  }
+
+  Decision search(const Units& units) {
+    deadline_ = now_ns() + config_.planning_seconds * 1e9;
+    std::vector<Candidate> candidates = single_device_candidates(units);
+    for (Candidate& single : candidates) measure_layers(single);
+
+    CostModel model = units.model();
+    for (Candidate& single : candidates) scale_to_whole_runs(single, model);
+    for (Candidate& single : candidates)
+      single.report.predicted_ms = predict(model, single.assignments);
+    std::ranges::stable_sort(candidates, {},
+                             [](const Candidate& c) { return c.report.predicted_ms; });
+    add_mixed_candidates(model, candidates);
+    for (Candidate& candidate : candidates) place(candidate, units);
+    if (!for_throughput() && !candidates.back().is_single)
+      predict_from_own_steps(candidates.back(), units, model);
+    time_candidates(candidates);
+
+    // What was timed comes first: a prediction is trusted only when nothing was.
+    std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) {
+      const Plan::Candidate& report = candidate.report;
+      return std::pair(!report.measured_ms, report.measured_ms.value_or(report.predicted_ms) *
+                                                (candidate.is_single ? 1 : kLeastGain));
+    });
+    std::vector<Plan::Candidate> reports;
+    reports.reserve(candidates.size());
+    for (const Candidate& candidate : candidates) reports.push_back(candidate.report);
+    return conclude(std::move(candidates[0].placements), std::move(reports));
+  }
+
+  const graph::Graph& graph_;
+  const Config& config_;
+  backends::Registry& registry_;
+  const std::filesystem::path cache_folder_;
+  const std::vector<std::string> signatures_;
+  std::vector<partition::Choice> listed_;
+  std::vector<DevicePtr> eligible_;
+  std::deque<DeviceCosts> costs_;
+  double deadline_ = 0;
+  bool ran_out_of_time_ = false;
+  int filler_ = 0;
+};
+
+}  // namespace
+
+Decision decide(const graph::Graph& graph, const Config& config, std::string_view saved_plan,
+                backends::Registry& registry) {
+  throw_if_cancelled();
+  return Planner(graph, config, registry).decide(saved_plan);
+}
+
+}  // namespace tandem::placement

@@ -1,0 +1,2 @@
+tandem_add_test(formats LIBRARIES tandem_io)
+add_subdirectory(tflite)

@@ -1,0 +1,198 @@
+// ONNX's own conformance cases, from the package libonnx-testdata.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "formats/models.hpp"
+#include "runtime/internals.hpp"
+#include "support/catch.hpp"
+
+using namespace tandem;
+using namespace tandem::test;
+namespace fs = std::filesystem;
+
+namespace {
+
+const fs::path kCases = "/usr/share/libonnx-testdata/data";
+constexpr int kLeastPassed = 751;
+
+/// ONNX has since corrected their data; docs/onnx.md says how.
+const std::set<std::string> kCorrected{
+    "test_cast_FLOAT_to_BFLOAT16", "test_castlike_BFLOAT16_to_FLOAT",
+    "test_castlike_BFLOAT16_to_FLOAT_expanded", "test_castlike_FLOAT_to_BFLOAT16",
+    "test_castlike_FLOAT_to_BFLOAT16_expanded"};
+
+/// These align corners with a size that is not whole. Tandem rounds the size first, as the
+/// frameworks that train models do.
+const std::set<std::string> kAlignedOtherwise{"test_resize_downsample_scales_cubic_align_corners",
+                                              "test_resize_downsample_scales_linear_align_corners"};
+
+/// What the models of tools/export_zoo.py and UltraFace are made of.
+const std::set<std::string> kModelOperators{"Add",         "AveragePool", "BatchNormalization",
+                                            "Cast",        "Clip",        "Concat",
+                                            "Constant",    "Conv",        "ConvTranspose",
+                                            "Div",         "Erf",         "Exp",
+                                            "Gather",      "Gelu",        "Gemm",
+                                            "HardSigmoid", "HardSwish",   "LayerNormalization",
+                                            "MatMul",      "MaxPool",     "Mul",
+                                            "Pow",         "ReduceMean",  "Relu",
+                                            "Reshape",     "Resize",      "Shape",
+                                            "Sigmoid",     "Slice",       "Softmax",
+                                            "Split",       "Sqrt",        "Squeeze",
+                                            "Sub",         "Transpose",   "Unsqueeze"};
+
+std::vector<Tensor> read_tensors(const fs::path& folder, const std::string& prefix,
+                                 const std::vector<TensorInfo>& ports) {
+  std::vector<Tensor> tensors;
+  for (const TensorInfo& port : ports) {
+    Tensor& tensor = tensors.emplace_back(onnx::read_tensor(
+        folder / "test_data_set_0" / fmt::format("{}_{}.pb", prefix, tensors.size())));
+    if (port.type != DataType::kBfloat16) continue;
+    // NumPy had no such type, so the files hold its bits as uint16.
+    const Tensor bits = std::exchange(tensor, Tensor(port.type, tensor.shape()));
+    std::ranges::copy(bits.bytes(), tensor.bytes().begin());
+  }
+  return tensors;
+}
+
+/// With the tolerances of ONNX's own runner.
+bool matches(const Tensor& actual, const Tensor& expected) {
+  if (actual.type() != expected.type() || actual.shape() != expected.shape()) return false;
+  const bool is_float =
+      std::set{DataType::kFloat16, DataType::kBfloat16, DataType::kFloat32, DataType::kFloat64}
+          .contains(actual.type());
+  if (!is_float) return std::ranges::equal(actual.bytes(), expected.bytes());
+  return std::ranges::equal(actual.converted(DataType::kFloat64).values<double>(),
+                            expected.converted(DataType::kFloat64).values<double>(),
+                            [](double a, double b) {
+                              return a == b || (std::isnan(a) && std::isnan(b)) ||
+                                     std::abs(a - b) <= 1e-7 + 1e-3 * std::abs(b);
+                            });
+}
+
+Network fixed_for(const Network& network, const std::vector<Tensor>& inputs) {
+  const auto& source = Internals::source(network);
+  if (!source) return network;
+  std::vector<graph::GivenInput> given;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    given.push_back({inputs[i].shape()});
+    if (source->decides_a_shape[i]) given.back().value = inputs[i];
+  }
+  return Internals::network(source->build(given));
+}
+
+/// One case, with the graph fixed for its inputs.
+struct Case {
+  explicit Case(const fs::path& folder)
+      : network(Network::load(folder / "model.onnx")),
+        inputs(read_tensors(folder, "input", network.inputs())),
+        fixed(fixed_for(network, inputs)),
+        expected(read_tensors(folder, "output", network.outputs())) {}
+
+  bool is_passed_by(const Model& model) const {
+    return std::ranges::equal(model.run(inputs), expected, matches);
+  }
+
+  Network network;
+  std::vector<Tensor> inputs;
+  Network fixed;
+  std::vector<Tensor> expected;
+};
+
+bool is_float32_case_of_a_model_operator(const fs::path& folder, const Case& c) {
+  const auto is_used = [](const onnx::Node& node) { return kModelOperators.contains(node.op); };
+  const graph::Graph& graph = Internals::graph(c.fixed);
+  const auto computes_float32 = [&](const graph::Node& node) {
+    return graph.values[node.inputs[0]].type == DataType::kFloat32 &&
+           graph.values[node.outputs[0]].type == DataType::kFloat32;
+  };
+  return std::ranges::all_of(onnx::read_model(folder / "model.onnx").nodes, is_used) &&
+         std::ranges::all_of(graph.nodes, computes_float32);
+}
+
+/// `visit` gets each case that is not refused.
+template <class Visitor>
+void for_each_case(const Runtime& runtime, const Visitor& visit) {
+  for (const char* suite : {"node", "simple", "pytorch-converted", "pytorch-operator"})
+    for (const fs::path& folder : std::set<fs::path>(fs::directory_iterator(kCases / suite), {})) {
+      if (kCorrected.contains(folder.filename()) || kAlignedOtherwise.contains(folder.filename()))
+        continue;
+      CAPTURE(folder);
+      std::optional<Case> loaded;
+      try {
+        loaded.emplace(folder);
+        runtime.plan(loaded->fixed);
+      } catch (const Error& refusal) {
+        CHECK_THAT(refusal.what(), contains("unsupported operators: ") || contains("layer '") ||
+                                       contains("input '") || contains("output '"));
+        continue;
+      }
+      visit(folder, *loaded);
+    }
+}
+
+void check_device(const std::string& device) {
+  const Runtime runtime(device == "reference" ? on_devices({device})
+                                              : on_devices({device, "reference"}));
+  const Runtime alone(on_devices({device}));
+  int passed = 0;
+  int by_itself = 0;
+  for_each_case(runtime, [&](const fs::path& folder, const Case& c) {
+    std::string declined;
+    try {
+      alone.plan(c.fixed);
+    } catch (const Error& error) {
+      declined = error.what();
+    }
+    if (is_float32_case_of_a_model_operator(folder, c)) {
+      CAPTURE(declined);
+      CHECK(declined.empty());
+    }
+    const bool right = c.is_passed_by((declined.empty() ? alone : runtime).load(c.network));
+    CHECK(right);
+    passed += right;
+    by_itself += right && declined.empty();
+  });
+  fmt::print("{} cases pass, {} of them wholly on {}\n", passed, by_itself, device);
+  CHECK(passed >= kLeastPassed);
+}
+
+}  // namespace
+
+#define SKIP_WITHOUT_CASES() SKIP_UNLESS(fs::exists(kCases), "libonnx-testdata is not installed")
+
+TEST_CASE("each conformance case is right on reference, or refused by name") {
+  SKIP_WITHOUT_CASES();
+  check_device("reference");
+}
+
+TEST_CASE("each conformance case is right on cpu, or refused by name") {
+  SKIP_WITHOUT_CASES();
+  check_device("cpu");
+}
+
+TEST_CASE("each conformance case is right on opencl, or refused by name", "[large]") {
+  SKIP_WITHOUT_CASES();
+  SKIP_UNLESS(is_built("opencl"), "the OpenCL plugin is not built");
+  check_device("opencl");
+}
+
+TEST_CASE("each conformance case is right on vulkan, or refused by name", "[large]") {
+  SKIP_WITHOUT_CASES();
+  SKIP_UNLESS(is_built("vulkan"), "the Vulkan plugin is not built");
+  check_device("vulkan");
+}
+
+TEST_CASE("each conformance case that loads is still right once saved") {
+  SKIP_WITHOUT_CASES();
+  const Runtime runtime(on_devices({"reference"}));
+  const TemporaryFolder scratch;
+  for_each_case(runtime, [&](const fs::path& /*folder*/, const Case& c) {
+    const auto is_empty = [](const Tensor& input) { return input.bytes().empty(); };
+    if (std::ranges::any_of(c.inputs, is_empty)) return;
+    c.fixed.save(scratch / "saved.onnx");
+    CHECK(c.is_passed_by(runtime.load(scratch / "saved.onnx")));
+  });
+}

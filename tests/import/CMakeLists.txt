@@ -1,2 +1,0 @@
-tandem_add_test(import LIBRARIES tandem_io)
-add_subdirectory(tflite)
