@@ -118,6 +118,20 @@ FIELD(TandemPinnedMemoryApi, release, 16, 8);
 FIELD(TandemProfileApi, size, 0, 4);
 FIELD(TandemProfileApi, profile, 8, 8);
 
+FIELD(TandemOpenDimension, size, 0, 4);
+FIELD(TandemOpenDimension, min, 8, 8);
+FIELD(TandemOpenDimension, max, 16, 8);
+
+FIELD(TandemOpenShapes, size, 0, 4);
+FIELD(TandemOpenShapes, dimension_count, 4, 4);
+FIELD(TandemOpenShapes, dimensions, 8, 8);
+FIELD(TandemOpenShapes, axes, 16, 8);
+FIELD(TandemOpenShapes, attributes, 24, 8);
+
+FIELD(TandemShapesApi, size, 0, 4);
+FIELD(TandemShapesApi, compile_open, 8, 8);
+FIELD(TandemShapesApi, reshape, 16, 8);
+
 static_assert(TANDEM_OK == 0 && TANDEM_FAILED == 1 && TANDEM_INVALID_ARGUMENT == 2 &&
               TANDEM_UNSUPPORTED == 3 && TANDEM_OUT_OF_MEMORY == 4 && TANDEM_DEVICE_LOST == 5 &&
               TANDEM_TIMED_OUT == 6);

@@ -42,6 +42,19 @@ struct Step {
   std::size_t output_bytes;
 };
 
+using Steps = std::shared_ptr<const std::vector<Step>>;
+
+Steps make_steps(const sdk::Graph& graph) {
+  std::vector<Step> steps;
+  for (std::uint32_t index = 0; index < graph.node_count(); ++index) {
+    const sdk::Node node = graph.node(index);
+    Step step{make_kernel(node), {}, node.output().index(), node.output().bytes()};
+    for (std::size_t i = 0; node.has_input(i); ++i) step.inputs.push_back(node.input(i).index());
+    steps.push_back(std::move(step));
+  }
+  return std::make_shared<const std::vector<Step>>(std::move(steps));
+}
+
 class Program final : public sdk::Program {
  public:
   Program(sdk::Host host, const sdk::Graph& graph)
@@ -49,25 +62,22 @@ class Program final : public sdk::Program {
         inputs_(graph.inputs().begin(), graph.inputs().end()),
         outputs_(graph.outputs().begin(), graph.outputs().end()),
         constants_(graph.value_count()),
-        last_reader_(graph.value_count()) {
-    for (std::uint32_t index = 0; index < graph.node_count(); ++index) {
-      const sdk::Node node = graph.node(index);
-      Step step{make_kernel(node), {}, node.output().index(), node.output().bytes()};
-      for (std::size_t i = 0; node.has_input(i); ++i) {
-        const sdk::Value value = node.input(i);
-        step.inputs.push_back(value.index());
-        last_reader_[value.index()] = index;
-        if (!value.is_constant() || constants_[value.index()]) continue;
-        constants_[value.index()] = std::make_unique_for_overwrite<std::byte[]>(value.bytes());
-        value.read_into(constants_[value.index()].get());
+        last_reader_(graph.value_count()),
+        first_steps_(make_steps(graph)) {
+    for (std::size_t index = 0; index < first_steps_->size(); ++index) {
+      for (const std::uint32_t input : (*first_steps_)[index].inputs) {
+        last_reader_[input] = index;
+        const sdk::Value value = graph.value(input);
+        if (!value.is_constant() || constants_[input]) continue;
+        constants_[input] = std::make_unique_for_overwrite<std::byte[]>(value.bytes());
+        value.read_into(constants_[input].get());
       }
-      steps_.push_back(std::move(step));
     }
   }
 
   std::unique_ptr<sdk::Instance> instantiate() const override;
 
-  void run(const sdk::Arguments& arguments) const {
+  void run(const std::vector<Step>& steps, const sdk::Arguments& arguments) const {
     std::vector<std::byte*> addresses(constants_.size());
     for (std::size_t i = 0; i < constants_.size(); ++i) addresses[i] = constants_[i].get();
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
@@ -78,8 +88,8 @@ class Program final : public sdk::Program {
     }
 
     std::vector<Bytes> temporaries(constants_.size());
-    for (std::size_t index = 0; index < steps_.size(); ++index) {
-      const Step& step = steps_[index];
+    for (std::size_t index = 0; index < steps.size(); ++index) {
+      const Step& step = steps[index];
       if (addresses[step.output] == nullptr) {
         temporaries[step.output] = std::make_unique_for_overwrite<std::byte[]>(step.output_bytes);
         addresses[step.output] = temporaries[step.output].get();
@@ -99,20 +109,22 @@ class Program final : public sdk::Program {
   std::vector<std::uint32_t> outputs_;
   std::vector<Bytes> constants_;          ///< By value; null for the others.
   std::vector<std::size_t> last_reader_;  ///< By value.
-  std::vector<Step> steps_;
+  Steps first_steps_;
 };
 
 class Instance final : public sdk::Instance {
  public:
-  explicit Instance(const Program& program) : program_(program) {}
-  void run(const sdk::Arguments& arguments) override { program_.run(arguments); }
+  Instance(const Program& program, Steps steps) : program_(program), steps_(std::move(steps)) {}
+  void run(const sdk::Arguments& arguments) override { program_.run(*steps_, arguments); }
+  void reshape(const sdk::Graph& graph) override { steps_ = make_steps(graph); }
 
  private:
   const Program& program_;
+  Steps steps_;
 };
 
 std::unique_ptr<sdk::Instance> Program::instantiate() const {
-  return std::make_unique<Instance>(*this);
+  return std::make_unique<Instance>(*this, first_steps_);
 }
 
 class Device final : public sdk::Device {
@@ -120,6 +132,10 @@ class Device final : public sdk::Device {
   explicit Device(sdk::Host host) : host_(host) {}
   std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override {
     return std::make_unique<Program>(host_, graph);
+  }
+  std::unique_ptr<sdk::Program> compile_open(const sdk::Graph& graph,
+                                             const sdk::OpenShapes& /*open*/) override {
+    return compile(graph);
   }
 
  private:

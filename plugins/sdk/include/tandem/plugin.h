@@ -24,7 +24,7 @@ extern "C" {
 #endif
 
 #define TANDEM_ABI_MAJOR 1 /* Must equal the host's. */
-#define TANDEM_ABI_MINOR 0 /* Rises with each addition; any two minors work together. */
+#define TANDEM_ABI_MINOR 1 /* Rises with each addition; any two minors work together. */
 
 #define TANDEM_HAS_FIELD(type, object, field) \
   ((object)->size >= offsetof(type, field) + sizeof(((type*)0)->field))
@@ -338,6 +338,55 @@ typedef struct TandemProfileApi {
                                          const char* method, double nanoseconds),
                           void* context, TandemText* error);
 } TandemProfileApi;
+
+/* One program for many shapes; since ABI 1.1. Without it, the host compiles for each shape. */
+#define TANDEM_EXTENSION_SHAPES "tandem.shapes"
+
+/* An extent that changes from run to run. It stays within these bounds, which include their ends.
+ */
+typedef struct TandemOpenDimension {
+  uint32_t size;
+  uint32_t reserved;
+  int64_t min; /* 1 or more. */
+  int64_t max; /* INT64_MAX if no bound is known. */
+} TandemOpenDimension;
+
+/* What may change in a graph. Ranks, types, layouts and constants never do. */
+typedef struct TandemOpenShapes {
+  uint32_t size;
+  uint32_t dimension_count;
+  const TandemOpenDimension* const* dimensions;
+  /* axes[value][axis] is 0 for a fixed extent, and else n for dimensions[n - 1]. Axes with the same
+   * n are equal in every shape. Axes with different ones may be equal in some shapes or in all. */
+  const uint32_t* const* axes;
+  /* attributes[node][i] is 0 unless the integers of the node's attribute i may change. Their count
+   * never does, and neither does an attribute of any other type. */
+  const uint32_t* const* attributes;
+} TandemOpenShapes;
+
+typedef struct TandemShapesApi {
+  uint32_t size;
+  uint32_t reserved;
+  /* Does what `compile` does, for a graph at one typical shape, which is also the first shape of
+   * each instance. All packing of weights and building of kernels belongs here. On
+   * TANDEM_UNSUPPORTED the host uses `compile` for each shape instead. */
+  TandemStatus (*compile_open)(TandemDevice* device, const TandemGraph* graph,
+                               const TandemOpenShapes* open, TandemProgram** program,
+                               TandemText* error);
+  /* Sets the shape of the later runs of an instance whose program came from `compile_open`. `graph`
+   * is the one that was compiled, with the same indices, and with other numbers in its open axes
+   * and attributes; `work` is not updated. Each node is valid for its operator, but an open extent
+   * may become 1 and be broadcast, and `query` has not been asked about the shape.
+   *
+   * The host calls it only while the instance has no run in flight, and may never run a shape.
+   * Other instances of the program keep their own shapes and may be running. It lies on the path
+   * of a request, so it should pack and build nothing, and the instance's memory should not grow
+   * beyond what its largest shape needs. `thread_count` is the same as in `compile_open`.
+   *
+   * On TANDEM_UNSUPPORTED the host uses `compile` for this shape. After that or any other failure,
+   * it runs the instance again only once a later `reshape` has succeeded. */
+  TandemStatus (*reshape)(TandemInstance* instance, const TandemGraph* graph, TandemText* error);
+} TandemShapesApi;
 
 /* The one exported symbol. The table lives as long as the library. */
 __attribute__((visibility("default"))) const TandemPluginApi* tandem_plugin_entry(void);

@@ -10,6 +10,7 @@
 #include <string>
 #include <tandem/sdk/failure.hpp>
 #include <tandem/sdk/graph.hpp>
+#include <tandem/sdk/open_shapes.hpp>
 #include <utility>
 #include <vector>
 
@@ -91,6 +92,8 @@ class Instance : public Object {
   virtual std::vector<StepTime> profile(const Arguments& /*arguments*/) {
     throw Unsupported("this plugin does not time its steps");
   }
+  /// Only on a program from Device::compile_open. Unsupported declines this one shape.
+  virtual void reshape(const Graph& /*graph*/) { throw Unsupported("its programs have one shape"); }
 };
 
 class Program : public Object {
@@ -101,6 +104,12 @@ class Program : public Object {
 class Device : public Object {
  public:
   virtual std::unique_ptr<Program> compile(const Graph& graph) = 0;
+  /// One program for all shapes, whose instances take Instance::reshape. After Unsupported, the
+  /// host calls `compile` for each shape.
+  virtual std::unique_ptr<Program> compile_open(const Graph& /*graph*/,
+                                                const OpenShapes& /*open*/) {
+    throw Unsupported("its programs have one shape");
+  }
 
   /// Null for a synchronous device on host memory.
   virtual std::unique_ptr<Queue> create_queue() { return nullptr; }

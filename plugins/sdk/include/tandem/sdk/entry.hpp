@@ -190,6 +190,18 @@ inline const void* get_extension(const char* name) {
           }
         });
       }};
+  static const TandemShapesApi shapes{
+      sizeof(TandemShapesApi), 0,
+      [](TandemDevice* device, const TandemGraph* graph, const TandemOpenShapes* open,
+         TandemProgram** program, TandemText* error) {
+        return guarded(error, [&] {
+          hand_over(object(device).compile_open(Graph(*graph), OpenShapes(*graph, *open)), program);
+        });
+      },
+      [](TandemInstance* instance, const TandemGraph* graph, TandemText* error) {
+        return guarded(error, [&] { object(instance).reshape(Graph(*graph)); });
+      }};
+  if (std::string_view(name) == TANDEM_EXTENSION_SHAPES) return &shapes;
   if (std::string_view(name) == TANDEM_EXTENSION_PINNED_MEMORY) return &pinned_memory;
   if (std::string_view(name) == TANDEM_EXTENSION_PROFILE) return &profile;
   return nullptr;

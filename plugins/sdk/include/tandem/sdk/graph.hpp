@@ -1,5 +1,5 @@
-// Views of the graph that the host passes to `query` and `compile`. They and all that they return
-// by view are valid only during that call.
+// Views of the graph that the host passes to `query`, `compile` and `reshape`. They and all that
+// they return by view are valid only during that call.
 #pragma once
 
 #include <tandem/plugin.h>
