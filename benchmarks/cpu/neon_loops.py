@@ -60,7 +60,7 @@ def tallest_tiles(plugin: Path, objdump: str) -> dict[int, tuple[int, list[str]]
     listing = output_of(objdump, "--disassemble", "--demangle", "--no-show-raw-insn", str(plugin))
     tiles: dict[int, tuple[int, list[str]]] = {}
     for function in listing.split("\n\n"):
-        if name := re.match(r".*multiply_tiles<.*Neon, (\d+)ul, (\d+)ul>", function):
+        if name := re.match(r".*gemm_microkernel<.*Neon, (\d+)ul, (\d+)ul>", function):
             tile = (int(name[1]), hottest_loop(function))
             tiles[int(name[2])] = max(tile, tiles.get(int(name[2]), tile))
     return tiles

@@ -19,9 +19,11 @@ void narrow(const simd::Rows& rows) {
   narrow_rows<Bf16>(rows, [](float32x4_t x) { return vreinterpret_f32_bf16(vcvt_bf16_f32(x)); });
 }
 
+constexpr double kMultiplicationsPerNs = 28;
+
 }  // namespace
 
-constinit const simd::HalfKernels kBf16{"bf16", simd::tiling_of<Bf16>(28), true,
-                                        simd::multiply<Bf16>, narrow};
+constinit const simd::HalfKernels kBf16{"bf16", simd::tiling_of<Bf16>(kMultiplicationsPerNs), true,
+                                        simd::gemm<Bf16>, narrow};
 
 }  // namespace tandem::neon

@@ -12,7 +12,7 @@ constexpr size_t kBurst = 16;
 struct Fp16 {
   using Floats [[gnu::vector_size(32)]] = float;
   static constexpr size_t kLanes = 8;
-  static constexpr size_t kTileRows[] = {8, 8};
+  static constexpr size_t kMR[] = {8, 8};
 
   static Floats load(const float* source) { return load_first(source, kLanes); }
   static void store(float* destination, Floats x) { store_first(destination, x, kLanes); }
@@ -45,67 +45,66 @@ struct Fp16 {
     return vreinterpretq_f16_f32(vld1q_f32(source));
   }
 
-  template <int Lane, size_t Height, size_t Width>
-  TANDEM_INLINE static void add_lane(float16x8_t (&sums)[Height][Width],
-                                     const float16x8_t (&x)[Height], const float* panel) {
-    TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
-      const float16x8_t weights = load_halves(panel + (Lane * Width + j) * 4);
-      TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) sums[i][j] =
+  template <int Lane, size_t MR, size_t NV>
+  TANDEM_INLINE static void add_lane(float16x8_t (&sums)[MR][NV], const float16x8_t (&x)[MR],
+                                     const float* panel) {
+    TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) {
+      const float16x8_t weights = load_halves(panel + (Lane * NV + j) * 4);
+      TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) sums[i][j] =
           vfmaq_laneq_f16(sums[i][j], weights, x[i], Lane);
     }
   }
 
   /// Adds nothing, and gives false, if a sum leaves the range of float16.
-  template <size_t Height, size_t Width>
-  TANDEM_INLINE static bool add_burst(Floats (&totals)[Height][Width],
-                                      const float* const (&left)[Height], size_t k, size_t end,
-                                      const float* panel) {
-    float16x8_t sums[Height][Width] = {};
-    float16x8_t x[Height];
-    for (; k + 4 <= end; k += 4, panel += 4 * Width * kLanes) {
-      TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) x[i] = load_halves(left[i] + k);
+  template <size_t MR, size_t NV>
+  TANDEM_INLINE static bool add_burst(Floats (&totals)[MR][NV], const float* const (&a_rows)[MR],
+                                      size_t k, size_t end, const float* panel) {
+    float16x8_t sums[MR][NV] = {};
+    float16x8_t x[MR];
+    for (; k + 4 <= end; k += 4, panel += 4 * NV * kLanes) {
+      TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) x[i] = load_halves(a_rows[i] + k);
       add_lane<0>(sums, x, panel), add_lane<1>(sums, x, panel), add_lane<2>(sums, x, panel),
           add_lane<3>(sums, x, panel);
       add_lane<4>(sums, x, panel), add_lane<5>(sums, x, panel), add_lane<6>(sums, x, panel),
           add_lane<7>(sums, x, panel);
     }
-    for (; k != end; ++k, panel += Width * kLanes) {
-      TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) x[i] =
-          vreinterpretq_f16_f32(vld1q_dup_f32(left[i] + k));
+    for (; k != end; ++k, panel += NV * kLanes) {
+      TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) x[i] =
+          vreinterpretq_f16_f32(vld1q_dup_f32(a_rows[i] + k));
       add_lane<0>(sums, x, panel), add_lane<1>(sums, x, panel);
     }
     // Infinity times zero is NaN, which stays.
     float16x8_t witness{};
-    TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) witness =
-        vfmaq_f16(witness, sums[i / Width][i % Width], float16x8_t{});
+    TANDEM_UNROLL for (size_t i = 0; i < MR * NV; ++i) witness =
+        vfmaq_f16(witness, sums[i / NV][i % NV], float16x8_t{});
     if (vminvq_u16(vceqzq_f16(witness)) == 0) return false;
-    TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) totals[i / Width][i % Width] +=
-        widen(sums[i / Width][i % Width]);
+    TANDEM_UNROLL for (size_t i = 0; i < MR * NV; ++i) totals[i / NV][i % NV] +=
+        widen(sums[i / NV][i % NV]);
     return true;
   }
 
-  [[gnu::noinline]] static void add_in_float32(Floats* totals, size_t width, const float* left,
+  [[gnu::noinline]] static void add_in_float32(Floats* totals, size_t width, const float* a_row,
                                                size_t pairs, const float* panel) {
     for (size_t k = 0; k < 2 * pairs; ++k) {
-      const float x = vcvt_f32_f16(vreinterpret_f16_f32(vld1_dup_f32(left + k / 2)))[k % 2];
+      const float x = vcvt_f32_f16(vreinterpret_f16_f32(vld1_dup_f32(a_row + k / 2)))[k % 2];
       for (size_t j = 0; j < width; ++j)
         totals[j] += widen(load_halves(panel + (k * width + j) * 4)) * x;
     }
   }
 
-  template <size_t Height, size_t Width>
-  TANDEM_INLINE static void accumulate(Floats (&totals)[Height][Width],
-                                       const float* const (&left)[Height], size_t k, size_t end,
-                                       const float*& panel, simd::Prefetcher& ahead) {
+  template <size_t MR, size_t NV>
+  TANDEM_INLINE static void accumulate(Floats (&totals)[MR][NV], const float* const (&a_rows)[MR],
+                                       size_t k, size_t end, const float*& panel,
+                                       simd::Prefetcher& ahead) {
     while (k != end) {
       const size_t pairs = end - k < kBurst ? end - k : kBurst;
       simd::prefetch<Fp16>(ahead, pairs);
-      if (!add_burst(totals, left, k, k + pairs, panel)) {
-        TANDEM_UNROLL for (size_t i = 0; i < Height; ++i)
-            add_in_float32(totals[i], Width, left[i] + k, pairs, panel);
+      if (!add_burst(totals, a_rows, k, k + pairs, panel)) {
+        TANDEM_UNROLL for (size_t i = 0; i < MR; ++i)
+            add_in_float32(totals[i], NV, a_rows[i] + k, pairs, panel);
       }
       k += pairs;
-      panel += pairs * Width * kLanes;
+      panel += pairs * NV * kLanes;
     }
   }
 };
@@ -114,9 +113,11 @@ void narrow(const simd::Rows& rows) {
   narrow_rows<Fp16>(rows, [](float32x4_t x) { return vreinterpret_f32_f16(vcvt_f16_f32(x)); });
 }
 
+constexpr double kMultiplicationsPerNs = 24;
+
 }  // namespace
 
-constinit const simd::HalfKernels kFp16{"f16", simd::tiling_of<Fp16>(24), false,
-                                        simd::multiply<Fp16>, narrow};
+constinit const simd::HalfKernels kFp16{"f16", simd::tiling_of<Fp16>(kMultiplicationsPerNs), false,
+                                        simd::gemm<Fp16>, narrow};
 
 }  // namespace tandem::neon

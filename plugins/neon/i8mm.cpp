@@ -5,7 +5,7 @@ namespace tandem::neon {
 namespace {
 
 struct I8mm : ByteBase<I8mm> {
-  static constexpr size_t kTileRows[] = {8, 8};
+  static constexpr size_t kMR[] = {8, 8};
 
   TANDEM_INLINE static Ints dot(Ints sums, Ints x, Ints w) {
     return vdotq_s32(sums, as_bytes(x), as_bytes(w));
@@ -21,43 +21,46 @@ struct I8mm : ByteBase<I8mm> {
 
   /// One instruction takes two words of two rows and of two columns. An odd row goes by dot
   /// products.
-  template <size_t Height, size_t Width>
-  TANDEM_INLINE static void accumulate(Ints (&sums)[Height][Width],
-                                       const Byte* const (&left)[Height], size_t k, size_t end,
-                                       const int*& panel, simd::Prefetcher& ahead) {
+  template <size_t MR, size_t NV>
+  TANDEM_INLINE static void accumulate(Ints (&sums)[MR][NV], const Byte* const (&a_rows)[MR],
+                                       size_t k, size_t end, const int*& panel,
+                                       simd::Prefetcher& ahead) {
     constexpr size_t kStep = 2 * simd::kWordBytes;
     const auto trade_all = [&]() __attribute__((always_inline)) {
-      TANDEM_UNROLL for (size_t i = 0; i + 1 < Height; i += 2) {
-        TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) trade_halves(sums[i][j], sums[i + 1][j]);
+      TANDEM_UNROLL for (size_t i = 0; i + 1 < MR; i += 2) {
+        TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) trade_halves(sums[i][j], sums[i + 1][j]);
       }
     };
     trade_all();
-    for (; end - k >= kStep; k += kStep, panel += 2 * Width * kLanes) {
+    for (; end - k >= kStep; k += kStep, panel += 2 * NV * kLanes) {
       simd::prefetch<I8mm>(ahead, 2);
-      TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
+      TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) {
         const Ints first = vld1q_s32(panel + j * kLanes);
-        const Ints second = vld1q_s32(panel + (Width + j) * kLanes);
-        TANDEM_UNROLL for (size_t i = 0; i + 1 < Height; i += 2) {
+        const Ints second = vld1q_s32(panel + (NV + j) * kLanes);
+        TANDEM_UNROLL for (size_t i = 0; i + 1 < MR; i += 2) {
           const int8x16_t x =
-              vreinterpretq_s8_u8(vcombine_u8(vld1_u8(left[i] + k), vld1_u8(left[i + 1] + k)));
+              vreinterpretq_s8_u8(vcombine_u8(vld1_u8(a_rows[i] + k), vld1_u8(a_rows[i + 1] + k)));
           sums[i][j] = vmmlaq_s32(sums[i][j], x, as_bytes(vzip1q_s32(first, second)));
           sums[i + 1][j] = vmmlaq_s32(sums[i + 1][j], x, as_bytes(vzip2q_s32(first, second)));
         }
-        if constexpr (Height % 2 != 0) {
-          const int8x8_t x = vreinterpret_s8_u8(vld1_u8(left[Height - 1] + k));
-          Ints& last = sums[Height - 1][j];
+        if constexpr (MR % 2 != 0) {
+          const int8x8_t x = vreinterpret_s8_u8(vld1_u8(a_rows[MR - 1] + k));
+          Ints& last = sums[MR - 1][j];
           last =
               vdotq_lane_s32(vdotq_lane_s32(last, as_bytes(first), x, 0), as_bytes(second), x, 1);
         }
       }
     }
     trade_all();
-    simd::accumulate_words<I8mm>(sums, left, k, end, panel, ahead);
+    simd::accumulate_words<I8mm>(sums, a_rows, k, end, panel, ahead);
   }
 };
 
+constexpr double kMultiplicationsPerNs = 90;
+
 }  // namespace
 
-constinit const simd::IntegerKernels kI8mm = simd::make_integer_kernels<I8mm>("i8mm", 90);
+constinit const simd::IntegerKernels kI8mm =
+    simd::make_integer_kernels<I8mm>("i8mm", kMultiplicationsPerNs);
 
 }  // namespace tandem::neon

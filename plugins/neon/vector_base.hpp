@@ -14,7 +14,7 @@ struct NeonBase {
   using Floats = float32x4_t;
   using Bits = uint32x4_t;
   static constexpr size_t kLanes = 4;
-  static constexpr size_t kTileRows[] = {8, 8, 6, 5};
+  static constexpr size_t kMR[] = {8, 8, 6, 5};
   static constexpr bool kMinMaxKeepNan = true;
 
   static Floats load(const float* source) { return vld1q_f32(source); }
@@ -38,39 +38,38 @@ struct NeonBase {
   TANDEM_INLINE static void keep_in_register(Floats& value) { asm("" : "+w"(value)); }
 
   /// Each vector of weights is loaded one step before its use, so an in-order core never waits.
-  template <int Lane, size_t Height, size_t Width>
-  TANDEM_INLINE static void accumulate_lane(Floats (&sums)[Height][Width],
-                                            const Floats (&x)[Height], const float* panel,
-                                            Floats& next) {
-    TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
+  template <int Lane, size_t MR, size_t NV>
+  TANDEM_INLINE static void accumulate_lane(Floats (&sums)[MR][NV], const Floats (&x)[MR],
+                                            const float* panel, Floats& next) {
+    TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) {
       const Floats weights = next;
-      const size_t following = Lane * Width + j + 1;
-      if (following < kLanes * Width) next = load(panel + following * kLanes);
-      TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) {
+      const size_t following = Lane * NV + j + 1;
+      if (following < kLanes * NV) next = load(panel + following * kLanes);
+      TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) {
         sums[i][j] = V::template fma_lane<Lane>(sums[i][j], weights, x[i]);
         keep_in_register(sums[i][j]);
       }
     }
   }
 
-  /// One load brings four elements of a left row, and each is multiplied straight from its lane.
-  template <size_t Height, size_t Width>
-  TANDEM_INLINE static void accumulate(Floats (&sums)[Height][Width],
-                                       const float* const (&left)[Height], size_t k, size_t end,
-                                       const float*& panel, simd::Prefetcher& ahead) {
+  /// One load brings four elements of a row of A, and each is multiplied straight from its lane.
+  template <size_t MR, size_t NV>
+  TANDEM_INLINE static void accumulate(Floats (&sums)[MR][NV], const float* const (&a_rows)[MR],
+                                       size_t k, size_t end, const float*& panel,
+                                       simd::Prefetcher& ahead) {
     const size_t whole = end - (end - k) % kLanes;
-    const float* const panel_end = panel + (whole - k) * Width * kLanes;
-    for (; panel != panel_end; k += kLanes, panel += kLanes * Width * kLanes) {
+    const float* const panel_end = panel + (whole - k) * NV * kLanes;
+    for (; panel != panel_end; k += kLanes, panel += kLanes * NV * kLanes) {
       Floats next = load(panel);
-      Floats x[Height];
-      TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) x[i] = load(left[i] + k);
+      Floats x[MR];
+      TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) x[i] = load(a_rows[i] + k);
       simd::prefetch<V>(ahead, kLanes);
       accumulate_lane<0>(sums, x, panel, next);
       accumulate_lane<1>(sums, x, panel, next);
       accumulate_lane<2>(sums, x, panel, next);
       accumulate_lane<3>(sums, x, panel, next);
     }
-    simd::accumulate_by_broadcast<V>(sums, left, whole, end, panel, ahead);
+    simd::accumulate_by_broadcast<V>(sums, a_rows, whole, end, panel, ahead);
   }
 };
 

@@ -58,9 +58,9 @@ sdk::Support Backend::query(std::uint32_t /*device*/, const sdk::Graph& /*graph*
     if (node.has_input(i)) floats += node.input(i).elements();
   }
   const bool in_bytes = sdk::element_size(node.input(0).type()) == 1;
-  const Tiling& tiling = in_bytes          ? kernels_.integers->tiling
-                         : half != nullptr ? half->tiling
-                                           : *kernels_.floats;
+  const GemmTiling& tiling = in_bytes          ? kernels_.integers->tiling
+                             : half != nullptr ? half->tiling
+                                               : *kernels_.floats;
   const double cost_ns = std::max(node.work() / 2 / tiling.multiplications_per_ns,
                                   schedule.passing_ns(floats / (in_bytes ? sizeof(float) : 1)));
   sdk::Support support =

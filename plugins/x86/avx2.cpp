@@ -10,7 +10,7 @@ struct Avx2 : VectorBase<Avx2> {
   using Floats [[gnu::vector_size(32)]] = float;
   using Bits [[gnu::vector_size(32)]] = unsigned;
   static constexpr size_t kLanes = 8;
-  static constexpr size_t kTileRows[] = {8, 6};
+  static constexpr size_t kMR[] = {8, 6};
 
   static __m256i first(size_t count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
@@ -32,8 +32,10 @@ struct Avx2 : VectorBase<Avx2> {
   static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 };
 
+constexpr simd::Throughput kThroughput{.multiplications_per_ns = 42, .memory_bytes_per_ns = 22};
+
 }  // namespace
 
-constinit const simd::Kernels kAvx2 = simd::make_kernels<Avx2>("avx2", 42, 22, &kSse2);
+constinit const simd::Kernels kAvx2 = simd::make_kernels<Avx2>("avx2", kThroughput, &kSse2);
 
 }  // namespace tandem::x86

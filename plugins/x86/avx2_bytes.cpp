@@ -13,7 +13,7 @@ struct Avx2Bytes : ByteBase<Avx2Bytes>, simd::WithoutMasks<Avx2Bytes> {
   using Shorts [[gnu::vector_size(32)]] = short;
   using UnsignedShorts [[gnu::vector_size(32)]] = unsigned short;
   static constexpr size_t kLanes = 8;
-  static constexpr size_t kTileRows[] = {4, 4};
+  static constexpr size_t kMR[] = {4, 4};
 
   static Ints multiply_pairs(UnsignedShorts x, Shorts w) {
     return Ints(_mm256_madd_epi16(__m256i(x), __m256i(w)));
@@ -46,26 +46,26 @@ struct Avx2Bytes : ByteBase<Avx2Bytes>, simd::WithoutMasks<Avx2Bytes> {
 };
 
 struct Avx2Wide : Avx2Bytes {
-  template <size_t Height, size_t Width>
-  TANDEM_INLINE static void accumulate(Ints (&sums)[Height][Width],
-                                       const simd::Byte* const (&left)[Height], size_t k,
-                                       size_t end, const int*& panel, simd::Prefetcher& ahead) {
+  template <size_t MR, size_t NV>
+  TANDEM_INLINE static void accumulate(Ints (&sums)[MR][NV], const simd::Byte* const (&a_rows)[MR],
+                                       size_t k, size_t end, const int*& panel,
+                                       simd::Prefetcher& ahead) {
     const auto broadcast = [&](size_t row, size_t at) {
-      return Ints{} + simd::load_as<Avx2Wide, int>(left[row] + at);
+      return Ints{} + simd::load_as<Avx2Wide, int>(a_rows[row] + at);
     };
-    for (; k != end; k += 2 * simd::kWordBytes, panel += Width * kLanes) {
+    for (; k != end; k += 2 * simd::kWordBytes, panel += NV * kLanes) {
       simd::prefetch<Avx2Wide>(ahead);
-      Shorts even[Width];
-      Shorts odd[Width];
-      TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
+      Shorts even[NV];
+      Shorts odd[NV];
+      TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) {
         const auto words = simd::load_as<Avx2Wide, UnsignedShorts>(panel + j * kLanes);
         even[j] = Shorts(words << 8) >> 8;
         odd[j] = Shorts(words) >> 8;
       }
-      TANDEM_UNROLL for (size_t i = 0; i < Height; ++i) {
+      TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) {
         const Ints even_x = broadcast(i, k);
         const Ints odd_x = broadcast(i, k + simd::kWordBytes);
-        TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
+        TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) {
           Shorts a;
           Shorts b;
           // With intrinsics, GCC 12 copies each sum to another register and back.
@@ -75,9 +75,9 @@ struct Avx2Wide : Avx2Bytes {
         }
       }
     }
-    TANDEM_UNROLL for (size_t i = 0; i < Height * Width; ++i) {
-      Ints& sum = sums[i / Width][i % Width];
-      sum = simd::wrapping_sum<Avx2Wide>(sum, broadcast(i / Width, end), -1);
+    TANDEM_UNROLL for (size_t i = 0; i < MR * NV; ++i) {
+      Ints& sum = sums[i / NV][i % NV];
+      sum = simd::wrapping_sum<Avx2Wide>(sum, broadcast(i / NV, end), -1);
     }
   }
 };
@@ -104,11 +104,13 @@ void widen_pixel(const simd::Byte* pixel, size_t channels, simd::Byte* wide) {
   __builtin_memcpy(wide + 2 * channels, &sum, sizeof sum);
 }
 
-constexpr simd::WideKernels kWide{widen_pixel, simd::multiply_bytes<Avx2Wide>};
+constexpr simd::InnerProductKernels kWide{widen_pixel, simd::qgemm<Avx2Wide>};
+
+constexpr double kMultiplicationsPerNs = 70;
 
 }  // namespace
 
 constinit const simd::IntegerKernels kAvx2Bytes =
-    simd::make_integer_kernels<Avx2Bytes>("avx2", 70, &kWide);
+    simd::make_integer_kernels<Avx2Bytes>("avx2", kMultiplicationsPerNs, &kWide);
 
 }  // namespace tandem::x86

@@ -12,7 +12,7 @@ struct Avx512Base : VectorBase<V> {
   using Floats [[gnu::vector_size(64)]] = float;
   using Bits [[gnu::vector_size(64)]] = unsigned;
   static constexpr size_t kLanes = 16;
-  static constexpr size_t kTileRows[] = {8, 8, 8, 6};
+  static constexpr size_t kMR[] = {8, 8, 8, 6};
   // The unmasked forms start from an undefined vector, which GCC 12 warns about.
   static constexpr __mmask16 kAll = 0xffff;
 

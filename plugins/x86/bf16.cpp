@@ -29,9 +29,11 @@ void narrow(const simd::Rows& given) {
   }
 }
 
+constexpr double kMultiplicationsPerNs = 160;
+
 }  // namespace
 
-constinit const simd::HalfKernels kBf16{"bf16", simd::tiling_of<Bf16>(160), true,
-                                        simd::multiply<Bf16>, narrow};
+constinit const simd::HalfKernels kBf16{"bf16", simd::tiling_of<Bf16>(kMultiplicationsPerNs), true,
+                                        simd::gemm<Bf16>, narrow};
 
 }  // namespace tandem::x86

@@ -10,7 +10,7 @@ struct Sse2 : VectorBase<Sse2> {
   using Floats [[gnu::vector_size(16)]] = float;
   using Bits [[gnu::vector_size(16)]] = unsigned;
   static constexpr size_t kLanes = 4;
-  static constexpr size_t kTileRows[] = {4, 4};
+  static constexpr size_t kMR[] = {4, 4};
 
   static Floats load(const float* source) { return _mm_loadu_ps(source); }
   static void store(float* destination, Floats x) { _mm_storeu_ps(destination, x); }
@@ -27,8 +27,10 @@ struct Sse2 : VectorBase<Sse2> {
   static Floats max(Floats a, Floats b) { return _mm_max_ps(a, b); }
 };
 
+constexpr simd::Throughput kThroughput{.multiplications_per_ns = 10, .memory_bytes_per_ns = 10};
+
 }  // namespace
 
-constinit const simd::Kernels kSse2 = simd::make_kernels<Sse2>("sse2", 10, 10);
+constinit const simd::Kernels kSse2 = simd::make_kernels<Sse2>("sse2", kThroughput);
 
 }  // namespace tandem::x86

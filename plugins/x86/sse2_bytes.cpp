@@ -13,7 +13,7 @@ struct Sse2Bytes : ByteBase<Sse2Bytes>, simd::WithoutMasks<Sse2Bytes> {
   using Shorts [[gnu::vector_size(16)]] = short;
   using UnsignedShorts [[gnu::vector_size(16)]] = unsigned short;
   static constexpr size_t kLanes = 4;
-  static constexpr size_t kTileRows[] = {4, 4};
+  static constexpr size_t kMR[] = {4, 4};
 
   static Ints multiply_pairs(UnsignedShorts x, Shorts w) {
     return Ints(_mm_madd_epi16(__m128i(x), __m128i(w)));
@@ -45,8 +45,11 @@ struct Sse2Bytes : ByteBase<Sse2Bytes>, simd::WithoutMasks<Sse2Bytes> {
   }
 };
 
+constexpr double kMultiplicationsPerNs = 25;
+
 }  // namespace
 
-constinit const simd::IntegerKernels kSse2Bytes = simd::make_integer_kernels<Sse2Bytes>("sse2", 25);
+constinit const simd::IntegerKernels kSse2Bytes =
+    simd::make_integer_kernels<Sse2Bytes>("sse2", kMultiplicationsPerNs);
 
 }  // namespace tandem::x86

@@ -11,7 +11,7 @@ struct Vnni : ByteBase<Vnni> {
   using Floats [[gnu::vector_size(64)]] = float;
   using Bytes [[gnu::vector_size(64)]] = simd::Byte;
   static constexpr size_t kLanes = 16;
-  static constexpr size_t kTileRows[] = {8, 8, 8, 6};
+  static constexpr size_t kMR[] = {8, 8, 8, 6};
 
   // The unmasked forms start from an undefined vector, which GCC 12 warns about.
   static constexpr __mmask16 kAll = 0xffff;
@@ -59,8 +59,11 @@ struct Vnni : ByteBase<Vnni> {
   }
 };
 
+constexpr double kMultiplicationsPerNs = 320;
+
 }  // namespace
 
-constinit const simd::IntegerKernels kVnni = simd::make_integer_kernels<Vnni>("vnni", 320);
+constinit const simd::IntegerKernels kVnni =
+    simd::make_integer_kernels<Vnni>("vnni", kMultiplicationsPerNs);
 
 }  // namespace tandem::x86

@@ -128,14 +128,14 @@ class Lowering {
         multiplier == 1
             ? tensors_.read_rows(input, kChannelsLast)
             : repeat_channels(schedule_, tensors_[input].permuted(kChannelsLast), multiplier);
-    const Sliding sliding(
+    const SlidingWindow sliding(
         schedule_, reduction, shape, image,
         layer.kind == Kind::kConv ? std::optional(tensors_[layer.inputs[1]]) : std::nullopt,
         layer.counts_padding, bias_of(layer), layer.activation);
     if (const auto reader = network_.sole_reader(layer.output)) {
       const Layer& next = network_.layers[*reader];
       if (Network::is_pointwise(next) && next.inputs[0] == layer.output && is_ready(*reader) &&
-          Sliding::suits_pointwise(schedule_, shape)) {
+          SlidingWindow::suits_pointwise(schedule_, shape)) {
         return sliding.add_with_pointwise(schedule_, filter_of(take(*reader)),
                                           allows_strassen(next));
       }
@@ -152,8 +152,8 @@ class Lowering {
     const View left = operand(0, layer.transposes_left);
     const View right = operand(1, layer.transposes_right);
     const Destination destination = destination_of(layer, dense_order(dims.size()));
-    add_matrix_product(schedule_, left, right, Dims(dims.begin(), dims.end() - 2),
-                       layer.product_scale, destination);
+    add_matmul(schedule_, left, right, Dims(dims.begin(), dims.end() - 2), layer.product_scale,
+               destination);
   }
 
   void lower_along_axis(const Layer& layer, size_t axis) {

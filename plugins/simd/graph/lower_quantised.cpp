@@ -9,26 +9,26 @@ QuantisedLowering::QuantisedLowering(const sdk::Graph& graph, const Network& net
       schedule_(schedule),
       flips_(choose_flips(graph, network, schedule.integers().native_flip)) {}
 
-Encoding QuantisedLowering::input_encoding(const Layer& layer, size_t input) const {
+QuantParams QuantisedLowering::input_quant(const Layer& layer, size_t input) const {
   return {layer.quantisation.input_zeros[input], flips_[layer.inputs[input]]};
 }
 
-Encoding QuantisedLowering::output_encoding(const Layer& layer) const {
-  Encoding encoding = layer.quantisation.output;
-  encoding.flip = flips_[layer.output];
-  return encoding;
+QuantParams QuantisedLowering::output_quant(const Layer& layer) const {
+  QuantParams quant = layer.quantisation.output;
+  quant.flip = flips_[layer.output];
+  return quant;
 }
 
 ByteView QuantisedLowering::image_rows(const Layer& layer) {
-  return {tensors_.read_rows(layer.inputs[0], kChannelsLast), input_encoding(layer)};
+  return {tensors_.read_rows(layer.inputs[0], kChannelsLast), input_quant(layer)};
 }
 
 ByteFilter QuantisedLowering::filter_of(const Layer& layer, const Dims& order) {
   const Quantisation& numbers = layer.quantisation;
   ByteFilter filter{.weights = tensors_[layer.inputs[1]],
-                    .weight_zeros = numbers.weight_zeros,
+                    .weight_zero_points = numbers.weight_zero_points,
                     .multipliers = numbers.multipliers,
-                    .encoding = output_encoding(layer),
+                    .quant = output_quant(layer),
                     .residual = numbers.residual};
   if (layer.bias) filter.bias = tensors_.read_rows(*layer.bias, {0}).place;
   if (layer.addend) {
@@ -42,7 +42,7 @@ ByteFilter QuantisedLowering::filter_of(const Layer& layer, const Dims& order) {
 
 void QuantisedLowering::lower_convolution(const Layer& layer) {
   const ConvolutionShape shape = network_.shape(layer);
-  ByteView image{tensors_[layer.inputs[0]].permuted(kChannelsLast), input_encoding(layer)};
+  ByteView image{tensors_[layer.inputs[0]].permuted(kChannelsLast), input_quant(layer)};
   if (!network_.slides_bytes(layer))
     return add_byte_convolution(schedule_, shape, image, filter_of(layer, kChannelsLast));
   if (const size_t multiplier = shape.group_outputs(); multiplier == 1) {
@@ -85,7 +85,7 @@ void QuantisedLowering::lower_matrix_product(const Layer& layer) {
                       {columns, depth, 1, 1},
                       {rights.strides[rank + 1], rights.strides[rank], 0, 0}};
     add_byte_convolution(schedule_, {{}, 1, image.dims, {1, height, 1, columns}},
-                         {image, input_encoding(layer)}, filter);
+                         {image, input_quant(layer)}, filter);
     filter.output = filter.output.from(height, 0);
   }
 }
@@ -96,7 +96,7 @@ void QuantisedLowering::lower_pool(const Layer& layer) {
   if (layer.kind == Kind::kQMaxPool)
     return add_byte_maximum(schedule_, network_.shape(layer), image, output);
   add_byte_average(schedule_, network_.shape(layer), image, layer.counts_padding,
-                   layer.quantisation.multipliers[0], {output, output_encoding(layer)});
+                   layer.quantisation.multipliers[0], {output, output_quant(layer)});
 }
 
 void QuantisedLowering::lower_elementwise(const Layer& layer) {
@@ -112,16 +112,16 @@ void QuantisedLowering::lower_elementwise(const Layer& layer) {
   }
   if (layer.inputs.size() == 2) {
     const BytePair pair{.multiplies = layer.kind == Kind::kQMul,
-                        .a = {.encoding = input_encoding(layer, 0), .factor = numbers.factors[0]},
-                        .b = {.encoding = input_encoding(layer, 1), .factor = numbers.factors[1]},
+                        .a = {.quant = input_quant(layer, 0), .factor = numbers.factors[0]},
+                        .b = {.quant = input_quant(layer, 1), .factor = numbers.factors[1]},
                         .multiplier = numbers.multipliers[0],
-                        .encoding = output_encoding(layer)};
+                        .quant = output_quant(layer)};
     return add_byte_pair(schedule_, pair, input, tensors_[layer.inputs[1]].broadcast(output.dims),
                          output);
   }
   Scales scales = numbers.scales;
-  for (Encoding& encoding : scales.encodings)
-    encoding.flip = layer.kind == Kind::kQuantize ? flips_[layer.output] : input_flip;
+  for (QuantParams& quant : scales.quants)
+    quant.flip = layer.kind == Kind::kQuantize ? flips_[layer.output] : input_flip;
   if (layer.kind == Kind::kQuantize) return add_quantize(schedule_, scales, input, output);
   add_dequantize(schedule_, scales, input, tensors_.type(layer.inputs[0]) == TANDEM_INT32, output);
 }
@@ -135,7 +135,7 @@ void QuantisedLowering::lower(const Layer& layer) {
     case Kind::kQPad: {
       const View input = tensors_[layer.inputs[0]];
       return add_byte_pad(schedule_, input, layer.starts,
-                          layer.quantisation.output.zero ^ flips_[layer.output],
+                          layer.quantisation.output.zero_point ^ flips_[layer.output],
                           tensors_.write_elements(layer.output, input.order()));
     }
     default: return lower_elementwise(layer);

@@ -13,8 +13,8 @@ class QuantisedLowering {
   void lower(const Layer& layer);
 
  private:
-  Encoding input_encoding(const Layer& layer, size_t input = 0) const;
-  Encoding output_encoding(const Layer& layer) const;
+  QuantParams input_quant(const Layer& layer, size_t input = 0) const;
+  QuantParams output_quant(const Layer& layer) const;
   ByteView image_rows(const Layer& layer);
   ByteFilter filter_of(const Layer& layer, const Dims& order);
   void lower_convolution(const Layer& layer);

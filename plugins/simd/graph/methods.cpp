@@ -63,7 +63,7 @@ std::vector<std::optional<WinogradPlan>> choose_winograd(const Schedule& schedul
       const size_t depth =
           shape.depth() / (schedule.half_for(shape.group_inputs()) != nullptr ? 2 : 1);
       if (plans[i]->cost_ns + price * added <
-          product_cost_ns(schedule, shape.pixels(), depth, columns)) {
+          gemm_cost_ns(schedule, shape.pixels(), depth, columns)) {
         growth += added;
       } else {
         plans[i].reset();

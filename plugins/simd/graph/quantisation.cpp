@@ -14,7 +14,7 @@ Scales parse_scales(const sdk::Node& node, const sdk::Value& integers) {
   Scales parsed{.scales = {scales.begin(), scales.end()},
                 .axis = static_cast<size_t>(node.integer("axis"))};
   for (const std::int64_t zero : node.integers("zero"))
-    parsed.encodings.push_back({as_unsigned(zero, integers)});
+    parsed.quants.push_back({as_unsigned(zero, integers)});
   return parsed;
 }
 
@@ -61,12 +61,13 @@ Quantisation parse_quantisation(const sdk::Node& node, const Layer& layer) {
       break;
     case Kind::kQConv:
     case Kind::kQMatMul:
-      parsed.weight_zeros.assign(node.integers("w_zero").begin(), node.integers("w_zero").end());
+      parsed.weight_zero_points.assign(node.integers("w_zero").begin(),
+                                       node.integers("w_zero").end());
       [[fallthrough]];
     default: parsed.input_zeros[0] = as_unsigned(node.integer("x_zero"), x);
   }
   parsed.multipliers.assign(node.reals("multiplier").begin(), node.reals("multiplier").end());
-  parsed.output = {.zero = as_unsigned(node.integer("y_zero"), y),
+  parsed.output = {.zero_point = as_unsigned(node.integer("y_zero"), y),
                    .min = as_unsigned(node.integer("min"), y),
                    .max = as_unsigned(node.integer("max"), y)};
   return parsed;

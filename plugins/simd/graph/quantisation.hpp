@@ -16,9 +16,9 @@ struct Network;
 struct Quantisation {
   int input_zeros[2] = {};
   int factors[2] = {};
-  std::vector<int> weight_zeros;
+  std::vector<int> weight_zero_points;
   std::vector<float> multipliers;
-  Encoding output;
+  QuantParams output;
   Scales scales;
   std::vector<Byte> table;
   std::optional<Residual> residual;

@@ -1,6 +1,6 @@
 // What the 8-bit kernels ask of a vector type V, and the helpers that they share.
 //
-// V has the GCC vector types Ints, Floats and Bytes, all of one size; kLanes; kTileRows;
+// V has the GCC vector types Ints, Floats and Bytes, all of one size; kLanes; kMR;
 // kNativeFlip; and these:
 //   dot(sums, x, w)   adds to each lane the four products of its bytes; those of w are signed
 //   accumulate        as accumulate_words
@@ -58,25 +58,25 @@ TANDEM_INLINE Floats<V> load_as_floats(const Byte* source, size_t count, Byte fl
   return to_floats<V>(V::widen(&some, flip));
 }
 
-/// Rounds numbers of steps into the bytes of one encoding.
+/// Rounds values that are already divided by the scale, adds the zero point and saturates.
 template <class V>
-struct Encoder {
-  TANDEM_INLINE explicit Encoder(const Encoding& encoding)
-      : least(Floats<V>{} + static_cast<float>(encoding.min - encoding.zero)),
-        most(Floats<V>{} + static_cast<float>(encoding.max - encoding.zero)),
-        zero(Ints<V>{} + encoding.zero * 0x10001),
-        min(Bytes<V>{} + static_cast<Byte>(encoding.min)),
-        flip(Bytes<V>{} + encoding.flip) {}
+struct Requantizer {
+  TANDEM_INLINE explicit Requantizer(const QuantParams& quant)
+      : least(Floats<V>{} + static_cast<float>(quant.min - quant.zero_point)),
+        most(Floats<V>{} + static_cast<float>(quant.max - quant.zero_point)),
+        zero(Ints<V>{} + quant.zero_point * 0x10001),
+        min(Bytes<V>{} + static_cast<Byte>(quant.min)),
+        flip(Bytes<V>{} + quant.flip) {}
 
-  TANDEM_INLINE Bytes<V> interleaved(const Floats<V> (&steps)[kWordBytes]) const {
+  TANDEM_INLINE Bytes<V> interleaved(const Floats<V> (&scaled)[kWordBytes]) const {
     Ints<V> whole[kWordBytes];
     TANDEM_UNROLL for (size_t i = 0; i < kWordBytes; ++i) whole[i] =
-        V::round(V::min(steps[i], most));
+        V::round(V::min(scaled[i], most));
     const Bytes<V> bytes = V::narrow(whole, zero);
     return (bytes > min ? bytes : min) ^ flip;
   }
-  TANDEM_INLINE Bytes<V> consecutive(const Floats<V> (&steps)[kWordBytes]) const {
-    return V::straighten(interleaved(steps));
+  TANDEM_INLINE Bytes<V> consecutive(const Floats<V> (&scaled)[kWordBytes]) const {
+    return V::straighten(interleaved(scaled));
   }
 
   Floats<V> least;

@@ -1,8 +1,8 @@
 // Depthwise convolution and pooling in 8 bits. Four taps of a channel are interleaved into a word,
-// so that the instruction of the matrix product sums them.
+// so that the instruction of the GEMM sums them.
 #pragma once
 
-#include "simd/kernels/byte_multiply.hpp"
+#include "simd/kernels/qgemm.hpp"
 
 namespace tandem::simd {
 
@@ -28,7 +28,7 @@ TANDEM_INLINE void load_words(const Byte* const* taps, size_t offset, size_t cha
 template <class V>
 struct DepthwiseBlock {
   TANDEM_INLINE DepthwiseBlock(const DepthwiseWeights& weights, size_t tap_count, size_t block) {
-    const size_t rows = 1 + tap_count / kWordBytes * (weights.has_weight_zeros ? 2 : 1);
+    const size_t rows = 1 + tap_count / kWordBytes * (weights.has_weight_zero_points ? 2 : 1);
     const int* packed = weights.packed + block * rows * kBlockBytes<V>;
     words = packed + kBlockBytes<V>;
     TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) {
@@ -45,12 +45,12 @@ struct DepthwiseBlock {
     return load_as<V, Ints<V>>(words + (tap + v) * V::kLanes);
   }
 
-  TANDEM_INLINE Bytes<V> encode(const Encoder<V>& encoder,
-                                const Ints<V> (&sums)[kWordBytes]) const {
-    Floats<V> steps[kWordBytes];
-    TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) steps[v] =
+  TANDEM_INLINE Bytes<V> requantise(const Requantizer<V>& requantizer,
+                                    const Ints<V> (&sums)[kWordBytes]) const {
+    Floats<V> scaled[kWordBytes];
+    TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) scaled[v] =
         to_floats<V>(sums[v]) * multipliers[v];
-    return encoder.interleaved(steps);
+    return requantizer.interleaved(scaled);
   }
 
   const int* words;
@@ -61,41 +61,43 @@ struct DepthwiseBlock {
 template <class V, bool HasZeros>
 void depthwise_any(const ByteWindows& given, const DepthwiseWeights& weights) {
   const ByteWindows row = given;  // Stores cannot alias a local copy.
-  const Encoder<V> encoder(row.encoding);
-  for_each_block<V>(row.channels, [&](size_t index, size_t c,
-                                      size_t channels) __attribute__((always_inline)) {
-    const DepthwiseBlock<V> block(weights, row.tap_count, index);
-    for (size_t x = 0; x < row.pixels; ++x) {
-      Ints<V> sums[kWordBytes];
-      Ints<V> excess[kWordBytes] = {};
-      TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) sums[v] = block.offsets[v];
-      for (size_t tap = 0; tap < row.tap_count; tap += kWordBytes) {
-        Ints<V> words[kWordBytes];
-        load_words<V>(row.taps + tap, x * row.step + c, channels, words);
-        TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) {
-          sums[v] = V::dot(sums[v], words[v], block.weights_at(tap, v));
-          if constexpr (HasZeros)
-            excess[v] = V::dot(excess[v], words[v], block.weights_at(row.tap_count + tap, v));
+  const Requantizer<V> requantizer(row.quant);
+  for_each_block<V>(
+      row.channels, [&](size_t index, size_t c, size_t channels) __attribute__((always_inline)) {
+        const DepthwiseBlock<V> block(weights, row.tap_count, index);
+        for (size_t x = 0; x < row.pixels; ++x) {
+          Ints<V> sums[kWordBytes];
+          Ints<V> excess[kWordBytes] = {};
+          TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) sums[v] = block.offsets[v];
+          for (size_t tap = 0; tap < row.tap_count; tap += kWordBytes) {
+            Ints<V> words[kWordBytes];
+            load_words<V>(row.taps + tap, x * row.step + c, channels, words);
+            TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) {
+              sums[v] = V::dot(sums[v], words[v], block.weights_at(tap, v));
+              if constexpr (HasZeros)
+                excess[v] = V::dot(excess[v], words[v], block.weights_at(row.tap_count + tap, v));
+            }
+          }
+          TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) sums[v] =
+              wrapping_sum<V>(sums[v], excess[v], -1);
+          store_bytes<V>(row.output + x * row.output_stride + c,
+                         block.requantise(requantizer, sums), channels);
         }
-      }
-      TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) sums[v] =
-          wrapping_sum<V>(sums[v], excess[v], -1);
-      store_bytes<V>(row.output + x * row.output_stride + c, block.encode(encoder, sums), channels);
-    }
-  });
+      });
 }
 
 template <class V>
 void depthwise(const ByteWindows& row, const DepthwiseWeights& weights) {
-  weights.has_weight_zeros ? depthwise_any<V, true>(row, weights)
-                           : depthwise_any<V, false>(row, weights);
+  TANDEM_PRECONDITION(row.channels != 0 && row.tap_count % kWordBytes == 0);
+  weights.has_weight_zero_points ? depthwise_any<V, true>(row, weights)
+                                 : depthwise_any<V, false>(row, weights);
 }
 
 template <class V, size_t Stride>
 void slide_columns(const ByteColumns& given, const DepthwiseWeights& weights) {
   using Words = Ints<V>[kWordBytes];
   const ByteColumns row = given;
-  const Encoder<V> encoder(row.encoding);
+  const Requantizer<V> requantizer(row.quant);
   const auto padding = __builtin_bit_cast(Ints<V>, Bytes<V>{} + row.padding);
   for_each_block<V>(row.channels, [&](size_t index, size_t c,
                                       size_t channels) __attribute__((always_inline)) {
@@ -136,7 +138,7 @@ void slide_columns(const ByteColumns& given, const DepthwiseWeights& weights) {
       add(whole, two, 2);
       if constexpr (Stride == 1) add(two, one, 1);
       add(one, block.offsets, 0);
-      store_bytes<V>(row.output + x * row.output_stride + c, block.encode(encoder, whole),
+      store_bytes<V>(row.output + x * row.output_stride + c, block.requantise(requantizer, whole),
                      channels);
     }
   });
@@ -144,12 +146,14 @@ void slide_columns(const ByteColumns& given, const DepthwiseWeights& weights) {
 
 template <class V>
 void depthwise_columns(const ByteColumns& row, const DepthwiseWeights& weights) {
+  TANDEM_PRECONDITION((row.stride == 1 || row.stride == 2) && !weights.has_weight_zero_points);
   row.stride == 1 ? slide_columns<V, 1>(row, weights) : slide_columns<V, 2>(row, weights);
 }
 
 template <class V>
 void average_bytes(const ByteWindows& row, int offset, float multiplier) {
-  const Encoder<V> encoder(row.encoding);
+  TANDEM_PRECONDITION(row.tap_count % kWordBytes == 0);
+  const Requantizer<V> requantizer(row.quant);
   for_each_block<V>(row.channels, [&](size_t, size_t c, size_t channels) {
     for (size_t x = 0; x < row.pixels; ++x) {
       Ints<V> sums[kWordBytes] = {};
@@ -157,18 +161,20 @@ void average_bytes(const ByteWindows& row, int offset, float multiplier) {
         Ints<V> words[kWordBytes];
         load_words<V>(row.taps + tap, x * row.step + c, channels, words);
         TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) sums[v] =
-            V::dot(sums[v], words[v], Ints<V>{} + 0x01010101);
+            V::dot(sums[v], words[v], Ints<V>{} + kFourOnes);
       }
-      Floats<V> steps[kWordBytes];
-      TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) steps[v] =
+      Floats<V> scaled[kWordBytes];
+      TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) scaled[v] =
           to_floats<V>(wrapping_sum<V>(sums[v], Ints<V>{} + offset)) * multiplier;
-      store_bytes<V>(row.output + x * row.output_stride + c, encoder.interleaved(steps), channels);
+      store_bytes<V>(row.output + x * row.output_stride + c, requantizer.interleaved(scaled),
+                     channels);
     }
   });
 }
 
 template <class V>
 void maximum_bytes(const ByteWindows& given) {
+  TANDEM_PRECONDITION(given.tap_count % kWordBytes == 0);
   const ByteWindows row = given;
   for_each_block<V>(row.channels, [&](size_t, size_t c,
                                       size_t channels) __attribute__((always_inline)) {
@@ -177,11 +183,11 @@ void maximum_bytes(const ByteWindows& given) {
       for (size_t tap = 0; tap < row.tap_count; tap += kWordBytes) {
         TANDEM_UNROLL for (size_t i = 0; i < kWordBytes; ++i) {
           const Bytes<V> bytes =
-              load_bytes<V>(row.taps[tap + i] + x * row.step + c, channels) ^ row.encoding.flip;
+              load_bytes<V>(row.taps[tap + i] + x * row.step + c, channels) ^ row.quant.flip;
           largest = bytes > largest ? bytes : largest;
         }
       }
-      store_bytes<V>(row.output + x * row.output_stride + c, largest ^ row.encoding.flip, channels);
+      store_bytes<V>(row.output + x * row.output_stride + c, largest ^ row.quant.flip, channels);
     }
   });
 }

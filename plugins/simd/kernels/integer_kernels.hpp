@@ -14,51 +14,57 @@ using Byte = unsigned char;
 inline constexpr Byte kSignFlip = 0x80;
 /// One lane of sums takes this many products at a time.
 inline constexpr size_t kWordBytes = 4;
+static_assert(
+    sizeof(int) == kWordBytes && sizeof(float) == kWordBytes,
+    "packed panels mix words of weights with int32 sums, in buffers that are counted in floats");
+/// A dot product with this word adds up four bytes.
+inline constexpr int kFourOnes = 0x01010101;
 
-struct Encoding {
-  int zero = 0;
+/// How an 8-bit tensor is stored. Its scale is part of each kernel's multiplier.
+struct QuantParams {
+  int zero_point = 0;
   Byte flip = 0;
   // These bound an output.
   int min = 0;
   int max = 255;
 };
 
-/// A QAdd that takes a product's 8-bit result as its first operand.
+/// A QAdd that takes a GEMM's 8-bit result as its first operand.
 struct Residual {
-  int own_zero;
+  int own_zero_point;
   int own_factor;
-  Encoding other;
+  QuantParams other;
   int other_factor;
   float multiplier;
-  Encoding output;
+  QuantParams output;
 };
 
 /// The panel of a QConv or QMatMul starts with a row of offsets for its sums, and one of the
-/// weights' zero points. A row of words follows for each word of a left row.
+/// weights' zero points. A row of words follows for each word along K.
 inline constexpr size_t kHeaderRows = 2;
 
-/// As Strip. The left bytes have the kernels' own signedness, and each run is whole words.
-struct ByteStrip {
-  size_t rows;
-  size_t columns;
-  const Byte* left;
-  size_t left_stride;
-  const size_t* left_rows;
-  const Run* runs;
-  size_t run_count;
-  size_t depth;
+/// As GemmArgs. The bytes of A have the kernels' own signedness, and each segment is whole words.
+struct QGemmArgs {
+  size_t m;
+  size_t nr;
+  const Byte* a;
+  size_t a_stride;
+  const size_t* a_offsets;
+  const Segment* segments;
+  size_t segment_count;
+  size_t kc;
   const int* panel;
-  bool has_weight_zeros;
+  bool has_weight_zero_points;
   const int* bias;           ///< May be null.
   const float* multipliers;  ///< In whole vectors. If null, the output is the int32 sums.
-  Encoding encoding;
+  QuantParams quant;
   const Residual* residual;  ///< May be null, and the addend with it.
   const Byte* addend;
   size_t addend_stride;
   Byte* output;
   size_t output_stride;
-  const int* upcoming;
-  size_t upcoming_size;
+  const int* next_weights;
+  size_t next_weights_size;
 };
 
 /// Output pixels of a depthwise convolution or a pooling, whose windows meet the padding alike.
@@ -71,7 +77,7 @@ struct ByteWindows {
   size_t step;  ///< From one pixel's taps to the next one's.
   Byte* output;
   size_t output_stride;
-  Encoding encoding;
+  QuantParams quant;
 };
 
 inline constexpr size_t kColumnTaps = 3;
@@ -89,7 +95,7 @@ struct ByteColumns {
   Byte padding;
   Byte* output;
   size_t output_stride;
-  Encoding encoding;
+  QuantParams quant;
 };
 
 /// In a block of channels, vector v of four holds channels 16 i + 4 v + j, for each j below 4. That
@@ -98,7 +104,7 @@ struct DepthwiseWeights {
   /// Offsets for the sums, then words of weights for each word of taps, then as many of their zero
   /// points if there are any.
   const int* packed;
-  bool has_weight_zeros;
+  bool has_weight_zero_points;
   const int* bias;  ///< May be null.
   const float* multipliers;
 };
@@ -106,7 +112,7 @@ struct DepthwiseWeights {
 struct ByteOperand {
   const Byte* data;
   bool repeats;
-  Encoding encoding;
+  QuantParams quant;
   int factor;  ///< In a sum.
 };
 
@@ -118,36 +124,38 @@ struct BytePair {
   ByteOperand b;
   float multiplier;
   Byte* output;
-  Encoding encoding;
+  QuantParams quant;
 };
 
 /// Winograd's inner product, (x0 + w1)(x1 + w0) - x0 x1 - w0 w1, has half the multiplications. It
 /// reads pixels that are widened to 16 bits, each followed by the sum of its x0 x1. The offsets of
 /// the panel take off the sum of w0 w1. The weights' zero points must be 0.
-struct WideKernels {
+struct InnerProductKernels {
   /// `channels` is whole words.
   void (*widen)(const Byte* pixel, size_t channels, Byte* wide_pixel);
-  /// Each run is one widened pixel, without its sum.
-  void (*multiply)(const ByteStrip&);
+  /// Each segment is one widened pixel, without its sum.
+  void (*qgemm)(const QGemmArgs&);
 };
 
 struct IntegerKernels {
   const char* name;
-  Tiling tiling;
-  /// That of the tensors that the products and `average` read.
+  GemmTiling tiling;
+  /// That of the tensors that the GEMM and `average` read.
   Byte native_flip;
 
-  void (*multiply)(const ByteStrip&);
+  void (*qgemm)(const QGemmArgs&);
   void (*depthwise)(const ByteWindows&, const DepthwiseWeights&);
   /// The weights' zero points must be 0.
   void (*depthwise_columns)(const ByteColumns&, const DepthwiseWeights&);
   void (*average)(const ByteWindows&, int offset, float multiplier);
-  /// The encoding is the input's too.
+  /// The input has the same zero point and scale.
   void (*maximum)(const ByteWindows&);
   void (*combine)(const BytePair&);
-  void (*quantize)(const float* input, float scale, const Encoding&, Byte* output, size_t length);
-  void (*dequantize)(const Byte* input, float scale, const Encoding&, float* output, size_t length);
-  const WideKernels* wide;  ///< Null where an instruction multiplies bytes.
+  void (*quantize)(const float* input, float scale, const QuantParams&, Byte* output,
+                   size_t length);
+  void (*dequantize)(const Byte* input, float scale, const QuantParams&, float* output,
+                     size_t length);
+  const InnerProductKernels* wide;  ///< Null where an instruction multiplies bytes.
 };
 
 }  // namespace tandem::simd

@@ -1,5 +1,5 @@
-// The table of kernels for one instruction set. A kernel does one block of work, with no threads
-// and no allocation. Strides count floats, and no pointer need be aligned.
+// The table of float32 micro-kernels for one instruction set. A micro-kernel does one block of
+// work, with no threads and no allocation. Strides count floats, and no pointer need be aligned.
 //
 // Files built for a wider instruction set include this, so it holds plain data only: the linker
 // could pick their copy of an inline function for every caller.
@@ -14,41 +14,51 @@ using std::size_t;
 
 inline constexpr float kInfinity = __builtin_inff();
 
+/// Logs a broken precondition and aborts. It is not inline, for the reason above.
+[[noreturn]] void precondition_failed(const char* kernel, const char* condition) noexcept;
+
+/// Stays on in release builds, so it belongs at a micro-kernel's entry and not in its loops.
+#define TANDEM_PRECONDITION(...)                                     \
+  (__builtin_expect(!(__VA_ARGS__), 0)                               \
+       ? ::tandem::simd::precondition_failed(__func__, #__VA_ARGS__) \
+       : void())
+
 /// The one activation that kernels apply in registers. It keeps NaN.
 struct Clamp {
   float min = -kInfinity;
   float max = kInfinity;
 };
 
-/// Consecutive elements of a row of the left matrix.
-struct Run {
+/// Consecutive elements of a row of A. A convolution's row is several of these, one for each row of
+/// its window, which makes it an implicit GEMM with no im2col buffer.
+struct Segment {
   size_t offset;
   size_t length;
 };
 
-/// output = clamp(left x panel + bias + addend), for one panel of packed weights.
-struct Strip {
-  size_t rows;
-  size_t columns;
-  const float* left;
-  size_t left_stride;
-  const size_t* left_rows;  ///< The offset of each row; if null, rows are `left_stride` apart.
-  const Run* runs;          ///< Together they make up a row, so a convolution needs no im2col.
-  size_t run_count;
-  const float* panel;   ///< Each of its rows is `columns` rounded up to whole vectors.
+/// C = clamp(A x B + bias + addend), for m rows of A and one packed panel of B, which is kc x nr.
+struct GemmArgs {
+  size_t m;
+  size_t nr;  ///< At most the tiling's NR.
+  const float* a;
+  size_t a_stride;
+  const size_t* a_offsets;  ///< Where each row of A starts. If null, they are `a_stride` apart.
+  const Segment* segments;  ///< Together they make up one row of A.
+  size_t segment_count;
+  const float* panel;   ///< Each of its rows is `nr` rounded up to whole vectors.
   const float* bias;    ///< May be null.
   const float* addend;  ///< May be null, or the output itself.
   size_t addend_stride;
   float* output;
   size_t output_stride;
   Clamp clamp;
-  size_t depth;           ///< The sum of the runs' lengths.
-  const float* upcoming;  ///< Weights to fetch into the cache meanwhile.
-  size_t upcoming_size;
+  size_t kc;                  ///< The sum of the segments' lengths.
+  const float* next_weights;  ///< Prefetched meanwhile.
+  size_t next_weights_size;
 };
 
-/// A one-dimensional Winograd transform, applied to each channel of several lines.
-struct Lines {
+/// A one-dimensional Winograd transform, applied to each channel of several lines of pixels.
+struct WinogradLines {
   size_t count;
   size_t channels;
   /// Which elements of a line lie inside the image. The pointer to the image is at `first`.
@@ -63,7 +73,7 @@ struct Lines {
 };
 
 /// What follows an output transform. The pointers may be null.
-struct Finish {
+struct WinogradEpilogue {
   const float* bias;
   const float* addend;
   size_t addend_step;
@@ -75,20 +85,20 @@ inline constexpr size_t kMaxPoints = 12;
 inline constexpr size_t kMaxTaps = 7;
 
 /// Winograd's F(outputs, taps), which takes `points` multiplications.
-struct Transform {
+struct WinogradTransform {
   size_t outputs;
   size_t taps;
   size_t points;
   double error_gain;  ///< Rounding error, squared, relative to that of a direct convolution.
   float weights[kMaxPoints][kMaxTaps];
-  void (*input)(const Lines&);
-  void (*output)(const Lines&, const Finish&);
+  void (*input)(const WinogradLines&);
+  void (*output)(const WinogradLines&, const WinogradEpilogue&);
 };
 
 inline constexpr size_t kStrassenProducts = 7;
 
 /// Makes the output of Strassen's algorithm from its products, each with a row for two of `rows`.
-struct Join {
+struct StrassenOutput {
   size_t rows;
   size_t columns;  ///< At most twice `width`.
   size_t width;    ///< Of a product, in whole vectors.
@@ -104,7 +114,7 @@ struct Join {
 
 enum class Reduction { kWeightedSum, kMean, kMax };
 
-/// One output row of a depthwise convolution or a pooling, on channels-last pixels.
+/// One output row of a depthwise convolution or a pooling, on NHWC pixels.
 struct WindowRow {
   Reduction reduction;
   size_t channels;
@@ -199,51 +209,59 @@ struct Lrn {
 };
 
 inline constexpr size_t kMaxLanes = 16;
+/// No GEMM micro-kernel has a wider tile, so buffers for one panel's row can have a fixed size.
+inline constexpr size_t kMaxNR = 64;
 
-/// The register tiles of a matrix product.
-struct Tiling {
+/// What one core typically achieves with an instruction set. The cost models compare methods by it.
+struct Throughput {
+  double multiplications_per_ns;
+  double memory_bytes_per_ns;
+};
+
+/// The register tile of a GEMM micro-kernel: MR rows by NR = nr_vectors * lanes columns.
+struct GemmTiling {
   size_t lanes;
-  size_t panel_vectors;  ///< The widest panel.
-  size_t tile_rows;      ///< The rows that share one pass over the widest panel.
+  size_t nr_vectors;
+  size_t mr;
   /// A typical rate of one core, for choosing between methods.
   double multiplications_per_ns;
 };
 
-/// Products of 16-bit numbers, summed in float32. In a Strip, each float of the left matrix and of
-/// the panel stands for a pair of them that follow each other in the depth.
+/// A GEMM of 16-bit numbers, summed in float32. In GemmArgs, each float of A and of the panel
+/// stands for two of them that are neighbours along K.
 struct HalfKernels {
   const char* precision;
-  Tiling tiling;
+  GemmTiling tiling;
   /// Otherwise a panel's row has the first of all its pairs, and then the second.
   bool keeps_pairs_together;
-  void (*multiply)(const Strip&);
+  void (*gemm)(const GemmArgs&);
   /// Rounds rows of floats to pairs. The length counts the floats, and is even.
   void (*narrow)(const Rows&);
 };
 
-struct Kernels : Tiling {
+struct Kernels : GemmTiling {
   const char* name;
   double memory_bytes_per_ns;
   /// The table with half the lanes, if there is one, for layers with very few channels.
   const Kernels* narrower;
 
-  void (*multiply)(const Strip&);
+  void (*gemm)(const GemmArgs&);
   /// Writes the left operands of Strassen's products. Half a row is whole vectors.
-  void (*split_quarters)(const Rows&, size_t product_stride);
-  void (*join_quarters)(const Join&);
-  void (*slide)(const WindowRow&);
+  void (*strassen_input)(const Rows&, size_t product_stride);
+  void (*strassen_output)(const StrassenOutput&);
+  void (*window_row)(const WindowRow&);
   void (*activate)(const Activation&, const Rows&);
-  void (*calculate)(const Operation&);
+  void (*arithmetic)(const Operation&);
   void (*softmax)(const Rows&);
   /// Gives each row a mean of 0 and a variance of 1, then a scale and a bias, which may be null.
-  void (*standardize)(const Rows&, const float* scale, const float* bias, float epsilon);
+  void (*layer_norm)(const Rows&, const float* scale, const float* bias, float epsilon);
   /// Makes one float of each row, by kAdd, kMul, kMin or kMax, and divides it.
-  void (*fold)(Arithmetic, const Rows&, float divisor);
+  void (*reduce)(Arithmetic, const Rows&, float divisor);
   /// `squares` has room for each row with `before + after + kMaxLanes` more floats.
-  void (*normalize)(const Lrn&, const Rows&, float* squares);
+  void (*lrn)(const Lrn&, const Rows&, float* squares);
   /// The output is one row: the sum of the input rows, each times its factor.
-  void (*mix)(const float* factors, const Rows&);
-  const Transform* transforms;
+  void (*weighted_sum)(const float* factors, const Rows&);
+  const WinogradTransform* transforms;
   size_t transform_count;
 };
 

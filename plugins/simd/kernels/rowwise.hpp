@@ -79,7 +79,7 @@ void combine(const Operation& given, Body body) {
 }
 
 template <class V>
-void calculate(const Operation& operation) {
+void apply_arithmetic(const Operation& operation) {
   using X = Floats<V>;
   const auto binary = [&](auto body) { combine<V, 0, 1>(operation, body); };
   switch (operation.arithmetic) {
@@ -122,7 +122,7 @@ double reduce_row(Arithmetic arithmetic, const float* row, size_t length) {
 }
 
 template <class V>
-void fold(Arithmetic arithmetic, const Rows& rows, float divisor) {
+void reduce_rows(Arithmetic arithmetic, const Rows& rows, float divisor) {
   for (size_t i = 0; i < rows.count; ++i) {
     const double total = reduce_row<V>(arithmetic, rows.input + i * rows.input_stride, rows.length);
     rows.output[i * rows.output_stride] = static_cast<float>(total / divisor);
@@ -131,6 +131,7 @@ void fold(Arithmetic arithmetic, const Rows& rows, float divisor) {
 
 template <class V>
 void softmax(const Rows& rows) {
+  TANDEM_PRECONDITION(rows.length != 0);
   for (size_t i = 0; i < rows.count; ++i) {
     const float* input = rows.input + i * rows.input_stride;
     float* output = rows.output + i * rows.output_stride;
@@ -146,8 +147,9 @@ void softmax(const Rows& rows) {
 /// The variance comes from the deviations, and the mean is corrected by theirs, so that a large
 /// mean cancels nothing.
 template <class V>
-void standardize(const Rows& rows, const float* scale, const float* bias, float epsilon) {
+void layer_norm(const Rows& rows, const float* scale, const float* bias, float epsilon) {
   using X = Floats<V>;
+  TANDEM_PRECONDITION(rows.length != 0);
   const size_t length = rows.length;
   for (size_t i = 0; i < rows.count; ++i) {
     const float* input = rows.input + i * rows.input_stride;
@@ -169,8 +171,8 @@ void standardize(const Rows& rows, const float* scale, const float* bias, float 
 }
 
 template <class V, class Body>
-void normalize_with(const Lrn lrn, const Rows rows, const float* squares, size_t stride,
-                    Body inverse_power) {
+void lrn_with(const Lrn lrn, const Rows rows, const float* squares, size_t stride,
+              Body inverse_power) {
   for (size_t i = 0; i < rows.count; ++i, squares += stride) {
     for (size_t j = 0; j < rows.length; j += V::kLanes) {
       const Floats<V> sum = sum_of_shifts<V>(squares + j, lrn.before + 1 + lrn.after);
@@ -183,7 +185,7 @@ void normalize_with(const Lrn lrn, const Rows rows, const float* squares, size_t
 
 /// All rows are squared first: a load that straddles two recent stores would stall.
 template <class V>
-void normalize(const Lrn& lrn, const Rows& rows, float* squares) {
+void lrn_rows(const Lrn& lrn, const Rows& rows, float* squares) {
   using X = Floats<V>;
   const size_t margin = lrn.before + lrn.after + V::kLanes;
   const size_t stride = rows.length + margin;
@@ -198,13 +200,13 @@ void normalize(const Lrn& lrn, const Rows& rows, float* squares) {
       {rows.count, rows.length, rows.input, rows.input_stride, squares + lrn.before, stride},
       [](X x) { return x * x; });
   if (lrn.beta == 0.75F) {
-    normalize_with<V>(lrn, rows, squares, stride, [](X x, X base) {
+    lrn_with<V>(lrn, rows, squares, stride, [](X x, X base) {
       const X root = V::sqrt(base);
       return x / (root * V::sqrt(root));
     });
   } else {
-    normalize_with<V>(lrn, rows, squares, stride,
-                      [beta = lrn.beta](X x, X base) { return x * exp<V>(log<V>(base) * -beta); });
+    lrn_with<V>(lrn, rows, squares, stride,
+                [beta = lrn.beta](X x, X base) { return x * exp<V>(log<V>(base) * -beta); });
   }
 }
 

@@ -1,34 +1,38 @@
 // Instantiates every kernel for one vector type.
 #pragma once
 
-#include "simd/kernels/multiply.hpp"
-#include "simd/kernels/quarters.hpp"
+#include "simd/kernels/gemm.hpp"
 #include "simd/kernels/rowwise.hpp"
-#include "simd/kernels/slide.hpp"
-#include "simd/kernels/transform.hpp"
+#include "simd/kernels/strassen.hpp"
+#include "simd/kernels/window.hpp"
+#include "simd/kernels/winograd.hpp"
 
 namespace tandem::simd {
 
+/// `narrower` is the table with half the lanes, if there is one.
 template <class V>
-consteval Kernels make_kernels(const char* name, double multiplications_per_ns,
-                               double memory_bytes_per_ns, const Kernels* narrower = nullptr) {
-  return {tiling_of<V>(multiplications_per_ns),
-          name,
-          memory_bytes_per_ns,
-          narrower,
-          multiply<V>,
-          split_quarters<V>,
-          join_quarters<V>,
-          slide<V>,
-          activate<V>,
-          calculate<V>,
-          softmax<V>,
-          standardize<V>,
-          fold<V>,
-          normalize<V>,
-          mix<V>,
-          kTransforms<V>,
-          sizeof kTransforms<V> / sizeof(Transform)};
+consteval Kernels make_kernels(const char* name, Throughput throughput,
+                               const Kernels* narrower = nullptr) {
+  static_assert(sizeof(Floats<V>) == V::kLanes * sizeof(float));
+  static_assert(sizeof(typename V::Bits) == sizeof(Floats<V>));
+  Kernels table{tiling_of<V>(throughput.multiplications_per_ns)};
+  table.name = name;
+  table.memory_bytes_per_ns = throughput.memory_bytes_per_ns;
+  table.narrower = narrower;
+  table.gemm = gemm<V>;
+  table.strassen_input = strassen_input<V>;
+  table.strassen_output = strassen_output<V>;
+  table.window_row = window_row<V>;
+  table.activate = activate<V>;
+  table.arithmetic = apply_arithmetic<V>;
+  table.softmax = softmax<V>;
+  table.layer_norm = layer_norm<V>;
+  table.reduce = reduce_rows<V>;
+  table.lrn = lrn_rows<V>;
+  table.weighted_sum = weighted_sum<V>;
+  table.transforms = kTransforms<V>;
+  table.transform_count = sizeof kTransforms<V> / sizeof(WinogradTransform);
+  return table;
 }
 
 }  // namespace tandem::simd

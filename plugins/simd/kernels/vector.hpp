@@ -1,7 +1,7 @@
 // What the kernels ask of a vector type V, and the helpers that they share.
 //
-// V has the GCC vector types Floats and Bits; kLanes; kTileRows, the rows of a register tile for
-// each panel width from one vector up; and load, store, load_first, store_first, broadcast, fma,
+// V has the GCC vector types Floats and Bits; kLanes; kMR, the rows of a GEMM register tile for
+// each width from one vector up; and load, store, load_first, store_first, broadcast, fma,
 // sqrt, min, max and accumulate. min and max give NaN if their second argument is or, with
 // kMinMaxKeepNan, if either is.
 //

@@ -29,7 +29,7 @@ void relax() {
 /// Where threads wait for the end of a phase. Most waits last microseconds, and are spun. A long
 /// one may mean that the awaited thread has no core, so it is slept, which frees a core for that
 /// thread. Yielding would instead hand a busy neighbour the core for a whole time slice.
-class alignas(kCacheLineBytes) WaitingRoom {
+class alignas(kCacheLineBytes) PhaseBarrier {
  public:
   void wait_until(const Counter& counter, size_t target) {
     constexpr int kSpinsBetweenClocks = 200;
@@ -66,7 +66,7 @@ class alignas(kCacheLineBytes) WaitingRoom {
 
 /// Each phase's items are dealt out in consecutive ranges, one to each thread's queue, so a thread
 /// tends to read what it wrote itself. A queue numbers its items through all phases.
-struct Deal {
+struct WorkShare {
   size_t first_item;
   Range tickets;
 };
@@ -94,7 +94,7 @@ class Program : public sdk::Program {
       sharers_of_phase.push_back(sharers);
       for (size_t thread = 0; thread < threads; ++thread) {
         const Range items = thread < sharers ? share(phase.items, sharers, thread) : Range{};
-        deals.push_back({items.begin, {dealt[thread], dealt[thread] + items.size()}});
+        work_shares.push_back({items.begin, {dealt[thread], dealt[thread] + items.size()}});
         dealt[thread] += items.size();
       }
     }
@@ -113,7 +113,7 @@ class Program : public sdk::Program {
   size_t scratch_floats = 0;
   size_t threads;
   Dims sharers_of_phase;
-  std::vector<Deal> deals;  ///< By phase, then thread.
+  std::vector<WorkShare> work_shares;  ///< By phase, then thread.
 };
 
 class Instance : public sdk::Instance {
@@ -190,10 +190,10 @@ class Instance : public sdk::Instance {
                                           : finished_items_.value.fetch_add(done) + done;
         if (finished < target) continue;
         if (done != 0 && phase_ends != nullptr) phase_ends[phase] = Clock::now();
-        if (done != 0) waiting_room_.wake_all();
+        if (done != 0) barrier_.wake_all();
         break;
       }
-      waiting_room_.wait_until(finished_items_, target);
+      barrier_.wait_until(finished_items_, target);
     }
   }
 
@@ -206,12 +206,13 @@ class Instance : public sdk::Instance {
 
   /// Runs what is left of a phase in one queue, and returns how many items that was.
   size_t drain(size_t phase, size_t queue, const Frame& frame) {
-    const Deal& deal = program_.deals[phase * program_.threads + queue];
+    const WorkShare& work_share = program_.work_shares[phase * program_.threads + queue];
     std::atomic<size_t>& next = next_tickets_[queue].value;
     size_t done = 0;
-    for (size_t ticket = next.load(std::memory_order_relaxed); ticket < deal.tickets.end;) {
+    for (size_t ticket = next.load(std::memory_order_relaxed); ticket < work_share.tickets.end;) {
       if (!next.compare_exchange_weak(ticket, ticket + 1, std::memory_order_relaxed)) continue;
-      program_.schedule.phases[phase].run(frame, deal.first_item + ticket++ - deal.tickets.begin);
+      program_.schedule.phases[phase].run(
+          frame, work_share.first_item + ticket++ - work_share.tickets.begin);
       ++done;
     }
     return done;
@@ -221,9 +222,9 @@ class Instance : public sdk::Instance {
   float* memory_ = nullptr;
   std::vector<float*> addresses_;
   std::vector<Counter> next_tickets_;
-  Fault fault_;
+  IndexFault fault_;
   Counter finished_items_;
-  WaitingRoom waiting_room_;
+  PhaseBarrier barrier_;
 };
 
 std::unique_ptr<sdk::Instance> Program::instantiate() const {

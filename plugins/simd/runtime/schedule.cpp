@@ -11,14 +11,15 @@ const HalfKernels* KernelSet::half_for(const sdk::Node& node) const {
   return found == halves.end() ? nullptr : *found;
 }
 
-void Fault::report(const std::string& in_layer, std::int64_t bad_index, std::int64_t of_extent) {
+void IndexFault::report(const std::string& in_layer, std::int64_t bad_index,
+                        std::int64_t of_extent) {
   const std::string* none = nullptr;
   if (!layer.compare_exchange_strong(none, &in_layer)) return;
   index = bad_index;
   extent = of_extent;
 }
 
-void Fault::throw_if_reported() {
+void IndexFault::throw_if_reported() {
   if (layer == nullptr) return;
   throw sdk::Failure(TANDEM_INVALID_ARGUMENT, "layer '" + *layer.exchange(nullptr) + "': index " +
                                                   std::to_string(index) + " is out of range for " +

@@ -28,7 +28,7 @@ struct KernelSet {
 };
 
 /// An index out of range. A phase notes it and carries on, and the run fails at its end.
-struct Fault {
+struct IndexFault {
   std::atomic<const std::string*> layer = nullptr;
   std::int64_t index = 0;
   std::int64_t extent = 0;
@@ -41,7 +41,7 @@ struct Fault {
 struct Frame {
   float* const* buffers;
   float* scratch;
-  Fault* fault;
+  IndexFault* fault;
 
   float* at(Place place) const { return buffers[place.buffer] + place.offset; }
   /// For a tensor of another type, whose offsets count its own elements.

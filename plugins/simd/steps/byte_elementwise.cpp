@@ -1,18 +1,18 @@
 // The quantised operators that treat each element alike.
-#include "simd/steps/nest.hpp"
+#include "simd/steps/loop_nest.hpp"
 #include "simd/steps/plain_loops.hpp"
 #include "simd/steps/quantised.hpp"
 
 namespace tandem::simd {
 namespace {
 
-/// Calls convert(frame, input, scale, encoding, output, length) for consecutive elements.
+/// Calls convert(frame, input, scale, quant, output, length) for consecutive elements.
 template <class Convert>
 void add_conversion(Schedule& schedule, const char* method, const Scales& scales, const View& input,
                     const View& output, Convert convert) {
   View index{{}, output.dims, Dims(output.dims.size())};
   if (scales.scales.size() > 1) index.strides[scales.axis] = 1;
-  Nest nest({output, input, index});
+  LoopNest nest({output, input, index});
   const bool shares_a_scale = nest.strides(2).step == 0 || output.elements() == 1;
   if (nest.strides(0).step != 1 || nest.strides(1).step != 1 || !shares_a_scale)
     nest.use_rows_of_one();
@@ -22,7 +22,7 @@ void add_conversion(Schedule& schedule, const char* method, const Scales& scales
           const Frame& frame, Offsets at, size_t rows, size_t length) {
         for (size_t i = 0; i < rows; ++i) {
           const size_t k = at[2] + i * along;
-          convert(frame, input.place + (at[1] + i * from), scales.scales[k], scales.encodings[k],
+          convert(frame, input.place + (at[1] + i * from), scales.scales[k], scales.quants[k],
                   output.place + (at[0] + i * to), length);
         }
       });
@@ -34,8 +34,8 @@ void add_quantize(Schedule& schedule, const Scales& scales, const View& input, c
   add_conversion(
       schedule, "quantize", scales, input, output,
       [kernel = schedule.integers().quantize](const Frame& frame, Place from, float scale,
-                                              const Encoding& encoding, Place to, size_t length) {
-        kernel(frame.at(from), scale, encoding, frame.typed(to), length);
+                                              const QuantParams& quant, Place to, size_t length) {
+        kernel(frame.at(from), scale, quant, frame.typed(to), length);
       });
 }
 
@@ -43,10 +43,10 @@ void add_dequantize(Schedule& schedule, const Scales& scales, const View& input,
                     const View& output) {
   add_conversion(schedule, "dequantize", scales, input, output,
                  [from_int32, kernel = schedule.integers().dequantize](
-                     const Frame& frame, Place from, float scale, const Encoding& encoding,
+                     const Frame& frame, Place from, float scale, const QuantParams& quant,
                      Place to, size_t length) {
                    if (!from_int32)
-                     return kernel(frame.typed(from), scale, encoding, frame.at(to), length);
+                     return kernel(frame.typed(from), scale, quant, frame.at(to), length);
                    const int* sums = frame.typed<int>(from);
                    std::transform(sums, sums + length, frame.at(to),
                                   [scale](int sum) { return static_cast<float>(sum) * scale; });
@@ -55,12 +55,12 @@ void add_dequantize(Schedule& schedule, const Scales& scales, const View& input,
 
 void add_byte_pair(Schedule& schedule, BytePair pair, View a, View b, const View& output) {
   for (View* input : {&a, &b}) {
-    if (Nest({output, *input}).strides(1).step <= 1) continue;
+    if (LoopNest({output, *input}).strides(1).step <= 1) continue;
     const View reordered = schedule.add_byte_temporary(output.dims, output.order());
     add_byte_copy(schedule, *input, reordered);
     *input = reordered;
   }
-  Nest nest({output, a, b});
+  LoopNest nest({output, a, b});
   if (nest.strides(0).step != 1) nest.use_rows_of_one();
   pair.a.repeats = nest.strides(1).step == 0;
   pair.b.repeats = nest.strides(2).step == 0;

@@ -9,11 +9,11 @@ namespace {
 
 ByteView as_native(Schedule& schedule, ByteView image) {
   const Byte native = schedule.integers().native_flip;
-  if (image.encoding.flip == native) return image;
+  if (image.quant.flip == native) return image;
   const View copy = schedule.add_byte_temporary(image.view.dims, dense_order(4));
   add_byte_copy(schedule, image.view, copy, kSignFlip);
-  image.encoding.flip = native;
-  return {copy, image.encoding};
+  image.quant.flip = native;
+  return {copy, image.quant};
 }
 
 /// Neighbours in an output row whose windows meet the padding alike.
@@ -55,7 +55,7 @@ class WindowWalk {
   /// Calls body(frame, windows, counts) for each span. The list of taps ends with bytes of padding,
   /// or of 0, up to a whole word.
   template <class Body>
-  void add_to(Schedule& schedule, Phase phase, const Matrix& output, const Encoding& encoding,
+  void add_to(Schedule& schedule, Phase phase, const Matrix& output, const QuantParams& quant,
               const Body& body) const {
     const size_t taps = round_up(shape_.window.y.taps * shape_.window.x.taps, kWordBytes);
     phase.cost_ns = schedule.passing_ns(product_of(shape_.output) * (taps + 8) / 100);
@@ -64,13 +64,13 @@ class WindowWalk {
     phase.writes = {output.place};
     schedule.add_loop(std::move(phase), shape_.output[0] * shape_.output[1],
                       [=, self = *this](const Frame& frame, size_t row) {
-                        self.walk(frame, row, output, encoding, body);
+                        self.walk(frame, row, output, quant, body);
                       });
   }
 
  private:
   template <class Body>
-  void walk(const Frame& frame, size_t row, const Matrix& output, const Encoding& encoding,
+  void walk(const Frame& frame, size_t row, const Matrix& output, const QuantParams& quant,
             const Body& body) const {
     const auto& [y, x] = shape_.window;
     const size_t position = row % shape_.output[1];
@@ -101,7 +101,7 @@ class WindowWalk {
                        .output = frame.typed(
                            output.from(row * shape_.output[2] + span.columns.begin, 0).place),
                        .output_stride = output.stride,
-                       .encoding = encoding},
+                       .quant = quant},
            WindowCounts{rows.size() * span.taps.size(), counted * span.counted});
     }
   }
@@ -127,14 +127,14 @@ Dims channels_by_lane(size_t channels, size_t lanes) {
 }
 
 Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const Dims& order,
-                     int input_zero, bool by_columns) {
+                     int input_zero_point, bool by_columns) {
   const size_t block = schedule.integers().tiling.lanes * kWordBytes;
   const View weights = filter.weights;
   const size_t taps = weights.dims[2] * weights.dims[3];
   const size_t words = divide_up(taps, kWordBytes);
-  const size_t rows = 1 + words * (filter.has_weight_zeros() ? 2 : 1);
-  const auto pack = [=, zeros = filter.weight_zeros](const float* source, float* destination,
-                                                     size_t) {
+  const size_t rows = 1 + words * (filter.has_weight_zero_points() ? 2 : 1);
+  const auto pack = [=, zeros = filter.weight_zero_points](const float* source, float* destination,
+                                                           size_t) {
     int* packed = reinterpret_cast<int*>(destination);
     std::fill_n(packed, order.size() * rows, 0);
     for (size_t i = 0; i < order.size(); ++i) {
@@ -154,17 +154,17 @@ Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const Dims& o
         if (zero != 0) byte(1 + words, slot) = static_cast<std::int8_t>(zero);
         sum += byte(1, slot) - zero;
       }
-      *lane = static_cast<int>(-input_zero * sum);
+      *lane = static_cast<int>(-input_zero_point * sum);
     }
   };
   return schedule.add_packed_typed(
-      weights,
-      {filter.format(by_columns ? "columns" : "taps", input_zero), order.size() * rows, 1, pack});
+      weights, {filter.format(by_columns ? "columns" : "taps", input_zero_point),
+                order.size() * rows, 1, pack});
 }
 
 bool suits_columns(const Window& window, const ByteFilter& filter) {
   return window.y.taps == kColumnTaps && window.x.taps == kColumnTaps && window.x.dilation == 1 &&
-         window.x.stride <= 2 && !filter.has_weight_zeros();
+         window.x.stride <= 2 && !filter.has_weight_zero_points();
 }
 
 /// Calls body(frame, columns) for each output row.
@@ -179,9 +179,9 @@ void add_column_walk(Schedule& schedule, Phase phase, const ConvolutionShape& sh
                            .input_stride = input.stride,
                            .stride = shape.window.x.stride,
                            .pad = shape.window.x.pad,
-                           .padding = static_cast<Byte>(image.encoding.zero ^ image.encoding.flip),
+                           .padding = static_cast<Byte>(image.quant.zero_point ^ image.quant.flip),
                            .output_stride = output.stride,
-                           .encoding = filter.encoding};
+                           .quant = filter.quant};
   const std::vector<Byte> blank((common.width - 1) * input.stride + common.channels,
                                 common.padding);
   phase.cost_ns = schedule.passing_ns(product_of(shape.output) / 6);
@@ -210,7 +210,8 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
   const IntegerKernels& kernels = schedule.integers();
   const Dims order = channels_by_lane(shape.output[3], kernels.tiling.lanes);
   const bool by_columns = suits_columns(shape.window, filter);
-  const Place weights = pack_depthwise(schedule, filter, order, image.stored_zero(), by_columns);
+  const Place weights =
+      pack_depthwise(schedule, filter, order, image.stored_zero_point(), by_columns);
   Phase phase{.method = "8-bit depthwise", .reads = {weights}};
   std::optional<Place> bias;
   if (filter.bias) {
@@ -224,7 +225,7 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
   }
   std::vector<float> multipliers;
   for (const size_t channel : order) multipliers.push_back(filter.multipliers[channel]);
-  const auto weights_in = [=, has_zeros = filter.has_weight_zeros()](const Frame& frame) {
+  const auto weights_in = [=, has_zeros = filter.has_weight_zero_points()](const Frame& frame) {
     return DepthwiseWeights{frame.typed<int>(weights), has_zeros,
                             bias ? frame.typed<int>(*bias) : nullptr, multipliers.data()};
   };
@@ -234,8 +235,8 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
                              kernels.depthwise_columns(columns, weights_in(frame));
                            });
   }
-  WindowWalk(shape, image.view, image.encoding.zero ^ image.encoding.flip, false)
-      .add_to(schedule, std::move(phase), filter.output, filter.encoding,
+  WindowWalk(shape, image.view, image.quant.zero_point ^ image.quant.flip, false)
+      .add_to(schedule, std::move(phase), filter.output, filter.quant,
               [=, &kernels](const Frame& frame, const ByteWindows& windows, WindowCounts) {
                 kernels.depthwise(windows, weights_in(frame));
               });
@@ -245,8 +246,8 @@ void add_byte_average(Schedule& schedule, const ConvolutionShape& shape, ByteVie
                       bool counts_padding, float multiplier, const ByteView& output) {
   image = as_native(schedule, image);
   WindowWalk(shape, image.view, std::nullopt, counts_padding)
-      .add_to(schedule, {.method = "8-bit pool"}, *output.view.matrix(), output.encoding,
-              [multiplier, average = schedule.integers().average, zero = image.stored_zero()](
+      .add_to(schedule, {.method = "8-bit pool"}, *output.view.matrix(), output.quant,
+              [multiplier, average = schedule.integers().average, zero = image.stored_zero_point()](
                   const Frame&, const ByteWindows& windows, WindowCounts counts) {
                 average(windows, static_cast<int>(-zero * static_cast<std::int64_t>(counts.real)),
                         multiplier / static_cast<float>(counts.divisor));
@@ -256,8 +257,8 @@ void add_byte_average(Schedule& schedule, const ConvolutionShape& shape, ByteVie
 void add_byte_maximum(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
                       const View& output) {
   // The flip is also the type's lowest number.
-  WindowWalk(shape, image.view, image.encoding.flip, false)
-      .add_to(schedule, {.method = "8-bit pool"}, *output.matrix(), image.encoding,
+  WindowWalk(shape, image.view, image.quant.flip, false)
+      .add_to(schedule, {.method = "8-bit pool"}, *output.matrix(), image.quant,
               [maximum = schedule.integers().maximum](const Frame&, const ByteWindows& windows,
                                                       WindowCounts) { maximum(windows); });
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "simd/steps/nest.hpp"
+#include "simd/steps/loop_nest.hpp"
 
 namespace tandem::simd {
 namespace {
@@ -112,7 +112,7 @@ void finish_activation(const Kernels& kernels, const Activation& activation, flo
 }
 
 void add_copy(Schedule& schedule, const View& input, const View& output) {
-  Nest nest({output, input});
+  LoopNest nest({output, input});
   if (nest.strides(1).step > 1) nest.turn_towards(1);
   nest.add_to(schedule, {.method = "copy", .reads = {input.place}, .writes = {output.place}},
               [source = input.place, from = nest.strides(1), destination = output.place,
@@ -137,7 +137,7 @@ View fill_borders(const View& output, const Dims& before, const Dims& inside,
 void add_pad(Schedule& schedule, const View& input, const Dims& before, float value,
              const View& output) {
   const auto fill = [&](const View& border) {
-    const Nest nest({border});
+    const LoopNest nest({border});
     nest.add_to(schedule, {.method = "pad", .writes = {border.place}},
                 [value, place = border.place, to = nest.strides(0)](const Frame& frame, Offsets at,
                                                                     size_t rows, size_t length) {
@@ -149,7 +149,7 @@ void add_pad(Schedule& schedule, const View& input, const Dims& before, float va
 
 void add_activation(Schedule& schedule, const Activation& activation, const View& input,
                     const View& output) {
-  Nest nest({output, input});
+  LoopNest nest({output, input});
   if (nest.strides(0).step != 1 || nest.strides(1).step != 1) nest.use_rows_of_one();
   Phase phase{.method = "activation", .reads = {input.place}, .writes = {output.place}};
   allow_in_place(schedule, phase, {input}, output);
@@ -166,7 +166,7 @@ void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View>
                     const Activation& activation, const View& output) {
   Phase phase{.method = "arithmetic", .writes = {output.place}};
   for (View& input : inputs) {
-    if (Nest({output, input}).strides(1).step > 1) {
+    if (LoopNest({output, input}).strides(1).step > 1) {
       const View reordered = schedule.add_temporary(output.dims, output.order());
       add_copy(schedule, input, reordered);
       input = reordered;
@@ -176,7 +176,7 @@ void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View>
   allow_in_place(schedule, phase, inputs, output);
 
   inputs.insert(inputs.begin(), output);
-  Nest nest(inputs);
+  LoopNest nest(inputs);
   if (nest.strides(0).step != 1) nest.use_rows_of_one();
   std::vector<Place> places;
   Operation pattern{.arithmetic = arithmetic, .output_stride = nest.strides(0).row};
@@ -194,7 +194,7 @@ void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View>
                 for (size_t i = 0; i < places.size(); ++i) {
                   operation.operands[i].data = frame.at(places[i] + at[i + 1]);
                 }
-                kernels.calculate(operation);
+                kernels.arithmetic(operation);
                 if (is_identity(activation)) return;
                 kernels.activate(activation, {rows, length, operation.output, pattern.output_stride,
                                               operation.output, pattern.output_stride});

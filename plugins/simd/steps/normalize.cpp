@@ -42,8 +42,9 @@ void add_lrn(Schedule& schedule, const Lrn& lrn, const View& input, const View& 
   constexpr size_t kHeight = 8;
   const size_t squares = kHeight * (input.dims.back() + lrn.before + lrn.after + kMaxLanes);
   add_by_rows(schedule, {.method = "lrn", .scratch_floats = squares}, input, output, kHeight,
-              [normalize = schedule.kernels().normalize, lrn](
-                  const Rows& rows, const Frame& frame) { normalize(lrn, rows, frame.scratch); });
+              [normalize = schedule.kernels().lrn, lrn](const Rows& rows, const Frame& frame) {
+                normalize(lrn, rows, frame.scratch);
+              });
 }
 
 void add_layer_norm(Schedule& schedule, const View& input, std::optional<Place> scale,
@@ -53,16 +54,16 @@ void add_layer_norm(Schedule& schedule, const View& input, std::optional<Place> 
   if (bias) phase.reads.push_back(*bias);
   add_by_rows(
       schedule, std::move(phase), input, output, input.elements(),
-      [=, standardize = schedule.kernels().standardize](const Rows& rows, const Frame& frame) {
-        standardize(rows, scale ? frame.at(*scale) : nullptr, bias ? frame.at(*bias) : nullptr,
-                    epsilon);
+      [=, layer_norm = schedule.kernels().layer_norm](const Rows& rows, const Frame& frame) {
+        layer_norm(rows, scale ? frame.at(*scale) : nullptr, bias ? frame.at(*bias) : nullptr,
+                   epsilon);
       });
 }
 
 void add_reduction(Schedule& schedule, Arithmetic arithmetic, bool averages, const View& input,
                    const View& output) {
   add_by_rows(schedule, {.method = "reduce"}, input, output, input.elements(),
-              [=, fold = schedule.kernels().fold](const Rows& rows, const Frame&) {
+              [=, fold = schedule.kernels().reduce](const Rows& rows, const Frame&) {
                 fold(arithmetic, rows, averages ? static_cast<float>(rows.length) : 1);
               });
 }

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <limits>
 
-#include "simd/steps/nest.hpp"
+#include "simd/steps/loop_nest.hpp"
 
 namespace tandem::simd {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 template <class From, class To, class Body>
 void add_map(Schedule& schedule, const char* method, const View& input, const View& output,
              Body body) {
-  Nest nest({output, input});
+  LoopNest nest({output, input});
   if (nest.strides(1).step > 1) nest.turn_towards(1);
   nest.add_to(schedule, {.method = method, .reads = {input.place}, .writes = {output.place}},
               [body, source = input.place, destination = output.place,
@@ -171,7 +171,7 @@ void add_cast(Schedule& schedule, const TypedView& input, const TypedView& outpu
 
 void add_int32_arithmetic(Schedule& schedule, Arithmetic arithmetic, const View& a, const View& b,
                           const View& output) {
-  const Nest nest({output, a, b});
+  const LoopNest nest({output, a, b});
   nest.add_to(schedule,
               {.method = "arithmetic", .reads = {a.place, b.place}, .writes = {output.place}},
               [arithmetic, places = std::array{output.place, a.place, b.place},

@@ -11,26 +11,26 @@ namespace tandem::simd {
 
 struct ByteView {
   View view;
-  Encoding encoding;
+  QuantParams quant;
 
   /// The zero point as a kernel sees it that reads the bytes as signed, if the flip says they are.
-  int stored_zero() const { return encoding.zero - encoding.flip; }
+  int stored_zero_point() const { return quant.zero_point - quant.flip; }
 };
 
 /// Weights with the axes of the Conv operator, and where their sums go.
 struct ByteFilter {
   View weights;
-  std::vector<int> weight_zeros;
+  std::vector<int> weight_zero_points;
   std::optional<Place> bias;
   std::vector<float> multipliers;  ///< None if the output is the int32 sums.
-  Encoding encoding;
+  QuantParams quant;
   std::optional<Residual> residual;
   Matrix addend;
   Matrix output;
 
-  bool has_weight_zeros() const;
+  bool has_weight_zero_points() const;
   /// All that its packed weights depend on, beside the view.
-  std::string format(const char* kind, int input_zero) const;
+  std::string format(const char* kind, int input_zero_point) const;
 };
 
 void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image,
@@ -44,10 +44,10 @@ void add_byte_average(Schedule& schedule, const ConvolutionShape& shape, ByteVie
 void add_byte_maximum(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
                       const View& output);
 
-/// A scale and an encoding for each index of an axis, or one for all.
+/// A scale and a zero point for each index of an axis, or one for all.
 struct Scales {
   std::vector<float> scales;
-  std::vector<Encoding> encodings;
+  std::vector<QuantParams> quants;
   size_t axis = 0;
 };
 

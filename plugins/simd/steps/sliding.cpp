@@ -34,9 +34,10 @@ Place pack_by_tap(Schedule& schedule, const View& weights) {
 
 }  // namespace
 
-Sliding::Sliding(Schedule& schedule, Reduction reduction, const ConvolutionShape& shape,
-                 const View& image, const std::optional<View>& weights, bool counts_padding,
-                 std::optional<Place> bias, const Activation& activation)
+SlidingWindow::SlidingWindow(Schedule& schedule, Reduction reduction, const ConvolutionShape& shape,
+                             const View& image, const std::optional<View>& weights,
+                             bool counts_padding, std::optional<Place> bias,
+                             const Activation& activation)
     : kernels_(&schedule.kernels_within(shape.output[3])),
       reduction_(reduction),
       shape_(shape),
@@ -50,8 +51,8 @@ Sliding::Sliding(Schedule& schedule, Reduction reduction, const ConvolutionShape
   }
 }
 
-void Sliding::run(const Frame& frame, Range rows, Range channels, float* output,
-                  size_t stride) const {
+void SlidingWindow::run(const Frame& frame, Range rows, Range channels, float* output,
+                        size_t stride) const {
   const auto& [y, x] = shape_.window;
   const size_t height = shape_.input[1];
   const size_t width = shape_.input[2];
@@ -86,12 +87,12 @@ void Sliding::run(const Frame& frame, Range rows, Range channels, float* output,
     }
     if (reduction_ == Reduction::kMean) row.row_scale = row_scales_[position];
     row.output = output + (i - rows.begin) * row.output_width * stride + channels.begin;
-    kernels_->slide(row);
+    kernels_->window_row(row);
     finish_activation(*kernels_, activation_, row.output, row.output_width, row.channels, stride);
   }
 }
 
-std::span<const float> Sliding::input_after(const Frame& frame, Range rows) const {
+std::span<const float> SlidingWindow::input_after(const Frame& frame, Range rows) const {
   const Axis& y = shape_.window.y;
   const size_t height = shape_.input[1];
   const size_t position = (rows.end - 1) % shape_.output[1];
@@ -104,7 +105,7 @@ std::span<const float> Sliding::input_after(const Frame& frame, Range rows) cons
           (count * shape_.input[2] - 1) * image_.stride};
 }
 
-Phase Sliding::begin_phase(const Schedule& schedule) const {
+Phase SlidingWindow::begin_phase(const Schedule& schedule) const {
   Phase phase{
       .method = weights_ ? "depthwise" : "pool",
       .cost_ns = schedule.passing_ns(product_of(shape_.input) + product_of(shape_.output)) / 2,
@@ -114,7 +115,7 @@ Phase Sliding::begin_phase(const Schedule& schedule) const {
   return phase;
 }
 
-void Sliding::add_to(Schedule& schedule, const Matrix& output) const {
+void SlidingWindow::add_to(Schedule& schedule, const Matrix& output) const {
   Phase phase = begin_phase(schedule);
   const size_t threads = schedule.threads_for(phase.cost_ns);
   const size_t rows = shape_.output[0] * shape_.output[1];
@@ -136,15 +137,15 @@ void Sliding::add_to(Schedule& schedule, const Matrix& output) const {
   schedule.add(std::move(phase));
 }
 
-bool Sliding::suits_pointwise(const Schedule& schedule, const ConvolutionShape& shape) {
+bool SlidingWindow::suits_pointwise(const Schedule& schedule, const ConvolutionShape& shape) {
   const size_t threads = schedule.threads();
   const size_t rows = shape.output[0] * shape.output[1];
   const bool even = 8 * rows >= 7 * round_up(rows, threads);
-  return even && shape.pixels() >= threads * 8 * schedule.kernels().tile_rows;
+  return even && shape.pixels() >= threads * 8 * schedule.kernels().mr;
 }
 
-void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter,
-                                 bool allow_strassen) const {
+void SlidingWindow::add_with_pointwise(Schedule& schedule, const Filter& filter,
+                                       bool allow_strassen) const {
   const size_t rows = shape_.output[0] * shape_.output[1];
   const size_t width = shape_.output[2];
   const size_t channels = shape_.output[3];
@@ -185,8 +186,8 @@ void Sliding::add_with_pointwise(Schedule& schedule, const Filter& filter,
   }
   phase.method += half != nullptr ? " and " + std::string(half->precision) + " gemm in bands"
                                   : " and gemm in bands";
-  finish(convolution_product(schedule, phase, pointwise,
-                             View::packed({}, shape_.output, dense_order(4)), {filter}));
+  finish(convolution_gemm(schedule, phase, pointwise,
+                          View::packed({}, shape_.output, dense_order(4)), {filter}));
 }
 
 View repeat_channels(Schedule& schedule, const View& image, size_t times) {

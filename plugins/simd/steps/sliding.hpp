@@ -1,19 +1,19 @@
 // Pooling and depthwise convolution, alone or feeding a pointwise convolution band by band.
 #pragma once
 
+#include "simd/steps/gemm.hpp"
 #include "simd/steps/geometry.hpp"
-#include "simd/steps/product.hpp"
 
 namespace tandem::simd {
 
 /// A window over each channel of an image, with the bias and activation that follow it.
-class Sliding {
+class SlidingWindow {
  public:
   /// The image must be a matrix. `weights` has the axes of the Conv operator, and is given for a
   /// weighted sum only.
-  Sliding(Schedule& schedule, Reduction reduction, const ConvolutionShape& shape, const View& image,
-          const std::optional<View>& weights, bool counts_padding, std::optional<Place> bias,
-          const Activation& activation);
+  SlidingWindow(Schedule& schedule, Reduction reduction, const ConvolutionShape& shape,
+                const View& image, const std::optional<View>& weights, bool counts_padding,
+                std::optional<Place> bias, const Activation& activation);
 
   void add_to(Schedule& schedule, const Matrix& output) const;
   /// The result of each band goes through the cache into the pointwise convolution.

@@ -13,8 +13,8 @@ size_t padded_columns(const Kernels& kernels, const Filter& filter) {
 }
 
 /// `source` is at the panel's first column.
-void pack_quarters(const float* source, const View& weights, size_t columns, size_t width,
-                   float* panel) {
+void pack_strassen_panel(const float* source, const View& weights, size_t columns, size_t width,
+                         float* panel) {
   const size_t half = weights.dims[1] / 2;
   const size_t floats = half * width;
   float* b11 = panel + floats;
@@ -22,11 +22,11 @@ void pack_quarters(const float* source, const View& weights, size_t columns, siz
   float* b21 = panel + 3 * floats;
   float* b22 = panel + 4 * floats;
   if (columns != 2 * width) std::fill_n(b11, 4 * floats, 0.F);
-  const auto gather = [&](float* quarter, size_t channel, size_t column) {
+  const auto gather = [&](float* block, size_t channel, size_t column) {
     if (column >= columns) return;
     copy_block(half, std::min(width, columns - column),
                source + column * weights.strides[0] + channel * weights.strides[1],
-               {weights.strides[1], weights.strides[0]}, quarter, {width, 1});
+               {weights.strides[1], weights.strides[0]}, block, {width, 1});
   };
   gather(b11, 0, 0);
   gather(b12, 0, width);
@@ -55,7 +55,7 @@ Strassen::Blocks choose_blocks(const Schedule& schedule, const Dims& image,
   const size_t threads = schedule.threads();
   const size_t rows = product_of(image) / image[3];
   constexpr size_t kBlockFloats = 96 << 10;
-  const size_t least_rows = 16 * kernels.tile_rows;
+  const size_t least_rows = 16 * kernels.mr;
   if (rows >= threads * least_rows) {
     const size_t height = std::clamp(kBlockFloats / image[3], 2 * least_rows, 4 * least_rows);
     return {round_up(divide_up(rows, height), threads), 1};
@@ -82,7 +82,7 @@ bool Strassen::pays(const Schedule& schedule, const Dims& image, const std::vect
     columns += padded_columns(kernels, filter);
     plain_columns += round_up(filter.weights.dims[0], kernels.lanes);
   }
-  // The work of the busiest thread, in multiplications. Each float of the quarters' sums costs
+  // The work of the busiest thread, in multiplications. Each float of the blocks' sums costs
   // about as much as this many.
   constexpr size_t kSumCost = 9;
   const size_t turns = divide_up(blocks.of_rows * blocks.of_panels, schedule.threads());
@@ -96,8 +96,7 @@ bool Strassen::pays(const Schedule& schedule, const Dims& image, const std::vect
                     schedule.with_weights_ns(schedule.multiplying_ns(turns * products),
                                              kStrassenProducts * depth * columns / 4,
                                              kStrassenProducts * depth * own_columns / 4);
-  return pairs >= 4 * kernels.tile_rows &&
-         ns < product_cost_ns(schedule, rows, depth, plain_columns);
+  return pairs >= 4 * kernels.mr && ns < gemm_cost_ns(schedule, rows, depth, plain_columns);
 }
 
 Strassen::Strassen(Schedule& schedule, Phase& phase, const Dims& image,
@@ -116,8 +115,9 @@ Strassen::Strassen(Schedule& schedule, Phase& phase, const Dims& image,
         weights,
         {"strassen", floats, halves.size(), [=](const float* source, float* packed, size_t part) {
            const Range half = halves[part];
-           pack_quarters(source + 2 * half.begin * weights.strides[0], weights, columns_of(half),
-                         half.size(), packed + half.begin * floats_per_width);
+           pack_strassen_panel(source + 2 * half.begin * weights.strides[0], weights,
+                               columns_of(half), half.size(),
+                               packed + half.begin * floats_per_width);
          }});
     for (const Range half : halves) {
       panels_.push_back({columns_of(half), half.size(), place + half.begin * floats_per_width,
@@ -137,36 +137,36 @@ double Strassen::cost_ns(const Schedule& schedule) const {
 size_t Strassen::scratch_floats(size_t rows) const {
   const size_t pairs = divide_up(rows, 2);
   return kStrassenProducts * (staggered(pairs * depth_ / 2) +
-                              staggered(pairs * kernels_->panel_vectors * kernels_->lanes));
+                              staggered(pairs * kernels_->nr_vectors * kernels_->lanes));
 }
 
-void Strassen::multiply(const Frame& frame, Left left, Range rows, Range panels) const {
+void Strassen::multiply(const Frame& frame, GemmInput left, Range rows, Range panels) const {
   const size_t pairs = divide_up(rows.size(), 2);
   const size_t half = depth_ / 2;
   const size_t operand_stride = staggered(pairs * half);
   float* operands = frame.scratch;
   float* products = operands + kStrassenProducts * operand_stride;
-  kernels_->split_quarters({rows.size(), depth_, left.data, left.stride, operands, half},
+  kernels_->strassen_input({rows.size(), depth_, left.data, left.stride, operands, half},
                            operand_stride);
   for (size_t i = panels.begin; i < panels.end; ++i) {
     const Panel& panel = panels_[i];
     const size_t product_stride = staggered(pairs * panel.width);
-    multiply_each(*kernels_, {kStrassenProducts, pairs, half, panel.width},
-                  {operands, operand_stride, half}, frame.at(panel.weights),
-                  {products, product_stride, panel.width});
+    batched_gemm(*kernels_, {kStrassenProducts, pairs, half, panel.width},
+                 {operands, operand_stride, half}, frame.at(panel.weights),
+                 {products, product_stride, panel.width});
     const Destination to = panel.destination.from(rows.begin, 0);
     float* output = frame.at(to.output.place);
-    kernels_->join_quarters({.rows = rows.size(),
-                             .columns = panel.columns,
-                             .width = panel.width,
-                             .products = products,
-                             .product_stride = product_stride,
-                             .bias = to.bias ? frame.at(*to.bias) : nullptr,
-                             .addend = to.addend ? frame.at(to.addend->place) : nullptr,
-                             .addend_stride = to.addend ? to.addend->stride : 0,
-                             .output = output,
-                             .output_stride = to.output.stride,
-                             .clamp = clamp_of(to.activation)});
+    kernels_->strassen_output({.rows = rows.size(),
+                               .columns = panel.columns,
+                               .width = panel.width,
+                               .products = products,
+                               .product_stride = product_stride,
+                               .bias = to.bias ? frame.at(*to.bias) : nullptr,
+                               .addend = to.addend ? frame.at(to.addend->place) : nullptr,
+                               .addend_stride = to.addend ? to.addend->stride : 0,
+                               .output = output,
+                               .output_stride = to.output.stride,
+                               .clamp = clamp_of(to.activation)});
     finish_activation(*kernels_, to.activation, output, rows.size(), panel.columns,
                       to.output.stride);
   }

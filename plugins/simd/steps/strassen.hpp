@@ -1,7 +1,7 @@
 // Pointwise convolution by one level of Strassen's algorithm: seven half-size products for eight.
 #pragma once
 
-#include "simd/steps/product.hpp"
+#include "simd/steps/gemm.hpp"
 
 namespace tandem::simd {
 
@@ -10,13 +10,13 @@ inline constexpr double kStrassenGrowth = 0.75;
 
 class Strassen {
  public:
-  /// How the work is divided. Each item sums the quarters of its own rows.
+  /// How the work is divided. Each item sums the four blocks of its own rows.
   struct Blocks {
     size_t of_rows;
     size_t of_panels;
   };
 
-  /// Whether it is faster than the plain product, for an image that the filters read as a matrix.
+  /// Whether it is faster than the plain GEMM, for an image that the filters read as a matrix.
   static bool pays(const Schedule& schedule, const Dims& image, const std::vector<Filter>& filters,
                    Blocks blocks);
 
@@ -25,13 +25,13 @@ class Strassen {
 
   void add_to(Schedule& schedule, Phase phase, const Matrix& left, Blocks blocks) const;
 
-  // For a phase that makes the left matrix itself.
+  // For a phase that makes A itself.
 
   double cost_ns(const Schedule& schedule) const;
   size_t scratch_floats(size_t rows) const;
   Range all_panels() const { return {0, panels_.size()}; }
   /// `left` starts at the first of `rows`.
-  void multiply(const Frame& frame, Left left, Range rows, Range panels) const;
+  void multiply(const Frame& frame, GemmInput left, Range rows, Range panels) const;
 
  private:
   /// Two neighbouring register tiles' worth of columns.
@@ -49,7 +49,7 @@ class Strassen {
   std::vector<Panel> panels_;
 };
 
-/// Adds a pointwise convolution of an image that is a matrix, unless the plain product is faster.
+/// Adds a pointwise convolution of an image that is a matrix, unless the plain GEMM is faster.
 bool try_strassen(Schedule& schedule, const View& image, const std::vector<Filter>& filters);
 
 }  // namespace tandem::simd

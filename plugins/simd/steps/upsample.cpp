@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "simd/steps/elementwise.hpp"
-#include "simd/steps/product.hpp"
+#include "simd/steps/gemm.hpp"
 
 namespace tandem::simd {
 namespace {
@@ -11,8 +11,9 @@ namespace {
 void blend(const Kernels& kernels, const sdk::ResizeTap& tap, const float* input, size_t stride,
            size_t length, float* output) {
   const float factors[] = {1 - tap.weight, tap.weight};
-  kernels.mix(factors, {tap.weight == 0 ? 1U : 2U, length,
-                        input + static_cast<size_t>(tap.first) * stride, stride, output, 0});
+  kernels.weighted_sum(
+      factors, {tap.weight == 0 ? 1U : 2U, length, input + static_cast<size_t>(tap.first) * stride,
+                stride, output, 0});
 }
 
 /// The input positions that one tap carries into the output.
@@ -72,7 +73,7 @@ void add_transposed_convolution(Schedule& schedule, const ConvolutionShape& shap
   const size_t pixels = image.elements() / image.dims[3];
   const Dims batch{shape.groups, y.taps, x.taps};
   const Matrix parts{schedule.add_temporary(product_of(batch) * pixels * outputs), outputs};
-  add_matrix_product(
+  add_matmul(
       schedule,
       {image.place,
        {shape.groups, 1, 1, pixels, inputs},
@@ -105,12 +106,12 @@ void add_transposed_convolution(Schedule& schedule, const ConvolutionShape& shap
       float* sums = output + (sources.begin * x.stride + tap * x.dilation - x.pad) * stride +
                     part / x.taps / y.taps * outputs;
       const float* added = frame.at(parts.from(part * pixels + pixel + sources.begin, 0).place);
-      kernels.calculate({Arithmetic::kAdd,
-                         sources.size(),
-                         outputs,
-                         {{sums, x.stride * stride, false}, {added, outputs, false}},
-                         sums,
-                         x.stride * stride});
+      kernels.arithmetic({Arithmetic::kAdd,
+                          sources.size(),
+                          outputs,
+                          {{sums, x.stride * stride, false}, {added, outputs, false}},
+                          sums,
+                          x.stride * stride});
     }
     if (is_identity(destination.activation)) return;
     kernels.activate(destination.activation, {width, channels, output, stride, output, stride});

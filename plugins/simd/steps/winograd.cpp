@@ -9,7 +9,7 @@ namespace tandem::simd {
 namespace {
 
 /// The channels that go through both passes of a transform together; no panel is wider.
-constexpr size_t kChunk = 64;
+constexpr size_t kChunk = kMaxNR;
 constexpr size_t kBetweenPassesFloats = kMaxPoints * kMaxPoints * kChunk;
 
 std::string describe(const WinogradPlan& plan) {
@@ -21,8 +21,8 @@ std::string describe(const WinogradPlan& plan) {
 /// Writes a panel by point, then channel, then column. `source` is at its first column.
 void transform_panel(const Kernels& kernels, const WinogradPlan& plan, const Window& window,
                      const View& weights, const float* source, size_t columns, float* panel) {
-  const Transform& down = *plan.y;
-  const Transform& across = *plan.x;
+  const WinogradTransform& down = *plan.y;
+  const WinogradTransform& across = *plan.x;
   const size_t width = round_up(columns, kernels.lanes);
   const size_t line = across.taps * width;
   float taps[kMaxTaps * kMaxTaps * kChunk];
@@ -41,10 +41,10 @@ void transform_panel(const Kernels& kernels, const WinogradPlan& plan, const Win
                  {width, 1});
     }
     for (size_t i = 0; i < down.points; ++i) {
-      kernels.mix(down.weights[i], {down.taps, line, taps, line, mixed, 0});
+      kernels.weighted_sum(down.weights[i], {down.taps, line, taps, line, mixed, 0});
       for (size_t j = 0; j < across.points; ++j) {
         float* row = panel + ((i * across.points + j) * plan.channels + channel) * width;
-        kernels.mix(across.weights[j], {across.taps, width, mixed, width, row, 0});
+        kernels.weighted_sum(across.weights[j], {across.taps, width, mixed, width, row, 0});
       }
     }
   }
@@ -71,7 +71,7 @@ Place transform_weights(Schedule& schedule, const WinogradPlan& plan, const Conv
                 }});
 }
 
-/// Transformed tiles form a stack with a matrix of tiles by channels for each point.
+/// Transformed tiles form a batch with a matrix of tiles by channels for each point.
 struct Winograd {
   const Kernels* kernels;
   WinogradPlan plan;
@@ -85,12 +85,12 @@ struct Winograd {
   size_t input_floats(size_t tiles) const {
     return plan.points() * staggered(tiles * padded_channels());
   }
-  Stack input_stack(float* data, size_t tiles) const {
+  MatrixBatch input_batch(float* data, size_t tiles) const {
     return {data, staggered(tiles * padded_channels()), padded_channels()};
   }
   size_t width(Range panel) const { return round_up(panel.size(), kernels->lanes); }
   size_t sums_floats(size_t tiles) const { return plan.points() * staggered(tiles * kChunk); }
-  Stack sums_stack(float* data, size_t tiles, Range panel) const {
+  MatrixBatch sums_batch(float* data, size_t tiles, Range panel) const {
     return {data, staggered(tiles * width(panel)), width(panel)};
   }
 
@@ -105,15 +105,15 @@ struct Winograd {
             tile % plan.tile_columns * plan.x->outputs};
   }
 
-  void transform_input(const Frame& frame, size_t group, size_t tile, const Stack& to) const;
-  void transform_output(const Frame& frame, size_t group, size_t tile, const Stack& from,
+  void transform_input(const Frame& frame, size_t group, size_t tile, const MatrixBatch& to) const;
+  void transform_output(const Frame& frame, size_t group, size_t tile, const MatrixBatch& from,
                         Range panel) const;
-  void multiply(const Frame& frame, size_t group, Range points, size_t tiles, const Stack& input,
-                Range panel, const Stack& sums) const;
+  void multiply(const Frame& frame, size_t group, Range points, size_t tiles,
+                const MatrixBatch& input, Range panel, const MatrixBatch& sums) const;
 };
 
 void Winograd::transform_input(const Frame& frame, size_t group, size_t tile,
-                               const Stack& to) const {
+                               const MatrixBatch& to) const {
   const Position at = position_of(tile);
   const auto inside = [](size_t start, const Axis& axis, size_t extent, size_t points) {
     const auto before = [&](size_t edge) {
@@ -150,8 +150,8 @@ void Winograd::transform_input(const Frame& frame, size_t group, size_t tile,
   }
 }
 
-void Winograd::transform_output(const Frame& frame, size_t group, size_t tile, const Stack& from,
-                                Range panel) const {
+void Winograd::transform_output(const Frame& frame, size_t group, size_t tile,
+                                const MatrixBatch& from, Range panel) const {
   const Position at = position_of(tile);
   const size_t image_width = shape.output[2];
   const size_t rows = std::min(plan.y->outputs, shape.output[1] - at.y);
@@ -162,9 +162,9 @@ void Winograd::transform_output(const Frame& frame, size_t group, size_t tile, c
   float* output = frame.at(to.output.from(pixel, channel).place);
   const size_t output_row = image_width * to.output.stride;
   const size_t addend_stride = to.addend ? to.addend->stride : 0;
-  Finish finish{to.bias ? frame.at(*to.bias + channel) : nullptr,
-                to.addend ? frame.at(to.addend->from(pixel, channel).place) : nullptr,
-                addend_stride, image_width * addend_stride, clamp_of(to.activation)};
+  WinogradEpilogue finish{to.bias ? frame.at(*to.bias + channel) : nullptr,
+                          to.addend ? frame.at(to.addend->from(pixel, channel).place) : nullptr,
+                          addend_stride, image_width * addend_stride, clamp_of(to.activation)};
 
   if (plan.x->points == 1) {
     finish.addend_step = finish.addend_stride;
@@ -193,15 +193,15 @@ void Winograd::transform_output(const Frame& frame, size_t group, size_t tile, c
 }
 
 void Winograd::multiply(const Frame& frame, size_t group, Range points, size_t tiles,
-                        const Stack& input, Range panel, const Stack& sums) const {
+                        const MatrixBatch& input, Range panel, const MatrixBatch& sums) const {
   const size_t offset = group * (plan.weight_floats / shape.groups) +
                         (panel.begin * plan.points() + points.begin * width(panel)) * plan.channels;
-  const auto from_first_point = [&](const Stack& stack) {
-    return Stack{stack.data + points.begin * stack.matrix_stride, stack.matrix_stride,
-                 stack.row_stride};
+  const auto from_first_point = [&](const MatrixBatch& stack) {
+    return MatrixBatch{stack.data + points.begin * stack.matrix_stride, stack.matrix_stride,
+                       stack.row_stride};
   };
-  multiply_each(*kernels, {points.size(), tiles, plan.channels, width(panel)},
-                from_first_point(input), frame.at(weights + offset), from_first_point(sums));
+  batched_gemm(*kernels, {points.size(), tiles, plan.channels, width(panel)},
+               from_first_point(input), frame.at(weights + offset), from_first_point(sums));
 }
 
 /// Each item takes a block of tiles from the image to the output.
@@ -215,13 +215,13 @@ Phase in_blocks(const Winograd& winograd, Phase phase) {
   phase.run = [=](const Frame& frame, size_t item) {
     const size_t group = item / plan.tile_blocks;
     const Range tiles = share(plan.tiles, plan.tile_blocks, item % plan.tile_blocks);
-    const Stack input = winograd.input_stack(frame.scratch + input_offset, tiles.size());
+    const MatrixBatch input = winograd.input_batch(frame.scratch + input_offset, tiles.size());
     for (size_t i = 0; i < tiles.size(); ++i) {
       winograd.transform_input(frame, group, tiles.begin + i, input.from(i));
     }
     for (const Range panel : winograd.panels) {
-      const Stack sums =
-          winograd.sums_stack(frame.scratch + kBetweenPassesFloats, tiles.size(), panel);
+      const MatrixBatch sums =
+          winograd.sums_batch(frame.scratch + kBetweenPassesFloats, tiles.size(), panel);
       winograd.multiply(frame, group, {0, plan.points()}, tiles.size(), input, panel, sums);
       for (size_t i = 0; i < tiles.size(); ++i) {
         winograd.transform_output(frame, group, tiles.begin + i, sums.from(i), panel);
@@ -241,7 +241,7 @@ Phase in_phases(Schedule& schedule, const Winograd& winograd, Phase phase) {
   const Place sums = schedule.add_temporary(panels * winograd.sums_floats(plan.tiles));
   const auto sums_of = [=, size = winograd.sums_floats(plan.tiles)](
                            const Winograd& self, const Frame& frame, size_t index) {
-    return self.sums_stack(frame.at(sums + index * size), self.plan.tiles,
+    return self.sums_batch(frame.at(sums + index * size), self.plan.tiles,
                            self.panels[index % self.panels.size()]);
   };
   phase.scratch_floats = kBetweenPassesFloats;
@@ -250,7 +250,7 @@ Phase in_phases(Schedule& schedule, const Winograd& winograd, Phase phase) {
   phase.writes = {inputs};
   phase.items = std::min(tiles, 2 * schedule.threads());
   phase.run = [=, items = phase.items](const Frame& frame, size_t item) {
-    const Stack input = winograd.input_stack(frame.at(inputs), tiles);
+    const MatrixBatch input = winograd.input_batch(frame.at(inputs), tiles);
     const Range range = share(tiles, items, item);
     for (size_t i = range.begin; i < range.end; ++i) {
       winograd.transform_input(frame, i / plan.tiles, i % plan.tiles, input.from(i));
@@ -266,7 +266,7 @@ Phase in_phases(Schedule& schedule, const Winograd& winograd, Phase phase) {
     const size_t index = item / parts;
     const size_t group = index / winograd.panels.size();
     winograd.multiply(frame, group, share(plan.points(), parts, item % parts), plan.tiles,
-                      winograd.input_stack(frame.at(inputs), tiles).from(group * plan.tiles),
+                      winograd.input_batch(frame.at(inputs), tiles).from(group * plan.tiles),
                       winograd.panels[index % winograd.panels.size()],
                       sums_of(winograd, frame, index));
   };

@@ -1,7 +1,7 @@
 // Convolution by Winograd's algorithm: any one-dimensional transform down, and any across.
 #pragma once
 
-#include "simd/steps/product.hpp"
+#include "simd/steps/gemm.hpp"
 #include "simd/steps/winograd_plan.hpp"
 
 namespace tandem::simd {

@@ -4,20 +4,21 @@
 #include <numeric>
 #include <span>
 
-#include "simd/steps/product.hpp"
+#include "simd/steps/gemm.hpp"
 
 namespace tandem::simd {
 namespace {
 
-constexpr Transform kOneTap{1, 1, 1, 1, {{1}}, nullptr, nullptr};
+constexpr WinogradTransform kOneTap{1, 1, 1, 1, {{1}}, nullptr, nullptr};
 
 /// Rounding error may grow by the square root of this, to about 5e-6.
 constexpr double kMaxErrorGain = 900;
 
-std::vector<const Transform*> transforms_for(const Kernels& kernels, const Axis& axis) {
+std::vector<const WinogradTransform*> transforms_for(const Kernels& kernels, const Axis& axis) {
   if (axis.is_trivial()) return {&kOneTap};
-  std::vector<const Transform*> found;
-  for (const Transform& transform : std::span(kernels.transforms, kernels.transform_count)) {
+  std::vector<const WinogradTransform*> found;
+  for (const WinogradTransform& transform :
+       std::span(kernels.transforms, kernels.transform_count)) {
     if (axis.dilation == 1 && transform.taps == divide_up(axis.taps, axis.stride)) {
       found.push_back(&transform);
     }
@@ -48,9 +49,9 @@ void divide_among_threads(const Schedule& schedule, const ConvolutionShape& shap
 
   // A block's transformed tiles should stay in the L2 cache, and so may its weights.
   constexpr size_t kCachedFloats = 128 << 10;
-  const size_t panel = kernels.panel_vectors * kernels.lanes;
+  const size_t panel = kernels.nr_vectors * kernels.lanes;
   const size_t height = std::clamp(kCachedFloats / (plan.points() * (plan.channels + panel)),
-                                   3 * kernels.tile_rows, 8 * kernels.tile_rows);
+                                   3 * kernels.mr, 8 * kernels.mr);
   const size_t multiple = threads / std::gcd(threads, shape.groups);
   plan.tile_blocks = std::min(plan.tiles, round_up(divide_up(plan.tiles, height), multiple));
   const size_t turns = divide_up(plan.tile_blocks * shape.groups, threads);
@@ -84,8 +85,8 @@ std::optional<WinogradPlan> plan_winograd(const Schedule& schedule, const Convol
   const auto price = [&](const WinogradPlan& plan) {
     return plan.cost_ns + ns_per_weight * static_cast<double>(plan.weight_floats);
   };
-  for (const Transform* y : transforms_for(schedule.kernels(), shape.window.y)) {
-    for (const Transform* x : transforms_for(schedule.kernels(), shape.window.x)) {
+  for (const WinogradTransform* y : transforms_for(schedule.kernels(), shape.window.y)) {
+    for (const WinogradTransform* x : transforms_for(schedule.kernels(), shape.window.x)) {
       if (y->error_gain * x->error_gain > kMaxErrorGain) continue;
       WinogradPlan plan{y,
                         x,

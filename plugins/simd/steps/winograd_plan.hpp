@@ -9,8 +9,8 @@ namespace tandem::simd {
 
 struct WinogradPlan {
   /// An axis with one tap has the transform F(1, 1), whose functions are null.
-  const Transform* y;
-  const Transform* x;
+  const WinogradTransform* y;
+  const WinogradTransform* x;
   /// Each cell of stride x stride pixels becomes one pixel, which leaves a stride of 1.
   bool folded;
   size_t channels;  ///< A group's inputs, after folding.

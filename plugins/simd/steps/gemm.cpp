@@ -1,4 +1,4 @@
-#include "simd/steps/product.hpp"
+#include "simd/steps/gemm.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -11,12 +11,11 @@
 namespace tandem::simd {
 namespace {
 
-// A slab of weights and a block of the left matrix share the L2 cache.
-constexpr size_t kSlabFloats = 32 << 10;
-constexpr size_t kLeftBlockFloats = 48 << 10;
+// A KC x NR block of B and an MC x KC block of A share the L2 cache.
+constexpr size_t kKcTimesNrFloats = 32 << 10;
+constexpr size_t kMcTimesKcFloats = 48 << 10;
 /// So few weights stay in the L2 cache from one block of rows to the next.
 constexpr size_t kCachedWeightFloats = 64 << 10;
-constexpr size_t kMostPanelColumns = 4 * kMaxLanes;
 
 /// The view starts at the panel's first column.
 void pack_panel(const float* source, const View& weights, size_t columns, size_t width, float scale,
@@ -43,7 +42,7 @@ void pack_half_panel(const HalfKernels& half, const float* source, const View& w
   const size_t* dims = &weights.dims.back() - 3;
   const size_t* strides = &weights.strides.back() - 3;
   const Strides to = half.keeps_pairs_together ? Strides{1, 2} : Strides{width, 1};
-  float pairs[2 * kMostPanelColumns] = {};
+  float pairs[2 * kMaxNR] = {};
   for (size_t c = 0; c < dims[1]; c += 2) {
     for (size_t tap = 0; tap < dims[2] * dims[3]; ++tap) {
       copy_block(2, columns,
@@ -59,7 +58,7 @@ void pack_half_panel(const HalfKernels& half, const float* source, const View& w
 /// The weights' axes are any number that count groups, then column, channel, tap row, tap column.
 PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const HalfKernels* half,
                            const View& weights, float scale = 1) {
-  const Tiling& tiling = half != nullptr ? half->tiling : kernels;
+  const GemmTiling& tiling = half != nullptr ? half->tiling : kernels;
   const size_t lanes = tiling.lanes;
   const size_t axis = weights.dims.size() - 4;
   const size_t columns = weights.dims[axis];
@@ -87,9 +86,9 @@ PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const Hal
 
 }  // namespace
 
-std::vector<Range> split_into_panels(const Tiling& tiling, size_t columns) {
+std::vector<Range> split_into_panels(const GemmTiling& tiling, size_t columns) {
   const size_t vectors = divide_up(columns, tiling.lanes);
-  const size_t count = divide_up(vectors, tiling.panel_vectors);
+  const size_t count = divide_up(vectors, tiling.nr_vectors);
   std::vector<Range> panels;
   for (size_t i = 0; i < count; ++i) {
     const Range range = share(vectors, count, i);
@@ -98,7 +97,7 @@ std::vector<Range> split_into_panels(const Tiling& tiling, size_t columns) {
   return panels;
 }
 
-double product_cost_ns(const Schedule& schedule, size_t rows, size_t depth, size_t columns) {
+double gemm_cost_ns(const Schedule& schedule, size_t rows, size_t depth, size_t columns) {
   const size_t threads = schedule.threads();
   const size_t panels = split_into_panels(schedule.kernels(), columns).size();
   return schedule.with_weights_ns(
@@ -106,115 +105,115 @@ double product_cost_ns(const Schedule& schedule, size_t rows, size_t depth, size
       depth * columns / (columns > rows ? std::min(threads, panels) : 1));
 }
 
-void multiply_each(const Kernels& kernels, const StackShape& shape, const Stack& left,
-                   const float* panels, const Stack& output) {
-  const Run run{0, shape.depth};
-  Strip strip{.rows = shape.rows,
-              .columns = shape.width,
-              .left_stride = left.row_stride,
-              .runs = &run,
-              .run_count = 1,
-              .output_stride = output.row_stride,
-              .depth = shape.depth,
-              .upcoming = panels,
-              .upcoming_size = shape.depth * shape.width};
+void batched_gemm(const Kernels& kernels, const BatchShape& shape, const MatrixBatch& left,
+                  const float* panels, const MatrixBatch& output) {
+  const Segment segment{0, shape.depth};
+  GemmArgs args{.m = shape.rows,
+                .nr = shape.width,
+                .a_stride = left.row_stride,
+                .segments = &segment,
+                .segment_count = 1,
+                .output_stride = output.row_stride,
+                .kc = shape.depth,
+                .next_weights = panels,
+                .next_weights_size = shape.depth * shape.width};
   for (size_t i = 0; i < shape.matrices; ++i) {
-    strip.left = left.data + i * left.matrix_stride;
-    strip.output = output.data + i * output.matrix_stride;
-    strip.panel = strip.upcoming;
-    strip.upcoming += strip.upcoming_size;
-    kernels.multiply(strip);
+    args.a = left.data + i * left.matrix_stride;
+    args.output = output.data + i * output.matrix_stride;
+    args.panel = args.next_weights;
+    args.next_weights += args.next_weights_size;
+    kernels.gemm(args);
   }
 }
 
-Product::Product(const Kernels& kernels, const HalfKernels* half, size_t rows,
-                 const std::vector<Run>& runs)
+PackedGemm::PackedGemm(const Kernels& kernels, const HalfKernels* half, size_t rows,
+                       const std::vector<Segment>& segments)
     : kernels_(&kernels),
       half_(half),
       tiling_(half != nullptr ? half->tiling : kernels),
       rows_(rows),
-      slabs_(1) {
-  for (const Run& run : runs) depth_ += run.length;
-  const size_t deepest = kSlabFloats / (tiling_.panel_vectors * tiling_.lanes);
-  const size_t slab_depth = round_up(divide_up(depth_, divide_up(depth_, deepest)), tiling_.lanes);
-  for (Run run : runs) {
-    while (run.length != 0) {
-      if (slabs_.back().depth == slab_depth) slabs_.emplace_back();
-      Slab& slab = slabs_.back();
-      const size_t length = std::min(run.length, slab_depth - slab.depth);
-      if (!slab.runs.empty() && slab.runs.back().offset + slab.runs.back().length == run.offset) {
-        slab.runs.back().length += length;
+      k_blocks_(1) {
+  for (const Segment& segment : segments) depth_ += segment.length;
+  const size_t deepest = kKcTimesNrFloats / (tiling_.nr_vectors * tiling_.lanes);
+  const size_t kc = round_up(divide_up(depth_, divide_up(depth_, deepest)), tiling_.lanes);
+  for (Segment segment : segments) {
+    while (segment.length != 0) {
+      if (k_blocks_.back().depth == kc) k_blocks_.emplace_back();
+      KBlock& block = k_blocks_.back();
+      const size_t length = std::min(segment.length, kc - block.depth);
+      if (!block.segments.empty() &&
+          block.segments.back().offset + block.segments.back().length == segment.offset) {
+        block.segments.back().length += length;
       } else {
-        slab.runs.push_back({run.offset, length});
+        block.segments.push_back({segment.offset, length});
       }
-      slab.depth += length;
-      run = {run.offset + length, run.length - length};
+      block.depth += length;
+      segment = {segment.offset + length, segment.length - length};
     }
   }
 }
 
-void Product::add_columns(const PackedWeights& weights, size_t group, size_t left_offset,
-                          const Destination& destination) {
+void PackedGemm::add_columns(const PackedWeights& weights, size_t group, size_t a_offset,
+                             const Destination& destination) {
   for (const Range range : split_into_panels(tiling_, weights.columns)) {
-    panels_.push_back({range.size(), left_offset,
+    panels_.push_back({range.size(), a_offset,
                        weights.place + (group * weights.group_floats + range.begin * depth_),
                        destination.from(0, range.begin)});
   }
   padded_columns_ += round_up(weights.columns, tiling_.lanes);
 }
 
-double Product::cost_ns(const Schedule& schedule) const {
+double PackedGemm::cost_ns(const Schedule& schedule) const {
   return std::max(schedule.multiplying_ns(rows_ * weight_floats()),
                   schedule.passing_ns(weight_floats()));
 }
 
-void Product::multiply(const Frame& frame, Left left, Range rows, Range panels) const {
-  Strip strip{.rows = rows.size(), .left_stride = left.stride, .left_rows = left.rows};
+void PackedGemm::multiply(const Frame& frame, GemmInput left, Range rows, Range panels) const {
+  GemmArgs args{.m = rows.size(), .a_stride = left.stride, .a_offsets = left.rows};
   for (size_t i = panels.begin; i < panels.end; ++i) {
     const Panel& panel = panels_[i];
     const Destination& to = panel.destination;
     const size_t width = round_up(panel.columns, tiling_.lanes);
-    strip.columns = panel.columns;
-    strip.left = left.data + panel.left_offset;
-    strip.panel = frame.at(panel.weights);
-    strip.bias = to.bias ? frame.at(*to.bias) : nullptr;
-    strip.addend = to.addend ? frame.at(to.addend->from(rows.begin, 0).place) : nullptr;
-    strip.addend_stride = to.addend ? to.addend->stride : 0;
-    strip.output = frame.at(to.output.from(rows.begin, 0).place);
-    strip.output_stride = to.output.stride;
-    strip.clamp = {};
-    for (const Slab& slab : slabs_) {
-      strip.runs = slab.runs.data();
-      strip.run_count = slab.runs.size();
-      strip.depth = slab.depth;
-      strip.upcoming_size = slab.depth * width;
-      strip.upcoming = strip.panel + strip.upcoming_size;
-      if (&slab == &slabs_.back()) {
-        strip.clamp = clamp_of(to.activation);
-        if (i + 1 < panels_.size()) strip.upcoming = frame.at(panels_[i + 1].weights);
+    args.nr = panel.columns;
+    args.a = left.data + panel.a_offset;
+    args.panel = frame.at(panel.weights);
+    args.bias = to.bias ? frame.at(*to.bias) : nullptr;
+    args.addend = to.addend ? frame.at(to.addend->from(rows.begin, 0).place) : nullptr;
+    args.addend_stride = to.addend ? to.addend->stride : 0;
+    args.output = frame.at(to.output.from(rows.begin, 0).place);
+    args.output_stride = to.output.stride;
+    args.clamp = {};
+    for (const KBlock& block : k_blocks_) {
+      args.segments = block.segments.data();
+      args.segment_count = block.segments.size();
+      args.kc = block.depth;
+      args.next_weights_size = block.depth * width;
+      args.next_weights = args.panel + args.next_weights_size;
+      if (&block == &k_blocks_.back()) {
+        args.clamp = clamp_of(to.activation);
+        if (i + 1 < panels_.size()) args.next_weights = frame.at(panels_[i + 1].weights);
       }
       if (!left.next.empty() && weight_floats() <= kCachedWeightFloats) {
         const Range part = share(left.next.size(), panels.size(), i - panels.begin);
-        strip.upcoming = left.next.data() + part.begin;
-        strip.upcoming_size = part.size();
+        args.next_weights = left.next.data() + part.begin;
+        args.next_weights_size = part.size();
       }
-      (half_ != nullptr ? half_->multiply : kernels_->multiply)(strip);
-      strip.panel += slab.depth * width;
-      strip.bias = nullptr;
-      strip.addend = strip.output;
-      strip.addend_stride = strip.output_stride;
+      (half_ != nullptr ? half_->gemm : kernels_->gemm)(args);
+      args.panel += block.depth * width;
+      args.bias = nullptr;
+      args.addend = args.output;
+      args.addend_stride = args.output_stride;
     }
-    finish_activation(*kernels_, to.activation, strip.output, strip.rows, strip.columns,
-                      strip.output_stride);
+    finish_activation(*kernels_, to.activation, args.output, args.m, args.nr, args.output_stride);
   }
 }
 
-Split::Split(const Schedule& schedule, const Tiling& tiling, double cost_ns, size_t rows,
-             size_t depth, size_t columns, size_t panels)
+GemmBlocking::GemmBlocking(const Schedule& schedule, const GemmTiling& tiling, double cost_ns,
+                           size_t rows, size_t depth, size_t columns, size_t panels)
     // Threads divide the larger of the two matrices, and each reads all of the smaller.
     : rows_(rows), panels_(panels), panels_outermost_(columns > rows) {
   const size_t threads = schedule.threads_for(cost_ns);
-  const size_t tile = tiling.tile_rows;
+  const size_t tile = tiling.mr;
   const size_t most_blocks = std::max<size_t>(rows / tile, 1);
   if (panels_outermost_) {
     constexpr double kEvenEnough = 0.95;
@@ -224,7 +223,7 @@ Split::Split(const Schedule& schedule, const Tiling& tiling, double cost_ns, siz
     };
     while (!is_even(row_blocks_ * panels) && 2 * (row_blocks_ + 1) <= most_blocks) ++row_blocks_;
   } else {
-    const size_t height = std::clamp(kLeftBlockFloats / depth, 8 * tile, 32 * tile);
+    const size_t height = std::clamp(kMcTimesKcFloats / depth, 8 * tile, 32 * tile);
     row_blocks_ = std::min(round_up(divide_up(rows, height), threads), most_blocks);
   }
   // Items are at least this long, so that taking one costs next to nothing.
@@ -244,34 +243,35 @@ Dims window_origins(const ConvolutionShape& shape, const View& image) {
   return rows;
 }
 
-std::vector<Run> window_runs(const Window& window, const View& image, size_t length) {
+std::vector<Segment> window_segments(const Window& window, const View& image, size_t length) {
   const auto& [y, x] = window;
-  std::vector<Run> runs;
+  std::vector<Segment> segments;
   for (size_t i = 0; i < y.taps; ++i) {
     for (size_t j = 0; j < x.taps; ++j) {
       const size_t offset = i * y.dilation * image.strides[1] + j * x.dilation * image.strides[2];
-      if (!runs.empty() && runs.back().offset + runs.back().length == offset) {
-        runs.back().length += length;
+      if (!segments.empty() && segments.back().offset + segments.back().length == offset) {
+        segments.back().length += length;
       } else {
-        runs.push_back({offset, length});
+        segments.push_back({offset, length});
       }
     }
   }
-  return runs;
+  return segments;
 }
 
-void Product::add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims left_rows) const {
+void PackedGemm::add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims a_offsets) const {
   phase.method = half_ != nullptr ? std::string(half_->precision) + " gemm" : "gemm";
   phase.cost_ns = cost_ns(schedule);
-  const Split split(schedule, tiling_, phase.cost_ns, rows_, depth_, padded_columns_,
-                    panels_.size());
+  const GemmBlocking split(schedule, tiling_, phase.cost_ns, rows_, depth_, padded_columns_,
+                           panels_.size());
   phase.items = split.items();
-  phase.run = [product = *this, split, left, left_rows = std::move(left_rows)](const Frame& frame,
+  phase.run = [product = *this, split, left, a_offsets = std::move(a_offsets)](const Frame& frame,
                                                                                size_t item) {
     const Range rows = split.rows(item);
     product.multiply(frame,
-                     left_rows.empty() ? Left{frame.at(left.from(rows.begin, 0).place), left.stride}
-                                       : Left{frame.at(left.place), 0, &left_rows[rows.begin]},
+                     a_offsets.empty()
+                         ? GemmInput{frame.at(left.from(rows.begin, 0).place), left.stride}
+                         : GemmInput{frame.at(left.place), 0, &a_offsets[rows.begin]},
                      rows, split.panels(item));
   };
   schedule.add(std::move(phase));
@@ -292,7 +292,7 @@ const HalfKernels* half_for(const Schedule& schedule, const ConvolutionShape& sh
   return is_early && std::string_view(half->precision) == "bf16" ? nullptr : half;
 }
 
-Product convolution_product(Schedule& schedule, Phase& phase, const ConvolutionShape& shape,
+PackedGemm convolution_gemm(Schedule& schedule, Phase& phase, const ConvolutionShape& shape,
                             const View& image, const std::vector<Filter>& filters) {
   const auto& [y, x] = shape.window;
   const HalfKernels* half = half_for(schedule, shape, filters);
@@ -302,7 +302,8 @@ Product convolution_product(Schedule& schedule, Phase& phase, const ConvolutionS
     widest = std::max(widest, filter.weights.dims[0] / shape.groups);
   }
   const Kernels& kernels = schedule.kernels_within(std::bit_ceil(widest));
-  Product product(kernels, half, shape.pixels(), window_runs(shape.window, image, group_floats));
+  PackedGemm product(kernels, half, shape.pixels(),
+                     window_segments(shape.window, image, group_floats));
   for (const Filter& filter : filters) {
     const size_t columns = filter.weights.dims[0] / shape.groups;
     const PackedWeights weights = pack_weights(
@@ -330,12 +331,12 @@ void add_convolution(Schedule& schedule, const ConvolutionShape& shape, View ima
                         x.pad + image.dims[2] + x.pad_end, false);
   }
   Phase phase{.reads = {image.place}};
-  const Product product = convolution_product(schedule, phase, shape, image, filters);
+  const PackedGemm product = convolution_gemm(schedule, phase, shape, image, filters);
   product.add_to(schedule, std::move(phase), *image.matrix(), window_origins(shape, image));
 }
 
-void add_matrix_product(Schedule& schedule, View left, const View& right, const Dims& batch,
-                        float scale, const Destination& destination) {
+void add_matmul(Schedule& schedule, View left, const View& right, const Dims& batch, float scale,
+                const Destination& destination) {
   const size_t rank = batch.size();
   const size_t depth = right.dims[rank];
   const size_t columns = right.dims[rank + 1];
@@ -364,7 +365,7 @@ void add_matrix_product(Schedule& schedule, View left, const View& right, const 
   const View lefts = View{{}, leading(left.dims), leading(left.strides)}.broadcast(batch);
   const View groups = View::packed({}, leading(right.dims), dense_order(rank)).broadcast(batch);
 
-  Product product(schedule.kernels(), half, rows, {{0, left.dims.back()}});
+  PackedGemm product(schedule.kernels(), half, rows, {{0, left.dims.back()}});
   for (size_t i = 0; i < count; ++i) {
     product.add_columns(packed, groups.offset_of(i, rank), lefts.offset_of(i, rank),
                         destination.from(i * rows, 0));

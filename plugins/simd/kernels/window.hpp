@@ -7,7 +7,7 @@
 namespace tandem::simd {
 
 /// Outputs that share their loads. Seven divides the widths that a 224-pixel image shrinks to.
-inline constexpr size_t kSlideBlock = 7;
+inline constexpr size_t kWindowBlock = 7;
 
 template <class V, Reduction Kind>
 TANDEM_INLINE Floats<V> neutral() {
@@ -73,7 +73,7 @@ TANDEM_INLINE void reduce_window(const WindowRow& row, size_t x, size_t c, size_
 }
 
 template <class V, Reduction Kind, bool IsLongSum = false>
-void slide_any(const WindowRow& given) {
+void window_any(const WindowRow& given) {
   constexpr size_t kWidth = 4;
   const WindowRow row = given;  // Stores cannot alias a local copy.
   for (size_t x = 0; x < row.output_width; ++x) {
@@ -90,11 +90,11 @@ void slide_any(const WindowRow& given) {
 /// One vector of channels for a block of outputs from `x` on.
 template <class V, Reduction Kind, size_t Taps, size_t Stride>
 TANDEM_INLINE void reduce_block(const WindowRow& row, size_t x, size_t c) {
-  constexpr size_t kLastStart = (kSlideBlock - 1) * Stride;
+  constexpr size_t kLastStart = (kWindowBlock - 1) * Stride;
   const size_t start = x * Stride - row.pad;
   const Floats<V> bias = row.bias != nullptr ? V::load(row.bias + c) : Floats<V>{};
-  Floats<V> totals[kSlideBlock];
-  TANDEM_UNROLL for (size_t i = 0; i < kSlideBlock; ++i) {
+  Floats<V> totals[kWindowBlock];
+  TANDEM_UNROLL for (size_t i = 0; i < kWindowBlock; ++i) {
     totals[i] = Kind == Reduction::kWeightedSum ? bias : neutral<V, Kind>();
   }
   for (size_t y = 0; y < row.rows; ++y) {
@@ -110,25 +110,25 @@ TANDEM_INLINE void reduce_block(const WindowRow& row, size_t x, size_t c) {
       if ((j < Taps - 1 || j > kLastStart) && start + j >= row.width) continue;
       Floats<V> input = V::load(row.input + offset);
       V::keep_in_register(input);
-      TANDEM_UNROLL for (size_t i = 0; i < kSlideBlock; ++i) {
+      TANDEM_UNROLL for (size_t i = 0; i < kWindowBlock; ++i) {
         if (j < i * Stride || j >= i * Stride + Taps) continue;
         totals[i] = reduce<V, Kind>(totals[i], input, weights[j - i * Stride]);
       }
     }
   }
   float* output = row.output + x * row.output_stride + c;
-  TANDEM_UNROLL for (size_t i = 0; i < kSlideBlock; ++i) {
+  TANDEM_UNROLL for (size_t i = 0; i < kWindowBlock; ++i) {
     V::store(output + i * row.output_stride, finish_window<V, Kind>(row, x + i, totals[i], bias));
   }
 }
 
 /// The last block and the last vector overlap those before them, so there are no tails.
 template <class V, Reduction Kind, size_t Taps, size_t Stride>
-void slide_blocks(const WindowRow& given) {
+void window_blocks(const WindowRow& given) {
   const WindowRow row = given;
-  const size_t last_x = row.output_width - kSlideBlock;
+  const size_t last_x = row.output_width - kWindowBlock;
   const size_t last_c = row.channels - V::kLanes;
-  for (size_t x = 0; x < row.output_width; x += kSlideBlock) {
+  for (size_t x = 0; x < row.output_width; x += kWindowBlock) {
     for (size_t c = 0; c < row.channels; c += V::kLanes) {
       reduce_block<V, Kind, Taps, Stride>(row, x < last_x ? x : last_x, c < last_c ? c : last_c);
     }
@@ -136,34 +136,36 @@ void slide_blocks(const WindowRow& given) {
 }
 
 template <class V, Reduction Kind>
-void slide_with(const WindowRow& row) {
+void window_row_with(const WindowRow& row) {
   if constexpr (Kind != Reduction::kMax) {
-    if (row.rows * row.taps > kSumBlock) return slide_any<V, Kind, true>(row);
+    if (row.rows * row.taps > kSumBlock) return window_any<V, Kind, true>(row);
   }
-  const bool in_blocks = row.dilation == 1 && row.output_width >= kSlideBlock &&
+  const bool in_blocks = row.dilation == 1 && row.output_width >= kWindowBlock &&
                          row.channels >= V::kLanes && row.pad < row.taps &&
                          (row.output_width - 1) * row.stride < row.width + row.pad;
   const auto is = [&](size_t taps, size_t stride) {
     return in_blocks && row.taps == taps && row.stride == stride;
   };
-  if (is(3, 1)) return slide_blocks<V, Kind, 3, 1>(row);
-  if (is(3, 2)) return slide_blocks<V, Kind, 3, 2>(row);
+  if (is(3, 1)) return window_blocks<V, Kind, 3, 1>(row);
+  if (is(3, 2)) return window_blocks<V, Kind, 3, 2>(row);
   if constexpr (Kind == Reduction::kWeightedSum) {
-    if (is(5, 1)) return slide_blocks<V, Kind, 5, 1>(row);
-    if (is(5, 2)) return slide_blocks<V, Kind, 5, 2>(row);
-    if (is(7, 1)) return slide_blocks<V, Kind, 7, 1>(row);
+    if (is(5, 1)) return window_blocks<V, Kind, 5, 1>(row);
+    if (is(5, 2)) return window_blocks<V, Kind, 5, 2>(row);
+    if (is(7, 1)) return window_blocks<V, Kind, 7, 1>(row);
   } else {
-    if (is(2, 2)) return slide_blocks<V, Kind, 2, 2>(row);
+    if (is(2, 2)) return window_blocks<V, Kind, 2, 2>(row);
   }
-  slide_any<V, Kind>(row);
+  window_any<V, Kind>(row);
 }
 
 template <class V>
-void slide(const WindowRow& row) {
+void window_row(const WindowRow& row) {
+  TANDEM_PRECONDITION(row.channels != 0 && row.output_width != 0 && row.taps != 0);
+  TANDEM_PRECONDITION(row.reduction != Reduction::kMean || row.column_scales != nullptr);
   switch (row.reduction) {
-    case Reduction::kWeightedSum: return slide_with<V, Reduction::kWeightedSum>(row);
-    case Reduction::kMean: return slide_with<V, Reduction::kMean>(row);
-    case Reduction::kMax: return slide_with<V, Reduction::kMax>(row);
+    case Reduction::kWeightedSum: return window_row_with<V, Reduction::kWeightedSum>(row);
+    case Reduction::kMean: return window_row_with<V, Reduction::kMean>(row);
+    case Reduction::kMax: return window_row_with<V, Reduction::kMax>(row);
   }
 }
 

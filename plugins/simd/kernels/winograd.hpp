@@ -26,8 +26,8 @@ TANDEM_INLINE Floats<V> apply(const double* coefficients, const Floats<V>* value
 
 /// `lanes` is a constant for whole vectors, so that its tests vanish.
 template <class V, size_t Outputs, size_t Taps>
-TANDEM_INLINE void transform_input_vector(const Lines& lines, const float* input, float* output,
-                                          size_t first, size_t end, size_t lanes) {
+TANDEM_INLINE void transform_input_vector(const WinogradLines& lines, const float* input,
+                                          float* output, size_t first, size_t end, size_t lanes) {
   constexpr const ToomCook& kRule = kToomCook<Outputs, Taps>;
   constexpr size_t kPoints = Outputs + Taps - 1;
   Floats<V> x[kPoints];
@@ -55,8 +55,9 @@ TANDEM_INLINE void transform_input_vector(const Lines& lines, const float* input
 
 /// Writes whole vectors.
 template <class V, size_t Outputs, size_t Taps>
-void transform_input(const Lines& given) {
-  const Lines lines = given;  // Stores cannot alias a local copy.
+void transform_input(const WinogradLines& given) {
+  TANDEM_PRECONDITION(given.first <= given.end && given.end <= Outputs + Taps - 1);
+  const WinogradLines lines = given;  // Stores cannot alias a local copy.
   const size_t whole = lines.channels / V::kLanes * V::kLanes;
   const bool inside = lines.first == 0 && lines.end == Outputs + Taps - 1;
   for (size_t line = 0; line < lines.count; ++line) {
@@ -79,8 +80,9 @@ void transform_input(const Lines& given) {
 }
 
 template <class V, size_t Outputs, size_t Taps>
-TANDEM_INLINE void transform_output_vector(const Lines& lines, const Finish& finish, size_t line,
-                                           size_t c, size_t lanes) {
+TANDEM_INLINE void transform_output_vector(const WinogradLines& lines,
+                                           const WinogradEpilogue& finish, size_t line, size_t c,
+                                           size_t lanes) {
   constexpr const ToomCook& kRule = kToomCook<Outputs, Taps>;
   const float* input = lines.input + line * lines.input_stride + c;
   const size_t step = lines.input_step;
@@ -115,9 +117,10 @@ TANDEM_INLINE void transform_output_vector(const Lines& lines, const Finish& fin
 
 /// Reads whole vectors.
 template <class V, size_t Outputs, size_t Taps>
-void transform_output(const Lines& given, const Finish& given_finish) {
-  const Lines lines = given;
-  const Finish finish = given_finish;
+void transform_output(const WinogradLines& given, const WinogradEpilogue& given_finish) {
+  TANDEM_PRECONDITION(given.end <= Outputs);
+  const WinogradLines lines = given;
+  const WinogradEpilogue finish = given_finish;
   for (size_t line = 0; line < lines.count; ++line) {
     size_t c = 0;
     for (; c + V::kLanes <= lines.channels; c += V::kLanes) {
@@ -130,15 +133,16 @@ void transform_output(const Lines& given, const Finish& given_finish) {
 }
 
 template <class V, size_t Outputs, size_t Taps>
-consteval Transform make_transform() {
+consteval WinogradTransform make_transform() {
   constexpr const ToomCook& kRule = kToomCook<Outputs, Taps>;
-  Transform transform{Outputs,
-                      Taps,
-                      Outputs + Taps - 1,
-                      kRule.error_gain,
-                      {},
-                      transform_input<V, Outputs, Taps>,
-                      transform_output<V, Outputs, Taps>};
+  static_assert(Taps <= kMaxTaps && Outputs + Taps - 1 <= kMaxPoints);
+  WinogradTransform transform{Outputs,
+                              Taps,
+                              Outputs + Taps - 1,
+                              kRule.error_gain,
+                              {},
+                              transform_input<V, Outputs, Taps>,
+                              transform_output<V, Outputs, Taps>};
   for (size_t i = 0; i < transform.points; ++i) {
     for (size_t k = 0; k < Taps; ++k) {
       transform.weights[i][k] = static_cast<float>(kRule.weights[i][k]);
@@ -148,13 +152,13 @@ consteval Transform make_transform() {
 }
 
 template <class V>
-inline constexpr Transform kTransforms[] = {
+inline constexpr WinogradTransform kTransforms[] = {
     make_transform<V, 2, 3>(), make_transform<V, 4, 3>(), make_transform<V, 5, 3>(),
     make_transform<V, 6, 3>(), make_transform<V, 4, 4>(), make_transform<V, 2, 5>(),
     make_transform<V, 4, 5>(), make_transform<V, 2, 7>(), make_transform<V, 6, 7>()};
 
 template <class V>
-void mix(const float* factors, const Rows& rows) {
+void weighted_sum(const float* factors, const Rows& rows) {
   for (size_t c = 0; c < rows.length; c += V::kLanes) {
     Floats<V> sum{};
     for (size_t i = 0; i < rows.count; ++i) {

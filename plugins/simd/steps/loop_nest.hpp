@@ -13,9 +13,9 @@ using Offsets = std::array<size_t, kMaxViews>;
 
 /// The loops over several views of one shape, in the memory order of the first, which is written.
 /// The inner two make up a block for a kernel.
-class Nest {
+class LoopNest {
  public:
-  explicit Nest(const std::vector<View>& views) {
+  explicit LoopNest(const std::vector<View>& views) {
     for (const size_t axis : views[0].order()) {
       Loop loop{views[0].dims[axis], {}};
       if (loop.extent == 1) continue;

@@ -1,4 +1,4 @@
-// The sums before and after Strassen's seven products. The quarters of a matrix are its even and
+// The sums before and after Strassen's seven products. The four blocks of a matrix are its even and
 // odd rows, by the first and second half of its columns.
 #pragma once
 
@@ -7,7 +7,8 @@
 namespace tandem::simd {
 
 template <class V>
-void split_quarters(const Rows& given, size_t product_stride) {
+void strassen_input(const Rows& given, size_t product_stride) {
+  TANDEM_PRECONDITION(given.length % (2 * V::kLanes) == 0);
   const Rows rows = given;  // Stores cannot alias a local copy.
   const size_t half = rows.length / 2;
   for (size_t i = 0; i < rows.count; i += 2) {
@@ -29,28 +30,29 @@ void split_quarters(const Rows& given, size_t product_stride) {
 }
 
 template <class V>
-void join_quarters(const Join& given) {
-  const Join join = given;
+void strassen_output(const StrassenOutput& given) {
+  TANDEM_PRECONDITION(given.width % V::kLanes == 0 && given.columns <= 2 * given.width);
+  const StrassenOutput args = given;
   const auto finish = [&](size_t row, size_t column, Floats<V> sum) {
-    if (row >= join.rows || column >= join.columns) return;
-    const size_t count = join.columns - column;
-    if (join.bias != nullptr) sum += load_up_to<V>(join.bias + column, count);
-    if (join.addend != nullptr) {
-      sum += load_up_to<V>(join.addend + row * join.addend_stride + column, count);
+    if (row >= args.rows || column >= args.columns) return;
+    const size_t count = args.columns - column;
+    if (args.bias != nullptr) sum += load_up_to<V>(args.bias + column, count);
+    if (args.addend != nullptr) {
+      sum += load_up_to<V>(args.addend + row * args.addend_stride + column, count);
     }
-    store_up_to<V>(join.output + row * join.output_stride + column,
-                   clamp<V>(sum, join.clamp.min, join.clamp.max), count);
+    store_up_to<V>(args.output + row * args.output_stride + column,
+                   clamp<V>(sum, args.clamp.min, args.clamp.max), count);
   };
-  for (size_t i = 0; i < join.rows; i += 2) {
-    for (size_t j = 0; j < join.width; j += V::kLanes) {
+  for (size_t i = 0; i < args.rows; i += 2) {
+    for (size_t j = 0; j < args.width; j += V::kLanes) {
       Floats<V> m[kStrassenProducts];
       TANDEM_UNROLL for (size_t p = 0; p < kStrassenProducts; ++p) {
-        m[p] = V::load(join.products + p * join.product_stride + i / 2 * join.width + j);
+        m[p] = V::load(args.products + p * args.product_stride + i / 2 * args.width + j);
       }
       finish(i, j, m[0] + m[3] - m[4] + m[6]);
-      finish(i, join.width + j, m[2] + m[4]);
+      finish(i, args.width + j, m[2] + m[4]);
       finish(i + 1, j, m[1] + m[3]);
-      finish(i + 1, join.width + j, m[0] - m[1] + m[2] + m[5]);
+      finish(i + 1, args.width + j, m[0] - m[1] + m[2] + m[5]);
     }
   }
 }

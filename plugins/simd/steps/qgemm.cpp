@@ -1,8 +1,8 @@
-// QConv and QMatMul as a matrix product that reads the image in place.
+// QConv and QMatMul as an implicit GEMM that reads the image in place.
 #include <algorithm>
 
+#include "simd/steps/gemm.hpp"
 #include "simd/steps/plain_loops.hpp"
-#include "simd/steps/product.hpp"
 #include "simd/steps/quantised.hpp"
 
 namespace tandem::simd {
@@ -17,7 +17,7 @@ struct BytePanel {
 
 /// By tap, then word of channels, then column.
 void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const BytePanel& panel,
-                     int input_zero, bool is_wide, int* packed) {
+                     int input_zero_point, bool is_wide, int* packed) {
   const Dims& dims = filter.weights.dims;
   const Dims& strides = filter.weights.strides;
   const size_t channels = dims[1];
@@ -28,7 +28,7 @@ void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const 
   std::fill_n(packed, (kHeaderRows + taps * tap_words) * width, 0);
   for (size_t column = 0; column < panel.channels.size(); ++column) {
     const size_t filter_index = panel.channels.begin + column;
-    const int zero = filter.weight_zeros[filter_index];
+    const int zero = filter.weight_zero_points[filter_index];
     std::int64_t sum = -zero * static_cast<std::int64_t>(taps * channels);
     std::int64_t own_products = 0;
     for (size_t tap = 0; tap < taps; ++tap) {
@@ -42,7 +42,7 @@ void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const 
       for (size_t c = 1; is_wide && c < channels; c += 2)
         own_products += weights[(c - 1) * step] * weights[c * step];
     }
-    packed[column] = static_cast<int>(-input_zero * sum - own_products);
+    packed[column] = static_cast<int>(-input_zero_point * sum - own_products);
     packed[width + column] = zero;
   }
 }
@@ -51,7 +51,7 @@ void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const 
 bool gains_by_widening(const ConvolutionShape& shape, const ByteFilter& filter) {
   const auto& [y, x] = shape.window;
   const size_t uses = shape.group_outputs() * y.taps * x.taps / (y.stride * x.stride);
-  return shape.groups == 1 && !filter.has_weight_zeros() && shape.group_inputs() >= 16 &&
+  return shape.groups == 1 && !filter.has_weight_zero_points() && shape.group_inputs() >= 16 &&
          uses >= 64;
 }
 
@@ -73,22 +73,22 @@ View add_widening(Schedule& schedule, const View& image) {
   return wide;
 }
 
-class ByteProduct {
+class PackedQGemm {
  public:
   /// The image is padded, with whole words for each group.
-  ByteProduct(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
+  PackedQGemm(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
               ByteFilter filter, bool is_wide)
       : kernels_(&schedule.integers()),
-        multiply_(is_wide ? kernels_->wide->multiply : kernels_->multiply),
+        multiply_(is_wide ? kernels_->wide->qgemm : kernels_->qgemm),
         filter_(std::move(filter)),
         left_(*image.view.matrix()),
         rows_(shape.pixels()),
         group_bytes_(round_up(shape.group_inputs(), kWordBytes)),
         depth_(group_bytes_ * shape.window.y.taps * shape.window.x.taps),
-        runs_(window_runs(shape.window, image.view, group_bytes_ * (is_wide ? 2 : 1))),
+        segments_(window_segments(shape.window, image.view, group_bytes_ * (is_wide ? 2 : 1))),
         origins_(window_origins(shape, image.view)),
-        has_weight_zeros_(filter_.has_weight_zeros()) {
-    const Tiling& tiling = kernels_->tiling;
+        has_weight_zero_points_(filter_.has_weight_zero_points()) {
+    const GemmTiling& tiling = kernels_->tiling;
     for (size_t group = 0; group < shape.groups; ++group) {
       const size_t first = group * shape.group_outputs();
       for (const Range range : split_into_panels(tiling, shape.group_outputs())) {
@@ -100,22 +100,22 @@ class ByteProduct {
       }
     }
     weights_ = schedule.add_packed_typed(
-        filter_.weights, {filter_.format(is_wide ? "wide words" : "words", image.stored_zero()) +
-                              " " + std::to_string(shape.groups),
-                          columns_ * panel_rows(), panels_.size(),
-                          [filter = filter_, panels = panels_, zero = image.stored_zero(), is_wide](
-                              const float* source, float* packed, size_t part) {
-                            pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), filter,
-                                            panels[part], zero, is_wide,
-                                            reinterpret_cast<int*>(packed) + panels[part].offset);
-                          }});
+        filter_.weights,
+        {filter_.format(is_wide ? "wide words" : "words", image.stored_zero_point()) + " " +
+             std::to_string(shape.groups),
+         columns_ * panel_rows(), panels_.size(),
+         [filter = filter_, panels = panels_, zero = image.stored_zero_point(), is_wide](
+             const float* source, float* packed, size_t part) {
+           pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), filter, panels[part], zero,
+                           is_wide, reinterpret_cast<int*>(packed) + panels[part].offset);
+         }});
     if (!filter_.multipliers.empty()) filter_.multipliers.resize(shape.output[3] + tiling.lanes);
   }
 
   void add_to(Schedule& schedule) const {
     // Requantising a sum costs as much as this many of its products.
     constexpr size_t kEndCost = 24;
-    const Tiling& tiling = kernels_->tiling;
+    const GemmTiling& tiling = kernels_->tiling;
     Phase phase{.method = "8-bit gemm",
                 .cost_ns = std::max(static_cast<double>(rows_ * (depth_ + kEndCost) * columns_) /
                                         tiling.multiplications_per_ns,
@@ -124,8 +124,8 @@ class ByteProduct {
                 .writes = {filter_.output.place}};
     if (filter_.bias) phase.reads.push_back(*filter_.bias);
     if (filter_.residual) phase.reads.push_back(filter_.addend.place);
-    const Split split(schedule, tiling, phase.cost_ns, rows_, depth_ / kWordBytes, columns_,
-                      panels_.size());
+    const GemmBlocking split(schedule, tiling, phase.cost_ns, rows_, depth_ / kWordBytes, columns_,
+                             panels_.size());
     phase.items = split.items();
     phase.run = [self = *this, split](const Frame& frame, size_t item) {
       self.multiply(frame, split.rows(item), split.panels(item));
@@ -138,47 +138,46 @@ class ByteProduct {
 
   void multiply(const Frame& frame, Range rows, Range panels) const {
     const bool keeps_sums = filter_.multipliers.empty();
-    ByteStrip strip{.rows = rows.size(),
-                    .left_stride = left_.stride,
-                    .left_rows = origins_.empty() ? nullptr : &origins_[rows.begin],
-                    .runs = runs_.data(),
-                    .run_count = runs_.size(),
-                    .depth = depth_,
-                    .has_weight_zeros = has_weight_zeros_,
-                    .encoding = filter_.encoding,
-                    .residual = filter_.residual ? &*filter_.residual : nullptr,
-                    .addend_stride = filter_.addend.stride,
-                    .output_stride = filter_.output.stride * (keeps_sums ? sizeof(int) : 1)};
+    QGemmArgs args{.m = rows.size(),
+                   .a_stride = left_.stride,
+                   .a_offsets = origins_.empty() ? nullptr : &origins_[rows.begin],
+                   .segments = segments_.data(),
+                   .segment_count = segments_.size(),
+                   .kc = depth_,
+                   .has_weight_zero_points = has_weight_zero_points_,
+                   .quant = filter_.quant,
+                   .residual = filter_.residual ? &*filter_.residual : nullptr,
+                   .addend_stride = filter_.addend.stride,
+                   .output_stride = filter_.output.stride * (keeps_sums ? sizeof(int) : 1)};
     for (size_t i = panels.begin; i < panels.end; ++i) {
       const BytePanel& panel = panels_[i];
       const size_t first = panel.channels.begin;
       const Place output = filter_.output.from(rows.begin, first).place;
-      strip.columns = panel.channels.size();
-      strip.left = frame.typed(
+      args.nr = panel.channels.size();
+      args.a = frame.typed(
           left_.from(origins_.empty() ? rows.begin : 0, panel.group * group_bytes_).place);
-      strip.panel = frame.typed<int>(weights_ + panel.offset);
-      if (filter_.bias) strip.bias = frame.typed<int>(*filter_.bias + first);
-      if (!keeps_sums) strip.multipliers = &filter_.multipliers[first];
-      if (filter_.residual)
-        strip.addend = frame.typed(filter_.addend.from(rows.begin, first).place);
-      strip.output =
+      args.panel = frame.typed<int>(weights_ + panel.offset);
+      if (filter_.bias) args.bias = frame.typed<int>(*filter_.bias + first);
+      if (!keeps_sums) args.multipliers = &filter_.multipliers[first];
+      if (filter_.residual) args.addend = frame.typed(filter_.addend.from(rows.begin, first).place);
+      args.output =
           keeps_sums ? reinterpret_cast<Byte*>(frame.typed<int>(output)) : frame.typed(output);
-      strip.upcoming_size = panel.width * panel_rows();
-      strip.upcoming = strip.panel + strip.upcoming_size;
-      multiply_(strip);
+      args.next_weights_size = panel.width * panel_rows();
+      args.next_weights = args.panel + args.next_weights_size;
+      multiply_(args);
     }
   }
 
   const IntegerKernels* kernels_;
-  void (*multiply_)(const ByteStrip&);
+  void (*multiply_)(const QGemmArgs&);
   ByteFilter filter_;
   Matrix left_;
   size_t rows_;
   size_t group_bytes_;
   size_t depth_;
-  std::vector<Run> runs_;
+  std::vector<Segment> segments_;
   Dims origins_;
-  bool has_weight_zeros_;
+  bool has_weight_zero_points_;
   std::vector<BytePanel> panels_;
   size_t columns_ = 0;
   Place weights_;
@@ -186,13 +185,13 @@ class ByteProduct {
 
 }  // namespace
 
-bool ByteFilter::has_weight_zeros() const {
-  return std::ranges::any_of(weight_zeros, [](int zero) { return zero != 0; });
+bool ByteFilter::has_weight_zero_points() const {
+  return std::ranges::any_of(weight_zero_points, [](int zero) { return zero != 0; });
 }
 
-std::string ByteFilter::format(const char* kind, int input_zero) const {
-  std::string text = kind + std::to_string(input_zero) + " ";
-  for (const int zero : weight_zeros) text += static_cast<char>(zero);
+std::string ByteFilter::format(const char* kind, int input_zero_point) const {
+  std::string text = kind + std::to_string(input_zero_point) + " ";
+  for (const int zero : weight_zero_points) text += static_cast<char>(zero);
   return text;
 }
 
@@ -200,14 +199,14 @@ void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, Byt
                           const ByteFilter& filter) {
   const Byte native = schedule.integers().native_flip;
   if (shape.window.is_padded() || !image.view.matrix() || shape.group_inputs() % kWordBytes != 0 ||
-      image.encoding.flip != native) {
-    image.view = add_byte_padding(schedule, image.view, shape, image.encoding.flip ^ native,
-                                  image.encoding.zero ^ native);
-    image.encoding.flip = native;
+      image.quant.flip != native) {
+    image.view = add_byte_padding(schedule, image.view, shape, image.quant.flip ^ native,
+                                  image.quant.zero_point ^ native);
+    image.quant.flip = native;
   }
   const bool is_wide = schedule.integers().wide != nullptr && gains_by_widening(shape, filter);
   if (is_wide) image.view = add_widening(schedule, image.view);
-  ByteProduct(schedule, shape, image, filter, is_wide).add_to(schedule);
+  PackedQGemm(schedule, shape, image, filter, is_wide).add_to(schedule);
 }
 
 }  // namespace tandem::simd

@@ -1,4 +1,5 @@
-// Matrix products with packed weights, and the convolutions that run as one.
+// GEMMs with packed weights, and the convolutions that run as one. A is M x K and holds the
+// activations. B is K x N, and is packed into panels of at most NR columns.
 #pragma once
 
 #include <span>
@@ -9,14 +10,14 @@
 namespace tandem::simd {
 
 /// Column ranges of about equal width, each for one register tile. Only the last may be ragged.
-std::vector<Range> split_into_panels(const Tiling& tiling, size_t columns);
+std::vector<Range> split_into_panels(const GemmTiling& tiling, size_t columns);
 
-/// The blocks of rows and of panels that a product's items are made of.
-class Split {
+/// Divides a GEMM into work items, each a block of A's rows times a range of B's panels.
+class GemmBlocking {
  public:
   /// `depth` counts floats, or words of that size.
-  Split(const Schedule& schedule, const Tiling& tiling, double cost_ns, size_t rows, size_t depth,
-        size_t columns, size_t panels);
+  GemmBlocking(const Schedule& schedule, const GemmTiling& tiling, double cost_ns, size_t rows,
+               size_t depth, size_t columns, size_t panels);
 
   size_t items() const { return row_blocks_ * panel_blocks_; }
   Range rows(size_t item) const {
@@ -38,13 +39,13 @@ class Split {
 /// Where the window of each output pixel starts in a padded image. Empty if those are its pixels.
 Dims window_origins(const ConvolutionShape& shape, const View& image);
 /// One for each tap, over so many elements of a pixel.
-std::vector<Run> window_runs(const Window& window, const View& image, size_t length);
+std::vector<Segment> window_segments(const Window& window, const View& image, size_t length);
 
 /// Starting and storing a register tile costs as much as this many steps of its sums.
 inline constexpr size_t kTileOverhead = 4;
 
 /// An estimate with all threads at work. The columns are whole vectors.
-double product_cost_ns(const Schedule& schedule, size_t rows, size_t depth, size_t columns);
+double gemm_cost_ns(const Schedule& schedule, size_t rows, size_t depth, size_t columns);
 
 /// Weights in panels, each by tap, then channel, then column.
 struct PackedWeights {
@@ -53,8 +54,8 @@ struct PackedWeights {
   size_t group_floats;
 };
 
-/// The left matrix of a product while it runs.
-struct Left {
+/// The matrix A while its GEMM runs.
+struct GemmInput {
   const float* data;
   size_t stride;
   const size_t* rows = nullptr;  ///< The offset of each row, if they are not evenly spaced.
@@ -63,15 +64,17 @@ struct Left {
 };
 
 /// Several matrices of one shape.
-struct Stack {
+struct MatrixBatch {
   float* data;
   size_t matrix_stride;
   size_t row_stride;
 
-  Stack from(size_t row) const { return {data + row * row_stride, matrix_stride, row_stride}; }
+  MatrixBatch from(size_t row) const {
+    return {data + row * row_stride, matrix_stride, row_stride};
+  }
 };
 
-struct StackShape {
+struct BatchShape {
   size_t matrices;
   size_t rows;
   size_t depth;
@@ -79,51 +82,51 @@ struct StackShape {
 };
 
 /// Multiplies each matrix with a panel of its own. The panels follow each other in memory.
-void multiply_each(const Kernels& kernels, const StackShape& shape, const Stack& left,
-                   const float* panels, const Stack& output);
+void batched_gemm(const Kernels& kernels, const BatchShape& shape, const MatrixBatch& left,
+                  const float* panels, const MatrixBatch& output);
 
-/// One left matrix times any number of weight matrices, each with a destination of its own.
-class Product {
+/// One matrix A times any number of weight matrices, each with a destination of its own.
+class PackedGemm {
  public:
-  /// The runs make up a row of the left matrix, which holds pairs if `half` is given.
-  Product(const Kernels& kernels, const HalfKernels* half, size_t rows,
-          const std::vector<Run>& runs);
+  /// The segments make up a row of A, which holds pairs if `half` is given.
+  PackedGemm(const Kernels& kernels, const HalfKernels* half, size_t rows,
+             const std::vector<Segment>& segments);
 
-  /// Multiplies one group of the weights with the left matrix that starts at `left_offset`.
-  void add_columns(const PackedWeights& weights, size_t group, size_t left_offset,
+  /// Multiplies one group of the weights with the part of A that starts at `a_offset`.
+  void add_columns(const PackedWeights& weights, size_t group, size_t a_offset,
                    const Destination& destination);
 
   /// Adds the phase that computes it all.
-  void add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims left_rows = {}) const;
+  void add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims a_offsets = {}) const;
 
-  // For a phase that makes the left matrix itself.
+  // For a phase that makes A itself.
 
   double cost_ns(const Schedule& schedule) const;
   size_t weight_floats() const { return depth_ * padded_columns_; }
   Range all_panels() const { return {0, panels_.size()}; }
   /// `left` starts at the first of `rows`.
-  void multiply(const Frame& frame, Left left, Range rows, Range panels) const;
+  void multiply(const Frame& frame, GemmInput left, Range rows, Range panels) const;
 
  private:
   struct Panel {
     size_t columns;
-    size_t left_offset;
+    size_t a_offset;
     Place weights;
     Destination destination;
   };
-  /// So much of the depth that its part of a panel stays in the cache while all rows pass.
-  struct Slab {
-    std::vector<Run> runs;
+  /// KC steps along K. A KC x NR block of B stays in the cache while all rows of A pass over it.
+  struct KBlock {
+    std::vector<Segment> segments;
     size_t depth = 0;
   };
 
   const Kernels* kernels_;
   const HalfKernels* half_;
-  Tiling tiling_;
+  GemmTiling tiling_;
   size_t rows_;
   size_t depth_ = 0;
   size_t padded_columns_ = 0;
-  std::vector<Slab> slabs_;
+  std::vector<KBlock> k_blocks_;
   std::vector<Panel> panels_;
 };
 
@@ -133,13 +136,13 @@ struct Filter {
   Destination destination;
 };
 
-/// The 16-bit kernels, if the product of these filters is to use them.
+/// The 16-bit kernels, if the GEMM of these filters is to use them.
 const HalfKernels* half_for(const Schedule& schedule, const ConvolutionShape& shape,
                             const std::vector<Filter>& filters);
 
-/// Prepares the product of a convolution's filters, and declares them in the phase. The image's
-/// strides give the runs; it holds pairs if `half_for` says so.
-Product convolution_product(Schedule& schedule, Phase& phase, const ConvolutionShape& shape,
+/// Prepares the GEMM of a convolution's filters, and declares them in the phase. The image's
+/// strides give the segments; it holds pairs if `half_for` says so.
+PackedGemm convolution_gemm(Schedule& schedule, Phase& phase, const ConvolutionShape& shape,
                             const View& image, const std::vector<Filter>& filters);
 
 /// Several filters may differ in their number of output channels.
@@ -148,7 +151,7 @@ void add_convolution(Schedule& schedule, const ConvolutionShape& shape, View ima
 
 /// left (..., M, K) times right (..., K, N) times `scale`. Both have the output's rank, and `batch`
 /// is its leading dims.
-void add_matrix_product(Schedule& schedule, View left, const View& right, const Dims& batch,
-                        float scale, const Destination& destination);
+void add_matmul(Schedule& schedule, View left, const View& right, const Dims& batch, float scale,
+                const Destination& destination);
 
 }  // namespace tandem::simd
