@@ -154,7 +154,7 @@ template <class V>
 inline constexpr size_t kMaxNV = sizeof V::kMR / sizeof V::kMR[0];
 
 template <class V>
-consteval GemmTiling tiling_of(double multiplications_per_ns) {
+constexpr GemmTiling tiling_of(double multiplications_per_ns) {
   static_assert(V::kLanes <= kMaxLanes && kMaxNV<V> * V::kLanes <= kMaxNR);
   return {V::kLanes, kMaxNV<V>, V::kMR[kMaxNV<V> - 1], multiplications_per_ns};
 }
