@@ -27,14 +27,14 @@ bool has_weights_to_quantise(const Graph& graph, const Node& node) {
 }
 
 bool is_clamp(const Node& node) { return node.is("Relu") || node.is("Clip"); }
-bool keeps_its_grid(const Node& node) { return passes::only_moves(node) || node.is("Concat"); }
+bool keeps_its_grid(const Node& node) { return node.has(graph::Trait::kSelectsFromFirst) || node.is("Concat"); }
 
 /// The tensors that must be 8-bit for the layer to work on integers; none if it cannot.
 std::vector<ValueId> byte_operands(const Graph& graph, const Node& node) {
-  if (has_weights_to_quantise(graph, node) || passes::only_moves(node) || node.is("AveragePool"))
+  if (has_weights_to_quantise(graph, node) || node.has(graph::Trait::kSelectsFromFirst) || node.is("AveragePool"))
     return {node.inputs[0]};
   if (node.is("Concat")) return node.inputs;
-  if (!node.domain.empty() || !passes::works_on_each_element(node)) return {};
+  if (!node.has(graph::Trait::kElementwise)) return {};
   std::vector<ValueId> operands = node.inputs;
   std::erase_if(operands, [&](ValueId id) {
     return graph.values[id].constant && element_count(graph.values[id].shape) == 1;

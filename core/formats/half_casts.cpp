@@ -1,10 +1,9 @@
 #include "formats/half_casts.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "formats/layer_writer.hpp"
-#include "passes/quantise/quantised.hpp"
+#include "passes/rewriter.hpp"
 
 namespace tandem {
 namespace {
@@ -90,19 +89,12 @@ enum class Exposure {
   kResult,    ///< It goes through arithmetic to an output, or to a step function.
 };
 
-bool passes_elements_on(const Node& node) {
-  return passes::only_moves(node) || node.is("Concat") || node.is("Where");
-}
-
 Exposure exposure_of_inputs(const graph::Graph& graph, const Node& node, Exposure output) {
-  static const std::set<std::string_view> kProducts{"Conv", "ConvTranspose", "Gemm",
-                                                    "LayerNormalization", "MatMul"};
-  static const std::set<std::string_view> kStepFunctions{"Ceil", "Floor", "Mod", "Round", "Sign"};
-  if (!node.domain.empty() || kStepFunctions.contains(node.op) ||
+  if (!node.domain.empty() || node.has(graph::Trait::kDiscontinuous) ||
       graph.values[node.outputs[0]].type != DataType::kFloat32)
     return Exposure::kResult;
-  if (kProducts.contains(node.op)) return Exposure::kNone;
-  if (passes_elements_on(node)) return output;
+  if (node.has(graph::Trait::kAveragesErrors)) return Exposure::kNone;
+  if (node.has(graph::Trait::kMovesData)) return output;
   return output == Exposure::kHalfPort ? Exposure::kResult : output;
 }
 
@@ -123,7 +115,7 @@ std::vector<bool> find_exposed(const graph::Graph& graph) {
     if (!is_half_cast(*node)) {
       for (const ValueId x : node->inputs) {
         raise(x, exposure_of_inputs(graph, *node, exposure[y]));
-        if (passes_elements_on(*node) && is_widened[y]) is_widened[x] = true;
+        if (node->has(graph::Trait::kMovesData) && is_widened[y]) is_widened[x] = true;
       }
     } else if (is_half(target_of(*node))) {
       exposed[y] = is_widened[y] || exposure[y] > Exposure::kHalfPort;
@@ -144,7 +136,7 @@ std::vector<DataType> find_exact_types(const graph::Graph& graph,
   for (const Node& node : graph.nodes) {
     if (is_half_cast(node) && exposed[node.outputs[0]])
       types[node.outputs[0]] = target_of(node);
-    else if (is_half_cast(node) || passes::only_moves(node))
+    else if (is_half_cast(node) || node.has(graph::Trait::kSelectsFromFirst))
       types[node.outputs[0]] = types[node.inputs[0]];
   }
   return types;

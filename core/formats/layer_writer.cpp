@@ -237,8 +237,7 @@ void LayerWriter::finish() {
     return;
   }
   auto computing = std::ranges::find_if(nodes, [](const graph::Node& node) {
-    return !node.is("Reshape") && !node.is("Transpose") && !node.is("Quantize") &&
-           !node.is("Dequantize") && !is_half_cast(node);
+    return !node.has(graph::Trait::kRearranges) && !node.has(graph::Trait::kConvertsQuantisation) && !is_half_cast(node);
   });
   if (computing == nodes.end()) computing = std::ranges::find(nodes, "Transpose", &graph::Node::op);
   const graph::Node& principal = computing == nodes.end() ? nodes.back() : *computing;

@@ -75,14 +75,18 @@ ValueId Graph::add_constant(std::string name, Constant constant) {
 
 ValueId Graph::add_node(Node node, std::string output_name) {
   check_layer_count(nodes.size() + 1);
-  Value output = in_context(context(node), [&] {
+  std::vector<Value> results = in_context(context(node), [&] {
     for (const ValueId input : node.inputs) check_operand(*this, input);
-    Value inferred = infer_output(*this, node);
-    inferred.name = output_name.empty() ? node.name : std::move(output_name);
-    require_elements(inferred);
+    std::vector<Value> inferred = infer_outputs(*this, node);
+    inferred[0].name = output_name.empty() ? node.name : std::move(output_name);
+    for (std::size_t i = 1; i < inferred.size(); ++i) {
+      inferred[i].name = fmt::format("{}:{}", node.name, i);
+    }
+    for (const Value& result : inferred) require_elements(result);
     return inferred;
   });
-  node.outputs = {append(*this, std::move(output))};
+  node.outputs.clear();
+  for (Value& result : results) node.outputs.push_back(append(*this, std::move(result)));
   nodes.push_back(std::move(node));
   return nodes.back().outputs[0];
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "graph/constant.hpp"
+#include "graph/traits.hpp"
 
 namespace tandem::graph {
 
@@ -53,6 +54,8 @@ struct Node {
   std::vector<std::string> merged_names;     ///< Of the layers folded into this one.
 
   bool is(std::string_view core_op) const { return domain.empty() && op == core_op; }
+  /// A custom operator has no traits.
+  bool has(Trait trait) const;
 
   /// Throws if the attribute is missing or has another type.
   template <class T>
@@ -75,7 +78,8 @@ class Graph {
                     std::optional<DataType> callers_type = {});
   ValueId add_constant(std::string name, Constant constant);
   /// For a core operator. Writes out default attributes, makes axes positive, resolves the 0 and -1
-  /// of a Reshape, checks all, and returns the output, named as the node unless a name is given.
+  /// of a Reshape, checks all, and returns the first output, named as the node unless a name is
+  /// given. Any others are in the `outputs` of the last node.
   ValueId add_node(Node node, std::string output_name = {});
   /// For an operator of another domain, whose results core cannot infer.
   std::vector<ValueId> add_custom_node(Node node, const std::vector<TensorInfo>& results);

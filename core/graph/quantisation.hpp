@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/graph.hpp"
+#include "graph/type_rules.hpp"
 
 namespace tandem::graph {
 
@@ -42,8 +43,6 @@ std::vector<std::optional<Grid>> grids_of_ports(const Graph& graph, const std::v
 
 /// For the operator table: each checks a node's types and numbers, and gives its output's type.
 namespace rules {
-
-using Operands = std::vector<const Value*>;
 
 DataType quantize(const Node& node, const Operands& inputs);
 DataType dequantize(const Node& node, const Operands& inputs);

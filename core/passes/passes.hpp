@@ -10,7 +10,7 @@ namespace tandem::passes {
 /// Drops the layers and values that no output depends on.
 void remove_dead_code(graph::Graph& graph);
 
-/// If this is a core layer that reads only constants, makes its output a constant and says so.
+/// If this is a core layer that reads only constants, makes its one output a constant and says so.
 /// Quantised weights are left as they are, for compute_in_integers.
 bool fold_node(graph::Graph& graph, graph::NodeId id);
 /// Does that for every layer, and for those weights too, and drops those layers.

@@ -115,7 +115,7 @@ std::optional<ValueId> with_factor(Rewriter& graph, ValueId value, float factor,
     });
   }
   auto node = graph.producer(value);
-  if (!node || !(node->is("Reshape") || node->is("Transpose") || node->is("MatMul"))) return {};
+  if (!node || !(node->has(graph::Trait::kRearranges) || node->is("MatMul"))) return {};
   const auto input = with_factor(graph, node->inputs[0], factor, depth - 1, budget);
   if (!input) return {};
   node->inputs[0] = *input;

@@ -38,7 +38,8 @@ void Rewriter::apply(graph::Graph& graph, const Rule& rule) {
       if (input != graph::kNoValue) input = same_as[input];
     }
     const std::size_t known_values = graph.values.size();
-    const auto stand_in = node.domain.empty() ? rule(rewriter, node) : std::nullopt;
+    const bool has_one_result = node.domain.empty() && node.outputs.size() == 1;
+    const auto stand_in = has_one_result ? rule(rewriter, node) : std::nullopt;
     if (stand_in) {
       const ValueId output = node.outputs[0];
       same_as[output] = *stand_in;
@@ -111,7 +112,7 @@ ValueId Rewriter::add(const Node& original, std::string op, std::vector<ValueId>
   if (fold_node(graph_, graph_.nodes.size() - 1)) {
     graph_.nodes.pop_back();
   } else {
-    producers_[output] = graph_.nodes.size() - 1;
+    for (const ValueId id : graph_.nodes.back().outputs) producers_[id] = graph_.nodes.size() - 1;
   }
   return output;
 }

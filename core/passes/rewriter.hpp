@@ -17,7 +17,8 @@ class Rewriter {
   /// and all that `producer` finds, are already those of the new graph.
   using Rule = std::function<std::optional<graph::ValueId>(Rewriter&, const graph::Node&)>;
 
-  /// Tries the rule on each core layer in order, and then drops what is no longer needed.
+  /// Tries the rule on each core layer that has one output, in order, and then drops what is no
+  /// longer needed.
   static void apply(graph::Graph& graph, const Rule& rule);
 
   Shape shape(graph::ValueId value) const { return graph_.values[value].shape; }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <initializer_list>
 #include <iterator>
 #include <optional>
 
@@ -17,15 +16,10 @@ namespace {
 using graph::Graph;
 using graph::Node;
 using graph::NodeId;
+using graph::Trait;
 using graph::ValueId;
 
-bool is_any_of(const Node& node, std::initializer_list<std::string_view> operators) {
-  return std::ranges::any_of(operators, [&](std::string_view op) { return node.is(op); });
-}
-
-bool is_float_product(const Node& node) {
-  return is_any_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"});
-}
+bool is_float_product(const Node& node) { return node.has(Trait::kProduct); }
 
 /// How many products each of its results adds up.
 std::int64_t term_count(const Graph& graph, const Node& product) {
@@ -50,9 +44,7 @@ void exempt(Node& node, std::string_view reason) {
 bool is_decision(const Graph& graph, const Node& node) {
   const auto holds_floats = [&](ValueId value) { return is_float(graph.values[value].type); };
   if (node.is("Cast")) return holds_floats(node.inputs[0]) && !holds_floats(node.outputs[0]);
-  return is_any_of(node, {"Floor", "Ceil", "Round", "Sign", "Mod", "Equal", "Less", "LessOrEqual",
-                          "TopK"}) &&
-         holds_floats(node.inputs[0]);
+  return node.has(Trait::kDiscontinuous) && holds_floats(node.inputs[0]);
 }
 
 /// For each value, whether it lies behind more than two large products in a row. It is then a
@@ -185,7 +177,7 @@ class MagnitudeTracker {
       exempt(node, "its numbers can leave the range of f16");
     }
     if (!is_constant(b))
-      return is_any_of(node, {"Gemm", "MatMul"}) ? bits(a) + b_bits : kActivationBits;
+      return node.is("Gemm") || node.is("MatMul") ? bits(a) + b_bits : kActivationBits;
     // A network's weights are trained to give activations again, whatever they are given.
     const double scale = is_large_product(graph_, node) ? kActivationBits : bits(a);
     return enlarges ? scale + gain : scale;
@@ -211,11 +203,9 @@ class MagnitudeTracker {
 
   double result_bits(const Node& node) {
     const ValueId x = node.inputs[0];
-    if (is_any_of(node, {"Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Sign", "Softmax"}))
-      return 0;
-    if (is_any_of(node, {"LayerNormalization", "BatchNormalization", "Log"}))
-      return kActivationBits;
-    if (is_any_of(node, {"Exp", "ReduceProd"})) return kFloatBits;
+    if (node.has(Trait::kUnitRange)) return 0;
+    if (node.has(Trait::kModestRange)) return kActivationBits;
+    if (node.has(Trait::kHugeRange)) return kFloatBits;
     if (node.is("Sqrt")) return bits(x) / 2;
     if (node.is("Mul")) return multiplied_bits(x, node.inputs[1]);
     if (node.is("Div")) return divided_bits(x, node.inputs[1]);

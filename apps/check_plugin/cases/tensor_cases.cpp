@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "check_plugin/cases/adder.hpp"
+#include "graph/functions.hpp"
 
 namespace tandem::check {
 namespace {
@@ -65,34 +66,31 @@ void add_normalisations(Cases& cases) {
 void add_activations(Cases& cases) {
   const Fill extremes =
       one_of({-1e10F, -1e4F, -100, -20, -1e-10F, 0, 1e-10F, 20, 100, 1e4F, 1e10F});
-  const auto add = [&](const std::string& op, const Attributes& attributes = {},
-                       const Fill& fill = {-6, 6}) {
-    const Adder activation{cases, op, Accuracy::kPointwise};
-    activation("image", {in({2, 5, 7, 3}, fill)}, attributes).thorough = op.ends_with("Relu");
-    activation("extremes", {in({83}, extremes)}, attributes);
-    return activation;
+  // Settings that differ from the defaults, which a plugin might have assumed.
+  const std::map<std::string_view, Attributes> settings{
+      {"Clip", {{"min", -1.5F}, {"max", 2.25F}}},
+      {"Elu", {{"alpha", 1.5F}}},
+      {"HardSigmoid", {{"alpha", 0.3F}, {"beta", 0.4F}}},
+      {"LeakyRelu", {{"alpha", 0.2F}}}};
+  const auto adder = [&](std::string_view op) {
+    return Adder{cases, std::string(op), Accuracy::kPointwise};
   };
-  const Adder relu = add("Relu");
-  relu("scalar", {in({}, {1, 2})});
-  relu("rank-8", {in({2, 1, 2, 3, 1, 2, 2, 3})});
-  for (const char* op : {"Sigmoid", "Tanh", "Softplus", "HardSwish", "Abs", "Neg", "Exp", "Erf"}) {
-    add(op);
+  for (const graph::Function& function : graph::functions()) {
+    const Adder add = adder(function.name);
+    const Attributes attributes = settings.contains(add.op) ? settings.at(add.op) : Attributes{};
+    const auto [low, high, has_extremes] = function.domain;
+    add("image", {in({2, 5, 7, 3}, {low, high})}, attributes).thorough = add.op.ends_with("Relu");
+    if (has_extremes) add("extremes", {in({83}, extremes)}, attributes);
+    if (includes(function.description.traits, graph::Trait::kDiscontinuous)) {
+      add("halves", {in({83}, one_of({-2.5F, -1.5F, -0.5F, 0, 0.5F, 1.5F, 2.5F, 3}))});
+    }
   }
-  for (const char* op : {"Floor", "Ceil", "Round", "Sign"}) {
-    add(op)("halves", {in({83}, one_of({-2.5F, -1.5F, -0.5F, 0, 0.5F, 1.5F, 2.5F, 3}))});
-  }
-  for (const char* op : {"Sin", "Cos"}) {
-    Adder{cases, op, Accuracy::kPointwise}("image", {in({2, 5, 7, 3}, {-100, 100})});
-  }
-  add("Sqrt", {}, {0.01F, 50});
-  add("Log", {}, {0.01F, 50});
-  const Adder clip = add("Clip", {{"min", -1.5F}, {"max", 2.25F}});
-  clip("no-upper-bound", {in({83}, extremes)}, {{"min", 0.5F}, {"max", kInfinity}});
-  clip("no-lower-bound", {in({83}, extremes)}, {{"min", -kInfinity}, {"max", -0.5F}});
-  add("LeakyRelu", {{"alpha", 0.2F}})("steep", {in({83})}, {{"alpha", 2.5F}});
-  add("Elu", {{"alpha", 1.5F}});
-  add("HardSigmoid", {{"alpha", 0.3F}, {"beta", 0.4F}});
-  add("Gelu")("tanh", {in({83}, {-4, 4})}, {{"approximate", std::string("tanh")}});
+  adder("Relu")("scalar", {in({}, {1, 2})});
+  adder("Relu")("rank-8", {in({2, 1, 2, 3, 1, 2, 2, 3})});
+  adder("Clip")("no-upper-bound", {in({83}, extremes)}, {{"min", 0.5F}, {"max", kInfinity}});
+  adder("Clip")("no-lower-bound", {in({83}, extremes)}, {{"min", -kInfinity}, {"max", -0.5F}});
+  adder("LeakyRelu")("steep", {in({83})}, {{"alpha", 2.5F}});
+  adder("Gelu")("tanh", {in({83}, {-4, 4})}, {{"approximate", std::string("tanh")}});
 }
 
 void add_arithmetic(Cases& cases) {

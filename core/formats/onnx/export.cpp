@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "formats/layer_writer.hpp"
 #include "formats/onnx/model.hpp"
+#include "graph/operators.hpp"
 #include "runtime/internals.hpp"
 
 namespace tandem {
@@ -97,9 +98,9 @@ class Exporter {
 
   std::int64_t opset_for(const graph::Node& node) const {
     if ((node.is("MaxPool") || node.is("AveragePool")) && drops_a_window(node)) return 22;
-    if (node.is("Gelu")) return 20;
     if (node.is("AveragePool") && node.get<Ints>("dilations") != Ints{1, 1}) return 19;
-    return kBaseOpset;
+    const graph::Operator* core = graph::find_operator(node);
+    return std::max(kBaseOpset, core != nullptr ? core->onnx_opset : 0);
   }
 
   /// The places where a core operator is not written as ONNX writes it.
@@ -133,13 +134,13 @@ class Exporter {
     } else if (source.is("LayerNormalization") && node.inputs.size() == 1) {
       const Shape shape(input.begin() + source.get<std::int64_t>("axis"), input.end());
       move_to_input(node, "scale", constant_of(std::vector(element_count(shape), 1.F), shape));
-    } else if (source.is("Quantize") || source.is("Dequantize")) {
+    } else if (source.has(graph::Trait::kConvertsQuantisation)) {
       adapt_conversion(source, node);
     } else if (source.is("Lookup")) {
       adapt_lookup(source, node);
-    } else if (source.op.starts_with("Q")) {
+    } else if (source.has(graph::Trait::kRequantises)) {
       adapt_integer_product(source, node);
-    } else if (source.op.starts_with("Reduce")) {
+    } else if (source.has(graph::Trait::kReduces)) {
       const Ints axes{source.get<std::int64_t>("axis")};
       node.attributes = {{"axes", axes}};
       if (source.is("ReduceSum") || opset_ >= 18) move_to_input(node, "axes", axes);

@@ -7,6 +7,7 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "formats/onnx/layer.hpp"
+#include "graph/functions.hpp"
 
 namespace tandem::onnx {
 namespace {
@@ -356,11 +357,7 @@ OperatorTable make_table() {
       {"Unsqueeze", {lower_unsqueeze, {1}}},
       {"Xor", {lower_xor}},
   };
-  for (const char* op :
-       {"Abs",       "Cos",       "Elu",  "Erf",  "Exp",       "Gelu",    "HardSigmoid",
-        "HardSwish", "LeakyRelu", "Log",  "Neg",  "Relu",      "Sigmoid", "Sign",
-        "Sin",       "Softplus",  "Sqrt", "Tanh", "Transpose", "Where"})
-    table[op] = {lower_unchanged};
+  for (const char* op : {"Transpose", "Where"}) table[op] = {lower_unchanged};
   for (const char* op : {"Ceil", "Floor", "Round"}) table[op] = {lower_to_whole};
   for (const char* op : {"Add", "And", "Div", "Mul", "Or", "PRelu", "Sub"})
     table[op] = {lower_binary};
@@ -368,6 +365,8 @@ OperatorTable make_table() {
   for (const auto& more : {indexing_operators, quantised_operators, reducing_operators,
                            resizing_operators, window_operators})
     table.merge(more());
+  for (const graph::Function& function : graph::functions())
+    table.emplace(function.name, Operator{lower_unchanged});
   return table;
 }
 

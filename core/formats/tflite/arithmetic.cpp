@@ -5,6 +5,7 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "formats/tflite/layer.hpp"
+#include "graph/functions.hpp"
 
 namespace tandem::tflite {
 namespace {
@@ -130,23 +131,11 @@ void top_k(Layer& layer) {
 }
 
 void add_unary_formulas(Formulas& formulas) {
-  for (const auto& [name, op] : Renamings{{"ABS", "Abs"},
-                                          {"CEIL", "Ceil"},
-                                          {"COS", "Cos"},
-                                          {"ELU", "Elu"},
-                                          {"EXP", "Exp"},
-                                          {"FLOOR", "Floor"},
-                                          {"HARD_SWISH", "HardSwish"},
-                                          {"LOG", "Log"},
-                                          {"LOGISTIC", "Sigmoid"},
-                                          {"NEG", "Neg"},
-                                          {"RELU", "Relu"},
-                                          {"ROUND", "Round"},
-                                          {"SIGN", "Sign"},
-                                          {"SIN", "Sin"},
-                                          {"SQRT", "Sqrt"},
-                                          {"TANH", "Tanh"}}) {
-    formulas[name] = [core = op](Layer& layer) { return layer.unary(core, layer.input()); };
+  for (const graph::Function& function : graph::functions()) {
+    if (function.tflite_name.empty()) continue;
+    formulas[function.tflite_name] = [core = std::string(function.name)](Layer& layer) {
+      return layer.unary(core, layer.input());
+    };
   }
   const auto clip = [](float low, float high) {
     return [=](Layer& layer) { return layer.clip(layer.input(), low, high); };

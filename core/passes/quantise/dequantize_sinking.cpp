@@ -39,9 +39,9 @@ std::optional<ValueId> sink_rearranged(Rewriter& graph, const Node& node) {
 }
 
 std::optional<ValueId> sink_one(Rewriter& graph, const Node& node) {
-  if (node.is("Reshape") || node.is("Transpose")) return sink_rearranged(graph, node);
+  if (node.has(graph::Trait::kRearranges)) return sink_rearranged(graph, node);
   const auto first = dequantised(graph, node.inputs[0]);
-  if (!first || !(only_moves(node) || node.is("Concat"))) return {};
+  if (!first || !(node.has(graph::Trait::kSelectsFromFirst) || node.is("Concat"))) return {};
   Node moved = node;
   for (std::size_t i = 0; i < (node.is("Concat") ? node.inputs.size() : 1); ++i) {
     const auto input = dequantised(graph, node.inputs[i]);
@@ -59,13 +59,6 @@ std::optional<ValueId> sink_one(Rewriter& graph, const Node& node) {
 }
 
 }  // namespace
-
-bool only_moves(const Node& node) {
-  return std::ranges::any_of(
-      std::initializer_list<std::string_view>{"Reshape", "Transpose", "Slice", "Expand", "Pad",
-                                              "Gather", "GatherElements", "MaxPool"},
-      [&](std::string_view op) { return node.is(op); });
-}
 
 std::optional<Quantised> dequantised(const Rewriter& graph, ValueId value) {
   const auto node = graph.producer(value, "Dequantize");

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <set>
 
 #include "base/elements.hpp"
 #include "passes/passes.hpp"
@@ -26,7 +25,7 @@ class Tabulation {
       return graph_.add_constant("operand", graph_.constant(value).reshaped({}));
     if (const auto input = dequantised(graph_, value)) return all_values_of(*input);
     auto node = depth == 0 ? std::nullopt : graph_.producer(value);
-    if (!node || !works_on_each_element(*node)) return {};
+    if (!node || !node->has(graph::Trait::kElementwise)) return {};
     for (ValueId& input : node->inputs) {
       const auto column = evaluate(input, depth - 1);
       if (!column) return {};
@@ -69,7 +68,7 @@ class Requantiser {
     if (node->is("Relu")) return above.through_clip(*node, 0, kUnbounded);
     if (node->is("Clip"))
       return above.through_clip(*node, node->get<float>("min"), node->get<float>("max"));
-    if (only_moves(*node)) return above.through_move(*node);
+    if (node->has(graph::Trait::kSelectsFromFirst)) return above.through_move(*node);
     if (node->is("Concat")) return above.through_concat(*node);
     if (node->is("AveragePool")) return as_average(*node);
     if (node->is("Add") || node->is("Sub") || node->is("Mul")) return as_pair(*node);
@@ -197,15 +196,6 @@ std::optional<ValueId> fuse_quantize(Rewriter& graph, const Node& node) {
 }
 
 }  // namespace
-
-bool works_on_each_element(const Node& node) {
-  static const std::set<std::string_view> kOperators{
-      "Abs",         "Add",       "Ceil",      "Clip", "Cos",  "Div",   "Elu",     "Erf",
-      "Exp",         "Floor",     "Gelu",      "Log",  "Max",  "Min",   "Mul",     "Neg",
-      "HardSigmoid", "HardSwish", "LeakyRelu", "Pow",  "Relu", "Round", "Sigmoid", "Sign",
-      "PRelu",       "Sin",       "Softplus",  "Sqrt", "Sub",  "Tanh"};
-  return kOperators.contains(node.op);
-}
 
 void compute_in_integers(graph::Graph& graph) {
   if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.is("Dequantize"); }))

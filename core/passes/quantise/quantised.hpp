@@ -17,10 +17,6 @@ struct Quantised {
 /// The 8-bit tensor, with one scale, of which `value` is the Dequantize.
 std::optional<Quantised> dequantised(const Rewriter& graph, graph::ValueId value);
 
-/// Whether each element of the result is one of the first input's, or padding.
-bool only_moves(const graph::Node& node);
-
-bool works_on_each_element(const graph::Node& node);
 /// A Conv, a MatMul, or a Gemm without factors.
 bool is_plain_product(const graph::Node& node);
 
