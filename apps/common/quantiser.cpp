@@ -27,11 +27,14 @@ bool has_weights_to_quantise(const Graph& graph, const Node& node) {
 }
 
 bool is_clamp(const Node& node) { return node.is("Relu") || node.is("Clip"); }
-bool keeps_its_grid(const Node& node) { return node.has(graph::Trait::kSelectsFromFirst) || node.is("Concat"); }
+bool keeps_its_grid(const Node& node) {
+  return node.has(graph::Trait::kSelectsFromFirst) || node.is("Concat");
+}
 
 /// The tensors that must be 8-bit for the layer to work on integers; none if it cannot.
 std::vector<ValueId> byte_operands(const Graph& graph, const Node& node) {
-  if (has_weights_to_quantise(graph, node) || node.has(graph::Trait::kSelectsFromFirst) || node.is("AveragePool"))
+  if (has_weights_to_quantise(graph, node) || node.has(graph::Trait::kSelectsFromFirst) ||
+      node.is("AveragePool"))
     return {node.inputs[0]};
   if (node.is("Concat")) return node.inputs;
   if (!node.has(graph::Trait::kElementwise)) return {};

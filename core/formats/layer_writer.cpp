@@ -237,7 +237,8 @@ void LayerWriter::finish() {
     return;
   }
   auto computing = std::ranges::find_if(nodes, [](const graph::Node& node) {
-    return !node.has(graph::Trait::kRearranges) && !node.has(graph::Trait::kConvertsQuantisation) && !is_half_cast(node);
+    return !node.has(graph::Trait::kRearranges) && !node.has(graph::Trait::kConvertsQuantisation) &&
+           !is_half_cast(node);
   });
   if (computing == nodes.end()) computing = std::ranges::find(nodes, "Transpose", &graph::Node::op);
   const graph::Node& principal = computing == nodes.end() ? nodes.back() : *computing;

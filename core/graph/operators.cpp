@@ -58,7 +58,8 @@ std::vector<Value> infer_outputs(const Graph& graph, Node& node) {
   const DataType type = entry.type(node, operands);
   std::vector<Value> outputs{{{}, type, entry.shape(node, input_shapes(graph, node)), {}}};
   if (entry.further_outputs != nullptr) {
-    for (Value& output : entry.further_outputs(node, operands)) outputs.push_back(std::move(output));
+    for (Value& output : entry.further_outputs(node, operands))
+      outputs.push_back(std::move(output));
   }
   return outputs;
 }

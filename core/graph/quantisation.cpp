@@ -46,8 +46,7 @@ std::vector<std::optional<Grid>> grids_of_ports(const Graph& graph,
   std::iota(source.begin(), source.end(), 0);
   std::vector<const Node*> conversion(graph.values.size());
   for (const Node& node : graph.nodes) {
-    if (node.has(Trait::kRearranges))
-      source[node.outputs[0]] = source[node.inputs[0]];
+    if (node.has(Trait::kRearranges)) source[node.outputs[0]] = source[node.inputs[0]];
     if (node.is("Quantize")) conversion[node.outputs[0]] = &node;
     if (node.is("Dequantize") && conversion[source[node.inputs[0]]] == nullptr)
       conversion[source[node.inputs[0]]] = &node;

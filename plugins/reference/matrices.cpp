@@ -8,7 +8,7 @@ namespace tandem::reference {
 namespace {
 
 /// The steps between a stored matrix's rows and between its columns.
-struct Steps {
+struct MatrixStrides {
   Index row;
   Index column;
 };
@@ -18,9 +18,9 @@ struct Product {
   Index rows;
   Index columns;
   Index depth;
-  Steps a;
-  Steps b;
-  Steps c{};
+  MatrixStrides a;
+  MatrixStrides b;
+  MatrixStrides c{};
   double alpha = 1;
   double beta = 0;
 };
@@ -48,9 +48,9 @@ void multiply(const sdk::Host& host, const Product& p, const float* a, const flo
   });
 }
 
-Steps stored(const sdk::Value& matrix, bool transposed) {
+MatrixStrides stored(const sdk::Value& matrix, bool transposed) {
   const Index width = matrix.dims().back();
-  return transposed ? Steps{1, width} : Steps{width, 1};
+  return transposed ? MatrixStrides{1, width} : MatrixStrides{width, 1};
 }
 
 Kernel gemm(const sdk::Node& node) {
