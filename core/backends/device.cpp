@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "backends/isolated_plugin.hpp"
 #include "base/fail.hpp"
-#include "isolation/proxy.hpp"
 
 namespace tandem::backends {
 namespace {
@@ -71,7 +71,7 @@ class Plugin {
  public:
   Plugin(const TandemPluginApi& table, const std::map<std::string, std::string>& options,
          std::shared_ptr<ThreadPool> pool, const std::filesystem::path& cache_folder,
-         std::shared_ptr<const isolation::Library> library)
+         std::shared_ptr<const IsolatedPlugin> library)
       : api(table),
         threads(std::move(pool)),
         isolated(std::move(library)),
@@ -87,9 +87,7 @@ class Plugin {
     }
     const std::string who = fmt::format("plugin '{}'", api.name);
     if (isolated) {
-      const isolation::Launch launch{*isolated, options, threads->thread_count(), threads->cores(),
-                                     cache_folder};
-      call(who, "start", isolation::create_proxy, &launch, &handle);
+      call(who, "start", isolated->create, &options, threads.get(), &cache_folder, &handle);
       settings += " isolated";
     } else {
       call(who, "start", api.create, &services_.abi(), pointers.data(),
@@ -109,7 +107,7 @@ class Plugin {
 
   const TandemPluginApi api;
   const std::shared_ptr<ThreadPool> threads;
-  const std::shared_ptr<const isolation::Library> isolated;
+  const std::shared_ptr<const IsolatedPlugin> isolated;
   std::string settings;
   TandemPlugin* handle = nullptr;
 
@@ -120,7 +118,7 @@ class Plugin {
 std::vector<std::shared_ptr<Device>> Device::start_plugin(
     const TandemPluginApi& api, const std::map<std::string, std::string>& options,
     std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder,
-    std::shared_ptr<const isolation::Library> isolated) {
+    std::shared_ptr<const IsolatedPlugin> isolated) {
   const auto plugin =
       std::make_shared<Plugin>(api, options, std::move(threads), cache_folder, std::move(isolated));
   std::vector<std::shared_ptr<Device>> devices(api.count_devices(plugin->handle));

@@ -19,10 +19,6 @@
 #include "backends/abi_graph.hpp"
 #include "backends/host_services.hpp"
 
-namespace tandem::isolation {
-struct Library;
-}
-
 namespace tandem::backends {
 
 /// A call that failed through a fault of the device, so that another device might succeed.
@@ -69,16 +65,17 @@ struct StepTime {
   double nanoseconds = 0;
 };
 
+struct IsolatedPlugin;
 class Plugin;
 
 /// Opened on the first call that needs it, and kept alive with its plugin by shared pointers.
 class Device : public std::enable_shared_from_this<Device> {
  public:
-  /// Creates the plugin and gives its devices. With `isolated`, the table is that library's proxy.
+  /// Creates the plugin and gives its devices. With `isolated`, the table is that plugin's proxy.
   static std::vector<std::shared_ptr<Device>> start_plugin(
       const TandemPluginApi& api, const std::map<std::string, std::string>& options,
       std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder,
-      std::shared_ptr<const isolation::Library> isolated = {});
+      std::shared_ptr<const IsolatedPlugin> isolated = {});
 
   Device(std::shared_ptr<Plugin> plugin, std::uint32_t index);
   Device(const Device&) = delete;

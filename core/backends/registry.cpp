@@ -8,7 +8,6 @@
 #include "backends/library.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
-#include "isolation/proxy.hpp"
 
 namespace tandem::backends {
 namespace {
@@ -68,10 +67,11 @@ std::map<std::string, PluginConfig> by_own_names(std::map<std::string, PluginCon
 
 bool is_reference(const Device& device) { return device.name().starts_with("reference:"); }
 
-Registry::Registry(const Config& config, std::shared_ptr<ThreadPool> threads)
+Registry::Registry(const Config& config, std::shared_ptr<ThreadPool> threads, Isolator isolator)
     : threads_(std::move(threads)),
       cache_folder_(config.cache_folder.value_or(default_cache_folder())),
-      settings_(by_own_names(config.plugins)) {
+      settings_(by_own_names(config.plugins)),
+      isolator_(isolator) {
   for (const fs::path& file : config.plugin_files) {
     const Entry& entry = add_file(file);
     if (!entry.refusal.empty()) fail("plugin {}: {}", file.string(), entry.refusal);
@@ -132,15 +132,10 @@ std::shared_ptr<Device> Registry::leaving_cores(const std::shared_ptr<Device>& d
 // a child asks each for its name first.
 void Registry::load(Entry& entry) const {
   if (std::ranges::any_of(settings_, [](const auto& plugin) { return plugin.second.isolate; })) {
-    isolation::Library library = isolation::inspect(
-        {installed_plugin_folder() / "tandem-plugin-host", fs::absolute(entry.file)});
-    if (const auto own = settings_.find(library.name);
-        own != settings_.end() && own->second.isolate) {
-      library.deadline_seconds = own->second.deadline_seconds;
-      entry.isolated = std::make_shared<isolation::Library>(std::move(library));
-    }
+    if (isolator_ == nullptr) fail("cannot be isolated by this host");
+    entry.isolated = isolator_(entry.file, settings_);
   }
-  entry.api = entry.isolated ? isolation::proxy_table(*entry.isolated) : load_library(entry.file);
+  entry.api = entry.isolated ? entry.isolated->api : load_library(entry.file);
 }
 
 std::vector<std::shared_ptr<Device>> Registry::start(const Entry& entry,

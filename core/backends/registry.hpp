@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/device.hpp"
+#include "backends/isolated_plugin.hpp"
 
 namespace tandem::backends {
 
@@ -16,7 +17,8 @@ namespace tandem::backends {
 /// GPU driver can take longer than a whole run on the CPU. Safe to use from several threads.
 class Registry {
  public:
-  Registry(const Config& config, std::shared_ptr<ThreadPool> threads);
+  /// A config that isolates a plugin needs an isolator.
+  Registry(const Config& config, std::shared_ptr<ThreadPool> threads, Isolator isolator = nullptr);
 
   const std::shared_ptr<ThreadPool>& threads() const { return threads_; }
   const std::filesystem::path& cache_folder() const { return cache_folder_; }
@@ -33,7 +35,7 @@ class Registry {
   struct Entry {
     std::filesystem::path file;
     TandemPluginApi api{};
-    std::shared_ptr<const isolation::Library> isolated;
+    std::shared_ptr<const IsolatedPlugin> isolated;
     std::string name;
     std::string refusal;
     bool disabled = false;
@@ -57,6 +59,7 @@ class Registry {
   std::shared_ptr<ThreadPool> threads_;
   std::filesystem::path cache_folder_;
   std::map<std::string, PluginConfig> settings_;
+  Isolator isolator_;
   std::mutex mutex_;
   std::vector<Entry> entries_;
   std::vector<std::shared_ptr<Device>> core_groups_;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/graph.hpp"
-#include "partition/placement.hpp"
+#include "partition/choice.hpp"
 
 namespace tandem::partition {
 

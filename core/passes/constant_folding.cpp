@@ -3,11 +3,9 @@
 
 #include <algorithm>
 
-#include "backends/device.hpp"
-#include "backends/library.hpp"
+#include "backends/reference.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
-#include "base/process.hpp"
 #include "passes/passes.hpp"
 
 namespace tandem::passes {
@@ -16,25 +14,9 @@ namespace {
 using graph::Constant;
 using graph::Graph;
 
-/// A file is read before any runtime exists, so this is the installed plugin whatever a config
-/// says.
-backends::Device& reference() {
-  static const auto device = [] {
-    const auto file = backends::installed_plugin_folder() / "reference.so";
-    const auto api = in_context(file.string(), [&] { return backends::load_library(file); });
-    const auto threads = std::make_shared<backends::ThreadPool>(1);
-    return abandon_at_exit(backends::Device::start_plugin(api, {}, threads, {}).at(0));
-  }();
-  return *device;
-}
-
 void evaluate(const Graph& layer, std::span<std::byte> result) {
-  in_context(fmt::format("layer '{}'", layer.nodes[0].name), [&] {
-    backends::Device& device = reference();
-    auto* const buffer = reinterpret_cast<TandemBuffer*>(result.data());
-    const auto program = device.compile(backends::AbiGraph(layer));
-    device.run(device.instantiate(program.get()).get(), nullptr, {}, {&buffer, 1});
-  });
+  in_context(fmt::format("layer '{}'", layer.nodes[0].name),
+             [&] { backends::evaluate_on_reference(layer, {result.data()}); });
 }
 
 std::string recipe_of(const graph::Node& node, const Constant& input) {

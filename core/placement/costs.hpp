@@ -9,8 +9,8 @@
 
 #include "backends/device.hpp"
 #include "graph/graph.hpp"
-#include "partition/placement.hpp"
 #include "placement/cost_model.hpp"
+#include "placement/placer.hpp"
 
 namespace tandem::placement {
 

@@ -10,7 +10,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "config/toml_file.hpp"
-#include "partition/layer_names.hpp"
+#include "placement/layer_names.hpp"
 
 namespace tandem {
 namespace placement {
@@ -42,7 +42,7 @@ std::vector<std::string_view> lineage_of(std::string_view name) {
   std::vector<std::string_view> names{name};
   if (const auto mark = name.rfind(" #"); mark != std::string_view::npos)
     names.push_back(name.substr(0, mark));
-  while (const auto layer = partition::layer_of_step(names.back())) names.push_back(*layer);
+  while (const auto layer = layer_of_step(names.back())) names.push_back(*layer);
   return names;
 }
 

@@ -18,8 +18,6 @@
 namespace tandem::placement {
 namespace {
 
-using partition::DevicePtr;
-
 // Within the noise of a short timing, one device is the safer plan.
 constexpr double kLeastGain = 1.02;
 constexpr double kHopeless = 1.5;
@@ -55,7 +53,7 @@ class Planner {
 
   Decision decide(std::string_view saved_plan) {
     if (config_.plan_file) return follow_file(config_.plan_file->string(), saved_plan);
-    listed_ = partition::place(graph_, config_, registry_);
+    listed_ = placement::place(graph_, config_, registry_);
     survey();
     // Whoever lists the reference before a real device is not asking for speed.
     const auto is_real = [](const DevicePtr& device) { return !backends::is_reference(*device); };
@@ -118,7 +116,7 @@ class Planner {
   }
 
   std::vector<partition::Choice> prefer(std::vector<DevicePtr> devices, std::string reason) const {
-    return partition::place(graph_, config_, registry_,
+    return placement::place(graph_, config_, registry_,
                             {std::move(devices), std::move(reason), false});
   }
 
@@ -198,14 +196,14 @@ class Planner {
     return in_context(file, [&] { return follow(saved, {{}, "the saved plan", true}); });
   }
 
-  Decision follow(const SavedPlan& saved, partition::Preference preference) {
+  Decision follow(const SavedPlan& saved, Preference preference) {
     const backends::AbiGraph abi(graph_);
     std::vector<std::vector<partition::Choice>> all_choices;
     for (const DeviceNames& names : saved.placements) {
       preference.devices.clear();
       for (const std::string& name : names)
         preference.devices.push_back(name.empty() ? nullptr : registry_.find(name));
-      all_choices.push_back(partition::place(graph_, config_, registry_, preference));
+      all_choices.push_back(placement::place(graph_, config_, registry_, preference));
       for (const partition::Choice& choice : all_choices.back()) add_costs(choice.device, abi);
     }
     return conclude(realise(std::move(all_choices)), saved.candidates);

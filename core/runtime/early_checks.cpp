@@ -5,9 +5,9 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "graph/patterns.hpp"
-#include "partition/layer_names.hpp"
-#include "partition/placement.hpp"
 #include "passes/passes.hpp"
+#include "placement/layer_names.hpp"
+#include "placement/placer.hpp"
 #include "placement/plan_file.hpp"
 
 namespace tandem {
@@ -35,10 +35,10 @@ std::optional<graph::Graph> sample_graph(const graph::Source& source) {
 
 void check_pattern(const graph::Source& source, const std::string& pattern,
                    const std::string& setting) {
-  if (partition::matches_a_name(pattern, source.layer_names)) return;
+  if (placement::matches_a_name(pattern, source.layer_names)) return;
   // Only a graph shows which steps the layers become. An empty one matches nothing.
   const std::optional<graph::Graph> sample =
-      partition::could_match_a_step(pattern, source.layer_names) ? sample_graph(source)
+      placement::could_match_a_step(pattern, source.layer_names) ? sample_graph(source)
                                                                  : graph::Graph();
   if (sample) {
     graph::match_layers(*sample, pattern, setting, false);
@@ -54,11 +54,11 @@ void check_pattern(const graph::Source& source, const std::string& pattern,
 void check_settings(const graph::Source& source, const Config& config, std::string_view saved_plan,
                     backends::Registry& registry) {
   for (const LayerPrecision& rule : config.layer_precisions) {
-    check_pattern(source, rule.pattern, partition::title_of(rule));
+    check_pattern(source, rule.pattern, placement::title_of(rule));
   }
   for (const Pin& pin : config.pins) {
-    partition::find_allowed(pin.device, partition::title_of(pin), config, registry);
-    check_pattern(source, pin.pattern, partition::title_of(pin));
+    placement::find_allowed(pin.device, placement::title_of(pin), config, registry);
+    check_pattern(source, pin.pattern, placement::title_of(pin));
   }
   if (!config.plan_file) return;
   const std::string file = config.plan_file->string();
@@ -66,7 +66,7 @@ void check_settings(const graph::Source& source, const Config& config, std::stri
     in_context(file, [&] { registry.find(device); });
     // Pins may take all the layers from a device that is not listed.
     if (config.pins.empty())
-      partition::find_allowed(device, fmt::format("{}: '{}'", file, device), config, registry);
+      placement::find_allowed(device, fmt::format("{}: '{}'", file, device), config, registry);
   }
 }
 

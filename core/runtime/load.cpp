@@ -1,7 +1,8 @@
-// Network::load: tells the formats apart by content.
+// A Network from and to a file. The formats are told apart by content.
 #include <tandem/network.hpp>
 
 #include "formats/input_names.hpp"
+#include "formats/onnx/export.hpp"
 #include "formats/onnx/import.hpp"
 #include "formats/tflite/import.hpp"
 #include "runtime/internals.hpp"
@@ -19,7 +20,12 @@ std::vector<std::string> input_names(const std::filesystem::path& file) {
 
 Network Network::load(const std::filesystem::path& file, const InputShapes& shapes) {
   if (tflite::is_model(file)) return Internals::network(tflite::open(file), shapes);
-  return onnx::load(file, shapes);
+  onnx::Opened opened = onnx::open(file, shapes);
+  return Internals::network(std::move(opened.source), opened.shapes);
+}
+
+void Network::save(const std::filesystem::path& onnx_file) const {
+  onnx::save(Internals::graph(*this), onnx_file);
 }
 
 }  // namespace tandem

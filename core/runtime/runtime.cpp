@@ -3,8 +3,9 @@
 #include "base/cancellation.hpp"
 #include "base/fail.hpp"
 #include "graph/patterns.hpp"
+#include "isolation/isolate.hpp"
 #include "passes/passes.hpp"
-#include "precision/exemptions.hpp"
+#include "passes/precision.hpp"
 #include "runtime/early_checks.hpp"
 #include "runtime/state.hpp"
 
@@ -21,7 +22,7 @@ void hint_precision(graph::Node& node, Precision precision) {
 
 Runtime::State::State(Config given)
     : config(std::move(given)),
-      registry(config, std::make_shared<backends::ThreadPool>(config.threads)) {
+      registry(config, std::make_shared<backends::ThreadPool>(config.threads), isolation::isolate) {
   if (!(config.planning_seconds >= 0)) fail("planning_seconds must be 0 or more");
   for (const std::string& name : config.devices) registry.find(name);
 }
@@ -37,9 +38,9 @@ graph::Graph Runtime::State::optimise(graph::Graph graph) {
     if (hint != node.hints.end() && hint->second == "f32") exact.push_back(&node);
   }
   for (graph::Node& node : graph.nodes) hint_precision(node, config.precision);
-  precision::exempt_fragile_layers(graph, config.precision);
+  passes::exempt_fragile_layers(graph, config.precision);
   for (const LayerPrecision& rule : config.layer_precisions) {
-    const std::string context = partition::title_of(rule);
+    const std::string context = placement::title_of(rule);
     for (const graph::NodeId id : graph::match_layers(graph, rule.pattern, context, true)) {
       hint_precision(graph.nodes[id], rule.precision);
     }

@@ -3,6 +3,7 @@
 #include "backends/registry.hpp"
 #include "core/simulated.hpp"
 #include "partition/schedule.hpp"
+#include "placement/placer.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"
 
@@ -26,7 +27,7 @@ Plan plan_of(const Network& network, const Config& config) { return Runtime(conf
 partition::Schedule schedule_of(const Network& network, const Config& config) {
   backends::Registry registry(config, std::make_shared<backends::ThreadPool>(1));
   const graph::Graph& graph = Internals::graph(network);
-  return partition::schedule(graph, partition::place(graph, config, registry));
+  return partition::schedule(graph, placement::place(graph, config, registry));
 }
 
 TEST_CASE("a layer goes to the first listed device that takes it") {

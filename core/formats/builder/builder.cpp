@@ -6,7 +6,6 @@
 
 #include "base/fail.hpp"
 #include "formats/builder/lowering.hpp"
-#include "runtime/internals.hpp"
 
 namespace tandem {
 namespace {
@@ -114,7 +113,7 @@ void Builder::output(const Value& value, const layers::Output& output) {
 
 Network Builder::network() const {
   if (state_->graph.outputs.empty()) fail("the network has no Output");
-  return Internals::network(state_->graph);
+  return {std::make_shared<const graph::Graph>(state_->graph), nullptr};
 }
 
 }  // namespace tandem

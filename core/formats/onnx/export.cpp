@@ -1,16 +1,14 @@
-// Network::save: from the graph to an ONNX model.
+#include "formats/onnx/export.hpp"
+
 #include <algorithm>
-#include <tandem/network.hpp>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "formats/layer_writer.hpp"
 #include "formats/onnx/model.hpp"
 #include "graph/operators.hpp"
-#include "runtime/internals.hpp"
 
-namespace tandem {
-namespace onnx {
+namespace tandem::onnx {
 namespace {
 
 using graph::Ints;
@@ -256,12 +254,10 @@ void require_distinct_ports(const graph::Graph& graph) {
 }
 
 }  // namespace
-}  // namespace onnx
 
-void Network::save(const std::filesystem::path& onnx_file) const {
-  const graph::Graph& graph = Internals::graph(*this);
-  in_context(onnx_file.string(), [&] { onnx::require_distinct_ports(graph); });
-  onnx::write_model(onnx::Exporter(graph).run(), onnx_file);
+void save(const graph::Graph& graph, const std::filesystem::path& file) {
+  in_context(file.string(), [&] { require_distinct_ports(graph); });
+  write_model(Exporter(graph).run(), file);
 }
 
-}  // namespace tandem
+}  // namespace tandem::onnx

@@ -8,7 +8,6 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "formats/onnx/layer.hpp"
-#include "runtime/internals.hpp"
 
 namespace tandem::onnx {
 namespace {
@@ -175,7 +174,7 @@ InputShapes completed(const Model& model, InputShapes shapes) {
 
 }  // namespace
 
-Network load(const std::filesystem::path& file, const InputShapes& shapes) {
+Opened open(const std::filesystem::path& file, const InputShapes& shapes) {
   const auto model = std::make_shared<Model>(read_model(file));
   graph::Source source = in_context(file.string(), [&] {
     check_opset(*model);
@@ -187,7 +186,7 @@ Network load(const std::filesystem::path& file, const InputShapes& shapes) {
   source.build = [model, file](const std::vector<graph::GivenInput>& inputs) {
     return in_context(file.string(), [&] { return build_graph(*model, inputs); });
   };
-  return Internals::network(std::move(source), completed(*model, shapes));
+  return {std::move(source), completed(*model, shapes)};
 }
 
 }  // namespace tandem::onnx

@@ -11,7 +11,12 @@
 
 namespace tandem::onnx {
 
-Network load(const std::filesystem::path& file, const InputShapes& shapes);
+struct Opened {
+  graph::Source source;
+  InputShapes shapes;  ///< The given ones, and those that follow from them.
+};
+
+Opened open(const std::filesystem::path& file, const InputShapes& shapes);
 
 /// The model's nodes have unique names and known operators, and each follows those that it reads.
 graph::Graph build_graph(const Model& model, const std::vector<graph::GivenInput>& inputs);

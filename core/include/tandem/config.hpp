@@ -1,6 +1,7 @@
 // What a runtime loads, and where layers run. docs/configuration.md describes the file.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -32,6 +33,17 @@ struct LayerPrecision {
   std::string pattern;
   Precision precision = Precision::kFloat32;
 };
+
+/// The sizes that a dimension may take, both ends included. Equal ends fix it.
+struct DimensionRange {
+  std::int64_t min = 0;
+  std::int64_t max = 0;
+
+  bool operator==(const DimensionRange&) const = default;
+};
+
+/// By the names that a model's file gives to the open dimensions of its inputs.
+using Dimensions = std::map<std::string, DimensionRange>;
 
 enum class Goal {
   kLatency,     ///< The shortest time for one request.
@@ -76,6 +88,9 @@ struct TANDEM_API Config {
   /// For compiled kernels, costs and plans. Unset means the user's cache folder, and empty means no
   /// cache.
   std::optional<std::filesystem::path> cache_folder;
+
+  /// A run with a size outside its range is an error, and so is a name that the model lacks.
+  Dimensions dimensions;
 };
 
 }  // namespace tandem

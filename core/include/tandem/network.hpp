@@ -34,6 +34,7 @@ class TANDEM_API Network {
   std::vector<TensorInfo> outputs() const;
 
  private:
+  friend class Builder;
   friend struct Internals;
   Network(std::shared_ptr<const graph::Graph> graph, std::shared_ptr<const graph::Source> source);
 

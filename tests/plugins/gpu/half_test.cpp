@@ -1,4 +1,4 @@
-// What f16 may round, and what it must keep: see gpu/half_storage.hpp and precision/exemptions.hpp.
+// What f16 may round, and what it must keep: see gpu/half_storage.hpp and passes/precision.hpp.
 #include <algorithm>
 #include <functional>
 #include <random>

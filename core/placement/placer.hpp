@@ -1,31 +1,21 @@
-// The choice of a device for each layer.
+// A device for each layer, from the settings and from what the devices take. Nothing is measured.
 #pragma once
 
-#include <cstdint>
-#include <memory>
 #include <string>
 #include <tandem/config.hpp>
 #include <vector>
 
 #include "graph/graph.hpp"
+#include "partition/choice.hpp"
 
 namespace tandem::backends {
-class Device;
 class Registry;
 }  // namespace tandem::backends
 
-namespace tandem::partition {
+namespace tandem::placement {
 
-using DevicePtr = std::shared_ptr<backends::Device>;
-
-struct Choice {
-  DevicePtr device;
-  /// Layers that share a number other than 0 must stay in one partition.
-  std::uint32_t group = 0;
-  bool is_fixed = false;  ///< By a pin or a hint, so the planner leaves it.
-  std::string reason;
-  std::vector<std::string> warnings;
-};
+using partition::Choice;
+using partition::DevicePtr;
 
 /// Where the planner or a saved plan wants the layers.
 struct Preference {
@@ -48,4 +38,4 @@ std::string title_of(const LayerPrecision& rule);
 std::vector<Choice> place(const graph::Graph& graph, const Config& config,
                           backends::Registry& registry, const Preference& preference = {});
 
-}  // namespace tandem::partition
+}  // namespace tandem::placement

@@ -1,4 +1,4 @@
-#include "precision/exemptions.hpp"
+#include "passes/precision.hpp"
 
 #include <fmt/format.h>
 
@@ -10,7 +10,7 @@
 #include "base/elements.hpp"
 #include "base/log.hpp"
 
-namespace tandem::precision {
+namespace tandem::passes {
 namespace {
 
 using graph::Graph;
@@ -239,4 +239,4 @@ void exempt_fragile_layers(Graph& graph, Precision precision) {
   if (precision == Precision::kFloat16) MagnitudeTracker(graph).exempt_overflowing_products();
 }
 
-}  // namespace tandem::precision
+}  // namespace tandem::passes

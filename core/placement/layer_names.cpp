@@ -1,4 +1,4 @@
-#include "partition/layer_names.hpp"
+#include "placement/layer_names.hpp"
 
 #include <fnmatch.h>
 
@@ -6,7 +6,7 @@
 
 #include "graph/operators.hpp"
 
-namespace tandem::partition {
+namespace tandem::placement {
 
 std::optional<std::string_view> layer_of_step(std::string_view name) {
   static const std::vector<std::string_view> operators = graph::core_operators();
@@ -36,4 +36,4 @@ bool could_match_a_step(const std::string& pattern, const std::vector<std::strin
   });
 }
 
-}  // namespace tandem::partition
+}  // namespace tandem::placement

@@ -1,4 +1,4 @@
-#include "partition/placement.hpp"
+#include "placement/placer.hpp"
 
 #include <algorithm>
 #include <map>
@@ -9,7 +9,7 @@
 #include "graph/patterns.hpp"
 #include "partition/partitions.hpp"
 
-namespace tandem::partition {
+namespace tandem::placement {
 namespace {
 
 using backends::Answer;
@@ -192,7 +192,7 @@ class Placer {
       const DevicePtr& taken = taken_by(id);
       if (!taken || taken == device) open.push_back(id);
     }
-    const Edge edge = edge_of(graph_, uses_, open);
+    const partition::Edge edge = partition::edge_of(graph_, uses_, open);
     const graph::Graph part = graph::extract(graph_, open, edge.inputs, edge.outputs);
     std::vector<Answer> given = device->query(backends::AbiGraph(part));
     Answers answers;
@@ -267,4 +267,4 @@ std::vector<Choice> place(const graph::Graph& graph, const Config& config,
   return Placer(graph, config, registry).place(preference);
 }
 
-}  // namespace tandem::partition
+}  // namespace tandem::placement

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tandem::partition {
+namespace tandem::placement {
 
 /// For a name that has the form of a step's, that of its layer.
 std::optional<std::string_view> layer_of_step(std::string_view name);
@@ -16,4 +16,4 @@ bool matches_a_name(const std::string& pattern, const std::vector<std::string>& 
 /// Whether some graph of these layers could have a step that the glob matches.
 bool could_match_a_step(const std::string& pattern, const std::vector<std::string>& layers);
 
-}  // namespace tandem::partition
+}  // namespace tandem::placement

@@ -1,1 +1,0 @@
-target_sources(tandem_objects PRIVATE exemptions.cpp)
