@@ -16,8 +16,8 @@ class Device : public sdk::Device {
   std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override {
     Schedule schedule(kernels_, common_half(graph), host_.thread_count());
     lower(graph, allow_winograd_, schedule);
-    constants_.load(schedule, host_);
-    return make_program(std::move(schedule), host_, scratch_);
+    Constants constants = constants_.load(schedule, host_);
+    return make_program(std::move(schedule), std::move(constants), {}, host_, scratch_);
   }
 
  private:

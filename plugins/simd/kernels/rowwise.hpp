@@ -9,12 +9,13 @@ namespace tandem::simd {
 template <class V, class Body>
 void map_rows(const Rows& given, Body body) {
   const Rows rows = given;  // Stores cannot alias a local copy.
+  const size_t whole = rows.length / V::kLanes * V::kLanes;
+  const size_t rest = rows.length - whole;
   for (size_t i = 0; i < rows.count; ++i) {
     const float* input = rows.input + i * rows.input_stride;
     float* output = rows.output + i * rows.output_stride;
-    for (size_t j = 0; j < rows.length; j += V::kLanes) {
-      store_up_to<V>(output + j, body(load_up_to<V>(input + j, rows.length - j)), rows.length - j);
-    }
+    for (size_t j = 0; j < whole; j += V::kLanes) V::store(output + j, body(V::load(input + j)));
+    if (rest != 0) V::store_first(output + whole, body(V::load_first(input + whole, rest)), rest);
   }
 }
 
@@ -63,18 +64,28 @@ void activate(const Activation& activation, const Rows& rows) {
   }
 }
 
+/// An operand that repeats is spread over a vector, which the loop reads with a step of 0.
 template <class V, size_t... Indices, class Body>
 void combine(const Operation& given, Body body) {
   const Operation operation = given;
+  const size_t whole = operation.length / V::kLanes * V::kLanes;
+  const size_t rest = operation.length - whole;
+  const size_t steps[] = {operation.operands[Indices].repeats ? 0 : V::kLanes...};
+  float repeated[sizeof...(Indices)][V::kLanes];
   for (size_t i = 0; i < operation.rows; ++i) {
+    const auto start = [&](size_t k) __attribute__((always_inline)) -> const float* {
+      const float* row = operation.operands[k].data + i * operation.operands[k].stride;
+      if (steps[k] != 0) return row;
+      V::store(repeated[k], V::broadcast(*row));
+      return repeated[k];
+    };
+    const float* inputs[] = {start(Indices)...};
     float* output = operation.output + i * operation.output_stride;
-    for (size_t j = 0; j < operation.length; j += V::kLanes) {
-      const auto fetch = [&](const Operand& operand) {
-        const float* row = operand.data + i * operand.stride;
-        return operand.repeats ? V::broadcast(*row) : load_up_to<V>(row + j, operation.length - j);
-      };
-      store_up_to<V>(output + j, body(fetch(operation.operands[Indices])...), operation.length - j);
+    for (size_t j = 0; j < whole; j += V::kLanes) {
+      V::store(output + j, body(V::load(inputs[Indices])...));
+      ((inputs[Indices] += steps[Indices]), ...);
     }
+    if (rest != 0) V::store_first(output + whole, body(V::load_first(inputs[Indices], rest)...), rest);
   }
 }
 

@@ -51,7 +51,13 @@ float fold_row(const float* row, size_t length, float neutral, Term term, Join j
     const Floats<V> tail = term(V::load_first(row + whole, length - whole));
     totals = lanes < static_cast<float>(length - whole) ? tail : totals;
   }
-  for (size_t j = 0; j < whole; j += V::kLanes) totals = join(term(V::load(row + j)), totals);
+  const auto at = [&](size_t k) __attribute__((always_inline)) { return term(V::load(row + k)); };
+  size_t j = 0;
+  // Four vectors join each other first, or each would wait for the one before it.
+  for (; j + 4 * V::kLanes <= whole; j += 4 * V::kLanes) {
+    totals = join(join(join(at(j), at(j + V::kLanes)), join(at(j + 2 * V::kLanes), at(j + 3 * V::kLanes))), totals);
+  }
+  for (; j < whole; j += V::kLanes) totals = join(at(j), totals);
   // Each round folds the upper lanes onto the lower ones.
   TANDEM_UNROLL for (size_t half = V::kLanes / 2; half != 0; half /= 2) {
     Floats<V> upper = totals;

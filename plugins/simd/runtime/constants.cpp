@@ -14,7 +14,7 @@ std::vector<size_t> constants_in_use(const Schedule& schedule) {
   std::vector<size_t> buffers;
   for (const Phase& phase : schedule.phases) {
     for (const Place place : phase.reads) {
-      if (schedule.is_constant(place) && !seen[place.buffer]) buffers.push_back(place.buffer);
+      if (schedule.buffers[place.buffer].kind == Buffer::Kind::kConstant && !seen[place.buffer]) buffers.push_back(place.buffer);
       seen[place.buffer] = true;
     }
   }
@@ -34,12 +34,41 @@ void follow(const Recipe& recipe, float* destination, sdk::Host host) {
 
 }  // namespace
 
-void ConstantStore::load(Schedule& schedule, sdk::Host host) {
+std::span<const Constants::Form> Constants::forms_of(const sdk::Value& value) const {
+  if (value.index() >= by_value_.size()) return {};
+  return by_value_[value.index()];
+}
+
+bool Constants::has(const sdk::Value& value, std::string_view kind) const {
+  return std::ranges::any_of(forms_of(value), [&](const Form& form) {
+    return form.format.starts_with(kind) && form.format[kind.size()] == ':';
+  });
+}
+
+void Constants::bind(Schedule& schedule) const {
+  for (const Phase& phase : schedule.phases) {
+    for (const Place place : phase.reads) {
+      Buffer& buffer = schedule.buffers[place.buffer];
+      if (buffer.kind != Buffer::Kind::kConstant || buffer.data != nullptr) continue;
+      const Recipe& recipe = schedule.recipes[buffer.position];
+      const std::span<const Form> forms = forms_of(recipe.source);
+      const auto form = std::ranges::find(forms, recipe.packing.format, &Form::format);
+      if (form == forms.end()) {
+        throw sdk::Unsupported("this shape needs '" + std::string(recipe.source.name()) + "' in another layout");
+      }
+      buffer.data = form->data.get();
+    }
+  }
+  schedule.recipes = {};
+}
+
+Constants ConstantStore::load(const Schedule& schedule, sdk::Host host) {
   struct Job {
     const Recipe* recipe;
     size_t offset;
   };
   const std::vector<size_t> wanted = constants_in_use(schedule);
+  std::vector<std::shared_ptr<const float>> data(wanted.size());
   std::vector<Job> jobs;
   std::map<std::string, size_t> offsets;
   size_t floats = 0;
@@ -50,13 +79,13 @@ void ConstantStore::load(Schedule& schedule, sdk::Host host) {
     std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
     size_after_sweep_ = loaded_.size();
   }
-  for (const size_t index : wanted) {
-    Buffer& buffer = schedule.buffers[index];
-    const Recipe& recipe = *schedule.recipes[index];
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    const Buffer& buffer = schedule.buffers[wanted[i]];
+    const Recipe& recipe = schedule.recipes[buffer.position];
     if (const auto entry = loaded_.find(key_of(recipe)); entry != loaded_.end()) {
-      buffer.data = entry->second.lock();
+      data[i] = entry->second.lock();
     }
-    if (buffer.data || !offsets.emplace(key_of(recipe), floats).second) continue;
+    if (data[i] || !offsets.emplace(key_of(recipe), floats).second) continue;
     jobs.push_back({&recipe, floats});
     floats += round_up(buffer.floats, kCacheLineFloats);
   }
@@ -69,15 +98,20 @@ void ConstantStore::load(Schedule& schedule, sdk::Host host) {
   host.parallel_for(jobs.size(),
                     [&](size_t i) { follow(*jobs[i].recipe, block.get() + jobs[i].offset, host); });
 
+  Constants constants;
   lock.lock();
-  for (const size_t index : wanted) {
-    Buffer& buffer = schedule.buffers[index];
-    if (buffer.data) continue;
-    const std::string key = key_of(*schedule.recipes[index]);
-    buffer.data = {block, block.get() + offsets[key]};
-    loaded_[key] = buffer.data;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    const Recipe& recipe = schedule.recipes[schedule.buffers[wanted[i]].position];
+    if (!data[i]) {
+      const std::string key = key_of(recipe);
+      data[i] = {block, block.get() + offsets[key]};
+      loaded_[key] = data[i];
+    }
+    const size_t value = recipe.source.index();
+    if (value >= constants.by_value_.size()) constants.by_value_.resize(value + 1);
+    constants.by_value_[value].push_back({recipe.packing.format, std::move(data[i])});
   }
-  schedule.recipes.clear();
+  return constants;
 }
 
 }  // namespace tandem::simd

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <tandem/sdk/host.hpp>
 
@@ -11,10 +12,31 @@
 
 namespace tandem::simd {
 
+/// The constants of one program, each in the forms that its steps read. They serve every shape.
+class Constants {
+ public:
+  /// Whether the value has been packed by `packing_format(kind, ...)`.
+  bool has(const sdk::Value& value, std::string_view kind) const;
+  /// Gives its data to each constant buffer that a phase reads, and drops the recipes. Throws
+  /// sdk::Unsupported if the schedule needs a form that is not here.
+  void bind(Schedule& schedule) const;
+
+ private:
+  friend class ConstantStore;
+
+  struct Form {
+    std::string format;
+    std::shared_ptr<const float> data;
+  };
+  std::span<const Form> forms_of(const sdk::Value& value) const;
+
+  std::vector<std::vector<Form>> by_value_;
+};
+
 class ConstantStore {
  public:
-  /// Gives its data to each constant buffer that a phase reads, and drops the recipes.
-  void load(Schedule& schedule, sdk::Host host);
+  /// Reads and packs each constant that a phase reads, unless another program has done so.
+  Constants load(const Schedule& schedule, sdk::Host host);
 
  private:
   std::mutex mutex_;

@@ -71,13 +71,11 @@ struct WorkShare {
   Range tickets;
 };
 
-class Program : public sdk::Program {
- public:
-  Program(Schedule lowered, sdk::Host lender, ScratchPool& shared)
-      : schedule(std::move(lowered)),
-        host(lender),
-        pool(shared),
-        arena_floats(plan_arena(schedule)) {
+/// A schedule for one shape, with its memory laid out and its items shared among threads.
+struct ExecutionPlan {
+  ExecutionPlan(Schedule lowered, const Constants& constants)
+      : schedule(std::move(lowered)), arena_floats(plan_arena(schedule)) {
+    constants.bind(schedule);
     // Waking a thread takes about this long.
     constexpr double kLeastShareNs = 20e3;
     double cost_ns = 0;
@@ -88,7 +86,9 @@ class Program : public sdk::Program {
     threads =
         std::clamp<size_t>(static_cast<size_t>(cost_ns / kLeastShareNs), 1, schedule.threads());
 
-    Dims dealt(threads);
+    std::vector<size_t> dealt(threads);
+    sharers_of_phase.reserve(schedule.phases.size());
+    work_shares.reserve(schedule.phases.size() * threads);
     for (const Phase& phase : schedule.phases) {
       const size_t sharers = std::min({threads, phase.items, schedule.threads_for(phase.cost_ns)});
       sharers_of_phase.push_back(sharers);
@@ -100,35 +100,56 @@ class Program : public sdk::Program {
     }
   }
 
-  std::unique_ptr<sdk::Instance> instantiate() const override;
-
-  ScratchPool::Loan borrow_memory() const {
-    return {pool, arena_floats + threads * scratch_floats};
-  }
+  size_t floats() const { return arena_floats + threads * scratch_floats; }
 
   Schedule schedule;
-  sdk::Host host;
-  ScratchPool& pool;
   size_t arena_floats;
   size_t scratch_floats = 0;
   size_t threads;
-  Dims sharers_of_phase;
+  std::vector<size_t> sharers_of_phase;
   std::vector<WorkShare> work_shares;  ///< By phase, then thread.
+};
+
+struct Program : sdk::Program {
+  Program(Schedule schedule, Constants loaded, Relower lower, sdk::Host lender, ScratchPool& shared)
+      : constants(std::move(loaded)),
+        first_plan(std::move(schedule), constants),
+        relower(std::move(lower)),
+        host(lender),
+        pool(shared) {}
+
+  std::unique_ptr<sdk::Instance> instantiate() const override;
+
+  Constants constants;
+  ExecutionPlan first_plan;
+  Relower relower;
+  sdk::Host host;
+  ScratchPool& pool;
 };
 
 class Instance : public sdk::Instance {
  public:
-  explicit Instance(const Program& program) : program_(program), next_tickets_(program.threads) {
-    program.borrow_memory();  // So that a lack of memory shows now.
-    for (const Buffer& buffer : program.schedule.buffers) {
-      addresses_.push_back(const_cast<float*>(buffer.data.get()));
-    }
+  explicit Instance(const Program& program)
+      : program_(program),
+        relower_(program.relower),
+        plan_(&program.first_plan),
+        next_tickets_(plan_->schedule.threads()) {
+    // So that a lack of memory shows now. The first shape of an open program may never be run.
+    if (!relower_) ScratchPool::Loan(program.pool, plan_->floats());
+  }
+
+  void reshape(const sdk::Graph& graph) override {
+    if (!relower_) return sdk::Instance::reshape(graph);
+    // The old plan goes first, so that the new one gets its memory, which is in the cache.
+    plan_ = &program_.first_plan;
+    own_plan_.reset();
+    plan_ = &own_plan_.emplace(relower_(graph, program_.constants), program_.constants);
   }
 
   void run(const sdk::Arguments& arguments) override { run(arguments, nullptr); }
 
   std::vector<sdk::StepTime> profile(const sdk::Arguments& arguments) override {
-    const Schedule& schedule = program_.schedule;
+    const Schedule& schedule = plan_->schedule;
     std::vector<Clock::time_point> starts(schedule.phases.size() + 1, Clock::now());
     run(arguments, starts.data() + 1);
 
@@ -150,24 +171,27 @@ class Instance : public sdk::Instance {
 
  private:
   void run(const sdk::Arguments& arguments, Clock::time_point* phase_ends) {
-    const ScratchPool::Loan loan = program_.borrow_memory();
+    const ScratchPool::Loan loan(program_.pool, plan_->floats());
+    addresses_.resize(plan_->schedule.buffers.size());
     memory_ = loan.data();
     for (size_t i = 0; i < addresses_.size(); ++i) {
-      const Buffer& buffer = program_.schedule.buffers[i];
+      const Buffer& buffer = plan_->schedule.buffers[i];
       if (buffer.kind == Buffer::Kind::kTemporary) {
         addresses_[i] = memory_ + buffer.position;
       } else if (buffer.kind == Buffer::Kind::kInput) {
         addresses_[i] = const_cast<float*>(arguments.input<float>(buffer.position));
       } else if (buffer.kind == Buffer::Kind::kOutput) {
         addresses_[i] = arguments.output<float>(buffer.position);
+      } else {
+        addresses_[i] = const_cast<float*>(buffer.data);
       }
     }
     finished_items_.value.store(0, std::memory_order_relaxed);
     for (Counter& ticket : next_tickets_) ticket.value.store(0, std::memory_order_relaxed);
-    if (program_.threads == 1) {
+    if (plan_->threads == 1) {
       work(0, phase_ends);
     } else {
-      program_.host.parallel_for(program_.threads,
+      program_.host.parallel_for(plan_->threads,
                                  [&](size_t thread) { work(thread, phase_ends); });
     }
     fault_.throw_if_reported();
@@ -177,11 +201,11 @@ class Instance : public sdk::Instance {
   /// threads come late or never.
   void work(size_t thread, Clock::time_point* phase_ends) {
     const Frame frame{addresses_.data(),
-                      memory_ + program_.arena_floats + thread * program_.scratch_floats, &fault_};
+                      memory_ + plan_->arena_floats + thread * plan_->scratch_floats, &fault_};
     size_t target = 0;
-    for (size_t phase = 0; phase < program_.schedule.phases.size(); ++phase) {
-      target += program_.schedule.phases[phase].items;
-      const size_t sharers = program_.sharers_of_phase[phase];
+    for (size_t phase = 0; phase < plan_->schedule.phases.size(); ++phase) {
+      target += plan_->schedule.phases[phase].items;
+      const size_t sharers = plan_->sharers_of_phase[phase];
       // A thread with no share of a small phase leaves it to the others, unless they are absent.
       if (thread >= sharers) linger(target);
       for (size_t i = 0; i < sharers; ++i) {
@@ -206,12 +230,12 @@ class Instance : public sdk::Instance {
 
   /// Runs what is left of a phase in one queue, and returns how many items that was.
   size_t drain(size_t phase, size_t queue, const Frame& frame) {
-    const WorkShare& work_share = program_.work_shares[phase * program_.threads + queue];
+    const WorkShare& work_share = plan_->work_shares[phase * plan_->threads + queue];
     std::atomic<size_t>& next = next_tickets_[queue].value;
     size_t done = 0;
     for (size_t ticket = next.load(std::memory_order_relaxed); ticket < work_share.tickets.end;) {
       if (!next.compare_exchange_weak(ticket, ticket + 1, std::memory_order_relaxed)) continue;
-      program_.schedule.phases[phase].run(
+      plan_->schedule.phases[phase].run(
           frame, work_share.first_item + ticket++ - work_share.tickets.begin);
       ++done;
     }
@@ -219,10 +243,13 @@ class Instance : public sdk::Instance {
   }
 
   const Program& program_;
+  Relower relower_;
+  std::optional<ExecutionPlan> own_plan_;
+  const ExecutionPlan* plan_;
   float* memory_ = nullptr;
   std::vector<float*> addresses_;
   std::vector<Counter> next_tickets_;
-  IndexFault fault_;
+  Fault fault_;
   Counter finished_items_;
   PhaseBarrier barrier_;
 };
@@ -233,8 +260,8 @@ std::unique_ptr<sdk::Instance> Program::instantiate() const {
 
 }  // namespace
 
-std::unique_ptr<sdk::Program> make_program(Schedule schedule, sdk::Host host, ScratchPool& pool) {
-  return std::make_unique<Program>(std::move(schedule), host, pool);
+std::unique_ptr<sdk::Program> make_program(Schedule schedule, Constants constants, Relower relower, sdk::Host host, ScratchPool& pool) {
+  return std::make_unique<Program>(std::move(schedule), std::move(constants), std::move(relower), host, pool);
 }
 
 }  // namespace tandem::simd

@@ -5,12 +5,17 @@
 #include <tandem/sdk/backend.hpp>
 #include <tandem/sdk/host.hpp>
 
+#include "simd/runtime/constants.hpp"
 #include "simd/runtime/schedule.hpp"
 #include "simd/runtime/scratch_pool.hpp"
 
 namespace tandem::simd {
 
-/// The schedule's constants must be loaded.
-std::unique_ptr<sdk::Program> make_program(Schedule schedule, sdk::Host host, ScratchPool& pool);
+/// Lowers a program's graph in another shape. Each instance calls a copy of its own.
+using Relower = std::function<Schedule(const sdk::Graph&, const Constants&)>;
+
+/// Without `relower`, the program has only the schedule's shape.
+std::unique_ptr<sdk::Program> make_program(Schedule schedule, Constants constants, Relower relower,
+                                           sdk::Host host, ScratchPool& pool);
 
 }  // namespace tandem::simd

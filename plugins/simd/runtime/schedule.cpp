@@ -1,9 +1,30 @@
 #include "simd/runtime/schedule.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "simd/runtime/constants.hpp"
+
 namespace tandem::simd {
+namespace {
+
+template <class Numbers>
+void append(std::string& key, const Numbers& numbers) {
+  key += static_cast<char>(numbers.size());
+  key.append(reinterpret_cast<const char*>(std::to_address(numbers.begin())), numbers.size() * sizeof(size_t));
+}
+
+}  // namespace
+
+std::string packing_format(std::string_view kind, std::initializer_list<size_t> numbers) {
+  constexpr size_t kUsualSize = 160;
+  std::string key;
+  key.reserve(kUsualSize);
+  key.append(kind).append(1, ':');
+  append(key, numbers);
+  return key;
+}
 
 const HalfKernels* KernelSet::half_for(const sdk::Node& node) const {
   const auto found =
@@ -11,7 +32,7 @@ const HalfKernels* KernelSet::half_for(const sdk::Node& node) const {
   return found == halves.end() ? nullptr : *found;
 }
 
-void IndexFault::report(const std::string& in_layer, std::int64_t bad_index,
+void Fault::report(const std::string& in_layer, std::int64_t bad_index,
                         std::int64_t of_extent) {
   const std::string* none = nullptr;
   if (!layer.compare_exchange_strong(none, &in_layer)) return;
@@ -19,8 +40,11 @@ void IndexFault::report(const std::string& in_layer, std::int64_t bad_index,
   extent = of_extent;
 }
 
-void IndexFault::throw_if_reported() {
+void Fault::throw_if_reported() {
   if (layer == nullptr) return;
+  if (extent == 0) {
+    throw sdk::Failure(TANDEM_INVALID_ARGUMENT, "layer '" + *layer.exchange(nullptr) + "': an integer is divided by zero");
+  }
   throw sdk::Failure(TANDEM_INVALID_ARGUMENT, "layer '" + *layer.exchange(nullptr) + "': index " +
                                                   std::to_string(index) + " is out of range for " +
                                                   std::to_string(extent) + " elements");
@@ -67,10 +91,26 @@ double Schedule::with_weights_ns(double computing_ns, size_t weights, size_t own
   return std::hypot(computing_ns, fetching_ns);
 }
 
-Place Schedule::add_buffer(Buffer buffer, std::optional<Recipe> recipe) {
-  buffers.push_back(std::move(buffer));
-  recipes.push_back(std::move(recipe));
+Place Schedule::add_buffer(const Buffer& buffer) {
+  buffers.push_back(buffer);
   return {buffers.size() - 1, 0};
+}
+
+Place Schedule::add_constant(Recipe recipe, size_t floats) {
+  recipes.push_back(std::move(recipe));
+  return add_buffer({.kind = Buffer::Kind::kConstant, .floats = floats, .position = recipes.size() - 1, .may_be_packed = true});
+}
+
+Place Schedule::as_variable(Place place) {
+  if (!is_constant(place)) return place;
+  Buffer alias = buffers[place.buffer];
+  alias.may_be_packed = false;
+  return add_buffer(alias) + place.offset;
+}
+
+bool Schedule::can_pack(Place source, std::string_view kind) const {
+  return packed_ == nullptr || !is_constant(source) ||
+         packed_->has(recipes[buffers[source.buffer].position].source, kind);
 }
 
 Place Schedule::add_argument(Buffer::Kind kind, size_t position) {
@@ -78,8 +118,7 @@ Place Schedule::add_argument(Buffer::Kind kind, size_t position) {
 }
 
 Place Schedule::add_constant(const sdk::Value& value) {
-  return add_buffer({Buffer::Kind::kConstant, divide_up(value.bytes(), sizeof(float))},
-                    Recipe{value});
+  return add_constant(Recipe{value}, divide_up(value.bytes(), sizeof(float)));
 }
 
 Place Schedule::add_temporary(size_t floats) {
@@ -95,19 +134,18 @@ View Schedule::add_byte_temporary(const Dims& dims, const Dims& order) {
 }
 
 Place Schedule::add_packed_typed(View source, Packing packing) {
-  packing.format += " from " + std::to_string(std::exchange(source.place.offset, 0));
+  append(packing.format, std::array{std::exchange(source.place.offset, 0)});
   return add_packed(source, std::move(packing));
 }
 
 Place Schedule::add_packed(const View& source, Packing packing) {
   const size_t floats = packing.floats;
   if (is_constant(source.place)) {
-    for (const Dims& numbers : {source.dims, source.strides, Dims{source.place.offset}}) {
-      for (const size_t number : numbers) packing.format.append(" ").append(std::to_string(number));
-    }
-    return add_buffer(
-        {Buffer::Kind::kConstant, floats},
-        Recipe{recipes[source.place.buffer]->source, source.place.offset, std::move(packing)});
+    append(packing.format, source.dims);
+    append(packing.format, source.strides);
+    append(packing.format, std::array{source.place.offset});
+    const sdk::Value value = recipes[buffers[source.place.buffer].position].source;
+    return add_constant({value, source.place.offset, std::move(packing)}, floats);
   }
   const Place packed = add_temporary(floats);
   add({.method = "pack",

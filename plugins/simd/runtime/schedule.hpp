@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <tandem/sdk/graph.hpp>
 #include <utility>
 #include <vector>
@@ -27,13 +28,14 @@ struct KernelSet {
   const HalfKernels* half_for(const sdk::Node& node) const;
 };
 
-/// An index out of range. A phase notes it and carries on, and the run fails at its end.
-struct IndexFault {
+/// An index out of range, or an integer divided by zero. A phase notes it and carries on, and the run fails at its end.
+struct Fault {
   std::atomic<const std::string*> layer = nullptr;
   std::int64_t index = 0;
-  std::int64_t extent = 0;
+  std::int64_t extent = 0;  ///< 0 for a division.
 
   void report(const std::string& in_layer, std::int64_t bad_index, std::int64_t of_extent);
+  void report_division(const std::string& in_layer) { report(in_layer, 0, 0); }
   void throw_if_reported();
 };
 
@@ -41,7 +43,7 @@ struct IndexFault {
 struct Frame {
   float* const* buffers;
   float* scratch;
-  IndexFault* fault;
+  Fault* fault;
 
   float* at(Place place) const { return buffers[place.buffer] + place.offset; }
   /// For a tensor of another type, whose offsets count its own elements.
@@ -66,22 +68,27 @@ struct Phase {
 
 /// Turns a tensor into the form that a kernel wants, in parts that can be made at once.
 struct Packing {
-  std::string format;  ///< With the source, this must determine the result.
+  std::string format;  ///< From `packing_format`. With the source, it must determine the result.
   size_t floats = 0;
   size_t parts = 1;
   std::function<void(const float* source, float* packed, size_t part)> pack;
 };
+
+/// A key that is quick to make, since each shape makes it again.
+std::string packing_format(std::string_view kind, std::initializer_list<size_t> numbers = {});
 
 struct Buffer {
   enum class Kind { kInput, kOutput, kTemporary, kConstant };
 
   Kind kind;
   size_t floats = 0;
-  size_t position = 0;  ///< Among the run's inputs or outputs, or a temporary's in the arena.
-  std::shared_ptr<const float> data;  ///< A constant's, once it is loaded.
+  /// Among the run's inputs, its outputs or the schedule's recipes; or an offset in the arena.
+  size_t position = 0;
+  const float* data = nullptr;  ///< A constant's, once it is bound.
+  bool may_be_packed = false;
 };
 
-/// How to fill a constant buffer. It is valid only while the partition is being compiled.
+/// How to fill a constant buffer. It is valid only during the host's call.
 struct Recipe {
   sdk::Value source;
   size_t offset = 0;
@@ -94,10 +101,13 @@ struct Step {
   size_t first_phase = 0;
 };
 
+class Constants;
+
 class Schedule {
  public:
-  Schedule(const KernelSet& kernels, const HalfKernels* half, size_t threads)
-      : kernels_(kernels.floats), integers_(kernels.integers), half_(half), threads_(threads) {}
+  /// `packed` is given for a further shape of a program, which must make do with those weights.
+  Schedule(const KernelSet& kernels, const HalfKernels* half, size_t threads, const Constants* packed = nullptr)
+      : kernels_(kernels.floats), integers_(kernels.integers), half_(half), threads_(threads), packed_(packed) {}
 
   const Kernels& kernels() const { return *kernels_; }
   const IntegerKernels& integers() const { return *integers_; }
@@ -123,7 +133,12 @@ class Schedule {
   View add_temporary(const Dims& dims, const Dims& order);
   /// Dense, for an 8-bit tensor.
   View add_byte_temporary(const Dims& dims, const Dims& order);
-  bool is_constant(Place place) const { return recipes[place.buffer].has_value(); }
+  bool is_constant(Place place) const { return buffers[place.buffer].may_be_packed; }
+  /// For a part of a constant that changes with the shape: it is packed in each run, if at all.
+  Place as_variable(Place place);
+  /// Whether a step may ask for this kind of packing. Once the weights are packed, that depends on
+  /// what the first shape chose.
+  bool can_pack(Place source, std::string_view kind) const;
   /// Packs a constant when the program is loaded, and anything else in each run.
   Place add_packed(const View& source, Packing packing);
   /// The same for a source of another type: `pack` gets the start of its buffer.
@@ -135,7 +150,7 @@ class Schedule {
 
   /// Adds a phase that calls body(frame, i) for each i below `count`, a few items for each thread.
   template <class Body>
-  void add_loop(Phase phase, size_t count, Body body) {
+  void add_loop(Phase&& phase, size_t count, Body body) {
     phase.items = std::min(count, 4 * threads_for(phase.cost_ns));
     phase.run = [count, body = std::move(body), items = phase.items](const Frame& frame,
                                                                      size_t item) {
@@ -146,17 +161,19 @@ class Schedule {
   }
 
   std::vector<Buffer> buffers;
-  std::vector<std::optional<Recipe>> recipes;  ///< By buffer.
+  std::vector<Recipe> recipes;
   std::vector<Phase> phases;
   std::vector<Step> steps;
 
  private:
-  Place add_buffer(Buffer buffer, std::optional<Recipe> recipe = std::nullopt);
+  Place add_buffer(const Buffer& buffer);
+  Place add_constant(Recipe recipe, size_t floats);
 
   const Kernels* kernels_;
   const IntegerKernels* integers_;
   const HalfKernels* half_;
   size_t threads_;
+  const Constants* packed_;
 };
 
 }  // namespace tandem::simd

@@ -158,7 +158,7 @@ Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const Dims& o
     }
   };
   return schedule.add_packed_typed(
-      weights, {filter.format(by_columns ? "columns" : "taps", input_zero_point),
+      weights, {filter.format(by_columns ? "byte columns" : "byte taps", input_zero_point),
                 order.size() * rows, 1, pack});
 }
 
@@ -220,7 +220,7 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
         reinterpret_cast<int*>(packed)[i] = reinterpret_cast<const int*>(source)[order[i]];
     };
     bias = schedule.add_packed({*filter.bias, {shape.output[3]}, {1}},
-                               {"lanes", order.size(), 1, reorder});
+                               {packing_format("lanes"), order.size(), 1, reorder});
     phase.reads.push_back(*bias);
   }
   std::vector<float> multipliers;

@@ -166,7 +166,7 @@ void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View>
                     const Activation& activation, const View& output) {
   Phase phase{.method = "arithmetic", .writes = {output.place}};
   for (View& input : inputs) {
-    if (LoopNest({output, input}).strides(1).step > 1) {
+    if (input.strides != output.strides && LoopNest({output, input}).strides(1).step > 1) {
       const View reordered = schedule.add_temporary(output.dims, output.order());
       add_copy(schedule, input, reordered);
       input = reordered;
@@ -175,14 +175,13 @@ void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View>
   }
   allow_in_place(schedule, phase, inputs, output);
 
-  inputs.insert(inputs.begin(), output);
-  LoopNest nest(inputs);
+  LoopNest nest({output, inputs[0], inputs[1], inputs.back()});
   if (nest.strides(0).step != 1) nest.use_rows_of_one();
-  std::vector<Place> places;
+  std::array<Place, kMaxViews - 1> places;
   Operation pattern{.arithmetic = arithmetic, .output_stride = nest.strides(0).row};
-  for (size_t i = 1; i < inputs.size(); ++i) {
-    places.push_back(inputs[i].place);
-    pattern.operands[i - 1] = {nullptr, nest.strides(i).row, nest.strides(i).step == 0};
+  for (size_t i = 0; i < places.size(); ++i) {
+    places[i] = inputs[std::min(i, inputs.size() - 1)].place;
+    pattern.operands[i] = {nullptr, nest.strides(i + 1).row, nest.strides(i + 1).step == 0};
   }
   nest.add_to(schedule, std::move(phase),
               [&kernels = schedule.kernels(), activation, pattern, places, to = output.place](

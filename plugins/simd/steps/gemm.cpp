@@ -66,10 +66,9 @@ PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const Hal
   const size_t depth = half != nullptr ? terms / 2 : terms;
   const size_t groups = weights.elements() / columns / terms;
   const size_t group_floats = round_up(columns, lanes) * depth;
-  const std::vector<Range> panels = split_into_panels(tiling, columns);
+  const Panels panels(tiling, columns);
   const Place place = schedule.add_packed(
-      weights, {"panels " + std::to_string(lanes) + (half != nullptr ? half->precision : "") + " " +
-                    std::to_string(std::bit_cast<std::uint32_t>(scale)),
+      weights, {packing_format(half != nullptr ? kHalfPanelPacking : kPanelPacking, {lanes, std::bit_cast<std::uint32_t>(scale)}).append(half != nullptr ? half->precision : ""),
                 groups * group_floats, groups * panels.size(),
                 [=](const float* source, float* packed, size_t part) {
                   const size_t group = part / panels.size();
@@ -86,20 +85,9 @@ PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const Hal
 
 }  // namespace
 
-std::vector<Range> split_into_panels(const GemmTiling& tiling, size_t columns) {
-  const size_t vectors = divide_up(columns, tiling.lanes);
-  const size_t count = divide_up(vectors, tiling.nr_vectors);
-  std::vector<Range> panels;
-  for (size_t i = 0; i < count; ++i) {
-    const Range range = share(vectors, count, i);
-    panels.push_back({range.begin * tiling.lanes, std::min(range.end * tiling.lanes, columns)});
-  }
-  return panels;
-}
-
 double gemm_cost_ns(const Schedule& schedule, size_t rows, size_t depth, size_t columns) {
   const size_t threads = schedule.threads();
-  const size_t panels = split_into_panels(schedule.kernels(), columns).size();
+  const size_t panels = Panels(schedule.kernels(), columns).size();
   return schedule.with_weights_ns(
       schedule.multiplying_ns(rows * (depth + kTileOverhead) * columns / threads), depth * columns,
       depth * columns / (columns > rows ? std::min(threads, panels) : 1));
@@ -155,12 +143,10 @@ PackedGemm::PackedGemm(const Kernels& kernels, const HalfKernels* half, size_t r
 
 void PackedGemm::add_columns(const PackedWeights& weights, size_t group, size_t a_offset,
                              const Destination& destination) {
-  for (const Range range : split_into_panels(tiling_, weights.columns)) {
-    panels_.push_back({range.size(), a_offset,
-                       weights.place + (group * weights.group_floats + range.begin * depth_),
-                       destination.from(0, range.begin)});
-  }
-  padded_columns_ += round_up(weights.columns, tiling_.lanes);
+  const Panels panels(tiling_, weights.columns);
+  matrices_.push_back({panels, panel_count_, a_offset, weights.place + group * weights.group_floats, destination});
+  panel_count_ += panels.size();
+  padded_columns_ += panels.padded_columns();
 }
 
 double PackedGemm::cost_ns(const Schedule& schedule) const {
@@ -168,38 +154,41 @@ double PackedGemm::cost_ns(const Schedule& schedule) const {
                   schedule.passing_ns(weight_floats()));
 }
 
-void PackedGemm::multiply(const Frame& frame, GemmInput left, Range rows, Range panels) const {
-  GemmArgs args{.m = rows.size(), .a_stride = left.stride, .a_offsets = left.rows};
+void PackedGemm::multiply(const Frame& frame, GemmInput a, Range rows, Range panels) const {
+  const bool prefetches_a = !a.next.empty() && weight_floats() <= kCachedWeightFloats;
+  auto matrix = std::ranges::upper_bound(matrices_, panels.begin, {}, &Columns::first_panel) - 1;
+  GemmArgs args{.m = rows.size(), .a_stride = a.stride, .a_offsets = a.rows};
   for (size_t i = panels.begin; i < panels.end; ++i) {
-    const Panel& panel = panels_[i];
-    const Destination& to = panel.destination;
-    const size_t width = round_up(panel.columns, tiling_.lanes);
-    args.nr = panel.columns;
-    args.a = left.data + panel.a_offset;
-    args.panel = frame.at(panel.weights);
-    args.bias = to.bias ? frame.at(*to.bias) : nullptr;
-    args.addend = to.addend ? frame.at(to.addend->from(rows.begin, 0).place) : nullptr;
+    if (i == matrix->first_panel + matrix->panels.size()) ++matrix;
+    const Range padded = matrix->panels.padded(i - matrix->first_panel);
+    const bool ends_matrix = padded.end == matrix->panels.padded_columns();
+    const Destination& to = matrix->destination;
+    args.nr = ends_matrix ? matrix->panels[i - matrix->first_panel].size() : padded.size();
+    args.a = a.data + matrix->a_offset;
+    args.panel = frame.at(matrix->weights + padded.begin * depth_);
+    args.bias = to.bias ? frame.at(*to.bias + padded.begin) : nullptr;
+    args.addend = to.addend ? frame.at(to.addend->from(rows.begin, padded.begin).place) : nullptr;
     args.addend_stride = to.addend ? to.addend->stride : 0;
-    args.output = frame.at(to.output.from(rows.begin, 0).place);
+    args.output = frame.at(to.output.from(rows.begin, padded.begin).place);
     args.output_stride = to.output.stride;
     args.clamp = {};
     for (const KBlock& block : k_blocks_) {
       args.segments = block.segments.data();
       args.segment_count = block.segments.size();
       args.kc = block.depth;
-      args.next_weights_size = block.depth * width;
+      args.next_weights_size = block.depth * padded.size();
       args.next_weights = args.panel + args.next_weights_size;
       if (&block == &k_blocks_.back()) {
         args.clamp = clamp_of(to.activation);
-        if (i + 1 < panels_.size()) args.next_weights = frame.at(panels_[i + 1].weights);
+        if (ends_matrix && i + 1 < panel_count_) args.next_weights = frame.at(matrix[1].weights);
       }
-      if (!left.next.empty() && weight_floats() <= kCachedWeightFloats) {
-        const Range part = share(left.next.size(), panels.size(), i - panels.begin);
-        args.next_weights = left.next.data() + part.begin;
+      if (prefetches_a) {
+        const Range part = share(a.next.size(), panels.size(), i - panels.begin);
+        args.next_weights = a.next.data() + part.begin;
         args.next_weights_size = part.size();
       }
       (half_ != nullptr ? half_->gemm : kernels_->gemm)(args);
-      args.panel += block.depth * width;
+      args.panel += block.depth * padded.size();
       args.bias = nullptr;
       args.addend = args.output;
       args.addend_stride = args.output_stride;
@@ -232,15 +221,23 @@ GemmBlocking::GemmBlocking(const Schedule& schedule, const GemmTiling& tiling, d
   panel_blocks_ = std::clamp<size_t>(most_items / row_blocks_, 1, panels);
 }
 
-Dims window_origins(const ConvolutionShape& shape, const View& image) {
-  if (shape.window.is_pointwise()) return {};
-  const auto& [y, x] = shape.window;
-  const View origins{image.place,
-                     shape.output,
-                     {image.strides[0], image.strides[1] * y.stride, image.strides[2] * x.stride}};
-  Dims rows(shape.pixels());
-  for (size_t i = 0; i < rows.size(); ++i) rows[i] = origins.offset_of(i, 3);
-  return rows;
+WindowOrigins::WindowOrigins(const ConvolutionShape& shape, const View& image)
+    : height_(shape.output[1]),
+      width_(shape.window.is_pointwise() ? 0 : shape.output[2]),
+      image_stride_(image.strides[0]),
+      row_stride_(image.strides[1] * shape.window.y.stride),
+      pixel_stride_(image.strides[2] * shape.window.x.stride) {}
+
+const size_t* WindowOrigins::write(Range rows, float* scratch) const {
+  auto* const offsets = reinterpret_cast<size_t*>(scratch);
+  const size_t step = pixel_stride_;
+  for (size_t i = rows.begin; i < rows.end;) {
+    const size_t line = i / width_;
+    size_t offset = line / height_ * image_stride_ + line % height_ * row_stride_ + i % width_ * step;
+    for (const size_t end = std::min(rows.end, (line + 1) * width_); i < end; ++i, offset += step)
+      offsets[i - rows.begin] = offset;
+  }
+  return offsets;
 }
 
 std::vector<Segment> window_segments(const Window& window, const View& image, size_t length) {
@@ -259,20 +256,18 @@ std::vector<Segment> window_segments(const Window& window, const View& image, si
   return segments;
 }
 
-void PackedGemm::add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims a_offsets) const {
+void PackedGemm::add_to(Schedule& schedule, Phase phase, const Matrix& a, const WindowOrigins& origins) && {
   phase.method = half_ != nullptr ? std::string(half_->precision) + " gemm" : "gemm";
   phase.cost_ns = cost_ns(schedule);
-  const GemmBlocking split(schedule, tiling_, phase.cost_ns, rows_, depth_, padded_columns_,
-                           panels_.size());
-  phase.items = split.items();
-  phase.run = [product = *this, split, left, a_offsets = std::move(a_offsets)](const Frame& frame,
-                                                                               size_t item) {
-    const Range rows = split.rows(item);
-    product.multiply(frame,
-                     a_offsets.empty()
-                         ? GemmInput{frame.at(left.from(rows.begin, 0).place), left.stride}
-                         : GemmInput{frame.at(left.place), 0, &a_offsets[rows.begin]},
-                     rows, split.panels(item));
+  const GemmBlocking blocking(schedule, tiling_, phase.cost_ns, rows_, depth_, padded_columns_, panel_count_);
+  phase.items = blocking.items();
+  phase.scratch_floats = origins.scratch_floats(blocking.most_rows());
+  phase.run = [gemm = std::move(*this), blocking, a, origins](const Frame& frame, size_t item) {
+    const Range rows = blocking.rows(item);
+    gemm.multiply(frame,
+                  origins.empty() ? GemmInput{frame.at(a.from(rows.begin, 0).place), a.stride}
+                                  : GemmInput{frame.at(a.place), 0, origins.write(rows, frame.scratch)},
+                  rows, blocking.panels(item));
   };
   schedule.add(std::move(phase));
 }
@@ -284,6 +279,8 @@ const HalfKernels* half_for(const Schedule& schedule, const ConvolutionShape& sh
     return schedule.is_constant(filter.weights.place);
   };
   if (half == nullptr || !std::ranges::all_of(filters, is_constant)) return nullptr;
+  if (!schedule.can_pack(filters[0].weights.place, kHalfPanelPacking)) return nullptr;
+  if (!schedule.can_pack(filters[0].weights.place, kPanelPacking)) return half;
   // The short sums at a network's start cancel heavily. In bf16 they cause three quarters of a
   // trained ResNet-50's error, and save 3% of its time.
   constexpr size_t kShortSum = 64;
@@ -302,7 +299,7 @@ PackedGemm convolution_gemm(Schedule& schedule, Phase& phase, const ConvolutionS
     widest = std::max(widest, filter.weights.dims[0] / shape.groups);
   }
   const Kernels& kernels = schedule.kernels_within(std::bit_ceil(widest));
-  PackedGemm product(kernels, half, shape.pixels(),
+  PackedGemm gemm(kernels, half, shape.pixels(),
                      window_segments(shape.window, image, group_floats));
   for (const Filter& filter : filters) {
     const size_t columns = filter.weights.dims[0] / shape.groups;
@@ -310,7 +307,7 @@ PackedGemm convolution_gemm(Schedule& schedule, Phase& phase, const ConvolutionS
         schedule, kernels, half,
         *filter.weights.reshaped({shape.groups, columns, shape.group_inputs(), y.taps, x.taps}));
     for (size_t group = 0; group < shape.groups; ++group) {
-      product.add_columns(weights, group, group * group_floats,
+      gemm.add_columns(weights, group, group * group_floats,
                           filter.destination.from(0, group * columns));
     }
     phase.reads.push_back(weights.place);
@@ -318,7 +315,7 @@ PackedGemm convolution_gemm(Schedule& schedule, Phase& phase, const ConvolutionS
   }
   filters[0].destination.allow_in_place(schedule, phase, shape.pixels(),
                                         filters[0].weights.dims[0]);
-  return product;
+  return gemm;
 }
 
 void add_convolution(Schedule& schedule, const ConvolutionShape& shape, View image,
@@ -331,8 +328,8 @@ void add_convolution(Schedule& schedule, const ConvolutionShape& shape, View ima
                         x.pad + image.dims[2] + x.pad_end, false);
   }
   Phase phase{.reads = {image.place}};
-  const PackedGemm product = convolution_gemm(schedule, phase, shape, image, filters);
-  product.add_to(schedule, std::move(phase), *image.matrix(), window_origins(shape, image));
+  PackedGemm gemm = convolution_gemm(schedule, phase, shape, image, filters);
+  std::move(gemm).add_to(schedule, std::move(phase), *image.matrix(), {shape, image});
 }
 
 void add_matmul(Schedule& schedule, View left, const View& right, const Dims& batch, float scale,
@@ -365,15 +362,15 @@ void add_matmul(Schedule& schedule, View left, const View& right, const Dims& ba
   const View lefts = View{{}, leading(left.dims), leading(left.strides)}.broadcast(batch);
   const View groups = View::packed({}, leading(right.dims), dense_order(rank)).broadcast(batch);
 
-  PackedGemm product(schedule.kernels(), half, rows, {{0, left.dims.back()}});
+  PackedGemm gemm(schedule.kernels(), half, rows, {{0, left.dims.back()}});
   for (size_t i = 0; i < count; ++i) {
-    product.add_columns(packed, groups.offset_of(i, rank), lefts.offset_of(i, rank),
+    gemm.add_columns(packed, groups.offset_of(i, rank), lefts.offset_of(i, rank),
                         destination.from(i * rows, 0));
   }
   Phase phase{.reads = {left.place, packed.place}};
   destination.declare(phase);
   destination.allow_in_place(schedule, phase, count * rows, columns);
-  product.add_to(schedule, std::move(phase),
+  std::move(gemm).add_to(schedule, std::move(phase),
                  stacked ? *left.matrix() : Matrix{left.place, left.strides[rank]});
 }
 

@@ -10,7 +10,35 @@
 namespace tandem::simd {
 
 /// Column ranges of about equal width, each for one register tile. Only the last may be ragged.
-std::vector<Range> split_into_panels(const GemmTiling& tiling, size_t columns);
+class Panels {
+ public:
+  Panels(const GemmTiling& tiling, size_t columns)
+      : lanes_(tiling.lanes),
+        columns_(columns),
+        vectors_(divide_up(columns, lanes_)),
+        count_(divide_up(vectors_, tiling.nr_vectors)),
+        equal_width_(vectors_ % count_ == 0 ? vectors_ / count_ * lanes_ : 0) {}
+
+  size_t size() const { return count_; }
+  /// With the last rounded up to whole vectors.
+  size_t padded_columns() const { return vectors_ * lanes_; }
+  Range padded(size_t index) const {
+    if (equal_width_ != 0) return {index * equal_width_, (index + 1) * equal_width_};
+    const Range vectors = share(vectors_, count_, index);
+    return {vectors.begin * lanes_, vectors.end * lanes_};
+  }
+  Range operator[](size_t index) const {
+    const Range range = padded(index);
+    return {range.begin, std::min(range.end, columns_)};
+  }
+
+ private:
+  size_t lanes_;
+  size_t columns_;
+  size_t vectors_;
+  size_t count_;
+  size_t equal_width_;  ///< 0 unless all are alike, which spares the divisions.
+};
 
 /// Divides a GEMM into work items, each a block of A's rows times a range of B's panels.
 class GemmBlocking {
@@ -19,6 +47,7 @@ class GemmBlocking {
   GemmBlocking(const Schedule& schedule, const GemmTiling& tiling, double cost_ns, size_t rows,
                size_t depth, size_t columns, size_t panels);
 
+  size_t most_rows() const { return divide_up(rows_, row_blocks_); }
   size_t items() const { return row_blocks_ * panel_blocks_; }
   Range rows(size_t item) const {
     return share(rows_, row_blocks_, panels_outermost_ ? item % row_blocks_ : item / panel_blocks_);
@@ -36,8 +65,26 @@ class GemmBlocking {
   size_t panel_blocks_;
 };
 
-/// Where the window of each output pixel starts in a padded image. Empty if those are its pixels.
-Dims window_origins(const ConvolutionShape& shape, const View& image);
+/// Where the window of each output pixel starts in a padded image. These are the offsets of A's
+/// rows. Each work item writes its own, so nothing as large as the image is made for a shape.
+class WindowOrigins {
+ public:
+  /// For rows that are evenly spaced.
+  WindowOrigins() = default;
+  WindowOrigins(const ConvolutionShape& shape, const View& image);
+
+  bool empty() const { return width_ == 0; }
+  size_t scratch_floats(size_t rows) const { return empty() ? 0 : rows * sizeof(size_t) / sizeof(float); }
+  const size_t* write(Range rows, float* scratch) const;
+
+ private:
+  size_t height_ = 0;
+  size_t width_ = 0;
+  size_t image_stride_ = 0;
+  size_t row_stride_ = 0;
+  size_t pixel_stride_ = 0;
+};
+
 /// One for each tap, over so many elements of a pixel.
 std::vector<Segment> window_segments(const Window& window, const View& image, size_t length);
 
@@ -53,6 +100,10 @@ struct PackedWeights {
   size_t columns;
   size_t group_floats;
 };
+
+/// The kinds of packing that a plain GEMM asks for.
+inline constexpr std::string_view kPanelPacking = "panels";
+inline constexpr std::string_view kHalfPanelPacking = "16-bit panels";
 
 /// The matrix A while its GEMM runs.
 struct GemmInput {
@@ -97,19 +148,21 @@ class PackedGemm {
                    const Destination& destination);
 
   /// Adds the phase that computes it all.
-  void add_to(Schedule& schedule, Phase phase, const Matrix& left, Dims a_offsets = {}) const;
+  void add_to(Schedule& schedule, Phase phase, const Matrix& a, const WindowOrigins& origins = {}) &&;
 
   // For a phase that makes A itself.
 
   double cost_ns(const Schedule& schedule) const;
   size_t weight_floats() const { return depth_ * padded_columns_; }
-  Range all_panels() const { return {0, panels_.size()}; }
-  /// `left` starts at the first of `rows`.
-  void multiply(const Frame& frame, GemmInput left, Range rows, Range panels) const;
+  Range all_panels() const { return {0, panel_count_}; }
+  /// `a` starts at the first of `rows`.
+  void multiply(const Frame& frame, GemmInput a, Range rows, Range panels) const;
 
  private:
-  struct Panel {
-    size_t columns;
+  /// One matrix B.
+  struct Columns {
+    Panels panels;
+    size_t first_panel;  ///< Counted through all of them.
     size_t a_offset;
     Place weights;
     Destination destination;
@@ -126,8 +179,9 @@ class PackedGemm {
   size_t rows_;
   size_t depth_ = 0;
   size_t padded_columns_ = 0;
+  size_t panel_count_ = 0;
   std::vector<KBlock> k_blocks_;
-  std::vector<Panel> panels_;
+  std::vector<Columns> matrices_;
 };
 
 /// Weights with the axes of the Conv operator, and where their sums go.

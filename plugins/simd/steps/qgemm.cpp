@@ -1,5 +1,6 @@
 // QConv and QMatMul as an implicit GEMM that reads the image in place.
 #include <algorithm>
+#include <numeric>
 
 #include "simd/steps/gemm.hpp"
 #include "simd/steps/plain_loops.hpp"
@@ -8,18 +9,38 @@
 namespace tandem::simd {
 namespace {
 
-struct BytePanel {
-  size_t group;
-  Range channels;  ///< Of the output.
-  size_t width;
-  size_t offset;  ///< In the packed weights.
-};
+/// The panels of each group in turn.
+struct BytePanels {
+  Panels of_group;
+  size_t groups;
+  size_t group_outputs;
+  size_t rows;  ///< Of words in a panel, with its header.
 
-/// By tap, then word of channels, then column.
-void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const BytePanel& panel,
+  struct Panel {
+    size_t group;
+    Range channels;  ///< Of the output.
+    size_t width;
+    size_t offset;  ///< In the packed weights.
+  };
+  size_t size() const { return groups * of_group.size(); }
+  size_t columns() const { return groups * of_group.padded_columns(); }
+  Panel operator[](size_t index) const {
+    const size_t group = groups == 1 ? 0 : index / of_group.size();
+    const Range padded = of_group.padded(index - group * of_group.size());
+    const size_t first = group * group_outputs;
+    return {group,
+            {first + padded.begin, first + std::min(padded.end, group_outputs)},
+            padded.size(),
+            (group * of_group.padded_columns() + padded.begin) * rows};
+  }
+};
+using BytePanel = BytePanels::Panel;
+
+/// By tap, then word of channels, then column. `zero_points` is empty if all are 0.
+void pack_byte_panel(const std::int8_t* source, const View& filter, const std::vector<int>& zero_points, const BytePanel& panel,
                      int input_zero_point, bool is_wide, int* packed) {
-  const Dims& dims = filter.weights.dims;
-  const Dims& strides = filter.weights.strides;
+  const Dims& dims = filter.dims;
+  const Dims& strides = filter.strides;
   const size_t channels = dims[1];
   const size_t step = strides[1];
   const size_t taps = dims[2] * dims[3];
@@ -28,11 +49,11 @@ void pack_byte_panel(const std::int8_t* source, const ByteFilter& filter, const 
   std::fill_n(packed, (kHeaderRows + taps * tap_words) * width, 0);
   for (size_t column = 0; column < panel.channels.size(); ++column) {
     const size_t filter_index = panel.channels.begin + column;
-    const int zero = filter.weight_zero_points[filter_index];
+    const int zero = zero_points.empty() ? 0 : zero_points[filter_index];
     std::int64_t sum = -zero * static_cast<std::int64_t>(taps * channels);
     std::int64_t own_products = 0;
     for (size_t tap = 0; tap < taps; ++tap) {
-      const std::int8_t* weights = source + filter.weights.place.offset +
+      const std::int8_t* weights = source + filter.place.offset +
                                    filter_index * strides[0] + tap / dims[3] * strides[2] +
                                    tap % dims[3] * strides[3];
       auto* words =
@@ -86,33 +107,23 @@ class PackedQGemm {
         group_bytes_(round_up(shape.group_inputs(), kWordBytes)),
         depth_(group_bytes_ * shape.window.y.taps * shape.window.x.taps),
         segments_(window_segments(shape.window, image.view, group_bytes_ * (is_wide ? 2 : 1))),
-        origins_(window_origins(shape, image.view)),
-        has_weight_zero_points_(filter_.has_weight_zero_points()) {
+        origins_(shape, image.view),
+        has_weight_zero_points_(filter_.has_weight_zero_points()),
+        panels_{{kernels_->tiling, shape.group_outputs()}, shape.groups, shape.group_outputs(), panel_rows()},
+        columns_(panels_.columns()) {
     const GemmTiling& tiling = kernels_->tiling;
-    for (size_t group = 0; group < shape.groups; ++group) {
-      const size_t first = group * shape.group_outputs();
-      for (const Range range : split_into_panels(tiling, shape.group_outputs())) {
-        panels_.push_back({group,
-                           {first + range.begin, first + range.end},
-                           round_up(range.size(), tiling.lanes),
-                           columns_ * panel_rows()});
-        columns_ += panels_.back().width;
-      }
-    }
-    weights_ = schedule.add_packed_typed(
-        filter_.weights,
-        {filter_.format(is_wide ? "wide words" : "words", image.stored_zero_point()) + " " +
-             std::to_string(shape.groups),
-         columns_ * panel_rows(), panels_.size(),
-         [filter = filter_, panels = panels_, zero = image.stored_zero_point(), is_wide](
-             const float* source, float* packed, size_t part) {
-           pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), filter, panels[part], zero,
-                           is_wide, reinterpret_cast<int*>(packed) + panels[part].offset);
-         }});
+    Packing packing{filter_.format(is_wide ? "wide words" : "words", image.stored_zero_point(), shape.groups),
+                    columns_ * panel_rows(), panels_.size()};
+    packing.pack = [weights = filter_.weights, zero_points = has_weight_zero_points_ ? filter_.weight_zero_points : std::vector<int>(),
+                    panels = panels_, zero = image.stored_zero_point(), is_wide](const float* source, float* packed, size_t part) {
+      pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), weights, zero_points, panels[part], zero, is_wide,
+                      reinterpret_cast<int*>(packed) + panels[part].offset);
+    };
+    weights_ = schedule.add_packed_typed(filter_.weights, std::move(packing));
     if (!filter_.multipliers.empty()) filter_.multipliers.resize(shape.output[3] + tiling.lanes);
   }
 
-  void add_to(Schedule& schedule) const {
+  void add_to(Schedule& schedule) && {
     // Requantising a sum costs as much as this many of its products.
     constexpr size_t kEndCost = 24;
     const GemmTiling& tiling = kernels_->tiling;
@@ -127,7 +138,8 @@ class PackedQGemm {
     const GemmBlocking split(schedule, tiling, phase.cost_ns, rows_, depth_ / kWordBytes, columns_,
                              panels_.size());
     phase.items = split.items();
-    phase.run = [self = *this, split](const Frame& frame, size_t item) {
+    phase.scratch_floats = origins_.scratch_floats(split.most_rows());
+    phase.run = [self = std::move(*this), split](const Frame& frame, size_t item) {
       self.multiply(frame, split.rows(item), split.panels(item));
     };
     schedule.add(std::move(phase));
@@ -140,7 +152,7 @@ class PackedQGemm {
     const bool keeps_sums = filter_.multipliers.empty();
     QGemmArgs args{.m = rows.size(),
                    .a_stride = left_.stride,
-                   .a_offsets = origins_.empty() ? nullptr : &origins_[rows.begin],
+                   .a_offsets = origins_.empty() ? nullptr : origins_.write(rows, frame.scratch),
                    .segments = segments_.data(),
                    .segment_count = segments_.size(),
                    .kc = depth_,
@@ -150,7 +162,7 @@ class PackedQGemm {
                    .addend_stride = filter_.addend.stride,
                    .output_stride = filter_.output.stride * (keeps_sums ? sizeof(int) : 1)};
     for (size_t i = panels.begin; i < panels.end; ++i) {
-      const BytePanel& panel = panels_[i];
+      const BytePanel panel = panels_[i];
       const size_t first = panel.channels.begin;
       const Place output = filter_.output.from(rows.begin, first).place;
       args.nr = panel.channels.size();
@@ -176,23 +188,24 @@ class PackedQGemm {
   size_t group_bytes_;
   size_t depth_;
   std::vector<Segment> segments_;
-  Dims origins_;
+  WindowOrigins origins_;
   bool has_weight_zero_points_;
-  std::vector<BytePanel> panels_;
-  size_t columns_ = 0;
+  BytePanels panels_;
+  size_t columns_;
   Place weights_;
 };
 
 }  // namespace
 
 bool ByteFilter::has_weight_zero_points() const {
-  return std::ranges::any_of(weight_zero_points, [](int zero) { return zero != 0; });
+  // Without an early exit, the loop is vectorised.
+  return std::reduce(weight_zero_points.begin(), weight_zero_points.end(), 0, std::bit_or{}) != 0;
 }
 
-std::string ByteFilter::format(const char* kind, int input_zero_point) const {
-  std::string text = kind + std::to_string(input_zero_point) + " ";
-  for (const int zero : weight_zero_points) text += static_cast<char>(zero);
-  return text;
+std::string ByteFilter::format(const char* kind, int input_zero_point, size_t groups) const {
+  std::string key = packing_format(kind, {static_cast<size_t>(input_zero_point), groups});
+  if (has_weight_zero_points()) key.append(weight_zero_points.begin(), weight_zero_points.end());
+  return key;
 }
 
 void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image,

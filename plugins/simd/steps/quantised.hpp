@@ -30,7 +30,7 @@ struct ByteFilter {
 
   bool has_weight_zero_points() const;
   /// All that its packed weights depend on, beside the view.
-  std::string format(const char* kind, int input_zero_point) const;
+  std::string format(const char* kind, int input_zero_point, size_t groups = 1) const;
 };
 
 void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image,

@@ -21,7 +21,7 @@ std::vector<float> mean_scales(const Axis& axis, size_t input, size_t output, bo
 
 Place pack_by_tap(Schedule& schedule, const View& weights) {
   return schedule.add_packed(
-      weights, {"taps", weights.elements(), 1, [=](const float* source, float* packed, size_t) {
+      weights, {packing_format("taps"), weights.elements(), 1, [=](const float* source, float* packed, size_t) {
                   const size_t channels = weights.dims[0];
                   const size_t taps = weights.dims[3];
                   for (size_t y = 0; y < weights.dims[2]; ++y) {
@@ -176,8 +176,7 @@ void SlidingWindow::add_with_pointwise(Schedule& schedule, const Filter& filter,
     };
     schedule.add(std::move(phase));
   };
-  const bool pairs_within_images = shape_.output[0] == 1 || width % 2 == 0;
-  if (allow_strassen && pairs_within_images &&
+  if (allow_strassen &&
       Strassen::pays(schedule, shape_.output, {filter}, {bands, 1})) {
     const Strassen strassen(schedule, phase, shape_.output, {filter});
     phase.method += " and strassen in bands";

@@ -8,6 +8,8 @@
 namespace tandem::simd {
 namespace {
 
+constexpr std::string_view kStrassenPacking = "strassen";
+
 size_t padded_columns(const Kernels& kernels, const Filter& filter) {
   return round_up(filter.weights.dims[0], 2 * kernels.lanes);
 }
@@ -44,7 +46,7 @@ void pack_strassen_panel(const float* source, const View& weights, size_t column
 size_t count_panels(const Kernels& kernels, const std::vector<Filter>& filters) {
   size_t panels = 0;
   for (const Filter& filter : filters) {
-    panels += split_into_panels(kernels, padded_columns(kernels, filter) / 2).size();
+    panels += Panels(kernels, padded_columns(kernels, filter) / 2).size();
   }
   return panels;
 }
@@ -71,14 +73,20 @@ bool Strassen::pays(const Schedule& schedule, const Dims& image, const std::vect
   const Kernels& kernels = schedule.kernels();
   const size_t depth = image[3];
   const size_t rows = product_of(image) / depth;
-  // A pair of rows shares its rounding errors and any NaN, so it must lie within one image.
-  if (depth % (2 * kernels.lanes) != 0 || (image[0] > 1 && image[1] * image[2] % 2 != 0)) {
-    return false;
-  }
+  if (depth % (2 * kernels.lanes) != 0) return false;
+  const auto all_can = [&](std::string_view kind) {
+    return std::ranges::all_of(filters, [&](const Filter& filter) {
+      return schedule.is_constant(filter.weights.place) && schedule.can_pack(filter.weights.place, kind);
+    });
+  };
+  if (!all_can(kStrassenPacking)) return false;
+  if (!all_can(kPanelPacking)) return true;
+  // Each image would be multiplied apart, with a row to spare.
+  if (image[0] > 1 && image[1] * image[2] % 2 != 0) return false;
   size_t columns = 0;
   size_t plain_columns = 0;
   for (const Filter& filter : filters) {
-    if (!schedule.is_constant(filter.weights.place)) return false;
+    
     columns += padded_columns(kernels, filter);
     plain_columns += round_up(filter.weights.dims[0], kernels.lanes);
   }
@@ -101,25 +109,26 @@ bool Strassen::pays(const Schedule& schedule, const Dims& image, const std::vect
 
 Strassen::Strassen(Schedule& schedule, Phase& phase, const Dims& image,
                    const std::vector<Filter>& filters)
-    : kernels_(&schedule.kernels()), rows_(product_of(image) / image[3]), depth_(image[3]) {
+    : kernels_(&schedule.kernels()), rows_(product_of(image) / image[3]), image_rows_(image[1] * image[2]), depth_(image[3]) {
   const size_t floats_per_width = kStrassenProducts * depth_ / 2;
   for (const Filter& filter : filters) {
     const View& weights = filter.weights;
-    const std::vector<Range> halves =
-        split_into_panels(*kernels_, padded_columns(*kernels_, filter) / 2);
+    const Panels halves(*kernels_, padded_columns(*kernels_, filter) / 2);
     const auto columns_of = [total = weights.dims[0]](Range half) {
       return std::min(2 * half.end, total) - 2 * half.begin;
     };
-    const size_t floats = floats_per_width * halves.back().end;
+    const size_t floats = floats_per_width * halves.padded_columns();
     const Place place = schedule.add_packed(
         weights,
-        {"strassen", floats, halves.size(), [=](const float* source, float* packed, size_t part) {
+        {packing_format(kStrassenPacking), floats, halves.size(), [=](const float* source, float* packed, size_t part) {
            const Range half = halves[part];
            pack_strassen_panel(source + 2 * half.begin * weights.strides[0], weights,
                                columns_of(half), half.size(),
                                packed + half.begin * floats_per_width);
          }});
-    for (const Range half : halves) {
+    panels_.reserve(panels_.size() + halves.size());
+    for (size_t i = 0; i < halves.size(); ++i) {
+      const Range half = halves[i];
       panels_.push_back({columns_of(half), half.size(), place + half.begin * floats_per_width,
                          filter.destination.from(0, 2 * half.begin)});
     }
@@ -140,13 +149,24 @@ size_t Strassen::scratch_floats(size_t rows) const {
                               staggered(pairs * kernels_->nr_vectors * kernels_->lanes));
 }
 
-void Strassen::multiply(const Frame& frame, GemmInput left, Range rows, Range panels) const {
+// A pair of rows shares its rounding errors and any NaN, so it must lie within one image.
+void Strassen::multiply(const Frame& frame, GemmInput a, Range rows, Range panels) const {
+  for (size_t begin = rows.begin; begin < rows.end;) {
+    size_t end = (begin / image_rows_ + 1) * image_rows_;
+    while (end < rows.end && (end - begin) % 2 == 0) end += image_rows_;
+    end = std::min(end, rows.end);
+    multiply_pairs(frame, a.data + (begin - rows.begin) * a.stride, a.stride, {begin, end}, panels);
+    begin = end;
+  }
+}
+
+void Strassen::multiply_pairs(const Frame& frame, const float* a, size_t stride, Range rows, Range panels) const {
   const size_t pairs = divide_up(rows.size(), 2);
   const size_t half = depth_ / 2;
   const size_t operand_stride = staggered(pairs * half);
   float* operands = frame.scratch;
   float* products = operands + kStrassenProducts * operand_stride;
-  kernels_->strassen_input({rows.size(), depth_, left.data, left.stride, operands, half},
+  kernels_->strassen_input({rows.size(), depth_, a, stride, operands, half},
                            operand_stride);
   for (size_t i = panels.begin; i < panels.end; ++i) {
     const Panel& panel = panels_[i];

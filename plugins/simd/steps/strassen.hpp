@@ -16,7 +16,8 @@ class Strassen {
     size_t of_panels;
   };
 
-  /// Whether it is faster than the plain GEMM, for an image that the filters read as a matrix.
+  /// Whether it is faster than the plain GEMM, for an image that the filters read as a matrix. Once
+  /// the weights are packed for only one of the two, that one is the answer.
   static bool pays(const Schedule& schedule, const Dims& image, const std::vector<Filter>& filters,
                    Blocks blocks);
 
@@ -30,8 +31,8 @@ class Strassen {
   double cost_ns(const Schedule& schedule) const;
   size_t scratch_floats(size_t rows) const;
   Range all_panels() const { return {0, panels_.size()}; }
-  /// `left` starts at the first of `rows`.
-  void multiply(const Frame& frame, GemmInput left, Range rows, Range panels) const;
+  /// `a` starts at the first of `rows`.
+  void multiply(const Frame& frame, GemmInput a, Range rows, Range panels) const;
 
  private:
   /// Two neighbouring register tiles' worth of columns.
@@ -42,8 +43,11 @@ class Strassen {
     Destination destination;
   };
 
+  void multiply_pairs(const Frame& frame, const float* a, size_t stride, Range rows, Range panels) const;
+
   const Kernels* kernels_;
   size_t rows_;
+  size_t image_rows_;
   size_t depth_;
   size_t weight_floats_ = 0;
   std::vector<Panel> panels_;

@@ -53,13 +53,10 @@ void transform_panel(const Kernels& kernels, const WinogradPlan& plan, const Win
 Place transform_weights(Schedule& schedule, const WinogradPlan& plan, const ConvolutionShape& shape,
                         const View& weights) {
   const Kernels& kernels = schedule.kernels();
-  const std::vector<Range> panels = split_into_panels(kernels, shape.group_outputs());
-  std::string format = describe(plan);
-  for (const size_t number : {shape.groups, shape.window.y.stride, shape.window.x.stride}) {
-    format.append(" ").append(std::to_string(number));
-  }
+  const Panels panels(kernels, shape.group_outputs());
+  std::string format = packing_format("winograd", {plan.y->outputs, plan.x->outputs, shape.groups, shape.window.y.stride, shape.window.x.stride});
   return schedule.add_packed(
-      weights, {format, plan.weight_floats, shape.groups * panels.size(),
+      weights, {std::move(format), plan.weight_floats, shape.groups * panels.size(),
                 [=, &kernels](const float* source, float* packed, size_t part) {
                   const size_t group = part / panels.size();
                   const Range panel = panels[part % panels.size()];
@@ -79,7 +76,7 @@ struct Winograd {
   Matrix image;
   Place weights;
   Destination destination;
-  std::vector<Range> panels;
+  Panels panels;
 
   size_t padded_channels() const { return round_up(plan.channels, kernels->lanes); }
   size_t input_floats(size_t tiles) const {
@@ -219,7 +216,8 @@ Phase in_blocks(const Winograd& winograd, Phase phase) {
     for (size_t i = 0; i < tiles.size(); ++i) {
       winograd.transform_input(frame, group, tiles.begin + i, input.from(i));
     }
-    for (const Range panel : winograd.panels) {
+    for (size_t index = 0; index < winograd.panels.size(); ++index) {
+      const Range panel = winograd.panels[index];
       const MatrixBatch sums =
           winograd.sums_batch(frame.scratch + kBetweenPassesFloats, tiles.size(), panel);
       winograd.multiply(frame, group, {0, plan.points()}, tiles.size(), input, panel, sums);
@@ -304,7 +302,7 @@ void add_winograd(Schedule& schedule, const WinogradPlan& plan, ConvolutionShape
                           *as_rows(schedule, image).matrix(),
                           weights,
                           filter.destination,
-                          split_into_panels(schedule.kernels(), shape.group_outputs())};
+                          Panels(schedule.kernels(), shape.group_outputs())};
   Phase phase{.method = describe(plan) + (plan.tile_blocks == 0 ? " in phases" : ""),
               .cost_ns = plan.cost_ns * static_cast<double>(schedule.threads())};
   phase = plan.tile_blocks == 0 ? in_phases(schedule, winograd, std::move(phase))

@@ -75,28 +75,46 @@ void divide_among_threads(const Schedule& schedule, const ConvolutionShape& shap
 
 }  // namespace
 
+WinogradPlan plan_winograd(const Schedule& schedule, const ConvolutionShape& shape,
+                           const WinogradTransform* y, const WinogradTransform* x) {
+  const size_t cell = shape.window.y.stride * shape.window.x.stride;
+  WinogradPlan plan{y, x, cell > 1, shape.group_inputs() * cell,
+                    divide_up(shape.output[1], y->outputs), divide_up(shape.output[2], x->outputs)};
+  plan.tiles = shape.output[0] * plan.tile_rows * plan.tile_columns;
+  divide_among_threads(schedule, shape, plan);
+  return plan;
+}
+
 std::optional<WinogradPlan> plan_winograd(const Schedule& schedule, const ConvolutionShape& shape,
-                                          double ns_per_weight) {
+                                          double ns_per_weight, OpenImage open) {
   const size_t cell = shape.window.y.stride * shape.window.x.stride;
   if (shape.is_depthwise() || shape.window.is_pointwise() || (cell > 1 && shape.groups > 1)) {
     return std::nullopt;
   }
-  std::optional<WinogradPlan> best;
+  // Along an open axis, a tile must not win just because it divides one size. The sizes next to
+  // this one leave every remainder of every tile.
   const auto price = [&](const WinogradPlan& plan) {
-    return plan.cost_ns + ns_per_weight * static_cast<double>(plan.weight_floats);
+    constexpr size_t kSizes = 6;
+    double cost_ns = plan.cost_ns;
+    ConvolutionShape other = shape;
+    for (size_t i = 1; (open.height || open.width) && i < kSizes; ++i) {
+      other.output[1] += open.height ? 1 : 0;
+      other.output[2] += open.width ? 1 : 0;
+      const double next_ns = plan_winograd(schedule, other, plan.y, plan.x).cost_ns;
+      cost_ns += (next_ns - cost_ns) / static_cast<double>(i + 1);
+    }
+    return cost_ns + ns_per_weight * static_cast<double>(plan.weight_floats);
   };
+  std::optional<WinogradPlan> best;
+  double best_price = 0;
   for (const WinogradTransform* y : transforms_for(schedule.kernels(), shape.window.y)) {
     for (const WinogradTransform* x : transforms_for(schedule.kernels(), shape.window.x)) {
       if (y->error_gain * x->error_gain > kMaxErrorGain) continue;
-      WinogradPlan plan{y,
-                        x,
-                        cell > 1,
-                        shape.group_inputs() * cell,
-                        divide_up(shape.output[1], y->outputs),
-                        divide_up(shape.output[2], x->outputs)};
-      plan.tiles = shape.output[0] * plan.tile_rows * plan.tile_columns;
-      divide_among_threads(schedule, shape, plan);
-      if (!best || price(plan) < price(*best)) best = plan;
+      const WinogradPlan plan = plan_winograd(schedule, shape, y, x);
+      const double plan_price = price(plan);
+      if (best && plan_price >= best_price) continue;
+      best = plan;
+      best_price = plan_price;
     }
   }
   return best;

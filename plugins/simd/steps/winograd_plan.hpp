@@ -1,4 +1,4 @@
-// Chooses between a plain product and the Winograd variants for a convolution, by estimated time.
+// Chooses between a plain GEMM and the Winograd variants for a convolution, by estimated time.
 #pragma once
 
 #include <optional>
@@ -26,8 +26,18 @@ struct WinogradPlan {
   size_t points() const { return y->points * x->points; }
 };
 
+/// Which of an image's extents change from run to run.
+struct OpenImage {
+  bool height = false;
+  bool width = false;
+};
+
+/// With the transforms given, since the weights have been packed for them.
+WinogradPlan plan_winograd(const Schedule& schedule, const ConvolutionShape& shape,
+                           const WinogradTransform* y, const WinogradTransform* x);
+
 /// The cheapest plan, if any applies. Each float of its weights costs `ns_per_weight` extra.
 std::optional<WinogradPlan> plan_winograd(const Schedule& schedule, const ConvolutionShape& shape,
-                                          double ns_per_weight = 0);
+                                          double ns_per_weight = 0, OpenImage open = {});
 
 }  // namespace tandem::simd
