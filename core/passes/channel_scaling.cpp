@@ -70,7 +70,8 @@ std::optional<Scaling> scaling_of(const Graph& graph, const Node& node, ValueId 
 bool is_weighted_layer(const Graph& graph, const Node& node) {
   const bool is_plain_product =
       node.is("MatMul") && graph.values[node.outputs[0]].shape.size() == 2;
-  return (node.is("Conv") || node.is("Gemm") || is_plain_product) &&
+  const bool is_plain_transposed = node.is("ConvTranspose") && node.get<std::int64_t>("group") == 1;
+  return (node.is("Conv") || node.is("Gemm") || is_plain_product || is_plain_transposed) &&
          graph.values[node.inputs[1]].constant;
 }
 
@@ -83,13 +84,22 @@ std::optional<Channels> bias_of(const Graph& graph, const Node& layer, std::int6
   return bias;
 }
 
+/// The factors for the weights of one input channel of a ConvTranspose.
+Channels by_tap(const Channels& scale, const Shape& weights) {
+  Channels factors;
+  for (const double factor : scale) factors.insert(factors.end(), weights[2] * weights[3], factor);
+  return factors;
+}
+
 /// Changes nothing, and says so, if the budget has no room for the scaled weights.
 bool scale_weights(Graph& graph, Node& layer, const Channels& scale, WeightBudget& budget) {
   if (std::ranges::all_of(scale, [](double factor) { return factor == 1; })) return true;
   const graph::Value weights = graph.values[layer.inputs[1]];
   const bool channels_first =
       layer.is("Conv") || (layer.is("Gemm") && layer.get<std::int64_t>("transB") == 1);
-  const graph::Constant variant = scaled(*weights.constant, scale, channels_first);
+  const graph::Constant variant = scaled(
+      *weights.constant,
+      layer.is("ConvTranspose") ? by_tap(scale, weights.constant->shape()) : scale, channels_first);
   if (!budget.admits(*weights.constant, variant)) return false;
   layer.inputs[1] = graph.add_constant(weights.name, variant);
   return true;

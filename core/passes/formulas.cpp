@@ -147,6 +147,31 @@ std::optional<ValueId> as_hard_swish(Rewriter& graph, const Node& node) {
   return {};
 }
 
+/// x clip(x + 3, 0, 6) / 6, with the factors in any order.
+std::optional<ValueId> as_clipped_hard_swish(Rewriter& graph, const Node& node) {
+  const float divisor = node.is("Div") ? graph.scalar(node.inputs[1]).value_or(0) : 0;
+  if (!node.is("Mul") && divisor == 0) return {};
+  for (const std::size_t nested : {0, 1}) {
+    for (const std::size_t gate : {0, 1}) {
+      Match match(graph, node);
+      Match::Product product;
+      match.multiply_out(node.inputs[nested], graph::kNoValue, 1, product);
+      if (divisor != 0) {
+        product.coefficient /= divisor;
+      } else {
+        match.multiply_out(node.inputs[1 - nested], graph::kNoValue, 0, product);
+      }
+      if (product.factors.size() != 2 || !Match::is_near(product.coefficient, 1.0 / 6)) continue;
+      const auto clip = graph.producer(product.factors[gate], "Clip");
+      if (!clip || clip->get<float>("min") != 0 || clip->get<float>("max") != 6) continue;
+      float three = 0;
+      const ValueId x = match.without_addend(match.argument(product.factors[gate], "Clip"), three);
+      if (three == 3 && x == product.factors[1 - gate]) return match.replace_by("HardSwish", {x});
+    }
+  }
+  return {};
+}
+
 /// (x - mean x) / sqrt(mean (x - mean x)^2 + epsilon), along the last axis.
 std::optional<ValueId> as_layer_norm(Rewriter& graph, const Node& node) {
   if (!node.is("Div")) return {};
@@ -192,7 +217,8 @@ std::optional<ValueId> extend_layer_norm(Rewriter& graph, const Node& node) {
 void recognise_formulas(graph::Graph& graph) {
   Rewriter::apply(graph, [](Rewriter& rewriter, const Node& node) -> std::optional<ValueId> {
     if (rewriter.type(node.outputs[0]) != DataType::kFloat32) return {};
-    for (const auto rule : {as_gelu, as_hard_swish, as_layer_norm, extend_layer_norm}) {
+    for (const auto rule :
+         {as_gelu, as_hard_swish, as_clipped_hard_swish, as_layer_norm, extend_layer_norm}) {
       if (const auto result = rule(rewriter, node)) return result;
     }
     return {};

@@ -42,9 +42,9 @@ struct Step {
   std::size_t output_bytes;
 };
 
-using Steps = std::shared_ptr<const std::vector<Step>>;
+using SharedSteps = std::shared_ptr<const std::vector<Step>>;
 
-Steps make_steps(const sdk::Graph& graph) {
+SharedSteps make_steps(const sdk::Graph& graph) {
   std::vector<Step> steps;
   for (std::uint32_t index = 0; index < graph.node_count(); ++index) {
     const sdk::Node node = graph.node(index);
@@ -109,18 +109,19 @@ class Program final : public sdk::Program {
   std::vector<std::uint32_t> outputs_;
   std::vector<Bytes> constants_;          ///< By value; null for the others.
   std::vector<std::size_t> last_reader_;  ///< By value.
-  Steps first_steps_;
+  SharedSteps first_steps_;
 };
 
 class Instance final : public sdk::Instance {
  public:
-  Instance(const Program& program, Steps steps) : program_(program), steps_(std::move(steps)) {}
+  Instance(const Program& program, SharedSteps steps)
+      : program_(program), steps_(std::move(steps)) {}
   void run(const sdk::Arguments& arguments) override { program_.run(*steps_, arguments); }
   void reshape(const sdk::Graph& graph) override { steps_ = make_steps(graph); }
 
  private:
   const Program& program_;
-  Steps steps_;
+  SharedSteps steps_;
 };
 
 std::unique_ptr<sdk::Instance> Program::instantiate() const {

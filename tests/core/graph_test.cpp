@@ -116,6 +116,11 @@ TEST_CASE("batch norm and channel arithmetic fold into the weights before them")
     channels = {6, 1, 1};
     folded = "Conv";
   }
+  SECTION("transposed convolution") {
+    x = g.op("ConvTranspose", {g.input({2, 4, 3, 3}), g.random_constant({4, 6, 2, 3})});
+    channels = {6, 1, 1};
+    folded = "ConvTranspose";
+  }
   SECTION("matrix product") { x = g.op("MatMul", {g.input({3, 5}), g.random_constant({5, 6})}); }
   SECTION("transposed and scaled Gemm") {
     x = g.op("Gemm", {g.input({3, 5}), g.random_constant({6, 5}), g.random_constant({1, 6})},

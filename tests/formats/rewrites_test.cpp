@@ -73,6 +73,20 @@ TEST_CASE("the formulas of GELU become one operator, and near misses stay") {
         }) == "HardSwish");
 }
 
+TEST_CASE("hard swish written with a Clip becomes one operator, and near misses stay") {
+  const auto clipped = [](float top, float divisor, bool divides_last) {
+    return [=](GraphMaker& m, ValueId x) {
+      const ValueId gate = m.op("Clip", {with(m, "Add", x, 3)}, {{"min", 0.F}, {"max", top}});
+      return divides_last ? with(m, "Div", m.op("Mul", {x, gate}), divisor)
+                          : m.op("Mul", {with(m, "Div", gate, divisor), x});
+    };
+  };
+  CHECK(rewritten({3, 5}, clipped(6, 6, true)) == "HardSwish");
+  CHECK(rewritten({3, 5}, clipped(6, 6, false)) == "HardSwish");
+  CHECK(rewritten({3, 5}, clipped(5, 6, true)) == "Add Clip Mul Div");
+  CHECK(rewritten({3, 5}, clipped(6, 5, true)) == "Add Clip Mul Div");
+}
+
 TEST_CASE("the formula of layer normalisation becomes one operator along the last axis alone") {
   const auto along = [](std::int64_t axis) {
     return [=](GraphMaker& m, ValueId x) {

@@ -85,7 +85,8 @@ void combine(const Operation& given, Body body) {
       V::store(output + j, body(V::load(inputs[Indices])...));
       ((inputs[Indices] += steps[Indices]), ...);
     }
-    if (rest != 0) V::store_first(output + whole, body(V::load_first(inputs[Indices], rest)...), rest);
+    if (rest != 0)
+      V::store_first(output + whole, body(V::load_first(inputs[Indices], rest)...), rest);
   }
 }
 

@@ -55,7 +55,9 @@ float fold_row(const float* row, size_t length, float neutral, Term term, Join j
   size_t j = 0;
   // Four vectors join each other first, or each would wait for the one before it.
   for (; j + 4 * V::kLanes <= whole; j += 4 * V::kLanes) {
-    totals = join(join(join(at(j), at(j + V::kLanes)), join(at(j + 2 * V::kLanes), at(j + 3 * V::kLanes))), totals);
+    totals = join(
+        join(join(at(j), at(j + V::kLanes)), join(at(j + 2 * V::kLanes), at(j + 3 * V::kLanes))),
+        totals);
   }
   for (; j < whole; j += V::kLanes) totals = join(at(j), totals);
   // Each round folds the upper lanes onto the lower ones.

@@ -14,7 +14,8 @@ std::vector<size_t> constants_in_use(const Schedule& schedule) {
   std::vector<size_t> buffers;
   for (const Phase& phase : schedule.phases) {
     for (const Place place : phase.reads) {
-      if (schedule.buffers[place.buffer].kind == Buffer::Kind::kConstant && !seen[place.buffer]) buffers.push_back(place.buffer);
+      if (schedule.buffers[place.buffer].kind == Buffer::Kind::kConstant && !seen[place.buffer])
+        buffers.push_back(place.buffer);
       seen[place.buffer] = true;
     }
   }
@@ -54,7 +55,8 @@ void Constants::bind(Schedule& schedule) const {
       const std::span<const Form> forms = forms_of(recipe.source);
       const auto form = std::ranges::find(forms, recipe.packing.format, &Form::format);
       if (form == forms.end()) {
-        throw sdk::Unsupported("this shape needs '" + std::string(recipe.source.name()) + "' in another layout");
+        throw sdk::Unsupported("this shape needs '" + std::string(recipe.source.name()) +
+                               "' in another layout");
       }
       buffer.data = form->data.get();
     }

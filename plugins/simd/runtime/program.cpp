@@ -191,8 +191,7 @@ class Instance : public sdk::Instance {
     if (plan_->threads == 1) {
       work(0, phase_ends);
     } else {
-      program_.host.parallel_for(plan_->threads,
-                                 [&](size_t thread) { work(thread, phase_ends); });
+      program_.host.parallel_for(plan_->threads, [&](size_t thread) { work(thread, phase_ends); });
     }
     fault_.throw_if_reported();
   }
@@ -260,8 +259,10 @@ std::unique_ptr<sdk::Instance> Program::instantiate() const {
 
 }  // namespace
 
-std::unique_ptr<sdk::Program> make_program(Schedule schedule, Constants constants, Relower relower, sdk::Host host, ScratchPool& pool) {
-  return std::make_unique<Program>(std::move(schedule), std::move(constants), std::move(relower), host, pool);
+std::unique_ptr<sdk::Program> make_program(Schedule schedule, Constants constants, Relower relower,
+                                           sdk::Host host, ScratchPool& pool) {
+  return std::make_unique<Program>(std::move(schedule), std::move(constants), std::move(relower),
+                                   host, pool);
 }
 
 }  // namespace tandem::simd

@@ -12,7 +12,8 @@ namespace {
 template <class Numbers>
 void append(std::string& key, const Numbers& numbers) {
   key += static_cast<char>(numbers.size());
-  key.append(reinterpret_cast<const char*>(std::to_address(numbers.begin())), numbers.size() * sizeof(size_t));
+  key.append(reinterpret_cast<const char*>(std::to_address(numbers.begin())),
+             numbers.size() * sizeof(size_t));
 }
 
 }  // namespace
@@ -32,8 +33,7 @@ const HalfKernels* KernelSet::half_for(const sdk::Node& node) const {
   return found == halves.end() ? nullptr : *found;
 }
 
-void Fault::report(const std::string& in_layer, std::int64_t bad_index,
-                        std::int64_t of_extent) {
+void Fault::report(const std::string& in_layer, std::int64_t bad_index, std::int64_t of_extent) {
   const std::string* none = nullptr;
   if (!layer.compare_exchange_strong(none, &in_layer)) return;
   index = bad_index;
@@ -43,7 +43,8 @@ void Fault::report(const std::string& in_layer, std::int64_t bad_index,
 void Fault::throw_if_reported() {
   if (layer == nullptr) return;
   if (extent == 0) {
-    throw sdk::Failure(TANDEM_INVALID_ARGUMENT, "layer '" + *layer.exchange(nullptr) + "': an integer is divided by zero");
+    throw sdk::Failure(TANDEM_INVALID_ARGUMENT,
+                       "layer '" + *layer.exchange(nullptr) + "': an integer is divided by zero");
   }
   throw sdk::Failure(TANDEM_INVALID_ARGUMENT, "layer '" + *layer.exchange(nullptr) + "': index " +
                                                   std::to_string(index) + " is out of range for " +
@@ -98,7 +99,10 @@ Place Schedule::add_buffer(const Buffer& buffer) {
 
 Place Schedule::add_constant(Recipe recipe, size_t floats) {
   recipes.push_back(std::move(recipe));
-  return add_buffer({.kind = Buffer::Kind::kConstant, .floats = floats, .position = recipes.size() - 1, .may_be_packed = true});
+  return add_buffer({.kind = Buffer::Kind::kConstant,
+                     .floats = floats,
+                     .position = recipes.size() - 1,
+                     .may_be_packed = true});
 }
 
 Place Schedule::as_variable(Place place) {

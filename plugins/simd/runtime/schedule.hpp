@@ -28,7 +28,8 @@ struct KernelSet {
   const HalfKernels* half_for(const sdk::Node& node) const;
 };
 
-/// An index out of range, or an integer divided by zero. A phase notes it and carries on, and the run fails at its end.
+/// An index out of range, or an integer divided by zero. A phase notes it and carries on, and the
+/// run fails at its end.
 struct Fault {
   std::atomic<const std::string*> layer = nullptr;
   std::int64_t index = 0;
@@ -106,8 +107,13 @@ class Constants;
 class Schedule {
  public:
   /// `packed` is given for a further shape of a program, which must make do with those weights.
-  Schedule(const KernelSet& kernels, const HalfKernels* half, size_t threads, const Constants* packed = nullptr)
-      : kernels_(kernels.floats), integers_(kernels.integers), half_(half), threads_(threads), packed_(packed) {}
+  Schedule(const KernelSet& kernels, const HalfKernels* half, size_t threads,
+           const Constants* packed = nullptr)
+      : kernels_(kernels.floats),
+        integers_(kernels.integers),
+        half_(half),
+        threads_(threads),
+        packed_(packed) {}
 
   const Kernels& kernels() const { return *kernels_; }
   const IntegerKernels& integers() const { return *integers_; }

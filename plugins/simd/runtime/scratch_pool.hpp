@@ -28,8 +28,8 @@ class ScratchPool {
         pool.idle_.pop_back();
       }
       if (!block_.memory || block_.floats < floats) {
-        // Room to spare, or ever larger shapes would each fault all their pages in anew. A page takes
-        // no memory until it is touched.
+        // Room to spare, or ever larger shapes would each fault all their pages in anew. A page
+        // takes no memory until it is touched.
         const std::size_t room = std::max(floats, block_.floats + block_.floats / 2);
         block_ = {};
         block_ = {allocate_floats(room), room};

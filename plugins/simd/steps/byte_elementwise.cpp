@@ -64,23 +64,24 @@ void add_byte_pair(Schedule& schedule, BytePair pair, View a, View b, const View
   if (nest.strides(0).step != 1) nest.use_rows_of_one();
   pair.a.repeats = nest.strides(1).step == 0;
   pair.b.repeats = nest.strides(2).step == 0;
-  nest.add_to(schedule,
-              {.method = "8-bit arithmetic", .reads = {a.place, b.place}, .writes = {output.place}},
-              [pair, strides = std::array{nest.strides(0), nest.strides(1), nest.strides(2)}, combine = schedule.integers().combine,
-               places = std::array{output.place, a.place, b.place}](const Frame& frame, Offsets at,
-                                                                    size_t rows, size_t length) {
-                BytePair row = pair;
-                row.length = length;
-                for (size_t i = 0; i < rows; ++i) {
-                  const auto start = [&](size_t k) {
-                    return frame.typed(places[k] + (at[k] + i * strides[k].row));
-                  };
-                  row.output = start(0);
-                  row.a.data = start(1);
-                  row.b.data = start(2);
-                  combine(row);
-                }
-              });
+  nest.add_to(
+      schedule,
+      {.method = "8-bit arithmetic", .reads = {a.place, b.place}, .writes = {output.place}},
+      [pair, strides = std::array{nest.strides(0), nest.strides(1), nest.strides(2)},
+       combine = schedule.integers().combine, places = std::array{output.place, a.place, b.place}](
+          const Frame& frame, Offsets at, size_t rows, size_t length) {
+        BytePair row = pair;
+        row.length = length;
+        for (size_t i = 0; i < rows; ++i) {
+          const auto start = [&](size_t k) {
+            return frame.typed(places[k] + (at[k] + i * strides[k].row));
+          };
+          row.output = start(0);
+          row.a.data = start(1);
+          row.b.data = start(2);
+          combine(row);
+        }
+      });
 }
 
 }  // namespace tandem::simd

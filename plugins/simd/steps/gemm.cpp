@@ -68,7 +68,9 @@ PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const Hal
   const size_t group_floats = round_up(columns, lanes) * depth;
   const Panels panels(tiling, columns);
   const Place place = schedule.add_packed(
-      weights, {packing_format(half != nullptr ? kHalfPanelPacking : kPanelPacking, {lanes, std::bit_cast<std::uint32_t>(scale)}).append(half != nullptr ? half->precision : ""),
+      weights, {packing_format(half != nullptr ? kHalfPanelPacking : kPanelPacking,
+                               {lanes, std::bit_cast<std::uint32_t>(scale)})
+                    .append(half != nullptr ? half->precision : ""),
                 groups * group_floats, groups * panels.size(),
                 [=](const float* source, float* packed, size_t part) {
                   const size_t group = part / panels.size();
@@ -144,7 +146,8 @@ PackedGemm::PackedGemm(const Kernels& kernels, const HalfKernels* half, size_t r
 void PackedGemm::add_columns(const PackedWeights& weights, size_t group, size_t a_offset,
                              const Destination& destination) {
   const Panels panels(tiling_, weights.columns);
-  matrices_.push_back({panels, panel_count_, a_offset, weights.place + group * weights.group_floats, destination});
+  matrices_.push_back(
+      {panels, panel_count_, a_offset, weights.place + group * weights.group_floats, destination});
   panel_count_ += panels.size();
   padded_columns_ += panels.padded_columns();
 }
@@ -233,7 +236,8 @@ const size_t* WindowOrigins::write(Range rows, float* scratch) const {
   const size_t step = pixel_stride_;
   for (size_t i = rows.begin; i < rows.end;) {
     const size_t line = i / width_;
-    size_t offset = line / height_ * image_stride_ + line % height_ * row_stride_ + i % width_ * step;
+    size_t offset =
+        line / height_ * image_stride_ + line % height_ * row_stride_ + i % width_ * step;
     for (const size_t end = std::min(rows.end, (line + 1) * width_); i < end; ++i, offset += step)
       offsets[i - rows.begin] = offset;
   }
@@ -256,17 +260,20 @@ std::vector<Segment> window_segments(const Window& window, const View& image, si
   return segments;
 }
 
-void PackedGemm::add_to(Schedule& schedule, Phase phase, const Matrix& a, const WindowOrigins& origins) && {
+void PackedGemm::add_to(Schedule& schedule, Phase phase, const Matrix& a,
+                        const WindowOrigins& origins) && {
   phase.method = half_ != nullptr ? std::string(half_->precision) + " gemm" : "gemm";
   phase.cost_ns = cost_ns(schedule);
-  const GemmBlocking blocking(schedule, tiling_, phase.cost_ns, rows_, depth_, padded_columns_, panel_count_);
+  const GemmBlocking blocking(schedule, tiling_, phase.cost_ns, rows_, depth_, padded_columns_,
+                              panel_count_);
   phase.items = blocking.items();
   phase.scratch_floats = origins.scratch_floats(blocking.most_rows());
   phase.run = [gemm = std::move(*this), blocking, a, origins](const Frame& frame, size_t item) {
     const Range rows = blocking.rows(item);
     gemm.multiply(frame,
-                  origins.empty() ? GemmInput{frame.at(a.from(rows.begin, 0).place), a.stride}
-                                  : GemmInput{frame.at(a.place), 0, origins.write(rows, frame.scratch)},
+                  origins.empty()
+                      ? GemmInput{frame.at(a.from(rows.begin, 0).place), a.stride}
+                      : GemmInput{frame.at(a.place), 0, origins.write(rows, frame.scratch)},
                   rows, blocking.panels(item));
   };
   schedule.add(std::move(phase));
@@ -300,7 +307,7 @@ PackedGemm convolution_gemm(Schedule& schedule, Phase& phase, const ConvolutionS
   }
   const Kernels& kernels = schedule.kernels_within(std::bit_ceil(widest));
   PackedGemm gemm(kernels, half, shape.pixels(),
-                     window_segments(shape.window, image, group_floats));
+                  window_segments(shape.window, image, group_floats));
   for (const Filter& filter : filters) {
     const size_t columns = filter.weights.dims[0] / shape.groups;
     const PackedWeights weights = pack_weights(
@@ -308,7 +315,7 @@ PackedGemm convolution_gemm(Schedule& schedule, Phase& phase, const ConvolutionS
         *filter.weights.reshaped({shape.groups, columns, shape.group_inputs(), y.taps, x.taps}));
     for (size_t group = 0; group < shape.groups; ++group) {
       gemm.add_columns(weights, group, group * group_floats,
-                          filter.destination.from(0, group * columns));
+                       filter.destination.from(0, group * columns));
     }
     phase.reads.push_back(weights.place);
     filter.destination.declare(phase);
@@ -365,13 +372,13 @@ void add_matmul(Schedule& schedule, View left, const View& right, const Dims& ba
   PackedGemm gemm(schedule.kernels(), half, rows, {{0, left.dims.back()}});
   for (size_t i = 0; i < count; ++i) {
     gemm.add_columns(packed, groups.offset_of(i, rank), lefts.offset_of(i, rank),
-                        destination.from(i * rows, 0));
+                     destination.from(i * rows, 0));
   }
   Phase phase{.reads = {left.place, packed.place}};
   destination.declare(phase);
   destination.allow_in_place(schedule, phase, count * rows, columns);
   std::move(gemm).add_to(schedule, std::move(phase),
-                 stacked ? *left.matrix() : Matrix{left.place, left.strides[rank]});
+                         stacked ? *left.matrix() : Matrix{left.place, left.strides[rank]});
 }
 
 }  // namespace tandem::simd

@@ -74,7 +74,9 @@ class WindowOrigins {
   WindowOrigins(const ConvolutionShape& shape, const View& image);
 
   bool empty() const { return width_ == 0; }
-  size_t scratch_floats(size_t rows) const { return empty() ? 0 : rows * sizeof(size_t) / sizeof(float); }
+  size_t scratch_floats(size_t rows) const {
+    return empty() ? 0 : rows * sizeof(size_t) / sizeof(float);
+  }
   const size_t* write(Range rows, float* scratch) const;
 
  private:
@@ -148,7 +150,8 @@ class PackedGemm {
                    const Destination& destination);
 
   /// Adds the phase that computes it all.
-  void add_to(Schedule& schedule, Phase phase, const Matrix& a, const WindowOrigins& origins = {}) &&;
+  void add_to(Schedule& schedule, Phase phase, const Matrix& a,
+              const WindowOrigins& origins = {}) &&;
 
   // For a phase that makes A itself.
 

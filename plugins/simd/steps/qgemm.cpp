@@ -37,7 +37,8 @@ struct BytePanels {
 using BytePanel = BytePanels::Panel;
 
 /// By tap, then word of channels, then column. `zero_points` is empty if all are 0.
-void pack_byte_panel(const std::int8_t* source, const View& filter, const std::vector<int>& zero_points, const BytePanel& panel,
+void pack_byte_panel(const std::int8_t* source, const View& filter,
+                     const std::vector<int>& zero_points, const BytePanel& panel,
                      int input_zero_point, bool is_wide, int* packed) {
   const Dims& dims = filter.dims;
   const Dims& strides = filter.strides;
@@ -53,9 +54,8 @@ void pack_byte_panel(const std::int8_t* source, const View& filter, const std::v
     std::int64_t sum = -zero * static_cast<std::int64_t>(taps * channels);
     std::int64_t own_products = 0;
     for (size_t tap = 0; tap < taps; ++tap) {
-      const std::int8_t* weights = source + filter.place.offset +
-                                   filter_index * strides[0] + tap / dims[3] * strides[2] +
-                                   tap % dims[3] * strides[3];
+      const std::int8_t* weights = source + filter.place.offset + filter_index * strides[0] +
+                                   tap / dims[3] * strides[2] + tap % dims[3] * strides[3];
       auto* words =
           reinterpret_cast<std::int8_t*>(packed + (kHeaderRows + tap * tap_words) * width + column);
       for (size_t c = 0; c < channels; ++c)
@@ -109,14 +109,22 @@ class PackedQGemm {
         segments_(window_segments(shape.window, image.view, group_bytes_ * (is_wide ? 2 : 1))),
         origins_(shape, image.view),
         has_weight_zero_points_(filter_.has_weight_zero_points()),
-        panels_{{kernels_->tiling, shape.group_outputs()}, shape.groups, shape.group_outputs(), panel_rows()},
+        panels_{{kernels_->tiling, shape.group_outputs()},
+                shape.groups,
+                shape.group_outputs(),
+                panel_rows()},
         columns_(panels_.columns()) {
     const GemmTiling& tiling = kernels_->tiling;
-    Packing packing{filter_.format(is_wide ? "wide words" : "words", image.stored_zero_point(), shape.groups),
-                    columns_ * panel_rows(), panels_.size()};
-    packing.pack = [weights = filter_.weights, zero_points = has_weight_zero_points_ ? filter_.weight_zero_points : std::vector<int>(),
-                    panels = panels_, zero = image.stored_zero_point(), is_wide](const float* source, float* packed, size_t part) {
-      pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), weights, zero_points, panels[part], zero, is_wide,
+    Packing packing{
+        filter_.format(is_wide ? "wide words" : "words", image.stored_zero_point(), shape.groups),
+        columns_ * panel_rows(), panels_.size()};
+    packing.pack = [weights = filter_.weights,
+                    zero_points =
+                        has_weight_zero_points_ ? filter_.weight_zero_points : std::vector<int>(),
+                    panels = panels_, zero = image.stored_zero_point(),
+                    is_wide](const float* source, float* packed, size_t part) {
+      pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), weights, zero_points,
+                      panels[part], zero, is_wide,
                       reinterpret_cast<int*>(packed) + panels[part].offset);
     };
     weights_ = schedule.add_packed_typed(filter_.weights, std::move(packing));

@@ -20,16 +20,17 @@ std::vector<float> mean_scales(const Axis& axis, size_t input, size_t output, bo
 }
 
 Place pack_by_tap(Schedule& schedule, const View& weights) {
-  return schedule.add_packed(
-      weights, {packing_format("taps"), weights.elements(), 1, [=](const float* source, float* packed, size_t) {
-                  const size_t channels = weights.dims[0];
-                  const size_t taps = weights.dims[3];
-                  for (size_t y = 0; y < weights.dims[2]; ++y) {
-                    copy_block(taps, channels, source + y * weights.strides[2],
-                               {weights.strides[3], weights.strides[0]},
-                               packed + y * taps * channels, {channels, 1});
-                  }
-                }});
+  return schedule.add_packed(weights, {packing_format("taps"), weights.elements(), 1,
+                                       [=](const float* source, float* packed, size_t) {
+                                         const size_t channels = weights.dims[0];
+                                         const size_t taps = weights.dims[3];
+                                         for (size_t y = 0; y < weights.dims[2]; ++y) {
+                                           copy_block(taps, channels,
+                                                      source + y * weights.strides[2],
+                                                      {weights.strides[3], weights.strides[0]},
+                                                      packed + y * taps * channels, {channels, 1});
+                                         }
+                                       }});
 }
 
 }  // namespace
@@ -176,8 +177,7 @@ void SlidingWindow::add_with_pointwise(Schedule& schedule, const Filter& filter,
     };
     schedule.add(std::move(phase));
   };
-  if (allow_strassen &&
-      Strassen::pays(schedule, shape_.output, {filter}, {bands, 1})) {
+  if (allow_strassen && Strassen::pays(schedule, shape_.output, {filter}, {bands, 1})) {
     const Strassen strassen(schedule, phase, shape_.output, {filter});
     phase.method += " and strassen in bands";
     phase.scratch_floats += strassen.scratch_floats(band_pixels);

@@ -76,7 +76,8 @@ bool Strassen::pays(const Schedule& schedule, const Dims& image, const std::vect
   if (depth % (2 * kernels.lanes) != 0) return false;
   const auto all_can = [&](std::string_view kind) {
     return std::ranges::all_of(filters, [&](const Filter& filter) {
-      return schedule.is_constant(filter.weights.place) && schedule.can_pack(filter.weights.place, kind);
+      return schedule.is_constant(filter.weights.place) &&
+             schedule.can_pack(filter.weights.place, kind);
     });
   };
   if (!all_can(kStrassenPacking)) return false;
@@ -86,7 +87,6 @@ bool Strassen::pays(const Schedule& schedule, const Dims& image, const std::vect
   size_t columns = 0;
   size_t plain_columns = 0;
   for (const Filter& filter : filters) {
-    
     columns += padded_columns(kernels, filter);
     plain_columns += round_up(filter.weights.dims[0], kernels.lanes);
   }
@@ -109,7 +109,10 @@ bool Strassen::pays(const Schedule& schedule, const Dims& image, const std::vect
 
 Strassen::Strassen(Schedule& schedule, Phase& phase, const Dims& image,
                    const std::vector<Filter>& filters)
-    : kernels_(&schedule.kernels()), rows_(product_of(image) / image[3]), image_rows_(image[1] * image[2]), depth_(image[3]) {
+    : kernels_(&schedule.kernels()),
+      rows_(product_of(image) / image[3]),
+      image_rows_(image[1] * image[2]),
+      depth_(image[3]) {
   const size_t floats_per_width = kStrassenProducts * depth_ / 2;
   for (const Filter& filter : filters) {
     const View& weights = filter.weights;
@@ -119,13 +122,13 @@ Strassen::Strassen(Schedule& schedule, Phase& phase, const Dims& image,
     };
     const size_t floats = floats_per_width * halves.padded_columns();
     const Place place = schedule.add_packed(
-        weights,
-        {packing_format(kStrassenPacking), floats, halves.size(), [=](const float* source, float* packed, size_t part) {
-           const Range half = halves[part];
-           pack_strassen_panel(source + 2 * half.begin * weights.strides[0], weights,
-                               columns_of(half), half.size(),
-                               packed + half.begin * floats_per_width);
-         }});
+        weights, {packing_format(kStrassenPacking), floats, halves.size(),
+                  [=](const float* source, float* packed, size_t part) {
+                    const Range half = halves[part];
+                    pack_strassen_panel(source + 2 * half.begin * weights.strides[0], weights,
+                                        columns_of(half), half.size(),
+                                        packed + half.begin * floats_per_width);
+                  }});
     panels_.reserve(panels_.size() + halves.size());
     for (size_t i = 0; i < halves.size(); ++i) {
       const Range half = halves[i];
@@ -160,14 +163,14 @@ void Strassen::multiply(const Frame& frame, GemmInput a, Range rows, Range panel
   }
 }
 
-void Strassen::multiply_pairs(const Frame& frame, const float* a, size_t stride, Range rows, Range panels) const {
+void Strassen::multiply_pairs(const Frame& frame, const float* a, size_t stride, Range rows,
+                              Range panels) const {
   const size_t pairs = divide_up(rows.size(), 2);
   const size_t half = depth_ / 2;
   const size_t operand_stride = staggered(pairs * half);
   float* operands = frame.scratch;
   float* products = operands + kStrassenProducts * operand_stride;
-  kernels_->strassen_input({rows.size(), depth_, a, stride, operands, half},
-                           operand_stride);
+  kernels_->strassen_input({rows.size(), depth_, a, stride, operands, half}, operand_stride);
   for (size_t i = panels.begin; i < panels.end; ++i) {
     const Panel& panel = panels_[i];
     const size_t product_stride = staggered(pairs * panel.width);

@@ -43,7 +43,8 @@ class Strassen {
     Destination destination;
   };
 
-  void multiply_pairs(const Frame& frame, const float* a, size_t stride, Range rows, Range panels) const;
+  void multiply_pairs(const Frame& frame, const float* a, size_t stride, Range rows,
+                      Range panels) const;
 
   const Kernels* kernels_;
   size_t rows_;

@@ -39,7 +39,8 @@ bool taps_tile_the_output(const ConvolutionShape& shape) {
          shape.output[2] == shape.input[2] * x.stride;
 }
 
-/// Packs weights with ConvTranspose's axes into panels whose columns go by tap, then output channel.
+/// Packs weights with ConvTranspose's axes into panels whose columns go by tap, then output
+/// channel.
 Place pack_by_tap_and_channel(Schedule& schedule, const Panels& panels, const View& weights) {
   const View by_column = weights.permuted({2, 3, 1, 0});
   const size_t depth = weights.dims[0];
@@ -49,10 +50,13 @@ Place pack_by_tap_and_channel(Schedule& schedule, const Panels& panels, const Vi
     packed += padded.begin * depth;
     std::fill_n(packed, padded.size() * depth, 0.F);
     for (size_t i = 0; i < columns.size(); ++i) {
-      copy_block(depth, 1, source + by_column.offset_of(columns.begin + i, 3), {by_column.strides[3], 1}, packed + i, {padded.size(), 1});
+      copy_block(depth, 1, source + by_column.offset_of(columns.begin + i, 3),
+                 {by_column.strides[3], 1}, packed + i, {padded.size(), 1});
     }
   };
-  return schedule.add_packed(weights, {packing_format("tap panels", {panels.padded_columns(), panels.size()}), panels.padded_columns() * depth, panels.size(), pack});
+  return schedule.add_packed(
+      weights, {packing_format("tap panels", {panels.padded_columns(), panels.size()}),
+                panels.padded_columns() * depth, panels.size(), pack});
 }
 
 /// A GEMM gives all the output pixels of a few input pixels, which then move to their places.
@@ -63,19 +67,22 @@ void add_depth_to_space_gemm(Schedule& schedule, const ConvolutionShape& shape, 
   const size_t channels = shape.output[3];
   const size_t tap_rows = shape.window.y.taps;
   const size_t tap_columns = shape.window.x.taps;
-  const Kernels& kernels = schedule.kernels_within(std::bit_ceil(tap_rows * tap_columns * channels));
+  const Kernels& kernels =
+      schedule.kernels_within(std::bit_ceil(tap_rows * tap_columns * channels));
   const Panels panels(kernels, tap_rows * tap_columns * channels);
   const size_t columns = panels.padded_columns();
   const size_t width = shape.input[2];
   const size_t block_pixels = std::max(kBlockFloats / columns, 4 * kernels.mr);
   const Place packed = pack_by_tap_and_channel(schedule, panels, weights);
   Phase phase{.method = "gemm and depth to space",
-              .cost_ns = schedule.multiplying_ns(image.elements() * columns) + schedule.passing_ns(shape.pixels() * channels),
+              .cost_ns = schedule.multiplying_ns(image.elements() * columns) +
+                         schedule.passing_ns(shape.pixels() * channels),
               .scratch_floats = (1 + block_pixels) * columns,
               .reads = {image.place, packed}};
   destination.declare(phase);
 
-  const auto run_row = [=, &kernels, a = *image.matrix(), to = destination.output](const Frame& frame, size_t row) {
+  const auto run_row = [=, &kernels, a = *image.matrix(), to = destination.output](
+                           const Frame& frame, size_t row) {
     float* const bias = frame.scratch;
     float* const sums = bias + columns;
     std::fill_n(bias, columns, 0.F);
@@ -87,20 +94,31 @@ void add_depth_to_space_gemm(Schedule& schedule, const ConvolutionShape& shape, 
       for (size_t i = 0; i < panels.size(); ++i) {
         const Range panel = panels.padded(i);
         const float* own = frame.at(packed + panel.begin * depth);
-        kernels.gemm({.m = pixels, .nr = panel.size(), .a = frame.at(a.from(row * width + x, 0).place),
-                      .a_stride = a.stride, .segments = &segment, .segment_count = 1, .panel = own,
-                      .bias = bias + panel.begin, .output = sums + panel.begin, .output_stride = columns,
-                      .clamp = clamp_of(destination.activation), .kc = depth, .next_weights = own});
+        kernels.gemm({.m = pixels,
+                      .nr = panel.size(),
+                      .a = frame.at(a.from(row * width + x, 0).place),
+                      .a_stride = a.stride,
+                      .segments = &segment,
+                      .segment_count = 1,
+                      .panel = own,
+                      .bias = bias + panel.begin,
+                      .output = sums + panel.begin,
+                      .output_stride = columns,
+                      .clamp = clamp_of(destination.activation),
+                      .kc = depth,
+                      .next_weights = own});
       }
       finish_activation(kernels, destination.activation, sums, 1, pixels * columns, 0);
       // Neighbouring taps are one piece if the output has no gaps.
       const size_t pieces = to.stride == channels ? 1 : tap_columns;
       const size_t length = tap_columns * channels / pieces;
       for (size_t y = 0; y < tap_rows; ++y) {
-        float* output = frame.at(to.from(((row * tap_rows + y) * width + x) * tap_columns, 0).place);
+        float* output =
+            frame.at(to.from(((row * tap_rows + y) * width + x) * tap_columns, 0).place);
         for (size_t i = 0; i < pixels; ++i) {
           for (size_t piece = 0; piece < pieces; ++piece) {
-            copy_pixel(sums + i * columns + (y * tap_columns + piece) * channels, length, output + (i * tap_columns + piece) * to.stride);
+            copy_pixel(sums + i * columns + (y * tap_columns + piece) * channels, length,
+                       output + (i * tap_columns + piece) * to.stride);
           }
         }
       }
@@ -159,14 +177,15 @@ void add_resize(Schedule& schedule, const View& image, const std::vector<sdk::Re
       });
 }
 
-/// In general, one GEMM gives what each input pixel adds through each tap, with no multiplications by the
-/// zeros between the pixels. A second phase sums those into the output.
+/// In general, one GEMM gives what each input pixel adds through each tap, with no multiplications
+/// by the zeros between the pixels. A second phase sums those into the output.
 void add_transposed_convolution(Schedule& schedule, const ConvolutionShape& shape,
                                 const View& image, const View& weights,
                                 const Destination& destination) {
   // Each row of the image passes over all the weights, so they must stay in the cache.
   constexpr size_t kMostCachedFloats = 128 << 10;
-  if (taps_tile_the_output(shape) && weights.elements() <= kMostCachedFloats) return add_depth_to_space_gemm(schedule, shape, image, weights, destination);
+  if (taps_tile_the_output(shape) && weights.elements() <= kMostCachedFloats)
+    return add_depth_to_space_gemm(schedule, shape, image, weights, destination);
   const Axis y = shape.window.y;
   const Axis x = shape.window.x;
   const size_t inputs = shape.group_inputs();

@@ -54,7 +54,8 @@ Place transform_weights(Schedule& schedule, const WinogradPlan& plan, const Conv
                         const View& weights) {
   const Kernels& kernels = schedule.kernels();
   const Panels panels(kernels, shape.group_outputs());
-  std::string format = packing_format("winograd", {plan.y->outputs, plan.x->outputs, shape.groups, shape.window.y.stride, shape.window.x.stride});
+  std::string format = packing_format("winograd", {plan.y->outputs, plan.x->outputs, shape.groups,
+                                                   shape.window.y.stride, shape.window.x.stride});
   return schedule.add_packed(
       weights, {std::move(format), plan.weight_floats, shape.groups * panels.size(),
                 [=, &kernels](const float* source, float* packed, size_t part) {

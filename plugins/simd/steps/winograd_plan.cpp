@@ -78,8 +78,12 @@ void divide_among_threads(const Schedule& schedule, const ConvolutionShape& shap
 WinogradPlan plan_winograd(const Schedule& schedule, const ConvolutionShape& shape,
                            const WinogradTransform* y, const WinogradTransform* x) {
   const size_t cell = shape.window.y.stride * shape.window.x.stride;
-  WinogradPlan plan{y, x, cell > 1, shape.group_inputs() * cell,
-                    divide_up(shape.output[1], y->outputs), divide_up(shape.output[2], x->outputs)};
+  WinogradPlan plan{y,
+                    x,
+                    cell > 1,
+                    shape.group_inputs() * cell,
+                    divide_up(shape.output[1], y->outputs),
+                    divide_up(shape.output[2], x->outputs)};
   plan.tiles = shape.output[0] * plan.tile_rows * plan.tile_columns;
   divide_among_threads(schedule, shape, plan);
   return plan;

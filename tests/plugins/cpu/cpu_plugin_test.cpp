@@ -119,6 +119,24 @@ TEST_CASE("a depthwise convolution feeds a pointwise one in bands, unless its re
         Methods{"in place", "depthwise", "gemm"});
 }
 
+TEST_CASE("a transposed convolution whose taps tile the output is one GEMM") {
+  const std::int64_t channels = GENERATE(1, 7, 24);
+  GraphMaker maker;
+  const ValueId y = maker.op(
+      "Sigmoid", {maker.op("ConvTranspose",
+                           {image(maker, 2, 5, 6), maker.random_constant({6, channels, 2, 3}),
+                            maker.random_constant({channels})},
+                           {{"strides", Ints{2, 3}}})});
+  // As part of a concatenation, its pixels have gaps between them.
+  GraphMaker joined = maker;
+  const ValueId both = joined.op("Concat", {y, joined.op("Neg", {y})}, {{"axis", std::int64_t{1}}});
+  for (const Config& config : each_instruction_set(2)) {
+    CHECK(checked_methods(GraphMaker(maker).finish({y}), config).at(1) ==
+          "gemm and depth to space");
+    CHECK(error_against_reference(GraphMaker(joined).finish({both}), config) < kTolerance);
+  }
+}
+
 TEST_CASE("Winograd is chosen by cost, and an option or a hint turns it off") {
   GraphMaker maker;
   const ValueId y = maker.conv(image(maker, 1, 12, 32), 32, 3, 3, padded(1, 1));
