@@ -5,11 +5,12 @@
 
 include(CMakePackageConfigHelpers)
 
-install(TARGETS tandem tandem_plugin_sdk EXPORT TandemTargets
-  LIBRARY DESTINATION lib INCLUDES DESTINATION include)
-install(DIRECTORY core/include/ plugins/sdk/include/ DESTINATION include)
+install(TARGETS tandem tandem_plugin_sdk tandem_plugin_common EXPORT TandemTargets
+  LIBRARY DESTINATION lib ARCHIVE DESTINATION lib INCLUDES DESTINATION include)
+install(DIRECTORY core/include/ plugins/sdk/include/ plugins/common/include/ DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/tandem RENAME copyright)
 set_target_properties(tandem_plugin_sdk PROPERTIES EXPORT_NAME plugin_sdk)
+set_target_properties(tandem_plugin_common PROPERTIES EXPORT_NAME plugin_common)
 
 # As source to copy, so that its classes are free to change.
 install(DIRECTORY plugins/gpu DESTINATION share/tandem)
@@ -26,6 +27,8 @@ function(tandem_install_pkg_config package description libraries)
 endfunction()
 tandem_install_pkg_config(tandem "${PROJECT_DESCRIPTION}" [[-L${prefix}/lib -ltandem]])
 tandem_install_pkg_config(tandem-plugin "The headers for a Tandem plugin" "")
+tandem_install_pkg_config(tandem-plugin-common "Layers, fusion and views for a Tandem plugin"
+  [[-L${prefix}/lib -ltandem_plugin_common]])
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR DEB)

@@ -26,8 +26,8 @@ std::vector<Step> as_winograd(Steps& steps, const Step& convolution) {
       direct.rows / (height * width) * grid.output_height.value * grid.output_width.value;
   const std::int64_t depth = direct.channels.value;
   const std::int64_t pitch = round_up(direct.columns, 4);
-  const View transformed{steps.add_scratch(36 * tiles * depth)};
-  const View products{steps.add_scratch(36 * tiles * pitch)};
+  const View transformed = start_of(steps.add_scratch(36 * tiles * depth));
+  const View products = start_of(steps.add_scratch(36 * tiles * pitch));
 
   Step input(Kind::kWinogradIn);
   input.job.rows = static_cast<int>(tiles);
@@ -47,9 +47,10 @@ std::vector<Step> as_winograd(Steps& steps, const Step& convolution) {
   job.window = pointwise_window(tiles);
   const sdk::Value filters = *steps.storages[convolution.storages[kWeights]].origin;
   steps.bind(multiply, kSource, transformed, depth, tiles * depth);
-  steps.bind(multiply, kWeights, View{steps.add_storage(winograd_weights(filters, depth, pitch))},
-             pitch, depth * pitch);
-  steps.bind(multiply, kBias, View{steps.add_storage(packed_bias({}, 1, 1, pitch))}, 0);
+  steps.bind(multiply, kWeights,
+             start_of(steps.add_storage(winograd_weights(filters, depth, pitch))), pitch,
+             depth * pitch);
+  steps.bind(multiply, kBias, start_of(steps.add_storage(packed_bias({}, 1, pitch))), 0);
   steps.bind(multiply, kTarget, products, pitch, tiles * pitch);
   multiply.nodes = convolution.nodes;
 

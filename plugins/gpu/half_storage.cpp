@@ -63,47 +63,47 @@ Estimate multiplied(const Estimate& a, const Estimate& b) {
 
 Estimate unbounded(const Estimate& x) { return joined(x, {kInfinity}); }
 
-Estimate activated(Estimate x, const Activation& activation) {
-  switch (activation.kind) {
-    case kClamp:
+Estimate activated(Estimate x, const common::Activation& activation) {
+  using common::Function;
+  switch (activation.function) {
+    case Function::kClamp:
       if (std::isfinite(x.bound)) {
         x.bound = std::min(x.bound, std::max(-activation.alpha, activation.beta));
       }
       // A bound that keeps the result away from zero is a constant in it.
       return joined(x, of_constant(std::max({activation.alpha, -activation.beta, 0.0F})));
-    case kSigmoid:
-    case kHardSigmoid:
-    case kTanh:
-    case kErf: return kGate;
-    case kSoftplus: return {x.bound, false, true};
-    case kSqrt:
-    case kExp:
-    case kLog: return unbounded(x);
-    default: return x;
+    case Function::kSigmoid:
+    case Function::kHardSigmoid:
+    case Function::kTanh:
+    case Function::kErf: return kGate;
+    case Function::kSoftplus: return {x.bound, false, true};
+    case Function::kLeakyRelu:
+    case Function::kElu:
+    case Function::kSwish:
+    case Function::kHardSwish:
+    case Function::kGelu:
+    case Function::kGeluTanh:
+    case Function::kAbs:
+    case Function::kNeg: return x;
+    default: return unbounded(x);
   }
 }
 
 bool multiplies_matrices(const Layer& layer) {
-  return layer.op == Op::kConv || layer.op == Op::kConvTranspose || layer.op == Op::kGemm ||
-         layer.op == Op::kMatMul;
-}
-
-bool only_changes_strides(const Layer& layer) {
-  return layer.op == Op::kReshape || layer.op == Op::kTranspose || layer.op == Op::kSlice ||
-         layer.op == Op::kExpand;
+  return layer.has(common::kProduct) && !layer.has(common::kQuantised);
 }
 
 /// Whether each result is one of the inputs' elements, or a mean of some.
 bool selects(const Layer& layer) {
   switch (layer.op) {
-    case Op::kConcat:
-    case Op::kPad:
-    case Op::kGather:
-    case Op::kPool:
-    case Op::kResize: return true;
-    case Op::kReduce: return layer.operation != kAdd && layer.operation != kMultiply;
-    case Op::kPick: return layer.operation == kWhere;
-    default: return only_changes_strides(layer);
+    case Op::kMaxPool:
+    case Op::kAveragePool:
+    case Op::kResize:
+    case Op::kReduceMean:
+    case Op::kReduceMax:
+    case Op::kReduceMin:
+    case Op::kWhere: return true;
+    default: return layer.has(common::kMovesData);
   }
 }
 
@@ -112,32 +112,33 @@ class HalfChooser {
   HalfChooser(const sdk::Graph& graph, const std::vector<Layer>& layers)
       : graph_(graph),
         layers_(layers),
-        estimates_(graph.value_count()),
-        is_factor_(graph.value_count()),
-        is_normalised_(graph.value_count()) {}
+        estimates_(graph),
+        is_factor_(graph),
+        is_normalised_(graph) {}
 
-  std::vector<bool> choose() {
+  PerValue<bool> choose() {
     find_uses();
     for (const Layer& layer : layers_) {
-      estimates_[layer.output.index()] =
+      estimates_[layer.output] =
           settled(layer.output, activated(result_of(layer), layer.activation));
     }
-    std::vector<bool> halves(graph_.value_count());
-    std::vector<bool> wants_floats(graph_.value_count());
-    for (const std::uint32_t output : graph_.outputs()) wants_floats[output] = true;
+    PerValue<bool> halves(graph_);
+    PerValue<bool> wants_floats(graph_);
+    for (const std::uint32_t output : graph_.outputs()) wants_floats[graph_.value(output)] = true;
     const auto decide = [&](const sdk::Value& value) {
-      const bool is_half = value.type() == TANDEM_FLOAT32 &&
-                           (estimate(value).fits_half() || !wants_floats[value.index()]);
-      halves[value.index()] = is_half;
+      const bool is_half =
+          value.type() == TANDEM_FLOAT32 && (estimate(value).fits_half() || !wants_floats[value]);
+      halves[value] = is_half;
       return is_half;
     };
     for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
       const bool is_half = decide(layer->output);
       for (std::size_t i = 0; i < layer->inputs.size(); ++i) {
-        if (!may_round(*layer, i, is_half)) wants_floats[layer->inputs[i].index()] = true;
+        if (!may_round(*layer, i, is_half)) wants_floats[layer->inputs[i]] = true;
       }
-      if (const auto& addend = layer->addend; addend && !is_half)
-        wants_floats[addend->index()] = true;
+      for (const auto& term : {layer->bias, layer->addend}) {
+        if (term && !is_half) wants_floats[*term] = true;
+      }
     }
     for (const std::uint32_t input : graph_.inputs()) decide(graph_.value(input));
     return halves;
@@ -146,21 +147,21 @@ class HalfChooser {
  private:
   void find_uses() {
     for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
-      const std::uint32_t first = layer->inputs[0].index();
+      const sdk::Value& first = layer->inputs[0];
       if (multiplies_matrices(*layer)) {
         is_factor_[first] = true;
-        is_factor_[layer->inputs[1].index()] = true;
+        is_factor_[layer->inputs[1]] = true;
       }
-      const bool is_view = only_changes_strides(*layer);
-      if (is_view && is_factor_[layer->output.index()]) is_factor_[first] = true;
-      if (layer->op == Op::kLayerNorm || (is_view && is_normalised_[layer->output.index()])) {
+      const bool is_view = layer->has(common::kViewOnly);
+      if (is_view && is_factor_[layer->output]) is_factor_[first] = true;
+      if (layer->op == Op::kLayerNorm || (is_view && is_normalised_[layer->output])) {
         is_normalised_[first] = true;
       }
     }
   }
 
   Estimate estimate(const sdk::Value& value) {
-    std::optional<Estimate>& known = estimates_[value.index()];
+    std::optional<Estimate>& known = estimates_[value];
     if (known) return *known;
     const bool is_float_constant = value.is_constant() && value.type() == TANDEM_FLOAT32;
     return known.emplace(is_float_constant ? of_constant(magnitudes_of(value).second) : kGiven);
@@ -169,8 +170,7 @@ class HalfChooser {
   /// A result of products that goes on to the next product or normalisation is an activation again.
   /// Otherwise one float would make floats of a whole chain of residual sums.
   Estimate settled(const sdk::Value& value, const Estimate& x) const {
-    const bool settles =
-        is_factor_[value.index()] || (is_normalised_[value.index()] && x.bound <= kLargestHalf);
+    const bool settles = is_factor_[value] || (is_normalised_[value] && x.bound <= kLargestHalf);
     return x.from_halves && settles ? Estimate{std::min(x.bound, kActivationBound), true} : x;
   }
 
@@ -183,38 +183,24 @@ class HalfChooser {
       result.bound = std::min(estimate(in[0]).bound, kActivationBound) *
                      std::min(estimate(in[1]).bound, kActivationBound);
     }
-    result.bound *= std::max(std::fabs(layer.alpha), 1.0F);
-    if (layer.has_computed_bias()) {
-      result = joined(result, estimate(in[2]));
-    } else if (in.size() > 2 &&
-               std::fabs(layer.beta) * magnitudes_of(in[2]).second > kLargestModerate) {
+    result.bound *= std::max(std::fabs(layer.product_scale), 1.0F);
+    if (has_computed_bias(layer)) {
+      result = joined(result, estimate(*layer.bias));
+    } else if (layer.bias && magnitudes_of(*layer.bias).second > kLargestModerate) {
       result = unbounded(result);
     }
+    if (std::fabs(layer.addend_scale) > 1) result = unbounded(result);
     return layer.addend ? joined(result, estimate(*layer.addend)) : result;
-  }
-
-  Estimate arithmetic_of(const Layer& layer) {
-    const Estimate a = estimate(layer.inputs[0]);
-    const Estimate b = estimate(layer.inputs[1]);
-    switch (layer.operation) {
-      case kMultiply: return multiplied(a, b);
-      case kPRelu: return a;
-      case kDivide:
-        if (!layer.inputs[1].is_constant()) return unbounded(joined(a, b));
-        return multiplied(a, of_constant(1 / magnitudes_of(layer.inputs[1]).first));
-      case kPower: return unbounded(joined(a, b));
-      default: return joined(a, b);
-    }
   }
 
   Estimate selection_of(const Layer& layer) {
     // A table of embeddings can be too large to read for this.
-    if (layer.op == Op::kGather && layer.inputs[0].is_constant()) return kGiven;
+    if ((layer.op == Op::kGather || layer.op == Op::kGatherElements) &&
+        layer.inputs[0].is_constant())
+      return kGiven;
     Estimate result;
-    if (layer.op == Op::kPad) {
-      const float filler = graph_.node(layer.nodes.front()).real("value");
-      if (std::isfinite(filler)) result = of_constant(std::fabs(filler));
-    }
+    if (layer.op == Op::kPad && std::isfinite(layer.fill))
+      result = of_constant(std::fabs(layer.fill));
     for (const sdk::Value& input : layer.inputs) {
       if (input.type() == TANDEM_FLOAT32) result = joined(result, estimate(input));
     }
@@ -228,8 +214,18 @@ class HalfChooser {
     if (layer.inputs[0].type() == TANDEM_BOOL) return kGate;
     const Estimate x = estimate(layer.inputs[0]);
     switch (layer.op) {
-      case Op::kUnary: return x;
-      case Op::kBinary: return arithmetic_of(layer);
+      case Op::kFunction:
+      case Op::kPRelu: return x;
+      case Op::kAdd:
+      case Op::kSub:
+      case Op::kMin:
+      case Op::kMax: return joined(x, estimate(layer.inputs[1]));
+      case Op::kMul: return multiplied(x, estimate(layer.inputs[1]));
+      case Op::kDiv:
+        if (layer.inputs[1].is_constant())
+          return multiplied(x, of_constant(1 / magnitudes_of(layer.inputs[1]).first));
+        [[fallthrough]];
+      case Op::kPow: return unbounded(joined(x, estimate(layer.inputs[1])));
       case Op::kSoftmax: return kGate;
       case Op::kLayerNorm: return {kActivationBound, x.from_halves, !x.from_halves};
       case Op::kLrn:
@@ -240,26 +236,26 @@ class HalfChooser {
 
   /// Whether an input may be a half, as far as this reader is concerned.
   bool may_round(const Layer& layer, std::size_t input, bool result_is_half) {
-    if (multiplies_matrices(layer)) return input < 2 || result_is_half;
-    if (!result_is_half || layer.activation.kind != kClamp) return false;
-    if (selects(layer) || layer.op == Op::kUnary) return true;
+    if (multiplies_matrices(layer)) return true;
+    if (!result_is_half || layer.activation.function != common::Function::kClamp) return false;
+    if (selects(layer) || layer.op == Op::kFunction) return true;
     // A gate's tail vanishes in such a result too.
-    return layer.op == Op::kBinary && (layer.operation == kMultiply || layer.operation == kAdd) &&
+    return (layer.op == Op::kMul || layer.op == Op::kAdd) &&
            estimate(layer.inputs[input]).bound <= 1 &&
            estimate(layer.inputs[1 - input]).bound <= kLargestHalf;
   }
 
   const sdk::Graph& graph_;
   const std::vector<Layer>& layers_;
-  std::vector<std::optional<Estimate>> estimates_;
-  std::vector<bool> is_factor_;      ///< Of a product.
-  std::vector<bool> is_normalised_;  ///< By a LayerNormalization.
+  PerValue<std::optional<Estimate>> estimates_;
+  PerValue<bool> is_factor_;      ///< Of a product.
+  PerValue<bool> is_normalised_;  ///< By a LayerNormalization.
 };
 
 }  // namespace
 
-std::vector<bool> choose_halves(const sdk::Graph& graph, const std::vector<Layer>& layers) {
-  if (!wants_half(graph)) return std::vector<bool>(graph.value_count());
+PerValue<bool> choose_halves(const sdk::Graph& graph, const std::vector<Layer>& layers) {
+  if (!wants_half(graph)) return PerValue<bool>(graph);
   return HalfChooser(graph, layers).choose();
 }
 

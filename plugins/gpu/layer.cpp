@@ -3,105 +3,104 @@
 #include <algorithm>
 #include <bit>
 #include <string>
-#include <string_view>
 #include <utility>
-
-#include "gpu/operator_table.hpp"
 
 namespace tandem::gpu {
 namespace {
 
-using Named = std::pair<std::string_view, int>;
+using common::Function;
 
 // Kernels index with 32 bits, and padding may widen a tensor.
 constexpr std::size_t kMaxElements = std::size_t{1} << 30;
 
-std::optional<int> find_op(const sdk::Node& node, std::initializer_list<Named> table) {
-  for (const auto& [name, code] : table) {
-    if (node.is(name)) return code;
+// clang-format off
+constexpr std::pair<Op, int> kOperations[] = {
+    {Op::kAdd, kAdd}, {Op::kSub, kSubtract}, {Op::kMul, kMultiply}, {Op::kDiv, kDivide},
+    {Op::kPow, kPower}, {Op::kMin, kMinimum}, {Op::kMax, kMaximum}, {Op::kPRelu, kPRelu},
+    {Op::kWhere, kWhere}, {Op::kEqual, kEqual}, {Op::kLess, kLess},
+    {Op::kLessOrEqual, kLessOrEqual}, {Op::kAnd, kAnd}, {Op::kOr, kOr}, {Op::kCast, kCopy},
+    {Op::kReduceSum, kAdd}, {Op::kReduceMean, kMean}, {Op::kReduceMax, kMaximum},
+    {Op::kReduceMin, kMinimum}, {Op::kReduceProd, kMultiply}, {Op::kMaxPool, kMaxPool},
+    {Op::kAveragePool, kAveragePool}, {Op::kQAveragePool, kAveragePool},
+    {Op::kConvTranspose, kAddPatches}, {Op::kResize, kBlend}, {Op::kQConv, kConvolve},
+    {Op::kQMatMul, kConvolve}, {Op::kQuantize, kQuantize}, {Op::kDequantize, kDequantize},
+    {Op::kLookup, kTable}, {Op::kQAdd, kByteSum}, {Op::kQMul, kByteProduct}};
+
+constexpr std::pair<Function, int> kActivations[] = {
+    {Function::kClamp, kClamp}, {Function::kLeakyRelu, kLeakyRelu}, {Function::kElu, kElu},
+    {Function::kSigmoid, kSigmoid}, {Function::kSwish, kSwish}, {Function::kTanh, kTanh},
+    {Function::kHardSigmoid, kHardSigmoid}, {Function::kHardSwish, kHardSwish},
+    {Function::kSoftplus, kSoftplus}, {Function::kGelu, kGelu}, {Function::kGeluTanh, kGeluTanh},
+    {Function::kAbs, kAbs}, {Function::kScale, kScale}, {Function::kNeg, kScale},
+    {Function::kSqrt, kSqrt}, {Function::kExp, kExp}, {Function::kLog, kLog},
+    {Function::kErf, kErf}};
+
+/// These would burden every kernel as activations, so they are operations.
+constexpr std::pair<Function, int> kLoneFunctions[] = {
+    {Function::kSin, kSine}, {Function::kCos, kCosine}, {Function::kFloor, kFloor},
+    {Function::kCeil, kCeiling}, {Function::kRound, kRound}, {Function::kSign, kSign}};
+// clang-format on
+
+template <class Key, std::size_t N>
+std::optional<int> code_of(const std::pair<Key, int> (&table)[N], Key key) {
+  const auto* found = std::ranges::find(table, key, &std::pair<Key, int>::first);
+  return found == std::end(table) ? std::nullopt : std::optional(found->second);
+}
+
+/// Whether it is element-wise work for the kernel that knows only floats.
+bool is_float_map(const Layer& layer) {
+  return layer.has(common::kElementwise) && layer.op != Op::kCast && operation_of(layer) < kLookUp;
+}
+
+bool can_compute(const Layer& layer) {
+  if (layer.has(common::kQuantised) || layer.output.type() != TANDEM_FLOAT32 ||
+      !code_of(kActivations, layer.activation.function)) {
+    return false;
   }
-  return std::nullopt;
-}
-
-std::optional<Activation> read_activation(const sdk::Node& node) {
-  if (node.is("Relu")) return Activation{kClamp, 0, kInfinity};
-  if (node.is("Clip")) return Activation{kClamp, node.real("min"), node.real("max")};
-  if (node.is("Neg")) return Activation{kScale, -1};
-  if (node.is("LeakyRelu")) return Activation{kLeakyRelu, node.real("alpha")};
-  if (node.is("Elu")) return Activation{kElu, node.real("alpha")};
-  if (node.is("HardSigmoid")) {
-    return Activation{kHardSigmoid, node.real("alpha"), node.real("beta")};
+  switch (layer.op) {
+    case Op::kConv:
+      return !layer.addend || (!has_computed_bias(layer) &&
+                               std::ranges::equal(layer.addend->dims(), layer.output.dims()));
+    case Op::kConvTranspose: return !layer.addend;
+    // A computed bias can be the addend.
+    case Op::kMatMul: return !has_computed_bias(layer);
+    case Op::kGemm:
+    case Op::kBatchNorm: return true;
+    default: return is_float_map(layer);
   }
-  if (node.is("Gelu")) return Activation{node.text("approximate") == "tanh" ? kGeluTanh : kGelu};
-  const auto kind = find_op(node, {{"Sigmoid", kSigmoid},
-                                   {"Tanh", kTanh},
-                                   {"Softplus", kSoftplus},
-                                   {"HardSwish", kHardSwish},
-                                   {"Abs", kAbs},
-                                   {"Sqrt", kSqrt},
-                                   {"Exp", kExp},
-                                   {"Log", kLog},
-                                   {"Erf", kErf}});
-  return kind ? std::optional(Activation{*kind}) : std::nullopt;
 }
 
-std::optional<int> read_arithmetic(const sdk::Node& node) {
-  return find_op(node, {{"Add", kAdd},
-                        {"Sub", kSubtract},
-                        {"Mul", kMultiply},
-                        {"Div", kDivide},
-                        {"Pow", kPower},
-                        {"Min", kMinimum},
-                        {"Max", kMaximum},
-                        {"PRelu", kPRelu}});
-}
-
-Window read_window(const sdk::Node& node, std::span<const std::int64_t> kernel) {
-  const auto narrow = [](std::int64_t n) {
-    if (n >= 1 << 24) throw sdk::Unsupported("a side, stride or padding reaches 2^24");
-    return static_cast<int>(n);
-  };
-  const auto strides = node.integers("strides");
-  const auto dilations = node.integers("dilations");
-  const auto pads = node.integers("pads");
-  return {.height = narrow(node.input(0).dim(2)),
-          .width = narrow(node.input(0).dim(3)),
-          .output_height = make_divisor(node.output().dim(2)),
-          .output_width = make_divisor(node.output().dim(3)),
-          .kernel_height = narrow(kernel[0]),
-          .kernel_width = make_divisor(narrow(kernel[1])),
-          .stride_y = narrow(strides[0]),
-          .stride_x = narrow(strides[1]),
-          .dilation_y = narrow(dilations[0]),
-          .dilation_x = narrow(dilations[1]),
-          .pad_top = narrow(pads[0]),
-          .pad_left = narrow(pads[1]),
-          .pad_bottom = narrow(pads[2]),
-          .pad_right = narrow(pads[3])};
-}
-
-Method read_method(const sdk::Node& node) {
-  const auto hint = node.hint("method");
-  if (hint == "gemm") return Method::kGemm;
-  if (hint == "direct") return Method::kDirect;
-  return hint == "winograd" ? Method::kWinograd : Method::kAny;
+void require_kernel(const Layer& layer) {
+  const bool takes_integers =
+      computes_bytes(layer) || layer.has(common::kMovesData) ||
+      (layer.has(common::kElementwise) && !is_float_map(layer) && layer.op != Op::kFunction);
+  if (layer.op == Op::kFunction) operation_of(layer);
+  if (layer.has(common::kWindowed)) window_of(layer);
+  if (!takes_integers) return layer.node.require_type(TANDEM_FLOAT32, "float32");
+  layer.for_each_operand(element_type);
+  element_type(layer.output);
 }
 
 void check_sizes(const Layer& layer, const Limits& limits) {
-  std::vector<sdk::Value> values = layer.inputs;
-  values.push_back(layer.output);
-  for (const sdk::Value& value : values) {
-    if (value.elements() <= kMaxElements && value.bytes() <= limits.max_buffer_bytes) continue;
+  const auto check = [&](const sdk::Value& value) {
+    if (value.elements() <= kMaxElements && value.bytes() <= limits.max_buffer_bytes) return;
     throw sdk::Unsupported("'" + std::string(value.name()) +
                            "' is larger than the device's largest buffer");
-  }
-  if (patch_elements(layer) > std::min(kMaxElements, limits.max_buffer_bytes / sizeof(float))) {
+  };
+  layer.for_each_operand(check);
+  check(layer.output);
+  if (layer.op != Op::kConvTranspose) return;
+  const std::int64_t pixels = product(layer.inputs[0].dims()) / layer.inputs[0].dim(1);
+  const std::int64_t patch = layer.output.dim(1) * product(layer.inputs[1].dims().subspan(2));
+  if (static_cast<double>(pixels) * static_cast<double>(patch) >
+      std::min(kMaxElements, limits.max_buffer_bytes / sizeof(float))) {
     throw sdk::Unsupported("its products are larger than the device's largest buffer");
   }
 }
 
 double estimate_ns(const Layer& layer, double work, const Limits& limits) {
-  const double launch_ns = layer.op == Op::kUnary || layer.op == Op::kReshape ? 500 : 5000;
+  const bool may_fuse = layer.op == Op::kFunction && is_float_map(layer);
+  const double launch_ns = may_fuse || layer.op == Op::kReshape ? 500 : 5000;
   const double flops_per_ns = limits.emulated ? 4 : limits.matrix_units ? 200 : 30;
   const double bytes_per_ns = limits.emulated ? 2 : limits.matrix_units ? 10 : 2;
   return launch_ns +
@@ -128,61 +127,61 @@ bool is_plain_square(const Window& window, int size) {
          window.dilation_x == 1;
 }
 
-Layer::Layer(const sdk::Node& node) : nodes{node.index()}, output(node.output()) {
-  for (std::size_t i = 0; node.has_input(i); ++i) inputs.push_back(node.input(i));
-  if (const auto function = read_activation(node)) {
-    activation = *function;
-  } else if (const auto arithmetic = read_arithmetic(node)) {
-    op = Op::kBinary;
-    operation = *arithmetic;
-  } else if (node.is("Conv")) {
-    op = Op::kConv;
-    window = read_window(node, node.input(1).dims().subspan(2));
-    groups = node.integer("group");
-    method = read_method(node);
-  } else if (node.is("Gemm")) {
-    op = Op::kGemm;
-    alpha = node.real("alpha");
-    beta = node.real("beta");
-    // C then does not count, even where it is not a number.
-    if (beta == 0 && inputs.size() > 2) inputs.pop_back();
-    transpose_a = node.integer("transA") != 0;
-    transpose_b = node.integer("transB") != 0;
-  } else if (node.is("MatMul")) {
-    op = Op::kMatMul;
-  } else if (node.is("MaxPool") || node.is("AveragePool") || node.is("QAveragePool")) {
-    op = sdk::element_size(output.type()) == 1 ? Op::kBytePool : Op::kPool;
-    window = read_window(node, node.integers("kernel_shape"));
-    node.acknowledge("ceil_mode");
-    operation = kMaxPool;
-    if (!node.is("MaxPool")) {
-      operation = node.integer("count_include_pad") != 0 ? kPaddedAveragePool : kAveragePool;
-    }
-  } else if (node.is("LRN")) {
-    op = Op::kLrn;
-    size = node.integer("size");
-    alpha = node.real("alpha");
-    beta = node.real("beta");
-    gamma = node.real("bias");
-  } else if (node.is("BatchNormalization")) {
-    op = Op::kBatchNorm;
-    gamma = node.real("epsilon");
-  } else if (node.is("Concat") || node.is("Softmax")) {
-    op = node.is("Concat") ? Op::kConcat : Op::kSoftmax;
-    axis = node.integer("axis");
-  } else if (node.is("Reshape")) {
-    op = Op::kReshape;
-    node.acknowledge("shape");
-  } else if (node.is("Transpose")) {
-    op = Op::kTranspose;
-    permutation.assign(node.integers("perm").begin(), node.integers("perm").end());
-  } else {
-    read_from_table(node, *this);
-    if (op == Op::kConvTranspose || op == Op::kByteConv)
-      window = read_window(node, node.input(1).dims().subspan(2));
+int operation_of(const Layer& layer) {
+  std::optional<int> code = code_of(kOperations, layer.op);
+  if (layer.op == Op::kFunction) {
+    const Function function = layer.activation.function;
+    code = code_of(kActivations, function) ? kCopy : code_of(kLoneFunctions, function);
   }
-  if (op >= Op::kByteConv) acknowledge_quantisation(node);
-  check_types(node, *this);
+  if (!code) throw sdk::Unsupported("no kernel computes this operator");
+  return layer.counts_padding ? kPaddedAveragePool : *code;
+}
+
+Activation activation_of(const Layer& layer) {
+  const auto& [function, alpha, beta] = layer.activation;
+  const std::optional<int> code = code_of(kActivations, function);
+  return code ? Activation{*code, function == Function::kNeg ? -1 : alpha, beta} : kIdentity;
+}
+
+Window window_of(const Layer& layer) {
+  const auto narrow = [](std::size_t n) {
+    if (n >= 1 << 24) throw sdk::Unsupported("a side, stride or padding reaches 2^24");
+    return static_cast<int>(n);
+  };
+  const auto& [y, x] = layer.window;
+  return {.height = narrow(layer.inputs[0].dim(2)),
+          .width = narrow(layer.inputs[0].dim(3)),
+          .output_height = make_divisor(layer.output.dim(2)),
+          .output_width = make_divisor(layer.output.dim(3)),
+          .kernel_height = narrow(y.taps),
+          .kernel_width = make_divisor(narrow(x.taps)),
+          .stride_y = narrow(y.stride),
+          .stride_x = narrow(x.stride),
+          .dilation_y = narrow(y.dilation),
+          .dilation_x = narrow(x.dilation),
+          .pad_top = narrow(y.pad),
+          .pad_left = narrow(x.pad),
+          .pad_bottom = narrow(y.pad_end),
+          .pad_right = narrow(x.pad_end)};
+}
+
+int element_type(const sdk::Value& value) {
+  switch (value.type()) {
+    case TANDEM_FLOAT32: return kFloat;
+    case TANDEM_INT64: return kInt64;
+    case TANDEM_INT32: return kInt32;
+    case TANDEM_UINT8: return kUint8;
+    case TANDEM_INT8: return kInt8;
+    case TANDEM_BOOL: return kBool;
+    default:
+      throw sdk::Unsupported("takes only float32, int64, int32, int8, uint8 and bool tensors");
+  }
+}
+
+LayerGraph fused_layers(const sdk::Graph& graph) {
+  LayerGraph fused(graph, can_compute);
+  for (const Layer& layer : fused.layers) require_kernel(layer);
+  return fused;
 }
 
 bool wants_half(const sdk::Graph& graph) {
@@ -201,7 +200,7 @@ const char* obstacle(const Layer& layer, Method method, bool half, const Limits&
                ? nullptr
                : "gemm needs 8 KiB of local memory and work-groups of 64";
   }
-  if (!is_plain_square(layer.window, 3) || layer.groups != 1) {
+  if (!is_plain_square(window_of(layer), 3) || layer.groups != 1) {
     return "Winograd needs a 3x3 kernel with one group, and no stride or dilation";
   }
   if (!layer.inputs[1].is_constant()) return "Winograd needs constant weights";
@@ -210,6 +209,7 @@ const char* obstacle(const Layer& layer, Method method, bool half, const Limits&
 
 sdk::Support support(const sdk::Node& node, const Limits& limits) {
   const Layer layer(node);
+  require_kernel(layer);
   check_sizes(layer, limits);
   auto answer = sdk::Support::yes(estimate_ns(layer, node.work(), limits));
   const auto judge = [&](const char* hint, const char* reason) {
@@ -219,9 +219,9 @@ sdk::Support support(const sdk::Node& node, const Limits& limits) {
   };
   const bool asks_half = node.hint("precision") == "f16";
   judge("precision", asks_half ? nullptr : "the only reduced precision is f16");
-  const Method method = read_method(node);
-  judge("method", method == Method::kAny ? "the method is unknown"
-                                         : obstacle(layer, method, asks_half, limits));
+  judge("method", layer.op == Op::kConv && layer.method == Method::kAny
+                      ? "the method is unknown"
+                      : obstacle(layer, layer.method, asks_half, limits));
   return answer;
 }
 

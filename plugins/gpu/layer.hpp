@@ -1,11 +1,9 @@
-// A node with its attributes read, to which fusion can add its neighbours.
+// Which layers the GPU's kernels compute, and their attributes as job.h encodes them.
 #pragma once
 
 #include <cstdint>
-#include <limits>
-#include <optional>
+#include <tandem/common/layer_graph.hpp>
 #include <tandem/sdk/backend.hpp>
-#include <vector>
 
 #include "gpu/job.h"
 #include "gpu/limits.hpp"
@@ -13,43 +11,14 @@
 
 namespace tandem::gpu {
 
-enum class Op {
-  kConv,
-  kGemm,
-  kMatMul,
-  kPool,
-  kLrn,
-  kBatchNorm,
-  kUnary,
-  kBinary,
-  kConcat,
-  kReshape,
-  kTranspose,
-  kSoftmax,
-  kConvTranspose,
-  kResize,
-  kLayerNorm,
-  kReduce,
-  kSlice,
-  kExpand,
-  kPad,
-  kGather,
-  kPick,
-  kByteConv,  ///< From here on, the quantised operators.
-  kByteMatMul,
-  kBytePool,
-  kByteMap
-};
+using common::kInfinity;
+using common::Layer;
+using common::LayerGraph;
+using common::Method;
+using common::Op;
+using common::PerValue;
 
-enum class Method { kAny, kGemm, kDirect, kWinograd };
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr Activation kIdentity{kClamp, -kInfinity, kInfinity};
-
-constexpr bool is_identity(const Activation& activation) {
-  return activation.kind == kClamp && activation.alpha == -kInfinity &&
-         activation.beta == kInfinity;
-}
 
 Divisor make_divisor(std::int64_t value);
 /// The window of a 1x1 convolution over one column of pixels.
@@ -57,34 +26,24 @@ Window pointwise_window(std::int64_t rows);
 /// With a stride and a dilation of 1.
 bool is_plain_square(const Window& window, int size);
 
-struct Layer {
-  /// Throws sdk::Unsupported for a node that no kernel computes.
-  explicit Layer(const sdk::Node& node);
+// These throw sdk::Unsupported for what no kernel knows.
+int operation_of(const Layer& layer);
+/// The identity for a function that is an operation of its own.
+Activation activation_of(const Layer& layer);
+Window window_of(const Layer& layer);
+int element_type(const sdk::Value& value);
 
-  bool is_depthwise() const { return op == Op::kConv && groups > 1 && inputs[1].dim(1) == 1; }
-  bool has_computed_bias() const { return inputs.size() > 2 && !inputs[2].is_constant(); }
+inline bool has_computed_bias(const Layer& layer) {
+  return layer.bias && !layer.bias->is_constant();
+}
+/// Whether the layer goes by the 8-bit kernels.
+inline bool computes_bytes(const Layer& layer) {
+  return layer.has(common::kQuantised) ||
+         (layer.op == Op::kMaxPool && sdk::element_size(layer.output.type()) == 1);
+}
 
-  std::vector<std::uint32_t> nodes;
-  std::vector<sdk::Value> inputs;
-  sdk::Value output;
-  Op op = Op::kUnary;
-  int operation = kCopy;  ///< Where an op has several.
-  Window window{};
-  std::int64_t groups = 1;
-  std::int64_t axis = 0;
-  std::int64_t size = 0;
-  Dims permutation;
-  bool transpose_a = false;
-  bool transpose_b = false;
-  float alpha = 1;
-  float beta = 1;
-  float gamma = 0;
-  Method method = Method::kAny;
-
-  std::optional<sdk::Value> addend;  ///< Added to a convolution before the activation.
-  Activation activation = kIdentity;
-};
-
+/// Throws sdk::Unsupported if no kernel computes one of the nodes.
+LayerGraph fused_layers(const sdk::Graph& graph);
 /// A partition has one storage type, so it is half only if every node asks for that.
 bool wants_half(const sdk::Graph& graph);
 /// Why a layer cannot be computed by a method, or null if it can.

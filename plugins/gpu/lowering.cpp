@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "gpu/fusion.hpp"
 #include "gpu/half_storage.hpp"
-#include "gpu/operator_table.hpp"
 #include "gpu/packing.hpp"
 
 namespace tandem::gpu {
@@ -12,17 +10,19 @@ namespace tandem::gpu {
 Lowering::Lowering(const sdk::Graph& graph, const Limits& limits)
     : graph_(graph),
       limits_(limits),
-      layers_(fused_layers(graph)),
-      readers_(count_readers(graph, layers_)),
-      channels_last_(graph.value_count()),
-      halves_(choose_halves(graph, layers_)),
+      fused_(fused_layers(graph)),
+      channels_last_(graph),
+      halves_(choose_halves(graph, fused_.layers)),
+      shares_(graph),
+      views_(graph),
       steps_(wants_half(graph)) {}
 
 Steps Lowering::lower(const sdk::Graph& graph, const Limits& limits) {
   Lowering self(graph, limits);
   self.choose_layouts();
   for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
-    self.views_[graph.inputs()[i]] = self.edge_view(kInput, i, graph.value(graph.inputs()[i]));
+    const sdk::Value input = graph.value(graph.inputs()[i]);
+    self.views_[input] = self.edge_view(kInput, i, input);
   }
 
   // A layer that moves no data is reported with the step before it, or else with the first.
@@ -33,7 +33,7 @@ Steps Lowering::lower(const sdk::Graph& graph, const Limits& limits) {
     steps.back().nodes.insert(steps.back().nodes.end(), unreported.begin(), unreported.end());
     unreported.clear();
   };
-  for (const Layer& layer : self.layers_) {
+  for (const Layer& layer : self.fused_.layers) {
     self.lower_layer(layer);
     unreported.insert(unreported.end(), layer.nodes.begin(), layer.nodes.end());
     report();
@@ -51,25 +51,23 @@ Steps Lowering::lower(const sdk::Graph& graph, const Limits& limits) {
 
 void Lowering::choose_layouts() {
   for (const std::uint32_t input : graph_.inputs()) {
-    channels_last_[input] = graph_.value(input).channels_last();
+    channels_last_[graph_.value(input)] = graph_.value(input).channels_last();
   }
-  for (const Layer& layer : layers_) {
+  for (const Layer& layer : fused_.layers) {
     const Op op = layer.op;
-    const bool follows_inputs = op != Op::kMatMul && op != Op::kByteMatMul && op != Op::kReshape &&
+    const bool follows_inputs = op != Op::kMatMul && op != Op::kQMatMul && op != Op::kReshape &&
                                 op != Op::kTranspose && op != Op::kLayerNorm;
     const bool inherits = std::ranges::any_of(
-        layer.inputs, [&](const sdk::Value& input) { return channels_last_[input.index()]; });
-    const bool channels_last = op == Op::kConv || op == Op::kPool || op == Op::kConvTranspose ||
-                               op == Op::kResize || op == Op::kByteConv || op == Op::kBytePool ||
-                               (follows_inputs && inherits);
-    channels_last_[layer.output.index()] = channels_last && layer.output.rank() == 4;
-    if (op != Op::kConcat || layer.axis != 1 || !channels_last_[layer.output.index()]) continue;
+        layer.inputs, [&](const sdk::Value& input) { return channels_last_[input]; });
+    const bool channels_last =
+        layer.has(common::kWindowed) || op == Op::kResize || (follows_inputs && inherits);
+    channels_last_[layer.output] = channels_last && layer.output.rank() == 4;
+    if (op != Op::kConcat || layer.axis != 1 || !channels_last_[layer.output]) continue;
     // An input that is no layer's result never asks for its place, and is copied.
     std::int64_t channel = 0;
     for (const sdk::Value& input : layer.inputs) {
-      if (channels_last_[input.index()] &&
-          halves_[input.index()] == halves_[layer.output.index()]) {
-        shares_.insert({input.index(), {layer.output, channel}});
+      if (channels_last_[input] && halves_[input] == halves_[layer.output] && !shares_[input]) {
+        shares_[input] = {layer.output, channel};
       }
       channel += input.dim(1);
     }
@@ -84,91 +82,89 @@ View Lowering::edge_view(int space, int edge, const sdk::Value& value) {
                                : View::dense(storage, value.dims());
 }
 
-View Lowering::dense_scratch(const sdk::Value& value, std::span<const std::int64_t> dims) {
-  return halves_[value.index()] ? steps_.scratch(dims)
-                                : steps_.wide_scratch(dims, element_type(value));
+View Lowering::dense_scratch(const sdk::Value& value, const Dims& dims) {
+  return halves_[value] ? steps_.scratch(dims) : steps_.wide_scratch(dims, element_type(value));
 }
 
 View Lowering::scratch_like(const sdk::Value& value) {
   const View dense = dense_scratch(value, value.dims());
-  return channels_last_[value.index()] ? View::channels_last(dense.storage, dense.dims) : dense;
+  return channels_last_[value] ? View::channels_last(dense.place.buffer, dense.dims) : dense;
 }
 
 View Lowering::wide_scratch_like(const sdk::Value& value) {
   const View dense = steps_.wide_scratch(value.dims());
-  return channels_last_[value.index()] ? View::channels_last(dense.storage, dense.dims) : dense;
+  return channels_last_[value] ? View::channels_last(dense.place.buffer, dense.dims) : dense;
 }
 
 const View& Lowering::view(const sdk::Value& value) {
-  if (!views_.contains(value.index())) {
-    views_[value.index()] = View::dense(steps_.add_storage(plain_constant(value)), value.dims());
-  }
-  return views_[value.index()];
+  std::optional<View>& known = views_[value];
+  if (!known) known = View::dense(steps_.add_storage(plain_constant(value)), value.dims());
+  return *known;
 }
 
 const View& Lowering::place(const sdk::Value& value) {
-  const std::uint32_t index = value.index();
-  if (const auto known = views_.find(index); known != views_.end()) return known->second;
-  if (const auto share = shares_.find(index); share != shares_.end()) {
-    const auto& [whole, channel] = share->second;
+  std::optional<View>& known = views_[value];
+  if (known) return *known;
+  if (shares_[value]) {
+    const auto& [whole, channel] = *shares_[value];
     // The whole stays in the arena, where other layers can read this part.
-    if (!views_.contains(whole.index()) && !shares_.contains(whole.index())) {
-      views_[whole.index()] = scratch_like(whole);
-    }
-    return views_[index] = place(whole).sliced(1, channel, value.dim(1));
+    if (!views_[whole] && !shares_[whole]) views_[whole] = scratch_like(whole);
+    return known.emplace(place(whole).sliced(1, channel, value.dim(1)));
   }
-  const auto outputs = graph_.outputs();
-  const auto output = std::ranges::find(outputs, index);
-  if (output != outputs.end() && readers_[index] == 1) {
+  if (fused_.is_output(value) && fused_.readers(value).empty()) {
     const bool one_pixel = value.rank() == 4 && value.dim(2) * value.dim(3) == 1;
-    if (value.channels_last() == channels_last_[index] || one_pixel) {
-      return views_[index] = edge_view(kOutput, static_cast<int>(output - outputs.begin()), value);
+    if (value.channels_last() == channels_last_[value] || one_pixel) {
+      const auto outputs = graph_.outputs();
+      const auto edge = std::ranges::find(outputs, value.index()) - outputs.begin();
+      return known.emplace(edge_view(kOutput, static_cast<int>(edge), value));
     }
   }
-  return views_[index] = scratch_like(value);
+  return known.emplace(scratch_like(value));
 }
 
 void Lowering::lower_layer(const Layer& layer) {
+  if (layer.has(common::kReduction))
+    return reduce(operation_of(layer), view(layer.inputs[0]), layer.axis, place(layer.output));
   switch (layer.op) {
     case Op::kConv: return lower_conv(layer);
     case Op::kGemm:
     case Op::kMatMul: return lower_matrix_product(layer);
-    case Op::kPool: return lower_pool(layer);
+    case Op::kMaxPool:
+    case Op::kAveragePool:
+    case Op::kQAveragePool:
+      return computes_bytes(layer) ? lower_byte_pool(layer) : lower_pool(layer);
     case Op::kBatchNorm: return lower_batch_norm(layer);
     case Op::kConvTranspose: return lower_conv_transpose(layer);
     case Op::kResize: return lower_resize(layer);
     case Op::kLayerNorm: return lower_layer_norm(layer);
-    case Op::kReduce:
-      return reduce(layer.operation, view(layer.inputs[0]), node_of(layer).integer("axis"),
-                    place(layer.output));
+    case Op::kSoftmax: return lower_softmax(layer);
+    case Op::kLrn: return lower_lrn(layer);
     case Op::kSlice: return lower_slice(layer);
     case Op::kPad: return lower_pad(layer);
-    case Op::kGather: return lower_gather(layer);
-    case Op::kByteConv: return lower_byte_conv(layer);
-    case Op::kByteMatMul: return lower_byte_matrix_product(layer);
-    case Op::kBytePool: return lower_byte_pool(layer);
-    case Op::kByteMap: return lower_byte_map(layer);
-    case Op::kExpand:
-      views_[layer.output.index()] = view(layer.inputs[0]).broadcast(layer.output.dims());
-      return;
-    case Op::kPick:
-    case Op::kUnary:
-    case Op::kBinary: return lower_elementwise(layer);
+    case Op::kGather:
+    case Op::kGatherElements: return lower_gather(layer);
+    case Op::kQConv: return lower_byte_conv(layer);
+    case Op::kQMatMul: return lower_byte_matrix_product(layer);
     case Op::kConcat: return lower_concat(layer);
     case Op::kReshape: return lower_reshape(layer);
-    case Op::kTranspose:
-      views_[layer.output.index()] = view(layer.inputs[0]).permuted(layer.permutation);
+    case Op::kExpand:
+      views_[layer.output] = view(layer.inputs[0]).broadcast(layer.output.dims());
       return;
-    case Op::kSoftmax: return lower_softmax(layer);
-    case Op::kLrn: {
-      Step step = steps_.walk(Kind::kLrn, {view(layer.inputs[0])}, place(layer.output), 1);
-      step.job.depth = static_cast<int>(std::min(layer.size, 2 * layer.output.dim(1)));
-      step.job.alpha = layer.alpha / static_cast<float>(layer.size);
-      step.job.beta = layer.beta;
-      step.job.gamma = layer.gamma;
-      steps_.list.push_back(step);
-    }
+    case Op::kTranspose:
+      views_[layer.output] = view(layer.inputs[0]).permuted(layer.permutation);
+      return;
+    default: return computes_bytes(layer) ? lower_byte_map(layer) : lower_elementwise(layer);
   }
+}
+
+void Lowering::lower_lrn(const Layer& layer) {
+  const auto& [size, alpha, beta, bias] = layer.lrn;
+  Step step = steps_.walk(Kind::kLrn, {view(layer.inputs[0])}, place(layer.output), 1);
+  step.job.depth = static_cast<int>(std::min<std::size_t>(size, 2 * layer.output.dim(1)));
+  step.job.alpha = alpha / static_cast<float>(size);
+  step.job.beta = beta;
+  step.job.gamma = bias;
+  steps_.list.push_back(step);
 }
 
 void Lowering::lower_elementwise(const Layer& layer) {
@@ -177,13 +173,14 @@ void Lowering::lower_elementwise(const Layer& layer) {
   for (const sdk::Value& input : layer.inputs) {
     sources.push_back(view(input).broadcast(layer.output.dims()));
   }
-  steps_.map(layer.operation, sources, place(layer.output)).job.activation = layer.activation;
+  steps_.map(operation_of(layer), sources, place(layer.output)).job.activation =
+      activation_of(layer);
 }
 
 void Lowering::lower_batch_norm(const Layer& layer) {
   const auto dims = layer.output.dims();
   const auto along_channels = [&](const View& vector) {
-    View spread{vector.storage, vector.offset, {dims.begin(), dims.end()}, Dims(dims.size())};
+    View spread{vector.place, dims, Dims(dims.size())};
     spread.strides[1] = vector.strides[0];
     return spread;
   };
@@ -198,12 +195,12 @@ void Lowering::lower_batch_norm(const Layer& layer) {
     const View inverse = steps_.wide_scratch(parameters[0].dims());
     const View factor = steps_.wide_scratch(parameters[0].dims());
     const View centred = wide_scratch_like(layer.output);
-    steps_.copy(view(parameters[3]), inverse).job.activation = {kInverseSqrt, layer.gamma};
+    steps_.copy(view(parameters[3]), inverse).job.activation = {kInverseSqrt, layer.epsilon};
     steps_.map(kMultiply, {inverse, view(parameters[0])}, factor);
     steps_.map(kSubtract, {view(layer.inputs[0]), along_channels(view(parameters[2]))}, centred);
     sources = {centred, along_channels(factor), along_channels(view(parameters[1]))};
   }
-  steps_.map(kMultiplyAdd, sources, place(layer.output)).job.activation = layer.activation;
+  steps_.map(kMultiplyAdd, sources, place(layer.output)).job.activation = activation_of(layer);
 }
 
 void Lowering::lower_concat(const Layer& layer) {
@@ -216,27 +213,26 @@ void Lowering::lower_concat(const Layer& layer) {
 }
 
 void Lowering::lower_reshape(const Layer& layer) {
-  View source = view(layer.inputs[0]);
-  if (!source.is_dense()) {
-    const View dense = dense_scratch(layer.output, source.dims);
-    steps_.copy(source, dense);
-    source = dense;
-  }
-  View& result = views_[layer.output.index()] = View::dense(source.storage, layer.output.dims());
-  result.offset = source.offset;
+  const View& source = view(layer.inputs[0]);
+  views_[layer.output] = source.reshaped(layer.output.dims());
+  if (views_[layer.output]) return;
+  const View dense = dense_scratch(layer.output, source.dims);
+  steps_.copy(source, dense);
+  views_[layer.output] = dense.reshaped(layer.output.dims());
 }
 
-Step Lowering::window_step(Kind kind, const Layer& layer, const View& source, const View& target) {
+Step Lowering::window_step(Kind kind, const Layer& layer, const Window& window, const View& source,
+                           const View& target) {
   Step step(kind);
-  step.job.operation = layer.operation;
-  step.job.window = layer.window;
+  step.job.operation = kind == Kind::kPool ? operation_of(layer) : kDepthwise;
+  step.job.window = window;
   step.job.columns = static_cast<int>(target.dims[1]);
   step.job.rows = static_cast<int>(product(target.dims) / target.dims[1]);
   step.job.channels = make_divisor(target.dims[1]);
-  step.job.depth = layer.window.kernel_height * layer.window.kernel_width.value;
+  step.job.depth = window.kernel_height * window.kernel_width.value;
   const bool wide =
-      kind == Kind::kPool && (!halves_[layer.inputs[0].index()] || steps_.space(source) == kArena);
-  const Matrix pixels = as_matrix(source.permuted({0, 2, 3, 1}), 0, 1, wide);
+      kind == Kind::kPool && (!halves_[layer.inputs[0]] || steps_.space(source) == kArena);
+  const Matrices pixels = as_matrix(source.permuted({0, 2, 3, 1}), 0, 1, wide);
   steps_.bind(step, kSource, pixels.view, pixels.pitch);
   steps_.bind(step, kTarget, target, *target.permuted({0, 2, 3}).joint_stride(0, 3));
   return step;

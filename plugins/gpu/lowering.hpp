@@ -2,7 +2,6 @@
 // bring an operand into the form that its kernel reads.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -24,7 +23,7 @@ class Lowering {
     std::int64_t first_channel;
   };
   /// Rows of adjacent columns, in batches.
-  struct Matrix {
+  struct Matrices {
     View view;
     std::int64_t pitch;
     std::int64_t batch_pitch;
@@ -48,7 +47,7 @@ class Lowering {
   const View& place(const sdk::Value& value);
   View edge_view(int space, int edge, const sdk::Value& value);
   /// Dense, with the value's element type and storage.
-  View dense_scratch(const sdk::Value& value, std::span<const std::int64_t> dims);
+  View dense_scratch(const sdk::Value& value, const Dims& dims);
   /// In the value's layout too.
   View scratch_like(const sdk::Value& value);
   /// For a result on the way to the value, which is not to be rounded.
@@ -57,10 +56,10 @@ class Lowering {
   void lower_layer(const Layer& layer);
   void lower_elementwise(const Layer& layer);
   void lower_batch_norm(const Layer& layer);
+  void lower_lrn(const Layer& layer);
   void lower_concat(const Layer& layer);
   void lower_reshape(const Layer& layer);
 
-  sdk::Node node_of(const Layer& layer) const { return graph_.node(layer.nodes.front()); }
   /// With the axes from `begin` on as one; a copy if no single stride steps through them.
   View flattened(View view, std::size_t begin);
   void lower_slice(const Layer& layer);
@@ -80,7 +79,7 @@ class Lowering {
   void normalise_long_rows(const std::vector<View>& sources, const View& target, float epsilon);
   void lower_pool(const Layer& layer);
   /// Applies only the window's height (axis 2) or width (axis 3).
-  void pool_along(Layer layer, std::size_t axis, const View& source, const View& target);
+  void pool_along(const Layer& layer, std::size_t axis, const View& source, const View& target);
 
   void lower_resize(const Layer& layer);
   void lower_conv_transpose(const Layer& layer);
@@ -94,7 +93,7 @@ class Lowering {
   /// Adds the step of an 8-bit product or pooling. The weights' columns are their last axis here.
   Job& add_byte_step(const Layer& layer, const Product& product, Storage scales);
   /// A dense copy, unless the view already has one stride for its batch and one for its rows.
-  Matrix as_byte_matrix(const View& view, std::size_t batch_axes);
+  Matrices as_byte_matrix(const View& view, std::size_t batch_axes);
 
   void lower_conv(const Layer& layer);
   void lower_matrix_product(const Layer& layer);
@@ -104,23 +103,26 @@ class Lowering {
   Step product_step(const Layer& layer, const Product& product);
   /// Multiplies each `piece` of the depth apart, and adds up the results.
   void multiply_in_pieces(const Layer& layer, const Product& whole, std::int64_t piece);
-  Step window_step(Kind kind, const Layer& layer, const View& source, const View& target);
-  void bind_bias(Step& step, const std::optional<sdk::Value>& bias, float scale);
+  Step window_step(Kind kind, const Layer& layer, const Window& window, const View& source,
+                   const View& target);
+  void bind_bias(Step& step, const std::optional<sdk::Value>& bias);
+  /// The view, if it is such a matrix as `as_matrix` gives.
+  std::optional<Matrices> find_matrix(const View& view, std::size_t batch_axes, int alignment,
+                                      bool wide = false) const;
   /// Copies the view unless it already is such a matrix in the arena, with everything a multiple of
   /// `alignment`. The copy's extra columns are zero. Only with `wide` do floats stay floats.
-  Matrix as_matrix(const View& view, std::size_t batch_axes, int alignment, bool wide = false);
+  Matrices as_matrix(const View& view, std::size_t batch_axes, int alignment, bool wide = false);
   /// A storage of `padded` elements in the order of `view`'s axes that `order` gives. A constant
   /// may start `offset` elements in.
   View as_weights(const View& view, const Dims& padded, const Dims& order, int offset = 0);
 
   const sdk::Graph& graph_;
   const Limits& limits_;
-  std::vector<Layer> layers_;
-  std::vector<int> readers_;
-  std::vector<bool> channels_last_;
-  std::vector<bool> halves_;  ///< Which values are stored as halves.
-  std::map<std::uint32_t, Share> shares_;
-  std::map<std::uint32_t, View> views_;
+  LayerGraph fused_;
+  PerValue<bool> channels_last_;
+  PerValue<bool> halves_;  ///< Which values are stored as halves.
+  PerValue<std::optional<Share>> shares_;
+  PerValue<std::optional<View>> views_;
   std::vector<std::pair<View, View>> matrix_copies_;
   Steps steps_;
 };

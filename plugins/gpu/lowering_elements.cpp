@@ -29,7 +29,7 @@ View Lowering::flattened(View view, std::size_t begin) {
     view = dense;
   }
   const std::int64_t stride = *view.joint_stride(begin, view.rank());
-  const std::int64_t count = product(std::span(view.dims).subspan(begin));
+  const std::int64_t count = product({view.dims.begin() + begin, view.dims.end()});
   view.dims.resize(begin);
   view.dims.push_back(count);
   view.strides.resize(begin);
@@ -38,25 +38,22 @@ View Lowering::flattened(View view, std::size_t begin) {
 }
 
 void Lowering::lower_slice(const Layer& layer) {
-  const auto starts = node_of(layer).integers("starts");
-  const auto steps = node_of(layer).integers("steps");
   View part = view(layer.inputs[0]);
   for (std::size_t axis = 0; axis < part.rank(); ++axis) {
-    part = part.sliced(axis, starts[axis], layer.output.dim(axis));
-    if (part.dims[axis] > 1) part.strides[axis] *= steps[axis];
+    part = part.sliced(axis, layer.starts[axis], layer.output.dim(axis), layer.steps[axis]);
   }
   // Only copies walk backwards.
   if (std::ranges::any_of(part.strides, [](std::int64_t stride) { return stride < 0; })) {
     steps_.copy(part, place(layer.output));
   } else {
-    views_[layer.output.index()] = part;
+    views_[layer.output] = part;
   }
 }
 
 void Lowering::lower_pad(const Layer& layer) {
-  const auto pads = node_of(layer).integers("pads");
-  const float filler = node_of(layer).real("value");
-  const View value{steps_.add_storage(table_of_words(std::as_bytes(std::span(&filler, 1))))};
+  const auto pads = layer.pads;
+  const View value =
+      start_of(steps_.add_storage(table_of_words(std::as_bytes(std::span(&layer.fill, 1)))));
   // Each axis peels its two borders off what is left, so no element is written twice.
   View inside = place(layer.output);
   for (std::size_t axis = 0; axis < inside.rank(); ++axis) {
@@ -72,17 +69,16 @@ void Lowering::lower_pad(const Layer& layer) {
 }
 
 void Lowering::lower_gather(const Layer& layer) {
-  const sdk::Node node = node_of(layer);
-  const std::int64_t axis = node.integer("axis");
+  const std::size_t axis = layer.axis;
   View data = view(layer.inputs[0]);
   View indices = view(layer.inputs[1]);
   const std::int64_t extent = data.dims[axis];
   const std::int64_t stride = std::exchange(data.strides[axis], 0);
   // Both are walked in the output's shape; the index then adds its own stride to the data's place.
-  if (node.is("Gather")) {
-    data.strides.erase(data.strides.begin() + axis);
-    data.strides.insert(data.strides.begin() + axis, indices.rank(), 0);
-    indices.strides.insert(indices.strides.begin(), axis, 0);
+  if (layer.op == Op::kGather) {
+    data.strides.erase(axis);
+    data.strides.insert(axis, Dims(indices.rank()));
+    indices.strides.insert(0, Dims(axis));
     indices.strides.resize(layer.output.rank());
   }
   const View& target = place(layer.output);
@@ -90,7 +86,7 @@ void Lowering::lower_gather(const Layer& layer) {
   Step& step = steps_.map(kLookUp, {data, indices}, target);
   step.job.depth = static_cast<int>(extent);
   step.job.source_strides[0] = static_cast<int>(stride);
-  if (!are_known_in_range(layer.inputs[1], extent)) step.checked_layer = node.name();
+  if (!are_known_in_range(layer.inputs[1], extent)) step.checked_layer = layer.node.name();
 }
 
 }  // namespace tandem::gpu

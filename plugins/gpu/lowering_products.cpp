@@ -1,6 +1,5 @@
 // The part of Lowering that handles convolutions and matrix products.
 #include <algorithm>
-#include <numeric>
 
 #include "gpu/lowering.hpp"
 #include "gpu/packing.hpp"
@@ -9,8 +8,7 @@ namespace tandem::gpu {
 namespace {
 
 std::optional<sdk::Value> constant_bias(const Layer& layer) {
-  if (layer.inputs.size() < 3 || layer.has_computed_bias()) return std::nullopt;
-  return layer.inputs[2];
+  return has_computed_bias(layer) ? std::nullopt : layer.bias;
 }
 
 /// How many terms of a matrix product's sums are added up at a time. A float's rounding errors grow
@@ -26,24 +24,28 @@ std::int64_t piece_of_depth(std::int64_t depth, std::int64_t results) {
 /// The `count` pieces of the last axis from `begin` on, as a new first axis.
 View in_pieces(const View& view, std::int64_t begin, std::int64_t count, std::int64_t piece) {
   View pieces = view.sliced(view.rank() - 1, begin, piece);
-  pieces.dims.insert(pieces.dims.begin(), count);
-  pieces.strides.insert(pieces.strides.begin(), piece * view.strides.back());
+  pieces.dims.insert(0, {count});
+  pieces.strides.insert(0, {piece * view.strides.back()});
   return pieces;
 }
 
 }  // namespace
 
-Lowering::Matrix Lowering::as_matrix(const View& view, std::size_t batch_axes, int alignment,
-                                     bool wide) {
-  const auto describe = [&](const View& v) -> std::optional<Matrix> {
-    const auto batch_pitch = v.joint_stride(0, batch_axes);
-    const auto pitch = v.joint_stride(batch_axes, v.rank() - 1);
-    const int space = wide ? steps_.space(v) : steps_.operand_space(v);
-    if (space != kArena || !batch_pitch || !pitch) return std::nullopt;
-    if (v.strides.back() != 1 && v.dims.back() != 1) return std::nullopt;
-    if ((v.offset | *pitch | *batch_pitch | v.dims.back()) % alignment != 0) return std::nullopt;
-    return Matrix{v, *pitch, *batch_pitch};
-  };
+std::optional<Lowering::Matrices> Lowering::find_matrix(const View& view, std::size_t batch_axes,
+                                                        int alignment, bool wide) const {
+  const auto batch_pitch = view.joint_stride(0, batch_axes);
+  const auto pitch = view.joint_stride(batch_axes, view.rank() - 1);
+  const int space = wide ? steps_.space(view) : steps_.operand_space(view);
+  if (space != kArena || !batch_pitch || !pitch) return std::nullopt;
+  if (view.strides.back() != 1 && view.dims.back() != 1) return std::nullopt;
+  if ((view.place.offset | *pitch | *batch_pitch | view.dims.back()) % alignment != 0)
+    return std::nullopt;
+  return Matrices{view, *pitch, *batch_pitch};
+}
+
+Lowering::Matrices Lowering::as_matrix(const View& view, std::size_t batch_axes, int alignment,
+                                       bool wide) {
+  const auto describe = [&](const View& v) { return find_matrix(v, batch_axes, alignment, wide); };
   if (const auto matrix = describe(view)) return *matrix;
   Dims padded = view.dims;
   padded.back() = round_up(padded.back(), alignment);
@@ -59,27 +61,24 @@ Lowering::Matrix Lowering::as_matrix(const View& view, std::size_t batch_axes, i
 }
 
 View Lowering::as_weights(const View& view, const Dims& padded, const Dims& order, int offset) {
-  View packed{-1, offset, padded, Dims(padded.size())};
-  std::int64_t elements = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    packed.strides[*axis] = elements;
-    elements *= padded[*axis];
-  }
-  if (const auto constant = steps_.storages[view.storage].origin) {
-    packed.storage =
+  View packed = View::packed({-1, offset}, padded, order);
+  const std::int64_t elements = packed.elements();
+  if (const auto constant = steps_.storages[view.place.buffer].origin) {
+    packed.place.buffer =
         steps_.add_storage(packed_weights(*constant, view, packed, elements, steps_.half()));
   } else {
-    packed.storage = steps_.add_scratch(elements);
+    packed.place.buffer = steps_.add_scratch(elements);
     steps_.copy(view, packed);
   }
-  return View{packed.storage};
+  return start_of(packed.place.buffer);
 }
 
-void Lowering::bind_bias(Step& step, const std::optional<sdk::Value>& bias, float scale) {
+void Lowering::bind_bias(Step& step, const std::optional<sdk::Value>& bias) {
+  // Each group of a convolution has a row of its own, and a stack of matrices shares one.
   const int columns = step.job.columns;
-  const int storage =
-      steps_.add_storage(packed_bias(bias, scale, bias ? step.job.batches : 1, columns));
-  steps_.bind(step, kBias, View{storage}, 0, bias ? round_up(columns, 4) : 0);
+  const std::int64_t rows = bias ? product(bias->dims()) / columns : 1;
+  const int storage = steps_.add_storage(packed_bias(bias, rows, columns));
+  steps_.bind(step, kBias, start_of(storage), 0, rows > 1 ? round_up(columns, 4) : 0);
 }
 
 bool Lowering::uses_matrix_units(const Layer& layer) const {
@@ -88,9 +87,10 @@ bool Lowering::uses_matrix_units(const Layer& layer) const {
 }
 
 Lowering::Product Lowering::convolution(const Layer& layer, const View& target) {
-  Product p{by_group(view(layer.inputs[0]), layer.groups),
-            view(layer.inputs[1]).split(0, layer.groups).permuted({0, 1, 3, 4, 2}),
-            by_group(target, layer.groups), 1, layer.window};
+  const auto groups = static_cast<std::int64_t>(layer.groups);
+  Product p{by_group(view(layer.inputs[0]), groups),
+            view(layer.inputs[1]).split(0, groups).permuted({0, 1, 3, 4, 2}),
+            by_group(target, groups), 1, window_of(layer)};
   Window& window = p.window;
   if (!uses_matrix_units(layer) || p.source.dims[4] > 4 || window.stride_x != 2 ||
       window.dilation_x != 1 || !layer.inputs[1].is_constant()) {
@@ -105,7 +105,7 @@ Lowering::Product Lowering::convolution(const Layer& layer, const View& target) 
   steps_.copy(p.source, padded);
   dims[3] /= 2;
   dims[4] *= 2;
-  p.source = View::dense(padded.storage, dims);
+  p.source = View::dense(padded.place.buffer, dims);
   p.blank_taps = window.pad_left % 2;
   window.width = static_cast<int>(dims[3]);
   window.stride_x = 1;
@@ -116,7 +116,7 @@ Lowering::Product Lowering::convolution(const Layer& layer, const View& target) 
 
 Step Lowering::product_step(const Layer& layer, const Product& p) {
   const std::size_t batch_axes = p.batch_axes;
-  const auto target_dims = std::span(p.target.dims);
+  const std::span<const std::int64_t> target_dims(p.target.dims);
   Step step(Kind::kProduct);
   if (obstacle(layer, layer.method, steps_.half(), limits_) == nullptr) step.method = layer.method;
   step.for_matrix_units = uses_matrix_units(layer);
@@ -128,7 +128,7 @@ Step Lowering::product_step(const Layer& layer, const Product& p) {
   job.rows = static_cast<int>(product(target_dims) / job.batches / job.columns);
 
   const int chunk = step.for_matrix_units ? steps_.chunk() : 4;
-  const Matrix source = as_matrix(p.source, batch_axes, chunk);
+  const Matrices source = as_matrix(p.source, batch_axes, chunk);
   job.channels = make_divisor(source.view.dims.back());
   job.depth = job.channels.value * p.window.kernel_height * p.window.kernel_width.value;
   steps_.bind(step, kSource, source.view, source.pitch, source.batch_pitch);
@@ -140,9 +140,8 @@ Step Lowering::product_step(const Layer& layer, const Product& p) {
     padded[4] = 4;
   }
   padded[batch_axes] = round_up(job.columns, 4);
-  Dims order(padded.size());
-  std::iota(order.begin(), order.end(), 0);
-  const auto columns = order.begin() + batch_axes;
+  Dims order = Dims::dense_order(padded.size());
+  auto* const columns = order.begin() + batch_axes;
   if (!step.for_matrix_units) std::rotate(columns, columns + 1, order.end());
   steps_.bind(step, kWeights, as_weights(p.weights, padded, order, 4 * p.blank_taps.value_or(0)),
               step.for_matrix_units ? job.depth : padded[batch_axes],
@@ -154,18 +153,18 @@ Step Lowering::product_step(const Layer& layer, const Product& p) {
 }
 
 Step Lowering::depthwise_step(const Layer& layer, const View& target) {
+  const auto groups = static_cast<std::int64_t>(layer.groups);
   View source = view(layer.inputs[0]);
-  if (const std::int64_t channels = target.dims[1]; channels != layer.groups) {
+  if (const std::int64_t channels = target.dims[1]; channels != groups) {
     // Each input channel is repeated for each of its filters.
     const Dims dims{source.dims[0], channels, source.dims[2], source.dims[3]};
     const View repeated = View::channels_last(steps_.add_scratch(product(dims)), dims);
-    const View by_filter = repeated.split(1, layer.groups);
-    steps_.copy(source.split(1, layer.groups).broadcast(by_filter.dims), by_filter);
+    const View by_filter = repeated.split(1, groups);
+    steps_.copy(source.split(1, groups).broadcast(by_filter.dims), by_filter);
     source = repeated;
   }
-  Step step = window_step(Kind::kDepthwise, layer, source, target);
-  step.job.operation = kDepthwise;
-  Dims padded(layer.inputs[1].dims().begin(), layer.inputs[1].dims().end());
+  Step step = window_step(Kind::kDepthwise, layer, window_of(layer), source, target);
+  Dims padded = layer.inputs[1].dims();
   padded[0] = round_up(padded[0], 4);
   steps_.bind(step, kTaps, as_weights(view(layer.inputs[1]), padded, {1, 2, 3, 0}), padded[0]);
   return step;
@@ -174,25 +173,25 @@ Step Lowering::depthwise_step(const Layer& layer, const View& target) {
 void Lowering::lower_conv(const Layer& layer) {
   // What the kernel cannot add, or would have to round to halves first, is added after it.
   std::optional<View> late;
-  if (layer.has_computed_bias()) {
-    late = view(layer.inputs[2]).split(0, layer.output.dim(1)).split(1, 1);
-  } else if (layer.addend && steps_.half() && !halves_[layer.output.index()] &&
+  if (has_computed_bias(layer)) {
+    late = view(*layer.bias).split(0, layer.output.dim(1)).split(1, 1);
+  } else if (layer.addend && steps_.half() && !halves_[layer.output] &&
              steps_.operand_space(view(*layer.addend)) != kArena) {
     late = view(*layer.addend);
   }
   const View target = late ? wide_scratch_like(layer.output) : place(layer.output);
-  const std::int64_t groups = layer.is_depthwise() ? 1 : layer.groups;
+  const std::int64_t groups = layer.is_depthwise() ? 1 : static_cast<std::int64_t>(layer.groups);
   Step step = layer.is_depthwise() ? depthwise_step(layer, target)
                                    : product_step(layer, convolution(layer, target));
   step.may_use_winograd = obstacle(layer, Method::kWinograd, steps_.half(), limits_) == nullptr;
-  bind_bias(step, constant_bias(layer), 1);
+  bind_bias(step, constant_bias(layer));
   if (layer.addend && !late) {
-    const Matrix addend = as_matrix(by_group(view(*layer.addend), groups), 1, 1);
+    const Matrices addend = as_matrix(by_group(view(*layer.addend), groups), 1, 1);
     steps_.bind(step, kAddend, addend.view, addend.pitch, addend.batch_pitch);
   }
   steps_.list.push_back(step);
   if (late) steps_.map(kAdd, {target, late->broadcast(target.dims)}, place(layer.output));
-  steps_.list.back().job.activation = layer.activation;
+  steps_.list.back().job.activation = activation_of(layer);
 }
 
 void Lowering::multiply_in_pieces(const Layer& layer, const Product& whole, std::int64_t piece) {
@@ -206,7 +205,7 @@ void Lowering::multiply_in_pieces(const Layer& layer, const Product& whole, std:
         product_step(layer, {in_pieces(whole.source, first * piece, count, length),
                              in_pieces(whole.weights, first * piece, count, length),
                              partial.sliced(0, first, count), whole.batch_axes + 1, whole.window});
-    bind_bias(step, std::nullopt, 1);
+    bind_bias(step, std::nullopt);
     steps_.list.push_back(step);
   };
   multiply(0, depth / piece, piece);
@@ -217,49 +216,57 @@ void Lowering::multiply_in_pieces(const Layer& layer, const Product& whole, std:
 void Lowering::lower_matrix_product(const Layer& layer) {
   const auto dims = layer.output.dims();
   const std::int64_t depth =
-      layer.transpose_a ? layer.inputs[0].dim(0) : layer.inputs[0].dims().back();
+      layer.transposes_left ? layer.inputs[0].dim(0) : layer.inputs[0].dims().back();
   const std::int64_t piece = piece_of_depth(depth, product(dims));
-  const bool has_c = layer.inputs.size() > 2;
-  const bool c_is_bias = constant_bias(layer) && layer.inputs[2].rank() > 0 &&
-                         layer.inputs[2].dims().back() == dims.back() &&
-                         product(layer.inputs[2].dims()) == dims.back();
-  const bool needs_map = layer.alpha != 1 || (has_c && !c_is_bias) || piece < depth;
-  const View& result = place(layer.output);
-  const View target = needs_map ? steps_.wide_scratch(dims) : result;
 
   View a = view(layer.inputs[0]);
   View b = view(layer.inputs[1]);
-  if (layer.transpose_a) a = a.with_last_two_swapped();
-  if (!layer.transpose_b) b = b.with_last_two_swapped();
+  if (layer.transposes_left) a = a.with_last_two_swapped();
+  if (!layer.transposes_right) b = b.with_last_two_swapped();
   const auto in_batches = [&](const View& matrix) {
-    Dims batched(dims.begin(), dims.end() - 2);
-    batched.insert(batched.end(), matrix.dims.end() - 2, matrix.dims.end());
+    Dims batched = dims.first(dims.size() - 2);
+    batched.insert(batched.size(), {matrix.dims.end() - 2, matrix.dims.end()});
     return matrix.broadcast(batched);
   };
   // With one matrix of weights, the batches are simply more rows.
   const auto last = std::ssize(b.dims) - 1;
-  Product p{in_batches(a), b.permuted({last - 1, last}), target};
+  Product p{in_batches(a), b.permuted({last - 1, last})};
   if (product(b.dims) != product(p.weights.dims)) {
     p.weights = in_batches(b);
     p.batch_axes = dims.size() - 2;
   }
   p.window = pointwise_window(product(dims.subspan(p.batch_axes)) / dims.back());
 
+  // What the kernel cannot add, or would have to copy first, is added after it.
+  const bool is_plain = layer.product_scale == 1 && piece == depth;
+  const std::optional<sdk::Value> bias = is_plain ? constant_bias(layer) : std::nullopt;
+  std::optional<View> late;
+  std::optional<Matrices> addend;
+  if (layer.addend) {
+    const View term = view(*layer.addend).broadcast(dims);
+    if (is_plain && layer.addend_scale == 1) addend = find_matrix(term, p.batch_axes, 1);
+    if (!addend) late = term;
+  }
+  if (layer.bias && !bias)
+    late = late ? combined(kAdd, *late, view(*layer.bias)) : view(*layer.bias).broadcast(dims);
+  const View& result = place(layer.output);
+  p.target = late || !is_plain ? steps_.wide_scratch(dims) : result;
+
   if (piece < depth) {
     multiply_in_pieces(layer, p, piece);
   } else {
     Step step = product_step(layer, p);
-    bind_bias(step, has_c && !needs_map ? constant_bias(layer) : std::nullopt, layer.beta);
+    bind_bias(step, bias);
+    if (addend) steps_.bind(step, kAddend, addend->view, addend->pitch, addend->batch_pitch);
     steps_.list.push_back(step);
   }
-  if (needs_map) {
-    const View zero{steps_.add_storage(packed_bias({}, 1, 1, 1))};
-    const View c = (has_c ? view(layer.inputs[2]) : zero).broadcast(dims);
-    Job& job = steps_.map(kWeightedSum, {target, c}, result).job;
-    job.alpha = layer.alpha;
-    job.beta = layer.beta;
+  if (p.target != result) {
+    if (!late) late = start_of(steps_.add_storage(packed_bias({}, 1, 1))).broadcast(dims);
+    Job& job = steps_.map(kWeightedSum, {p.target, *late}, result).job;
+    job.alpha = layer.product_scale;
+    job.beta = layer.addend_scale;
   }
-  steps_.list.back().job.activation = layer.activation;
+  steps_.list.back().job.activation = activation_of(layer);
 }
 
 }  // namespace tandem::gpu

@@ -44,9 +44,9 @@ void Lowering::resample(const Layer& layer, std::vector<View> sources, std::int6
   Job& job = step.job;
   std::ranges::copy(strides, job.source_strides);
   if ((strides[0] | strides[1] | strides[2]) % 4 != 0) job.aligned &= ~(1 << kSource);
-  job.operation = layer.operation;
-  job.activation = layer.activation;
-  job.window = layer.window;
+  job.operation = operation_of(layer);
+  job.activation = activation_of(layer);
+  if (layer.has(common::kWindowed)) job.window = window_of(layer);
   job.window.height = static_cast<int>(layer.inputs[0].dim(2));
   job.window.width = static_cast<int>(layer.inputs[0].dim(3));
   job.window.output_height = make_divisor(target.dims[2]);
@@ -55,14 +55,14 @@ void Lowering::resample(const Layer& layer, std::vector<View> sources, std::int6
 }
 
 void Lowering::lower_resize(const Layer& layer) {
-  const View table{steps_.add_storage(resize_table(node_of(layer)))};
+  const View table = start_of(steps_.add_storage(resize_table(layer.node)));
   resample(layer, {view(layer.inputs[0]), table.broadcast(layer.output.dims())}, 0);
 }
 
 /// A product gives each input pixel's patch, and each output pixel adds up the patches that cover
 /// it. No multiplication is spent on the zeros that a stride would put between the pixels.
 void Lowering::lower_conv_transpose(const Layer& layer) {
-  const std::int64_t groups = node_of(layer).integer("group");
+  const auto groups = static_cast<std::int64_t>(layer.groups);
   const View& image = view(layer.inputs[0]);
   const View filters = flattened(view(layer.inputs[1]), 2);
   const std::int64_t channels = layer.output.dim(1);
@@ -86,12 +86,12 @@ void Lowering::lower_conv_transpose(const Layer& layer) {
     p.weights = flattened(filters, 1).split(0, groups).permuted({0, 2, 1});
   }
   Step step = product_step(layer, p);
-  bind_bias(step, std::nullopt, 1);
+  bind_bias(step, std::nullopt);
   steps_.list.push_back(step);
 
   std::vector<View> sources{patches.permuted({1, 4, 2, 3})};
-  if (layer.inputs.size() > 2) {
-    const View bias = view(layer.inputs[2]).split(0, channels).split(1, 1);
+  if (layer.bias) {
+    const View bias = view(*layer.bias).split(0, channels).split(1, 1);
     sources.push_back(bias.broadcast(layer.output.dims()));
   }
   resample(layer, sources, patches.strides[0]);

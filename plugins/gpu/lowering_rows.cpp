@@ -7,7 +7,7 @@ namespace tandem::gpu {
 namespace {
 
 constexpr std::int64_t kRowPiece = 4096;
-constexpr std::int64_t kLargestWindow = 8192;
+constexpr int kLargestWindow = 8192;
 
 }  // namespace
 
@@ -25,7 +25,8 @@ void Lowering::reduce(int operation, const View& source, std::size_t axis, const
   }
   if (operation == kMean) {
     const auto count = static_cast<float>(length);
-    const View divisor{steps_.add_storage(table_of_words(std::as_bytes(std::span(&count, 1))))};
+    const View divisor =
+        start_of(steps_.add_storage(table_of_words(std::as_bytes(std::span(&count, 1)))));
     steps_.map(kDivide, {reduced(kAdd, source, axis), divisor.broadcast(target.dims)}, target);
     return;
   }
@@ -67,19 +68,18 @@ void Lowering::lower_softmax(const Layer& layer) {
 }
 
 void Lowering::lower_layer_norm(const Layer& layer) {
-  const std::int64_t axis = node_of(layer).integer("axis");
-  const float epsilon = node_of(layer).real("epsilon");
+  const std::size_t axis = layer.axis;
   // The output is never laid out with its channels last, so flattening it copies nothing.
   const View target = flattened(place(layer.output), axis);
   std::vector<View> sources{flattened(view(layer.inputs[0]), axis)};
   for (const sdk::Value& parameter : std::span(layer.inputs).subspan(1)) {
     sources.push_back(flattened(view(parameter), 0).broadcast(target.dims));
   }
-  if (is_long_row(target.dims.back())) return normalise_long_rows(sources, target, epsilon);
+  if (is_long_row(target.dims.back())) return normalise_long_rows(sources, target, layer.epsilon);
   steps_.keep_one_input(sources);
   Step step = steps_.walk(Kind::kRows, sources, target, axis);
-  step.job.operation = layer.operation;
-  step.job.gamma = epsilon;
+  step.job.operation = kNormalise;
+  step.job.gamma = layer.epsilon;
   steps_.list.push_back(step);
 }
 
@@ -103,21 +103,21 @@ void Lowering::normalise_long_rows(const std::vector<View>& sources, const View&
 void Lowering::lower_pool(const Layer& layer) {
   const View& source = view(layer.inputs[0]);
   const View& target = place(layer.output);
-  if (std::int64_t{layer.window.kernel_height} * layer.window.kernel_width.value <=
-      kLargestWindow) {
-    steps_.list.push_back(window_step(Kind::kPool, layer, source, target));
+  if (layer.window.y.taps * layer.window.x.taps <= kLargestWindow) {
+    steps_.list.push_back(window_step(Kind::kPool, layer, window_of(layer), source, target));
     return;
   }
   // Both a maximum and a mean can be taken across, and then down.
   Dims dims = source.dims;
   dims[3] = target.dims[3];
-  const View lines = View::channels_last(steps_.wide_scratch(dims).storage, dims);
+  const View lines = View::channels_last(steps_.wide_scratch(dims).place.buffer, dims);
   pool_along(layer, 3, source, lines);
   pool_along(layer, 2, lines, target);
 }
 
-void Lowering::pool_along(Layer layer, std::size_t axis, const View& source, const View& target) {
-  Window& w = layer.window;
+void Lowering::pool_along(const Layer& layer, std::size_t axis, const View& source,
+                          const View& target) {
+  Window w = window_of(layer);
   w.height = static_cast<int>(source.dims[2]);
   w.width = static_cast<int>(source.dims[3]);
   w.output_height = make_divisor(target.dims[2]);
@@ -133,9 +133,9 @@ void Lowering::pool_along(Layer layer, std::size_t axis, const View& source, con
   const bool is_whole_axis = taps == source.dims[axis] && w.dilation_y == 1 && w.dilation_x == 1 &&
                              (w.pad_top | w.pad_left | w.pad_bottom | w.pad_right) == 0;
   if (is_whole_axis && taps > kLargestWindow) {
-    return reduce(layer.operation == kMaxPool ? kMaximum : kMean, source, axis, target);
+    return reduce(operation_of(layer) == kMaxPool ? kMaximum : kMean, source, axis, target);
   }
-  steps_.list.push_back(window_step(Kind::kPool, layer, source, target));
+  steps_.list.push_back(window_step(Kind::kPool, layer, w, source, target));
 }
 
 }  // namespace tandem::gpu

@@ -7,8 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "gpu/operator_table.hpp"
-
 namespace tandem::gpu {
 namespace {
 
@@ -82,20 +80,22 @@ Storage packed_weights(const sdk::Value& value, const View& from, const View& to
                        std::int64_t elements, bool half) {
   const auto fill = [=](std::byte* target) {
     const std::vector<float> content = value.read<float>();
-    const float* source = content.data() + from.offset;
+    const float* source = content.data() + from.place.offset;
     if (half) {
       require_half_range(value, content);
-      return scatter(source, reinterpret_cast<std::uint16_t*>(target) + to.offset, from, to.strides,
-                     0);
+      return scatter(source, reinterpret_cast<std::uint16_t*>(target) + to.place.offset, from,
+                     to.strides, 0);
     }
-    scatter(source, reinterpret_cast<float*>(target) + to.offset, from, to.strides, 0);
+    scatter(source, reinterpret_cast<float*>(target) + to.place.offset, from, to.strides, 0);
   };
   return {.space = kConstants,
           .elements = elements,
           .element_bytes = half ? 2 : 4,
-          .key = make_key(
-              half ? "f16" : "f32",
-              {{id(value), from.offset, to.offset, elements}, from.dims, from.strides, to.strides}),
+          .key = make_key(half ? "f16" : "f32",
+                          {{id(value), from.place.offset, to.place.offset, elements},
+                           from.dims,
+                           from.strides,
+                           to.strides}),
           .fill = fill,
           .origin = value};
 }
@@ -104,13 +104,14 @@ Storage packed_bytes(const sdk::Value& value, const View& from) {
   const auto fill = [=](std::byte* target) {
     std::vector<std::byte> content(value.bytes());
     value.read_into(content.data());
-    scatter(content.data() + from.offset, target, from, View::dense(-1, from.dims).strides, 0);
+    scatter(content.data() + from.place.offset, target, from, View::dense(-1, from.dims).strides,
+            0);
   };
   return {.space = kConstants,
           .elements = product(from.dims),
           .element_bytes = 1,
           .type = element_type(value),
-          .key = make_key("bytes", {{id(value), from.offset}, from.dims, from.strides}),
+          .key = make_key("bytes", {{id(value), from.place.offset}, from.dims, from.strides}),
           .fill = fill};
 }
 
@@ -150,7 +151,7 @@ Storage winograd_weights(const sdk::Value& filters, std::int64_t depth, std::int
           .fill = fill};
 }
 
-Storage packed_bias(const std::optional<sdk::Value>& value, float scale, std::int64_t batches,
+Storage packed_bias(const std::optional<sdk::Value>& value, std::int64_t batches,
                     std::int64_t columns) {
   const std::int64_t pitch = round_up(columns, 4);
   const auto fill = [=](std::byte* bytes) {
@@ -158,19 +159,18 @@ Storage packed_bias(const std::optional<sdk::Value>& value, float scale, std::in
     const std::vector<float> content = value->read<float>();
     auto* target = reinterpret_cast<float*>(bytes);
     for (std::int64_t i = 0; i < batches * columns; ++i) {
-      target[i / columns * pitch + i % columns] = scale * content[i];
+      target[i / columns * pitch + i % columns] = content[i];
     }
   };
   return {.space = kConstants,
           .elements = batches * pitch,
-          .key = make_key("bias",
-                          {{value ? id(*value) : 0, std::bit_cast<int>(scale), batches, columns}}),
+          .key = make_key("bias", {{value ? id(*value) : 0, batches, columns}}),
           .fill = fill};
 }
 
 Storage folded_batch_norm(const Layer& layer) {
   const std::vector<sdk::Value> in = layer.inputs;
-  const float epsilon = layer.gamma;
+  const float epsilon = layer.epsilon;
   const auto fill = [in, epsilon](std::byte* bytes) {
     const auto scale = in[1].read<float>();
     const auto bias = in[2].read<float>();

@@ -29,7 +29,7 @@ Storage table_of_words(std::span<const std::byte> content, int type = kFloat);
 Storage winograd_weights(const sdk::Value& filters, std::int64_t depth, std::int64_t pitch);
 
 /// `batches` rows of `columns` floats, each padded to whole quads. Zeros without a value.
-Storage packed_bias(const std::optional<sdk::Value>& value, float scale, std::int64_t batches,
+Storage packed_bias(const std::optional<sdk::Value>& value, std::int64_t batches,
                     std::int64_t columns);
 
 /// The factors, then the terms, of a batch normalisation with constant parameters.

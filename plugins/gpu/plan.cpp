@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <map>
 #include <set>
+#include <tandem/common/arena.hpp>
 
 namespace tandem::gpu {
 namespace {
@@ -59,33 +59,6 @@ bool can_join(const Steps& steps, const Batch& batch, const Step& step, const Li
   return bindings.add(batch) && bindings.add({&step, 1});
 }
 
-struct Lifetime {
-  std::int64_t bytes = 0;
-  std::size_t first = 0;  ///< Levels.
-  std::size_t last = 0;
-  std::int64_t offset = 0;
-};
-
-/// Gives each block, largest first, the lowest offset that is free for all of its life.
-std::int64_t lay_out(std::map<int, Lifetime>& blocks) {
-  std::vector<Lifetime*> waiting;
-  waiting.reserve(blocks.size());
-  for (auto& [storage, block] : blocks) waiting.push_back(&block);
-  std::ranges::stable_sort(waiting, std::greater{}, &Lifetime::bytes);
-  std::multimap<std::int64_t, const Lifetime*> placed;
-  std::int64_t end = 0;
-  for (Lifetime* block : waiting) {
-    for (const auto& [offset, other] : placed) {
-      if (other->last < block->first || block->last < other->first) continue;
-      if (block->offset + block->bytes <= offset) break;
-      block->offset = std::max(block->offset, offset + other->bytes);
-    }
-    placed.emplace(block->offset, block);
-    end = std::max(end, block->offset + block->bytes);
-  }
-  return end;
-}
-
 std::string describe(const std::vector<Level>& levels) {
   constexpr std::array kNames{"map",       "softmax",     "lrn",          "pool",
                               "depthwise", "winograd-in", "winograd-out", "product",
@@ -100,7 +73,8 @@ std::string describe(const std::vector<Level>& levels) {
 
 class PlanMaker {
  public:
-  PlanMaker(const Steps& steps, bool overlap) : steps_(steps), overlap_(overlap) {}
+  PlanMaker(const Steps& steps, bool overlap)
+      : steps_(steps), overlap_(overlap), blocks_(steps.storages.size()) {}
 
   void add_launch(const std::vector<Level>& levels) {
     Launch launch{.kernel = levels[0].variant.kernel, .method = describe(levels)};
@@ -128,14 +102,14 @@ class PlanMaker {
   }
 
   Plan finish() {
-    const std::int64_t bytes = lay_out(blocks_);
+    plan_.arena_bytes = common::lay_out(blocks_);
     const auto finest = std::ranges::min_element(steps_.storages, {}, &Storage::element_bytes);
-    if (bytes / std::min(finest->element_bytes, steps_.element_bytes()) >
+    if (static_cast<std::int64_t>(plan_.arena_bytes) /
+            std::min(finest->element_bytes, steps_.element_bytes()) >
         std::numeric_limits<int>::max()) {
       throw sdk::Failure(TANDEM_OUT_OF_MEMORY,
                          "the partition's tensors exceed 2^31 elements; use a smaller batch");
     }
-    plan_.arena_bytes = static_cast<std::size_t>(bytes);
     for (std::size_t i = 0; i < plan_.launches.size(); ++i) {
       for (std::size_t j = 0; j < job_storages_[i].size(); ++j) {
         for (int role = 0; role < kOperandCount; ++role) {
@@ -143,7 +117,7 @@ class PlanMaker {
           if (operand.space != kArena && operand.space != kWideArena) continue;
           const int storage = job_storages_[i][j][role];
           const int unit = role == kPartials ? 16 : steps_.storages[storage].element_bytes;
-          operand.offset += static_cast<int>(blocks_.at(storage).offset / unit);
+          operand.offset += static_cast<int>(blocks_[storage].offset / unit);
         }
       }
     }
@@ -182,8 +156,9 @@ class PlanMaker {
     job.prefetched_lines = static_cast<int>(divide_up(job.weight_lines, groups));
     if (job.splits.value > 1) {
       const Tile& tile = *variant.kernel.tile;
-      storages[kPartials] = next_partials_;
-      keep_alive(next_partials_--, std::int64_t{groups} * tile.rows * tile.columns * 4);
+      storages[kPartials] = static_cast<int>(blocks_.size());
+      blocks_.emplace_back();
+      keep_alive(storages[kPartials], std::int64_t{groups} * tile.rows * tile.columns * 4);
       job.operands[kPartials].space = kArena;
       job.first_counter = take_counters(groups / job.splits.value);
     }
@@ -196,7 +171,8 @@ class PlanMaker {
   }
 
   void keep_alive(int storage, std::int64_t bytes) {
-    blocks_.insert({storage, {round_up(bytes, kAlignment), level_}}).first->second.last = level_;
+    blocks_[storage].size = static_cast<std::size_t>(round_up(bytes, kAlignment));
+    blocks_[storage].use_at(level_);
   }
 
   void use(int index, Operand& operand, Launch& launch) {
@@ -220,9 +196,9 @@ class PlanMaker {
   Plan plan_;
   std::set<int> unfinished_;  ///< The storages written since the last launch that waits.
   std::size_t level_ = 0;
-  std::map<int, Lifetime> blocks_;
+  std::vector<common::Lifetime>
+      blocks_;  ///< The storages, then partial sums. Levels are the steps.
   std::vector<std::vector<std::array<int, kOperandCount>>> job_storages_;
-  int next_partials_ = -2;  ///< Partial sums are no storage of the steps, so they count down.
 };
 
 }  // namespace
@@ -277,26 +253,27 @@ std::vector<Batch> batch_steps(const Steps& steps, const Limits& limits) {
   return batches;
 }
 
-Schedule join_chains(const Steps& steps, const std::vector<Level>& levels, const Limits& limits) {
-  Schedule schedule;
+LaunchLevels join_chains(const Steps& steps, const std::vector<Level>& levels,
+                         const Limits& limits) {
+  LaunchLevels launches;
   Bindings bindings(steps, limits);
   const Tile* open_chain = nullptr;
   for (const Level& level : levels) {
     const Tile* chain = level.variant.kernel.chained ? level.variant.kernel.tile : nullptr;
     if (chain == nullptr || chain != open_chain || !bindings.add(*level.batch)) {
-      schedule.emplace_back();
+      launches.emplace_back();
       bindings = Bindings(steps, limits);
       bindings.add(*level.batch);
     }
-    schedule.back().push_back(level);
+    launches.back().push_back(level);
     open_chain = chain;
   }
-  return schedule;
+  return launches;
 }
 
-Plan make_plan(const Steps& steps, const Schedule& schedule, bool overlap) {
+Plan make_plan(const Steps& steps, const LaunchLevels& launches, bool overlap) {
   PlanMaker maker(steps, overlap);
-  for (const std::vector<Level>& levels : schedule) maker.add_launch(levels);
+  for (const std::vector<Level>& levels : launches) maker.add_launch(levels);
   return maker.finish();
 }
 

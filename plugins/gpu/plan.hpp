@@ -65,10 +65,11 @@ struct Level {
 };
 
 /// The levels of each launch: one, or a run of chained ones.
-using Schedule = std::vector<std::vector<Level>>;
+using LaunchLevels = std::vector<std::vector<Level>>;
 
-Schedule join_chains(const Steps& steps, const std::vector<Level>& levels, const Limits& limits);
+LaunchLevels join_chains(const Steps& steps, const std::vector<Level>& levels,
+                         const Limits& limits);
 /// Without `overlap`, every launch waits.
-Plan make_plan(const Steps& steps, const Schedule& schedule, bool overlap);
+Plan make_plan(const Steps& steps, const LaunchLevels& launches, bool overlap);
 
 }  // namespace tandem::gpu

@@ -221,7 +221,7 @@ class Planner {
     }
     if (list.empty()) return measured_[key] = list;
     // A chained level is timed among others, as it will run.
-    Schedule schedule;
+    LaunchLevels schedule;
     for (const Variant& variant : list) {
       schedule.emplace_back(variant.kernel.chained ? 8 : 1, Level{&batch, variant});
     }

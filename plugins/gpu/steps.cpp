@@ -72,34 +72,34 @@ int Steps::add_scratch(std::int64_t elements) {
   return add_storage({kArena, elements, element_bytes()});
 }
 
-View Steps::scratch(std::span<const std::int64_t> dims, int type) {
+View Steps::scratch(const Dims& dims, int type) {
   const int bytes = type == kFloat ? element_bytes() : type == kInt64 ? 8 : type == kInt32 ? 4 : 1;
   return View::dense(add_storage({kArena, product(dims), bytes, -1, type}), dims);
 }
 
-View Steps::wide_scratch(std::span<const std::int64_t> dims, int type) {
+View Steps::wide_scratch(const Dims& dims, int type) {
   View view = scratch(dims, type);
-  if (type == kFloat) storages[view.storage].element_bytes = sizeof(float);
+  if (type == kFloat) storages[view.place.buffer].element_bytes = sizeof(float);
   return view;
 }
 
 int Steps::operand_space(const View& view) const {
-  const Storage& storage = storages[view.storage];
+  const Storage& storage = storages[view.place.buffer];
   const bool is_wide = storage.type == kFloat && storage.element_bytes > element_bytes();
   return storage.space == kArena && is_wide ? kWideArena : storage.space;
 }
 
 void Steps::bind(Step& step, int role, const View& view, std::int64_t pitch,
                  std::int64_t batch_pitch) const {
-  step.storages[role] = view.storage;
-  step.job.operands[role] = {operand_space(view), static_cast<int>(view.offset),
+  step.storages[role] = static_cast<int>(view.place.buffer);
+  step.job.operands[role] = {operand_space(view), static_cast<int>(view.place.offset),
                              static_cast<int>(pitch), static_cast<int>(batch_pitch)};
   const int width = role == kSource ? step.job.channels.value : step.job.columns;
-  const bool aligned = (view.offset | pitch | batch_pitch | width) % 4 == 0;
+  const bool aligned = (view.place.offset | pitch | batch_pitch | width) % 4 == 0;
   step.job.aligned = (step.job.aligned & ~(1 << role)) | (aligned ? 1 << role : 0);
 }
 
-Step Steps::walk(Kind kind, std::vector<View> sources, const View& target,
+Step Steps::walk(Kind kind, const std::vector<View>& sources, const View& target,
                  std::size_t columns) const {
   const std::vector<WalkAxis> axes = walk_axes(sources, target, columns, kind == Kind::kMap);
   Step step(kind);
@@ -114,11 +114,11 @@ Step Steps::walk(Kind kind, std::vector<View> sources, const View& target,
     job.rows *= encoded.extent.value;
   }
   const auto bind_walked = [&](int role, const View& view, int width) {
-    step.storages[role] = view.storage;
-    job.operands[role] = {operand_space(view), static_cast<int>(view.offset),
+    step.storages[role] = static_cast<int>(view.place.buffer);
+    job.operands[role] = {operand_space(view), static_cast<int>(view.place.offset),
                           static_cast<int>(axes[0].strides[role])};
     job.types[role] = type(view);
-    std::int64_t starts = view.offset | width;
+    std::int64_t starts = view.place.offset | width;
     for (int i = 0; i < job.axis_count; ++i) starts |= job.axes[i].strides[role];
     if (axes[0].strides[role] == 1 && starts % 4 == 0) job.aligned |= 1 << role;
   };
@@ -130,23 +130,23 @@ Step Steps::walk(Kind kind, std::vector<View> sources, const View& target,
 }
 
 void Steps::keep_one_input(std::vector<View>& sources) {
-  int bound = -1;
+  std::int64_t bound = -1;
   for (View& source : sources) {
     if (space(source) != kInput) continue;
-    if (bound < 0) bound = source.storage;
-    if (source.storage == bound) continue;
-    const View whole = View::dense(source.storage, Dims{storages[source.storage].elements});
+    if (bound < 0) bound = source.place.buffer;
+    if (source.place.buffer == bound) continue;
+    const View whole =
+        View::dense(source.place.buffer, Dims{storages[source.place.buffer].elements});
     const View moved = wide_scratch(whole.dims, type(source));
     copy(whole, moved);
-    source.storage = moved.storage;
+    source.place.buffer = moved.place.buffer;
   }
 }
 
 Step& Steps::map(int operation, std::vector<View> sources, const View& target) {
   keep_one_input(sources);
   const bool plain = operation < kLookUp && type(sources[0]) == kFloat && type(target) == kFloat;
-  list.push_back(
-      walk(plain ? Kind::kMap : Kind::kPick, std::move(sources), target, innermost_axis(target)));
+  list.push_back(walk(plain ? Kind::kMap : Kind::kPick, sources, target, innermost_axis(target)));
   list.back().job.operation = operation;
   return list.back();
 }

@@ -77,24 +77,25 @@ class Steps {
   int element_bytes() const { return half_ ? 2 : 4; }
   /// Products read their operands in chunks of this many elements.
   int chunk() const { return 16 / element_bytes(); }
-  int space(const View& view) const { return storages[view.storage].space; }
-  int type(const View& view) const { return storages[view.storage].type; }
+  int space(const View& view) const { return storages[view.place.buffer].space; }
+  int type(const View& view) const { return storages[view.place.buffer].type; }
   /// As a kernel sees it, which tells kWideArena from kArena.
   int operand_space(const View& view) const;
 
   int add_storage(Storage storage);
   int add_scratch(std::int64_t elements);
   /// Dense, in the arena.
-  View scratch(std::span<const std::int64_t> dims, int type = kFloat);
+  View scratch(const Dims& dims, int type = kFloat);
   /// The same, but a float stays a float where the storage type is half.
-  View wide_scratch(std::span<const std::int64_t> dims, int type = kFloat);
+  View wide_scratch(const Dims& dims, int type = kFloat);
 
   /// Sets an operand of a step whose `columns` is set, with adjacent columns.
   void bind(Step& step, int role, const View& view, std::int64_t pitch,
             std::int64_t batch_pitch = 0) const;
   /// A step that walks operands of one shape, with the given axis as its columns. Sources may be
   /// shorter than the target along an axis; they then give zeros.
-  Step walk(Kind kind, std::vector<View> sources, const View& target, std::size_t columns) const;
+  Step walk(Kind kind, const std::vector<View>& sources, const View& target,
+            std::size_t columns) const;
 
   /// A launch binds one input of the partition, so any other goes through the arena.
   void keep_one_input(std::vector<View>& sources);

@@ -1,45 +1,20 @@
-// A tensor as strides into a storage, so that reshapes, transposes and slices move no data.
+// Views as the GPU's steps index them. A view's buffer is one of the steps' storages.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <optional>
-#include <span>
-#include <vector>
+#include <tandem/common/view.hpp>
 
 namespace tandem::gpu {
 
-using Dims = std::vector<std::int64_t>;
+using Dims = common::Dims<>;
+using View = common::View<>;
 
 constexpr std::int64_t divide_up(std::int64_t n, std::int64_t d) { return (n + d - 1) / d; }
 constexpr std::int64_t round_up(std::int64_t n, std::int64_t d) { return divide_up(n, d) * d; }
-std::int64_t product(std::span<const std::int64_t> dims);
+inline std::int64_t product(const Dims& dims) { return dims.product(); }
 
-struct View {
-  static View dense(int storage, std::span<const std::int64_t> dims);
-  /// `dims` is N, C, H, W.
-  static View channels_last(int storage, std::span<const std::int64_t> dims);
-
-  std::size_t rank() const { return dims.size(); }
-  bool is_dense() const;
-  /// The one stride that steps through the axes from `begin` to before `end`, if there is one.
-  std::optional<std::int64_t> joint_stride(std::size_t begin, std::size_t end) const;
-
-  View permuted(std::span<const std::int64_t> order) const;
-  View permuted(std::initializer_list<std::int64_t> order) const { return permuted(Dims(order)); }
-  View with_last_two_swapped() const;
-  View broadcast(std::span<const std::int64_t> to) const;
-  View sliced(std::size_t axis, std::int64_t begin, std::int64_t count) const;
-  /// Replaces an axis by two, of which the first has `outer` entries.
-  View split(std::size_t axis, std::int64_t outer) const;
-
-  bool operator==(const View&) const = default;
-
-  int storage = -1;
-  std::int64_t offset = 0;
-  Dims dims;
-  Dims strides;
-};
+/// The start of a storage, with no axes.
+inline View start_of(std::int64_t storage) { return {{storage}}; }
 
 /// N, C, H, W as group, N, H, W, and the channels of a group.
 inline View by_group(const View& image, std::int64_t groups) {

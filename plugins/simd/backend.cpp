@@ -50,7 +50,8 @@ std::vector<sdk::DeviceInfo> Backend::devices() {
 
 sdk::Support Backend::query(std::uint32_t /*device*/, const sdk::Graph& /*graph*/,
                             const sdk::Node& node) {
-  const Layer layer = parse_layer(node);
+  const Layer layer(node);
+  require_kernel(layer);
   const HalfKernels* half = kernels_.half_for(node);
   const Schedule schedule(kernels_, half, host_.thread_count());
   size_t floats = node.output().elements();
@@ -66,7 +67,7 @@ sdk::Support Backend::query(std::uint32_t /*device*/, const sdk::Graph& /*graph*
   sdk::Support support =
       sdk::Support::yes(cost_ns / static_cast<double>(schedule.threads_for(cost_ns)));
   if (node.hint("method")) {
-    support.reason = obstacle_to_hint(schedule, node, layer, allow_winograd_);
+    support.reason = obstacle_to_hint(schedule, layer, allow_winograd_);
     if (support.reason.empty()) support.followed_hints = {"method"};
   }
   if (half != nullptr) {

@@ -16,7 +16,7 @@ class FloatBackend : public gpu::Backend<Settings, Hardware, Device, gpu::kVulka
   sdk::Support query(std::uint32_t device, const sdk::Graph& graph,
                      const sdk::Node& node) override {
     sdk::Support answer = Backend::query(device, graph, node);
-    if (gpu::Layer(node).op >= gpu::Op::kByteConv)
+    if (gpu::computes_bytes(gpu::Layer(node)))
       return sdk::Support::no("no shader computes in 8 bits");
     return answer;
   }

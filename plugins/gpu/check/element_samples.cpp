@@ -180,7 +180,7 @@ class ElementSteps {
   /// From an image of 3x4 pixels, each a patch of 3x2 taps. `dims` is N, C, H, W.
   void resample(int operation, const Dims& dims, const View& second, Activation activation) {
     const View patches = source({dims[0], 3, 4, 6, dims[1]}, {-0.5, 0.5});
-    const View image{patches.storage, patches.offset, dims, {patches.strides[0], 1, 0, 0}};
+    const View image{patches.place, dims, {patches.strides[0], 1, 0, 0}};
     const View result = target({dims[0], dims[2], dims[3], dims[1]}).permuted({0, 3, 1, 2});
     Step step = sample_.steps.walk(Kind::kResample, {image, second.broadcast(dims)}, result, 1);
     Job& job = step.job;

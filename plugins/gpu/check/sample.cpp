@@ -71,7 +71,7 @@ View Sample::allocate(const Storage& storage, const Dims& dims, Interval values)
     write_element(&space[at], storage, values.low + step * static_cast<double>(random_()));
   }
   View view = View::dense(steps.add_storage(storage), dims);
-  view.offset = static_cast<std::int64_t>(begin) / storage.element_bytes;
+  view.place.offset = static_cast<std::int64_t>(begin) / storage.element_bytes;
   return view;
 }
 
@@ -88,8 +88,8 @@ View Sample::weights(int space, const Dims& dims, Interval values) {
 
 View Sample::table(std::span<const std::byte> content) {
   View view = tensor(kConstants, {std::ssize(content) / 4});
-  std::ranges::copy(content, memory[kConstants].begin() + 4 * view.offset);
-  return View{view.storage, view.offset};
+  std::ranges::copy(content, memory[kConstants].begin() + 4 * view.place.offset);
+  return {view.place};
 }
 
 void Sample::add(const Step& step) {
@@ -98,7 +98,7 @@ void Sample::add(const Step& step) {
 }
 
 Plan Sample::plan() const {
-  Schedule schedule;
+  LaunchLevels schedule;
   for (const auto& [batch, splits] : levels) {
     if (schedule.empty() || !kernel.chained) schedule.emplace_back();
     schedule.back().push_back({&batch, {kernel, splits}});

@@ -1,11 +1,12 @@
 #include "simd/graph/lower.hpp"
 
 #include <algorithm>
+#include <string>
 
+#include "simd/graph/cpu_graph.hpp"
 #include "simd/graph/lower_quantised.hpp"
 #include "simd/graph/methods.hpp"
-#include "simd/graph/network.hpp"
-#include "simd/graph/placement.hpp"
+#include "simd/graph/tensor_places.hpp"
 #include "simd/steps/elementwise.hpp"
 #include "simd/steps/normalize.hpp"
 #include "simd/steps/sliding.hpp"
@@ -18,9 +19,25 @@ namespace {
 
 /// With leading axes of extent 1 added.
 View with_rank(const View& view, size_t rank) {
-  Dims dims(rank - view.dims.size(), 1);
-  dims.insert(dims.end(), view.dims.begin(), view.dims.end());
+  Dims dims = view.dims;
+  dims.insert(0, Dims(rank - view.rank(), 1));
   return view.broadcast(dims);
+}
+
+/// The axes of `order` outside `last`, then those in it.
+Dims ending_with(const Dims& order, Range last) {
+  Dims moved;
+  for (const size_t axis : order) {
+    if (!last.holds(axis)) moved.push_back(axis);
+  }
+  for (size_t axis = last.begin; axis < last.end; ++axis) moved.push_back(axis);
+  return moved;
+}
+
+Lrn lrn_of(const Layer& layer, size_t channels) {
+  const auto& [size, alpha, beta, bias] = layer.lrn;
+  return {std::min((size - 1) / 2, channels), std::min(size / 2, channels),
+          alpha / static_cast<float>(size), bias, beta};
 }
 
 class Lowering {
@@ -28,16 +45,16 @@ class Lowering {
   Lowering(const sdk::Graph& graph, bool allow_winograd, Schedule& schedule)
       : schedule_(schedule),
         allow_winograd_(allow_winograd),
-        network_(graph),
-        plans_(network_.layers.size()),
-        tensors_(graph, network_, schedule),
-        quantised_(graph, network_, tensors_, schedule),
-        lowered_(network_.layers.size()) {
-    if (allow_winograd) plans_ = choose_winograd(schedule, graph, network_);
+        graph_(graph),
+        plans_(graph_.layers.size()),
+        tensors_(graph_, schedule),
+        quantised_(graph_, tensors_, schedule),
+        lowered_(graph_.layers.size()) {
+    if (allow_winograd) plans_ = choose_winograd(schedule, graph_);
   }
 
   void run() {
-    for (size_t i = 0; i < network_.layers.size(); ++i) {
+    for (size_t i = 0; i < graph_.layers.size(); ++i) {
       if (lowered_[i]) continue;
       schedule_.begin_step({});
       const Layer& layer = take(i);
@@ -49,7 +66,7 @@ class Lowering {
  private:
   /// Makes a layer part of the current step.
   const Layer& take(size_t index) {
-    const Layer& layer = network_.layers[index];
+    const Layer& layer = graph_.layers[index];
     lowered_[index] = true;
     std::vector<std::uint32_t>& nodes = schedule_.steps.back().nodes;
     nodes.insert(nodes.end(), layer.nodes.begin(), layer.nodes.end());
@@ -58,14 +75,17 @@ class Lowering {
 
   /// Whether a layer can be computed now, given its first input.
   bool is_ready(size_t index) const {
-    const Dims inputs = network_.layers[index].all_inputs();
-    return !lowered_[index] && std::all_of(inputs.begin() + 1, inputs.end(),
-                                           [&](size_t input) { return tensors_.exists(input); });
+    const Layer& layer = graph_.layers[index];
+    bool ready = !lowered_[index];
+    layer.for_each_operand([&](const Value& operand) {
+      ready &= &operand == layer.inputs.data() || tensors_.exists(operand);
+    });
+    return ready;
   }
 
   std::optional<Place> bias_of(const Layer& layer) {
     if (!layer.bias) return std::nullopt;
-    return tensors_.read_rows(*layer.bias, {0}).place;
+    return tensors_.read_rows(*layer.bias, dense_order(layer.bias->rank())).place;
   }
 
   Destination destination_of(const Layer& layer, const Dims& order) {
@@ -78,7 +98,7 @@ class Lowering {
                        addend, scaled);
         addend = scaled;
       }
-      addend = addend.broadcast(network_.dims[layer.output]).permuted(order);
+      addend = addend.broadcast(graph_.dims[layer.output]).permuted(order);
       destination.addend = as_rows(schedule_, addend).matrix();
     }
     destination.output = *tensors_.write_rows(layer.output, order).matrix();
@@ -90,51 +110,51 @@ class Lowering {
   }
 
   bool allows_strassen(const Layer& layer) const {
-    if (!allow_winograd_ || !network_.suits_strassen(layer)) return false;
-    return schedule_.half_for(network_.dims[layer.inputs[1]][1]) == nullptr;
+    if (!allow_winograd_ || !suits_strassen(layer)) return false;
+    return schedule_.half_for(graph_.dims[layer.inputs[1]][1]) == nullptr;
   }
 
   void lower_convolution(const Layer& layer, const std::optional<WinogradPlan>& plan) {
-    const ConvolutionShape shape = network_.shape(layer);
+    const ConvolutionShape shape = graph_.shape(layer);
     if (shape.is_depthwise()) return lower_sliding(layer, Reduction::kWeightedSum);
-    const size_t input = layer.inputs[0];
+    const Value& input = layer.inputs[0];
     // A convolution that copies its input anyway, to pad it, changes the layout on the way.
     const bool pads = plan ? plan->folded : shape.window.is_padded();
     const View image =
         pads ? tensors_[input].permuted(kChannelsLast) : tensors_.read_rows(input, kChannelsLast);
     if (plan) return add_winograd(schedule_, *plan, shape, image, filter_of(layer));
 
-    Dims siblings;
+    std::vector<size_t> siblings;
     bool strassen = allows_strassen(layer);
-    for (const size_t reader : network_.readers[input]) {
-      const Layer& other = network_.layers[reader];
-      if (Network::is_pointwise(layer) && Network::is_pointwise(other) &&
-          other.inputs[0] == input && !other.addend && is_ready(reader)) {
+    for (const size_t reader : graph_.readers(input)) {
+      const Layer& other = graph_.layers[reader];
+      if (is_pointwise(layer) && is_pointwise(other) && other.inputs[0] == input && !other.addend &&
+          is_ready(reader)) {
         strassen &= allows_strassen(take(reader));
         siblings.push_back(reader);
       }
     }
     std::vector<Filter> filters{filter_of(layer)};
-    for (const size_t sibling : siblings) filters.push_back(filter_of(network_.layers[sibling]));
+    for (const size_t sibling : siblings) filters.push_back(filter_of(graph_.layers[sibling]));
     if (strassen && try_strassen(schedule_, image, filters)) return;
     add_convolution(schedule_, shape, image, filters);
   }
 
   void lower_sliding(const Layer& layer, Reduction reduction) {
-    ConvolutionShape shape = network_.shape(layer);
+    ConvolutionShape shape = graph_.shape(layer);
     const size_t multiplier = shape.output[3] / shape.input[3];
-    const size_t input = layer.inputs[0];
+    const Value& input = layer.inputs[0];
     const View image =
         multiplier == 1
             ? tensors_.read_rows(input, kChannelsLast)
             : repeat_channels(schedule_, tensors_[input].permuted(kChannelsLast), multiplier);
     const SlidingWindow sliding(
         schedule_, reduction, shape, image,
-        layer.kind == Kind::kConv ? std::optional(tensors_[layer.inputs[1]]) : std::nullopt,
+        layer.op == Op::kConv ? std::optional(tensors_[layer.inputs[1]]) : std::nullopt,
         layer.counts_padding, bias_of(layer), layer.activation);
-    if (const auto reader = network_.sole_reader(layer.output)) {
-      const Layer& next = network_.layers[*reader];
-      if (Network::is_pointwise(next) && next.inputs[0] == layer.output && is_ready(*reader) &&
+    if (const auto reader = graph_.sole_reader(layer.output)) {
+      const Layer& next = graph_.layers[*reader];
+      if (is_pointwise(next) && next.inputs[0] == layer.output && is_ready(*reader) &&
           SlidingWindow::suits_pointwise(schedule_, shape)) {
         return sliding.add_with_pointwise(schedule_, filter_of(take(*reader)),
                                           allows_strassen(next));
@@ -144,7 +164,7 @@ class Lowering {
   }
 
   void lower_matrix_product(const Layer& layer) {
-    const Dims& dims = network_.dims[layer.output];
+    const Dims& dims = graph_.dims[layer.output];
     const auto operand = [&](size_t input, bool transposed) {
       const View& view = tensors_[layer.inputs[input]];
       return transposed ? view.permuted({1, 0}) : with_rank(view, dims.size());
@@ -157,33 +177,27 @@ class Lowering {
   }
 
   void lower_along_axis(const Layer& layer, size_t axis) {
-    Dims order = tensors_[layer.inputs[0]].order();
-    std::erase(order, axis);
-    order.push_back(axis);
+    const Dims order = ending_with(tensors_[layer.inputs[0]].order(), {axis, axis + 1});
     const View input = tensors_.read_rows(layer.inputs[0], order);
     const View output = tensors_.write_rows(layer.output, order);
-    switch (layer.kind) {
-      case Kind::kLrn: return add_lrn(schedule_, layer.lrn, input, output);
-      case Kind::kSoftmax: return add_softmax(schedule_, input, output);
-      default: return add_reduction(schedule_, layer.arithmetic, layer.averages, input, output);
+    switch (layer.op) {
+      case Op::kLrn: return add_lrn(schedule_, lrn_of(layer, input.dims.back()), input, output);
+      case Op::kSoftmax: return add_softmax(schedule_, input, output);
+      default:
+        return add_reduction(schedule_, *arithmetic_of(layer), layer.op == Op::kReduceMean, input,
+                             output);
     }
   }
 
   void lower_layer_norm(const Layer& layer) {
-    const Dims& dims = network_.dims[layer.output];
+    const Dims& dims = graph_.dims[layer.output];
     const auto parameter = [&](size_t i) -> std::optional<Place> {
       if (i >= layer.inputs.size()) return std::nullopt;
-      return tensors_
-          .read_dense(layer.inputs[i], dense_order(network_.dims[layer.inputs[i]].size()))
+      return tensors_.read_dense(layer.inputs[i], dense_order(graph_.dims[layer.inputs[i]].size()))
           .view.place;
     };
-    Dims order = tensors_[layer.inputs[0]].order();
-    std::erase_if(order, [&](size_t axis) { return axis >= layer.axis; });
-    size_t length = 1;
-    for (size_t axis = layer.axis; axis < dims.size(); ++axis) {
-      order.push_back(axis);
-      length *= dims[axis];
-    }
+    const Dims order = ending_with(tensors_[layer.inputs[0]].order(), {layer.axis, dims.size()});
+    const size_t length = product_of({dims.begin() + layer.axis, dims.end()});
     const Dims rows{product_of(dims) / length, length};
     const View input = *tensors_.read_dense(layer.inputs[0], order).view.reshaped(rows);
     const std::optional<Place> scale = parameter(1);
@@ -193,42 +207,44 @@ class Lowering {
 
   void lower_upsampling(const Layer& layer) {
     const View image = tensors_.read_rows(layer.inputs[0], kChannelsLast);
-    if (layer.kind == Kind::kResize) {
-      return add_resize(schedule_, image, layer.row_taps, layer.column_taps,
+    if (layer.op == Op::kResize) {
+      return add_resize(schedule_, image, sdk::resize_taps(layer.node, 0),
+                        sdk::resize_taps(layer.node, 1),
                         tensors_.write_rows(layer.output, kChannelsLast));
     }
     const Destination destination = destination_of(layer, kChannelsLast);
-    add_transposed_convolution(schedule_, network_.shape(layer), image, tensors_[layer.inputs[1]],
+    add_transposed_convolution(schedule_, graph_.shape(layer), image, tensors_[layer.inputs[1]],
                                destination);
   }
 
   void lower_elementwise(const Layer& layer) {
     const View output = tensors_.write_like_inputs(layer);
     std::vector<View> inputs;
-    for (const size_t input : layer.inputs) {
-      if (tensors_.typed(input).type == TANDEM_BOOL) {
-        const View condition =
-            schedule_.add_temporary(network_.dims[input], tensors_[input].order());
+    for (const Value& input : layer.inputs) {
+      if (input.type() == TANDEM_BOOL) {
+        const View condition = schedule_.add_temporary(graph_.dims[input], tensors_[input].order());
         add_cast(schedule_, tensors_.typed(input), {condition, TANDEM_FLOAT32});
         inputs.push_back(condition.broadcast(output.dims));
         continue;
       }
-      const bool is_statistic = layer.kind == Kind::kBatchNorm && !inputs.empty();
+      const bool is_statistic = layer.op == Op::kBatchNorm && !inputs.empty();
       inputs.push_back(is_statistic ? tensors_.read_rows(input, {0})
                                     : tensors_[input].broadcast(output.dims));
     }
-    if (layer.kind == Kind::kActivation) {
+    if (layer.op == Op::kFunction) {
       add_activation(schedule_, layer.activation, inputs[0], output);
-    } else if (layer.kind == Kind::kBatchNorm) {
+    } else if (layer.output.type() == TANDEM_INT32) {
+      add_int32_arithmetic(schedule_, *arithmetic_of(layer), inputs[0], inputs[1], output);
+    } else if (layer.op == Op::kBatchNorm) {
       add_batch_norm(schedule_, inputs, layer.epsilon, layer.activation, output);
     } else {
-      add_arithmetic(schedule_, layer.arithmetic, inputs, layer.activation, output);
+      add_arithmetic(schedule_, *arithmetic_of(layer), inputs, layer.activation, output);
     }
   }
 
   void lower_reshape(const Layer& layer) {
     const View input = tensors_[layer.inputs[0]];
-    const Dims& dims = network_.dims[layer.output];
+    const Dims& dims = graph_.dims[layer.output];
     std::optional<View> view = input.reshaped(dims);
     if (!view) {
       view =
@@ -241,8 +257,8 @@ class Lowering {
     TypedView part = tensors_.typed(layer.inputs[0]);
     const Dims order = part.view.order();
     for (size_t axis = 0; axis < layer.starts.size(); ++axis) {
-      part.view = part.view.slice(axis, layer.starts[axis], network_.dims[layer.output][axis]);
-      part.view.strides[axis] *= static_cast<size_t>(layer.steps[axis]);
+      part.view = part.view.sliced(axis, layer.starts[axis], graph_.dims[layer.output][axis],
+                                   layer.steps[axis]);
     }
     if (std::ranges::all_of(layer.steps, [](std::int64_t step) { return step > 0; })) {
       return tensors_.alias(layer.output, part.view);
@@ -251,65 +267,59 @@ class Lowering {
   }
 
   void lower_gather(const Layer& layer) {
-    const size_t rank = network_.dims[layer.inputs[0]].size();
-    const size_t output_rank = network_.dims[layer.output].size();
+    const size_t rank = graph_.dims[layer.inputs[0]].size();
+    const size_t output_rank = graph_.dims[layer.output].size();
     // A list of indices keeps the rank, so the data can keep its layout.
-    const bool keeps_layout = layer.kind == Kind::kGather && rank == output_rank;
+    const bool keeps_layout = layer.op == Op::kGather && rank == output_rank;
     const Dims order = keeps_layout ? tensors_[layer.inputs[0]].order() : dense_order(rank);
     const auto axis = static_cast<size_t>(std::ranges::find(order, layer.axis) - order.begin());
     const TypedView input = tensors_.read_dense(layer.inputs[0], order);
     const View output =
         tensors_.write_dense(layer.output, keeps_layout ? order : dense_order(output_rank));
-    const auto add = layer.kind == Kind::kGather ? add_gather : add_gather_elements;
-    add(schedule_, input, axis, tensors_.typed(layer.inputs[1]), output, layer.name);
+    const auto add = layer.op == Op::kGather ? add_gather : add_gather_elements;
+    add(schedule_, input, axis, tensors_.typed(layer.inputs[1]), output,
+        std::string(layer.node.name()));
   }
 
   void lower_layer(const Layer& layer, const std::optional<WinogradPlan>& plan) {
+    if (computes_bytes(layer)) return quantised_.lower(layer);
+    if (layer.has(common::kReduction)) return lower_along_axis(layer, layer.axis);
     const View input = tensors_[layer.inputs[0]];
-    switch (layer.kind) {
-      case Kind::kConv: return lower_convolution(layer, plan);
-      case Kind::kGemm:
-      case Kind::kMatMul: return lower_matrix_product(layer);
-      case Kind::kMaxPool: return lower_sliding(layer, Reduction::kMax);
-      case Kind::kAveragePool: return lower_sliding(layer, Reduction::kMean);
-      case Kind::kLrn: return lower_along_axis(layer, 1);
-      case Kind::kReduce:
-      case Kind::kSoftmax: return lower_along_axis(layer, layer.axis);
-      case Kind::kBatchNorm:
-      case Kind::kActivation:
-      case Kind::kArithmetic: return lower_elementwise(layer);
-      case Kind::kLayerNorm: return lower_layer_norm(layer);
-      case Kind::kConvTranspose:
-      case Kind::kResize: return lower_upsampling(layer);
-      case Kind::kConcat: return tensors_.concatenate(layer);
-      case Kind::kReshape: return lower_reshape(layer);
-      case Kind::kSlice: return lower_slice(layer);
-      case Kind::kGather:
-      case Kind::kGatherElements: return lower_gather(layer);
-      case Kind::kTranspose: return tensors_.alias(layer.output, input.permuted(layer.permutation));
-      case Kind::kExpand:
-        return tensors_.alias(layer.output, input.broadcast(network_.dims[layer.output]));
-      case Kind::kPad:
-        return add_pad(schedule_, input, layer.starts, layer.fill,
+    switch (layer.op) {
+      case Op::kConv: return lower_convolution(layer, plan);
+      case Op::kGemm:
+      case Op::kMatMul: return lower_matrix_product(layer);
+      case Op::kMaxPool: return lower_sliding(layer, Reduction::kMax);
+      case Op::kAveragePool: return lower_sliding(layer, Reduction::kMean);
+      case Op::kLrn: return lower_along_axis(layer, 1);
+      case Op::kSoftmax: return lower_along_axis(layer, layer.axis);
+      case Op::kLayerNorm: return lower_layer_norm(layer);
+      case Op::kConvTranspose:
+      case Op::kResize: return lower_upsampling(layer);
+      case Op::kConcat: return tensors_.concatenate(layer);
+      case Op::kReshape: return lower_reshape(layer);
+      case Op::kSlice: return lower_slice(layer);
+      case Op::kGather:
+      case Op::kGatherElements: return lower_gather(layer);
+      case Op::kTranspose: return tensors_.alias(layer.output, input.permuted(layer.permutation));
+      case Op::kExpand:
+        return tensors_.alias(layer.output, input.broadcast(graph_.dims[layer.output]));
+      case Op::kPad:
+        return add_pad(schedule_, input, layer.pads.first(input.rank()), layer.fill,
                        tensors_.write_elements(layer.output, input.order()));
-      case Kind::kCast:
+      case Op::kCast:
         return add_cast(
             schedule_, tensors_.typed(layer.inputs[0]),
-            {tensors_.write_elements(layer.output, input.order()), tensors_.type(layer.output)});
-      case Kind::kInt32Arithmetic: {
-        const View output = tensors_.write_like_inputs(layer);
-        return add_int32_arithmetic(schedule_, layer.arithmetic, input.broadcast(output.dims),
-                                    tensors_[layer.inputs[1]].broadcast(output.dims), output);
-      }
-      default: return quantised_.lower(layer);
+            {tensors_.write_elements(layer.output, input.order()), layer.output.type()});
+      default: return lower_elementwise(layer);
     }
   }
 
   Schedule& schedule_;
   bool allow_winograd_;
-  Network network_;
+  CpuGraph graph_;
   std::vector<std::optional<WinogradPlan>> plans_;
-  Placement tensors_;
+  TensorPlaces tensors_;
   QuantisedLowering quantised_;
   std::vector<bool> lowered_;
 };

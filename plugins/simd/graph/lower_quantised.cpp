@@ -1,22 +1,92 @@
 #include "simd/graph/lower_quantised.hpp"
 
-namespace tandem::simd {
+#include <numeric>
 
-QuantisedLowering::QuantisedLowering(const sdk::Graph& graph, const Network& network,
-                                     Placement& tensors, Schedule& schedule)
-    : network_(network),
+#include "simd/steps/plain_loops.hpp"
+
+namespace tandem::simd {
+namespace {
+
+Byte flip_of(const Value& tensor) { return tensor.type() == TANDEM_INT8 ? kSignFlip : 0; }
+
+/// The kernels' numbers are those of unsigned tensors, as in integer_kernels.hpp.
+int as_unsigned(std::int64_t number, const Value& tensor) {
+  return static_cast<int>(number) + flip_of(tensor);
+}
+
+/// Its output holds the bytes of its inputs, so they must be stored alike.
+bool moves_bytes(const Layer& layer) {
+  return layer.op == Op::kMaxPool || (layer.has(common::kMovesData) && layer.op != Op::kGather &&
+                                      layer.op != Op::kGatherElements);
+}
+
+/// A flip for each tensor. It is the kernels' own wherever only this program sees the bytes.
+PerValue<Byte> choose_flips(const CpuGraph& graph, Byte native) {
+  const sdk::Graph& source = graph.source;
+  // Tensors that must be stored alike form a tree, by union-find.
+  std::vector<std::uint32_t> parents(source.value_count());
+  std::iota(parents.begin(), parents.end(), 0);
+  const auto root = [&](std::uint32_t tensor) {
+    while (parents[tensor] != tensor) tensor = parents[tensor] = parents[parents[tensor]];
+    return tensor;
+  };
+  std::vector<std::uint32_t> exposed(source.inputs().begin(), source.inputs().end());
+  exposed.insert(exposed.end(), source.outputs().begin(), source.outputs().end());
+  for (std::uint32_t i = 0; i < source.value_count(); ++i) {
+    if (source.value(i).is_constant()) exposed.push_back(i);
+  }
+  for (const Layer& layer : graph.layers) {
+    if (moves_bytes(layer)) {
+      for (const Value& input : layer.inputs)
+        parents[root(input.index())] = root(layer.output.index());
+    } else if (!layer.has(common::kQuantised)) {
+      for (const Value& input : layer.inputs) exposed.push_back(input.index());
+      exposed.push_back(layer.output.index());
+    } else if (layer.has(common::kProduct)) {
+      exposed.push_back(layer.inputs[1].index());
+    }
+  }
+  std::vector<bool> keeps_its_type(parents.size());
+  for (const std::uint32_t tensor : exposed) keeps_its_type[root(tensor)] = true;
+  PerValue<Byte> flips(source);
+  for (std::uint32_t i = 0; i < parents.size(); ++i)
+    flips[source.value(i)] = keeps_its_type[root(i)] ? flip_of(source.value(i)) : native;
+  return flips;
+}
+
+}  // namespace
+
+QuantisedLowering::QuantisedLowering(const CpuGraph& graph, TensorPlaces& tensors,
+                                     Schedule& schedule)
+    : graph_(graph),
       tensors_(tensors),
       schedule_(schedule),
-      flips_(choose_flips(graph, network, schedule.integers().native_flip)) {}
+      flips_(choose_flips(graph, schedule.integers().native_flip)) {}
 
 QuantParams QuantisedLowering::input_quant(const Layer& layer, size_t input) const {
-  return {layer.quantisation.input_zeros[input], flips_[layer.inputs[input]]};
+  return {as_unsigned(layer.quantisation.input_zeros[input], layer.inputs[input]),
+          flips_[layer.inputs[input]]};
 }
 
 QuantParams QuantisedLowering::output_quant(const Layer& layer) const {
-  QuantParams quant = layer.quantisation.output;
-  quant.flip = flips_[layer.output];
-  return quant;
+  const common::Quantisation& numbers = layer.quantisation;
+  const Value own = layer.node.output();
+  return {.zero_point = as_unsigned(numbers.output_zero, own),
+          .flip = flips_[layer.output],
+          .min = as_unsigned(numbers.min, own),
+          .max = as_unsigned(numbers.max, own)};
+}
+
+Residual QuantisedLowering::residual_of(const Layer& layer) const {
+  const Layer sum(graph_.source.node(layer.nodes.back()));
+  const size_t other = sum.inputs[0] == *layer.addend ? 0 : 1;
+  const common::Quantisation& numbers = sum.quantisation;
+  return {input_quant(sum, 1 - other).zero_point,
+          numbers.factors[1 - other],
+          input_quant(sum, other),
+          numbers.factors[other],
+          numbers.scales[0],
+          output_quant(sum)};
 }
 
 ByteView QuantisedLowering::image_rows(const Layer& layer) {
@@ -24,26 +94,24 @@ ByteView QuantisedLowering::image_rows(const Layer& layer) {
 }
 
 ByteFilter QuantisedLowering::filter_of(const Layer& layer, const Dims& order) {
-  const Quantisation& numbers = layer.quantisation;
+  const common::Quantisation& numbers = layer.quantisation;
   ByteFilter filter{.weights = tensors_[layer.inputs[1]],
-                    .weight_zero_points = numbers.weight_zero_points,
-                    .multipliers = numbers.multipliers,
-                    .quant = output_quant(layer),
-                    .residual = numbers.residual};
+                    .weight_zero_points = {numbers.zeros.begin(), numbers.zeros.end()},
+                    .multipliers = {numbers.scales.begin(), numbers.scales.end()},
+                    .quant = output_quant(layer)};
   if (layer.bias) filter.bias = tensors_.read_rows(*layer.bias, {0}).place;
   if (layer.addend) {
     filter.addend = *tensors_.read_rows(*layer.addend, order).matrix();
-    filter.residual->other.flip = flips_[*layer.addend];
-    filter.residual->output.flip = flips_[layer.output];
+    filter.residual = residual_of(layer);
   }
   filter.output = *tensors_.write_rows(layer.output, order).matrix();
   return filter;
 }
 
 void QuantisedLowering::lower_convolution(const Layer& layer) {
-  const ConvolutionShape shape = network_.shape(layer);
+  const ConvolutionShape shape = graph_.shape(layer);
   ByteView image{tensors_[layer.inputs[0]].permuted(kChannelsLast), input_quant(layer)};
-  if (!network_.slides_bytes(layer))
+  if (!slides_bytes(layer))
     return add_byte_convolution(schedule_, shape, image, filter_of(layer, kChannelsLast));
   if (const size_t multiplier = shape.group_outputs(); multiplier == 1) {
     image = image_rows(layer);
@@ -60,18 +128,18 @@ void QuantisedLowering::lower_convolution(const Layer& layer) {
 
 // As a pointwise convolution of an image one pixel wide, for each matrix of weights.
 void QuantisedLowering::lower_matrix_product(const Layer& layer) {
-  const Dims& dims = network_.dims[layer.output];
+  const Dims& dims = graph_.dims[layer.output];
   const size_t rank = dims.size() - 2;
   const size_t columns = dims.back();
-  const size_t depth = network_.dims[layer.inputs[0]].back();
+  const size_t depth = graph_.dims[layer.inputs[0]].back();
   ByteFilter filter = filter_of(layer, dense_order(dims.size()));
   const auto stack = [&](const View& view, size_t height, size_t width) {
     Dims all(dims.begin(), dims.end() - 2);
-    all.insert(all.end(), {height, width});
+    all.insert(rank, {height, width});
     return view.broadcast(all);
   };
   const View rows =
-      tensors_.read_rows(layer.inputs[0], dense_order(network_.dims[layer.inputs[0]].size()));
+      tensors_.read_rows(layer.inputs[0], dense_order(graph_.dims[layer.inputs[0]].size()));
   const View lefts = stack(rows, dims[rank], depth);
   const View rights = stack(filter.weights, depth, columns);
   const size_t count =
@@ -93,50 +161,54 @@ void QuantisedLowering::lower_matrix_product(const Layer& layer) {
 void QuantisedLowering::lower_pool(const Layer& layer) {
   const ByteView image = image_rows(layer);
   const View output = tensors_.write_rows(layer.output, kChannelsLast);
-  if (layer.kind == Kind::kQMaxPool)
-    return add_byte_maximum(schedule_, network_.shape(layer), image, output);
-  add_byte_average(schedule_, network_.shape(layer), image, layer.counts_padding,
-                   layer.quantisation.multipliers[0], {output, output_quant(layer)});
+  if (layer.op == Op::kMaxPool)
+    return add_byte_maximum(schedule_, graph_.shape(layer), image, output);
+  add_byte_average(schedule_, graph_.shape(layer), image, layer.counts_padding,
+                   layer.quantisation.scales[0], {output, output_quant(layer)});
 }
 
 void QuantisedLowering::lower_elementwise(const Layer& layer) {
-  const Quantisation& numbers = layer.quantisation;
+  const common::Quantisation& numbers = layer.quantisation;
   const View output = tensors_.write_like_inputs(layer);
   const View input = tensors_[layer.inputs[0]].broadcast(output.dims);
   const Byte input_flip = flips_[layer.inputs[0]];
-  if (layer.kind == Kind::kLookup) {
+  if (layer.op == Op::kLookup) {
     ByteTable table;
     for (size_t i = 0; i < table.size(); ++i)
-      table[i ^ input_flip] = numbers.table[i] ^ flips_[layer.output];
+      table[i ^ input_flip] =
+          as_unsigned(numbers.table[i ^ flip_of(layer.inputs[0])], layer.output) ^
+          flips_[layer.output];
     return add_lookup(schedule_, table, input, output);
   }
   if (layer.inputs.size() == 2) {
-    const BytePair pair{.multiplies = layer.kind == Kind::kQMul,
+    const BytePair pair{.multiplies = layer.op == Op::kQMul,
                         .a = {.quant = input_quant(layer, 0), .factor = numbers.factors[0]},
                         .b = {.quant = input_quant(layer, 1), .factor = numbers.factors[1]},
-                        .multiplier = numbers.multipliers[0],
+                        .multiplier = numbers.scales[0],
                         .quant = output_quant(layer)};
     return add_byte_pair(schedule_, pair, input, tensors_[layer.inputs[1]].broadcast(output.dims),
                          output);
   }
-  Scales scales = numbers.scales;
-  for (QuantParams& quant : scales.quants)
-    quant.flip = layer.kind == Kind::kQuantize ? flips_[layer.output] : input_flip;
-  if (layer.kind == Kind::kQuantize) return add_quantize(schedule_, scales, input, output);
-  add_dequantize(schedule_, scales, input, tensors_.type(layer.inputs[0]) == TANDEM_INT32, output);
+  const Value& integers = layer.op == Op::kQuantize ? layer.output : layer.inputs[0];
+  Scales scales{.scales = {numbers.scales.begin(), numbers.scales.end()}, .axis = layer.axis};
+  for (const std::int64_t zero : numbers.zeros)
+    scales.quants.push_back({as_unsigned(zero, integers), flips_[integers]});
+  if (layer.op == Op::kQuantize) return add_quantize(schedule_, scales, input, output);
+  add_dequantize(schedule_, scales, input, layer.inputs[0].type() == TANDEM_INT32, output);
 }
 
 void QuantisedLowering::lower(const Layer& layer) {
-  switch (layer.kind) {
-    case Kind::kQConv: return lower_convolution(layer);
-    case Kind::kQMatMul: return lower_matrix_product(layer);
-    case Kind::kQMaxPool:
-    case Kind::kQAveragePool: return lower_pool(layer);
-    case Kind::kQPad: {
+  switch (layer.op) {
+    case Op::kQConv: return lower_convolution(layer);
+    case Op::kQMatMul: return lower_matrix_product(layer);
+    case Op::kMaxPool:
+    case Op::kQAveragePool: return lower_pool(layer);
+    case Op::kPad: {
       const View input = tensors_[layer.inputs[0]];
-      return add_byte_pad(schedule_, input, layer.starts,
-                          layer.quantisation.output.zero_point ^ flips_[layer.output],
-                          tensors_.write_elements(layer.output, input.order()));
+      return add_byte_pad(
+          schedule_, input, layer.pads.first(input.rank()),
+          as_unsigned(static_cast<std::int64_t>(layer.fill), layer.output) ^ flips_[layer.output],
+          tensors_.write_elements(layer.output, input.order()));
     }
     default: return lower_elementwise(layer);
   }

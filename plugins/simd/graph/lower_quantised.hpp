@@ -1,20 +1,21 @@
 // Chooses the steps for the layers that read or write 8-bit tensors.
 #pragma once
 
-#include "simd/graph/placement.hpp"
+#include "simd/graph/tensor_places.hpp"
+#include "simd/steps/quantised.hpp"
 
 namespace tandem::simd {
 
 class QuantisedLowering {
  public:
-  QuantisedLowering(const sdk::Graph& graph, const Network& network, Placement& tensors,
-                    Schedule& schedule);
+  QuantisedLowering(const CpuGraph& graph, TensorPlaces& tensors, Schedule& schedule);
 
   void lower(const Layer& layer);
 
  private:
   QuantParams input_quant(const Layer& layer, size_t input = 0) const;
   QuantParams output_quant(const Layer& layer) const;
+  Residual residual_of(const Layer& layer) const;
   ByteView image_rows(const Layer& layer);
   ByteFilter filter_of(const Layer& layer, const Dims& order);
   void lower_convolution(const Layer& layer);
@@ -22,10 +23,10 @@ class QuantisedLowering {
   void lower_pool(const Layer& layer);
   void lower_elementwise(const Layer& layer);
 
-  const Network& network_;
-  Placement& tensors_;
+  const CpuGraph& graph_;
+  TensorPlaces& tensors_;
   Schedule& schedule_;
-  std::vector<Byte> flips_;
+  PerValue<Byte> flips_;
 };
 
 }  // namespace tandem::simd

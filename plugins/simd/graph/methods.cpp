@@ -13,17 +13,16 @@ constexpr double kAllowanceFloats = 6 << 20;
 
 }  // namespace
 
-std::string obstacle_to_hint(const Schedule& schedule, const sdk::Node& node, const Layer& layer,
-                             bool allow_winograd) {
-  if (layer.kind != Kind::kConv) return "only a convolution has a choice of method";
+std::string obstacle_to_hint(const Schedule& schedule, const Layer& layer, bool allow_winograd) {
+  if (layer.op != Op::kConv) return "only a convolution has a choice of method";
   if (layer.method == Method::kAny) return "the methods are gemm, direct and winograd";
-  const ConvolutionShape shape = shape_of(layer, dims_of(node.input(0)), dims_of(node.output()));
+  const ConvolutionShape shape = shape_of(layer, layer.inputs[0].dims(), layer.output.dims());
   if (shape.is_depthwise()) {
     return layer.method == Method::kDirect ? "" : "a depthwise convolution is always direct";
   }
   if (layer.method != Method::kWinograd) return "";
   if (!allow_winograd) return "the option 'winograd' is false";
-  if (!node.input(1).is_constant()) return "Winograd needs constant weights";
+  if (!layer.inputs[1].is_constant()) return "Winograd needs constant weights";
   if (!plan_winograd(schedule, shape)) {
     return "there is no Winograd transform for this kernel size, stride and dilation";
   }
@@ -31,30 +30,29 @@ std::string obstacle_to_hint(const Schedule& schedule, const sdk::Node& node, co
 }
 
 std::vector<std::optional<WinogradPlan>> choose_winograd(const Schedule& schedule,
-                                                         const sdk::Graph& graph,
-                                                         const Network& network) {
+                                                         const CpuGraph& graph) {
   double spare = kAllowanceFloats;
-  for (std::uint32_t i = 0; i < graph.value_count(); ++i) {
-    if (!graph.value(i).is_constant()) continue;
-    const bool strassen = std::ranges::any_of(network.readers[i], [&](size_t layer) {
-      return network.suits_strassen(network.layers[layer]);
-    });
-    spare += (kMostGrowth - (strassen ? kStrassenGrowth : 0)) *
-             static_cast<double>(graph.value(i).elements());
+  for (std::uint32_t i = 0; i < graph.source.value_count(); ++i) {
+    const Value value = graph.source.value(i);
+    if (!value.is_constant()) continue;
+    const bool strassen = std::ranges::any_of(
+        graph.readers(value), [&](size_t layer) { return suits_strassen(graph.layers[layer]); });
+    spare +=
+        (kMostGrowth - (strassen ? kStrassenGrowth : 0)) * static_cast<double>(value.elements());
   }
   // Memory gets dearer until the plans fit, so the layers that gain least from it give way first.
   for (double price = 0;; price = std::max(price * 1.5, 1e-3)) {
-    std::vector<std::optional<WinogradPlan>> plans(network.layers.size());
+    std::vector<std::optional<WinogradPlan>> plans(graph.layers.size());
     double growth = 0;
     for (size_t i = 0; i < plans.size(); ++i) {
-      const Layer& layer = network.layers[i];
-      if (layer.kind != Kind::kConv || layer.method == Method::kGemm ||
+      const Layer& layer = graph.layers[i];
+      if (layer.op != Op::kConv || layer.method == Method::kGemm ||
           layer.method == Method::kDirect) {
         continue;
       }
-      const sdk::Value weights = graph.value(static_cast<std::uint32_t>(layer.inputs[1]));
+      const Value& weights = layer.inputs[1];
       if (!weights.is_constant()) continue;
-      const ConvolutionShape shape = network.shape(layer);
+      const ConvolutionShape shape = graph.shape(layer);
       plans[i] = plan_winograd(schedule, shape, price);
       if (!plans[i] || layer.method == Method::kWinograd) continue;
       const auto added = static_cast<double>(plans[i]->weight_floats - weights.elements());

@@ -5,19 +5,17 @@
 #include <string>
 #include <vector>
 
-#include "simd/graph/network.hpp"
+#include "simd/graph/cpu_graph.hpp"
 #include "simd/steps/winograd_plan.hpp"
 
 namespace tandem::simd {
 
 /// Why a convolution cannot use the method that its hint names; empty if it can.
-std::string obstacle_to_hint(const Schedule& schedule, const sdk::Node& node, const Layer& layer,
-                             bool allow_winograd);
+std::string obstacle_to_hint(const Schedule& schedule, const Layer& layer, bool allow_winograd);
 
 /// A plan for each layer that is faster with one or asks for one, within a limit on the memory that
 /// transformed weights add.
 std::vector<std::optional<WinogradPlan>> choose_winograd(const Schedule& schedule,
-                                                         const sdk::Graph& graph,
-                                                         const Network& network);
+                                                         const CpuGraph& graph);
 
 }  // namespace tandem::simd

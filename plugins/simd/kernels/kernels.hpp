@@ -5,6 +5,8 @@
 // could pick their copy of an inline function for every caller.
 #pragma once
 
+#include <tandem/common/functions.h>
+
 #include <cstddef>
 
 namespace tandem::simd {
@@ -12,7 +14,9 @@ namespace tandem::simd {
 using std::ptrdiff_t;
 using std::size_t;
 
-inline constexpr float kInfinity = __builtin_inff();
+using common::Activation;
+using common::Function;
+using common::kInfinity;
 
 /// Logs a broken precondition and aborts. It is not inline, for the reason above.
 [[noreturn]] void precondition_failed(const char* kernel, const char* condition) noexcept;
@@ -136,40 +140,6 @@ struct WindowRow {
   size_t output_stride;
   size_t output_width;
   Clamp clamp;
-};
-
-enum class Function {
-  kClamp,
-  kScale,
-  kLeakyRelu,
-  kElu,
-  kSigmoid,
-  kSwish,
-  kTanh,
-  kSoftplus,
-  kHardSigmoid,
-  kHardSwish,
-  kGelu,
-  kGeluTanh,
-  kAbs,
-  kNeg,
-  kSqrt,
-  kExp,
-  kLog,
-  kErf,
-  kSin,
-  kCos,
-  kFloor,
-  kCeil,
-  kRound,
-  kSign
-};
-
-struct Activation {
-  Function function = Function::kClamp;
-  Clamp clamp;
-  float alpha = 0;
-  float beta = 0;
 };
 
 /// Rows of floats to read, and as many to write; they may be the same.

@@ -24,10 +24,9 @@ void activate(const Activation& activation, const Rows& rows) {
   using X = Floats<V>;
   const float alpha = activation.alpha;
   const float beta = activation.beta;
-  const Clamp bounds = activation.clamp;
   const auto map = [&](auto body) { map_rows<V>(rows, body); };
   switch (activation.function) {
-    case Function::kClamp: return map([=](X x) { return clamp<V>(x, bounds.min, bounds.max); });
+    case Function::kClamp: return map([=](X x) { return clamp<V>(x, alpha, beta); });
     case Function::kScale: return map([=](X x) { return x * alpha; });
     case Function::kLeakyRelu: return map([=](X x) { return x < 0 ? x * alpha : x; });
     case Function::kElu: return map([=](X x) { return x < 0 ? expm1<V>(x) * alpha : x; });

@@ -115,9 +115,9 @@ class WindowWalk {
 };
 
 /// The channel in each lane of each block; see DepthwiseWeights. Lanes past the last repeat it.
-Dims channels_by_lane(size_t channels, size_t lanes) {
+std::vector<size_t> channels_by_lane(size_t channels, size_t lanes) {
   const size_t block = lanes * kWordBytes;
-  Dims order(round_up(channels, block));
+  std::vector<size_t> order(round_up(channels, block));
   for (size_t i = 0; i < order.size(); ++i) {
     const size_t first = std::min(i / block * block, std::max(channels, block) - block);
     const size_t lane = i % lanes;
@@ -126,7 +126,7 @@ Dims channels_by_lane(size_t channels, size_t lanes) {
   return order;
 }
 
-Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const Dims& order,
+Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const std::vector<size_t>& order,
                      int input_zero_point, bool by_columns) {
   const size_t block = schedule.integers().tiling.lanes * kWordBytes;
   const View weights = filter.weights;
@@ -208,7 +208,7 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
                         const ByteFilter& filter) {
   image = as_native(schedule, image);
   const IntegerKernels& kernels = schedule.integers();
-  const Dims order = channels_by_lane(shape.output[3], kernels.tiling.lanes);
+  const std::vector<size_t> order = channels_by_lane(shape.output[3], kernels.tiling.lanes);
   const bool by_columns = suits_columns(shape.window, filter);
   const Place weights =
       pack_depthwise(schedule, filter, order, image.stored_zero_point(), by_columns);

@@ -54,7 +54,7 @@ void allow_in_place(const Schedule& schedule, Phase& phase, const std::vector<Vi
   };
   for (const View& input : inputs) {
     const View moved{output.place, input.dims, input.strides};
-    if (fills_buffer(input) && fills_buffer(output) && moved.same_elements(output) &&
+    if (fills_buffer(input) && fills_buffer(output) && moved == output &&
         std::ranges::count(phase.reads, input.place.buffer, &Place::buffer) == 1 &&
         !schedule.is_constant(input.place)) {
       phase.in_place = {output.place.buffer, input.place.buffer};
@@ -96,13 +96,9 @@ void copy_block(size_t rows, size_t length, const float* source, Strides from, f
   }
 }
 
-bool is_identity(const Activation& activation) {
-  return activation.function == Function::kClamp && activation.clamp.min == -kInfinity &&
-         activation.clamp.max == kInfinity;
-}
-
 Clamp clamp_of(const Activation& activation) {
-  return activation.function == Function::kClamp ? activation.clamp : Clamp{};
+  return activation.function == Function::kClamp ? Clamp{activation.alpha, activation.beta}
+                                                 : Clamp{};
 }
 
 void finish_activation(const Kernels& kernels, const Activation& activation, float* data,
@@ -127,9 +123,9 @@ View fill_borders(const View& output, const Dims& before, const Dims& inside,
   View inner = output;
   for (size_t axis = 0; axis < inside.size(); ++axis) {
     const size_t end = before[axis] + inside[axis];
-    if (before[axis] != 0) fill(inner.slice(axis, 0, before[axis]));
-    if (end != output.dims[axis]) fill(inner.slice(axis, end, output.dims[axis] - end));
-    inner = inner.slice(axis, before[axis], inside[axis]);
+    if (before[axis] != 0) fill(inner.sliced(axis, 0, before[axis]));
+    if (end != output.dims[axis]) fill(inner.sliced(axis, end, output.dims[axis] - end));
+    inner = inner.sliced(axis, before[axis], inside[axis]);
   }
   return inner;
 }
@@ -194,7 +190,7 @@ void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View>
                   operation.operands[i].data = frame.at(places[i] + at[i + 1]);
                 }
                 kernels.arithmetic(operation);
-                if (is_identity(activation)) return;
+                if (activation.is_identity()) return;
                 kernels.activate(activation, {rows, length, operation.output, pattern.output_stride,
                                               operation.output, pattern.output_stride});
               });

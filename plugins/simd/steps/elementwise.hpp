@@ -16,7 +16,6 @@ struct Strides {
 void copy_block(size_t rows, size_t length, const float* source, Strides from, float* destination,
                 Strides to);
 
-bool is_identity(const Activation& activation);
 /// The part of an activation that a kernel can apply in registers.
 Clamp clamp_of(const Activation& activation);
 /// Applies, in place, what `clamp_of` leaves.

@@ -3,28 +3,14 @@
 #pragma once
 
 #include <optional>
+#include <tandem/common/layer.hpp>
 
 #include "simd/runtime/schedule.hpp"
 
 namespace tandem::simd {
 
-struct Axis {
-  size_t taps = 1;
-  size_t stride = 1;
-  size_t dilation = 1;
-  size_t pad = 0;
-  size_t pad_end = 0;
-
-  bool is_trivial() const { return taps == 1 && stride == 1 && pad == 0 && pad_end == 0; }
-};
-
-struct Window {
-  Axis y;
-  Axis x;
-
-  bool is_pointwise() const { return y.is_trivial() && x.is_trivial(); }
-  bool is_padded() const { return y.pad + y.pad_end + x.pad + x.pad_end != 0; }
-};
+using Axis = common::WindowAxis;
+using common::Window;
 
 /// The sizes of a convolution.
 struct ConvolutionShape {

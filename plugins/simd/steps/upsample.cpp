@@ -233,7 +233,7 @@ void add_transposed_convolution(Schedule& schedule, const ConvolutionShape& shap
                           sums,
                           x.stride * stride});
     }
-    if (is_identity(destination.activation)) return;
+    if (destination.activation.is_identity()) return;
     kernels.activate(destination.activation, {width, channels, output, stride, output, stride});
   };
   Phase phase{.method = "sum of taps",

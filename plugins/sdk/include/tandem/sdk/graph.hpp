@@ -49,6 +49,8 @@ class Value {
   bool is_constant() const { return raw().constant_id != 0; }
   std::uint64_t constant_id() const { return raw().constant_id; }
 
+  bool operator==(const Value&) const = default;
+
   std::size_t elements() const {
     std::size_t count = 1;
     for (const std::int64_t extent : dims()) count *= static_cast<std::size_t>(extent);

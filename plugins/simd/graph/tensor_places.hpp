@@ -6,32 +6,31 @@
 #include <optional>
 #include <vector>
 
-#include "simd/graph/network.hpp"
+#include "simd/graph/cpu_graph.hpp"
 #include "simd/steps/typed.hpp"
 
 namespace tandem::simd {
 
-class Placement {
+class TensorPlaces {
  public:
-  Placement(const sdk::Graph& graph, const Network& network, Schedule& schedule);
+  TensorPlaces(const CpuGraph& graph, Schedule& schedule);
 
-  bool exists(size_t tensor) const { return views_[tensor].has_value(); }
-  const View& operator[](size_t tensor) const { return *views_[tensor]; }
-  std::int32_t type(size_t tensor) const { return types_[tensor]; }
-  TypedView typed(size_t tensor) const { return {*views_[tensor], types_[tensor]}; }
+  bool exists(const Value& tensor) const { return views_[tensor].has_value(); }
+  const View& operator[](const Value& tensor) const { return *views_[tensor]; }
+  TypedView typed(const Value& tensor) const { return {*views_[tensor], tensor.type()}; }
 
   /// The tensor with its axes in this order, as a matrix. Later readers share any copy.
-  View read_rows(size_t tensor, const Dims& order);
+  View read_rows(const Value& tensor, const Dims& order);
   /// Likewise, with no gaps between the rows, and for any type.
-  TypedView read_dense(size_t tensor, const Dims& order);
+  TypedView read_dense(const Value& tensor, const Dims& order);
 
   /// The same for a tensor that is about to be computed.
-  View write_rows(size_t tensor, const Dims& order);
-  View write_dense(size_t tensor, const Dims& order);
+  View write_rows(const Value& tensor, const Dims& order);
+  View write_dense(const Value& tensor, const Dims& order);
   /// With the axes in their own order; in memory, the last of `order` is the innermost.
-  View write_elements(size_t tensor, const Dims& order);
+  View write_elements(const Value& tensor, const Dims& order);
   /// For a tensor that is a view of another.
-  void alias(size_t tensor, View view) { views_[tensor] = std::move(view); }
+  void alias(const Value& tensor, const View& view) { views_[tensor] = view; }
 
   /// An elementwise result follows the layout of the first computed input of its own shape.
   View write_like_inputs(const Layer& layer);
@@ -42,16 +41,15 @@ class Placement {
   void deliver_outputs();
 
  private:
-  View temporary(size_t tensor, const Dims& order);
+  View temporary(const Value& tensor, const Dims& order);
   void copy(const TypedView& from, const View& to);
-  void copy(size_t tensor, const View& to) { copy(typed(tensor), to); }
+  void copy(const Value& tensor, const View& to) { copy(typed(tensor), to); }
   std::vector<View> slices_of(const Layer& concat) const;
 
-  const Network& network_;
+  const CpuGraph& graph_;
   Schedule& schedule_;
-  std::vector<std::int32_t> types_;
-  std::vector<std::optional<View>> views_;
-  std::vector<std::optional<View>> homes_;
+  PerValue<std::optional<View>> views_;
+  PerValue<std::optional<View>> homes_;
 };
 
 }  // namespace tandem::simd

@@ -1,0 +1,46 @@
+// A partition as the layers that the CPU's kernels compute.
+#pragma once
+
+#include <tandem/common/layer_graph.hpp>
+
+#include "simd/steps/geometry.hpp"
+
+namespace tandem::simd {
+
+using common::Layer;
+using common::Method;
+using common::Op;
+using common::PerValue;
+using sdk::Value;
+
+constexpr bool is_8_bit(std::int32_t type) { return type == TANDEM_UINT8 || type == TANDEM_INT8; }
+/// Whether the layer goes by the 8-bit kernels.
+bool computes_bytes(const Layer& layer);
+/// Of an element-wise layer with several inputs, or of a reduction.
+std::optional<Arithmetic> arithmetic_of(const Layer& layer);
+/// Throws sdk::Unsupported with the reason if no kernel computes the layer's node.
+void require_kernel(const Layer& layer);
+
+/// Whether it is a 1x1 convolution over all channels.
+bool is_pointwise(const Layer& layer);
+/// Whether a QConv goes by the depthwise kernel, which cannot keep its sums.
+bool slides_bytes(const Layer& layer);
+bool suits_strassen(const Layer& layer);
+/// For a convolution or a pooling; the dims are in the operator's order.
+ConvolutionShape shape_of(const Layer& layer, const Dims& input, const Dims& output);
+
+struct CpuGraph : common::LayerGraph {
+  explicit CpuGraph(const sdk::Graph& graph);
+
+  ConvolutionShape shape(const Layer& layer) const {
+    return shape_of(layer, dims[layer.inputs[0]], dims[layer.output]);
+  }
+
+  sdk::Graph source;
+  PerValue<Dims> dims;  ///< The host's, except between two layers that were swapped.
+
+ private:
+  bool pool_after_pointwise(Layer& pool, Layer& pointwise);
+};
+
+}  // namespace tandem::simd
