@@ -65,8 +65,8 @@ constexpr Operator kOperators[] = {{"Conv", Op::kConv, kProduct | kWindowed},
                                    {"QAveragePool", Op::kQAveragePool, kQuantised | kWindowed},
                                    {"Relu", Op::kFunction, kElementwise},
                                    {"Clip", Op::kFunction, kElementwise},
-#define TANDEM_ROW(name) {#name, Op::kFunction, kElementwise, Function::k##name},
-                                   TANDEM_FUNCTIONS(TANDEM_ROW)
+#define TANDEM_ROW(name, ...) {#name, Op::kFunction, kElementwise, Function::k##name},
+                                   TANDEM_FUNCTION_OPERATORS(TANDEM_ROW)
 #undef TANDEM_ROW
 };
 

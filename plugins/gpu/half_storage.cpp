@@ -64,27 +64,17 @@ Estimate multiplied(const Estimate& a, const Estimate& b) {
 Estimate unbounded(const Estimate& x) { return joined(x, {kInfinity}); }
 
 Estimate activated(Estimate x, const common::Activation& activation) {
-  using common::Function;
-  switch (activation.function) {
-    case Function::kClamp:
-      if (std::isfinite(x.bound)) {
-        x.bound = std::min(x.bound, std::max(-activation.alpha, activation.beta));
-      }
-      // A bound that keeps the result away from zero is a constant in it.
-      return joined(x, of_constant(std::max({activation.alpha, -activation.beta, 0.0F})));
-    case Function::kSigmoid:
-    case Function::kHardSigmoid:
-    case Function::kTanh:
-    case Function::kErf: return kGate;
-    case Function::kSoftplus: return {x.bound, false, true};
-    case Function::kLeakyRelu:
-    case Function::kElu:
-    case Function::kSwish:
-    case Function::kHardSwish:
-    case Function::kGelu:
-    case Function::kGeluTanh:
-    case Function::kAbs:
-    case Function::kNeg: return x;
+  if (activation.function == common::Function::kClamp) {
+    if (std::isfinite(x.bound)) {
+      x.bound = std::min(x.bound, std::max(-activation.alpha, activation.beta));
+    }
+    // A bound that keeps the result away from zero is a constant in it.
+    return joined(x, of_constant(std::max({activation.alpha, -activation.beta, 0.0F})));
+  }
+  if (activation.function == common::Function::kSoftplus) return {x.bound, false, true};
+  switch (common::info(activation.function).growth) {
+    case common::Growth::kLinear: return x;
+    case common::Growth::kBounded: return kGate;
     default: return unbounded(x);
   }
 }
