@@ -17,8 +17,10 @@ std::uint32_t count_of(const Items& items) {
 
 TandemAttribute describe(const std::string& name, const graph::Attribute& content) {
   // The variant lists its types in the ABI's order.
-  const auto type = static_cast<std::int32_t>(TANDEM_ATTRIBUTE_INT + content.index());
-  return std::visit(
+  const auto type = static_cast<std::int32_t>(std::holds_alternative<graph::OpenInts>(content)
+                                                  ? std::size_t{TANDEM_ATTRIBUTE_INTS}
+                                                  : TANDEM_ATTRIBUTE_INT + content.index());
+  return graph::visit_sample(
       [&]<class T>(const T& item) -> TandemAttribute {
         if constexpr (std::is_arithmetic_v<T>) {
           return {sizeof(TandemAttribute), type, name.c_str(), &item, 1};

@@ -1,11 +1,13 @@
 #include "graph/graph.hpp"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "graph/operators.hpp"
 #include "graph/quantisation.hpp"
+#include "graph/symbols.hpp"
 
 namespace tandem::graph {
 namespace {
@@ -20,6 +22,13 @@ void require_elements(const Value& value) {
 void check_operand(const Graph& graph, ValueId value) {
   if (value >= graph.values.size()) fail("one of its tensors is missing");
   require_elements(graph.values[value]);
+}
+
+/// A generated value becomes an input when something first reads it.
+void expose(Graph& graph, ValueId id) {
+  if (id == kNoValue || !graph.values[id].generator) return;
+  if (std::ranges::count(graph.inputs, id, &Port::value) == 0)
+    graph.inputs.push_back({graph.values[id].name, id, graph.values[id].type});
 }
 
 ValueId append(Graph& graph, Value value) {
@@ -44,11 +53,22 @@ void check_setting_size(const Constant& setting) {
 
 std::size_t Value::bytes() const { return byte_count(type, shape); }
 
+void Value::set_dims(const Dims& sizes) {
+  shape = sizes.sample();
+  open_dims = sizes.is_fixed() ? Dims() : sizes;
+}
+
 template <class T>
 const T& Node::get(std::string_view attribute) const {
   const auto found = attributes.find(attribute);
   if (found == attributes.end()) fail("attribute '{}' is missing", attribute);
   const T* content = std::get_if<T>(&found->second);
+  if constexpr (std::is_same_v<T, Ints>) {
+    if (const auto* open = std::get_if<OpenInts>(&found->second)) {
+      open->dims.pin();
+      content = &open->sample;
+    }
+  }
   if (content == nullptr) fail("attribute '{}' has the wrong type", attribute);
   return *content;
 }
@@ -59,9 +79,24 @@ template const std::string& Node::get(std::string_view) const;
 template const Ints& Node::get(std::string_view) const;
 template const std::vector<float>& Node::get(std::string_view) const;
 
-ValueId Graph::add_input(std::string name, DataType type, Shape shape,
+Dims Node::dims_of(std::string_view attribute) const {
+  const auto found = attributes.find(attribute);
+  const auto* open = found == attributes.end() ? nullptr : std::get_if<OpenInts>(&found->second);
+  return open != nullptr ? open->dims : get<Ints>(attribute);
+}
+
+const Ints& Node::sample_of(std::string_view attribute) const {
+  const auto found = attributes.find(attribute);
+  const auto* open = found == attributes.end() ? nullptr : std::get_if<OpenInts>(&found->second);
+  return open != nullptr ? open->sample : get<Ints>(attribute);
+}
+
+ValueId Graph::add_input(std::string name, DataType type, const Dims& shape,
                          std::optional<DataType> callers_type) {
-  Value value{name, type, std::move(shape), {}};
+  Value value{name, type};
+  value.set_dims(shape);
+  for (const Dim& dim : shape)
+    if (dim.expression() != nullptr) symbols = dim.expression()->owner->shared_from_this();
   in_context("input '" + name + "'", [&] { require_elements(value); });
   inputs.push_back({std::move(name), append(*this, std::move(value)), callers_type.value_or(type)});
   return inputs.back().value;
@@ -87,6 +122,7 @@ ValueId Graph::add_node(Node node, std::string output_name) {
   });
   node.outputs.clear();
   for (Value& result : results) node.outputs.push_back(append(*this, std::move(result)));
+  for (const ValueId input : node.inputs) expose(*this, input);
   nodes.push_back(std::move(node));
   return nodes.back().outputs[0];
 }
@@ -97,6 +133,7 @@ std::vector<ValueId> Graph::add_custom_node(Node node, const std::vector<TensorI
     if (node.domain.empty()) fail("a custom operator needs a domain");
     for (const ValueId input : node.inputs) {
       if (input != kNoValue) check_operand(*this, input);
+      expose(*this, input);
     }
     for (const TensorInfo& result : results) {
       Value value{result.name, result.type, result.shape, {}};
@@ -110,7 +147,14 @@ std::vector<ValueId> Graph::add_custom_node(Node node, const std::vector<TensorI
 
 void Graph::add_output(std::string name, ValueId value, std::optional<DataType> callers_type) {
   in_context("output '" + name + "'", [&] { check_operand(*this, value); });
+  expose(*this, value);
   outputs.push_back({std::move(name), value, callers_type.value_or(values[value].type)});
+}
+
+std::vector<Port> Graph::callers_inputs() const {
+  std::vector<Port> ports = inputs;
+  std::erase_if(ports, [&](const Port& port) { return values[port.value].generator != nullptr; });
+  return ports;
 }
 
 std::vector<TensorInfo> Graph::describe(const std::vector<Port>& ports) const {
@@ -143,6 +187,7 @@ Uses::Uses(const Graph& graph)
 Graph extract(const Graph& graph, const std::vector<NodeId>& nodes,
               const std::vector<ValueId>& inputs, const std::vector<ValueId>& outputs) {
   Graph part;
+  part.symbols = graph.symbols;
   std::unordered_map<ValueId, ValueId> renumbered{{kNoValue, kNoValue}};
   const auto carry = [&](ValueId id) {
     const auto [entry, is_new] = renumbered.try_emplace(id);

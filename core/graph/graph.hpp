@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tandem/tensor.hpp>
@@ -11,6 +13,7 @@
 #include <vector>
 
 #include "graph/constant.hpp"
+#include "graph/dim.hpp"
 #include "graph/traits.hpp"
 
 namespace tandem::graph {
@@ -30,15 +33,52 @@ void check_layer_count(std::size_t layers);
 void check_setting_size(const Constant& setting);
 
 using Ints = std::vector<std::int64_t>;
-using Attribute = std::variant<std::int64_t, float, std::string, Ints, std::vector<float>>;
+
+/// A list attribute that depends on open dimensions. Graph::add_node makes any other one Ints.
+struct OpenInts {
+  OpenInts(Dims sizes) : dims(std::move(sizes)), sample(dims.sample()) {}
+  bool operator==(const OpenInts& other) const { return surely_equal(dims, other.dims); }
+
+  Dims dims;
+  Ints sample;
+};
+
+using Attribute =
+    std::variant<std::int64_t, float, std::string, Ints, std::vector<float>, OpenInts>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+/// Calls `visitor` with the attribute's content, which for OpenInts is the sample.
+template <class Visitor>
+auto visit_sample(const Visitor& visitor, const Attribute& attribute) {
+  return std::visit(
+      [&]<class T>(const T& item) {
+        if constexpr (std::is_same_v<T, OpenInts>)
+          return visitor(item.sample);
+        else
+          return visitor(item);
+      },
+      attribute);
+}
+
+/// Computes a hidden input from sizes. See generated.hpp.
+struct Generator {
+  Dims arguments;
+  /// Gets the arguments' values, and memory for the value's shape in that run.
+  std::function<void(std::span<const std::int64_t>, std::span<std::byte>)> fill;
+  bool lists_elements = false;  ///< Whether the arguments are the content itself.
+};
 
 struct Value {
   std::string name;
   DataType type = DataType::kFloat32;
-  Shape shape;
+  Shape shape;  ///< Only a sample if the value is open, so a rewrite must go by `dims`.
   std::optional<Constant> constant;
+  Dims open_dims;  ///< Empty if the shape is fixed.
+  std::shared_ptr<const Generator> generator;
 
+  bool is_open() const { return !open_dims.empty(); }
+  Dims dims() const { return is_open() ? open_dims : shape; }
+  void set_dims(const Dims& sizes);
   std::size_t bytes() const;
 };
 
@@ -57,9 +97,12 @@ struct Node {
   /// A custom operator has no traits.
   bool has(Trait trait) const;
 
-  /// Throws if the attribute is missing or has another type.
+  /// Throws if the attribute is missing or has another type. An open list is pinned.
   template <class T>
   const T& get(std::string_view attribute) const;
+  /// A list that may be open, or its sample.
+  Dims dims_of(std::string_view attribute) const;
+  const Ints& sample_of(std::string_view attribute) const;
 };
 
 /// An input or output as the caller sees it.
@@ -74,7 +117,7 @@ struct Port {
 /// errors name the layer; a pass that edits the members must do the same.
 class Graph {
  public:
-  ValueId add_input(std::string name, DataType type, Shape shape,
+  ValueId add_input(std::string name, DataType type, const Dims& shape,
                     std::optional<DataType> callers_type = {});
   ValueId add_constant(std::string name, Constant constant);
   /// For a core operator. Writes out default attributes, makes axes positive, resolves the 0 and -1
@@ -86,15 +129,19 @@ class Graph {
   /// Any value may be an output, and more than once.
   void add_output(std::string name, ValueId value, std::optional<DataType> callers_type = {});
 
+  /// The inputs before the hidden ones.
+  std::vector<Port> callers_inputs() const;
   std::vector<TensorInfo> describe(const std::vector<Port>& ports) const;
 
   std::vector<Value> values;
   std::vector<Node> nodes;
+  /// The caller's, and then a hidden one for each generated value that is read.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   /// Layers of the source that no longer run (Dropout, folded constants), so that a pin on one is
   /// told from a misspelt one.
   std::vector<std::string> removed_layers;
+  std::shared_ptr<Symbols> symbols;  ///< Null if the graph was built for one set of shapes.
 };
 
 /// Who writes and who reads each value, as of when it was made.

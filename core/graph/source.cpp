@@ -1,13 +1,167 @@
 #include "graph/source.hpp"
 
 #include <algorithm>
+#include <set>
+
+#include "base/fail.hpp"
+#include "base/log.hpp"
+#include "graph/sizes.hpp"
 
 namespace tandem::graph {
+namespace {
+
+/// The file's name for an axis, or else as in "image[2]".
+std::string axis_name(const Source& source, std::size_t input, std::size_t axis) {
+  const std::string& port = source.inputs[input].name;
+  const auto named = source.input_dimensions.find(port);
+  const bool has_name = named != source.input_dimensions.end() && axis < named->second.size() &&
+                        !named->second[axis].empty() && named->second[axis] != "?";
+  return has_name ? named->second[axis] : fmt::format("{}[{}]", port, axis);
+}
+
+/// One input's axis.
+struct OpenAxis {
+  std::size_t input;
+  std::size_t axis;
+  std::string name;
+};
+
+std::vector<OpenAxis> open_axes(const Source& source) {
+  std::vector<OpenAxis> axes;
+  for (std::size_t i = 0; i < source.inputs.size(); ++i)
+    for (std::size_t axis = 0; axis < source.inputs[i].shape.size(); ++axis)
+      if (source.inputs[i].shape[axis] == kOpen)
+        axes.push_back({i, axis, axis_name(source, i, axis)});
+  return axes;
+}
+
+/// "with batch=1, length=7"
+std::string sizes_text(const Source& source, const std::vector<GivenInput>& inputs) {
+  constexpr std::size_t kMostShown = 6;
+  std::vector<std::string> parts;
+  for (const auto& [input, axis, name] : open_axes(source)) {
+    std::string part = fmt::format("{}={}", name, inputs[input].shape[axis]);
+    if (std::ranges::count(parts, part) == 0) parts.push_back(std::move(part));
+  }
+  if (parts.size() > kMostShown) {
+    parts.resize(kMostShown);
+    parts.emplace_back("...");
+  }
+  return "with " + join(parts);
+}
+
+Graph build_with(const Source& source, std::vector<GivenInput> inputs,
+                 const std::shared_ptr<Symbols>& symbols) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const TensorInfo& declared = source.inputs[i];
+    if (!fits(inputs[i].shape, declared.shape))
+      fail("input '{}' is {} in the model, so it cannot be {}", declared.name,
+           to_string(declared.shape), to_string(inputs[i].shape));
+    std::vector<std::string> names;
+    names.reserve(declared.shape.size());
+    for (std::size_t axis = 0; axis < declared.shape.size(); ++axis)
+      names.push_back(axis_name(source, i, axis));
+    inputs[i].open_dims =
+        symbols->add_input(declared.shape, inputs[i].shape, names, inputs[i].value);
+  }
+  const auto build = [&] { return source.build(inputs); };
+  Graph graph = open_axes(source).empty() ? build() : in_context(sizes_text(source, inputs), build);
+  graph.symbols = symbols;
+  return graph;
+}
+
+/// Axes of one name get one size. Otherwise a batch is 1, a picture is of the size that most
+/// networks are trained on, and anything else is a short sequence.
+void make_up_sizes(const Source& source, const std::vector<OpenAxis>& axes,
+                   std::vector<GivenInput>& inputs) {
+  std::map<std::string, std::int64_t> sizes;
+  for (const auto& [input, axis, name] : axes)
+    if (inputs[input].shape[axis] != kOpen) sizes.emplace(name, inputs[input].shape[axis]);
+  for (const auto& [input, axis, name] : axes) {
+    const std::size_t rank = source.inputs[input].shape.size();
+    const std::int64_t usual = axis == 0 && rank > 1 ? 1 : rank == 4 ? 224 : 64;
+    std::int64_t& size = inputs[input].shape[axis];
+    if (size == kOpen) size = sizes.emplace(name, usual).first->second;
+  }
+}
+
+/// A check fails right after it compares sizes, so the last guard is the opposite of what the model
+/// needs. This moves one of the `groups` of symbols as little as it can to meet that need.
+std::optional<Ints> sizes_past_refusal(const Symbols& symbols,
+                                       const std::set<std::vector<std::size_t>>& groups) {
+  constexpr std::int64_t kFarthest = 1 << 12;
+  std::vector<Guard> guards = symbols.guards();
+  if (guards.empty() || guards.back().layer != symbols.current_layer()) return {};
+  Guard& need = guards.back();
+  if (need.test == Guard::Test::kNotNegative)
+    need.dim = -need.dim - 1;
+  else
+    need.test = need.test == Guard::Test::kZero ? Guard::Test::kNotZero : Guard::Test::kZero;
+  const SizeProgram program(symbols, std::move(guards));
+
+  // Beyond the near sizes, strides grow: a network for sound may need tens of thousands of samples.
+  const Ints sample = symbols.symbols().sample();
+  for (std::int64_t distance = 1; distance < kFarthest * kFarthest;
+       distance += distance < kFarthest ? 1 : distance) {
+    for (const std::vector<std::size_t>& group : groups) {
+      for (const std::int64_t move : {distance, -distance}) {
+        Ints sizes = sample;
+        for (const std::size_t symbol : group) sizes[symbol] += move;
+        if (std::ranges::min(sizes) >= 1 && program.admits(sizes)) return sizes;
+      }
+    }
+  }
+  return {};
+}
+
+}  // namespace
 
 bool fits(const Shape& shape, const Shape& declared) {
   return std::ranges::equal(shape, declared, [](std::int64_t extent, std::int64_t wanted) {
     return extent == wanted || (wanted == kOpen && extent >= 0);
   });
+}
+
+Graph build_open(const Source& source, std::vector<GivenInput> sample) {
+  return build_with(source, std::move(sample), std::make_shared<Symbols>());
+}
+
+Graph build_open_near(const Source& source, std::vector<GivenInput> wishes) {
+  constexpr int kMostTries = 32;
+  std::vector<OpenAxis> axes = open_axes(source);
+  const std::vector<GivenInput> given = wishes;
+  make_up_sizes(source, axes, wishes);
+  const auto size_of = [&](const OpenAxis& open) -> std::int64_t& {
+    return wishes[open.input].shape[open.axis];
+  };
+  std::erase_if(axes, [&](const OpenAxis& open) { return size_of(open) == 0; });  // No symbols.
+
+  // What may move together: one axis, those of one name, and those of one size.
+  std::map<std::string, std::vector<std::size_t>> kinds;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    if (given[axes[i].input].shape[axes[i].axis] != kOpen) continue;
+    for (const std::string& kind : {fmt::format("axis {}", i), "name " + axes[i].name,
+                                    fmt::format("size {}", size_of(axes[i]))})
+      kinds[kind].push_back(i);
+  }
+  std::set<std::vector<std::size_t>> groups;
+  for (const auto& kind : kinds) groups.insert(kind.second);
+
+  std::exception_ptr first_error;
+  for (int tries = 1;; ++tries) {
+    const auto symbols = std::make_shared<Symbols>();
+    try {
+      return build_with(source, wishes, symbols);
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const Error& error) {
+      log_debug(error.what());
+      if (!first_error) first_error = std::current_exception();
+    }
+    const auto sizes = tries < kMostTries ? sizes_past_refusal(*symbols, groups) : std::nullopt;
+    if (!sizes) std::rethrow_exception(first_error);
+    for (std::size_t i = 0; i < axes.size(); ++i) size_of(axes[i]) = (*sizes)[i];
+  }
 }
 
 }  // namespace tandem::graph

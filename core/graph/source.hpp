@@ -1,4 +1,4 @@
-// A model file, which gives one graph for each set of input shapes.
+// A model file, which gives a graph for one set of input shapes, or an open graph for many.
 #pragma once
 
 #include <functional>
@@ -8,16 +8,17 @@
 #include <vector>
 
 #include "graph/graph.hpp"
+#include "graph/symbols.hpp"
 
 namespace tandem::graph {
-
-/// Stands for a dimension that only the inputs of a run fix.
-constexpr std::int64_t kOpen = -1;
 
 /// What a graph is built for, for one input.
 struct GivenInput {
   Shape shape;
   std::optional<Tensor> value;  ///< Only where it decides a shape.
+  Dims open_dims;               ///< Set by build_open, which makes `shape` their sample.
+
+  Dims dims() const { return open_dims.empty() ? shape : open_dims; }
 };
 
 /// For each input or output whose shape the file declares, its name for each dimension, or "".
@@ -40,5 +41,11 @@ struct Source {
 
 /// Whether `shape` is `declared` with its open dimensions fixed.
 bool fits(const Shape& shape, const Shape& declared);
+
+/// A graph in which each open axis of an input is a symbol. It holds for the sample, and for all
+/// other sizes that pass its guards.
+Graph build_open(const Source& source, std::vector<GivenInput> sample);
+/// Makes up a size for each kOpen in `wishes`, and looks for others if the model rejects those.
+Graph build_open_near(const Source& source, std::vector<GivenInput> wishes);
 
 }  // namespace tandem::graph

@@ -23,7 +23,7 @@ std::string recipe_of(const graph::Node& node, const Constant& input) {
   std::string recipe = fmt::format("{} {}", node.op, input.id());
   for (const auto& [name, attribute] : node.attributes) {
     recipe += " " + name + "=";
-    std::visit(
+    graph::visit_sample(
         [&]<class T>(const T& value) {
           if constexpr (std::is_arithmetic_v<T>) {
             recipe += fmt::to_string(value);

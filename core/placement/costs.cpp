@@ -19,7 +19,7 @@ constexpr CostModel::Device kHostEstimate{0, true, 5'000, 0.02, 0};
 constexpr double kLongestCredibleNs = 1e15;
 
 std::string attribute_text(const graph::Attribute& attribute) {
-  return std::visit(
+  return graph::visit_sample(
       []<class T>(const T& item) {
         if constexpr (std::is_arithmetic_v<T>) {
           return fmt::format("{}", item);

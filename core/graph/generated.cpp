@@ -1,0 +1,67 @@
+#include "graph/generated.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/elements.hpp"
+
+namespace tandem::graph {
+
+ValueId add_generated(Graph& graph, std::string name, DataType type, const Dims& shape,
+                      Generator generator) {
+  if (shape.is_fixed() && generator.arguments.is_fixed()) {
+    Tensor content(type, shape.sample());
+    if (!content.bytes().empty()) generator.fill(generator.arguments.sample(), content.bytes());
+    return graph.add_constant(std::move(name), Constant::derived(content));
+  }
+  Value value{std::move(name), type};
+  value.set_dims(shape);
+  value.bytes();  // Checks the limits.
+  value.generator = std::make_shared<const Generator>(std::move(generator));
+  graph.values.push_back(std::move(value));
+  return static_cast<ValueId>(graph.values.size() - 1);
+}
+
+ValueId add_range(Graph& graph, std::string name, const Dim& count, const Dim& start,
+                  const Dim& step) {
+  const auto fill = [](std::span<const std::int64_t> arguments, std::span<std::byte> content) {
+    auto* numbers = reinterpret_cast<std::uint64_t*>(content.data());
+    for (std::uint64_t i = 0; i < content.size() / sizeof(i); ++i)
+      numbers[i] = arguments[0] + i * arguments[1];
+  };
+  return add_generated(graph, std::move(name), DataType::kInt64, {count}, {{start, step}, fill});
+}
+
+ValueId add_elements(Graph& graph, std::string name, DataType type, const Shape& shape,
+                     Dims elements) {
+  const auto fill = [type](std::span<const std::int64_t> numbers, std::span<std::byte> content) {
+    convert_elements(is_float(type) ? DataType::kFloat64 : DataType::kInt64, std::as_bytes(numbers),
+                     type, content);
+  };
+  return add_generated(graph, std::move(name), type, shape, {std::move(elements), fill, true});
+}
+
+ValueId add_empty(Graph& graph, std::string name, DataType type, const Dims& shape) {
+  return add_generated(graph, std::move(name), type, shape, {});
+}
+
+std::optional<Dims> elements_of(const Value& value) {
+  if (value.generator && value.generator->lists_elements) return value.generator->arguments;
+  if (!value.constant || element_count(value.shape) > kMostListedElements ||
+      value.type == DataType::kUint64)
+    return {};
+  const Tensor content =
+      value.constant->read().converted(is_float(value.type) ? DataType::kFloat64 : DataType::kInt64);
+  Dims elements;
+  if (is_float(value.type))
+    for (const double number : content.values<double>()) elements.emplace_back(encode_real(number));
+  else
+    for (const std::int64_t number : content.values<std::int64_t>()) elements.emplace_back(number);
+  return elements;
+}
+
+std::int64_t encode_real(double number) { return std::bit_cast<std::int64_t>(number); }
+
+double decode_real(std::int64_t element) { return std::bit_cast<double>(element); }
+
+}  // namespace tandem::graph
