@@ -49,8 +49,9 @@ std::string formula_text(const Dim& dim, int levels) {
 
 std::string operand_text(const Dim& dim, int levels) {
   const Expression* expression = dim.expression();
-  const bool is_compound = expression != nullptr && (expression->kind == Expression::Kind::kSum ||
-                                                     expression->kind == Expression::Kind::kQuotient);
+  const bool is_compound =
+      expression != nullptr && (expression->kind == Expression::Kind::kSum ||
+                                expression->kind == Expression::Kind::kQuotient);
   return is_compound ? "(" + formula_text(dim, levels) + ")" : formula_text(dim, levels);
 }
 

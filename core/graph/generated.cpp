@@ -7,16 +7,20 @@
 
 namespace tandem::graph {
 
+Constant generate_sample(DataType type, const Shape& shape, const Generator& generator) {
+  Tensor content(type, shape);
+  if (!content.bytes().empty()) generator.fill(generator.arguments.sample(), content.bytes());
+  return Constant::derived(content);
+}
+
 ValueId add_generated(Graph& graph, std::string name, DataType type, const Dims& shape,
                       Generator generator) {
-  if (shape.is_fixed() && generator.arguments.is_fixed()) {
-    Tensor content(type, shape.sample());
-    if (!content.bytes().empty()) generator.fill(generator.arguments.sample(), content.bytes());
-    return graph.add_constant(std::move(name), Constant::derived(content));
-  }
+  if (shape.is_fixed() && generator.arguments.is_fixed())
+    return graph.add_constant(std::move(name), generate_sample(type, shape.sample(), generator));
   Value value{std::move(name), type};
   value.set_dims(shape);
-  value.bytes();  // Checks the limits.
+  value.bytes();     // Checks the limits.
+  shape.has_zero();  // Guards that it stays empty, or does not.
   value.generator = std::make_shared<const Generator>(std::move(generator));
   graph.values.push_back(std::move(value));
   return static_cast<ValueId>(graph.values.size() - 1);
@@ -50,8 +54,8 @@ std::optional<Dims> elements_of(const Value& value) {
   if (!value.constant || element_count(value.shape) > kMostListedElements ||
       value.type == DataType::kUint64)
     return {};
-  const Tensor content =
-      value.constant->read().converted(is_float(value.type) ? DataType::kFloat64 : DataType::kInt64);
+  const Tensor content = value.constant->read().converted(is_float(value.type) ? DataType::kFloat64
+                                                                               : DataType::kInt64);
   Dims elements;
   if (is_float(value.type))
     for (const double number : content.values<double>()) elements.emplace_back(encode_real(number));

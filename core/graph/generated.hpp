@@ -1,5 +1,5 @@
-// Tensors whose content depends on the open dimensions. The host writes them for each run and passes
-// them as hidden inputs, so that a graph's constants are the same for all sizes.
+// Tensors whose content depends on the open dimensions. The host writes them for each run and
+// passes them as hidden inputs, so that a graph's constants are the same for all sizes.
 #pragma once
 
 #include <optional>
@@ -8,6 +8,9 @@
 #include "graph/graph.hpp"
 
 namespace tandem::graph {
+
+/// The content for the sample sizes.
+Constant generate_sample(DataType type, const Shape& shape, const Generator& generator);
 
 /// These all give a constant if no size that they take is open.
 ValueId add_generated(Graph& graph, std::string name, DataType type, const Dims& shape,

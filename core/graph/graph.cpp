@@ -13,15 +13,15 @@ namespace tandem::graph {
 namespace {
 
 void require_elements(const Value& value) {
-  if (value.bytes() == 0) {
-    fail("'{}' has the shape {}, and empty tensors are not supported", value.name,
+  if (value.bytes() == 0 || value.open_dims.has_zero()) {
+    fail("'{}' has the shape {}, and this layer cannot work on an empty tensor", value.name,
          to_string(value.shape));
   }
 }
 
 void check_operand(const Graph& graph, ValueId value) {
   if (value >= graph.values.size()) fail("one of its tensors is missing");
-  require_elements(graph.values[value]);
+  if (graph.values[value].is_empty()) require_elements(graph.values[value]);
 }
 
 /// A generated value becomes an input when something first reads it.
@@ -52,6 +52,19 @@ void check_setting_size(const Constant& setting) {
 }
 
 std::size_t Value::bytes() const { return byte_count(type, shape); }
+
+void settle(Attributes& attributes) {
+  for (auto& [name, attribute] : attributes) {
+    const auto* open = std::get_if<OpenInts>(&attribute);
+    if (open != nullptr && open->dims.is_fixed()) attribute = Ints(open->sample);
+  }
+}
+
+bool Node::has_open_attribute() const {
+  return std::ranges::any_of(attributes, [](const auto& attribute) {
+    return std::holds_alternative<OpenInts>(attribute.second);
+  });
+}
 
 void Value::set_dims(const Dims& sizes) {
   shape = sizes.sample();
@@ -97,7 +110,7 @@ ValueId Graph::add_input(std::string name, DataType type, const Dims& shape,
   value.set_dims(shape);
   for (const Dim& dim : shape)
     if (dim.expression() != nullptr) symbols = dim.expression()->owner->shared_from_this();
-  in_context("input '" + name + "'", [&] { require_elements(value); });
+  in_context("input '" + name + "'", [&] { value.bytes(); });
   inputs.push_back({std::move(name), append(*this, std::move(value)), callers_type.value_or(type)});
   return inputs.back().value;
 }
@@ -146,7 +159,7 @@ std::vector<ValueId> Graph::add_custom_node(Node node, const std::vector<TensorI
 }
 
 void Graph::add_output(std::string name, ValueId value, std::optional<DataType> callers_type) {
-  in_context("output '" + name + "'", [&] { check_operand(*this, value); });
+  if (value >= values.size()) fail("output '{}': its tensor is missing", name);
   expose(*this, value);
   outputs.push_back({std::move(name), value, callers_type.value_or(values[value].type)});
 }

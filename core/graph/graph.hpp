@@ -1,6 +1,7 @@
 // The graph IR: the operators of docs/operators.md over values of known type and shape.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -47,6 +48,9 @@ using Attribute =
     std::variant<std::int64_t, float, std::string, Ints, std::vector<float>, OpenInts>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
+/// Turns each list in which nothing is open any more into Ints.
+void settle(Attributes& attributes);
+
 /// Calls `visitor` with the attribute's content, which for OpenInts is the sample.
 template <class Visitor>
 auto visit_sample(const Visitor& visitor, const Attribute& attribute) {
@@ -78,6 +82,7 @@ struct Value {
 
   bool is_open() const { return !open_dims.empty(); }
   Dims dims() const { return is_open() ? open_dims : shape; }
+  bool is_empty() const { return std::ranges::count(shape, 0) != 0; }
   void set_dims(const Dims& sizes);
   std::size_t bytes() const;
 };
@@ -96,6 +101,7 @@ struct Node {
   bool is(std::string_view core_op) const { return domain.empty() && op == core_op; }
   /// A custom operator has no traits.
   bool has(Trait trait) const;
+  bool has_open_attribute() const;
 
   /// Throws if the attribute is missing or has another type. An open list is pinned.
   template <class T>
@@ -114,7 +120,8 @@ struct Port {
 };
 
 /// Nodes are in an order in which they can run. The add_ functions keep the graph valid, and their
-/// errors name the layer; a pass that edits the members must do the same.
+/// errors name the layer; a pass that edits the members must do the same. Only ports and constants
+/// may be empty: LayerWriter replaces the layers that would read or write such a tensor.
 class Graph {
  public:
   ValueId add_input(std::string name, DataType type, const Dims& shape,

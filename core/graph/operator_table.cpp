@@ -22,7 +22,7 @@ double mat_mul_work(const Node& /*node*/, const Shapes& inputs) {
   return 2.0 * static_cast<double>(inputs[0].back());
 }
 double pool_work(const Node& node, const Shapes& /*inputs*/) {
-  const auto& kernel = node.get<Ints>("kernel_shape");
+  const auto& kernel = node.sample_of("kernel_shape");
   return static_cast<double>(kernel[0] * kernel[1]);
 }
 double conv_transpose_work(const Node& node, const Shapes& inputs) {

@@ -22,7 +22,10 @@ void complete_attributes(const Operator& entry, Node& node) {
     if (entry.required_attribute != nullptr && name == entry.required_attribute) continue;
     const auto known = entry.defaults.find(name);
     if (known == entry.defaults.end()) fail("unknown attribute '{}'", name);
-    if (known->second.index() != value.index()) fail("attribute '{}' has the wrong type", name);
+    const bool is_open_list =
+        std::holds_alternative<OpenInts>(value) && std::holds_alternative<Ints>(known->second);
+    if (known->second.index() != value.index() && !is_open_list)
+      fail("attribute '{}' has the wrong type", name);
   }
   node.attributes.insert(entry.defaults.begin(), entry.defaults.end());
 }
@@ -56,7 +59,12 @@ std::vector<Value> infer_outputs(const Graph& graph, Node& node) {
   rules::Operands operands;
   for (const ValueId input : node.inputs) operands.push_back(&graph.values[input]);
   const DataType type = entry.type(node, operands);
-  std::vector<Value> outputs{{{}, type, entry.shape(node, input_shapes(graph, node)), {}}};
+  rules::InputDims dims;
+  dims.reserve(operands.size());
+  for (const Value* operand : operands) dims.push_back(operand->dims());
+  std::vector<Value> outputs{{{}, type}};
+  outputs[0].set_dims(entry.shape(node, dims));
+  settle(node.attributes);
   if (entry.further_outputs != nullptr) {
     for (Value& output : entry.further_outputs(node, operands))
       outputs.push_back(std::move(output));

@@ -36,7 +36,7 @@ struct Operator {
   const char* required_attribute = nullptr;
   /// These two check the node, and describe its first output.
   DataType (*type)(const Node&, const rules::Operands&) = rules::floats;
-  Shape (*shape)(Node&, const rules::Shapes&) = rules::unary;
+  Dims (*shape)(Node&, const rules::InputDims&) = rules::unary;
   /// The types and shapes of the outputs after the first, for a node that has been checked.
   std::vector<Value> (*further_outputs)(const Node&, const rules::Operands&) = nullptr;
   Work work = fixed_work<1>;

@@ -112,7 +112,8 @@ Polynomial divided_terms(const Polynomial& terms, std::int64_t divisor) {
 bool mentions(const Polynomial& terms, const Expression* atom) {
   std::vector<const Expression*> waiting;
   const auto visit = [&](const Polynomial& sum) {
-    for (const auto& term : sum) waiting.insert(waiting.end(), term.first.begin(), term.first.end());
+    for (const auto& term : sum)
+      waiting.insert(waiting.end(), term.first.begin(), term.first.end());
   };
   std::set<const Expression*> seen;
   for (visit(terms); !waiting.empty();) {

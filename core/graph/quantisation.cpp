@@ -104,12 +104,12 @@ DataType result_8_bit(const Node& node) {
   fail("'to' is {}, which is neither uint8 nor int8", to);
 }
 
-void check_scales(const Node& node, const Shape& shape) {
+void check_scales(const Node& node, const Dims& shape) {
   const std::size_t count = node.get<std::vector<float>>("scale").size();
   const auto axis = node.get<std::int64_t>("axis");
   require_count("zero", node.get<Ints>("zero").size(), count);
   if (count == 1) return;
-  if (axis < 0 || axis >= std::ssize(shape) || static_cast<std::size_t>(shape[axis]) != count)
+  if (axis < 0 || axis >= std::ssize(shape) || shape[axis] != static_cast<std::int64_t>(count))
     fail("{} scales do not fit axis {} of {}", count, axis, to_string(shape));
 }
 
@@ -128,14 +128,14 @@ DataType requantised(const Node& node, std::size_t channels) {
 DataType quantize(const Node& node, const Operands& inputs) {
   require_type(*inputs[0], DataType::kFloat32);
   const DataType type = result_8_bit(node);
-  check_scales(node, inputs[0]->shape);
+  check_scales(node, inputs[0]->dims());
   require_positive("scale", node.get<std::vector<float>>("scale"));
   require_fit("zero", node.get<Ints>("zero"), type);
   return type;
 }
 
 DataType dequantize(const Node& node, const Operands& inputs) {
-  check_scales(node, inputs[0]->shape);
+  check_scales(node, inputs[0]->dims());
   for (const float scale : node.get<std::vector<float>>("scale"))
     if (!std::isfinite(scale)) fail("'scale' holds {}", scale);
   if (inputs[0]->type == DataType::kInt32) {
@@ -158,12 +158,12 @@ DataType lookup(const Node& node, const Operands& inputs) {
 DataType integer_product(const Node& node, const Operands& inputs) {
   require_8_bit(*inputs[0]);
   require_type(*inputs[1], DataType::kInt8);
-  const Shape& weights = inputs[1]->shape;
+  const Dims weights = inputs[1]->dims();
   if (weights.empty()) fail("its weights are a scalar");
-  const std::int64_t channels = node.is("QConv") ? weights.front() : weights.back();
+  const std::int64_t channels = (node.is("QConv") ? weights.front() : weights.back()).pin();
   if (inputs.size() == 3) {
     require_type(*inputs[2], DataType::kInt32);
-    if (inputs[2]->shape != Shape{channels})
+    if (inputs[2]->dims() != Dims{channels})
       fail("the bias is {}, but there are {} output channels", to_string(inputs[2]->shape),
            channels);
   }

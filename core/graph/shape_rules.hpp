@@ -8,30 +8,37 @@
 
 namespace tandem::graph::rules {
 
+/// Estimates of work take the sample sizes.
 using Shapes = std::vector<Shape>;
+using InputDims = std::vector<Dims>;
 
-Shape conv(Node& node, const Shapes& inputs);
-Shape conv_transpose(Node& node, const Shapes& inputs);
-Shape pool(Node& node, const Shapes& inputs);
-Shape gemm(Node& node, const Shapes& inputs);
-Shape mat_mul(Node& node, const Shapes& inputs);
-Shape lrn(Node& node, const Shapes& inputs);
-Shape batch_norm(Node& node, const Shapes& inputs);
-Shape unary(Node& node, const Shapes& inputs);
-Shape gelu(Node& node, const Shapes& inputs);
-Shape broadcast(Node& node, const Shapes& inputs);
-Shape concat(Node& node, const Shapes& inputs);
-Shape reshape(Node& node, const Shapes& inputs);
-Shape transpose(Node& node, const Shapes& inputs);
-Shape softmax(Node& node, const Shapes& inputs);
-Shape layer_norm(Node& node, const Shapes& inputs);
-Shape reduce(Node& node, const Shapes& inputs);
-Shape top_k(Node& node, const Shapes& inputs);
-Shape expand(Node& node, const Shapes& inputs);
-Shape slice(Node& node, const Shapes& inputs);
-Shape pad(Node& node, const Shapes& inputs);
-Shape gather(Node& node, const Shapes& inputs);
-Shape gather_elements(Node& node, const Shapes& inputs);
-Shape resize(Node& node, const Shapes& inputs);
+/// As NumPy broadcasts. Two open sizes whose samples agree are taken to be one size.
+Dims broadcast_shapes(const Dims& a, const Dims& b);
+/// `asked`, with a -1 replaced so that it has as many elements as `from`.
+Dims reshaped(const Dims& from, Dims asked);
+
+Dims conv(Node& node, const InputDims& inputs);
+Dims conv_transpose(Node& node, const InputDims& inputs);
+Dims pool(Node& node, const InputDims& inputs);
+Dims gemm(Node& node, const InputDims& inputs);
+Dims mat_mul(Node& node, const InputDims& inputs);
+Dims lrn(Node& node, const InputDims& inputs);
+Dims batch_norm(Node& node, const InputDims& inputs);
+Dims unary(Node& node, const InputDims& inputs);
+Dims gelu(Node& node, const InputDims& inputs);
+Dims broadcast(Node& node, const InputDims& inputs);
+Dims concat(Node& node, const InputDims& inputs);
+Dims reshape(Node& node, const InputDims& inputs);
+Dims transpose(Node& node, const InputDims& inputs);
+Dims softmax(Node& node, const InputDims& inputs);
+Dims layer_norm(Node& node, const InputDims& inputs);
+Dims reduce(Node& node, const InputDims& inputs);
+Dims top_k(Node& node, const InputDims& inputs);
+Dims expand(Node& node, const InputDims& inputs);
+Dims slice(Node& node, const InputDims& inputs);
+Dims pad(Node& node, const InputDims& inputs);
+Dims gather(Node& node, const InputDims& inputs);
+Dims gather_elements(Node& node, const InputDims& inputs);
+Dims resize(Node& node, const InputDims& inputs);
 
 }  // namespace tandem::graph::rules

@@ -52,7 +52,8 @@ SizeProgram::SizeProgram(const Symbols& symbols, std::vector<Guard> guards) {
 
 SizeProgram::SizeProgram(const Graph& graph) {
   if (!graph.symbols) {
-    for (const Port& port : graph.callers_inputs()) inputs_.push_back({graph.values[port.value].shape});
+    for (const Port& port : graph.callers_inputs())
+      inputs_.push_back({graph.values[port.value].shape});
     return;
   }
   start(*graph.symbols, graph.symbols->guards());

@@ -72,8 +72,8 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
     std::optional<Tensor> value;  ///< Where the graph holds for this content only.
   };
 
-  /// For each of the caller's inputs, in order. An axis that is kOpen in `declared` becomes a symbol
-  /// of 1 or more, unless its sample is 0. `names` has one for each axis.
+  /// For each of the caller's inputs, in order. An axis that is kOpen in `declared` becomes a
+  /// symbol of 1 or more, unless its sample is 0. `names` has one for each axis.
   Dims add_input(const Shape& declared, const Shape& sample, const std::vector<std::string>& names,
                  std::optional<Tensor> value = {});
   const std::vector<Input>& inputs() const { return inputs_; }

@@ -79,7 +79,7 @@ class Match {
 
   std::optional<ValueId> replace_by(const std::string& op, const std::vector<ValueId>& inputs,
                                     const graph::Attributes& attributes = {}) {
-    if (graph_.shape(inputs[0]) != graph_.shape(last_.outputs[0])) return {};
+    if (!surely_equal(graph_.dims(inputs[0]), graph_.dims(last_.outputs[0]))) return {};
     const ValueId result = graph_.add(last_, op, inputs, attributes);
     for (const Node& part : parts_) {
       if (graph_.reader_count(part.outputs[0]) == 1) graph_.absorb(part);
@@ -179,7 +179,7 @@ std::optional<ValueId> as_layer_norm(Rewriter& graph, const Node& node) {
   const auto averaged = [&](ValueId mean) {
     const auto layer = mean == graph::kNoValue ? std::nullopt : graph.producer(mean, "ReduceMean");
     const bool is_last =
-        layer && layer->get<std::int64_t>("axis") == std::ssize(graph.shape(mean)) - 1;
+        layer && layer->get<std::int64_t>("axis") == std::ssize(graph.dims(mean)) - 1;
     return is_last ? match.argument(mean, "ReduceMean") : graph::kNoValue;
   };
   const ValueId centred = node.inputs[0];
@@ -200,9 +200,10 @@ std::optional<ValueId> extend_layer_norm(Rewriter& graph, const Node& node) {
         norm->inputs.size() != (node.is("Mul") ? 1 : 2)) {
       continue;
     }
-    const Shape x = graph.shape(node.inputs[i]);
+    const graph::Dims x = graph.dims(node.inputs[i]);
     const ValueId operand = node.inputs[1 - i];
-    if (graph.shape(operand) != Shape(x.begin() + norm->get<std::int64_t>("axis"), x.end()))
+    if (!surely_equal(graph.dims(operand),
+                      graph::Dims(x.begin() + norm->get<std::int64_t>("axis"), x.end())))
       continue;
     norm->inputs.push_back(operand);
     const ValueId result = graph.add(*norm, norm->op, norm->inputs, norm->attributes);

@@ -37,7 +37,7 @@ void remove_dead_code(Graph& graph) {
   std::vector<bool> needed(graph.values.size());
   for (const graph::Port& port : graph.outputs) needed[port.value] = true;
   const auto is_computed_for_a_reader = [&](ValueId id) {
-    return needed[id] && !graph.values[id].constant;
+    return needed[id] && !graph.values[id].constant && !graph.values[id].generator;
   };
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (std::ranges::none_of(node->outputs, is_computed_for_a_reader)) {
@@ -51,10 +51,16 @@ void remove_dead_code(Graph& graph) {
     }
   }
   std::erase_if(graph.nodes, [](const Node& node) { return node.outputs.empty(); });
+  graph.inputs = graph.callers_inputs();
+  for (ValueId id = 0; id < graph.values.size(); ++id) {
+    const graph::Value& value = graph.values[id];
+    if (value.generator && needed[id]) graph.inputs.push_back({value.name, id, value.type});
+  }
   drop_unused_values(graph);
 }
 
 void optimise(Graph& graph) {
+  settle_sizes(graph);
   remove_dead_code(graph);
   compute_in_integers(graph);
   fold_constants(graph);

@@ -11,10 +11,17 @@ namespace tandem::passes {
 void remove_dead_code(graph::Graph& graph);
 
 /// If this is a core layer that reads only constants, makes its one output a constant and says so.
-/// Quantised weights are left as they are, for compute_in_integers.
+/// Shape arithmetic on open sizes gives a generated value instead. Quantised weights are left as
+/// they are, for compute_in_integers.
 bool fold_node(graph::Graph& graph, graph::NodeId id);
 /// Does that for every layer, and for those weights too, and drops those layers.
 void fold_constants(graph::Graph& graph);
+
+/// If this layer reads only short lists of sizes, some of them open, makes its output one and says
+/// so. fold_node calls it for a layer whose shape and attributes are fixed.
+bool fold_sizes(graph::Graph& graph, graph::NodeId id);
+/// Fixes the shapes, attributes and generated values that guards have left no freedom.
+void settle_sizes(graph::Graph& graph);
 
 /// Replaces float layers between Dequantize and Quantize by the quantised operators.
 void compute_in_integers(graph::Graph& graph);

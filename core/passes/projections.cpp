@@ -39,7 +39,7 @@ std::optional<Projection> projection_of(const Rewriter& graph, ValueId value) {
   if (!product || !graph.is_constant(product->inputs[1])) return {};
   if (projection.addition &&
       (!graph.is_constant(projection.bias) || graph.reader_count(value) != 1 ||
-       graph.shape(projection.bias) != Shape{graph.shape(value).back()})) {
+       !surely_equal(graph.dims(projection.bias), graph::Dims{graph.dims(value).back()}))) {
     return {};
   }
   projection.product = *product;
@@ -49,20 +49,24 @@ std::optional<Projection> projection_of(const Rewriter& graph, ValueId value) {
 /// The values whose readers, through reshapes, all slice the last axis and together do not overlap.
 std::vector<bool> find_divided(const graph::Graph& graph) {
   const graph::Uses uses(graph);
-  std::vector<std::size_t> taken(graph.values.size());  // Elements, counting each reader.
+  const auto columns = [&](ValueId id) {
+    return graph.values[id].shape.empty() ? 1 : graph.values[id].shape.back();
+  };
+  Ints taken(graph.values.size());  // Columns, counting each reader.
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     for (const ValueId input : node->inputs) {
       if (input == graph::kNoValue) continue;
-      const graph::Value& from = graph.values[input];
-      std::size_t count = element_count(from.shape) + 1;
-      if ((node->is("Slice") || node->is("Reshape")) && !from.shape.empty()) {
+      std::int64_t count = columns(input) + 1;
+      if ((node->is("Slice") || node->is("Reshape")) && !graph.values[input].shape.empty()) {
         const ValueId output = node->outputs[0];
-        const Shape& to = graph.values[output].shape;
-        if (node->is("Slice") && std::equal(to.begin(), to.end() - 1, from.shape.begin()) &&
-            node->get<Ints>("steps") == Ints(to.size(), 1)) {
-          count = element_count(to);
-        } else if (node->is("Reshape") && !to.empty() && to.back() == from.shape.back() &&
-                   !uses.is_output[output]) {
+        graph::Dims from = graph.values[input].dims();
+        const graph::Dims to = graph.values[output].dims();
+        if (node->is("Slice")) {
+          from.back() = columns(output);
+          if (surely_equal(from, to) && node->dims_of("starts").back().is_fixed() &&
+              node->get<Ints>("steps") == Ints(to.size(), 1))
+            count = columns(output);
+        } else if (!to.empty() && surely_equal(to.back(), from.back()) && !uses.is_output[output]) {
           count = taken[output];
         }
       }
@@ -70,9 +74,8 @@ std::vector<bool> find_divided(const graph::Graph& graph) {
     }
   }
   std::vector<bool> divided(taken.size());
-  for (std::size_t i = 0; i < taken.size(); ++i) {
-    divided[i] = !uses.is_output[i] && taken[i] <= element_count(graph.values[i].shape);
-  }
+  for (ValueId id = 0; id < taken.size(); ++id)
+    divided[id] = !uses.is_output[id] && taken[id] <= columns(id);
   return divided;
 }
 
@@ -86,8 +89,8 @@ void split_projections(graph::Graph& whole) {
     if (source >= divided.size() || !divided[source]) return {};
     const auto projection = projection_of(graph, source);
     if (!projection) return {};
-    const std::int64_t first = node.get<Ints>("starts").back();
-    const std::int64_t count = node.get<Ints>("shape").back();
+    const std::int64_t first = node.dims_of("starts").back().pin();
+    const std::int64_t count = node.dims_of("shape").back().pin();
     const graph::Constant weights = graph.constant(projection->product.inputs[1]);
     const std::size_t elements = element_count(weights.shape()) / weights.shape().back() * count;
     if (!budget.admits(weights, to_string(Shape{first, count}), elements)) return {};
@@ -98,7 +101,7 @@ void split_projections(graph::Graph& whole) {
       starts.back() = first;
       return graph.add(node, "Slice", {constant}, {{"starts", starts}, {"shape", shape}});
     });
-    return graph.reshape(node, part, node.get<Ints>("shape"));
+    return graph.reshape(node, part, node.dims_of("shape"));
   });
 }
 
@@ -130,7 +133,7 @@ std::optional<ValueId> fold_factor(Rewriter& graph, const Node& node, WeightBudg
   const ValueId x = node.inputs[1 - place];
   // An extreme factor could push the weights out of range.
   if (!number || !(std::abs(*number) > 1e-4F && std::abs(*number) < 1e4F)) return {};
-  if (graph.shape(x) != graph.shape(node.outputs[0])) return {};
+  if (!surely_equal(graph.dims(x), graph.dims(node.outputs[0]))) return {};
   return with_factor(graph, x, node.is("Mul") ? *number : 1 / *number, kLongestChain, budget);
 }
 

@@ -9,6 +9,8 @@
 namespace tandem::passes {
 namespace {
 
+using graph::Dim;
+using graph::Dims;
 using graph::Ints;
 using graph::Node;
 using graph::ValueId;
@@ -27,40 +29,43 @@ std::optional<ValueId> join_transposes(Rewriter& graph, const Node& node) {
 /// A transpose that moves only axes of size 1 is a reshape.
 std::optional<ValueId> join_reshapes(Rewriter& graph, const Node& node) {
   const ValueId input = node.inputs[0];
-  const Shape shape = graph.shape(node.outputs[0]);
+  const Dims shape = graph.dims(node.outputs[0]);
   if (node.is("Transpose")) {
     Ints order = node.get<Ints>("perm");
-    std::erase_if(order,
-                  [from = graph.shape(input)](std::int64_t axis) { return from[axis] == 1; });
+    std::erase_if(order, [from = graph.dims(input)](std::int64_t axis) {
+      return surely_equal(from[axis], 1);
+    });
     if (!std::ranges::is_sorted(order)) return {};
   } else if (!node.is("Reshape")) {
     return {};
   }
   const auto before = graph.producer(input, "Reshape");
-  if (!before && node.is("Reshape") && graph.shape(input) != shape) return {};
+  if (!before && node.is("Reshape") && !surely_equal(graph.dims(input), shape)) return {};
   return graph.reshape(node, before ? before->inputs[0] : input, shape);
 }
 
 struct Run {
-  std::int64_t count;
-  std::int64_t stride;
+  Dim count;
+  Dim stride;
 };
 using Runs = std::vector<Run>;
 
 /// Where the elements of a value lie in an earlier one, as nested loops. A reshape changes nothing.
 struct View {
   ValueId base;
-  std::int64_t offset = 0;
+  Dim offset;
   Runs runs;
   int transposes = 0;
 };
+
+bool surely_divides(const Dim& divisor, const Dim& size) { return surely_equal(size % divisor, 0); }
 
 Runs joined(const std::vector<Runs>& axes) {
   Runs runs;
   for (const Runs& axis : axes) {
     for (const Run& run : axis) {
-      if (run.count == 1) continue;
-      if (!runs.empty() && runs.back().stride == run.count * run.stride) {
+      if (surely_equal(run.count, 1)) continue;
+      if (!runs.empty() && surely_equal(runs.back().stride, run.count * run.stride)) {
         runs.back() = {runs.back().count * run.count, run.stride};
       } else {
         runs.push_back(run);
@@ -71,19 +76,22 @@ Runs joined(const std::vector<Runs>& axes) {
 }
 
 /// The loops that make up each axis of `shape`, if no axis cuts across one.
-std::optional<std::vector<Runs>> by_axis(Runs runs, const Shape& shape) {
+std::optional<std::vector<Runs>> by_axis(Runs runs, const Dims& shape) {
   std::vector<Runs> axes(shape.size());
   auto next = runs.begin();
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    for (std::int64_t left = shape[axis]; left > 1;) {
-      const std::int64_t count = std::min(left, next->count);
-      if (std::max(left, next->count) % count != 0) return {};
-      left /= count;
-      next->count /= count;
+    for (Dim left = shape[axis]; !surely_equal(left, 1);) {
+      if (next == runs.end()) return {};
+      const bool ends_axis = surely_divides(left, next->count);
+      if (!ends_axis && !surely_divides(next->count, left)) return {};
+      const Dim count = ends_axis ? left : next->count;
+      left = left / count;
+      next->count = next->count / count;
       axes[axis].push_back({count, next->stride * next->count});
-      if (next->count == 1) ++next;
+      if (surely_equal(next->count, 1)) ++next;
     }
   }
+  if (next != runs.end()) return {};
   return axes;
 }
 
@@ -92,15 +100,15 @@ std::optional<View> view_through(const Rewriter& graph, const Node& node, int de
 View view_of(const Rewriter& graph, ValueId value, int depth) {
   const auto node = depth == 0 ? std::nullopt : graph.producer(value);
   const auto view = node ? view_through(graph, *node, depth - 1) : std::nullopt;
-  const std::int64_t count = element_count(graph.shape(value));
+  const Dim count = graph.dims(value).count();
   return view.value_or(View{value, 0, joined({{{count, 1}}})});
 }
 
 std::optional<View> view_through(const Rewriter& graph, const Node& node, int depth) {
   if (node.is("Reshape")) return view_of(graph, node.inputs[0], depth);
   if (!node.is("Transpose") && !node.is("Slice")) return {};
-  const Shape from = graph.shape(node.inputs[0]);
-  const Shape to = graph.shape(node.outputs[0]);
+  const Dims from = graph.dims(node.inputs[0]);
+  const Dims to = graph.dims(node.outputs[0]);
   View view = view_of(graph, node.inputs[0], depth);
   const auto axes = by_axis(view.runs, from);
   if (!axes) return {};
@@ -110,9 +118,9 @@ std::optional<View> view_through(const Rewriter& graph, const Node& node, int de
       result[axis] = (*axes)[node.get<Ints>("perm")[axis]];
     } else if (node.get<Ints>("steps")[axis] != 1) {
       return {};
-    } else if (to[axis] != from[axis]) {
+    } else if (!surely_equal(to[axis], from[axis])) {
       if (result[axis].size() != 1) return {};
-      view.offset += node.get<Ints>("starts")[axis] * result[axis][0].stride;
+      view.offset += node.dims_of("starts")[axis] * result[axis][0].stride;
       result[axis][0].count = to[axis];
     }
   }
@@ -121,21 +129,37 @@ std::optional<View> view_through(const Rewriter& graph, const Node& node, int de
   return view;
 }
 
+/// Two samples are equal where an open size between the strides has a sample of 1.
+Runs by_falling_stride(const Runs& runs) {
+  Runs sorted;
+  for (const Run& run : runs) {
+    const auto is_inner = [&](const Run& other) {
+      return other.stride.sample() == run.stride.sample()
+                 ? surely_divides(other.stride, run.stride)
+                 : other.stride.sample() < run.stride.sample();
+    };
+    sorted.insert(std::ranges::find_if(sorted, is_inner), run);
+  }
+  return sorted;
+}
+
 /// The elements that `runs`, by falling stride, visit in the base; as a slice if that can be.
 std::optional<ValueId> cut_out(Rewriter& graph, const Node& node, const View& view, Runs runs) {
-  if (runs.empty() || runs.back().stride != 1) runs.push_back({1, 1});
-  std::int64_t span = element_count(graph.shape(view.base));
-  Shape whole;
-  Shape part;
-  Ints starts;
+  if (runs.empty() || !surely_equal(runs.back().stride, 1)) runs.push_back({1, 1});
+  Dim span = graph.dims(view.base).count();
+  Dims whole;
+  Dims part;
+  Dims starts;
   for (const Run& run : runs) {
     whole.push_back(span / run.stride);
     part.push_back(run.count);
     starts.push_back(view.offset % span / run.stride);
-    if (span % run.stride != 0 || starts.back() + part.back() > whole.back()) return {};
+    if (!surely_divides(run.stride, span) ||
+        !surely_at_least(whole.back(), starts.back() + part.back()))
+      return {};
     span = run.stride;
   }
-  if (part == whole) return view.base;
+  if (surely_equal(part, whole)) return view.base;
   return graph.add(node, "Slice", {graph.reshape(node, view.base, whole)},
                    {{"starts", starts}, {"shape", part}});
 }
@@ -147,26 +171,28 @@ std::optional<ValueId> join_across_reshapes(Rewriter& graph, const Node& node) {
   if (!view || view->transposes < 2) return {};
   // Keeping the result's own axes apart spares a reshape at the end.
   Runs runs;
-  const auto axes = by_axis(view->runs, graph.shape(node.outputs[0]));
+  const auto axes = by_axis(view->runs, graph.dims(node.outputs[0]));
   for (const Runs& axis : axes.value_or(std::vector<Runs>{view->runs})) {
     runs.insert(runs.end(), axis.begin(), axis.end());
   }
   if (runs.size() >= kMaxRank) return {};
-  Runs stored = runs;
-  std::ranges::sort(stored, std::greater(), &Run::stride);
+  const Runs stored = by_falling_stride(runs);
   const auto elements = cut_out(graph, node, *view, joined({stored}));
   if (!elements) return {};
-  Shape shape;
+  Dims shape;
   Ints order;
   for (std::size_t i = 0; i < stored.size(); ++i) {
+    const auto is_this_run = [&](const Run& run) {
+      return surely_equal(run.stride, runs[i].stride);
+    };
     shape.push_back(stored[i].count);
-    order.push_back(std::ranges::find(stored, runs[i].stride, &Run::stride) - stored.begin());
+    order.push_back(std::ranges::find_if(stored, is_this_run) - stored.begin());
   }
   const ValueId moved = std::ranges::is_sorted(order)
                             ? *elements
                             : graph.add(node, "Transpose", {graph.reshape(node, *elements, shape)},
                                         {{"perm", order}});
-  return graph.reshape(node, moved, graph.shape(node.outputs[0]));
+  return graph.reshape(node, moved, graph.dims(node.outputs[0]));
 }
 
 /// Reshape, Transpose and a Reshape that adds a leading 1 need only the first two.
@@ -175,12 +201,12 @@ std::optional<ValueId> raise_transpose(Rewriter& graph, const Node& node) {
       node.is("Reshape") ? graph.producer(node.inputs[0], "Transpose") : std::nullopt;
   if (!transpose || graph.reader_count(node.inputs[0]) != 1) return {};
   const auto raised = [&](ValueId value) {
-    Shape shape = graph.shape(value);
+    Dims shape = graph.dims(value);
     shape.insert(shape.begin(), 1);
     return shape;
   };
   const auto first = graph.producer(transpose->inputs[0], "Reshape");
-  if (!first || raised(node.inputs[0]) != node.get<Ints>("shape")) return {};
+  if (!first || !surely_equal(raised(node.inputs[0]), node.dims_of("shape"))) return {};
   Ints order{0};
   for (const std::int64_t axis : transpose->get<Ints>("perm")) order.push_back(axis + 1);
   const ValueId input = graph.reshape(*first, first->inputs[0], raised(transpose->inputs[0]));
@@ -192,12 +218,13 @@ std::optional<ValueId> absorb_padding(Rewriter& graph, const Node& node) {
   const auto pad = graph.producer(node.inputs[0], "Pad");
   const float zero = node.is("QConv") ? static_cast<float>(node.get<std::int64_t>("x_zero")) : 0;
   if (!pad || pad->get<float>("value") != zero) return {};
-  const auto& added = pad->get<Ints>("pads");
-  if (added[0] + added[1] + added[4] + added[5] != 0) return {};
+  const Dims added = pad->dims_of("pads");
+  if (!surely_equal(added[0] + added[1] + added[4] + added[5], 0)) return {};
   Node conv = node;
   conv.inputs[0] = pad->inputs[0];
-  auto& pads = std::get<Ints>(conv.attributes["pads"]);
-  pads = {pads[0] + added[2], pads[1] + added[3], pads[2] + added[6], pads[3] + added[7]};
+  const Dims pads = node.dims_of("pads");
+  conv.attributes["pads"] =
+      Dims{pads[0] + added[2], pads[1] + added[3], pads[2] + added[6], pads[3] + added[7]};
   return graph.add(node, node.op, conv.inputs, conv.attributes);
 }
 

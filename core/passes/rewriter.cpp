@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/elements.hpp"
+#include "graph/symbols.hpp"
 #include "passes/passes.hpp"
 
 namespace tandem::passes {
@@ -37,6 +38,7 @@ void Rewriter::apply(graph::Graph& graph, const Rule& rule) {
     for (ValueId& input : node.inputs) {
       if (input != graph::kNoValue) input = same_as[input];
     }
+    if (graph.symbols) graph.symbols->enter_layer(node.name);
     const std::size_t known_values = graph.values.size();
     const bool has_one_result = node.domain.empty() && node.outputs.size() == 1;
     const auto stand_in = has_one_result ? rule(rewriter, node) : std::nullopt;
@@ -117,8 +119,8 @@ ValueId Rewriter::add(const Node& original, std::string op, std::vector<ValueId>
   return output;
 }
 
-ValueId Rewriter::reshape(const Node& original, ValueId value, const Shape& shape) {
-  if (graph_.values[value].shape == shape) return value;
+ValueId Rewriter::reshape(const Node& original, ValueId value, const graph::Dims& shape) {
+  if (surely_equal(dims(value), shape)) return value;
   return add(original, "Reshape", {value}, {{"shape", shape}});
 }
 

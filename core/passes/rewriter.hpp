@@ -21,7 +21,10 @@ class Rewriter {
   /// longer needed.
   static void apply(graph::Graph& graph, const Rule& rule);
 
-  Shape shape(graph::ValueId value) const { return graph_.values[value].shape; }
+  /// A rewrite that holds only for some sizes should decline: compare these with surely_equal.
+  graph::Dims dims(graph::ValueId value) const { return graph_.values[value].dims(); }
+  /// Pins what is open, so it is for weights.
+  Shape shape(graph::ValueId value) const { return dims(value).pin(); }
   DataType type(graph::ValueId value) const { return graph_.values[value].type; }
   bool is_constant(graph::ValueId value) const { return graph_.values[value].constant.has_value(); }
   graph::Constant constant(graph::ValueId value) const {
@@ -39,7 +42,8 @@ class Rewriter {
   graph::ValueId add(const graph::Node& original, std::string op,
                      std::vector<graph::ValueId> inputs, graph::Attributes attributes = {});
   /// Adds nothing if `value` has that shape.
-  graph::ValueId reshape(const graph::Node& original, graph::ValueId value, const Shape& shape);
+  graph::ValueId reshape(const graph::Node& original, graph::ValueId value,
+                         const graph::Dims& shape);
   graph::ValueId add_constant(const std::string& name, const graph::Constant& constant);
   /// Makes the layer added last answer to the pins of `part` too.
   void absorb(const graph::Node& part);

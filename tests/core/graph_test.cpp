@@ -75,7 +75,7 @@ TEST_CASE("an invalid layer is refused with its name and the cause") {
   CHECK_THROWS_WITH(g.op("Relu", {g.graph.add_input("i", DataType::kInt64, {2})}),
                     contains("takes float32, but 'i' is int64"));
   CHECK_THROWS_WITH(g.input({1 << 20, 1 << 20}), contains("past the limit"));
-  CHECK_THROWS_WITH(g.input({0, 3}), contains("empty tensors"));
+  CHECK_THROWS_WITH(g.op("Relu", {g.input({0, 3})}), contains("an empty tensor"));
 }
 
 TEST_CASE("tensors convert between element types") {

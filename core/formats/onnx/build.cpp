@@ -26,7 +26,7 @@ class Builder {
 
  private:
   void add_input(const ValueInfo& input, const graph::GivenInput& given) {
-    sizes_.learn(input, given.shape);
+    sizes_.learn(input, given.dims().pin());
     const DataType type = computed_type(*input.type);
     if (!given.value)
       return scope_.define(input.name, graph_.add_input(input.name, type, given.shape, input.type),

@@ -158,7 +158,7 @@ class Importer {
  private:
   void add_input(TensorId id, const graph::GivenInput& given) {
     const TensorRecord& record = model_.tensors[id];
-    const Shape& shape = given.shape;
+    const Shape shape = given.dims().pin();
     ValueId value =
         draft_.graph.add_input(record.name, computed_type(record.type), shape, record.type);
     if (given.value)

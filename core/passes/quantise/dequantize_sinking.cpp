@@ -17,11 +17,13 @@ std::optional<std::int64_t> axis_after(const Rewriter& graph, const Node& node, 
     const auto& order = node.get<Ints>("perm");
     return std::ranges::find(order, axis) - order.begin();
   }
-  const Shape from = graph.shape(node.inputs[0]);
-  const Shape to = graph.shape(node.outputs[0]);
-  const std::size_t before = element_count({from.begin(), from.begin() + axis});
+  const graph::Dims from = graph.dims(node.inputs[0]);
+  const graph::Dims to = graph.dims(node.outputs[0]);
+  const graph::Dim before = graph::Dims(from.begin(), from.begin() + axis).count();
   for (std::int64_t i = 0; i < std::ssize(to); ++i)
-    if (to[i] == from[axis] && element_count({to.begin(), to.begin() + i}) == before) return i;
+    if (surely_equal(to[i], from[axis]) &&
+        surely_equal(graph::Dims(to.begin(), to.begin() + i).count(), before))
+      return i;
   return {};
 }
 

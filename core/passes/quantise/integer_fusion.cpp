@@ -86,7 +86,7 @@ class Requantiser {
     Tabulation formula(graph_);
     const auto column = formula.evaluate(last.outputs[0], kDeepestFormula);
     if (!column || formula.source == graph::kNoValue ||
-        graph_.shape(formula.source) != graph_.shape(last.outputs[0])) {
+        !surely_equal(graph_.dims(formula.source), graph_.dims(last.outputs[0]))) {
       return {};
     }
     const Tensor reals = graph_.constant(*column).read();
@@ -137,7 +137,7 @@ class Requantiser {
 
   std::optional<ValueId> as_average(Node node) const {
     const auto x = dequantised(graph_, node.inputs[0]);
-    const auto& window = node.get<Ints>("kernel_shape");
+    const graph::Dims window = node.dims_of("kernel_shape");
     if (!x || window[0] * window[1] > INT32_MAX / 255) return {};
     node.op = "QAveragePool";
     node.inputs = {x->value};

@@ -30,10 +30,11 @@ std::optional<std::vector<double>> bias_in_steps(const Rewriter& graph, ValueId 
                                                  const std::vector<float>& units, float slack) {
   const auto source = graph.producer(bias, "Dequantize");
   const ValueId stored = source ? source->inputs[0] : bias;
+  if (!graph.is_constant(stored)) return {};
   const Shape shape = graph.shape(stored);
   const std::size_t count = element_count(shape);
   const bool is_row = count == units.size() && !shape.empty() && shape.back() == std::ssize(units);
-  if (!graph.is_constant(stored) || (count != 1 && !is_row)) return {};
+  if (count != 1 && !is_row) return {};
 
   const Tensor content = graph.constant(stored).read().converted(DataType::kFloat64);
   std::optional<ChannelScales> own;
@@ -71,7 +72,7 @@ std::optional<ValueId> keep_sums(Rewriter& graph, const Node& node) {
   if (adds_bias) {
     // Plugins' depthwise 8-bit kernels must requantise, and float32 is faster than going without.
     const bool is_depthwise = node.is("Conv") && node.get<std::int64_t>("group") > 1 &&
-                              graph.shape(node.inputs[1])[1] == 1;
+                              surely_equal(graph.dims(node.inputs[1])[1], 1);
     if (is_depthwise) return {};
     Node unbiased = node;
     unbiased.inputs.pop_back();
@@ -117,12 +118,16 @@ std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const Node& no
     return node.is("Gemm") && node.get<std::int64_t>(flag) == 1;
   };
   ValueId w = weights->inputs[0];
-  const Shape shape = graph.shape(w);
+  const graph::Dims shape = graph.dims(w);
   const std::int64_t axis = node.is("Conv") || is_set("transB") ? 0 : std::ssize(shape) - 1;
   if (weights->get<Ints>("zero").size() > 1 && weights->get<std::int64_t>("axis") != axis)
     return {};
 
-  ChannelScales sums(*weights, shape[axis]);
+  // The attributes have a number for each channel, so their count cannot be open.
+  if (!shape[axis].is_fixed()) return {};
+  const std::int64_t channels = shape[axis].sample();
+
+  ChannelScales sums(*weights, channels);
   auto& [scales, w_zero] = sums;
   for (float& scale : scales) scale *= x->grid.scale;
   if (!std::ranges::all_of(scales, [](float scale) { return std::isnormal(scale) && scale > 0; }))
@@ -132,9 +137,11 @@ std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const Node& no
   const bool has_bias = node.inputs.size() == 3;
   auto bias = has_bias ? bias_in_steps(graph, node.inputs[2], scales, slack)
                        : std::vector<double>(scales.size(), 0);
-  const std::size_t terms =
-      node.is("MatMul") ? shape[axis - 1] : element_count(shape) / shape[axis];
-  if (!bias || !fit_sums(terms, sums, slack, *bias)) return {};
+  const graph::Dim terms = node.is("MatMul") ? shape[axis - 1] : shape.count() / channels;
+  constexpr std::int64_t kMostOpenTerms = 1 << 15;  // No sum of so many overflows.
+  if (!terms.is_fixed() && terms > kMostOpenTerms) return {};
+  if (!bias || !fit_sums(terms.is_fixed() ? terms.sample() : kMostOpenTerms, sums, slack, *bias))
+    return {};
 
   if (is_unsigned) w = graph.add(*weights, "Lookup", {w}, graph::lookup_to_int8());
   if (is_set("transB")) w = graph.add(*weights, "Transpose", {w});
@@ -142,7 +149,7 @@ std::optional<IntegerProduct> as_integer_product(Rewriter& graph, const Node& no
   product.node.op = node.is("Conv") ? "QConv" : "QMatMul";
   product.node.inputs = {is_set("transA") ? graph.add(node, "Transpose", {x->value}) : x->value, w};
   if (has_bias) {
-    Tensor content(DataType::kInt32, {shape[axis]});
+    Tensor content(DataType::kInt32, {channels});
     std::ranges::copy(*bias, content.values<std::int32_t>().begin());
     product.node.inputs.push_back(
         graph.add_constant(node.name + "/bias", graph::Constant::derived(content)));
