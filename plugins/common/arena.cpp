@@ -1,4 +1,3 @@
-#include <bit>
 #include <memory_resource>
 #include <tandem/common/arena.hpp>
 #include <utility>
@@ -16,74 +15,71 @@ struct Interval {
 using Intervals = std::pmr::vector<Interval>;
 
 void add(Intervals& taken, Interval part) {
-  const auto first = std::ranges::lower_bound(taken, part.begin, {}, &Interval::end);
-  const auto last = std::ranges::upper_bound(taken, part.end, {}, &Interval::begin);
+  auto first = taken.begin();
+  while (first != taken.end() && first->end < part.begin) ++first;
+  auto last = first;
+  for (; last != taken.end() && last->begin <= part.end; ++last)
+    part = {std::min(part.begin, last->begin), std::max(part.end, last->end)};
   if (first == last) {
     taken.insert(first, part);
-    return;
+  } else {
+    *first = part;
+    taken.erase(first + 1, last);
   }
-  *first = {std::min(part.begin, first->begin), std::max(part.end, std::prev(last)->end)};
-  taken.erase(std::next(first), last);
 }
 
-/// Raises the block's offset until it overlaps nothing in `taken`.
-void avoid(const Intervals& taken, Lifetime& block) {
-  auto next = std::ranges::upper_bound(taken, block.offset, {}, &Interval::end);
-  for (; next != taken.end() && next->begin < block.offset + block.size; ++next)
-    block.offset = next->end;
-}
-
-/// What is taken during which steps. It is a segment tree over the steps, so that placing a block
-/// does not visit all the others.
+/// What is taken during which steps. They are grouped in chunks, so that placing a block visits
+/// neither all the other blocks nor all the steps of a long life.
 class Occupancy {
  public:
   explicit Occupancy(std::size_t steps)
-      : leaves_(std::bit_ceil(steps)),
-        throughout_(2 * leaves_, &memory_),
-        at_some_time_(2 * leaves_, &memory_) {}
+      : at_step_(steps, &memory_),
+        throughout_chunk_(steps / kChunk + 1, &memory_),
+        within_chunk_(steps / kChunk + 1, &memory_) {}
 
   void place(Lifetime& block) {
-    within_.clear();
-    across_.clear();
-    visit(block, 1, {0, leaves_});
+    avoided_.clear();
+    changed_.clear();
+    for (std::size_t step = block.first; step <= block.last;) {
+      const std::size_t chunk = step / kChunk;
+      const std::size_t end = std::min((chunk + 1) * kChunk, block.last + 1);
+      const bool is_whole = end - step == kChunk;
+      avoided_.push_back(is_whole ? &within_chunk_[chunk] : &throughout_chunk_[chunk]);
+      changed_.push_back(&within_chunk_[chunk]);
+      if (is_whole) changed_.push_back(&throughout_chunk_[chunk]);
+      for (; !is_whole && step < end; ++step) {
+        avoided_.push_back(&at_step_[step]);
+        changed_.push_back(&at_step_[step]);
+      }
+      step = end;
+    }
     for (std::size_t before = SIZE_MAX; std::exchange(before, block.offset) != block.offset;) {
-      for (const std::size_t node : within_) avoid(at_some_time_[node], block);
-      for (const std::size_t node : across_) avoid(throughout_[node], block);
+      for (const Intervals* taken : avoided_) {
+        for (const Interval& part : *taken) {
+          if (part.begin >= block.offset + block.size) break;
+          block.offset = std::max(block.offset, part.end);
+        }
+      }
     }
-    const Interval taken{block.offset, block.offset + block.size};
-    for (const std::size_t node : within_) {
-      add(throughout_[node], taken);
-      add(at_some_time_[node], taken);
-    }
-    for (const std::size_t node : across_) add(at_some_time_[node], taken);
+    for (Intervals* taken : changed_) add(*taken, {block.offset, block.offset + block.size});
   }
 
  private:
-  /// Finds the highest nodes that lie within the block's life, and the nodes above them.
-  void visit(const Lifetime& block, std::size_t node, Interval steps) {
-    if (steps.end <= block.first || block.last < steps.begin) return;
-    if (block.first <= steps.begin && steps.end <= block.last + 1) {
-      within_.push_back(node);
-      return;
-    }
-    across_.push_back(node);
-    const std::size_t middle = (steps.begin + steps.end) / 2;
-    visit(block, 2 * node, {steps.begin, middle});
-    visit(block, 2 * node + 1, {middle, steps.end});
-  }
+  static constexpr std::size_t kChunk = 32;
 
   std::pmr::monotonic_buffer_resource memory_;
-  std::size_t leaves_;
-  std::pmr::vector<Intervals> throughout_;
-  std::pmr::vector<Intervals> at_some_time_;
-  std::vector<std::size_t> within_;
-  std::vector<std::size_t> across_;
+  std::pmr::vector<Intervals> at_step_;  ///< By the blocks that live in only a part of its chunk.
+  std::pmr::vector<Intervals> throughout_chunk_;
+  std::pmr::vector<Intervals> within_chunk_;
+  std::vector<const Intervals*> avoided_;
+  std::vector<Intervals*> changed_;
 };
 
 }  // namespace
 
 std::size_t lay_out(std::span<Lifetime> blocks) {
   std::vector<Lifetime*> largest_first;
+  largest_first.reserve(blocks.size());
   std::size_t steps = 0;
   for (Lifetime& block : blocks) {
     block.offset = 0;
