@@ -16,8 +16,20 @@ TEST_CASE("a network runs split over the example plugins and the CPU") {
   CHECK(model.bytes_copied() > 0);
 }
 
+TEST_CASE("the example on the common library computes fused layers over views") {
+  GraphMaker g;
+  auto x = g.input({5, 5});
+  for (int i = 0; i < 3; ++i) {
+    const auto product = g.op("MatMul", {g.op("Transpose", {x}), g.random_constant({5, 5})});
+    x = g.op("Tanh", {g.op("Add", {g.op("Add", {product, g.random_constant({5})}), x})});
+  }
+  Config config = on_devices({"dense"});
+  config.plugin_files = {build_path("test-plugins/dense.so")};
+  CHECK(error_against_reference(g.finish({x, g.op("Transpose", {x})}), config) < 1e-5);
+}
+
 TEST_CASE("the code in the guides is the code of the examples") {
-  const std::string name = GENERATE("docs/plugins.md", "docs/embedding.md");
+  const std::string name = GENERATE("docs/plugins.md", "docs/fusion.md", "docs/embedding.md");
   const std::string page = read_text(source_path(name));
   int excerpts = 0;
   for (const std::string fence : {"```c\n", "```cpp\n", "```cmake\n", "```toml\n"}) {

@@ -21,7 +21,7 @@ class Workshop {
     setenv("SOURCE", source_path("").c_str(), 1);
     setenv("BUILD", build_path("").c_str(), 1);
     shell(R"(cp -r "$SOURCE"/examples/cube_plugin "$SOURCE"/examples/toy_plugin .
-             cp -r "$SOURCE"/examples/embedding .)");
+             cp -r "$SOURCE"/examples/dense_plugin "$SOURCE"/examples/embedding .)");
     cube_network().save(folder / "cubes.onnx");
   }
 
@@ -84,7 +84,7 @@ TEST_CASE("a moved installation builds and runs the examples", "[large]") {
   SKIP_UNLESS(has_command(), "the tandem command is not built");
   const Workshop workshop;
   workshop.install();
-  workshop.shell(R"(for example in cube_plugin toy_plugin embedding; do
+  workshop.shell(R"(for example in cube_plugin toy_plugin dense_plugin embedding; do
                       cmake -G Ninja -S $example -B $example/build -DCMAKE_PREFIX_PATH="$PWD/moved tree"
                       cmake --build $example/build
                     done)");
@@ -94,6 +94,8 @@ TEST_CASE("a moved installation builds and runs the examples", "[large]") {
                                  --require '*/Relu/*' --require '!*f16'
                                'moved tree/bin/tandem' check-plugin cube_plugin/build/cube.so)"),
              contains("claims none of these cases"));
+  workshop.shell(R"('moved tree/bin/tandem' check-plugin dense_plugin/build/dense.so \
+                      --case 'edges/MatMul/*')");
   CHECK_THAT(workshop.shell("'moved tree/bin/tandem' devices"),
              contains("moved tree/lib/tandem/reference.so"));
   CHECK_THAT(
@@ -111,6 +113,7 @@ TEST_CASE("pkg-config builds the examples", "[large]") {
     plugin="-shared -fPIC $(pkg-config --cflags tandem-plugin)"
     cc -std=c99 $plugin cube_plugin/cube.c -o cube_plugin/build/cube.so
     c++ -std=c++20 $plugin toy_plugin/toy.cpp -o toy_plugin/build/toy.so
+    c++ -std=c++20 $plugin dense_plugin/dense.cpp $(pkg-config --libs tandem-plugin-common) -Wl,-z,defs
     c++ -std=c++20 embedding/embedding.cpp $(pkg-config --cflags --libs tandem) -o program)sh");
   workshop.check_split_run("LD_LIBRARY_PATH=moved/lib ./program");
 }

@@ -30,6 +30,34 @@ TEST_CASE("swish joins the convolution before it") {
   CHECK(inner_launches(g.finish({g.op("Mul", {g.op("Sigmoid", {y}), y})})) == 1);
 }
 
+TEST_CASE("a matrix product takes its bias, a residual and an activation") {
+  GraphMaker g;
+  const auto x = g.op("Relu", {g.input({2, 5, 8})});
+  const Shape weights = GENERATE(Shape{8, 8}, Shape{2, 8, 8});
+  const auto y =
+      g.op("Add", {g.op("MatMul", {x, g.random_constant(weights)}), g.random_constant({8})});
+  const Network network = g.finish({g.op("Gelu", {g.op("Add", {x, y})})});
+  CHECK(checked_launches(network, on_gpu({{"chain", "false"}})).size() == 2);
+}
+
+TEST_CASE("a matrix product adds a term of any shape and origin") {
+  GraphMaker g;
+  const auto x = g.input({2, 5, 8});
+  const auto biased = [&](graph::ValueId bias) {
+    return g.op("Add", {g.op("MatMul", {x, g.random_constant({8, 6})}), bias});
+  };
+  std::vector<graph::ValueId> outputs;
+  for (const Shape& shape : {Shape{6}, Shape{5, 1}, Shape{2, 1, 6}, Shape{2, 5, 6}}) {
+    for (const auto term :
+         {g.input(shape), g.op("Relu", {g.input(shape)}), g.random_constant(shape)})
+      outputs.push_back(g.op("Add", {biased(g.random_constant({6})), term}));
+  }
+  const auto gemm =
+      g.op("Gemm", {g.input({5, 8}), g.random_constant({8, 6}), g.input({6})}, {{"alpha", 0.5F}});
+  outputs.push_back(g.op("Add", {gemm, g.input({5, 6})}));
+  checked_launches(g.finish(outputs), on_gpu());
+}
+
 TEST_CASE("a value with another reader is not fused away") {
   GraphMaker g;
   const auto t = g.conv(g.input({1, 4, 3, 3}), 4, 1, 1);

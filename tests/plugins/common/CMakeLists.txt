@@ -1,0 +1,1 @@
+tandem_add_test(common LIBRARIES tandem_plugin_common)
