@@ -34,6 +34,7 @@ Checks choose_checks(const Settings& settings) {
   add_memory_checks(checks);
   add_queue_checks(checks);
   add_operator_checks(checks);
+  add_shape_checks(checks);
   add_lifetime_checks(checks);
 
   for (const auto* patterns : {&settings.cases, &settings.required}) {
@@ -47,7 +48,8 @@ Checks choose_checks(const Settings& settings) {
   std::erase_if(checks, [&](const Check& check) {
     return (!settings.cases.empty() && !is_chosen(settings.cases, check.name)) ||
            (settings.speed && !check.name.starts_with("layers/")) ||
-           (settings.query_only && check.name.starts_with("contract/"));
+           (settings.query_only &&
+            (check.name.starts_with("contract/") || check.name.starts_with("shapes/")));
   });
   if (checks.empty()) fail("these options leave no case to check");
   return checks;

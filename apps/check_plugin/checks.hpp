@@ -26,6 +26,9 @@ using Checks = std::vector<Check>;
 /// edges/OPERATOR/... and layers/OPERATOR/...
 void add_operator_checks(Checks& checks);
 
+/// shapes/OPERATOR, and contract/shapes/...
+void add_shape_checks(Checks& checks);
+
 /// contract/TOPIC/..., the promises that plugin.h makes beside right values.
 void add_abi_checks(Checks& checks);
 void add_queue_checks(Checks& checks);

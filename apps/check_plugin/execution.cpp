@@ -6,6 +6,18 @@
 #include "check_plugin/compare.hpp"
 
 namespace tandem::check {
+namespace {
+
+void spoil(graph::Graph& lent) {
+  for (graph::Value& value : lent.values) std::ranges::fill(value.shape, 0);
+  for (graph::Node& node : lent.nodes) {
+    for (auto& [name, attribute] : node.attributes) {
+      if (auto* integers = std::get_if<Ints>(&attribute)) std::ranges::fill(*integers, 0);
+    }
+  }
+}
+
+}  // namespace
 
 std::vector<TandemBuffer*> addresses_of(std::vector<Tensor>& tensors) {
   std::vector<TandemBuffer*> buffers;
@@ -23,20 +35,24 @@ std::vector<backends::Answer> query(const backends::Device& device, const Trial&
 backends::Owned<TandemProgram> compile(backends::Device& device, const Trial& trial) {
   graph::Graph lent = trial.graph;
   auto program = device.compile(backends::AbiGraph(lent, trial.channels_last));
-  for (graph::Value& value : lent.values) std::ranges::fill(value.shape, 0);
-  for (graph::Node& node : lent.nodes) {
-    for (auto& [name, attribute] : node.attributes) {
-      if (auto* integers = std::get_if<Ints>(&attribute)) std::ranges::fill(*integers, 0);
-    }
-  }
+  spoil(lent);
   return program;
 }
 
 Execution::Execution(backends::Device& device, TandemProgram* program, const Trial& trial)
     : device_(device),
-      trial_(trial),
+      trial_(&trial),
       instance_(device.instantiate(program)),
       queue_(device.create_queue()) {}
+
+bool Execution::reshape(const Trial& trial, std::string& refusal) {
+  trial_ = &trial;
+  graph::Graph lent = trial.graph;
+  const bool is_taken =
+      device_.reshape(instance(), backends::AbiGraph(lent, trial.channels_last), refusal);
+  spoil(lent);
+  return is_taken;
+}
 
 bool Execution::load(const Sample& sample, Route route) {
   const auto place = [&](GuardedTensor::Role role, const std::vector<graph::Port>& ports,
@@ -47,7 +63,7 @@ bool Execution::load(const Sample& sample, Route route) {
     fresh.reserve(ports.size());
     for (std::size_t i = 0; i < ports.size(); ++i) {
       fresh.emplace_back(device_, route, role, contents[i],
-                         trial_.is_channels_last(ports[i].value));
+                         trial_->is_channels_last(ports[i].value));
     }
     tensors = std::move(fresh);
     buffers.clear();
@@ -60,8 +76,8 @@ bool Execution::load(const Sample& sample, Route route) {
   };
   sample_ = &sample;
   using Role = GuardedTensor::Role;
-  return place(Role::kInput, trial_.graph.inputs, sample.inputs, inputs_, input_buffers_) &&
-         place(Role::kOutput, trial_.graph.outputs, sample.expected, outputs_, output_buffers_);
+  return place(Role::kInput, trial_->graph.inputs, sample.inputs, inputs_, input_buffers_) &&
+         place(Role::kOutput, trial_->graph.outputs, sample.expected, outputs_, output_buffers_);
 }
 
 void Execution::start() { device_.run(instance(), queue(), input_buffers_, output_buffers_); }
@@ -77,7 +93,7 @@ void Execution::verify() {
   }
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     in_context(fmt::format("output {}", i),
-               [&] { compare(trial_, outputs_[i].fetch(queue()), sample_->expected[i]); });
+               [&] { compare(*trial_, outputs_[i].fetch(queue()), sample_->expected[i]); });
   }
 }
 

@@ -22,6 +22,9 @@ class Execution {
  public:
   Execution(backends::Device& device, TandemProgram* program, const Trial& trial);
 
+  /// Goes on with the same case at other sizes. False, with the reason, if the plugin declines
+  /// them.
+  bool reshape(const Trial& trial, std::string& refusal);
   /// Takes new buffers. False if the device declines the route.
   bool load(const Sample& sample, Route route = Route::kAligned);
   /// `start` only enqueues; `run` also waits.
@@ -39,7 +42,7 @@ class Execution {
 
  private:
   backends::Device& device_;
-  const Trial& trial_;
+  const Trial* trial_;
   const Sample* sample_ = nullptr;
   backends::Owned<TandemInstance> instance_;
   std::vector<GuardedTensor> inputs_;

@@ -48,7 +48,8 @@ Sample Session::sample(const Trial& trial, std::uint32_t round) const {
   step("running the reference");
   Sample sample;
   for (const graph::Port& port : trial.graph.inputs) {
-    sample.inputs.push_back(trial.source->content(port.value, round));
+    sample.inputs.push_back(
+        trial.source->content(port.value, trial.graph.values[port.value].shape, round));
   }
   for (const TensorInfo& output : trial.graph.describe(trial.graph.outputs)) {
     sample.expected.emplace_back(output.type, output.shape);

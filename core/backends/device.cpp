@@ -17,6 +17,15 @@ std::string text_of(const TandemText& text) {
   return {text.text, strnlen(text.text, sizeof text.text)};
 }
 
+[[noreturn]] void throw_status(TandemStatus status, std::string_view who, std::string_view action,
+                               const TandemText& error) {
+  const std::string cause = text_of(error);
+  const std::string message = fmt::format("{}: cannot {}: {}", who, action,
+                                          cause.empty() ? fmt::format("status {}", status) : cause);
+  if (status == TANDEM_INVALID_ARGUMENT) throw Error(message);
+  throw DeviceFailure(who, message, status);
+}
+
 /// Calls an ABI entry, and throws unless it gives TANDEM_OK (true) or `tolerated` (false).
 template <class Entry, class... Args>
 bool attempt(TandemStatus tolerated, std::string_view who, std::string_view action, Entry entry,
@@ -24,11 +33,19 @@ bool attempt(TandemStatus tolerated, std::string_view who, std::string_view acti
   TandemText error{};
   const TandemStatus status = entry(arguments..., &error);
   if (status == TANDEM_OK || status == tolerated) return status == TANDEM_OK;
-  const std::string cause = text_of(error);
-  const std::string message = fmt::format("{}: cannot {}: {}", who, action,
-                                          cause.empty() ? fmt::format("status {}", status) : cause);
-  if (status == TANDEM_INVALID_ARGUMENT) throw Error(message);
-  throw DeviceFailure(who, message, status);
+  throw_status(status, who, action, error);
+}
+
+/// The same for an entry that may decline, and then gives its reason.
+template <class Entry, class... Args>
+bool offer(std::string& refusal, std::string_view who, std::string_view action, Entry entry,
+           Args... arguments) {
+  TandemText error{};
+  const TandemStatus status = entry(arguments..., &error);
+  if (status == TANDEM_OK) return true;
+  if (status != TANDEM_UNSUPPORTED) throw_status(status, who, action, error);
+  refusal = error.text[0] == '\0' ? "no reason given" : text_of(error);
+  return false;
 }
 
 template <class... Args>
@@ -208,6 +225,29 @@ Owned<TandemProgram> Device::compile(const AbiGraph& graph) {
     throw LateRefusal(failure);
   }
   return {program, {api_.destroy_program}};
+}
+
+Owned<TandemProgram> Device::compile_open(const AbiGraph& graph, const TandemOpenShapes& open,
+                                          std::string& refusal) {
+  const auto* shapes = extension<TandemShapesApi>(api_, TANDEM_EXTENSION_SHAPES);
+  if (shapes == nullptr) {
+    refusal = "its plugin lacks the extension " TANDEM_EXTENSION_SHAPES;
+    return nullptr;
+  }
+  if (shapes->compile_open == nullptr || shapes->reshape == nullptr) {
+    fail("{}: its extension {} needs compile_open and reshape", name_, TANDEM_EXTENSION_SHAPES);
+  }
+  TandemProgram* program = nullptr;
+  if (!offer(refusal, name_, "compile", shapes->compile_open, opened(), &graph.abi(), &open,
+             &program)) {
+    return nullptr;
+  }
+  return {program, {api_.destroy_program}};
+}
+
+bool Device::reshape(TandemInstance* instance, const AbiGraph& graph, std::string& refusal) const {
+  const auto* shapes = extension<TandemShapesApi>(api_, TANDEM_EXTENSION_SHAPES);
+  return offer(refusal, name_, "take a new shape", shapes->reshape, instance, &graph.abi());
 }
 
 Owned<TandemInstance> Device::instantiate(TandemProgram* program) const {

@@ -99,7 +99,12 @@ class Device : public std::enable_shared_from_this<Device> {
 
   std::vector<Answer> query(const AbiGraph& graph) const;
   Owned<TandemProgram> compile(const AbiGraph& graph);
+  /// One program for all shapes. Null, with the reason in `refusal`, if the plugin makes none.
+  Owned<TandemProgram> compile_open(const AbiGraph& graph, const TandemOpenShapes& open,
+                                    std::string& refusal);
   Owned<TandemInstance> instantiate(TandemProgram* program) const;
+  /// For an instance of such a program. False, with the reason, if the plugin declines the shape.
+  bool reshape(TandemInstance* instance, const AbiGraph& graph, std::string& refusal) const;
   void run(TandemInstance* instance, TandemQueue* queue, std::span<TandemBuffer* const> inputs,
            std::span<TandemBuffer* const> outputs) const;
   /// Runs and waits. Empty, and nothing has run, if the plugin does not time its steps.

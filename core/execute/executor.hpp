@@ -2,22 +2,27 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <vector>
 
+#include "execute/memory_need.hpp"
 #include "execute/request.hpp"
 
 namespace tandem::execute {
 
 class Executor {
  public:
-  /// Keeps nothing of the graph, so its weights can go. Throws if a request cannot fit in memory.
+  /// Keeps nothing of a fixed graph, so its weights can go. Throws if a request cannot fit in
+  /// memory.
   Executor(const graph::Graph& graph, partition::Schedule schedule,
            std::shared_ptr<backends::ThreadPool> threads);
 
   const partition::Schedule& schedule() const { return schedule_; }
+  /// One for each partition.
+  const std::deque<Program>& programs() const { return programs_; }
   std::uint64_t bytes_copied() const { return bytes_copied_; }
 
   /// How many requests in flight keep all its devices busy.
@@ -25,16 +30,20 @@ class Executor {
   /// Zeros for a graph input or output, in pinned memory if a device copies it.
   Tensor create_tensor(graph::ValueId value, DataType type, const Shape& shape) const;
 
-  /// Each concurrent caller gets a request of its own.
-  void run(std::span<const Binding> bindings, Timeline* timeline = nullptr,
-           const std::stop_token& stop = {});
+  /// Each concurrent caller gets a request of its own. An open graph needs `sizes`, unless all its
+  /// runs so far have been at its sample sizes. Throws ShapeRefused before anything has run.
+  void run(std::span<const Binding> bindings, const graph::Sizes* sizes = nullptr,
+           Timeline* timeline = nullptr, const std::stop_token& stop = {});
 
  private:
   std::unique_ptr<Request> make_request();
+  std::unique_ptr<Request> take_request(const graph::Sizes* sizes);
+  void put_back(std::unique_ptr<Request> request);
 
   std::shared_ptr<backends::ThreadPool> threads_;
   partition::Schedule schedule_;
-  std::vector<backends::Owned<TandemProgram>> programs_;
+  MemoryNeed memory_;
+  std::deque<Program> programs_;
   std::atomic<std::uint64_t> bytes_copied_ = 0;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Request>> idle_;

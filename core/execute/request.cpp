@@ -8,15 +8,15 @@
 
 namespace tandem::execute {
 
-Request::Request(const partition::Schedule& schedule,
-                 std::span<const backends::Owned<TandemProgram>> programs,
+Request::Request(const partition::Schedule& schedule, std::deque<Program>& programs,
                  backends::ThreadPool& threads, std::atomic<std::uint64_t>& bytes_copied)
     : schedule_(schedule), storage_(schedule, bytes_copied) {
   for (std::size_t i = 0; i < programs.size(); ++i) {
     const partition::DevicePtr& device = schedule.partitions[i].device;
-    running_.push_back({device->instantiate(programs[i].get())});
-    if (!lanes_.contains(device)) open_lane(device);
+    running_.emplace_back(programs[i]);
+    if (!lanes_.contains(device)) lanes_[device].queue = device->create_queue();
   }
+  map_uploads();
   // A chain has nothing to overlap, and the calling thread spares it every change of threads.
   const bool has_drivers = std::ranges::any_of(
       lanes_, [](const auto& lane) { return lane.first->threads().driver() != nullptr; });
@@ -25,11 +25,22 @@ Request::Request(const partition::Schedule& schedule,
   if (in_flow_graph) flow_.emplace(tasks_, threads);
 }
 
-void Request::open_lane(const partition::DevicePtr& device) {
-  TandemQueue* queue = (lanes_[device].queue = device->create_queue()).get();
-  if (device->info().memory != TANDEM_MEMORY_SHARED) return;
-  storage_.map_uploads(device, queue);
-  device->wait(queue, device->signal(queue));
+void Request::map_uploads() {
+  for (const auto& [device, lane] : lanes_) {
+    TandemQueue* queue = lane.queue.get();
+    if (storage_.map_uploads(device, queue)) device->wait(queue, device->signal(queue));
+  }
+}
+
+bool Request::has(const graph::Sizes& sizes) const {
+  return std::ranges::equal(symbols_, sizes.symbols());
+}
+
+void Request::resize(const graph::Sizes& sizes, const std::stop_token& stop) {
+  symbols_.clear();
+  for (Running& running : running_) running.instance.resize(sizes, stop);
+  if (storage_.resize(sizes)) map_uploads();
+  symbols_.assign(sizes.symbols().begin(), sizes.symbols().end());
 }
 
 std::vector<Task> Request::make_tasks(bool in_flow_graph) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <exception>
 #include <map>
 #include <memory>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "base/job_thread.hpp"
+#include "execute/program.hpp"
 #include "execute/storage.hpp"
 #include "execute/task_graph.hpp"
 
@@ -36,10 +38,12 @@ using Timeline = std::vector<PartitionTimes>;
 /// After a failure it must be destroyed, which also stops its devices touching the caller's memory.
 class Request {
  public:
-  Request(const partition::Schedule& schedule,
-          std::span<const backends::Owned<TandemProgram>> programs, backends::ThreadPool& threads,
-          std::atomic<std::uint64_t>& bytes_copied);
+  Request(const partition::Schedule& schedule, std::deque<Program>& programs,
+          backends::ThreadPool& threads, std::atomic<std::uint64_t>& bytes_copied);
 
+  bool has(const graph::Sizes& sizes) const;
+  /// Gives later runs these sizes. ShapeRefused leaves it fit for other sizes.
+  void resize(const graph::Sizes& sizes, const std::stop_token& stop);
   /// With a timeline, each partition measures its steps, which makes the run a little slower.
   void run(std::span<const Binding> bindings, Timeline* timeline, const std::stop_token& stop);
 
@@ -53,13 +57,15 @@ class Request {
   };
 
   struct Running {
-    backends::Owned<TandemInstance> instance;
+    explicit Running(Program& program) : instance(program) {}
+
+    Instance instance;
     std::vector<TandemBuffer*> inputs;
     std::vector<TandemBuffer*> outputs;
     std::uint64_t ticket = 0;
   };
 
-  void open_lane(const partition::DevicePtr& device);
+  void map_uploads();
   std::vector<Task> make_tasks(bool in_flow_graph);
   Task partition_task(std::size_t index, bool in_flow_graph);
   std::function<void()> unless_failed(std::function<void()> step);
@@ -67,13 +73,14 @@ class Request {
   void time_partition(std::size_t index);
 
   const partition::Schedule& schedule_;
+  graph::Ints symbols_;  ///< Of the last `resize`, if it succeeded.
   std::atomic_flag failed_;
   std::exception_ptr first_failure_;
   Timeline* timeline_ = nullptr;
   std::stop_token stop_;
   // Destroyed from the bottom up: waiters and queues go before what they use.
   Storage storage_;
-  std::vector<Running> running_;
+  std::deque<Running> running_;
   std::vector<Task> tasks_;
   std::optional<TaskGraph> flow_;
   std::map<partition::DevicePtr, Lane> lanes_;

@@ -1,5 +1,7 @@
 #include "execute/storage.hpp"
 
+#include <algorithm>
+
 #include "base/elements.hpp"
 
 namespace tandem::execute {
@@ -12,27 +14,58 @@ Storage::Storage(const partition::Schedule& schedule, std::atomic<std::uint64_t>
       bytes_copied_(bytes_copied),
       host_slots_(schedule.slots.size()),
       device_slots_(schedule.slots.size()) {
-  for (std::size_t i = 0; i < schedule.slots.size(); ++i) {
-    const partition::Slot& slot = schedule.slots[i];
-    if (slot.device) continue;
-    if (slot.copied_by) host_slots_[i] = slot.copied_by->allocate_pinned(slot.bytes);
-    if (!host_slots_[i]) host_slots_[i] = allocate_aligned(slot.bytes);
-  }
+  for (const partition::Slot& slot : schedule.slots) slot_bytes_.push_back(slot.bytes);
   for (const auto& [id, crossing] : schedule.crossings) {
-    Place& place = places_[id];
-    place.plan = &crossing;
+    places_[id] = {&crossing, crossing.bytes, nullptr,
+                   std::vector<Copy>(crossing.residences.size())};
+  }
+  settle();
+}
+
+bool Storage::resize(const graph::Sizes& sizes) {
+  bool has_grown = false;
+  const auto fit = [&](std::size_t slot, std::size_t bytes) {
+    if (slot == kNone || bytes <= slot_bytes_[slot]) return;
+    // With some room to spare, so that slowly rising sizes do not allocate in every run.
+    slot_bytes_[slot] = std::max(bytes, slot_bytes_[slot] + slot_bytes_[slot] / 8);
+    host_slots_[slot].reset();
+    device_slots_[slot].reset();
+    has_grown = true;
+  };
+  for (auto& [id, place] : places_) {
+    place.bytes = element_size(place.plan->type);
+    for (const graph::Dim& dim : place.plan->dims) place.bytes *= sizes[dim];
+    fit(place.plan->host_slot, place.bytes);
+    for (const partition::Residence& residence : place.plan->residences)
+      fit(residence.slot, place.bytes);
+  }
+  if (has_grown) settle();
+  return has_grown;
+}
+
+void Storage::settle() {
+  for (std::size_t i = 0; i < schedule_.slots.size(); ++i) {
+    const partition::Slot& slot = schedule_.slots[i];
+    if (slot.device || host_slots_[i]) continue;
+    if (slot.copied_by) host_slots_[i] = slot.copied_by->allocate_pinned(slot_bytes_[i]);
+    if (!host_slots_[i]) host_slots_[i] = allocate_aligned(slot_bytes_[i]);
+  }
+  for (auto& [id, place] : places_) {
+    const partition::Crossing& crossing = *place.plan;
     if (crossing.host_slot != kNone) place.host = host_slots_[crossing.host_slot].get();
-    for (const partition::Residence& residence : crossing.residences) {
+    for (std::size_t i = 0; i < place.copies.size(); ++i) {
+      const partition::Residence& residence = crossing.residences[i];
       // An import needs its slot only if the device declines the address.
-      place.copies.push_back(
-          {residence.route == Route::kImport ? nullptr : slot_buffer(residence.slot)});
+      if (residence.route == Route::kImport) continue;
+      if (!device_slots_[residence.slot]) place.copies[i].is_mapped = false;
+      place.copies[i].buffer = slot_buffer(residence.slot);
     }
   }
 }
 
 TandemBuffer* Storage::slot_buffer(std::size_t slot) {
   if (!device_slots_[slot]) {
-    device_slots_[slot] = schedule_.slots[slot].device->allocate(schedule_.slots[slot].bytes);
+    device_slots_[slot] = schedule_.slots[slot].device->allocate(slot_bytes_[slot]);
   }
   return device_slots_[slot].get();
 }
@@ -41,20 +74,24 @@ bool Storage::try_import(Place& place, std::size_t residence, std::int32_t acces
   const partition::Residence& where = place.plan->residences[residence];
   if (where.route != Route::kImport) return false;
   Copy& copy = place.copies[residence];
-  copy.imported = where.device->import(place.host, place.plan->bytes, access);
+  copy.imported = where.device->import(place.host, place.bytes, access);
   copy.buffer = copy.imported ? copy.imported.get() : slot_buffer(where.slot);
   return copy.imported != nullptr;
 }
 
-void Storage::map_uploads(const partition::DevicePtr& device, TandemQueue* queue) {
+bool Storage::map_uploads(const partition::DevicePtr& device, TandemQueue* queue) {
+  bool has_mapped = false;
   for (auto& [id, place] : places_) {
     const std::size_t index = place.plan->residence_on(device);
     if (index == kNone) continue;
     const partition::Residence& where = place.plan->residences[index];
-    if (where.route == Route::kMap && schedule_.is_upload(*place.plan, where)) {
-      place.host = device->map(queue, place.copies[index].buffer, TANDEM_ACCESS_WRITE);
-    }
+    Copy& copy = place.copies[index];
+    if (where.route != Route::kMap || !schedule_.is_upload(*place.plan, where) || copy.is_mapped)
+      continue;
+    place.host = device->map(queue, copy.buffer, TANDEM_ACCESS_WRITE);
+    has_mapped = copy.is_mapped = true;
   }
+  return has_mapped;
 }
 
 void Storage::use_callers_memory(graph::ValueId value, void* address) {
@@ -69,8 +106,8 @@ void Storage::upload(graph::ValueId value, std::size_t residence, TandemQueue* q
     where.device->unmap(queue, copy.buffer);
     copy.readers_to_come = where.readers.size();
   } else if (!try_import(place, residence, TANDEM_ACCESS_READ)) {
-    where.device->write(queue, copy.buffer, place.host, place.plan->bytes);
-    bytes_copied_ += place.plan->bytes;
+    where.device->write(queue, copy.buffer, place.host, place.bytes);
+    bytes_copied_ += place.bytes;
   }
 }
 
@@ -108,8 +145,8 @@ void Storage::after_run(const partition::Partition& partition, TandemQueue* queu
     } else if (copy.imported) {
       device.map(queue, copy.buffer, TANDEM_ACCESS_READ);
     } else if (route != Route::kStay) {
-      device.read(queue, copy.buffer, place.host, place.plan->bytes);
-      bytes_copied_ += place.plan->bytes;
+      device.read(queue, copy.buffer, place.host, place.bytes);
+      bytes_copied_ += place.bytes;
     }
   }
   // The last reader of an unmapped input gives it back to the host for the next request.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/device.hpp"
+#include "graph/sizes.hpp"
 #include "partition/schedule.hpp"
 
 namespace tandem::execute {
@@ -17,9 +18,11 @@ class Storage {
  public:
   Storage(const partition::Schedule& schedule, std::atomic<std::uint64_t>& bytes_copied);
 
-  /// Maps the buffers that the host writes for this device. Wait for the queue before the first
-  /// run.
-  void map_uploads(const partition::DevicePtr& device, TandemQueue* queue);
+  /// Between runs. Slots only grow. True if one did, and then `map_uploads` is due again.
+  bool resize(const graph::Sizes& sizes);
+  /// Maps the buffers that the host writes for this device, unless they are mapped. If it says that
+  /// it did, wait for the queue before a run.
+  bool map_uploads(const partition::DevicePtr& device, TandemQueue* queue);
 
   /// Does nothing for a value that no partition touches.
   void use_callers_memory(graph::ValueId value, void* address);
@@ -35,21 +38,25 @@ class Storage {
   struct Copy {
     TandemBuffer* buffer = nullptr;
     backends::Owned<TandemBuffer> imported;
-    bool is_mapped = false;
+    bool is_mapped = false;  ///< Between runs.
     std::size_t readers_to_come = 0;
   };
 
   struct Place {
     const partition::Crossing* plan = nullptr;
+    std::size_t bytes = 0;
     void* host = nullptr;
     std::vector<Copy> copies;  ///< One for each residence.
   };
 
+  /// Gives each value its slots, and allocates those that have no memory.
+  void settle();
   TandemBuffer* slot_buffer(std::size_t slot);
   bool try_import(Place& place, std::size_t residence, std::int32_t access);
 
   const partition::Schedule& schedule_;
   std::atomic<std::uint64_t>& bytes_copied_;
+  std::vector<std::size_t> slot_bytes_;
   std::vector<std::shared_ptr<std::byte>> host_slots_;
   std::vector<backends::Owned<TandemBuffer>> device_slots_;
   std::unordered_map<graph::ValueId, Place> places_;

@@ -98,6 +98,10 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
   bool decide_at_least(const Dim& a, const Dim& b);
   /// The same size in terms of the atoms that no guard has replaced.
   Dim simplified(const Dim& dim);
+  Bounds bounds(const Dim& dim) const {
+    const std::lock_guard lock(mutex_);
+    return bounds_of(dim);
+  }
 
  private:
   /// What the guards say of an expression.

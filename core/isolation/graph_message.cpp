@@ -7,7 +7,8 @@ namespace {
 
 static_assert(sizeof(void*) != 8 || (sizeof(TandemGraph) == 72 && sizeof(TandemValue) == 40 &&
                                      sizeof(TandemNode) == 88 && sizeof(TandemAttribute) == 32 &&
-                                     sizeof(TandemOption) == 24),
+                                     sizeof(TandemOption) == 24 && sizeof(TandemOpenShapes) == 32 &&
+                                     sizeof(TandemOpenDimension) == 24),
               "a struct has grown: if by a pointer, what that points to must be sent too");
 
 std::size_t bytes_of(const TandemAttribute& attribute) {
@@ -52,6 +53,28 @@ void put_graph(Message& message, const TandemGraph& graph) {
     message.put_array(value->dims, value->rank);
   }
   for (const TandemNode* node : std::span(graph.nodes, graph.node_count)) put_node(message, *node);
+}
+
+void put_open_shapes(Message& message, const TandemGraph& graph, const TandemOpenShapes& open) {
+  message.put(open);
+  for (std::uint32_t i = 0; i < open.dimension_count; ++i) message.put_array(open.dimensions[i], 1);
+  for (std::uint32_t i = 0; i < graph.value_count; ++i)
+    message.put_array(open.axes[i], graph.values[i]->rank);
+  for (std::uint32_t i = 0; i < graph.node_count; ++i)
+    message.put_array(open.attributes[i], graph.nodes[i]->attribute_count);
+}
+
+ReceivedOpenShapes::ReceivedOpenShapes(Message& message, const TandemGraph& graph)
+    : abi(message.get<TandemOpenShapes>()),
+      dimensions_(abi.dimension_count),
+      axes_(graph.value_count),
+      attributes_(graph.node_count) {
+  for (auto& dimension : dimensions_) dimension = message.get_array<TandemOpenDimension>().data();
+  for (auto& row : axes_) row = message.get_array<std::uint32_t>().data();
+  for (auto& row : attributes_) row = message.get_array<std::uint32_t>().data();
+  abi.dimensions = dimensions_.data();
+  abi.axes = axes_.data();
+  abi.attributes = attributes_.data();
 }
 
 template <class T, class Link>

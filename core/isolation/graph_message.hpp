@@ -11,6 +11,7 @@
 namespace tandem::isolation {
 
 void put_graph(Message& message, const TandemGraph& graph);
+void put_open_shapes(Message& message, const TandemGraph& graph, const TandemOpenShapes& open);
 
 std::size_t bytes_of(const TandemValue& value);
 
@@ -27,6 +28,21 @@ class ReceivedGraph {
   const T* const* get_table(Message& message, std::uint32_t count, const Link& link);
 
   std::vector<std::shared_ptr<void>> tables_;
+};
+
+/// Points into the message too.
+class ReceivedOpenShapes {
+ public:
+  ReceivedOpenShapes(Message& message, const TandemGraph& graph);
+  ReceivedOpenShapes(const ReceivedOpenShapes&) = delete;
+  ReceivedOpenShapes& operator=(const ReceivedOpenShapes&) = delete;
+
+  TandemOpenShapes abi;
+
+ private:
+  std::vector<const TandemOpenDimension*> dimensions_;
+  std::vector<const std::uint32_t*> axes_;
+  std::vector<const std::uint32_t*> attributes_;
 };
 
 }  // namespace tandem::isolation

@@ -122,6 +122,15 @@ const void* get_extension(const char* name) {
           }
         });
       }};
+  static const TandemShapesApi shapes{
+      sizeof(TandemShapesApi), 0,
+      [](TandemDevice* device, const TandemGraph* graph, const TandemOpenShapes* open,
+         TandemProgram** program,
+         TandemText* error) { return make_remote(program, error, remote(device), *graph, open); },
+      [](TandemInstance* instance, const TandemGraph* graph, TandemText* error) {
+        return guarded(error, [&] { remote(instance).reshape(*graph); });
+      }};
+  if (std::string_view(name) == TANDEM_EXTENSION_SHAPES) return &shapes;
   if (std::string_view(name) == TANDEM_EXTENSION_PINNED_MEMORY) return &pinned_memory;
   if (std::string_view(name) == TANDEM_EXTENSION_PROFILE) return &profile;
   return nullptr;

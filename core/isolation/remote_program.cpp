@@ -1,5 +1,6 @@
 #include "isolation/remote_program.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/elements.hpp"
@@ -8,9 +9,10 @@
 namespace tandem::isolation {
 namespace {
 
-Message compilation(TandemDevice* device, const TandemGraph& graph) {
-  Message request = Message::of(Call::kCompile, device);
+Message compilation(TandemDevice* device, const TandemGraph& graph, const TandemOpenShapes* open) {
+  Message request = Message::of(open != nullptr ? Call::kCompileOpen : Call::kCompile, device);
   put_graph(request, graph);
+  if (open != nullptr) put_open_shapes(request, graph, *open);
   return request;
 }
 
@@ -26,31 +28,50 @@ RemoteQueue& queue_of(const TandemArguments& arguments) {
 
 }  // namespace
 
-RemoteProgram::RemoteProgram(RemoteDevice& device, const TandemGraph& graph)
-    : has_host_memory_(device.has_host_memory()),
-      device_(device.revived()),
-      program_(device_->process, compilation(device_->handle, graph), Call::kDestroyProgram,
-               {&graph}) {
+StagingLayout::StagingLayout(const TandemGraph& graph) {
   for (const std::span values :
        {std::span(graph.inputs, graph.input_count), std::span(graph.outputs, graph.output_count)}) {
     for (const std::uint32_t value : values) {
-      const std::size_t bytes = bytes_of(*graph.values[value]);
-      arguments_.push_back({staging_bytes_, bytes});
-      staging_bytes_ += (bytes + kAlignment - 1) / kAlignment * kAlignment;
+      arguments.push_back({bytes, bytes_of(*graph.values[value])});
+      bytes += (arguments.back().bytes + kAlignment - 1) / kAlignment * kAlignment;
     }
   }
 }
 
+RemoteProgram::RemoteProgram(RemoteDevice& device, const TandemGraph& graph,
+                             const TandemOpenShapes* open)
+    : has_host_memory_(device.has_host_memory()),
+      device_(device.revived()),
+      program_(device_->process, compilation(device_->handle, graph, open), Call::kDestroyProgram,
+               {&graph}),
+      first_layout_(graph) {}
+
 RemoteInstance::RemoteInstance(const RemoteProgram& program)
     : program_(program),
+      layout_(program.first_layout_),
       instance_(program.program_.process,
                 Message::of(Call::kCreateInstance, program.program_.handle),
                 Call::kDestroyInstance) {
   if (!program.has_host_memory_) return;
-  // Its pages cost nothing until they are used.
-  staging_ = instance_.process->share(program.staging_bytes_);
+  grow_staging();
   own_queue_.emplace(instance_.process, Message::of(Call::kCreateQueue, program.device_->handle),
                      Call::kDestroyQueue);
+}
+
+void RemoteInstance::grow_staging() {
+  if (layout_.bytes <= staging_bytes_) return;
+  // Its pages cost nothing until they are used.
+  const std::size_t bytes = std::max(layout_.bytes, 2 * staging_bytes_);
+  staging_ = instance_.process->share(bytes);
+  staging_bytes_ = bytes;
+}
+
+void RemoteInstance::reshape(const TandemGraph& graph) {
+  Message request = Message::of(Call::kReshape, instance_.handle);
+  put_graph(request, graph);
+  instance_.process->call(request, {&graph});
+  layout_ = StagingLayout(graph);
+  if (program_.has_host_memory_) grow_staging();
 }
 
 Message RemoteInstance::command(Call call, TandemQueue* queue, const TandemArguments& arguments,
@@ -76,7 +97,7 @@ Message RemoteInstance::run_on_host_memory(Call call, const TandemArguments& arg
   std::vector<void*> there(here.size());
   std::vector<std::size_t> staged_outputs;
   for (std::size_t i = 0; i < here.size(); ++i) {
-    const auto [offset, bytes] = program_.arguments_[i];
+    const auto [offset, bytes] = layout_.arguments[i];
     there[i] = process.address_in_child(here[i], bytes);
     if (there[i] != nullptr) continue;
     there[i] = process.address_in_child(staging_.get() + offset, bytes);
@@ -91,7 +112,7 @@ Message RemoteInstance::run_on_host_memory(Call call, const TandemArguments& arg
   if (queue != nullptr) request.put(Call::kFinish, queue);
   Message results = process.call(request);
   for (const std::size_t i : staged_outputs) {
-    const auto [offset, bytes] = program_.arguments_[i];
+    const auto [offset, bytes] = layout_.arguments[i];
     std::memcpy(here[i], staging_.get() + offset, bytes);
   }
   return results;

@@ -75,6 +75,7 @@ Schedule schedule(const graph::Graph& graph, const std::vector<Choice>& choices)
   for (auto& [id, crossing] : result.crossings) {
     crossing.type = graph.values[id].type;
     crossing.bytes = graph.values[id].bytes();
+    crossing.dims = graph.values[id].dims();
     crossing.channels_last = can_be_channels_last(result, crossing, graph.values[id]);
     for (Residence& residence : crossing.residences) {
       residence.route = choose_route(result, crossing, residence);

@@ -33,7 +33,8 @@ struct Residence {
 /// A value that enters or leaves a partition.
 struct Crossing {
   DataType type = DataType::kFloat32;
-  std::size_t bytes = 0;
+  std::size_t bytes = 0;  ///< At the graph's sample sizes.
+  graph::Dims dims;
   bool channels_last = false;
   std::size_t producer = kNone;  ///< kNone for the caller.
   std::vector<std::size_t> readers;
@@ -46,7 +47,7 @@ struct Crossing {
   std::size_t residence_on(const DevicePtr& device) const;
 };
 
-/// A block of memory that values use one after another.
+/// A block of memory that values use one after another. Which values do is the same for all shapes.
 struct Slot {
   DevicePtr device;  ///< Null for host memory.
   std::size_t bytes = 0;

@@ -121,7 +121,7 @@ class Placer {
         wishes_[id] = {device, fmt::format("beside '{}'", graph_.nodes[neighbour].name)};
     };
     for (NodeId id = 0; id < choices_.size(); ++id) {
-      if (!choices_[id].device && !plan.devices[id])
+      if (plan.reports_gaps && !choices_[id].device && !plan.devices[id])
         choices_[id].warnings.push_back(plan.reason + " does not name it");
       for (const graph::ValueId input : graph_.nodes[id].inputs) {
         if (input != graph::kNoValue) join_neighbour(id, uses_.producer[input]);

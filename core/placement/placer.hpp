@@ -21,8 +21,9 @@ using partition::DevicePtr;
 struct Preference {
   std::vector<DevicePtr> devices;  ///< One for each node, or none. Null leaves a node open.
   std::string reason;
-  /// A saved plan comes before hints, and a layer that it cannot place is reported.
+  /// A saved plan comes before hints, and a layer that it cannot place goes beside a neighbour.
   bool is_saved = false;
+  bool reports_gaps = true;  ///< Layers that such a plan does not name.
 };
 
 /// Throws unless the device exists and the config's list allows it. `setting` is who names it.

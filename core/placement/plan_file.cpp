@@ -63,8 +63,8 @@ std::size_t count_strangers(const backends::TomlFile& file, const toml::table& l
   return strangers.size();
 }
 
-void add_placement(const backends::TomlFile& file, const toml::node& item,
-                   const graph::Graph& graph, SavedPlan& plan) {
+DeviceNames read_placement(const backends::TomlFile& file, const toml::node& item,
+                           const graph::Graph& graph, bool is_own, SavedPlan& plan) {
   const toml::table& layers = file.table(item, "a placement");
   const std::vector<std::string> names = distinct_names(graph.nodes);
   KnownNames known(names.begin(), names.end());
@@ -72,7 +72,7 @@ void add_placement(const backends::TomlFile& file, const toml::node& item,
   for (const graph::Node& node : graph.nodes) {
     known.insert(node.merged_names.begin(), node.merged_names.end());
   }
-  const std::size_t strangers = count_strangers(file, layers, known);
+  const std::size_t strangers = is_own ? 0 : count_strangers(file, layers, known);
 
   std::map<std::string_view, std::string> device_of;
   for (const auto& [name, device] : layers) {
@@ -85,7 +85,7 @@ void add_placement(const backends::TomlFile& file, const toml::node& item,
     for (const std::string_view layer : lineage_of(name)) device_of.try_emplace(layer, device);
   }
 
-  DeviceNames& devices = plan.placements.emplace_back(names.size());
+  DeviceNames devices(names.size());
   for (std::size_t id = 0; id < names.size(); ++id) {
     const auto follow = [&](const std::string& name) {
       const auto entry = device_of.find(name);
@@ -99,16 +99,17 @@ void add_placement(const backends::TomlFile& file, const toml::node& item,
   for (const auto& [name, device] : unused) plan.lapsed.emplace(name);
 
   const std::size_t unnamed = std::ranges::count(devices, "");
-  if (2 * unnamed > devices.size() && (strangers != 0 || layers.empty())) {
+  if (!is_own && 2 * unnamed > devices.size() && (strangers != 0 || layers.empty())) {
     file.reject(item, fmt::format("the plan is for another model: it lacks layer '{}', and {} of "
                                   "this one's {} in all",
                                   names[std::ranges::find(devices, "") - devices.begin()], unnamed,
                                   devices.size()));
   }
+  return devices;
 }
 
 const toml::array& placements_in(const backends::TomlFile& file, const std::string& name) {
-  file.allow_keys(file.root(), {"version", "candidates", "placements"});
+  file.allow_keys(file.root(), {"version", "candidates", "placements", "small_inputs"});
   const toml::array& placements = file.list_at(file.root(), "placements");
   if (placements.empty()) fail("{}: has no [[placements]], so it is no plan", name);
   return placements;
@@ -124,6 +125,25 @@ Plan::Candidate read_candidate(const backends::TomlFile& file, const toml::node&
     if (key == "measured_ms") candidate.measured_ms = file.amount(value, "a time");
   }
   return candidate;
+}
+
+SavedPlan read_plan(const std::string& name, std::string_view text, const graph::Graph& graph,
+                    bool is_own) {
+  const backends::TomlFile file(name, text, kFormatVersion);
+  SavedPlan plan;
+  for (const toml::node& item : placements_in(file, name))
+    plan.placements.push_back(read_placement(file, item, graph, is_own, plan));
+  for (const toml::node& item : file.list_at(file.root(), "candidates")) {
+    plan.candidates.push_back(read_candidate(file, item));
+  }
+  if (const toml::node* item = file.root().get("small_inputs")) {
+    const toml::table& small = file.table(*item, "'small_inputs'");
+    file.allow_keys(small, {"max_elements", "placement"});
+    if (small.size() != 2) file.reject(*item, "'small_inputs' needs max_elements and a placement");
+    plan.small_inputs = {file.count(*small.get("max_elements"), "'max_elements'"),
+                         read_placement(file, *small.get("placement"), graph, is_own, plan)};
+  }
+  return plan;
 }
 
 }  // namespace
@@ -148,17 +168,23 @@ std::string plan_text(const Plan& plan) {
       text += fmt::format("{} = {}\n", toml_string(names[id]), toml_string(device));
     }
   }
+  if (const auto& small = plan.small_inputs) {
+    text += fmt::format(
+        "\n# For requests whose inputs have at most this many elements in all.\n[small_inputs]\n"
+        "max_elements = {}\n\n[small_inputs.placement]\n",
+        small->max_elements);
+    for (std::size_t id = 0; id < names.size(); ++id)
+      text += fmt::format("{} = {}\n", toml_string(names[id]), toml_string(small->devices.at(id)));
+  }
   return text;
 }
 
 SavedPlan parse_plan(const std::string& name, std::string_view text, const graph::Graph& graph) {
-  const backends::TomlFile file(name, text, kFormatVersion);
-  SavedPlan plan;
-  for (const toml::node& item : placements_in(file, name)) add_placement(file, item, graph, plan);
-  for (const toml::node& item : file.list_at(file.root(), "candidates")) {
-    plan.candidates.push_back(read_candidate(file, item));
-  }
-  return plan;
+  return read_plan(name, text, graph, false);
+}
+
+SavedPlan carry_plan(const std::string& name, std::string_view text, const graph::Graph& graph) {
+  return read_plan(name, text, graph, true);
 }
 
 std::set<std::string> check_plan(const std::string& name, std::string_view text,

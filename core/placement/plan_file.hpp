@@ -16,6 +16,7 @@ using DeviceNames = std::vector<std::string>;
 
 struct SavedPlan {
   std::vector<DeviceNames> placements;
+  std::optional<Plan::SmallInputs> small_inputs;
   std::vector<Plan::Candidate> candidates;
   /// Layers that the plan places, but which are gone or now run within another.
   std::set<std::string> lapsed;
@@ -26,8 +27,11 @@ std::string plan_text(const Plan& plan);
 /// Throws, naming a layer, if the plan is for another model. `name` is for messages.
 SavedPlan parse_plan(const std::string& name, std::string_view text, const graph::Graph& graph);
 
-/// The same checks, as far as a model file's layers allow them while there is no graph. Gives the
-/// devices that the plan names.
+/// For a plan that is known to be this model's, however few layers the graph shares with it.
+SavedPlan carry_plan(const std::string& name, std::string_view text, const graph::Graph& graph);
+
+/// The checks of parse_plan, as far as a model file's layers allow them while there is no graph.
+/// Gives the devices that the plan names.
 std::set<std::string> check_plan(const std::string& name, std::string_view text,
                                  const std::vector<std::string>& layers);
 

@@ -9,6 +9,7 @@
 #include "base/cancellation.hpp"
 #include "base/clock.hpp"
 #include "base/digest.hpp"
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "placement/plan_file.hpp"
@@ -44,15 +45,17 @@ std::string device_list(const std::vector<partition::Choice>& choices) {
 
 class Planner {
  public:
-  Planner(const graph::Graph& graph, const Config& config, backends::Registry& registry)
+  Planner(const graph::Graph& graph, const Config& config, const Precedent& precedent,
+          backends::Registry& registry)
       : graph_(graph),
         config_(config),
+        precedent_(precedent),
         registry_(registry),
-        cache_folder_(registry.cache_folder().empty() ? "" : registry.cache_folder() / ".planner"),
+        cache_folder_(planner_cache_folder(registry)),
         signatures_(layer_signatures(graph)) {}
 
-  Decision decide(std::string_view saved_plan) {
-    if (config_.plan_file) return follow_file(config_.plan_file->string(), saved_plan);
+  Decision decide() {
+    if (config_.plan_file) return follow_file(config_.plan_file->string());
     listed_ = placement::place(graph_, config_, registry_);
     survey();
     // Whoever lists the reference before a real device is not asking for speed.
@@ -62,10 +65,14 @@ class Planner {
     }
     const Units units(graph_, listed_, costs_, eligible_);
     if (!units.has_a_choice()) return without_measuring(listed_);
+    if (precedent_.earlier != nullptr) {
+      return follow(carry_plan("the model's plan", plan_text(*precedent_.earlier), graph_),
+                    {{}, planned_reason(), true, false});
+    }
     if (const auto cached = cached_plan()) return follow(*cached, {{}, planned_reason(), false});
     Decision decision = search(units);
     // The runs may have failed for a passing reason, so the next load tries them again.
-    if (filler_ <= kLastFiller) {
+    if (precedent_.may_measure && filler_ <= kLastFiller) {
       backends::store_cached(cache_folder_, cache_key(), plan_text(decision.plan));
     }
     return decision;
@@ -181,7 +188,11 @@ class Planner {
     return conclude(realise({std::move(choices)}), {{description, predicted}});
   }
 
-  Decision follow_file(const std::string& file, std::string_view text) {
+  Decision follow_file(const std::string& file) {
+    const std::string_view text = precedent_.saved_plan;
+    // The model's first graph has shown that the plan is its own, and reported the gaps.
+    if (precedent_.earlier != nullptr)
+      return follow(carry_plan(file, text, graph_), {{}, "the saved plan", true, false});
     constexpr std::size_t kMostListed = 10;
     const SavedPlan saved = parse_plan(file, text, graph_);
     if (!saved.lapsed.empty()) {
@@ -198,22 +209,41 @@ class Planner {
 
   Decision follow(const SavedPlan& saved, Preference preference) {
     const backends::AbiGraph abi(graph_);
-    std::vector<std::vector<partition::Choice>> all_choices;
-    for (const DeviceNames& names : saved.placements) {
+    const auto choices_for = [&](const DeviceNames& names) {
       preference.devices.clear();
       for (const std::string& name : names)
         preference.devices.push_back(name.empty() ? nullptr : registry_.find(name));
-      all_choices.push_back(placement::place(graph_, config_, registry_, preference));
-      for (const partition::Choice& choice : all_choices.back()) add_costs(choice.device, abi);
+      auto choices = placement::place(graph_, config_, registry_, preference);
+      for (const partition::Choice& choice : choices) add_costs(choice.device, abi);
+      return choices;
+    };
+    std::vector<std::vector<partition::Choice>> all_choices;
+    all_choices.reserve(saved.placements.size());
+    for (const DeviceNames& names : saved.placements) all_choices.push_back(choices_for(names));
+    if (!saved.small_inputs) return conclude(realise(std::move(all_choices)), saved.candidates);
+
+    std::vector<partition::Choice> small = choices_for(saved.small_inputs->devices);
+    if (!graph_.symbols) {
+      // A graph of one shape needs only one of the two.
+      std::size_t elements = 0;
+      for (const graph::Port& port : graph_.callers_inputs())
+        elements += element_count(graph_.values[port.value].shape);
+      if (elements <= saved.small_inputs->max_elements) all_choices = {std::move(small)};
+      return conclude(realise(std::move(all_choices)), saved.candidates);
     }
-    return conclude(realise(std::move(all_choices)), saved.candidates);
+    Decision decision = conclude(realise(std::move(all_choices)), saved.candidates);
+    decision.plan.small_inputs = {saved.small_inputs->max_elements};
+    for (const partition::Choice& choice : small)
+      decision.plan.small_inputs->devices.push_back(choice.device->name());
+    decision.small_inputs = std::move(realise({std::move(small)})[0]);
+    return decision;
   }
 
   // ---- Measuring ----
 
   bool may_measure() {
     throw_if_cancelled();
-    if (filler_ > kLastFiller) return false;
+    if (!precedent_.may_measure || filler_ > kLastFiller) return false;
     if (now_ns() < deadline_) return true;
     if (!std::exchange(ran_out_of_time_, true)) {
       log_warning(
@@ -278,13 +308,8 @@ class Planner {
 
   Executors compile(Candidate& candidate) const {
     Executors executors;
-    for (Placement& placement : candidate.placements) {
-      if (!placement.executor) {
-        placement.executor =
-            std::make_shared<execute::Executor>(graph_, placement.schedule, registry_.threads());
-      }
-      executors.push_back(placement.executor);
-    }
+    for (Placement& placement : candidate.placements)
+      executors.push_back(placement.compiled(graph_, registry_));
     return executors;
   }
 
@@ -427,6 +452,7 @@ class Planner {
 
   const graph::Graph& graph_;
   const Config& config_;
+  const Precedent& precedent_;
   backends::Registry& registry_;
   const std::filesystem::path cache_folder_;
   const std::vector<std::string> signatures_;
@@ -440,10 +466,21 @@ class Planner {
 
 }  // namespace
 
-Decision decide(const graph::Graph& graph, const Config& config, std::string_view saved_plan,
+const std::shared_ptr<execute::Executor>& Placement::compiled(const graph::Graph& graph,
+                                                              backends::Registry& registry) {
+  if (!executor)
+    executor = std::make_shared<execute::Executor>(graph, schedule, registry.threads());
+  return executor;
+}
+
+Decision decide(const graph::Graph& graph, const Config& config, const Precedent& precedent,
                 backends::Registry& registry) {
   throw_if_cancelled();
-  return Planner(graph, config, registry).decide(saved_plan);
+  return Planner(graph, config, precedent, registry).decide();
+}
+
+std::filesystem::path planner_cache_folder(const backends::Registry& registry) {
+  return registry.cache_folder().empty() ? "" : registry.cache_folder() / ".planner";
 }
 
 }  // namespace tandem::placement

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -19,16 +20,31 @@ struct Placement {
   std::vector<partition::Choice> choices;
   partition::Schedule schedule;
   std::shared_ptr<execute::Executor> executor;  ///< If measuring has compiled it already.
+
+  const std::shared_ptr<execute::Executor>& compiled(const graph::Graph& graph,
+                                                     backends::Registry& registry);
 };
 
 struct Decision {
   Plan plan;
   std::vector<Placement> placements;  ///< The plan's own, then its replicas.
+  std::optional<Placement> small_inputs;
 };
 
-/// `saved_plan` is the content of the config's plan file, if it has one.
-Decision decide(const graph::Graph& graph, const Config& config, std::string_view saved_plan,
+/// What is settled before a graph is planned.
+struct Precedent {
+  std::string_view saved_plan;  ///< The content of the config's plan file, if it has one.
+  /// The plan for another graph of the same model. It is followed by the layers' names.
+  const Plan* earlier = nullptr;
+  /// Or else a choice goes by the cached costs and the plugins' estimates.
+  bool may_measure = true;
+};
+
+Decision decide(const graph::Graph& graph, const Config& config, const Precedent& precedent,
                 backends::Registry& registry);
+
+/// Empty if there is no cache.
+std::filesystem::path planner_cache_folder(const backends::Registry& registry);
 
 /// Calls `place_and_compile` again each time that a device declines layers which it had accepted.
 template <class Function>

@@ -26,13 +26,16 @@ void tile(std::span<const std::byte> element, std::span<std::byte> bytes) {
 /// Inputs and outputs for one request.
 class Trial {
  public:
-  Trial(execute::Executor& executor, int filler) : executor_(executor) {
+  Trial(execute::Executor& executor, int filler, const graph::Sizes* sizes = nullptr)
+      : executor_(executor), sizes_(sizes) {
     Tensor number(DataType::kInt32, {});
     number.values<std::int32_t>()[0] = filler;
     for (const auto& [id, crossing] : executor.schedule().crossings) {
       if (!crossing.is_callers) continue;
       const Tensor element = number.converted(crossing.type);
-      const Shape shape{static_cast<std::int64_t>(crossing.bytes / element.bytes().size())};
+      Shape shape = crossing.dims.sample();
+      for (std::size_t i = 0; sizes != nullptr && i < shape.size(); ++i)
+        shape[i] = (*sizes)[crossing.dims[i]];
       const std::span bytes =
           tensors_.emplace_back(executor.create_tensor(id, crossing.type, shape)).bytes();
       tile(element.bytes(), bytes);
@@ -42,11 +45,12 @@ class Trial {
 
   void run(execute::Timeline* timeline = nullptr) const {
     throw_if_cancelled();
-    executor_.run(bindings_, timeline);
+    executor_.run(bindings_, sizes_, timeline);
   }
 
  private:
   execute::Executor& executor_;
+  const graph::Sizes* sizes_;
   std::vector<Tensor> tensors_;
   std::vector<execute::Binding> bindings_;
 };
@@ -149,8 +153,8 @@ StepsByDevice time_steps(execute::Executor& executor, int filler) {
   return steps;
 }
 
-double time_latency(execute::Executor& executor, int filler) {
-  const Trial trial(executor, filler);
+double time_latency(execute::Executor& executor, int filler, const graph::Sizes* sizes) {
+  const Trial trial(executor, filler, sizes);
   std::vector<double> samples;
   repeat_for(kBurstNs, [&] { samples.push_back(time_ns([&] { trial.run(); })); });
   return median(samples);

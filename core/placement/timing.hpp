@@ -18,8 +18,8 @@ using StepsByDevice = std::map<partition::DevicePtr, std::vector<backends::StepT
 /// plugin left out of its steps is in one that takes no time.
 StepsByDevice time_steps(execute::Executor& executor, int filler);
 
-/// The median of a short burst of runs.
-double time_latency(execute::Executor& executor, int filler);
+/// The median of a short burst of runs. `sizes` is as for Executor::run.
+double time_latency(execute::Executor& executor, int filler, const graph::Sizes* sizes = nullptr);
 
 /// The time between finished requests, with all of these kept busy at once.
 double time_period(const Executors& executors, int filler);

@@ -1,11 +1,14 @@
-// Plans and compiles the graphs of one model, and remembers the devices that it has given up.
+// Plans and compiles the graphs of one model. It remembers the model's plan, which later graphs
+// follow, and the devices that it has given up.
 #pragma once
 
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <vector>
 
+#include "graph/sizes.hpp"
 #include "placement/planner.hpp"
 #include "runtime/internals.hpp"
 
@@ -14,34 +17,51 @@ namespace tandem {
 /// A plan, with an executor for each of its placements.
 struct Deployment {
   std::shared_ptr<const Plan> plan;
+  std::shared_ptr<const graph::SizeProgram> size_program;
   std::vector<std::shared_ptr<execute::Executor>> executors;
+  std::shared_ptr<execute::Executor> for_small_inputs;  ///< Null unless the plan has that.
   std::vector<std::size_t> replica_of_worker;
+  bool compiles_for_each_shape = false;
 
   std::uint64_t bytes_copied() const;
 };
 
+/// Only loading may take the time to measure.
+enum class Occasion { kLoading, kRunning };
+
 class Compiler {
  public:
-  /// Reads the plan file now, so that shapes which come later do not depend on it.
-  explicit Compiler(std::shared_ptr<Internals::RuntimeState> runtime);
+  /// Reads the plan file now, so that shapes which come later do not depend on it. `source` is null
+  /// if the model has only one graph.
+  Compiler(std::shared_ptr<Internals::RuntimeState> runtime,
+           std::shared_ptr<const graph::Source> source);
 
   const Config& config() const;
   const std::string& saved_plan() const { return saved_plan_; }
-  /// Takes an optimised graph. With `failure`, it leaves that device out, from now on. A device is
-  /// given up only if the graph can run without it.
-  Deployment deploy(const graph::Graph& graph, std::optional<backends::DeviceFailure> failure = {});
+  /// These take an optimised graph. This is the plan that `deploy` would follow at loading.
+  Plan plan(const graph::Graph& graph) const;
+  /// With `failure`, it leaves that device out, from now on. A device is given up only if the graph
+  /// can run without it.
+  Deployment deploy(const graph::Graph& graph, Occasion occasion,
+                    std::optional<backends::DeviceFailure> failure = {});
   std::vector<Model::Fallback> fallbacks() const;
 
  private:
-  Deployment deploy_without(const graph::Graph& graph,
-                            const std::vector<Model::Fallback>& lost) const;
-  Deployment deploy_with(const graph::Graph& graph, const Config& config) const;
-  void give_up(const std::vector<Model::Fallback>& lost);
+  Config config_without(const std::vector<Model::Fallback>& lost) const;
+  placement::Decision decide(const graph::Graph& graph, const Config& config, Occasion occasion,
+                             const Plan* earlier) const;
+  Deployment compile(const graph::Graph& graph, placement::Decision decision) const;
+  /// Takes note of a deployment that works without the `lost` devices, and logs what is news.
+  void accept(const Deployment& deployment, const std::vector<Model::Fallback>& lost);
+  void log_once(void (*log)(std::string_view), const std::string& message);
 
   std::shared_ptr<Internals::RuntimeState> runtime_;
+  std::shared_ptr<const graph::Source> source_;
   std::string saved_plan_;
   mutable std::mutex mutex_;
   std::vector<Model::Fallback> given_up_;
+  std::shared_ptr<const Plan> model_plan_;  ///< The first one without the devices given up.
+  std::set<std::string> logged_;
 };
 
 }  // namespace tandem

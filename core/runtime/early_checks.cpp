@@ -1,11 +1,8 @@
 #include "runtime/early_checks.hpp"
 
-#include <algorithm>
-
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "graph/patterns.hpp"
-#include "passes/passes.hpp"
 #include "placement/layer_names.hpp"
 #include "placement/placer.hpp"
 #include "placement/plan_file.hpp"
@@ -13,35 +10,12 @@
 namespace tandem {
 namespace {
 
-/// An optimised graph for made-up sizes, if the model takes any of them.
-std::optional<graph::Graph> sample_graph(const graph::Source& source) {
-  if (std::ranges::count(source.decides_a_shape, true) != 0) return std::nullopt;
-  for (const std::int64_t size : {32, 224}) {
-    std::vector<graph::GivenInput> given;
-    for (const TensorInfo& input : source.inputs) {
-      Shape& shape = given.emplace_back(graph::GivenInput{input.shape}).shape;
-      std::ranges::replace(shape, graph::kOpen, size);
-    }
-    try {
-      graph::Graph graph = source.build(given);
-      passes::optimise(graph);
-      return graph;
-    } catch (const Error& error) {
-      log_debug(fmt::format("the model does not take the size {}: {}", size, error.what()));
-    }
-  }
-  return std::nullopt;
-}
-
 void check_pattern(const graph::Source& source, const std::string& pattern,
                    const std::string& setting) {
   if (placement::matches_a_name(pattern, source.layer_names)) return;
   // Only a graph shows which steps the layers become. An empty one matches nothing.
-  const std::optional<graph::Graph> sample =
-      placement::could_match_a_step(pattern, source.layer_names) ? sample_graph(source)
-                                                                 : graph::Graph();
-  if (sample) {
-    graph::match_layers(*sample, pattern, setting, false);
+  if (!placement::could_match_a_step(pattern, source.layer_names)) {
+    graph::match_layers(graph::Graph(), pattern, setting, false);
   } else {
     log_warning(setting +
                 " matches no layer of the file; a request fails unless it matches one of the steps "

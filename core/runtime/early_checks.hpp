@@ -1,4 +1,4 @@
-// Checks of the settings for a model that has no graph until a request brings its shapes.
+// Checks of the settings for a model that has no graph until a request brings a value or a shape.
 #pragma once
 
 #include <string_view>

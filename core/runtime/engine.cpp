@@ -52,6 +52,22 @@ Engine::Ports describe(const graph::Graph& graph, const std::vector<graph::Port>
   return described;
 }
 
+std::vector<double> work_of_layers(const graph::Graph& graph) {
+  std::vector<double> work;
+  work.reserve(graph.nodes.size());
+  for (const graph::Node& node : graph.nodes) work.push_back(estimate_work(graph, node));
+  return work;
+}
+
+/// A fallback may have left fewer replicas.
+execute::Executor& executor_for(const Engine::Sizing& sizing, std::size_t replica) {
+  const Deployment& deployment = *sizing.deployment;
+  if (deployment.for_small_inputs &&
+      sizing.input_elements <= deployment.plan->small_inputs->max_elements)
+    return *deployment.for_small_inputs;
+  return *deployment.executors[replica % deployment.executors.size()];
+}
+
 }  // namespace
 
 void check_tensors(std::span<const Tensor> given, const std::vector<TensorInfo>& expected,
@@ -67,25 +83,22 @@ void check_tensors(std::span<const Tensor> given, const std::vector<TensorInfo>&
   }
 }
 
-Engine::Engine(graph::Graph graph, std::shared_ptr<Compiler> compiler)
+Engine::Engine(graph::Graph graph, std::shared_ptr<Compiler> compiler, Occasion occasion)
     : compiler_(std::move(compiler)),
-      inputs_(describe(graph, graph.inputs)),
+      layer_work_(work_of_layers(graph)),
+      inputs_(describe(graph, graph.callers_inputs())),
       outputs_(describe(graph, graph.outputs)) {
-  for (const graph::Node& node : graph.nodes) layer_work_.push_back(estimate_work(graph, node));
-  adopt(compiler_->deploy(graph));
+  for (const graph::Port& port : std::span(graph.inputs).subspan(inputs_.values.size()))
+    hidden_inputs_.push_back(port.value);
+  adopt(compiler_->deploy(graph, occasion));
   find_homes(graph);
-  const Config& config = compiler_->config();
-  if (config.fallback) graph_ = std::move(graph);
-  const std::size_t workers = deployment_->replica_of_worker.size();
-  // Twice the workers, so that none finds the queue empty while the caller prepares a request.
-  max_in_flight_ = config.max_in_flight != 0 ? config.max_in_flight : 2 * workers;
-  dispatcher_.emplace(workers, max_in_flight_);
+  if (graph.symbols || compiler_->config().fallback) graph_ = std::move(graph);
 }
 
 void Engine::find_homes(const graph::Graph& graph) {
   std::vector<std::size_t> home_of(graph.values.size(), partition::kNone);
   std::size_t homes = 0;
-  for (const graph::ValueId id : inputs_.values) home_of[id] = homes++;
+  for (const graph::Port& port : graph.inputs) home_of[port.value] = homes++;
   for (const graph::ValueId id : outputs_.values) {
     const auto& constant = graph.values[id].constant;
     if (!constant || home_of[id] != partition::kNone) continue;
@@ -106,6 +119,7 @@ Engine::DeploymentPtr Engine::current() const {
 void Engine::adopt(Deployment deployment) {
   DeploymentPtr other = std::make_shared<const Deployment>(std::move(deployment));
   const std::lock_guard lock(replacing_);
+  last_sizing_.reset();
   copied_offset_ += (deployment_ ? deployment_->bytes_copied() : 0) - other->bytes_copied();
   plans_.push_back(other->plan);
   deployment_.swap(other);
@@ -114,7 +128,7 @@ void Engine::adopt(Deployment deployment) {
 void Engine::fall_back(const DeploymentPtr& failed, const backends::DeviceFailure& failure) {
   // Of the requests that met one failure, the first plans again and the others wait for it.
   const std::lock_guard lock(falling_back_);
-  if (current() == failed) adopt(compiler_->deploy(*graph_, failure));
+  if (current() == failed) adopt(compiler_->deploy(*graph_, Occasion::kRunning, failure));
 }
 
 std::uint64_t Engine::bytes_copied() const {
@@ -122,58 +136,109 @@ std::uint64_t Engine::bytes_copied() const {
   return deployment_->bytes_copied() + copied_offset_;
 }
 
-std::vector<Tensor> Engine::create_tensors(const Ports& ports) const {
+std::size_t Engine::replica_of(std::size_t worker) const {
+  const DeploymentPtr deployment = current();
+  return deployment->replica_of_worker[worker % deployment->replica_of_worker.size()];
+}
+
+Engine::SizingPtr Engine::size_for(std::span<const Tensor> inputs) {
+  std::unique_lock lock(replacing_);
+  const DeploymentPtr deployment = deployment_;
+  SizingPtr last = last_sizing_;
+  lock.unlock();
+  std::optional<graph::Sizes> sizes = deployment->size_program->evaluate(inputs);
+  if (!sizes) return nullptr;
+  if (last && std::ranges::equal(last->sizes.symbols(), sizes->symbols())) return last;
+
+  const auto sizing = std::make_shared<Sizing>(deployment, *std::move(sizes));
+  for (const Tensor& input : inputs) sizing->input_elements += element_count(input.shape());
+  sizing->outputs = outputs_.infos;
+  for (std::size_t i = 0; graph_ && i < sizing->outputs.size(); ++i)
+    sizing->outputs[i].shape = sizing->sizes.shape_of(graph_->values[outputs_.values[i]]);
+  for (const graph::ValueId id : hidden_inputs_) {
+    const graph::Value& value = graph_->values[id];
+    Tensor& content = sizing->hidden_inputs.emplace_back(value.type, sizing->sizes.shape_of(value));
+    sizing->sizes.fill(value, content.bytes());
+  }
+  lock.lock();
+  if (deployment == deployment_) last_sizing_ = sizing;
+  lock.unlock();
+  return sizing;
+}
+
+std::string Engine::why_not(std::span<const Tensor> inputs) const {
+  return current()->size_program->why_not(inputs);
+}
+
+bool Engine::is_quick(const Sizing& sizing) const {
+  if (last_run_ns_ == 0) return false;
+  if (!sizing.has_run && sizing.deployment->compiles_for_each_shape) return false;
+  // The time of attention grows with the square of the length.
+  const double growth = std::max(1.0, static_cast<double>(sizing.input_elements) /
+                                          static_cast<double>(last_run_elements_ + 1));
+  return last_run_ns_ * growth * growth < kQuickRunNs;
+}
+
+std::vector<Tensor> Engine::create_inputs(const std::vector<TensorInfo>& infos) const {
+  return create_tensors(inputs_, infos);
+}
+
+std::vector<Tensor> Engine::create_outputs(const std::vector<TensorInfo>& infos) const {
+  return create_tensors(outputs_, infos);
+}
+
+std::vector<Tensor> Engine::create_tensors(const Ports& ports,
+                                           const std::vector<TensorInfo>& infos) const {
   std::vector<Tensor> tensors;
-  tensors.reserve(ports.infos.size());
-  for (std::size_t i = 0; const TensorInfo& info : ports.infos) {
+  tensors.reserve(infos.size());
+  for (std::size_t i = 0; const TensorInfo& info : infos) {
     tensors.push_back(
         current()->executors[0]->create_tensor(ports.values[i++], info.type, info.shape));
   }
   return tensors;
 }
 
-std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const std::stop_token& stop,
-                                std::size_t replica) {
+std::vector<Tensor> Engine::run(const SizingPtr& sizing, std::span<const Tensor> inputs,
+                                const std::stop_token& stop, std::size_t replica) {
   // Ordinary memory: pinning costs more than one copy saves.
   std::vector<Tensor> results;
-  results.reserve(outputs_.infos.size());
-  for (const TensorInfo& info : outputs_.infos) results.emplace_back(info.type, info.shape);
-  run_with_fallback(inputs, results, stop, replica);
+  results.reserve(sizing->outputs.size());
+  for (const TensorInfo& info : sizing->outputs) results.emplace_back(info.type, info.shape);
+  run_with_fallback(sizing, inputs, results, stop, replica);
   return results;
 }
 
-void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                 const std::stop_token& stop, std::size_t replica) {
-  check_tensors(outputs, outputs_.infos, "output");
-  check_separate(inputs, outputs, outputs_.infos);
-  run_with_fallback(inputs, outputs, stop, replica);
+void Engine::run(const SizingPtr& sizing, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                 const std::stop_token& stop) {
+  check_tensors(outputs, sizing->outputs, "output");
+  check_separate(inputs, outputs, sizing->outputs);
+  run_with_fallback(sizing, inputs, outputs, stop, 0);
 }
 
-void Engine::run_with_fallback(std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                               const std::stop_token& stop, std::size_t replica) {
+void Engine::run_with_fallback(SizingPtr sizing, std::span<const Tensor> inputs,
+                               std::span<Tensor> outputs, const std::stop_token& stop,
+                               std::size_t replica) {
   for (;;) {
-    const DeploymentPtr deployment = current();
     try {
-      // A fallback may have left fewer replicas.
-      return run_on(*deployment->executors[replica % deployment->executors.size()], inputs, outputs,
-                    stop, nullptr);
+      return run_on(executor_for(*sizing, replica), *sizing, inputs, outputs, stop, nullptr);
     } catch (const backends::DeviceFailure& failure) {
-      if (!graph_) throw;
+      if (!compiler_->config().fallback) throw;
       const CancellationScope scope(stop);
-      fall_back(deployment, failure);
+      fall_back(sizing->deployment, failure);
     }
+    sizing = size_for(inputs);
+    if (!sizing) throw execute::ShapeRefused(why_not(inputs));
   }
 }
 
-void Engine::run_on(execute::Executor& executor, std::span<const Tensor> inputs,
-                    std::span<Tensor> outputs, const std::stop_token& stop,
-                    execute::Timeline* timeline) {
+void Engine::run_on(execute::Executor& executor, const Sizing& sizing,
+                    std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                    const std::stop_token& stop, execute::Timeline* timeline) {
   if (stop.stop_requested()) throw Cancelled();
-  check_tensors(inputs, inputs_.infos, "input");
 
   // A value has one home: the caller's tensor if that has its type, and else a converted one.
   std::vector<execute::Binding> homes;
-  homes.reserve(inputs.size() + outputs.size());
+  homes.reserve(inputs.size() + hidden_inputs_.size() + outputs.size());
   std::vector<Tensor> converted;
   const auto add_home = [&](graph::ValueId value, const Tensor& tensor) {
     homes.push_back({value, const_cast<std::byte*>(tensor.bytes().data())});
@@ -184,6 +249,8 @@ void Engine::run_on(execute::Executor& executor, std::span<const Tensor> inputs,
                                     ? inputs[i]
                                     : converted.emplace_back(inputs[i].converted(type)));
   }
+  for (std::size_t i = 0; i < hidden_inputs_.size(); ++i)
+    add_home(hidden_inputs_[i], sizing.hidden_inputs[i]);
   for (const auto& [value, content] : constant_outputs_) add_home(value, content);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (home_of_output_[i] < homes.size()) continue;
@@ -193,41 +260,29 @@ void Engine::run_on(execute::Executor& executor, std::span<const Tensor> inputs,
                                      : converted.emplace_back(type, outputs[i].shape()));
   }
 
-  const bool was_quick = time_ns([&] { executor.run(homes, timeline, stop); }) < kQuickRunNs;
-  if (was_quick != is_quick_) is_quick_ = was_quick;
+  last_run_ns_ = time_ns([&] { executor.run(homes, &sizing.sizes, timeline, stop); });
+  last_run_elements_ = sizing.input_elements;
+  sizing.has_run = true;
 
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const auto* home = static_cast<const std::byte*>(homes[home_of_output_[i]].address);
-    if (home == outputs[i].bytes().data()) continue;
+    if (home == outputs[i].bytes().data() || outputs[i].bytes().empty()) continue;
     const DataType type = outputs_.computed_types[i];
     convert_elements(type, {home, byte_count(type, outputs[i].shape())}, outputs[i].type(),
                      outputs[i].bytes());
   }
 }
 
-std::future<std::vector<Tensor>> Engine::submit(std::vector<Tensor> inputs,
-                                                const std::stop_token& stop) {
-  check_tensors(inputs, inputs_.infos, "input");
-  const auto task = std::make_shared<std::packaged_task<std::vector<Tensor>(std::size_t)>>(
-      [this, stop, inputs = std::move(inputs)](std::size_t worker) mutable {
-        const std::vector<std::size_t> replicas = current()->replica_of_worker;
-        // The future keeps this function alive, and must not keep the inputs.
-        return run(std::exchange(inputs, {}), stop, replicas[worker % replicas.size()]);
-      });
-  auto future = task->get_future();
-  // A stopped task only gives its future the error.
-  if (!dispatcher_->submit([task](std::size_t worker) { (*task)(worker); }, stop)) (*task)(0);
-  return future;
-}
-
-std::vector<StepProfile> Engine::profile(std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                                         std::size_t replica) {
-  check_tensors(outputs, outputs_.infos, "output");
-  check_separate(inputs, outputs, outputs_.infos);
+std::vector<StepProfile> Engine::profile(const SizingPtr& sizing, std::span<const Tensor> inputs,
+                                         std::span<Tensor> outputs, std::size_t replica) {
+  check_tensors(outputs, sizing->outputs, "output");
+  check_separate(inputs, outputs, sizing->outputs);
   execute::Timeline timeline;
-  const DeploymentPtr deployment = current();
-  execute::Executor& executor = *deployment->executors.at(replica);
-  run_on(executor, inputs, outputs, {}, &timeline);
+  execute::Executor& executor = executor_for(*sizing, replica);
+  run_on(executor, *sizing, inputs, outputs, {}, &timeline);
+  const std::vector<double> work = graph_ && graph_->symbols
+                                       ? work_of_layers(graph::fixed_at(*graph_, sizing->sizes))
+                                       : layer_work_;
   std::vector<StepProfile> steps;
   for (std::size_t i = 0; i < timeline.size(); ++i) {
     const partition::Partition& partition = executor.schedule().partitions[i];
@@ -242,8 +297,8 @@ std::vector<StepProfile> Engine::profile(std::span<const Tensor> inputs, std::sp
     for (const backends::StepTime& time : times.steps) {
       StepProfile& step = add(time.method, time.nanoseconds);
       for (const std::uint32_t node : time.nodes) {
-        step.layers.push_back(deployment->plan->layers[partition.nodes[node]].name);
-        step.work += layer_work_[partition.nodes[node]];
+        step.layers.push_back(sizing->deployment->plan->layers[partition.nodes[node]].name);
+        step.work += work[partition.nodes[node]];
       }
     }
     if (times.downloads_ns) {

@@ -1,13 +1,11 @@
-// A model compiled for one set of input shapes.
+// One graph of a model, compiled. An open graph runs at all the sizes that pass its guards.
 #pragma once
 
 #include <atomic>
-#include <future>
 #include <mutex>
 #include <span>
 #include <vector>
 
-#include "execute/dispatcher.hpp"
 #include "runtime/compiler.hpp"
 
 namespace tandem {
@@ -19,7 +17,7 @@ void check_tensors(std::span<const Tensor> given, const std::vector<TensorInfo>&
 class Engine {
  public:
   /// Takes an optimised graph.
-  Engine(graph::Graph graph, std::shared_ptr<Compiler> compiler);
+  Engine(graph::Graph graph, std::shared_ptr<Compiler> compiler, Occasion occasion);
 
   struct Ports {
     std::vector<TensorInfo> infos;
@@ -27,22 +25,42 @@ class Engine {
     std::vector<DataType> computed_types;
   };
 
-  const Ports& inputs() const { return inputs_; }
-  const Ports& outputs() const { return outputs_; }
-  const Plan& plan() const { return *current()->plan; }
-  std::size_t max_in_flight() const { return max_in_flight_; }
-  std::uint64_t bytes_copied() const;
-  /// Whether it has run, and its last run was over in a moment.
-  bool is_quick() const { return is_quick_; }
+  /// All that follows from the shapes of a run's inputs. Runs with the same ones share it.
+  struct Sizing {
+    Sizing(std::shared_ptr<const Deployment> its_deployment, graph::Sizes its_sizes)
+        : deployment(std::move(its_deployment)), sizes(std::move(its_sizes)) {}
 
-  std::vector<Tensor> create_tensors(const Ports& ports) const;
-  std::vector<Tensor> run(std::span<const Tensor> inputs, const std::stop_token& stop,
-                          std::size_t replica = 0);
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const std::stop_token& stop,
-           std::size_t replica = 0);
-  std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs, const std::stop_token& stop);
-  std::vector<StepProfile> profile(std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                                   std::size_t replica);
+    std::shared_ptr<const Deployment> deployment;
+    graph::Sizes sizes;
+    std::size_t input_elements = 0;
+    std::vector<TensorInfo> outputs;
+    std::vector<Tensor> hidden_inputs;
+    mutable std::atomic<bool> has_run = false;
+  };
+  using SizingPtr = std::shared_ptr<const Sizing>;
+
+  const Plan& plan() const { return *current()->plan; }
+  /// How many submitted requests keep its devices busy, and the placement for each of those.
+  std::size_t worker_count() const { return current()->replica_of_worker.size(); }
+  std::size_t replica_of(std::size_t worker) const;
+  std::uint64_t bytes_copied() const;
+
+  /// Null if the graph does not hold for these inputs, whose types must be the model's.
+  SizingPtr size_for(std::span<const Tensor> inputs);
+  std::string why_not(std::span<const Tensor> inputs) const;
+  /// Whether such a run should be over in a moment, judging by the last one.
+  bool is_quick(const Sizing& sizing) const;
+
+  std::vector<Tensor> create_inputs(const std::vector<TensorInfo>& infos) const;
+  std::vector<Tensor> create_outputs(const std::vector<TensorInfo>& infos) const;
+
+  /// These take what `size_for` gave for the inputs. They may throw execute::ShapeRefused.
+  std::vector<Tensor> run(const SizingPtr& sizing, std::span<const Tensor> inputs,
+                          const std::stop_token& stop, std::size_t replica = 0);
+  void run(const SizingPtr& sizing, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+           const std::stop_token& stop);
+  std::vector<StepProfile> profile(const SizingPtr& sizing, std::span<const Tensor> inputs,
+                                   std::span<Tensor> outputs, std::size_t replica);
 
  private:
   using DeploymentPtr = std::shared_ptr<const Deployment>;
@@ -51,28 +69,33 @@ class Engine {
   DeploymentPtr current() const;
   void adopt(Deployment deployment);
   void fall_back(const DeploymentPtr& failed, const backends::DeviceFailure& failure);
-  void run_with_fallback(std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                         const std::stop_token& stop, std::size_t replica);
-  void run_on(execute::Executor& executor, std::span<const Tensor> inputs,
+  std::vector<Tensor> create_tensors(const Ports& ports,
+                                     const std::vector<TensorInfo>& infos) const;
+  void run_with_fallback(SizingPtr sizing, std::span<const Tensor> inputs,
+                         std::span<Tensor> outputs, const std::stop_token& stop,
+                         std::size_t replica);
+  void run_on(execute::Executor& executor, const Sizing& sizing, std::span<const Tensor> inputs,
               std::span<Tensor> outputs, const std::stop_token& stop, execute::Timeline* timeline);
 
   std::shared_ptr<Compiler> compiler_;
-  std::optional<graph::Graph> graph_;  ///< Kept only if a fallback may need it.
-  std::vector<double> layer_work_;
+  std::optional<graph::Graph> graph_;  ///< Kept only if it is open, or a fallback may need it.
+  std::vector<double> layer_work_;     ///< At the graph's sample sizes.
   Ports inputs_;
   Ports outputs_;
+  std::vector<graph::ValueId> hidden_inputs_;
   std::vector<std::pair<graph::ValueId, Tensor>> constant_outputs_;
-  /// Homes are numbered through the inputs, the constant outputs, and then the other outputs.
+  /// Homes are numbered through the caller's inputs, the hidden ones, the constant outputs, and
+  /// then the other outputs.
   std::vector<std::size_t> home_of_output_;
-  std::atomic<bool> is_quick_ = false;
+  std::atomic<double> last_run_ns_ = 0;
+  std::atomic<std::size_t> last_run_elements_ = 0;
   std::mutex falling_back_;
   mutable std::mutex replacing_;
   DeploymentPtr deployment_;
+  SizingPtr last_sizing_;
   std::vector<std::shared_ptr<const Plan>> plans_;  ///< All so far, since callers hold references.
   /// What earlier deployments copied, less what planning did. It may wrap around.
   std::uint64_t copied_offset_ = 0;
-  std::size_t max_in_flight_ = 0;
-  std::optional<execute::Dispatcher> dispatcher_;  ///< Last, so that it drains first.
 };
 
 }  // namespace tandem

@@ -1,75 +1,69 @@
-#include <algorithm>
 #include <tandem/model.hpp>
+#include <utility>
 
-#include "base/cancellation.hpp"
-#include "base/digest.hpp"
+#include "base/log.hpp"
 #include "runtime/state.hpp"
 
 namespace tandem {
 namespace {
 
-constexpr std::size_t kMostOtherShapes = 8;
-
-std::string shapes_key(const graph::Source& source, std::span<const Tensor> given) {
-  std::string key;
-  for (std::size_t i = 0; i < given.size(); ++i) {
-    key += to_string(given[i].shape()) +
-           (source.decides_a_shape[i] ? digest(given[i].bytes()) : "") + ' ';
+/// Calls `body` with an engine and a sizing for the inputs, starting with `match` if it has one.
+/// When a device refuses the shape, it goes on to a variant in which other devices have its layers.
+template <class Body>
+auto on_an_engine(Internals::ModelState& model, std::span<const Tensor> inputs,
+                  const std::stop_token& stop, const Body& body, Variants::Match match = {}) {
+  if (!match.engine) {
+    model.check(inputs);
+    match = model.variants.find_or_make(inputs, stop);
   }
-  return key;
+  for (;;) {
+    try {
+      return body(*match.engine, match.sizing);
+    } catch (const execute::ShapeRefused& refusal) {
+      if (match.is_new) throw;
+      log_debug(refusal.what());
+    }
+    match = model.variants.find_or_make(inputs, stop, match.number);
+  }
 }
 
 }  // namespace
 
+Model::State::State(std::shared_ptr<Internals::RuntimeState> its_runtime, const Network& network)
+    : runtime(std::move(its_runtime)),
+      inputs(network.inputs()),
+      outputs(network.outputs()),
+      is_open(Internals::is_open(network)),
+      source(Internals::source(network)),
+      variants(runtime, source) {}
+
+void Model::State::check(std::span<const Tensor> given) const {
+  runtime->process.require_same_process();
+  check_tensors(given, source ? source->inputs : inputs, "input");
+}
+
 Engine& Model::State::first_engine() const {
   runtime->process.require_same_process();
-  if (!first) reject_open_dimensions(*source);
+  Engine* const first = variants.first();
+  if (first == nullptr) reject_open_dimensions(*source);
   return *first;
 }
 
-std::shared_ptr<Engine> Model::State::compile(graph::Graph graph) const {
-  return std::make_shared<Engine>(runtime->optimise(std::move(graph)), compiler);
+Engine& Model::State::fixed_engine() const {
+  if (is_open) reject_open_dimensions(*source);
+  return first_engine();
 }
 
-std::shared_ptr<Engine> Model::State::known_engine_for(std::span<const Tensor> given) {
-  runtime->process.require_same_process();
-  if (!source) return first;
-  if (first && std::ranges::equal(given, inputs, {}, &Tensor::shape, &TensorInfo::shape))
-    return first;
-
-  check_tensors(given, source->inputs, "input");
-  const std::string key = shapes_key(*source, given);
-  const std::lock_guard lock(looking_up);
-  const auto found = std::ranges::find(others, key, &decltype(others)::value_type::first);
-  if (found == others.end()) return nullptr;
-  others.splice(others.begin(), others, found);
-  return found->second;
+std::size_t Model::State::max_in_flight() const {
+  const std::size_t workers = first_engine().worker_count();
+  // Twice the workers, so that none finds the queue empty while the caller prepares a request.
+  return runtime->config.max_in_flight != 0 ? runtime->config.max_in_flight : 2 * workers;
 }
 
-std::shared_ptr<Engine> Model::State::engine_for(std::span<const Tensor> given,
-                                                 const std::stop_token& stop) {
-  if (auto engine = known_engine_for(given)) return engine;
-
-  // Runs on known shapes go on meanwhile.
-  const std::lock_guard one_at_a_time(compiling);
-  if (auto engine = known_engine_for(given)) return engine;
-  const CancellationScope scope(stop);
-  std::vector<graph::GivenInput> fixed;
-  for (std::size_t i = 0; i < given.size(); ++i) {
-    fixed.push_back({given[i].shape()});
-    if (source->decides_a_shape[i]) fixed.back().value = given[i].converted(given[i].type());
-  }
-  std::shared_ptr<Engine> engine = compile(source->build(fixed));
-
-  std::shared_ptr<Engine> dropped;  // After the unlock, since it waits for its requests.
-  const std::lock_guard lock(looking_up);
-  others.emplace_front(shapes_key(*source, given), engine);
-  if (others.size() > kMostOtherShapes) {
-    dropped = std::move(others.back().second);
-    bytes_copied_by_dropped += dropped->bytes_copied();
-    others.pop_back();
-  }
-  return engine;
+execute::Dispatcher& Model::State::dispatcher() {
+  std::call_once(starting_,
+                 [&] { dispatcher_.emplace(first_engine().worker_count(), max_in_flight()); });
+  return *dispatcher_;
 }
 
 Model::Model(std::shared_ptr<State> state) : state_(abandon_at_exit(std::move(state))) {}
@@ -78,62 +72,78 @@ const std::vector<TensorInfo>& Model::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Model::outputs() const { return state_->outputs; }
 const Plan& Model::plan() const { return state_->first_engine().plan(); }
 
-std::vector<Model::Fallback> Model::fallbacks() const { return state_->compiler->fallbacks(); }
-
-std::uint64_t Model::bytes_copied() const {
-  const std::lock_guard lock(state_->looking_up);
-  std::uint64_t bytes = state_->bytes_copied_by_dropped;
-  if (state_->first) bytes += state_->first->bytes_copied();
-  for (const auto& [key, engine] : state_->others) bytes += engine->bytes_copied();
-  return bytes;
+std::vector<Model::Fallback> Model::fallbacks() const {
+  return state_->variants.compiler().fallbacks();
 }
+
+std::uint64_t Model::bytes_copied() const { return state_->variants.bytes_copied(); }
 
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs,
                                const std::stop_token& stop) const {
-  return state_->engine_for(inputs, stop)->run(inputs, stop);
+  return on_an_engine(*state_, inputs, stop, [&](Engine& engine, const Engine::SizingPtr& sizing) {
+    return engine.run(sizing, inputs, stop);
+  });
 }
 
 void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                 const std::stop_token& stop) const {
-  state_->engine_for(inputs, stop)->run(inputs, outputs, stop);
+  on_an_engine(*state_, inputs, stop, [&](Engine& engine, const Engine::SizingPtr& sizing) {
+    engine.run(sizing, inputs, outputs, stop);
+  });
 }
 
 std::future<std::vector<Tensor>> Model::submit(std::vector<Tensor> inputs,
                                                const std::stop_token& stop) const {
+  state_->check(inputs);
+  Variants::Match match;
   try {
-    const std::shared_ptr<Engine> engine = state_->engine_for(inputs, stop);
-    return engine->submit(std::move(inputs), stop);
+    match = state_->variants.find_or_make(inputs, stop);
   } catch (const Cancelled&) {
     std::promise<std::vector<Tensor>> cancelled;
     cancelled.set_exception(std::current_exception());
     return cancelled.get_future();
   }
+  const auto task = std::make_shared<std::packaged_task<std::vector<Tensor>(std::size_t)>>(
+      [&model = *state_, stop,
+       held = std::pair(std::move(inputs), std::move(match))](std::size_t worker) mutable {
+        // The future keeps this function alive, and must keep neither the inputs nor the engine.
+        auto request = std::exchange(held, {});
+        const auto run_there = [&](Engine& engine, const Engine::SizingPtr& sizing) {
+          return engine.run(sizing, request.first, stop, engine.replica_of(worker));
+        };
+        return on_an_engine(model, request.first, stop, run_there, std::move(request.second));
+      });
+  auto future = task->get_future();
+  // A stopped task only gives its future the error.
+  if (!state_->dispatcher().submit([task](std::size_t worker) { (*task)(worker); }, stop))
+    (*task)(0);
+  return future;
 }
 
 std::vector<Tensor> Model::create_inputs() const {
-  const Engine& engine = state_->first_engine();
-  return engine.create_tensors(engine.inputs());
+  return state_->fixed_engine().create_inputs(state_->inputs);
 }
 
 std::vector<Tensor> Model::create_outputs() const {
-  const Engine& engine = state_->first_engine();
-  return engine.create_tensors(engine.outputs());
+  return state_->fixed_engine().create_outputs(state_->outputs);
 }
 
 Model Internals::model(std::shared_ptr<Model::State> state) { return Model(std::move(state)); }
 
 std::vector<StepProfile> Internals::profile(const Model& model, std::span<const Tensor> inputs,
                                             std::span<Tensor> outputs, std::size_t replica) {
-  return model.state_->engine_for(inputs)->profile(inputs, outputs, replica);
+  return on_an_engine(*model.state_, inputs, {},
+                      [&](Engine& engine, const Engine::SizingPtr& sizing) {
+                        return engine.profile(sizing, inputs, outputs, replica);
+                      });
 }
 
 bool Internals::is_quick(const Model& model, std::span<const Tensor> inputs) {
-  const std::shared_ptr<Engine> engine = model.state_->known_engine_for(inputs);
-  return engine && engine->is_quick();
+  model.state_->check(inputs);
+  const Variants::Match match = model.state_->variants.find(inputs);
+  return match.engine && match.engine->is_quick(*match.sizing);
 }
 
-std::size_t Internals::max_in_flight(const Model& model) {
-  return model.state_->first_engine().max_in_flight();
-}
+std::size_t Internals::max_in_flight(const Model& model) { return model.state_->max_in_flight(); }
 
 }  // namespace tandem

@@ -1,13 +1,16 @@
+#include <algorithm>
 #include <tandem/runtime.hpp>
 
 #include "base/cancellation.hpp"
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "graph/patterns.hpp"
 #include "isolation/isolate.hpp"
 #include "passes/passes.hpp"
 #include "passes/precision.hpp"
 #include "runtime/early_checks.hpp"
 #include "runtime/state.hpp"
+#include "runtime/typical_sizes.hpp"
 
 namespace tandem {
 namespace {
@@ -16,6 +19,37 @@ void hint_precision(graph::Node& node, Precision precision) {
   node.hints.erase("precision");
   if (precision == Precision::kFloat32) return;
   node.hints["precision"] = precision == Precision::kFloat16 ? "f16" : "bf16";
+}
+
+bool waits_for_a_value(const graph::Source& source) {
+  return std::ranges::count(source.decides_a_shape, true) != 0;
+}
+
+/// The graph that is placed at loading, before the passes. Where the network has all its sizes, it
+/// is for just those, so that everything that depends on them is folded away.
+graph::Graph first_graph(const Network& network, const Config& config) {
+  const auto& source = Internals::source(network);
+  if (!source || waits_for_a_value(*source) ||
+      !(Internals::is_open(network) || has_a_range(config.dimensions)))
+    return Internals::graph(network);
+  return build_typical(*source, network.inputs(), config.dimensions);
+}
+
+/// Unset if only a run can give one.
+std::optional<graph::Graph> try_first_graph(const Network& network, const Config& config) {
+  if (!Internals::is_open(network)) return first_graph(network, config);
+  if (waits_for_a_value(*Internals::source(network))) return {};
+  try {
+    return first_graph(network, config);
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    log_warning(fmt::format(
+        "the model is compiled in its first run, since it takes none of the sizes that were tried "
+        "({}); `shapes` can give others",
+        error.what()));
+    return {};
+  }
 }
 
 }  // namespace
@@ -58,24 +92,17 @@ std::vector<PluginInfo> Runtime::plugins() const {
 
 Plan Runtime::plan(const Network& network) const {
   const graph::Graph graph = Internals::optimise(*this, network);
-  const Compiler compiler(state_);
-  return placement::again_after_refusals([&] {
-    return placement::decide(graph, state_->config, compiler.saved_plan(), state_->registry).plan;
-  });
+  return Compiler(state_, Internals::source(network)).plan(graph);
 }
 
 Model Runtime::load(const Network& network) const {
-  const auto model = std::make_shared<Internals::ModelState>();
-  model->runtime = state_;
-  model->compiler = std::make_shared<Compiler>(state_);
-  model->inputs = network.inputs();
-  model->outputs = network.outputs();
-  model->source = Internals::source(network);
-  if (Internals::is_open(network)) {
-    state_->process.require_same_process();
-    check_settings(*model->source, state_->config, model->compiler->saved_plan(), state_->registry);
+  state_->process.require_same_process();
+  const auto model = std::make_shared<Internals::ModelState>(state_, network);
+  if (std::optional<graph::Graph> graph = try_first_graph(network, state_->config)) {
+    model->variants.load(*std::move(graph));
   } else {
-    model->first = model->compile(Internals::graph(network));
+    check_settings(*model->source, state_->config, model->variants.compiler().saved_plan(),
+                   state_->registry);
   }
   return Internals::model(model);
 }
@@ -85,7 +112,7 @@ Model Runtime::load(const std::filesystem::path& file, const InputShapes& shapes
 }
 
 graph::Graph Internals::optimise(const Runtime& runtime, const Network& network) {
-  return runtime.state_->optimise(graph(network));
+  return runtime.state_->optimise(first_graph(network, runtime.state_->config));
 }
 
 unsigned Internals::thread_count(const Runtime& runtime) {

@@ -1,13 +1,14 @@
 // What a Runtime and a Model are handles to.
 #pragma once
 
-#include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <tandem/runtime.hpp>
 
 #include "base/process.hpp"
-#include "runtime/engine.hpp"
+#include "execute/dispatcher.hpp"
+#include "runtime/variants.hpp"
 
 namespace tandem {
 
@@ -22,25 +23,27 @@ struct [[gnu::visibility("hidden")]] Runtime::State {
 };
 
 struct [[gnu::visibility("hidden")]] Model::State {
-  /// The one for the network's own shapes. Throws while a dimension is open.
+  State(std::shared_ptr<Internals::RuntimeState> its_runtime, const Network& network);
+
+  /// Throws unless the model takes these in this process.
+  void check(std::span<const Tensor> given) const;
+  /// Throws if only a run can give the model a graph, and none has.
   Engine& first_engine() const;
-  /// Null if these shapes are new.
-  std::shared_ptr<Engine> known_engine_for(std::span<const Tensor> given);
-  std::shared_ptr<Engine> engine_for(std::span<const Tensor> given,
-                                     const std::stop_token& stop = {});
-  std::shared_ptr<Engine> compile(graph::Graph graph) const;
+  /// Throws while a dimension is open.
+  Engine& fixed_engine() const;
+  std::size_t max_in_flight() const;
+  execute::Dispatcher& dispatcher();
 
-  std::shared_ptr<Internals::RuntimeState> runtime;
-  std::shared_ptr<Compiler> compiler;
-  std::vector<TensorInfo> inputs;
-  std::vector<TensorInfo> outputs;
-  std::shared_ptr<const graph::Source> source;  ///< Null if the shapes cannot change.
-  std::shared_ptr<Engine> first;
+  const std::shared_ptr<Internals::RuntimeState> runtime;
+  const std::vector<TensorInfo> inputs;
+  const std::vector<TensorInfo> outputs;
+  const bool is_open;
+  const std::shared_ptr<const graph::Source> source;  ///< Null if the shapes cannot change.
+  Variants variants;
 
-  std::mutex compiling;
-  std::mutex looking_up;
-  std::list<std::pair<std::string, std::shared_ptr<Engine>>> others;  ///< Last used first.
-  std::uint64_t bytes_copied_by_dropped = 0;
+ private:
+  std::once_flag starting_;
+  std::optional<execute::Dispatcher> dispatcher_;  ///< Last, so that it drains first.
 };
 
 /// Throws the error that says which dimensions must be given.

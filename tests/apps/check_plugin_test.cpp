@@ -96,6 +96,16 @@ TEST_CASE("check-plugin finds broken promises") {
   require_found({"ignored-import", "shared", "contract/memory/import", "unwritten"});
 }
 
+TEST_CASE("check-plugin finds a plugin that mishandles a new shape") {
+  for (const char* check : {"shapes/LeakyRelu", "contract/shapes/instances"}) {
+    CHECK(tandem_ok(on_specimen({"--case", check, "--json"})).text("/cases/0/outcome") == "passed");
+  }
+  require_found({"ignored-shape", "host", "shapes/LeakyRelu", "unwritten"});
+  require_found({"never-shrinks", "host", "shapes/LeakyRelu", "while running"});
+  require_found({"shared-shape", "host", "contract/shapes/instances",
+                 "after another instance took another shape"});
+}
+
 // The thread sanitizer would report these races before the command does.
 TEST_CASE("check-plugin finds races", "[large]") {
   require_found({"shared-scratch", "host", "contract/threads/instances", "four instances at once"});

@@ -171,6 +171,17 @@ TEST_CASE("the CPU plugin conforms on one thread") {
   conform(kCpu, {"contract/*", "edges/Graphs/*"}, {"--threads", "1"});
 }
 
+TEST_CASE("the plugins on the CPU take new shapes", "[large]") {
+  CHECK_THAT(conform(GENERATE(std::string("reference"), kCpu), {"shapes/*"}).out,
+             !contains("\n0 passed"));
+}
+
+TEST_CASE("the GPU plugins take new shapes", "[full]") {
+  const std::string plugin = GENERATE("opencl", "vulkan");
+  SKIP_UNLESS(is_built(plugin), "the plugin is not built");
+  CHECK_THAT(conform(plugin, {"shapes/*"}).out, !contains("\n0 passed"));
+}
+
 TEST_CASE("opencl keeps the contract") {
   SKIP_UNLESS(is_built("opencl"), "the OpenCL plugin is not built");
   conform("opencl", {"contract/*"});

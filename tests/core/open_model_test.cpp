@@ -1,4 +1,4 @@
-// Models that have no graph until a request brings its shapes.
+// Loading models with open dimensions, and those that have no graph until a request brings a value.
 
 #include "core/simulated.hpp"
 #include "runtime/internals.hpp"
@@ -15,7 +15,8 @@ Network open_network(bool decides_a_shape = false) {
                        .layer_names = {"first", "second"}};
   source.build = [](const std::vector<graph::GivenInput>& given) {
     GraphMaker g;
-    g.graph.add_output("y", g.op("Neg", {g.op("Tanh", {g.op("Abs", {g.input(given[0].shape)})})}));
+    const auto x = g.graph.add_input("x", DataType::kFloat32, given[0].dims());
+    g.graph.add_output("y", g.op("Neg", {g.op("Tanh", {g.op("Abs", {x})})}));
     g.graph.nodes[0].name = "first";
     g.graph.nodes[1].name = "first/Tanh";
     g.graph.nodes[1].merged_names = {"first"};
@@ -67,15 +68,32 @@ TEST_CASE("an open model keeps the plan that it was loaded with") {
   Config config = simulated({"cpu", kOwnMemory});
   config.plan_file =
       folder.write("plan.toml", "version = 1\n[[placements]]\nfirst = 'cpu'\nsecond = 'sim:2'");
-  const Model model = Runtime(config).load(open_network());
+  const Model model = Runtime(config).load(open_network(GENERATE(false, true)));
   std::filesystem::remove(*config.plan_file);
   model.run({random_tensor({1, 3}, 1)});
   CHECK(model.bytes_copied() == 24);
 }
 
+TEST_CASE("loading an open model compiles it") {
+  const Config config = simulated({kOwnMemory}, {}, {{"fail_once", "compile"}});
+  CHECK_THROWS_WITH(Runtime(config).load(open_network()), contains("the planted failure"));
+}
+
+TEST_CASE("a model that only a run can build is placed without measuring") {
+  const TemporaryFolder folder;
+  Config config = simulated({kSynchronous, kOwnMemory}, {}, {{"journal", folder / "journal"}});
+  config.goal = Goal::kLatency;
+  config.cache_folder = "";
+  const Model model = Runtime(config).load(open_network(true));
+  CHECK_THROWS_WITH(model.plan(), contains("decides a shape"));
+  model.run({random_tensor({1, 3}, 1)});
+  CHECK(std::ranges::count(read_text(folder / "journal"), 'x') == 1);
+  CHECK(model.plan().candidates.size() > 1);
+}
+
 TEST_CASE("a stop ends the compilation for a new shape, and leaves the model usable") {
   Config config = simulated({kOwnMemory}, {}, {{"fail_once", "compile"}});
-  const Model model = Runtime(config).load(open_network());
+  const Model model = Runtime(config).load(open_network(true));
   const std::vector inputs{random_tensor({1, 3}, 1)};
   std::stop_source stop;
   stop.request_stop();

@@ -319,34 +319,5 @@ TEST_CASE("lists of cores and containers' limits are read") {
   CHECK(container_core_limit(root.write("old", "4:cpu,cpuacct:/\n"), root.path()) == 1U);
 }
 
-TEST_CASE("a model compiles once for each shape, and keeps a bounded number") {
-  int builds = 0;
-  graph::Source source{{{"x", DataType::kFloat32, {graph::kOpen, graph::kOpen}}},
-                       {{"y", DataType::kFloat32, {graph::kOpen, graph::kOpen}}},
-                       {false}};
-  source.build = [&](const std::vector<graph::GivenInput>& given) {
-    ++builds;
-    GraphMaker g;
-    g.graph.add_output("y", g.op("Neg", {g.input(given[0].shape)}));
-    return g.graph;
-  };
-  const Model model = Runtime(on_devices({"cpu"})).load(Internals::network(source, {}));
-  CHECK_THROWS_WITH(
-      model.plan(),
-      contains("open dimensions; give them with --shape, or `shapes` in code: x=-1x-1"));
-  CHECK_THROWS_WITH(model.run({random_tensor({3}, 1)}),
-                    contains("must be float32 -1x-1, but is float32 3"));
-  const auto builds_after = [&](std::int64_t width) {
-    const Tensor x = random_tensor({2, width}, 1);
-    CHECK(floats(model.submit({x}).get()[0]).back() == -floats(x).back());
-    return builds;
-  };
-  for (int width = 1; width <= 8; ++width) CHECK(builds_after(width) == width);
-  CHECK(builds_after(1) == 8);
-  CHECK(builds_after(9) == 9);
-  CHECK(builds_after(1) == 9);
-  CHECK(builds_after(2) == 10);
-}
-
 }  // namespace
 }  // namespace tandem::test

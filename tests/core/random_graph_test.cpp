@@ -4,6 +4,8 @@
 #include <random>
 
 #include "core/simulated.hpp"
+#include "graph/replay.hpp"
+#include "runtime/internals.hpp"
 #include "support/catch.hpp"
 
 namespace tandem::test {
@@ -15,11 +17,13 @@ using graph::ValueId;
 /// Draws with the engine alone, because the standard's distributions differ between libraries.
 class RandomGraph {
  public:
-  explicit RandomGraph(std::uint32_t seed) : engine_(seed) {
+  /// A head has weights for one size of picture.
+  explicit RandomGraph(std::uint32_t seed, bool has_head = true) : engine_(seed) {
     maps_.push_back(g_.input({between(1, 2), between(1, 20), between(5, 12), between(5, 12)}));
     for (auto layers = between(6, 18); layers > 0; --layers)
       maps_.push_back(add_layer(recent_map()));
-    std::vector<ValueId> outputs{add_head(maps_.back())};
+    std::vector<ValueId> outputs;
+    if (has_head) outputs.push_back(add_head(maps_.back()));
     const graph::Uses uses(g_.graph);
     for (const ValueId map : maps_) {
       if (uses.readers[map].empty() || between(0, 7) == 0) outputs.push_back(map);
@@ -160,6 +164,64 @@ void check_random_graphs(Config config, std::uint32_t first_seed, std::uint32_t 
         }
       }
     }
+  }
+}
+
+/// Each graph is loaded once, with its batch, height and width open, and compared at several sizes
+/// with the reference on a graph that was built for just those.
+void check_open_random_graphs(Config config, std::uint32_t first_seed, std::uint32_t count) {
+  std::uint32_t compared = 0;
+  for (std::uint32_t seed = first_seed; seed < first_seed + count; ++seed) {
+    RandomGraph random(seed, false);
+    const Shape first = random.network->inputs()[0].shape;
+    graph::Source source = graph::replayed(Internals::graph(*random.network),
+                                           {{graph::kOpen, first[1], graph::kOpen, graph::kOpen}});
+    source.input_dimensions[source.inputs[0].name] = {"batch", "", "", ""};
+    config.dimensions = {{"batch", {1, 3}}};
+    config.pins = random.random_pins(config.devices);
+    // The open graph may keep a layer that the fixed one folds away.
+    config.pins.insert(config.pins.begin(), {"*", config.devices[0]});
+    const Model model =
+        Runtime(config).load(Internals::network(source, {{source.inputs[0].name, first}}));
+    for (const Shape& shape : {Shape{3, first[1], first[2], first[3]},
+                               {1, first[1], first[2] + 9, first[3]},
+                               {1, first[1], 1, 2},
+                               {2, first[1], first[2] + 1, first[3] + 5},
+                               first}) {
+      CAPTURE(seed, shape);
+      const std::vector inputs{random_tensor(shape, seed)};
+      std::optional<Network> fixed;
+      try {
+        fixed = Internals::network(source.build({{shape}}));
+      } catch (const Error&) {
+        CHECK_THROWS_AS(model.run(inputs), Error);
+        continue;
+      }
+      const auto expected = run(*fixed, on_devices({"reference"}), inputs);
+      const auto actual = model.run(inputs);
+      for (std::size_t i = 0; i < expected.size(); ++i)
+        REQUIRE(relative_error(actual[i], expected[i]) < 1e-4);
+      ++compared;
+    }
+  }
+  CHECK(compared >= 3 * count);
+}
+
+TEST_CASE("random graphs match the reference at several shapes") {
+  check_open_random_graphs(on_devices({"cpu"}), 600, 3);
+  check_open_random_graphs(simulated({"cpu", kOwnMemory, kShared}), 700, 3);
+}
+
+TEST_CASE("random graphs over all built devices match it at several shapes", "[large]") {
+  check_open_random_graphs(on_devices({"cpu"}), 800, 40);
+  check_open_random_graphs(on_devices(built_devices()), 900, 6);
+}
+
+TEST_CASE("many more random graphs match it at several shapes", "[full]") {
+  check_open_random_graphs(on_devices({"cpu"}), 6000, 400);
+  check_open_random_graphs(simulated({"cpu", kOwnMemory, kShared, kOtherShared}), 7000, 100);
+  for (const char* plugin : {"opencl", "vulkan"}) {
+    if (is_built(plugin)) check_open_random_graphs(on_devices({plugin}), 8000, 25);
   }
 }
 

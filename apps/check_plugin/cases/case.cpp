@@ -102,9 +102,8 @@ Case& Case::output(ValueId value) {
   return *this;
 }
 
-Tensor Case::content(ValueId value, std::uint32_t round) const {
-  return generate(graph.values[value].type, graph.values[value].shape, fills_[value],
-                  seed_of(value, round));
+Tensor Case::content(ValueId value, const Shape& shape, std::uint32_t round) const {
+  return generate(graph.values[value].type, shape, fills_[value], seed_of(value, round));
 }
 
 const Cases& edge_cases() {

@@ -65,7 +65,7 @@ class Case {
   Case& output(ValueId value);
 
   /// An input's or constant's content, which differs from round to round and nowhere else.
-  Tensor content(ValueId value, std::uint32_t round) const;
+  Tensor content(ValueId value, const Shape& shape, std::uint32_t round) const;
 
   std::string group;  ///< An operator, kGraphs or kQuantisedGraphs.
   std::string name;

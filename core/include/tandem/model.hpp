@@ -18,10 +18,11 @@ namespace tandem {
 class TANDEM_API Model {
  public:
   /// As the network gave them. Where its file leaves a dimension open, a run may bring another
-  /// size: the model compiles for it then, and keeps the last eight.
+  /// size, and threads may run different ones at once.
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
-  /// The one in use, which a fallback replaces. Throws while a dimension is open.
+  /// The one in use, which a fallback replaces. With open dimensions, it is given at typical sizes.
+  /// Throws if the model cannot be planned before its first run, and that has not come.
   const Plan& plan() const;
 
   /// Inputs come in the model's order, shapes and types, and are never changed. After a stop is
@@ -36,7 +37,8 @@ class TANDEM_API Model {
   std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs,
                                           const std::stop_token& stop = {}) const;
 
-  /// Zeroed tensors in the memory that this model's devices reach fastest.
+  /// Zeroed tensors in the memory that this model's devices reach fastest. These throw while a
+  /// dimension is open.
   std::vector<Tensor> create_inputs() const;
   std::vector<Tensor> create_outputs() const;
 

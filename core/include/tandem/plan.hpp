@@ -57,6 +57,12 @@ struct TANDEM_API Plan {
     std::optional<double> measured_ms;
   };
 
+  /// A placement that is faster at the low end of the ranges in Config::dimensions.
+  struct SmallInputs {
+    std::size_t max_elements = 0;      ///< It runs the requests with at most so many in all inputs.
+    std::vector<std::string> devices;  ///< One for each layer.
+  };
+
   /// Writes a file for Config::plan_file.
   void save(const std::filesystem::path& toml_file) const;
 
@@ -67,6 +73,7 @@ struct TANDEM_API Plan {
   std::vector<std::vector<std::string>> replicas;
   /// The chosen one first, then those that it beat.
   std::vector<Candidate> candidates;
+  std::optional<SmallInputs> small_inputs;
 };
 
 }  // namespace tandem

@@ -117,7 +117,9 @@ void Server::perform(Call call, Exchange& exchange) {
       return reply.put(device);
     }
     case Call::kCloseDevice: return api_.close_device(request.get<TandemDevice*>());
-    case Call::kCompile: return compile(exchange);
+    case Call::kCompile:
+    case Call::kCompileOpen: return compile(call, exchange);
+    case Call::kReshape: return reshape(exchange);
     case Call::kDestroyProgram: return api_.destroy_program(request.get<TandemProgram*>());
     case Call::kCreateInstance:
       return enter_to_make<TandemInstance*, TandemProgram*>(api_.create_instance, request, reply);
@@ -201,12 +203,32 @@ void Server::query(Exchange& exchange) const {
   for (const TandemSupport& answer : answers) exchange.reply.put(answer);
 }
 
-void Server::compile(Exchange& exchange) const {
+void Server::compile(Call call, Exchange& exchange) const {
   auto* device = exchange.request.get<TandemDevice*>();
   ServedGraph graph(exchange.request, exchange.channel);
   TandemProgram* program = nullptr;
-  enter(api_.compile, device, graph.abi(), &program);
+  if (call == Call::kCompile) {
+    enter(api_.compile, device, graph.abi(), &program);
+  } else {
+    const ReceivedOpenShapes open(exchange.request, *graph.abi());
+    enter(shapes().compile_open, device, graph.abi(), &open.abi, &program);
+  }
   exchange.reply.put(program);
+}
+
+void Server::reshape(Exchange& exchange) const {
+  auto* instance = exchange.request.get<TandemInstance*>();
+  ServedGraph graph(exchange.request, exchange.channel);
+  enter(shapes().reshape, instance, graph.abi());
+}
+
+const TandemShapesApi& Server::shapes() const {
+  const void* table =
+      api_.get_extension != nullptr ? api_.get_extension(TANDEM_EXTENSION_SHAPES) : nullptr;
+  if (table == nullptr) {
+    throw sdk::Unsupported("its plugin lacks the extension " TANDEM_EXTENSION_SHAPES);
+  }
+  return *static_cast<const TandemShapesApi*>(table);
 }
 
 void Server::run(Call call, Message& request, Message& reply) const {

@@ -109,11 +109,18 @@ struct Program final : sdk::Program {
   float addend = 0;
   bool rounds;
   mutable std::atomic<float*> current_input;
+  mutable std::size_t latest_count = count;
 };
 
 class Instance final : public sdk::Instance {
  public:
-  explicit Instance(const Program& program) : program_(program) {}
+  explicit Instance(const Program& program) : program_(program), count_(program.count) {}
+
+  void reshape(const sdk::Graph& graph) override {
+    const std::size_t count = program_.latest_count = graph.node(0).output().elements();
+    if (program_.traits.fault == "never-shrinks" && count < count_) return;
+    if (program_.traits.fault != "ignored-shape") count_ = count;
+  }
 
   void run(const sdk::Arguments& arguments) override {
     const std::string& memory = program_.traits.memory;
@@ -128,7 +135,7 @@ class Instance final : public sdk::Instance {
  private:
   void compute(float* x, float* y) {
     const std::string& fault = program_.traits.fault;
-    const std::size_t count = program_.count;
+    const std::size_t count = fault == "shared-shape" ? program_.latest_count : count_;
     if (fault == "crash") std::abort();
     while (fault == "hang") pause();
     if (fault == "error") throw std::runtime_error("the chip is on fire");
@@ -151,6 +158,7 @@ class Instance final : public sdk::Instance {
   }
 
   const Program& program_;
+  std::size_t count_;
   std::vector<float> first_input_;
   volatile float spare_ = 0;
 };
@@ -164,6 +172,10 @@ struct Device final : sdk::Device {
 
   std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override {
     return std::make_unique<Program>(traits, graph.node(0));
+  }
+  std::unique_ptr<sdk::Program> compile_open(const sdk::Graph& graph,
+                                             const sdk::OpenShapes& /*open*/) override {
+    return compile(graph);
   }
   std::unique_ptr<sdk::Queue> create_queue() override {
     return traits.memory == "host" ? nullptr : std::make_unique<Queue>(traits);

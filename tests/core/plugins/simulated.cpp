@@ -4,14 +4,18 @@
 //
 // Options: `reference` (the file), `refuse` (an operator), `group` (claim each Relu with the layer
 // before it, and neither alone), `imports`, `meet_writes`, `slow`, `absent_if` (a file),
-// `fail_once` (run, queue or compile). Two partitions that start with a layer named "meet" wait for
-// each other.
+// `fail_once` (run, queue, compile or reshape), `shapes` (take the extension), `reshape_limit` and
+// `query_limit` (the most elements of a layer's output), `paced` (the synchronous device takes its
+// time for each element, and the others for each run). `journal` is a file that gets a letter for
+// each call: Allocate, Compile, compile_Open, create_Instance, Reshape, and x for a run. Two
+// partitions that start with a layer named "meet" wait for each other.
 
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include <condition_variable>
 #include <cstring>
+#include <fstream>
 #include <functional>
 #include <future>
 #include <mutex>
@@ -52,11 +56,23 @@ struct World {
     throw sdk::Failure(TANDEM_DEVICE_LOST, "the planted failure");
   }
 
+  void note(char call_letter) const {
+    if (!journal.empty()) std::ofstream(journal, std::ios::app) << call_letter;
+  }
+
+  const TandemShapesApi& reference_shapes() const {
+    return *static_cast<const TandemShapesApi*>(reference->get_extension(TANDEM_EXTENSION_SHAPES));
+  }
+
   const TandemPluginApi* reference = nullptr;
   TandemDevice* computer = nullptr;
   bool imports = true;
   bool meet_writes = false;
   bool is_slow = false;
+  bool is_paced = false;
+  bool takes_shapes = true;
+  std::size_t reshape_limit = 0;
+  std::string journal;
   std::string failure;
   std::mutex mutex;
   std::condition_variable arrived;
@@ -155,15 +171,38 @@ constexpr Kind kKinds[] = {{"simulated, synchronous", TANDEM_MEMORY_HOST, false}
                            {"simulated, shared memory", TANDEM_MEMORY_SHARED, true},
                            {"simulated, shared memory", TANDEM_MEMORY_SHARED, true}};
 
+/// The bytes of each input, and then of each output.
+std::vector<std::size_t> argument_bytes(const sdk::Graph& graph) {
+  std::vector<std::size_t> bytes;
+  for (const auto values : {graph.inputs(), graph.outputs()}) {
+    for (const std::uint32_t value : values) bytes.push_back(graph.value(value).bytes());
+  }
+  return bytes;
+}
+
 class Instance : public sdk::Instance {
  public:
-  Instance(World& world, const Kind& kind, TandemProgram* program, bool meets)
-      : world_(world), kind_(kind), meets_(meets) {
+  Instance(World& world, const Kind& kind, TandemProgram* program, bool meets,
+           std::vector<std::size_t> bytes)
+      : world_(world), kind_(kind), meets_(meets), bytes_(std::move(bytes)) {
+    world.note('i');
     call(world.reference->create_instance, program, &inner_);
   }
   ~Instance() override { world_.reference->destroy_instance(inner_); }
 
+  void reshape(const sdk::Graph& graph) override {
+    world_.note('r');
+    world_.fail_once_in("reshape");
+    bytes_.clear();
+    if (graph.node(0).output().elements() > world_.reshape_limit)
+      throw sdk::Unsupported("it was told to decline this shape");
+    call(world_.reference_shapes().reshape, inner_, &graph.abi());
+    bytes_ = argument_bytes(graph);
+  }
+
   void run(const sdk::Arguments& arguments) override {
+    world_.note('x');
+    require(!bytes_.empty(), "a run after a failed reshape");
     world_.fail_once_in("run");
     std::vector<void*> buffers;
     buffers.reserve(arguments.input_count() + arguments.output_count());
@@ -184,6 +223,10 @@ class Instance : public sdk::Instance {
     world_.fail_once_in("queue");
     if (meets_) world_.meet();
     if (world_.is_slow) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    if (world_.is_paced) {
+      const std::size_t pace = kind_.has_queue ? 100 : bytes_[0] / sizeof(float);
+      std::this_thread::sleep_for(std::chrono::microseconds(100 * pace));
+    }
     std::vector<TandemBuffer*> addresses;
     for (void* address : buffers) {
       if (kind_.memory != TANDEM_MEMORY_HOST) {
@@ -191,6 +234,7 @@ class Instance : public sdk::Instance {
         const bool only_read = addresses.size() < input_count;
         require(buffer.mapped_for == 0 || (only_read && buffer.mapped_for == TANDEM_ACCESS_READ),
                 "a run on a mapped buffer");
+        require(buffer.on_device.size() >= bytes_[addresses.size()], "a buffer is too small");
         address = buffer.on_device.data();
       }
       addresses.push_back(static_cast<TandemBuffer*>(address));
@@ -207,26 +251,37 @@ class Instance : public sdk::Instance {
   World& world_;
   const Kind& kind_;
   bool meets_;
+  std::vector<std::size_t> bytes_;
   TandemInstance* inner_ = nullptr;
 };
 
 class Program : public sdk::Program {
  public:
-  Program(World& world, const Kind& kind, const sdk::Graph& graph)
-      : world_(world), kind_(kind), meets_(graph.node(0).name().starts_with("meet")) {
+  Program(World& world, const Kind& kind, const sdk::Graph& graph,
+          const TandemOpenShapes* open = nullptr)
+      : world_(world),
+        kind_(kind),
+        meets_(graph.node(0).name().starts_with("meet")),
+        bytes_(argument_bytes(graph)) {
+    world.note(open != nullptr ? 'o' : 'c');
     world.fail_once_in("compile");
-    call(world.reference->compile, world.computer, &graph.abi(), &inner_);
+    if (open != nullptr) {
+      call(world.reference_shapes().compile_open, world.computer, &graph.abi(), open, &inner_);
+    } else {
+      call(world.reference->compile, world.computer, &graph.abi(), &inner_);
+    }
   }
   ~Program() override { world_.reference->destroy_program(inner_); }
 
   std::unique_ptr<sdk::Instance> instantiate() const override {
-    return std::make_unique<Instance>(world_, kind_, inner_, meets_);
+    return std::make_unique<Instance>(world_, kind_, inner_, meets_, bytes_);
   }
 
  private:
   World& world_;
   const Kind& kind_;
   bool meets_;
+  std::vector<std::size_t> bytes_;
   TandemProgram* inner_ = nullptr;
 };
 
@@ -237,10 +292,16 @@ class Device : public sdk::Device {
   std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override {
     return std::make_unique<Program>(world_, kind_, graph);
   }
+  std::unique_ptr<sdk::Program> compile_open(const sdk::Graph& graph,
+                                             const sdk::OpenShapes& open) override {
+    if (!world_.takes_shapes) return sdk::Device::compile_open(graph, open);
+    return std::make_unique<Program>(world_, kind_, graph, &open.abi());
+  }
   std::unique_ptr<sdk::Queue> create_queue() override {
     return kind_.has_queue ? std::make_unique<Queue>(world_) : nullptr;
   }
   std::unique_ptr<sdk::Buffer> allocate(std::size_t bytes) override {
+    world_.note('a');
     return std::make_unique<Buffer>(bytes);
   }
   std::unique_ptr<sdk::Buffer> import(void* address, std::size_t bytes,
@@ -264,6 +325,11 @@ class Backend : public sdk::Backend {
     world_.imports = options.flag("imports", true);
     world_.meet_writes = options.flag("meet_writes", false);
     world_.is_slow = options.flag("slow", false);
+    world_.is_paced = options.flag("paced", false);
+    world_.takes_shapes = options.flag("shapes", true);
+    world_.reshape_limit = std::stoul(options.text("reshape_limit").value_or("4000000000"));
+    query_limit_ = std::stoul(options.text("query_limit").value_or("4000000000"));
+    world_.journal = options.text("journal").value_or("");
     absent_if_ = options.text("absent_if").value_or("");
     world_.failure = options.text("fail_once").value_or("");
     void* library = dlopen(options.text("reference").value_or("?").c_str(), RTLD_NOW);
@@ -292,6 +358,7 @@ class Backend : public sdk::Backend {
     for (std::uint32_t i = 0; i < raw.attribute_count; ++i)
       node.acknowledge(raw.attributes[i]->name);
     if (node.is(refused_)) return sdk::Support::no("it was told to refuse this");
+    if (node.output().elements() > query_limit_) return sdk::Support::no("it is too large");
     sdk::Support support = sdk::Support::yes(1);
     if (!groups_) return support;
     for (std::uint32_t i = 1; i < graph.node_count(); ++i) {
@@ -311,6 +378,7 @@ class Backend : public sdk::Backend {
   TandemPlugin* inner_ = nullptr;
   std::string absent_if_;
   std::string refused_;
+  std::size_t query_limit_ = 0;
   bool groups_;
 };
 
