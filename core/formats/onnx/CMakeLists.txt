@@ -5,7 +5,15 @@ find_file(ONNX_PROTO onnx/onnx.proto REQUIRED)
 file(READ ${ONNX_PROTO} schema)
 string(REPLACE "package onnx;" "package tandem.onnx.proto;" schema "${schema}")
 string(REGEX REPLACE "option optimize_for[^;]*;" "" schema "${schema}")
-string(APPEND schema "option optimize_for = LITE_RUNTIME;\n")
+string(APPEND schema [[
+option optimize_for = LITE_RUNTIME;
+// Fields that later versions of NodeProto and FunctionProto have.
+message LaterNodeFields { optional string overload = 8; }
+message LaterFunctionFields {
+  repeated AttributeProto attribute_proto = 11;
+  optional string overload = 13;
+}
+]])
 file(CONFIGURE OUTPUT tandem_onnx.proto CONTENT "${schema}" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ONNX_PROTO})
 

@@ -31,6 +31,8 @@ void require_operators(const Model& model) {
   std::set<std::string> missing;
   std::set<std::string> custom;
   for (const Node& node : model.nodes) {
+    if (!node.references.empty())
+      fail("layer '{}' takes an attribute from a call, but is in no function", node.name);
     if (find_operator(node) != nullptr) continue;
     if (node.domain.empty()) {
       missing.insert(node.op);
@@ -177,6 +179,7 @@ InputShapes completed(const Model& model, InputShapes shapes) {
 Opened open(const std::filesystem::path& file, const InputShapes& shapes) {
   const auto model = std::make_shared<Model>(read_model(file));
   graph::Source source = in_context(file.string(), [&] {
+    inline_functions(*model);
     check_opset(*model);
     require_operators(*model);
     name_nodes(model->nodes);

@@ -18,6 +18,9 @@ struct Opened {
 
 Opened open(const std::filesystem::path& file, const InputShapes& shapes);
 
+/// Replaces each call of one of the model's own functions by that function's nodes.
+void inline_functions(Model& model);
+
 /// The model's nodes have unique names and known operators, and each follows those that it reads.
 graph::Graph build_graph(const Model& model, const std::vector<graph::GivenInput>& inputs);
 

@@ -1,6 +1,7 @@
 // The content of an ONNX file as plain structs, which keep protobuf out of all other code.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -37,7 +38,19 @@ struct Node {
   std::vector<std::string> inputs;  ///< An empty name is an input left out.
   std::vector<std::string> outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
-  std::string domain;  ///< Empty for ONNX's own operators.
+  std::string domain;    ///< Empty for ONNX's own operators.
+  std::string overload;  ///< Chooses among functions of one name.
+  /// Inside a function: for each attribute that the call gives, its name in the call.
+  std::map<std::string, std::string> references;
+};
+
+/// An operator that the model itself defines.
+struct Function {
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::map<std::string, Attribute, std::less<>> defaults;
+  std::map<std::string, std::int64_t> opsets;
+  std::vector<Node> nodes;
 };
 
 struct Initializer {
@@ -52,6 +65,7 @@ struct Model {
   std::vector<ValueInfo> intermediates;
   std::vector<Initializer> initializers;
   std::vector<Node> nodes;
+  std::map<std::array<std::string, 3>, Function> functions;  ///< By domain, name and overload.
 };
 
 /// Weights stay in their files.

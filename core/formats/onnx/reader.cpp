@@ -75,6 +75,14 @@ ValueInfo to_value_info(const proto::ValueInfoProto& value) {
   return info;
 }
 
+/// The fields of a message that the installed onnx.proto may be too old to have.
+template <class Fields, class Proto>
+Fields later_fields(const Proto& message) {
+  Fields fields;
+  if (!fields.ParseFromString(message.SerializeAsString())) fail("it is damaged");
+  return fields;
+}
+
 class Reader {
  public:
   explicit Reader(const fs::path& path) : file_(std::make_shared<InputFile>(path)) {}
@@ -101,6 +109,7 @@ class Reader {
     std::erase_if(model.inputs,
                   [&](const ValueInfo& input) { return weights.contains(input.name); });
     for (const auto& node : graph.node()) model.nodes.push_back(to_node(node));
+    for (const auto& function : source.functions()) add_function(function, model);
     return model;
   }
 
@@ -123,9 +132,27 @@ class Reader {
               .inputs = {source.input().begin(), source.input().end()},
               .outputs = {source.output().begin(), source.output().end()},
               .domain = domain_name(source.domain())};
-    for (const auto& attribute : source.attribute())
-      node.attributes.insert_or_assign(attribute.name(), to_attribute(attribute));
+    for (const auto& attribute : source.attribute()) {
+      if (attribute.has_ref_attr_name())
+        node.references[attribute.name()] = attribute.ref_attr_name();
+      else
+        node.attributes.insert_or_assign(attribute.name(), to_attribute(attribute));
+    }
+    if (!node.domain.empty()) node.overload = later_fields<proto::LaterNodeFields>(source).overload();
     return node;
+  }
+
+  void add_function(const proto::FunctionProto& source, Model& model) {
+    const auto later = later_fields<proto::LaterFunctionFields>(source);
+    Function function{.inputs = {source.input().begin(), source.input().end()},
+                      .outputs = {source.output().begin(), source.output().end()}};
+    for (const auto& attribute : later.attribute_proto())
+      function.defaults.insert_or_assign(attribute.name(), to_attribute(attribute));
+    for (const auto& opset : source.opset_import())
+      function.opsets[domain_name(opset.domain())] = opset.version();
+    for (const auto& node : source.node()) function.nodes.push_back(to_node(node));
+    model.functions[{domain_name(source.domain()), source.name(), later.overload()}] =
+        std::move(function);
   }
 
   Attribute to_attribute(const proto::AttributeProto& source) {

@@ -13,6 +13,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "weights are read as they are stored");
 
+constexpr std::uint64_t kModelFunction = 25;
+constexpr std::uint64_t kFunctionNode = 7;
+constexpr std::uint64_t kFunctionDefault = 11;
 constexpr std::uint64_t kGraphNode = 1;
 constexpr std::uint64_t kNodeAttribute = 5;
 constexpr std::uint64_t kAttributeTensor = 5;
@@ -31,6 +34,9 @@ std::string varint(std::uint64_t value) {
 /// The fields on the way to a weight. None leads back, so nesting is bounded.
 std::optional<Message> nested_message(Message parent, std::uint64_t field) {
   if (parent == Message::kModel && field == kModelGraph) return Message::kGraph;
+  if (parent == Message::kModel && field == kModelFunction) return Message::kFunction;
+  if (parent == Message::kFunction && field == kFunctionNode) return Message::kNode;
+  if (parent == Message::kFunction && field == kFunctionDefault) return Message::kAttribute;
   if (parent == Message::kGraph && field == kGraphNode) return Message::kNode;
   if (parent == Message::kGraph && field == kGraphInitializer) return Message::kTensor;
   if (parent == Message::kNode && field == kNodeAttribute) return Message::kAttribute;
