@@ -18,6 +18,7 @@ class AbiGraph {
   AbiGraph& operator=(const AbiGraph&) = delete;
 
   const TandemGraph& abi() const { return abi_; }
+  const graph::Graph& source() const { return *static_cast<const graph::Graph*>(abi_.host_data); }
 
  private:
   /// The ABI takes arrays of pointers, so that structs can grow.

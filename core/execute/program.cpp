@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/abi_open_shapes.hpp"
+#include "backends/negotiation.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
 
@@ -28,6 +29,7 @@ Program::Program(const graph::Graph& graph, const partition::Schedule& schedule,
     : device_(partition.device) {
   const partition::Edge& edge = partition.edge;
   graph::Graph part = graph::extract(graph, partition.nodes, edge.inputs, edge.outputs);
+  origins_ = backends::decompose_declined(*device_, part);
   const auto note_layouts = [&](const auto& values, const std::vector<graph::Port>& ports) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (schedule.crossings.at(values[i]).channels_last) channels_last_.push_back(ports[i].value);
@@ -125,6 +127,20 @@ void Instance::resize(const graph::Sizes& sizes, const std::stop_token& stop) {
     }
   }
   key_.swap(next_key_);
+}
+
+void Instance::attribute_to_layers(std::vector<backends::StepTime>& steps) const {
+  for (backends::StepTime& step : steps) {
+    const auto is_unknown = [&](std::uint32_t node) { return node >= program_.origins_.size(); };
+    if (std::ranges::any_of(step.nodes, is_unknown) || !(step.nanoseconds >= 0))
+      fail("{}: its profile has an unknown layer or no valid time", program_.device_->name());
+    std::vector<std::uint32_t> layers;
+    for (const std::uint32_t node : step.nodes) {
+      const graph::NodeId layer = program_.origins_[node];
+      if (std::ranges::count(layers, layer) == 0) layers.push_back(layer);
+    }
+    step.nodes = std::move(layers);
+  }
 }
 
 void Instance::borrow(Program::SpecialisedPtr lender) {

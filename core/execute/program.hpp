@@ -52,6 +52,8 @@ class Program {
 
   partition::DevicePtr device_;
   graph::Graph part_;
+  /// For each node that the device compiled, the partition's layer that it is, or is a part of.
+  std::vector<graph::NodeId> origins_;
   std::vector<graph::ValueId> channels_last_;
   graph::Dims variables_;  ///< Their sizes are the key of a shape.
   graph::Ints first_key_;
@@ -74,6 +76,8 @@ class Instance {
   /// Not while a run is in flight. After it has thrown, `get` needs another that succeeds.
   void resize(const graph::Sizes& sizes, const std::stop_token& stop);
   TandemInstance* get() const { return borrowed_ ? borrowed_.get() : own_.get(); }
+  /// Checks a plugin's profile, and puts the partition's layers in place of the compiled nodes.
+  void attribute_to_layers(std::vector<backends::StepTime>& steps) const;
 
  private:
   void borrow(Program::SpecialisedPtr lender);

@@ -150,6 +150,7 @@ void Request::time_partition(std::size_t index) {
   const double uploads = time_until_done(
       [&] { storage_.before_run(partition, queue, running.inputs, running.outputs); });
   if (auto steps = device.profile(running.instance.get(), queue, running.inputs, running.outputs)) {
+    running.instance.attribute_to_layers(*steps);
     times.steps = *std::move(steps);
   } else {
     std::vector<std::uint32_t> nodes(partition.nodes.size());
@@ -163,12 +164,6 @@ void Request::time_partition(std::size_t index) {
   if (!device.has_host_memory()) {
     times.uploads_ns = uploads;
     times.downloads_ns = downloads;
-  }
-  for (const backends::StepTime& step : times.steps) {
-    const auto is_unknown = [&](std::uint32_t node) { return node >= partition.nodes.size(); };
-    if (std::ranges::any_of(step.nodes, is_unknown) || !(step.nanoseconds >= 0)) {
-      fail("{}: its profile has an unknown layer or no valid time", device.name());
-    }
   }
 }
 

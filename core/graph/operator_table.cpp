@@ -2,6 +2,7 @@
 #include "graph/functions.hpp"
 #include "graph/operators.hpp"
 #include "graph/quantisation.hpp"
+#include "graph/transformer_operators.hpp"
 
 namespace tandem::graph {
 namespace {
@@ -55,6 +56,7 @@ void add_products(OperatorTable& table) {
   table["Gemm"] = product(3, rules::gemm, gemm_work,
                           {{"alpha", 1.F}, {"beta", 1.F}, {"transA", kZero}, {"transB", kZero}});
   table["MatMul"] = product(2, rules::mat_mul, mat_mul_work, {});
+  table["Attention"] = describe_attention();
 }
 
 void add_image_operators(OperatorTable& table) {
@@ -93,8 +95,9 @@ void add_normalisations(OperatorTable& table) {
                                  .shape = rules::layer_norm,
                                  .work = fixed_work<6>,
                                  .traits = Trait::kModestRange | Trait::kAveragesErrors};
+  table["RMSNormalization"] = describe_rms_normalisation();
   table["Softmax"] = {.defaults = {{"axis", kLastAxis}},
-                      .shape = rules::softmax,
+                      .shape = rules::along_axis,
                       .work = fixed_work<4>,
                       .traits = Trait::kUnitRange};
 }
@@ -156,6 +159,12 @@ void add_movements(OperatorTable& table) {
   };
   table["Gather"] = gathering(rules::gather);
   table["GatherElements"] = gathering(rules::gather_elements);
+  table["ScatterElements"] = {.least_inputs = 3,
+                              .most_inputs = 3,
+                              .defaults = {{"axis", kZero}, {"reduction", std::string("none")}},
+                              .type = rules::scattered,
+                              .shape = rules::scatter_elements,
+                              .onnx_opset = 18};
 }
 
 void add_reductions(OperatorTable& table) {
@@ -167,6 +176,11 @@ void add_reductions(OperatorTable& table) {
                    .traits = Trait::kReduces};
   }
   table["ReduceProd"].traits = Trait::kReduces | Trait::kHugeRange;
+  table["CumSum"] = {
+      .required_attribute = "axis", .type = rules::numbers, .shape = rules::along_axis};
+  table["CumProd"] = table["CumSum"];
+  table["CumProd"].traits = Trait::kHugeRange;
+  table["CumProd"].onnx_opset = 26;
   table["TopK"] = {.defaults = {{"axis", kLastAxis}, {"largest", kOne}},
                    .required_attribute = "k",
                    .type = rules::ranked,

@@ -288,7 +288,7 @@ Dims transpose(Node& node, const InputDims& inputs) {
   return output;
 }
 
-Dims softmax(Node& node, const InputDims& inputs) {
+Dims along_axis(Node& node, const InputDims& inputs) {
   normalise_axis(node, inputs[0]);
   return inputs[0];
 }
@@ -369,6 +369,14 @@ Dims gather_elements(Node& node, const InputDims& inputs) {
     fail("the indices {} do not fit the input {}", to_string(indices), to_string(x));
   }
   return indices;
+}
+
+Dims scatter_elements(Node& node, const InputDims& inputs) {
+  require_choice(node, "reduction", {"none", "add", "mul", "max", "min"});
+  if (gather_elements(node, inputs) != inputs[2]) {
+    fail("the updates {} do not fit the indices {}", to_string(inputs[2]), to_string(inputs[1]));
+  }
+  return inputs[0];
 }
 
 Dims resize(Node& node, const InputDims& inputs) {

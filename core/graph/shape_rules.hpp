@@ -30,7 +30,7 @@ Dims broadcast(Node& node, const InputDims& inputs);
 Dims concat(Node& node, const InputDims& inputs);
 Dims reshape(Node& node, const InputDims& inputs);
 Dims transpose(Node& node, const InputDims& inputs);
-Dims softmax(Node& node, const InputDims& inputs);
+Dims along_axis(Node& node, const InputDims& inputs);
 Dims layer_norm(Node& node, const InputDims& inputs);
 Dims reduce(Node& node, const InputDims& inputs);
 Dims top_k(Node& node, const InputDims& inputs);
@@ -39,6 +39,7 @@ Dims slice(Node& node, const InputDims& inputs);
 Dims pad(Node& node, const InputDims& inputs);
 Dims gather(Node& node, const InputDims& inputs);
 Dims gather_elements(Node& node, const InputDims& inputs);
+Dims scatter_elements(Node& node, const InputDims& inputs);
 Dims resize(Node& node, const InputDims& inputs);
 
 }  // namespace tandem::graph::rules

@@ -58,6 +58,11 @@ DataType indexed(const Node& /*node*/, const Operands& inputs) {
   return inputs[0]->type;
 }
 
+DataType scattered(const Node& node, const Operands& inputs) {
+  if (node.get<std::string>("reduction") != "none") numbers(node, {inputs[0]});
+  return require_all(inputs, indexed(node, inputs), 2);
+}
+
 DataType selected(const Node& /*node*/, const Operands& inputs) {
   require_all({inputs[0]}, DataType::kBool);
   return require_all(inputs, inputs[1]->type, 1);

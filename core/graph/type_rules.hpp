@@ -20,6 +20,8 @@ DataType compared(const Node& node, const Operands& inputs);
 DataType ranked(const Node& node, const Operands& inputs);
 /// Any type, and then its indices.
 DataType indexed(const Node& node, const Operands& inputs);
+/// Any type, its indices, and updates of that type. A `reduction` needs numbers.
+DataType scattered(const Node& node, const Operands& inputs);
 /// A condition, and then any type.
 DataType selected(const Node& node, const Operands& inputs);
 /// To the type in the attribute `to`.

@@ -9,6 +9,7 @@
 
 #include "base/elements.hpp"
 #include "base/log.hpp"
+#include "graph/decomposition.hpp"
 
 namespace tandem::passes {
 namespace {
@@ -210,7 +211,7 @@ class MagnitudeTracker {
     if (node.is("Mul")) return multiplied_bits(x, node.inputs[1]);
     if (node.is("Div")) return divided_bits(x, node.inputs[1]);
     if (node.is("Pow")) return power_bits(x, node.inputs[1]);
-    if (node.is("ReduceSum")) {
+    if (node.is("ReduceSum") || node.is("CumSum")) {
       return bits(x) + std::log2(graph_.values[x].shape[node.get<std::int64_t>("axis")] + 1);
     }
     if (node.is("Clip")) {
@@ -235,6 +236,17 @@ class MagnitudeTracker {
 
 void exempt_fragile_layers(Graph& graph, Precision precision) {
   if (precision == Precision::kFloat32) return;
+  if (std::ranges::any_of(graph.nodes, graph::has_decomposition)) {
+    // A whole layer is as fragile as its most fragile part.
+    Graph parts = graph;
+    const std::vector<NodeId> origins = graph::decompose_all(parts);
+    exempt_fragile_layers(parts, precision);
+    for (NodeId id = 0; id < origins.size(); ++id) {
+      if (!parts.nodes[id].hints.contains("precision"))
+        graph.nodes[origins[id]].hints.erase("precision");
+    }
+    return;
+  }
   exempt_deciding_products(graph);
   if (precision == Precision::kFloat16) MagnitudeTracker(graph).exempt_overflowing_products();
 }

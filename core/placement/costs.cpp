@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/disk_cache.hpp"
+#include "backends/negotiation.hpp"
 #include "base/digest.hpp"
 #include "base/fail.hpp"
 #include "placement/timing.hpp"
@@ -62,7 +63,7 @@ DeviceCosts::DeviceCosts(partition::DevicePtr device, const backends::AbiGraph& 
                          const std::vector<std::string>& signatures,
                          const std::filesystem::path& cache_folder)
     : device_(std::move(device)),
-      answers_(device_->query(graph)),
+      answers_(backends::offer_layers(*device_, graph)),
       signatures_(signatures),
       cache_folder_(cache_folder) {
   std::istringstream entries(backends::load_cached(cache_folder_, cache_key()).value_or(""));

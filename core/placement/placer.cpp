@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "backends/negotiation.hpp"
 #include "backends/registry.hpp"
 #include "base/fail.hpp"
 #include "graph/patterns.hpp"
@@ -194,7 +195,7 @@ class Placer {
     }
     const partition::Edge edge = partition::edge_of(graph_, uses_, open);
     const graph::Graph part = graph::extract(graph_, open, edge.inputs, edge.outputs);
-    std::vector<Answer> given = device->query(backends::AbiGraph(part));
+    std::vector<Answer> given = backends::offer_layers(*device, backends::AbiGraph(part));
     Answers answers;
     for (std::size_t i = 0; i < open.size(); ++i) {
       if (given[i].group != 0) answers.groups.emplace(given[i].group, open[i]);

@@ -8,6 +8,7 @@
 #include "isolation/isolate.hpp"
 #include "passes/passes.hpp"
 #include "passes/precision.hpp"
+#include "placement/whole_layers.hpp"
 #include "runtime/early_checks.hpp"
 #include "runtime/state.hpp"
 #include "runtime/typical_sizes.hpp"
@@ -65,6 +66,7 @@ graph::Graph Runtime::State::optimise(graph::Graph graph) {
   process.require_same_process();
   throw_if_cancelled();
   passes::optimise(graph);
+  if (placement::decompose_unclaimed(graph, config, registry)) passes::optimise(graph);
   // An importer marks the steps that only float32 can compute, whatever the settings ask for.
   std::vector<graph::Node*> exact;
   for (graph::Node& node : graph.nodes) {

@@ -20,6 +20,7 @@ Kernel make_kernel(const sdk::Node& node) {
     table.merge(matrix_kernels());
     table.merge(normalisation_kernels());
     table.merge(window_kernels());
+    table["Attention"] = attention;
     return table;
   }();
   if (!node.domain().empty()) throw sdk::Unsupported("has only the core operators");
@@ -35,11 +36,15 @@ Kernel make_kernel(const sdk::Node& node) {
 
 using Bytes = std::unique_ptr<std::byte[]>;
 
+struct Result {
+  std::uint32_t value;
+  std::size_t bytes;
+};
+
 struct Step {
   Kernel kernel;
   std::vector<std::uint32_t> inputs;
-  std::uint32_t output;
-  std::size_t output_bytes;
+  std::vector<Result> outputs;
 };
 
 using SharedSteps = std::shared_ptr<const std::vector<Step>>;
@@ -48,7 +53,9 @@ SharedSteps make_steps(const sdk::Graph& graph) {
   std::vector<Step> steps;
   for (std::uint32_t index = 0; index < graph.node_count(); ++index) {
     const sdk::Node node = graph.node(index);
-    Step step{make_kernel(node), {}, node.output().index(), node.output().bytes()};
+    Step step{make_kernel(node), {}, {}};
+    for (std::size_t i = 0; i < node.output_count(); ++i)
+      step.outputs.push_back({node.output(i).index(), node.output(i).bytes()});
     for (std::size_t i = 0; node.has_input(i); ++i) step.inputs.push_back(node.input(i).index());
     steps.push_back(std::move(step));
   }
@@ -90,11 +97,14 @@ class Program final : public sdk::Program {
     std::vector<Bytes> temporaries(constants_.size());
     for (std::size_t index = 0; index < steps.size(); ++index) {
       const Step& step = steps[index];
-      if (addresses[step.output] == nullptr) {
-        temporaries[step.output] = std::make_unique_for_overwrite<std::byte[]>(step.output_bytes);
-        addresses[step.output] = temporaries[step.output].get();
+      for (const auto [value, bytes] : step.outputs) {
+        if (addresses[value] != nullptr) continue;
+        temporaries[value] = std::make_unique_for_overwrite<std::byte[]>(bytes);
+        addresses[value] = temporaries[value].get();
       }
-      Operands operands{host_, {}, addresses[step.output]};
+      Operands operands{host_, {}, addresses[step.outputs[0].value], {}};
+      for (const Result& result : std::span(step.outputs).subspan(1))
+        operands.further_outputs.push_back(addresses[result.value]);
       for (const std::uint32_t input : step.inputs) operands.inputs.push_back(addresses[input]);
       step.kernel(operands);
       for (const std::uint32_t input : step.inputs) {

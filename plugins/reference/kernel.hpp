@@ -23,6 +23,7 @@ struct Operands {
   sdk::Host host;
   std::vector<const std::byte*> inputs;
   std::byte* output;
+  std::vector<std::byte*> further_outputs;
 
   /// Null for an optional input that was left out.
   const float* floats(std::size_t i) const {
@@ -40,6 +41,7 @@ KernelTable elementwise_kernels();
 KernelTable matrix_kernels();
 KernelTable normalisation_kernels();
 KernelTable window_kernels();
+Kernel attention(const sdk::Node& node);
 /// These take other element types too; those above take float32.
 KernelTable number_kernels();
 KernelTable movement_kernels();
@@ -52,6 +54,14 @@ inline Index product(std::span<const Index> dims) {
   Index count = 1;
   for (const Index extent : dims) count *= extent;
   return count;
+}
+
+inline Dims strides_of(const sdk::Value& value) {
+  Dims strides(value.rank());
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    strides[axis] = product(value.dims().subspan(axis + 1));
+  }
+  return strides;
 }
 
 inline Index divide_up(Index count, Index size) { return (count + size - 1) / size; }

@@ -40,14 +40,6 @@ Kernel reshape(const sdk::Node& node) {
   };
 }
 
-Dims strides_of(const sdk::Value& value) {
-  Dims strides(value.rank());
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    strides[axis] = product(value.dims().subspan(axis + 1));
-  }
-  return strides;
-}
-
 Kernel copy(const sdk::Node& node, const View& source, Index origin = 0) {
   return [source, origin, size = element_bytes(node)](const Operands& operands) {
     const Index length = source.row_length();
@@ -102,30 +94,6 @@ Kernel pad(const sdk::Node& node) {
     }
   };
 }
-
-/// Reads the second input of a Gather or GatherElements.
-class Indices {
- public:
-  explicit Indices(const sdk::Node& node)
-      : numbers_(node.input(1)),
-        extent_(node.input(0).dim(node.integer("axis"))),
-        layer_(node.name()) {}
-
-  Index at(const Operands& operands, Index i) const {
-    const auto index = static_cast<Index>(numbers_.read(operands.inputs[1], i));
-    if (index < -extent_ || index >= extent_) {
-      throw sdk::Failure(TANDEM_INVALID_ARGUMENT,
-                         "layer '" + layer_ + "': index " + std::to_string(index) +
-                             " is out of range for " + std::to_string(extent_) + " elements");
-    }
-    return index < 0 ? index + extent_ : index;
-  }
-
- private:
-  Numbers numbers_;
-  Index extent_;
-  std::string layer_;
-};
 
 Kernel gather(const sdk::Node& node) {
   const AroundAxis shape(node.input(0).dims(), node.integer("axis"));

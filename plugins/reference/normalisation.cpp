@@ -1,4 +1,4 @@
-// Batch and layer normalisation, LRN and Softmax.
+// Batch, layer and RMS normalisation, LRN and Softmax.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -26,15 +26,18 @@ Kernel batch_normalisation(const sdk::Node& node) {
   };
 }
 
+/// RMS normalisation is the same without the mean.
 Kernel layer_normalisation(const sdk::Node& node) {
   const AroundAxis shape(node.output().dims(), node.integer("axis"));
-  return [shape, epsilon = double{node.real("epsilon")}](const Operands& operands) {
+  const bool centres = node.is("LayerNormalization");
+  return [shape, centres, epsilon = double{node.real("epsilon")}](const Operands& operands) {
     const Index length = shape.extent * shape.inner;
     const float* scale = operands.floats(1);
     const float* bias = operands.floats(2);
     for (Index row = 0; row < shape.outer; ++row) {
       const float* x = operands.floats(0) + row * length;
-      const double mean = std::accumulate(x, x + length, 0.0) / static_cast<double>(length);
+      const double mean =
+          centres ? std::accumulate(x, x + length, 0.0) / static_cast<double>(length) : 0;
       double squares = 0;
       for (Index i = 0; i < length; ++i) squares += (x[i] - mean) * (x[i] - mean);
       const double factor = 1 / std::sqrt(squares / static_cast<double>(length) + epsilon);
@@ -97,6 +100,7 @@ KernelTable normalisation_kernels() {
   return {{"BatchNormalization", batch_normalisation},
           {"LayerNormalization", layer_normalisation},
           {"LRN", lrn},
+          {"RMSNormalization", layer_normalisation},
           {"Softmax", softmax}};
 }
 

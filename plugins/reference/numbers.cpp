@@ -1,5 +1,8 @@
-// Operators that take any number: arithmetic, comparisons, casts and reductions.
+// Operators that take any number: arithmetic, comparisons, casts, reductions and scattering.
 #include "numbers.hpp"
+
+#include <cstring>
+#include <utility>
 
 namespace tandem::reference {
 namespace {
@@ -66,8 +69,13 @@ Arithmetic arithmetic_of(const sdk::Node& node) {
     return {[](Wide a, Wide b) { return std::fmod(a, b); },
             [](Wide a, Wide b) { return bits(std::fmod(a, nonzero(b))); }};
   }
-  if (node.is("ReduceSum") || node.is("ReduceMean")) return table.at("Add");
-  if (node.is("ReduceProd")) return table.at("Mul");
+  if (node.is("ReduceSum") || node.is("ReduceMean") || node.is("CumSum")) return table.at("Add");
+  if (node.is("ReduceProd") || node.is("CumProd")) return table.at("Mul");
+  if (node.is("ScatterElements")) {
+    static const std::map<std::string_view, std::string_view> kReductions{
+        {"add", "Add"}, {"mul", "Mul"}, {"max", "Max"}, {"min", "Min"}};
+    return table.at(kReductions.at(node.text("reduction")));
+  }
   return table.at(node.op().starts_with("Reduce") ? node.op().substr(6) : node.op());
 }
 
@@ -117,10 +125,68 @@ Kernel reduce(const sdk::Node& node) {
   };
 }
 
+Kernel running_total(const sdk::Node& node) {
+  const AroundAxis shape(node.input(0).dims(), node.integer("axis"));
+  const Numbers numbers(node.output());
+  const Arithmetic arithmetic = arithmetic_of(node);
+  return [=](const Operands& operands) {
+    for (Index line = 0; line < shape.lines(); ++line) {
+      Wide total = 0;
+      for (Index i = 0; i < shape.extent; ++i) {
+        const Index place = shape.offset(line, i);
+        const Wide next = numbers.read(operands.inputs[0], place);
+        if (i > 0 && numbers.are_integers()) {
+          numbers.write_wrapped(operands.output, place, arithmetic.wrapping(total, next));
+          total = numbers.read(operands.output, place);
+        } else {
+          total = i == 0 ? next : arithmetic.exact(total, next);
+          numbers.write(operands.output, place, total);
+        }
+      }
+    }
+  };
+}
+
+/// Combines element `from` of the updates into element `to` of the output.
+using Update = std::function<void(const Operands&, Index from, Index to)>;
+
+Update update_of(const sdk::Node& node) {
+  if (node.text("reduction") == "none") {
+    return [size = sdk::element_size(node.output().type())](const Operands& operands, Index from,
+                                                            Index to) {
+      std::memcpy(operands.output + to * size, operands.inputs[2] + from * size, size);
+    };
+  }
+  return [numbers = Numbers(node.output()), arithmetic = arithmetic_of(node)](
+             const Operands& operands, Index from, Index to) {
+    const Wide a = numbers.read(operands.output, to);
+    const Wide b = numbers.read(operands.inputs[2], from);
+    if (numbers.are_integers() && arithmetic.wrapping != nullptr) {
+      numbers.write_wrapped(operands.output, to, arithmetic.wrapping(a, b));
+    } else {
+      numbers.write(operands.output, to, arithmetic.exact(a, b));
+    }
+  };
+}
+
+Kernel scatter_elements(const sdk::Node& node) {
+  View target{dims_of(node.input(1)), strides_of(node.output())};
+  const Index step = std::exchange(target.strides[node.integer("axis")], 0);
+  return [target, step, indices = Indices(node), update = update_of(node),
+          bytes = node.output().bytes()](const Operands& operands) {
+    std::memcpy(operands.output, operands.inputs[0], bytes);
+    for (Index i = 0, count = product(target.dims); i < count; ++i)
+      update(operands, i, target.offset(i) + indices.at(operands, i) * step);
+  };
+}
+
 }  // namespace
 
 KernelTable number_kernels() {
-  KernelTable table{{"TopK", top_k}};
+  KernelTable table{{"CumProd", running_total},
+                    {"CumSum", running_total},
+                    {"ScatterElements", scatter_elements},
+                    {"TopK", top_k}};
   for (const char* op : {"Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "And", "Or",
                          "Equal", "Less", "LessOrEqual", "Abs", "Neg", "Sign", "Cast"}) {
     table[op] = element_by_element;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <string>
 #include <type_traits>
 
 #include "kernel.hpp"
@@ -81,6 +82,30 @@ class Numbers {
   Wide (*read_)(const std::byte*, Index) = nullptr;
   void (*write_)(std::byte*, Index, Wide) = nullptr;
   void (*write_wrapped_)(std::byte*, Index, std::uint64_t) = nullptr;
+};
+
+/// Reads the second input of a layer that gathers or scatters.
+class Indices {
+ public:
+  explicit Indices(const sdk::Node& node)
+      : numbers_(node.input(1)),
+        extent_(node.input(0).dim(node.integer("axis"))),
+        layer_(node.name()) {}
+
+  Index at(const Operands& operands, Index i) const {
+    const auto index = static_cast<Index>(numbers_.read(operands.inputs[1], i));
+    if (index < -extent_ || index >= extent_) {
+      throw sdk::Failure(TANDEM_INVALID_ARGUMENT,
+                         "layer '" + layer_ + "': index " + std::to_string(index) +
+                             " is out of range for " + std::to_string(extent_) + " elements");
+    }
+    return index < 0 ? index + extent_ : index;
+  }
+
+ private:
+  Numbers numbers_;
+  Index extent_;
+  std::string layer_;
 };
 
 }  // namespace tandem::reference

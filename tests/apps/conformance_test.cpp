@@ -8,6 +8,7 @@
 
 #include "apps/program.hpp"
 #include "base/fail.hpp"
+#include "graph/decomposition.hpp"
 #include "graph/operators.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
@@ -228,8 +229,12 @@ TEST_CASE("the support table in the docs is current", "[large]") {
   const auto opencl = support_of("opencl");
   const auto vulkan = support_of("vulkan");
   const auto answers = [&](const std::string& name) {
-    return reference.at(name) + " | " + cpu.at(name) + " | " + opencl.at(name) + " | " +
-           vulkan.at(name);
+    // The plugins must take the cases of the decompositions, which are among the graphs.
+    const bool has_parts = tandem::graph::has_decomposition({.op = name});
+    const auto of = [&](const auto& support) -> std::string {
+      return has_parts && support.at(name) == "no" ? "decomposed" : support.at(name);
+    };
+    return of(reference) + " | " + of(cpu) + " | " + of(opencl) + " | " + of(vulkan);
   };
   // Operators with the same answers share a row.
   std::map<std::string, std::string> rows;

@@ -102,10 +102,39 @@ class RandomGraph {
     return g_.op(op, {op == "ReduceProd" ? g_.op("Tanh", {x}) : x}, {{"axis", between(1, 3)}});
   }
 
+  /// The channels are the heads, and the rows are the sequence.
+  ValueId add_attention(ValueId x) {
+    const ValueId queries = g_.op("Tanh", {x});
+    const ValueId keys = between(0, 1) == 0 ? x : g_.op("ReduceMean", {x}, {{"axis", 1}});
+    const ValueId values = g_.op("Sigmoid", {keys});
+    std::vector<ValueId> inputs{queries, keys, values};
+    const bool has_past = between(0, 1) == 0;
+    if (has_past || between(0, 1) == 0) {
+      const ValueId all = has_past ? g_.op("Concat", {values, keys}, {{"axis", 2}}) : keys;
+      const ValueId bias = g_.op("ReduceMax", {all}, {{"axis", 3}});
+      inputs.push_back(g_.op("Transpose", {bias}, {{"perm", Ints{0, 1, 3, 2}}}));
+    }
+    if (has_past) inputs.insert(inputs.end(), {values, keys});
+    const ValueId y =
+        g_.op("Attention", inputs,
+              {{"scale", 0.3F}, {"is_causal", between(0, 1)}, {"softcap", pick<float>({0, 0, 2})}});
+    if (has_past) maps_.push_back(g_.graph.nodes.back().outputs[between(1, 2)]);
+    return y;
+  }
+
+  ValueId add_rms_norm(ValueId x) {
+    if (between(0, 1) == 0)
+      return g_.op("RMSNormalization", {x}, {{"axis", between(2, 3)}, {"epsilon", 0.1F}});
+    const ValueId tokens = g_.op("Transpose", {x}, {{"perm", Ints{0, 2, 3, 1}}});
+    const ValueId y = g_.op("RMSNormalization", {tokens, g_.random_constant({g_.shape(x)[1]})},
+                            {{"epsilon", 0.1F}});
+    return g_.op("Transpose", {y}, {{"perm", Ints{0, 3, 1, 2}}});
+  }
+
   ValueId add_layer(ValueId x) {
     const Shape shape = g_.shape(x);
     const Shape channels{shape[1]};
-    switch (between(0, 13)) {
+    switch (between(0, 14)) {
       case 0: return add_pool(x);
       case 1: return g_.op("Relu", {x});
       case 2: return g_.op(pick<std::string>({"Tanh", "Sigmoid", "HardSwish", "Elu", "Gelu"}), {x});
@@ -129,6 +158,7 @@ class RandomGraph {
           case 3: return g_.op("Add", {x, add_reduction(x)});
           default: return g_.op("Sub", {g_.random_constant({shape[3]}), x});
         }
+      case 10: return between(0, 2) == 0 ? add_rms_norm(x) : add_attention(x);
       default: return add_conv(x);
     }
   }

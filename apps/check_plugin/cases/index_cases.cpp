@@ -60,6 +60,17 @@ void add_gathers(Cases& cases) {
   elements("smaller-indices", {in(kIndexed), typed({1, 17, 6, 3}, kInt32, within_four)},
            {{"axis", 2}});
 
+  // Indices repeat, so the order of the updates shows.
+  const Adder scatter{cases, "ScatterElements", Accuracy::kExact};
+  for (const std::string reduction : {"none", "add", "mul", "max", "min"}) {
+    scatter(reduction,
+            {in(kIndexed, small_integers()), typed({1, 17, 3, 3}, kInt32, within_four),
+             in({1, 17, 3, 3}, small_integers())},
+            {{"axis", 2}, {"reduction", reduction}})
+        .thorough = reduction == "none";
+  }
+  scatter("type-int64", {typed({4}, kInt64), typed({9}, kInt64, within_four), typed({9}, kInt64)});
+
   // So few values make ties.
   const Adder top{cases, "TopK", Accuracy::kExact};
   top("best-channel", {in(kIndexed, small_integers())}, {{"axis", 1}, {"k", 1}}).thorough = true;

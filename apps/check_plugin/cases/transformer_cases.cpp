@@ -1,5 +1,10 @@
-// Edge cases of layer normalisation and reductions, and the blocks that transformers are made of.
+// Edge cases of normalisations, reductions and attention, and the blocks of a transformer.
+#include <limits>
+#include <span>
+#include <utility>
+
 #include "check_plugin/cases/adder.hpp"
+#include "graph/decomposition.hpp"
 
 namespace tandem::check {
 namespace {
@@ -14,6 +19,59 @@ void add_layer_norms(Cases& cases) {
   add("instance", {in({2, 19, 4, 5})}, {{"axis", 2}}).thorough = true;
   add("whole-image", {in({2, 3, 4, 5}), fixed({3, 4, 5}), fixed({3, 4, 5})}, {{"axis", 1}});
   add("last-of-four", {in({1, 3, 4, 21}), fixed({21}), fixed({21})});
+}
+
+void add_rms_norms(Cases& cases) {
+  const Adder add{cases, "RMSNormalization", Accuracy::kSummed};
+  add("tokens", {in({2, 5, 67}), fixed({67})}).thorough = true;
+  add("unscaled", {in({3, 32}, {0, 4})}, {{"epsilon", 0.5F}});
+  add("whole-image", {in({2, 3, 4, 5}), fixed({3, 4, 5})}, {{"axis", 1}});
+}
+
+void add_attention(Cases& cases) {
+  const auto add = [&](const char* name, const std::vector<Operand>& operands,
+                       Attributes attributes = {}) -> Case& {
+    attributes["scale"] = 0.4F;
+    Case& c = Adder{cases, "Attention", Accuracy::kSummed}(name, operands, attributes);
+    for (const ValueId present : std::span(c.graph.nodes[0].outputs).subspan(1)) c.output(present);
+    return c;
+  };
+  const Operand heads = in({2, 4, 7, 9});
+  const Operand groups = in({2, 2, 5, 9});
+  constexpr float kHidden = -std::numeric_limits<float>::infinity();
+  const Attributes causal{{"is_causal", 1}};
+  add("plain", {heads, heads, heads}).thorough = true;
+  add("causal", {heads, heads, heads}, causal);
+  add("grouped-heads", {heads, groups, in({2, 2, 5, 3})}, causal);
+  add("capped", {heads, heads, heads, in({4, 7, 7})}, {{"softcap", 0.5F}});
+  add("padded", {heads, heads, heads, in({2, 1, 1, 7}, one_of({0, 0, 0, -1e4F}))});
+  add("blind-rows", {heads, groups, groups, in({2, 1, 7, 5}, one_of({1, kHidden, kHidden}))},
+      causal);
+  add("past", {heads, groups, groups, in({7, 8}), in({2, 2, 3, 9}), in({2, 2, 3, 9})}, causal);
+  const Operand token = in({1, 2, 1, 16});
+  const Operand cache = in({1, 2, 20, 16});
+  add("one-token", {token, token, token, fixed({}, one_of({0})), cache, cache}, causal);
+}
+
+/// What a plugin gets in place of each case from `first` on, if it declines that.
+void add_decompositions(Cases& cases, std::size_t first) {
+  for (const std::size_t end = cases.size(); first < end; ++first) {
+    Case& c = cases.emplace_back(cases[first]);
+    c.name = "decomposed-" + std::exchange(c.group, kGraphs) + "-" + c.name;
+    c.thorough = false;
+    graph::decompose_all(c.graph);
+  }
+}
+
+void add_running_totals(Cases& cases) {
+  for (const std::string op : {"CumSum", "CumProd"}) {
+    const Adder add{cases, op, Accuracy::kSummed};
+    const Fill fill = op == "CumProd" ? Fill{0.8F, 1.2F} : Fill{-3, 1};
+    add("rows", {in({5, 131}, fill)}, {{"axis", 1}});
+    add("image", {in({2, 19, 3, 5}, fill)}, {{"axis", 2}}).thorough = op == "CumSum";
+    Adder{cases, op, Accuracy::kExact}("type-int64", {typed({3, 6}, DataType::kInt64)},
+                                       {{"axis", 0}});
+  }
 }
 
 void add_reductions(Cases& cases) {
@@ -75,6 +133,11 @@ void add_channel_mixer(Cases& cases) {
 
 void add_transformer_cases(Cases& cases) {
   add_layer_norms(cases);
+  const std::size_t first_whole = cases.size();
+  add_rms_norms(cases);
+  add_attention(cases);
+  add_decompositions(cases, first_whole);
+  add_running_totals(cases);
   add_reductions(cases);
   add_encoder(cases);
   add_channel_mixer(cases);

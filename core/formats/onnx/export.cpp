@@ -16,6 +16,7 @@ using graph::ValueId;
 
 /// The file has this opset unless one of its operators needs a later one.
 constexpr std::int64_t kBaseOpset = 17;
+constexpr std::size_t kAttentionMask = 3;
 
 class Exporter {
  public:
@@ -129,11 +130,16 @@ class Exporter {
     } else if (source.is("TopK")) {
       move_to_input(node, "k", Ints{source.get<std::int64_t>("k")});
       node.outputs.insert(node.outputs.begin(), value_names_.claim(node.name + "/values"));
-    } else if (source.is("LayerNormalization") && node.inputs.size() == 1) {
+    } else if ((source.is("LayerNormalization") || source.is("RMSNormalization")) &&
+               node.inputs.size() == 1) {
       const Shape shape(input.begin() + source.get<std::int64_t>("axis"), input.end());
       move_to_input(node, "scale", constant_of(std::vector(element_count(shape), 1.F), shape));
     } else if (source.has(graph::Trait::kConvertsQuantisation)) {
       adapt_conversion(source, node);
+    } else if (source.is("CumSum") || source.is("CumProd")) {
+      move_to_input(node, "axis", constant_of(Ints{source.get<std::int64_t>("axis")}, {}));
+    } else if (source.is("Attention") && node.inputs.size() > kAttentionMask) {
+      adapt_mask(source, node);
     } else if (source.is("Lookup")) {
       adapt_lookup(source, node);
     } else if (source.has(graph::Trait::kRequantises)) {
@@ -163,6 +169,19 @@ class Exporter {
     move_to_input(node, "scale",
                   constant_of(source.get<std::vector<float>>("scale"), zero.shape()));
     move_to_input(node, "zero", zero);
+  }
+
+  /// ONNX pads a mask that is shorter than the keys, where the core operator broadcasts it.
+  void adapt_mask(const graph::Node& source, Node& node) {
+    const auto length = [&](ValueId id) { return graph_.values[id].shape[2]; };
+    const ValueId keys = source.outputs.size() > 1 ? source.outputs[1] : source.inputs[1];
+    Node expansion{.name = node_names_.claim(node.name + "/Expand"),
+                   .op = "Expand",
+                   .inputs = {node.inputs[kAttentionMask]},
+                   .outputs = {value_names_.claim(node.name + "/mask")}};
+    move_to_input(expansion, "shape", Ints{length(source.inputs[0]), length(keys)});
+    node.inputs[kAttentionMask] = expansion.outputs[0];
+    model_.nodes.push_back(std::move(expansion));
   }
 
   /// A negative int8 index counts from the table's end, which is where its entry is.

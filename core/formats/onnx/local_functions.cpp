@@ -37,13 +37,15 @@ class Inliner {
       return;
     }
     if (depth == kDeepestCall)
-      fail("the function '{}' calls itself, or lies more than {} calls deep", node.op, kDeepestCall);
+      fail("the function '{}' calls itself, or lies more than {} calls deep", node.op,
+           kDeepestCall);
     if (node.name.empty()) node.name = fmt::format("{}_{}", node.op, model_.nodes.size());
     expand(node, function->second, depth);
   }
 
   void expand(const Node& call, const Function& function, int depth) {
-    if (call.inputs.size() > function.inputs.size() || call.outputs.size() > function.outputs.size())
+    if (call.inputs.size() > function.inputs.size() ||
+        call.outputs.size() > function.outputs.size())
       fail("layer '{}' ({}): it has more inputs or outputs than its function", call.name, call.op);
     model_.opsets.insert(function.opsets.begin(), function.opsets.end());
     Renaming names{{"", ""}};

@@ -138,7 +138,8 @@ class Reader {
       else
         node.attributes.insert_or_assign(attribute.name(), to_attribute(attribute));
     }
-    if (!node.domain.empty()) node.overload = later_fields<proto::LaterNodeFields>(source).overload();
+    if (!node.domain.empty())
+      node.overload = later_fields<proto::LaterNodeFields>(source).overload();
     return node;
   }
 

@@ -357,8 +357,10 @@ class Backend : public sdk::Backend {
     const TandemNode& raw = *graph.abi().nodes[node.index()];
     for (std::uint32_t i = 0; i < raw.attribute_count; ++i)
       node.acknowledge(raw.attributes[i]->name);
-    if (node.is(refused_)) return sdk::Support::no("it was told to refuse this");
     if (node.output().elements() > query_limit_) return sdk::Support::no("it is too large");
+    const std::string word = " " + std::string(node.op()) + " ";
+    if (node.domain().empty() && (" " + refused_ + " ").find(word) != std::string::npos)
+      return sdk::Support::no("it was told to refuse this");
     sdk::Support support = sdk::Support::yes(1);
     if (!groups_) return support;
     for (std::uint32_t i = 1; i < graph.node_count(); ++i) {
