@@ -8,7 +8,7 @@
 namespace tandem::gpu {
 #endif
 
-enum { kMaxJobsPerLevel = 8, kMaxAxes = 8, kPoolLanes = 16, kStripPixels = 4 };
+enum { kMaxJobsPerLevel = 8, kMaxAxes = 8, kPoolLanes = 16, kStripPixels = 4, kCacheLineBytes = 128 };
 
 // kWideArena is the arena, for a tensor that stays float where the others are halves. Any job can
 // write there, and all but products and depthwise convolutions can read there.
@@ -148,7 +148,7 @@ typedef struct {
   int steps_per_split;
   int first_counter;
   int level_counter, awaited_counter, awaited_count;  // In a chained launch.
-  int weight_lines, prefetched_lines;  // Of 128 bytes: in all, and for each work-group.
+  int weight_lines, prefetched_lines;  // Cache lines: in all, and for each work-group.
   int lanes;
   Activation activation, tap_activation;
   Window window;

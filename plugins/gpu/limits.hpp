@@ -17,8 +17,6 @@ struct Limits {
   bool fast_local_memory = false;
   /// Has matrix units for halves.
   bool matrix_units = false;
-  /// Its kernels compute the quantised operators.
-  bool quantised = false;
   /// A work-group can read what another of the same launch wrote before an atomic operation.
   bool coherent = false;
   /// Besides, work-groups start in order, so one may wait for those before it.

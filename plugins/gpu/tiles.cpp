@@ -55,6 +55,19 @@ constexpr Tile kVulkanTiles[] = {
     {kMatrix, 128, 128, 32, 8, 16, 1, 1, 0, 753, 2958, 711},
 };
 
+/// What the GEMM kernels take for granted.
+constexpr bool suits_kernels(const Tile& tile) {
+  const bool slices_finish_equal_parts = tile.item_rows * tile.item_columns / 4 % tile.slices == 0;
+  if (tile.engine == kDirect) return slices_finish_equal_parts;
+  const int row_chunks = tile.depth / (tile.engine == kMatrix ? 8 : 4);
+  const bool items_fetch_equal_parts = tile.rows * row_chunks % tile.threads() == 0 &&
+                                       tile.columns * row_chunks % tile.threads() == 0;
+  return slices_finish_equal_parts && items_fetch_equal_parts && tile.threads() % row_chunks == 0;
+}
+
+static_assert(std::ranges::all_of(kOpenClTiles, suits_kernels));
+static_assert(std::ranges::all_of(kVulkanTiles, suits_kernels));
+
 }  // namespace
 
 const Catalogue kOpenClCatalogue{kOpenClTiles, 3720, 2000, 4000, 1140, 340, 950};

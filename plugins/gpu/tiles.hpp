@@ -15,7 +15,7 @@ enum class Engine {
 
 /// A work-group's part of a product, and a work-item's part of that.
 struct Tile {
-  int threads() const { return rows / item_rows * (columns / item_columns) * slices; }
+  constexpr int threads() const { return rows / item_rows * (columns / item_columns) * slices; }
   std::size_t local_bytes() const;
   std::string name() const;
 

@@ -160,6 +160,24 @@ std::size_t Kernel::local_bytes() const {
   return lanes > 1 ? threads * 16 : 0;
 }
 
+std::string Kernel::source_name() const {
+  switch (kind) {
+    case Kind::kMap: return "map";
+    case Kind::kSoftmax: return "softmax";
+    case Kind::kRows: return "rows";
+    case Kind::kResample: return "resample";
+    case Kind::kPick: return "pick";
+    case Kind::kLrn: return "lrn";
+    case Kind::kPool:
+    case Kind::kDepthwise: return "slide";
+    case Kind::kWinogradIn:
+    case Kind::kWinogradOut: return "winograd";
+    case Kind::kBytes: return "bytes";
+    case Kind::kProduct: break;
+  }
+  return tile->engine == kDirect ? "direct" : "staged";
+}
+
 std::string Variant::name() const {
   if (kernel.tile != nullptr) {
     return (kernel.chained ? "chained-" : "") + kernel.tile->name() +

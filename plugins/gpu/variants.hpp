@@ -18,6 +18,8 @@ using Batch = std::vector<Step>;
 /// All that a kernel's code depends on.
 struct Kernel {
   std::size_t local_bytes() const;
+  /// The file in kernels/ that it starts from. Each plugin has its own "staged".
+  std::string source_name() const;
   auto operator<=>(const Kernel&) const = default;
 
   Kind kind = Kind::kMap;

@@ -4,7 +4,7 @@ endif()
 find_package(OpenCL REQUIRED)
 
 # Each kernel file becomes an entry {"name", "text"} of a list that kernel_source.cpp includes.
-file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*.cl)
+file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*.cl ../gpu/kernels/*.kernel)
 set(embedded "")
 foreach(file IN ITEMS ${PROJECT_SOURCE_DIR}/plugins/gpu/job.h ${kernel_files})
   cmake_path(GET file FILENAME name)

@@ -1,9 +1,8 @@
 #include "opencl/kernel_source.hpp"
 
 #include <algorithm>
+#include <stdexcept>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 namespace tandem::opencl {
 namespace {
@@ -20,35 +19,24 @@ constexpr File kFiles[] = {
 #include "kernel_files.inc"
 };
 
-/// The marks make a compiler's messages name the original file and line.
-std::string join(const std::vector<std::string_view>& names) {
-  std::string text;
-  for (const std::string_view name : names) {
-    text.append("#line 1 \"").append(name).append("\"\n");
-    text.append(std::ranges::find(kFiles, name, &File::name)->text);
+/// A file with those that it includes. The marks make a compiler's messages name the original file
+/// and line.
+std::string expand(std::string_view name) {
+  constexpr std::string_view kInclude = "\n#include \"";
+  const File* file = std::ranges::find(kFiles, name, &File::name);
+  if (file == std::end(kFiles)) throw std::logic_error("no kernel file " + std::string(name));
+  const std::string_view text = file->text;
+  std::string whole;
+  for (std::size_t begin = 0;;) {
+    const auto line = std::ranges::count(text.substr(0, begin), '\n') + 1;
+    whole.append("\n#line " + std::to_string(line) + " \"").append(name).append("\"\n");
+    const std::size_t include = text.find(kInclude, begin);
+    whole.append(text.substr(begin, include - begin));
+    if (include == std::string_view::npos) return whole;
+    const std::size_t first = include + kInclude.size();
+    begin = text.find('"', first) + 1;
+    whole += expand(text.substr(first, begin - 1 - first));
   }
-  return text;
-}
-
-std::vector<std::string_view> files_of(const gpu::Kernel& kernel) {
-  switch (kernel.kind) {
-    case Kind::kMap: return {"axes.cl", "map.cl"};
-    case Kind::kSoftmax: return {"axes.cl", "lanes.cl", "softmax.cl"};
-    case Kind::kRows: return {"axes.cl", "lanes.cl", "rows.cl"};
-    case Kind::kResample: return {"axes.cl", "resample.cl"};
-    case Kind::kPick: return {"axes.cl", "typed.cl", "pick.cl"};
-    case Kind::kBytes: return {"typed.cl", "bytes.cl"};
-    case Kind::kLrn: return {"axes.cl", "lrn.cl"};
-    case Kind::kPool:
-    case Kind::kDepthwise: return {"window.cl", "slide.cl"};
-    case Kind::kWinogradIn:
-    case Kind::kWinogradOut: return {"winograd.cl"};
-    case Kind::kProduct: break;
-  }
-  if (kernel.tile->engine == Engine::kDirect) {
-    return {"window.cl", "chain.cl", "tile.cl", "product_direct.cl", "product.cl"};
-  }
-  return {"window.cl", "chain.cl", "tile.cl", "stage.cl", "product_staged.cl", "product.cl"};
 }
 
 /// Leaves room on a multiprocessor for two large work-groups, or three small ones.
@@ -60,15 +48,14 @@ int register_cap(const gpu::Tile& tile) {
 }  // namespace
 
 std::string label_of(const gpu::Kernel& kernel) {
-  return std::string(files_of(kernel).back()) + ' ' + gpu::Variant{kernel}.name();
+  return kernel.source_name() + ' ' + gpu::Variant{kernel}.name();
 }
 
 Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
-  std::vector<std::string_view> files = files_of(kernel);
+  const std::string name = kernel.source_name();
   Source source{.label = label_of(kernel)};
-  files.insert(files.begin(), {"job.h", "common.cl"});
-  files.emplace_back("entry.cl");
-  source.text = join(files);
+  source.text = expand("job.h") + expand("dialect.cl") + expand("common.kernel") +
+                expand(name + (name == "staged" ? ".cl" : ".kernel")) + expand("entry.cl");
 
   source.options = "-cl-std=CL1.2 -w";
   const auto define = [&](const char* name, int value) {
@@ -102,6 +89,6 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   return source;
 }
 
-Source probe_source() { return {"probe.cl", join({"probe.cl"}), "-cl-std=CL1.2"}; }
+Source probe_source() { return {"probe.cl", expand("probe.cl"), "-cl-std=CL1.2"}; }
 
 }  // namespace tandem::opencl

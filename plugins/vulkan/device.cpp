@@ -21,10 +21,10 @@ void refuse_long_loops(const gpu::Plan& plan) {
     for (const gpu::Job& job : launch.jobs) {
       const std::int64_t taps =
           std::int64_t{job.window.kernel_height} * job.window.kernel_width.value;
-      const std::int64_t turns = gpu::by_rows(kind)
-                                     ? std::int64_t{3} * job.columns / launch.kernel.lanes
-                                 : kind == gpu::Kind::kPick ? 0
-                                                            : job.depth + 3 * taps;
+      std::int64_t turns = kind == gpu::Kind::kPick ? 0 : job.depth + 3 * taps;
+      if (gpu::by_rows(kind)) turns = std::int64_t{3} * job.columns / launch.kernel.lanes;
+      if (kind == gpu::Kind::kBytes && job.operation == gpu::kConvolve)
+        turns += taps * gpu::divide_up(job.channels.value, 4);
       if (turns > 60'000) {
         throw sdk::Unsupported(
             "a layer sums over too many elements for lavapipe, which cuts long loops short");

@@ -91,7 +91,7 @@ class Survey {
   /// types and the scopes alike.
   bool multiplies(const Matrices& kind) const {
     const auto side = static_cast<std::uint32_t>(kind.side);
-    const std::uint32_t columns = kind.extension == "NV" ? 8 : side;  // See stage.glsl.
+    const std::uint32_t columns = kind.extension == "NV" ? 8 : side;  // As the shader.
     const auto fits = [&](const auto& shape, auto result_type) {
       return shape.MSize == side && shape.NSize == columns && shape.KSize == side &&
              shape.AType == VK_COMPONENT_TYPE_FLOAT16_NV && shape.BType == shape.AType &&

@@ -1,4 +1,4 @@
-// The check that a driver's chains need no acquire fence; see shaders/chain.glsl.
+// The check that a driver's chains need no acquire fence; see shaders/counters.glsl.
 #pragma once
 
 #include <tandem/sdk/host.hpp>

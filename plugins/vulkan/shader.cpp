@@ -21,22 +21,8 @@ bool uses_matrices(const gpu::Kernel& kernel) {
 }
 
 std::string shader_name(const gpu::Kernel& kernel, const Matrices& matrices) {
-  switch (kernel.kind) {
-    case Kind::kMap: return kernel.chained ? "litmus" : "map";
-    case Kind::kSoftmax: return "softmax";
-    case Kind::kRows: return "rows";
-    case Kind::kResample: return "resample";
-    case Kind::kPick: return "pick";
-    case Kind::kLrn: return "lrn";
-    case Kind::kPool:
-    case Kind::kDepthwise: return "slide";
-    case Kind::kWinogradIn:
-    case Kind::kWinogradOut: return "winograd";
-    case Kind::kBytes: return "bytes";
-    case Kind::kProduct: break;
-  }
-  if (kernel.tile->engine == Engine::kDirect) return "direct";
-  return (uses_matrices(kernel) ? "matrix_" + matrices.extension : "staged") +
+  if (kernel.kind == Kind::kMap && kernel.chained) return "litmus";
+  return (uses_matrices(kernel) ? "matrix_" + matrices.extension : kernel.source_name()) +
          (kernel.chained ? "_chained" : "");
 }
 
@@ -50,7 +36,7 @@ int shared_chunks(const gpu::Kernel& kernel, int stages) {
   if (kernel.tile == nullptr) return kernel.lanes > 1 ? kernel.threads : 0;
   const gpu::Tile& tile = *kernel.tile;
   if (tile.engine == Engine::kDirect) return 0;
-  // As stage.glsl and add_slices lay them out.
+  // As staged.glsl and add_slices lay them out.
   const int stage = uses_matrices(kernel)
                         ? (tile.rows + tile.columns) * (tile.depth / 8 + 1)
                         : tile.rows * (tile.depth / 4 + 1) + tile.depth * tile.columns / 4;

@@ -18,7 +18,7 @@ struct Shader {
   std::span<const std::uint32_t> code;
 };
 
-/// The push constants of launch.glsl.
+/// The push constants of dialect.glsl.
 struct Arguments {
   VkDeviceAddress arena, constants, input, output, jobs, owners, counters;
   std::int32_t skipped_groups;

@@ -6,27 +6,41 @@ find_file(job_header gpu/job.h PATHS ${toolkit}
   NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
 write_job_as_glsl(${job_header} job.glsl)
 
+cmake_path(REPLACE_FILENAME job_header kernels OUTPUT_VARIABLE kernels)
+set(shaders ${CMAKE_CURRENT_SOURCE_DIR}/shaders)
 set(compile ${Vulkan_GLSLANG_VALIDATOR_EXECUTABLE} --quiet --target-env vulkan1.2
-  -I${CMAKE_CURRENT_BINARY_DIR})
-file(GLOB included CONFIGURE_DEPENDS shaders/*.glsl)
+  -I${CMAKE_CURRENT_BINARY_DIR} -I${shaders} -I${kernels})
+file(GLOB included CONFIGURE_DEPENDS ${shaders}/* ${kernels}/*)
 set(arrays "")
 set(entries "")
 
-macro(add_shader name file chained matrices)
-  set(source ${CMAKE_CURRENT_SOURCE_DIR}/shaders/${file}.comp)
-  add_custom_command(OUTPUT ${name}.words
-    COMMAND ${compile} -DCHAINED=${chained} -DMATRICES=${matrices} -x -o ${name}.words ${source}
-    DEPENDS ${source} ${included} ${CMAKE_CURRENT_BINARY_DIR}/job.glsl)
+# The arguments after `name` go to the compiler.
+macro(compile_shader name)
+  add_custom_command(OUTPUT ${name}.words COMMAND ${compile} -x -o ${name}.words ${ARGN}
+    DEPENDS ${included} ${CMAKE_CURRENT_BINARY_DIR}/job.glsl)
   target_sources(${target} PRIVATE ${name}.words)
   string(APPEND arrays "constexpr std::uint32_t k_${name}[] = {\n#include \"${name}.words\"\n};\n")
   string(APPEND entries "{\"${name}\", k_${name}},\n")
 endmacro()
 
-foreach(name IN ITEMS direct lrn map move pick resample rows slide softmax staged winograd)
-  add_shader(${name} ${name} 0 0)
+macro(add_shader name file chained matrices)
+  compile_shader(${name} -DCHAINS=${chained} -DMATRICES=${matrices} ${name}.comp)
+  file(CONFIGURE OUTPUT ${name}.comp CONTENT "#version 460
+#extension GL_GOOGLE_include_directive : require
+#include \"dialect.glsl\"
+#include \"common.kernel\"
+#include \"${file}\"
+#include \"entry.glsl\"
+")
+endmacro()
+
+foreach(name IN ITEMS bytes direct lrn map pick resample rows slide softmax winograd)
+  add_shader(${name} ${name}.kernel 0 0)
 endforeach()
-add_shader(staged_chained staged 1 0)
-add_shader(litmus litmus 1 0)
+add_shader(staged staged.glsl 0 0)
+add_shader(staged_chained staged.glsl 1 0)
+add_shader(litmus litmus.glsl 1 0)
+compile_shader(move ${shaders}/move.comp)
 
 # Debian 12's compiler knows only NVIDIA's extension for cooperative matrices.
 foreach(extension IN ITEMS KHR NV)
@@ -35,8 +49,8 @@ foreach(extension IN ITEMS KHR NV)
   execute_process(COMMAND ${compile} probe.comp -o probe.spv RESULT_VARIABLE failed OUTPUT_QUIET
     WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   if(NOT failed)
-    add_shader(matrix_${extension} staged 0 MATRICES_${extension})
-    add_shader(matrix_${extension}_chained staged 1 MATRICES_${extension})
+    add_shader(matrix_${extension} staged.glsl 0 MATRICES_${extension})
+    add_shader(matrix_${extension}_chained staged.glsl 1 MATRICES_${extension})
   endif()
 endforeach()
 

@@ -59,7 +59,6 @@ Words required_of(const std::string& plugin) {
       globs.push_back("*/" + group + "/*");
     }
   }
-  if (plugin == "vulkan") globs = globs + Words{"!*/Q*/*", "!*/Dequantize/*", "!*/Lookup/*"};
   return globs + Words{"!*/type-*", "!*+f16", "!*+bf16", "!*/depthwise*+gemm"};
 }
 

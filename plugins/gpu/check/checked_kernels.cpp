@@ -98,7 +98,7 @@ std::string CheckedKernels::verdict_on(const Kernel& kernel) {
   if (workbench_.is_too_large(kernel)) return "too large to run";
   Sample sample(kernel);
   add_image_steps(sample);
-  add_element_steps(sample, workbench_.limits());
+  add_element_steps(sample);
   Spaces device = sample.memory;
   workbench_.run(sample.plan(), device);
   const std::string difference = first_difference(sample, device);

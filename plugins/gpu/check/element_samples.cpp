@@ -209,7 +209,7 @@ class ElementSteps {
 
 }  // namespace
 
-void add_element_steps(Sample& sample, const Limits& limits) {
+void add_element_steps(Sample& sample) {
   ElementSteps steps(sample);
   switch (sample.kernel.kind) {
     case Kind::kMap: return steps.add_maps();
@@ -218,7 +218,7 @@ void add_element_steps(Sample& sample, const Limits& limits) {
     case Kind::kLrn: return steps.add_lrns();
     case Kind::kResample: return steps.add_resamplings();
     case Kind::kPick:
-      if (limits.quantised) steps.add_quantised_picks();
+      steps.add_quantised_picks();
       return steps.add_picks();
     default: return;
   }

@@ -61,6 +61,6 @@ Interval domain_of(const Activation& activation);
 
 /// These add the steps for the sample's kernel, if it is of a kind that they know.
 void add_image_steps(Sample& sample);
-void add_element_steps(Sample& sample, const Limits& limits);
+void add_element_steps(Sample& sample);
 
 }  // namespace tandem::gpu

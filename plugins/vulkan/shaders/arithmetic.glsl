@@ -1,23 +1,13 @@
 // Arithmetic that keeps more digits than GLSL promises. `precise` stops a compiler from simplifying
 // the corrections away.
 
-float not_a_number() { return uintBitsToFloat(0x7fc00000u); }
+const float INFINITY = 1.0 / 0.0;
+#define NAN uintBitsToFloat(0x7fc00000u)
 
-// Kahan's summation: `excess` is what rounding has added to the sum. An infinite sum has none.
-void add_compensated(inout vec4 sum, inout vec4 excess, vec4 x) {
-  precise vec4 term = x - excess;
-  precise vec4 next = sum + term;
-  precise vec4 added = (next - sum) - term;
-  excess = mix(added, vec4(0), isinf(next));
-  sum = next;
-}
-
-void add_compensated(inout float sum, inout float excess, float x) {
-  vec4 sums = vec4(sum), excesses = vec4(excess);
-  add_compensated(sums, excesses, vec4(x));
-  sum = sums.x;
-  excess = excesses.x;
-}
+// Unlike clamp(), min() and max(), these three keep a NaN.
+float clip(float x, float low, float high) { return mix(min(max(x, low), high), x, isnan(x)); }
+float smaller(float a, float b) { return mix(mix(min(a, b), a, isnan(a)), b, isnan(b)); }
+float larger(float a, float b) { return mix(mix(a, b, b > a), b, isnan(b)); }
 
 // The first 12 bits, so that the product of two such numbers is exact.
 float leading_bits(float x) { return uintBitsToFloat(floatBitsToUint(x) & 0xfffff000u); }
@@ -47,5 +37,5 @@ float divide(float a, float b) {
 
 float square_root(float x) {
   const float root = sqrt(x);
-  return x < 0 ? not_a_number() : corrected(root, remainder_of(x, root, root) / (2 * root));
+  return x < 0 ? NAN : corrected(root, remainder_of(x, root, root) / (2 * root));
 }

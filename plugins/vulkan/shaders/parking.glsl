@@ -13,25 +13,25 @@ void unpark(int at, out int a, out int b, out int c, out int d) {
 }
 void unpark(int at, out Operand o) { unpark(at, o.space, o.offset, o.pitch, o.batch_pitch); }
 
-void park_epilogue() {
+void park_epilogue(Tile tile) {
   if (thread != 0) return;
   park(0, job.rows, job.columns, job.aligned, job.splits.value);
   park(1, job.first_counter, job.level_counter, job.operands[kPartials].offset, tile.index);
   park(2, tile.batch, tile.row, tile.column, tile.split);
   park(3, job.operands[kTarget]);
-  share_quad(PARKED + 4, vec4(job.activation.kind, job.activation.alpha, job.activation.beta, 0));
+  store_local(PARKED + 4, vec4(job.activation.kind, job.activation.alpha, job.activation.beta, 0));
 #if MATRICES
   park(5, job.operands[kBias]);
   park(6, job.operands[kAddend]);
 #endif
 }
 
-void unpark_epilogue() {
+void unpark_epilogue(inout Tile tile) {
   unpark(0, job.rows, job.columns, job.aligned, job.splits.value);
   unpark(1, job.first_counter, job.level_counter, job.operands[kPartials].offset, tile.index);
   unpark(2, tile.batch, tile.row, tile.column, tile.split);
   unpark(3, job.operands[kTarget]);
-  const vec4 activation = shared_quad(PARKED + 4);
+  const vec4 activation = load_local(PARKED + 4);
   job.activation = Activation(int(activation.x), activation.y, activation.z);
 #if MATRICES
   unpark(5, job.operands[kBias]);

@@ -11,11 +11,11 @@ uint turn_bits(int first) {
 }
 
 // Of an angle above 1/2, the part of a turn beyond the whole ones, in 64 bits.
-Whole part_of_turn(float angle) {
+Long part_of_turn(float angle) {
   const uint bits = floatBitsToUint(angle);
   const uint digits = bits & 0x7fffffu | 0x800000u;
   const int first = int(bits >> 23) - 150 + 32;
-  Whole part;
+  Long part;
   umulExtended(digits, turn_bits(first + 32), part.y, part.x);
   part.y += digits * turn_bits(first);
   return part;
@@ -23,12 +23,12 @@ Whole part_of_turn(float angle) {
 
 // sin(angle + quarters * pi / 2), for an angle that is not negative.
 float sine(float angle, uint quarters) {
-  if (isnan(angle) || isinf(angle)) return not_a_number();
+  if (isnan(angle) || isinf(angle)) return NAN;
   if (angle > 0.78) {
-    const Whole part = part_of_turn(angle);
+    const Long part = part_of_turn(angle);
     const uint nearest = (part.y + (1u << 29)) >> 30;
     quarters += nearest;
-    angle = to_real(Whole(part.x, part.y - (nearest << 30))) *
+    angle = long_to_float(Long(part.x, part.y - (nearest << 30))) *
             (6.283185307 / 18446744073709551616.0);
   }
   const int odd = quarters % 2 == 0 ? 1 : 0;
@@ -37,3 +37,8 @@ float sine(float angle, uint quarters) {
   if (odd == 1) series *= angle;
   return quarters % 4 < 2 ? series : -series;
 }
+
+float accurate_sin(float x) { return sine(abs(x), x < 0 ? 2 : 0); }
+float accurate_cos(float x) { return sine(abs(x), 1); }
+#define sin accurate_sin
+#define cos accurate_cos

@@ -18,18 +18,12 @@ std::vector<float> counting(std::size_t count, float first) {
   return values;
 }
 
-/// Every device, asked for float32 and for float16, must give `expected`. Vulkan must refuse 8
-/// bits.
+/// Every device, asked for float32 and for float16, must give `expected`.
 void check_everywhere(GraphMaker& maker, graph::ValueId output, const Tensor& input,
                       const Tensor& expected) {
   set_log_level(LogLevel::kError);  // A device may warn that it has no float16.
-  const bool is_quantised = maker.graph.nodes.back().op.starts_with('Q');
   const Network network = maker.finish({output});
   for (const std::string& device : built_devices()) {
-    if (device == "vulkan" && is_quantised) {
-      CHECK_THROWS_WITH(run(network, on_devices({device}), {input}), contains("8 bits"));
-      continue;
-    }
     for (const Precision precision : {Precision::kFloat32, Precision::kFloat16}) {
       const bool half = precision == Precision::kFloat16;
       CAPTURE(device, half);

@@ -1,0 +1,53 @@
+// Barriers, and the counters and partial sums that work-groups hand each other.
+
+INLINE void local_barrier(void) { barrier(CLK_LOCAL_MEM_FENCE); }
+INLINE void buffer_barrier(void) { barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); }
+
+INLINE void set_counter(Context cx, int index, int value) { cx.counters[index] = value; }
+// True for the first to do so.
+INLINE bool raise_flag(Context cx, int index) { return atomic_xchg(cx.counters + index, 1) == 0; }
+
+// Adds one, and returns the new count. What the work-group wrote before its last barrier is then
+// visible to those who see that count, and what earlier arrivals wrote is visible to it.
+INLINE int arrive(Context cx, int index) {
+#if PTX
+  int before;
+  __asm__ volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], 1;"
+                   : "=r"(before)
+                   : "l"((ulong)(cx.counters + index))
+                   : "memory");
+#else
+  mem_fence(CLK_GLOBAL_MEM_FENCE);
+  const int before = atomic_inc(cx.counters + index);
+  mem_fence(CLK_GLOBAL_MEM_FENCE);
+#endif
+  return before + 1;
+}
+
+// Arriving has done it.
+INLINE void acquire_arrivals(void) {}
+
+// A level's counter is never reset: it is complete when it has risen by `count` in every run.
+INLINE void await_count(Context cx, int index, int count) {
+  global int* counter = cx.counters + index;
+  const uint complete = cx.run * count;
+  while (*(volatile global uint*)counter != complete) {
+  }
+  // Acquiring empties the cache of the work-groups beside this one, so it is done once.
+#if PTX
+  uint value;
+  __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];"
+                   : "=r"(value)
+                   : "l"((ulong)counter)
+                   : "memory");
+#else
+  atomic_or(counter, 0);
+#endif
+}
+
+INLINE float4 load_share(Context cx, int first, int at) {
+  return INTO(float4, cx.writable_arena, first)[at];
+}
+INLINE void store_share(Context cx, int first, int at, float4 v) {
+  INTO(float4, cx.writable_arena, first)[at] = v;
+}

@@ -1,0 +1,99 @@
+// What the kernels of plugins/gpu need of OpenCL C; common.kernel explains the names.
+//   PTX  NVIDIA's inline assembly is available
+
+#define INLINE static inline __attribute__((always_inline))
+#define OUT_OF_LINE static __attribute__((noinline))
+#define STRUCT(Name) typedef struct Name Name; struct Name
+#define CONSTANT(name, value) enum { name = value }
+#define INOUT
+#define PRECISE
+
+#define make_float4 (float4)
+#define make_int2 (int2)
+#define make_int3 (int3)
+#define make_int4 (int4)
+#define make_uint4 (uint4)
+#define to_float (float)
+#define to_int (int)
+#define to_uint (uint)
+#define both(a, b) ((a) & (b))
+#define below(a, b) ((a) < (b))
+#define part_of(v, i) ((i) == 0 ? (v).x : (i) == 1 ? (v).y : (i) == 2 ? (v).z : (v).w)
+
+// Where the best code differs between the APIs' compilers.
+#define SHORT_CODE 0            // Long code must not be repeated.
+#define PREDICATED_LOADS 1      // A load with a condition needs no branch.
+#define BARRIERS_IN_BRANCHES 0  // Some compilers mishandle them.
+#define OPAQUE_SUMS 0
+#if HALF && PTX && !GENERAL
+#define PACKED_TAPS
+#endif
+
+#define UNROLL _Pragma("unroll")
+#define DONT_UNROLL _Pragma("unroll 1")
+#define UNROLL_CALLS UNROLL
+#if PTX
+#define UNROLL_TAPS _Pragma("unroll 4")
+#else
+#define UNROLL_TAPS
+#endif
+#define SUMS (ITEM_ROWS * ITEM_COLUMNS / 4)
+#if SUMS <= 4 * SLICES
+#define UNROLL_SPLITS _Pragma("unroll 4")
+#else
+#define UNROLL_SPLITS DONT_UNROLL
+#endif
+
+// A long chain's table is larger than a constant buffer may be.
+#if CHAINED
+#define TABLE_SPACE global const
+#else
+#define TABLE_SPACE constant
+#endif
+
+typedef global const void* Address;
+typedef global void* Target;
+typedef local float4* LocalPointer;
+
+// OpenCL C has no private variables outside functions, so this carries what GLSL keeps in globals.
+typedef struct {
+  Address arena;  // Where the job does not write it.
+  Target writable_arena;
+  Address constants;
+  Address input_edge;
+  Target output_edge;
+  global int* counters;
+  LocalPointer local_memory;
+  TABLE_SPACE Job* table_entry;
+  // Compilers keep only the fields in use, and load each once, whereas they would read the table
+  // anew after every barrier, store and branch.
+  Job* job_copy;
+  float4* accumulators;
+  int group_index, thread_index;
+  uint run;  // Counts the launches of this kernel, from 1.
+} Context;
+
+#define launch cx
+#define job (*cx.job_copy)
+#define group cx.group_index
+#define thread cx.thread_index
+#define sums cx.accumulators
+#define JOB_IN_TABLE (*cx.table_entry)
+#define LOCAL_MEMORY cx.local_memory
+
+// So that the epilogue's fields take no registers while the sums need them all.
+INLINE void reload_job(Context cx) {
+  if (!CHAINED) job = JOB_IN_TABLE;
+}
+
+INLINE int divmod_at(int* n, Divisor divisor) {
+  const int quotient = (mul_hi((uint)*n, divisor.multiplier) + (uint)*n) >> divisor.shift;
+  const int remainder = *n - quotient * divisor.value;
+  *n = quotient;
+  return remainder;
+}
+#define divmod(n, divisor) divmod_at(&n, divisor)
+
+#include "arithmetic.cl"
+#include "memory.cl"
+#include "counters.cl"

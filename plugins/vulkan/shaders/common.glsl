@@ -1,4 +1,0 @@
-#include "launch.glsl"
-#include "storage.glsl"
-#include "arithmetic.glsl"
-#include "functions.glsl"

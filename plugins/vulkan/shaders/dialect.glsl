@@ -1,0 +1,153 @@
+// What the kernels of plugins/gpu need of GLSL; common.kernel explains the names. Two things change
+// the code, and so are macros:
+//   CHAINS    1 for a chained kernel
+//   MATRICES  0, or the extension for cooperative matrices: MATRICES_KHR or MATRICES_NV
+
+#pragma use_vulkan_memory_model
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_spirv_intrinsics : require
+#extension GL_KHR_memory_scope_semantics : require
+
+#define MATRICES_KHR 1
+#define MATRICES_NV 2
+#if MATRICES
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#extension GL_KHR_shader_subgroup_basic : require
+#endif
+#if MATRICES == MATRICES_KHR
+#extension GL_KHR_cooperative_matrix : require
+#elif MATRICES == MATRICES_NV
+#extension GL_NV_cooperative_matrix : require
+#endif
+
+// SignedZeroInfNanPreserve for 32 bits: without it a driver may assume that there is no NaN.
+spirv_execution_mode(capabilities = [4466], 4461, 32);
+
+#define CHAINED (CHAINS != 0)
+#define MATRIX_UNITS (MATRICES != 0)
+
+#define INLINE
+#define OUT_OF_LINE
+#define STRUCT(Name) struct Name
+#define CONSTANT(name, value) const int name = value
+#define INOUT inout
+#define PRECISE precise
+
+#define float4 vec4
+#define int2 ivec2
+#define int3 ivec3
+#define int4 ivec4
+#define uint4 uvec4
+#define make_float4 vec4
+#define make_int2 ivec2
+#define make_int3 ivec3
+#define make_int4 ivec4
+#define make_uint4 uvec4
+#define to_float float
+#define to_int int
+#define to_uint uint
+#define convert_int4 ivec4
+#define convert_uint4 uvec4
+#define convert_int_rte(x) int(roundEven(x))
+#define as_uint4 floatBitsToUint
+#define both(a, b) all(bvec2(a, b))
+#define below lessThan
+#define part_of(v, i) v[i]
+#define select mix
+#define fabs abs
+#define fmax max
+#define rint roundEven
+#define rsqrt inversesqrt
+
+// Where the best code differs between the APIs' compilers.
+#define SHORT_CODE true            // They inline every call, so long code must not be repeated.
+#define PREDICATED_LOADS false     // A load with a condition needs a branch.
+#define BARRIERS_IN_BRANCHES true  // Where the whole work-group takes the same one.
+#define OPAQUE_SUMS MATRIX_UNITS
+
+#define UNROLL [[unroll]]
+#define DONT_UNROLL [[dont_unroll]]
+#define UNROLL_CALLS DONT_UNROLL
+#define UNROLL_TAPS
+#define UNROLL_SPLITS
+
+#include "job.glsl"
+
+// In the order of recipe_of in shader.cpp.
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const int THREADS = 1;
+layout(constant_id = 2) const int LANES = 1;
+layout(constant_id = 3) const int SHARED_CHUNKS = 1;
+layout(constant_id = 4) const bool HALF = false;
+layout(constant_id = 5) const bool GENERAL = true;
+layout(constant_id = 6) const bool STRIPS = false;
+layout(constant_id = 7) const bool DEPTHWISE = false;
+layout(constant_id = 8) const bool WINOGRAD_INPUT = false;
+layout(constant_id = 9) const bool WITH_SPLIT = false;
+layout(constant_id = 10) const bool WITH_POOLING = false;
+layout(constant_id = 11) const bool WITH_DEPTHWISE = false;
+layout(constant_id = 12) const bool ROUNDS_HALVES = false;  // The driver's conversion does.
+layout(constant_id = 13) const int TILE_ROWS = 16;
+layout(constant_id = 14) const int TILE_COLUMNS = 16;
+layout(constant_id = 15) const int TILE_DEPTH = 16;
+layout(constant_id = 16) const int ITEM_ROWS = 2;
+layout(constant_id = 17) const int ITEM_COLUMNS = 4;
+layout(constant_id = 18) const int SLICES = 1;
+layout(constant_id = 19) const int STAGES = 1;
+layout(constant_id = 20) const int MATRIX_SIDE = 16;
+layout(constant_id = 21) const bool SKIPS_ACQUIRE = false;  // See counters.glsl.
+
+#define Address uvec2
+#define Target uvec2
+#define LocalPointer int
+#define REFERENCE(alignment) layout(buffer_reference, std430, buffer_reference_align = alignment)
+
+REFERENCE(4) restrict readonly buffer Jobs { Job at[]; };
+REFERENCE(4) restrict readonly buffer Owners { int at[]; };
+// glslang 12 silently drops `nonprivate` and `coherent` from a block, so they go on its member.
+REFERENCE(4) buffer Counters { nonprivate uint at[]; };
+
+// As struct Arguments in shader.hpp.
+layout(push_constant) uniform Arguments {
+  Address arena, constants, input_edge, output_edge;
+  Jobs jobs;
+  Owners owners;  // In a chain, the job of each work-group.
+  Counters counters;
+  int skipped_groups;  // A device limits the size of a dispatch.
+  int first_groups[kMaxJobsPerLevel];
+} launch;
+
+shared uvec4 shared_chunks[SHARED_CHUNKS];
+
+// GLSL keeps a work-item's state in globals, so the context is only a token.
+#define Context const int
+#define writable_arena arena
+#define JOB_IN_TABLE launch.jobs.at[job_index]
+#define LOCAL_MEMORY 0
+
+// Compilers keep only the fields in use, and load each once.
+Job job;
+int job_index, group, thread;
+const int SUMS = ITEM_ROWS * ITEM_COLUMNS / 4;
+vec4 sums[SUMS];
+
+// parking.glsl serves this purpose.
+void reload_job(Context cx) {}
+
+int divmod(inout int n, Divisor divisor) {
+  uint high, low;
+  umulExtended(uint(n), divisor.multiplier, high, low);
+  const int quotient = int((high + uint(n)) >> divisor.shift);
+  const int remainder = n - quotient * divisor.value;
+  n = quotient;
+  return remainder;
+}
+
+#include "arithmetic.glsl"
+#include "integers.glsl"
+#include "functions.glsl"
+#include "sine.glsl"
+#include "memory.glsl"
+#include "counters.glsl"

@@ -1,0 +1,21 @@
+// A launch holds several jobs; a work-group finds its own and hands it to the shader's work().
+
+void main() {
+  group = launch.skipped_groups + int(gl_WorkGroupID.x);
+#if CHAINED
+  job_index = launch.owners.at[group];
+#else
+  job_index = 0;
+  UNROLL for (int i = 1; i < kMaxJobsPerLevel; ++i) {
+    job_index += int(group >= launch.first_groups[i]);
+  }
+#endif
+  job = launch.jobs.at[job_index];
+  group -= job.first_group;
+#if MATRICES
+  thread = int(gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID);
+#else
+  thread = int(gl_LocalInvocationID.x);
+#endif
+  work(0);
+}
