@@ -31,26 +31,9 @@ enum {
   kOperandCount
 };
 
-enum {
-  kClamp,  // To [alpha, beta].
-  kLeakyRelu,
-  kElu,
-  kSigmoid,
-  kSwish,
-  kHardSigmoid,
-  kHardSwish,
-  kTanh,
-  kSoftplus,
-  kGelu,
-  kGeluTanh,
-  kAbs,
-  kScale,  // By alpha.
-  kSqrt,
-  kInverseSqrt,  // Of x + alpha.
-  kExp,
-  kLog,
-  kErf
-};
+// An activation's kind is a common::Function, of which the first clamps to [alpha, beta], or else
+// kInverseSqrt, of x + alpha.
+enum { kClamp = 0, kInverseSqrt = -1 };
 
 enum {
   kCopy,
@@ -80,17 +63,12 @@ enum {
   kLessOrEqual,
   kAnd,
   kOr,
+  kFunction,  // The job's activation, which no other kernel has.
   kQuantize,  // From here on, the quantised operators.
   kDequantize,
   kTable,
   kByteSum,
-  kByteProduct,
-  kSine,  // From here on, functions of one float.
-  kCosine,
-  kFloor,
-  kCeiling,
-  kRound,
-  kSign
+  kByteProduct
 };
 
 // Divides a number n below 2^31 as (mul_hi(n, multiplier) + n) >> shift.

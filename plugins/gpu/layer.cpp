@@ -25,26 +25,13 @@ constexpr std::pair<Op, int> kOperations[] = {
     {Op::kConvTranspose, kAddPatches}, {Op::kResize, kBlend}, {Op::kQConv, kConvolve},
     {Op::kQMatMul, kConvolve}, {Op::kQuantize, kQuantize}, {Op::kDequantize, kDequantize},
     {Op::kLookup, kTable}, {Op::kQAdd, kByteSum}, {Op::kQMul, kByteProduct}};
-
-constexpr std::pair<Function, int> kActivations[] = {
-    {Function::kClamp, kClamp}, {Function::kLeakyRelu, kLeakyRelu}, {Function::kElu, kElu},
-    {Function::kSigmoid, kSigmoid}, {Function::kSwish, kSwish}, {Function::kTanh, kTanh},
-    {Function::kHardSigmoid, kHardSigmoid}, {Function::kHardSwish, kHardSwish},
-    {Function::kSoftplus, kSoftplus}, {Function::kGelu, kGelu}, {Function::kGeluTanh, kGeluTanh},
-    {Function::kAbs, kAbs}, {Function::kScale, kScale}, {Function::kNeg, kScale},
-    {Function::kSqrt, kSqrt}, {Function::kExp, kExp}, {Function::kLog, kLog},
-    {Function::kErf, kErf}};
-
-/// These would burden every kernel as activations, so they are operations.
-constexpr std::pair<Function, int> kLoneFunctions[] = {
-    {Function::kSin, kSine}, {Function::kCos, kCosine}, {Function::kFloor, kFloor},
-    {Function::kCeil, kCeiling}, {Function::kRound, kRound}, {Function::kSign, kSign}};
 // clang-format on
 
-template <class Key, std::size_t N>
-std::optional<int> code_of(const std::pair<Key, int> (&table)[N], Key key) {
-  const auto* found = std::ranges::find(table, key, &std::pair<Key, int>::first);
-  return found == std::end(table) ? std::nullopt : std::optional(found->second);
+static_assert(static_cast<int>(Function::kClamp) == kClamp);
+
+/// Any other function would burden every kernel, and is an operation of its own.
+bool has_common_activation(const Layer& layer) {
+  return common::info(layer.activation.function).is_activation;
 }
 
 /// Whether it is element-wise work for the kernel that knows only floats.
@@ -54,7 +41,7 @@ bool is_float_map(const Layer& layer) {
 
 bool can_compute(const Layer& layer) {
   if (layer.has(common::kQuantised) || layer.output.type() != TANDEM_FLOAT32 ||
-      !code_of(kActivations, layer.activation.function)) {
+      !has_common_activation(layer)) {
     return false;
   }
   switch (layer.op) {
@@ -128,19 +115,15 @@ bool is_plain_square(const Window& window, int size) {
 }
 
 int operation_of(const Layer& layer) {
-  std::optional<int> code = code_of(kOperations, layer.op);
-  if (layer.op == Op::kFunction) {
-    const Function function = layer.activation.function;
-    code = code_of(kActivations, function) ? kCopy : code_of(kLoneFunctions, function);
-  }
-  if (!code) throw sdk::Unsupported("no kernel computes this operator");
-  return layer.counts_padding ? kPaddedAveragePool : *code;
+  if (layer.op == Op::kFunction) return has_common_activation(layer) ? kCopy : kFunction;
+  const auto* found = std::ranges::find(kOperations, layer.op, &std::pair<Op, int>::first);
+  if (found == std::end(kOperations)) throw sdk::Unsupported("no kernel computes this operator");
+  return layer.counts_padding ? kPaddedAveragePool : found->second;
 }
 
 Activation activation_of(const Layer& layer) {
   const auto& [function, alpha, beta] = layer.activation;
-  const std::optional<int> code = code_of(kActivations, function);
-  return code ? Activation{*code, function == Function::kNeg ? -1 : alpha, beta} : kIdentity;
+  return {static_cast<int>(function), alpha, beta};
 }
 
 Window window_of(const Layer& layer) {

@@ -28,7 +28,6 @@ bool is_plain_square(const Window& window, int size);
 
 // These throw sdk::Unsupported for what no kernel knows.
 int operation_of(const Layer& layer);
-/// The identity for a function that is an operation of its own.
 Activation activation_of(const Layer& layer);
 Window window_of(const Layer& layer);
 int element_type(const sdk::Value& value);

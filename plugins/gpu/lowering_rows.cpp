@@ -63,7 +63,7 @@ void Lowering::lower_softmax(const Layer& layer) {
     return;
   }
   const View powers = combined(kSubtract, source, reduced(kMaximum, source, layer.axis));
-  steps_.list.back().job.activation = {kExp};
+  steps_.list.back().job.activation = {static_cast<int>(common::Function::kExp)};
   steps_.map(kDivide, {powers, reduced(kAdd, powers, layer.axis).broadcast(target.dims)}, target);
 }
 

@@ -4,7 +4,9 @@ endif()
 find_package(OpenCL REQUIRED)
 
 # Each kernel file becomes an entry {"name", "text"} of a list that kernel_source.cpp includes.
-file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*.cl ../gpu/kernels/*.kernel)
+get_target_property(shared tandem_gpu KERNEL_FOLDERS)
+list(TRANSFORM shared APPEND /*.kernel)
+file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*.cl ${shared})
 set(embedded "")
 foreach(file IN ITEMS ${PROJECT_SOURCE_DIR}/plugins/gpu/job.h ${kernel_files})
   cmake_path(GET file FILENAME name)

@@ -1,16 +1,16 @@
 # Compiles the shaders to SPIR-V, and writes shaders.inc, the list that shader.cpp includes.
 
 include(${CMAKE_CURRENT_LIST_DIR}/job_to_glsl.cmake)
-get_target_property(toolkit tandem_gpu INTERFACE_INCLUDE_DIRECTORIES)
-find_file(job_header gpu/job.h PATHS ${toolkit}
-  NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
+get_target_property(job_header tandem_gpu JOB_HEADER)
 write_job_as_glsl(${job_header} job.glsl)
 
-cmake_path(REPLACE_FILENAME job_header kernels OUTPUT_VARIABLE kernels)
+get_target_property(shared tandem_gpu KERNEL_FOLDERS)
 set(shaders ${CMAKE_CURRENT_SOURCE_DIR}/shaders)
+list(TRANSFORM shared PREPEND -I OUTPUT_VARIABLE includes)
 set(compile ${Vulkan_GLSLANG_VALIDATOR_EXECUTABLE} --quiet --target-env vulkan1.2
-  -I${CMAKE_CURRENT_BINARY_DIR} -I${shaders} -I${kernels})
-file(GLOB included CONFIGURE_DEPENDS ${shaders}/* ${kernels}/*)
+  -I${CMAKE_CURRENT_BINARY_DIR} -I${shaders} ${includes})
+list(TRANSFORM shared APPEND /*.kernel)
+file(GLOB included CONFIGURE_DEPENDS ${shaders}/* ${shared})
 set(arrays "")
 set(entries "")
 

@@ -29,8 +29,8 @@ class ElementSteps {
       step.job.beta = -1.5F;
       sample_.add(step);
     }
-    for (const Activation& activation : every_activation()) {
-      Step step = walk(kCopy, {source({23}, domain_of(activation))}, target({23}));
+    for (const auto& [activation, domain] : function_samples(true)) {
+      Step step = walk(kCopy, {source({23}, domain)}, target({23}));
       step.job.activation = activation;
       sample_.add(step);
     }
@@ -81,8 +81,8 @@ class ElementSteps {
       resample(kBlend, {2, channels, 5, 7}, table, kIdentity);
       resample(kAddPatches, {2, channels, 5, 7}, source({channels, 1, 1}), {kClamp, -1, 1.5F});
     }
-    for (const Activation& activation : every_activation()) {
-      resample(kAddPatches, {1, 4, 2, 2}, source({4, 1, 1}, domain_of(activation)), activation);
+    for (const auto& [activation, domain] : function_samples(true)) {
+      resample(kAddPatches, {1, 4, 2, 2}, source({4, 1, 1}, domain), activation);
     }
   }
 
@@ -108,8 +108,10 @@ class ElementSteps {
             target(dims, kBool));
       }
     }
-    for (int operation = kSine; operation <= kSign; ++operation) {
-      add(operation, {source(dims, {-5, 5})}, target(dims));
+    for (const auto& [function, domain] : function_samples(false)) {
+      Step step = walk(kFunction, {source(dims, domain)}, target(dims));
+      step.job.activation = function;
+      sample_.add(step);
     }
     for (const int type : {kInt64, kInt32}) {
       const View data = source({5, 7}).sliced(0, 0, 1).broadcast({{4, 7}});
@@ -125,13 +127,13 @@ class ElementSteps {
     const Dims dims{2, 13};
     // Powers of two, so that no rounding is in doubt.
     const Scale scales[] = {{0x1p-5F, 32, 3}, {0x1p-8F, 256, 20}};
-    View grids = sample_.table(std::as_bytes(std::span(scales))).broadcast(dims);
-    grids.strides[0] = sizeof(Scale) / sizeof(float);
+    View table_of_scales = sample_.table(std::as_bytes(std::span(scales))).broadcast(dims);
+    table_of_scales.strides[0] = sizeof(Scale) / sizeof(float);
     for (const int type : {kUint8, kInt8}) {
       const Interval values = type == kUint8 ? Interval{0, 256} : Interval{-128, 128};
       const auto bytes = [&] { return source(dims, values, type); };
-      add(kQuantize, {source(dims), grids}, target(dims, type));
-      add(kDequantize, {bytes(), grids}, target(dims));
+      add(kQuantize, {source(dims), table_of_scales}, target(dims, type));
+      add(kDequantize, {bytes(), table_of_scales}, target(dims));
       const View table = sample_.tensor(kConstants, {256}, values, kInt32).sliced(0, 0, 1);
       add(kTable, {bytes(), table.broadcast(dims)}, target(dims, type));
       for (const int operation : {kByteSum, kByteProduct}) {

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
-#include <numbers>
 #include <tandem/sdk/resize.hpp>
 #include <utility>
 
@@ -15,26 +14,8 @@ namespace {
 using Index = std::int64_t;
 
 double activate(const Activation& a, double x) {
-  switch (a.kind) {
-    case kClamp: return std::clamp<double>(x, a.alpha, a.beta);
-    case kLeakyRelu: return x < 0 ? a.alpha * x : x;
-    case kElu: return x < 0 ? a.alpha * std::expm1(x) : x;
-    case kSigmoid: return 1 / (1 + std::exp(-x));
-    case kSwish: return x / (1 + std::exp(-x));
-    case kHardSigmoid: return std::clamp(a.alpha * x + a.beta, 0.0, 1.0);
-    case kHardSwish: return x * std::clamp(x / 6 + 0.5, 0.0, 1.0);
-    case kTanh: return std::tanh(x);
-    case kSoftplus: return std::log1p(std::exp(x));
-    case kGelu: return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
-    case kGeluTanh: return x / 2 * (1 + std::tanh(0.7978845608 * (x + 0.044715 * x * x * x)));
-    case kAbs: return std::abs(x);
-    case kScale: return a.alpha * x;
-    case kSqrt: return std::sqrt(x);
-    case kInverseSqrt: return 1 / std::sqrt(x + a.alpha);
-    case kExp: return std::exp(x);
-    case kLog: return std::log(x);
-    default: return std::erf(x);
-  }
+  if (a.kind == kInverseSqrt) return 1 / std::sqrt(x + a.alpha);
+  return common::Activation{static_cast<common::Function>(a.kind), a.alpha, a.beta}(x);
 }
 
 double combine(const Job& job, double a, double b, double c = 0) {
@@ -56,12 +37,7 @@ double combine(const Job& job, double a, double b, double c = 0) {
     case kLessOrEqual: return a <= b ? 1 : 0;
     case kAnd: return a != 0 && b != 0 ? 1 : 0;
     case kOr: return a != 0 || b != 0 ? 1 : 0;
-    case kSine: return std::sin(a);
-    case kCosine: return std::cos(a);
-    case kFloor: return std::floor(a);
-    case kCeiling: return std::ceil(a);
-    case kRound: return std::nearbyint(a);
-    case kSign: return a > 0 ? 1 : a < 0 ? -1 : 0;
+    case kFunction: return activate(job.activation, a);
     default: return a;
   }
 }
@@ -180,10 +156,10 @@ class HostKernel {
       case kByteProduct: return requantise(x * y, job_.gamma);
       case kQuantize:
       case kDequantize: {
-        const auto grid = entry<Scale>(place(kWeights, i), 0);
-        if (job_.operation == kDequantize) return (a - grid.zero) * grid.scale;
+        const auto scale = entry<Scale>(place(kWeights, i), 0);
+        if (job_.operation == kDequantize) return (a - scale.zero) * scale.scale;
         const double least = type == kInt8 ? -128 : 0;
-        return std::clamp(std::nearbyint(a / grid.scale) + grid.zero, least, least + 255);
+        return std::clamp(std::nearbyint(a / scale.scale) + scale.zero, least, least + 255);
       }
       default: return combine(job_, a, b, element(kAddend, i));
     }

@@ -163,9 +163,9 @@ class ImageSteps {
   /// One for each activation that only a general kernel has.
   std::vector<Epilogue> curves() const {
     std::vector<Epilogue> list;
-    for (const Activation& activation : every_activation()) {
+    for (const auto& [activation, domain] : function_samples(true)) {
       if (kernel_.general && activation.kind != kClamp)
-        list.push_back({activation, domain_of(activation)});
+        list.push_back({activation, domain});
     }
     return list;
   }

@@ -114,22 +114,20 @@ Plan Sample::plan() const {
   return plan;
 }
 
-std::span<const Activation> every_activation() {
-  static constexpr Activation kAll[] = {{kClamp, -1, 2}, {kLeakyRelu, 0.25F},
-                                        {kElu, 0.75F},   {kSigmoid},
-                                        {kSwish},        {kHardSwish},
-                                        {kTanh},         {kHardSigmoid, 0.25F, 0.4F},
-                                        {kSoftplus},     {kGeluTanh},
-                                        {kGelu},         {kScale, -1.5F},
-                                        {kAbs},          {kSqrt},
-                                        {kExp},          {kInverseSqrt, 0.5F},
-                                        {kLog},          {kErf}};
-  return kAll;
-}
-
-Interval domain_of(const Activation& activation) {
-  const int kind = activation.kind;
-  return kind == kSqrt || kind == kInverseSqrt || kind == kLog ? Interval{4, 9} : Interval{-3, 3};
+std::vector<FunctionSample> function_samples(bool activations) {
+  std::vector<FunctionSample> list;
+  const auto add = [&](common::Function function) {
+    const common::FunctionInfo& info = common::info(function);
+    if (info.is_activation != activations) return;
+    const auto kind = static_cast<int>(function);
+    list.push_back({kind == kClamp ? Activation{kind, -1, 2} : Activation{kind, 0.25F, 0.4F},
+                    {info.low, info.high}});
+  };
+#define TANDEM_ADD(name, ...) add(common::Function::k##name);
+  TANDEM_FUNCTIONS(TANDEM_ADD)
+#undef TANDEM_ADD
+  if (activations) list.push_back({{kInverseSqrt, 0.5F}, {4, 9}});
+  return list;
 }
 
 }  // namespace tandem::gpu

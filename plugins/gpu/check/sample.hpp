@@ -11,7 +11,7 @@
 namespace tandem::gpu {
 
 /// Raise it whenever the samples or their answers change, so that cached verdicts lapse.
-constexpr int kSampleVersion = 1;
+constexpr int kSampleVersion = 2;
 
 struct Interval {
   double low = -1;
@@ -55,9 +55,14 @@ class Sample {
 
 double read_element(const Spaces& memory, const Storage& storage, std::int64_t index);
 
-/// One of each kind, and the arguments that suit it.
-std::span<const Activation> every_activation();
-Interval domain_of(const Activation& activation);
+/// A function, and arguments that suit it.
+struct FunctionSample {
+  Activation function;
+  Interval domain;
+};
+
+/// Each function that an epilogue has, or else each of the others.
+std::vector<FunctionSample> function_samples(bool activations);
 
 /// These add the steps for the sample's kernel, if it is of a kind that they know.
 void add_image_steps(Sample& sample);
