@@ -31,8 +31,9 @@ INLINE void multiply_stage(Context cx, LocalPointer stage) {
   UNROLL for (int turn = 0; turn < ROW_CHUNKS / 2 / SLICES; ++turn) {
     const int chunk = 2 * (turn * SLICES + slice_of(cx));
     LocalPointer source = stage + swizzled(warp_row(cx) + lane % 16, chunk + lane / 16);
-    LocalPointer weights = stage + SOURCE_CHUNKS +
-                           swizzled(warp_column(cx) + lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2);
+    LocalPointer weights =
+        stage + SOURCE_CHUNKS +
+        swizzled(warp_column(cx) + lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2);
     uint4 b[ITEM_QUADS];
     UNROLL for (int j = 0; j < ITEM_QUADS; ++j) {
       b[j] = load_fragments(weights + FRAGMENT * j * ROW_CHUNKS);

@@ -1,10 +1,13 @@
-// Loads and stores. `at` counts elements of the type that the function names, and a quad is aligned.
+// Loads and stores. `at` counts elements of the type that the function names, and a quad is
+// aligned.
 
 #define FROM(type, base, at) ((global const type*)(base) + (at))
 #define INTO(type, base, at) ((global type*)(base) + (at))
 
 INLINE float load_float(Address base, int at) { return *FROM(float, base, at); }
-INLINE float4 load_floats(Address base, int at) { return *(global const float4*)FROM(float, base, at); }
+INLINE float4 load_floats(Address base, int at) {
+  return *(global const float4*)FROM(float, base, at);
+}
 INLINE float load_half(Address base, int at) {
   return vload_half(0, (global const half*)FROM(ushort, base, at));
 }
@@ -24,7 +27,9 @@ INLINE int4 load_bytes(Address base, int at, int count, bool is_signed) {
 }
 
 INLINE void store_float(Target base, int at, float v) { *INTO(float, base, at) = v; }
-INLINE void store_floats(Target base, int at, float4 v) { *(global float4*)INTO(float, base, at) = v; }
+INLINE void store_floats(Target base, int at, float4 v) {
+  *(global float4*)INTO(float, base, at) = v;
+}
 INLINE void store_half(Target base, int at, float v) {
   vstore_half(v, 0, (global half*)INTO(ushort, base, at));
 }
@@ -50,12 +55,16 @@ INLINE uint pack_pair(float low, float high) {
   __asm__("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
   return pair;
 }
-INLINE float4 unpack_halves(uint2 pairs) { return (float4)(unpack_pair(pairs.x), unpack_pair(pairs.y)); }
+INLINE float4 unpack_halves(uint2 pairs) {
+  return (float4)(unpack_pair(pairs.x), unpack_pair(pairs.y));
+}
 INLINE uint2 pack_halves(float4 v) { return (uint2)(pack_pair(v.x, v.y), pack_pair(v.z, v.w)); }
 INLINE uint2 load_packed_halves(Address base, int at) {
   return *(global const uint2*)FROM(ushort, base, at);
 }
-INLINE float4 load_halves(Address base, int at) { return unpack_halves(load_packed_halves(base, at)); }
+INLINE float4 load_halves(Address base, int at) {
+  return unpack_halves(load_packed_halves(base, at));
+}
 INLINE void store_halves(Target base, int at, float4 v) {
   *(global uint2*)INTO(ushort, base, at) = pack_halves(v);
 }

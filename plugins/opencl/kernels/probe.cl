@@ -3,8 +3,9 @@
 kernel void run(global uint* data) {
   local uint4 rows[32];
   const uint slot = (uint)(size_t)(rows + get_local_id(0));
-  __asm__ volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16; cp.async.wait_all;" ::"r"(slot),
-               "l"((ulong)data));
+  __asm__ volatile(
+      "cp.async.ca.shared.global.L2::128B [%0], [%1], 16; cp.async.wait_all;" ::"r"(slot),
+      "l"((ulong)data));
   uint a;
   __asm__ volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(a) : "r"(slot));
   float x = 0, y = 0, z = 0, w = 0;

@@ -101,7 +101,8 @@ INLINE void fetch_weights(Context cx, const Cursor* cursor, int depth, LocalPoin
   UNROLL for (int i = 0; i < WEIGHT_LOADS; ++i) {
     const int k = depth + (MATRIX_UNITS ? staged_chunk(cx) * CHUNK
                                         : over(i * THREADS + thread, TILE_COLUMNS / 4));
-    const int at = cursor->weight_offsets[i] + (MATRIX_UNITS ? k : k * job.operands[kWeights].pitch);
+    const int at =
+        cursor->weight_offsets[i] + (MATRIX_UNITS ? k : k * job.operands[kWeights].pitch);
     fetch(stage + weight_slot(cx, i), held + i, cursor->weights, at,
           both(k < cursor->end, cursor->weight_offsets[i] >= 0));
   }
@@ -125,8 +126,8 @@ INLINE void prefetch_weights(Context cx) {
 #endif
 }
 
-// Fetching runs STAGES - 1 turns ahead, and past the end fetches zeros: a loop without branches lets
-// the compiler hide the arithmetic on addresses behind the products.
+// Fetching runs STAGES - 1 turns ahead, and past the end fetches zeros: a loop without branches
+// lets the compiler hide the arithmetic on addresses behind the products.
 INLINE Tile accumulate(Context cx, Tile tile) {
   prefetch_weights(cx);
   Cursor cursor;

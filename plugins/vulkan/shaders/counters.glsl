@@ -8,7 +8,9 @@ void buffer_barrier() {
 
 void set_counter(Context cx, int index, int value) { launch.counters.at[index] = value; }
 // True for the first to do so.
-bool raise_flag(Context cx, int index) { return atomicExchange(launch.counters.at[index], 1u) == 0; }
+bool raise_flag(Context cx, int index) {
+  return atomicExchange(launch.counters.at[index], 1u) == 0;
+}
 
 // Adds one, and returns the new count. What the work-group wrote before its last barrier is visible
 // to those who see that count and then acquire.

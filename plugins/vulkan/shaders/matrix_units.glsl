@@ -88,8 +88,8 @@ void warp_barrier() {
 }
 
 void share_square(int square, int place) {
-  const int corner =
-      2 * place * THREADS + 2 * WARP * over(thread, WARP) + 4 * quarter_row() + quarter_column() / 4;
+  const int corner = 2 * place * THREADS + 2 * WARP * over(thread, WARP) + 4 * quarter_row() +
+                     quarter_column() / 4;
   UNROLL for (int i = 0; i < PIECES; ++i) {
     coopMatStore(pieces[square * PIECES + i], shared_chunks, corner + 2 * i, 4, BY_ROWS);
   }

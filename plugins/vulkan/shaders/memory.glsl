@@ -1,5 +1,6 @@
-// Loads and stores. `at` counts elements of the type that the function names, and a quad is aligned.
-// Memory is accessed in words of 32 bits or more, so that no device needs the narrower types.
+// Loads and stores. `at` counts elements of the type that the function names, and a quad is
+// aligned. Memory is accessed in words of 32 bits or more, so that no device needs the narrower
+// types.
 
 #if CHAINED
 #define UNCHANGING
@@ -61,8 +62,12 @@ void store_narrow(Target base, uint at, uint bits, uint value) {
 }
 
 void store_float(Target base, int at, float v) { TargetWords(base).at[at] = floatBitsToUint(v); }
-void store_floats(Target base, int at, vec4 v) { TargetChunks(base).at[at >> 2] = floatBitsToUint(v); }
-void store_half(Target base, int at, float v) { store_narrow(base, at, 16, pack_halves(vec4(v)).x); }
+void store_floats(Target base, int at, vec4 v) {
+  TargetChunks(base).at[at >> 2] = floatBitsToUint(v);
+}
+void store_half(Target base, int at, float v) {
+  store_narrow(base, at, 16, pack_halves(vec4(v)).x);
+}
 void store_halves(Target base, int at, vec4 v) { TargetPairs(base).at[at >> 2] = pack_halves(v); }
 void store_int(Target base, int at, int v) { TargetWords(base).at[at] = v; }
 void store_long(Target base, int at, Long v) { TargetPairs(base).at[at] = v; }

@@ -1,5 +1,5 @@
-// Small copies and fills, a word for each invocation. A shader spares them the change of engine that
-// a transfer command costs.
+// Small copies and fills, a word for each invocation. A shader spares them the change of engine
+// that a transfer command costs.
 #version 460
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require

@@ -14,7 +14,9 @@ const int WEIGHT_ROWS_A_PASS = THREADS / (MATRIX_UNITS ? ROW_CHUNKS : TILE_COLUM
 #include "matrix_units.glsl"
 #else
 int source_place(Context cx, int i, int chunk) { return item_row(cx, i) * ROW_PITCH + chunk; }
-void multiply_stage(Context cx, LocalPointer stage) { multiply_quads(cx, stage, stage + WEIGHTS_START); }
+void multiply_stage(Context cx, LocalPointer stage) {
+  multiply_quads(cx, stage, stage + WEIGHTS_START);
+}
 void collect_sums() {}
 #endif
 
