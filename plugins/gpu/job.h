@@ -8,7 +8,13 @@
 namespace tandem::gpu {
 #endif
 
-enum { kMaxJobsPerLevel = 8, kMaxAxes = 8, kPoolLanes = 16, kStripPixels = 4, kCacheLineBytes = 128 };
+enum {
+  kMaxJobsPerLevel = 8,
+  kMaxAxes = 8,
+  kPoolLanes = 16,
+  kStripPixels = 4,
+  kCacheLineBytes = 128
+};
 
 // kWideArena is the arena, for a tensor that stays float where the others are halves. Any job can
 // write there, and all but products and depthwise convolutions can read there.

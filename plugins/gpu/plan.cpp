@@ -152,7 +152,8 @@ class PlanMaker {
       launch.checks.push_back({*step.checked_layer, job.depth, job.first_counter});
     }
     if (step.kind != Kind::kProduct) return groups;
-    job.weight_lines = static_cast<int>(steps_.storages[step.storages[kWeights]].bytes() / kCacheLineBytes);
+    job.weight_lines =
+        static_cast<int>(steps_.storages[step.storages[kWeights]].bytes() / kCacheLineBytes);
     job.prefetched_lines = static_cast<int>(divide_up(job.weight_lines, groups));
     if (job.splits.value > 1) {
       const Tile& tile = *variant.kernel.tile;

@@ -14,7 +14,6 @@ using gpu::Kind;
 
 constexpr int kChunkBytes = 16;
 constexpr int kParkedChunks = 7;
-constexpr int kSkipsAcquireId = 21;
 
 bool uses_matrices(const gpu::Kernel& kernel) {
   return kernel.tile != nullptr && kernel.tile->engine == Engine::kMatrix;
@@ -59,17 +58,14 @@ Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips
   for (const bool flag :
        {kernel.half, kernel.general, kernel.strips, kernel.kind == Kind::kDepthwise,
         kernel.kind == Kind::kWinogradIn, kernel.with_split, kernel.with_pooling,
-        kernel.with_depthwise, hardware.driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY}) {
+        kernel.with_depthwise, hardware.driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY,
+        kernel.chained && skips_acquire}) {
     constants.push_back(flag ? 1 : 0);
   }
   if (const gpu::Tile* tile = kernel.tile) {
     constants.insert(constants.end(),
                      {tile->rows, tile->columns, tile->depth, tile->item_rows, tile->item_columns,
                       tile->slices, stages, hardware.matrices.side});
-  }
-  if (kernel.chained) {
-    constants.resize(kSkipsAcquireId);
-    constants.push_back(skips_acquire ? 1 : 0);
   }
   const std::string name = shader_name(kernel, hardware.matrices);
   return {shader_named(name), std::move(constants),

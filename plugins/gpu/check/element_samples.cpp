@@ -219,9 +219,7 @@ void add_element_steps(Sample& sample) {
     case Kind::kRows: return steps.add_rows();
     case Kind::kLrn: return steps.add_lrns();
     case Kind::kResample: return steps.add_resamplings();
-    case Kind::kPick:
-      steps.add_quantised_picks();
-      return steps.add_picks();
+    case Kind::kPick: steps.add_quantised_picks(); return steps.add_picks();
     default: return;
   }
 }

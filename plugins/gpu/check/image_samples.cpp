@@ -164,8 +164,7 @@ class ImageSteps {
   std::vector<Epilogue> curves() const {
     std::vector<Epilogue> list;
     for (const auto& [activation, domain] : function_samples(true)) {
-      if (kernel_.general && activation.kind != kClamp)
-        list.push_back({activation, domain});
+      if (kernel_.general && activation.kind != kClamp) list.push_back({activation, domain});
     }
     return list;
   }

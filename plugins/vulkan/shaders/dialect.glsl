@@ -89,15 +89,15 @@ layout(constant_id = 9) const bool WITH_SPLIT = false;
 layout(constant_id = 10) const bool WITH_POOLING = false;
 layout(constant_id = 11) const bool WITH_DEPTHWISE = false;
 layout(constant_id = 12) const bool ROUNDS_HALVES = false;  // The driver's conversion does.
-layout(constant_id = 13) const int TILE_ROWS = 16;
-layout(constant_id = 14) const int TILE_COLUMNS = 16;
-layout(constant_id = 15) const int TILE_DEPTH = 16;
-layout(constant_id = 16) const int ITEM_ROWS = 2;
-layout(constant_id = 17) const int ITEM_COLUMNS = 4;
-layout(constant_id = 18) const int SLICES = 1;
-layout(constant_id = 19) const int STAGES = 1;
-layout(constant_id = 20) const int MATRIX_SIDE = 16;
-layout(constant_id = 21) const bool SKIPS_ACQUIRE = false;  // See counters.glsl.
+layout(constant_id = 13) const bool SKIPS_ACQUIRE = false;  // See counters.glsl.
+layout(constant_id = 14) const int TILE_ROWS = 16;
+layout(constant_id = 15) const int TILE_COLUMNS = 16;
+layout(constant_id = 16) const int TILE_DEPTH = 16;
+layout(constant_id = 17) const int ITEM_ROWS = 2;
+layout(constant_id = 18) const int ITEM_COLUMNS = 4;
+layout(constant_id = 19) const int SLICES = 1;
+layout(constant_id = 20) const int STAGES = 1;
+layout(constant_id = 21) const int MATRIX_SIDE = 16;
 
 #define Address uvec2
 #define Target uvec2
