@@ -6,8 +6,11 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "formats/empty_tensors.hpp"
 #include "formats/other_types.hpp"
+#include "graph/operators.hpp"
 #include "graph/quantisation.hpp"
+#include "graph/symbols.hpp"
 #include "passes/passes.hpp"
 
 namespace tandem {
@@ -15,9 +18,9 @@ namespace tandem {
 using graph::Ints;
 using graph::ValueId;
 
-std::pair<std::int64_t, std::int64_t> flattened(const Shape& shape, std::size_t axis) {
-  return {element_count(Shape(shape.begin(), shape.begin() + axis)),
-          element_count(Shape(shape.begin() + axis, shape.end()))};
+std::pair<Dim, Dim> flattened(const Dims& shape, std::size_t axis) {
+  return {Dims(shape.begin(), shape.begin() + axis).count(),
+          Dims(shape.begin() + axis, shape.end()).count()};
 }
 
 std::string UniqueNames::claim(const std::string& wanted) {
@@ -34,15 +37,25 @@ LayerWriter::LayerWriter(graph::Graph& graph, UniqueNames& names, std::string na
       names_(names),
       name_(std::move(name)),
       op_(std::move(op)),
-      first_node_(graph.nodes.size()) {}
+      first_node_(graph.nodes.size()) {
+  if (graph.symbols) graph.symbols->enter_layer(name_);
+}
 
 std::string LayerWriter::context() const { return fmt::format("layer '{}' ({})", name_, op_); }
 
 ValueId LayerWriter::add(const std::string& op, std::vector<ValueId> inputs,
                          graph::Attributes attributes) {
   graph::Node node{name_, op, std::move(inputs), std::move(attributes)};
-  if (std::ranges::count(node.inputs, graph::kNoValue) == 0)
+  if (std::ranges::count(node.inputs, graph::kNoValue) == 0) {
     if (const auto result = add_for_other_type(*this, node)) return *result;
+    if (touches_empty_tensor(graph_, node)) {
+      const auto outputs =
+          in_context(op_.empty() ? fmt::format("layer '{}' ({})", name_, op) : context(),
+                     [&] { return graph::infer_outputs(graph_, node); });
+      if (outputs.size() == 1)
+        if (const auto result = add_for_empty_tensor(*this, node, outputs[0])) return *result;
+    }
+  }
   try {
     graph_.add_node(std::move(node));
   } catch (const Error& error) {
@@ -68,19 +81,30 @@ ValueId LayerWriter::integers(const Ints& values) {
   return add_constant(constant_of(values, {std::ssize(values)}));
 }
 
-ValueId LayerWriter::empty(DataType type, const Shape& shape) {
-  return add_constant(graph::Constant::derived(Tensor(type, shape)));
+ValueId LayerWriter::sizes(const Dims& values, const Shape& shape, DataType type) {
+  return graph::add_elements(graph_, name_ + "/constant", type, shape, values);
 }
 
-ValueId LayerWriter::reshape(ValueId value, const Shape& shape) {
-  return graph_.values[value].shape == shape ? value : add("Reshape", {value}, {{"shape", shape}});
+ValueId LayerWriter::range(const Dim& count, const Dim& start, const Dim& step) {
+  return graph::add_range(graph_, name_ + "/constant", count, start, step);
 }
 
-ValueId LayerWriter::expand(ValueId value, const Shape& shape) {
-  if (std::ranges::count(shape, 0) != 0) return empty(type(value), shape);
-  const Shape& own = graph_.values[value].shape;
-  const auto is_covered = [](std::int64_t wanted, std::int64_t has) {
-    return wanted == has || wanted == 1;
+ValueId LayerWriter::empty(DataType type, const Dims& shape) {
+  return graph::add_empty(graph_, name_ + "/constant", type, shape);
+}
+
+std::optional<Dims> LayerWriter::open_elements(ValueId value) const {
+  return graph_.values[value].generator ? graph::elements_of(graph_.values[value]) : std::nullopt;
+}
+
+ValueId LayerWriter::reshape(ValueId value, const Dims& shape) {
+  return surely_equal(dims(value), shape) ? value : add("Reshape", {value}, {{"shape", shape}});
+}
+
+ValueId LayerWriter::expand(ValueId value, const Dims& shape) {
+  const Dims own = dims(value);
+  const auto is_covered = [](const Dim& wanted, const Dim& has) {
+    return surely_equal(wanted, has) || surely_equal(wanted, 1);
   };
   if (shape.size() <= own.size() &&
       std::equal(shape.rbegin(), shape.rend(), own.rbegin(), is_covered))
@@ -90,7 +114,6 @@ ValueId LayerWriter::expand(ValueId value, const Shape& shape) {
 
 ValueId LayerWriter::cast(ValueId value, DataType to) {
   if (type(value) == to) return value;
-  if (element_count(shape(value)) == 0) return empty(to, shape(value));
   return add("Cast", {value}, {{"to", static_cast<std::int64_t>(to)}});
 }
 
@@ -110,6 +133,7 @@ ValueId LayerWriter::rounded(ValueId value, DataType declared) {
 ValueId LayerWriter::add_half_cast(ValueId value, DataType to) {
   if (const auto known = constant(value))
     return is_half(to) ? add_constant(known->converted(to).converted(DataType::kFloat32)) : value;
+  if (is_empty(value)) return value;
   value = add("Cast", {value}, {{"to", static_cast<std::int64_t>(DataType::kFloat32)}});
   mark_half_cast(graph_.nodes.back(), to);
   return value;
@@ -127,8 +151,8 @@ ValueId LayerWriter::cast_to_nearest(ValueId value, DataType to) {
   return cast(add("Add", {value, scale(add("Sign", {value}), 0.5F)}), to);
 }
 
-ValueId LayerWriter::pad(ValueId value, const Ints& pads, ValueId filler) {
-  if (pads == Ints(pads.size(), 0)) return value;
+ValueId LayerWriter::pad(ValueId value, const Dims& pads, ValueId filler) {
+  if (surely_equal(pads, Dims(pads.size()))) return value;
   const auto known = constant(filler);
   if (known && (type(value) == DataType::kFloat32 || graph::is_8_bit(type(value)))) {
     const float number = known->converted(DataType::kFloat32).read().values<float>()[0];
@@ -138,7 +162,7 @@ ValueId LayerWriter::pad(ValueId value, const Ints& pads, ValueId filler) {
   const std::size_t rank = pads.size() / 2;
   for (std::size_t i = 0; i < pads.size(); ++i) {
     if (pads[i] == 0) continue;
-    Shape border = shape(value);
+    Dims border = dims(value);
     border[i % rank] = pads[i];
     std::vector<ValueId> parts{expand(filler, border), value};
     if (i >= rank) std::ranges::reverse(parts);
@@ -147,17 +171,16 @@ ValueId LayerWriter::pad(ValueId value, const Ints& pads, ValueId filler) {
   return value;
 }
 
-ValueId LayerWriter::slice(ValueId value, const Ints& starts, const Shape& shape,
+ValueId LayerWriter::slice(ValueId value, const Dims& starts, const Dims& shape,
                            const Ints& steps) {
-  if (std::ranges::count(shape, 0) != 0) return empty(type(value), shape);
-  if (shape == graph_.values[value].shape && starts == Ints(shape.size(), 0)) return value;
+  if (surely_equal(shape, dims(value)) && surely_equal(starts, Dims(shape.size()))) return value;
   return add("Slice", {value}, {{"starts", starts}, {"shape", shape}, {"steps", steps}});
 }
 
-ValueId LayerWriter::slice_axis(ValueId value, std::size_t axis, std::int64_t start,
-                                std::int64_t count, std::int64_t step) {
-  Shape result = shape(value);
-  Ints starts(result.size(), 0);
+ValueId LayerWriter::slice_axis(ValueId value, std::size_t axis, const Dim& start, const Dim& count,
+                                std::int64_t step) {
+  Dims result = dims(value);
+  Dims starts(result.size());
   Ints steps(result.size(), 1);
   result[axis] = count;
   starts[axis] = start;
@@ -167,30 +190,31 @@ ValueId LayerWriter::slice_axis(ValueId value, std::size_t axis, std::int64_t st
 
 ValueId LayerWriter::gather(ValueId value, std::size_t axis, ValueId indices) {
   const auto known = constant(indices);
-  if (known && known->type() == DataType::kInt64 && known->shape().size() <= 1) {
+  const std::size_t rank = dims(indices).size();
+  if (known && known->type() == DataType::kInt64 && rank <= 1) {
     const Tensor content = known->read();
     const auto list = content.values<std::int64_t>();
-    Shape result = shape(value);
+    Dims result = dims(value);
     if (list.empty()) return slice_axis(value, axis, 0, 0);
-    const std::int64_t first = list[0] < 0 ? list[0] + result[axis] : list[0];
+    const Dim first = list[0] < 0 ? list[0] + result[axis] : list[0];
     const auto gap =
         std::ranges::adjacent_find(list, [](auto a, auto b) { return b <= a || b - 1 != a; });
     if (gap == list.end() && first >= 0 && first <= result[axis] - std::ssize(list)) {
       value = slice_axis(value, axis, first, std::ssize(list));
       result.erase(result.begin() + axis);
-      return known->shape().empty() ? reshape(value, result) : value;
+      return rank == 0 ? reshape(value, result) : value;
     }
   }
   return add("Gather", {value, indices}, {{"axis", static_cast<std::int64_t>(axis)}});
 }
 
 ValueId LayerWriter::reduce(const std::string& op, ValueId value, const std::vector<bool>& axes) {
-  Shape result = shape(value);
+  Dims result = dims(value);
   // Pooling leaves an image in whatever layout a device prefers.
   if (axes == std::vector{false, false, true, true} && type(value) == DataType::kFloat32 &&
-      (op == "ReduceMean" || op == "ReduceMax"))
+      !is_empty(value) && (op == "ReduceMean" || op == "ReduceMax"))
     return add(op == "ReduceMax" ? "MaxPool" : "AveragePool", {value},
-               {{"kernel_shape", Ints{result[2], result[3]}}});
+               {{"kernel_shape", Dims{result[2], result[3]}}});
 
   if (op == "ReduceMean" && !is_float(type(value))) return integer_mean(value, axes);
 
@@ -198,7 +222,7 @@ ValueId LayerWriter::reduce(const std::string& op, ValueId value, const std::vec
   for (std::size_t begin = 0, end = 0; begin < result.size(); begin = end + 1) {
     end = std::find(axes.begin() + begin, axes.end(), false) - axes.begin();
     if (begin == end) continue;
-    Shape merged = result;
+    Dims merged = result;
     std::fill(result.begin() + begin, result.begin() + end, 1);
     for (std::size_t i = begin; i + 1 < end; ++i) merged[end - 1] *= std::exchange(merged[i], 1);
     value = add(op, {reshape(value, merged)}, {{"axis", static_cast<std::int64_t>(end - 1)}});
@@ -208,14 +232,14 @@ ValueId LayerWriter::reduce(const std::string& op, ValueId value, const std::vec
 
 /// In one step, since each step would round towards zero.
 ValueId LayerWriter::integer_mean(ValueId value, const std::vector<bool>& axes) {
-  Shape result = shape(value);
+  Dims result = dims(value);
   Ints order(result.size());
   std::iota(order.begin(), order.end(), 0);
   for (const std::int64_t axis :
        std::ranges::stable_partition(order, [&](std::int64_t i) { return !axes[i]; }))
     result[axis] = 1;
   if (!std::ranges::is_sorted(order)) value = add("Transpose", {value}, {{"perm", order}});
-  const std::int64_t lines = element_count(result);
+  const Dim lines = result.count();
   return reshape(add("ReduceMean", {reshape(value, {lines, -1})}, {{"axis", std::int64_t{1}}}),
                  result);
 }
@@ -228,6 +252,11 @@ ValueId LayerWriter::scale(ValueId value, float factor) {
 
 ValueId LayerWriter::one_if_zero(ValueId step) {
   return add("Add", {step, add("Sub", {scalar(1), add("Sign", {step})})});
+}
+
+void LayerWriter::keep_in_float32() {
+  for (graph::Node& node : std::span(graph_.nodes).subspan(first_node_))
+    node.hints["precision"] = "f32";
 }
 
 void LayerWriter::finish() {

@@ -61,8 +61,11 @@ std::optional<ValueId> add_for_float64(LayerWriter& writer, const Node& node) {
 
 std::optional<ValueId> add_for_truths(LayerWriter& writer, const Node& node) {
   if (!node.is("ReduceMax") && !node.is("ReduceMin") && !node.is("TopK")) return {};
-  const ValueId result =
+  ValueId result =
       writer.add(node.op, {writer.cast(node.inputs[0], DataType::kFloat32)}, node.attributes);
+  // The greatest of no truths is false, and not minus infinity.
+  if (node.is("ReduceMax") && writer.is_empty(node.inputs[0]))
+    result = writer.add("Relu", {result});
   return node.is("TopK") ? result : writer.cast(result, DataType::kBool);
 }
 

@@ -68,6 +68,11 @@ inline bool operator>(const Dim& a, const Dim& b) { return !(b >= a); }
 bool surely_equal(const Dim& a, const Dim& b);
 bool surely_at_least(const Dim& a, const Dim& b);
 
+/// Whether `size` is a multiple of `divisor`, which is positive, for all sizes.
+inline bool surely_divides(const Dim& divisor, const Dim& size) {
+  return surely_equal(size % divisor, 0);
+}
+
 /// "(height + 1) / 2"
 std::string formula_of(const Dim& dim);
 

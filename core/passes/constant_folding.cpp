@@ -40,6 +40,11 @@ bool fold_any_node(Graph& graph, graph::NodeId id) {
   const graph::Node& node = graph.nodes[id];
   const auto is_constant = [&](graph::ValueId v) { return graph.values[v].constant.has_value(); };
   if (!node.domain.empty() || node.outputs.size() != 1) return false;
+  if (const auto& generator = graph.values[node.inputs[0]].generator;
+      generator && node.is("Reshape") && !generator->lists_elements) {
+    graph.values[node.outputs[0]].generator = generator;
+    return true;
+  }
   if (graph.values[node.outputs[0]].is_open() || node.has_open_attribute()) return false;
   if (!std::ranges::all_of(node.inputs, is_constant)) return fold_sizes(graph, id);
   graph::Value& output = graph.values[node.outputs[0]];

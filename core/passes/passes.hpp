@@ -20,6 +20,9 @@ void fold_constants(graph::Graph& graph);
 /// If this layer reads only short lists of sizes, some of them open, makes its output one and says
 /// so. fold_node calls it for a layer whose shape and attributes are fixed.
 bool fold_sizes(graph::Graph& graph, graph::NodeId id);
+/// The content of a value that depends only on constants and sizes, which this pins. It lets any
+/// operator take part in shape arithmetic, at the price of a graph for each size.
+std::optional<graph::Constant> pinned_content(const graph::Graph& graph, graph::ValueId value);
 /// Fixes the shapes, attributes and generated values that guards have left no freedom.
 void settle_sizes(graph::Graph& graph);
 

@@ -44,6 +44,15 @@ std::optional<ValueId> join_reshapes(Rewriter& graph, const Node& node) {
   return graph.reshape(node, before ? before->inputs[0] : input, shape);
 }
 
+/// Importers drop these, unless only a later layer shows that two open sizes are one.
+std::optional<ValueId> drop_idle_moves(Rewriter& graph, const Node& node) {
+  if (!node.is("Expand") && !node.is("Slice")) return {};
+  const Dims from = graph.dims(node.inputs[0]);
+  if (node.is("Slice") && node.get<Ints>("steps") != Ints(from.size(), 1)) return {};
+  if (!surely_equal(from, graph.dims(node.outputs[0]))) return {};
+  return node.inputs[0];
+}
+
 struct Run {
   Dim count;
   Dim stride;
@@ -57,8 +66,6 @@ struct View {
   Runs runs;
   int transposes = 0;
 };
-
-bool surely_divides(const Dim& divisor, const Dim& size) { return surely_equal(size % divisor, 0); }
 
 Runs joined(const std::vector<Runs>& axes) {
   Runs runs;
@@ -231,6 +238,7 @@ std::optional<ValueId> absorb_padding(Rewriter& graph, const Node& node) {
 }  // namespace
 
 void cancel_rearrangements(graph::Graph& graph) {
+  if (graph.symbols) Rewriter::apply(graph, drop_idle_moves);
   for (const auto rule : {join_transposes, join_reshapes, join_across_reshapes, join_reshapes,
                           raise_transpose, absorb_padding}) {
     Rewriter::apply(graph, rule);

@@ -207,6 +207,36 @@ bool fold_sizes(graph::Graph& graph, graph::NodeId id) {
   return true;
 }
 
+std::optional<graph::Constant> pinned_content(const graph::Graph& graph, graph::ValueId value) {
+  if (graph.values[value].constant || !graph.symbols) return graph.values[value].constant;
+  std::vector<bool> is_needed(graph.values.size());
+  is_needed[value] = true;
+  std::vector<graph::NodeId> nodes;
+  for (auto id = static_cast<graph::NodeId>(graph.nodes.size()); id-- > 0;) {
+    const graph::Node& node = graph.nodes[id];
+    if (std::ranges::none_of(node.outputs, [&](graph::ValueId v) { return is_needed[v]; }))
+      continue;
+    if (!node.domain.empty()) return {};
+    for (const graph::ValueId input : node.inputs) is_needed[input] = true;
+    nodes.push_back(id);
+  }
+  for (const graph::Port& port : graph.callers_inputs())
+    if (is_needed[port.value]) return {};
+
+  std::ranges::reverse(nodes);
+  graph::Graph part = graph::extract(graph, nodes, {}, {value});
+  for (const graph::Value& step : part.values) {
+    step.open_dims.pin();
+    if (step.generator) step.generator->arguments.pin();
+  }
+  for (const graph::Node& node : part.nodes)
+    for (const auto& attribute : node.attributes)
+      if (const auto* open = std::get_if<graph::OpenInts>(&attribute.second)) open->dims.pin();
+  settle_sizes(part);
+  fold_constants(part);
+  return part.values[part.outputs[0].value].constant;
+}
+
 void settle_sizes(graph::Graph& graph) {
   if (!graph.symbols) return;
   for (graph::Node& node : graph.nodes) graph::settle(node.attributes);

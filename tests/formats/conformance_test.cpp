@@ -6,8 +6,10 @@
 #include <set>
 
 #include "formats/models.hpp"
+#include "formats/onnx/import.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"
+#include "support/open_graphs.hpp"
 
 using namespace tandem;
 using namespace tandem::test;
@@ -75,12 +77,7 @@ bool matches(const Tensor& actual, const Tensor& expected) {
 Network fixed_for(const Network& network, const std::vector<Tensor>& inputs) {
   const auto& source = Internals::source(network);
   if (!source) return network;
-  std::vector<graph::GivenInput> given;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    given.push_back({inputs[i].shape()});
-    if (source->decides_a_shape[i]) given.back().value = inputs[i];
-  }
-  return Internals::network(source->build(given));
+  return Internals::network(source->build(given_for(*source, inputs)));
 }
 
 /// One case, with the graph fixed for its inputs.
@@ -183,6 +180,42 @@ TEST_CASE("each conformance case is right on vulkan, or refused by name", "[larg
   SKIP_WITHOUT_CASES();
   SKIP_UNLESS(is_built("vulkan"), "the Vulkan plugin is not built");
   check_device("vulkan");
+}
+
+TEST_CASE("each conformance case is right with all its axes open, also at other sizes", "[large]") {
+  SKIP_WITHOUT_CASES();
+  const TemporaryFolder scratch;
+  int resized = 0;
+  for_each_case(Runtime(on_devices({"reference"})), [&](const fs::path& folder, const Case& c) {
+    onnx::Model model = onnx::read_model(folder / "model.onnx");
+    for (onnx::ValueInfo& input : model.inputs) std::ranges::fill(*input.shape, onnx::Dimension());
+    for (onnx::ValueInfo& output : model.outputs) output.shape.reset();
+    onnx::write_model(model, scratch / "open.onnx");
+    const graph::Source source = onnx::open(scratch / "open.onnx", {}).source;
+    const OpenGraph open(source, c.inputs);
+    CHECK(std::ranges::equal(open.run(c.inputs), c.expected, matches));
+
+    // Axes of one size grow together. The old elements repeat, so that indices stay in range.
+    for (std::int64_t size = 1; size <= 7; ++size) {
+      std::vector<Tensor> inputs = c.inputs;
+      bool grew = false;
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        Shape shape = inputs[i].shape();
+        std::ranges::replace(shape, size, size + 3);
+        if (source.decides_a_shape[i] || shape == inputs[i].shape()) continue;
+        const auto old = c.inputs[i].bytes();
+        inputs[i] = Tensor(inputs[i].type(), shape);
+        for (std::size_t at = 0; std::byte & byte : inputs[i].bytes())
+          byte = old[at++ % old.size()];
+        grew = true;
+      }
+      if (!grew || !open.admits(inputs)) continue;
+      CAPTURE(size);
+      CHECK(std::ranges::equal(open.run(inputs), run_fixed(source, inputs), matches));
+      ++resized;
+    }
+  });
+  CHECK(resized > 1000);
 }
 
 TEST_CASE("each conformance case that loads is still right once saved") {

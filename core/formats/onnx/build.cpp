@@ -26,10 +26,10 @@ class Builder {
 
  private:
   void add_input(const ValueInfo& input, const graph::GivenInput& given) {
-    sizes_.learn(input, given.dims().pin());
+    sizes_.learn(input, given.dims());
     const DataType type = computed_type(*input.type);
     if (!given.value)
-      return scope_.define(input.name, graph_.add_input(input.name, type, given.shape, input.type),
+      return scope_.define(input.name, graph_.add_input(input.name, type, given.dims(), input.type),
                            *input.type);
     // No layer reads this port, so it may even be empty: a list of no axes, say.
     const auto port = static_cast<graph::ValueId>(graph_.values.size());
@@ -49,11 +49,12 @@ class Builder {
 
   void add_custom_node(const Node& node, Layer& layer) {
     std::vector<TensorInfo> results;
+    std::vector<Dims> shapes;
     for (const std::string& name : node.outputs) {
       if (name.empty()) continue;
       if (!layer.has_output(results.size())) layer.refuse("it may leave out only its last outputs");
       const ValueInfo& info = *declarations_.at(name);
-      const Shape shape = sizes_.resolve(*info.shape);
+      const Shape shape = shapes.emplace_back(sizes_.resolve(*info.shape)).sample();
       if (std::ranges::count(shape, graph::kOpen) != 0)
         layer.refuse(
             fmt::format("its output '{}' has the open shape {}", name, shape_text(*info.shape)));
@@ -61,8 +62,10 @@ class Builder {
     }
     const auto values = graph_.add_custom_node(
         {node.name, node.op, layer.inputs(), layer.take_rest(), node.domain}, results);
-    for (std::size_t i = 0; i < values.size(); ++i)
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      graph_.values[values[i]].set_dims(shapes[i]);
       layer.set_output(values[i], i, declarations_.at(results[i].name)->type);
+    }
   }
 
   void add_output(const ValueInfo& output) {
@@ -72,7 +75,7 @@ class Builder {
       fail("output '{}' is declared as {}, but is {}", output.name, to_string(*output.type),
            to_string(value.type));
     // Files keep stale output shapes after their inputs are opened, and other runtimes go on.
-    if (output.shape && !graph::fits(value.shape, NamedSizes().resolve(*output.shape)))
+    if (output.shape && !graph::fits(value.shape, NamedSizes().resolve(*output.shape).pin()))
       log_warning(fmt::format("output '{}' is declared as {}, but is {}", output.name,
                               shape_text(*output.shape), to_string(value.shape)));
     graph_.add_output(output.name, id, output.type);
@@ -96,17 +99,17 @@ std::string shape_text(const std::vector<Dimension>& shape) {
   return parts.empty() ? "scalar" : join(parts, "x");
 }
 
-void NamedSizes::learn(const ValueInfo& value, const Shape& shape) {
+void NamedSizes::learn(const ValueInfo& value, const Dims& shape) {
   for (std::size_t axis = 0; value.shape && axis < shape.size(); ++axis)
     if (const std::string& name = (*value.shape)[axis].name; !name.empty())
       sizes_.emplace(name, shape[axis]);
 }
 
-Shape NamedSizes::resolve(const std::vector<Dimension>& dimensions) const {
-  Shape shape;
+Dims NamedSizes::resolve(const std::vector<Dimension>& dimensions) const {
+  Dims shape;
   for (const auto& [size, name] : dimensions) {
     const auto named = sizes_.find(name);
-    shape.push_back(size.value_or(named == sizes_.end() ? graph::kOpen : named->second));
+    shape.push_back(size ? *size : named == sizes_.end() ? graph::kOpen : named->second);
   }
   return shape;
 }

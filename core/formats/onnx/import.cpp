@@ -118,7 +118,7 @@ Shape declared_shape(const ValueInfo& input, const InputShapes& shapes) {
   if (!input.shape && given == shapes.end())
     fail("input '{}' has no shape in the file; give it one", input.name);
   if (!input.shape) return Shape(given->second.size(), graph::kOpen);  // NOLINT(modernize-return-*)
-  Shape declared = NamedSizes().resolve(*input.shape);
+  Shape declared = NamedSizes().resolve(*input.shape).pin();
   if (given != shapes.end() && !graph::fits(given->second, declared))
     fail("input '{}' is {} in the file, so it cannot be {}", input.name, shape_text(*input.shape),
          to_string(given->second));
@@ -153,7 +153,7 @@ graph::Source describe_ports(const Model& model, const InputShapes& shapes) {
   if (model.outputs.empty()) fail("it has no outputs");
   for (const ValueInfo& output : model.outputs)
     source.outputs.push_back({output.name, output.type.value_or(DataType::kFloat32),
-                              output.shape ? NamedSizes().resolve(*output.shape) : Shape()});
+                              output.shape ? NamedSizes().resolve(*output.shape).pin() : Shape()});
   for (const Node& node : model.nodes) source.layer_names.push_back(node.name);
   return source;
 }
@@ -165,7 +165,7 @@ InputShapes completed(const Model& model, InputShapes shapes) {
     if (shapes.contains(input.name)) sizes.learn(input, shapes.at(input.name));
   for (const ValueInfo& input : model.inputs) {
     if (shapes.contains(input.name)) continue;
-    Shape shape = sizes.resolve(*input.shape);
+    Shape shape = sizes.resolve(*input.shape).pin();
     if (!shape.empty() && shape[0] == graph::kOpen) shape[0] = 1;
     if (std::ranges::count(shape, graph::kOpen) != 0) continue;
     sizes.learn(input, shape);

@@ -31,12 +31,12 @@ std::string shape_text(const std::vector<Dimension>& shape);
 class NamedSizes {
  public:
   /// Keeps the first size that it learns for a name.
-  void learn(const ValueInfo& value, const Shape& shape);
+  void learn(const ValueInfo& value, const graph::Dims& shape);
   /// With graph::kOpen where a size is not known.
-  Shape resolve(const std::vector<Dimension>& dimensions) const;
+  graph::Dims resolve(const std::vector<Dimension>& dimensions) const;
 
  private:
-  std::map<std::string, std::int64_t> sizes_;
+  std::map<std::string, graph::Dim> sizes_;
 };
 
 /// The outputs and inner values whose type and shape the file gives, by name.

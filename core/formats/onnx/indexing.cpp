@@ -14,22 +14,25 @@ using graph::Constant;
 using graph::Ints;
 using graph::ValueId;
 
-/// Where a Python slice's bound falls among `extent` elements.
-std::int64_t clamped(std::int64_t bound, std::int64_t extent, std::int64_t low, std::int64_t high) {
-  return std::max(std::min(bound < 0 ? bound + extent : bound, high), low);
+/// Counts a Python slice's bound from the front. The result may lie outside the `extent` elements.
+Dim from_front(const Dim& bound, const Dim& extent) {
+  if (surely_at_least(bound, kMaxElements)) return extent;
+  if (surely_at_least(-std::int64_t{kMaxElements} - 1, bound)) return -1;
+  return bound < 0 ? bound + extent : bound;
 }
 
 void lower_shape(Layer& layer) {
-  const Shape shape = layer.shape(layer.input(0));
+  const Dims shape = layer.dims(layer.input(0));
   const std::int64_t rank = std::ssize(shape);
-  const std::int64_t start = clamped(layer.take_int("start", 0), rank, 0, rank);
-  const std::int64_t end = clamped(layer.take_int("end", rank), rank, start, rank);
-  layer.set_output(constant_of(Ints(shape.begin() + start, shape.begin() + end), {end - start}));
+  const std::int64_t start =
+      std::clamp<std::int64_t>(from_front(layer.take_int("start", 0), rank).pin(), 0, rank);
+  const std::int64_t end =
+      std::clamp(from_front(layer.take_int("end", rank), rank).pin(), start, rank);
+  layer.set_output(layer.sizes(Dims(shape.begin() + start, shape.begin() + end), {end - start}));
 }
 
 void lower_size(Layer& layer) {
-  const std::int64_t count = element_count(layer.shape(layer.input(0)));
-  layer.set_output(constant_of(Ints{count}, {}));
+  layer.set_output(layer.sizes({layer.dims(layer.input(0)).count()}, {}));
 }
 
 void lower_constant_of_shape(Layer& layer) {
@@ -37,7 +40,7 @@ void lower_constant_of_shape(Layer& layer) {
   if (given && !std::holds_alternative<Constant>(*given)) layer.refuse("its value is no tensor");
   const Constant value = given ? std::get<Constant>(*given) : constant_of<float>({0}, {});
   const ValueId element = layer.add_constant(value.converted(computed_type(value.type())));
-  layer.set_output(layer.expand(layer.reshape(element, {}), layer.integer_input(0, "shape")), 0,
+  layer.set_output(layer.expand(layer.reshape(element, {}), layer.sizes_input(0, "shape")), 0,
                    value.type());
 }
 
@@ -47,52 +50,68 @@ T only_number(const Layer& layer, const std::vector<T>& values) {
   return values[0];
 }
 
-double real_range_steps(const Layer& layer) {
-  const auto number = [&](std::size_t index, const char* role) {
-    return only_number(layer, layer.real_input(index, role));
-  };
-  return std::ceil((number(1, "limit") - number(0, "start")) / number(2, "delta"));
+/// More than any tensor holds.
+constexpr std::int64_t kTooManySteps = kMaxElements + 1;
+
+Dim real_range_steps(const Layer& layer) {
+  Dims numbers;
+  for (const char* role : {"start", "limit", "delta"}) {
+    const auto open = layer.open_input(numbers.size());
+    numbers.push_back(
+        open ? only_number(layer, *open)
+             : graph::encode_real(only_number(layer, layer.real_input(numbers.size(), role))));
+  }
+  return Dim::apply("range_steps", numbers, [](std::span<const std::int64_t> x) {
+    const double steps =
+        std::ceil((graph::decode_real(x[1]) - graph::decode_real(x[0])) / graph::decode_real(x[2]));
+    return steps <= kMaxElements ? static_cast<std::int64_t>(std::max(steps, 0.0)) : kTooManySteps;
+  });
 }
 
 /// Counts without floats, which do not hold every int64.
-double integer_range_steps(const Layer& layer) {
-  const std::int64_t start = only_number(layer, layer.integer_input(0, "start"));
-  const std::int64_t limit = only_number(layer, layer.integer_input(1, "limit"));
-  const std::int64_t delta = only_number(layer, layer.integer_input(2, "delta"));
+Dim integer_range_steps(const Layer& layer, const Dim& start, const Dim& limit, const Dim& delta) {
   if (delta == 0) layer.refuse("its delta is 0");
   if (delta > 0 ? limit <= start : limit >= start) return 0;
-  const auto distance = [](std::int64_t a, std::int64_t b) {
-    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
+  if (!Dims{start, limit, delta}.is_fixed()) return -((start - limit) / delta);
+  const auto distance = [](const Dim& a, const Dim& b) {
+    return static_cast<std::uint64_t>(max(a, b).pin()) -
+           static_cast<std::uint64_t>(min(a, b).pin());
   };
-  const std::uint64_t steps = (distance(start, limit) - 1) / distance(0, delta) + 1;
-  return static_cast<double>(steps);
+  return std::min<std::uint64_t>((distance(start, limit) - 1) / distance(0, delta) + 1,
+                                 kTooManySteps);
 }
 
 void lower_range(Layer& layer) {
   layer.take_any("stash_type");
-  const double steps =
-      is_float(layer.input_type(0)) ? real_range_steps(layer) : integer_range_steps(layer);
-  if (!(steps <= kMaxElements)) layer.refuse(fmt::format("it cannot take {} steps", steps));
-  if (steps <= 0) return layer.set_output(layer.empty(layer.input_type(0), {0}));
-  Ints counter(static_cast<std::size_t>(steps));
-  std::iota(counter.begin(), counter.end(), 0);
-  const ValueId offsets =
-      layer.add("Mul", {layer.cast(layer.integers(counter), layer.input_type(0)), layer.input(2)});
-  layer.set_output(layer.add("Add", {offsets, layer.input(0)}));
+  const DataType type = layer.input_type(0);
+  const auto range = [&](const Dim& steps, const Dim& start, const Dim& delta) {
+    if (steps >= kTooManySteps)
+      layer.refuse(fmt::format("it cannot take more than {} steps", kMaxElements));
+    return layer.cast(layer.range(steps, start, delta), type);
+  };
+  if (is_float(type)) {
+    const ValueId offsets =
+        layer.add("Mul", {range(real_range_steps(layer), 0, 1), layer.input(2)});
+    return layer.set_output(layer.add("Add", {offsets, layer.input(0)}));
+  }
+  const Dim start = only_number(layer, layer.sizes_input(0, "start"));
+  const Dim limit = only_number(layer, layer.sizes_input(1, "limit"));
+  const Dim delta = only_number(layer, layer.sizes_input(2, "delta"));
+  layer.set_output(range(integer_range_steps(layer, start, limit, delta), start, delta));
 }
 
 void lower_expand(Layer& layer) {
-  layer.set_output(layer.expand(layer.input(0), layer.integer_input(1, "shape")));
+  layer.set_output(layer.expand(layer.input(0), layer.sizes_input(1, "shape")));
 }
 
 void lower_tile(Layer& layer) {
   ValueId value = layer.input(0);
-  Shape shape = layer.shape(value);
-  const Ints repeats = layer.integer_input(1, "repeats");
+  Dims shape = layer.dims(value);
+  const Dims repeats = layer.sizes_input(1, "repeats");
   if (repeats.size() != shape.size())
     layer.refuse(fmt::format("{} repeats do not suit {}", repeats.size(), to_string(shape)));
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (repeats[axis] == 1) continue;
+    if (surely_equal(repeats[axis], 1)) continue;
     const auto [before, rest] = flattened(shape, axis);
     value = layer.expand(layer.reshape(value, {before, 1, rest}), {before, repeats[axis], rest});
     shape[axis] *= repeats[axis];
@@ -103,14 +122,16 @@ void lower_tile(Layer& layer) {
 void lower_concat(Layer& layer) {
   std::vector<ValueId> parts = layer.inputs();
   const auto axis = layer.require<std::int64_t>("axis");
-  std::erase_if(parts, [&](ValueId part) { return element_count(layer.shape(part)) == 0; });
-  layer.set_output(parts.empty() ? layer.input(0) : layer.add("Concat", parts, {{"axis", axis}}));
+  // Exporters join empty tensors of any shape, and other runtimes let them.
+  const auto is_empty = [&](ValueId part) { return layer.is_empty(part); };
+  if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
+  layer.set_output(layer.add("Concat", parts, {{"axis", axis}}));
 }
 
 void lower_slice(Layer& layer) {
   const ValueId input = layer.input(0);
-  const auto first = layer.take_list(1, "starts");
-  const auto beyond = layer.take_list(2, "ends");
+  const auto first = layer.take_sizes(1, "starts");
+  const auto beyond = layer.take_sizes(2, "ends");
   if (!first || !beyond) layer.refuse("it lacks its starts or its ends");
   Ints axes(first->size());
   std::iota(axes.begin(), axes.end(), 0);
@@ -120,90 +141,102 @@ void lower_slice(Layer& layer) {
       strides.size() != axes.size())
     layer.refuse("its starts, ends, axes and steps differ in length");
 
-  Shape shape = layer.shape(input);
+  Dims shape = layer.dims(input);
   layer.mark_axes(axes, shape.size());
-  Ints starts(shape.size(), 0);
+  Dims starts(shape.size());
   Ints steps(shape.size(), 1);
   for (std::size_t i = 0; i < axes.size(); ++i) {
     if (strides[i] == 0) layer.refuse("a step is 0");
     const std::int64_t axis = layer.positive_axis(axes[i], std::ssize(shape));
-    const std::int64_t extent = shape[axis];
-    const std::int64_t step = std::clamp(strides[i], -extent - 1, extent + 1);
-    const std::int64_t last = step > 0 ? extent : extent - 1;
-    starts[axis] = clamped((*first)[i], extent, 0, last);
-    const std::int64_t span = clamped((*beyond)[i], extent, step > 0 ? 0 : -1, last) - starts[axis];
-    shape[axis] = std::clamp<std::int64_t>((span + step + (step > 0 ? -1 : 1)) / step, 0, extent);
-    if (shape[axis] > 1) steps[axis] = step;
+    constexpr std::int64_t kMost = kMaxElements;
+    const Dim extent = shape[axis];
+    const std::int64_t step = std::clamp(strides[i], -kMost, kMost);
+    const Dim start = from_front((*first)[i], extent);
+    const Dim end = from_front((*beyond)[i], extent);
+    starts[axis] = max(step > 0 ? start : min(start, extent - 1), 0);
+    const Dim span = step > 0 ? min(end, extent) - starts[axis] : starts[axis] - max(end, -1);
+    shape[axis] = span > 0 && extent > 0 ? (span - 1) / std::abs(step) + 1 : 0;
+    if (!surely_at_least(1, shape[axis])) steps[axis] = step;
   }
   layer.set_output(layer.slice(input, starts, shape, steps));
 }
 
 void lower_split(Layer& layer) {
   const ValueId input = layer.input(0);
-  const Shape shape = layer.shape(input);
+  const Dims shape = layer.dims(input);
   const std::int64_t axis = layer.positive_axis(layer.take_int("axis", 0), std::ssize(shape));
   const std::int64_t count = layer.output_count();
-  Ints sizes = layer.take_list(1, "split").value_or(Ints());
+  Dims sizes = layer.take_sizes(1, "split").value_or(Dims());
   if (layer.take_int("num_outputs", count) != count || count == 0)
     layer.refuse(fmt::format("it has {} outputs", count));
   if (sizes.empty()) {
     sizes.assign(count, (shape[axis] + count - 1) / count);
     sizes.back() = shape[axis] - sizes[0] * (count - 1);
   }
-  const auto fits = [&](std::int64_t size) { return size >= 0 && size <= shape[axis]; };
+  const auto fits = [&](const Dim& size) { return size >= 0 && size <= shape[axis]; };
   if (std::ssize(sizes) != count || !std::ranges::all_of(sizes, fits) ||
-      std::reduce(sizes.begin(), sizes.end()) != shape[axis])
+      std::accumulate(sizes.begin(), sizes.end(), Dim()) != shape[axis])
     layer.refuse(
         fmt::format("its {} parts do not add up to axis {} of {}", count, axis, to_string(shape)));
-  for (std::int64_t i = 0, start = 0; i < count; start += sizes[i++])
+  Dim start = 0;
+  for (std::int64_t i = 0; i < count; start += sizes[i++])
     if (layer.has_output(i)) layer.set_output(layer.slice_axis(input, axis, start, sizes[i]), i);
 }
 
 void lower_gather(Layer& layer) {
   const ValueId input = layer.input(0);
-  const auto rank = std::ssize(layer.shape(input));
+  const auto rank = std::ssize(layer.dims(input));
   layer.set_output(
       layer.gather(input, layer.positive_axis(layer.take_int("axis", 0), rank), layer.input(1)));
 }
 
-ValueId pad_with_copies(Layer& layer, ValueId value, const Ints& pads, const std::string& mode) {
-  const Shape shape = layer.shape(value);
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const std::int64_t extent = shape[axis];
-    const std::int64_t period = mode == "wrap" ? extent : std::max<std::int64_t>(2 * extent - 2, 1);
-    Ints sources;
-    for (std::int64_t i = -pads[axis]; i < extent + pads[shape.size() + axis]; ++i) {
+ValueId pad_with_copies(Layer& layer, ValueId value, const Dims& pads, const std::string& mode) {
+  const auto find_sources = [wraps = mode == "wrap", repeats_edge = mode == "edge"](
+                                std::span<const std::int64_t> sizes,
+                                std::span<std::int64_t> sources) {
+    const std::int64_t extent = sizes[0];
+    const std::int64_t period = wraps ? extent : std::max<std::int64_t>(2 * extent - 2, 1);
+    for (std::int64_t i = -sizes[1]; std::int64_t& source : sources) {
       const std::int64_t phase = (i % period + period) % period;
-      sources.push_back(mode == "edge"   ? std::clamp<std::int64_t>(i, 0, extent - 1)
-                        : phase < extent ? phase
-                                         : period - phase);
+      source = repeats_edge     ? std::clamp<std::int64_t>(i, 0, extent - 1)
+               : phase < extent ? phase
+                                : period - phase;
+      ++i;
     }
-    value = layer.gather(value, axis, layer.integers(sources));
+  };
+  const Dims shape = layer.dims(value);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const Dim added = pads[axis] + pads[shape.size() + axis];
+    if (surely_equal(added, 0)) continue;
+    if (shape[axis] == 0) layer.refuse(fmt::format("axis {} has no elements to copy", axis));
+    value = layer.gather(value, axis,
+                         layer.generated<std::int64_t>({shape[axis] + added},
+                                                       {shape[axis], pads[axis]}, find_sources));
   }
   return value;
 }
 
 void lower_pad(Layer& layer) {
   ValueId value = layer.input(0);
-  Shape shape = layer.shape(value);
+  Dims shape = layer.dims(value);
   const std::size_t rank = shape.size();
   Ints axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
   axes = layer.take_list(3, "axes").value_or(axes);
   layer.mark_axes(axes, rank);
-  const Ints given = layer.take_list(1, "pads").value_or(Ints());
+  const Dims given = layer.take_sizes(1, "pads").value_or(Dims());
   if (given.size() != 2 * axes.size())
     layer.refuse(fmt::format("it has {} pads for {} axes", given.size(), axes.size()));
 
   // A negative pad crops.
-  Ints pads(2 * rank, 0);
-  Ints starts(rank, 0);
+  Dims pads(2 * rank);
+  Dims starts(rank);
   for (std::size_t i = 0; i < given.size(); ++i) {
     const std::size_t axis = layer.positive_axis(axes[i % axes.size()], rank);
     const bool is_end = i >= axes.size();
-    if (given[i] <= -shape[axis] || given[i] > 1 << 24)
-      layer.refuse(fmt::format("axis {} cannot be padded by {}", axis, given[i]));
-    const std::int64_t cropped = std::max<std::int64_t>(-given[i], 0);
+    if (given[i] < -shape[axis] || given[i] > 1 << 24)
+      layer.refuse(fmt::format("axis {} cannot be padded by {}", axis, given[i].sample()));
+    const Dim cropped = given[i] < 0 ? -given[i] : 0;
     pads[is_end ? rank + axis : axis] = given[i] + cropped;
     shape[axis] -= cropped;
     if (!is_end) starts[axis] = cropped;
@@ -214,7 +247,7 @@ void lower_pad(Layer& layer) {
   const float attribute = layer.take<float>("value").value_or(0);
   const DataType type = layer.type(value);
   if (mode != "constant") return layer.set_output(pad_with_copies(layer, value, pads, mode));
-  const bool has_filler = layer.has_input(2) && element_count(layer.shape(layer.input(2))) != 0;
+  const bool has_filler = layer.has_input(2) && !layer.is_empty(layer.input(2));
   const ValueId filler =
       has_filler ? layer.reshape(layer.input(2), {}) : layer.scalar(attribute, type);
   if (layer.type(filler) != type)
@@ -224,18 +257,22 @@ void lower_pad(Layer& layer) {
 
 void lower_trilu(Layer& layer) {
   const ValueId input = layer.input(0);
-  const Shape shape = layer.shape(input);
-  const Ints diagonal = layer.take_list(1, "k").value_or(Ints{0});
+  const Dims shape = layer.dims(input);
+  const Dims diagonal = layer.take_sizes(1, "k").value_or(Dims{0});
   if (shape.size() < 2 || diagonal.size() != 1) layer.refuse("it needs matrices and one k");
   const bool upper = layer.take_int("upper", 1) != 0;
-  Tensor kept(DataType::kBool, {shape[shape.size() - 2], shape.back()});
-  const std::span<bool> marks = kept.values<bool>();
-  for (std::int64_t i = 0; i < std::ssize(marks); ++i) {
-    const std::int64_t above = i % shape.back() - i / shape.back();
-    marks[i] = upper ? above >= diagonal[0] : above <= diagonal[0];
-  }
-  layer.set_output(layer.add("Where", {layer.add_constant(Constant::derived(kept)), input,
-                                       layer.scalar(0, layer.type(input))}));
+  const auto mark = [upper](std::span<const std::int64_t> sizes, std::span<bool> marks) {
+    const std::int64_t columns = sizes[0];
+    const std::int64_t rows = std::ssize(marks) / columns;
+    const std::int64_t first_edge = std::clamp(sizes[1], -rows, columns) + (upper ? 0 : 1);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const std::int64_t edge = std::clamp<std::int64_t>(first_edge + row, 0, columns);
+      std::fill_n(std::fill_n(&marks[row * columns], edge, !upper), columns - edge, upper);
+    }
+  };
+  const ValueId kept =
+      layer.generated<bool>({shape.end()[-2], shape.back()}, {shape.back(), diagonal[0]}, mark);
+  layer.set_output(layer.add("Where", {kept, input, layer.scalar(0, layer.type(input))}));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "passes/passes.hpp"
 
 namespace tandem::onnx {
 
@@ -48,6 +49,11 @@ std::optional<Constant> Scope::constant(const std::string& name) const {
   const Meaning& meaning = find(name)->meaning;
   if (const auto* constant = std::get_if<Constant>(&meaning)) return *constant;
   return graph_.values[std::get<ValueId>(meaning)].constant;
+}
+
+std::optional<ValueId> Scope::existing_value(const std::string& name) const {
+  const auto* value = std::get_if<ValueId>(&find(name)->meaning);
+  return value != nullptr ? std::optional(*value) : std::nullopt;
 }
 
 Layer::Layer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph, UniqueNames& names)
@@ -102,9 +108,18 @@ std::optional<Constant> Layer::constant_input(std::size_t index) const {
   return in_context(context(), [&] { return scope_.constant(value); });
 }
 
+std::optional<Dims> Layer::open_input(std::size_t index) const {
+  const std::string& input = input_name(index);
+  const auto value = in_context(context(), [&] { return scope_.existing_value(input); });
+  return value ? open_elements(*value) : std::nullopt;
+}
+
 template <class T>
 std::vector<T> Layer::content_of(std::size_t index, std::string_view role) const {
-  const auto constant = constant_input(index);
+  const auto constant = in_context(context(), [&, &input = input_name(index)] {
+    const auto value = scope_.existing_value(input);
+    return value ? passes::pinned_content(graph_, *value) : scope_.constant(input);
+  });
   if (!constant) refuse(fmt::format("its {} must be known before a run", role));
   const Tensor content = in_context(context(), [&] {
     graph::check_setting_size(*constant);
@@ -112,6 +127,11 @@ std::vector<T> Layer::content_of(std::size_t index, std::string_view role) const
   });
   const auto values = content.values<T>();
   return {values.begin(), values.end()};
+}
+
+Dims Layer::sizes_input(std::size_t index, std::string_view role) const {
+  const auto open = is_float(declared_input_type(index)) ? std::nullopt : open_input(index);
+  return open ? *open : integer_input(index, role);
 }
 
 graph::Ints Layer::integer_input(std::size_t index, std::string_view role) const {
@@ -132,6 +152,11 @@ std::string Layer::take_choice(std::string_view attribute,
 
 std::optional<graph::Ints> Layer::take_list(std::size_t index, std::string_view attribute) {
   return has_input(index) ? integer_input(index, attribute) : take<graph::Ints>(attribute);
+}
+
+std::optional<Dims> Layer::take_sizes(std::size_t index, std::string_view attribute) {
+  if (has_input(index)) return sizes_input(index, attribute);
+  return take<graph::Ints>(attribute);
 }
 
 std::optional<Attribute> Layer::take_any(std::string_view attribute) {

@@ -30,6 +30,8 @@ class Scope {
   /// These throw if the name is unknown or unusable.
   graph::ValueId value(const std::string& name);
   std::optional<graph::Constant> constant(const std::string& name) const;
+  /// Unset for a weight that no node has read.
+  std::optional<graph::ValueId> existing_value(const std::string& name) const;
   /// The type in the file, which tells the 16-bit floats from float32.
   DataType declared_type(const std::string& name) const { return find(name)->declared; }
 
@@ -64,7 +66,11 @@ class Layer : public LayerWriter {
   /// The type in the file, which tells the 16-bit floats from float32.
   DataType declared_input_type(std::size_t index) const;
   std::optional<graph::Constant> constant_input(std::size_t index) const;
-  /// The content of an input that must be a constant, such as a shape.
+  /// The elements of an input that is computed from open sizes alone.
+  std::optional<Dims> open_input(std::size_t index) const;
+  /// The content of an input that must be known before a run, such as a shape. The last two pin
+  /// the open sizes in it.
+  Dims sizes_input(std::size_t index, std::string_view role) const;
   graph::Ints integer_input(std::size_t index, std::string_view role) const;
   std::vector<double> real_input(std::size_t index, std::string_view role) const;
 
@@ -90,6 +96,7 @@ class Layer : public LayerWriter {
                           std::initializer_list<std::string_view> choices);
   /// A list that is an attribute in early opsets and input `index` in later ones.
   std::optional<graph::Ints> take_list(std::size_t index, std::string_view attribute);
+  std::optional<Dims> take_sizes(std::size_t index, std::string_view attribute);
   std::optional<Attribute> take_any(std::string_view attribute);
   graph::Attributes take_rest();
 

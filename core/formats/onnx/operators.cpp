@@ -35,7 +35,7 @@ void lower_dropout(Layer& layer) {
   if (layer.has_output(1)) {
     const ValueId kept =
         layer.scalar(1, layer.opset() < 10 ? layer.input_type(0) : DataType::kBool);
-    layer.set_output(layer.expand(kept, layer.shape(layer.input(0))), 1);
+    layer.set_output(layer.expand(kept, layer.dims(layer.input(0))), 1);
   }
   layer.pass_input_through();
 }
@@ -73,8 +73,8 @@ void lower_cast_like(Layer& layer) { cast_to(layer, layer.declared_input_type(1)
 
 /// Aligns `operand` with the axes of `other` from `axis` on, as opsets before 7 do.
 ValueId aligned_at(Layer& layer, ValueId operand, ValueId other, std::int64_t axis) {
-  const std::int64_t rank = std::ssize(layer.shape(other));
-  Shape shape = layer.shape(operand);
+  const std::int64_t rank = std::ssize(layer.dims(other));
+  Dims shape = layer.dims(operand);
   shape.resize(std::max(std::ssize(shape), rank - layer.positive_axis(axis, rank)), 1);
   return layer.reshape(operand, shape);
 }
@@ -86,8 +86,8 @@ std::vector<ValueId> two_operands(Layer& layer) {
     layer.take_any("broadcast");
     if (const auto axis = layer.take<std::int64_t>("axis"))
       inputs[1] = aligned_at(layer, inputs[1], inputs[0], *axis);
-    if (layer.op() == "PRelu" && layer.shape(inputs[0]).size() > 2 &&
-        layer.shape(inputs[1]).size() == 1)
+    if (layer.op() == "PRelu" && layer.dims(inputs[0]).size() > 2 &&
+        layer.dims(inputs[1]).size() == 1)
       inputs[1] = aligned_at(layer, inputs[1], inputs[0], 1);
   }
   return inputs;
@@ -184,12 +184,12 @@ void lower_gemm(Layer& layer) {
 void lower_matmul(Layer& layer) {
   ValueId a = layer.input(0);
   ValueId b = layer.input(1);
-  const bool a_is_vector = layer.shape(a).size() == 1;
-  const bool b_is_vector = layer.shape(b).size() == 1;
-  if (a_is_vector) a = layer.reshape(a, {1, layer.shape(a)[0]});
-  if (b_is_vector) b = layer.reshape(b, {layer.shape(b)[0], 1});
+  const bool a_is_vector = layer.dims(a).size() == 1;
+  const bool b_is_vector = layer.dims(b).size() == 1;
+  if (a_is_vector) a = layer.reshape(a, {1, layer.dims(a)[0]});
+  if (b_is_vector) b = layer.reshape(b, {layer.dims(b)[0], 1});
   const ValueId product = layer.add(layer.op(), {a, b}, layer.take_rest());
-  Shape shape = layer.shape(product);
+  Dims shape = layer.dims(product);
   if (a_is_vector) shape.erase(shape.end() - 2);
   if (b_is_vector) shape.pop_back();
   layer.set_output(layer.reshape(product, shape));
@@ -256,15 +256,20 @@ void lower_mish(Layer& layer) {
 // ---- Shapes ----
 
 void lower_reshape(Layer& layer) {
-  const Ints shape = layer.integer_input(1, "shape");
-  if (layer.take_int("allowzero", 0) != 0 && std::ranges::count(shape, 0) > 0)
-    layer.refuse("empty tensors are not supported");
+  Dims shape = layer.sizes_input(1, "shape");
+  const Dims own = layer.dims(layer.input(0));
+  const bool keeps_zeros = layer.take_int("allowzero", 0) != 0;
+  if (keeps_zeros && shape.has_zero() && !own.has_zero())
+    layer.refuse(fmt::format("cannot reshape {} to {}", to_string(own), to_string(shape)));
+  // The core operator would keep the zeros of an empty tensor.
+  for (std::size_t i = 0; !keeps_zeros && i < std::min(shape.size(), own.size()); ++i)
+    if (shape[i] == 0) shape[i] = own[i];
   layer.set_output(layer.add("Reshape", {layer.input(0)}, {{"shape", shape}}));
 }
 
 void lower_flatten(Layer& layer) {
   const ValueId input = layer.input(0);
-  const Shape shape = layer.shape(input);
+  const Dims shape = layer.dims(input);
   std::int64_t axis = layer.take_int("axis", 1);
   if (axis != std::ssize(shape)) axis = layer.positive_axis(axis, std::ssize(shape));
   const auto [rows, columns] = flattened(shape, axis);
@@ -273,10 +278,10 @@ void lower_flatten(Layer& layer) {
 
 void lower_squeeze(Layer& layer) {
   const ValueId input = layer.input(0);
-  const Shape shape = layer.shape(input);
+  const Dims shape = layer.dims(input);
   const Ints axes = layer.take_list(1, "axes").value_or(Ints());
   const auto named = layer.mark_axes(axes, shape.size());
-  Shape squeezed;
+  Dims squeezed;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (named[axis] && shape[axis] != 1)
       layer.refuse(fmt::format("axis {} of {} is not 1", axis, to_string(shape)));
@@ -287,11 +292,11 @@ void lower_squeeze(Layer& layer) {
 
 void lower_unsqueeze(Layer& layer) {
   const ValueId input = layer.input(0);
-  const Shape shape = layer.shape(input);
+  const Dims shape = layer.dims(input);
   const auto axes = layer.take_list(1, "axes");
   if (!axes) layer.refuse("it has no axes");
   const auto added = layer.mark_axes(*axes, shape.size() + axes->size());
-  Shape expanded;
+  Dims expanded;
   auto next = shape.begin();
   for (const bool is_added : added) expanded.push_back(is_added ? 1 : *next++);
   layer.set_output(layer.reshape(input, expanded));
@@ -299,19 +304,20 @@ void lower_unsqueeze(Layer& layer) {
 
 void lower_block_move(Layer& layer) {
   const ValueId input = layer.input(0);
-  const Shape shape = layer.shape(input);
+  const Dims shape = layer.dims(input);
   const auto block = layer.require<std::int64_t>("blocksize");
   const std::string mode = layer.take_choice("mode", {"DCR", "CRD"});
   const bool to_space = layer.op() == "DepthToSpace";
   if (shape.size() != 4 || block < 1 || block > std::int64_t{kMaxElements} ||
-      (to_space ? shape[1] % (block * block) : shape[2] % block + shape[3] % block) != 0)
+      (to_space ? shape[1] % (block * block) : shape[2] % block) != 0 ||
+      (!to_space && shape[3] % block != 0))
     layer.refuse(fmt::format("blocks of {} do not fit {}", block, to_string(shape)));
 
-  const auto move = [&](const Shape& split, const Ints& order, const Shape& joined) {
+  const auto move = [&](const Dims& split, const Ints& order, const Dims& joined) {
     const ValueId moved = layer.add("Transpose", {layer.reshape(input, split)}, {{"perm", order}});
     layer.set_output(layer.reshape(moved, joined));
   };
-  const std::int64_t n = shape[0], c = shape[1], h = shape[2], w = shape[3], area = block * block;
+  const Dim n = shape[0], c = shape[1], h = shape[2], w = shape[3], area = block * block;
   if (!to_space)
     move({n, c, h / block, block, w / block, block},
          mode == "DCR" ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4},

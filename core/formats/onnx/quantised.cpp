@@ -51,7 +51,7 @@ class ScaleInputs {
     return is_list(index_) && (!has_zero() || is_list(index_ + 1));
   }
   std::int64_t axis_in(ValueId x) const {
-    return layer_.positive_axis(axis_, std::ssize(layer_.shape(x)));
+    return layer_.positive_axis(axis_, std::ssize(layer_.dims(x)));
   }
 
   graph::Attributes attributes(ValueId x) const {
@@ -66,9 +66,9 @@ class ScaleInputs {
   /// In float32, and shaped to broadcast with `x`.
   ValueId operand(std::size_t index, ValueId x) const {
     const ValueId value = layer_.cast(layer_.input(index), DataType::kFloat32);
-    Shape shape = layer_.shape(value);
-    if (element_count(shape) == 1) return layer_.reshape(value, {});
-    if (shape.size() == 1) shape.resize(layer_.shape(x).size() - axis_in(x), 1);
+    Dims shape = layer_.dims(value);
+    if (surely_equal(shape.count(), 1)) return layer_.reshape(value, {});
+    if (shape.size() == 1) shape.resize(layer_.dims(x).size() - axis_in(x), 1);
     return layer_.reshape(value, shape);
   }
 
@@ -107,7 +107,7 @@ void lower_dequantize(Layer& layer) {
 
 void lower_dynamic_quantize(Layer& layer) {
   const ValueId x = layer.input(0);
-  const ValueId flat = layer.reshape(x, {std::int64_t(element_count(layer.shape(x)))});
+  const ValueId flat = layer.reshape(x, {layer.dims(x).count()});
   const auto extreme = [&](const char* op, const char* bound) {
     return layer.add("Clip", {layer.reshape(layer.reduce(op, flat, {true}), {})}, {{bound, 0.F}});
   };
@@ -135,7 +135,7 @@ ValueId real_bias(Layer& layer, std::size_t index) {
   return layer.add("Dequantize", {bias},
                    {{"scale", std::vector<float>(scales.begin(), scales.end())},
                     {"zero", Ints(count, 0)},
-                    {"axis", std::int64_t{std::ssize(layer.shape(bias)) - 1}}});
+                    {"axis", std::int64_t{std::ssize(layer.dims(bias)) - 1}}});
 }
 
 void lower_qlinear_conv(Layer& layer) {
@@ -191,10 +191,13 @@ class IntegerSums {
 
   ValueId lower() {
     ValueId w = layer_.input(1);
-    const Shape shape = layer_.shape(w);
-    if (shape.empty() || layer_.shape(layer_.input(0)).empty() || (is_conv_ && shape.size() > 4))
+    const Dims shape = layer_.dims(w);
+    if (shape.empty() || layer_.dims(layer_.input(0)).empty() || (is_conv_ && shape.size() > 4))
       layer_.refuse(fmt::format("weights of {} are not supported here", to_string(shape)));
-    const std::size_t channels = is_conv_ ? shape[0] : shape.size() == 1 ? 1 : shape.back();
+    const Dim columns = is_conv_ ? shape[0] : shape.size() == 1 ? 1 : shape.back();
+    if (!is_conv_ && !columns.is_fixed() && surely_at_least(kMostExactTerms, shape.end()[-2]))
+      return through_floats();
+    const std::size_t channels = columns.pin();
     const std::int64_t shift = layer_.type(w) == DataType::kUint8 ? 128 : 0;
     if (shift != 0) w = layer_.add("Lookup", {w}, graph::lookup_to_int8());
 
@@ -211,6 +214,23 @@ class IntegerSums {
   }
 
  private:
+  /// Float32 holds any sum of so many products of two differences of bytes.
+  static constexpr std::int64_t kMostExactTerms = 256;
+
+  /// QMatMul has a zero point for each column, so it cannot take an open number of them.
+  ValueId through_floats() {
+    std::vector<ValueId> operands;
+    for (const std::size_t i : {0, 1}) {
+      if (!graph::is_8_bit(layer_.input_type(i))) layer_.refuse("its inputs must be uint8 or int8");
+      ValueId value = layer_.cast(layer_.input(i), DataType::kInt32);
+      if (layer_.has_input(2 + i)) value = layer_.add("Sub", {value, computed_zero(2 + i, 2 - i)});
+      operands.push_back(layer_.cast(value, DataType::kFloat32));
+    }
+    const ValueId sums = layer_.lower_as("MatMul", operands);
+    layer_.keep_in_float32();
+    return layer_.cast(sums, DataType::kInt32);
+  }
+
   std::optional<Ints> known_zero(std::size_t index, std::size_t count) const {
     if (!layer_.has_input(index)) return Ints(count, 0);
     const auto constant = layer_.constant_input(index);
@@ -223,14 +243,14 @@ class IntegerSums {
   /// A list lies along the first of the result's last `rank` axes.
   ValueId computed_zero(std::size_t index, std::size_t rank) {
     const ValueId zero = layer_.cast(layer_.input(index), DataType::kInt32);
-    Shape shape = layer_.shape(zero);
-    if (element_count(shape) == 1) return layer_.reshape(zero, {});
+    Dims shape = layer_.dims(zero);
+    if (shape.count() == 1) return layer_.reshape(zero, {});
     if (is_conv_ && index == 2) layer_.refuse("its input must have one zero point");
     if (shape.size() == 1) shape.resize(rank, 1);
     return layer_.reshape(zero, shape);
   }
 
-  ValueId ones(const Shape& shape, DataType type) {
+  ValueId ones(const Dims& shape, DataType type) {
     return layer_.expand(layer_.scalar(1, type), shape);
   }
 
@@ -241,7 +261,7 @@ class IntegerSums {
   ValueId with_x(ValueId w, const Ints& w_zero) {
     const ValueId x = layer_.input(0);
     if (const auto zero = known_zero(2, 1)) return product(x, w, zero->front(), w_zero);
-    Shape shape = layer_.shape(x);
+    Dims shape = layer_.dims(x);
     std::fill(shape.begin(), is_conv_ ? shape.begin() + 1 : shape.end() - 1, 1);
     const ValueId sums = product(x, w, 0, w_zero);
     const ValueId unit_sums = product(ones(shape, layer_.type(x)), w, 0, w_zero);

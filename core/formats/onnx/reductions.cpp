@@ -43,8 +43,8 @@ ValueId reduced(Layer& layer, ValueId x, const std::vector<bool>& axes) {
 
 ValueId keep_or_drop(Layer& layer, ValueId value, const std::vector<bool>& axes) {
   if (layer.take_int("keepdims", 1) != 0) return value;
-  const Shape kept = layer.shape(value);
-  Shape shape;
+  const Dims kept = layer.dims(value);
+  Dims shape;
   for (std::size_t axis = 0; axis < kept.size(); ++axis)
     if (!axes[axis]) shape.push_back(kept[axis]);
   return layer.reshape(value, shape);
@@ -53,21 +53,21 @@ ValueId keep_or_drop(Layer& layer, ValueId value, const std::vector<bool>& axes)
 void lower_reduction(Layer& layer) {
   const ValueId input = layer.input(0);
   const Ints named = layer.take_list(1, "axes").value_or(Ints());
-  std::vector<bool> axes = layer.mark_axes(named, layer.shape(input).size());
+  std::vector<bool> axes = layer.mark_axes(named, layer.dims(input).size());
   if (layer.take_int("noop_with_empty_axes", 0) == 0 && named.empty()) axes.flip();
   layer.set_output(keep_or_drop(layer, reduced(layer, input, axes), axes));
 }
 
 void lower_arg_extreme(Layer& layer) {
   ValueId value = layer.input(0);
-  const Shape shape = layer.shape(value);
+  const Dims shape = layer.dims(value);
   const std::int64_t axis = layer.positive_axis(layer.take_int("axis", 0), std::ssize(shape));
   const bool from_the_end = layer.take_int("select_last_index", 0) != 0;
-  const std::int64_t last = shape[axis] - 1;
+  const Dim last = shape[axis] - 1;
   if (from_the_end) value = layer.slice_axis(value, axis, last, shape[axis], -1);
   value = layer.add("TopK", {value},
                     {{"axis", axis}, {"k", 1}, {"largest", layer.op() == "ArgMax" ? 1 : 0}});
-  if (from_the_end) value = layer.add("Sub", {layer.integers({last}), value});
+  if (from_the_end) value = layer.add("Sub", {layer.sizes({last}, {1}), value});
   layer.set_output(keep_or_drop(layer, value, layer.mark_axes({axis}, shape.size())));
 }
 
@@ -88,17 +88,18 @@ void lower_top_k(Layer& layer) {
 void lower_softmax(Layer& layer) {
   const bool spans_later_axes = layer.opset() < 13;
   ValueId value = layer.input(0);
-  const Shape shape = layer.shape(value);
+  const Dims shape = layer.dims(value);
   std::int64_t axis =
       layer.positive_axis(layer.take_int("axis", spans_later_axes ? 1 : -1), std::ssize(shape));
-  if (const auto [rows, rest] = flattened(shape, axis); spans_later_axes && rest != shape[axis]) {
+  if (const auto [rows, rest] = flattened(shape, axis);
+      spans_later_axes && !surely_equal(rest, shape[axis])) {
     value = layer.reshape(value, {rows, rest});
     axis = 1;
   }
   if (layer.op() == "Softmax") {
     value = layer.add("Softmax", {value}, {{"axis", axis}});
   } else {
-    const auto axes = layer.mark_axes({axis}, layer.shape(value).size());
+    const auto axes = layer.mark_axes({axis}, layer.dims(value).size());
     value = layer.add("Sub", {value, layer.reduce("ReduceMax", value, axes)});
     const ValueId sum = layer.reduce("ReduceSum", layer.add("Exp", {value}), axes);
     value = layer.add("Sub", {value, layer.add("Log", {sum})});
@@ -113,7 +114,7 @@ float take_epsilon(Layer& layer) {
 
 void set_statistics(Layer& layer, std::int64_t axis, float epsilon) {
   const ValueId x = layer.input(0);
-  std::vector<bool> axes(layer.shape(x).size());
+  std::vector<bool> axes(layer.dims(x).size());
   std::fill(axes.begin() + axis, axes.end(), true);
   const ValueId mean = layer.reduce("ReduceMean", x, axes);
   if (layer.has_output(1)) layer.set_output(mean, 1, DataType::kFloat32);
@@ -127,12 +128,12 @@ void set_statistics(Layer& layer, std::int64_t axis, float epsilon) {
 
 void lower_layer_norm(Layer& layer) {
   const std::vector<ValueId> inputs = layer.inputs();
-  const Shape shape = layer.shape(layer.input(0));
+  const Dims shape = layer.dims(layer.input(0));
   const std::int64_t axis = layer.positive_axis(layer.take_int("axis", -1), std::ssize(shape));
   const float epsilon = take_epsilon(layer);
   // A scale or bias of another shape broadcasts, so it is applied afterwards.
   const auto other = std::find_if(inputs.begin() + 1, inputs.end(), [&](ValueId input) {
-    return layer.shape(input) != Shape(shape.begin() + axis, shape.end());
+    return layer.dims(input) != Dims(shape.begin() + axis, shape.end());
   });
   ValueId y = layer.add("LayerNormalization", {inputs.begin(), other},
                         {{"axis", axis}, {"epsilon", epsilon}});
@@ -145,9 +146,9 @@ void lower_layer_norm(Layer& layer) {
 /// Instance normalisation has a group for each channel.
 void lower_group_norm(Layer& layer) {
   ValueId value = layer.input(0);
-  const Shape shape = layer.shape(value);
+  const Dims shape = layer.dims(value);
   if (shape.size() < 2) layer.refuse("its input has no channel axis");
-  const std::int64_t channels = shape[1];
+  const std::int64_t channels = shape[1].pin();
   const auto groups =
       layer.op() == "GroupNormalization" ? layer.require<std::int64_t>("num_groups") : channels;
   if (groups < 1 || channels % groups != 0)
@@ -156,11 +157,11 @@ void lower_group_norm(Layer& layer) {
   value = layer.add("LayerNormalization", {value}, {{"axis", 2}, {"epsilon", take_epsilon(layer)}});
   value = layer.reshape(value, shape);
 
-  Shape by_channel(shape.size() - 1, 1);
+  Dims by_channel(shape.size() - 1, 1);
   by_channel[0] = channels;
   for (const std::size_t i : {1, 2}) {
     ValueId operand = layer.input(i);
-    if (layer.opset() < 21 && groups != channels && layer.shape(operand) == Shape{groups})
+    if (layer.opset() < 21 && groups != channels && layer.dims(operand) == Dims{groups})
       operand = layer.expand(layer.reshape(operand, {groups, 1}), {groups, channels / groups});
     value = layer.add(i == 1 ? "Mul" : "Add", {value, layer.reshape(operand, by_channel)});
   }

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <tandem/sdk/resize.hpp>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "formats/onnx/layer.hpp"
+#include "formats/onnx/resize_sampling.hpp"
 
 namespace tandem::onnx {
 namespace {
@@ -15,29 +15,34 @@ namespace {
 using graph::Ints;
 using graph::ValueId;
 
-struct Axis {
-  std::int64_t input = 1;
-  std::int64_t output = 1;
-  double scale = 1;
-  double unrounded_output = 1;
+constexpr std::int64_t kLongestResizedAxis = 1 << 24;
+
+/// One axis, whose sizes may be open.
+struct AxisChange {
+  /// What `at` takes.
+  Dims sizes() const { return {input, output, scale.value_or(0)}; }
+  ResizedAxis at(std::span<const std::int64_t> numbers) const {
+    const auto from = static_cast<double>(numbers[0]);
+    const auto to = static_cast<double>(numbers[1]);
+    const double factor = scale ? graph::decode_real(numbers[2]) : to / from;
+    const double unrounded =
+        scale && !is_rounded ? static_cast<float>(factor) * static_cast<float>(from) : to;
+    return {numbers[0], numbers[1], factor, unrounded, region_start, region_end};
+  }
+  ResizedAxis sample() const { return at(sizes().sample()); }
+
+  bool surely_scales_by(std::int64_t factor) const {
+    return surely_equal(input * factor, output) &&
+           (!scale || surely_equal(*scale, graph::encode_real(static_cast<double>(factor))));
+  }
+  bool may_change() const { return !surely_scales_by(1) || region_start != 0 || region_end != 1; }
+
+  Dim input;
+  Dim output;
+  std::optional<Dim> scale;  ///< Encoded. Unset if it is the ratio of the sizes.
+  bool is_rounded = false;   ///< Whether the output is the nearest size, and not the next below.
   double region_start = 0;
   double region_end = 1;
-
-  bool changes() const {
-    return scale != 1 || input != output || region_start != 0 || region_end != 1;
-  }
-};
-
-struct Sampling {
-  std::string mode;
-  std::string transformation = "asymmetric";
-  std::string rounding;  ///< Empty before opset 11: down when enlarging, and else up.
-  double cubic_coefficient = -0.75;
-  bool excludes_outside = false;
-  bool antialiases = false;
-  float outside_value = 0;
-
-  bool crops() const { return transformation == "tf_crop_and_resize"; }
 };
 
 Sampling take_sampling(Layer& layer) {
@@ -57,226 +62,197 @@ Sampling take_sampling(Layer& layer) {
   return how;
 }
 
-/// Where output position `i` lies in the input.
-template <class Real>
-Real source_of(const Sampling& how, const Axis& axis, std::int64_t i) {
-  const std::string& way = how.transformation;
-  const auto x = static_cast<Real>(i);
-  const auto scale = static_cast<Real>(axis.scale);
-  const auto last = static_cast<Real>(axis.input - 1);
-  const auto span = static_cast<Real>(axis.output - 1);
-  const Real half = 0.5;
-  if (way == "asymmetric") return x / scale;
-  if (way == "tf_half_pixel_for_nn") return (x + half) / scale;
-  if (way == "align_corners") return axis.output == 1 ? 0 : x * last / span;
-  if (way == "pytorch_half_pixel" && axis.output == 1) return 0;
-  if (how.crops()) {
-    const auto start = static_cast<Real>(axis.region_start);
-    const auto end = static_cast<Real>(axis.region_end);
-    return axis.output == 1 ? half * (start + end) * last
-                            : start * last + x * (end - start) * last / span;
-  }
-  const double lost = 1 - static_cast<double>(axis.output) / axis.unrounded_output;
-  const Real shift = way == "half_pixel_symmetric" ? static_cast<Real>(lost) * (last + 1) / 2 : 0;
-  return shift + (x + half) / scale - half;
-}
+/// 1 for the sizes at which core's sampling can stand in.
+Dim suits_core(const Sampling& how, const AxisChange& axis, const std::string& way,
+               const std::string& rounding) {
+  const ResizedAxis sample = axis.sample();
+  if (!samples_alike(how, sample, way, rounding)) return 0;
+  if (axis.sizes().is_fixed()) return 1;
 
-/// In float32, as ONNX Runtime does: the rounding decides between two pixels. A place that misses
-/// the middle of two only by that rounding counts as their middle.
-std::int64_t nearest_of(const Sampling& how, const Axis& axis, std::int64_t i) {
-  const float x =
-      std::clamp(source_of<float>(how, axis, i), 0.F, static_cast<float>(axis.input - 1));
-  constexpr float kTie = 1e-6F;
-  const float fraction = x - std::floor(x);
-  const bool up = how.rounding == "round_prefer_floor"  ? fraction - 0.5F > kTie
-                  : how.rounding == "round_prefer_ceil" ? fraction - 0.5F >= -kTie
-                  : how.rounding.empty()                ? axis.scale < 1
-                                                        : how.rounding == "ceil";
-  return static_cast<std::int64_t>(up ? std::ceil(x) : std::floor(x));
-}
-
-bool samples_alike(const Sampling& how, const Axis& axis, const std::vector<sdk::ResizeTap>& taps) {
-  const auto last = static_cast<double>(axis.input - 1);
-  for (std::int64_t i = 0; i < axis.output; ++i) {
-    const double wanted = how.mode == "nearest"
-                              ? static_cast<double>(nearest_of(how, axis, i))
-                              : std::clamp(source_of<double>(how, axis, i), 0.0, last);
-    // A scale is only a float32.
-    if (std::abs(taps[i].first + double{taps[i].weight} - wanted) > 1e-7 * (last + 1)) return false;
+  // Under a whole factor the pattern repeats, so a few small sizes stand for all.
+  const std::int64_t factor = sample.output / sample.input;
+  const bool aligns_corners = way == "align_corners" || how.transformation == "align_corners";
+  if (axis.surely_scales_by(factor) && factor <= 64 && !aligns_corners) {
+    return std::ranges::all_of(Ints{1, 2, 3, 7}, [&](std::int64_t size) {
+      return samples_alike(how, axis.at(Ints{size, size * factor, axis.sizes()[2].sample()}), way,
+                           rounding);
+    });
   }
-  return !how.antialiases || axis.scale >= 1;
+  // Otherwise only the file's own formula has a chance at other sizes.
+  const bool is_half_pixel =
+      how.transformation == "pytorch_half_pixel" || how.transformation == "half_pixel_symmetric";
+  if (way != (is_half_pixel ? "half_pixel" : how.transformation)) return 0;
+  if (how.mode == "linear" && (!axis.scale || aligns_corners)) {
+    if (how.transformation != "pytorch_half_pixel") return 1;
+    if (sample.output > 1) return min(axis.output - 1, 1);
+  }
+  if (how.mode == "nearest" && rounding != (how.rounding.empty() ? "floor" : how.rounding))
+    return 0;
+  // Float32 or a rounded size can make the two differ, which each run must then check.
+  const std::string name = fmt::format("alike_{}_{}_{}_{}", how.mode, how.transformation,
+                                       how.rounding, axis.scale.has_value());
+  return Dim::apply(name, axis.sizes(), [=](std::span<const std::int64_t> sizes) {
+    const auto [least, most] = std::minmax(sizes[0], sizes[1]);
+    return least >= 1 && most <= kLongestResizedAxis &&
+           samples_alike(how, axis.at(sizes), way, rounding);
+  });
 }
 
 std::optional<graph::Attributes> as_core_resize(const Sampling& how,
-                                                const std::vector<Axis>& axes) {
-  if (axes.size() != 4 || axes[0].changes() || axes[1].changes() || how.mode == "cubic" ||
+                                                const std::vector<AxisChange>& axes) {
+  if (axes.size() != 4 || axes[0].may_change() || axes[1].may_change() || how.mode == "cubic" ||
       how.crops())
     return {};
+  // The other form is right for all sizes, and needs no guard.
+  const auto suits_both = [&](const std::string& way, const std::string& rounding) {
+    const Dim rows = suits_core(how, axes[2], way, rounding);
+    const Dim both = rows.sample() == 1 ? rows * suits_core(how, axes[3], way, rounding) : 0;
+    return both.sample() == 1 && both == 1;
+  };
   for (const std::string way : {"asymmetric", "half_pixel", "align_corners"})
-    for (const std::string rounding :
-         {"floor", "round_prefer_floor", "round_prefer_ceil", "ceil"}) {
-      const auto suits = [&](const Axis& axis) {
-        return samples_alike(how, axis,
-                             sdk::resize_taps(axis.input, axis.output, how.mode, way, rounding));
-      };
-      if (suits(axes[2]) && suits(axes[3]))
-        return {{{"sizes", Ints{axes[2].output, axes[3].output}},
+    for (const std::string rounding : {"floor", "round_prefer_floor", "round_prefer_ceil", "ceil"})
+      if (suits_both(way, rounding))
+        return {{{"sizes", Dims{axes[2].output, axes[3].output}},
                  {"mode", how.mode},
                  {"coordinate_transformation_mode", way},
                  {"nearest_mode", rounding}}};
-    }
   return {};
 }
 
-double filter(const Sampling& how, double distance) {
-  const double d = std::abs(distance);
-  const double a = how.cubic_coefficient;
-  if (how.mode == "linear") return std::max(1 - d, 0.0);
-  if (d <= 1) return ((a + 2) * d - (a + 3)) * d * d + 1;
-  return d < 2 ? ((a * d - 5 * a) * d + 8 * a) * d - 4 * a : 0;
+/// The sources or the weights of an axis's taps, as a tensor.
+template <class T>
+ValueId tap_table(Layer& layer, const Sampling& how, const AxisChange& axis,
+                  std::vector<T> Taps::* list, const Dims& shape) {
+  return layer.generated<T>(shape, axis.sizes(),
+                            [=](std::span<const std::int64_t> sizes, std::span<T> table) {
+                              std::ranges::copy(taps_of(how, axis.at(sizes)).*list, table.begin());
+                            });
 }
 
-/// For each output position of an axis, `count` input positions and their weights.
-struct Taps {
-  std::int64_t count;
-  Ints sources;
-  std::vector<float> weights;
-};
-
-/// A weight of zero would still let a NaN through, so such taps share the heaviest one's pixel.
-void replace_idle_taps(std::span<std::int64_t> sources, std::span<float> weights) {
-  const std::size_t heaviest = std::ranges::max_element(weights) - weights.begin();
-  weights[heaviest] /= static_cast<float>(1 + std::ranges::count(weights, 0.F));
-  for (std::size_t tap = 0; tap < weights.size(); ++tap) {
-    if (weights[tap] != 0) continue;
-    sources[tap] = sources[heaviest];
-    weights[tap] = weights[heaviest];
-  }
-}
-
-Taps taps_of(const Sampling& how, const Axis& axis) {
-  const bool blends = how.mode != "nearest";
-  const double squeeze = how.antialiases ? std::min(axis.scale, 1.0) : 1;
-  const auto reach = static_cast<std::int64_t>(std::ceil((how.mode == "cubic" ? 2 : 1) / squeeze));
-  const std::int64_t count = blends ? 2 * reach : 1;
-  // Positions outside a cropped region read one more element, which holds the value for them.
-  Taps taps{count, Ints(element_count({axis.output, count}), axis.input)};
-  taps.weights.assign(taps.sources.size(), 1 / static_cast<float>(count));
-  for (std::int64_t i = 0; i < axis.output; ++i) {
-    const auto rough = source_of<float>(how, axis, i);
-    if (how.crops() && !(rough >= 0 && rough <= static_cast<float>(axis.input - 1))) continue;
-    if (!blends) {
-      taps.sources[i] = nearest_of(how, axis, i);
-      continue;
-    }
-    const auto x = source_of<double>(how, axis, i);
-    const auto sources = std::span(taps.sources).subspan(i * count, count);
-    const auto weights = std::span(taps.weights).subspan(i * count, count);
-    for (std::int64_t tap = 0; tap < count; ++tap) {
-      const std::int64_t at = static_cast<std::int64_t>(std::floor(x)) - reach + 1 + tap;
-      sources[tap] = std::clamp<std::int64_t>(at, 0, axis.input - 1);
-      const bool excluded = how.excludes_outside && sources[tap] != at;
-      weights[tap] =
-          excluded ? 0 : static_cast<float>(filter(how, (static_cast<double>(at) - x) * squeeze));
-    }
-    const double total = std::reduce(weights.begin(), weights.end(), 0.0);
-    for (float& weight : weights) weight = total == 0 ? weight : static_cast<float>(weight / total);
-    replace_idle_taps(sources, weights);
-  }
-  return taps;
-}
-
-/// The weighted sums for the output positions from `first` to before `end`.
-ValueId blend(Layer& layer, ValueId value, std::int64_t index, const Taps& taps, std::int64_t first,
-              std::int64_t end) {
-  const auto part = [&]<class T>(const std::vector<T>& all) {
-    return std::vector<T>(all.begin() + first * taps.count, all.begin() + end * taps.count);
-  };
-  Shape shape = layer.shape(value);
-  shape[index] = end - first;
-  const ValueId weights =
-      layer.add_constant(constant_of(part(taps.weights), {shape[index], taps.count, 1}));
-  value = layer.gather(value, index, layer.integers(part(taps.sources)));
-  value = layer.reshape(value, {flattened(shape, index).first, shape[index], taps.count, -1});
+/// The weighted sums along an axis. The weights' shape is outputs x taps x 1.
+ValueId blend(Layer& layer, ValueId value, std::int64_t index, ValueId sources, ValueId weights) {
+  const Dims taps = layer.dims(weights);
+  Dims shape = layer.dims(value);
+  shape[index] = taps[0];
+  value = layer.gather(value, index, sources);
+  value = layer.reshape(value, {flattened(shape, index).first, taps[0], taps[1], -1});
   value = layer.add("Mul", {value, layer.cast(weights, layer.type(value))});
   return layer.reshape(layer.add("ReduceSum", {value}, {{"axis", 2}}), shape);
 }
 
-ValueId resize_axis(Layer& layer, ValueId value, const Sampling& how, const Axis& axis,
-                    std::int64_t index) {
-  const Shape shape = layer.shape(value);
-  const Taps taps = taps_of(how, axis);
-  if (how.crops()) {
-    Ints pads(2 * shape.size(), 0);
-    pads[shape.size() + index] = 1;
-    value = layer.pad(value, pads, layer.scalar(how.outside_value, layer.type(value)));
-  }
-  if (how.mode == "nearest") return layer.gather(value, index, layer.integers(taps.sources));
-
-  // The gathered taps outnumber both input and output, so a large axis is done in pieces.
+/// The gathered taps outnumber both input and output, so a large axis is done in pieces.
+ValueId blend_in_pieces(Layer& layer, ValueId value, std::int64_t index, const Taps& taps) {
   constexpr std::int64_t kPieceElements = 1 << 18;
   constexpr std::int64_t kMostPieces = 64;
-  const std::int64_t lines = element_count(shape) / axis.input;
+  const Shape shape = layer.dims(value).sample();
+  const std::int64_t lines = element_count(shape) / shape[index];
+  const std::int64_t outputs = std::ssize(taps.sources) / taps.count;
   const std::int64_t piece =
-      std::max(kPieceElements / lines / taps.count, (axis.output + kMostPieces - 1) / kMostPieces);
+      std::max(kPieceElements / lines / taps.count, (outputs + kMostPieces - 1) / kMostPieces);
   std::vector<ValueId> pieces;
-  for (std::int64_t first = 0; first < axis.output; first += piece)
-    pieces.push_back(blend(layer, value, index, taps, first, std::min(first + piece, axis.output)));
+  for (std::int64_t first = 0; first < outputs; first += piece) {
+    const std::int64_t end = std::min(first + piece, outputs);
+    const auto part = [&]<class T>(const std::vector<T>& all) {
+      return std::vector<T>(all.begin() + first * taps.count, all.begin() + end * taps.count);
+    };
+    const ValueId weights =
+        layer.add_constant(constant_of(part(taps.weights), {end - first, taps.count, 1}));
+    pieces.push_back(blend(layer, value, index, layer.integers(part(taps.sources)), weights));
+  }
   return pieces.size() == 1 ? pieces[0] : layer.add("Concat", pieces, {{"axis", index}});
 }
 
-std::vector<double> numbers_at(const Layer& layer, std::size_t index, const char* role) {
-  return layer.has_input(index) ? layer.real_input(index, role) : std::vector<double>();
+ValueId resize_axis(Layer& layer, ValueId value, const Sampling& how, const AxisChange& axis,
+                    std::int64_t index) {
+  if (how.crops()) {
+    Ints pads(2 * layer.dims(value).size(), 0);
+    pads[pads.size() / 2 + index] = 1;
+    value = layer.pad(value, pads, layer.scalar(how.outside_value, layer.type(value)));
+  }
+  if (how.mode != "nearest" && axis.sizes().is_fixed())
+    return blend_in_pieces(layer, value, index, taps_of(how, axis.sample()));
+  const std::int64_t count = tap_count(how, axis.sample());
+  const ValueId sources = tap_table(layer, how, axis, &Taps::sources, {axis.output * count});
+  if (how.mode == "nearest") return layer.gather(value, index, sources);
+  return blend(layer, value, index, sources,
+               tap_table(layer, how, axis, &Taps::weights, {axis.output, count, 1}));
 }
 
-void set_output(const Layer& layer, Axis& axis, double scale, double unrounded, double output) {
-  if (!(output >= 1 && output <= 1 << 24))
-    layer.refuse(fmt::format("it cannot resize {} to {}", axis.input, unrounded));
-  axis.scale = scale;
-  axis.unrounded_output = unrounded;
-  axis.output = static_cast<std::int64_t>(output);
+/// Encoded, as graph/generated.hpp describes.
+Dims take_scales(Layer& layer) {
+  const std::size_t index = layer.opset() < 11 ? 1 : 2;
+  Dims scales;
+  if (const auto listed = layer.take<std::vector<float>>("scales")) {
+    for (const float scale : *listed) scales.emplace_back(graph::encode_real(scale));
+  } else if (layer.has_input(index)) {
+    if (const auto open = layer.open_input(index); open && is_float(layer.input_type(index)))
+      return *open;
+    for (const double scale : layer.real_input(index, "scales"))
+      scales.emplace_back(graph::encode_real(scale));
+  }
+  return scales;
 }
 
-void apply_sizes(Layer& layer, const std::vector<Axis*>& axes, const std::vector<double>& sizes) {
-  const std::string policy =
-      layer.take_choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  std::vector<double> scales(sizes.size());
-  for (std::size_t i = 0; i < axes.size(); ++i)
-    scales[i] = sizes[i] / static_cast<double>(axes[i]->input);
-  const auto [least, most] = std::ranges::minmax(scales);
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    const double scale = policy == "stretch" ? scales[i] : policy == "not_larger" ? least : most;
-    const double output = std::round(scale * static_cast<double>(axes[i]->input));
-    set_output(layer, *axes[i], scale, output, output);
+/// The size times the scale, in float32 and rounded down.
+Dim scaled_size(const Dim& size, const Dim& scale) {
+  const auto factor = static_cast<float>(graph::decode_real(scale.sample()));
+  if (scale.is_fixed() && !size.is_fixed()) {
+    if (factor >= 1 && factor <= 64 && factor == std::floor(factor))
+      return size * static_cast<std::int64_t>(factor);
+    for (std::int64_t divisor = 2; divisor <= 64; divisor *= 2)
+      if (factor * static_cast<float>(divisor) == 1) return size / divisor;
+  }
+  return Dim::apply("scaled", {size, scale}, [](std::span<const std::int64_t> x) {
+    const float product = static_cast<float>(graph::decode_real(x[1])) * static_cast<float>(x[0]);
+    return product >= 0 && product < 0x1p62F ? static_cast<std::int64_t>(product) : -1;
+  });
+}
+
+void keep_aspect_ratio(const std::vector<AxisChange*>& axes, bool takes_least) {
+  std::vector<double> scales;
+  scales.reserve(axes.size());
+  for (const AxisChange* axis : axes) scales.push_back(axis->at(axis->sizes().pin()).scale);
+  const double scale = takes_least ? std::ranges::min(scales) : std::ranges::max(scales);
+  for (AxisChange* axis : axes) {
+    const double output = std::round(scale * static_cast<double>(axis->input.pin()));
+    axis->output = std::abs(output) < 0x1p62 ? static_cast<std::int64_t>(output) : -1;
+    axis->scale = graph::encode_real(scale);
+    axis->is_rounded = true;
   }
 }
 
-std::vector<Axis> take_axes(Layer& layer, const Shape& shape, const Sampling& how) {
-  std::vector<Axis> axes;
-  for (const std::int64_t extent : shape)
-    axes.push_back({extent, extent, 1, static_cast<double>(extent)});
+std::vector<AxisChange> take_axes(Layer& layer, const Dims& shape, const Sampling& how) {
+  std::vector<AxisChange> axes;
+  for (const Dim& extent : shape) axes.push_back({extent, extent});
   Ints named(shape.size());
   std::iota(named.begin(), named.end(), 0);
   named = layer.take<Ints>("axes").value_or(named);
-  std::vector<Axis*> chosen;
+  std::vector<AxisChange*> chosen;
   for (const std::int64_t axis : named)
     chosen.push_back(&axes[layer.positive_axis(axis, std::ssize(shape))]);
 
-  std::vector<double> scales = numbers_at(layer, layer.opset() < 11 ? 1 : 2, "scales");
-  if (const auto listed = layer.take<std::vector<float>>("scales"))
-    scales.assign(listed->begin(), listed->end());
-  const std::vector<double> sizes = numbers_at(layer, 3, "sizes");
+  const Dims scales = take_scales(layer);
+  const Dims sizes = layer.has_input(3) ? layer.sizes_input(3, "sizes") : Dims();
   if (chosen.empty() || (sizes.empty() ? scales : sizes).size() != chosen.size())
     layer.refuse(fmt::format("it needs {} scales or sizes", chosen.size()));
-  if (!sizes.empty()) apply_sizes(layer, chosen, sizes);
-  for (std::size_t i = 0; sizes.empty() && i < chosen.size(); ++i) {
-    const float output = static_cast<float>(scales[i]) * static_cast<float>(chosen[i]->input);
-    set_output(layer, *chosen[i], scales[i], output, std::floor(output));
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    if (sizes.empty()) chosen[i]->scale = scales[i];
+    chosen[i]->output = sizes.empty() ? scaled_size(chosen[i]->input, scales[i]) : sizes[i];
   }
-  layer.take_any("keep_aspect_ratio_policy");
+  const std::string policy =
+      layer.take_choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (!sizes.empty() && policy != "stretch") keep_aspect_ratio(chosen, policy == "not_larger");
+  for (const AxisChange* axis : chosen) {
+    const bool is_valid = axis->input == 0
+                              ? axis->output == 0
+                              : axis->output >= 1 && axis->output <= kLongestResizedAxis;
+    if (!is_valid)
+      layer.refuse(
+          fmt::format("it cannot resize {} to {}", axis->input.sample(), axis->output.sample()));
+  }
 
   if (!how.crops()) return axes;
-  const std::vector<double> region = numbers_at(layer, 1, "roi");
+  const auto region = layer.has_input(1) ? layer.real_input(1, "roi") : std::vector<double>();
   if (region.size() != 2 * chosen.size()) layer.refuse("its roi does not suit its axes");
   for (std::size_t i = 0; i < chosen.size(); ++i) {
     chosen[i]->region_start = region[i];
@@ -285,20 +261,43 @@ std::vector<Axis> take_axes(Layer& layer, const Shape& shape, const Sampling& ho
   return axes;
 }
 
-ValueId resized(Layer& layer, ValueId value, const Sampling& how, const std::vector<Axis>& axes) {
+/// Adds the guards that keep the layer's form the same for all sizes.
+void guard_form(const Sampling& how, const std::vector<AxisChange>& axes) {
+  // These have more taps for some sizes, or would move an axis that keeps its size.
+  const bool is_by_size =
+      how.antialiases || how.crops() || how.transformation == "tf_half_pixel_for_nn";
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const AxisChange& axis = axes[i];
+    if (!axis.may_change()) continue;
+    if (is_by_size) axis.sizes().pin();
+    // A batch size is often taken from another tensor, or written as a number.
+    if (i >= 2 || axis.sample().changes()) continue;
+    (axis.output - axis.input).pin();
+    if (axis.scale) axis.scale->pin();
+  }
+}
+
+ValueId resized(Layer& layer, ValueId value, const Sampling& how,
+                const std::vector<AxisChange>& axes) {
   if (layer.type(value) == DataType::kFloat32)
     if (const auto attributes = as_core_resize(how, axes))
       return layer.add("Resize", {value}, *attributes);
   for (std::int64_t i = 0; i < std::ssize(axes); ++i)
-    if (axes[i].changes()) value = resize_axis(layer, value, how, axes[i], i);
+    if (axes[i].may_change()) value = resize_axis(layer, value, how, axes[i], i);
   return value;
 }
 
 void lower_resize(Layer& layer) {
   const ValueId x = layer.input(0);
   const Sampling how = take_sampling(layer);
-  const std::vector<Axis> axes = take_axes(layer, layer.shape(x), how);
-  if (std::ranges::none_of(axes, &Axis::changes)) return layer.set_output(x);
+  const std::vector<AxisChange> axes = take_axes(layer, layer.dims(x), how);
+  if (layer.is_empty(x)) {
+    Dims shape;
+    for (const AxisChange& axis : axes) shape.push_back(axis.output);
+    return layer.set_output(layer.empty(layer.type(x), shape));
+  }
+  guard_form(how, axes);
+  if (std::ranges::none_of(axes, &AxisChange::may_change)) return layer.set_output(x);
   if (how.mode == "nearest") return layer.set_output(resized(layer, x, how, axes));
   layer.set_output(
       layer.cast_to_nearest(resized(layer, layer.as_float(x), how, axes), layer.type(x)));

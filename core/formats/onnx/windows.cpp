@@ -10,7 +10,7 @@ namespace {
 using graph::Ints;
 using graph::ValueId;
 
-std::size_t spatial_rank(const Layer& layer, const Shape& input) {
+std::size_t spatial_rank(const Layer& layer, const Dims& input) {
   if (input.size() < 3 || input.size() > 5)
     layer.refuse(fmt::format("only windows of 1 to 3 axes are supported, but its input is {}",
                              to_string(input)));
@@ -19,13 +19,13 @@ std::size_t spatial_rank(const Layer& layer, const Shape& input) {
 
 /// A 1-D window slides along an image of one row.
 ValueId as_image(Layer& layer, ValueId value) {
-  Shape shape = layer.shape(value);
+  Dims shape = layer.dims(value);
   if (shape.size() == 3) shape.insert(shape.begin() + 2, 1);
   return layer.reshape(value, shape);
 }
 
 ValueId from_image(Layer& layer, ValueId image, std::size_t axes) {
-  Shape shape = layer.shape(image);
+  Dims shape = layer.dims(image);
   if (axes == 1) shape.erase(shape.begin() + 2);
   return layer.reshape(image, shape);
 }
@@ -48,13 +48,14 @@ Ints take_setting(Layer& layer, std::string_view attribute, std::size_t count, s
 
 /// A window along one axis.
 struct Slide {
-  std::int64_t input = 1, kernel = 1, stride = 1, dilation = 1, before = 0, after = 0;
-  std::int64_t output_padding = 0;
+  Dim input = 1;
+  std::int64_t kernel = 1, stride = 1, dilation = 1;
+  Dim before, after, output_padding;
 
   std::int64_t reach() const { return (kernel - 1) * dilation + 1; }
   /// The size of a transposed convolution's result before its pads are cut off.
-  std::int64_t spread() const { return (input - 1) * stride + reach() + output_padding; }
-  void share_padding(std::int64_t total, bool odd_one_last) {
+  Dim spread() const { return (input - 1) * stride + reach() + output_padding; }
+  void share_padding(const Dim& total, bool odd_one_last) {
     before = odd_one_last ? total / 2 : total - total / 2;
     after = total - before;
   }
@@ -66,7 +67,7 @@ using Window = std::vector<Slide>;
 graph::Attributes attributes_of(const Slide& rows, const Slide& columns) {
   return {{"strides", Ints{rows.stride, columns.stride}},
           {"dilations", Ints{rows.dilation, columns.dilation}},
-          {"pads", Ints{rows.before, columns.before, rows.after, columns.after}}};
+          {"pads", Dims{rows.before, columns.before, rows.after, columns.after}}};
 }
 
 void fit_transposed(Layer& layer, Window& window, const std::string& mode) {
@@ -78,14 +79,13 @@ void fit_transposed(Layer& layer, Window& window, const std::string& mode) {
     Slide& slide = window[axis];
     slide.output_padding = padding[axis];
     if (!sizes && !mode.starts_with("SAME")) continue;
-    const std::int64_t excess =
-        slide.spread() - (sizes ? (*sizes)[axis] : slide.input * slide.stride);
-    slide.share_padding(std::max<std::int64_t>(excess, 0), mode == "SAME_UPPER");
-    slide.output_padding += std::max<std::int64_t>(-excess, 0);
+    const Dim excess = slide.spread() - (sizes ? (*sizes)[axis] : slide.input * slide.stride);
+    slide.share_padding(max(excess, 0), mode == "SAME_UPPER");
+    slide.output_padding += max(-excess, 0);
   }
 }
 
-Window take_window(Layer& layer, const Shape& input, const Ints& kernel) {
+Window take_window(Layer& layer, const Dims& input, const Ints& kernel) {
   const std::size_t axes = spatial_rank(layer, input);
   checked(layer, "kernel_shape", kernel, axes, 1);
   const Ints strides = take_setting(layer, "strides", axes, 1);
@@ -103,9 +103,8 @@ Window take_window(Layer& layer, const Shape& input, const Ints& kernel) {
   } else if (mode.starts_with("SAME")) {
     if (layer.op() != "Conv") layer.take_any("ceil_mode");  // The output's size is fixed already.
     for (Slide& slide : window) {
-      const std::int64_t last_start = (slide.input - 1) / slide.stride * slide.stride;
-      slide.share_padding(std::max<std::int64_t>(last_start + slide.reach() - slide.input, 0),
-                          mode == "SAME_UPPER");
+      const Dim last_start = (slide.input - 1) / slide.stride * slide.stride;
+      slide.share_padding(max(last_start + slide.reach() - slide.input, 0), mode == "SAME_UPPER");
     }
   }
   if (axes == 1) window.insert(window.begin(), Slide{});
@@ -115,17 +114,18 @@ Window take_window(Layer& layer, const Shape& input, const Ints& kernel) {
 /// For each output depth, the input depth that `tap` meets, or the input's extent for none.
 Ints depths_for(const Layer& layer, const Slide& depth, std::int64_t tap) {
   const bool transposed = layer.op() == "ConvTranspose";
-  const std::int64_t padding = depth.before + depth.after;
-  const std::int64_t count =
-      transposed ? depth.spread() - padding
-                 : (depth.input + padding - depth.reach() + depth.stride) / depth.stride;
+  const std::int64_t extent = depth.input.pin();
+  const std::int64_t padding = (depth.before + depth.after).pin();
+  const std::int64_t count = transposed
+                                 ? depth.spread().pin() - padding
+                                 : (extent + padding - depth.reach() + depth.stride) / depth.stride;
   if (count < 1 || count > 1 << 24) layer.refuse(fmt::format("its output would be {} deep", count));
-  Ints sources(count, depth.input);
-  const std::int64_t shift = tap * depth.dilation - depth.before;
+  Ints sources(count, extent);
+  const std::int64_t shift = tap * depth.dilation - depth.before.pin();
   for (std::int64_t i = 0; i < count; ++i) {
     if (transposed && (i - shift) % depth.stride != 0) continue;
     const std::int64_t source = transposed ? (i - shift) / depth.stride : i * depth.stride + shift;
-    if (source >= 0 && source < depth.input) sources[i] = source;
+    if (source >= 0 && source < extent) sources[i] = source;
   }
   return sources;
 }
@@ -134,9 +134,9 @@ Ints depths_for(const Layer& layer, const Slide& depth, std::int64_t tap) {
 ValueId convolve_volume(Layer& layer, std::vector<ValueId> inputs, const Slide& depth,
                         const graph::Attributes& attributes) {
   const graph::Attributes swap_depth_and_channels{{"perm", Ints{0, 2, 1, 3, 4}}};
-  const Shape x = layer.shape(inputs[0]);
+  const Dims x = layer.dims(inputs[0]);
   const ValueId weights = inputs[1];
-  const Shape w = layer.shape(weights);
+  const Dims w = layer.dims(weights);
   const ValueId planes =
       layer.add("Pad", {layer.add("Transpose", {inputs[0]}, swap_depth_and_channels)},
                 {{"pads", Ints{0, 0, 0, 0, 0, 0, 1, 0, 0, 0}}});
@@ -149,13 +149,13 @@ ValueId convolve_volume(Layer& layer, std::vector<ValueId> inputs, const Slide& 
     sum = tap == 0 ? term : layer.add("Add", {sum, term});
     inputs.resize(2);  // The bias counts once.
   }
-  const Shape y = layer.shape(sum);
+  const Dims y = layer.dims(sum);
   return layer.add("Transpose", {layer.reshape(sum, {x[0], -1, y[1], y[2], y[3]})},
                    swap_depth_and_channels);
 }
 
 void lower_conv(Layer& layer) {
-  const Shape input = layer.shape(layer.input(0));
+  const Dims input = layer.dims(layer.input(0));
   const Shape weights = layer.shape(layer.input(1));
   const std::size_t axes = spatial_rank(layer, input);
   if (weights.size() != input.size())
@@ -170,7 +170,7 @@ void lower_conv(Layer& layer) {
   const Slide& rows = window[window.size() - 2];
   auto attributes = attributes_of(rows, window.back());
   if (layer.op() == "ConvTranspose")
-    attributes["output_padding"] = Ints{rows.output_padding, window.back().output_padding};
+    attributes["output_padding"] = Dims{rows.output_padding, window.back().output_padding};
   attributes.merge(layer.take_rest());
   auto inputs = layer.inputs();
   if (axes == 3) return layer.set_output(convolve_volume(layer, inputs, window[0], attributes));
@@ -180,7 +180,7 @@ void lower_conv(Layer& layer) {
 
 void lower_pool(Layer& layer) {
   ValueId value = layer.input(0);
-  const Shape x = layer.shape(value);
+  const Dims x = layer.dims(value);
   const Window window = take_window(layer, x, layer.require<Ints>("kernel_shape"));
   layer.take_any("storage_order");  // Concerns only the indices, which are refused where read.
   const graph::Attributes rest = layer.take_rest();
@@ -195,7 +195,7 @@ void lower_pool(Layer& layer) {
     value = from_image(layer, pool(as_image(layer, value), window[0], window[1]), x.size() - 2);
   } else {  // Each plane, and then through the planes.
     value = pool(layer.reshape(value, {x[0], -1, x[3], x[4]}), window[1], window[2]);
-    const Shape y = layer.shape(value);
+    const Dims y = layer.dims(value);
     value = pool(layer.reshape(value, {x[0], x[1], x[2], -1}), window[0], {});
     value = layer.reshape(value, {x[0], x[1], -1, y[2], y[3]});
   }
@@ -204,7 +204,7 @@ void lower_pool(Layer& layer) {
 
 void lower_global_pool(Layer& layer) {
   ValueId value = layer.input(0);
-  Shape shape = layer.shape(value);
+  Dims shape = layer.dims(value);
   if (shape.size() < 3) layer.refuse("its input has no spatial axis");
   if (shape.size() != 4) value = layer.reshape(value, {shape[0], shape[1], 1, -1});
   value = layer.reduce(layer.op() == "GlobalMaxPool" ? "ReduceMax" : "ReduceMean", value,
@@ -215,7 +215,7 @@ void lower_global_pool(Layer& layer) {
 
 void lower_lrn(Layer& layer) {
   ValueId input = layer.input(0);
-  const Shape shape = layer.shape(input);
+  const Dims shape = layer.dims(input);
   if (shape.size() > 2 && shape.size() != 4)
     input = layer.reshape(input, {shape[0], shape[1], 1, -1});
   layer.set_output(layer.reshape(layer.add("LRN", {input}, layer.take_rest()), shape));

@@ -47,7 +47,7 @@ Placed sum_of_inputs(Layer& layer) {
 Placed select_rows(Layer& layer) {
   std::vector<Placed> operands{layer.input(0), layer.input(1), layer.input(2)};
   if (operands[0].rank() == 1 && operands[1].rank() > 1) {
-    Shape column(operands[1].rank(), 1);
+    Dims column(operands[1].rank(), 1);
     column[0] = operands[0].shape[0];
     operands[0] = operands[0].reshaped(column);
   }
@@ -77,8 +77,8 @@ Placed l2_normalisation(Layer& layer) {
   return layer.broadcast("Div", {x, layer.unary("Clip", norm, {{"min", kLeastNorm}})});
 }
 
-Shape without(const Shape& shape, const std::set<std::int64_t>& axes) {
-  Shape rest;
+Dims without(const Dims& shape, const std::set<std::int64_t>& axes) {
+  Dims rest;
   for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis)
     if (!axes.contains(axis)) rest.push_back(shape[axis]);
   return rest;
@@ -98,8 +98,8 @@ Placed reduction(Layer& layer, const char* op, const char* pooling) {
   std::set<std::int64_t> axes;
   for (const std::int64_t axis : layer.integers(1)) axes.insert(layer.axis(axis, x.rank()));
   const auto order = image_order(x, axes);
-  if (order && pooling != nullptr && layer.type(x) == DataType::kFloat32) {
-    const Ints window{x.shape[(*order)[2]], x.shape[(*order)[3]]};
+  if (order && pooling != nullptr && !x.shape.has_zero() && layer.type(x) == DataType::kFloat32) {
+    const Dims window{x.shape[(*order)[2]], x.shape[(*order)[3]]};
     x = layer.placed(layer.add(pooling, {layer.arranged(x, *order)}, {{"kernel_shape", window}}),
                      *order);
   } else if (!is_float(layer.type(x))) {

@@ -158,13 +158,20 @@ class Importer {
  private:
   void add_input(TensorId id, const graph::GivenInput& given) {
     const TensorRecord& record = model_.tensors[id];
-    const Shape shape = given.dims().pin();
+    const Dims shape = given.dims();
     ValueId value =
         draft_.graph.add_input(record.name, computed_type(record.type), shape, record.type);
     if (given.value)
       value = draft_.graph.add_constant(record.name, graph::Constant::derived(*given.value));
     draft_.tensors[id] = Placed::dense(value, shape);
-    has_recorded_shapes_ &= shape == record.shape;
+  }
+
+  bool has_recorded_shapes() const {
+    for (std::size_t i = 0; i < model_.inputs.size(); ++i)
+      if (draft_.graph.values[draft_.graph.inputs[i].value].dims() !=
+          model_.tensors[model_.inputs[i]].shape)
+        return false;
+    return true;
   }
 
   void add_layer(const Operator& op) {
@@ -187,7 +194,7 @@ class Importer {
     std::vector<TensorInfo> results;
     for (const TensorId id : op.outputs) {
       const TensorRecord& record = model_.tensors[id];
-      if (!has_recorded_shapes_ && record.signature != record.shape)
+      if (record.signature != record.shape && !has_recorded_shapes())
         layer.refuse(
             "its results' shapes are known only for the input shapes that the file records");
       results.push_back({record.name,
@@ -202,7 +209,6 @@ class Importer {
   const Model& model_;
   Draft draft_;
   std::map<TensorId, ValueId> results_;  ///< The model's outputs, in the file's layout.
-  bool has_recorded_shapes_ = true;
 };
 
 std::vector<TensorInfo> describe(const Model& model, const std::vector<TensorId>& ids) {

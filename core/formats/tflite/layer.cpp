@@ -4,8 +4,20 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "passes/passes.hpp"
 
 namespace tandem::tflite {
+namespace {
+
+/// An open size counts as more than 1, even if its sample is 1.
+double typical_count(const Dims& shape) {
+  double count = 1;
+  for (const Dim& dim : shape)
+    count *= std::max(static_cast<double>(dim.sample()), dim.is_fixed() ? 0.0 : 2.0);
+  return count;
+}
+
+}  // namespace
 
 const Placed& Draft::tensor(TensorId id) {
   const TensorRecord& record = model.tensors[id];
@@ -61,24 +73,33 @@ Placed Layer::input_of_rank(std::size_t index, std::size_t rank) {
 }
 
 Tensor Layer::content_of(const Placed& tensor, std::size_t index) {
-  const ValueId value = dense(tensor);
-  if (!graph_.values[value].constant)
+  const auto content = passes::pinned_content(graph_, dense(tensor));
+  if (!content)
     refuse(fmt::format("input {} must not depend on the values of the model's inputs", index));
-  graph::check_setting_size(*graph_.values[value].constant);
-  return graph_.values[value].constant->read();
+  graph::check_setting_size(*content);
+  return content->read();
 }
 
-Ints Layer::integers(std::size_t index) {
-  const Tensor content = content_of(stored_input(index), index).converted(DataType::kInt32);
+Dims Layer::sizes_input(std::size_t index) {
+  const Placed tensor = stored_input(index);
+  if (type(tensor) == DataType::kInt32 || type(tensor) == DataType::kInt64)
+    if (auto open = open_elements(dense(tensor))) return *std::move(open);
+  const Tensor content = content_of(tensor, index).converted(DataType::kInt32);
   const auto numbers = content.values<std::int32_t>();
-  return {numbers.begin(), numbers.end()};
+  return Ints(numbers.begin(), numbers.end());
 }
 
-Ints Layer::integers(std::size_t index, std::size_t count) {
-  Ints numbers = integers(index);
+Dims Layer::sizes_input(std::size_t index, std::size_t count) {
+  Dims numbers = sizes_input(index);
   if (numbers.size() != count)
     refuse(fmt::format("input {} needs {} number(s), not {}", index, count, numbers.size()));
   return numbers;
+}
+
+Ints Layer::integers(std::size_t index) { return sizes_input(index).pin(); }
+
+Ints Layer::integers(std::size_t index, std::size_t count) {
+  return sizes_input(index, count).pin();
 }
 
 std::int64_t Layer::axis(std::int64_t number, std::size_t rank) const {
@@ -112,20 +133,22 @@ Placed Layer::constant(const Shape& shape, const Ints& numbers, DataType type) {
       shape);
 }
 
-ValueId Layer::rearrange(ValueId value, std::string_view op, const Ints& argument) {
-  const auto [entry, is_new] = draft_.rearranged.try_emplace({value, op, argument});
+ValueId Layer::rearrange(ValueId value, std::string_view op, const Dims& argument) {
+  std::vector<const graph::Expression*> open(argument.size());
+  std::ranges::transform(argument, open.begin(), &Dim::expression);
+  const auto [entry, is_new] = draft_.rearranged.try_emplace({value, op, argument.sample(), open});
   if (!is_new) return entry->second;
   const bool reshapes = op == "Reshape";
   const graph::Value& source = graph_.values[value];
   if (!source.constant)
     return entry->second = add(std::string(op), {value}, {{reshapes ? "shape" : "perm", argument}});
   return entry->second = graph_.add_constant(
-             source.name, reshapes ? source.constant->reshaped(argument)
-                                   : tflite::transposed(*source.constant, argument));
+             source.name, reshapes ? source.constant->reshaped(argument.pin())
+                                   : tflite::transposed(*source.constant, argument.pin()));
 }
 
-ValueId Layer::with_shape(ValueId value, const Shape& wanted) {
-  return shape(value) == wanted ? value : rearrange(value, "Reshape", wanted);
+ValueId Layer::with_shape(ValueId value, const Dims& wanted) {
+  return surely_equal(dims(value), wanted) ? value : rearrange(value, "Reshape", wanted);
 }
 
 /// The result has its elements in that order of the view's axes, but may have any shape.
@@ -143,21 +166,21 @@ ValueId Layer::arranged(const Placed& tensor, const Ints& order) {
 }
 
 Placed Layer::placed(ValueId value, const Ints& order) const {
-  const Shape in_file = permuted(shape(value), inverse(order));
+  const Dims in_file = permuted(dims(value), inverse(order));
   return {value, in_file, in_file, order};
 }
 
 Placed Layer::transposed(const Placed& tensor, const Ints& permutation) {
   const Placed source =
-      tensor.view == tensor.shape ? tensor : Placed::dense(dense(tensor), tensor.shape);
-  const Shape result = permuted(source.shape, permutation);
+      surely_equal(tensor.view, tensor.shape) ? tensor : Placed::dense(dense(tensor), tensor.shape);
+  const Dims result = permuted(source.shape, permutation);
   return {source.value, result, result, permuted(inverse(permutation), source.order)};
 }
 
 Ints Layer::common_order(const std::vector<Placed>& operands) const {
   // Among equals, one that came from a convolution is likely to go on to another.
   const auto weight = [&](const Placed& operand) {
-    return std::tuple(!is_constant(operand), element_count(operand.shape),
+    return std::tuple(!is_constant(operand), typical_count(operand.shape),
                       !std::ranges::is_sorted(operand.easiest_order()));
   };
   return std::ranges::max_element(operands, {}, weight)->easiest_order();
@@ -185,10 +208,9 @@ Placed Layer::along(const std::string& op, const Placed& tensor, std::int64_t ax
   return placed(add(op, {arranged(tensor, order)}, std::move(attributes)), order);
 }
 
-Placed Layer::pick(const Placed& tensor, std::int64_t axis, const Ints& indices) {
+Placed Layer::pick(const Placed& tensor, std::int64_t axis, ValueId indices) {
   const Ints order = tensor.easiest_order();
-  const ValueId list = constant({std::ssize(indices)}, indices, DataType::kInt32).value;
-  return placed(add("Gather", {arranged(tensor, order), list}, {{"axis", inverse(order)[axis]}}),
+  return placed(add("Gather", {arranged(tensor, order), indices}, {{"axis", inverse(order)[axis]}}),
                 order);
 }
 

@@ -29,7 +29,9 @@ struct Draft {
   std::map<TensorId, Placed> dequantised;
   std::set<ValueId> dequantised_weights;
   /// By input, operator and argument, so that all readers share one Reshape or Transpose.
-  std::map<std::tuple<ValueId, std::string_view, Ints>, ValueId> rearranged;
+  std::map<std::tuple<ValueId, std::string_view, Ints, std::vector<const graph::Expression*>>,
+           ValueId>
+      rearranged;
 };
 
 class Layer : public LayerWriter {
@@ -49,6 +51,9 @@ class Layer : public LayerWriter {
   /// Refuses an input of another rank.
   Placed input_of_rank(std::size_t index, std::size_t rank);
   /// An input that must be known before the model runs.
+  Dims sizes_input(std::size_t index);
+  Dims sizes_input(std::size_t index, std::size_t count);
+  /// The same, with open sizes pinned.
   Ints integers(std::size_t index);
   Ints integers(std::size_t index, std::size_t count);
   /// Checked, and not negative.
@@ -76,8 +81,8 @@ class Layer : public LayerWriter {
   /// For a core operator with an `axis`, which keeps the rank.
   Placed along(const std::string& op, const Placed& tensor, std::int64_t axis,
                graph::Attributes attributes = {});
-  /// Takes the indices, a constant list, along one axis.
-  Placed pick(const Placed& tensor, std::int64_t axis, const Ints& indices);
+  /// Takes a list of indices along one axis.
+  Placed pick(const Placed& tensor, std::int64_t axis, ValueId indices);
   Placed clip(const Placed& tensor, float low, float high);
   Placed cast(const Placed& tensor, DataType to);
   /// The first input's stored numbers, in the type that the file declares for the output.
@@ -89,8 +94,8 @@ class Layer : public LayerWriter {
   void set_output(const Placed& tensor, std::size_t index = 0);
 
  private:
-  ValueId rearrange(ValueId value, std::string_view op, const Ints& argument);
-  ValueId with_shape(ValueId value, const Shape& wanted);
+  ValueId rearrange(ValueId value, std::string_view op, const Dims& argument);
+  ValueId with_shape(ValueId value, const Dims& wanted);
   ValueId in_order(const Placed& tensor, const Ints& view_order);
   Tensor content_of(const Placed& tensor, std::size_t index);
   Placed activated(const Placed& tensor);

@@ -41,22 +41,16 @@ Ints inverse(const Ints& order) {
   return places;
 }
 
-Ints permuted(const Ints& items, const Ints& order) {
-  Ints result(order.size());
-  std::ranges::transform(order, result.begin(), [&](std::int64_t axis) { return items[axis]; });
-  return result;
-}
-
-Ints significant(const Ints& order, const Shape& shape) {
+Ints significant(const Ints& order, const Dims& shape) {
   Ints axes = order;
-  std::erase_if(axes, [&](std::int64_t axis) { return shape[axis] == 1; });
+  std::erase_if(axes, [&](std::int64_t axis) { return surely_equal(shape[axis], 1); });
   return axes;
 }
 
-std::optional<Ints> carry_order(const Shape& from, const Ints& order, const Shape& to) {
-  if (from == to) return order;
+std::optional<Ints> carry_order(const Dims& from, const Ints& order, const Dims& to) {
+  if (surely_equal(from, to)) return order;
   const Ints held = significant(order, from);
-  if (std::ranges::is_sorted(held) || element_count(from) == 0) return dense_order(to.size());
+  if (std::ranges::is_sorted(held) || from.has_zero()) return dense_order(to.size());
   const auto place = [&](std::int64_t axis) {
     return std::ranges::find(held, axis) - held.begin();
   };
@@ -66,22 +60,27 @@ std::optional<Ints> carry_order(const Shape& from, const Ints& order, const Shap
   const Ints old_axes = significant(dense_order(from.size()), from);
   const Ints new_axes = significant(dense_order(to.size()), to);
   std::map<std::int64_t, Ints> runs;
-  for (std::size_t i = 0, j = 0; i < old_axes.size(); ++i) {
+  std::size_t j = 0;
+  for (std::size_t i = 0; i < old_axes.size(); ++i) {
     Ints& run = runs[place(old_axes[i])];
-    for (std::int64_t before = from[old_axes[i]], after = 1; before != after;) {
-      if (after < before) {
+    for (Dim before = from[old_axes[i]], after = 1; !surely_equal(before, after);) {
+      if (surely_divides(after, before)) {
+        if (j == new_axes.size()) return {};
         run.push_back(new_axes[j++]);
         after *= to[run.back()];
       } else {
-        before *= from[old_axes[++i]];
+        if (++i == old_axes.size()) return {};
+        before *= from[old_axes[i]];
         if (place(old_axes[i]) != place(old_axes[i - 1]) + 1) return {};
       }
     }
   }
+  if (j != new_axes.size()) return {};
   Ints carried;
   for (const auto& [start, run] : runs) carried.insert(carried.end(), run.begin(), run.end());
   for (std::int64_t axis = 0; axis < std::ssize(to); ++axis) {
-    if (to[axis] == 1) carried.insert(carried.begin() + std::min(axis, std::ssize(carried)), axis);
+    if (surely_equal(to[axis], 1))
+      carried.insert(carried.begin() + std::min(axis, std::ssize(carried)), axis);
   }
   return carried;
 }
@@ -102,12 +101,12 @@ graph::Constant transposed(const graph::Constant& constant, const Ints& order) {
       });
 }
 
-Placed Placed::dense(ValueId value, const Shape& shape) {
+Placed Placed::dense(ValueId value, const Dims& shape) {
   return {value, shape, shape, dense_order(shape.size())};
 }
 
-Placed Placed::reshaped(const Shape& wanted) const {
-  if (element_count(wanted) != element_count(shape))
+Placed Placed::reshaped(const Dims& wanted) const {
+  if (wanted.count() != shape.count())
     fail("cannot reshape {} to {}", to_string(shape), to_string(wanted));
   if (const auto carried = carry_order(view, order, wanted))
     return {value, wanted, wanted, *carried};
@@ -115,7 +114,7 @@ Placed Placed::reshaped(const Shape& wanted) const {
 }
 
 Placed Placed::with_rank(std::size_t wanted) const {
-  Shape padded = shape;
+  Dims padded = shape;
   if (wanted > rank()) padded.insert(padded.begin(), wanted - rank(), 1);
   return reshaped(padded);
 }

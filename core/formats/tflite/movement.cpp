@@ -6,11 +6,12 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "formats/tflite/layer.hpp"
+#include "graph/shape_rules.hpp"
 
 namespace tandem::tflite {
 namespace {
 
-Shape with_axis(Shape shape, std::int64_t axis) {
+Dims with_axis(Dims shape, std::int64_t axis) {
   shape.insert(shape.begin() + axis, 1);
   return shape;
 }
@@ -18,22 +19,17 @@ Shape with_axis(Shape shape, std::int64_t axis) {
 void reshape(Layer& layer) {
   const Placed x = layer.input();
   const bool is_listed = layer.has_input(1) && layer.input(1).rank() == 1;
-  Shape shape = is_listed ? layer.integers(1) : layer.options().dims;
-  if (!is_listed && shape == Shape{0}) shape.clear();  // How old files ask for a scalar.
-  const std::string asked = to_string(shape);
-  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
-    *open = 1;
-    *open = element_count(x.shape) / std::max<std::size_t>(element_count(shape), 1);
-  }
-  if (element_count(shape) != element_count(x.shape))
-    layer.refuse(fmt::format("cannot reshape {} to {}", to_string(x.shape), asked));
-  layer.set_output(x.reshaped(shape));
+  Dims shape = is_listed ? layer.sizes_input(1) : layer.options().dims;
+  if (!is_listed && shape == Dims{0}) shape.clear();  // How old files ask for a scalar.
+  layer.set_output(x.reshaped(in_context(fmt::format("layer '{}'", layer.name()),
+                                         [&] { return graph::rules::reshaped(x.shape, shape); })));
 }
 
 void squeeze(Layer& layer) {
   const Placed x = layer.input();
   Ints kept = dense_order(x.rank());
-  if (layer.options().dims.empty()) kept = significant(kept, x.shape);
+  if (layer.options().dims.empty())
+    std::erase_if(kept, [&](std::int64_t axis) { return x.shape[axis] == 1; });
   for (const std::int64_t axis : layer.options().dims) std::erase(kept, layer.axis(axis, x.rank()));
   layer.set_output(x.reshaped(permuted(x.shape, kept)));
 }
@@ -64,23 +60,24 @@ void concatenate(Layer& layer, bool stacks) {
   }
   const Ints order = layer.common_order(parts);
   std::vector<ValueId> values;
-  for (const Placed& part : parts)
-    if (element_count(part.shape) != 0) values.push_back(layer.arranged(part, order));
+  values.reserve(parts.size());
+  for (const Placed& part : parts) values.push_back(layer.arranged(part, order));
   layer.set_output(
       layer.placed(layer.add("Concat", values, {{"axis", inverse(order)[axis]}}), order));
 }
 
 /// A part of a tensor; at first, all of it.
 struct Box {
-  explicit Box(const Placed& x) : starts(x.rank(), 0), steps(x.rank(), 1), sizes(x.shape) {}
+  explicit Box(const Placed& x) : starts(x.rank()), steps(x.rank(), 1), sizes(x.shape) {}
 
-  Ints starts;
+  Dims starts;
   Ints steps;
-  Shape sizes;
+  Dims sizes;
 };
 
 Placed cut(Layer& layer, const Placed& x, const Box& box) {
-  if (const Box all(x); box.starts == all.starts && box.steps == all.steps && box.sizes == x.shape)
+  if (const Box all(x); surely_equal(box.starts, all.starts) && box.steps == all.steps &&
+                        surely_equal(box.sizes, x.shape))
     return x;
   const Ints order = x.easiest_order();
   return layer.placed(layer.add("Slice", {layer.arranged(x, order)},
@@ -93,8 +90,8 @@ Placed cut(Layer& layer, const Placed& x, const Box& box) {
 void slice(Layer& layer) {
   const Placed x = layer.input();
   Box box(x);
-  box.starts = layer.integers(1, x.rank());
-  box.sizes = layer.integers(2, x.rank());
+  box.starts = layer.sizes_input(1, x.rank());
+  box.sizes = layer.sizes_input(2, x.rank());
   for (std::size_t axis = 0; axis < x.rank(); ++axis)
     if (box.sizes[axis] == -1) box.sizes[axis] = x.shape[axis] - box.starts[axis];
   layer.set_output(cut(layer, x, box));
@@ -104,30 +101,30 @@ void slice(Layer& layer) {
 constexpr std::int64_t kFar = std::int64_t{1} << 40;
 
 /// Where the start or the end of a slice falls in an axis.
-std::int64_t resolved(std::int64_t at, std::int64_t extent, std::int64_t step) {
+Dim resolved(const Dim& at, const Dim& extent, std::int64_t step) {
   const std::int64_t low = step > 0 ? 0 : -1;
-  return std::clamp(at < 0 ? at + extent : at, low, low + extent);
+  return min(max(at < 0 ? at + extent : at, low), low + extent);
 }
 
 /// As Python reads start:end:step.
-void narrow(Box& box, std::size_t axis, std::int64_t start, std::int64_t end, std::int64_t step) {
+void narrow(Box& box, std::size_t axis, const Dim& start, const Dim& end, std::int64_t step) {
   box.starts[axis] = resolved(start, box.sizes[axis], step);
-  const std::int64_t span = resolved(end, box.sizes[axis], step) - box.starts[axis];
+  const Dim span = (resolved(end, box.sizes[axis], step) - box.starts[axis]) * (step > 0 ? 1 : -1);
   box.steps[axis] = step;
-  box.sizes[axis] = std::max<std::int64_t>((span + step + (step > 0 ? -1 : 1)) / step, 0);
+  box.sizes[axis] = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
 }
 
 void strided_slice(Layer& layer) {
   const Options& options = layer.options();
   const Placed x = layer.input();
-  const Ints begins = layer.integers(1);
-  const Ints ends = layer.integers(2, begins.size());
+  const Dims begins = layer.sizes_input(1);
+  const Dims ends = layer.sizes_input(2, begins.size());
   const Ints steps = layer.integers(3, begins.size());
   if (begins.size() > 2 * kMaxRank || std::popcount(options.ellipsis_mask) > 1)
     layer.refuse("it has too many indices or ellipses");
 
   Box box(x);
-  Shape result;
+  Dims result;
   std::int64_t axis = 0;
   const auto keep_until = [&](std::int64_t stop) {
     for (; axis < stop; ++axis) result.push_back(box.sizes[axis]);
@@ -142,13 +139,13 @@ void strided_slice(Layer& layer) {
     } else if (axis == std::ssize(x.shape) || steps[i] == 0) {
       layer.refuse(fmt::format("index {} has no axis or a stride of 0", i));
     } else if (is_in(options.shrink_mask)) {
-      const std::int64_t at = is_in(options.begin_mask) ? 0 : begins[i];
+      const Dim at = is_in(options.begin_mask) ? 0 : begins[i];
       box.starts[axis] = at < 0 ? at + x.shape[axis] : at;
       box.sizes[axis++] = 1;
     } else {
       const std::int64_t far = steps[i] > 0 ? kFar : -kFar;
-      const std::int64_t start = is_in(options.begin_mask) ? -far : begins[i];
-      std::int64_t end = is_in(options.end_mask) ? far : ends[i];
+      const Dim start = is_in(options.begin_mask) ? -far : begins[i];
+      Dim end = is_in(options.end_mask) ? far : ends[i];
       // In LiteRT an offset that leads anywhere decides the size, whatever the end mask says.
       if (options.end_is_offset && (ends[i] * steps[i] > 0 || !is_in(options.end_mask))) {
         end = resolved(start, x.shape[axis], steps[i]) + ends[i];
@@ -170,14 +167,14 @@ void reverse(Layer& layer) {
   layer.set_output(cut(layer, x, box));
 }
 
-std::vector<Placed> split(Layer& layer, const Placed& x, std::int64_t axis, const Ints& sizes) {
-  if (std::reduce(sizes.begin(), sizes.end()) != x.shape[axis]) {
+std::vector<Placed> split(Layer& layer, const Placed& x, std::int64_t axis, const Dims& sizes) {
+  if (std::accumulate(sizes.begin(), sizes.end(), Dim()) != x.shape[axis]) {
     layer.refuse(fmt::format("axis {} of {} does not split into its {} outputs", axis,
                              to_string(x.shape), sizes.size()));
   }
   std::vector<Placed> parts;
   Box box(x);
-  for (const std::int64_t size : sizes) {
+  for (const Dim& size : sizes) {
     box.sizes[axis] = size;
     parts.push_back(cut(layer, x, box));
     box.starts[axis] += size;
@@ -193,22 +190,22 @@ void split_evenly(Layer& layer) {
   const Placed x = layer.input(1);
   const std::int64_t axis = layer.axis(layer.integers(0, 1)[0], x.rank());
   const std::size_t count = layer.output_count();
-  set_outputs(layer, split(layer, x, axis, Ints(count, x.shape[axis] / count)));
+  set_outputs(layer, split(layer, x, axis, Dims(count, x.shape[axis] / count)));
 }
 
 void split_by_sizes(Layer& layer) {
   const Placed x = layer.input();
   const std::int64_t axis = layer.axis(layer.integers(2, 1)[0], x.rank());
-  Ints sizes = layer.integers(1, layer.output_count());
-  if (const auto rest = std::ranges::find(sizes, -1); rest != sizes.end())
-    *rest += x.shape[axis] - std::reduce(sizes.begin(), sizes.end());
+  Dims sizes = layer.sizes_input(1, layer.output_count());
+  if (const auto rest = std::find(sizes.begin(), sizes.end(), -1); rest != sizes.end())
+    *rest += x.shape[axis] - std::accumulate(sizes.begin(), sizes.end(), Dim());
   set_outputs(layer, split(layer, x, axis, sizes));
 }
 
 void unpack(Layer& layer) {
   const Placed x = layer.input();
   const std::int64_t axis = layer.axis(layer.options().axis, x.rank());
-  Shape shape = x.shape;
+  Dims shape = x.shape;
   shape.erase(shape.begin() + axis);
   std::vector<Placed> parts = split(layer, x, axis, Ints(layer.output_count(), 1));
   for (Placed& part : parts) part = part.reshaped(shape);
@@ -216,16 +213,18 @@ void unpack(Layer& layer) {
 }
 
 /// `sides` holds the beginning and the end of each axis in turn.
-Placed padded(Layer& layer, const Placed& x, const Ints& sides,
+Placed padded(Layer& layer, const Placed& x, const Dims& sides,
               std::optional<ValueId> filler = {}) {
-  if (std::ranges::count(sides, 0) == std::ssize(sides)) return x;
+  if (surely_equal(sides, Dims(sides.size()))) return x;
   // A border around an image can then join the convolution that reads it.
-  const bool is_border = x.rank() == 4 && sides[2] + sides[3] != 0 && sides[6] + sides[7] == 0;
+  const bool is_border = x.rank() == 4 && !surely_equal(sides[2] + sides[3], 0) &&
+                         surely_equal(sides[6] + sides[7], 0);
   const Ints order = is_border ? kChannelsFirst : x.easiest_order();
-  Ints pads;
+  Dims pads;
   for (const int side : {0, 1})
     for (const std::int64_t axis : order) pads.push_back(sides[2 * axis + side]);
-  if (std::ranges::min(pads) < 0) layer.refuse("a pad is negative");
+  if (std::ranges::any_of(pads, [](const Dim& side) { return side < 0; }))
+    layer.refuse("a pad is negative");
   if (!filler) filler = layer.scalar(0, layer.type(x));
   return layer.placed(layer.pad(layer.arranged(x, order), pads, *filler), order);
 }
@@ -235,11 +234,11 @@ void pad(Layer& layer) {
   std::optional<ValueId> filler;
   if (layer.has_input(2)) {
     const Placed given = layer.input(2);
-    if (element_count(given.shape) != 1 || layer.type(given) != layer.type(x))
+    if (given.shape.count() != 1 || layer.type(given) != layer.type(x))
       layer.refuse(fmt::format("it must pad with one {}", to_string(layer.type(x))));
     filler = layer.dense(given.reshaped({}));
   }
-  layer.set_output(padded(layer, x, layer.integers(1, 2 * x.rank()), filler));
+  layer.set_output(padded(layer, x, layer.sizes_input(1, 2 * x.rank()), filler));
 }
 
 void mirror_pad(Layer& layer) {
@@ -247,17 +246,22 @@ void mirror_pad(Layer& layer) {
   const Ints sides = layer.integers(1, 2 * x.rank());
   const std::int64_t skipped = layer.options().symmetric ? 0 : 1;
   for (std::size_t axis = 0; axis < x.rank(); ++axis) {
-    const std::int64_t extent = x.shape[axis];
+    const Dim extent = x.shape[axis];
     const auto [least, most] = std::minmax(sides[2 * axis], sides[2 * axis + 1]);
+    if (least == 0 && most == 0) continue;
     if (least < 0 || most > extent - skipped)
-      layer.refuse(fmt::format("an axis of {} cannot mirror {} and {}", extent, least, most));
-    if (most == 0) continue;
-    Ints indices;
-    for (std::int64_t at = -sides[2 * axis]; at < extent + sides[2 * axis + 1]; ++at)
-      indices.push_back(at < 0        ? skipped - 1 - at
-                        : at < extent ? at
-                                      : 2 * extent - 1 - skipped - at);
-    x = layer.pick(x, axis, indices);
+      layer.refuse(
+          fmt::format("an axis of {} cannot mirror {} and {}", extent.sample(), least, most));
+    const auto mirror = [skipped](std::span<const std::int64_t> sizes,
+                                  std::span<std::int32_t> indices) {
+      for (std::int64_t at = -sizes[1]; std::int32_t& index : indices) {
+        index = at < 0 ? skipped - 1 - at : at < sizes[0] ? at : 2 * sizes[0] - 1 - skipped - at;
+        ++at;
+      }
+    };
+    x = layer.pick(
+        x, axis,
+        layer.generated<std::int32_t>({extent + least + most}, {extent, sides[2 * axis]}, mirror));
   }
   layer.set_output(x);
 }
@@ -269,17 +273,17 @@ void lower_gather(Layer& layer) {
   if (layer.type(indices) == DataType::kInt16) indices = layer.cast(indices, DataType::kInt32);
   const std::int64_t axis = layer.axis(layer.options().axis, x.rank());
   const Ints order = x.easiest_order();
-  const ValueId list = layer.dense(indices.reshaped({std::int64_t(element_count(indices.shape))}));
+  const ValueId list = layer.dense(indices.reshaped({indices.shape.count()}));
   const ValueId y =
       layer.add("Gather", {layer.arranged(x, order), list}, {{"axis", inverse(order)[axis]}});
-  Shape result = x.shape;
+  Dims result = x.shape;
   result.insert(result.erase(result.begin() + axis), indices.shape.begin(), indices.shape.end());
   layer.set_output(layer.placed(y, order).reshaped(result));
 }
 
-Placed expanded(Layer& layer, const Placed& source, const Shape& shape) {
+Placed expanded(Layer& layer, const Placed& source, const Dims& shape) {
   Placed x = source.with_rank(shape.size());
-  if (x.shape == shape) return x;
+  if (surely_equal(x.shape, shape)) return x;
   if (x.rank() != shape.size())
     layer.refuse(fmt::format("cannot broadcast {} to {}", to_string(x.shape), to_string(shape)));
   const Ints order = x.easiest_order();
@@ -289,13 +293,13 @@ Placed expanded(Layer& layer, const Placed& source, const Shape& shape) {
 
 void tile(Layer& layer) {
   Placed x = layer.input();
-  const Ints repeats = layer.integers(1, x.rank());
+  const Dims repeats = layer.sizes_input(1, x.rank());
   for (std::size_t axis = 0; axis < repeats.size(); ++axis) {
-    if (repeats[axis] == 1) continue;
+    if (surely_equal(repeats[axis], 1)) continue;
     const Ints order = x.easiest_order();
     const std::int64_t place = inverse(order)[axis];
-    Shape shape = permuted(x.shape, order);
-    Shape copies = with_axis(shape, place);
+    Dims shape = permuted(x.shape, order);
+    Dims copies = with_axis(shape, place);
     const ValueId one = layer.reshape(layer.arranged(x, order), copies);
     copies[place] = repeats[axis];
     shape[place] *= repeats[axis];
@@ -305,29 +309,29 @@ void tile(Layer& layer) {
 }
 
 /// Splits the axes into `parts`, permutes those, and joins them again.
-Placed shuffled(Layer& layer, const Placed& x, const Shape& parts, const Ints& permutation,
-                const Shape& result) {
+Placed shuffled(Layer& layer, const Placed& x, const Dims& parts, const Ints& permutation,
+                const Dims& result) {
   return layer.transposed(x.reshaped(parts), permutation).reshaped(result);
 }
 
-void require_blocks(const Layer& layer, std::int64_t extent, std::int64_t block) {
+void require_blocks(const Layer& layer, const Dim& extent, std::int64_t block) {
   if (block < 1 || extent % block != 0)
-    layer.refuse(fmt::format("{} is no whole number of blocks of {}", extent, block));
+    layer.refuse(fmt::format("{} is no whole number of blocks of {}", extent.sample(), block));
 }
 
 void depth_to_space(Layer& layer) {
   const Placed x = layer.input_of_rank(0, 4);
-  const Shape& s = x.shape;
+  const Dims& s = x.shape;
   const std::int64_t block = layer.options().block;
   require_blocks(layer, s[3], block * std::abs(block));
-  const std::int64_t depth = s[3] / (block * block);
+  const Dim depth = s[3] / (block * block);
   layer.set_output(shuffled(layer, x, {s[0], s[1], s[2], block, block, depth}, {0, 1, 3, 2, 4, 5},
                             {s[0], s[1] * block, s[2] * block, depth}));
 }
 
 void space_to_depth(Layer& layer) {
   const Placed x = layer.input_of_rank(0, 4);
-  const Shape& s = x.shape;
+  const Dims& s = x.shape;
   const std::int64_t block = layer.options().block;
   for (const int axis : {1, 2}) require_blocks(layer, s[axis], block);
   layer.set_output(shuffled(layer, x, {s[0], s[1] / block, block, s[2] / block, block, s[3]},
@@ -342,9 +346,9 @@ struct Interleaving {
         image(is_sequence ? layer.input().reshaped(with_axis(layer.input().shape, 2))
                           : layer.input_of_rank(0, 4)),
         block(layer.integers(1, is_sequence ? 1 : 2)),
-        sides(layer.integers(2, 2 * block.size())) {
+        sides(layer.sizes_input(2, 2 * block.size())) {
     block.resize(2, 1);
-    sides.insert(sides.begin(), 2, 0);
+    sides.insert(sides.begin(), 2, Dim());
     sides.resize(8);
   }
 
@@ -355,17 +359,17 @@ struct Interleaving {
   bool is_sequence;
   Placed image;
   Ints block;
-  Ints sides;
+  Dims sides;
 };
 
 void space_to_batch(Layer& layer) {
   const Interleaving arguments(layer);
   const Placed x = padded(layer, arguments.image, arguments.sides);
-  const Shape& s = x.shape;
+  const Dims& s = x.shape;
   const Ints& block = arguments.block;
   for (const int axis : {0, 1}) require_blocks(layer, s[1 + axis], block[axis]);
-  const std::int64_t height = s[1] / block[0];
-  const std::int64_t width = s[2] / block[1];
+  const Dim height = s[1] / block[0];
+  const Dim width = s[2] / block[1];
   layer.set_output(arguments.result(
       shuffled(layer, x, {s[0], height, block[0], width, block[1], s[3]}, {2, 4, 0, 1, 3, 5},
                {block[0] * block[1] * s[0], height, width, s[3]})));
@@ -373,10 +377,10 @@ void space_to_batch(Layer& layer) {
 
 void batch_to_space(Layer& layer) {
   const Interleaving arguments(layer);
-  const Shape& s = arguments.image.shape;
+  const Dims& s = arguments.image.shape;
   const Ints& block = arguments.block;
   require_blocks(layer, s[0], block[0] * block[1]);
-  const std::int64_t batch = s[0] / (block[0] * block[1]);
+  const Dim batch = s[0] / (block[0] * block[1]);
   const Placed spread =
       shuffled(layer, arguments.image, {block[0], block[1], batch, s[1], s[2], s[3]},
                {2, 3, 0, 4, 1, 5}, {batch, s[1] * block[0], s[2] * block[1], s[3]});
@@ -414,14 +418,16 @@ void add_movement_lowerings(Lowerings& table) {
   table["SPACE_TO_BATCH_ND"] = space_to_batch;
   table["BATCH_TO_SPACE_ND"] = batch_to_space;
   table["BROADCAST_TO"] = [](Layer& layer) {
-    layer.set_output(expanded(layer, layer.input(), layer.integers(1)));
+    layer.set_output(expanded(layer, layer.input(), layer.sizes_input(1)));
   };
   table["FILL"] = [](Layer& layer) {
-    layer.set_output(expanded(layer, layer.input(1), layer.integers(0)));
+    layer.set_output(expanded(layer, layer.input(1), layer.sizes_input(0)));
   };
   table["SHAPE"] = [](Layer& layer) {
-    const Shape shape = layer.stored_input().shape;
-    layer.set_output(layer.constant({std::ssize(shape)}, shape, layer.output_type()));
+    const Dims shape = layer.stored_input().shape;
+    const Shape length{std::ssize(shape)};
+    const ValueId list = layer.sizes(shape, length);
+    layer.set_output(layer.cast(Placed::dense(list, length), layer.output_type()));
   };
 }
 

@@ -15,18 +15,18 @@ namespace {
 const Ints kLastAxisFirst{3, 0, 1, 2};
 
 /// Top, left, bottom and right, for an NHWC shape. SAME puts an odd pixel at the end.
-Ints pads(const Layer& layer, const Shape& image, const Ints& window) {
+Dims pads(const Layer& layer, const Dims& image, const Dims& window) {
   const Options& options = layer.options();
   if (options.padding != Padding::kSame && options.padding != Padding::kValid)
     layer.refuse(fmt::format("padding {} is neither SAME nor VALID", int(options.padding)));
-  Ints sides(4);
+  Dims sides(4);
   for (std::size_t axis = 0; axis < 2 && options.padding == Padding::kSame; ++axis) {
-    const std::int64_t extent = image[1 + axis];
+    const Dim extent = image[1 + axis];
     const std::int64_t stride = options.strides[axis];
     if (stride < 1) layer.refuse(fmt::format("a stride is {}", stride));
-    const std::int64_t last_start = (extent - 1) / stride * stride;
-    const std::int64_t reach = (window[axis] - 1) * options.dilations[axis] + 1;
-    const std::int64_t total = std::max<std::int64_t>(last_start + reach - extent, 0);
+    const Dim last_start = (extent - 1) / stride * stride;
+    const Dim reach = (window[axis] - 1) * options.dilations[axis] + 1;
+    const Dim total = max(last_start + reach - extent, 0);
     sides[axis] = total / 2;
     sides[2 + axis] = total - total / 2;
   }
@@ -39,7 +39,7 @@ ValueId add_on_dynamic_scale(Layer& layer, const std::string& op, ValueId x, Val
                              const graph::Attributes& attributes) {
   const bool is_unsigned = layer.is_rectified(x);
   const graph::Grid whole{is_unsigned ? DataType::kUint8 : DataType::kInt8};
-  std::vector<bool> within_member(layer.shape(x).size(), true);
+  std::vector<bool> within_member(layer.dims(x).size(), true);
   within_member[0] = false;
   const ValueId peak =
       layer.reduce("ReduceMax", is_unsigned ? x : layer.add("Abs", {x}), within_member);
@@ -56,7 +56,7 @@ ValueId add_with_bias(Layer& layer, const std::string& op, std::vector<ValueId> 
   const bool is_hybrid = op != "ConvTranspose" && layer.is_quantised(1) && !layer.is_quantised(0);
   if (layer.has_input(bias_index)) {
     const Placed bias = layer.input(bias_index);
-    Shape shape{std::int64_t(element_count(bias.shape))};
+    Dims shape{bias.shape.count()};
     if (is_hybrid && op == "Conv") shape.resize(3, 1);
     inputs.push_back(layer.dense(bias.reshaped(shape)));
   }
@@ -68,30 +68,31 @@ ValueId add_with_bias(Layer& layer, const std::string& op, std::vector<ValueId> 
 void convolution(Layer& layer, const Ints& weight_order) {
   const Placed x = layer.input_of_rank(0, 4);
   const Placed weights = layer.input_of_rank(1, 4);
-  const std::int64_t channels_a_group = std::max<std::int64_t>(weights.shape[weight_order[1]], 1);
+  const std::int64_t channels_a_group =
+      std::max<std::int64_t>(weights.shape[weight_order[1]].pin(), 1);
   const ValueId y = add_with_bias(
       layer, "Conv", {layer.arranged(x, kChannelsFirst), layer.arranged(weights, weight_order)}, 2,
       {{"strides", layer.options().strides},
        {"dilations", layer.options().dilations},
        {"pads", pads(layer, x.shape, {weights.shape[1], weights.shape[2]})},
-       {"group", x.shape[3] / channels_a_group}});
+       {"group", x.shape[3].pin() / channels_a_group}});
   layer.set_output(layer.placed(y, kChannelsFirst));
 }
 
 void transposed_convolution(Layer& layer) {
-  const Shape wanted = layer.integers(0, 4);
+  const Dims wanted = layer.sizes_input(0, 4);
   const Placed weights = layer.input_of_rank(1, 4);
   const Placed x = layer.input_of_rank(2, 4);
-  const Ints window{weights.shape[1], weights.shape[2]};
+  const Dims window{weights.shape[1], weights.shape[2]};
   const Ints& strides = layer.options().strides;
   // The beginnings are those of the convolution that this one reverses.
-  Ints sides = pads(layer, wanted, window);
-  Ints extra(2);
+  Dims sides = pads(layer, wanted, window);
+  Dims extra(2);
   for (std::size_t axis = 0; axis < 2; ++axis) {
-    const std::int64_t whole = (x.shape[1 + axis] - 1) * strides[axis] + window[axis];
-    const std::int64_t surplus = whole - sides[axis] - wanted[1 + axis];
-    sides[2 + axis] = std::max<std::int64_t>(surplus, 0);
-    extra[axis] = std::max<std::int64_t>(-surplus, 0);
+    const Dim whole = (x.shape[1 + axis] - 1) * strides[axis] + window[axis];
+    const Dim surplus = whole - sides[axis] - wanted[1 + axis];
+    sides[2 + axis] = max(surplus, 0);
+    extra[axis] = max(-surplus, 0);
   }
   const ValueId y =
       add_with_bias(layer, "ConvTranspose",
@@ -146,27 +147,46 @@ Ints nearest_pixels(const Options& options, std::int64_t from, std::int64_t to) 
   return pixels;
 }
 
+/// At a few sizes, float32 falls on the other side of a pixel's edge from core's exact arithmetic.
+/// This is 1 for the others.
+Dim picks_alike(const Options& options, const Dim& from, const Dim& to) {
+  for (std::int64_t factor = 1; factor <= 64 && !options.align_corners; factor *= 2)
+    if (surely_equal(from * factor, to)) return 1;
+  const auto compare = [options](std::span<const std::int64_t> sizes) {
+    const auto [least, most] = std::minmax(sizes[0], sizes[1]);
+    return least >= 1 && most <= 1 << 24 &&
+           std::ranges::equal(nearest_pixels(options, sizes[0], sizes[1]),
+                              sdk::resize_taps(sizes[0], sizes[1], "nearest",
+                                               transformation(options), rounding(options)),
+                              {}, {}, &sdk::ResizeTap::first);
+  };
+  return Dim::apply("picks_alike_" + transformation(options), {from, to}, compare);
+}
+
+Placed pick_nearest(Layer& layer, const Placed& x, std::int64_t axis, const Dim& size) {
+  const auto fill = [options = layer.options()](std::span<const std::int64_t> from,
+                                                std::span<std::int32_t> pixels) {
+    std::ranges::copy(nearest_pixels(options, from[0], std::ssize(pixels)), pixels.begin());
+  };
+  return layer.pick(x, axis, layer.generated<std::int32_t>({size}, {x.shape[axis]}, fill));
+}
+
 void resize(Layer& layer, const std::string& mode) {
   const Options& options = layer.options();
   if (options.align_corners && options.half_pixel)
     layer.refuse("it sets both align_corners and half_pixel_centers");
   const Placed x = layer.input_of_rank(0, 4);
-  const Ints sizes = layer.integers(1, 2);
-  if (element_count({x.shape[0], sizes[0], sizes[1], x.shape[3]}) == 0)
-    layer.refuse("its output would be empty");
-
-  // At a few sizes, float32 falls on the other side of a pixel's edge from core's exact arithmetic.
-  const auto picks_alike = [&](std::size_t axis) {
-    return std::ranges::equal(nearest_pixels(options, x.shape[1 + axis], sizes[axis]),
-                              sdk::resize_taps(x.shape[1 + axis], sizes[axis], mode,
-                                               transformation(options), rounding(options)),
-                              {}, {}, &sdk::ResizeTap::first);
-  };
+  const Dims sizes = layer.sizes_input(1, 2);
+  Dims{x.shape[0], sizes[0], sizes[1], x.shape[3]}.count();  // Checks the limits.
+  if (Dims{x.shape[1], x.shape[2], sizes[0], sizes[1]}.has_zero())
+    layer.refuse("its picture would be empty");
+  Dim is_alike = 1;
+  for (std::size_t axis = 0; axis < 2 && mode == "nearest"; ++axis)
+    is_alike *= picks_alike(options, x.shape[1 + axis], sizes[axis]);
+  // Picking is right for all sizes, and needs no guard.
   if (mode == "nearest" &&
-      !(layer.type(x) == DataType::kFloat32 && picks_alike(0) && picks_alike(1))) {
-    const Placed rows = layer.pick(x, 1, nearest_pixels(options, x.shape[1], sizes[0]));
-    return layer.set_output(layer.pick(rows, 2, nearest_pixels(options, x.shape[2], sizes[1])));
-  }
+      (layer.type(x) != DataType::kFloat32 || is_alike.sample() == 0 || is_alike != 1))
+    return layer.set_output(pick_nearest(layer, pick_nearest(layer, x, 1, sizes[0]), 2, sizes[1]));
   graph::Attributes attributes{{"sizes", sizes},
                                {"mode", mode},
                                {"coordinate_transformation_mode", transformation(options)}};
@@ -179,11 +199,11 @@ void resize(Layer& layer, const std::string& mode) {
 /// If each row of `matrix` is in one piece but shuffled, as a flattened NCHW image is, shuffles the
 /// columns of the weights likewise, so that the rows can be read as they lie.
 void fold_flatten(Layer& layer, Placed& matrix, Placed& weights) {
-  const Shape view = matrix.view;
+  const Dims view = matrix.view;
   std::int64_t first = std::ssize(view);
-  std::int64_t features = 1;
-  while (first > 0 && features < matrix.shape[1]) features *= view[--first];
-  if (features != matrix.shape[1] || !layer.is_constant(weights)) return;
+  Dim features = 1;
+  while (first > 0 && features.sample() < matrix.shape[1].sample()) features *= view[--first];
+  if (!surely_equal(features, matrix.shape[1]) || !layer.is_constant(weights)) return;
 
   Ints rows_first = dense_order(first);
   Ints weight_order{0};
@@ -193,7 +213,7 @@ void fold_flatten(Layer& layer, Placed& matrix, Placed& weights) {
     weight_order.push_back(axis - first + 1);
   }
   if (significant(rows_first, view) != significant(matrix.order, view)) return;
-  Shape unfolded(view.begin() + first, view.end());
+  Dims unfolded(view.begin() + first, view.end());
   unfolded.insert(unfolded.begin(), weights.shape[0]);
   weights = Placed::dense(layer.arranged(weights.reshaped(unfolded), weight_order), weights.shape);
   matrix = Placed::dense(matrix.value, matrix.shape);
@@ -203,15 +223,15 @@ void fully_connected(Layer& layer) {
   if (layer.options().shuffled_weights) layer.refuse("shuffled weights are not supported");
   const Placed x = layer.input();
   Placed weights = layer.input_of_rank(1, 2);
-  const std::int64_t features = weights.shape[1];
-  const std::int64_t elements = element_count(x.shape);
-  const bool along_last_axis = x.rank() > 0 && x.shape.back() == features;
+  const std::int64_t features = weights.shape[1].pin();
+  const Dim elements = x.shape.count();
+  const auto is_along_last_axis = [&] { return x.rank() > 0 && x.shape.back() == features; };
   if (features == 0 || elements % features != 0 ||
-      (layer.options().keep_dims && !along_last_axis)) {
+      (layer.options().keep_dims && !is_along_last_axis())) {
     layer.refuse(fmt::format("weights {} do not fit the input {}", to_string(weights.shape),
                              to_string(x.shape)));
   }
-  Shape result = layer.options().keep_dims ? x.shape : Shape{elements / features, 0};
+  Dims result = layer.options().keep_dims ? x.shape : Dims{elements / features, 0};
   result.back() = weights.shape[0];
 
   Placed matrix = x.reshaped({elements / features, features});
@@ -230,7 +250,7 @@ void batch_matrix_product(Layer& layer) {
   };
   const ValueId y = layer.add(
       "MatMul", {operand(0, layer.options().transpose_a), operand(1, layer.options().transpose_b)});
-  layer.set_output(Placed::dense(y, layer.shape(y)));
+  layer.set_output(Placed::dense(y, layer.dims(y)));
 }
 
 }  // namespace
