@@ -46,7 +46,9 @@ struct Program : sdk::Program {
       views[graph.value(i)] = View::dense(i, graph.value(i).dims());
       if (graph.value(i).is_constant()) constants[i] = graph.value(i).read<float>();
     }
-    const auto can_compute = [](const Layer& layer) { return layer.op != Op::kTranspose; };
+    const auto can_compute = [](const Layer& layer) {
+      return layer.op != Op::kTranspose && layer.chain.empty();
+    };
     const common::LayerGraph fused(graph, can_compute);
     for (const Layer& layer : fused.layers) {
       if (layer.op == Op::kTranspose) {

@@ -8,6 +8,9 @@
 namespace tandem::common {
 namespace {
 
+/// Longer chains would save little more, and each link is checked against all before it.
+constexpr std::size_t kMaxLinks = 16;
+
 bool same_dims(const sdk::Value& a, const sdk::Value& b) {
   return std::ranges::equal(a.dims(), b.dims());
 }
@@ -46,14 +49,14 @@ class Fuser {
       const sdk::Value x = product.inputs[1 - side];
       if (gate == nullptr || gate->op != Op::kFunction || gate->inputs[0] != x) continue;
       const std::optional<Function> function = gated(gate->activation);
-      if (!function || !absorb(*gate, product, &Layer::activation, {*function, 0, 0})) continue;
+      if (!function || !absorb(*gate, product, gate->activation, {*function, 0, 0})) continue;
       --values_[x].readers;
       return;
     }
   }
 
-  void fuse_sum(Layer& sum) {
-    if (sum.op != Op::kAdd && sum.op != Op::kQAdd) return;
+  bool fuse_sum(Layer& sum) {
+    if (sum.op != Op::kAdd && sum.op != Op::kQAdd) return false;
     // The deeper side takes the sum, so that a shortcut can run beside the main branch.
     const int deeper = values_[sum.inputs[1]].depth > values_[sum.inputs[0]].depth ? 1 : 0;
     for (const int side : {deeper, 1 - deeper}) {
@@ -66,16 +69,37 @@ class Fuser {
       const std::optional<sdk::Value> term = sum.inputs[1 - side];
       const bool is_bias =
           multiplies_float_matrices(*layer) && !layer->bias && is_row_of(*term, sum.output);
-      if (is_bias && absorb(*layer, sum, &Layer::bias, term)) return;
-      if (absorb(*layer, sum, &Layer::addend, term)) return;
+      if (is_bias && absorb(*layer, sum, layer->bias, term)) return true;
+      if (absorb(*layer, sum, layer->addend, term)) return true;
     }
+    return false;
   }
 
-  void fuse_activation(Layer& function) {
-    if (function.op != Op::kFunction) return;
+  bool fuse_activation(Layer& function) {
+    if (function.op != Op::kFunction) return false;
     Layer* layer = sole_producer(function.inputs[0]);
-    if (layer == nullptr || layer->has(kQuantised) || !layer->activation.is_identity()) return;
-    absorb(*layer, function, &Layer::activation, function.activation);
+    if (layer == nullptr || layer->has(kQuantised)) return false;
+    Activation& last = layer->chain.empty() ? layer->activation : layer->chain.back().activation;
+    return last.is_identity() && absorb(*layer, function, last, function.activation);
+  }
+
+  void fuse_link(Layer& next) {
+    if ((next.op != Op::kFunction && !next.has(kArithmetic)) ||
+        next.output.type() != TANDEM_FLOAT32)
+      return;
+    for (std::size_t side = 0; side < next.inputs.size(); ++side) {
+      Layer* layer = sole_producer(next.inputs[side]);
+      // A broadcast would compute the earlier links again for each element that it repeats.
+      if (layer == nullptr || !layer->has(kElementwise) || layer->has(kQuantised) ||
+          layer->chain.size() == kMaxLinks || !same_dims(layer->output, next.output)) {
+        continue;
+      }
+      Link& link =
+          layer->chain.emplace_back(Link{next.op, std::nullopt, side == 1, next.activation});
+      if (next.has(kArithmetic)) link.operand = next.inputs[1 - side];
+      if (can_compute_(*layer)) return merge(*layer, next);
+      layer->chain.pop_back();
+    }
   }
 
  private:
@@ -91,17 +115,21 @@ class Fuser {
 
   /// Sets one part of the producer's epilogue, unless the plugin cannot compute the result.
   template <class Part>
-  bool absorb(Layer& producer, Layer& consumer, Part Layer::* part, Part value) {
-    std::swap(producer.*part, value);
+  bool absorb(Layer& producer, Layer& consumer, Part& part, Part value) {
+    std::swap(part, value);
     if (!can_compute_(producer)) {
-      producer.*part = value;
+      part = value;
       return false;
     }
+    merge(producer, consumer);
+    return true;
+  }
+
+  static void merge(Layer& producer, Layer& consumer) {
     producer.nodes.insert(producer.nodes.end(), consumer.nodes.begin(), consumer.nodes.end());
     producer.output = consumer.output;
     std::swap(consumer, producer);
     producer.nodes.clear();
-    return true;
   }
 
   const LayerGraph::CanCompute& can_compute_;
@@ -122,9 +150,8 @@ LayerGraph::LayerGraph(const sdk::Graph& graph, CanCompute can_compute)
   // A gate reads its input twice, which would keep it out of the layer before it.
   for (Layer& layer : layers) fuser.fuse_gate(layer);
   for (Layer& layer : layers) {
-    if (layer.nodes.empty()) continue;
-    fuser.fuse_sum(layer);
-    fuser.fuse_activation(layer);
+    if (layer.nodes.empty() || fuser.fuse_sum(layer) || fuser.fuse_activation(layer)) continue;
+    fuser.fuse_link(layer);
   }
   update_readers();
 }
@@ -136,6 +163,9 @@ bool LayerGraph::rebind(const sdk::Graph& graph) {
     for (sdk::Value& input : layer.inputs) move(input);
     if (layer.bias) move(*layer.bias);
     if (layer.addend) move(*layer.addend);
+    for (Link& link : layer.chain) {
+      if (link.operand) move(*link.operand);
+    }
     move(layer.output);
     read_attributes(layer);
     if (layer.bias && multiplies_float_matrices(layer) && !is_row_of(*layer.bias, layer.output))

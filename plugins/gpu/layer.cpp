@@ -40,8 +40,8 @@ bool is_float_map(const Layer& layer) {
 }
 
 bool can_compute(const Layer& layer) {
-  if (layer.has(common::kQuantised) || layer.output.type() != TANDEM_FLOAT32 ||
-      !has_common_activation(layer)) {
+  if (!layer.chain.empty() || layer.has(common::kQuantised) ||
+      layer.output.type() != TANDEM_FLOAT32 || !has_common_activation(layer)) {
     return false;
   }
   switch (layer.op) {

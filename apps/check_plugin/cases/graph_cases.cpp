@@ -1,4 +1,6 @@
 // Graphs of several nodes: where fusion, work in place and shared weights go wrong.
+#include <random>
+
 #include "check_plugin/cases/case.hpp"
 
 namespace tandem::check {
@@ -64,6 +66,55 @@ void add_fusions(Cases& cases) {
   });
 }
 
+/// Element-wise layers in a row, on operands of every origin and broadcast.
+ValueId random_chain(Case& c, ValueId x, unsigned seed) {
+  std::mt19937 random(seed);
+  const char* const arithmetic[] = {"Add", "Sub", "Mul", "Max", "Min", "PRelu"};
+  const char* const functions[] = {"Tanh", "Softplus", "Neg", "HardSwish"};
+  const Shape shapes[] = {{}, {1}, {10, 1, 1}, {7}, kImage};
+  const ValueId start = seed % 2 == 0 ? c.conv(x, {10}, kPoint) : c.op("Add", {x, x});
+  ValueId y = start;
+  for (int link = 0; link < 7; ++link) {
+    if (random() % 4 == 0) {
+      y = c.op(functions[random() % 4], {y});
+      continue;
+    }
+    const Shape& shape = shapes[random() % 5];
+    const auto origin = random() % 4;
+    const ValueId operand = origin == 0 ? start : origin == 1 ? c.input(shape) : c.constant(shape);
+    const std::string op = arithmetic[random() % 6];
+    y = op != "PRelu" && random() % 2 == 0 ? c.op(op, {operand, y}) : c.op(op, {y, operand});
+  }
+  return y;
+}
+
+void add_chains(Cases& cases) {
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    add(cases, "chain-" + std::to_string(seed),
+        [&](Case& c, ValueId x) { return random_chain(c, x, seed); });
+  }
+  for (const std::int64_t batch : {1, 2}) {
+    add(cases, "attention-of-" + std::to_string(batch), [&](Case& c, ValueId x) {
+      c.output(relu(c, x));
+      const ValueId tokens = c.input({batch, 6, 12});
+      const auto heads = [&](const Ints& order) {
+        const ValueId all =
+            c.op("Add", {c.op("MatMul", {tokens, c.constant({12, 12})}), c.constant({12})});
+        return c.op("Transpose", {c.op("Reshape", {all}, {{"shape", Ints{batch, 6, 3, 4}}})},
+                    {{"perm", order}});
+      };
+      ValueId scores = c.op("MatMul", {heads({0, 2, 1, 3}), heads({0, 2, 3, 1})});
+      if (batch == 2) scores = c.op("Mul", {scores, c.constant({})});
+      const ValueId weights =
+          c.op("Softmax", {c.op("Add", {scores, c.input({batch, 1, 1, 6})})}, {{"axis", 3}});
+      const ValueId mixed = c.op("Transpose", {c.op("MatMul", {weights, heads({0, 2, 1, 3})})},
+                                 {{"perm", Ints{0, 2, 1, 3}}});
+      const ValueId joined = c.op("Reshape", {mixed}, {{"shape", Ints{batch, 6, 12}}});
+      return c.op("Add", {c.op("MatMul", {joined, c.constant({12, 12})}), tokens});
+    });
+  }
+}
+
 void add_shared_values(Cases& cases) {
   add(cases, "value-read-twice", [](Case& c, ValueId x) {
     const ValueId y = c.conv(x, {10}, kPoint);
@@ -121,6 +172,7 @@ void add_shared_values(Cases& cases) {
 
 void add_graph_cases(Cases& cases) {
   add_fusions(cases);
+  add_chains(cases);
   add_shared_values(cases);
 }
 

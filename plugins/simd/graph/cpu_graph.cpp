@@ -4,15 +4,25 @@
 #include <string>
 #include <utility>
 
+#include "simd/steps/loop_nest.hpp"
 #include "simd/steps/plain_loops.hpp"
 
 namespace tandem::simd {
 namespace {
 
+/// Those that a chain's loops must walk. A single number needs no strides.
+size_t walked_operands(const Layer& layer) {
+  return layer.inputs.size() + std::ranges::count_if(layer.chain, [&](const common::Link& link) {
+           return link.operand && link.operand->elements() > 1 &&
+                  std::ranges::count(layer.inputs, *link.operand) == 0;
+         });
+}
+
 bool can_compute(const Layer& layer) {
   if (layer.op == Op::kQConv)
     return !slides_bytes(layer) && std::ranges::equal(layer.addend->dims(), layer.output.dims());
   if (layer.output.type() != TANDEM_FLOAT32) return false;
+  if (!layer.chain.empty() && walked_operands(layer) >= kMaxViews) return false;
   switch (layer.op) {
     case Op::kConv: return !layer.addend || !layer.is_depthwise();
     case Op::kConvTranspose: return !layer.addend;
@@ -22,7 +32,7 @@ bool can_compute(const Layer& layer) {
     case Op::kAveragePool:
     case Op::kBatchNorm:
     case Op::kFunction: return true;
-    default: return layer.has(common::kElementwise) && arithmetic_of(layer);
+    default: return layer.has(common::kElementwise) && arithmetic_of(layer.op);
   }
 }
 
@@ -33,8 +43,8 @@ bool computes_bytes(const Layer& layer) {
          ((layer.op == Op::kMaxPool || layer.op == Op::kPad) && is_8_bit(layer.output.type()));
 }
 
-std::optional<Arithmetic> arithmetic_of(const Layer& layer) {
-  switch (layer.op) {
+std::optional<Arithmetic> arithmetic_of(Op op) {
+  switch (op) {
     case Op::kReduceSum:
     case Op::kReduceMean:
     case Op::kAdd: return Arithmetic::kAdd;
@@ -62,7 +72,7 @@ void require_kernel(const Layer& layer) {
     if (can_cast(layer.inputs[0].type(), type)) return;
     throw sdk::Unsupported("has no cast between these two types");
   }
-  if (layer.has(common::kElementwise) && op != Op::kFunction && !arithmetic_of(layer))
+  if (layer.has(common::kElementwise) && op != Op::kFunction && !arithmetic_of(op))
     throw sdk::Unsupported("has no kernel for the operator " + std::string(layer.node.op()));
   if (op == Op::kMod && !layer.is_fmod) throw sdk::Unsupported("takes Mod only with fmod");
   if (type == TANDEM_INT32 && (op == Op::kAdd || op == Op::kSub || op == Op::kMul)) return;

@@ -16,8 +16,8 @@ using sdk::Value;
 constexpr bool is_8_bit(std::int32_t type) { return type == TANDEM_UINT8 || type == TANDEM_INT8; }
 /// Whether the layer goes by the 8-bit kernels.
 bool computes_bytes(const Layer& layer);
-/// Of an element-wise layer with several inputs, or of a reduction.
-std::optional<Arithmetic> arithmetic_of(const Layer& layer);
+/// Of an element-wise operator with several inputs, or of a reduction.
+std::optional<Arithmetic> arithmetic_of(Op op);
 /// Throws sdk::Unsupported with the reason if no kernel computes the layer's node.
 void require_kernel(const Layer& layer);
 

@@ -184,8 +184,8 @@ class Lowering {
       case Op::kLrn: return add_lrn(schedule_, lrn_of(layer, input.dims.back()), input, output);
       case Op::kSoftmax: return add_softmax(schedule_, input, output);
       default:
-        return add_reduction(schedule_, *arithmetic_of(layer), layer.op == Op::kReduceMean, input,
-                             output);
+        return add_reduction(schedule_, *arithmetic_of(layer.op), layer.op == Op::kReduceMean,
+                             input, output);
     }
   }
 
@@ -231,14 +231,22 @@ class Lowering {
       inputs.push_back(is_statistic ? tensors_.read_rows(input, {0})
                                     : tensors_[input].broadcast(output.dims));
     }
-    if (layer.op == Op::kFunction) {
+    if (layer.op == Op::kFunction && layer.chain.empty()) {
       add_activation(schedule_, layer.activation, inputs[0], output);
     } else if (layer.output.type() == TANDEM_INT32) {
-      add_int32_arithmetic(schedule_, *arithmetic_of(layer), inputs[0], inputs[1], output);
+      add_int32_arithmetic(schedule_, *arithmetic_of(layer.op), inputs[0], inputs[1], output);
     } else if (layer.op == Op::kBatchNorm) {
       add_batch_norm(schedule_, inputs, layer.epsilon, layer.activation, output);
     } else {
-      add_arithmetic(schedule_, *arithmetic_of(layer), inputs, layer.activation, output);
+      std::vector<ChainLink> chain;
+      chain.reserve(layer.chain.size());
+      for (const common::Link& link : layer.chain) {
+        chain.push_back({arithmetic_of(link.op),
+                         link.operand ? tensors_[*link.operand].broadcast(output.dims) : View{},
+                         link.is_reversed, link.activation});
+      }
+      add_arithmetic(schedule_, arithmetic_of(layer.op), std::move(inputs), layer.activation,
+                     output, chain);
     }
   }
 

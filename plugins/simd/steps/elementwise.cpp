@@ -63,6 +63,43 @@ void allow_in_place(const Schedule& schedule, Phase& phase, const std::vector<Vi
   }
 }
 
+/// A link whose operand is one of the loop nest's views, or else a single number.
+struct BoundLink {
+  std::optional<Arithmetic> arithmetic;
+  std::optional<size_t> input;
+  Place number;
+  bool is_reversed;
+  Activation activation;
+};
+
+/// Adds the operands that have strides to `inputs`, unless they are there.
+std::vector<BoundLink> bind_links(const std::vector<ChainLink>& chain, std::vector<View>& inputs) {
+  std::vector<BoundLink> links;
+  links.reserve(chain.size());
+  for (const auto& [arithmetic, operand, is_reversed, activation] : chain) {
+    links.push_back({arithmetic, std::nullopt, operand.place, is_reversed, activation});
+    if (operand.strides == Dims(operand.rank())) continue;
+    links.back().input = std::ranges::find(inputs, operand) - inputs.begin();
+    if (links.back().input == inputs.size()) inputs.push_back(operand);
+  }
+  return links;
+}
+
+void run_link(const Kernels& kernels, const BoundLink& link, const Frame& frame,
+              const Operation& block) {
+  if (link.arithmetic) {
+    Operation operation = block;
+    operation.arithmetic = *link.arithmetic;
+    operation.operands[link.is_reversed ? 1 : 0] = {block.output, block.output_stride, false};
+    operation.operands[link.is_reversed ? 0 : 1] =
+        link.input ? block.operands[*link.input] : Operand{frame.at(link.number), 0, true};
+    kernels.arithmetic(operation);
+  }
+  if (link.activation.is_identity()) return;
+  kernels.activate(link.activation, {block.rows, block.length, block.output, block.output_stride,
+                                     block.output, block.output_stride});
+}
+
 }  // namespace
 
 void copy_block(size_t rows, size_t length, const float* source, Strides from, float* destination,
@@ -158,8 +195,10 @@ void add_activation(Schedule& schedule, const Activation& activation, const View
               });
 }
 
-void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View> inputs,
-                    const Activation& activation, const View& output) {
+void add_arithmetic(Schedule& schedule, std::optional<Arithmetic> arithmetic,
+                    std::vector<View> inputs, const Activation& activation, const View& output,
+                    const std::vector<ChainLink>& chain) {
+  std::vector<BoundLink> links = bind_links(chain, inputs);
   Phase phase{.method = "arithmetic", .writes = {output.place}};
   for (View& input : inputs) {
     if (input.strides != output.strides && LoopNest({output, input}).strides(1).step > 1) {
@@ -169,19 +208,27 @@ void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View>
     }
     phase.reads.push_back(input.place);
   }
+  // An input that a link reads is listed twice, so the output does not overwrite it first.
+  for (const BoundLink& link : links) {
+    if (link.arithmetic)
+      phase.reads.push_back(link.input ? inputs[*link.input].place : link.number);
+  }
   allow_in_place(schedule, phase, inputs, output);
 
-  LoopNest nest({output, inputs[0], inputs[1], inputs.back()});
-  if (nest.strides(0).step != 1) nest.use_rows_of_one();
+  LoopNest nest({output, inputs[0], inputs[inputs.size() / 2], inputs.back()});
+  if (nest.strides(0).step != 1 || (!arithmetic && nest.strides(1).step != 1))
+    nest.use_rows_of_one();
   std::array<Place, kMaxViews - 1> places;
-  Operation pattern{.arithmetic = arithmetic, .output_stride = nest.strides(0).row};
+  Operation pattern{.arithmetic = arithmetic.value_or(Arithmetic::kAdd),
+                    .output_stride = nest.strides(0).row};
   for (size_t i = 0; i < places.size(); ++i) {
     places[i] = inputs[std::min(i, inputs.size() - 1)].place;
     pattern.operands[i] = {nullptr, nest.strides(i + 1).row, nest.strides(i + 1).step == 0};
   }
   nest.add_to(schedule, std::move(phase),
-              [&kernels = schedule.kernels(), activation, pattern, places, to = output.place](
-                  const Frame& frame, Offsets at, size_t rows, size_t length) {
+              [&kernels = schedule.kernels(), activation, pattern, places, links = std::move(links),
+               is_function = !arithmetic,
+               to = output.place](const Frame& frame, Offsets at, size_t rows, size_t length) {
                 Operation operation = pattern;
                 operation.rows = rows;
                 operation.length = length;
@@ -189,10 +236,15 @@ void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View>
                 for (size_t i = 0; i < places.size(); ++i) {
                   operation.operands[i].data = frame.at(places[i] + at[i + 1]);
                 }
-                kernels.arithmetic(operation);
-                if (activation.is_identity()) return;
-                kernels.activate(activation, {rows, length, operation.output, pattern.output_stride,
-                                              operation.output, pattern.output_stride});
+                if (!is_function) kernels.arithmetic(operation);
+                if (is_function || !activation.is_identity()) {
+                  const Operand from = is_function
+                                           ? operation.operands[0]
+                                           : Operand{operation.output, pattern.output_stride};
+                  kernels.activate(activation, {rows, length, from.data, from.stride,
+                                                operation.output, pattern.output_stride});
+                }
+                for (const BoundLink& link : links) run_link(kernels, link, frame, operation);
               });
 }
 

@@ -26,8 +26,20 @@ void finish_activation(const Kernels& kernels, const Activation& activation, flo
 void add_copy(Schedule& schedule, const View& input, const View& output);
 void add_activation(Schedule& schedule, const Activation& activation, const View& input,
                     const View& output);
-void add_arithmetic(Schedule& schedule, Arithmetic arithmetic, std::vector<View> inputs,
-                    const Activation& activation, const View& output);
+
+/// x = activation(arithmetic(x, operand)), as in common::Link.
+struct ChainLink {
+  std::optional<Arithmetic> arithmetic;
+  View operand;
+  bool is_reversed;
+  Activation activation;
+};
+
+/// Without an arithmetic, it starts from the one input. The chain then works on each block of the
+/// output while that is in the L1 cache. At most three distinct views may have strides.
+void add_arithmetic(Schedule& schedule, std::optional<Arithmetic> arithmetic,
+                    std::vector<View> inputs, const Activation& activation, const View& output,
+                    const std::vector<ChainLink>& chain = {});
 
 /// Calls `fill` for each part of the output around the padded tensor, and gives that one's place.
 View fill_borders(const View& output, const Dims& before, const Dims& inside,

@@ -115,6 +115,21 @@ TEST_CASE("nothing is fused over an output, a second reader, an activation or a 
   CHECK(partition.fused().layers.size() == partition.view.node_count() - 1);
 }
 
+TEST_CASE("element-wise layers form a chain until their result is broadcast") {
+  GraphMaker g;
+  const auto x = g.input({1, 4});
+  const auto scaled = g.op("Relu", {g.op("Div", {g.input({1}), g.op("Exp", {x})})});
+  const auto gated = g.op("Mul", {g.op("Tanh", {scaled}), x});
+  const Partition partition(g, {g.op("Add", {gated, g.input({3, 4})})});
+  const LayerGraph fused = partition.fused();
+  REQUIRE(fused.layers.size() == 2);
+  const std::vector<common::Link>& chain = fused.layers[0].chain;
+  REQUIRE(chain.size() == 3);
+  CHECK((chain[0].op == Op::kDiv && chain[0].is_reversed && chain[0].activation.alpha == 0));
+  CHECK((!chain[1].operand && chain[1].activation.function == Function::kTanh));
+  CHECK((chain[2].operand == fused.layers[0].inputs[0] && !chain[2].is_reversed));
+}
+
 TEST_CASE("the deeper of two products takes their sum") {
   GraphMaker g;
   const auto x = g.input({1, 2, 3, 3});

@@ -33,7 +33,8 @@ enum Trait : unsigned {
   kReduction = 1U << 3U,    ///< It reduces `axis` to one element.
   kMovesData = 1U << 4U,    ///< It copies elements and computes nothing.
   kViewOnly = 1U << 5U,     ///< Its output can be a view of its input.
-  kQuantised = 1U << 6U     ///< One of the quantised operators.
+  kQuantised = 1U << 6U,    ///< One of the quantised operators.
+  kArithmetic = 1U << 7U    ///< It makes a number of two, and has no attributes.
 };
 
 /// What the hint `method` asks of a convolution.
@@ -69,8 +70,17 @@ struct Quantisation {
   int max = 0;
 };
 
-/// Computes `output = activation(op(inputs) + bias + addend)`. It holds no sizes: those are in its
-/// values. Like them, it refers to the host's graph, and can be read only during the host's call.
+/// One step of an element-wise chain: `x = activation(op(x, operand))`.
+struct Link {
+  Op op = Op::kFunction;              ///< With the trait kArithmetic, or else kFunction.
+  std::optional<sdk::Value> operand;  ///< None for kFunction. It broadcasts to the output.
+  bool is_reversed = false;           ///< The operand comes first: `op(operand, x)`.
+  Activation activation;
+};
+
+/// Computes `activation(op(inputs) + bias + addend)`, and then its chain. It holds no sizes: those
+/// are in its values. Like them, it refers to the host's graph, and can be read only during the
+/// host's call.
 struct Layer {
   /// Reads all the node's attributes. Throws sdk::Unsupported for an operator that Op lacks.
   explicit Layer(const sdk::Node& source);
@@ -81,12 +91,15 @@ struct Layer {
     return op != Op::kConvTranspose && groups > 1 && inputs[1].dim(1) == 1;
   }
 
-  /// Calls `visit` with each of the inputs, then the bias and the addend.
+  /// Calls `visit` with each of the inputs, then the bias, the addend and the chain's operands.
   template <class Visit>
   void for_each_operand(const Visit& visit) const {
     for (const sdk::Value& input : inputs) visit(input);
     if (bias) visit(*bias);
     if (addend) visit(*addend);
+    for (const Link& link : chain) {
+      if (link.operand) visit(*link.operand);
+    }
   }
 
   Op op = Op::kFunction;
@@ -101,6 +114,7 @@ struct Layer {
   /// It broadcasts to the output. A quantised layer adds it as the QAdd that ends `nodes` does.
   std::optional<sdk::Value> addend;
   Activation activation;
+  std::vector<Link> chain;  ///< Only an element-wise layer with a float32 result has one.
 
   // The attributes. Each operator sets its own.
   Window window;

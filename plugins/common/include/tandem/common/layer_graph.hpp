@@ -26,7 +26,8 @@ class PerValue {
 
 class LayerGraph {
  public:
-  /// Whether the plugin can compute a layer with the bias, addend and activation that it has.
+  /// Whether the plugin can compute a layer with the bias, addend, activation and chain that it
+  /// has.
   using CanCompute = std::function<bool(const Layer&)>;
 
   /// Parses every node, and makes each fusion whose result `can_compute` accepts.
