@@ -95,4 +95,19 @@ void Executor::run(std::span<const Binding> bindings, const graph::Sizes* sizes,
   put_back(std::move(request));
 }
 
+std::unique_ptr<graph::SizeProgram> size_program(const graph::Graph& graph,
+                                                 const std::vector<Executor*>& executors) {
+  if (!graph.symbols) return std::make_unique<graph::SizeProgram>(graph);
+  // No valid graph, but only its lists are read.
+  graph::Graph all = graph;
+  for (const Executor* executor : executors) {
+    for (const Program& program : executor->programs()) {
+      const graph::Graph& part = program.part();
+      all.values.insert(all.values.end(), part.values.begin(), part.values.end());
+      all.nodes.insert(all.nodes.end(), part.nodes.begin(), part.nodes.end());
+    }
+  }
+  return std::make_unique<graph::SizeProgram>(all);
+}
+
 }  // namespace tandem::execute

@@ -49,4 +49,9 @@ class Executor {
   std::vector<std::unique_ptr<Request>> idle_;
 };
 
+/// Evaluates the sizes that these executors of the graph need. Those include the sizes and guards
+/// of the layers that their devices took in parts.
+std::unique_ptr<graph::SizeProgram> size_program(const graph::Graph& graph,
+                                                 const std::vector<Executor*>& executors);
+
 }  // namespace tandem::execute

@@ -31,6 +31,8 @@ class Program {
 
   /// The plugin's reason for compiling each shape anew, or empty if it need not.
   const std::string& why_one_shape() const { return why_one_shape_; }
+  /// What the device compiled, which may have layers in parts. Empty if its shapes are fixed.
+  const graph::Graph& part() const { return part_; }
 
  private:
   friend class Instance;

@@ -24,10 +24,10 @@ DeviceNames device_names(const Plan& plan) {
 }
 
 /// Infinite if it does not run at those sizes, on inputs of all zeros or all ones.
-double latency_at(execute::Executor& executor, const Rung& rung) {
+double latency_at(execute::Executor& executor, const graph::Sizes& sizes) {
   for (const int filler : {0, 1}) {
     try {
-      return time_latency(executor, filler, &rung.sizes);
+      return time_latency(executor, filler, &sizes);
     } catch (const Cancelled&) {
       throw;
     } catch (const backends::DeviceFailure& failure) {
@@ -41,11 +41,13 @@ double latency_at(execute::Executor& executor, const Rung& rung) {
 }
 
 /// The most input elements for which `small` is the faster, or 0.
-std::size_t time_crossover(execute::Executor& small, execute::Executor& large,
-                           const std::vector<Rung>& ladder) {
+std::size_t time_crossover(const graph::Graph& graph, execute::Executor& small,
+                           execute::Executor& large, const std::vector<Rung>& ladder) {
   log_info("planning: timing the placements for small and for large inputs");
+  const auto program = execute::size_program(graph, {&small, &large});
   const auto small_wins = [&](const Rung& rung, double gain) {
-    return latency_at(small, rung) * gain < latency_at(large, rung);
+    const std::optional<graph::Sizes> sizes = program->evaluate(rung.inputs);
+    return sizes && latency_at(small, *sizes) * gain < latency_at(large, *sizes);
   };
   if (!small_wins(ladder[0], kLeastGainForSmall)) return 0;
   std::size_t won = 0;
@@ -79,7 +81,7 @@ void plan_for_small_inputs(Decision& decision, const graph::Graph& graph,
   const std::string cached = backends::load_cached(folder, key).value_or("");
   std::size_t most = 0;
   if (std::from_chars(cached.data(), cached.data() + cached.size(), most).ec != std::errc()) {
-    most = time_crossover(*small.placements[0].compiled(graph, registry),
+    most = time_crossover(graph, *small.placements[0].compiled(graph, registry),
                           *decision.placements[0].compiled(graph, registry), ladder);
     backends::store_cached(folder, key, std::to_string(most));
     // Timing left them at other sizes, and with the memory for those.

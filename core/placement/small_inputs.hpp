@@ -13,6 +13,7 @@ namespace tandem::placement {
 /// One request's sizes.
 struct Rung {
   graph::Sizes sizes;
+  std::vector<graph::GivenInput> inputs;
   std::size_t elements = 0;  ///< Of all the caller's inputs.
 };
 

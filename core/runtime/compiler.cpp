@@ -154,8 +154,7 @@ Deployment Compiler::compile(const graph::Graph& graph, placement::Decision deci
   if (decision.small_inputs)
     deployment.for_small_inputs = decision.small_inputs->compiled(graph, runtime_->registry);
   deployment.compiles_for_each_shape = !one_shape_devices(deployment).empty();
-  // Last, so that it has every guard.
-  deployment.size_program = std::make_shared<const graph::SizeProgram>(graph);
+  deployment.size_program = execute::size_program(graph, executors_of(deployment));
   return deployment;
 }
 

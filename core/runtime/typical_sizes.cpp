@@ -98,7 +98,7 @@ std::vector<placement::Rung> ladder_of(const graph::Graph& graph, const graph::S
   std::vector<placement::Rung> ladder;
   for (bool has_shrunk = true; has_shrunk;) {
     if (auto sizes = program.evaluate(inputs)) {
-      ladder.push_back({*std::move(sizes)});
+      ladder.push_back({*std::move(sizes), inputs});
       for (const auto& input : inputs) ladder.back().elements += element_count(input.shape);
     }
     has_shrunk = false;

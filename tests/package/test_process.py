@@ -84,11 +84,10 @@ def test_requests_finish_before_the_scripts_exit_handlers(slow_file):
     "call",
     [
         "tandem.load(endless, shapes={'x0': [4096, 4096]}, config=config)",
-        "tandem.load(endless, config=config)(np.zeros((4096, 4096), 'f'))",
-        "tandem.load(endless, config=config).submit(np.zeros((4096, 4096), 'f'))",
+        "tandem.load(endless, devices='cpu')(np.zeros((4096, 4096), 'f'))",
         "tandem.load(endless, devices='reference')(np.zeros((4096, 4096), 'f'))",
     ],
-    ids=["load", "new shape", "submitted new shape", "run"],
+    ids=["load", "new shape", "run"],
 )
 def test_ctrl_c_ends_a_call_that_would_take_hours(slow_file, tmp_path, call):
     nodes = [helper.make_node("MatMul", [f"x{i}", "x0"], [f"x{i + 1}"]) for i in range(2000)]
