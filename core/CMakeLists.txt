@@ -7,7 +7,7 @@ find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 set(stages base config graph passes passes/quantise backends isolation partition execute placement
-  runtime)
+  runtime tools)
 list(TRANSFORM stages APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 
@@ -35,7 +35,8 @@ tandem_add_subdirectories()
 # The library that applications link: only the public API is exported.
 add_library(tandem SHARED)
 add_library(Tandem::tandem ALIAS tandem)
-target_link_libraries(tandem PRIVATE tandem_objects)
+# In this order, since the linker keeps the first copy of a template, and the cases' are unoptimised.
+target_link_libraries(tandem PRIVATE tandem_objects tandem_check_objects tandem_check_cases)
 target_include_directories(tandem PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_features(tandem PUBLIC cxx_std_20)
 # Public structs are passed by value, and may grow with each minor version.
@@ -45,6 +46,11 @@ target_link_options(tandem PRIVATE
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map")
 add_dependencies(tandem tandem_plugins)
 
-# The same code with its insides in reach, for Tandem's own programs and tests.
+# The same code with its insides in reach, for the tests and the isolated plugins' host.
 add_library(tandem_internal STATIC)
 target_link_libraries(tandem_internal PUBLIC tandem_objects)
+
+# The same code for the apps, which link it statically and see only the public headers.
+add_library(tandem_static INTERFACE)
+target_include_directories(tandem_static INTERFACE include)
+target_link_libraries(tandem_static INTERFACE $<LINK_ONLY:tandem_internal> fmt::fmt)

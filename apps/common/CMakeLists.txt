@@ -3,7 +3,6 @@ find_path(NLOHMANN_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(tandem_app_common STATIC ${sources})
-target_include_directories(tandem_app_common PUBLIC ${PROJECT_SOURCE_DIR}/apps)
 target_include_directories(tandem_app_common SYSTEM PRIVATE
   ${CLI11_INCLUDE_DIR} ${NLOHMANN_JSON_INCLUDE_DIR})
 target_link_libraries(tandem_app_common PUBLIC tandem_io)

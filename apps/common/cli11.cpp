@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "base/fail.hpp"
 #include "common/command_line.hpp"
 #include "common/interruption.hpp"
+#include "io/messages.hpp"
 
 namespace tandem::app {
 namespace {
@@ -33,6 +33,21 @@ std::vector<std::string> reversed_words(int argc, const char* const* argv) {
     words.push_back(std::move(word));
   }
   return words;
+}
+
+/// The library's messages name its arguments, and a user here knows them as flags.
+std::string in_terms_of_flags(std::string message) {
+  for (const auto& [argument, flag] :
+       {std::pair<std::string_view, const char*>{"`shapes`", "--shape"},
+        {"`dimensions`", "--dim"},
+        {"`inputs`", "--inputs"},
+        {"`outputs`", "--outputs"},
+        {"`tolerance`", "--tolerance"},
+        {"`values`", "a .npy file"}}) {
+    for (std::size_t at = 0; (at = message.find(argument, at)) != std::string::npos;)
+      message.replace(at, argument.size(), flag);
+  }
+  return message;
 }
 
 }  // namespace
@@ -115,7 +130,7 @@ int run_program(const std::string& name, const std::string& description, int arg
   } catch (const std::bad_alloc&) {
     return report("out of memory", 1);
   } catch (const std::exception& error) {
-    return report(error.what(), 1);
+    return report(in_terms_of_flags(error.what()), 1);
   }
 }
 

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "base/fail.hpp"
+#include "io/messages.hpp"
 #include "io/text_file.hpp"
 
 namespace tandem::app {

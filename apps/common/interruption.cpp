@@ -6,9 +6,8 @@
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <tandem/application.hpp>
 #include <thread>
-
-#include "base/file.hpp"
 
 namespace tandem::app {
 namespace {
@@ -30,7 +29,7 @@ void end_cleanly_when_interrupted(const std::string& program) {
   std::thread([program] {
     while (sem_wait(&interrupted) != 0) {
     }
-    abandon_drafts();
+    discard_unfinished_files();
     flockfile(stdout);  // For good, so that no half line follows.
     std::fflush(stdout);
     std::fprintf(stderr, "%s%s: interrupted\n", isatty(STDERR_FILENO) != 0 ? "\n" : "",

@@ -2,8 +2,6 @@
 
 #include <random>
 
-#include "base/elements.hpp"
-
 namespace tandem::app {
 
 std::vector<Tensor> random_inputs(const Network& network) {
@@ -13,7 +11,7 @@ std::vector<Tensor> random_inputs(const Network& network) {
   // All are allocated before any is filled, so that a lack of memory shows at once.
   for (const TensorInfo& input : network.inputs()) inputs.emplace_back(input.type, input.shape);
   for (Tensor& input : inputs) {
-    if (!is_float(input.type())) continue;
+    if (!holds_floats(input.type())) continue;
     const bool is_float32 = input.type() == DataType::kFloat32;
     Tensor values = is_float32 ? input : Tensor(DataType::kFloat32, input.shape());
     for (float& value : values.values<float>()) value = uniform(generator);

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <map>
 
-#include "base/fail.hpp"
 #include "common/terminal.hpp"
+#include "io/messages.hpp"
 
 namespace tandem::app {
 namespace {
@@ -77,11 +77,15 @@ Json::Object plan_json(const Plan& plan) {
                                         {"to", transfer.to},
                                         {"bytes", transfer.bytes},
                                         {"method", transfer.method}});
+  const auto& small = plan.small_inputs;
   return {{"layers", layers},
           {"partitions", partitions},
           {"transfers", transfers},
           {"replicas", plan.replicas},
-          {"candidates", candidates_json(plan)}};
+          {"candidates", candidates_json(plan)},
+          {"small_inputs", small ? Json(Json::Object{{"max_elements", small->max_elements},
+                                                     {"devices", small->devices}})
+                                 : Json()}};
 }
 
 Json::Object devices_json(const std::vector<PluginInfo>& plugins) {
@@ -100,6 +104,22 @@ Json::Object devices_json(const std::vector<PluginInfo>& plugins) {
                                         {"only_when_named", device.only_when_named}});
   }
   return {{"devices", devices}, {"plugins", loaded}, {"refused", refused}};
+}
+
+Json::Object verdict_json(const Verdict& verdict) {
+  Json::Array layers;
+  for (const Verdict::Layer& layer : verdict.layers)
+    layers.emplace_back(Json::Object{{"name", layer.name},
+                                     {"op", layer.op},
+                                     {"device", layer.device},
+                                     {"error", layer.error},
+                                     {"accumulated", layer.accumulated}});
+  const auto& first = verdict.first_difference;
+  return {{"passed", !first},
+          {"first_difference", first ? Json(first->name) : Json()},
+          {"tolerance", verdict.tolerance},
+          {"model_error", verdict.model_error},
+          {"layers", layers}};
 }
 
 double quantile(std::vector<double> values, double share) {

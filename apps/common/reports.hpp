@@ -4,6 +4,7 @@
 #include <chrono>
 #include <string>
 #include <tandem/runtime.hpp>
+#include <tandem/verify.hpp>
 
 #include "common/json.hpp"
 
@@ -16,6 +17,7 @@ Json placement_json(const Plan& plan);
 Json candidates_json(const Plan& plan);
 Json::Object plan_json(const Plan& plan);
 Json::Object devices_json(const std::vector<PluginInfo>& plugins);
+Json::Object verdict_json(const Verdict& verdict);
 
 class Stopwatch {
  public:

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <tandem/runtime.hpp>
 
-#include "base/cores.hpp"
-#include "base/fail.hpp"
+#include "io/messages.hpp"
 
 namespace tandem::app {
 namespace {
@@ -65,7 +64,7 @@ void RuntimeOptions::declare(Command& command) {
       [this](const std::string& text) {
         const std::size_t equals = text.find('=');
         if (equals == std::string::npos) fail("expected NAME=CORES, but found '{}'", text);
-        core_groups[text.substr(0, equals)] = parse_cores(text.substr(equals + 1));
+        core_groups[text.substr(0, equals)] = core_numbers(text.substr(equals + 1));
       },
       "Make these cores a device of their own (repeatable)");
   command.choice<std::optional<Goal>, Goal>(

@@ -6,13 +6,12 @@
 #include <tandem/npy.hpp>
 #include <tandem/runtime.hpp>
 
-#include "base/fail.hpp"
-#include "base/log.hpp"
-#include "common/quantiser.hpp"
 #include "common/random_inputs.hpp"
 #include "common/terminal.hpp"
 #include "graph_programs/options.hpp"
 #include "io/classes.hpp"
+#include "io/messages.hpp"
+#include "io/picture_stream.hpp"
 #include "io/validation.hpp"
 #include "networks/built_in.hpp"
 
@@ -55,12 +54,12 @@ std::size_t write_array(const fs::path& file, bool channels_last, Tensor& input)
 
 /// In 8 bits if --type says so, after `calibrate` has shown the quantiser some inputs.
 Model load_as_type(const GraphOptions& options, const Network& network, const Runtime& runtime,
-                   const std::function<void(Quantiser&)>& calibrate) {
+                   const std::function<void(Quantizer&)>& calibrate) {
   if (!options.type.starts_with("qasymm8")) return runtime.load(network);
-  Quantiser quantiser(runtime, network);
+  Quantizer quantiser(runtime, network);
   calibrate(quantiser);
   return runtime.load(
-      quantiser.finish(options.type == "qasymm8" ? DataType::kUint8 : DataType::kInt8));
+      quantiser.network(options.type == "qasymm8" ? DataType::kUint8 : DataType::kInt8));
 }
 
 void classify(const GraphOptions& options, const networks::BuiltIn& built_in,
@@ -82,7 +81,7 @@ void classify(const GraphOptions& options, const networks::BuiltIn& built_in,
     labels = io::load_labels(options.labels, io::class_count(network.outputs().front().shape));
 
   const Model model = load_as_type(options, network, runtime,
-                                   [&](Quantiser& quantiser) { quantiser.observe({input}); });
+                                   [&](Quantizer& quantiser) { quantiser.observe({input}); });
   const Tensor scores = model.run({input}).front();
   if (labels.empty()) return;
   const auto predictions = io::top_predictions(scores, kTopCount);
@@ -121,10 +120,11 @@ void print_accuracy(std::size_t top, std::size_t positive, std::size_t total) {
 void validate(const GraphOptions& options, const networks::BuiltIn& built_in,
               const Network& network, const Runtime& runtime) {
   const auto samples = chosen_samples(options);
-  const Model model = load_as_type(options, network, runtime, [&](Quantiser& quantiser) {
+  const Model model = load_as_type(options, network, runtime, [&](Quantizer& quantiser) {
     const std::vector<fs::path> pictures = io::pictures_of(samples);
-    quantiser.observe(std::span(pictures).first(std::min(pictures.size(), kCalibrationPictures)),
-                      built_in.preprocessing);
+    io::calibrate(quantiser, network,
+                  std::span(pictures).first(std::min(pictures.size(), kCalibrationPictures)),
+                  built_in.preprocessing);
   });
   const io::Accuracy accuracy = [&] {
     ProgressBar bar(samples.size());

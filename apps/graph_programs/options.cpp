@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/fail.hpp"
-#include "base/log.hpp"
+#include "io/messages.hpp"
 
 namespace tandem::app {
 namespace {

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.hpp"
-#include "base/log.hpp"
+#include "io/messages.hpp"
 #include "networks/definitions.hpp"
 
 namespace tandem::networks {
@@ -38,6 +37,7 @@ Shape input_shape(const BuiltIn& network, const InputShapes& shapes) {
       fail("the input is N, C, H, W, as in {}, so it cannot be {}", to_string(input),
            to_string(shape));
     input = shape;
+    if (input[0] == -1) input[0] = 1;
   }
   return input;
 }

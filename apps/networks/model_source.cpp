@@ -4,9 +4,7 @@
 
 #include <algorithm>
 
-#include "backends/library.hpp"
-#include "base/fail.hpp"
-#include "formats/input_names.hpp"
+#include "io/messages.hpp"
 #include "networks/built_in.hpp"
 
 namespace tandem::app {
@@ -15,6 +13,10 @@ namespace {
 namespace fs = std::filesystem;
 
 ModelSource open_built_in(const networks::BuiltIn& built_in, const ModelRequest& request) {
+  if (!request.options.dimensions.empty())
+    fail("{} has no named dimensions; give the shape of its input with `shapes`", built_in.name);
+  if (!request.options.inputs.empty() || !request.options.outputs.empty())
+    fail("`inputs` and `outputs` cut only model files; export {} first", built_in.name);
   std::optional<fs::path> weights = request.weights;
   if (!weights && built_in.name == kExampleNetwork) weights = example_folder();
   return {built_in.build(weights, request.shapes), built_in.preprocessing,
@@ -32,15 +34,20 @@ fs::path model_file(const ModelRequest& request) {
 
 }  // namespace
 
+ModelRequest with_dimensions_of(const Config& config, ModelRequest request) {
+  request.options.dimensions.insert(config.dimensions.begin(), config.dimensions.end());
+  return request;
+}
+
 ModelSource open_model(const ModelRequest& request) {
   if (const networks::BuiltIn* built_in = networks::find_built_in(request.model))
     return open_built_in(*built_in, request);
-  return {Network::load(model_file(request), request.shapes)};
+  return {Network::load(model_file(request), request.shapes, request.options)};
 }
 
 std::vector<std::string> model_input_names(const ModelRequest& request) {
   if (networks::find_built_in(request.model) != nullptr) return {networks::BuiltIn::kInput};
-  return input_names(model_file(request));
+  return Network::input_names(model_file(request), request.options);
 }
 
 void require_onnx_name(const fs::path& file) {
@@ -55,7 +62,7 @@ std::string built_in_names() {
 }
 
 fs::path example_folder() {
-  const fs::path prefix = backends::installed_plugin_folder().parent_path().parent_path();
+  const fs::path prefix = plugin_folder().parent_path().parent_path();
   fs::path folder = prefix / "share/tandem" / kExampleNetwork;
   if (!fs::is_directory(folder))
     fail("{} is missing; it is installed with this program, and holds the trained {}",

@@ -15,6 +15,7 @@ struct ModelRequest {
   std::string model;
   std::optional<std::filesystem::path> weights;
   InputShapes shapes;
+  LoadOptions options;
 };
 
 struct ModelSource {
@@ -23,6 +24,10 @@ struct ModelSource {
   std::optional<io::Preprocessing> preprocessing;
   std::optional<std::filesystem::path> labels;
 };
+
+/// With the config's dimensions under its own, so that they already hold for the network. A name
+/// that the model lacks is then an error, as it is for a pin.
+ModelRequest with_dimensions_of(const Config& config, ModelRequest request);
 
 ModelSource open_model(const ModelRequest& request);
 

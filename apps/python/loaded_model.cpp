@@ -1,30 +1,22 @@
 #include "loaded_model.hpp"
 
 #include <algorithm>
+#include <cmath>
 
-#include "base/fail.hpp"
 #include "common/json.hpp"
-#include "graph/source.hpp"
 #include "io/classes.hpp"
-#include "runtime/internals.hpp"
+#include "io/messages.hpp"
 
 namespace tandem::app {
 namespace {
 
-Json dimension_json(const TensorInfo& port, std::size_t axis, const graph::DimensionNames& names) {
-  if (port.shape[axis] != graph::kOpen) return port.shape[axis];
-  const auto declared = names.find(port.name);
-  if (declared == names.end() || declared->second.size() != port.shape.size()) return {};
-  const std::string& name = declared->second[axis];
-  return name.empty() ? Json() : Json(name);
-}
-
-Json ports_json(const std::vector<TensorInfo>& ports, const graph::DimensionNames& names = {}) {
+Json ports_json(const std::vector<TensorInfo>& ports, const Network& network,
+                std::vector<Axis> (Network::*axes_of)(std::size_t) const) {
   Json::Array entries;
   for (const TensorInfo& port : ports) {
     Json::Array shape;
-    for (std::size_t axis = 0; axis < port.shape.size(); ++axis)
-      shape.push_back(dimension_json(port, axis, names));
+    for (const auto& [size, name] : (network.*axes_of)(entries.size()))
+      shape.push_back(size >= 0 ? Json(size) : name.empty() ? Json() : Json(name));
     entries.emplace_back(Json::Object{{"name", port.name},
                                       {"type", std::string(to_string(port.type))},
                                       {"shape", shape},
@@ -34,28 +26,34 @@ Json ports_json(const std::vector<TensorInfo>& ports, const graph::DimensionName
   return entries;
 }
 
-Json::Object describe_ports(const Network& network) {
-  const auto& source = Internals::source(network);
-  if (!source)
-    return {{"inputs", ports_json(network.inputs())}, {"outputs", ports_json(network.outputs())}};
-
-  // A file need not declare its outputs' types and ranks, which a built graph knows.
-  std::vector<TensorInfo> outputs = network.outputs();
-  for (std::size_t index = 0; index < outputs.size(); ++index) {
-    Shape& shape = outputs[index].shape;
-    const Shape& in_file = source->outputs[index].shape;
-    shape = graph::fits(shape, in_file) ? in_file : Shape(shape.size(), graph::kOpen);
-  }
-  return {{"inputs", ports_json(source->inputs, source->input_dimensions)},
-          {"outputs", ports_json(outputs, source->output_dimensions)}};
+double byte_total(const std::vector<Tensor>& tensors) {
+  double bytes = 1;
+  for (const Tensor& tensor : tensors) bytes += static_cast<double>(tensor.bytes().size());
+  return bytes;
 }
 
 }  // namespace
 
-LoadedModel::LoadedModel(const ModelRequest& request, const Config& config)
-    : source_(open_model(request)),
-      model_(Runtime(config).load(source_.network)),
-      ports_(json_text(describe_ports(source_.network))) {}
+bool Pace::is_quick(const std::vector<Tensor>& inputs) const {
+  return byte_total(inputs) <= quick_bytes_;
+}
+
+void Pace::record(const std::vector<Tensor>& inputs, double milliseconds) {
+  // Short enough that a person who interrupts such a run does not notice waiting for it.
+  constexpr double kQuickMs = 100;
+  // The time is taken to grow with the square of the size, as attention's does.
+  quick_bytes_ = byte_total(inputs) * std::sqrt(kQuickMs / std::max(milliseconds, 1.0));
+}
+
+LoadedModel::LoadedModel(const ModelRequest& request, const Config& config,
+                         const std::stop_token& stop)
+    : config_(config),
+      source_(open_model(with_dimensions_of(config, request))),
+      runtime_(config),
+      model_(runtime_.load(source_.network, stop)),
+      ports_(json_text(
+          {{"inputs", ports_json(model_.inputs(), network(), &Network::input_axes)},
+           {"outputs", ports_json(model_.outputs(), network(), &Network::output_axes)}})) {}
 
 std::vector<std::string> LoadedModel::labels() const {
   if (!source_.labels) return {};
@@ -71,8 +69,11 @@ Tensor LoadedModel::read_picture(const std::filesystem::path& file,
   if (model_.inputs().empty()) fail("the model has no input for a picture");
   TensorInfo input = model_.inputs()[0];
   if (input.shape.size() == 4) input.shape[0] = 1;
-  if (std::ranges::count(input.shape, graph::kOpen) != 0) {
-    fail("input '{}' leaves the picture's size open; give it in `shapes` when loading", input.name);
+  if (std::ranges::count(input.shape, -1) != 0) {
+    fail(
+        "input '{}' leaves the picture's size open; give it in `shapes` or `dimensions` when "
+        "loading",
+        input.name);
   }
   const io::Picture picture = io::load_picture(file);
   return in_context(file.string(), [&] { return io::picture_tensor(picture, steps, input); });

@@ -3,12 +3,14 @@
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 
+#include <tandem/profile.hpp>
+#include <tandem/quantize.hpp>
+
 #include "common/reports.hpp"
 #include "io/picture_stream.hpp"
 #include "loaded_model.hpp"
 #include "native_calls.hpp"
 #include "networks/built_in.hpp"
-#include "runtime/internals.hpp"
 
 namespace tandem::app {
 namespace {
@@ -56,31 +58,39 @@ class Inputs {
   std::vector<Tensor> tensors_;
 };
 
+std::vector<Tensor> timed_run(const Model& model, Pace& pace, const std::vector<Tensor>& inputs,
+                              const std::stop_token& stop) {
+  const Stopwatch stopwatch;
+  std::vector<Tensor> outputs = model.run(inputs, stop);
+  pace.record(inputs, stopwatch.milliseconds());
+  return for_python(std::move(outputs));
+}
+
 std::vector<Tensor> run(const LoadedModel& loaded, const std::vector<py::buffer>& arrays) {
   const Model& model = loaded.model();
   const Inputs inputs(model, arrays);
   // A quick run is over before Ctrl-C is missed, and would feel the change of threads.
-  if (Internals::is_quick(model, inputs.tensors())) {
-    return unlocked([&] { return for_python(model.run(inputs.tensors(), exit_token())); });
-  }
-  return interruptibly([model, tensors = inputs.tensors()](const std::stop_token& stop) {
-    return for_python(model.run(tensors, stop));
-  });
+  if (loaded.pace()->is_quick(inputs.tensors()))
+    return unlocked(
+        [&] { return timed_run(model, *loaded.pace(), inputs.tensors(), exit_token()); });
+  return interruptibly(
+      [model, pace = loaded.pace(), tensors = inputs.tensors()](const std::stop_token& stop) {
+        return timed_run(model, *pace, tensors, stop);
+      });
 }
 
 /// A submitted request.
 class Pending {
  public:
   Pending(const LoadedModel& loaded, const std::vector<py::buffer>& arrays)
-      : model_(loaded.model()), inputs_(model_, arrays) {
+      : model_(loaded.model()), pace_(loaded.pace()), inputs_(model_, arrays) {
     const auto submit = [model = model_, tensors = inputs_.tensors(),
                          request = stop_](const std::stop_token& stop) {
       const std::stop_callback pass_on(stop, [&] { std::stop_source(request).request_stop(); });
       return model.submit(tensors, request.get_token());
     };
-    outputs_ = Internals::is_quick(model_, inputs_.tensors())
-                   ? unlocked([&] { return submit(exit_token()); })
-                   : interruptibly(submit);
+    outputs_ = pace_->is_quick(inputs_.tensors()) ? unlocked([&] { return submit(exit_token()); })
+                                                  : interruptibly(submit);
   }
   Pending(const Pending&) = delete;
   Pending& operator=(const Pending&) = delete;
@@ -90,12 +100,17 @@ class Pending {
   std::vector<Tensor> wait() {
     return unlocked([&] {
       const std::stop_callback at_exit(exit_token(), [&] { cancel(); });
-      return for_python(outputs_.get());
+      std::vector<Tensor> outputs = outputs_.get();
+      // With its time in the queue, which is also what the next submit may have to wait.
+      pace_->record(inputs_.tensors(), since_submitted_.milliseconds());
+      return for_python(std::move(outputs));
     });
   }
 
  private:
   Model model_;
+  std::shared_ptr<Pace> pace_;
+  Stopwatch since_submitted_;
   Inputs inputs_;
   std::stop_source stop_;
   std::future<std::vector<Tensor>> outputs_;
@@ -179,13 +194,100 @@ void bind_tensor(py::module_& module) {
 
 std::unique_ptr<LoadedModel> load(const std::filesystem::path& model,
                                   const std::optional<std::filesystem::path>& weights,
-                                  const InputShapes& shapes, const Config& config) {
-  return interruptibly([=](const std::stop_token& /*stop*/) {
-    return std::make_unique<LoadedModel>(ModelRequest{model, weights, shapes}, config);
+                                  const InputShapes& shapes, const LoadOptions& options,
+                                  const Config& config) {
+  return interruptibly([=](const std::stop_token& stop) {
+    return std::make_unique<LoadedModel>(ModelRequest{model, weights, shapes, options}, config,
+                                         stop);
   });
 }
 
+std::string profile_json(const LoadedModel& loaded, const std::vector<py::buffer>& arrays) {
+  const Inputs inputs(loaded.model(), arrays);
+  return interruptibly([loaded, tensors = inputs.tensors()](const std::stop_token& /*stop*/) {
+    const std::vector<StepProfile> steps = profile(loaded.model(), tensors);
+    Json::Array entries;
+    for (const StepProfile& step : steps) {
+      entries.emplace_back(Json::Object{{"layers", step.layers},
+                                        {"device", step.device},
+                                        {"method", step.method},
+                                        {"ms", step.nanoseconds / 1e6},
+                                        {"work", step.work}});
+    }
+    return json_text({{"steps", entries}});
+  });
+}
+
+std::string verify_json(const LoadedModel& loaded, const std::vector<py::buffer>& arrays,
+                        std::optional<double> tolerance) {
+  const Inputs inputs(loaded.model(), arrays);
+  return interruptibly([=, tensors = inputs.tensors()](const std::stop_token& /*stop*/) {
+    return json_text(verdict_json(verify(loaded.network(), loaded.config(), tensors, tolerance)));
+  });
+}
+
+py::dict errors_against(const LoadedModel& quantized, const LoadedModel& original,
+                        const std::vector<py::buffer>& arrays) {
+  const Inputs inputs(original.model(), arrays);
+  const auto compare = [=, tensors = inputs.tensors()](const std::stop_token& /*stop*/) {
+    return quantization_errors(quantized.network(), original.network(), quantized.config(),
+                               tensors);
+  };
+  py::dict errors;
+  for (const auto& [name, error] : interruptibly(compare)) errors[python_text(name)] = error;
+  return errors;
+}
+
+/// A Quantizer for the shapes of the first sample.
+class Calibration {
+ public:
+  explicit Calibration(LoadedModel loaded) : loaded_(std::move(loaded)) {}
+
+  void observe(const std::vector<py::buffer>& arrays) {
+    const Inputs inputs(loaded_.model(), arrays);
+    quantizer_ = interruptibly([loaded = loaded_, quantizer = quantizer_,
+                                tensors = inputs.tensors()](const std::stop_token& /*stop*/) {
+      std::shared_ptr<Quantizer> observer = quantizer ? quantizer : start(loaded, tensors);
+      observer->observe(tensors);
+      return observer;
+    });
+  }
+
+  void save(const std::filesystem::path& file, bool is_signed) const {
+    if (!quantizer_) throw Error("quantising needs at least one sample of the inputs");
+    call_interruptibly([=, quantizer = quantizer_](const std::stop_token& /*stop*/) {
+      quantizer->network(is_signed ? DataType::kInt8 : DataType::kUint8).save(file);
+    });
+  }
+
+ private:
+  static std::shared_ptr<Quantizer> start(const LoadedModel& loaded,
+                                          const std::vector<Tensor>& inputs) {
+    std::map<std::string, Tensor> values;
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      values.emplace(loaded.model().inputs()[i].name, inputs[i]);
+    return std::make_shared<Quantizer>(loaded.runtime(), loaded.network().fixed_for(values));
+  }
+
+  LoadedModel loaded_;
+  std::shared_ptr<Quantizer> quantizer_;
+};
+
+void bind_tools(py::module_& module) {
+  module.def("profile", &profile_json);
+  module.def("verify", &verify_json);
+  module.def("quantization_errors", &errors_against);
+  module.def("require_onnx_name", &require_onnx_name);
+  py::class_<Calibration>(module, "Calibration")
+      .def(py::init<LoadedModel>())
+      .def("observe", &Calibration::observe)
+      .def("save", &Calibration::save);
+}
+
 void bind_model(py::module_& module) {
+  py::class_<DimensionRange>(module, "DimensionRange").def(py::init<std::int64_t, std::int64_t>());
+  py::class_<LoadOptions>(module, "LoadOptions")
+      .def(py::init<Dimensions, std::vector<std::string>, std::vector<std::string>>());
   py::class_<LoadedModel>(module, "LoadedModel")
       .def(py::init(&load))
       .def("run", &run)
@@ -226,4 +328,5 @@ PYBIND11_MODULE(_native, module) {
   tandem::app::bind_pictures(module);
   tandem::app::bind_tensor(module);
   tandem::app::bind_model(module);
+  tandem::app::bind_tools(module);
 }

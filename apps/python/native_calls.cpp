@@ -10,9 +10,6 @@
 #include <future>
 #include <thread>
 
-#include "base/cancellation.hpp"
-#include "base/process.hpp"
-
 namespace tandem::app {
 namespace {
 
@@ -27,7 +24,7 @@ struct View {
 };
 
 struct Interpreter {
-  const ProcessCheck process;
+  const pid_t process = getpid();
   unsigned long main_thread = 0;
   std::stop_source ending;
   const std::stop_token ended = ending.get_token();
@@ -45,7 +42,7 @@ Interpreter& interpreter() {
 /// crash a thread that is still at work. So if one does not stop, they are left out.
 void stop_native_work() {
   Interpreter& python = interpreter();
-  if (python.process.in_forked_child()) return;
+  if (python.process != getpid()) return;  // A forked child has none of the threads.
   python.ending.request_stop();
   const auto deadline = std::chrono::steady_clock::now() + kPatienceAtExit;
   while (python.busy_threads != 0 && std::chrono::steady_clock::now() < deadline) {
@@ -97,10 +94,7 @@ void call_unlocked(const std::function<void()>& body) {
 void call_interruptibly(std::function<void(const std::stop_token&)> body) {
   // It owns the body, so that what the body holds is freed within the call, without the GIL.
   // NOLINTNEXTLINE(performance-unnecessary-value-param)
-  const auto call = [](auto own_body, const std::stop_token& stop) {
-    const CancellationScope scope(stop);
-    own_body(stop);
-  };
+  const auto call = [](auto own_body, const std::stop_token& stop) { own_body(stop); };
   // Only the main thread handles signals.
   if (PyThread_get_thread_ident() != interpreter().main_thread) {
     return call_unlocked([&] { call(std::move(body), exit_token()); });

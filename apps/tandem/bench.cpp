@@ -4,16 +4,16 @@
 #include <deque>
 #include <fstream>
 #include <future>
+#include <tandem/profile.hpp>
 #include <tandem/runtime.hpp>
 
-#include "base/fail.hpp"
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "drawings.hpp"
 #include "fixed_model.hpp"
+#include "io/messages.hpp"
 #include "options.hpp"
-#include "runtime/internals.hpp"
 #include "tensor_files.hpp"
 
 namespace tandem::app {
@@ -82,7 +82,7 @@ double time_stream(const Model& model, const std::vector<Tensor>& inputs,
       unread.front().get();
   };
   // Once the model is full, each submit returns as one request ends.
-  for (std::size_t i = 0; i < 2 * Internals::max_in_flight(model); ++i) submit();
+  for (std::size_t i = 0; i < 2 * model.max_in_flight(); ++i) submit();
   const Stopwatch running;
   const std::size_t finished = time_runs(submit, runs, seconds).size();
   const double rate = 1000 * static_cast<double>(finished) / running.milliseconds();
@@ -96,14 +96,14 @@ std::vector<std::vector<StepProfile>> trace_requests(const Model& model,
   constexpr std::size_t kRequestsEach = 3;
   const std::size_t replicas = model.plan().replicas.size() + 1;
   const std::size_t threads =
-      goal == Goal::kThroughput ? std::max(Internals::max_in_flight(model) / 2, replicas) : 1;
+      goal == Goal::kThroughput ? std::max(model.max_in_flight() / 2, replicas) : 1;
   std::vector<std::vector<StepProfile>> requests(threads * kRequestsEach);
   std::vector<std::future<void>> tracing(threads);
   for (std::size_t thread = 0; thread < threads; ++thread) {
     tracing[thread] =
         std::async(std::launch::async, [&, thread, outputs = model.create_outputs()]() mutable {
           for (std::size_t request = thread; request < requests.size(); request += threads)
-            requests[request] = Internals::profile(model, inputs, outputs, thread % replicas);
+            requests[request] = profile(model, inputs, outputs, thread % replicas);
         });
   }
   for (auto& thread : tracing) thread.get();
@@ -116,7 +116,7 @@ std::vector<StepProfile> profile_steps(const Model& model, std::span<const Tenso
   std::vector<StepProfile> steps;
   std::vector<std::vector<double>> times;
   for (std::size_t run = 0; run < runs; ++run) {
-    steps = Internals::profile(model, inputs, outputs);
+    steps = profile(model, inputs, outputs);
     times.resize(steps.size());
     for (std::size_t step = 0; step < steps.size(); ++step)
       times[step].push_back(steps[step].nanoseconds);
@@ -197,7 +197,7 @@ void bench(const BenchOptions& options) {
   const Stopwatch loading;
   const Config config = options.runtime.apply();
   const Runtime runtime(config);
-  const ModelSource source = open_fixed_model(options.model, options.inputs);
+  const ModelSource source = open_typical_model(options.model, config, options.inputs);
   const Model model = runtime.load(source.network);
   measured.load_ms = loading.milliseconds();
 
@@ -231,7 +231,7 @@ void bench(const BenchOptions& options) {
   if (options.trace_file)
     write_trace(*options.trace_file, trace_requests(model, inputs, config.goal));
 
-  const unsigned threads = Internals::thread_count(runtime);
+  const unsigned threads = runtime.thread_count();
   if (options.json)
     print_json(measurement_json(measured, model.plan(), threads));
   else

@@ -1,11 +1,10 @@
-#include "check_plugin/check_plugin.hpp"
-
 #include <memory>
+#include <tandem/application.hpp>
 
-#include "backends/library.hpp"
-#include "base/fail.hpp"
 #include "commands.hpp"
 #include "common/terminal.hpp"
+#include "io/messages.hpp"
+#include "plugin_report.hpp"
 
 namespace tandem::app {
 namespace {
@@ -25,8 +24,8 @@ void add_plugin_option(check::Settings& settings, const std::string& text) {
 void check_plugin(Options& options) {
   check::Settings& settings = options.settings;
   const bool is_name = options.plugin.find_first_of("/.") == std::string::npos;
-  settings.plugin_file = is_name ? backends::installed_plugin_folder() / (options.plugin + ".so")
-                                 : std::filesystem::path(options.plugin);
+  settings.plugin_file =
+      is_name ? plugin_folder() / (options.plugin + ".so") : std::filesystem::path(options.plugin);
 
   std::optional<ProgressBar> bar;
   const check::Report report =

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <set>
 
-#include "base/fail.hpp"
-#include "base/file.hpp"
 #include "common/json.hpp"
+#include "io/messages.hpp"
 
 namespace tandem::app {
 namespace {
@@ -25,31 +23,25 @@ std::string escaped(std::string_view text) {
 
 }  // namespace
 
-void write_dot(const std::filesystem::path& file, const Plan& plan, const graph::Graph& graph) {
+void write_dot(const std::filesystem::path& file, const Plan& plan) {
   // Pale tints of Okabe and Ito's colours, which colour-blind readers can tell apart.
   constexpr std::array kColours{"#a9d8f3", "#f5d08a", "#99d8c7", "#e8c2d9", "#f8f2a6", "#cccccc"};
   std::map<std::string, const char*> colours;
   std::string dot =
       "digraph plan {\n"
       "  node [shape=box, style=\"rounded,filled\", fontname=Helvetica, fontsize=11];\n";
-  const graph::Uses uses(graph);
   for (std::size_t id = 0; id < plan.layers.size(); ++id) {
     const Plan::Layer& layer = plan.layers[id];
     const char* colour =
         colours.try_emplace(layer.device, kColours[colours.size() % kColours.size()]).first->second;
     dot += fmt::format("  n{} [label=\"{}\\n{} on {}\", fillcolor=\"{}\"];\n", id,
                        escaped(layer.name), escaped(layer.op), escaped(layer.device), colour);
-    std::set<graph::NodeId> sources;
-    for (const graph::ValueId input : graph.nodes[id].inputs) {
-      if (input != graph::kNoValue) sources.insert(uses.producer[input]);
-    }
-    sources.erase(graph::kNoNode);
-    for (const graph::NodeId source : sources) {
+    for (const std::size_t source : layer.after) {
       const bool changes_device = plan.layers[source].device != layer.device;
       dot += fmt::format("  n{} -> n{}{};\n", source, id, changes_device ? " [style=dashed]" : "");
     }
   }
-  replace_file(file, dot + "}\n");
+  write_file(file, dot + "}\n");
 }
 
 void write_trace(const std::filesystem::path& file,
@@ -92,7 +84,7 @@ void write_trace(const std::filesystem::path& file,
                                      {"dur", step.nanoseconds / 1e3},
                                      {"args", details}});
   }
-  replace_file(file, json_text({{"displayTimeUnit", "ms"}, {"traceEvents", events}}));
+  write_file(file, json_text({{"displayTimeUnit", "ms"}, {"traceEvents", events}}));
 }
 
 }  // namespace tandem::app

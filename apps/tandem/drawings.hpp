@@ -3,14 +3,13 @@
 
 #include <filesystem>
 #include <tandem/plan.hpp>
+#include <tandem/profile.hpp>
 #include <vector>
-
-#include "runtime/internals.hpp"
 
 namespace tandem::app {
 
 /// For Graphviz: the layers of the planned graph, coloured by device.
-void write_dot(const std::filesystem::path& file, const Plan& plan, const graph::Graph& graph);
+void write_dot(const std::filesystem::path& file, const Plan& plan);
 
 /// For Perfetto: a row for each device, from the steps of each request.
 void write_trace(const std::filesystem::path& file,

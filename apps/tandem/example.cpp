@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <tandem/runtime.hpp>
 
-#include "base/fail.hpp"
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "io/classes.hpp"
+#include "io/messages.hpp"
 #include "io/validation.hpp"
 #include "options.hpp"
 

@@ -1,7 +1,7 @@
-#include "base/fail.hpp"
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "fixed_model.hpp"
+#include "io/messages.hpp"
 #include "options.hpp"
 
 namespace tandem::app {
@@ -14,9 +14,7 @@ struct ExportOptions : CommonOptions {
 
 void export_model(const ExportOptions& options) {
   require_onnx_name(options.file);
-  // No device is used, but a script may pass the same options to every subcommand.
-  options.runtime.apply();
-  open_fixed_model(options.model).network.save(options.file);
+  open_fixed_model(options.model, options.runtime.apply()).network.save(options.file);
   if (options.json)
     print_json({{"file", options.file}});
   else

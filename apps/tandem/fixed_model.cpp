@@ -1,27 +1,25 @@
 #include "fixed_model.hpp"
 
 #include <algorithm>
+#include <tandem/npy.hpp>
 
-#include "base/fail.hpp"
-#include "formats/npy_constant.hpp"
-#include "runtime/internals.hpp"
+#include "io/messages.hpp"
 #include "tensor_files.hpp"
 
 namespace tandem::app {
 namespace {
 
-void close_batch(Shape& shape) {
-  if (!shape.empty() && shape[0] == graph::kOpen) shape[0] = 1;
-}
-
 void add_array_shapes(ModelRequest& request, const std::vector<std::string>& files) {
   if (std::ranges::none_of(files, is_array)) return;
+  const auto is_allowed = [](std::int64_t size, std::int64_t asked) {
+    return asked == size || asked == kOpenSize;
+  };
   const std::vector<std::string> names = model_input_names(request);
   for (std::size_t index = 0; index < std::min(files.size(), names.size()); ++index) {
     if (!is_array(files[index])) continue;
-    const Shape shape = io::npy_constant(files[index]).shape();
+    const Shape shape = load_npy(files[index]).shape();
     Shape& given = request.shapes.try_emplace(names[index], shape).first->second;
-    if (!graph::fits(shape, given)) {
+    if (!std::ranges::equal(shape, given, is_allowed)) {
       fail("{} has the shape {}, but --shape gives input '{}' the shape {}", files[index],
            to_string(shape), names[index], to_string(given));
     }
@@ -29,41 +27,69 @@ void add_array_shapes(ModelRequest& request, const std::vector<std::string>& fil
   }
 }
 
-Network build_for_files(const graph::Source& source, const InputShapes& shapes,
-                        const std::vector<std::string>& files) {
-  std::vector<graph::GivenInput> given;
-  for (std::size_t index = 0; index < source.inputs.size(); ++index) {
-    TensorInfo input = source.inputs[index];
-    if (shapes.contains(input.name)) input.shape = shapes.at(input.name);
-    close_batch(input.shape);
-    given.push_back({input.shape});
-    if (source.decides_a_shape[index]) {
-      if (files.empty() || !is_array(files[index])) {
-        fail(
-            "the value of input '{}' decides a shape, so it needs a .npy file; run, plan, bench "
-            "and "
-            "verify take a file for each input",
-            input.name);
-      }
-      given.back().value = read_array(files[index], input);
-    } else if (std::ranges::count(input.shape, graph::kOpen) != 0) {
-      fail("the model has open dimensions; give them with --shape: {}={}", input.name,
-           to_string(input.shape));
-    }
+std::map<std::string, Tensor> read_arrays(const Network& network, const InputShapes& shapes,
+                                          const std::vector<std::string>& files) {
+  std::vector<TensorInfo> inputs = network.inputs();
+  std::map<std::string, Tensor> values;
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    if (!is_array(files[index])) continue;
+    TensorInfo& input = inputs[index];
+    input.shape = shapes.at(input.name);
+    values.emplace(input.name, read_array(files[index], input));
   }
-  return Internals::network(source.build(given));
+  return values;
+}
+
+/// A picture keeps its own height and width where the input leaves those open.
+void add_picture_shapes(ModelRequest& request, const Network& network,
+                        const std::vector<std::string>& files) {
+  const std::vector<TensorInfo> inputs = network.inputs();
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    Shape shape = inputs[index].shape;
+    if (is_array(files[index]) || shape.size() != 4 || request.shapes.contains(inputs[index].name))
+      continue;
+    const std::size_t height = shape[1] == 1 || shape[1] == 3 ? 2 : 1;
+    if (shape[height] != kOpenSize && shape[height + 1] != kOpenSize) continue;
+    const io::Picture picture = io::load_picture(files[index]);
+    if (shape[height] == kOpenSize) shape[height] = picture.height;
+    if (shape[height + 1] == kOpenSize) shape[height + 1] = picture.width;
+    log_info(fmt::format("{} keeps its size of {}x{} pixels; --dim or --shape gives another",
+                         files[index], shape[height + 1], shape[height]));
+    request.shapes[inputs[index].name] = shape;
+  }
 }
 
 }  // namespace
 
-ModelSource open_fixed_model(ModelRequest request, const std::vector<std::string>& files) {
+ModelSource open_fixed_model(const ModelRequest& given, const Config& config,
+                             const std::vector<std::string>& files) {
+  ModelRequest request = with_dimensions_of(config, given);
   add_array_shapes(request, files);
-  for (auto& [name, shape] : request.shapes) close_batch(shape);
   ModelSource model = open_model(request);
   if (!files.empty()) require_file_for_each(model.network.inputs(), files);
-  if (Internals::is_open(model.network))
-    model.network = build_for_files(*Internals::source(model.network), request.shapes, files);
+  if (!model.network.is_open()) return model;
+
+  const std::size_t known = request.shapes.size();
+  add_picture_shapes(request, model.network, files);
+  if (request.shapes.size() != known) model = open_model(request);
+  model.network = model.network.fixed_for(read_arrays(model.network, request.shapes, files));
   return model;
+}
+
+ModelSource open_typical_model(const ModelRequest& given, const Config& config,
+                               const std::vector<std::string>& files) {
+  if (!files.empty()) return open_fixed_model(given, config, files);
+  ModelRequest request = with_dimensions_of(config, given);
+  ModelSource model = open_model(request);
+  if (!model.network.is_open()) return model;
+
+  request.shapes = model.network.typical_shapes();
+  const auto& [name, shape] = *request.shapes.begin();
+  log_info(
+      fmt::format("the model has open dimensions, and is run with '{}' at {}; --dim or --shape "
+                  "gives other sizes",
+                  name, to_string(shape)));
+  return open_model(request);
 }
 
 }  // namespace tandem::app

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/fail.hpp"
-#include "base/log.hpp"
-#include "graph/source.hpp"
+#include "io/messages.hpp"
 
 namespace tandem::app {
 namespace {
@@ -19,10 +17,30 @@ void add_shape(const std::string& text, InputShapes& shapes) {
   for (const std::string& size :
        split(dimensions, dimensions.find(',') == std::string::npos ? 'x' : ',')) {
     parse_value(size, shape);
-    if (shape.back() < 1 && shape.back() != graph::kOpen)
+    if (shape.back() < 1 && shape.back() != kOpenSize)
       fail("every size must be 1 or more, or -1 to leave it open, but found '{}'", text);
   }
   shapes[text.substr(0, equals)] = shape;
+}
+
+void add_dimension(const std::string& text, Dimensions& dimensions) {
+  const std::size_t equals = text.rfind('=');
+  if (equals == std::string::npos || equals == 0)
+    fail("expected NAME=N or NAME=MIN..MAX, as in 'sequence=1..512', but found '{}'", text);
+  const std::string sizes = text.substr(equals + 1);
+  const std::size_t dots = sizes.find("..");
+  DimensionRange& range = dimensions[text.substr(0, equals)];
+  parse_value(sizes.substr(0, dots), range.min);
+  parse_value(dots == std::string::npos ? sizes : sizes.substr(dots + 2), range.max);
+  if (range.min < 0 || range.max < range.min)
+    fail("expected sizes from 0 up, with the smaller first, but found '{}'", text);
+}
+
+void add_names(const std::string& text, std::vector<std::string>& names) {
+  for (std::string& name : split(text, ',')) {
+    if (name.empty()) fail("expected names with commas between, but found '{}'", text);
+    names.push_back(std::move(name));
+  }
 }
 
 /// "0.5" or "1/255".
@@ -64,6 +82,19 @@ void declare_model(Command& command, ModelRequest& request) {
       "--shape", "NAME=1x3x224x224",
       [&request](const std::string& text) { add_shape(text, request.shapes); },
       "Fix the open dimensions of an input (repeatable)");
+  LoadOptions& options = request.options;
+  command.handled_option(
+      "--dim", "NAME=N|NAME=MIN..MAX",
+      [&options](const std::string& text) { add_dimension(text, options.dimensions); },
+      "Fix a named dimension in every input, or state its range (repeatable)");
+  command.handled_option(
+      "--inputs", "NAME,...",
+      [&options](const std::string& text) { add_names(text, options.inputs); },
+      "Start the model at these tensors");
+  command.handled_option(
+      "--outputs", "NAME,...",
+      [&options](const std::string& text) { add_names(text, options.outputs); },
+      "End the model at these tensors");
 }
 
 void CommonOptions::declare(Command& command) {

@@ -11,7 +11,10 @@
 
 namespace tandem::app {
 
-/// MODEL, --weights and --shape.
+/// How the library, and --shape, write a dimension that has no size yet.
+constexpr std::int64_t kOpenSize = -1;
+
+/// MODEL, and the options that say how to read it.
 void declare_model(Command& command, ModelRequest& request);
 
 /// --json, and all that chooses how a model runs.

@@ -1,11 +1,11 @@
 #include <tandem/runtime.hpp>
 
-#include "base/fail.hpp"
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "drawings.hpp"
 #include "fixed_model.hpp"
+#include "io/messages.hpp"
 #include "options.hpp"
 
 namespace tandem::app {
@@ -80,18 +80,30 @@ void print_transfers(const Plan& plan) {
   print_table("<<<><", rows);
 }
 
+void print_small_inputs(const Plan& plan) {
+  if (!plan.small_inputs) return;
+  Plan small;
+  for (const std::string& device : plan.small_inputs->devices)
+    small.layers.push_back({.device = device});
+  fmt::print("\nFor inputs of up to {}: {}\n", counted(plan.small_inputs->max_elements, "element"),
+             placement_summary(small));
+}
+
 void show_plan(const PlanOptions& options) {
   const Config config = options.runtime.apply();
   const Runtime runtime(config);
-  const Network network = open_fixed_model(options.model, options.inputs).network;
+  const Network network = options.inputs.empty()
+                              ? open_model(with_dimensions_of(config, options.model)).network
+                              : open_fixed_model(options.model, config, options.inputs).network;
   const Plan plan = runtime.plan(network);
   if (options.saved_file) plan.save(*options.saved_file);
-  if (options.dot_file) write_dot(*options.dot_file, plan, Internals::optimise(runtime, network));
+  if (options.dot_file) write_dot(*options.dot_file, plan);
   if (options.json) return print_json(plan_json(plan));
   print_layers(plan);
   print_partitions(plan);
   print_transfers(plan);
   print_candidates(plan, config.goal);
+  print_small_inputs(plan);
   fmt::print("\n{}; {}; {}\n", placement_summary(plan),
              counted(plan.partitions.size(), "partition"),
              counted(plan.transfers.size(), "transfer"));

@@ -1,9 +1,11 @@
-#include "base/fail.hpp"
+#include <tandem/quantize.hpp>
+
 #include "commands.hpp"
-#include "common/quantiser.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "fixed_model.hpp"
+#include "io/messages.hpp"
+#include "io/picture_stream.hpp"
 #include "io/sample_list.hpp"
 #include "options.hpp"
 
@@ -27,10 +29,12 @@ std::vector<std::filesystem::path> calibration_pictures(const std::filesystem::p
 void quantize(const QuantizeOptions& options) {
   require_onnx_name(options.file);
   const auto pictures = calibration_pictures(options.source);
-  const ModelSource source = open_fixed_model(options.model);
-  Quantiser quantiser(Runtime(options.runtime.apply_for_many()), source.network);
-  const std::size_t seen = quantiser.observe(pictures, options.pictures.over(source));
-  quantiser.finish(options.is_signed ? DataType::kInt8 : DataType::kUint8).save(options.file);
+  const Config config = options.runtime.apply();
+  const ModelSource source = open_fixed_model(options.model, config);
+  Quantizer quantizer(Runtime(config), source.network);
+  const std::size_t seen =
+      io::calibrate(quantizer, source.network, pictures, options.pictures.over(source));
+  quantizer.network(options.is_signed ? DataType::kInt8 : DataType::kUint8).save(options.file);
   if (options.json)
     print_json({{"file", options.file}, {"pictures", seen}});
   else

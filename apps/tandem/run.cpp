@@ -1,13 +1,12 @@
 #include <algorithm>
 #include <tandem/runtime.hpp>
 
-#include "base/fail.hpp"
-#include "base/log.hpp"
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "fixed_model.hpp"
 #include "io/classes.hpp"
+#include "io/messages.hpp"
 #include "io/picture_stream.hpp"
 #include "options.hpp"
 #include "tensor_files.hpp"
@@ -125,8 +124,9 @@ std::vector<Tensor> batch_member(const Model& model, std::vector<Tensor> outputs
 
 void run_folder(const RunOptions& options) {
   const std::vector<std::filesystem::path> files = io::pictures_in(options.inputs[0]);
-  const Runtime runtime(options.runtime.apply_for_many());
-  const ModelSource source = open_fixed_model(options.model);
+  const Config config = options.runtime.apply_for_many();
+  const Runtime runtime(config);
+  const ModelSource source = open_fixed_model(options.model, config);
   std::vector<Result> results =
       expected_results(source.network, options.labels ? options.labels : source.labels);
   const Model model = runtime.load(source.network);
@@ -172,8 +172,9 @@ void run(const RunOptions& options) {
   if (options.inputs.size() == 1 && std::filesystem::is_directory(options.inputs[0], absent)) {
     return run_folder(options);
   }
-  const Runtime runtime(options.runtime.apply());
-  const ModelSource source = open_fixed_model(options.model, options.inputs);
+  const Config config = options.runtime.apply();
+  const Runtime runtime(config);
+  const ModelSource source = open_fixed_model(options.model, config, options.inputs);
   const std::vector<Tensor> inputs = read_inputs(source, options.inputs, options.pictures);
   std::vector<Result> results =
       expected_results(source.network, options.labels ? options.labels : source.labels);

@@ -4,11 +4,9 @@
 
 #include <tandem/npy.hpp>
 
-#include "base/elements.hpp"
-#include "base/fail.hpp"
-#include "base/log.hpp"
 #include "common/random_inputs.hpp"
 #include "common/terminal.hpp"
+#include "io/messages.hpp"
 #include "io/picture.hpp"
 
 namespace tandem::app {
@@ -32,7 +30,7 @@ Tensor read_array(const std::string& file, const TensorInfo& input) {
   Tensor array = load_npy(file);
   const bool same_type = array.type() == input.type;
   if (array.shape() != input.shape ||
-      !(same_type || (is_float(array.type()) && is_float(input.type))))
+      !(same_type || (holds_floats(array.type()) && holds_floats(input.type))))
     fail("{} holds {} {}, which does not fit the input {}", file, to_string(array.type()),
          to_string(array.shape()), describe(input));
   return same_type ? array : array.converted(input.type);

@@ -1,10 +1,10 @@
 #include <tandem/runtime.hpp>
 
-#include "base/fail.hpp"
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "fixed_model.hpp"
+#include "io/messages.hpp"
 #include "io/validation.hpp"
 #include "options.hpp"
 
@@ -41,13 +41,14 @@ void report(const io::Accuracy& accuracy, bool json) {
 }
 
 void validate(const ValidateOptions& options) {
-  const Runtime runtime(options.runtime.apply_for_many());
+  const Config config = options.runtime.apply_for_many();
+  const Runtime runtime(config);
   std::vector<io::Sample> samples =
       io::load_samples(options.list, options.folder.value_or(fs::path(options.list).parent_path()));
   for (io::Sample& sample : samples)
     if (__builtin_add_overflow(sample.expected, options.class_offset, &sample.expected))
       fail("--class-offset {} is out of range", options.class_offset);
-  const ModelSource source = open_fixed_model(options.model);
+  const ModelSource source = open_fixed_model(options.model, config);
   const Model model = runtime.load(source.network);
 
   const auto measure = [&] {

@@ -1,11 +1,13 @@
-#include "base/fail.hpp"
+#include <tandem/quantize.hpp>
+#include <tandem/verify.hpp>
+
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
 #include "fixed_model.hpp"
+#include "io/messages.hpp"
 #include "options.hpp"
 #include "tensor_files.hpp"
-#include "verifier.hpp"
 
 namespace tandem::app {
 namespace {
@@ -18,31 +20,8 @@ struct VerifyOptions : CommonOptions {
   PictureOptions pictures;
 };
 
-double default_tolerance(Precision precision) {
-  switch (precision) {
-    case Precision::kFloat16: return 1e-2;
-    case Precision::kBfloat16: return 5e-2;
-    default: return 1e-4;
-  }
-}
-
-Json::Object verdict_json(const Verdict& verdict, double tolerance) {
-  Json::Array layers;
-  for (const Verdict::Layer& layer : verdict.layers)
-    layers.emplace_back(Json::Object{{"name", layer.name},
-                                     {"op", layer.op},
-                                     {"device", layer.device},
-                                     {"error", layer.error},
-                                     {"accumulated", layer.accumulated}});
-  const auto& first = verdict.first_difference;
-  return {{"passed", !first},
-          {"first_difference", first ? Json(first->name) : Json()},
-          {"tolerance", tolerance},
-          {"model_error", verdict.model_error},
-          {"layers", layers}};
-}
-
-void print_verdict(const Verdict& verdict, double tolerance) {
+void print_verdict(const Verdict& verdict) {
+  const double tolerance = verdict.tolerance;
   std::vector<Row> rows{{"Layer", "Operator", "Device", "Error", "So far"}};
   const auto add_row = [&](const Verdict::Layer& layer) {
     rows.push_back({layer.name, layer.op, layer.device, fmt::format("{:.1e}", layer.error),
@@ -57,15 +36,17 @@ void print_verdict(const Verdict& verdict, double tolerance) {
 }
 
 void report_losses(const VerifyOptions& options, const Config& config) {
+  // The quantised file may have no names left for its dimensions, so it only takes shapes.
+  const ModelSource quantised =
+      open_typical_model({options.model.model, {}, options.model.shapes}, {}, options.inputs);
   ModelRequest request = options.model;
   request.model = *options.original;
-  const ModelSource original = open_fixed_model(request, options.inputs);
-  const ModelSource quantised =
-      open_fixed_model({options.model.model, {}, options.model.shapes}, options.inputs);
+  if (options.inputs.empty()) request.shapes.merge(quantised.network.typical_shapes());
+  const ModelSource original = open_fixed_model(request, config, options.inputs);
   Json::Array list;
   std::vector<Row> rows{{"Tensor", "Error"}};
   for (const auto& [tensor, error] :
-       quantisation_losses(quantised.network, original.network, config,
+       quantization_errors(quantised.network, original.network, config,
                            read_or_invent_inputs(original, options.inputs, options.pictures))) {
     list.emplace_back(Json::Object{{"name", tensor}, {"error", error}});
     rows.push_back({tensor, fmt::format("{:.1e}", error)});
@@ -77,28 +58,26 @@ void verify(const VerifyOptions& options) {
   const Config config = options.runtime.apply();
   if (options.original && options.tolerance)
     fail("--against only reports, so it takes no --tolerance");
+  if (options.original &&
+      !(options.model.options.inputs.empty() && options.model.options.outputs.empty()))
+    fail("--against compares whole models, so it takes no --inputs or --outputs");
   if (options.original) return report_losses(options, config);
-  double loosest = default_tolerance(config.precision);
-  for (const LayerPrecision& some : config.layer_precisions)
-    loosest = std::max(loosest, default_tolerance(some.precision));
-  const double tolerance = options.tolerance.value_or(loosest);
-  if (tolerance < 0) fail("--tolerance must be 0 or more");
-  const ModelSource source = open_fixed_model(options.model, options.inputs);
-  const Verdict verdict =
-      verify_network(source.network, config,
-                     read_or_invent_inputs(source, options.inputs, options.pictures), tolerance);
+  const ModelSource source = open_typical_model(options.model, config, options.inputs);
+  const Verdict verdict = tandem::verify(
+      source.network, config, read_or_invent_inputs(source, options.inputs, options.pictures),
+      options.tolerance);
 
   if (options.json)
-    print_json(verdict_json(verdict, tolerance));
+    print_json(verdict_json(verdict));
   else
-    print_verdict(verdict, tolerance);
+    print_verdict(verdict);
   if (const auto& layer = verdict.first_difference)
     fail(
         "layer '{}' ({} on {}) is the first that differs from the reference{}: relative error "
         "{:.1e}, tolerance {:g}",
         layer->name, layer->op, layer->device,
         verdict.differs_by_itself ? "" : ", but only when run with the layers before it",
-        layer->error, tolerance);
+        layer->error, verdict.tolerance);
 }
 
 }  // namespace

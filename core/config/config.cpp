@@ -20,12 +20,15 @@ class ConfigReader : backends::TomlFile {
         folder_(fs::absolute(file).parent_path()) {}
 
   Config read() const {
-    allow_keys(root(), {"version", "plugin_folders", "plugin_files", "plugins", "core_groups",
-                        "devices", "pins", "goal", "planning_seconds", "plan_file", "max_in_flight",
-                        "threads", "precision", "layer_precisions", "fallback", "cache_folder"});
+    allow_keys(root(),
+               {"version", "plugin_folders", "plugin_files", "plugins", "core_groups", "devices",
+                "pins", "goal", "planning_seconds", "plan_file", "max_in_flight", "threads",
+                "precision", "layer_precisions", "fallback", "cache_folder", "dimensions"});
     Config config;
     read_devices(config);
     read_settings(config);
+    for (const auto& [name, item] : table_at(root(), "dimensions"))
+      config.dimensions[std::string(name)] = range(item);
     return config;
   }
 
@@ -94,6 +97,16 @@ class ConfigReader : backends::TomlFile {
     } catch (const Error& error) {
       reject(item, error.what());
     }
+  }
+
+  DimensionRange range(const toml::node& item) const {
+    const toml::array* ends = item.as_array();
+    if (item.is_integer()) return {count(item, "a size"), count(item, "a size")};
+    if (ends == nullptr || ends->size() != 2)
+      reject(item, "a dimension must be a size, or a range as in [1, 512]");
+    const DimensionRange sizes{count((*ends)[0], "a size"), count((*ends)[1], "a size")};
+    if (sizes.max < sizes.min) reject(item, "the smaller end of a range comes first");
+    return sizes;
   }
 
   Pin pin(const toml::node& item) const {

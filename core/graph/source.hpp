@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tandem/config.hpp>
 #include <vector>
 
 #include "graph/graph.hpp"
@@ -37,6 +38,10 @@ struct Source {
   DimensionNames output_dimensions;
   /// As the file names them. A built graph has these, and may add steps called NAME/Operator.
   std::vector<std::string> layer_names;
+  /// The user's limits on named dimensions. Those of one size are also written into the shapes.
+  Dimensions ranges;
+  /// The user's first shapes, by input. They may have kOpen, and runs may bring others.
+  std::map<std::string, Shape> given_shapes;
 };
 
 /// Whether `shape` is `declared` with its open dimensions fixed.

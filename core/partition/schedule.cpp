@@ -1,6 +1,7 @@
 #include "partition/schedule.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "backends/device.hpp"
 
@@ -88,6 +89,7 @@ Schedule schedule(const graph::Graph& graph, const std::vector<Choice>& choices)
 Plan describe(const graph::Graph& graph, const std::vector<Choice>& choices,
               const Schedule& schedule) {
   Plan plan;
+  const graph::Uses uses(graph);
   for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
     const graph::Node& node = graph.nodes[id];
     plan.layers.push_back({.name = node.name,
@@ -96,6 +98,12 @@ Plan describe(const graph::Graph& graph, const std::vector<Choice>& choices,
                            .reason = choices[id].reason,
                            .merged = node.merged_names,
                            .warnings = choices[id].warnings});
+    std::set<std::size_t> sources;
+    for (const graph::ValueId input : node.inputs) {
+      if (input != graph::kNoValue) sources.insert(uses.producer[input]);
+    }
+    sources.erase(graph::kNoNode);
+    plan.layers.back().after.assign(sources.begin(), sources.end());
   }
   for (const Partition& partition : schedule.partitions) {
     for (const graph::NodeId id : partition.nodes)

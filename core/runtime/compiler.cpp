@@ -133,11 +133,10 @@ placement::Decision Compiler::decide(const graph::Graph& graph, const Config& co
   const bool is_loading = occasion == Occasion::kLoading;
   placement::Decision decision =
       placement::decide(graph, config, {saved_plan_, earlier, is_loading}, runtime_->registry);
-  if (is_loading && source_ && graph.symbols && !config.plan_file &&
-      has_a_range(config.dimensions)) {
+  if (is_loading && source_ && graph.symbols && !config.plan_file && has_a_range(source_->ranges)) {
     const graph::SizeProgram program(graph);
     placement::plan_for_small_inputs(decision, graph,
-                                     ladder_of(graph, program, *source_, config.dimensions), config,
+                                     ladder_of(graph, program, *source_, source_->ranges), config,
                                      runtime_->registry);
   }
   return decision;
@@ -153,7 +152,6 @@ Deployment Compiler::compile(const graph::Graph& graph, placement::Decision deci
   }
   if (decision.small_inputs)
     deployment.for_small_inputs = decision.small_inputs->compiled(graph, runtime_->registry);
-  deployment.compiles_for_each_shape = !one_shape_devices(deployment).empty();
   deployment.size_program = execute::size_program(graph, executors_of(deployment));
   return deployment;
 }

@@ -21,7 +21,6 @@ struct Deployment {
   std::vector<std::shared_ptr<execute::Executor>> executors;
   std::shared_ptr<execute::Executor> for_small_inputs;  ///< Null unless the plan has that.
   std::vector<std::size_t> replica_of_worker;
-  bool compiles_for_each_shape = false;
 
   std::uint64_t bytes_copied() const;
 };

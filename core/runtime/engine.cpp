@@ -5,16 +5,12 @@
 #include <utility>
 
 #include "base/cancellation.hpp"
-#include "base/clock.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "graph/operators.hpp"
 
 namespace tandem {
 namespace {
-
-// Short enough that a person who interrupts such a run does not notice waiting for it.
-constexpr double kQuickRunNs = 100e6;
 
 void check_separate(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                     const std::vector<TensorInfo>& names) {
@@ -170,15 +166,6 @@ std::string Engine::why_not(std::span<const Tensor> inputs) const {
   return current()->size_program->why_not(inputs);
 }
 
-bool Engine::is_quick(const Sizing& sizing) const {
-  if (last_run_ns_ == 0) return false;
-  if (!sizing.has_run && sizing.deployment->compiles_for_each_shape) return false;
-  // The time of attention grows with the square of the length.
-  const double growth = std::max(1.0, static_cast<double>(sizing.input_elements) /
-                                          static_cast<double>(last_run_elements_ + 1));
-  return last_run_ns_ * growth * growth < kQuickRunNs;
-}
-
 std::vector<Tensor> Engine::create_inputs(const std::vector<TensorInfo>& infos) const {
   return create_tensors(inputs_, infos);
 }
@@ -260,9 +247,7 @@ void Engine::run_on(execute::Executor& executor, const Sizing& sizing,
                                      : converted.emplace_back(type, outputs[i].shape()));
   }
 
-  last_run_ns_ = time_ns([&] { executor.run(homes, &sizing.sizes, timeline, stop); });
-  last_run_elements_ = sizing.input_elements;
-  sizing.has_run = true;
+  executor.run(homes, &sizing.sizes, timeline, stop);
 
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const auto* home = static_cast<const std::byte*>(homes[home_of_output_[i]].address);

@@ -1,7 +1,6 @@
 // One graph of a model, compiled. An open graph runs at all the sizes that pass its guards.
 #pragma once
 
-#include <atomic>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -35,7 +34,6 @@ class Engine {
     std::size_t input_elements = 0;
     std::vector<TensorInfo> outputs;
     std::vector<Tensor> hidden_inputs;
-    mutable std::atomic<bool> has_run = false;
   };
   using SizingPtr = std::shared_ptr<const Sizing>;
 
@@ -48,8 +46,6 @@ class Engine {
   /// Null if the graph does not hold for these inputs, whose types must be the model's.
   SizingPtr size_for(std::span<const Tensor> inputs);
   std::string why_not(std::span<const Tensor> inputs) const;
-  /// Whether such a run should be over in a moment, judging by the last one.
-  bool is_quick(const Sizing& sizing) const;
 
   std::vector<Tensor> create_inputs(const std::vector<TensorInfo>& infos) const;
   std::vector<Tensor> create_outputs(const std::vector<TensorInfo>& infos) const;
@@ -87,8 +83,6 @@ class Engine {
   /// Homes are numbered through the caller's inputs, the hidden ones, the constant outputs, and
   /// then the other outputs.
   std::vector<std::size_t> home_of_output_;
-  std::atomic<double> last_run_ns_ = 0;
-  std::atomic<std::size_t> last_run_elements_ = 0;
   std::mutex falling_back_;
   mutable std::mutex replacing_;
   DeploymentPtr deployment_;

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "runtime/dimensions.hpp"
 #include "runtime/state.hpp"
 
 namespace tandem {
@@ -39,7 +40,7 @@ Model::State::State(std::shared_ptr<Internals::RuntimeState> its_runtime, const 
 
 void Model::State::check(std::span<const Tensor> given) const {
   runtime->process.require_same_process();
-  check_tensors(given, source ? source->inputs : inputs, "input");
+  source ? check_inputs(*source, given) : check_tensors(given, inputs, "input");
 }
 
 Engine& Model::State::first_engine() const {
@@ -138,12 +139,6 @@ std::vector<StepProfile> Internals::profile(const Model& model, std::span<const 
                       });
 }
 
-bool Internals::is_quick(const Model& model, std::span<const Tensor> inputs) {
-  model.state_->check(inputs);
-  const Variants::Match match = model.state_->variants.find(inputs);
-  return match.engine && match.engine->is_quick(*match.sizing);
-}
-
-std::size_t Internals::max_in_flight(const Model& model) { return model.state_->max_in_flight(); }
+std::size_t Model::max_in_flight() const { return state_->max_in_flight(); }
 
 }  // namespace tandem

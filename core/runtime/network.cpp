@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <set>
 #include <tandem/network.hpp>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
+#include "runtime/dimensions.hpp"
 #include "runtime/state.hpp"
 
 namespace tandem {
@@ -10,28 +11,23 @@ namespace {
 
 bool has_open_dimension(const Shape& shape) { return std::ranges::count(shape, graph::kOpen) != 0; }
 
-void check_names(const InputShapes& shapes, const std::vector<TensorInfo>& inputs) {
-  std::vector<std::string> names;
-  names.reserve(inputs.size());
-  for (const TensorInfo& input : inputs) names.push_back(input.name);
-  const std::set<std::string_view> known(names.begin(), names.end());
-  for (const auto& [name, shape] : shapes) {
-    if (known.contains(name)) continue;
-    fail("a shape is given for '{}', but the inputs are: {}", name, join(names));
-  }
+std::vector<Axis> axes_of(const TensorInfo& port, const graph::DimensionNames& names = {}) {
+  std::vector<Axis> axes;
+  for (const std::string& name : axis_names(names, port))
+    axes.push_back({port.shape[axes.size()], name});
+  return axes;
 }
 
-Shape first_shape(const TensorInfo& input, const InputShapes& shapes) {
-  Shape shape = input.shape;
-  if (const auto given = shapes.find(input.name); given != shapes.end()) {
-    if (!graph::fits(given->second, shape)) {
-      fail("input '{}' is {} in the model, so it cannot be {}", input.name, to_string(shape),
-           to_string(given->second));
-    }
-    return given->second;
-  }
-  if (!shape.empty() && shape[0] == graph::kOpen) shape[0] = 1;
-  return shape;
+const TensorInfo& port_at(const std::vector<TensorInfo>& ports, std::size_t index,
+                          std::string_view role) {
+  if (index >= ports.size())
+    fail("the model has {} {}(s), so none has the index {}", ports.size(), role, index);
+  return ports[index];
+}
+
+[[noreturn]] void reject_missing_value(const TensorInfo& input) {
+  fail("the value of input '{}' decides a shape, so only a run or `values` can fix the graph",
+       input.name);
 }
 
 }  // namespace
@@ -48,19 +44,75 @@ std::vector<TensorInfo> Network::outputs() const {
   return graph_ ? graph_->describe(graph_->outputs) : source_->outputs;
 }
 
+std::vector<Axis> Network::input_axes(std::size_t index) const {
+  if (!source_) return axes_of(port_at(inputs(), index, "input"));
+  return axes_of(port_at(source_->inputs, index, "input"), source_->input_dimensions);
+}
+
+std::vector<Axis> Network::output_axes(std::size_t index) const {
+  TensorInfo output = port_at(outputs(), index, "output");
+  if (!source_) return axes_of(output);
+  // A file need not declare an output's rank, which a built graph knows.
+  const Shape& declared = source_->outputs[index].shape;
+  output.shape =
+      graph::fits(output.shape, declared) ? declared : Shape(output.shape.size(), graph::kOpen);
+  return axes_of(output, source_->output_dimensions);
+}
+
+Network Network::fixed_for(const std::map<std::string, Tensor>& values) const {
+  InputShapes shapes;
+  for (const auto& [name, value] : values) shapes[name] = value.shape();
+  if (!source_) {
+    check_shapes({.inputs = inputs()}, shapes);
+    return *this;
+  }
+  check_shapes(*source_, shapes);
+  for (const auto& [name, shape] : source_->given_shapes) shapes.emplace(name, shape);
+  std::vector<Shape> fixed = first_shapes(*source_, shapes);
+  std::vector<graph::GivenInput> given;
+  for (std::size_t i = 0; i < fixed.size(); ++i) {
+    if (!fixed[i].empty() && fixed[i][0] == graph::kOpen) fixed[i][0] = 1;
+    given.push_back({fixed[i]});
+    if (!source_->decides_a_shape[i]) continue;
+    const TensorInfo& input = source_->inputs[i];
+    if (!values.contains(input.name)) reject_missing_value(input);
+    given.back().value = values.at(input.name).converted(input.type);
+  }
+  if (std::ranges::any_of(fixed, has_open_dimension)) reject_open_shapes(*source_, fixed);
+  return Internals::network(source_->build(given));
+}
+
+Network Internals::with_dimensions(const Network& network, const Dimensions& dimensions) {
+  if (!network.source_) return network;
+  Dimensions further;
+  for (const auto& [name, range] : dimensions) {
+    if (network.source_->ranges.contains(name)) continue;
+    if (has_dimension(*network.source_, name)) {
+      further.emplace(name, range);
+    } else {
+      log_warning(fmt::format("the config has a dimension '{}', which this model lacks", name));
+    }
+  }
+  if (further.empty()) return network;
+  graph::Source source = *network.source_;
+  limit_dimensions(source, further);
+  return Internals::network(std::move(source), network.source_->given_shapes);
+}
+
 Network Internals::network(graph::Graph graph) {
   return {std::make_shared<const graph::Graph>(std::move(graph)), nullptr};
 }
 
 Network Internals::network(graph::Source source, const InputShapes& shapes) {
-  check_names(shapes, source.inputs);
+  check_shapes(source, shapes);
+  source.given_shapes = shapes;
   bool waits_for_a_run = std::ranges::count(source.decides_a_shape, true) != 0;
-  bool varies = waits_for_a_run;
+  const bool varies =
+      waits_for_a_run || std::ranges::any_of(source.inputs, has_open_dimension, &TensorInfo::shape);
   std::vector<graph::GivenInput> given;
-  for (const TensorInfo& input : source.inputs) {
-    given.push_back({first_shape(input, shapes)});
-    varies |= has_open_dimension(input.shape);
-    waits_for_a_run |= has_open_dimension(given.back().shape);
+  for (const Shape& shape : first_shapes(source, shapes)) {
+    given.push_back({shape});
+    waits_for_a_run |= has_open_dimension(shape);
   }
   return {waits_for_a_run ? nullptr : std::make_shared<const graph::Graph>(source.build(given)),
           varies ? std::make_shared<const graph::Source>(std::move(source)) : nullptr};
@@ -72,16 +124,10 @@ const graph::Graph& Internals::graph(const Network& network) {
 }
 
 void reject_open_dimensions(const graph::Source& source) {
-  std::vector<std::string> needs;
   for (std::size_t i = 0; i < source.inputs.size(); ++i) {
-    const TensorInfo& input = source.inputs[i];
-    if (source.decides_a_shape[i]) {
-      fail("the value of input '{}' decides a shape, so only a run can fix the graph", input.name);
-    }
-    if (has_open_dimension(input.shape)) needs.push_back(input.name + "=" + to_string(input.shape));
+    if (source.decides_a_shape[i]) reject_missing_value(source.inputs[i]);
   }
-  fail("the model has open dimensions; give them with --shape, or `shapes` in code: {}",
-       join(needs));
+  reject_open_shapes(source, first_shapes(source, source.given_shapes));
 }
 
 }  // namespace tandem

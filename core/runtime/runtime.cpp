@@ -9,6 +9,7 @@
 #include "passes/passes.hpp"
 #include "passes/precision.hpp"
 #include "placement/whole_layers.hpp"
+#include "runtime/dimensions.hpp"
 #include "runtime/early_checks.hpp"
 #include "runtime/state.hpp"
 #include "runtime/typical_sizes.hpp"
@@ -26,22 +27,30 @@ bool waits_for_a_value(const graph::Source& source) {
   return std::ranges::count(source.decides_a_shape, true) != 0;
 }
 
+/// With the sizes that the user gave, and a batch of 1.
+std::vector<TensorInfo> expected_inputs(const graph::Source& source) {
+  std::vector<TensorInfo> inputs = source.inputs;
+  for (std::size_t i = 0; Shape & shape : first_shapes(source, source.given_shapes))
+    inputs[i++].shape = std::move(shape);
+  return inputs;
+}
+
 /// The graph that is placed at loading, before the passes. Where the network has all its sizes, it
 /// is for just those, so that everything that depends on them is folded away.
-graph::Graph first_graph(const Network& network, const Config& config) {
+graph::Graph first_graph(const Network& network) {
   const auto& source = Internals::source(network);
   if (!source || waits_for_a_value(*source) ||
-      !(Internals::is_open(network) || has_a_range(config.dimensions)))
+      !(Internals::is_open(network) || has_a_range(source->ranges)))
     return Internals::graph(network);
-  return build_typical(*source, network.inputs(), config.dimensions);
+  return build_typical(*source, expected_inputs(*source), source->ranges);
 }
 
 /// Unset if only a run can give one.
-std::optional<graph::Graph> try_first_graph(const Network& network, const Config& config) {
-  if (!Internals::is_open(network)) return first_graph(network, config);
+std::optional<graph::Graph> try_first_graph(const Network& network) {
+  if (!Internals::is_open(network)) return first_graph(network);
   if (waits_for_a_value(*Internals::source(network))) return {};
   try {
-    return first_graph(network, config);
+    return first_graph(network);
   } catch (const Cancelled&) {
     throw;
   } catch (const Error& error) {
@@ -54,6 +63,14 @@ std::optional<graph::Graph> try_first_graph(const Network& network, const Config
 }
 
 }  // namespace
+
+InputShapes Network::typical_shapes() const {
+  InputShapes shapes;
+  const graph::Graph graph = first_graph(*this);
+  for (std::size_t i = 0; const TensorInfo& input : inputs())
+    shapes[input.name] = graph.values[graph.inputs[i++].value].shape;
+  return shapes;
+}
 
 Runtime::State::State(Config given)
     : config(std::move(given)),
@@ -93,14 +110,16 @@ std::vector<PluginInfo> Runtime::plugins() const {
 }
 
 Plan Runtime::plan(const Network& network) const {
-  const graph::Graph graph = Internals::optimise(*this, network);
-  return Compiler(state_, Internals::source(network)).plan(graph);
+  const Network limited = Internals::with_dimensions(network, state_->config.dimensions);
+  const graph::Graph graph = state_->optimise(first_graph(limited));
+  return Compiler(state_, Internals::source(limited)).plan(graph);
 }
 
 Model Runtime::load(const Network& network) const {
   state_->process.require_same_process();
-  const auto model = std::make_shared<Internals::ModelState>(state_, network);
-  if (std::optional<graph::Graph> graph = try_first_graph(network, state_->config)) {
+  const Network limited = Internals::with_dimensions(network, state_->config.dimensions);
+  const auto model = std::make_shared<Internals::ModelState>(state_, limited);
+  if (std::optional<graph::Graph> graph = try_first_graph(limited)) {
     model->variants.load(*std::move(graph));
   } else {
     check_settings(*model->source, state_->config, model->variants.compiler().saved_plan(),
@@ -114,7 +133,8 @@ Model Runtime::load(const std::filesystem::path& file, const InputShapes& shapes
 }
 
 graph::Graph Internals::optimise(const Runtime& runtime, const Network& network) {
-  return runtime.state_->optimise(first_graph(network, runtime.state_->config));
+  return runtime.state_->optimise(
+      first_graph(with_dimensions(network, runtime.state_->config.dimensions)));
 }
 
 unsigned Internals::thread_count(const Runtime& runtime) {

@@ -66,7 +66,7 @@ Variants::Match Variants::find_or_make(std::span<const Tensor> inputs, const std
 
   const CancellationScope scope(stop);
   throw_if_cancelled();
-  Match made = add(build_for(*source_, inputs, runtime_->config.dimensions), Occasion::kRunning);
+  Match made = add(build_for(*source_, inputs, source_->ranges), Occasion::kRunning);
   made.sizing = made.engine->size_for(inputs);
   if (!made.sizing) fail("the model cannot run at these sizes: {}", made.engine->why_not(inputs));
   return made;

@@ -59,8 +59,10 @@ TEST_CASE("tandem run: a picture goes with an input that decides a shape") {
              "--output-dir", files.path()});
   CHECK(files.output().shape() == Shape{3, 2});
   CHECK(floats(files.output()) == std::vector<float>{-1, -4, -2, -5, -3, -6});
-  CHECK_THAT(tandem_error({"run", files.model, picture, files.shape}),
-             contains("--shape: x=1x3x-1x-1"));
+  // Without --shape, the picture's own size is the input's.
+  tandem_ok({"run", files.model, files.write("tall.ppm", "P6 1 3 255\n123456789"), files.shape,
+             "--devices=cpu", "--output-dir", files.path()});
+  CHECK(files.output().shape() == Shape{3, 3});
 }
 
 TEST_CASE("tandem: a value that decides a shape is never made up") {

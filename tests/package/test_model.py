@@ -82,7 +82,7 @@ def test_bfloat16_is_seen_as_float32(tmp_path):
     ("arrays", "named", "message"),
     [
         ((A.astype(float), B), {}, "input 'a' must be float32, but is float64"),
-        ((A, B.T), {}, "input 'b:0' must be float32 -1x3, but is float32 3x2"),
+        ((A, B.T), {}, "input 'b:0' must be float32 <batch>x3, but is float32 3x2"),
         ((A, B[[0, 1, 0]]), {}, "layer 'add'.*2x3.*3x3"),
         ((A, "cat.png"), {}, "input 'b:0' must be float32, but is <U7"),
         ((A, None), {}, "input 'b:0' must be float32, but is object"),

@@ -6,7 +6,7 @@ from tandem._arrays import TensorInfo
 from tandem._error import Error
 from tandem._model import Model, load
 from tandem._pictures import example_pictures, pictures_in
-from tandem._plan import Candidate, Layer, Offer, Partition, Plan, Transfer
+from tandem._plan import Candidate, Layer, Offer, Partition, Plan, SmallInputs, Transfer
 from tandem._runtime import Device, devices, set_log_level
 from tandem._session import (
     GraphOptimizationLevel,
@@ -14,6 +14,15 @@ from tandem._session import (
     NodeArg,
     SessionOptions,
     get_available_providers,
+)
+from tandem._tools import (
+    LayerVerdict,
+    StepProfile,
+    Verdict,
+    profile,
+    quantization_errors,
+    quantize,
+    verify,
 )
 
 __version__ = _version("tandem-runtime")
@@ -25,18 +34,26 @@ __all__ = [
     "GraphOptimizationLevel",
     "InferenceSession",
     "Layer",
+    "LayerVerdict",
     "Model",
     "NodeArg",
     "Offer",
     "Partition",
     "Plan",
     "SessionOptions",
+    "SmallInputs",
+    "StepProfile",
     "TensorInfo",
     "Transfer",
+    "Verdict",
     "devices",
     "example_pictures",
     "get_available_providers",
     "load",
     "pictures_in",
+    "profile",
+    "quantization_errors",
+    "quantize",
     "set_log_level",
+    "verify",
 ]

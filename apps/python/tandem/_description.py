@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tandem._error import Error, choose
@@ -22,17 +22,23 @@ class Description:
     threads: int | None
     plan: Path | None
     config: Path | None
+    # These have defaults, since a pickle of an earlier release lacks them.
+    dimensions: dict[str, tuple[int, int]] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
 
     def load(self) -> _native.LoadedModel:
         require_own_process()
         config = self._config()
+        ranges = {name: _native.DimensionRange(*ends) for name, ends in self.dimensions.items()}
+        options = _native.LoadOptions(ranges, self.inputs, self.outputs)
         if isinstance(self.model, Path):
-            return _native.LoadedModel(self.model, self.weights, self.shapes, config)
+            return _native.LoadedModel(self.model, self.weights, self.shapes, options, config)
         # The runtime keeps the file open, and reads weights from it as devices need them.
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "model given as bytes")
             file.write_bytes(self.model)
-            return _native.LoadedModel(file, self.weights, self.shapes, config)
+            return _native.LoadedModel(file, self.weights, self.shapes, options, config)
 
     def file(self) -> Path | None:
         """None for bytes and for a built-in network."""

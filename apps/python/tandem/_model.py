@@ -198,11 +198,29 @@ def _locate(model: StrPath | bytes) -> Path | bytes:
     return Path(model).absolute()
 
 
+def _ends(name: str, sizes: int | tuple[int, int]) -> tuple[int, int]:
+    try:
+        # A range object is refused, since its end is not one of its sizes.
+        least, most = sizes if isinstance(sizes, tuple | list) else (sizes, sizes)
+        if max(abs(least), abs(most)) < 2**63:
+            return operator.index(least), operator.index(most)
+    except (TypeError, ValueError):
+        pass
+    raise Error(f"dimensions must give '{name}' a size or a pair (min, max), but gives {sizes!r}")
+
+
+def _names(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
 def load(
     model: StrPath | bytes,
     *,
     weights: StrPath | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    dimensions: Mapping[str, int | tuple[int, int]] | None = None,
+    inputs: str | Sequence[str] | None = None,
+    outputs: str | Sequence[str] | None = None,
     devices: str | Sequence[str] | None = None,
     pins: Mapping[str, str] | None = None,
     precision: Literal["f32", "f16", "bf16"] | None = None,
@@ -216,6 +234,9 @@ def load(
     Args:
         weights: For a built-in network, the folder that holds cnn_data.
         shapes: Fixes open dimensions for planning, by input. A call may still bring others.
+        dimensions: For a dimension that the file names, the only size or the range (min, max).
+        inputs: Tensors of the file at which the model starts.
+        outputs: Tensors of the file at which it ends.
         devices: Nothing else runs a layer. By default every real device may.
         pins: Globs of layer names, each with its device. The last match wins.
         precision: What to compute in, on the devices that have it.
@@ -237,6 +258,9 @@ def load(
         threads=threads,
         plan=_absolute(plan),
         config=_absolute(config),
+        dimensions={name: _ends(name, sizes) for name, sizes in (dimensions or {}).items()},
+        inputs=_names(inputs),
+        outputs=_names(outputs),
     )
     loaded = Model(description, uuid.uuid4().hex)
     loaded._loaded()

@@ -59,6 +59,16 @@ class Candidate:
     measured_ms: float | None
 
 
+@dataclass(frozen=True)
+class SmallInputs:
+    """A placement that is faster at the low end of the dimensions' ranges."""
+
+    max_elements: int
+    """It runs the requests with at most so many elements in all inputs."""
+    devices: list[str]
+    """One for each layer."""
+
+
 @dataclass(frozen=True, repr=False)
 class Plan:
     layers: list[Layer]
@@ -68,6 +78,7 @@ class Plan:
     """Further placements that take whole submitted requests: a device for each layer."""
     candidates: list[Candidate]
     """The chosen way to run the model, then those that it beat."""
+    small_inputs: SmallInputs | None = None
 
     def __repr__(self) -> str:
         counts = Counter(layer.device for layer in self.layers)
@@ -91,4 +102,5 @@ def read_plan(plan: dict[str, Any]) -> Plan:
         ],
         plan["replicas"],
         [Candidate(**candidate) for candidate in plan["candidates"]],
+        SmallInputs(**plan["small_inputs"]) if plan["small_inputs"] else None,
     )

@@ -29,22 +29,24 @@ void require_operators(const Model& model) {
     return name.empty() || declarations.contains(name);
   };
   std::set<std::string> missing;
-  std::set<std::string> custom;
+  std::map<std::string, bool> custom;  // Whether the results of every such layer are declared.
   for (const Node& node : model.nodes) {
     if (!node.references.empty())
       fail("layer '{}' takes an attribute from a call, but is in no function", node.name);
     if (find_operator(node) != nullptr) continue;
     if (node.domain.empty()) {
       missing.insert(node.op);
-    } else if (std::ranges::all_of(node.outputs, is_declared)) {
-      custom.insert(node.domain + "." + node.op + " (needs a plugin)");
     } else {
-      missing.insert(node.domain + "." + node.op +
-                     " (needs a plugin, and its outputs' types and shapes in the file)");
+      custom.emplace(node.domain + "." + node.op, true).first->second &=
+          std::ranges::all_of(node.outputs, is_declared);
     }
   }
-  if (missing.empty()) return;
-  missing.merge(custom);
+  if (missing.empty() && std::ranges::all_of(custom, &decltype(custom)::value_type::second)) return;
+  for (const auto& [op, has_shapes] : custom) {
+    missing.insert(op + (has_shapes
+                             ? " (needs a plugin)"
+                             : " (needs a plugin, and its outputs' types and shapes in the file)"));
+  }
   fail("unsupported operators: {}", join(missing));
 }
 
@@ -116,13 +118,9 @@ std::map<std::string, const Node*> find_deciding_values(const Model& model) {
 Shape declared_shape(const ValueInfo& input, const InputShapes& shapes) {
   const auto given = shapes.find(input.name);
   if (!input.shape && given == shapes.end())
-    fail("input '{}' has no shape in the file; give it one", input.name);
+    fail("input '{}' has no shape in the file; give it one with `shapes`", input.name);
   if (!input.shape) return Shape(given->second.size(), graph::kOpen);  // NOLINT(modernize-return-*)
-  Shape declared = NamedSizes().resolve(*input.shape).pin();
-  if (given != shapes.end() && !graph::fits(given->second, declared))
-    fail("input '{}' is {} in the file, so it cannot be {}", input.name, shape_text(*input.shape),
-         to_string(given->second));
-  return declared;
+  return NamedSizes().resolve(*input.shape).pin();
 }
 
 graph::DimensionNames dimension_names(const std::vector<ValueInfo>& ports) {
@@ -158,38 +156,101 @@ graph::Source describe_ports(const Model& model, const InputShapes& shapes) {
   return source;
 }
 
-/// Adds the inputs whose shapes follow from the given ones, with 1 for an open batch size.
-InputShapes completed(const Model& model, InputShapes shapes) {
-  NamedSizes sizes;
-  for (const ValueInfo& input : model.inputs)
-    if (shapes.contains(input.name)) sizes.learn(input, shapes.at(input.name));
-  for (const ValueInfo& input : model.inputs) {
-    if (shapes.contains(input.name)) continue;
-    Shape shape = sizes.resolve(*input.shape).pin();
-    if (!shape.empty() && shape[0] == graph::kOpen) shape[0] = 1;
-    if (std::ranges::count(shape, graph::kOpen) != 0) continue;
-    sizes.learn(input, shape);
-    shapes[input.name] = shape;
+/// Its nodes have their names.
+graph::Source source_of(Model whole, const InputShapes& shapes, const std::string& context) {
+  const auto model = std::make_shared<Model>(std::move(whole));
+  require_operators(*model);
+  sort_nodes(*model);
+  graph::Source source = describe_ports(*model, shapes);
+  source.build = [model, context](const std::vector<graph::GivenInput>& inputs) {
+    return in_context(context, [&] { return build_graph(*model, inputs); });
+  };
+  return source;
+}
+
+/// The outputs as they come out of the layers, with the inputs' names for their dimensions.
+std::vector<ValueInfo> infer_outputs(const graph::Source& source) {
+  if (std::ranges::count(source.decides_a_shape, true) != 0) fail("an input decides a shape");
+  std::vector<graph::GivenInput> wishes;
+  wishes.reserve(source.inputs.size());
+  for (const TensorInfo& input : source.inputs) wishes.push_back({input.shape});
+  const graph::Graph graph = graph::build_open_near(source, wishes);
+
+  // Once a layer has pinned an open size, any size after it may only seem to be fixed.
+  bool is_pinned = false;
+  std::map<const graph::Expression*, std::string> names;
+  for (std::size_t i = 0; i < source.inputs.size(); ++i) {
+    const auto named = source.input_dimensions.find(source.inputs[i].name);
+    const graph::Dims sizes = graph.values[graph.inputs[i].value].dims();
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      if (source.inputs[i].shape[axis] != graph::kOpen) continue;
+      is_pinned |= sizes[axis].is_fixed();
+      if (named != source.input_dimensions.end() && sizes[axis].expression() != nullptr)
+        names.emplace(sizes[axis].expression(), named->second[axis]);
+    }
   }
-  return shapes;
+  std::vector<ValueInfo> outputs;
+  for (const graph::Port& port : graph.outputs) {
+    std::vector<Dimension> axes;
+    for (const graph::Dim& size : graph.values[port.value].dims()) {
+      axes.push_back(is_pinned || !size.is_fixed() ? Dimension{{}, names[size.expression()]}
+                                                   : Dimension{size.sample(), ""});
+    }
+    outputs.push_back({port.name, port.type, std::move(axes)});
+  }
+  return outputs;
+}
+
+/// Most files declare no inner tensors, so the layers that are cut off tell what one is.
+void infer_cut_input(const Model& whole, ValueInfo& input, const InputShapes& shapes) {
+  try {
+    input = infer_outputs(source_of(cut_model(whole, {{}, {input.name}}), {}, "before it"))[0];
+  } catch (const Error& error) {
+    if (!input.shape && !shapes.contains(input.name)) {
+      fail("the shape of '{}' is unknown, so give it with `shapes` ({})", input.name, error.what());
+    }
+    if (input.type) return;
+    log_warning(fmt::format("the type of '{}' is unknown, and is taken to be float32", input.name));
+    input.type = DataType::kFloat32;
+  }
 }
 
 }  // namespace
 
-Opened open(const std::filesystem::path& file, const InputShapes& shapes) {
-  const auto model = std::make_shared<Model>(read_model(file));
-  graph::Source source = in_context(file.string(), [&] {
-    inline_functions(*model);
-    check_opset(*model);
-    require_operators(*model);
-    name_nodes(model->nodes);
-    sort_nodes(*model);
-    return describe_ports(*model, shapes);
+std::vector<std::string> input_names(const std::filesystem::path& file, const Cut& cut) {
+  Model whole = read_model(file);
+  const Model model = in_context(file.string(), [&] {
+    inline_functions(whole);
+    return cut_model(std::move(whole), cut);
   });
-  source.build = [model, file](const std::vector<graph::GivenInput>& inputs) {
-    return in_context(file.string(), [&] { return build_graph(*model, inputs); });
-  };
-  return {std::move(source), completed(*model, shapes)};
+  std::vector<std::string> names(model.inputs.size());
+  std::ranges::transform(model.inputs, names.begin(), &ValueInfo::name);
+  return names;
+}
+
+graph::Source open(const std::filesystem::path& file, const InputShapes& shapes, const Cut& cut) {
+  Model whole = read_model(file);
+  return in_context(file.string(), [&] {
+    inline_functions(whole);
+    check_opset(whole);
+    // Before the cut, so that a layer has one name in every part.
+    name_nodes(whole.nodes);
+    if (cut.empty()) return source_of(std::move(whole), shapes, file.string());
+    Model part = cut_model(whole, cut);
+    for (ValueInfo& input : std::span(part.inputs).first(cut.inputs.size())) {
+      if (!input.type || !input.shape) infer_cut_input(whole, input, shapes);
+    }
+    graph::Source source = source_of(part, shapes, file.string());
+    if (std::ranges::all_of(part.outputs,
+                            [](const ValueInfo& output) { return output.shape.has_value(); }))
+      return source;
+    try {
+      part.outputs = infer_outputs(source);
+    } catch (const Error& error) {
+      log_debug(error.what());  // Other sizes may do, and loading reports it if none does.
+    }
+    return source_of(std::move(part), shapes, file.string());
+  });
 }
 
 }  // namespace tandem::onnx

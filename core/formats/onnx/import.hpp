@@ -6,17 +6,20 @@
 #include <string>
 #include <tandem/network.hpp>
 
+#include "formats/cut.hpp"
 #include "formats/onnx/model.hpp"
 #include "graph/source.hpp"
 
 namespace tandem::onnx {
 
-struct Opened {
-  graph::Source source;
-  InputShapes shapes;  ///< The given ones, and those that follow from them.
-};
+/// `shapes` gives a rank to the inputs that the file leaves without one.
+graph::Source open(const std::filesystem::path& file, const InputShapes& shapes,
+                   const Cut& cut = {});
+/// Works where `open` would need shapes.
+std::vector<std::string> input_names(const std::filesystem::path& file, const Cut& cut);
 
-Opened open(const std::filesystem::path& file, const InputShapes& shapes);
+/// An input or output that the file does not declare has only its name.
+Model cut_model(Model model, const Cut& cut);
 
 /// Replaces each call of one of the model's own functions by that function's nodes.
 void inline_functions(Model& model);

@@ -235,9 +235,12 @@ bool is_model(const std::filesystem::path& file) {
   return identifier == std::array{'T', 'F', 'L', '3'};
 }
 
-graph::Source open(const std::filesystem::path& file) {
-  const auto model = std::make_shared<const Model>(read_model(file));
-  in_context(file.string(), [&] { require_support(*model); });
+graph::Source open(const std::filesystem::path& file, const Cut& cut) {
+  const auto model = std::make_shared<Model>(read_model(file));
+  in_context(file.string(), [&] {
+    cut_model(*model, cut);
+    require_support(*model);
+  });
   graph::Source source{describe(*model, model->inputs), describe(*model, model->outputs),
                        inputs_that_decide_shapes(*model),
                        [model, file](const std::vector<graph::GivenInput>& given) {

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "formats/cut.hpp"
 #include "graph/source.hpp"
 
 namespace tandem::tflite {
@@ -11,6 +12,9 @@ namespace tandem::tflite {
 bool is_model(const std::filesystem::path& file);
 
 /// Its errors, and those of the source, name the file.
-graph::Source open(const std::filesystem::path& file);
+graph::Source open(const std::filesystem::path& file, const Cut& cut = {});
+
+struct Model;
+void cut_model(Model& model, const Cut& cut);
 
 }  // namespace tandem::tflite

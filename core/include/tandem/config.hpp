@@ -89,8 +89,8 @@ struct TANDEM_API Config {
   /// cache.
   std::optional<std::filesystem::path> cache_folder;
 
-  /// A run with a size outside its range is an error, and so is a name that the model lacks.
-  Dimensions dimensions;
+  /// For each model that has a dimension of the name, unless its LoadOptions gave one.
+  Dimensions dimensions{};
 };
 
 }  // namespace tandem

@@ -37,6 +37,9 @@ class TANDEM_API Model {
   std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs,
                                           const std::stop_token& stop = {}) const;
 
+  /// How many requests `submit` takes before it blocks.
+  std::size_t max_in_flight() const;
+
   /// Zeroed tensors in the memory that this model's devices reach fastest. These throw while a
   /// dimension is open.
   std::vector<Tensor> create_inputs() const;

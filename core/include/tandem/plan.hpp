@@ -30,6 +30,8 @@ struct TANDEM_API Plan {
     /// What was asked for and not done: a hint that was not followed, or a fall to `reference`.
     std::vector<std::string> warnings;
     std::vector<Offer> offers;
+    /// The layers whose results it reads.
+    std::vector<std::size_t> after{};
   };
 
   /// Layers that one device runs as a unit.
@@ -57,7 +59,7 @@ struct TANDEM_API Plan {
     std::optional<double> measured_ms;
   };
 
-  /// A placement that is faster at the low end of the ranges in Config::dimensions.
+  /// A placement that is faster at the low end of the dimensions' ranges.
   struct SmallInputs {
     std::size_t max_elements = 0;      ///< It runs the requests with at most so many in all inputs.
     std::vector<std::string> devices;  ///< One for each layer.

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <tandem/config.hpp>
 #include <tandem/error.hpp>
@@ -37,9 +38,14 @@ class TANDEM_API Runtime {
   /// Starts every plugin that was found, to list its devices.
   std::vector<PluginInfo> plugins() const;
 
+  /// The threads of the `cpu` device.
+  unsigned thread_count() const;
+
   /// The plan that `load` would follow. With a choice of devices and no cached plan, both measure.
   Plan plan(const Network& network) const;
   Model load(const Network& network) const;
+  /// After a stop is requested, it measures and compiles nothing further, and throws Cancelled.
+  Model load(const Network& network, const std::stop_token& stop) const;
   Model load(const std::filesystem::path& file, const InputShapes& shapes = {}) const;
 
  private:

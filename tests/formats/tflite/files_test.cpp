@@ -49,6 +49,21 @@ TEST_CASE("a layer is named after its result") {
   CHECK(network.outputs()[0].name == "block/mul;block/fused");
 }
 
+TEST_CASE("a TFLite model is cut at named tensors") {
+  FileMaker m;
+  const int negated = m.op(kNeg, {m.input({2})});
+  const int unknown = m.op(999, {negated});
+  m.op(kAbs, {unknown});
+  m.tensors[unknown].shape = {2};
+  CHECK_THROWS_WITH(m.load(), contains("unsupported operators"));
+  const auto run_part = [&](const LoadOptions& options) {
+    const Network part = Network::load(m.path(), {}, options);
+    return floats(run(part, on_devices({"cpu"}), {float_tensor({2}, {1, -2})})[0]);
+  };
+  CHECK(run_part({.outputs = {m.tensors[negated].name}}) == std::vector<float>{-1, 2});
+  CHECK(run_part({.inputs = {m.tensors[unknown].name}}) == std::vector<float>{1, 2});
+}
+
 TEST_CASE("a cut file is refused") {
   Scaler m;
   m.weights_outside = GENERATE(false, true);

@@ -1,0 +1,73 @@
+// The part of a TFLite model between named tensors.
+#include <algorithm>
+#include <map>
+
+#include "base/fail.hpp"
+#include "formats/tflite/import.hpp"
+#include "formats/tflite/model.hpp"
+
+namespace tandem::tflite {
+namespace {
+
+/// A file may repeat a name or leave it out. The first tensor of a name keeps it.
+class TensorNames {
+ public:
+  explicit TensorNames(const Model& model) {
+    for (const TensorRecord& record : model.tensors) {
+      const auto id = static_cast<TensorId>(names_.size());
+      std::string name = record.name;
+      while (name.empty() || !ids_.emplace(name, id).second) name += fmt::format(" #{}", id);
+      names_.push_back(std::move(name));
+    }
+  }
+
+  std::vector<std::string> names(const std::vector<TensorId>& ids) const {
+    std::vector<std::string> found;
+    found.reserve(ids.size());
+    for (const TensorId id : ids) found.push_back(id == kNoTensor ? "" : names_[id]);
+    return found;
+  }
+
+  std::vector<TensorId> ids(const std::vector<std::string>& names) const {
+    std::vector<TensorId> found;
+    found.reserve(names.size());
+    for (const std::string& name : names) found.push_back(ids_.at(name));
+    return found;
+  }
+
+ private:
+  std::vector<std::string> names_;
+  std::map<std::string, TensorId> ids_;
+};
+
+}  // namespace
+
+void cut_model(Model& model, const Cut& cut) {
+  if (cut.empty()) return;
+  const TensorNames tensors(model);
+  Wiring wiring{{tensors.names(model.inputs), tensors.names(model.outputs)}};
+  for (TensorId id = 0; id < std::ssize(model.tensors); ++id) {
+    if (model.tensors[id].constant) wiring.constants.push_back(tensors.names({id})[0]);
+  }
+  for (const Operator& op : model.operators)
+    wiring.layers.push_back({tensors.names(op.inputs), tensors.names(op.outputs)});
+  const Remainder rest = what_remains(wiring, cut);
+
+  model.inputs = tensors.ids(rest.ports.inputs);
+  model.outputs = tensors.ids(rest.ports.outputs);
+  for (const TensorId id : model.inputs) model.tensors[id].constant.reset();
+  std::vector<Operator> kept;
+  for (std::size_t i = 0; i < model.operators.size(); ++i) {
+    if (!rest.keeps_layer[i]) continue;
+    // A layer stays for the sake of its other results, and must not write over the input.
+    for (TensorId& result : model.operators[i].outputs) {
+      if (std::ranges::count(model.inputs, result) == 0) continue;
+      model.tensors.push_back(TensorRecord(model.tensors[result]));
+      result = static_cast<TensorId>(model.tensors.size() - 1);
+    }
+    kept.push_back(std::move(model.operators[i]));
+  }
+  model.operators = std::move(kept);
+}
+
+}  // namespace tandem::tflite

@@ -1,0 +1,98 @@
+"""Named dimensions, cuts, and profiling, verifying and quantising."""
+
+import pickle
+
+import numpy as np
+import pytest
+from models import run_script, save_model
+from onnx import helper
+
+import tandem
+
+
+@pytest.fixture(scope="module")
+def two_products(tmp_path_factory):
+    random = np.random.default_rng(0)
+    nodes = [
+        helper.make_node("MatMul", ["x", "v"], ["hidden"], name="first"),
+        helper.make_node("Relu", ["hidden"], ["active"], name="relu"),
+        helper.make_node("MatMul", ["active", "w"], ["y"], name="second"),
+    ]
+    weights = {name: random.standard_normal((16, 16), "f") for name in "vw"}
+    port = (np.float32, ["batch", "sequence", 16])
+    file = tmp_path_factory.mktemp("products") / "products.onnx"
+    return save_model(file, nodes, {"x": port}, {"y": port}, weights)
+
+
+def sentence(length, seed=0):
+    return np.random.default_rng(seed).standard_normal((1, length, 16), "f")
+
+
+def test_dimensions_are_fixed_or_limited(two_products):
+    model = tandem.load(two_products, devices="cpu", dimensions={"batch": 1, "sequence": (2, 5)})
+    assert model.inputs[0].shape == model.outputs[0].shape == (1, "sequence", 16)
+    assert model(sentence(5)).shape == (1, 5, 16)
+    with pytest.raises(tandem.Error, match=r"sequence=6, but `dimensions` allows only 2\.\.5"):
+        model(sentence(6))
+
+
+@pytest.mark.parametrize(
+    ("dimensions", "message"),
+    [
+        ({"length": 3}, "dimensions are: batch, sequence"),
+        ({"sequence": (5, 2)}, "the smaller first"),
+        ({"sequence": range(1, 5)}, "a size or a pair"),
+        ({"sequence": 2.5}, "a size or a pair"),
+        ({"sequence": 2**70}, "a size or a pair"),
+    ],
+)
+def test_wrong_dimensions_are_refused(two_products, dimensions, message):
+    with pytest.raises(tandem.Error, match=message):
+        tandem.load(two_products, dimensions=dimensions)
+
+
+def test_the_parts_of_a_model_make_up_the_whole(two_products):
+    whole = tandem.load(two_products, devices="cpu")
+    front = tandem.load(two_products, devices="cpu", outputs="active")
+    back = tandem.load(two_products, devices="cpu", inputs=["active"])
+    for length in (3, 4):
+        x = sentence(length)
+        np.testing.assert_allclose(back(active=front(x)), whole(x), rtol=1e-5, atol=1e-5)
+
+
+def test_a_pickle_keeps_dimensions_and_cuts(two_products):
+    model = tandem.load(two_products, devices="cpu", dimensions={"sequence": 3}, outputs="hidden")
+    text = """if True:
+        import pickle, sys
+        model = pickle.loads(bytes.fromhex(sys.argv[1]))
+        print(model.inputs[0].shape, model.outputs[0].name)"""
+    assert run_script(text, pickle.dumps(model).hex()) == "('batch', 3, 16) hidden\n"
+
+
+def test_profile_and_verify_take_an_open_model(two_products):
+    model = tandem.load(two_products, devices="cpu")
+    steps = tandem.profile(model, sentence(4))
+    assert [name for step in steps for name in step.layers] == ["first", "relu", "second"]
+    assert sum(step.work for step in steps) >= 2 * 2 * 4 * 16 * 16
+
+    verdict = tandem.verify(model, {"x": sentence(4)})
+    assert verdict and verdict.tolerance == 1e-4 and len(verdict.layers) == 3
+    exact = tandem.verify(model, sentence(4), tolerance=0)
+    assert not exact and exact.first_difference == "first"
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_quantize(two_products, tmp_path, signed):
+    model = tandem.load(two_products, devices="cpu")
+    file = tmp_path / "bytes.onnx"
+    tandem.quantize(model, (sentence(4, seed) for seed in range(3)), file, signed=signed)
+    quantized = tandem.load(file, devices="cpu")
+    assert quantized.inputs[0].shape == (1, 4, 16)
+    errors = tandem.quantization_errors(quantized, model, sentence(4))
+    assert list(errors) == ["x", "active", "y"]
+    assert all(0 < error < 0.03 for error in errors.values())
+
+    with pytest.raises(tandem.Error, match="at least one sample"):
+        tandem.quantize(model, [], file)
+    with pytest.raises(tandem.Error, match="must be float32 1x4x16"):
+        tandem.quantize(model, [sentence(4), sentence(5)], file)
