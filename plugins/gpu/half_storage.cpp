@@ -109,8 +109,14 @@ class HalfChooser {
   PerValue<bool> choose() {
     find_uses();
     for (const Layer& layer : layers_) {
-      estimates_[layer.output] =
-          settled(layer.output, activated(result_of(layer), layer.activation));
+      Estimate result = activated(result_of(layer), layer.activation);
+      for (const common::Link& link : layer.chain) {
+        if (link.operand)
+          result = link.is_reversed ? calculated(link.op, estimate(*link.operand), result)
+                                    : calculated(link.op, result, *link.operand);
+        result = activated(result, link.activation);
+      }
+      estimates_[layer.output] = settled(layer.output, result);
     }
     PerValue<bool> halves(graph_);
     PerValue<bool> wants_floats(graph_);
@@ -128,6 +134,9 @@ class HalfChooser {
       }
       for (const auto& term : {layer->bias, layer->addend}) {
         if (term && !is_half) wants_floats[*term] = true;
+      }
+      for (const common::Link& link : layer->chain) {
+        if (link.operand) wants_floats[*link.operand] = true;
       }
     }
     for (const std::uint32_t input : graph_.inputs()) decide(graph_.value(input));
@@ -183,6 +192,21 @@ class HalfChooser {
     return layer.addend ? joined(result, estimate(*layer.addend)) : result;
   }
 
+  static Estimate calculated(Op op, const Estimate& a, const Estimate& b) {
+    switch (op) {
+      case Op::kPRelu: return a;
+      case Op::kMul: return multiplied(a, b);
+      case Op::kDiv:
+      case Op::kPow: return unbounded(joined(a, b));
+      default: return joined(a, b);
+    }
+  }
+
+  Estimate calculated(Op op, const Estimate& a, const sdk::Value& b) {
+    if (op != Op::kDiv || !b.is_constant()) return calculated(op, a, estimate(b));
+    return multiplied(a, of_constant(1 / magnitudes_of(b).first));
+  }
+
   Estimate selection_of(const Layer& layer) {
     // A table of embeddings can be too large to read for this.
     if ((layer.op == Op::kGather || layer.op == Op::kGatherElements) &&
@@ -203,19 +227,9 @@ class HalfChooser {
     if (selects(layer)) return selection_of(layer);
     if (layer.inputs[0].type() == TANDEM_BOOL) return kGate;
     const Estimate x = estimate(layer.inputs[0]);
+    if (layer.has(common::kArithmetic)) return calculated(layer.op, x, layer.inputs[1]);
     switch (layer.op) {
-      case Op::kFunction:
-      case Op::kPRelu: return x;
-      case Op::kAdd:
-      case Op::kSub:
-      case Op::kMin:
-      case Op::kMax: return joined(x, estimate(layer.inputs[1]));
-      case Op::kMul: return multiplied(x, estimate(layer.inputs[1]));
-      case Op::kDiv:
-        if (layer.inputs[1].is_constant())
-          return multiplied(x, of_constant(1 / magnitudes_of(layer.inputs[1]).first));
-        [[fallthrough]];
-      case Op::kPow: return unbounded(joined(x, estimate(layer.inputs[1])));
+      case Op::kFunction: return x;
       case Op::kSoftmax: return kGate;
       case Op::kLayerNorm: return {kActivationBound, x.from_halves, !x.from_halves};
       case Op::kLrn:
@@ -227,7 +241,9 @@ class HalfChooser {
   /// Whether an input may be a half, as far as this reader is concerned.
   bool may_round(const Layer& layer, std::size_t input, bool result_is_half) {
     if (multiplies_matrices(layer)) return true;
-    if (!result_is_half || layer.activation.function != common::Function::kClamp) return false;
+    if (!result_is_half || !layer.chain.empty() ||
+        layer.activation.function != common::Function::kClamp)
+      return false;
     if (selects(layer) || layer.op == Op::kFunction) return true;
     // A gate's tail vanishes in such a result too.
     return (layer.op == Op::kMul || layer.op == Op::kAdd) &&

@@ -98,6 +98,16 @@ typedef struct {
   float beta;
 } Activation;
 
+// One link of an element-wise chain, as two quads of floats. A map job has `depth` of them in its
+// operand kScales, and each computes x = function(operation(x, operand)).
+typedef struct {
+  float operation;
+  float role;  // Of the operand; kScales means `number`.
+  float is_reversed;
+  float number;
+  float function, alpha, beta, padding;
+} LinkWords;
+
 typedef struct {
   int height, width;
   Divisor output_height, output_width;

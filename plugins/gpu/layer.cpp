@@ -39,9 +39,16 @@ bool is_float_map(const Layer& layer) {
   return layer.has(common::kElementwise) && layer.op != Op::kCast && operation_of(layer) < kLookUp;
 }
 
+bool can_chain(const Layer& layer) {
+  return walked_operands(layer).size() <= kTarget &&
+         std::ranges::all_of(layer.chain, [](const common::Link& link) {
+           return common::info(link.activation.function).is_activation;
+         });
+}
+
 bool can_compute(const Layer& layer) {
-  if (!layer.chain.empty() || layer.has(common::kQuantised) ||
-      layer.output.type() != TANDEM_FLOAT32 || !has_common_activation(layer)) {
+  if (layer.has(common::kQuantised) || layer.output.type() != TANDEM_FLOAT32 ||
+      !has_common_activation(layer)) {
     return false;
   }
   switch (layer.op) {
@@ -53,7 +60,7 @@ bool can_compute(const Layer& layer) {
     case Op::kMatMul: return !has_computed_bias(layer);
     case Op::kGemm:
     case Op::kBatchNorm: return true;
-    default: return is_float_map(layer);
+    default: return is_float_map(layer) && (layer.chain.empty() || can_chain(layer));
   }
 }
 
@@ -119,6 +126,21 @@ int operation_of(const Layer& layer) {
   const auto* found = std::ranges::find(kOperations, layer.op, &std::pair<Op, int>::first);
   if (found == std::end(kOperations)) throw sdk::Unsupported("no kernel computes this operator");
   return layer.counts_padding ? kPaddedAveragePool : found->second;
+}
+
+int operation_of(const common::Link& link) {
+  const auto* found = std::ranges::find(kOperations, link.op, &std::pair<Op, int>::first);
+  return found == std::end(kOperations) ? kCopy : found->second;
+}
+
+std::vector<sdk::Value> walked_operands(const Layer& layer) {
+  std::vector<sdk::Value> walked = layer.inputs;
+  for (const common::Link& link : layer.chain) {
+    const std::optional<sdk::Value>& operand = link.operand;
+    if (!operand || (operand->is_constant() && operand->elements() == 1)) continue;
+    if (std::ranges::count(walked, *operand) == 0) walked.push_back(*operand);
+  }
+  return walked;
 }
 
 Activation activation_of(const Layer& layer) {

@@ -28,9 +28,13 @@ bool is_plain_square(const Window& window, int size);
 
 // These throw sdk::Unsupported for what no kernel knows.
 int operation_of(const Layer& layer);
+int operation_of(const common::Link& link);
 Activation activation_of(const Layer& layer);
 Window window_of(const Layer& layer);
 int element_type(const sdk::Value& value);
+
+/// Of an element-wise layer: its inputs, then each operand of its chain that is no constant number.
+std::vector<sdk::Value> walked_operands(const Layer& layer);
 
 inline bool has_computed_bias(const Layer& layer) {
   return layer.bias && !layer.bias->is_constant();

@@ -15,6 +15,7 @@ Lowering::Lowering(const sdk::Graph& graph, const Limits& limits)
       halves_(choose_halves(graph, fused_.layers)),
       shares_(graph),
       views_(graph),
+      scores_(graph),
       steps_(wants_half(graph)) {}
 
 Steps Lowering::lower(const sdk::Graph& graph, const Limits& limits) {
@@ -57,8 +58,8 @@ void Lowering::choose_layouts() {
     const Op op = layer.op;
     const bool follows_inputs = op != Op::kMatMul && op != Op::kQMatMul && op != Op::kReshape &&
                                 op != Op::kTranspose && op != Op::kLayerNorm;
-    const bool inherits = std::ranges::any_of(
-        layer.inputs, [&](const sdk::Value& input) { return channels_last_[input]; });
+    bool inherits = false;
+    layer.for_each_operand([&](const sdk::Value& operand) { inherits |= channels_last_[operand]; });
     const bool channels_last =
         layer.has(common::kWindowed) || op == Op::kResize || (follows_inputs && inherits);
     channels_last_[layer.output] = channels_last && layer.output.rank() == 4;
@@ -165,16 +166,6 @@ void Lowering::lower_lrn(const Layer& layer) {
   step.job.beta = beta;
   step.job.gamma = bias;
   steps_.list.push_back(step);
-}
-
-void Lowering::lower_elementwise(const Layer& layer) {
-  std::vector<View> sources;
-  sources.reserve(layer.inputs.size());
-  for (const sdk::Value& input : layer.inputs) {
-    sources.push_back(view(input).broadcast(layer.output.dims()));
-  }
-  steps_.map(operation_of(layer), sources, place(layer.output)).job.activation =
-      activation_of(layer);
 }
 
 void Lowering::lower_batch_norm(const Layer& layer) {

@@ -22,6 +22,12 @@ class Lowering {
     sdk::Value whole;
     std::int64_t first_channel;
   };
+  /// The input of a softmax as kAdd, kMultiply or kDivide of two sources, plus a third if there is
+  /// one.
+  struct Scores {
+    int operation = kCopy;
+    std::vector<View> sources;
+  };
   /// Rows of adjacent columns, in batches.
   struct Matrices {
     View view;
@@ -74,6 +80,8 @@ class Lowering {
   View reduced(int operation, const View& source, std::size_t axis);
   /// An element-wise result, in a new storage of floats. `b` is broadcast.
   View combined(int operation, const View& a, const View& b);
+  /// Whether only a softmax reads the value, and can compute it from `scores_` as it goes.
+  bool feeds_softmax(const sdk::Value& value) const;
   void lower_softmax(const Layer& layer);
   void lower_layer_norm(const Layer& layer);
   void normalise_long_rows(const std::vector<View>& sources, const View& target, float epsilon);
@@ -97,6 +105,8 @@ class Lowering {
 
   void lower_conv(const Layer& layer);
   void lower_matrix_product(const Layer& layer);
+  /// Lays a matrix product's result out so that a Transpose and a Reshape after it need no copy.
+  void place_for_reshape(const sdk::Value& value, std::size_t batch_axes);
   Step depthwise_step(const Layer& layer, const View& target);
   bool uses_matrix_units(const Layer& layer) const;
   Product convolution(const Layer& layer, const View& target);
@@ -123,6 +133,7 @@ class Lowering {
   PerValue<bool> halves_;  ///< Which values are stored as halves.
   PerValue<std::optional<Share>> shares_;
   PerValue<std::optional<View>> views_;
+  PerValue<Scores> scores_;  ///< For the values that are never written out.
   std::vector<std::pair<View, View>> matrix_copies_;
   Steps steps_;
 };

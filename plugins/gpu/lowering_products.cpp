@@ -213,6 +213,20 @@ void Lowering::multiply_in_pieces(const Layer& layer, const Product& whole, std:
   reduce(kAdd, partial, 0, total);
 }
 
+void Lowering::place_for_reshape(const sdk::Value& value, std::size_t batch_axes) {
+  const auto transpose = fused_.sole_reader(value);
+  if (!transpose || fused_.layers[*transpose].op != Op::kTranspose) return;
+  const auto reshape = fused_.sole_reader(fused_.layers[*transpose].output);
+  if (!reshape || fused_.layers[*reshape].op != Op::kReshape) return;
+  View target = View::packed({}, value.dims(), fused_.layers[*transpose].permutation);
+  if (target.strides.back() != 1 || !target.joint_stride(0, batch_axes) ||
+      !target.joint_stride(batch_axes, target.rank() - 1)) {
+    return;
+  }
+  target.place = dense_scratch(value, target.dims).place;
+  views_[value] = target;
+}
+
 void Lowering::lower_matrix_product(const Layer& layer) {
   const auto dims = layer.output.dims();
   const std::int64_t depth =
@@ -249,8 +263,9 @@ void Lowering::lower_matrix_product(const Layer& layer) {
   }
   if (layer.bias && !bias)
     late = late ? combined(kAdd, *late, view(*layer.bias)) : view(*layer.bias).broadcast(dims);
-  const View& result = place(layer.output);
-  p.target = late || !is_plain ? steps_.wide_scratch(dims) : result;
+  place_for_reshape(layer.output, p.batch_axes);
+  const bool needs_map = late || !is_plain;
+  p.target = needs_map ? steps_.wide_scratch(dims) : place(layer.output);
 
   if (piece < depth) {
     multiply_in_pieces(layer, p, piece);
@@ -260,9 +275,14 @@ void Lowering::lower_matrix_product(const Layer& layer) {
     if (addend) steps_.bind(step, kAddend, addend->view, addend->pitch, addend->batch_pitch);
     steps_.list.push_back(step);
   }
-  if (p.target != result) {
+  if (late && layer.product_scale == 1 && layer.addend_scale == 1 &&
+      layer.activation.is_identity() && feeds_softmax(layer.output)) {
+    scores_[layer.output] = {kAdd, {p.target, *late}};
+    return;
+  }
+  if (needs_map) {
     if (!late) late = start_of(steps_.add_storage(packed_bias({}, 1, 1))).broadcast(dims);
-    Job& job = steps_.map(kWeightedSum, {p.target, *late}, result).job;
+    Job& job = steps_.map(kWeightedSum, {p.target, *late}, place(layer.output)).job;
     job.alpha = layer.product_scale;
     job.beta = layer.addend_scale;
   }

@@ -55,11 +55,21 @@ View Lowering::combined(int operation, const View& a, const View& b) {
   return result;
 }
 
+bool Lowering::feeds_softmax(const sdk::Value& value) const {
+  const auto reader = fused_.sole_reader(value);
+  return reader && fused_.layers[*reader].op == Op::kSoftmax &&
+         !is_long_row(value.dim(fused_.layers[*reader].axis));
+}
+
 void Lowering::lower_softmax(const Layer& layer) {
-  const View& source = view(layer.inputs[0]);
+  auto& [operation, sources] = scores_[layer.inputs[0]];
+  if (sources.empty()) sources.push_back(view(layer.inputs[0]));
+  const View& source = sources[0];
   const View& target = place(layer.output);
   if (!is_long_row(source.dims[layer.axis])) {
-    steps_.list.push_back(steps_.walk(Kind::kSoftmax, {source}, target, layer.axis));
+    steps_.keep_one_input(sources);
+    steps_.list.push_back(steps_.walk(Kind::kSoftmax, sources, target, layer.axis));
+    steps_.list.back().job.operation = operation;
     return;
   }
   const View powers = combined(kSubtract, source, reduced(kMaximum, source, layer.axis));

@@ -59,7 +59,8 @@ std::size_t innermost_axis(const View& view) {
 
 bool Step::is_general() const {
   const auto unaligned = [&](int role) { return has(role) && (job.aligned >> role & 1) == 0; };
-  return job.activation.kind != kClamp || unaligned(kSource) || unaligned(kAddend) ||
+  const bool has_links = kind == Kind::kMap && has(kScales);
+  return has_links || job.activation.kind != kClamp || unaligned(kSource) || unaligned(kAddend) ||
          unaligned(kTarget) || job.operands[kSource].space == kWideArena;
 }
 

@@ -34,9 +34,30 @@ class ElementSteps {
       step.job.activation = activation;
       sample_.add(step);
     }
+    add_chain();
+  }
+
+  void add_chain() {
+    const auto tanh = static_cast<float>(common::Function::kTanh);
+    const LinkWords links[] = {{kSubtract, kAddend, 1, 0, kClamp, -1, 1.5F},
+                               {kCopy, kScales, 0, 0, tanh},
+                               {kDivide, kScales, 0, 0.75F, kClamp, -9, 9},
+                               {kMultiply, kSource, 0, 0, kClamp, -9, 9},
+                               {kSubtract, kWeights, 0, 0, kClamp, -9, 9}};
+    const Dims dims{3, 7};
+    Step step = walk(kAdd, {source(dims), source({7}).broadcast(dims), source(dims)}, target(dims));
+    step.job.depth = std::size(links);
+    sample_.steps.bind(step, kScales, sample_.table(std::as_bytes(std::span(links))), 0);
+    sample_.add(step);
   }
 
   void add_softmaxes() {
+    for (const int operation : {kAdd, kMultiply, kDivide}) {
+      const Dims dims{2, 7};
+      std::vector<View> sources{source(dims), source({7}, {0.5, 2}).broadcast(dims)};
+      if (operation != kAdd) sources.push_back(source(dims));
+      add(operation, sources, target(dims));
+    }
     add(kCopy, {source(long_rows(), {-4, 4})}, target(long_rows()));
     // These overflow unless the largest is taken off first.
     add(kCopy, {strided(source({2, 7, 2}, {96, 100}))}, strided(target({2, 7, 2})));

@@ -135,8 +135,17 @@ class HostKernel {
 
   double mapped(int i) const {
     if (!is_filled_ || i >= job_.filled_columns) return 0;
-    return activate(job_.activation,
-                    combine(job_, element(kSource, i), element(kWeights, i), element(kAddend, i)));
+    double x = activate(job_.activation, combine(job_, element(kSource, i), element(kWeights, i),
+                                                 element(kAddend, i)));
+    for (int index = 0; index < job_.depth; ++index) {
+      const auto link = entry<LinkWords>(job_.operands[kScales].offset, index);
+      const auto role = static_cast<int>(link.role);
+      const double operand = role == kScales ? link.number : element(role, i);
+      const Job step{.operation = static_cast<int>(link.operation)};
+      x = activate({static_cast<int>(link.function), link.alpha, link.beta},
+                   link.is_reversed != 0 ? combine(step, operand, x) : combine(step, x, operand));
+    }
+    return x;
   }
 
   double picked(int i) const {
@@ -175,8 +184,13 @@ class HostKernel {
   }
 
   void softmax() {
-    const double sum = row_sum([](double x) { return std::exp(x); });
-    each_column([&](int i) { return std::exp(element(kSource, i)) / sum; });
+    const auto power = [&](int i) {
+      return std::exp(combine(job_, element(kSource, i), element(kWeights, i)) +
+                      element(kAddend, i));
+    };
+    double sum = 0;
+    for (int i = 0; i < job_.columns; ++i) sum += power(i);
+    each_column([&](int i) { return power(i) / sum; });
   }
 
   void reduce() {

@@ -58,6 +58,36 @@ TEST_CASE("a matrix product adds a term of any shape and origin") {
   checked_launches(g.finish(outputs), on_gpu());
 }
 
+TEST_CASE("a chain of element-wise layers takes one launch") {
+  GraphMaker g;
+  const auto x = g.input({2, 3, 7});
+  const auto mish = g.op("Mul", {x, g.op("Tanh", {g.op("Softplus", {x})})});
+  const auto scaled =
+      g.op("Div", {g.op("Sub", {g.random_constant({}), mish}), g.random_constant({1}, 2, 3)});
+  const auto y = g.op(
+      "Relu",
+      {g.op("Add", {g.op("Mul", {scaled, g.random_constant({3, 1})}), g.random_constant({7})})});
+  CHECK(checked_launches(g.finish({y}), on_gpu()).size() == 1);
+}
+
+TEST_CASE("attention copies nothing after its operands, and its softmax scales and masks") {
+  GraphMaker g;
+  const auto x = g.op("Relu", {g.input({1, 2, 4, 8})});
+  const auto scores = g.op("MatMul", {x, g.random_constant({1, 2, 8, 4})});
+  const auto mask = g.random_constant({4, 4});
+  const bool is_scaled = GENERATE(false, true);
+  const auto masked =
+      g.op("Add",
+           {is_scaled ? g.op("Div", {scores, g.random_constant({2, 1, 1}, 2, 3)}) : scores, mask});
+  const auto mixed = g.op("MatMul", {g.op("Softmax", {masked}, {{"axis", std::int64_t{3}}}),
+                                     g.random_constant({1, 2, 4, 8})});
+  const auto heads = g.op("Transpose", {mixed}, {{"perm", Ints{0, 2, 1, 3}}});
+  const auto joined = g.op("Reshape", {heads}, {{"shape", Ints{1, 4, 16}}});
+  const Network network = g.finish({g.op("MatMul", {joined, g.random_constant({16, 4})})});
+  // The Relu, three products and the softmax.
+  CHECK(checked_launches(network, on_gpu({{"chain", "false"}})).size() == 5);
+}
+
 TEST_CASE("a value with another reader is not fused away") {
   GraphMaker g;
   const auto t = g.conv(g.input({1, 4, 3, 3}), 4, 1, 1);
