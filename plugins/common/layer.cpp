@@ -55,7 +55,11 @@ constexpr Operator kOperators[] = {{"Conv", Op::kConv, kProduct | kWindowed},
                                    {"Pad", Op::kPad, kMovesData},
                                    {"Gather", Op::kGather, kMovesData},
                                    {"GatherElements", Op::kGatherElements, kMovesData},
-                                   {"Quantize", Op::kQuantize, kQuantised | kElementwise},
+                                   {"ScatterElements", Op::kScatterElements},
+{"TopK", Op::kTopK},
+{"CumSum", Op::kCumSum},
+{"CumProd", Op::kCumProd},
+{"Quantize", Op::kQuantize, kQuantised | kElementwise},
                                    {"Dequantize", Op::kDequantize, kQuantised | kElementwise},
                                    {"Lookup", Op::kLookup, kQuantised | kElementwise},
                                    {"QAdd", Op::kQAdd, kQuantised | kElementwise},
@@ -86,6 +90,16 @@ Method read_method(const sdk::Node& node) {
   if (hint == "gemm") return Method::kGemm;
   if (hint == "direct") return Method::kDirect;
   return hint == "winograd" ? Method::kWinograd : Method::kAny;
+}
+
+std::optional<Op> read_reduction(const sdk::Node& node) {
+  const std::string_view name = node.text("reduction");
+  if (name == "none") return std::nullopt;
+  if (name == "add") return Op::kReduceSum;
+  if (name == "mul") return Op::kReduceProd;
+  if (name == "min") return Op::kReduceMin;
+  if (name == "max") return Op::kReduceMax;
+  throw sdk::Unsupported("unknown reduction '" + std::string(name) + "'");
 }
 
 Window read_window(const sdk::Node& node, std::span<const std::int64_t> taps) {
@@ -187,8 +201,19 @@ void read_attributes(Layer& layer) {
     case Op::kConcat:
     case Op::kGather:
     case Op::kGatherElements:
+    case Op::kCumSum:
+    case Op::kCumProd:
     case Op::kQuantize:
     case Op::kDequantize: layer.axis = size("axis"); break;
+    case Op::kTopK:
+      layer.axis = size("axis");
+      layer.takes_largest = node.integer("largest") != 0;
+      node.acknowledge("k");
+      break;
+    case Op::kScatterElements:
+      layer.axis = size("axis");
+      layer.reduction = read_reduction(node);
+      break;
     case Op::kMod: layer.is_fmod = node.integer("fmod") != 0; break;
     case Op::kCast: node.acknowledge("to"); break;
     case Op::kTranspose: layer.permutation = node.integers("perm"); break;

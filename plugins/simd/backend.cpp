@@ -13,14 +13,31 @@ class Device : public sdk::Device {
   Device(sdk::Host host, const KernelSet& kernels, bool allow_winograd)
       : host_(host), kernels_(kernels), allow_winograd_(allow_winograd) {}
 
-  std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override {
-    Schedule schedule(kernels_, common_half(graph), host_.thread_count());
-    lower(graph, allow_winograd_, schedule);
-    Constants constants = constants_.load(schedule, host_);
-    return make_program(std::move(schedule), std::move(constants), {}, host_, scratch_);
+  std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override { return build(graph, nullptr); }
+  std::unique_ptr<sdk::Program> compile_open(const sdk::Graph& graph, const sdk::OpenShapes& open) override {
+    return build(graph, &open);
   }
 
  private:
+  std::unique_ptr<sdk::Program> build(const sdk::Graph& graph, const sdk::OpenShapes* open) {
+    const HalfKernels* half = common_half(graph);
+    const size_t threads = host_.thread_count();
+    Schedule schedule(kernels_, half, threads);
+    Partition partition(graph, open, allow_winograd_, schedule);
+    partition.lower(schedule);
+    Constants constants = constants_.load(schedule, host_);
+    Relower relower;
+    if (open != nullptr) {
+      relower = [this, half, threads, own = std::move(partition)](const sdk::Graph& reshaped, const Constants& packed) mutable {
+        Schedule next(kernels_, half, threads, &packed);
+        own.reshape(reshaped);
+        own.lower(next);
+        return next;
+      };
+    }
+    return make_program(std::move(schedule), std::move(constants), std::move(relower), host_, scratch_);
+  }
+
   const HalfKernels* common_half(const sdk::Graph& graph) const {
     const HalfKernels* half = graph.node_count() == 0 ? nullptr : kernels_.half_for(graph.node(0));
     for (std::uint32_t i = 1; i < graph.node_count(); ++i) {

@@ -1,11 +1,11 @@
 #include "simd/graph/cpu_graph.hpp"
 
 #include <algorithm>
-#include <string>
 #include <utility>
 
 #include "simd/steps/loop_nest.hpp"
-#include "simd/steps/plain_loops.hpp"
+#include "simd/steps/number_types.hpp"
+#include "simd/steps/numbers.hpp"
 
 namespace tandem::simd {
 namespace {
@@ -21,7 +21,7 @@ size_t walked_operands(const Layer& layer) {
 bool can_compute(const Layer& layer) {
   if (layer.op == Op::kQConv)
     return !slides_bytes(layer) && std::ranges::equal(layer.addend->dims(), layer.output.dims());
-  if (layer.output.type() != TANDEM_FLOAT32) return false;
+  if (layer.output.type() != TANDEM_FLOAT32 || uses_number_loops(layer)) return false;
   if (!layer.chain.empty() && walked_operands(layer) >= kMaxViews) return false;
   switch (layer.op) {
     case Op::kConv: return !layer.addend || !layer.is_depthwise();
@@ -64,20 +64,22 @@ std::optional<Arithmetic> arithmetic_of(Op op) {
   }
 }
 
+bool uses_number_loops(const Layer& layer) {
+  if (!layer.has(common::kElementwise) || layer.has(common::kQuantised)) return false;
+  return layer.op == Op::kCast || layer.output.type() != TANDEM_FLOAT32 || (layer.op == Op::kMod && !layer.is_fmod);
+}
+
 void require_kernel(const Layer& layer) {
   const Op op = layer.op;
-  const std::int32_t type = layer.output.type();
   if (computes_bytes(layer) || (layer.has(common::kMovesData) && op != Op::kPad)) return;
-  if (op == Op::kCast) {
-    if (can_cast(layer.inputs[0].type(), type)) return;
-    throw sdk::Unsupported("has no cast between these two types");
-  }
-  if (layer.has(common::kElementwise) && op != Op::kFunction && !arithmetic_of(op))
-    throw sdk::Unsupported("has no kernel for the operator " + std::string(layer.node.op()));
-  if (op == Op::kMod && !layer.is_fmod) throw sdk::Unsupported("takes Mod only with fmod");
-  if (type == TANDEM_INT32 && (op == Op::kAdd || op == Op::kSub || op == Op::kMul)) return;
-  if (op != Op::kWhere || type != TANDEM_FLOAT32)
+  if (op == Op::kScatterElements && !layer.reduction) return;
+  if (uses_number_loops(layer)) {
+    number_loops(layer);
+  } else if (layer.has(common::kReduction) || op == Op::kTopK || op == Op::kCumSum || op == Op::kCumProd || op == Op::kScatterElements) {
+    visit_number_type(layer.inputs[0].type(), [](auto) {});
+  } else if (op != Op::kWhere) {
     layer.node.require_type(TANDEM_FLOAT32, "float32");
+  }
 }
 
 bool is_pointwise(const Layer& layer) {
@@ -100,37 +102,54 @@ ConvolutionShape shape_of(const Layer& layer, const Dims& input, const Dims& out
 
 CpuGraph::CpuGraph(const sdk::Graph& graph)
     : LayerGraph(graph, can_compute), source(graph), dims(graph) {
-  for (std::uint32_t i = 0; i < graph.value_count(); ++i)
-    dims[graph.value(i)] = graph.value(i).dims();
+  read_dims();
   for (const Layer& layer : layers) require_kernel(layer);
-  bool swapped = false;
   for (size_t i = layers.size(); i-- > 0;) {
-    if (const auto reader = sole_reader(layers[i].output))
-      swapped |= pool_after_pointwise(layers[i], layers[*reader]);
+    if (const auto reader = sole_reader(layers[i].output)) pool_after_pointwise(layers[i], layers[*reader]);
   }
-  if (swapped) update_readers();
+  if (!swaps_.empty()) update_readers();
+}
+
+bool CpuGraph::reshape(const sdk::Graph& graph) {
+  source = graph;
+  read_dims();
+  return rebind(graph);
+}
+
+void CpuGraph::read_dims() {
+  for (std::uint32_t i = 0; i < source.value_count(); ++i) {
+    const std::span<const std::int64_t> given = source.value(i).dims();
+    Dims& own = dims[source.value(i)];
+    own.resize(given.size());
+    std::ranges::copy(given, own.begin());
+  }
+  for (const Swap& swap : swaps_) {
+    Dims& between = dims[source.value(swap.between)];
+    between = source.value(swap.image).dims();
+    between[1] = swap.channels;
+  }
 }
 
 /// Both are linear, so they commute, and the mean is cheaper over fewer channels. The convolution
 /// can then join its siblings too.
-bool CpuGraph::pool_after_pointwise(Layer& pool, Layer& pointwise) {
+void CpuGraph::pool_after_pointwise(Layer& pool, Layer& pointwise) {
   if (pool.op != Op::kAveragePool || !pool.activation.is_identity() || pool.bias ||
       !is_pointwise(pointwise) || pointwise.inputs[0] != pool.output || pointwise.addend ||
       dims[pool.output] != dims[pool.inputs[0]] ||
       dims[pointwise.output][1] >= dims[pool.output][1]) {
-    return false;
+    return;
   }
   // The weights may be computed between the two.
   for (const Layer* between = &pool; between != &pointwise; ++between) {
-    if (between->output == pointwise.inputs[1]) return false;
+    if (between->output == pointwise.inputs[1]) return;
   }
   dims[pool.output] = dims[pointwise.output];
+  swaps_.push_back({pool.output.index(), pool.inputs[0].index(), dims[pool.output][1]});
   std::swap(pool.inputs[0], pointwise.inputs[0]);
   std::swap(pool.output, pointwise.output);
   std::swap(pool.bias, pointwise.bias);
   std::swap(pool.activation, pointwise.activation);
   std::swap(pool, pointwise);
-  return true;
 }
 
 }  // namespace tandem::simd

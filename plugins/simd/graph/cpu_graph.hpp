@@ -18,6 +18,8 @@ constexpr bool is_8_bit(std::int32_t type) { return type == TANDEM_UINT8 || type
 bool computes_bytes(const Layer& layer);
 /// Of an element-wise operator with several inputs, or of a reduction.
 std::optional<Arithmetic> arithmetic_of(Op op);
+/// Whether it is element-wise, and no float32 or 8-bit micro-kernel computes it.
+bool uses_number_loops(const Layer& layer);
 /// Throws sdk::Unsupported with the reason if no kernel computes the layer's node.
 void require_kernel(const Layer& layer);
 
@@ -32,6 +34,9 @@ ConvolutionShape shape_of(const Layer& layer, const Dims& input, const Dims& out
 struct CpuGraph : common::LayerGraph {
   explicit CpuGraph(const sdk::Graph& graph);
 
+  /// Moves to the same graph in another shape. False if a fusion does not hold there.
+  [[nodiscard]] bool reshape(const sdk::Graph& graph);
+
   ConvolutionShape shape(const Layer& layer) const {
     return shape_of(layer, dims[layer.inputs[0]], dims[layer.output]);
   }
@@ -40,7 +45,17 @@ struct CpuGraph : common::LayerGraph {
   PerValue<Dims> dims;  ///< The host's, except between two layers that were swapped.
 
  private:
-  bool pool_after_pointwise(Layer& pool, Layer& pointwise);
+  /// The value between two swapped layers has the pixels of the pool's input.
+  struct Swap {
+    std::uint32_t between;
+    std::uint32_t image;
+    size_t channels;
+  };
+
+  void read_dims();
+  void pool_after_pointwise(Layer& pool, Layer& pointwise);
+
+  std::vector<Swap> swaps_;
 };
 
 }  // namespace tandem::simd

@@ -1,6 +1,7 @@
 #include "simd/graph/lower.hpp"
 
 #include <algorithm>
+#include <array>
 #include <string>
 
 #include "simd/graph/cpu_graph.hpp"
@@ -9,6 +10,8 @@
 #include "simd/graph/tensor_places.hpp"
 #include "simd/steps/elementwise.hpp"
 #include "simd/steps/normalize.hpp"
+#include "simd/steps/number_rows.hpp"
+#include "simd/steps/numbers.hpp"
 #include "simd/steps/sliding.hpp"
 #include "simd/steps/strassen.hpp"
 #include "simd/steps/upsample.hpp"
@@ -40,25 +43,23 @@ Lrn lrn_of(const Layer& layer, size_t channels) {
           alpha / static_cast<float>(size), bias, beta};
 }
 
-class Lowering {
+}  // namespace
+
+class Partition::Lowering {
  public:
-  Lowering(const sdk::Graph& graph, bool allow_winograd, Schedule& schedule)
+  Lowering(Partition& partition, Schedule& schedule)
       : schedule_(schedule),
-        allow_winograd_(allow_winograd),
-        graph_(graph),
-        plans_(graph_.layers.size()),
-        tensors_(graph_, schedule),
-        quantised_(graph_, tensors_, schedule),
-        lowered_(graph_.layers.size()) {
-    if (allow_winograd) plans_ = choose_winograd(schedule, graph_);
-  }
+        partition_(partition),
+        graph_(partition.graph_),
+        tensors_(graph_, partition.tables_, schedule),
+        quantised_(graph_, partition.flips_, tensors_, schedule),
+        lowered_(graph_.layers.size()) {}
 
   void run() {
     for (size_t i = 0; i < graph_.layers.size(); ++i) {
       if (lowered_[i]) continue;
       schedule_.begin_step({});
-      const Layer& layer = take(i);
-      lower_layer(layer, plans_[i]);
+      lower_layer(take(i));
     }
     tensors_.deliver_outputs();
   }
@@ -110,11 +111,12 @@ class Lowering {
   }
 
   bool allows_strassen(const Layer& layer) const {
-    if (!allow_winograd_ || !suits_strassen(layer)) return false;
+    if (!partition_.allow_winograd_ || !suits_strassen(layer)) return false;
     return schedule_.half_for(graph_.dims[layer.inputs[1]][1]) == nullptr;
   }
 
-  void lower_convolution(const Layer& layer, const std::optional<WinogradPlan>& plan) {
+  void lower_convolution(const Layer& layer) {
+    const std::optional<WinogradPlan>& plan = partition_.winograd_[layer.node.index()];
     const ConvolutionShape shape = graph_.shape(layer);
     if (shape.is_depthwise()) return lower_sliding(layer, Reduction::kWeightedSum);
     const Value& input = layer.inputs[0];
@@ -122,7 +124,7 @@ class Lowering {
     const bool pads = plan ? plan->folded : shape.window.is_padded();
     const View image =
         pads ? tensors_[input].permuted(kChannelsLast) : tensors_.read_rows(input, kChannelsLast);
-    if (plan) return add_winograd(schedule_, *plan, shape, image, filter_of(layer));
+    if (plan) return add_winograd(schedule_, plan_winograd(schedule_, shape, plan->y, plan->x), shape, image, filter_of(layer));
 
     std::vector<size_t> siblings;
     bool strassen = allows_strassen(layer);
@@ -180,12 +182,17 @@ class Lowering {
     const Dims order = ending_with(tensors_[layer.inputs[0]].order(), {axis, axis + 1});
     const View input = tensors_.read_rows(layer.inputs[0], order);
     const View output = tensors_.write_rows(layer.output, order);
+    const TypedView typed{input, layer.inputs[0].type()};
     switch (layer.op) {
       case Op::kLrn: return add_lrn(schedule_, lrn_of(layer, input.dims.back()), input, output);
       case Op::kSoftmax: return add_softmax(schedule_, input, output);
+      case Op::kTopK: return add_top_k(schedule_, layer.takes_largest, typed, output);
+      case Op::kCumSum:
+      case Op::kCumProd: return add_running_total(schedule_, layer.op, typed, output);
       default:
-        return add_reduction(schedule_, *arithmetic_of(layer.op), layer.op == Op::kReduceMean,
-                             input, output);
+        if (typed.type != TANDEM_FLOAT32) return add_number_reduction(schedule_, layer.op, typed, output);
+        return add_reduction(schedule_, *arithmetic_of(layer.op), layer.op == Op::kReduceMean, input,
+                             output);
     }
   }
 
@@ -220,10 +227,11 @@ class Lowering {
   void lower_elementwise(const Layer& layer) {
     const View output = tensors_.write_like_inputs(layer);
     std::vector<View> inputs;
+    inputs.reserve(layer.inputs.size());
     for (const Value& input : layer.inputs) {
       if (input.type() == TANDEM_BOOL) {
         const View condition = schedule_.add_temporary(graph_.dims[input], tensors_[input].order());
-        add_cast(schedule_, tensors_.typed(input), {condition, TANDEM_FLOAT32});
+        add_number_loops(schedule_, "cast", cast_loops(TANDEM_BOOL, TANDEM_FLOAT32), std::array{tensors_.typed(input)}, {condition, TANDEM_FLOAT32});
         inputs.push_back(condition.broadcast(output.dims));
         continue;
       }
@@ -233,8 +241,6 @@ class Lowering {
     }
     if (layer.op == Op::kFunction && layer.chain.empty()) {
       add_activation(schedule_, layer.activation, inputs[0], output);
-    } else if (layer.output.type() == TANDEM_INT32) {
-      add_int32_arithmetic(schedule_, *arithmetic_of(layer.op), inputs[0], inputs[1], output);
     } else if (layer.op == Op::kBatchNorm) {
       add_batch_norm(schedule_, inputs, layer.epsilon, layer.activation, output);
     } else {
@@ -250,6 +256,30 @@ class Lowering {
     }
   }
 
+  void lower_numbers(const Layer& layer) {
+    const View output = tensors_.write_like_inputs(layer);
+    std::array<TypedView, 3> inputs;
+    for (size_t i = 0; i < layer.inputs.size(); ++i)
+      inputs[i] = {tensors_[layer.inputs[i]].broadcast(output.dims), layer.inputs[i].type()};
+    const bool may_divide = layer.op == Op::kDiv || layer.op == Op::kMod || layer.op == Op::kPow;
+    add_number_loops(schedule_, layer.op == Op::kCast ? "cast" : "arithmetic", number_loops(layer),
+                     std::span(inputs).first(layer.inputs.size()), {output, layer.output.type()},
+                     may_divide ? layer.node.name() : "");
+  }
+
+  void lower_scatter(const Layer& layer) {
+    const TypedView target{tensors_.write_elements(layer.output, tensors_[layer.inputs[0]].order()), layer.output.type()};
+    tensors_.copy(layer.inputs[0], target.view);
+    add_scatter_elements(schedule_, target, layer.axis, tensors_.typed(layer.inputs[1]), tensors_[layer.inputs[2]],
+                         layer.reduction ? scatter_update(*layer.reduction, target.type) : nullptr, std::string(layer.node.name()));
+  }
+
+  /// In an open graph, a view of a constant may change with the shape, and so cannot be packed once.
+  void alias(const Layer& layer, View view) {
+    if (partition_.is_open_) view.place = schedule_.as_variable(view.place);
+    tensors_.alias(layer.output, view);
+  }
+
   void lower_reshape(const Layer& layer) {
     const View input = tensors_[layer.inputs[0]];
     const Dims& dims = graph_.dims[layer.output];
@@ -258,7 +288,7 @@ class Lowering {
       view =
           tensors_.read_dense(layer.inputs[0], dense_order(input.dims.size())).view.reshaped(dims);
     }
-    tensors_.alias(layer.output, *view);
+    alias(layer, *view);
   }
 
   void lower_slice(const Layer& layer) {
@@ -269,7 +299,7 @@ class Lowering {
                                    layer.steps[axis]);
     }
     if (std::ranges::all_of(layer.steps, [](std::int64_t step) { return step > 0; })) {
-      return tensors_.alias(layer.output, part.view);
+      return alias(layer, part.view);
     }
     add_scalar_copy(schedule_, part, tensors_.write_elements(layer.output, order));
   }
@@ -289,18 +319,23 @@ class Lowering {
         std::string(layer.node.name()));
   }
 
-  void lower_layer(const Layer& layer, const std::optional<WinogradPlan>& plan) {
+  void lower_layer(const Layer& layer) {
     if (computes_bytes(layer)) return quantised_.lower(layer);
     if (layer.has(common::kReduction)) return lower_along_axis(layer, layer.axis);
-    const View input = tensors_[layer.inputs[0]];
+    if (uses_number_loops(layer)) return lower_numbers(layer);
+    const View& input = tensors_[layer.inputs[0]];
     switch (layer.op) {
-      case Op::kConv: return lower_convolution(layer, plan);
+      case Op::kConv: return lower_convolution(layer);
       case Op::kGemm:
       case Op::kMatMul: return lower_matrix_product(layer);
       case Op::kMaxPool: return lower_sliding(layer, Reduction::kMax);
       case Op::kAveragePool: return lower_sliding(layer, Reduction::kMean);
       case Op::kLrn: return lower_along_axis(layer, 1);
+      case Op::kTopK:
+      case Op::kCumSum:
+      case Op::kCumProd:
       case Op::kSoftmax: return lower_along_axis(layer, layer.axis);
+      case Op::kScatterElements: return lower_scatter(layer);
       case Op::kLayerNorm: return lower_layer_norm(layer);
       case Op::kConvTranspose:
       case Op::kResize: return lower_upsampling(layer);
@@ -309,33 +344,40 @@ class Lowering {
       case Op::kSlice: return lower_slice(layer);
       case Op::kGather:
       case Op::kGatherElements: return lower_gather(layer);
-      case Op::kTranspose: return tensors_.alias(layer.output, input.permuted(layer.permutation));
+      case Op::kTranspose: return alias(layer, input.permuted(layer.permutation));
       case Op::kExpand:
-        return tensors_.alias(layer.output, input.broadcast(graph_.dims[layer.output]));
+        return alias(layer, input.broadcast(graph_.dims[layer.output]));
       case Op::kPad:
         return add_pad(schedule_, input, layer.pads.first(input.rank()), layer.fill,
                        tensors_.write_elements(layer.output, input.order()));
-      case Op::kCast:
-        return add_cast(
-            schedule_, tensors_.typed(layer.inputs[0]),
-            {tensors_.write_elements(layer.output, input.order()), layer.output.type()});
+      
       default: return lower_elementwise(layer);
     }
   }
 
   Schedule& schedule_;
-  bool allow_winograd_;
-  CpuGraph graph_;
-  std::vector<std::optional<WinogradPlan>> plans_;
+  const Partition& partition_;
+  const CpuGraph& graph_;
   TensorPlaces tensors_;
   QuantisedLowering quantised_;
   std::vector<bool> lowered_;
 };
 
-}  // namespace
+Partition::Partition(const sdk::Graph& graph, const sdk::OpenShapes* open, bool allow_winograd, const Schedule& schedule)
+    : is_open_(open != nullptr),
+      allow_winograd_(allow_winograd),
+      graph_(graph),
+      winograd_(allow_winograd ? choose_winograd(schedule, graph_, open) : WinogradPlans(graph.node_count())),
+      flips_(choose_flips(graph_, schedule.integers().native_flip)),
+      tables_(graph) {}
 
-void lower(const sdk::Graph& graph, bool allow_winograd, Schedule& schedule) {
-  Lowering(graph, allow_winograd, schedule).run();
+void Partition::reshape(const sdk::Graph& graph) {
+  if (!graph_.reshape(graph)) graph_ = CpuGraph(graph);
+}
+
+void Partition::lower(Schedule& schedule) {
+  schedule.reserve(graph_.layers.size(), graph_.source.value_count());
+  Lowering(*this, schedule).run();
 }
 
 }  // namespace tandem::simd

@@ -1,12 +1,34 @@
 // Turns a partition into a schedule: decides where each tensor lies, and which step computes it.
 #pragma once
 
-#include <tandem/sdk/graph.hpp>
+#include <tandem/sdk/open_shapes.hpp>
 
-#include "simd/runtime/schedule.hpp"
+#include "simd/graph/methods.hpp"
+#include "simd/graph/tensor_places.hpp"
 
 namespace tandem::simd {
 
-void lower(const sdk::Graph& graph, bool allow_winograd, Schedule& schedule);
+/// What does not depend on a partition's sizes: its fused layers and the choices that decide how
+/// its weights are packed. They are made once, and each shape is then lowered from them.
+class Partition {
+ public:
+  /// `schedule` gives the kernels and the cost models. `open` is null if there is only one shape.
+  Partition(const sdk::Graph& graph, const sdk::OpenShapes* open, bool allow_winograd, const Schedule& schedule);
+
+  /// Moves to the same graph with other sizes.
+  void reshape(const sdk::Graph& graph);
+  /// Call it while the graph that was given last is valid.
+  void lower(Schedule& schedule);
+
+ private:
+  class Lowering;
+
+  bool is_open_;
+  bool allow_winograd_;
+  CpuGraph graph_;
+  WinogradPlans winograd_;
+  PerValue<Byte> flips_;
+  TensorPlaces::Tables tables_;
+};
 
 }  // namespace tandem::simd

@@ -20,7 +20,8 @@ bool moves_bytes(const Layer& layer) {
                                       layer.op != Op::kGatherElements);
 }
 
-/// A flip for each tensor. It is the kernels' own wherever only this program sees the bytes.
+}  // namespace
+
 PerValue<Byte> choose_flips(const CpuGraph& graph, Byte native) {
   const sdk::Graph& source = graph.source;
   // Tensors that must be stored alike form a tree, by union-find.
@@ -54,14 +55,12 @@ PerValue<Byte> choose_flips(const CpuGraph& graph, Byte native) {
   return flips;
 }
 
-}  // namespace
-
-QuantisedLowering::QuantisedLowering(const CpuGraph& graph, TensorPlaces& tensors,
+QuantisedLowering::QuantisedLowering(const CpuGraph& graph, const PerValue<Byte>& flips, TensorPlaces& tensors,
                                      Schedule& schedule)
     : graph_(graph),
       tensors_(tensors),
       schedule_(schedule),
-      flips_(choose_flips(graph, schedule.integers().native_flip)) {}
+      flips_(flips) {}
 
 QuantParams QuantisedLowering::input_quant(const Layer& layer, size_t input) const {
   return {as_unsigned(layer.quantisation.input_zeros[input], layer.inputs[input]),
@@ -96,7 +95,7 @@ ByteView QuantisedLowering::image_rows(const Layer& layer) {
 ByteFilter QuantisedLowering::filter_of(const Layer& layer, const Dims& order) {
   const common::Quantisation& numbers = layer.quantisation;
   ByteFilter filter{.weights = tensors_[layer.inputs[1]],
-                    .weight_zero_points = {numbers.zeros.begin(), numbers.zeros.end()},
+                    .weight_zero_points = numbers.zeros,
                     .multipliers = {numbers.scales.begin(), numbers.scales.end()},
                     .quant = output_quant(layer)};
   if (layer.bias) filter.bias = tensors_.read_rows(*layer.bias, {0}).place;

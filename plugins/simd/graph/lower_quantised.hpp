@@ -6,9 +6,12 @@
 
 namespace tandem::simd {
 
+/// A flip for each tensor. It is the kernels' own wherever only this program sees the bytes.
+PerValue<Byte> choose_flips(const CpuGraph& graph, Byte native);
+
 class QuantisedLowering {
  public:
-  QuantisedLowering(const CpuGraph& graph, TensorPlaces& tensors, Schedule& schedule);
+  QuantisedLowering(const CpuGraph& graph, const PerValue<Byte>& flips, TensorPlaces& tensors, Schedule& schedule);
 
   void lower(const Layer& layer);
 
@@ -26,7 +29,7 @@ class QuantisedLowering {
   const CpuGraph& graph_;
   TensorPlaces& tensors_;
   Schedule& schedule_;
-  PerValue<Byte> flips_;
+  const PerValue<Byte>& flips_;
 };
 
 }  // namespace tandem::simd

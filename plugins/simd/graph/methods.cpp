@@ -29,8 +29,7 @@ std::string obstacle_to_hint(const Schedule& schedule, const Layer& layer, bool 
   return "";
 }
 
-std::vector<std::optional<WinogradPlan>> choose_winograd(const Schedule& schedule,
-                                                         const CpuGraph& graph) {
+WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph, const sdk::OpenShapes* open) {
   double spare = kAllowanceFloats;
   for (std::uint32_t i = 0; i < graph.source.value_count(); ++i) {
     const Value value = graph.source.value(i);
@@ -42,10 +41,10 @@ std::vector<std::optional<WinogradPlan>> choose_winograd(const Schedule& schedul
   }
   // Memory gets dearer until the plans fit, so the layers that gain least from it give way first.
   for (double price = 0;; price = std::max(price * 1.5, 1e-3)) {
-    std::vector<std::optional<WinogradPlan>> plans(graph.layers.size());
+    WinogradPlans plans(graph.source.node_count());
     double growth = 0;
-    for (size_t i = 0; i < plans.size(); ++i) {
-      const Layer& layer = graph.layers[i];
+    for (const Layer& layer : graph.layers) {
+      const size_t i = layer.node.index();
       if (layer.op != Op::kConv || layer.method == Method::kGemm ||
           layer.method == Method::kDirect) {
         continue;
@@ -53,7 +52,7 @@ std::vector<std::optional<WinogradPlan>> choose_winograd(const Schedule& schedul
       const Value& weights = layer.inputs[1];
       if (!weights.is_constant()) continue;
       const ConvolutionShape shape = graph.shape(layer);
-      plans[i] = plan_winograd(schedule, shape, price);
+      plans[i] = plan_winograd(schedule, shape, price, open == nullptr ? OpenImage{} : OpenImage{open->is_open(layer.output, 2), open->is_open(layer.output, 3)});
       if (!plans[i] || layer.method == Method::kWinograd) continue;
       const auto added = static_cast<double>(plans[i]->weight_floats - weights.elements());
       const size_t columns =

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <tandem/sdk/open_shapes.hpp>
 #include <vector>
 
 #include "simd/graph/cpu_graph.hpp"
@@ -13,9 +14,9 @@ namespace tandem::simd {
 /// Why a convolution cannot use the method that its hint names; empty if it can.
 std::string obstacle_to_hint(const Schedule& schedule, const Layer& layer, bool allow_winograd);
 
-/// A plan for each layer that is faster with one or asks for one, within a limit on the memory that
-/// transformed weights add.
-std::vector<std::optional<WinogradPlan>> choose_winograd(const Schedule& schedule,
-                                                         const CpuGraph& graph);
+/// By node: a plan for each convolution that is faster with one or asks for one, within a limit on
+/// the memory that transformed weights add. `open` is null for a graph of one shape.
+using WinogradPlans = std::vector<std::optional<WinogradPlan>>;
+WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph, const sdk::OpenShapes* open);
 
 }  // namespace tandem::simd

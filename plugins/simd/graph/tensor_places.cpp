@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "simd/steps/elementwise.hpp"
+#include "simd/steps/numbers.hpp"
+#include "simd/steps/plain_loops.hpp"
 
 namespace tandem::simd {
 namespace {
@@ -19,13 +21,19 @@ bool is_packed(const View& view, const Dims& order) {
 
 }  // namespace
 
-TensorPlaces::TensorPlaces(const CpuGraph& graph, Schedule& schedule)
-    : graph_(graph), schedule_(schedule), views_(graph.source), homes_(graph.source) {
+TensorPlaces::TensorPlaces(const CpuGraph& graph, Tables& tables, Schedule& schedule)
+    : graph_(graph), schedule_(schedule), views_(tables.views), homes_(tables.homes) {
   const sdk::Graph& source = graph.source;
   const auto edge = [&](Place place, const Value& tensor) {
     return View::packed(place, tensor.dims(),
                         tensor.channels_last() ? kChannelsLast : dense_order(tensor.rank()));
   };
+  for (std::uint32_t i = 0; i < source.value_count(); ++i) {
+    const Value tensor = source.value(i);
+    views_[tensor].reset();
+    homes_[tensor].reset();
+    if (tensor.is_constant()) views_[tensor] = edge(schedule.add_constant(tensor), tensor);
+  }
   for (size_t i = 0; i < source.inputs().size(); ++i) {
     const Value tensor = source.value(source.inputs()[i]);
     views_[tensor] = edge(schedule.add_argument(Buffer::Kind::kInput, i), tensor);
@@ -34,10 +42,7 @@ TensorPlaces::TensorPlaces(const CpuGraph& graph, Schedule& schedule)
     const Value tensor = source.value(source.outputs()[i]);
     homes_[tensor] = edge(schedule.add_argument(Buffer::Kind::kOutput, i), tensor);
   }
-  for (std::uint32_t i = 0; i < source.value_count(); ++i) {
-    const Value tensor = source.value(i);
-    if (tensor.is_constant()) views_[tensor] = edge(schedule.add_constant(tensor), tensor);
-  }
+  
 
   // Backwards, so that a concatenation that feeds another already has its home.
   for (auto layer = graph.layers.rbegin(); layer != graph.layers.rend(); ++layer) {
@@ -63,7 +68,7 @@ View TensorPlaces::temporary(const Value& tensor, const Dims& order) {
 void TensorPlaces::copy(const TypedView& from, const View& to) {
   if (from.type == TANDEM_FLOAT32) return add_copy(schedule_, from.view, to);
   if (sdk::element_size(from.type) == 1) return add_byte_copy(schedule_, from.view, to);
-  add_scalar_copy(schedule_, from, to);
+  add_number_loops(schedule_, "copy", copy_loops(from.type), {&from, 1}, {to, from.type});
 }
 
 std::vector<View> TensorPlaces::slices_of(const Layer& concat) const {

@@ -13,7 +13,15 @@ namespace tandem::simd {
 
 class TensorPlaces {
  public:
-  TensorPlaces(const CpuGraph& graph, Schedule& schedule);
+  /// Its memory, which is large enough to be worth keeping from one shape to the next.
+  struct Tables {
+    explicit Tables(const sdk::Graph& graph) : views(graph), homes(graph) {}
+
+    PerValue<std::optional<View>> views;
+    PerValue<std::optional<View>> homes;
+  };
+
+  TensorPlaces(const CpuGraph& graph, Tables& tables, Schedule& schedule);
 
   bool exists(const Value& tensor) const { return views_[tensor].has_value(); }
   const View& operator[](const Value& tensor) const { return *views_[tensor]; }
@@ -35,6 +43,7 @@ class TensorPlaces {
   /// An elementwise result follows the layout of the first computed input of its own shape.
   View write_like_inputs(const Layer& layer);
 
+  void copy(const Value& tensor, const View& to) { copy(typed(tensor), to); }
   /// Copies the inputs that were not computed in their slices.
   void concatenate(const Layer& concat);
   /// Copies the outputs that were not computed in the caller's buffers.
@@ -43,13 +52,13 @@ class TensorPlaces {
  private:
   View temporary(const Value& tensor, const Dims& order);
   void copy(const TypedView& from, const View& to);
-  void copy(const Value& tensor, const View& to) { copy(typed(tensor), to); }
+  
   std::vector<View> slices_of(const Layer& concat) const;
 
   const CpuGraph& graph_;
   Schedule& schedule_;
-  PerValue<std::optional<View>> views_;
-  PerValue<std::optional<View>> homes_;
+  PerValue<std::optional<View>>& views_;
+  PerValue<std::optional<View>>& homes_;
 };
 
 }  // namespace tandem::simd

@@ -92,6 +92,13 @@ double Schedule::with_weights_ns(double computing_ns, size_t weights, size_t own
   return std::hypot(computing_ns, fetching_ns);
 }
 
+void Schedule::reserve(size_t step_count, size_t tensor_count) {
+  steps.reserve(step_count);
+  phases.reserve(step_count + step_count / 2);
+  buffers.reserve(tensor_count + step_count);
+  recipes.reserve(tensor_count);
+}
+
 Place Schedule::add_buffer(const Buffer& buffer) {
   buffers.push_back(buffer);
   return {buffers.size() - 1, 0};

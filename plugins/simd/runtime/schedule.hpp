@@ -133,6 +133,8 @@ class Schedule {
   /// them.
   double with_weights_ns(double computing_ns, size_t weights, size_t own) const;
 
+  /// For about so many steps and tensors.
+  void reserve(size_t step_count, size_t tensor_count);
   Place add_argument(Buffer::Kind kind, size_t position);
   Place add_constant(const sdk::Value& value);
   Place add_temporary(size_t floats);

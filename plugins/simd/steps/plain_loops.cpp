@@ -1,7 +1,7 @@
 #include "simd/steps/plain_loops.hpp"
 
 #include <cstring>
-#include <limits>
+
 
 #include "simd/steps/loop_nest.hpp"
 
@@ -31,49 +31,6 @@ void add_map(Schedule& schedule, const char* method, const View& input, const Vi
                   }
                 }
               });
-}
-
-/// Towards zero, up to the type's limits, and 0 for not a number.
-template <class To>
-To saturate(float x) {
-  using Limits = std::numeric_limits<To>;
-  if (x >= static_cast<float>(Limits::max())) return Limits::max();
-  if (x <= static_cast<float>(Limits::min())) return Limits::min();
-  return x == x ? static_cast<To>(x) : 0;
-}
-
-using Caster = void (*)(Schedule&, const View&, const View&);
-
-template <class From, class To>
-void add_cast_of(Schedule& schedule, const View& input, const View& output) {
-  add_map<From, To>(schedule, "cast", input, output, [](From x) {
-    if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
-      return saturate<To>(x);
-    } else {
-      return static_cast<To>(x);
-    }
-  });
-}
-
-void add_cast_of_bool(Schedule& schedule, const View& input, const View& output) {
-  add_map<Byte, float>(schedule, "cast", input, output, [](Byte x) { return x != 0 ? 1.F : 0.F; });
-}
-
-Caster caster(std::int32_t from, std::int32_t to) {
-  static constexpr std::tuple<std::int32_t, std::int32_t, Caster> kCasters[] = {
-      {TANDEM_BOOL, TANDEM_FLOAT32, add_cast_of_bool},
-      {TANDEM_UINT8, TANDEM_FLOAT32, add_cast_of<std::uint8_t, float>},
-      {TANDEM_INT8, TANDEM_FLOAT32, add_cast_of<std::int8_t, float>},
-      {TANDEM_INT32, TANDEM_FLOAT32, add_cast_of<std::int32_t, float>},
-      {TANDEM_INT64, TANDEM_FLOAT32, add_cast_of<std::int64_t, float>},
-      {TANDEM_FLOAT32, TANDEM_FLOAT32, add_copy},
-      {TANDEM_FLOAT64, TANDEM_FLOAT32, add_cast_of<double, float>},
-      {TANDEM_FLOAT32, TANDEM_UINT8, add_cast_of<float, std::uint8_t>},
-      {TANDEM_UINT8, TANDEM_INT32, add_cast_of<std::uint8_t, std::int32_t>}};
-  for (const auto& [source, result, function] : kCasters) {
-    if (source == from && result == to) return function;
-  }
-  return nullptr;
 }
 
 /// Three colours and a 0.
@@ -161,39 +118,6 @@ View add_byte_padding(Schedule& schedule, const View& image, const ConvolutionSh
                      .writes = {padded.place}},
                     image.dims[0] * height, pad_row);
   return padded;
-}
-
-bool can_cast(std::int32_t from, std::int32_t to) { return caster(from, to) != nullptr; }
-
-void add_cast(Schedule& schedule, const TypedView& input, const TypedView& output) {
-  caster(input.type, output.type)(schedule, input.view, output.view);
-}
-
-void add_int32_arithmetic(Schedule& schedule, Arithmetic arithmetic, const View& a, const View& b,
-                          const View& output) {
-  const LoopNest nest({output, a, b});
-  nest.add_to(schedule,
-              {.method = "arithmetic", .reads = {a.place, b.place}, .writes = {output.place}},
-              [arithmetic, places = std::array{output.place, a.place, b.place},
-               given = std::array{nest.strides(0), nest.strides(1), nest.strides(2)}](
-                  const Frame& frame, Offsets at, size_t rows, size_t length) {
-                const auto strides = given;
-                for (size_t i = 0; i < rows; ++i) {
-                  const auto row = [&](size_t k) {
-                    return frame.typed<std::uint32_t>(places[k] + (at[k] + i * strides[k].row));
-                  };
-                  std::uint32_t* __restrict y = row(0);
-                  const std::uint32_t* first = row(1);
-                  const std::uint32_t* second = row(2);
-                  for (size_t j = 0; j < length; ++j) {
-                    const std::uint32_t p = first[j * strides[1].step];
-                    const std::uint32_t q = second[j * strides[2].step];
-                    y[j * strides[0].step] = arithmetic == Arithmetic::kAdd   ? p + q
-                                             : arithmetic == Arithmetic::kSub ? p - q
-                                                                              : p * q;
-                  }
-                }
-              });
 }
 
 }  // namespace tandem::simd

@@ -1,4 +1,4 @@
-// Steps on integers that are plain loops, left to the compiler's vectoriser. All views of a step
+// Steps on bytes that are plain loops, left to the compiler's vectoriser. All views of a step
 // have the same dims, and count their own elements.
 #pragma once
 
@@ -20,12 +20,5 @@ void add_lookup(Schedule& schedule, const ByteTable& table, const View& input, c
 /// 0 make each group's channels whole words. `flip` is applied to the image alone.
 View add_byte_padding(Schedule& schedule, const View& image, const ConvolutionShape& shape,
                       Byte flip, Byte zero);
-
-bool can_cast(std::int32_t from, std::int32_t to);
-void add_cast(Schedule& schedule, const TypedView& input, const TypedView& output);
-
-/// kAdd, kSub or kMul, wrapping around.
-void add_int32_arithmetic(Schedule& schedule, Arithmetic arithmetic, const View& a, const View& b,
-                          const View& output);
 
 }  // namespace tandem::simd

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "simd/steps/geometry.hpp"
@@ -20,7 +21,7 @@ struct ByteView {
 /// Weights with the axes of the Conv operator, and where their sums go.
 struct ByteFilter {
   View weights;
-  std::vector<int> weight_zero_points;
+  std::span<const std::int64_t> weight_zero_points;  ///< The host's, so a phase must not read them.
   std::optional<Place> bias;
   std::vector<float> multipliers;  ///< None if the output is the int32 sums.
   QuantParams quant;

@@ -73,8 +73,9 @@ TEST_CASE("a layer holds its node's attributes, and its third input as a bias or
 
 TEST_CASE("an operator that has no typed layer is declined") {
   GraphMaker g;
-  const Partition partition(
-      g, {g.op("TopK", {g.input({4})}, {{"axis", std::int64_t{0}}, {"k", std::int64_t{1}}})});
+  const auto y = g.op("Relu", {g.input({4})});
+  g.graph.nodes.back().domain = "vendor";
+  const Partition partition(g, {y});
   CHECK_THROWS_AS(partition.fused(), sdk::Unsupported);
 }
 

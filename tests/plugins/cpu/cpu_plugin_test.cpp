@@ -8,17 +8,18 @@
 #include <new>
 #include <random>
 
+#include "graph/replay.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
 
-// The plugins get all their weights and tensors from the aligned operator new.
+// The plugins get all their weights and tensors from the aligned operator new, in cache lines.
 namespace {
 std::atomic<std::size_t> aligned_bytes;
 }
 
 void* operator new(std::size_t bytes, std::align_val_t alignment, const std::nothrow_t&) noexcept {
-  aligned_bytes += bytes;
+  if (static_cast<std::size_t>(alignment) > alignof(std::max_align_t)) aligned_bytes += bytes;
   void* memory = nullptr;
   const std::size_t boundary = std::max(static_cast<std::size_t>(alignment), sizeof(void*));
   return posix_memalign(&memory, boundary, bytes) == 0 ? memory : nullptr;
@@ -355,6 +356,78 @@ TEST_CASE("models share packed weights, and runs after the first allocate no ten
   CHECK(bytes_of([&] { models[0].run(inputs, outputs); }) == 0);
   CHECK(relative_error(outputs[0], run(network, on_devices({"reference"}), inputs)[0]) <
         kTolerance);
+}
+
+/// A model whose input has an open batch, height and width, and whose weights count their reads.
+struct OpenImages {
+  ValueId conv(ValueId x, std::int64_t channels, std::int64_t taps, std::int64_t groups = 1) {
+    const Shape shape{channels, maker.shape(x)[1] / groups, taps, taps};
+    const Tensor content = random_tensor(shape, static_cast<std::uint32_t>(maker.graph.nodes.size()), -0.1F, 0.1F);
+    const graph::Constant weights(DataType::kFloat32, shape, [content, count = reads](std::span<std::byte> bytes) {
+      ++*count;
+      std::ranges::copy(content.bytes(), bytes.begin());
+    });
+    graph::Attributes attributes = padded(taps / 2, taps / 2);
+    attributes["group"] = groups;
+    return maker.op("Conv", {x, maker.graph.add_constant("weights", weights)}, attributes);
+  }
+
+  /// It is compiled for one image of `size` by `size` pixels.
+  Model load(ValueId y, std::int64_t channels, std::int64_t size) {
+    maker.graph.add_output("y", y);
+    source = graph::replayed(maker.graph, {{graph::kOpen, channels, graph::kOpen, graph::kOpen}});
+    source.input_dimensions[source.inputs[0].name] = {"", "", "height", "width"};
+    Config config = cpu(2);
+    config.dimensions = {{"height", {1, 2 * size}}, {"width", {1, 2 * size}}};
+    return Runtime(config).load(Internals::network(source, {}));
+  }
+
+  Tensor expected(const Tensor& input) const {
+    return run(Internals::network(source.build({{input.shape()}})), on_devices({"reference"}), {input})[0];
+  }
+
+  GraphMaker maker;
+  graph::Source source;
+  std::shared_ptr<std::atomic<int>> reads = std::make_shared<std::atomic<int>>(0);
+};
+
+TEST_CASE("a new shape reads no weights, and allocates nothing after the largest") {
+  OpenImages open;
+  const ValueId x = open.conv(open.conv(open.maker.input({1, 3, 8, 8}), 24, 3), 24, 3);
+  const ValueId separable = open.conv(open.conv(x, 24, 3, 24), 24, 1);
+  const ValueId pooled = open.maker.op("AveragePool", {open.maker.op("Add", {separable, x})},
+                                       {{"kernel_shape", Ints{3, 3}}, {"pads", Ints{1, 1, 1, 1}}});
+  const Model model = open.load(open.conv(pooled, 5, 1), 3, 16);
+  bool is_largest = true;
+  for (const Shape& shape : std::vector<Shape>{{2, 3, 19, 18}, {1, 3, 1, 1}, {3, 3, 5, 1}, {1, 3, 13, 11}, {2, 3, 2, 7}}) {
+    CAPTURE(shape);
+    const std::vector<Tensor> inputs{random_tensor(shape, 1)};
+    std::vector<Tensor> outputs{Tensor(DataType::kFloat32, {shape[0], 5, shape[2], shape[3]})};
+    const int reads_before = *open.reads;
+    const std::size_t bytes_before = aligned_bytes;
+    model.run(inputs, outputs);
+    CHECK(*open.reads == reads_before);
+    if (!std::exchange(is_largest, false)) CHECK(aligned_bytes == bytes_before);
+    CHECK(relative_error(outputs[0], open.expected(inputs[0])) < kTolerance);
+  }
+}
+
+TEST_CASE("weights packed for Strassen's algorithm serve small images and odd batches", "[large]") {
+  OpenImages open;
+  const Model model = open.load(open.conv(open.maker.input({1, 384, 4, 4}), 384, 1), 384, 16);
+  const int reads = *open.reads;
+  std::vector<Tensor> inputs{random_tensor({3, 384, 3, 1}, 1)};
+  std::vector<Tensor> outputs{Tensor(DataType::kFloat32, inputs[0].shape())};
+  CHECK_THAT(Internals::profile(model, inputs, outputs).at(0).method, contains("strassen"));
+  CHECK(*open.reads == reads);
+  CHECK(relative_error(outputs[0], open.expected(inputs[0])) < kTolerance);
+
+  // The first image's last pixel would share a pair of rows with the second's first.
+  inputs[0].values<float>()[2] = NAN;
+  model.run(inputs, outputs);
+  const std::vector<float> y = floats(outputs[0]);
+  CHECK(std::isnan(y[2]));
+  CHECK(std::none_of(y.begin() + std::ssize(y) / 3, y.end(), [](float v) { return std::isnan(v); }));
 }
 
 TEST_CASE("options are checked") {

@@ -22,7 +22,8 @@ enum class Op {
   kAdd, kSub, kMul, kDiv, kPow, kMin, kMax, kMod, kPRelu,
   kEqual, kLess, kLessOrEqual, kAnd, kOr, kWhere, kCast,
   kReshape, kTranspose, kSlice, kExpand, kConcat, kPad, kGather, kGatherElements,
-  kQuantize, kDequantize, kLookup, kQConv, kQMatMul, kQAdd, kQMul, kQAveragePool
+  kQuantize, kDequantize, kLookup, kQConv, kQMatMul, kQAdd, kQMul, kQAveragePool,
+  kTopK, kScatterElements, kCumSum, kCumProd
 };
 // clang-format on
 
@@ -124,6 +125,8 @@ struct Layer {
   bool transposes_left = false;
   bool transposes_right = false;
   bool is_fmod = false;
+  bool takes_largest = false;    ///< Of TopK.
+  std::optional<Op> reduction;  ///< What ScatterElements does to an element and its update.
   float product_scale = 1;  ///< Gemm's alpha.
   float addend_scale = 1;   ///< Gemm's beta.
   float epsilon = 0;
