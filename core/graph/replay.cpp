@@ -27,7 +27,8 @@ Graph replay(const Graph& graph, const std::vector<GivenInput>& inputs) {
       node.attributes["shape"] = shape;
     }
     copy.add_node(std::move(node), value.name);
-    for (std::size_t i = 0; i < original.outputs.size(); ++i) copies[original.outputs[i]] = copy.nodes.back().outputs[i];
+    for (std::size_t i = 0; i < original.outputs.size(); ++i)
+      copies[original.outputs[i]] = copy.nodes.back().outputs[i];
   }
 
   std::vector<Value> values = graph.values;
@@ -35,7 +36,8 @@ Graph replay(const Graph& graph, const std::vector<GivenInput>& inputs) {
     if (copies[id] != kNoValue) values[id] = std::move(copy.values[copies[id]]);
   }
   copy.values = std::move(values);
-  for (std::size_t i = 0; i < graph.inputs.size(); ++i) copy.inputs[i].value = graph.inputs[i].value;
+  for (std::size_t i = 0; i < graph.inputs.size(); ++i)
+    copy.inputs[i].value = graph.inputs[i].value;
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
     copy.nodes[i].inputs = graph.nodes[i].inputs;
     copy.nodes[i].outputs = graph.nodes[i].outputs;

@@ -66,7 +66,8 @@ bool can_compute(const Layer& layer) {
 
 void require_kernel(const Layer& layer) {
   for (const Op op : {Op::kTopK, Op::kScatterElements, Op::kCumSum, Op::kCumProd}) {
-    if (layer.op == op) throw sdk::Unsupported("has no kernel for the operator " + std::string(layer.node.op()));
+    if (layer.op == op)
+      throw sdk::Unsupported("has no kernel for the operator " + std::string(layer.node.op()));
   }
   const bool takes_integers =
       computes_bytes(layer) || layer.has(common::kMovesData) ||

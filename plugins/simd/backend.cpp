@@ -13,8 +13,11 @@ class Device : public sdk::Device {
   Device(sdk::Host host, const KernelSet& kernels, bool allow_winograd)
       : host_(host), kernels_(kernels), allow_winograd_(allow_winograd) {}
 
-  std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override { return build(graph, nullptr); }
-  std::unique_ptr<sdk::Program> compile_open(const sdk::Graph& graph, const sdk::OpenShapes& open) override {
+  std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override {
+    return build(graph, nullptr);
+  }
+  std::unique_ptr<sdk::Program> compile_open(const sdk::Graph& graph,
+                                             const sdk::OpenShapes& open) override {
     return build(graph, &open);
   }
 
@@ -28,14 +31,16 @@ class Device : public sdk::Device {
     Constants constants = constants_.load(schedule, host_);
     Relower relower;
     if (open != nullptr) {
-      relower = [this, half, threads, own = std::move(partition)](const sdk::Graph& reshaped, const Constants& packed) mutable {
+      relower = [this, half, threads, own = std::move(partition)](const sdk::Graph& reshaped,
+                                                                  const Constants& packed) mutable {
         Schedule next(kernels_, half, threads, &packed);
         own.reshape(reshaped);
         own.lower(next);
         return next;
       };
     }
-    return make_program(std::move(schedule), std::move(constants), std::move(relower), host_, scratch_);
+    return make_program(std::move(schedule), std::move(constants), std::move(relower), host_,
+                        scratch_);
   }
 
   const HalfKernels* common_half(const sdk::Graph& graph) const {

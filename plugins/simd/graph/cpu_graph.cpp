@@ -66,7 +66,8 @@ std::optional<Arithmetic> arithmetic_of(Op op) {
 
 bool uses_number_loops(const Layer& layer) {
   if (!layer.has(common::kElementwise) || layer.has(common::kQuantised)) return false;
-  return layer.op == Op::kCast || layer.output.type() != TANDEM_FLOAT32 || (layer.op == Op::kMod && !layer.is_fmod);
+  return layer.op == Op::kCast || layer.output.type() != TANDEM_FLOAT32 ||
+         (layer.op == Op::kMod && !layer.is_fmod);
 }
 
 void require_kernel(const Layer& layer) {
@@ -75,7 +76,8 @@ void require_kernel(const Layer& layer) {
   if (op == Op::kScatterElements && !layer.reduction) return;
   if (uses_number_loops(layer)) {
     number_loops(layer);
-  } else if (layer.has(common::kReduction) || op == Op::kTopK || op == Op::kCumSum || op == Op::kCumProd || op == Op::kScatterElements) {
+  } else if (layer.has(common::kReduction) || op == Op::kTopK || op == Op::kCumSum ||
+             op == Op::kCumProd || op == Op::kScatterElements) {
     visit_number_type(layer.inputs[0].type(), [](auto) {});
   } else if (op != Op::kWhere) {
     layer.node.require_type(TANDEM_FLOAT32, "float32");
@@ -105,7 +107,8 @@ CpuGraph::CpuGraph(const sdk::Graph& graph)
   read_dims();
   for (const Layer& layer : layers) require_kernel(layer);
   for (size_t i = layers.size(); i-- > 0;) {
-    if (const auto reader = sole_reader(layers[i].output)) pool_after_pointwise(layers[i], layers[*reader]);
+    if (const auto reader = sole_reader(layers[i].output))
+      pool_after_pointwise(layers[i], layers[*reader]);
   }
   if (!swaps_.empty()) update_readers();
 }

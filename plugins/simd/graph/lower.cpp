@@ -124,7 +124,9 @@ class Partition::Lowering {
     const bool pads = plan ? plan->folded : shape.window.is_padded();
     const View image =
         pads ? tensors_[input].permuted(kChannelsLast) : tensors_.read_rows(input, kChannelsLast);
-    if (plan) return add_winograd(schedule_, plan_winograd(schedule_, shape, plan->y, plan->x), shape, image, filter_of(layer));
+    if (plan)
+      return add_winograd(schedule_, plan_winograd(schedule_, shape, plan->y, plan->x), shape,
+                          image, filter_of(layer));
 
     std::vector<size_t> siblings;
     bool strassen = allows_strassen(layer);
@@ -190,9 +192,10 @@ class Partition::Lowering {
       case Op::kCumSum:
       case Op::kCumProd: return add_running_total(schedule_, layer.op, typed, output);
       default:
-        if (typed.type != TANDEM_FLOAT32) return add_number_reduction(schedule_, layer.op, typed, output);
-        return add_reduction(schedule_, *arithmetic_of(layer.op), layer.op == Op::kReduceMean, input,
-                             output);
+        if (typed.type != TANDEM_FLOAT32)
+          return add_number_reduction(schedule_, layer.op, typed, output);
+        return add_reduction(schedule_, *arithmetic_of(layer.op), layer.op == Op::kReduceMean,
+                             input, output);
     }
   }
 
@@ -231,7 +234,8 @@ class Partition::Lowering {
     for (const Value& input : layer.inputs) {
       if (input.type() == TANDEM_BOOL) {
         const View condition = schedule_.add_temporary(graph_.dims[input], tensors_[input].order());
-        add_number_loops(schedule_, "cast", cast_loops(TANDEM_BOOL, TANDEM_FLOAT32), std::array{tensors_.typed(input)}, {condition, TANDEM_FLOAT32});
+        add_number_loops(schedule_, "cast", cast_loops(TANDEM_BOOL, TANDEM_FLOAT32),
+                         std::array{tensors_.typed(input)}, {condition, TANDEM_FLOAT32});
         inputs.push_back(condition.broadcast(output.dims));
         continue;
       }
@@ -268,13 +272,17 @@ class Partition::Lowering {
   }
 
   void lower_scatter(const Layer& layer) {
-    const TypedView target{tensors_.write_elements(layer.output, tensors_[layer.inputs[0]].order()), layer.output.type()};
+    const TypedView target{tensors_.write_elements(layer.output, tensors_[layer.inputs[0]].order()),
+                           layer.output.type()};
     tensors_.copy(layer.inputs[0], target.view);
-    add_scatter_elements(schedule_, target, layer.axis, tensors_.typed(layer.inputs[1]), tensors_[layer.inputs[2]],
-                         layer.reduction ? scatter_update(*layer.reduction, target.type) : nullptr, std::string(layer.node.name()));
+    add_scatter_elements(schedule_, target, layer.axis, tensors_.typed(layer.inputs[1]),
+                         tensors_[layer.inputs[2]],
+                         layer.reduction ? scatter_update(*layer.reduction, target.type) : nullptr,
+                         std::string(layer.node.name()));
   }
 
-  /// In an open graph, a view of a constant may change with the shape, and so cannot be packed once.
+  /// In an open graph, a view of a constant may change with the shape, and so cannot be packed
+  /// once.
   void alias(const Layer& layer, View view) {
     if (partition_.is_open_) view.place = schedule_.as_variable(view.place);
     tensors_.alias(layer.output, view);
@@ -345,12 +353,11 @@ class Partition::Lowering {
       case Op::kGather:
       case Op::kGatherElements: return lower_gather(layer);
       case Op::kTranspose: return alias(layer, input.permuted(layer.permutation));
-      case Op::kExpand:
-        return alias(layer, input.broadcast(graph_.dims[layer.output]));
+      case Op::kExpand: return alias(layer, input.broadcast(graph_.dims[layer.output]));
       case Op::kPad:
         return add_pad(schedule_, input, layer.pads.first(input.rank()), layer.fill,
                        tensors_.write_elements(layer.output, input.order()));
-      
+
       default: return lower_elementwise(layer);
     }
   }
@@ -363,11 +370,13 @@ class Partition::Lowering {
   std::vector<bool> lowered_;
 };
 
-Partition::Partition(const sdk::Graph& graph, const sdk::OpenShapes* open, bool allow_winograd, const Schedule& schedule)
+Partition::Partition(const sdk::Graph& graph, const sdk::OpenShapes* open, bool allow_winograd,
+                     const Schedule& schedule)
     : is_open_(open != nullptr),
       allow_winograd_(allow_winograd),
       graph_(graph),
-      winograd_(allow_winograd ? choose_winograd(schedule, graph_, open) : WinogradPlans(graph.node_count())),
+      winograd_(allow_winograd ? choose_winograd(schedule, graph_, open)
+                               : WinogradPlans(graph.node_count())),
       flips_(choose_flips(graph_, schedule.integers().native_flip)),
       tables_(graph) {}
 

@@ -13,7 +13,8 @@ namespace tandem::simd {
 class Partition {
  public:
   /// `schedule` gives the kernels and the cost models. `open` is null if there is only one shape.
-  Partition(const sdk::Graph& graph, const sdk::OpenShapes* open, bool allow_winograd, const Schedule& schedule);
+  Partition(const sdk::Graph& graph, const sdk::OpenShapes* open, bool allow_winograd,
+            const Schedule& schedule);
 
   /// Moves to the same graph with other sizes.
   void reshape(const sdk::Graph& graph);

@@ -55,12 +55,9 @@ PerValue<Byte> choose_flips(const CpuGraph& graph, Byte native) {
   return flips;
 }
 
-QuantisedLowering::QuantisedLowering(const CpuGraph& graph, const PerValue<Byte>& flips, TensorPlaces& tensors,
-                                     Schedule& schedule)
-    : graph_(graph),
-      tensors_(tensors),
-      schedule_(schedule),
-      flips_(flips) {}
+QuantisedLowering::QuantisedLowering(const CpuGraph& graph, const PerValue<Byte>& flips,
+                                     TensorPlaces& tensors, Schedule& schedule)
+    : graph_(graph), tensors_(tensors), schedule_(schedule), flips_(flips) {}
 
 QuantParams QuantisedLowering::input_quant(const Layer& layer, size_t input) const {
   return {as_unsigned(layer.quantisation.input_zeros[input], layer.inputs[input]),

@@ -11,7 +11,8 @@ PerValue<Byte> choose_flips(const CpuGraph& graph, Byte native);
 
 class QuantisedLowering {
  public:
-  QuantisedLowering(const CpuGraph& graph, const PerValue<Byte>& flips, TensorPlaces& tensors, Schedule& schedule);
+  QuantisedLowering(const CpuGraph& graph, const PerValue<Byte>& flips, TensorPlaces& tensors,
+                    Schedule& schedule);
 
   void lower(const Layer& layer);
 

@@ -29,7 +29,8 @@ std::string obstacle_to_hint(const Schedule& schedule, const Layer& layer, bool 
   return "";
 }
 
-WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph, const sdk::OpenShapes* open) {
+WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph,
+                              const sdk::OpenShapes* open) {
   double spare = kAllowanceFloats;
   for (std::uint32_t i = 0; i < graph.source.value_count(); ++i) {
     const Value value = graph.source.value(i);
@@ -52,7 +53,10 @@ WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph, c
       const Value& weights = layer.inputs[1];
       if (!weights.is_constant()) continue;
       const ConvolutionShape shape = graph.shape(layer);
-      plans[i] = plan_winograd(schedule, shape, price, open == nullptr ? OpenImage{} : OpenImage{open->is_open(layer.output, 2), open->is_open(layer.output, 3)});
+      plans[i] = plan_winograd(schedule, shape, price,
+                               open == nullptr ? OpenImage{}
+                                               : OpenImage{open->is_open(layer.output, 2),
+                                                           open->is_open(layer.output, 3)});
       if (!plans[i] || layer.method == Method::kWinograd) continue;
       const auto added = static_cast<double>(plans[i]->weight_floats - weights.elements());
       const size_t columns =

@@ -17,6 +17,7 @@ std::string obstacle_to_hint(const Schedule& schedule, const Layer& layer, bool 
 /// By node: a plan for each convolution that is faster with one or asks for one, within a limit on
 /// the memory that transformed weights add. `open` is null for a graph of one shape.
 using WinogradPlans = std::vector<std::optional<WinogradPlan>>;
-WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph, const sdk::OpenShapes* open);
+WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph,
+                              const sdk::OpenShapes* open);
 
 }  // namespace tandem::simd

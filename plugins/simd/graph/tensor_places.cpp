@@ -42,7 +42,6 @@ TensorPlaces::TensorPlaces(const CpuGraph& graph, Tables& tables, Schedule& sche
     const Value tensor = source.value(source.outputs()[i]);
     homes_[tensor] = edge(schedule.add_argument(Buffer::Kind::kOutput, i), tensor);
   }
-  
 
   // Backwards, so that a concatenation that feeds another already has its home.
   for (auto layer = graph.layers.rbegin(); layer != graph.layers.rend(); ++layer) {

@@ -52,7 +52,7 @@ class TensorPlaces {
  private:
   View temporary(const Value& tensor, const Dims& order);
   void copy(const TypedView& from, const View& to);
-  
+
   std::vector<View> slices_of(const Layer& concat) const;
 
   const CpuGraph& graph_;

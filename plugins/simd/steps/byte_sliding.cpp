@@ -133,8 +133,9 @@ Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const std::ve
   const size_t taps = weights.dims[2] * weights.dims[3];
   const size_t words = divide_up(taps, kWordBytes);
   const size_t rows = 1 + words * (filter.has_weight_zero_points() ? 2 : 1);
-  const auto pack = [=, zeros = std::vector<int>(filter.weight_zero_points.begin(), filter.weight_zero_points.end())](const float* source, float* destination,
-                                                           size_t) {
+  const auto pack = [=, zeros = std::vector<int>(filter.weight_zero_points.begin(),
+                                                 filter.weight_zero_points.end())](
+                        const float* source, float* destination, size_t) {
     int* packed = reinterpret_cast<int*>(destination);
     std::fill_n(packed, order.size() * rows, 0);
     for (size_t i = 0; i < order.size(); ++i) {

@@ -14,23 +14,26 @@ namespace {
 
 /// Adds a phase that calls body(frame, input row, start of the output row) for each row.
 template <class T, class Result, class Body>
-void add_row_loop(Schedule& schedule, Phase phase, const View& input, const View& output, Body body) {
+void add_row_loop(Schedule& schedule, Phase phase, const View& input, const View& output,
+                  Body body) {
   // A scalar loop takes about as long for an element as a vector loop does for this many floats.
   constexpr size_t kElementCost = 4;
   const size_t length = input.dims.back();
   phase.cost_ns = schedule.passing_ns(kElementCost * input.elements());
   phase.reads = {input.place};
   phase.writes = {output.place};
-  schedule.add_loop(std::move(phase), input.elements() / length,
-                    [=, from = *input.matrix(), to = *output.matrix()](const Frame& frame, size_t row) {
-                      body(frame, std::span<const T>(frame.typed<T>(from.from(row, 0).place), length),
-                           frame.typed<Result>(to.from(row, 0).place));
-                    });
+  schedule.add_loop(
+      std::move(phase), input.elements() / length,
+      [=, from = *input.matrix(), to = *output.matrix()](const Frame& frame, size_t row) {
+        body(frame, std::span<const T>(frame.typed<T>(from.from(row, 0).place), length),
+             frame.typed<Result>(to.from(row, 0).place));
+      });
 }
 
 /// Sums and products of integers wrap around, and those of floats are taken in a wider type.
 template <class T>
-using Total = std::conditional_t<std::is_integral_v<T>, std::uint64_t, std::conditional_t<std::is_same_v<T, float>, double, long double>>;
+using Total = std::conditional_t<std::is_integral_v<T>, std::uint64_t,
+                                 std::conditional_t<std::is_same_v<T, float>, double, long double>>;
 
 template <class T>
 T reduce_numbers(common::Op op, std::span<const T> row) {
@@ -38,16 +41,20 @@ T reduce_numbers(common::Op op, std::span<const T> row) {
   constexpr bool kIsInteger = std::is_integral_v<T>;
   if (op == Op::kReduceMin || op == Op::kReduceMax) {
     if constexpr (!kIsInteger) {
-      if (std::ranges::any_of(row, [](T x) { return std::isnan(x); })) return std::numeric_limits<T>::quiet_NaN();
+      if (std::ranges::any_of(row, [](T x) { return std::isnan(x); }))
+        return std::numeric_limits<T>::quiet_NaN();
     }
     return op == Op::kReduceMin ? std::ranges::min(row) : std::ranges::max(row);
   }
   // A mean must not wrap around.
   using Exact = std::conditional_t<kIsInteger, __int128_t, long double>;
   if (op == Op::kReduceMean)
-    return static_cast<T>(std::accumulate(row.begin(), row.end(), Exact{0}) / static_cast<Exact>(row.size()));
+    return static_cast<T>(std::accumulate(row.begin(), row.end(), Exact{0}) /
+                          static_cast<Exact>(row.size()));
   Total<T> total = op == Op::kReduceProd ? 1 : 0;
-  for (const T x : row) total = op == Op::kReduceProd ? total * static_cast<Total<T>>(x) : total + static_cast<Total<T>>(x);
+  for (const T x : row)
+    total =
+        op == Op::kReduceProd ? total * static_cast<Total<T>>(x) : total + static_cast<Total<T>>(x);
   return static_cast<T>(total);
 }
 
@@ -75,7 +82,9 @@ struct Ranked {
   std::int64_t key;
   std::int64_t index;
 
-  bool operator<(const Ranked& other) const { return key != other.key ? key < other.key : index < other.index; }
+  bool operator<(const Ranked& other) const {
+    return key != other.key ? key < other.key : index < other.index;
+  }
 };
 
 /// Puts a better element in place of the worst of a heap.
@@ -87,8 +96,11 @@ void replace_worst(std::span<Ranked> heap, Ranked better) {
 
 /// Each key is XORed with `flip`, which reverses their order if it is all ones.
 template <class T>
-void select_top(std::span<const T> row, std::int64_t flip, std::span<Ranked> heap, std::int64_t* indices) {
-  const auto ranked = [&](size_t i) { return Ranked{sort_key(row[i]) ^ flip, static_cast<std::int64_t>(i)}; };
+void select_top(std::span<const T> row, std::int64_t flip, std::span<Ranked> heap,
+                std::int64_t* indices) {
+  const auto ranked = [&](size_t i) {
+    return Ranked{sort_key(row[i]) ^ flip, static_cast<std::int64_t>(i)};
+  };
   if (heap.size() == 1) {
     Ranked best = ranked(0);
     for (size_t i = 1; i < row.size(); ++i) {
@@ -110,17 +122,22 @@ void select_top(std::span<const T> row, std::int64_t flip, std::span<Ranked> hea
 
 }  // namespace
 
-void add_number_reduction(Schedule& schedule, common::Op op, const TypedView& input, const View& output) {
+void add_number_reduction(Schedule& schedule, common::Op op, const TypedView& input,
+                          const View& output) {
   visit_number_type(input.type, [&]<class T>(T) {
     add_row_loop<T, T>(schedule, {.method = "reduce"}, input.view, output,
-                       [op](const Frame&, std::span<const T> row, T* result) { *result = reduce_numbers(op, row); });
+                       [op](const Frame&, std::span<const T> row, T* result) {
+                         *result = reduce_numbers(op, row);
+                       });
   });
 }
 
-void add_running_total(Schedule& schedule, common::Op op, const TypedView& input, const View& output) {
+void add_running_total(Schedule& schedule, common::Op op, const TypedView& input,
+                       const View& output) {
   visit_number_type(input.type, [&]<class T>(T) {
     add_row_loop<T, T>(schedule, {.method = "running total"}, input.view, output,
-                       [multiplies = op == common::Op::kCumProd](const Frame&, std::span<const T> row, T* results) {
+                       [multiplies = op == common::Op::kCumProd](
+                           const Frame&, std::span<const T> row, T* results) {
                          Total<T> total = multiplies ? 1 : 0;
                          for (const T x : row) {
                            const auto wide = static_cast<Total<T>>(x);
@@ -145,7 +162,8 @@ void add_top_k(Schedule& schedule, bool largest, const TypedView& input, const V
   const std::int64_t flip = largest ? -1 : 0;
   visit_number_type(input.type, [&]<class T>(T) {
     add_row_loop<T, std::int64_t>(
-        schedule, {.method = "top k", .scratch_floats = k * sizeof(Ranked) / sizeof(float)}, input.view, output,
+        schedule, {.method = "top k", .scratch_floats = k * sizeof(Ranked) / sizeof(float)},
+        input.view, output,
         [k, flip](const Frame& frame, std::span<const T> row, std::int64_t* indices) {
           select_top(row, flip, {reinterpret_cast<Ranked*>(frame.scratch), k}, indices);
         });

@@ -9,10 +9,12 @@
 namespace tandem::simd {
 
 /// `op` is one of the reductions.
-void add_number_reduction(Schedule& schedule, common::Op op, const TypedView& input, const View& output);
+void add_number_reduction(Schedule& schedule, common::Op op, const TypedView& input,
+                          const View& output);
 
 /// `op` is kCumSum or kCumProd.
-void add_running_total(Schedule& schedule, common::Op op, const TypedView& input, const View& output);
+void add_running_total(Schedule& schedule, common::Op op, const TypedView& input,
+                       const View& output);
 /// `op` is the reduction that joins an element with its update.
 ScatterUpdate scatter_update(common::Op op, std::int32_t type);
 

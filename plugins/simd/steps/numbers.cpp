@@ -14,8 +14,9 @@ namespace {
 
 /// The type that T is computed in.
 template <class T>
-using Widened = std::conditional_t<(sizeof(T) < sizeof(std::int32_t)), std::int32_t,
-                                   std::conditional_t<std::is_same_v<T, std::uint32_t>, std::int64_t, T>>;
+using Widened =
+    std::conditional_t<(sizeof(T) < sizeof(std::int32_t)), std::int32_t,
+                       std::conditional_t<std::is_same_v<T, std::uint32_t>, std::int64_t, T>>;
 
 /// Integers wrap around, which only unsigned ones may.
 template <class T>
@@ -36,7 +37,8 @@ bool is_negative(T x) {
 /// A float goes to an integer towards zero, up to the type's limits, and NaN to 0.
 template <class To, class From>
 To converted(From x) {
-  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
+                !std::is_same_v<To, bool>) {
     constexpr auto kMin = static_cast<From>(std::numeric_limits<To>::min());
     constexpr auto kMax = static_cast<From>(std::numeric_limits<To>::max());
     x = std::isnan(x) ? 0 : x;
@@ -72,7 +74,8 @@ template <class T, std::optional<T> (*kFunction)(T, T)>
 bool dividing_loop(const void* const* inputs, void* output, size_t count) {
   bool is_valid = true;
   for (size_t i = 0; i < count; ++i) {
-    const std::optional<T> y = kFunction(static_cast<const T*>(inputs[0])[i], static_cast<const T*>(inputs[1])[i]);
+    const std::optional<T> y =
+        kFunction(static_cast<const T*>(inputs[0])[i], static_cast<const T*>(inputs[1])[i]);
     static_cast<T*>(output)[i] = y.value_or(0);
     is_valid = is_valid && y.has_value();
   }
@@ -85,7 +88,8 @@ bool where_loop(const void* const* inputs, void* output, size_t count) {
   const auto* a = static_cast<const Byte*>(inputs[1]);
   const auto* b = static_cast<const Byte*>(inputs[2]);
   for (size_t i = 0; i < count; ++i) {
-    std::memcpy(static_cast<Byte*>(output) + i * sizeof(Bits), (condition[i] != 0 ? a : b) + i * sizeof(Bits), sizeof(Bits));
+    std::memcpy(static_cast<Byte*>(output) + i * sizeof(Bits),
+                (condition[i] != 0 ? a : b) + i * sizeof(Bits), sizeof(Bits));
   }
   return true;
 }
@@ -165,7 +169,8 @@ NumberLoop compute_loop(const common::Layer& layer) {
     case Op::kDiv: return dividing_loop<T, F::quotient>;
     case Op::kPow: return dividing_loop<T, F::power>;
     case Op::kMod:
-      return layer.is_fmod ? dividing_loop<T, F::truncated_remainder> : dividing_loop<T, F::floored_remainder>;
+      return layer.is_fmod ? dividing_loop<T, F::truncated_remainder>
+                           : dividing_loop<T, F::floored_remainder>;
     case Op::kEqual: return binary_loop<T, Byte, F::equal>;
     case Op::kLess: return binary_loop<T, Byte, F::less>;
     case Op::kLessOrEqual: return binary_loop<T, Byte, F::less_or_equal>;
@@ -181,17 +186,21 @@ NumberLoop compute_loop(const common::Layer& layer) {
 template <class From>
 NumberLoop conversion_to(std::int32_t type) {
   if (type == TANDEM_BOOL) return unary_loop<From, Byte, converted<bool, From>>;
-  return visit_number_type(type, []<class To>(To) -> NumberLoop { return unary_loop<From, To, converted<To, From>>; });
+  return visit_number_type(
+      type, []<class To>(To) -> NumberLoop { return unary_loop<From, To, converted<To, From>>; });
 }
 
 /// Calls visit(a zero of the wide type, the loop that widens to it or null).
 template <class Visit>
 NumberLoops visit_widened(std::int32_t type, const Visit& visit) {
-  if (type == TANDEM_BOOL) return visit(std::int32_t{0}, unary_loop<Byte, std::int32_t, converted<bool, Byte>>);
+  if (type == TANDEM_BOOL)
+    return visit(std::int32_t{0}, unary_loop<Byte, std::int32_t, converted<bool, Byte>>);
   return visit_number_type(type, [&]<class T>(T) {
     using Wide = Widened<T>;
-    if constexpr (std::is_same_v<T, Wide>) return visit(Wide{}, nullptr);
-    else return visit(Wide{}, unary_loop<T, Wide, converted<Wide, T>>);
+    if constexpr (std::is_same_v<T, Wide>)
+      return visit(Wide{}, nullptr);
+    else
+      return visit(Wide{}, unary_loop<T, Wide, converted<Wide, T>>);
   });
 }
 
@@ -203,15 +212,18 @@ auto visit_size(size_t bytes, const Visit& visit) {
 }
 
 /// Steps count elements of `bytes` each.
-void copy_elements(size_t bytes, size_t count, const Byte* from, size_t from_step, Byte* __restrict to, size_t to_step) {
+void copy_elements(size_t bytes, size_t count, const Byte* from, size_t from_step,
+                   Byte* __restrict to, size_t to_step) {
   visit_size(bytes, [=]<class Bits>(Bits element) {
     if (from_step == 0 && to_step == 1) {
       std::memcpy(&element, from, sizeof element);
-      for (size_t i = 0; i < count; ++i) std::memcpy(to + i * sizeof element, &element, sizeof element);
+      for (size_t i = 0; i < count; ++i)
+        std::memcpy(to + i * sizeof element, &element, sizeof element);
       return;
     }
     for (size_t i = 0; i < count; ++i)
-      std::memcpy(to + i * to_step * sizeof element, from + i * from_step * sizeof element, sizeof element);
+      std::memcpy(to + i * to_step * sizeof element, from + i * from_step * sizeof element,
+                  sizeof element);
   });
 }
 
@@ -247,7 +259,8 @@ struct NumberStep {
       inputs[i] = input.at(frame, at[i + 1]);
       if (input.strides.step != 1 && count != 1) {
         Byte* const gathered = buffer();
-        copy_elements(input.bytes, count, input.at(frame, at[i + 1]), input.strides.step, gathered, 1);
+        copy_elements(input.bytes, count, input.at(frame, at[i + 1]), input.strides.step, gathered,
+                      1);
         inputs[i] = gathered;
       }
       if (loops.widen != nullptr) {
@@ -262,7 +275,8 @@ struct NumberStep {
     if (!loops.compute(inputs, results, count)) frame.fault->report_division(layer);
     if (loops.narrow != nullptr) loops.narrow(&results, consecutive, count);
     if (output.strides.step != 1)
-      copy_elements(output.bytes, count, consecutive, 1, output.at(frame, at[0]), output.strides.step);
+      copy_elements(output.bytes, count, consecutive, 1, output.at(frame, at[0]),
+                    output.strides.step);
   }
 
   void operator()(const Frame& frame, const Offsets& start, size_t rows, size_t length) const {
@@ -283,9 +297,8 @@ NumberLoops cast_loops(std::int32_t from, std::int32_t to) {
   // Pictures are bytes, and get by with one pass.
   if (from == TANDEM_UINT8 && to == TANDEM_FLOAT32)
     return {.compute = unary_loop<Byte, float, converted<float, Byte>>};
-  return visit_widened(from, [&]<class T>(T, NumberLoop widen) {
-    return NumberLoops{widen, conversion_to<T>(to)};
-  });
+  return visit_widened(
+      from, [&]<class T>(T, NumberLoop widen) { return NumberLoops{widen, conversion_to<T>(to)}; });
 }
 
 NumberLoops copy_loops(std::int32_t type) {
@@ -303,25 +316,33 @@ NumberLoops number_loops(const common::Layer& layer) {
   const std::int32_t to = layer.output.type();
   if (layer.op == Op::kCast) return cast_loops(from, to);
   if (layer.op == Op::kWhere) {
-    
-    return {.compute = visit_size(sdk::element_size(to), []<class Bits>(Bits) -> NumberLoop { return where_loop<Bits>; })};
+    return {.compute = visit_size(sdk::element_size(to),
+                                  []<class Bits>(Bits) -> NumberLoop { return where_loop<Bits>; })};
   }
   if (layer.inputs.back().type() != from) throw sdk::Unsupported("takes inputs of one type");
-  const bool compares = layer.op == Op::kEqual || layer.op == Op::kLess || layer.op == Op::kLessOrEqual;
+  const bool compares =
+      layer.op == Op::kEqual || layer.op == Op::kLess || layer.op == Op::kLessOrEqual;
   return visit_widened(from, [&]<class T>(T, NumberLoop widen) {
-    return NumberLoops{widen, compute_loop<T>(layer), widen == nullptr || compares ? nullptr : conversion_to<T>(to)};
+    return NumberLoops{widen, compute_loop<T>(layer),
+                       widen == nullptr || compares ? nullptr : conversion_to<T>(to)};
   });
 }
 
 void add_number_loops(Schedule& schedule, const char* method, const NumberLoops& loops,
-                      std::span<const TypedView> inputs, const TypedView& output, std::string_view layer) {
-  const auto input = [&](size_t i) -> const View& { return inputs[std::min(i, inputs.size() - 1)].view; };
+                      std::span<const TypedView> inputs, const TypedView& output,
+                      std::string_view layer) {
+  const auto input = [&](size_t i) -> const View& {
+    return inputs[std::min(i, inputs.size() - 1)].view;
+  };
   const LoopNest nest({output.view, input(0), input(1), input(2)});
-  Phase phase{.method = method, .scratch_floats = kNumberBuffers * kNumberChunkBytes / sizeof(float), .writes = {output.view.place}};
+  Phase phase{.method = method,
+              .scratch_floats = kNumberBuffers * kNumberChunkBytes / sizeof(float),
+              .writes = {output.view.place}};
   NumberStep step{loops, inputs.size(), {}, std::string(layer)};
   step.operands[0] = {output.view.place, nest.strides(0), sdk::element_size(output.type)};
   for (size_t i = 0; i < inputs.size(); ++i) {
-    step.operands[i + 1] = {inputs[i].view.place, nest.strides(i + 1), sdk::element_size(inputs[i].type)};
+    step.operands[i + 1] = {inputs[i].view.place, nest.strides(i + 1),
+                            sdk::element_size(inputs[i].type)};
     phase.reads.push_back(inputs[i].view.place);
   }
   nest.add_to(schedule, std::move(phase), step);

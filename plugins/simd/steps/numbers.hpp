@@ -1,7 +1,6 @@
 // Element-wise operators on any type of number: what the float32 micro-kernels do not take.
 #pragma once
 
-
 #include <span>
 #include <string_view>
 #include <tandem/common/layer.hpp>

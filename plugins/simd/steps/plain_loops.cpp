@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-
 #include "simd/steps/loop_nest.hpp"
 
 namespace tandem::simd {

@@ -119,8 +119,10 @@ class PackedQGemm {
         filter_.format(is_wide ? "wide words" : "words", image.stored_zero_point(), shape.groups),
         columns_ * panel_rows(), panels_.size()};
     packing.pack = [weights = filter_.weights,
-                    zero_points =
-                        has_weight_zero_points_ ? std::vector<int>(filter_.weight_zero_points.begin(), filter_.weight_zero_points.end()) : std::vector<int>(),
+                    zero_points = has_weight_zero_points_
+                                      ? std::vector<int>(filter_.weight_zero_points.begin(),
+                                                         filter_.weight_zero_points.end())
+                                      : std::vector<int>(),
                     panels = panels_, zero = image.stored_zero_point(),
                     is_wide](const float* source, float* packed, size_t part) {
       pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), weights, zero_points,
@@ -207,7 +209,8 @@ class PackedQGemm {
 
 bool ByteFilter::has_weight_zero_points() const {
   // Without an early exit, the loop is vectorised.
-  return std::reduce(weight_zero_points.begin(), weight_zero_points.end(), std::int64_t{0}, std::bit_or{}) != 0;
+  return std::reduce(weight_zero_points.begin(), weight_zero_points.end(), std::int64_t{0},
+                     std::bit_or{}) != 0;
 }
 
 std::string ByteFilter::format(const char* kind, int input_zero_point, size_t groups) const {

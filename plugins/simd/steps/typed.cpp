@@ -101,8 +101,9 @@ void add_gather_elements(Schedule& schedule, const TypedView& input, size_t axis
       });
 }
 
-void add_scatter_elements(Schedule& schedule, const TypedView& target, size_t axis, const TypedView& indices,
-                          const View& updates, ScatterUpdate join, const std::string& layer) {
+void add_scatter_elements(Schedule& schedule, const TypedView& target, size_t axis,
+                          const TypedView& indices, const View& updates, ScatterUpdate join,
+                          const std::string& layer) {
   View lines{target.view.place, indices.view.dims, target.view.strides};
   lines.strides[axis] = 0;
   // One item, because two updates may be for the same element.
@@ -112,10 +113,14 @@ void add_scatter_elements(Schedule& schedule, const TypedView& target, size_t ax
                 .writes = {lines.place},
                 .run = [lines, updates, join = std::move(join), step = target.view.strides[axis],
                         size = sdk::element_size(target.type),
-                        positions = Indices(indices, target.view.dims[axis], layer)](const Frame& frame, size_t) {
+                        positions = Indices(indices, target.view.dims[axis], layer)](
+                           const Frame& frame, size_t) {
                   for (size_t i = 0, count = lines.elements(); i < count; ++i) {
-                    std::byte* element = address(frame, lines.place, offset_of(lines, i) + positions.at(frame, i) * step, size);
-                    const std::byte* update = address(frame, updates.place, offset_of(updates, i), size);
+                    std::byte* element =
+                        address(frame, lines.place,
+                                offset_of(lines, i) + positions.at(frame, i) * step, size);
+                    const std::byte* update =
+                        address(frame, updates.place, offset_of(updates, i), size);
                     join ? join(element, update) : void(std::memcpy(element, update, size));
                   }
                 }});

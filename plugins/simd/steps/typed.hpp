@@ -26,7 +26,8 @@ void add_gather_elements(Schedule& schedule, const TypedView& input, size_t axis
 /// Joins an update into an element. If it is empty, the update replaces the element.
 using ScatterUpdate = std::function<void(void* element, const void* update)>;
 /// Updates a tensor in place, in the row-major order of the indices.
-void add_scatter_elements(Schedule& schedule, const TypedView& target, size_t axis, const TypedView& indices,
-                          const View& updates, ScatterUpdate join, const std::string& layer);
+void add_scatter_elements(Schedule& schedule, const TypedView& target, size_t axis,
+                          const TypedView& indices, const View& updates, ScatterUpdate join,
+                          const std::string& layer);
 
 }  // namespace tandem::simd

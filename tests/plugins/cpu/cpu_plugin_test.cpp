@@ -362,11 +362,13 @@ TEST_CASE("models share packed weights, and runs after the first allocate no ten
 struct OpenImages {
   ValueId conv(ValueId x, std::int64_t channels, std::int64_t taps, std::int64_t groups = 1) {
     const Shape shape{channels, maker.shape(x)[1] / groups, taps, taps};
-    const Tensor content = random_tensor(shape, static_cast<std::uint32_t>(maker.graph.nodes.size()), -0.1F, 0.1F);
-    const graph::Constant weights(DataType::kFloat32, shape, [content, count = reads](std::span<std::byte> bytes) {
-      ++*count;
-      std::ranges::copy(content.bytes(), bytes.begin());
-    });
+    const Tensor content =
+        random_tensor(shape, static_cast<std::uint32_t>(maker.graph.nodes.size()), -0.1F, 0.1F);
+    const graph::Constant weights(DataType::kFloat32, shape,
+                                  [content, count = reads](std::span<std::byte> bytes) {
+                                    ++*count;
+                                    std::ranges::copy(content.bytes(), bytes.begin());
+                                  });
     graph::Attributes attributes = padded(taps / 2, taps / 2);
     attributes["group"] = groups;
     return maker.op("Conv", {x, maker.graph.add_constant("weights", weights)}, attributes);
@@ -383,7 +385,8 @@ struct OpenImages {
   }
 
   Tensor expected(const Tensor& input) const {
-    return run(Internals::network(source.build({{input.shape()}})), on_devices({"reference"}), {input})[0];
+    return run(Internals::network(source.build({{input.shape()}})), on_devices({"reference"}),
+               {input})[0];
   }
 
   GraphMaker maker;
@@ -399,7 +402,8 @@ TEST_CASE("a new shape reads no weights, and allocates nothing after the largest
                                        {{"kernel_shape", Ints{3, 3}}, {"pads", Ints{1, 1, 1, 1}}});
   const Model model = open.load(open.conv(pooled, 5, 1), 3, 16);
   bool is_largest = true;
-  for (const Shape& shape : std::vector<Shape>{{2, 3, 19, 18}, {1, 3, 1, 1}, {3, 3, 5, 1}, {1, 3, 13, 11}, {2, 3, 2, 7}}) {
+  for (const Shape& shape : std::vector<Shape>{
+           {2, 3, 19, 18}, {1, 3, 1, 1}, {3, 3, 5, 1}, {1, 3, 13, 11}, {2, 3, 2, 7}}) {
     CAPTURE(shape);
     const std::vector<Tensor> inputs{random_tensor(shape, 1)};
     std::vector<Tensor> outputs{Tensor(DataType::kFloat32, {shape[0], 5, shape[2], shape[3]})};
@@ -427,7 +431,8 @@ TEST_CASE("weights packed for Strassen's algorithm serve small images and odd ba
   model.run(inputs, outputs);
   const std::vector<float> y = floats(outputs[0]);
   CHECK(std::isnan(y[2]));
-  CHECK(std::none_of(y.begin() + std::ssize(y) / 3, y.end(), [](float v) { return std::isnan(v); }));
+  CHECK(
+      std::none_of(y.begin() + std::ssize(y) / 3, y.end(), [](float v) { return std::isnan(v); }));
 }
 
 TEST_CASE("options are checked") {

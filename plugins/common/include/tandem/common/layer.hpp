@@ -125,10 +125,10 @@ struct Layer {
   bool transposes_left = false;
   bool transposes_right = false;
   bool is_fmod = false;
-  bool takes_largest = false;    ///< Of TopK.
+  bool takes_largest = false;   ///< Of TopK.
   std::optional<Op> reduction;  ///< What ScatterElements does to an element and its update.
-  float product_scale = 1;  ///< Gemm's alpha.
-  float addend_scale = 1;   ///< Gemm's beta.
+  float product_scale = 1;      ///< Gemm's alpha.
+  float addend_scale = 1;       ///< Gemm's beta.
   float epsilon = 0;
   float fill = 0;  ///< Pad's value.
   std::size_t axis = 0;
