@@ -150,14 +150,30 @@ const Operator* find_operator(std::string_view op);
 const Operator* find_operator(const Node& node);
 
 using OperatorTable = std::map<std::string_view, Operator>;
+OperatorTable bit_operators();
+OperatorTable formula_operators();
 OperatorTable indexing_operators();
+OperatorTable microsoft_fusions();
 OperatorTable microsoft_operators();
 OperatorTable quantised_operators();
 OperatorTable reducing_operators();
 OperatorTable resizing_operators();
+OperatorTable sampling_operators();
+OperatorTable scattering_operators();
+OperatorTable signal_operators();
+OperatorTable transformer_operators();
 OperatorTable window_operators();
 
 /// For an operator that is a core operator as it stands.
 void lower_unchanged(Layer& layer);
+void lower_einsum(Layer& layer);
+
+/// The results of DynamicQuantizeLinear.
+struct DynamicallyQuantised {
+  graph::ValueId bytes;
+  graph::ValueId scale;
+  graph::ValueId zero_point;
+};
+DynamicallyQuantised quantise_dynamically(Layer& layer, graph::ValueId x);
 
 }  // namespace tandem::onnx

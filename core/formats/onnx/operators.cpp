@@ -3,10 +3,11 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <numeric>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
-#include "formats/onnx/layer.hpp"
+#include "formats/onnx/term.hpp"
 #include "graph/functions.hpp"
 
 namespace tandem::onnx {
@@ -178,7 +179,21 @@ void lower_reciprocal(Layer& layer) {
 
 void lower_gemm(Layer& layer) {
   if (layer.opset() < 7) layer.take_any("broadcast");
-  lower_unchanged(layer);
+  const Term a = operand(layer, 0);
+  if (a.rank() == 2 || a.rank() == 0 || layer.opset() < 29) return lower_unchanged(layer);
+  // A stack of matrices, or a vector, is multiplied as the rows of one matrix.
+  Ints order(a.rank());
+  std::iota(order.begin(), order.end(), 0);
+  if (layer.take_int("transA", 0) != 0 && a.rank() > 1) std::swap(order.back(), order[a.rank() - 2]);
+  const Term stack = a.transpose(order);
+  const Dims rows = axes_of(stack.dims(), 0, a.rank() - 1);
+  const float beta = layer.take<float>("beta").value_or(1);
+  const Term product = stack.reshape({rows.count(), stack.dim(-1)})
+                           .combine("Gemm", {operand(layer, 1)}, layer.take_rest());
+  const Term y = product.reshape(joined(rows, {product.dim(1)}));
+  const Term sum = layer.has_input(2) && beta != 0 ? y + operand(layer, 2) * beta : y;
+  if (sum.dims() != y.dims()) layer.refuse("its C does not broadcast to its result");
+  sum.set_as_output();
 }
 
 void lower_matmul(Layer& layer) {
@@ -368,7 +383,7 @@ OperatorTable make_table() {
   for (const char* op : {"Add", "And", "Div", "Mul", "Or", "PRelu", "Sub"})
     table[op] = {lower_binary};
   for (const char* op : {"Equal", "Less", "LessOrEqual", "Mod"}) table[op] = {lower_exact_binary};
-  for (const auto& more : {indexing_operators, quantised_operators, reducing_operators,
+  for (const auto& more : {bit_operators, formula_operators, indexing_operators, quantised_operators, reducing_operators, sampling_operators, scattering_operators, signal_operators, transformer_operators,
                            resizing_operators, window_operators})
     table.merge(more());
   for (const graph::Function& function : graph::functions())
@@ -390,7 +405,11 @@ const Operator* find_operator(std::string_view op) {
 
 const Operator* find_operator(const Node& node) {
   if (node.domain.empty()) return find_operator(node.op);
-  static const OperatorTable table = microsoft_operators();
+  static const OperatorTable table = [] {
+    OperatorTable all = microsoft_operators();
+    all.merge(microsoft_fusions());
+    return all;
+  }();
   const auto row = table.find(node.op);
   return node.domain != "com.microsoft" || row == table.end() ? nullptr : &row->second;
 }

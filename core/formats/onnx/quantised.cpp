@@ -13,11 +13,12 @@ namespace {
 using graph::Ints;
 using graph::ValueId;
 
-/// A layer's scale at input `index`, and the optional zero point that follows it.
+/// A layer's scale at input `index`, and the optional zero point that follows it. With `block`, each
+/// scale serves that many neighbours along the axis.
 class ScaleInputs {
  public:
-  ScaleInputs(Layer& layer, std::size_t index, std::int64_t axis = 1)
-      : layer_(layer), index_(index), axis_(axis) {}
+  ScaleInputs(Layer& layer, std::size_t index, std::int64_t axis = 1, std::int64_t block = 0)
+      : layer_(layer), index_(index), axis_(axis), block_(block) {}
 
   ValueId dequantise(ValueId x) const {
     if (are_known() && (graph::is_8_bit(layer_.type(x)) || layer_.type(x) == DataType::kInt32))
@@ -48,7 +49,7 @@ class ScaleInputs {
       const auto constant = layer_.constant_input(index);
       return constant && (constant->shape().size() <= 1 || element_count(constant->shape()) == 1);
     };
-    return is_list(index_) && (!has_zero() || is_list(index_ + 1));
+    return block_ == 0 && is_list(index_) && (!has_zero() || is_list(index_ + 1));
   }
   std::int64_t axis_in(ValueId x) const {
     return layer_.positive_axis(axis_, std::ssize(layer_.dims(x)));
@@ -68,13 +69,27 @@ class ScaleInputs {
     const ValueId value = layer_.cast(layer_.input(index), DataType::kFloat32);
     Dims shape = layer_.dims(value);
     if (surely_equal(shape.count(), 1)) return layer_.reshape(value, {});
+    if (block_ != 0) return for_each_element(value, x);
     if (shape.size() == 1) shape.resize(layer_.dims(x).size() - axis_in(x), 1);
     return layer_.reshape(value, shape);
+  }
+
+  ValueId for_each_element(ValueId by_block, ValueId x) const {
+    const std::int64_t axis = axis_in(x);
+    Dims blocks = layer_.dims(x);
+    const Dim extent = blocks[axis];
+    if (block_ > 0) blocks[axis] = (extent - 1) / block_ + 1;
+    if (block_ < 0 || layer_.dims(by_block) != blocks)
+      layer_.refuse(fmt::format("scales of {} do not fit blocks of {} in {}",
+                                to_string(layer_.dims(by_block)), block_, to_string(layer_.dims(x))));
+    const ValueId owners = layer_.add("Div", {layer_.range(extent), layer_.integers({block_})});
+    return layer_.gather(by_block, axis, owners);
   }
 
   Layer& layer_;
   std::size_t index_;
   std::int64_t axis_;
+  std::int64_t block_;
 };
 
 /// The input at `index`, which its scale and zero point follow.
@@ -87,40 +102,31 @@ void set_quantised_output(Layer& layer, ValueId real, std::size_t scale_index,
   layer.set_output(ScaleInputs(layer, scale_index).quantise(real, layer.input_type(typed_like)));
 }
 
-std::int64_t take_scale_axis(Layer& layer) {
-  if (layer.take_int("block_size", 0) != 0) layer.refuse("scales by blocks are not supported");
-  return layer.take_int("axis", 1);
+ScaleInputs take_conversion(Layer& layer) {
+  return {layer, 1, layer.take_int("axis", 1), layer.take_int("block_size", 0)};
 }
 
 void lower_quantize(Layer& layer) {
   layer.take_any("saturate");  // Concerns only the 8-bit floats.
+  const std::int64_t precision = layer.take_int("precision", 0);
+  if (precision != 0 && data_type(precision) != DataType::kFloat32)
+    layer.refuse("a precision other than float32 is not supported");
   const std::int64_t number = layer.take_int("output_dtype", 0);
   const auto type = number == 0 ? DataType::kUint8 : data_type(number);
   if (!type) layer.refuse(fmt::format("ONNX's element type {} is not supported", number));
-  layer.set_output(ScaleInputs(layer, 1, take_scale_axis(layer)).quantise(layer.input(0), *type));
+  layer.set_output(take_conversion(layer).quantise(layer.input(0), *type));
 }
 
 void lower_dequantize(Layer& layer) {
   const auto declared = data_type(layer.take_int("output_dtype", 0));  // Or else the scale's.
-  layer.set_output(real_operand(layer, 0, take_scale_axis(layer)), 0, declared);
+  layer.set_output(take_conversion(layer).dequantise(layer.input(0)), 0, declared);
 }
 
 void lower_dynamic_quantize(Layer& layer) {
-  const ValueId x = layer.input(0);
-  const ValueId flat = layer.reshape(x, {layer.dims(x).count()});
-  const auto extreme = [&](const char* op, const char* bound) {
-    return layer.add("Clip", {layer.reshape(layer.reduce(op, flat, {true}), {})}, {{bound, 0.F}});
-  };
-  const ValueId least = extreme("ReduceMin", "max");
-  const ValueId range = layer.add("Sub", {extreme("ReduceMax", "min"), least});
-  const ValueId scale = layer.one_if_zero(layer.add("Div", {range, layer.scalar(255)}));
-  const auto steps = [&](ValueId real) {
-    return layer.add("Round", {layer.add("Div", {real, scale})});
-  };
-  const ValueId zero = steps(layer.add("Neg", {least}));
-  if (layer.has_output(2)) layer.set_output(layer.cast(zero, DataType::kUint8), 2);
+  const auto [bytes, scale, zero_point] = quantise_dynamically(layer, layer.input(0));
+  if (layer.has_output(2)) layer.set_output(zero_point, 2);
   if (layer.has_output(1)) layer.set_output(scale, 1);
-  layer.set_output(layer.cast(layer.add("Add", {steps(x), zero}), DataType::kUint8));
+  layer.set_output(bytes);
 }
 
 /// An int32 bias has the scale of input 1 times that of input 4.
@@ -282,6 +288,22 @@ class IntegerSums {
 void lower_integer_product(Layer& layer) { layer.set_output(IntegerSums(layer).lower()); }
 
 }  // namespace
+
+DynamicallyQuantised quantise_dynamically(Layer& layer, ValueId x) {
+  const ValueId flat = layer.reshape(x, {layer.dims(x).count()});
+  const auto extreme = [&](const char* op, const char* bound) {
+    return layer.add("Clip", {layer.reshape(layer.reduce(op, flat, {true}), {})}, {{bound, 0.F}});
+  };
+  const ValueId least = extreme("ReduceMin", "max");
+  const ValueId range = layer.add("Sub", {extreme("ReduceMax", "min"), least});
+  const ValueId scale = layer.one_if_zero(layer.add("Div", {range, layer.scalar(255)}));
+  const auto steps = [&](ValueId real) {
+    return layer.add("Round", {layer.add("Div", {real, scale})});
+  };
+  const ValueId zero = steps(layer.add("Neg", {least}));
+  const ValueId zero_point = layer.cast(zero, DataType::kUint8);
+  return {layer.cast(layer.add("Add", {steps(x), zero}), DataType::kUint8), scale, zero_point};
+}
 
 OperatorTable quantised_operators() {
   return {{"ConvInteger", {lower_integer_product}},

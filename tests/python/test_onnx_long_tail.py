@@ -1,0 +1,239 @@
+"""Operators that become formulas of core operators, against ONNX Runtime."""
+
+import itertools
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+from programs import BIN, attempt, tandem
+
+RANDOM = np.random.default_rng(0)
+
+
+class Fixed:
+    """An operand that is a weight. The others are inputs."""
+
+    def __init__(self, content):
+        self.content = np.asarray(content)
+
+
+def normal(*shape):
+    return RANDOM.normal(size=shape).astype(np.float32)
+
+
+def weights(*shape):
+    return Fixed(normal(*shape) / 2)
+
+
+def below(limit, *shape, low=0, dtype=np.int64):
+    return RANDOM.integers(low, limit, size=shape).astype(dtype)
+
+
+def attention():
+    q, kv, past = normal(2, 4, 3, 8), normal(2, 2, 3, 8), normal(2, 2, 5, 8)
+    yield "Attention", [q, kv, normal(2, 2, 3, 5)], {"is_causal": 1}
+    yield "Attention", [q, q, q, normal(2, 1, 3, 3)], {"softcap": 2.0, "scale": 0.2}
+    yield "Attention", [q, kv, kv, np.tril(np.ones((3, 3), bool))], {}
+    yield "Attention", [q, kv, kv, None, past, -past], {"is_causal": 1, "outputs": 3}
+    heads = {"q_num_heads": 4, "kv_num_heads": 2}
+    yield "Attention", [normal(2, 3, 16), normal(2, 6, 8), normal(2, 6, 8)], heads
+    yield "RMSNormalization", [q, weights(3, 8)], {"axis": 2}
+    for interleaved in (0, 1):
+        attributes = {"interleaved": interleaved, "rotary_embedding_dim": 4}
+        yield "RotaryEmbedding", [q, weights(9, 2), weights(9, 2), below(9, 2, 3)], attributes
+
+
+def indexing():
+    data = normal(3, 4, 5)
+    yield "GatherND", [data, below(3, 2, 6, 2, low=-3)], {}
+    yield "GatherND", [data, below(4, 3, 6, 2, low=-4)], {"batch_dims": 1}
+    yield "GatherND", [data > 0, below(3, 7, 1)], {}
+    rows = np.array([[0, 1], [-1, -2], [1, 3]])
+    for indices in (rows, Fixed(rows)):
+        yield "ScatterND", [data, indices, normal(3, 5)], {}
+    for reduction in ("add", "mul", "max", "min"):
+        yield "ScatterND", [data, below(2, 9, 2), normal(9, 5)], {"reduction": reduction}
+        attributes = {"reduction": reduction, "axis": 1}
+        yield "ScatterElements", [data, below(4, 2, 6, 3, low=-4), normal(2, 6, 3)], attributes
+    for exclusive, reverse in itertools.product((0, 1), repeat=2):
+        yield "CumSum", [below(9, 3, 7), Fixed(-1)], {"exclusive": exclusive, "reverse": reverse}
+    yield "OneHot", [below(7, 3, 4, low=-7), Fixed(5), Fixed(np.float32([-1, 2]))], {"axis": 1}
+
+
+def einsums():
+    for equation, shapes in {
+        "bhid,bhjd->bhij": [(2, 3, 4, 5), (2, 3, 6, 5)],
+        "bqc,bchw->bqhw": [(2, 3, 4), (2, 4, 5, 6)],
+        "...ij,...jk": [(2, 1, 3, 4), (1, 5, 4, 2)],
+        "i,j->ji": [(3,), (4,)],
+        "ab,bc,cd,a->d": [(2, 3), (3, 4), (4, 5), (2,)],
+        "iji,k->j": [(3, 2, 3), (4,)],
+        "ba": [(2, 3)],
+    }.items():
+        yield "Einsum", [normal(*shape) for shape in shapes], {"equation": equation}
+    yield "Einsum", [below(9, 2, 3), below(9, 3, 4)], {"equation": "ij,jk"}
+
+
+def sampling():
+    image = normal(2, 4, 5, 7)
+    modes, paddings = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
+    for mode, padding, aligns in itertools.product(modes, paddings, (0, 1)):
+        attributes = {"mode": mode, "padding_mode": padding, "align_corners": aligns}
+        yield "GridSample", [image, normal(2, 6, 3, 2) * 1.5], attributes
+    yield "GridSample", [normal(2, 2, 3, 4, 5), normal(2, 3, 2, 4, 3)], {}
+    boxes = np.float32([[0, 0, 9, 7], [-4, 2, 20, 5], [3, 3, 3.5, 4]])
+    for mode in ("half_pixel", "output_half_pixel"):
+        attributes = {"output_height": 2, "output_width": 3, "sampling_ratio": 2}
+        attributes |= {"spatial_scale": 0.5, "coordinate_transformation_mode": mode}
+        yield "RoiAlign", [image, boxes, below(2, 3)], attributes
+    yield "DFT", [normal(2, 6, 3, 2), Fixed(8), Fixed(1)], {"inverse": 1}
+    yield "STFT", [normal(2, 40, 1), Fixed(5), weights(12)], {}
+
+
+def fused_layers():
+    x, vector = normal(2, 3, 8), weights(8)
+    yield "Gelu", [x], {}
+    yield "BiasGelu", [x, vector], {}
+    yield "FastGelu", [x, vector], {}
+    yield "QuickGelu", [x], {"alpha": 1.5}
+    yield "SkipLayerNormalization", [x, normal(2, 3, 8), vector, weights(8), weights(8)], {}
+    yield "SkipSimplifiedLayerNormalization", [x, normal(2, 3, 8), vector], {"epsilon": 0.1}
+    tokens, mask = below(2, 2, 3, dtype=np.int32), np.int32([[1, 1, 0], [1, 1, 1]])
+    tables = [weights(9, 8), weights(5, 8), weights(2, 8)]
+    embedded = [tokens * 7, tokens, *tables, vector, weights(8), mask]
+    yield "EmbedLayerNormalization", embedded, {"outputs": 2}
+    yield "FusedMatMul", [x, normal(2, 5, 8)], {"transB": 1, "alpha": 0.5}
+    attributes = {"transA": 1, "transBatchA": 1, "transBatchB": 1}
+    yield "FusedMatMul", [normal(4, 2, 3), normal(4, 2, 5)], attributes
+    attributes = {"activation": "Clip", "activation_params": [0.0, 1.0], "pads": [1, 1, 1, 1]}
+    image = normal(1, 2, 4, 4)
+    yield "FusedConv", [image, weights(2, 2, 3, 3), weights(2), -image], attributes
+    attributes = {"activation": "LeakyRelu", "activation_alpha": 0.3, "transB": 1}
+    yield "FusedGemm", [normal(3, 8), weights(5, 8), weights(5)], attributes
+    # Small weights, since ONNX Runtime's 16-bit partial sums saturate on some processors.
+    matrix, scales = Fixed(below(40, 8, 5, low=-40, dtype=np.int8)), Fixed(normal(5) ** 2)
+    yield "DynamicQuantizeMatMul", [x, matrix, scales, None, weights(5)], {}
+    quantised = below(256, 2, 3, 8, dtype=np.uint8)
+    yield "MatMulIntegerToFloat", [quantised, matrix, np.float32([0.1]), scales, np.uint8([9])], {}
+
+
+def fused_attention():
+    x, heads = normal(2, 3, 8), {"num_heads": 2}
+    projected = [x, weights(8, 24), weights(24)]
+    kept = np.int32([[1, 1, 0], [0, 1, 1]])
+    for mask in (None, np.int32([2, 3]), np.int32([3, 2, 1, 0]), kept):
+        yield "Attention", [*projected, mask], heads
+    yield "Attention", [x, weights(8, 20), weights(20)], heads | {"qkv_hidden_sizes": [8, 8, 4]}
+    attributes = heads | {"unidirectional": 1, "outputs": 2}
+    yield "Attention", [*projected, None, normal(2, 2, 2, 4, 4)], attributes
+    yield "Attention", [*projected, kept, None, normal(1, 2, 3, 3)], heads | {"scale": 0.3}
+    memory, past = normal(2, 5, 8), normal(2, 2, 4, 4)
+    yield "MultiHeadAttention", [x, memory, -memory, weights(24), np.int32([4, 5])], heads
+    yield "MultiHeadAttention", [x, past, -past], heads
+    attributes = heads | {"unidirectional": 1, "outputs": 3}
+    yield "MultiHeadAttention", [x, x, -x, weights(24), None, None, past, -past], attributes
+
+
+def make_model(layers, domain):
+    """Gives the model, its inputs by name, and the layer of each output."""
+    nodes, constants, feed, owners = [], [], {}, []
+    for index, (op, operands, attributes) in enumerate(layers):
+        names = ["" if x is None else f"x{index}_{i}" for i, x in enumerate(operands)]
+        for name, x in zip(names, operands, strict=True):
+            if isinstance(x, Fixed):
+                constants.append(numpy_helper.from_array(x.content, name))
+            elif name:
+                feed[name] = x
+        settings = dict(attributes)
+        outputs = [f"y{index}_{i}" for i in range(settings.pop("outputs", 1))]
+        nodes.append(helper.make_node(op, names, outputs, domain=domain, **settings))
+        owners += [(index, op, attributes)] * len(outputs)
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feed.items()
+    ]
+    outputs = [helper.make_empty_tensor_value_info(y) for node in nodes for y in node.output]
+    graph = helper.make_graph(nodes, "layers", inputs, outputs, constants)
+    opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed, owners
+
+
+def run_command(model, feed, folder, device):
+    for name, x in feed.items():
+        np.save(folder / f"{name}.npy", x)
+    files = [folder / f"{name}.npy" for name in feed]
+    return ["run", model, *files, "--devices", device, "--output-dir", folder]
+
+
+def is_close(actual, expected):
+    return (actual.shape, actual.dtype) == (expected.shape, expected.dtype) and np.allclose(
+        actual, expected, rtol=1e-4, atol=2e-5
+    )
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    "layers", [attention, indexing, einsums, sampling, fused_layers, fused_attention]
+)
+def test_each_layer_matches_also_once_saved(layers, device, tmp_path):
+    domain = "com.microsoft" if layers.__name__.startswith("fused") else ""
+    model, feed, owners = make_model(layers(), domain)
+    file, saved = tmp_path / "model.onnx", tmp_path / "saved.onnx"
+    onnx.save(model, file)
+    tandem(*run_command(file, feed, tmp_path, device))
+    tandem("export", file, saved)
+
+    expected, again = (onnxruntime.InferenceSession(f).run(None, feed) for f in (file, saved))
+    wrong = [
+        (way, *owner)
+        for i, owner in enumerate(owners)
+        for way, actual in [("run", np.load(tmp_path / f"output_{i}.npy")), ("saved", again[i])]
+        if not is_close(actual, expected[i])
+    ]
+    assert not wrong
+
+
+def test_an_index_beyond_its_own_axis_fails_the_run(tmp_path):
+    model, feed, _ = make_model([("GatherND", [normal(3, 4), np.array([[0, 5]])], {})], "")
+    onnx.save(model, tmp_path / "model.onnx")
+    result = attempt(BIN / "tandem", *run_command(tmp_path / "model.onnx", feed, tmp_path, "cpu"))
+    assert result.returncode != 0
+    assert "index 5 is out of range" in result.stderr
+
+
+FUNCTIONS = """
+<ir_version: 10, opset_import: ["": 18, "own": 1]>
+calls (float[2, 3] x) => (float[2, 3] y) {
+    t = own.Twice <slope = 0.5> (x)
+    y = own.Leak (t, x)
+}
+<domain: "own", opset_import: ["": 18, "own": 1]>
+Twice <slope> (x) => (y) {
+    t = own.Leak <alpha: float = @slope> (x)
+    y = own.Leak <alpha: float = @slope> (t)
+}
+<domain: "own", opset_import: ["": 18]>
+Leak <alpha: float = 0.25> (x, most) => (y) {
+    t = LeakyRelu <alpha: float = @alpha> (x)
+    shift = Constant <value = float[1] {0.125}> ()
+    sum = Add (t, shift)
+    y = Sum (sum, sum)
+}
+"""
+
+
+def test_a_models_own_functions_take_their_callers_attributes(tmp_path):
+    onnx.save(onnx.parser.parse_model(FUNCTIONS), tmp_path / "model.onnx")
+    x = expected = normal(2, 3) - 3
+    tandem(*run_command(tmp_path / "model.onnx", {"x": x}, tmp_path, "cpu"))
+    for alpha in (0.5, 0.5, 0.25):
+        expected = 2 * (np.where(expected < 0, alpha * expected, expected) + 0.125)
+    assert is_close(np.load(tmp_path / "output_0.npy"), expected)
+
+
+def test_a_function_that_calls_itself_is_refused(tmp_path):
+    endless = FUNCTIONS.replace("y = Sum (sum, sum)", "y = own.Twice (sum)")
+    onnx.save(onnx.parser.parse_model(endless), tmp_path / "model.onnx")
+    assert "calls itself" in attempt(BIN / "tandem", "plan", tmp_path / "model.onnx").stderr
