@@ -1,6 +1,8 @@
 // Kernels that pass once along rows: activations, arithmetic, softmax and LRN.
 #pragma once
 
+#include <cmath>
+
 #include "simd/kernels/math.hpp"
 #include "simd/kernels/summation.hpp"
 
@@ -25,6 +27,9 @@ void activate(const Activation& activation, const Rows& rows) {
   const float alpha = activation.alpha;
   const float beta = activation.beta;
   const auto map = [&](auto body) { map_rows<V>(rows, body); };
+  const auto by_library = [&](float (*scalar)(float)) {
+    map([=](X x) { return by_lane<V>(scalar, x); });
+  };
   switch (activation.function) {
     case Function::kClamp: return map([=](X x) { return clamp<V>(x, alpha, beta); });
     case Function::kScale: return map([=](X x) { return x * alpha; });
@@ -51,10 +56,19 @@ void activate(const Activation& activation, const Rows& rows) {
     case Function::kExp: return map([](X x) { return exp<V>(x); });
     case Function::kLog: return map([](X x) { return log<V>(x); });
     case Function::kErf: return map([](X x) { return erf<V>(x); });
-    case Function::kSin:
-      return map([](X x) { return by_lane<V>([](float a) { return __builtin_sinf(a); }, x); });
-    case Function::kCos:
-      return map([](X x) { return by_lane<V>([](float a) { return __builtin_cosf(a); }, x); });
+    case Function::kSin: return by_library(::sinf);
+    case Function::kCos: return by_library(::cosf);
+    case Function::kTan: return by_library(::tanf);
+    case Function::kAsin: return by_library(::asinf);
+    case Function::kAcos: return by_library(::acosf);
+    case Function::kAtan: return by_library(::atanf);
+    case Function::kSinh: return by_library(::sinhf);
+    case Function::kCosh: return by_library(::coshf);
+    case Function::kAsinh: return by_library(::asinhf);
+    case Function::kAcosh: return by_library(::acoshf);
+    case Function::kAtanh: return by_library(::atanhf);
+    case Function::kExpm1: return by_library(::expm1f);
+    case Function::kLog1p: return by_library(::log1pf);
     case Function::kFloor: return map([](X x) { return floor<V>(x); });
     case Function::kCeil: return map([](X x) { return -floor<V>(-x); });
     case Function::kRound: return map([](X x) { return round<V>(x); });

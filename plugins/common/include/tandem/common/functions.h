@@ -23,6 +23,17 @@
   X(Erf,         1, kBounded, -3, 3, erf(x))                                          \
   X(Sin,         0, kOther,   -5, 5, sin(x))                                          \
   X(Cos,         0, kOther,   -5, 5, cos(x))                                          \
+  X(Tan,         0, kOther,   -1, 1, tan(x))                                          \
+  X(Asin,        0, kOther,  -0.9F, 0.9F, asin(x))                                    \
+  X(Acos,        0, kOther,  -0.9F, 0.9F, acos(x))                                    \
+  X(Atan,        0, kOther,   -3, 3, atan(x))                                         \
+  X(Sinh,        0, kOther,   -3, 3, sinh(x))                                         \
+  X(Cosh,        0, kOther,   -3, 3, cosh(x))                                         \
+  X(Asinh,       0, kOther,   -3, 3, asinh(x))                                        \
+  X(Acosh,       0, kOther,    4, 9, acosh(x))                                        \
+  X(Atanh,       0, kOther,  -0.9F, 0.9F, atanh(x))                                   \
+  X(Expm1,       0, kOther,   -3, 3, expm1(x))                                        \
+  X(Log1p,       0, kOther,    4, 9, log1p(x))                                        \
   X(Floor,       0, kOther,   -5, 5, floor(x))                                        \
   X(Ceil,        0, kOther,   -5, 5, ceil(x))                                         \
   X(Round,       0, kOther,   -5, 5, nearbyint(x))                                    \
