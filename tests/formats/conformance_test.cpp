@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 namespace {
 
 const fs::path kCases = "/usr/share/libonnx-testdata/data";
-constexpr int kLeastPassed = 751;
+constexpr int kLeastPassed = 941;
 
 /// ONNX has since corrected their data; docs/onnx.md says how.
 const std::set<std::string> kCorrected{

@@ -88,6 +88,9 @@ def sampling():
         attributes = {"output_height": 2, "output_width": 3, "sampling_ratio": 2}
         attributes |= {"spatial_scale": 0.5, "coordinate_transformation_mode": mode}
         yield "RoiAlign", [image, boxes, below(2, 3)], attributes
+    operands = [image, weights(6, 2, 2, 3), normal(2, 24, 3, 5), weights(6), normal(2, 12, 3, 5)]
+    window = {"strides": [2, 1], "pads": [1, 0, 1, 0], "dilations": [2, 1]}
+    yield "DeformConv", operands, window | {"group": 2, "offset_group": 2}
     yield "DFT", [normal(2, 6, 3, 2), Fixed(8), Fixed(1)], {"inverse": 1}
     yield "STFT", [normal(2, 40, 1), Fixed(5), weights(12)], {}
 
@@ -136,7 +139,7 @@ def fused_attention():
     yield "MultiHeadAttention", [x, x, -x, weights(24), None, None, past, -past], attributes
 
 
-def make_model(layers, domain):
+def make_model(layers, domain="", opset=23):
     """Gives the model, its inputs by name, and the layer of each output."""
     nodes, constants, feed, owners = [], [], {}, []
     for index, (op, operands, attributes) in enumerate(layers):
@@ -156,7 +159,7 @@ def make_model(layers, domain):
     ]
     outputs = [helper.make_empty_tensor_value_info(y) for node in nodes for y in node.output]
     graph = helper.make_graph(nodes, "layers", inputs, outputs, constants)
-    opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed, owners
 
 
@@ -179,7 +182,8 @@ def is_close(actual, expected):
 )
 def test_each_layer_matches_also_once_saved(layers, device, tmp_path):
     domain = "com.microsoft" if layers.__name__.startswith("fused") else ""
-    model, feed, owners = make_model(layers(), domain)
+    # ONNX Runtime lacks the newest version of RoiAlign.
+    model, feed, owners = make_model(layers(), domain, 21 if layers is sampling else 23)
     file, saved = tmp_path / "model.onnx", tmp_path / "saved.onnx"
     onnx.save(model, file)
     tandem(*run_command(file, feed, tmp_path, device))
@@ -196,7 +200,7 @@ def test_each_layer_matches_also_once_saved(layers, device, tmp_path):
 
 
 def test_an_index_beyond_its_own_axis_fails_the_run(tmp_path):
-    model, feed, _ = make_model([("GatherND", [normal(3, 4), np.array([[0, 5]])], {})], "")
+    model, feed, _ = make_model([("GatherND", [normal(3, 4), np.array([[0, 5]])], {})])
     onnx.save(model, tmp_path / "model.onnx")
     result = attempt(BIN / "tandem", *run_command(tmp_path / "model.onnx", feed, tmp_path, "cpu"))
     assert result.returncode != 0
