@@ -176,7 +176,7 @@ def is_close(actual, expected):
     )
 
 
-@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize("device", ["reference", "cpu,reference"])
 @pytest.mark.parametrize(
     "layers", [attention, indexing, einsums, sampling, fused_layers, fused_attention]
 )
