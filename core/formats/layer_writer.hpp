@@ -58,7 +58,9 @@ class LayerWriter {
   graph::ValueId add(const std::string& op, std::vector<graph::ValueId> inputs,
                      graph::Attributes attributes = {});
   /// Of the node that was added last, for an operator with several outputs.
-  graph::ValueId further_output(std::size_t index) const { return graph_.nodes.back().outputs.at(index); }
+  graph::ValueId further_output(std::size_t index) const {
+    return graph_.nodes.back().outputs.at(index);
+  }
   graph::ValueId add_constant(const graph::Constant& constant);
   graph::ValueId scalar(float value, DataType type = DataType::kFloat32);
   graph::ValueId integers(const graph::Ints& values);

@@ -9,7 +9,6 @@
 namespace tandem::onnx {
 namespace {
 
-
 constexpr double kHiddenKey = -std::numeric_limits<double>::infinity();
 
 Term bias_unless(Layer& layer, const Term& is_visible) {
@@ -43,8 +42,8 @@ Term scores_at(Layer& layer, const Attention& attention, const Term& keys, std::
   const Term repeated = keys.unsqueeze(2)
                             .expand({shape[0], shape[1], heads / shape[1], shape[2], shape[3]})
                             .reshape({shape[0], heads, shape[2], shape[3]});
-  Term scores =
-      (attention.queries * attention.factor()).combine("MatMul", {repeated.transpose({0, 1, 3, 2})});
+  Term scores = (attention.queries * attention.factor())
+                    .combine("MatMul", {repeated.transpose({0, 1, 3, 2})});
   if (stage >= 1 && attention.softcap != 0)
     scores = (scores / scores.number(attention.softcap)).apply("Tanh") * attention.softcap;
   if (stage >= 2 && attention.mask) scores = scores + *attention.mask;
@@ -72,7 +71,8 @@ void lower_attention(Layer& layer) {
 
   if (layer.has_input(3)) {
     Term mask = operand(layer, 3);
-    mask = mask.type() == DataType::kBool ? bias_unless(layer, mask) : mask.cast(DataType::kFloat32);
+    mask =
+        mask.type() == DataType::kBool ? bias_unless(layer, mask) : mask.cast(DataType::kFloat32);
     // A mask that is too short hides the remaining keys.
     const Dim missing = attention.total_length() - mask.dim(-1);
     attention.mask = missing > 0 ? mask.pad(-1, 0, missing, kHiddenKey) : mask;
@@ -148,7 +148,8 @@ void lower_causal_convolution(Layer& layer) {
   const Dim history = (weights.dim(2) - 1) * dilation;
   const std::optional<Term> past = optional_operand(layer, 3);
   if (past && past->dim(2) != history)
-    layer.refuse(fmt::format("its state {} is not {} long", to_string(past->dims()), history.sample()));
+    layer.refuse(
+        fmt::format("its state {} is not {} long", to_string(past->dims()), history.sample()));
   const Term padded = past ? past->concat(2, x) : x.pad(2, history, 0);
   std::vector<Term> parameters{weights.unsqueeze(2)};
   if (layer.has_input(2)) parameters.push_back(operand(layer, 2));
@@ -164,7 +165,8 @@ void lower_gated_unit(Layer& layer) {
   const Term gate = operand(layer, 0);
   const Term linear = operand(layer, 1);
   if (gate.dims() != linear.dims()) layer.refuse("its two inputs differ in shape");
-  const Term activated(layer, layer.lower_as(layer.op() == "GeGLU" ? "Gelu" : "Swish", {gate.id()}));
+  const Term activated(layer,
+                       layer.lower_as(layer.op() == "GeGLU" ? "Gelu" : "Swish", {gate.id()}));
   (activated * linear).set_as_output();
 }
 

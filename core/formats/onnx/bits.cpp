@@ -75,9 +75,9 @@ void lower_bit_cast(Layer& layer) {
 }  // namespace
 
 OperatorTable bit_operators() {
-  return {{"BitCast", {lower_bit_cast}},         {"BitShift", {lower_bit_shift}},
-          {"BitwiseAnd", {lower_bitwise_pair}},  {"BitwiseNot", {lower_bitwise_not}},
-          {"BitwiseOr", {lower_bitwise_pair}},   {"BitwiseXor", {lower_bitwise_pair}}};
+  return {{"BitCast", {lower_bit_cast}},        {"BitShift", {lower_bit_shift}},
+          {"BitwiseAnd", {lower_bitwise_pair}}, {"BitwiseNot", {lower_bitwise_not}},
+          {"BitwiseOr", {lower_bitwise_pair}},  {"BitwiseXor", {lower_bitwise_pair}}};
 }
 
 }  // namespace tandem::onnx

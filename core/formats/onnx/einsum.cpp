@@ -9,7 +9,6 @@
 namespace tandem::onnx {
 namespace {
 
-
 /// One character for each axis. The axes of an ellipsis get digits, which count from its end.
 using Labels = std::string;
 
@@ -136,13 +135,18 @@ Labelled contracted(Layer& layer, Labelled a, Labelled b, const Labels& needed) 
     const Dim right = b.tensor.dim(b.axis_of(label));
     if (left == right) continue;
     if (left != 1 && right != 1)
-      layer.refuse(fmt::format("its label '{}' is both {} and {}", label, left.sample(), right.sample()));
+      layer.refuse(
+          fmt::format("its label '{}' is both {} and {}", label, left.sample(), right.sample()));
     // An axis that is broadcast has one factor for the whole sum.
     a.sum_over(label);
     b.sum_over(label);
   }
-  const auto is_in = [](const Labels& labels) { return [&](char c) { return has_label(labels, c); }; };
-  const auto is_not_in = [](const Labels& labels) { return [&](char c) { return !has_label(labels, c); }; };
+  const auto is_in = [](const Labels& labels) {
+    return [&](char c) { return has_label(labels, c); };
+  };
+  const auto is_not_in = [](const Labels& labels) {
+    return [&](char c) { return !has_label(labels, c); };
+  };
   const Labels shared = labels_where(a.labels, is_in(b.labels));
   const Labels batch = labels_where(shared, is_in(needed));
   const Labels summed = labels_where(shared, is_not_in(needed));

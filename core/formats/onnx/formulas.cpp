@@ -49,9 +49,10 @@ void lower_hardmax(Layer& layer) {
   const bool spans_later_axes = layer.opset() < 13;
   const std::int64_t axis = input.positive(layer.take_int("axis", spans_later_axes ? 1 : -1));
   const Dims shape = input.dims();
-  const Term x = spans_later_axes
-                     ? input.reshape(joined(axes_of(shape, 0, axis), {axes_of(shape, axis).count()}))
-                     : input;
+  const Term x =
+      spans_later_axes
+          ? input.reshape(joined(axes_of(shape, 0, axis), {axes_of(shape, axis).count()}))
+          : input;
   Dims along(x.rank() - axis, 1);
   along[0] = x.dim(axis);
   const Term best = x.apply("TopK", {{"axis", axis}, {"k", std::int64_t{1}}});

@@ -31,10 +31,9 @@ void lower_skip_normalisation(Layer& layer) {
   const bool centres = layer.op() == "SkipLayerNormalization";
   // The bias comes first, so that the product before it can take it.
   const Term sum = plus_optional(layer, operand(layer, 0), centres ? 4 : 3) + operand(layer, 1);
-  const Term y =
-      normalised(centres ? "LayerNormalization" : "RMSNormalization", sum, -1,
-                 take_fused_epsilon(layer), operand(layer, 2),
-                 centres ? optional_operand(layer, 3) : std::nullopt);
+  const Term y = normalised(centres ? "LayerNormalization" : "RMSNormalization", sum, -1,
+                            take_fused_epsilon(layer), operand(layer, 2),
+                            centres ? optional_operand(layer, 3) : std::nullopt);
   if (layer.has_output(3)) sum.set_as_output(3);
   y.set_as_output();
 }
@@ -85,15 +84,19 @@ void lower_fused_matmul(Layer& layer) {
 Term activated(Layer& layer, const Term& x, const std::string& op,
                const std::vector<float>& numbers) {
   static const std::map<std::string_view, std::vector<std::string>> kParameters{
-      {"Clip", {"min", "max"}}, {"HardSigmoid", {"alpha", "beta"}},
-      {"HardSwish", {}},        {"LeakyRelu", {"alpha"}},
-      {"Relu", {}},             {"Sigmoid", {}},
-      {"Softplus", {}},         {"Tanh", {}}};
+      {"Clip", {"min", "max"}},
+      {"HardSigmoid", {"alpha", "beta"}},
+      {"HardSwish", {}},
+      {"LeakyRelu", {"alpha"}},
+      {"Relu", {}},
+      {"Sigmoid", {}},
+      {"Softplus", {}},
+      {"Tanh", {}}};
   if (op.empty()) return x;
   const auto names = kParameters.find(op);
   if (names == kParameters.end() || names->second.size() != numbers.size())
-    layer.refuse(fmt::format("its activation {} with {} parameter(s) is not supported", op,
-                             numbers.size()));
+    layer.refuse(
+        fmt::format("its activation {} with {} parameter(s) is not supported", op, numbers.size()));
   graph::Attributes attributes;
   for (std::size_t i = 0; i < numbers.size(); ++i) attributes[names->second[i]] = numbers[i];
   return x.apply(op, attributes);
@@ -161,7 +164,8 @@ Term visible_keys(Layer& layer, const Attention& attention, const Term& given) {
 
 /// The attention bias is input 5 of both operators.
 Attention::Results attend_with_masks(Layer& layer, Attention attention, std::size_t mask_index) {
-  if (const float scale = layer.take<float>("scale").value_or(0); scale != 0) attention.scale = scale;
+  if (const float scale = layer.take<float>("scale").value_or(0); scale != 0)
+    attention.scale = scale;
   attention.is_causal = layer.take_int("unidirectional", 0) != 0;
   if (attention.is_causal && attention.queries.dim(2) != attention.keys.dim(2))
     layer.refuse("it is unidirectional, but its queries and keys differ in length");
@@ -203,7 +207,8 @@ void lower_projecting_attention(Layer& layer) {
 
 void lower_multi_head_attention(Layer& layer) {
   if (!layer.has_input(2)) layer.refuse("packed queries, keys and values are not supported");
-  if (layer.input_count() > 8) layer.refuse("a cache that is shared with the past is not supported");
+  if (layer.input_count() > 8)
+    layer.refuse("a cache that is shared with the past is not supported");
   const auto heads = layer.require<std::int64_t>("num_heads");
   const Dim width = operand(layer, 0, 3).dim(2);
   const auto by_head = [&](std::size_t index) {
@@ -215,7 +220,8 @@ void lower_multi_head_attention(Layer& layer) {
   };
   const auto [output, keys, values] = attend_with_masks(
       layer,
-      {by_head(0), by_head(1), by_head(2), optional_operand(layer, 6), optional_operand(layer, 7)}, 4);
+      {by_head(0), by_head(1), by_head(2), optional_operand(layer, 6), optional_operand(layer, 7)},
+      4);
   if (layer.has_output(1)) keys.set_as_output(1);
   if (layer.has_output(2)) values.set_as_output(2);
   merge_heads(output).set_as_output();

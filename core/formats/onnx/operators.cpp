@@ -184,7 +184,8 @@ void lower_gemm(Layer& layer) {
   // A stack of matrices, or a vector, is multiplied as the rows of one matrix.
   Ints order(a.rank());
   std::iota(order.begin(), order.end(), 0);
-  if (layer.take_int("transA", 0) != 0 && a.rank() > 1) std::swap(order.back(), order[a.rank() - 2]);
+  if (layer.take_int("transA", 0) != 0 && a.rank() > 1)
+    std::swap(order.back(), order[a.rank() - 2]);
   const Term stack = a.transpose(order);
   const Dims rows = axes_of(stack.dims(), 0, a.rank() - 1);
   const float beta = layer.take<float>("beta").value_or(1);
@@ -383,8 +384,10 @@ OperatorTable make_table() {
   for (const char* op : {"Add", "And", "Div", "Mul", "Or", "PRelu", "Sub"})
     table[op] = {lower_binary};
   for (const char* op : {"Equal", "Less", "LessOrEqual", "Mod"}) table[op] = {lower_exact_binary};
-  for (const auto& more : {bit_operators, formula_operators, indexing_operators, quantised_operators, reducing_operators, sampling_operators, scattering_operators, signal_operators, transformer_operators,
-                           resizing_operators, window_operators})
+  for (const auto& more :
+       {bit_operators, formula_operators, indexing_operators, quantised_operators,
+        reducing_operators, sampling_operators, scattering_operators, signal_operators,
+        transformer_operators, resizing_operators, window_operators})
     table.merge(more());
   for (const graph::Function& function : graph::functions())
     table.emplace(function.name, Operator{lower_unchanged});

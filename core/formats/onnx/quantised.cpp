@@ -13,8 +13,8 @@ namespace {
 using graph::Ints;
 using graph::ValueId;
 
-/// A layer's scale at input `index`, and the optional zero point that follows it. With `block`, each
-/// scale serves that many neighbours along the axis.
+/// A layer's scale at input `index`, and the optional zero point that follows it. With `block`,
+/// each scale serves that many neighbours along the axis.
 class ScaleInputs {
  public:
   ScaleInputs(Layer& layer, std::size_t index, std::int64_t axis = 1, std::int64_t block = 0)
@@ -81,7 +81,8 @@ class ScaleInputs {
     if (block_ > 0) blocks[axis] = (extent - 1) / block_ + 1;
     if (block_ < 0 || layer_.dims(by_block) != blocks)
       layer_.refuse(fmt::format("scales of {} do not fit blocks of {} in {}",
-                                to_string(layer_.dims(by_block)), block_, to_string(layer_.dims(x))));
+                                to_string(layer_.dims(by_block)), block_,
+                                to_string(layer_.dims(x))));
     const ValueId owners = layer_.add("Div", {layer_.range(extent), layer_.integers({block_})});
     return layer_.gather(by_block, axis, owners);
   }

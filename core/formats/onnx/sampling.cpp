@@ -26,7 +26,8 @@ class Sampler {
     pixels_ = images.transpose(order);
     for (std::int64_t axis = 1; outside == Outside::kZeros && axis + 1 < images.rank(); ++axis)
       pixels_ = pixels_.pad(axis, 1, 1);
-    pixels_ = pixels_.reshape({axes_of(pixels_.dims(), 0, order.size() - 1).count(), images.dim(1)});
+    pixels_ =
+        pixels_.reshape({axes_of(pixels_.dims(), 0, order.size() - 1).count(), images.dim(1)});
   }
 
   /// The int32 numbers of the images and the coordinates, in pixels, broadcast together. The result
@@ -68,7 +69,9 @@ class Sampler {
       return {{index_of(left, extent), before}, {index_of(left + 1, extent), after}};
     // Keys' kernel, at a distance of t and of 1 + t.
     constexpr double kSharpness = -0.75;
-    const auto near = [](const Term& t) { return (t * (kSharpness + 2) - (kSharpness + 3)) * t * t + 1; };
+    const auto near = [](const Term& t) {
+      return (t * (kSharpness + 2) - (kSharpness + 3)) * t * t + 1;
+    };
     const auto far = [](const Term& t, const Term& rest) { return t * rest * rest * kSharpness; };
     return {{index_of(left - 1, extent), far(after, before)},
             {index_of(left, extent), near(after)},
@@ -126,8 +129,13 @@ void lower_grid_sample(Layer& layer) {
       layer.take_choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const std::string padding = layer.take_choice("padding_mode", {"zeros", "border", "reflection"});
   const auto mirror = aligns ? kMirrorOnCentres : kMirrorOnEdges;
-  const Sampler sampler(images, mode == "nearest" ? kNearest : mode.ends_with("cubic") ? kCubic : kLinear,
-                        padding == "zeros" ? kZeros : padding == "border" ? kBorder : mirror);
+  const Sampler sampler(images,
+                        mode == "nearest"         ? kNearest
+                        : mode.ends_with("cubic") ? kCubic
+                                                  : kLinear,
+                        padding == "zeros"    ? kZeros
+                        : padding == "border" ? kBorder
+                                              : mirror);
   std::vector<Term> coordinates;
   for (std::int64_t axis = 0; axis < axes; ++axis) {
     const Dim extent = images.dim(2 + axis);
@@ -144,7 +152,8 @@ void lower_affine_grid(Layer& layer) {
   const Dims size = layer.sizes_input(1, "size");
   const std::int64_t axes = std::ssize(size) - 2;
   if (axes < 2 || axes > 3 || matrices.dims() != Dims{size[0], axes, axes + 1})
-    layer.refuse(fmt::format("{} does not transform {}", to_string(matrices.dims()), to_string(size)));
+    layer.refuse(
+        fmt::format("{} does not transform {}", to_string(matrices.dims()), to_string(size)));
   const bool aligns = layer.take_int("align_corners", 0) != 0;
   Dims spread(axes + 2, 1);
   spread.front() = size[0];
@@ -155,7 +164,8 @@ void lower_affine_grid(Layer& layer) {
     Dims along(axes + 1 - axis, 1);
     along[0] = extent;
     const Term twice = counting(layer, extent, matrices.type(), 2).reshape(along);
-    const Term x = aligns ? twice / twice.size(max(extent - 1, 1)) : (twice + 1) / twice.size(extent);
+    const Term x =
+        aligns ? twice / twice.size(max(extent - 1, 1)) : (twice + 1) / twice.size(extent);
     grid = grid + (x - 1) * matrices.at(2, axes - 1 - axis).reshape(spread);
   }
   grid.set_as_output();
@@ -167,15 +177,16 @@ void lower_roi_align(Layer& layer) {
   const Term boxes = operand(layer, 1, 2);
   const std::int64_t samples = layer.take_int("sampling_ratio", 0);
   const Ints bins{layer.take_int("output_height", 1), layer.take_int("output_width", 1)};
-  if (samples < 1) layer.refuse("a sampling_ratio that follows the size of each box is not supported");
-  if (boxes.dim(1) != 4 || std::ranges::min(bins) < 1) layer.refuse("its boxes or its bins are malformed");
+  if (samples < 1)
+    layer.refuse("a sampling_ratio that follows the size of each box is not supported");
+  if (boxes.dim(1) != 4 || std::ranges::min(bins) < 1)
+    layer.refuse("its boxes or its bins are malformed");
   layer.take_choice("mode", {"avg"});
-  const std::string mode =
-      layer.take_choice("coordinate_transformation_mode",
-                        {layer.opset() < 16 ? "output_half_pixel" : "half_pixel",
-                         layer.opset() < 16 ? "half_pixel" : "output_half_pixel"});
-  const Term corners = boxes * layer.take<float>("spatial_scale").value_or(1) -
-                       (mode == "half_pixel" ? 0.5 : 0);
+  const std::string mode = layer.take_choice(
+      "coordinate_transformation_mode", {layer.opset() < 16 ? "output_half_pixel" : "half_pixel",
+                                         layer.opset() < 16 ? "half_pixel" : "output_half_pixel"});
+  const Term corners =
+      boxes * layer.take<float>("spatial_scale").value_or(1) - (mode == "half_pixel" ? 0.5 : 0);
 
   // The axes are boxes, rows of samples and columns of samples.
   const Dim count = boxes.dim(0);
@@ -189,7 +200,8 @@ void lower_roi_align(Layer& layer) {
     const Term steps = (counting(layer, points, boxes.type()) + 0.5) / start.size(points);
     const Term x = (start + steps * length).unsqueeze(2 - axis);
     // A sample counts as zero if it lies more than a pixel outside.
-    const Term is_near = at_most(x.number(-1), x).combine("And", {at_most(x, x.size(images.dim(2 + axis)))});
+    const Term is_near =
+        at_most(x.number(-1), x).combine("And", {at_most(x, x.size(images.dim(2 + axis)))});
     const Term share = where(is_near, x.number(1.0 / static_cast<double>(samples)), x.number(0));
     weight = weight ? *weight * share : share;
     coordinates.push_back(x);

@@ -24,7 +24,8 @@ Term flat_positions(Layer& layer, const Term& tuples, const Dims& extents) {
 }
 
 /// How many axes of the data each tuple indexes, after the first `skipped`.
-std::int64_t tuple_length(Layer& layer, const Term& data, const Term& tuples, std::int64_t skipped) {
+std::int64_t tuple_length(Layer& layer, const Term& data, const Term& tuples,
+                          std::int64_t skipped) {
   const std::int64_t length = tuples.dim(-1).pin();
   if (skipped < 0 || skipped >= tuples.rank() || length < 1 || skipped + length > data.rank() ||
       axes_of(data.dims(), 0, skipped) != axes_of(tuples.dims(), 0, skipped))
@@ -64,8 +65,8 @@ Term scattered(Layer& layer, const Term& data, const Term& indices, const Term& 
   if (!is_float(data.type())) layer.refuse("a mean of integers is not supported");
   const Term one = data.number(1);
   const Term sums = scattered(layer, data, indices, updates, axis, "add");
-  return sums /
-         scattered(layer, one.expand(data.dims()), indices, one.expand(updates.dims()), axis, "add");
+  return sums / scattered(layer, one.expand(data.dims()), indices, one.expand(updates.dims()), axis,
+                          "add");
 }
 
 /// `data` and `updates` are matrices, and `rows` says where each row of the updates goes.

@@ -10,7 +10,6 @@
 namespace tandem::onnx {
 namespace {
 
-
 constexpr double kFullTurn = 2 * std::numbers::pi;
 
 void lower_cosine_window(Layer& layer) {
@@ -89,7 +88,7 @@ struct Transform {
 
 void lower_dft(Layer& layer) {
   const Term x = operand(layer, 0);
-  const std::int64_t axis = x.positive(layer.has_input(2) ? integer_operand(layer, 2, "axis")
+  const std::int64_t axis = x.positive(layer.has_input(2)   ? integer_operand(layer, 2, "axis")
                                        : layer.opset() < 20 ? layer.take_int("axis", 1)
                                                             : -2);
   if (axis == x.rank() - 1) layer.refuse("its axis is that of the real and imaginary parts");
@@ -110,7 +109,8 @@ void lower_stft(Layer& layer) {
   const std::optional<Term> window = optional_operand(layer, 2);
   const std::int64_t length = layer.has_input(3) ? integer_operand(layer, 3, "frame_length")
                                                  : (window ? window->dim(0) : signals.dim(1)).pin();
-  if (step < 1 || length < 1 || signals.dim(1) < length || (window && window->dims() != Dims{length}))
+  if (step < 1 || length < 1 || signals.dim(1) < length ||
+      (window && window->dims() != Dims{length}))
     layer.refuse(fmt::format("frames of {} in steps of {} do not fit its inputs", length, step));
   const Dim count = (signals.dim(1) - length) / step + 1;
   const Term starts = counting(layer, count, DataType::kInt32, step).unsqueeze(1);

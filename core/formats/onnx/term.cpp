@@ -6,14 +6,11 @@
 
 namespace tandem::onnx {
 
-
 Term Term::number(double value) const {
   return with(layer_->add_constant(constant_of<double>({value}, {}))).cast(type());
 }
 
-Term Term::size(const Dim& value) const {
-  return with(layer_->sizes({value}, {})).cast(type());
-}
+Term Term::size(const Dim& value) const { return with(layer_->sizes({value}, {})).cast(type()); }
 
 Term Term::apply(const std::string& op, graph::Attributes attributes) const {
   return combine(op, {}, std::move(attributes));

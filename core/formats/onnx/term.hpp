@@ -39,14 +39,12 @@ class Term {
   /// These add and drop an axis of size 1. The added one is `axis` of the result.
   Term unsqueeze(std::int64_t axis) const;
   Term squeeze(std::int64_t axis) const;
-  Term slice(std::int64_t axis, const Dim& start, const Dim& count,
-             std::int64_t step = 1) const;
+  Term slice(std::int64_t axis, const Dim& start, const Dim& count, std::int64_t step = 1) const;
   /// One index of the axis, which is dropped.
   Term at(std::int64_t axis, std::int64_t index) const;
   Term gather(std::int64_t axis, const Term& indices) const;
   Term concat(std::int64_t axis, const Term& next) const;
-  Term pad(std::int64_t axis, const Dim& before, const Dim& after,
-           double filler = 0) const;
+  Term pad(std::int64_t axis, const Dim& before, const Dim& after, double filler = 0) const;
   /// The axis keeps a size of 1.
   Term reduce(const std::string& op, std::int64_t axis) const;
   Term reduce_marked(const std::string& op, const std::vector<bool>& axes) const;
