@@ -18,9 +18,9 @@ using namespace std::chrono_literals;
 constexpr auto kSignalPeriod = 20ms;
 constexpr auto kPatienceAtExit = 500ms;
 
-struct View {
+struct HeldView {
   pybind11::buffer_info buffer;
-  View* next_dropped = nullptr;
+  HeldView* next_dropped = nullptr;
 };
 
 struct Interpreter {
@@ -29,7 +29,7 @@ struct Interpreter {
   std::stop_source ending;
   const std::stop_token ended = ending.get_token();
   std::atomic<int> busy_threads = 0;
-  std::atomic<View*> dropped_views = nullptr;
+  std::atomic<HeldView*> dropped_views = nullptr;
 };
 
 // Never destroyed, since threads use it during exit.
@@ -123,16 +123,16 @@ void call_interruptibly(std::function<void(const std::stop_token&)> body) {
 }
 
 std::shared_ptr<void> share_view(pybind11::buffer_info view) {
-  const auto drop = [](View* dropped) {
-    std::atomic<View*>& first = interpreter().dropped_views;
+  const auto drop = [](HeldView* dropped) {
+    std::atomic<HeldView*>& first = interpreter().dropped_views;
     while (!first.compare_exchange_weak(dropped->next_dropped, dropped)) {
     }
   };
-  return {new View{std::move(view)}, drop};
+  return {new HeldView{std::move(view)}, drop};
 }
 
 void release_dropped_views() {
-  for (View* view = interpreter().dropped_views.exchange(nullptr); view != nullptr;) {
+  for (HeldView* view = interpreter().dropped_views.exchange(nullptr); view != nullptr;) {
     delete std::exchange(view, view->next_dropped);
   }
 }

@@ -10,7 +10,7 @@
 
 namespace tandem::execute {
 
-Executor::Executor(const graph::Graph& graph, partition::Schedule schedule,
+Executor::Executor(const graph::Graph& graph, partition::Partitioning schedule,
                    std::shared_ptr<backends::ThreadPool> threads)
     : threads_(std::move(threads)), schedule_(std::move(schedule)), memory_(graph, schedule_) {
   memory_.require(nullptr);

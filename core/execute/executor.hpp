@@ -17,10 +17,10 @@ class Executor {
  public:
   /// Keeps nothing of a fixed graph, so its weights can go. Throws if a request cannot fit in
   /// memory.
-  Executor(const graph::Graph& graph, partition::Schedule schedule,
+  Executor(const graph::Graph& graph, partition::Partitioning schedule,
            std::shared_ptr<backends::ThreadPool> threads);
 
-  const partition::Schedule& schedule() const { return schedule_; }
+  const partition::Partitioning& schedule() const { return schedule_; }
   /// One for each partition.
   const std::deque<Program>& programs() const { return programs_; }
   std::uint64_t bytes_copied() const { return bytes_copied_; }
@@ -41,7 +41,7 @@ class Executor {
   void put_back(std::unique_ptr<Request> request);
 
   std::shared_ptr<backends::ThreadPool> threads_;
-  partition::Schedule schedule_;
+  partition::Partitioning schedule_;
   MemoryNeed memory_;
   std::deque<Program> programs_;
   std::atomic<std::uint64_t> bytes_copied_ = 0;

@@ -8,7 +8,7 @@
 
 namespace tandem::execute {
 
-MemoryNeed::MemoryNeed(const graph::Graph& graph, const partition::Schedule& schedule) {
+MemoryNeed::MemoryNeed(const graph::Graph& graph, const partition::Partitioning& schedule) {
   for (const auto* ports : {&graph.inputs, &graph.outputs}) {
     for (const graph::Port& port : *ports) {
       const graph::Value& value = graph.values[port.value];

@@ -13,7 +13,7 @@ namespace tandem::execute {
 
 class MemoryNeed {
  public:
-  MemoryNeed(const graph::Graph& graph, const partition::Schedule& schedule);
+  MemoryNeed(const graph::Graph& graph, const partition::Partitioning& schedule);
 
   /// Throws unless the process may have a request's inputs and outputs, and the least that its
   /// plugins work in. Null stands for the graph's sample sizes. Safe from several threads.

@@ -24,7 +24,7 @@ std::string refusal_of(const backends::Device& device, const graph::Graph& part,
 
 }  // namespace
 
-Program::Program(const graph::Graph& graph, const partition::Schedule& schedule,
+Program::Program(const graph::Graph& graph, const partition::Partitioning& schedule,
                  const partition::Partition& partition)
     : device_(partition.device) {
   const partition::Edge& edge = partition.edge;

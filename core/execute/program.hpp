@@ -26,7 +26,7 @@ class ShapeRefused : public Error {
 class Program {
  public:
   /// Compiles for the graph's sample shape. It keeps nothing of a partition whose shapes are fixed.
-  Program(const graph::Graph& graph, const partition::Schedule& schedule,
+  Program(const graph::Graph& graph, const partition::Partitioning& schedule,
           const partition::Partition& partition);
 
   /// The plugin's reason for compiling each shape anew, or empty if it need not.

@@ -8,7 +8,7 @@
 
 namespace tandem::execute {
 
-Request::Request(const partition::Schedule& schedule, std::deque<Program>& programs,
+Request::Request(const partition::Partitioning& schedule, std::deque<Program>& programs,
                  backends::ThreadPool& threads, std::atomic<std::uint64_t>& bytes_copied)
     : schedule_(schedule), storage_(schedule, bytes_copied) {
   for (std::size_t i = 0; i < programs.size(); ++i) {

@@ -38,7 +38,7 @@ using Timeline = std::vector<PartitionTimes>;
 /// After a failure it must be destroyed, which also stops its devices touching the caller's memory.
 class Request {
  public:
-  Request(const partition::Schedule& schedule, std::deque<Program>& programs,
+  Request(const partition::Partitioning& schedule, std::deque<Program>& programs,
           backends::ThreadPool& threads, std::atomic<std::uint64_t>& bytes_copied);
 
   bool has(const graph::Sizes& sizes) const;
@@ -72,7 +72,7 @@ class Request {
   void start_partition(std::size_t index);
   void time_partition(std::size_t index);
 
-  const partition::Schedule& schedule_;
+  const partition::Partitioning& schedule_;
   graph::Ints symbols_;  ///< Of the last `resize`, if it succeeded.
   std::atomic_flag failed_;
   std::exception_ptr first_failure_;

@@ -9,7 +9,7 @@ namespace tandem::execute {
 using partition::kNone;
 using partition::Route;
 
-Storage::Storage(const partition::Schedule& schedule, std::atomic<std::uint64_t>& bytes_copied)
+Storage::Storage(const partition::Partitioning& schedule, std::atomic<std::uint64_t>& bytes_copied)
     : schedule_(schedule),
       bytes_copied_(bytes_copied),
       host_slots_(schedule.slots.size()),

@@ -16,7 +16,7 @@ namespace tandem::execute {
 /// Each call that takes a queue needs that of the partition's or residence's device, to itself.
 class Storage {
  public:
-  Storage(const partition::Schedule& schedule, std::atomic<std::uint64_t>& bytes_copied);
+  Storage(const partition::Partitioning& schedule, std::atomic<std::uint64_t>& bytes_copied);
 
   /// Between runs. Slots only grow. True if one did, and then `map_uploads` is due again.
   bool resize(const graph::Sizes& sizes);
@@ -54,7 +54,7 @@ class Storage {
   TandemBuffer* slot_buffer(std::size_t slot);
   bool try_import(Place& place, std::size_t residence, std::int32_t access);
 
-  const partition::Schedule& schedule_;
+  const partition::Partitioning& schedule_;
   std::atomic<std::uint64_t>& bytes_copied_;
   std::vector<std::size_t> slot_bytes_;
   std::vector<std::shared_ptr<std::byte>> host_slots_;

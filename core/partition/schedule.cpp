@@ -8,7 +8,7 @@
 namespace tandem::partition {
 namespace {
 
-void find_crossings(const graph::Graph& graph, Schedule& schedule) {
+void find_crossings(const graph::Graph& graph, Partitioning& schedule) {
   for (std::size_t index = 0; index < schedule.partitions.size(); ++index) {
     const Partition& partition = schedule.partitions[index];
     const auto reside = [&](Crossing& crossing) -> Residence* {
@@ -35,7 +35,8 @@ void find_crossings(const graph::Graph& graph, Schedule& schedule) {
   }
 }
 
-Route choose_route(const Schedule& schedule, const Crossing& crossing, const Residence& residence) {
+Route choose_route(const Partitioning& schedule, const Crossing& crossing,
+                   const Residence& residence) {
   const bool has_one_side = !crossing.is_callers && residence.readers == crossing.readers;
   const bool is_upload = schedule.is_upload(crossing, residence);
   if (!is_upload && has_one_side) return Route::kStay;
@@ -47,7 +48,7 @@ Route choose_route(const Schedule& schedule, const Crossing& crossing, const Res
   return has_one_side && host_writes_it ? Route::kMap : Route::kImport;
 }
 
-bool can_be_channels_last(const Schedule& schedule, const Crossing& crossing,
+bool can_be_channels_last(const Partitioning& schedule, const Crossing& crossing,
                           const graph::Value& value) {
   const auto accepts = [&](std::size_t partition) {
     return schedule.partitions[partition].device->has_flag(TANDEM_DEVICE_CHANNELS_LAST);
@@ -63,15 +64,15 @@ std::size_t Crossing::residence_on(const DevicePtr& device) const {
   return found == residences.end() ? kNone : found - residences.begin();
 }
 
-bool Schedule::can_overlap() const {
+bool Partitioning::can_overlap() const {
   for (std::size_t i = 1; i < partitions.size(); ++i) {
     if (std::ranges::count(partitions[i].after, i - 1) == 0) return true;
   }
   return false;
 }
 
-Schedule schedule(const graph::Graph& graph, const std::vector<Choice>& choices) {
-  Schedule result{partition(graph, choices)};
+Partitioning schedule(const graph::Graph& graph, const std::vector<Choice>& choices) {
+  Partitioning result{partition(graph, choices)};
   find_crossings(graph, result);
   for (auto& [id, crossing] : result.crossings) {
     crossing.type = graph.values[id].type;
@@ -87,7 +88,7 @@ Schedule schedule(const graph::Graph& graph, const std::vector<Choice>& choices)
 }
 
 Plan describe(const graph::Graph& graph, const std::vector<Choice>& choices,
-              const Schedule& schedule) {
+              const Partitioning& schedule) {
   Plan plan;
   const graph::Uses uses(graph);
   for (std::size_t id = 0; id < graph.nodes.size(); ++id) {

@@ -54,7 +54,7 @@ struct Slot {
   DevicePtr copied_by;  ///< Whose pinned memory suits a host slot.
 };
 
-struct Schedule {
+struct Partitioning {
   std::vector<Partition> partitions;
   std::map<graph::ValueId, Crossing> crossings;
   std::vector<Slot> slots;
@@ -66,12 +66,12 @@ struct Schedule {
   }
 };
 
-Schedule schedule(const graph::Graph& graph, const std::vector<Choice>& choices);
+Partitioning schedule(const graph::Graph& graph, const std::vector<Choice>& choices);
 
 /// Gives every crossing its slots.
-void assign_slots(Schedule& schedule);
+void assign_slots(Partitioning& schedule);
 
 Plan describe(const graph::Graph& graph, const std::vector<Choice>& choices,
-              const Schedule& schedule);
+              const Partitioning& schedule);
 
 }  // namespace tandem::partition

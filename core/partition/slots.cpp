@@ -17,7 +17,7 @@ constexpr std::size_t kMostSlotsTried = 64;
 
 class SlotPlanner {
  public:
-  explicit SlotPlanner(Schedule& schedule)
+  explicit SlotPlanner(Partitioning& schedule)
       : slots_(schedule.slots), left_after_(schedule.partitions.size()) {
     for (const Partition& partition : schedule.partitions) {
       boost::dynamic_bitset<> before(schedule.partitions.size());
@@ -102,7 +102,7 @@ class SlotPlanner {
 
 }  // namespace
 
-void assign_slots(Schedule& schedule) {
+void assign_slots(Partitioning& schedule) {
   SlotPlanner planner(schedule);
   for (auto& [id, crossing] : schedule.crossings) {
     if (crossing.producer == kNone) planner.place(crossing);

@@ -60,7 +60,7 @@ struct Run {
 using Runs = std::vector<Run>;
 
 /// Where the elements of a value lie in an earlier one, as nested loops. A reshape changes nothing.
-struct View {
+struct Rearrangement {
   ValueId base;
   Dim offset;
   Runs runs;
@@ -102,21 +102,21 @@ std::optional<std::vector<Runs>> by_axis(Runs runs, const Dims& shape) {
   return axes;
 }
 
-std::optional<View> view_through(const Rewriter& graph, const Node& node, int depth);
+std::optional<Rearrangement> view_through(const Rewriter& graph, const Node& node, int depth);
 
-View view_of(const Rewriter& graph, ValueId value, int depth) {
+Rearrangement view_of(const Rewriter& graph, ValueId value, int depth) {
   const auto node = depth == 0 ? std::nullopt : graph.producer(value);
   const auto view = node ? view_through(graph, *node, depth - 1) : std::nullopt;
   const Dim count = graph.dims(value).count();
-  return view.value_or(View{value, 0, joined({{{count, 1}}})});
+  return view.value_or(Rearrangement{value, 0, joined({{{count, 1}}})});
 }
 
-std::optional<View> view_through(const Rewriter& graph, const Node& node, int depth) {
+std::optional<Rearrangement> view_through(const Rewriter& graph, const Node& node, int depth) {
   if (node.is("Reshape")) return view_of(graph, node.inputs[0], depth);
   if (!node.is("Transpose") && !node.is("Slice")) return {};
   const Dims from = graph.dims(node.inputs[0]);
   const Dims to = graph.dims(node.outputs[0]);
-  View view = view_of(graph, node.inputs[0], depth);
+  Rearrangement view = view_of(graph, node.inputs[0], depth);
   const auto axes = by_axis(view.runs, from);
   if (!axes) return {};
   std::vector<Runs> result = *axes;
@@ -151,7 +151,8 @@ Runs by_falling_stride(const Runs& runs) {
 }
 
 /// The elements that `runs`, by falling stride, visit in the base; as a slice if that can be.
-std::optional<ValueId> cut_out(Rewriter& graph, const Node& node, const View& view, Runs runs) {
+std::optional<ValueId> cut_out(Rewriter& graph, const Node& node, const Rearrangement& view,
+                               Runs runs) {
   if (runs.empty() || !surely_equal(runs.back().stride, 1)) runs.push_back({1, 1});
   Dim span = graph.dims(view.base).count();
   Dims whole;

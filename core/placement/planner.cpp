@@ -141,7 +141,7 @@ class Planner {
       waiters += requests_overlap ? device->useful_requests() : 1;
     std::vector<Placement> placements;
     for (auto& choices : all_choices) {
-      partition::Schedule schedule = partition::schedule(graph_, choices);
+      partition::Partitioning schedule = partition::schedule(graph_, choices);
       if (waiters != 0 && (requests_overlap || schedule.can_overlap())) {
         for (partition::Partition& partition : schedule.partitions) {
           partition.device = registry_.leaving_cores(partition.device, waiters);

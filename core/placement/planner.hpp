@@ -18,7 +18,7 @@ namespace tandem::placement {
 /// One way through the devices for a whole request.
 struct Placement {
   std::vector<partition::Choice> choices;
-  partition::Schedule schedule;
+  partition::Partitioning schedule;
   std::shared_ptr<execute::Executor> executor;  ///< If measuring has compiled it already.
 
   const std::shared_ptr<execute::Executor>& compiled(const graph::Graph& graph,

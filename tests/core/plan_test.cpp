@@ -24,7 +24,7 @@ Network to_the_end(GraphMaker g) { return g.finish(g.graph.nodes.back().outputs)
 
 Plan plan_of(const Network& network, const Config& config) { return Runtime(config).plan(network); }
 
-partition::Schedule schedule_of(const Network& network, const Config& config) {
+partition::Partitioning schedule_of(const Network& network, const Config& config) {
   backends::Registry registry(config, std::make_shared<backends::ThreadPool>(1));
   const graph::Graph& graph = Internals::graph(network);
   return partition::schedule(graph, placement::place(graph, config, registry));

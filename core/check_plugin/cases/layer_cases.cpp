@@ -11,7 +11,7 @@ using Count = std::int64_t;
 
 Shape image(Count channels, Count side) { return {1, channels, side, side}; }
 
-struct Layer {
+struct LayerShape {
   std::string name;
   Count side;
   Count inputs;
@@ -20,7 +20,7 @@ struct Layer {
   Count stride = 1;
 };
 
-std::vector<Layer> googlenet_convolutions() {
+std::vector<LayerShape> googlenet_convolutions() {
   struct Block {
     const char* name;
     Count side, point, narrow3, wide3, narrow5, wide5, projection;
@@ -31,9 +31,9 @@ std::vector<Layer> googlenet_convolutions() {
       {"4c", 14, 128, 128, 256, 24, 64, 64},   {"4d", 14, 112, 144, 288, 32, 64, 64},
       {"4e", 14, 256, 160, 320, 32, 128, 128}, {"5a", 7, 256, 160, 320, 32, 128, 128},
       {"5b", 7, 384, 192, 384, 48, 128, 128}};
-  std::vector<Layer> layers{{"conv1/7x7_s2", 224, 3, 64, 7, 2},
-                            {"conv2/3x3_reduce", 56, 64, 64, 1},
-                            {"conv2/3x3", 56, 64, 192, 3}};
+  std::vector<LayerShape> layers{{"conv1/7x7_s2", 224, 3, 64, 7, 2},
+                                 {"conv2/3x3_reduce", 56, 64, 64, 1},
+                                 {"conv2/3x3", 56, 64, 192, 3}};
   Count channels = 192;
   for (const Block& b : kBlocks) {
     const std::string prefix = "inception_" + std::string(b.name) + "/";
@@ -62,7 +62,7 @@ void add_relu(Cases& cases, const std::string& network, const Shape& shape) {
 void add_googlenet(Cases& cases) {
   std::set<Ints> seen;
   std::set<Shape> activations;
-  for (const Layer& layer : googlenet_convolutions()) {
+  for (const LayerShape& layer : googlenet_convolutions()) {
     if (!seen.insert({layer.side, layer.inputs, layer.outputs, layer.kernel}).second) continue;
     Case& c = add_conv(cases, "googlenet/" + layer.name, image(layer.inputs, layer.side),
                        {layer.outputs}, square(layer.kernel, layer.stride, layer.kernel / 2));
