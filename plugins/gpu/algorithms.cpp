@@ -1,6 +1,8 @@
 #include "gpu/algorithms.hpp"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "gpu/packing.hpp"
 
@@ -11,8 +13,6 @@ void take_operand(Step& step, int role, const Step& from, int from_role) {
   step.storages[role] = from.storages[from_role];
   step.job.operands[role] = from.job.operands[from_role];
 }
-
-}  // namespace
 
 std::vector<Step> as_winograd(Steps& steps, const Step& convolution) {
   const Job& direct = convolution.job;
@@ -50,9 +50,10 @@ std::vector<Step> as_winograd(Steps& steps, const Step& convolution) {
   steps.bind(multiply, kWeights,
              start_of(steps.add_storage(winograd_weights(filters, depth, pitch))), pitch,
              depth * pitch);
-  steps.bind(multiply, kBias, start_of(steps.add_storage(packed_bias({}, 1, pitch))), 0);
+  steps.bind(multiply, kBias, start_of(steps.add_storage(packed_bias({}, 1, 1))), 0);
   steps.bind(multiply, kTarget, products, pitch, tiles * pitch);
   multiply.nodes = convolution.nodes;
+  input.layer = multiply.layer = convolution.layer;
 
   Step output = convolution;
   output.kind = Kind::kWinogradOut;
@@ -98,6 +99,35 @@ std::optional<Step> fuse_depthwise(const Steps& steps, const Step& depthwise,
   take_operand(fused, kTapBias, depthwise, kBias);
   fused.nodes.insert(fused.nodes.begin(), depthwise.nodes.begin(), depthwise.nodes.end());
   return fused;
+}
+
+}  // namespace
+
+void rewrite_convolutions(Steps& steps, const AlgorithmQuestions& questions) {
+  const auto has_choice = [](const Step& step) {
+    return step.method != Method::kAny || step.may_use_winograd || step.kind == Kind::kDepthwise;
+  };
+  if (std::ranges::none_of(steps.list, has_choice)) return;
+  std::vector<Step> chosen;
+  chosen.reserve(steps.list.size());
+  for (Step& step : steps.list) {
+    if (step.method != Method::kAny && questions.ignores_method(step)) step.method = Method::kAny;
+    if (step.may_use_winograd &&
+        (step.method == Method::kAny || step.method == Method::kWinograd)) {
+      const std::vector<Step> winograd = as_winograd(steps, step);
+      if (questions.wants_winograd(step, winograd)) {
+        chosen.insert(chosen.end(), winograd.begin(), winograd.end());
+        continue;
+      }
+    }
+    const auto fused = chosen.empty() ? std::nullopt : fuse_depthwise(steps, chosen.back(), step);
+    if (fused && questions.wants_fused(*fused, chosen.back(), step)) {
+      chosen.back() = *fused;
+    } else {
+      chosen.push_back(step);
+    }
+  }
+  steps.list = std::move(chosen);
 }
 
 }  // namespace tandem::gpu

@@ -88,7 +88,7 @@ typedef struct {
 typedef struct {
   int space;
   int offset;
-  int pitch;  // Between rows; for a job with axes, between columns.
+  int pitch;  // Between rows; for a bias or a job with axes, between columns.
   int batch_pitch;
 } Operand;
 

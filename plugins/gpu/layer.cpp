@@ -79,23 +79,6 @@ void require_kernel(const Layer& layer) {
   element_type(layer.output);
 }
 
-void check_sizes(const Layer& layer, const Limits& limits) {
-  const auto check = [&](const sdk::Value& value) {
-    if (value.elements() <= kMaxElements && value.bytes() <= limits.max_buffer_bytes) return;
-    throw sdk::Unsupported("'" + std::string(value.name()) +
-                           "' is larger than the device's largest buffer");
-  };
-  layer.for_each_operand(check);
-  check(layer.output);
-  if (layer.op != Op::kConvTranspose) return;
-  const std::int64_t pixels = product(layer.inputs[0].dims()) / layer.inputs[0].dim(1);
-  const std::int64_t patch = layer.output.dim(1) * product(layer.inputs[1].dims().subspan(2));
-  if (static_cast<double>(pixels) * static_cast<double>(patch) >
-      std::min(kMaxElements, limits.max_buffer_bytes / sizeof(float))) {
-    throw sdk::Unsupported("its products are larger than the device's largest buffer");
-  }
-}
-
 double estimate_ns(const Layer& layer, double work, const Limits& limits) {
   const bool may_fuse = layer.op == Op::kFunction && is_float_map(layer);
   const double launch_ns = may_fuse || layer.op == Op::kReshape ? 500 : 5000;
@@ -191,6 +174,23 @@ LayerGraph fused_layers(const sdk::Graph& graph) {
   LayerGraph fused(graph, can_compute);
   for (const Layer& layer : fused.layers) require_kernel(layer);
   return fused;
+}
+
+void check_sizes(const Layer& layer, const Limits& limits) {
+  const auto check = [&](const sdk::Value& value) {
+    if (value.elements() <= kMaxElements && value.bytes() <= limits.max_buffer_bytes) return;
+    throw sdk::Unsupported("'" + std::string(value.name()) +
+                           "' is larger than the device's largest buffer");
+  };
+  layer.for_each_operand(check);
+  check(layer.output);
+  if (layer.op != Op::kConvTranspose) return;
+  const std::int64_t pixels = product(layer.inputs[0].dims()) / layer.inputs[0].dim(1);
+  const std::int64_t patch = layer.output.dim(1) * product(layer.inputs[1].dims().subspan(2));
+  if (static_cast<double>(pixels) * static_cast<double>(patch) >
+      std::min(kMaxElements, limits.max_buffer_bytes / sizeof(float))) {
+    throw sdk::Unsupported("its products are larger than the device's largest buffer");
+  }
 }
 
 bool wants_half(const sdk::Graph& graph) {

@@ -47,6 +47,8 @@ inline bool computes_bytes(const Layer& layer) {
 
 /// Throws sdk::Unsupported if no kernel computes one of the nodes.
 LayerGraph fused_layers(const sdk::Graph& graph);
+/// Throws sdk::Unsupported if one of the layer's tensors is too large for the device.
+void check_sizes(const Layer& layer, const Limits& limits);
 /// A partition has one storage type, so it is half only if every node asks for that.
 bool wants_half(const sdk::Graph& graph);
 /// Why a layer cannot be computed by a method, or null if it can.

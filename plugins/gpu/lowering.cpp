@@ -7,19 +7,28 @@
 
 namespace tandem::gpu {
 
-Lowering::Lowering(const sdk::Graph& graph, const Limits& limits)
+LayerPlan::LayerPlan(const sdk::Graph& graph)
+    : fused(fused_layers(graph)),
+      half(wants_half(graph)),
+      halves(choose_halves(graph, fused.layers)),
+      packings(graph.node_count()) {}
+
+Lowering::Lowering(const sdk::Graph& graph, const LayerPlan& layers, const Limits& limits)
     : graph_(graph),
       limits_(limits),
-      fused_(fused_layers(graph)),
+      fused_(layers.fused),
       channels_last_(graph),
-      halves_(choose_halves(graph, fused_.layers)),
+      halves_(layers.halves),
       shares_(graph),
       views_(graph),
       scores_(graph),
-      steps_(wants_half(graph)) {}
+      steps_(layers.half) {
+  steps_.list.reserve(fused_.layers.size() + graph.outputs().size());
+  steps_.storages.reserve(graph.value_count());
+}
 
-Steps Lowering::lower(const sdk::Graph& graph, const Limits& limits) {
-  Lowering self(graph, limits);
+Steps Lowering::lower(const sdk::Graph& graph, const LayerPlan& layers, const Limits& limits) {
+  Lowering self(graph, layers, limits);
   self.choose_layouts();
   for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
     const sdk::Value input = graph.value(graph.inputs()[i]);
@@ -35,7 +44,10 @@ Steps Lowering::lower(const sdk::Graph& graph, const Limits& limits) {
     unreported.clear();
   };
   for (const Layer& layer : self.fused_.layers) {
+    const std::size_t first = steps.size();
+    self.packing_ = layers.packings[layer.nodes[0]];
     self.lower_layer(layer);
+    for (Step& step : std::span(steps).subspan(first)) step.layer = layer.nodes[0];
     unreported.insert(unreported.end(), layer.nodes.begin(), layer.nodes.end());
     report();
   }
@@ -101,6 +113,10 @@ const View& Lowering::view(const sdk::Value& value) {
   std::optional<View>& known = views_[value];
   if (!known) known = View::dense(steps_.add_storage(plain_constant(value)), value.dims());
   return *known;
+}
+
+std::optional<sdk::Value> Lowering::packable(const View& view) const {
+  return packing_.at_run_time ? std::nullopt : steps_.storages[view.place.buffer].origin;
 }
 
 const View& Lowering::place(const sdk::Value& value) {

@@ -12,9 +12,28 @@
 
 namespace tandem::gpu {
 
+/// How a layer's weights are packed, where that must not follow the shape.
+struct Packing {
+  bool at_run_time = false;  ///< They come from a constant, but which part depends on the shape.
+  std::int64_t piece = 0;    ///< If not 0, it overrules piece_of_depth.
+};
+
+/// What is decided about a partition's layers once, for all shapes.
+struct LayerPlan {
+  explicit LayerPlan(const sdk::Graph& graph);
+
+  LayerGraph fused;
+  bool half;
+  PerValue<bool> halves;          ///< Which values are stored as halves.
+  std::vector<Packing> packings;  ///< By each layer's first node.
+};
+
+/// How many terms of a matrix product's sums are added up at a time.
+std::int64_t piece_of_depth(const Layer& layer);
+
 class Lowering {
  public:
-  static Steps lower(const sdk::Graph& graph, const Limits& limits);
+  static Steps lower(const sdk::Graph& graph, const LayerPlan& layers, const Limits& limits);
 
  private:
   /// Where a value lies inside the concatenation that it feeds.
@@ -45,10 +64,12 @@ class Lowering {
     std::optional<int> blank_taps;  ///< Before each row of the kernel, if pixels come in pairs.
   };
 
-  Lowering(const sdk::Graph& graph, const Limits& limits);
+  Lowering(const sdk::Graph& graph, const LayerPlan& layers, const Limits& limits);
 
   void choose_layouts();
   const View& view(const sdk::Value& value);
+  /// The constant that the view shows, if it is to be packed on the host.
+  std::optional<sdk::Value> packable(const View& view) const;
   /// The value's place, as a layer's output.
   const View& place(const sdk::Value& value);
   View edge_view(int space, int edge, const sdk::Value& value);
@@ -128,9 +149,10 @@ class Lowering {
 
   const sdk::Graph& graph_;
   const Limits& limits_;
-  LayerGraph fused_;
+  const LayerGraph& fused_;
   PerValue<bool> channels_last_;
-  PerValue<bool> halves_;  ///< Which values are stored as halves.
+  const PerValue<bool>& halves_;
+  Packing packing_;  ///< Of the layer in hand.
   PerValue<std::optional<Share>> shares_;
   PerValue<std::optional<View>> views_;
   PerValue<Scores> scores_;  ///< For the values that are never written out.

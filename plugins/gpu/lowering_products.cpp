@@ -11,14 +11,8 @@ std::optional<sdk::Value> constant_bias(const Layer& layer) {
   return has_computed_bias(layer) ? std::nullopt : layer.bias;
 }
 
-/// How many terms of a matrix product's sums are added up at a time. A float's rounding errors grow
-/// with their number, so a very long sum is cut into pieces, as far as their results fit 64 MiB. So
-/// is a moderately long one with few results, which would leave most of a GPU idle anyway.
-std::int64_t piece_of_depth(std::int64_t depth, std::int64_t results) {
-  if (depth <= 4096 || (depth <= 32768 && depth < 64 * results)) return depth;
-  std::int64_t piece = 128;
-  while (piece < depth && divide_up(depth, piece) * results > 1 << 24) piece *= 2;
-  return piece;
+std::int64_t depth_of(const Layer& layer) {
+  return layer.transposes_left ? layer.inputs[0].dim(0) : layer.inputs[0].dims().back();
 }
 
 /// The `count` pieces of the last axis from `begin` on, as a new first axis.
@@ -30,6 +24,18 @@ View in_pieces(const View& view, std::int64_t begin, std::int64_t count, std::in
 }
 
 }  // namespace
+
+/// A float's rounding errors grow with the number of terms, so a very long sum is cut into pieces,
+/// as far as their results fit 64 MiB. So is a moderately long one with few results, which would
+/// leave most of a GPU idle anyway.
+std::int64_t piece_of_depth(const Layer& layer) {
+  const std::int64_t depth = depth_of(layer);
+  const std::int64_t results = product(layer.output.dims());
+  if (depth <= 4096 || (depth <= 32768 && depth < 64 * results)) return depth;
+  std::int64_t piece = 128;
+  while (piece < depth && divide_up(depth, piece) * results > 1 << 24) piece *= 2;
+  return piece;
+}
 
 std::optional<Lowering::Matrices> Lowering::find_matrix(const View& view, std::size_t batch_axes,
                                                         int alignment, bool wide) const {
@@ -63,7 +69,7 @@ Lowering::Matrices Lowering::as_matrix(const View& view, std::size_t batch_axes,
 View Lowering::as_weights(const View& view, const Dims& padded, const Dims& order, int offset) {
   View packed = View::packed({-1, offset}, padded, order);
   const std::int64_t elements = packed.elements();
-  if (const auto constant = steps_.storages[view.place.buffer].origin) {
+  if (const auto constant = packable(view)) {
     packed.place.buffer =
         steps_.add_storage(packed_weights(*constant, view, packed, elements, steps_.half()));
   } else {
@@ -74,11 +80,14 @@ View Lowering::as_weights(const View& view, const Dims& padded, const Dims& orde
 }
 
 void Lowering::bind_bias(Step& step, const std::optional<sdk::Value>& bias) {
+  // One quad of zeros serves any number of columns.
+  if (!bias)
+    return steps_.bind(step, kBias, start_of(steps_.add_storage(packed_bias({}, 1, 1))), 0);
   // Each group of a convolution has a row of its own, and a stack of matrices shares one.
   const int columns = step.job.columns;
-  const std::int64_t rows = bias ? product(bias->dims()) / columns : 1;
+  const std::int64_t rows = product(bias->dims()) / columns;
   const int storage = steps_.add_storage(packed_bias(bias, rows, columns));
-  steps_.bind(step, kBias, start_of(storage), 0, rows > 1 ? round_up(columns, 4) : 0);
+  steps_.bind(step, kBias, start_of(storage), 1, rows > 1 ? round_up(columns, 4) : 0);
 }
 
 bool Lowering::uses_matrix_units(const Layer& layer) const {
@@ -229,9 +238,8 @@ void Lowering::place_for_reshape(const sdk::Value& value, std::size_t batch_axes
 
 void Lowering::lower_matrix_product(const Layer& layer) {
   const auto dims = layer.output.dims();
-  const std::int64_t depth =
-      layer.transposes_left ? layer.inputs[0].dim(0) : layer.inputs[0].dims().back();
-  const std::int64_t piece = piece_of_depth(depth, product(dims));
+  const std::int64_t depth = depth_of(layer);
+  const std::int64_t piece = packing_.piece > 0 ? packing_.piece : piece_of_depth(layer);
 
   View a = view(layer.inputs[0]);
   View b = view(layer.inputs[1]);

@@ -30,7 +30,7 @@ Lowering::Matrices Lowering::as_byte_matrix(const View& view, std::size_t batch_
   const auto batch_pitch = view.joint_stride(0, batch_axes);
   if (pitch && batch_pitch && (view.dims[last] == 1 || view.strides[last] == 1))
     return {view, *pitch, *batch_pitch};
-  if (const auto constant = steps_.storages[view.place.buffer].origin) {
+  if (const auto constant = packable(view)) {
     return as_byte_matrix(View::dense(steps_.add_storage(packed_bytes(*constant, view)), view.dims),
                           batch_axes);
   }
@@ -113,7 +113,7 @@ void Lowering::lower_byte_pool(const Layer& layer) {
                  .target = by_group(place(layer.output), 1),
                  .batch_axes = 1,
                  .window = window_of(layer)},
-                table_of_words(std::as_bytes(std::span(multipliers))));
+                table_for_shape(std::as_bytes(std::span(multipliers))));
 }
 
 void Lowering::lower_byte_map(const Layer& layer) {

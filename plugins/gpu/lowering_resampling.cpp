@@ -28,7 +28,8 @@ Storage resize_table(const sdk::Node& node) {
   return {.space = kConstants,
           .elements = 3 * (node.output().dim(2) + node.output().dim(3)),
           .key = key,
-          .fill = fill};
+          .fill = fill,
+          .depends_on_shape = true};
 }
 
 }  // namespace

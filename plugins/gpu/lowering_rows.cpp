@@ -26,7 +26,7 @@ void Lowering::reduce(int operation, const View& source, std::size_t axis, const
   if (operation == kMean) {
     const auto count = static_cast<float>(length);
     const View divisor =
-        start_of(steps_.add_storage(table_of_words(std::as_bytes(std::span(&count, 1)))));
+        start_of(steps_.add_storage(table_for_shape(std::as_bytes(std::span(&count, 1)))));
     steps_.map(kDivide, {reduced(kAdd, source, axis), divisor.broadcast(target.dims)}, target);
     return;
   }

@@ -10,14 +10,20 @@
 namespace tandem::gpu {
 namespace {
 
-std::string make_key(const char* form, std::initializer_list<Dims> lists) {
+/// Not for reading: a new shape makes every key again, and printing numbers is slow.
+std::string make_key(const char* form, std::initializer_list<std::span<const std::int64_t>> lists) {
   std::string key = form;
-  for (const Dims& list : lists) {
-    key += ':';
-    for (const std::int64_t number : list) key += std::to_string(number) + ',';
+  std::size_t bytes = key.size();
+  for (const auto list : lists) bytes += 1 + list.size_bytes();
+  key.reserve(bytes);
+  for (const auto list : lists) {
+    key += static_cast<char>(list.size());
+    key.append(reinterpret_cast<const char*>(list.data()), list.size_bytes());
   }
   return key;
 }
+
+using Numbers = std::initializer_list<std::int64_t>;
 
 std::int64_t id(const sdk::Value& value) { return static_cast<std::int64_t>(value.constant_id()); }
 
@@ -71,7 +77,7 @@ Storage plain_constant(const sdk::Value& value) {
           .elements = static_cast<std::int64_t>(value.elements()),
           .element_bytes = static_cast<int>(sdk::element_size(value.type())),
           .type = element_type(value),
-          .key = make_key("plain", {{id(value)}}),
+          .key = make_key("plain", {Numbers{id(value)}}),
           .fill = [value](std::byte* target) { value.read_into(target); },
           .origin = value};
 }
@@ -92,10 +98,8 @@ Storage packed_weights(const sdk::Value& value, const View& from, const View& to
           .elements = elements,
           .element_bytes = half ? 2 : 4,
           .key = make_key(half ? "f16" : "f32",
-                          {{id(value), from.place.offset, to.place.offset, elements},
-                           from.dims,
-                           from.strides,
-                           to.strides}),
+                          {Numbers{id(value), from.place.offset, to.place.offset, elements},
+                           from.dims, from.strides, to.strides}),
           .fill = fill,
           .origin = value};
 }
@@ -107,12 +111,13 @@ Storage packed_bytes(const sdk::Value& value, const View& from) {
     scatter(content.data() + from.place.offset, target, from, View::dense(-1, from.dims).strides,
             0);
   };
-  return {.space = kConstants,
-          .elements = product(from.dims),
-          .element_bytes = 1,
-          .type = element_type(value),
-          .key = make_key("bytes", {{id(value), from.place.offset}, from.dims, from.strides}),
-          .fill = fill};
+  return {
+      .space = kConstants,
+      .elements = product(from.dims),
+      .element_bytes = 1,
+      .type = element_type(value),
+      .key = make_key("bytes", {Numbers{id(value), from.place.offset}, from.dims, from.strides}),
+      .fill = fill};
 }
 
 Storage table_of_words(std::span<const std::byte> content, int type) {
@@ -120,10 +125,16 @@ Storage table_of_words(std::span<const std::byte> content, int type) {
   return {.space = kConstants,
           .elements = std::ssize(bytes) / 4,
           .type = type,
-          .key = make_key("table", {{std::ssize(bytes)}}) + bytes,
+          .key = make_key("table", {Numbers{std::ssize(bytes)}}) + bytes,
           .fill = [bytes](std::byte* target) {
             std::ranges::copy(std::as_bytes(std::span(bytes)), target);
           }};
+}
+
+Storage table_for_shape(std::span<const std::byte> content) {
+  Storage table = table_of_words(content);
+  table.depends_on_shape = true;
+  return table;
 }
 
 Storage winograd_weights(const sdk::Value& filters, std::int64_t depth, std::int64_t pitch) {
@@ -147,7 +158,7 @@ Storage winograd_weights(const sdk::Value& filters, std::int64_t depth, std::int
   };
   return {.space = kConstants,
           .elements = 36 * depth * pitch,
-          .key = make_key("winograd", {{id(filters), filters.dim(0), depth, pitch}}),
+          .key = make_key("winograd", {Numbers{id(filters), filters.dim(0), depth, pitch}}),
           .fill = fill};
 }
 
@@ -164,7 +175,7 @@ Storage packed_bias(const std::optional<sdk::Value>& value, std::int64_t batches
   };
   return {.space = kConstants,
           .elements = batches * pitch,
-          .key = make_key("bias", {{value ? id(*value) : 0, batches, columns}}),
+          .key = make_key("bias", {Numbers{value ? id(*value) : 0, batches, columns}}),
           .fill = fill};
 }
 
@@ -185,8 +196,8 @@ Storage folded_batch_norm(const Layer& layer) {
   };
   return {.space = kConstants,
           .elements = 2 * in[0].dim(1),
-          .key = make_key(
-              "norm", {{id(in[1]), id(in[2]), id(in[3]), id(in[4]), std::bit_cast<int>(epsilon)}}),
+          .key = make_key("norm", {Numbers{id(in[1]), id(in[2]), id(in[3]), id(in[4]),
+                                           std::bit_cast<int>(epsilon)}}),
           .fill = fill};
 }
 

@@ -24,6 +24,8 @@ Storage packed_bytes(const sdk::Value& value, const View& from);
 
 /// Elements of four bytes that the host computed.
 Storage table_of_words(std::span<const std::byte> content, int type = kFloat);
+/// The same, for a table that another shape would change.
+Storage table_for_shape(std::span<const std::byte> content);
 
 /// 36 matrices of `depth` by `pitch` floats, from 3x3 filters.
 Storage winograd_weights(const sdk::Value& filters, std::int64_t depth, std::int64_t pitch);

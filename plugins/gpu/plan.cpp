@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <set>
 #include <tandem/common/arena.hpp>
 
 namespace tandem::gpu {
@@ -24,7 +23,7 @@ bool rides_along(const Step& step, const Step& first, const Limits& limits) {
 class Bindings {
  public:
   Bindings(const Steps& steps, const Limits& limits)
-      : steps_(&steps), room_(std::min(limits.max_buffer_bytes, std::size_t{1} << 31)) {}
+      : steps_(&steps), room_(constant_room(limits)) {}
 
   /// False if the steps so far no longer fit one launch.
   bool add(std::span<const Step> batch) {
@@ -33,19 +32,21 @@ class Bindings {
         if (index < 0) continue;
         const Storage& storage = steps_->storages[index];
         if (storage.space == kConstants) bytes_ += storage.bytes() + kAlignment;
-        if (storage.space == kInput) inputs_.insert(storage.edge);
-        if (storage.space == kOutput) outputs_.insert(storage.edge);
+        if (storage.space != kInput && storage.space != kOutput) continue;
+        int& edge = storage.space == kInput ? input_ : output_;
+        if (edge >= 0 && edge != storage.edge) return false;
+        edge = storage.edge;
       }
     }
-    return inputs_.size() <= 1 && outputs_.size() <= 1 && bytes_ <= room_;
+    return bytes_ <= room_;
   }
 
  private:
   const Steps* steps_;
   std::size_t room_;
   std::size_t bytes_ = 0;
-  std::set<int> inputs_;
-  std::set<int> outputs_;
+  int input_ = -1;
+  int output_ = -1;
 };
 
 bool can_join(const Steps& steps, const Batch& batch, const Step& step, const Limits& limits) {
@@ -59,28 +60,24 @@ bool can_join(const Steps& steps, const Batch& batch, const Step& step, const Li
   return bindings.add(batch) && bindings.add({&step, 1});
 }
 
-std::string describe(const std::vector<Level>& levels) {
-  constexpr std::array kNames{"map",       "softmax",     "lrn",          "pool",
-                              "depthwise", "winograd-in", "winograd-out", "product",
-                              "rows",      "resample",    "pick",         "8-bit"};
-  const Variant& variant = levels[0].variant;
-  const Kernel& kernel = variant.kernel;
-  if (levels.size() > 1) return std::to_string(levels.size()) + " levels " + Variant{kernel}.name();
-  return std::string(kernel.with_depthwise ? "depthwise+" : "") +
-         kNames[static_cast<int>(levels[0].batch->front().kind)] +
-         (kernel.with_pooling ? "+pool " : " ") + variant.name();
-}
-
 class PlanMaker {
  public:
-  PlanMaker(const Steps& steps, bool overlap)
-      : steps_(steps), overlap_(overlap), blocks_(steps.storages.size()) {}
+  PlanMaker(const Steps& steps, bool overlap, const ConstantOffsets* packed)
+      : steps_(steps), overlap_(overlap), packed_(packed), blocks_(steps.storages.size()) {
+    job_storages_.reserve(steps.list.size());
+    plan_.launches.reserve(steps.list.size());
+  }
 
   void add_launch(const std::vector<Level>& levels) {
-    Launch launch{.kernel = levels[0].variant.kernel, .method = describe(levels)};
+    Launch launch{.kernel = levels[0].variant.kernel,
+                  .first_kind = levels[0].batch->front().kind,
+                  .splits = levels[0].variant.splits,
+                  .levels = static_cast<int>(levels.size())};
+    std::size_t job_count = 0;
+    for (const Level& level : levels) job_count += level.batch->size();
+    launch.jobs.reserve(job_count);
     launch.waits = must_wait(levels[0]);
     if (launch.waits) unfinished_.clear();
-    job_storages_.emplace_back();
     int awaited_count = 0;
     for (const auto& [batch, variant] : levels) {
       // Launches that run at once are one moment in the lives of the tensors.
@@ -91,7 +88,7 @@ class PlanMaker {
       int finishers = 0;
       for (const Step& step : *batch) {
         finishers += add_job(step, variant, deepest_product(*batch), launch);
-        unfinished_.insert(step.storages[kTarget]);
+        unfinished_.push_back(step.storages[kTarget]);
         launch.jobs.back().level_counter = level_counter;
         launch.jobs.back().awaited_counter = awaited_counter;
         launch.jobs.back().awaited_count = awaited_count;
@@ -102,7 +99,7 @@ class PlanMaker {
   }
 
   Plan finish() {
-    plan_.arena_bytes = common::lay_out(blocks_);
+    plan_.arena_bytes = plan_.arena_head.size() + common::lay_out(blocks_);
     const auto finest = std::ranges::min_element(steps_.storages, {}, &Storage::element_bytes);
     if (static_cast<std::int64_t>(plan_.arena_bytes) /
             std::min(finest->element_bytes, steps_.element_bytes()) >
@@ -110,27 +107,31 @@ class PlanMaker {
       throw sdk::Failure(TANDEM_OUT_OF_MEMORY,
                          "the partition's tensors exceed 2^31 elements; use a smaller batch");
     }
-    for (std::size_t i = 0; i < plan_.launches.size(); ++i) {
-      for (std::size_t j = 0; j < job_storages_[i].size(); ++j) {
-        for (int role = 0; role < kOperandCount; ++role) {
-          Operand& operand = plan_.launches[i].jobs[j].operands[role];
-          if (operand.space != kArena && operand.space != kWideArena) continue;
-          const int storage = job_storages_[i][j][role];
-          const int unit = role == kPartials ? 16 : steps_.storages[storage].element_bytes;
-          operand.offset += static_cast<int>(blocks_[storage].offset / unit);
-        }
-      }
+    auto storages = job_storages_.begin();
+    for (Launch& launch : plan_.launches) {
+      for (Job& job : launch.jobs) place_in_arena(job, *storages++);
     }
     return std::move(plan_);
   }
 
  private:
+  void place_in_arena(Job& job, const std::array<int, kOperandCount>& storages) const {
+    for (int role = 0; role < kOperandCount; ++role) {
+      const int index = storages[role];
+      if (index < 0 || (role != kPartials && steps_.storages[index].space != kArena)) continue;
+      const int unit = role == kPartials ? 16 : steps_.storages[index].element_bytes;
+      job.operands[role].offset +=
+          static_cast<int>((plan_.arena_head.size() + blocks_[index].offset) / unit);
+    }
+  }
+
   bool must_wait(const Level& level) const {
     if (!overlap_ || plan_.launches.empty()) return true;
     if (level.variant.kernel.chained || plan_.launches.back().kernel.chained) return true;
     for (const Step& step : *level.batch) {
       for (int role = 0; role < kOperandCount; ++role) {
-        if (role != kTarget && unfinished_.contains(step.storages[role])) return true;
+        if (role != kTarget && std::ranges::count(unfinished_, step.storages[role]) > 0)
+          return true;
       }
     }
     return false;
@@ -143,7 +144,7 @@ class PlanMaker {
     job.first_group = launch.groups;
     launch.groups += groups;
     launch.nodes.insert(launch.nodes.end(), step.nodes.begin(), step.nodes.end());
-    auto& storages = job_storages_.back().emplace_back(step.storages);
+    auto& storages = job_storages_.emplace_back(step.storages);
     for (int role = 0; role < kOperandCount; ++role) {
       if (step.has(role)) use(step.storages[role], job.operands[role], launch);
     }
@@ -181,28 +182,48 @@ class PlanMaker {
     const auto bytes = static_cast<std::int64_t>(storage.bytes());
     if (storage.space == kArena) return keep_alive(index, bytes);
     if (storage.space == kConstants) {
-      ConstantBlock& block = launch.constants;
-      operand.offset += static_cast<int>(block.bytes / storage.element_bytes);
-      block.parts.emplace_back(block.bytes, storage);
-      block.key += storage.key + ' ';
-      block.bytes += round_up(bytes, kAlignment);
+      const std::size_t offset =
+          packed_ == nullptr ? launch.constants.add(storage) : find_packed(storage, operand);
+      operand.offset += static_cast<int>(offset / storage.element_bytes);
       return;
     }
     (storage.space == kInput ? launch.input : launch.output) = storage.edge;
     plan_.edge_bytes = std::max(plan_.edge_bytes, storage.bytes());
   }
 
+  std::size_t find_packed(const Storage& storage, Operand& operand) {
+    if (storage.depends_on_shape) {
+      std::vector<std::byte>& head = plan_.arena_head;
+      const std::size_t offset = head.size();
+      head.resize(offset + round_up(static_cast<std::int64_t>(storage.bytes()), kAlignment));
+      storage.fill(&head[offset]);
+      operand.space = steps_.half() ? kWideArena : kArena;
+      return offset;
+    }
+    const auto found = packed_->find(storage.key);
+    if (found == packed_->end()) throw sdk::Unsupported("it needs a constant in another form");
+    return found->second;
+  }
+
   const Steps& steps_;
   bool overlap_;
+  const ConstantOffsets* packed_;
   Plan plan_;
-  std::set<int> unfinished_;  ///< The storages written since the last launch that waits.
+  std::vector<int> unfinished_;  ///< The storages written since the last launch that waits.
   std::size_t level_ = 0;
   std::vector<common::Lifetime>
       blocks_;  ///< The storages, then partial sums. Levels are the steps.
-  std::vector<std::vector<std::array<int, kOperandCount>>> job_storages_;
+  std::vector<std::array<int, kOperandCount>> job_storages_;  ///< Of every job, in order.
 };
 
 }  // namespace
+
+std::size_t ConstantBlock::add(const Storage& storage) {
+  parts.emplace_back(bytes, storage);
+  key += storage.key + ' ';
+  bytes += round_up(static_cast<std::int64_t>(storage.bytes()), kAlignment);
+  return parts.back().first;
+}
 
 sdk::Failure IndexCheck::failure(const IndexFault& fault) const {
   return {TANDEM_INVALID_ARGUMENT, "layer '" + layer + "': index " + std::to_string(fault.index) +
@@ -210,16 +231,24 @@ sdk::Failure IndexCheck::failure(const IndexFault& fault) const {
                                        " elements"};
 }
 
-std::vector<std::byte> Launch::job_table() const {
+void Launch::write_job_table(std::vector<std::byte>& table) const {
   std::vector<int> indices;
   for (int i = 0; kernel.chained && i < std::ssize(jobs); ++i) {
     indices.resize(i + 1 < std::ssize(jobs) ? jobs[i + 1].first_group : groups, i);
   }
-  std::vector<std::byte> table;
   for (const auto part : {std::as_bytes(std::span(jobs)), std::as_bytes(std::span(indices))}) {
     table.insert(table.end(), part.begin(), part.end());
   }
-  return table;
+}
+
+std::string Launch::method() const {
+  constexpr std::array kNames{"map",       "softmax",     "lrn",          "pool",
+                              "depthwise", "winograd-in", "winograd-out", "product",
+                              "rows",      "resample",    "pick",         "8-bit"};
+  if (levels > 1) return std::to_string(levels) + " levels " + Variant{kernel}.name();
+  return std::string(kernel.with_depthwise ? "depthwise+" : "") +
+         kNames[static_cast<int>(first_kind)] + (kernel.with_pooling ? "+pool " : " ") +
+         Variant{kernel, splits}.name();
 }
 
 std::vector<Batch> batch_steps(const Steps& steps, const Limits& limits) {
@@ -254,12 +283,26 @@ std::vector<Batch> batch_steps(const Steps& steps, const Limits& limits) {
   return batches;
 }
 
-LaunchLevels join_chains(const Steps& steps, const std::vector<Level>& levels,
-                         const Limits& limits) {
+void part_batches(std::vector<Batch>& batches, const std::function<bool(const Batch&)>& must_part) {
+  std::vector<Batch> parted;
+  parted.reserve(batches.size());
+  for (Batch& batch : batches) {
+    if (batch.size() > 1 && must_part(batch)) {
+      for (const Step& step : batch) parted.push_back({step});
+    } else {
+      parted.push_back(std::move(batch));
+    }
+  }
+  batches = std::move(parted);
+}
+
+LaunchLevels join_chains(const Steps& steps, const std::vector<Batch>& batches,
+                         const std::vector<Variant>& variants, const Limits& limits) {
   LaunchLevels launches;
   Bindings bindings(steps, limits);
   const Tile* open_chain = nullptr;
-  for (const Level& level : levels) {
+  for (std::size_t i = 0; i < batches.size(); ++i) {
+    const Level level{&batches[i], variants[i]};
     const Tile* chain = level.variant.kernel.chained ? level.variant.kernel.tile : nullptr;
     if (chain == nullptr || chain != open_chain || !bindings.add(*level.batch)) {
       launches.emplace_back();
@@ -272,8 +315,9 @@ LaunchLevels join_chains(const Steps& steps, const std::vector<Level>& levels,
   return launches;
 }
 
-Plan make_plan(const Steps& steps, const LaunchLevels& launches, bool overlap) {
-  PlanMaker maker(steps, overlap);
+Plan make_plan(const Steps& steps, const LaunchLevels& launches, bool overlap,
+               const ConstantOffsets* packed) {
+  PlanMaker maker(steps, overlap, packed);
   for (const std::vector<Level>& levels : launches) maker.add_launch(levels);
   return maker.finish();
 }

@@ -1,10 +1,12 @@
 // A partition as launches over one arena: all that a GPU API needs to run it.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <tandem/sdk/failure.hpp>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -12,12 +14,23 @@
 
 namespace tandem::gpu {
 
-/// The constants of one launch, end to end.
+/// Constants, end to end.
 struct ConstantBlock {
+  /// Returns its offset.
+  std::size_t add(const Storage& storage);
+
   std::string key;  ///< Equal keys mean equal bytes.
   std::size_t bytes = 0;
   std::vector<std::pair<std::size_t, Storage>> parts;  ///< With their offsets.
 };
+
+/// The most bytes in a block. A kernel's offsets have 31 bits.
+inline std::size_t constant_room(const Limits& limits) {
+  return std::min(limits.max_buffer_bytes, std::size_t{1} << 31);
+}
+
+/// Where each constant lies, by its key, in one block that serves every launch.
+using ConstantOffsets = std::unordered_map<std::string, std::size_t>;
 
 /// What a look-up leaves among the counters when it meets an index that is out of range.
 struct IndexFault {
@@ -34,8 +47,11 @@ struct IndexCheck {
 };
 
 struct Launch {
-  /// The jobs; in a chained launch, then the index of each work-group's job.
-  std::vector<std::byte> job_table() const;
+  /// Appends the jobs and, for a chained launch, then the index of each work-group's job.
+  void write_job_table(std::vector<std::byte>& table) const;
+  /// As profiles have it.
+  std::string method() const;
+
   Kernel kernel;
   std::vector<Job> jobs;
   int groups = 0;
@@ -44,12 +60,15 @@ struct Launch {
   int output = -1;
   ConstantBlock constants;
   std::vector<std::uint32_t> nodes;
-  std::string method;
+  Kind first_kind = Kind::kMap;
+  int splits = 1;  ///< Of its first level.
+  int levels = 1;
   std::vector<IndexCheck> checks;
 };
 
 struct Plan {
   std::vector<Launch> launches;
+  std::vector<std::byte> arena_head;  ///< Tables, which the arena must start with.
   std::size_t arena_bytes = 0;
   std::size_t edge_bytes = 0;  ///< Of the largest input or output.
   std::size_t counters = 0;    ///< Integers that are zero before the first run.
@@ -57,6 +76,8 @@ struct Plan {
 
 /// Puts each step in the earliest batch that it can join.
 std::vector<Batch> batch_steps(const Steps& steps, const Limits& limits);
+/// Gives each step a batch of its own, in the batches for which `must_part` is true.
+void part_batches(std::vector<Batch>& batches, const std::function<bool(const Batch&)>& must_part);
 
 /// A batch, and how it is to be computed.
 struct Level {
@@ -67,9 +88,11 @@ struct Level {
 /// The levels of each launch: one, or a run of chained ones.
 using LaunchLevels = std::vector<std::vector<Level>>;
 
-LaunchLevels join_chains(const Steps& steps, const std::vector<Level>& levels,
-                         const Limits& limits);
-/// Without `overlap`, every launch waits.
-Plan make_plan(const Steps& steps, const LaunchLevels& launches, bool overlap);
+LaunchLevels join_chains(const Steps& steps, const std::vector<Batch>& batches,
+                         const std::vector<Variant>& variants, const Limits& limits);
+/// Without `overlap`, every launch waits. Without `packed`, each launch gets a block of constants.
+/// With it, this throws sdk::Unsupported for a constant that it lacks.
+Plan make_plan(const Steps& steps, const LaunchLevels& launches, bool overlap,
+               const ConstantOffsets* packed = nullptr);
 
 }  // namespace tandem::gpu

@@ -21,47 +21,12 @@ std::size_t trial_count(Effort effort, std::size_t variants) {
   return std::min<std::size_t>(variants, effort == Effort::kRapid ? 3 : 12);
 }
 
-/// The variants that a batch may use, the best first.
-using Variants = std::vector<Variant>;
-
-/// One variant for each batch, with the least time in all. Batches depend on each other only in
-/// that a chain saves a launch while it keeps its tile.
-std::vector<Variant> cheapest_sequence(const std::vector<Variants>& batches,
-                                       const Catalogue& costs) {
-  struct Path {
-    double ns = 0;
-    const Path* before = nullptr;
-    const Variant* last = nullptr;
-  };
-  // After each batch, the best path for each tile of a chain that is still open, and for none.
-  std::vector<std::map<const Tile*, Path>> paths(batches.size() + 1);
-  paths[0][nullptr] = {};
-  for (std::size_t i = 0; i < batches.size(); ++i) {
-    for (const Variant& variant : batches[i]) {
-      const Tile* chain = variant.kernel.chained ? variant.kernel.tile : nullptr;
-      for (const auto& [open, path] : paths[i]) {
-        const double start = chain == nullptr ? costs.cold_start_ns
-                             : chain == open  ? 0
-                                              : costs.chain_start_ns;
-        const Path longer{path.ns + start + variant.estimate_ns, &path, &variant};
-        Path& best = paths[i + 1].emplace(chain, longer).first->second;
-        if (longer.ns < best.ns) best = longer;
-      }
-    }
-  }
-  const Path* path = &std::ranges::min_element(paths.back(), {}, [](const auto& entry) {
-                        return entry.second.ns;
-                      })->second;
-  std::vector<Variant> chosen(batches.size());
-  for (std::size_t i = batches.size(); i-- > 0; path = path->before) chosen[i] = *path->last;
-  return chosen;
-}
-
 class Planner {
  public:
-  Planner(const sdk::Graph& graph, CheckedKernels& kernels, Tuning& tuning, Refusals& refusals,
-          const sdk::Host& host)
+  Planner(const sdk::Graph& graph, const LayerPlan& layers, CheckedKernels& kernels, Tuning& tuning,
+          Refusals& refusals, const sdk::Host& host)
       : graph_(graph),
+        layers_(layers),
         kernels_(kernels),
         workbench_(kernels.workbench()),
         tuning_(tuning),
@@ -70,12 +35,12 @@ class Planner {
         limits_(workbench_.limits()) {}
 
   /// Only a built kernel shows itself too large or wrong. It then gives way to the next best.
-  Plan plan() {
+  Decisions decide() {
     tuning_.report_unknown_problems(workbench_.name());
     for (;;) {
       const int faults = kernels_.fault_count();
       try {
-        if (std::optional<Plan> plan = attempt()) return std::move(*plan);
+        if (std::optional<Decisions> decisions = attempt()) return std::move(*decisions);
       } catch (const sdk::Unsupported&) {
         // The tuner can run out of variants before the steps have been fitted to that.
         if (kernels_.fault_count() == faults) throw;
@@ -84,12 +49,13 @@ class Planner {
   }
 
  private:
-  std::optional<Plan> attempt() {
-    steps_ = Lowering::lower(graph_, limits_);
-    choose_algorithms();
+  std::optional<Decisions> attempt() {
+    steps_ = Lowering::lower(graph_, layers_, limits_);
+    std::vector<Algorithm> algorithms = choose_algorithms();
     std::vector<Batch> batches = batch_steps(steps_, limits_);
     if (kernels_.fault_count() > 0) {
-      batches = avoiding_faults(batches);
+      // Steps that have no right kernel together may each have one alone.
+      part_batches(batches, [&](const Batch& batch) { return !fault_of(batch).empty(); });
       const auto needs_matrix_units = [&](const Batch& batch) {
         return batch[0].for_matrix_units && !fault_of(batch).empty();
       };
@@ -100,16 +66,18 @@ class Planner {
       decline_faulty_layers();
     }
     if (tuning_.effort != Effort::kOff) tune(batches);
-    const std::vector<Variant> chosen = choose(batches);
-    std::vector<Level> levels;
-    levels.reserve(batches.size());
-    for (std::size_t i = 0; i < batches.size(); ++i) levels.push_back({&batches[i], chosen[i]});
-    Plan plan = make_plan(steps_, join_chains(steps_, levels, limits_), limits_.overlaps);
+    std::vector<Variant> chosen = choose(batches);
+    Plan plan = make_plan(steps_, join_chains(steps_, batches, chosen, limits_), limits_.overlaps);
     std::vector<Kernel> kernels(plan.launches.size());
     std::ranges::transform(plan.launches, kernels.begin(), &Launch::kernel);
     kernels_.build(kernels);
     const auto is_usable = [&](const Kernel& kernel) { return kernels_.is_usable(kernel); };
-    return std::ranges::all_of(kernels, is_usable) ? std::optional(std::move(plan)) : std::nullopt;
+    if (!std::ranges::all_of(kernels, is_usable)) return std::nullopt;
+    std::vector<bool> tuned(batches.size());
+    for (std::size_t i = 0; i < batches.size(); ++i)
+      tuned[i] = recorded(problem(kWhichVariant, batches[i])) != nullptr;
+    return Decisions{std::move(plan),    limits_,           std::move(algorithms),
+                     std::move(batches), std::move(chosen), std::move(tuned)};
   }
 
   /// If wrong kernels leave the batch with none, the fault of the best; else empty.
@@ -119,19 +87,6 @@ class Planner {
       if (std::string fault = kernels_.fault(variant.kernel); !fault.empty()) return fault;
     }
     return {};
-  }
-
-  /// Steps that have no right kernel together may each have one alone.
-  std::vector<Batch> avoiding_faults(const std::vector<Batch>& batches) const {
-    std::vector<Batch> parted;
-    for (const Batch& batch : batches) {
-      if (fault_of(batch).empty()) {
-        parted.push_back(batch);
-      } else {
-        for (const Step& step : batch) parted.push_back({step});
-      }
-    }
-    return parted;
   }
 
   /// Throws if a step has no right kernel.
@@ -162,18 +117,8 @@ class Planner {
     return choice != nullptr && choice->effort >= tuning_.effort ? choice : nullptr;
   }
 
-  Variants usable(Variants list) const {
-    std::erase_if(list, [&](Variant variant) {
-      if (!kernels_.is_usable(variant.kernel)) return true;
-      // One general level makes its whole chain general.
-      variant.kernel.general |= variant.kernel.chained;
-      return !kernels_.is_usable(variant.kernel);
-    });
-    return list;
-  }
-
   Variants candidates(const Batch& batch) const {
-    return usable(variants(batch, steps_.half(), limits_, tuning_.tile));
+    return kernels_.usable(variants(batch, steps_.half(), limits_, tuning_.tile));
   }
 
   /// The most promising variants, and the best of each chain, which its neighbours may favour.
@@ -271,7 +216,7 @@ class Planner {
                                 : "this version has no such kernel for it, with these options");
     } else if (tuning_.effort == Effort::kOff) {
       tuning_.report_untuned(workbench_.name(), key);
-    } else if (Variants timed = usable(measured(batch)); !timed.empty()) {
+    } else if (Variants timed = kernels_.usable(measured(batch)); !timed.empty()) {
       return timed;
     }
     if (limits_.emulated) list.resize(1);
@@ -279,10 +224,10 @@ class Planner {
   }
 
   std::vector<Variant> choose(const std::vector<Batch>& batches) {
-    std::vector<Variants> all;
-    all.reserve(batches.size());
-    for (const Batch& batch : batches) all.push_back(options(batch));
-    return cheapest_sequence(all, *limits_.catalogue);
+    std::vector<Variants> all(batches.size());
+    std::vector<const Variants*> lists(batches.size());
+    for (std::size_t i = 0; i < batches.size(); ++i) lists[i] = &(all[i] = options(batches[i]));
+    return cheapest_sequence(lists, *limits_.catalogue);
   }
 
   /// Infinite if a step has no kernel or a tensor would not fit.
@@ -332,32 +277,30 @@ class Planner {
     return faster;
   }
 
-  void choose_algorithms() {
-    std::vector<Step> chosen;
-    for (Step& step : steps_.list) {
+  std::vector<Algorithm> choose_algorithms() {
+    std::vector<Algorithm> algorithms(graph_.node_count());
+    const auto gives_way = [&](const Step& step) {
       // A hinted method gives way as any other choice does.
-      if (step.method != Method::kAny && !fault_of({step}).empty()) step.method = Method::kAny;
-      if (step.may_use_winograd &&
-          (step.method == Method::kAny || step.method == Method::kWinograd)) {
-        const std::vector<Step> winograd = as_winograd(steps_, step);
-        if (step.method == Method::kWinograd ? has_kernels(winograd)
-                                             : prefer(kWhetherWinograd, winograd, {step})) {
-          chosen.insert(chosen.end(), winograd.begin(), winograd.end());
-          continue;
-        }
-      }
-      const auto fused =
-          chosen.empty() ? std::nullopt : fuse_depthwise(steps_, chosen.back(), step);
-      if (fused && prefer(kWhetherFused, {*fused}, {chosen.back(), step})) {
-        chosen.back() = *fused;
-      } else {
-        chosen.push_back(step);
-      }
-    }
-    steps_.list = std::move(chosen);
+      const bool is_wrong = !fault_of({step}).empty();
+      algorithms[step.layer].ignores_method |= is_wrong;
+      return is_wrong;
+    };
+    const auto wants_winograd = [&](const Step& step, const std::vector<Step>& winograd) {
+      algorithms[step.layer].winograd = step.method == Method::kWinograd
+                                            ? has_kernels(winograd)
+                                            : prefer(kWhetherWinograd, winograd, {step});
+      return algorithms[step.layer].winograd;
+    };
+    const auto wants_fused = [&](const Step& fused, const Step& first, const Step& second) {
+      algorithms[fused.layer].takes_depthwise = prefer(kWhetherFused, {fused}, {first, second});
+      return algorithms[fused.layer].takes_depthwise;
+    };
+    rewrite_convolutions(steps_, {gives_way, wants_winograd, wants_fused});
+    return algorithms;
   }
 
   const sdk::Graph& graph_;
+  const LayerPlan& layers_;
   CheckedKernels& kernels_;
   Workbench& workbench_;
   Tuning& tuning_;
@@ -371,12 +314,12 @@ class Planner {
 
 }  // namespace
 
-Plan plan_partition(const sdk::Graph& graph, CheckedKernels& kernels, Tuning& tuning,
-                    Refusals& refusals, const sdk::Host& host) {
+Decisions plan_partition(const sdk::Graph& graph, const LayerPlan& layers, CheckedKernels& kernels,
+                         Tuning& tuning, Refusals& refusals, const sdk::Host& host) {
   // With the tuner off nothing writes to the file.
   std::unique_lock lock(tuning.mutex, std::defer_lock);
   if (tuning.effort != Effort::kOff) lock.lock();
-  return Planner(graph, kernels, tuning, refusals, host).plan();
+  return Planner(graph, layers, kernels, tuning, refusals, host).decide();
 }
 
 }  // namespace tandem::gpu

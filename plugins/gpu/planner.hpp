@@ -5,15 +5,33 @@
 #include <tandem/sdk/host.hpp>
 
 #include "gpu/check/checked_kernels.hpp"
+#include "gpu/lowering.hpp"
 #include "gpu/plan.hpp"
 #include "gpu/refusals.hpp"
 #include "gpu/tuning.hpp"
 
 namespace tandem::gpu {
 
+/// How a convolution is computed.
+struct Algorithm {
+  bool ignores_method = false;
+  bool winograd = false;
+  bool takes_depthwise = false;  ///< It computes the depthwise convolution before it too.
+};
+
+/// A plan, and the choices that led to it.
+struct Decisions {
+  Plan plan;
+  Limits limits;                      ///< Without the matrix units, if their kernels are wrong.
+  std::vector<Algorithm> algorithms;  ///< By each layer's first node.
+  std::vector<Batch> batches;
+  std::vector<Variant> variants;  ///< Of each batch.
+  std::vector<bool> tuned;        ///< Whether a batch's variant is the tuner's.
+};
+
 /// The plan's kernels are built and checked when this returns. If a layer has no right kernel, it
 /// is added to `refusals` and this throws sdk::Unsupported.
-Plan plan_partition(const sdk::Graph& graph, CheckedKernels& kernels, Tuning& tuning,
-                    Refusals& refusals, const sdk::Host& host);
+Decisions plan_partition(const sdk::Graph& graph, const LayerPlan& layers, CheckedKernels& kernels,
+                         Tuning& tuning, Refusals& refusals, const sdk::Host& host);
 
 }  // namespace tandem::gpu

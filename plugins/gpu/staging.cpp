@@ -12,6 +12,9 @@ std::byte* Staging::take(std::size_t bytes, void* destination, std::uint64_t tic
   if (unused != slots_.end()) {
     slots_.splice(slots_.end(), slots_, unused);
   } else {
+    // It takes the place of a smaller one, so that growing shapes leave no trail of blocks.
+    const auto smaller = std::ranges::find(slots_, std::uint64_t{0}, &Slot::ticket);
+    if (smaller != slots_.end()) slots_.erase(smaller);
     slots_.push_back({allocate_(bytes), bytes});
   }
   Slot& slot = slots_.back();

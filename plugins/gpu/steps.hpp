@@ -28,6 +28,7 @@ struct Storage {
   std::string key;  ///< Equal keys mean equal bytes.
   std::function<void(std::byte*)> fill;
   std::optional<sdk::Value> origin;
+  bool depends_on_shape = false;  ///< A small table, which `fill` computes from no constant.
 };
 
 enum class Kind {
@@ -62,7 +63,8 @@ struct Step {
   Kind kind;
   Job job{};  ///< Offsets count from the start of each operand's storage.
   std::array<int, kOperandCount> storages{};
-  std::vector<std::uint32_t> nodes;
+  std::vector<std::uint32_t> nodes;  ///< Those that a profile reports with it.
+  std::uint32_t layer = 0;           ///< The first node of the layer that it comes from.
   Method method = Method::kAny;
   bool for_matrix_units = false;  ///< The weights are halves, columns by depth.
   bool may_use_winograd = false;

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <map>
 
 namespace tandem::gpu {
 namespace {
@@ -77,6 +78,13 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
                          : costs.launch_ns);
 }
 
+/// Whether the kernel is among the built ones. If only its general form is, it becomes that.
+bool admit(Kernel& kernel, const std::set<Kernel>* built) {
+  if (built == nullptr || built->contains(kernel)) return true;
+  kernel.general = true;
+  return built->contains(kernel);
+}
+
 bool allows(const Batch& batch, const Tile& tile) {
   const Step& step = batch[0];
   if (step.for_matrix_units != (tile.engine == kMatrix)) return false;
@@ -86,13 +94,14 @@ bool allows(const Batch& batch, const Tile& tile) {
 
 /// Each with its own launch, or else as a level of a chain.
 void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, const Limits& limits,
-                       std::vector<Variant>& list) {
+                       const std::set<Kernel>* built, Variants& list) {
   kernel.kind = Kind::kProduct;
   kernel.tile = &tile;
   kernel.threads = tile.threads();
   kernel.with_split = limits.coherent && tile.engine != kDirect;
   kernel.with_pooling = !kernel.chained && !std::ranges::all_of(batch, is_product);
   kernel.with_depthwise = is_product(batch[0]) && batch[0].has(kTaps);
+  if (!admit(kernel, built)) return;
   const Job& job = batch[0].job;
   const std::int64_t steps = divide_up(deepest_product(batch), tile.depth);
   const std::int64_t tile_count =
@@ -115,7 +124,7 @@ bool has_strips(const Step& step) {
 }
 
 void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
-                        std::vector<Variant>& list) {
+                        const std::set<Kernel>* built, Variants& list) {
   double bytes = 0;
   for (const Step& step : batch) bytes += traffic(step, kernel.half);
   const double ns = limits.catalogue->launch_ns + bytes / kBytesPerUnitNs / limits.compute_units;
@@ -131,9 +140,10 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
   for (const int threads : {128, 256, 64, 16, 1}) {
     kernel.threads = threads;
     const auto add = [&](int lanes, bool strips, double bonus) {
-      list.push_back({kernel, 1, (threads == 1 ? 30 * ns : ns) + rank - bonus});
-      list.back().kernel.lanes = lanes;
-      list.back().kernel.strips = strips;
+      Variant variant{kernel, 1, (threads == 1 ? 30 * ns : ns) + rank - bonus};
+      variant.kernel.lanes = lanes;
+      variant.kernel.strips = strips;
+      if (admit(variant.kernel, built)) list.push_back(variant);
     };
     ++rank;
     add(1, false, 0);
@@ -221,8 +231,8 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
   return static_cast<int>(divide_up(rows * job.column_tiles.value, kernel.threads / job.lanes));
 }
 
-std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limits,
-                              const Tile* wanted) {
+Variants variants(const Batch& batch, bool half, const Limits& limits, const Tile* wanted,
+                  const std::set<Kernel>* built) {
   const Step& first = batch[0];
   Kernel kernel{.kind = first.kind, .half = half};
   if (is_product(first) || is_window(first) || first.kind == Kind::kWinogradOut) {
@@ -230,15 +240,15 @@ std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limit
   }
   if (wanted != nullptr && is_product(first) && !allows(batch, *wanted)) wanted = nullptr;
 
-  std::vector<Variant> list;
-  if (!is_product(first)) add_plain_variants(batch, kernel, limits, list);
+  Variants list;
+  if (!is_product(first)) add_plain_variants(batch, kernel, limits, built, list);
   for (const Tile& tile : limits.catalogue->tiles) {
     if (wanted != nullptr && wanted != &tile) continue;
     kernel.chained = false;
     if (is_product(first) && allows(batch, tile))
-      add_tile_variants(batch, kernel, tile, limits, list);
+      add_tile_variants(batch, kernel, tile, limits, built, list);
     kernel.chained = (tile.places > 0 || wanted != nullptr) && can_chain(batch, tile, half, limits);
-    if (kernel.chained) add_tile_variants(batch, kernel, tile, limits, list);
+    if (kernel.chained) add_tile_variants(batch, kernel, tile, limits, built, list);
   }
   std::erase_if(list, [&](const Variant& variant) {
     return variant.kernel.threads > limits.max_threads ||
@@ -249,6 +259,37 @@ std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limit
     std::ranges::stable_sort(list, {}, &Variant::estimate_ns);
   }
   return list;
+}
+
+std::vector<Variant> cheapest_sequence(std::span<const Variants* const> batches,
+                                       const Catalogue& costs) {
+  struct Path {
+    double ns = 0;
+    const Path* before = nullptr;
+    const Variant* last = nullptr;
+  };
+  // After each batch, the best path for each tile of a chain that is still open, and for none.
+  std::vector<std::map<const Tile*, Path>> paths(batches.size() + 1);
+  paths[0][nullptr] = {};
+  for (std::size_t i = 0; i < batches.size(); ++i) {
+    for (const Variant& variant : *batches[i]) {
+      const Tile* chain = variant.kernel.chained ? variant.kernel.tile : nullptr;
+      for (const auto& [open, path] : paths[i]) {
+        const double start = chain == nullptr ? costs.cold_start_ns
+                             : chain == open  ? 0
+                                              : costs.chain_start_ns;
+        const Path longer{path.ns + start + variant.estimate_ns, &path, &variant};
+        Path& best = paths[i + 1].try_emplace(chain, longer).first->second;
+        if (longer.ns < best.ns) best = longer;
+      }
+    }
+  }
+  const Path* path = &std::ranges::min_element(paths.back(), {}, [](const auto& entry) {
+                        return entry.second.ns;
+                      })->second;
+  std::vector<Variant> chosen(batches.size());
+  for (std::size_t i = batches.size(); i-- > 0; path = path->before) chosen[i] = *path->last;
+  return chosen;
 }
 
 }  // namespace tandem::gpu

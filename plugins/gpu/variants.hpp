@@ -3,6 +3,8 @@
 
 #include <compare>
 #include <cstddef>
+#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -44,13 +46,21 @@ struct Variant {
   double estimate_ns = 0;
 };
 
+/// The variants that a batch may use, the best first.
+using Variants = std::vector<Variant>;
+
 /// Fills in how a job is cut into work-groups, and returns their number.
 int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest);
 int deepest_product(const Batch& batch);
 
 /// Those that the limits allow, the most promising first. If the batch can use the `wanted` tile,
-/// they all do.
-std::vector<Variant> variants(const Batch& batch, bool half, const Limits& limits,
-                              const Tile* wanted);
+/// they all do. With `built`, only those that need no other kernel.
+Variants variants(const Batch& batch, bool half, const Limits& limits, const Tile* wanted,
+                  const std::set<Kernel>* built = nullptr);
+
+/// One variant for each batch, with the least time in all. Batches depend on each other only in
+/// that a chain saves a launch while it keeps its tile.
+std::vector<Variant> cheapest_sequence(std::span<const Variants* const> batches,
+                                       const Catalogue& costs);
 
 }  // namespace tandem::gpu

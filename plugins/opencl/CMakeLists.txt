@@ -17,8 +17,8 @@ endforeach()
 file(CONFIGURE OUTPUT kernel_files.inc CONTENT "@embedded@" @ONLY)
 
 tandem_add_builtin_plugin(opencl
-  api.cpp backend.cpp context.cpp device.cpp drivers.cpp hardware.cpp kernel_library.cpp
-  kernel_source.cpp program.cpp queue.cpp)
+  api.cpp backend.cpp context.cpp device.cpp drivers.cpp hardware.cpp job_tables.cpp
+  kernel_library.cpp kernel_source.cpp program.cpp queue.cpp)
 target_include_directories(tandem_plugin_opencl PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(tandem_plugin_opencl PRIVATE
   CL_TARGET_OPENCL_VERSION=120 TANDEM_VERSION="${PROJECT_VERSION}")

@@ -17,6 +17,7 @@ class Context : public sdk::Object {
   Context(Hardware hardware, const sdk::Host& host);
 
   const Hardware& hardware() const { return hardware_; }
+  const sdk::Host& host() const { return host_; }
   cl_context handle() const { return context_.get(); }
   OwnedQueue create_queue(cl_command_queue_properties properties = 0) const;
 
@@ -48,6 +49,24 @@ class Context : public sdk::Object {
   OwnedQueue chores_;
   mutable std::mutex mutex_;
   std::map<const std::byte*, Pinned, std::greater<>> pinned_;
+};
+
+/// Device memory that is replaced, without its content, when more is needed.
+class GrowingMemory {
+ public:
+  /// Returns whether it has been replaced.
+  bool reserve(const Context& context, std::size_t bytes, cl_mem_flags flags = CL_MEM_READ_WRITE) {
+    if (bytes <= bytes_) return false;
+    *this = {};
+    memory_ = context.allocate(bytes, flags);
+    bytes_ = bytes;
+    return true;
+  }
+  cl_mem get() const { return memory_.get(); }
+
+ private:
+  OwnedMemory memory_;
+  std::size_t bytes_ = 0;
 };
 
 class Buffer : public sdk::Buffer {

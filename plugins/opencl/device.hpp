@@ -19,6 +19,8 @@ class Device : public sdk::Device, private gpu::Workbench {
          gpu::Refusals& refusals, const sdk::Host& host);
 
   std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override;
+  std::unique_ptr<sdk::Program> compile_open(const sdk::Graph& graph,
+                                             const sdk::OpenShapes& open) override;
   std::unique_ptr<sdk::Queue> create_queue() override;
   std::unique_ptr<sdk::Buffer> allocate(std::size_t bytes) override;
   std::unique_ptr<sdk::Buffer> import(void* address, std::size_t bytes,

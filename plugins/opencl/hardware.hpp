@@ -30,7 +30,8 @@ struct Hardware {
   std::string driver_name;  ///< For messages.
   sdk::DeviceInfo info;
   gpu::Limits limits;
-  std::size_t alignment = 0;  ///< Of a buffer's address, in bytes.
+  std::size_t constant_bytes = 0;  ///< The largest buffer in constant memory.
+  std::size_t alignment = 0;       ///< Of a buffer's address, in bytes.
 };
 
 /// Every usable device of every platform, GPUs first. Reports the drivers that cannot load.

@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
+#include <optional>
 #include <utility>
 
 #include "opencl/index_check.hpp"
+#include "opencl/job_tables.hpp"
 #include "opencl/queue.hpp"
 
 namespace tandem::opencl {
 namespace {
+
+/// Half of what the full profile promises, as a driver may keep some for itself.
+constexpr std::size_t kLargestPageOfJobs = std::size_t{32} << 10;
 
 /// The parameters of the kernel in entry.cl.
 enum Parameter : cl_uint {
@@ -27,12 +33,13 @@ void set(cl_kernel kernel, Parameter parameter, cl_mem memory) {
   check(clSetKernelArg(kernel, parameter, sizeof(cl_mem), &memory), "clSetKernelArg");
 }
 
-void set_first_groups(cl_kernel kernel, const gpu::Launch& launch) {
+void set_first_groups(cl_kernel kernel, const gpu::Launch& launch, cl_int first_job) {
   static_assert(gpu::kMaxJobsPerLevel == 8);
   cl_int8 firsts;
   std::ranges::fill(firsts.s, std::numeric_limits<cl_int>::max());
   if (!launch.kernel.chained) std::ranges::transform(launch.jobs, firsts.s, &gpu::Job::first_group);
-  firsts.s[0] = static_cast<cl_int>(launch.jobs.size());
+  firsts.s[0] = first_job;
+  if (launch.kernel.chained) firsts.s[1] = static_cast<cl_int>(launch.jobs.size());
   check(clSetKernelArg(kernel, kFirstGroups, sizeof firsts, &firsts), "clSetKernelArg");
 }
 
@@ -48,32 +55,30 @@ double nanoseconds(const OwnedEvent& from, cl_profiling_info moment, const Owned
 
 }  // namespace
 
-/// Arguments are set here, once; a run sets only the partition's inputs and outputs.
+/// Arguments are set once for a shape; a run sets only the partition's inputs and outputs.
 class Program::Instance : public sdk::Instance {
  public:
-  explicit Instance(const Program& program)
-      : program_(program),
-        launches_(program.plan_.launches),
-        arena_(program.context_.allocate(program.plan_.arena_bytes)),
-        counters_(program.context_.upload(
-            std::vector<std::byte>(program.plan_.counters * sizeof(cl_int)), CL_MEM_READ_WRITE)),
-        runs_(launches_.size()) {
-    for (std::size_t i = 0; i < launches_.size(); ++i) {
-      kernels_.push_back(program.library_.instantiate(launches_[i].kernel));
-      cl_kernel kernel = kernels_.back().get();
-      set(kernel, kSourceArena, arena_.get());
-      set(kernel, kTargetArena, arena_.get());
-      set(kernel, kConstantBlock, program.constants_[i].get());
-      set(kernel, kJobs, program.job_tables_[i].get());
-      set_first_groups(kernel, launches_[i]);
-      set(kernel, kCounters, counters_.get());
-      set(kernel, kInputBuffer, nullptr);
-      set(kernel, kOutputBuffer, nullptr);
-      set_runs(kernel, 0);
-    }
+  /// With open shapes, the typical one may never be run, and so gets no memory yet.
+  explicit Instance(const Program& program) : program_(program) {
+    if (!program.open_) load(program.plan_);
   }
 
   cl_mem arena() const { return arena_.get(); }
+
+  void reshape(const sdk::Graph& graph) override {
+    if (!program_.open_) return sdk::Instance::reshape(graph);
+    reshaped_ = program_.open_->plan(graph, layers_);
+    load(reshaped_);
+  }
+
+  /// Gives the device what the launches need besides their arguments, if it lacks that.
+  void upload(cl_command_queue queue) {
+    if (is_uploaded_) return;
+    job_tables_.upload(queue);
+    enqueue_write(queue, arena_.get(), plan_->arena_head);
+    enqueue_write(queue, counters_.get(), zeros_);
+    is_uploaded_ = true;
+  }
 
   void run(const sdk::Arguments& arguments) override {
     bind(arguments);
@@ -81,6 +86,7 @@ class Program::Instance : public sdk::Instance {
   }
 
   void enqueue_all(cl_command_queue queue) {
+    upload(queue);
     for (std::size_t i = 0; i < launches_.size(); ++i) {
       enqueue(queue, i, nullptr);
       check_indices(queue, counters_.get(), launches_[i]);
@@ -89,6 +95,7 @@ class Program::Instance : public sdk::Instance {
 
   std::vector<sdk::StepTime> profile(const sdk::Arguments& arguments) override {
     bind(arguments);
+    upload(arguments.queue<Queue>().handle());
     check(clFinish(arguments.queue<Queue>().handle()), "clFinish");
     const OwnedQueue queue = program_.context_.create_queue(CL_QUEUE_PROFILING_ENABLE);
     std::vector<OwnedEvent> events(launches_.size());
@@ -100,7 +107,7 @@ class Program::Instance : public sdk::Instance {
     std::vector<sdk::StepTime> steps;
     steps.reserve(launches_.size());
     for (std::size_t i = 0; i < launches_.size(); ++i) {
-      steps.push_back({launches_[i].nodes, launches_[i].method,
+      steps.push_back({launches_[i].nodes, launches_[i].method(),
                        nanoseconds(events[i], CL_PROFILING_COMMAND_START, events[i])});
     }
     return steps;
@@ -110,8 +117,8 @@ class Program::Instance : public sdk::Instance {
   void bind(const Input& input, const Output& output) {
     for (std::size_t i = 0; i < launches_.size(); ++i) {
       const gpu::Launch& launch = launches_[i];
-      if (launch.input >= 0) set(kernels_[i].get(), kInputBuffer, input(launch.input));
-      if (launch.output >= 0) set(kernels_[i].get(), kOutputBuffer, output(launch.output));
+      if (launch.input >= 0) set(kernels_[i], kInputBuffer, input(launch.input));
+      if (launch.output >= 0) set(kernels_[i], kOutputBuffer, output(launch.output));
     }
   }
 
@@ -119,6 +126,7 @@ class Program::Instance : public sdk::Instance {
   /// each, so only the ends of a series have one.
   std::vector<double> time_series(cl_command_queue queue, int repeats) {
     std::vector<std::pair<OwnedEvent, OwnedEvent>> series(launches_.size());
+    upload(queue);
     for (std::size_t i = 0; i < launches_.size(); ++i) {
       series[i].first = enqueue_timed(queue, i);
       for (int repeat = 1; repeat < repeats; ++repeat) enqueue(queue, i, nullptr);
@@ -134,7 +142,60 @@ class Program::Instance : public sdk::Instance {
   }
 
  private:
+  /// The kernel objects of one kernel. Each launch needs its own, for its arguments.
+  struct KernelObjects {
+    std::vector<OwnedKernel> all;
+    std::size_t used = 0;
+  };
+
+  void load(const gpu::Plan& plan) {
+    const Context& context = program_.context_;
+    plan_ = &plan;
+    launches_ = plan.launches;
+    is_uploaded_ = false;
+    runs_.assign(launches_.size(), 0);
+    zeros_.resize(plan.counters * sizeof(cl_int));
+    // The kernel objects name these buffers, and a failure must not leave them a freed one.
+    auto objects = std::exchange(objects_, {});
+    const bool has_new_arena = arena_.reserve(context, plan.arena_bytes);
+    if (has_new_arena && program_.open_) gpu::report_arena(context.host(), plan);
+    const bool has_new_buffers = counters_.reserve(context, zeros_.size()) || has_new_arena;
+    const std::size_t page_bytes = std::min(kLargestPageOfJobs, context.hardware().constant_bytes);
+    job_tables_.lay_out(context, plan, program_.open_ ? page_bytes : 0);
+
+    kernels_.clear();
+    for (auto& [kernel, list] : objects) {
+      list.used = 0;
+      if (!has_new_buffers) continue;
+      for (const OwnedKernel& object : list.all) set_buffers(object.get());
+    }
+    const std::vector<SharedMemory>& constants = program_.constants_;
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      KernelObjects& list = objects[launches_[i].kernel];
+      if (list.used == list.all.size()) {
+        list.all.push_back(program_.library_.instantiate(launches_[i].kernel));
+        set_buffers(list.all.back().get());
+      }
+      cl_kernel kernel = kernels_.emplace_back(list.all[list.used++].get());
+      set(kernel, kConstantBlock, constants[constants.size() > 1 ? i : 0].get());
+      set(kernel, kJobs, job_tables_.memory(i));
+      set_first_groups(kernel, launches_[i], job_tables_.place(i).first_job);
+      // Those of an earlier shape may be gone.
+      set(kernel, kInputBuffer, nullptr);
+      set(kernel, kOutputBuffer, nullptr);
+    }
+    objects_ = std::move(objects);
+  }
+
+  void set_buffers(cl_kernel kernel) const {
+    set(kernel, kSourceArena, arena_.get());
+    set(kernel, kTargetArena, arena_.get());
+    set(kernel, kCounters, counters_.get());
+    set_runs(kernel, 0);
+  }
+
   void bind(const sdk::Arguments& arguments) {
+    if (plan_ == nullptr) load(program_.plan_);
     bind([&](int i) { return arguments.input_buffer<Buffer>(i).memory.get(); },
          [&](int i) { return arguments.output_buffer<Buffer>(i).memory.get(); });
   }
@@ -146,33 +207,38 @@ class Program::Instance : public sdk::Instance {
   }
 
   void enqueue(cl_command_queue queue, std::size_t i, cl_event* event) {
-    if (launches_[i].kernel.chained) set_runs(kernels_[i].get(), runs_[i] + 1);
+    if (launches_[i].kernel.chained) set_runs(kernels_[i], runs_[i] + 1);
     const std::size_t local = launches_[i].kernel.threads;
     const std::size_t global = local * launches_[i].groups;
-    check(clEnqueueNDRangeKernel(queue, kernels_[i].get(), 1, nullptr, &global, &local, 0, nullptr,
-                                 event),
-          "clEnqueueNDRangeKernel");
+    check(
+        clEnqueueNDRangeKernel(queue, kernels_[i], 1, nullptr, &global, &local, 0, nullptr, event),
+        "clEnqueueNDRangeKernel");
     ++runs_[i];
   }
 
   const Program& program_;
-  const std::vector<gpu::Launch>& launches_;
-  OwnedMemory arena_;
-  OwnedMemory counters_;
+  std::optional<gpu::LayerPlan> layers_;
+  gpu::Plan reshaped_;
+  const gpu::Plan* plan_ = nullptr;  ///< That one, or the program's.
+  std::span<const gpu::Launch> launches_;
+  GrowingMemory arena_;
+  GrowingMemory counters_;
+  std::vector<std::byte> zeros_;  ///< For the counters.
+  JobTables job_tables_;
+  bool is_uploaded_ = false;
   std::vector<cl_uint> runs_;
-  std::vector<OwnedKernel> kernels_;
+  std::map<gpu::Kernel, KernelObjects> objects_;
+  std::vector<cl_kernel> kernels_;  ///< Of each launch.
 };
 
 Program::Program(const Context& context, const KernelLibrary& library, gpu::Plan plan,
-                 std::vector<SharedMemory> constants)
+                 std::vector<SharedMemory> constants, std::unique_ptr<const gpu::OpenPlan> open)
     : context_(context),
       library_(library),
       plan_(std::move(plan)),
-      constants_(std::move(constants)) {
-  for (gpu::Launch& launch : plan_.launches) {
-    job_tables_.push_back(context.upload(launch.job_table(), CL_MEM_READ_ONLY));
-    launch.constants = {};
-  }
+      constants_(std::move(constants)),
+      open_(std::move(open)) {
+  for (gpu::Launch& launch : plan_.launches) launch.constants = {};
 }
 
 std::unique_ptr<sdk::Instance> Program::instantiate() const {
@@ -195,6 +261,7 @@ void Program::run(gpu::Spaces& memory) const {
   };
   read(instance.arena(), memory[gpu::kArena]);
   read(output.get(), memory[gpu::kOutput]);
+  check(clFinish(queue.get()), "clFinish");
 }
 
 std::vector<double> Program::measure(int repeats) const {

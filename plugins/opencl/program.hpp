@@ -1,9 +1,10 @@
-// A plan on the device: its job tables and constants, and each request's arena and kernels.
+// A plan on the device: its constants, and each request's arena, job tables and kernels.
 #pragma once
 
 #include <memory>
 #include <vector>
 
+#include "gpu/open_plan.hpp"
 #include "gpu/workbench.hpp"
 #include "opencl/context.hpp"
 #include "opencl/kernel_library.hpp"
@@ -14,9 +15,10 @@ using SharedMemory = std::shared_ptr<_cl_mem>;
 
 class Program : public sdk::Program {
  public:
-  /// `constants` holds each launch's block.
+  /// `constants` holds each launch's block, or one for them all. With `open`, instances take other
+  /// shapes.
   Program(const Context& context, const KernelLibrary& library, gpu::Plan plan,
-          std::vector<SharedMemory> constants);
+          std::vector<SharedMemory> constants, std::unique_ptr<const gpu::OpenPlan> open = nullptr);
 
   std::unique_ptr<sdk::Instance> instantiate() const override;
 
@@ -31,7 +33,7 @@ class Program : public sdk::Program {
   const KernelLibrary& library_;
   gpu::Plan plan_;
   std::vector<SharedMemory> constants_;
-  std::vector<OwnedMemory> job_tables_;
+  std::unique_ptr<const gpu::OpenPlan> open_;
 };
 
 }  // namespace tandem::opencl

@@ -13,26 +13,6 @@ namespace {
 constexpr VkMemoryPropertyFlags kMappable =
     VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
 
-/// lavapipe silently ends a shader's loops after 65,535 turns in all. The counts err on the high
-/// side.
-void refuse_long_loops(const gpu::Plan& plan) {
-  for (const gpu::Launch& launch : plan.launches) {
-    const gpu::Kind kind = launch.kernel.kind;
-    for (const gpu::Job& job : launch.jobs) {
-      const std::int64_t taps =
-          std::int64_t{job.window.kernel_height} * job.window.kernel_width.value;
-      std::int64_t turns = kind == gpu::Kind::kPick ? 0 : job.depth + 3 * taps;
-      if (gpu::by_rows(kind)) turns = std::int64_t{3} * job.columns / launch.kernel.lanes;
-      if (kind == gpu::Kind::kBytes && job.operation == gpu::kConvolve)
-        turns += taps * gpu::divide_up(job.channels.value, 4);
-      if (turns > 60'000) {
-        throw sdk::Unsupported(
-            "a layer sums over too many elements for lavapipe, which cuts long loops short");
-      }
-    }
-  }
-}
-
 }  // namespace
 
 Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
@@ -57,8 +37,9 @@ std::string Device::name() const {
 }
 
 std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
-  gpu::Plan plan = gpu::plan_partition(graph, kernels_, tuning_, refusals_, host_);
-  if (context_.hardware().driver == VK_DRIVER_ID_MESA_LLVMPIPE) refuse_long_loops(plan);
+  gpu::Plan plan =
+      gpu::plan_partition(graph, gpu::LayerPlan(graph), kernels_, tuning_, refusals_, host_).plan;
+  refuse_long_loops(plan);
   const auto waiting = std::ranges::count_if(plan.launches, &gpu::Launch::waits);
   host_.log(TANDEM_LOG_DEBUG, std::to_string(plan.launches.size()) + " launches in " +
                                   std::to_string(waiting) + " groups between barriers");
@@ -66,6 +47,38 @@ std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
   host_.parallel_for(constants.size(),
                      [&](std::size_t i) { constants[i] = resident(plan.launches[i].constants); });
   return std::make_unique<Program>(*this, std::move(plan), std::move(constants));
+}
+
+std::unique_ptr<sdk::Program> Device::compile_open(const sdk::Graph& graph,
+                                                   const sdk::OpenShapes& open) {
+  auto shapes = std::make_unique<gpu::OpenPlan>(graph, open, kernels_, tuning_, refusals_, host_);
+  std::optional<gpu::LayerPlan> layers;
+  gpu::Plan typical = shapes->plan(graph, layers);
+  refuse_long_loops(typical);
+  std::vector constants{resident(shapes->take_constants())};
+  return std::make_unique<Program>(*this, std::move(typical), std::move(constants),
+                                   std::move(shapes));
+}
+
+/// lavapipe silently ends a shader's loops after 65,535 turns in all. The counts err on the high
+/// side.
+void Device::refuse_long_loops(const gpu::Plan& plan) const {
+  if (context_.hardware().driver != VK_DRIVER_ID_MESA_LLVMPIPE) return;
+  for (const gpu::Launch& launch : plan.launches) {
+    const gpu::Kind kind = launch.kernel.kind;
+    for (const gpu::Job& job : launch.jobs) {
+      const std::int64_t taps =
+          std::int64_t{job.window.kernel_height} * job.window.kernel_width.value;
+      std::int64_t turns = kind == gpu::Kind::kPick ? 0 : job.depth + 3 * taps;
+      if (gpu::by_rows(kind)) turns = std::int64_t{3} * job.columns / launch.kernel.lanes;
+      if (kind == gpu::Kind::kBytes && job.operation == gpu::kConvolve)
+        turns += taps * gpu::divide_up(job.channels.value, 4);
+      if (turns > 60'000) {
+        throw sdk::Unsupported(
+            "a layer sums over too many elements for lavapipe, which cuts long loops short");
+      }
+    }
+  }
 }
 
 Block Device::upload(std::size_t bytes, const std::function<void(std::byte*)>& fill) {
@@ -96,14 +109,13 @@ void Device::run(const gpu::Plan& plan, gpu::Spaces& memory) {
   const std::vector<std::byte>& content = memory[gpu::kConstants];
   const Block constants =
       upload(content.size(), [&](std::byte* block) { std::ranges::copy(content, block); });
-  Program(*this, plan, std::vector(plan.launches.size(), constants)).run(memory);
+  Program(*this, plan, {constants}).run(memory);
 }
 
 std::vector<double> Device::measure(const gpu::Plan& plan, int repeats) {
   std::size_t bytes = 0;
   for (const gpu::Launch& launch : plan.launches) bytes = std::max(bytes, launch.constants.bytes);
-  return Program(*this, plan, std::vector(plan.launches.size(), memory_.allocate(bytes)))
-      .measure(repeats);
+  return Program(*this, plan, {memory_.allocate(bytes)}).measure(repeats);
 }
 
 std::unique_ptr<sdk::Queue> Device::create_queue() {

@@ -20,16 +20,19 @@ class Device final : public sdk::Device, private gpu::Workbench {
   Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
          gpu::Refusals& refusals, const sdk::Host& host);
 
+  const sdk::Host& host() const { return host_; }
   Context& context() { return context_; }
   const Pipelines& pipelines() const { return pipelines_; }
   /// What shaders work on.
   Pool& memory() { return memory_; }
   /// The host's memory, where the device can reach it.
   Pool& pinned() { return pinned_; }
-  /// A block of `memory` whose content `fill` has written over zeros.
-  Block upload(std::size_t bytes, const std::function<void(std::byte*)>& fill);
+  /// Throws sdk::Unsupported if the driver would cut one of the plan's loops short.
+  void refuse_long_loops(const gpu::Plan& plan) const;
 
   std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override;
+  std::unique_ptr<sdk::Program> compile_open(const sdk::Graph& graph,
+                                             const sdk::OpenShapes& open) override;
   std::unique_ptr<sdk::Queue> create_queue() override;
   std::unique_ptr<sdk::Buffer> allocate(std::size_t bytes) override;
   void* allocate_pinned(std::size_t bytes) override;
@@ -59,6 +62,8 @@ class Device final : public sdk::Device, private gpu::Workbench {
   Recipe recipe(const gpu::Kernel& kernel) const {
     return recipe_of(kernel, context_.hardware(), skips_acquire_);
   }
+  /// A block of `memory` whose content `fill` has written over zeros.
+  Block upload(std::size_t bytes, const std::function<void(std::byte*)>& fill);
   /// Packs and uploads a block, unless a living program already has.
   Block resident(const gpu::ConstantBlock& block);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -29,23 +30,37 @@ Edges edges_of(const sdk::Arguments& arguments) {
   return edges;
 }
 
+/// Replaces a block that is too small, without its content. Returns whether it has.
+bool reserve(Block& block, Pool& pool, std::size_t bytes) {
+  if (block && block->bytes >= bytes) return false;
+  block = nullptr;
+  block = pool.allocate(bytes);
+  return true;
+}
+
 }  // namespace
 
 class Program::Instance : public sdk::Instance {
  public:
-  explicit Instance(const Program& program)
-      : program_(program),
-        device_(program.device_),
-        launches_(program.plan_.launches),
-        arena_(device_.memory().allocate(program.plan_.arena_bytes)),
-        counters_(device_.memory().allocate(program.plan_.counters * sizeof(int))),
-        faults_(program.checks_.empty() ? nullptr : device_.pinned().allocate(counters_->bytes)) {}
+  /// With open shapes, the typical one may never be run, and so gets no memory yet.
+  explicit Instance(const Program& program) : program_(program), device_(program.device_) {
+    if (!program.open_) load(program.plan_);
+  }
+
+  void reshape(const sdk::Graph& graph) override {
+    if (!program_.open_) return sdk::Instance::reshape(graph);
+    gpu::Plan plan = program_.open_->plan(graph, layers_);
+    device_.refuse_long_loops(plan);
+    reshaped_ = std::move(plan);
+    load(reshaped_);
+  }
 
   void run(const sdk::Arguments& arguments) override {
     run(arguments.queue<Queue>(), edges_of(arguments));
   }
 
   void run(Queue& queue, Edges edges) {
+    upload(queue);
     Queue::Key key{serial_};
     for (const auto* side : {&edges.inputs, &edges.outputs})
       key.insert(key.end(), side->begin(), side->end());
@@ -62,12 +77,13 @@ class Program::Instance : public sdk::Instance {
     check_indices(arguments.queue<Queue>());
     std::vector<sdk::StepTime> steps(times.size());
     for (std::size_t i = 0; i < steps.size(); ++i)
-      steps[i] = {launches_[i].nodes, launches_[i].method, times[i]};
+      steps[i] = {launches_[i].nodes, launches_[i].method(), times[i]};
     return steps;
   }
 
   /// Runs each launch alone, `repeats` times over.
   std::vector<double> time_launches(Queue& queue, const Edges& edges, int repeats) {
+    upload(queue);
     Timer timer(device_.context(), launches_.size());
     queue.add({new_serial()}, [&](Commands& commands) {
       clear_counters(commands);
@@ -91,13 +107,46 @@ class Program::Instance : public sdk::Instance {
   const Block& arena() const { return arena_; }
 
  private:
+  void load(const gpu::Plan& plan) {
+    plan_ = &plan;
+    launches_ = plan.launches;
+    serial_ = new_serial();
+    is_uploaded_ = false;
+    tables_.clear();
+    table_offsets_.clear();
+    checks_.clear();
+    for (const gpu::Launch& launch : launches_) {
+      table_offsets_.push_back(tables_.size());
+      launch.write_job_table(tables_);
+      checks_.insert(checks_.end(), launch.checks.begin(), launch.checks.end());
+    }
+    if (reserve(arena_, device_.memory(), plan.arena_bytes) && program_.open_)
+      gpu::report_arena(device_.host(), plan);
+    reserve(job_tables_, device_.memory(), tables_.size());
+    reserve(counters_, device_.memory(), plan.counters * sizeof(int));
+    if (!checks_.empty()) reserve(faults_, device_.pinned(), counters_->bytes);
+  }
+
+  /// Gives the device what the launches need besides their arguments, if it lacks that.
+  void upload(Queue& queue) {
+    if (plan_ == nullptr) load(program_.plan_);
+    if (is_uploaded_) return;
+    const auto write = [&](const Block& block, std::span<const std::byte> content) {
+      Buffer buffer(block);
+      if (!content.empty()) queue.write(buffer, content.data(), content.size());
+    };
+    write(job_tables_, tables_);
+    write(arena_, plan_->arena_head);
+    is_uploaded_ = true;
+  }
+
   void clear_counters(Commands& commands) const {
     commands.fill(*counters_, 0);
     commands.barrier();
   }
 
   void copy_faults(Commands& commands) const {
-    if (!faults_) return;
+    if (checks_.empty()) return;
     commands.barrier();
     commands.copy(*counters_, *faults_, counters_->bytes);
   }
@@ -109,7 +158,7 @@ class Program::Instance : public sdk::Instance {
       return launch.kernel.with_split || launch.kernel.chained ||
              launch.kernel.kind == gpu::Kind::kPick;
     };
-    if (program_.plan_.counters > 0) commands.fill(*counters_, 0);
+    if (plan_->counters > 0) commands.fill(*counters_, 0);
     for (std::size_t first = 0, last = 0; first < launches_.size(); first = ++last) {
       while (last + 1 < launches_.size() && !launches_[last + 1].waits) ++last;
       // The first launches mostly change the input's layout, and need no counters.
@@ -121,14 +170,15 @@ class Program::Instance : public sdk::Instance {
 
   void dispatch(Commands& commands, std::size_t i, const Edges& edges) const {
     const gpu::Launch& launch = launches_[i];
-    const VkDeviceAddress jobs = program_.job_tables_->address + program_.table_offsets_[i];
-    Arguments arguments{.arena = arena_->address,
-                        .constants = program_.constants_[i]->address,
-                        .input = launch.input < 0 ? 0 : edges.inputs[launch.input],
-                        .output = launch.output < 0 ? 0 : edges.outputs[launch.output],
-                        .jobs = jobs,
-                        .owners = jobs + launch.jobs.size() * sizeof(gpu::Job),
-                        .counters = counters_->address};
+    const VkDeviceAddress jobs = job_tables_->address + table_offsets_[i];
+    Arguments arguments{
+        .arena = arena_->address,
+        .constants = program_.constants_[program_.constants_.size() > 1 ? i : 0]->address,
+        .input = launch.input < 0 ? 0 : edges.inputs[launch.input],
+        .output = launch.output < 0 ? 0 : edges.outputs[launch.output],
+        .jobs = jobs,
+        .owners = jobs + launch.jobs.size() * sizeof(gpu::Job),
+        .counters = counters_->address};
     arguments.first_groups.fill(std::numeric_limits<std::int32_t>::max());
     if (!launch.kernel.chained) {
       std::ranges::transform(launch.jobs, arguments.first_groups.begin(), &gpu::Job::first_group);
@@ -138,9 +188,9 @@ class Program::Instance : public sdk::Instance {
 
   /// Waits if the plan looks up indices that may be wrong, so that one can fail this run alone.
   void check_indices(Queue& queue) const {
-    if (!faults_) return;
+    if (checks_.empty()) return;
     queue.finish();
-    for (const gpu::IndexCheck& look_up : program_.checks_) {
+    for (const gpu::IndexCheck& look_up : checks_) {
       gpu::IndexFault fault{};
       std::memcpy(&fault, faults_->mapped + look_up.offset(), sizeof fault);
       if (fault.raised != 0) throw look_up.failure(fault);
@@ -149,25 +199,28 @@ class Program::Instance : public sdk::Instance {
 
   const Program& program_;
   Device& device_;
-  const std::vector<gpu::Launch>& launches_;
+  std::optional<gpu::LayerPlan> layers_;
+  gpu::Plan reshaped_;
+  const gpu::Plan* plan_ = nullptr;  ///< That one, or the program's.
+  std::span<const gpu::Launch> launches_;
+  std::vector<gpu::IndexCheck> checks_;
+  std::vector<std::byte> tables_;  ///< The job tables, end to end.
+  std::vector<std::size_t> table_offsets_;
+  bool is_uploaded_ = false;
+  Block job_tables_;
   Block arena_;
   Block counters_;
-  Block faults_;  ///< A copy of the counters, if any index is checked.
-  std::uint64_t serial_ = new_serial();
+  Block faults_;              ///< A copy of the counters, if any index is checked.
+  std::uint64_t serial_ = 0;  ///< Names this shape's commands.
 };
 
-Program::Program(Device& device, gpu::Plan plan, std::vector<Block> constants)
-    : device_(device), plan_(std::move(plan)), constants_(std::move(constants)) {
-  std::vector<std::byte> tables;
-  for (gpu::Launch& launch : plan_.launches) {
-    table_offsets_.push_back(tables.size());
-    const std::vector<std::byte> table = launch.job_table();
-    tables.insert(tables.end(), table.begin(), table.end());
-    checks_.insert(checks_.end(), launch.checks.begin(), launch.checks.end());
-    launch.constants = {};
-  }
-  job_tables_ =
-      device.upload(tables.size(), [&](std::byte* content) { std::ranges::copy(tables, content); });
+Program::Program(Device& device, gpu::Plan plan, std::vector<Block> constants,
+                 std::unique_ptr<const gpu::OpenPlan> open)
+    : device_(device),
+      plan_(std::move(plan)),
+      constants_(std::move(constants)),
+      open_(std::move(open)) {
+  for (gpu::Launch& launch : plan_.launches) launch.constants = {};
 }
 
 std::unique_ptr<sdk::Instance> Program::instantiate() const {

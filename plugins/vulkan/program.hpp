@@ -1,4 +1,4 @@
-// A plan on the device: its job tables and constants, and each request's arena and commands.
+// A plan on the device: its constants, and each request's arena, job tables and commands.
 #pragma once
 
 #include <cstddef>
@@ -6,14 +6,16 @@
 #include <vector>
 
 #include "device.hpp"
-#include "gpu/plan.hpp"
+#include "gpu/open_plan.hpp"
 
 namespace tandem::vulkan {
 
 class Program : public sdk::Program {
  public:
-  /// `constants` holds each launch's block.
-  Program(Device& device, gpu::Plan plan, std::vector<Block> constants);
+  /// `constants` holds each launch's block, or one for them all. With `open`, instances take other
+  /// shapes.
+  Program(Device& device, gpu::Plan plan, std::vector<Block> constants,
+          std::unique_ptr<const gpu::OpenPlan> open = nullptr);
 
   std::unique_ptr<sdk::Instance> instantiate() const override;
 
@@ -27,9 +29,7 @@ class Program : public sdk::Program {
   Device& device_;
   gpu::Plan plan_;
   std::vector<Block> constants_;
-  std::vector<gpu::IndexCheck> checks_;
-  std::vector<std::size_t> table_offsets_;
-  Block job_tables_;
+  std::unique_ptr<const gpu::OpenPlan> open_;
 };
 
 }  // namespace tandem::vulkan

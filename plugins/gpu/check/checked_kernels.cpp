@@ -120,4 +120,14 @@ bool CheckedKernels::is_usable(const Kernel& kernel) const {
   return !workbench_.is_too_large(kernel) && (fault_count() == 0 || fault(kernel).empty());
 }
 
+Variants CheckedKernels::usable(Variants list) const {
+  std::erase_if(list, [&](Variant variant) {
+    if (!is_usable(variant.kernel)) return true;
+    // One general level makes its whole chain general.
+    variant.kernel.general |= variant.kernel.chained;
+    return !is_usable(variant.kernel);
+  });
+  return list;
+}
+
 }  // namespace tandem::gpu

@@ -26,6 +26,8 @@ class CheckedKernels {
   int fault_count() const;
   /// False once it has turned out wrong or too large.
   bool is_usable(const Kernel& kernel) const;
+  /// Without the variants whose kernels are not.
+  Variants usable(Variants list) const;
 
  private:
   /// Returns the fault.

@@ -273,7 +273,7 @@ class HostKernel {
   }
 
   void finish(Index row, int column, double sum) {
-    sum += cell(kBias, 0, column) + cell(kAddend, row, column);
+    sum += cell(kBias, column, 0) + cell(kAddend, row, column);
     store(row, column, activate(job_.activation, sum));
   }
 
@@ -319,7 +319,7 @@ class HostKernel {
     };
     for (int channel = 0; channel < job_.channels.value; ++channel) {
       if (step_.has(kTaps)) {
-        add(channel, activate(job_.tap_activation, filtered(channel) + cell(kTapBias, 0, channel)));
+        add(channel, activate(job_.tap_activation, filtered(channel) + cell(kTapBias, channel, 0)));
         continue;
       }
       for (const auto& [tap, pixel] : window_)
@@ -372,7 +372,7 @@ class HostKernel {
       }
       const auto scale = entry<Scale>(table, batch_ * job_.columns + i);
       const int channels = job_.operation == kDepthwise ? 1 : job_.channels.value;
-      double sum = cell(kBias, 0, i);
+      double sum = cell(kBias, i, 0);
       for (const auto& [tap, pixel] : window_) {
         for (int c = 0; c < channels; ++c) {
           const double x = cell(kSource, pixel, job_.operation == kDepthwise ? i : c);

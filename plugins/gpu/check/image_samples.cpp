@@ -200,7 +200,7 @@ class ImageSteps {
     };
     if (step.kind != Kind::kPool) {
       const std::int64_t pitch = round_up(job.columns, 4);
-      steps_.bind(step, kBias, sample_.tensor(kConstants, {job.batches, pitch}, epilogue.bias), 0,
+      steps_.bind(step, kBias, sample_.tensor(kConstants, {job.batches, pitch}, epilogue.bias), 1,
                   pitch);
       job.activation = epilogue.activation;
     }
@@ -230,7 +230,7 @@ class ImageSteps {
     step.for_matrix_units = uses_matrix_units();
     if (kernel_.with_depthwise) {
       bind_taps(step, kConstants);
-      steps_.bind(step, kTapBias, sample_.tensor(kConstants, {job.depth}), 0);
+      steps_.bind(step, kTapBias, sample_.tensor(kConstants, {job.depth}), 1);
       job.tap_activation = {kClamp, -0.75F, 1};
     }
     const std::int64_t padded = round_up(columns, 4);

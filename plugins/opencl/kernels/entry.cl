@@ -22,9 +22,11 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void run(
   float4* accumulators = 0;
 #endif
   const int index = get_group_id(0);
+  // s0 is where the launch's table starts in the buffer, counted in jobs.
+  jobs += first_groups.s0;
 #if CHAINED
-  // The table ends with the job of each work-group, and s0 is the number of jobs.
-  jobs += ((global const int*)(jobs + first_groups.s0))[index];
+  // The table ends with the job of each work-group, and s1 is the number of jobs.
+  jobs += ((global const int*)(jobs + first_groups.s1))[index];
 #else
   if (index >= first_groups.s1) {
     jobs += 1 + (index >= first_groups.s2) + (index >= first_groups.s3) +

@@ -1,0 +1,265 @@
+#include "gpu/open_plan.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <tuple>
+#include <utility>
+
+#include "gpu/algorithms.hpp"
+
+namespace tandem::gpu {
+namespace {
+
+/// Kernels are also built for shapes this many times smaller and larger than the typical one.
+constexpr double kFarthestScale = 8;
+/// A tuned choice holds for a batch with up to this many times more or fewer results.
+constexpr double kTunedScale = 2;
+
+double result_count(const Batch& batch) {
+  const Job& job = batch[0].job;
+  return static_cast<double>(job.batches) * job.rows * job.columns;
+}
+
+/// How many times smaller and larger than they are the inputs can get.
+std::pair<double, double> scales_of(const sdk::Graph& graph, const sdk::OpenShapes& open) {
+  std::pair<double, double> scales{1, 1};
+  for (const std::uint32_t index : graph.inputs()) {
+    const sdk::Value input = graph.value(index);
+    double least = 1;
+    double most = 1;
+    for (std::size_t axis = 0; axis < input.rank(); ++axis) {
+      least *= static_cast<double>(open.min(input, axis)) / static_cast<double>(input.dim(axis));
+      most *= static_cast<double>(open.max(input, axis)) / static_cast<double>(input.dim(axis));
+    }
+    scales = {std::min(scales.first, least), std::max(scales.second, most)};
+  }
+  return {std::max(scales.first, 1 / kFarthestScale), std::min(scales.second, kFarthestScale)};
+}
+
+/// Whether `variants` gives the same list for both.
+bool are_alike(const Step& a, const Step& b) {
+  const auto sizes = [](const Step& step) {
+    const Job& job = step.job;
+    return std::tie(step.kind, job.rows, job.columns, job.depth, job.batches, job.channels.value);
+  };
+  const auto form = [](const Step& step) {
+    const Window& w = step.job.window;
+    return std::tuple(step.method, step.for_matrix_units, step.is_general(), step.has(kAddend),
+                      step.job.operands[kTaps].space, w.height, w.kernel_height,
+                      w.kernel_width.value, w.stride_y, w.stride_x, w.dilation_y, w.dilation_x);
+  };
+  return sizes(a) == sizes(b) && form(a) == form(b);
+}
+
+/// Those that cheapest_sequence might take: the best of each chain, and the best of the rest.
+Variants contenders(const Variants& sorted, const Limits& limits) {
+  const auto chain = [](const Variant& v) { return v.kernel.chained ? v.kernel.tile : nullptr; };
+  Variants list;
+  for (const Variant& variant : sorted) {
+    if (std::ranges::count(list, chain(variant), chain) == 0) list.push_back(variant);
+    if (limits.emulated) break;
+  }
+  return list;
+}
+
+/// Steps that the typical shape may lack, or have only in a simpler form.
+std::vector<Step> spare_steps(const std::vector<Batch>& batches, const LayerPlan& layers) {
+  std::vector<Step> spares;
+  const auto add_plain = [&](Kind kind) {
+    Job& job = spares.emplace_back(kind).job;
+    job.rows = job.columns = 1;
+  };
+  // Another shape may need a copy where this one has a view.
+  add_plain(Kind::kMap);
+  for (const Layer& layer : layers.fused.layers) {
+    if (layer.output.type() != TANDEM_FLOAT32) add_plain(Kind::kPick);
+    // A long sum is taken in pieces, which are then added up.
+    const bool has_computed_depth = layer.op == Op::kMatMul && !layer.inputs[1].is_constant();
+    if (layer.op == Op::kSoftmax || has_computed_depth) add_plain(Kind::kRows);
+  }
+  for (const Batch& batch : batches) {
+    for (const Step& step : batch) {
+      // It may have to do without the others of its batch, and without alignment.
+      spares.push_back(step);
+      if (step.kind == Kind::kPool || (step.kind == Kind::kProduct && !step.has(kTaps)))
+        spares.back().job.aligned = 0;
+    }
+  }
+  return spares;
+}
+
+}  // namespace
+
+OpenPlan::OpenPlan(const sdk::Graph& graph, const sdk::OpenShapes& open, CheckedKernels& kernels,
+                   Tuning& tuning, Refusals& refusals, const sdk::Host& host)
+    : layers_(graph), wanted_tile_(tuning.tile), tuned_(graph.node_count()) {
+  pin_packings(graph, open);
+  Decisions typical = plan_partition(graph, layers_, kernels, tuning, refusals, host);
+  limits_ = typical.limits;
+  algorithms_ = std::move(typical.algorithms);
+  gather_constants(typical.plan);
+  for (const Launch& launch : typical.plan.launches) built_.insert(launch.kernel);
+  for (std::size_t i = 0; i < typical.batches.size(); ++i) {
+    const Batch& batch = typical.batches[i];
+    if (typical.tuned[i] && (!tuned_[batch[0].layer] || batch[0].kind == Kind::kProduct))
+      tuned_[batch[0].layer] = {batch[0].kind, result_count(batch), typical.variants[i]};
+  }
+  if (!limits_.emulated) {
+    const auto [least, most] = scales_of(graph, open);
+    for (const double scale : {least, most}) build_for_scale(typical.batches, scale, kernels);
+  }
+  build_spares(spare_steps(typical.batches, layers_), kernels);
+  host.log(TANDEM_LOG_DEBUG, std::to_string(built_.size()) + " kernels serve every shape");
+}
+
+void OpenPlan::pin_packings(const sdk::Graph& graph, const sdk::OpenShapes& open) {
+  PerValue<bool> varies(graph);
+  for (const Layer& layer : layers_.fused.layers) {
+    varies[layer.output] = open.is_open(layer.output) || open.is_open(layer.node, "starts") ||
+                           open.is_open(layer.node, "steps") || varies[layer.inputs[0]];
+    if (!layer.has(common::kProduct)) continue;
+    const sdk::Value& weights = layer.inputs[1];
+    Packing& packing = layers_.packings[layer.nodes[0]];
+    packing.at_run_time = varies[weights] || open.is_open(weights);
+    if (layer.op != Op::kMatMul && layer.op != Op::kGemm) continue;
+    if (!packing.at_run_time) packing.piece = piece_of_depth(layer);
+    // A stack of matrices is repeated for each batch that it broadcasts over.
+    const bool is_stack = product(weights.dims()) > product(weights.dims().last(2));
+    for (std::size_t axis = 0; is_stack && axis + 2 < layer.output.rank(); ++axis)
+      packing.at_run_time |= open.is_open(layer.output, axis);
+  }
+}
+
+void OpenPlan::gather_constants(const Plan& typical) {
+  for (const Launch& launch : typical.launches) {
+    for (const auto& [offset, storage] : launch.constants.parts) {
+      if (!storage.depends_on_shape && !offsets_.contains(storage.key))
+        offsets_[storage.key] = constants_.add(storage);
+    }
+  }
+  if (constants_.bytes > constant_room(limits_))
+    throw sdk::Unsupported("its weights do not fit one buffer");
+}
+
+void OpenPlan::build(const std::vector<Kernel>& wanted, CheckedKernels& kernels) {
+  kernels.build(wanted);
+  for (const Kernel& kernel : wanted) {
+    if (kernels.is_usable(kernel)) built_.insert(kernel);
+  }
+}
+
+/// Builds what the model would choose if every step had `scale` times as many rows.
+void OpenPlan::build_for_scale(std::vector<Batch> batches, double scale, CheckedKernels& kernels) {
+  std::deque<Variants> all;
+  std::vector<const Variants*> lists;
+  for (Batch& batch : batches) {
+    for (Step& step : batch) {
+      int& size = step.kind == Kind::kSoftmax ? step.job.columns : step.job.rows;
+      size = static_cast<int>(std::clamp(size * scale, 1.0, std::max<double>(size, 1 << 20)));
+    }
+    all.push_back(kernels.usable(variants(batch, layers_.half, limits_, wanted_tile_)));
+    if (!all.back().empty()) lists.push_back(&all.back());
+  }
+  const std::vector<Variant> chosen = cheapest_sequence(lists, *limits_.catalogue);
+  std::vector<Kernel> wanted(chosen.size());
+  std::ranges::transform(chosen, wanted.begin(), &Variant::kernel);
+  build(wanted, kernels);
+}
+
+/// Sees to it that each step has a kernel, as far as the device has right ones.
+void OpenPlan::build_spares(const std::vector<Step>& steps, CheckedKernels& kernels) {
+  for (;;) {
+    std::set<Kernel> planned = built_;
+    std::vector<Kernel> wanted;
+    for (const Step& step : steps) {
+      if (!variants({step}, layers_.half, limits_, wanted_tile_, &planned).empty()) continue;
+      const Variants list = kernels.usable(variants({step}, layers_.half, limits_, wanted_tile_));
+      if (list.empty()) continue;
+      wanted.push_back(list[0].kernel);
+      planned.insert(list[0].kernel);
+    }
+    if (wanted.empty()) return;
+    build(wanted, kernels);
+  }
+}
+
+Variants OpenPlan::built_variants(const Batch& batch) const {
+  return variants(batch, layers_.half, limits_, wanted_tile_, &built_);
+}
+
+/// The one in `list`, if the batch is near enough to what was tuned.
+const Variant* OpenPlan::tuned_variant(const Batch& batch, const Variants& list) const {
+  const std::optional<Tuned>& tuned = tuned_[batch[0].layer];
+  if (!tuned || tuned->kind != batch[0].kind) return nullptr;
+  const double scale = result_count(batch) / tuned->results;
+  if (scale > kTunedScale || scale < 1 / kTunedScale) return nullptr;
+  const auto form = [](const Variant& variant) {
+    const Kernel& k = variant.kernel;
+    return std::tie(k.tile, k.threads, k.lanes, k.strips, k.chained, variant.splits);
+  };
+  const auto found = std::ranges::find(list, form(tuned->variant), form);
+  return found == list.end() ? nullptr : &*found;
+}
+
+std::vector<Variant> OpenPlan::choose(const std::vector<Batch>& batches) const {
+  // A network repeats its blocks, and the model is asked once about each kind of batch.
+  struct Known {
+    const Batch* batch;
+    Variants all, contenders;
+  };
+  std::deque<Known> known;
+  std::deque<Variants> tuned;
+  std::vector<const Variants*> lists;
+  lists.reserve(batches.size());
+  for (const Batch& batch : batches) {
+    auto found = std::ranges::find_if(known, [&](const Known& other) {
+      return std::ranges::equal(batch, *other.batch, are_alike);
+    });
+    if (found == known.end()) {
+      const Variants all = built_variants(batch);
+      if (all.empty()) throw sdk::Unsupported("it needs a kernel that has not been built");
+      found = known.insert(found, {&batch, all, contenders(all, limits_)});
+    }
+    const Variant* variant = tuned_variant(batch, found->all);
+    lists.push_back(variant != nullptr ? &tuned.emplace_back(1, *variant) : &found->contenders);
+  }
+  return cheapest_sequence(lists, *limits_.catalogue);
+}
+
+Plan OpenPlan::plan(const sdk::Graph& graph, std::optional<LayerPlan>& layers) const {
+  if (!layers) layers = layers_;
+  std::optional<LayerPlan> unfused;
+  if (!layers->fused.rebind(graph)) {
+    unfused = layers_;
+    unfused->fused = fused_layers(graph);
+  }
+  const LayerPlan& current = unfused ? *unfused : *layers;
+  for (const Layer& layer : current.fused.layers) check_sizes(layer, limits_);
+
+  Steps steps = Lowering::lower(graph, current, limits_);
+  const auto answer = [&](bool Algorithm::* choice) {
+    return [this, choice](const Step& step, const auto&...) {
+      return algorithms_[step.layer].*choice;
+    };
+  };
+  rewrite_convolutions(steps, {answer(&Algorithm::ignores_method), answer(&Algorithm::winograd),
+                               answer(&Algorithm::takes_depthwise)});
+  std::vector<Batch> batches = batch_steps(steps, limits_);
+  // Each step has a spare kernel for being alone, but a mixture of steps may have none.
+  part_batches(batches, [&](const Batch& batch) {
+    const auto differ = [](const Step& a, const Step& b) { return !are_alike(a, b); };
+    return std::ranges::adjacent_find(batch, differ) != batch.end() &&
+           built_variants(batch).empty();
+  });
+  Plan plan = make_plan(steps, join_chains(steps, batches, choose(batches), limits_),
+                        limits_.overlaps, &offsets_);
+  if (plan.arena_bytes > limits_.max_buffer_bytes)
+    throw sdk::Unsupported("its tensors do not fit one buffer");
+  return plan;
+}
+
+void report_arena(const sdk::Host& host, const Plan& plan) {
+  host.log(TANDEM_LOG_DEBUG, "the arena grows to " + std::to_string(plan.arena_bytes) + " bytes");
+}
+
+}  // namespace tandem::gpu

@@ -1,0 +1,59 @@
+// A partition whose sizes change from run to run. Its weights are packed and its kernels are built
+// once. Each shape then gets launches of its own, which use only those.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <tandem/sdk/open_shapes.hpp>
+#include <vector>
+
+#include "gpu/planner.hpp"
+
+namespace tandem::gpu {
+
+class OpenPlan {
+ public:
+  /// Plans the graph's typical shape as plan_partition does, and builds kernels for the others.
+  /// Throws sdk::Unsupported if the constants do not fit one buffer.
+  OpenPlan(const sdk::Graph& graph, const sdk::OpenShapes& open, CheckedKernels& kernels,
+           Tuning& tuning, Refusals& refusals, const sdk::Host& host);
+
+  /// Those of every launch, in every shape. They can be filled only while the graph is valid.
+  ConstantBlock take_constants() { return std::move(constants_); }
+
+  /// `layers` is the caller's to keep from one shape to the next, and starts empty. Throws
+  /// sdk::Unsupported if the shape needs other kernels or constants. Safe from several threads.
+  Plan plan(const sdk::Graph& graph, std::optional<LayerPlan>& layers) const;
+
+ private:
+  /// The tuner's choice for the batch that a layer leads.
+  struct Tuned {
+    Kind kind;
+    double results;
+    Variant variant;
+  };
+
+  void pin_packings(const sdk::Graph& graph, const sdk::OpenShapes& open);
+  void gather_constants(const Plan& typical);
+  void build_for_scale(std::vector<Batch> batches, double scale, CheckedKernels& kernels);
+  void build_spares(const std::vector<Step>& steps, CheckedKernels& kernels);
+  void build(const std::vector<Kernel>& wanted, CheckedKernels& kernels);
+
+  Variants built_variants(const Batch& batch) const;
+  std::vector<Variant> choose(const std::vector<Batch>& batches) const;
+  const Variant* tuned_variant(const Batch& batch, const Variants& list) const;
+
+  LayerPlan layers_;
+  const Tile* wanted_tile_;
+  Limits limits_;
+  std::vector<Algorithm> algorithms_;
+  std::vector<std::optional<Tuned>> tuned_;  ///< By each layer's first node.
+  std::set<Kernel> built_;
+  ConstantBlock constants_;
+  ConstantOffsets offsets_;
+};
+
+/// Logs that an instance has had to allocate a larger arena for this plan.
+void report_arena(const sdk::Host& host, const Plan& plan);
+
+}  // namespace tandem::gpu
