@@ -37,6 +37,7 @@ std::unique_ptr<sdk::Program> Device::compile_open(const sdk::Graph& graph,
 
 SharedMemory Device::resident(const gpu::ConstantBlock& block) {
   return constants_.get(block.key, [&] {
+    host_.log(TANDEM_LOG_DEBUG, "packing " + std::to_string(block.bytes) + " bytes of constants");
     SharedMemory memory = context_.allocate(block.bytes, CL_MEM_READ_ONLY);
     context_.for_each(block.parts.size(), [&](std::size_t i) {
       const auto& [offset, storage] = block.parts[i];

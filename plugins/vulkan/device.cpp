@@ -96,6 +96,7 @@ Block Device::upload(std::size_t bytes, const std::function<void(std::byte*)>& f
 Block Device::resident(const gpu::ConstantBlock& block) {
   if (block.bytes == 0) return std::make_shared<Range>();
   return constants_.get(block.key, [&] {
+    host_.log(TANDEM_LOG_DEBUG, "packing " + std::to_string(block.bytes) + " bytes of constants");
     return upload(block.bytes, [&](std::byte* content) {
       host_.parallel_for(block.parts.size(), [&](std::size_t i) {
         const auto& [offset, storage] = block.parts[i];

@@ -56,6 +56,8 @@ std::string first_difference(Sample& sample, const Spaces& device) {
 
 void CheckedKernels::build(std::span<const Kernel> kernels) {
   const std::vector<Kernel> missing = faults_.missing(kernels);
+  if (!missing.empty())
+    host_.log(TANDEM_LOG_DEBUG, std::to_string(missing.size()) + " kernels to build or load");
   workbench_.for_each(missing.size(), [&](std::size_t i) {
     const auto fault = std::make_shared<const std::string>(build_one(missing[i]));
     // So that no other thread sees a fault which is not yet counted, or the reverse.

@@ -60,6 +60,14 @@ DeviceInfo gpu_device() {
   return plugin->devices.at(0);
 }
 
+bool device_is(const std::string& name) {
+  return gpu_device().description.find(name) != std::string::npos;
+}
+
+bool has_coherent_groups() {
+  return device_is("NVIDIA") || device_is("Oclgrind") || std::getenv("LP_NUM_THREADS") != nullptr;
+}
+
 Methods checked_launches(const Network& network, const Config& config) {
   const Model model = Runtime(config).load(network);
   std::vector<Tensor> inputs;

@@ -26,6 +26,9 @@ Config on_gpu(const std::map<std::string, std::string>& options = {},
               Precision precision = Precision::kFloat32);
 
 DeviceInfo gpu_device();
+bool device_is(const std::string& name);
+/// NVIDIA's GPUs, and the two simulations where CMakeLists.txt gives them one thread.
+bool has_coherent_groups();
 
 /// Requires the reference's results, twice over, and returns the method of each launch.
 Methods checked_launches(const Network& network, const Config& config);

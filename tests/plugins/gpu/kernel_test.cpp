@@ -2,7 +2,6 @@
 #include <array>
 #include <atomic>
 #include <cmath>
-#include <cstdlib>
 #include <thread>
 
 #include "extremes.hpp"
@@ -71,15 +70,6 @@ Network separable_network(std::int64_t side, int blocks) {
   }
   return g.finish(
       {g.op("AveragePool", {x}, {{"kernel_shape", Ints{6, 7}}, {"strides", Ints{6, 7}}})});
-}
-
-bool device_is(const std::string& name) {
-  return gpu_device().description.find(name) != std::string::npos;
-}
-
-/// NVIDIA's GPUs, and the two simulations where CMakeLists.txt gives them one thread.
-bool has_coherent_groups() {
-  return device_is("NVIDIA") || device_is("Oclgrind") || std::getenv("LP_NUM_THREADS") != nullptr;
 }
 
 Network every_kernel() {
