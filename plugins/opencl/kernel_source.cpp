@@ -52,10 +52,10 @@ std::string label_of(const gpu::Kernel& kernel) {
 }
 
 Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
-  const std::string name = kernel.source_name();
+  const std::string file = kernel.source_name();
   Source source{.label = label_of(kernel)};
   source.text = expand("job.h") + expand("dialect.cl") + expand("common.kernel") +
-                expand(name + (name == "staged" ? ".cl" : ".kernel")) + expand("entry.cl");
+                expand(file + (file == "staged" ? ".cl" : ".kernel")) + expand("entry.cl");
 
   source.options = "-cl-std=CL1.2 -w";
   const auto define = [&](const char* name, int value) {

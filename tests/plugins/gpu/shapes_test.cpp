@@ -40,8 +40,8 @@ ValueId attention_block(GraphMaker& g, ValueId x) {
   const ValueId part =
       g.op("Slice", {g.random_constant({256, 8})},
            {{"starts", Ints{0, 0}}, {"steps", Ints{1, 1}}, {"shape", Dims{dims[1], 8}}});
-  ValueId y = g.op("Add", {g.op("MatMul", {weights, heads({0, 2, 1, 3})}),
-                           g.op("MatMul", {weights, part})});
+  ValueId y = g.op(
+      "Add", {g.op("MatMul", {weights, heads({0, 2, 1, 3})}), g.op("MatMul", {weights, part})});
   y = g.op("MatMul", {y, g.random_constant({2, 8, 8})});
   y = g.op("Reshape", {g.op("Transpose", {y}, {{"perm", Ints{0, 2, 1, 3}}})}, {{"shape", dims}});
   return g.op("LayerNormalization", {g.op("Add", {x, y}), g.random_constant({16})},
