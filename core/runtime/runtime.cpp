@@ -62,6 +62,29 @@ std::optional<graph::Graph> try_first_graph(const Network& network) {
   }
 }
 
+/// A made-up size must not fail a model that the user runs only at smaller ones. False if those
+/// fail too, or if the failure is a device's own.
+bool load_at_small_sizes(Internals::ModelState& model, const Error& cause) {
+  const auto* failure = dynamic_cast<const backends::DeviceFailure*>(&cause);
+  if (!model.is_open || (failure != nullptr && failure->status != TANDEM_OUT_OF_MEMORY))
+    return false;
+  const graph::Source& source = *model.source;
+  std::vector<TensorInfo> inputs = expected_inputs(source);
+  for (TensorInfo& input : inputs)
+    std::ranges::replace(input.shape, graph::kOpen, input.shape.size() == 4 ? 32 : 2);
+  try {
+    model.variants.load(build_typical(source, inputs, source.ranges));
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    log_debug(error.what());
+    return false;
+  }
+  log_warning(
+      fmt::format("the model is planned at small sizes, since at typical ones: {}", cause.what()));
+  return true;
+}
+
 }  // namespace
 
 InputShapes Network::typical_shapes() const {
@@ -120,7 +143,13 @@ Model Runtime::load(const Network& network) const {
   const Network limited = Internals::with_dimensions(network, state_->config.dimensions);
   const auto model = std::make_shared<Internals::ModelState>(state_, limited);
   if (std::optional<graph::Graph> graph = try_first_graph(limited)) {
-    model->variants.load(*std::move(graph));
+    try {
+      model->variants.load(*std::move(graph));
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const Error& error) {
+      if (!load_at_small_sizes(*model, error)) throw;
+    }
   } else {
     check_settings(*model->source, state_->config, model->variants.compiler().saved_plan(),
                    state_->registry);

@@ -140,6 +140,14 @@ TEST_CASE("layers that a device refuses at some shapes go elsewhere for just tho
                     contains("sim:2 refuses layer 'Abs_0'"));
 }
 
+TEST_CASE("a model loads on a device that takes only sizes below the typical one") {
+  OpenModel open({kOwnMemory}, {{"query_limit", "5000"}});
+  open.config.dimensions.clear();
+  CHECK(open.is_right(open.load(), {3, 5}));
+  open.config.plugins["sim"].options["query_limit"] = "0";
+  CHECK_THROWS_WITH(open.load(), contains("no device takes layer 'Abs_0'"));
+}
+
 TEST_CASE("a run never measures: a failed guard builds a variant with the same placement") {
   OpenModel open({kSynchronous, kOwnMemory});
   open.config.goal = Goal::kLatency;
