@@ -254,6 +254,12 @@ ValueId LayerWriter::one_if_zero(ValueId step) {
   return add("Add", {step, add("Sub", {scalar(1), add("Sign", {step})})});
 }
 
+const graph::Node* LayerWriter::last_node(std::string_view op) const {
+  for (std::size_t id = graph_.nodes.size(); id-- > first_node_;)
+    if (graph_.nodes[id].is(op)) return &graph_.nodes[id];
+  return nullptr;
+}
+
 void LayerWriter::keep_in_float32() {
   for (graph::Node& node : std::span(graph_.nodes).subspan(first_node_))
     node.hints["precision"] = "f32";

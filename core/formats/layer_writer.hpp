@@ -108,6 +108,8 @@ class LayerWriter {
   /// For a quantisation step, which is never negative: 1 stands in for the 0 of an empty range.
   graph::ValueId one_if_zero(graph::ValueId step);
 
+  /// The last node with this operator that the layer has added, or null.
+  const graph::Node* last_node(std::string_view op) const;
   /// Keeps the nodes that this layer has added so far out of 16-bit arithmetic.
   void keep_in_float32();
   /// Leaves the layer's name on its first node that computes. Its other nodes become "NAME/Op" and

@@ -129,14 +129,22 @@ Dims broadcast_shapes(const Dims& a, const Dims& b) {
   return result;
 }
 
+Dim same_padding(const Dim& extent, const Dim& reach, std::int64_t stride) {
+  if (surely_equal(reach, 1)) return 0;
+  const Dim total = (extent - 1) / stride * stride + reach - extent;
+  // Without the max, the window's positions simplify to one quotient.
+  return surely_at_least(reach, stride) ? total : max(total, 0);
+}
+
 Dims reshaped(const Dims& from, Dims asked) {
-  const std::string text = to_string(asked);
-  if (const auto open = std::ranges::find(asked, -1, &Dim::sample); open != asked.end()) {
+  const auto open = std::ranges::find(asked, -1, &Dim::sample);
+  if (open != asked.end()) {
     std::exchange(*open, 1).pin();
     *open = asked.has_zero() ? 0 : from.count() / asked.count();
   }
-  if (asked.count() != from.count()) fail("cannot reshape {} to {}", to_string(from), text);
-  return asked;
+  if (asked.count() == from.count()) return asked;
+  if (open != asked.end()) *open = -1;
+  fail("cannot reshape {} to {}", to_string(from), to_string(asked));
 }
 
 Dims conv(Node& node, const InputDims& inputs) {

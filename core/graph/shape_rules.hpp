@@ -14,6 +14,8 @@ using InputDims = std::vector<Dims>;
 
 /// As NumPy broadcasts. Two open sizes whose samples agree are taken to be one size.
 Dims broadcast_shapes(const Dims& a, const Dims& b);
+/// The padding, on both sides together, with which a window takes ceil(extent / stride) positions.
+Dim same_padding(const Dim& extent, const Dim& reach, std::int64_t stride);
 /// `asked`, with a -1 replaced so that it has as many elements as `from`.
 Dims reshaped(const Dims& from, Dims asked);
 

@@ -52,6 +52,7 @@ std::string sizes_text(const Source& source, const std::vector<GivenInput>& inpu
 
 Graph build_with(const Source& source, std::vector<GivenInput> inputs,
                  const std::shared_ptr<Symbols>& symbols) {
+  std::set<std::string> taken;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const TensorInfo& declared = source.inputs[i];
     if (!fits(inputs[i].shape, declared.shape))
@@ -59,8 +60,11 @@ Graph build_with(const Source& source, std::vector<GivenInput> inputs,
            to_string(declared.shape), to_string(inputs[i].shape));
     std::vector<std::string> names;
     names.reserve(declared.shape.size());
-    for (std::size_t axis = 0; axis < declared.shape.size(); ++axis)
-      names.push_back(axis_name(source, i, axis));
+    // Axes of one name are separate symbols until a layer needs them to agree.
+    for (std::size_t axis = 0; axis < declared.shape.size(); ++axis) {
+      std::string& name = names.emplace_back(axis_name(source, i, axis));
+      if (!taken.insert(name).second) name = fmt::format("{}[{}]", declared.name, axis);
+    }
     inputs[i].open_dims =
         symbols->add_input(declared.shape, inputs[i].shape, names, inputs[i].value);
   }

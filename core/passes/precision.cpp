@@ -103,6 +103,21 @@ void exempt_deciding_products(Graph& graph) {
   }
 }
 
+/// With fixed sizes these layers are folded, in float32. Position tables need that: 16 bits do not
+/// hold a large position.
+void exempt_tables_of_sizes(Graph& graph) {
+  std::vector<bool> is_table(graph.values.size());
+  const auto is_known = [&](ValueId id) {
+    return id == graph::kNoValue || is_table[id] || graph.values[id].constant ||
+           graph.values[id].generator;
+  };
+  for (Node& node : graph.nodes) {
+    if (!node.domain.empty() || !std::ranges::all_of(node.inputs, is_known)) continue;
+    exempt(node, "it computes a table from the sizes");
+    for (const ValueId output : node.outputs) is_table[output] = true;
+  }
+}
+
 /// Follows how large each value is likely to be, as a power of two.
 class MagnitudeTracker {
  public:
@@ -247,6 +262,7 @@ void exempt_fragile_layers(Graph& graph, Precision precision) {
     }
     return;
   }
+  if (graph.symbols) exempt_tables_of_sizes(graph);
   exempt_deciding_products(graph);
   if (precision == Precision::kFloat16) MagnitudeTracker(graph).exempt_overflowing_products();
 }

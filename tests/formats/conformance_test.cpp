@@ -191,7 +191,7 @@ TEST_CASE("each conformance case is right with all its axes open, also at other 
     for (onnx::ValueInfo& input : model.inputs) std::ranges::fill(*input.shape, onnx::Dimension());
     for (onnx::ValueInfo& output : model.outputs) output.shape.reset();
     onnx::write_model(model, scratch / "open.onnx");
-    const graph::Source source = onnx::open(scratch / "open.onnx", {}).source;
+    const graph::Source source = onnx::open(scratch / "open.onnx", {});
     const OpenGraph open(source, c.inputs);
     CHECK(std::ranges::equal(open.run(c.inputs), c.expected, matches));
 

@@ -6,6 +6,7 @@
 #include "formats/models.hpp"
 #include "formats/onnx/import.hpp"
 #include "passes/passes.hpp"
+#include "runtime/internals.hpp"
 #include "support/catch.hpp"
 #include "support/open_graphs.hpp"
 
@@ -55,8 +56,9 @@ class OpenFile {
 
   graph::Source finish(const Name& result) {
     file_.model.outputs[0].name = result;
-    return onnx::open(file_.write(), {}).source;
+    return onnx::open(file_.write(), {});
   }
+  std::filesystem::path path() const { return file_.write(); }
 
  private:
   Name next_name() { return "v" + std::to_string(names_++); }
@@ -171,6 +173,45 @@ TEST_CASE("empty tensors are inputs, outputs and steps in between, and no layer 
   CHECK(run_fixed(source, {random_tensor({3, 0}, 1)})[0].shape() == Shape{4, 0});
   CHECK(count_variants_for(source,
                            {{0, 2}, {0, 3}, {2, 3}, {1, 4}, {3, 0}, {5, 0}, {3, 2}, {6, 1}}) == 4);
+}
+
+TEST_CASE("a model takes and gives empty tensors, between runs on others") {
+  OpenFile f({kOpen, 3});
+  f.finish(f.op("Softmax", {f.op("MatMul", {"x", f.constant(random_tensor({3, 4}, 1))})}));
+  const Model model = Runtime(on_devices({"cpu"})).load(f.path());
+  for (const std::int64_t rows : {2, 0, 5, 0}) {
+    const std::vector inputs{random_tensor({rows, 3}, 1)};
+    CHECK(model.run(inputs)[0].shape() == Shape{rows, 4});
+    CHECK(model.submit(inputs).get()[0].shape() == Shape{rows, 4});
+  }
+}
+
+TEST_CASE("dynamically quantised products take one graph") {
+  const std::string op = GENERATE("ConvInteger", "MatMulInteger");
+  OpenFile f({kOpen, 2, kOpen, op == "ConvInteger" ? kOpen : 3});
+  const auto bytes = f.cast(f.op("Mul", {f.op("Abs", {"x"}), f.constant(float_tensor({}, {255}))}),
+                            DataType::kUint8);
+  const auto zero = f.op("ReduceMax", {bytes}, {{"keepdims", integer(0)}});
+  const auto other =
+      op == "ConvInteger"
+          ? f.constant(random_tensor({3, 2, 1, 2}, 1, 0, 255).converted(DataType::kUint8))
+          : f.op("Transpose", {bytes}, {{"perm", integers({0, 1, 3, 2})}});
+  const auto source = f.finish(f.op(op, {bytes, other, zero}));
+  CHECK(count_variants_for(source, {{1, 2, 4, 3}, {2, 2, 1, 3}, {1, 2, 7, 3}}) == 1);
+  const OpenGraph open(source, {random_tensor({1, 2, 4, 3}, 1)});
+  CHECK(std::ranges::count(operators_of(open.graph()), "QConv") <= 1);
+}
+
+TEST_CASE("a table that is computed from a size stays in float32") {
+  OpenFile f({1, kOpen});
+  const auto steps = f.op("Range", {f.number(0), f.op("Squeeze", {f.size("x", 1)}), f.number(1)});
+  f.finish(f.op("Add", {"x", f.op("Sin", {f.cast(steps, DataType::kFloat32)})}));
+  Config config = on_devices({"reference"});
+  config.precision = Precision::kBfloat16;
+  const graph::Graph graph = Internals::optimise(Runtime(config), Network::load(f.path(), {}));
+  REQUIRE(operators_of(graph) == std::vector<std::string>{"Cast", "Sin", "Add"});
+  CHECK_FALSE(graph.nodes[1].hints.contains("precision"));
+  CHECK(graph.nodes[2].hints.contains("precision"));
 }
 
 /// Chains of the layers that the passes rewrite by their shapes. No choice depends on a size, so

@@ -271,6 +271,13 @@ class IntegerSums {
     Dims shape = layer_.dims(x);
     std::fill(shape.begin(), is_conv_ ? shape.begin() + 1 : shape.end() - 1, 1);
     const ValueId sums = product(x, w, 0, w_zero);
+    // An open picture of ones would be convolved in every run. Without padding, one window will do.
+    if (const graph::Node* conv = layer_.last_node("QConv");
+        conv != nullptr && !shape.is_fixed() && surely_equal(conv->dims_of("pads"), Dims(4))) {
+      const Dims kernel = layer_.dims(w);
+      for (std::int64_t i = 1; i + 2 <= std::ssize(shape); ++i)
+        shape.end()[-i] = (kernel.end()[-i] - 1) * conv->get<Ints>("dilations").end()[-i] + 1;
+    }
     const ValueId unit_sums = product(ones(shape, layer_.type(x)), w, 0, w_zero);
     return less(sums, computed_zero(2, 2), unit_sums);
   }

@@ -3,6 +3,7 @@
 
 #include "base/fail.hpp"
 #include "formats/onnx/layer.hpp"
+#include "graph/shape_rules.hpp"
 
 namespace tandem::onnx {
 namespace {
@@ -102,10 +103,9 @@ Window take_window(Layer& layer, const Dims& input, const Ints& kernel) {
     fit_transposed(layer, window, mode);
   } else if (mode.starts_with("SAME")) {
     if (layer.op() != "Conv") layer.take_any("ceil_mode");  // The output's size is fixed already.
-    for (Slide& slide : window) {
-      const Dim last_start = (slide.input - 1) / slide.stride * slide.stride;
-      slide.share_padding(max(last_start + slide.reach() - slide.input, 0), mode == "SAME_UPPER");
-    }
+    for (Slide& slide : window)
+      slide.share_padding(graph::rules::same_padding(slide.input, slide.reach(), slide.stride),
+                          mode == "SAME_UPPER");
   }
   if (axes == 1) window.insert(window.begin(), Slide{});
   return window;

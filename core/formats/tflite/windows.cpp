@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "formats/tflite/layer.hpp"
 #include "graph/quantisation.hpp"
+#include "graph/shape_rules.hpp"
 
 namespace tandem::tflite {
 namespace {
@@ -21,12 +22,10 @@ Dims pads(const Layer& layer, const Dims& image, const Dims& window) {
     layer.refuse(fmt::format("padding {} is neither SAME nor VALID", int(options.padding)));
   Dims sides(4);
   for (std::size_t axis = 0; axis < 2 && options.padding == Padding::kSame; ++axis) {
-    const Dim extent = image[1 + axis];
     const std::int64_t stride = options.strides[axis];
     if (stride < 1) layer.refuse(fmt::format("a stride is {}", stride));
-    const Dim last_start = (extent - 1) / stride * stride;
     const Dim reach = (window[axis] - 1) * options.dilations[axis] + 1;
-    const Dim total = max(last_start + reach - extent, 0);
+    const Dim total = graph::rules::same_padding(image[1 + axis], reach, stride);
     sides[axis] = total / 2;
     sides[2 + axis] = total - total / 2;
   }

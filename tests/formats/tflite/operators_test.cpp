@@ -3,8 +3,10 @@
 #include <cmath>
 #include <functional>
 
+#include "formats/tflite/import.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
+#include "support/open_graphs.hpp"
 #include "support/tflite/file_maker.hpp"
 
 namespace tandem::test {
@@ -17,6 +19,17 @@ using Body = std::function<void(FileMaker& m, int x)>;
 const Shape kImage{1, 2, 2, 2};
 const Values kPixels{1, 2, 3, 4, 5, 6, 7, 8};
 constexpr int kFusedRelu6 = 3;
+
+/// The open graph must agree with a fixed one at each size that it admits.
+void check_with_open_axes(const std::filesystem::path& file, const Tensor& image) {
+  graph::Source source = tflite::open(file);
+  source.inputs[0].shape.assign(4, graph::kOpen);
+  const OpenGraph open(source, {image});
+  std::vector<std::vector<Tensor>> runs{{image}};
+  for (const Shape& other : {Shape{3, 2, 2, 2}, Shape{1, 5, 4, 2}, Shape{2, 1, 3, 4}})
+    if (const Tensor x = random_tensor(other, 1, 1, 8); open.admits({x})) runs.push_back({x});
+  count_variants(source, runs);
+}
 
 /// In both layouts in which the importer may hold x.
 void check(const std::string& name, const Body& body, const Shape& shape, const Values& expected,
@@ -31,6 +44,7 @@ void check(const std::string& name, const Body& body, const Shape& shape, const 
     const Tensor y = runtime.load(maker.load()).run(inputs).back().converted(DataType::kFloat32);
     CAPTURE(y.shape(), floats(y));
     CHECK(relative_error(y, float_tensor(shape, expected)) < 1e-6);
+    check_with_open_axes(maker.path(), inputs[0]);
   }
 }
 
