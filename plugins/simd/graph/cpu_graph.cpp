@@ -18,6 +18,28 @@ size_t walked_operands(const Layer& layer) {
          });
 }
 
+/// Moves a product and a sum with constant numbers, which reparameterised networks put after their
+/// activations, into the chain of the convolution before them.
+void take_affine(Layer& convolution, Layer& next) {
+  if (convolution.op != Op::kConv || (next.op != Op::kMul && next.op != Op::kAdd)) return;
+  std::vector<common::Link> links{
+      {next.op, next.inputs[next.inputs[0] == convolution.output ? 1 : 0], false, next.activation}};
+  links.insert(links.end(), next.chain.begin(), next.chain.end());
+  const auto is_plain = [](const common::Link& link) {
+    return link.operand && link.operand->is_constant() && link.operand->elements() == 1 &&
+           link.activation.is_identity();
+  };
+  const bool is_affine = links.size() == 1 ||
+                         (links.size() == 2 && links[0].op == Op::kMul && links[1].op == Op::kAdd);
+  if (!is_affine || !std::ranges::all_of(links, is_plain) ||
+      next.output.rank() != convolution.output.rank())
+    return;
+  convolution.chain = std::move(links);
+  convolution.output = next.output;
+  convolution.nodes.insert(convolution.nodes.end(), next.nodes.begin(), next.nodes.end());
+  next.nodes.clear();
+}
+
 bool can_compute(const Layer& layer) {
   if (layer.op == Op::kQConv)
     return !slides_bytes(layer) && std::ranges::equal(layer.addend->dims(), layer.output.dims());
@@ -111,6 +133,10 @@ CpuGraph::CpuGraph(const sdk::Graph& graph)
       pool_after_pointwise(layers[i], layers[*reader]);
   }
   if (!swaps_.empty()) update_readers();
+  for (Layer& layer : layers) {
+    if (const auto reader = sole_reader(layer.output)) take_affine(layer, layers[*reader]);
+  }
+  update_readers();
 }
 
 bool CpuGraph::reshape(const sdk::Graph& graph) {

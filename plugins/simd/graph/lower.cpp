@@ -89,8 +89,15 @@ class Partition::Lowering {
     return tensors_.read_rows(*layer.bias, dense_order(layer.bias->rank())).place;
   }
 
+  OutputFunction function_of(const Layer& layer) const {
+    OutputFunction function{layer.activation};
+    for (const common::Link& link : layer.chain)
+      (link.op == Op::kMul ? function.scale : function.shift) = tensors_[*link.operand].place;
+    return function;
+  }
+
   Destination destination_of(const Layer& layer, const Dims& order) {
-    Destination destination{.bias = bias_of(layer), .activation = layer.activation};
+    Destination destination{.bias = bias_of(layer), .function = function_of(layer)};
     if (layer.addend) {
       View addend = tensors_[*layer.addend];
       if (layer.addend_scale != 1) {
@@ -155,7 +162,7 @@ class Partition::Lowering {
     const SlidingWindow sliding(
         schedule_, reduction, shape, image,
         layer.op == Op::kConv ? std::optional(tensors_[layer.inputs[1]]) : std::nullopt,
-        layer.counts_padding, bias_of(layer), layer.activation);
+        layer.counts_padding, bias_of(layer), function_of(layer));
     if (const auto reader = graph_.sole_reader(layer.output)) {
       const Layer& next = graph_.layers[*reader];
       if (is_pointwise(next) && next.inputs[0] == layer.output && is_ready(*reader) &&

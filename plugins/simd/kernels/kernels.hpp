@@ -142,6 +142,13 @@ struct WindowRow {
   Clamp clamp;
 };
 
+/// x * scale + shift, after an activation. The default changes nothing, not even the sign of a
+/// zero.
+struct Affine {
+  float scale = 1;
+  float shift = -0.F;
+};
+
 /// Rows of floats to read, and as many to write; they may be the same.
 struct Rows {
   size_t count;
@@ -220,7 +227,7 @@ struct Kernels : GemmTiling {
   void (*strassen_input)(const Rows&, size_t product_stride);
   void (*strassen_output)(const StrassenOutput&);
   void (*window_row)(const WindowRow&);
-  void (*activate)(const Activation&, const Rows&);
+  void (*activate)(const Activation&, const Rows&, Affine);
   void (*arithmetic)(const Operation&);
   void (*softmax)(const Rows&);
   /// Gives each row a mean of 0 and a variance of 1, then a scale and a bias, which may be null.

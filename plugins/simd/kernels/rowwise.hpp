@@ -22,11 +22,13 @@ void map_rows(const Rows& given, Body body) {
 }
 
 template <class V>
-void activate(const Activation& activation, const Rows& rows) {
+void activate(const Activation& activation, const Rows& rows, Affine affine) {
   using X = Floats<V>;
   const float alpha = activation.alpha;
   const float beta = activation.beta;
-  const auto map = [&](auto body) { map_rows<V>(rows, body); };
+  const auto map = [&](auto body) {
+    map_rows<V>(rows, [=](X x) { return polynomial<V>(body(x), affine.scale, affine.shift); });
+  };
   const auto by_library = [&](float (*scalar)(float)) {
     map([=](X x) { return by_lane<V>(scalar, x); });
   };

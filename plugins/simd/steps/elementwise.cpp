@@ -96,8 +96,10 @@ void run_link(const Kernels& kernels, const BoundLink& link, const Frame& frame,
     kernels.arithmetic(operation);
   }
   if (link.activation.is_identity()) return;
-  kernels.activate(link.activation, {block.rows, block.length, block.output, block.output_stride,
-                                     block.output, block.output_stride});
+  kernels.activate(link.activation,
+                   {block.rows, block.length, block.output, block.output_stride, block.output,
+                    block.output_stride},
+                   {});
 }
 
 }  // namespace
@@ -138,10 +140,18 @@ Clamp clamp_of(const Activation& activation) {
                                                  : Clamp{};
 }
 
-void finish_activation(const Kernels& kernels, const Activation& activation, float* data,
-                       size_t rows, size_t length, size_t stride) {
-  if (activation.function == Function::kClamp) return;
-  kernels.activate(activation, {rows, length, data, stride, data, stride});
+void OutputFunction::declare(Phase& phase) const {
+  if (scale) phase.reads.push_back(*scale);
+  if (shift) phase.reads.push_back(*shift);
+}
+
+void OutputFunction::finish(const Kernels& kernels, const Frame& frame, float* data, size_t rows,
+                            size_t length, size_t stride) const {
+  if (is_clamp()) return;
+  Affine affine;
+  if (scale) affine.scale = *frame.at(*scale);
+  if (shift) affine.shift = *frame.at(*shift);
+  kernels.activate(activation, {rows, length, data, stride, data, stride}, affine);
 }
 
 void add_copy(Schedule& schedule, const View& input, const View& output) {
@@ -186,13 +196,15 @@ void add_activation(Schedule& schedule, const Activation& activation, const View
   if (nest.strides(0).step != 1 || nest.strides(1).step != 1) nest.use_rows_of_one();
   Phase phase{.method = "activation", .reads = {input.place}, .writes = {output.place}};
   allow_in_place(schedule, phase, {input}, output);
-  nest.add_to(schedule, std::move(phase),
-              [activate = schedule.kernels().activate, activation, source = input.place,
-               from = nest.strides(1).row, destination = output.place, to = nest.strides(0).row](
-                  const Frame& frame, Offsets at, size_t rows, size_t length) {
-                activate(activation, {rows, length, frame.at(source + at[1]), from,
-                                      frame.at(destination + at[0]), to});
-              });
+  nest.add_to(
+      schedule, std::move(phase),
+      [activate = schedule.kernels().activate, activation, source = input.place,
+       from = nest.strides(1).row, destination = output.place,
+       to = nest.strides(0).row](const Frame& frame, Offsets at, size_t rows, size_t length) {
+        activate(activation,
+                 {rows, length, frame.at(source + at[1]), from, frame.at(destination + at[0]), to},
+                 {});
+      });
 }
 
 void add_arithmetic(Schedule& schedule, std::optional<Arithmetic> arithmetic,
@@ -225,27 +237,28 @@ void add_arithmetic(Schedule& schedule, std::optional<Arithmetic> arithmetic,
     places[i] = inputs[std::min(i, inputs.size() - 1)].place;
     pattern.operands[i] = {nullptr, nest.strides(i + 1).row, nest.strides(i + 1).step == 0};
   }
-  nest.add_to(schedule, std::move(phase),
-              [&kernels = schedule.kernels(), activation, pattern, places, links = std::move(links),
-               is_function = !arithmetic,
-               to = output.place](const Frame& frame, Offsets at, size_t rows, size_t length) {
-                Operation operation = pattern;
-                operation.rows = rows;
-                operation.length = length;
-                operation.output = frame.at(to + at[0]);
-                for (size_t i = 0; i < places.size(); ++i) {
-                  operation.operands[i].data = frame.at(places[i] + at[i + 1]);
-                }
-                if (!is_function) kernels.arithmetic(operation);
-                if (is_function || !activation.is_identity()) {
-                  const Operand from = is_function
-                                           ? operation.operands[0]
+  nest.add_to(
+      schedule, std::move(phase),
+      [&kernels = schedule.kernels(), activation, pattern, places, links = std::move(links),
+       is_function = !arithmetic,
+       to = output.place](const Frame& frame, Offsets at, size_t rows, size_t length) {
+        Operation operation = pattern;
+        operation.rows = rows;
+        operation.length = length;
+        operation.output = frame.at(to + at[0]);
+        for (size_t i = 0; i < places.size(); ++i) {
+          operation.operands[i].data = frame.at(places[i] + at[i + 1]);
+        }
+        if (!is_function) kernels.arithmetic(operation);
+        if (is_function || !activation.is_identity()) {
+          const Operand from = is_function ? operation.operands[0]
                                            : Operand{operation.output, pattern.output_stride};
-                  kernels.activate(activation, {rows, length, from.data, from.stride,
-                                                operation.output, pattern.output_stride});
-                }
-                for (const BoundLink& link : links) run_link(kernels, link, frame, operation);
-              });
+          kernels.activate(
+              activation,
+              {rows, length, from.data, from.stride, operation.output, pattern.output_stride}, {});
+        }
+        for (const BoundLink& link : links) run_link(kernels, link, frame, operation);
+      });
 }
 
 View as_rows(Schedule& schedule, const View& view) {

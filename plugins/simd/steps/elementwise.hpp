@@ -18,9 +18,21 @@ void copy_block(size_t rows, size_t length, const float* source, Strides from, f
 
 /// The part of an activation that a kernel can apply in registers.
 Clamp clamp_of(const Activation& activation);
-/// Applies, in place, what `clamp_of` leaves.
-void finish_activation(const Kernels& kernels, const Activation& activation, float* data,
-                       size_t rows, size_t length, size_t stride);
+
+/// An activation, and the product and sum with single numbers that may follow it.
+struct OutputFunction {
+  Activation activation;
+  std::optional<Place> scale;
+  std::optional<Place> shift;
+
+  /// Whether `clamp_of` leaves nothing to do.
+  bool is_clamp() const { return activation.function == Function::kClamp && !scale && !shift; }
+  /// Notes what the phase reads through this.
+  void declare(Phase& phase) const;
+  /// Applies, in place, what `clamp_of` leaves.
+  void finish(const Kernels& kernels, const Frame& frame, float* data, size_t rows, size_t length,
+              size_t stride) const;
+};
 
 /// All views have the same dims.
 void add_copy(Schedule& schedule, const View& input, const View& output);

@@ -182,7 +182,7 @@ void PackedGemm::multiply(const Frame& frame, GemmInput a, Range rows, Range pan
       args.next_weights_size = block.depth * padded.size();
       args.next_weights = args.panel + args.next_weights_size;
       if (&block == &k_blocks_.back()) {
-        args.clamp = clamp_of(to.activation);
+        args.clamp = clamp_of(to.function.activation);
         if (ends_matrix && i + 1 < panel_count_) args.next_weights = frame.at(matrix[1].weights);
       }
       if (prefetches_a) {
@@ -196,7 +196,7 @@ void PackedGemm::multiply(const Frame& frame, GemmInput a, Range rows, Range pan
       args.addend = args.output;
       args.addend_stride = args.output_stride;
     }
-    finish_activation(*kernels_, to.activation, args.output, args.m, args.nr, args.output_stride);
+    to.function.finish(*kernels_, frame, args.output, args.m, args.nr, args.output_stride);
   }
 }
 

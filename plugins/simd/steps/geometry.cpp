@@ -16,6 +16,7 @@ Destination Destination::from(size_t row, size_t column) const {
 
 void Destination::declare(Phase& phase) const {
   phase.writes.push_back(output.place);
+  function.declare(phase);
   if (bias) phase.reads.push_back(*bias);
   if (addend) phase.reads.push_back(addend->place);
 }

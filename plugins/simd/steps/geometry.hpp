@@ -5,7 +5,7 @@
 #include <optional>
 #include <tandem/common/layer.hpp>
 
-#include "simd/runtime/schedule.hpp"
+#include "simd/steps/elementwise.hpp"
 
 namespace tandem::simd {
 
@@ -26,12 +26,12 @@ struct ConvolutionShape {
   bool is_depthwise() const { return groups > 1 && group_inputs() == 1; }
 };
 
-/// Where a step's sums go: output = activation(sum + bias + addend).
+/// Where a step's sums go: output = function(sum + bias + addend).
 struct Destination {
   Matrix output;
   std::optional<Place> bias;
   std::optional<Matrix> addend;
-  Activation activation;
+  OutputFunction function;
 
   Destination from(size_t row, size_t column) const;
   /// Notes what the phase reads and writes through this.

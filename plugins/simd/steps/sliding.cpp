@@ -38,13 +38,13 @@ Place pack_by_tap(Schedule& schedule, const View& weights) {
 SlidingWindow::SlidingWindow(Schedule& schedule, Reduction reduction, const ConvolutionShape& shape,
                              const View& image, const std::optional<View>& weights,
                              bool counts_padding, std::optional<Place> bias,
-                             const Activation& activation)
+                             const OutputFunction& function)
     : kernels_(&schedule.kernels_within(shape.output[3])),
       reduction_(reduction),
       shape_(shape),
       image_(*image.matrix()),
       bias_(bias),
-      activation_(activation) {
+      function_(function) {
   if (weights) weights_ = pack_by_tap(schedule, *weights);
   if (reduction == Reduction::kMean) {
     row_scales_ = mean_scales(shape.window.y, shape.input[1], shape.output[1], counts_padding);
@@ -74,7 +74,7 @@ void SlidingWindow::run(const Frame& frame, Range rows, Range channels, float* o
 
                 .output_stride = stride,
                 .output_width = shape_.output[2],
-                .clamp = clamp_of(activation_)};
+                .clamp = clamp_of(function_.activation)};
   for (size_t i = rows.begin; i < rows.end; ++i) {
     const size_t position = i % shape_.output[1];
     const Range taps = taps_within(y, position, {y.pad, y.pad + height});
@@ -89,7 +89,7 @@ void SlidingWindow::run(const Frame& frame, Range rows, Range channels, float* o
     if (reduction_ == Reduction::kMean) row.row_scale = row_scales_[position];
     row.output = output + (i - rows.begin) * row.output_width * stride + channels.begin;
     kernels_->window_row(row);
-    finish_activation(*kernels_, activation_, row.output, row.output_width, row.channels, stride);
+    function_.finish(*kernels_, frame, row.output, row.output_width, row.channels, stride);
   }
 }
 
@@ -113,6 +113,7 @@ Phase SlidingWindow::begin_phase(const Schedule& schedule) const {
       .reads = {image_.place}};
   if (weights_) phase.reads.push_back(*weights_);
   if (bias_) phase.reads.push_back(*bias_);
+  function_.declare(phase);
   return phase;
 }
 

@@ -13,7 +13,7 @@ class SlidingWindow {
   /// weighted sum only.
   SlidingWindow(Schedule& schedule, Reduction reduction, const ConvolutionShape& shape,
                 const View& image, const std::optional<View>& weights, bool counts_padding,
-                std::optional<Place> bias, const Activation& activation);
+                std::optional<Place> bias, const OutputFunction& function);
 
   void add_to(Schedule& schedule, const Matrix& output) const;
   /// The result of each band goes through the cache into the pointwise convolution.
@@ -35,7 +35,7 @@ class SlidingWindow {
   Matrix image_;
   std::optional<Place> weights_;
   std::optional<Place> bias_;
-  Activation activation_;
+  OutputFunction function_;
   std::vector<float> row_scales_;
   std::vector<float> column_scales_;
 };

@@ -189,9 +189,8 @@ void Strassen::multiply_pairs(const Frame& frame, const float* a, size_t stride,
                                .addend_stride = to.addend ? to.addend->stride : 0,
                                .output = output,
                                .output_stride = to.output.stride,
-                               .clamp = clamp_of(to.activation)});
-    finish_activation(*kernels_, to.activation, output, rows.size(), panel.columns,
-                      to.output.stride);
+                               .clamp = clamp_of(to.function.activation)});
+    to.function.finish(*kernels_, frame, output, rows.size(), panel.columns, to.output.stride);
   }
 }
 

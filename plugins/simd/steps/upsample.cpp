@@ -104,11 +104,11 @@ void add_depth_to_space_gemm(Schedule& schedule, const ConvolutionShape& shape, 
                       .bias = bias + panel.begin,
                       .output = sums + panel.begin,
                       .output_stride = columns,
-                      .clamp = clamp_of(destination.activation),
+                      .clamp = clamp_of(destination.function.activation),
                       .kc = depth,
                       .next_weights = own});
       }
-      finish_activation(kernels, destination.activation, sums, 1, pixels * columns, 0);
+      destination.function.finish(kernels, frame, sums, 1, pixels * columns, 0);
       // Neighbouring taps are one piece if the output has no gaps.
       const size_t pieces = to.stride == channels ? 1 : tap_columns;
       const size_t length = tap_columns * channels / pieces;
@@ -233,8 +233,9 @@ void add_transposed_convolution(Schedule& schedule, const ConvolutionShape& shap
                           sums,
                           x.stride * stride});
     }
-    if (destination.activation.is_identity()) return;
-    kernels.activate(destination.activation, {width, channels, output, stride, output, stride});
+    if (destination.function.activation.is_identity()) return;
+    kernels.activate(destination.function.activation,
+                     {width, channels, output, stride, output, stride}, {});
   };
   Phase phase{.method = "sum of taps",
               .cost_ns = schedule.passing_ns(product_of(batch) * pixels * outputs),

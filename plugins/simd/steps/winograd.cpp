@@ -162,7 +162,8 @@ void Winograd::transform_output(const Frame& frame, size_t group, size_t tile,
   const size_t addend_stride = to.addend ? to.addend->stride : 0;
   WinogradEpilogue finish{to.bias ? frame.at(*to.bias + channel) : nullptr,
                           to.addend ? frame.at(to.addend->from(pixel, channel).place) : nullptr,
-                          addend_stride, image_width * addend_stride, clamp_of(to.activation)};
+                          addend_stride, image_width * addend_stride,
+                          clamp_of(to.function.activation)};
 
   if (plan.x->points == 1) {
     finish.addend_step = finish.addend_stride;
@@ -183,10 +184,10 @@ void Winograd::transform_output(const Frame& frame, size_t group, size_t tile,
                     output, to.output.stride, output_row},
                    finish);
   }
-  if (to.activation.function == Function::kClamp) return;
+  if (to.function.is_clamp()) return;
   for (size_t y = 0; y < rows; ++y) {
-    finish_activation(*kernels, to.activation, output + y * output_row, columns, panel.size(),
-                      to.output.stride);
+    to.function.finish(*kernels, frame, output + y * output_row, columns, panel.size(),
+                       to.output.stride);
   }
 }
 

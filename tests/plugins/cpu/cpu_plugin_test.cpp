@@ -120,6 +120,21 @@ TEST_CASE("a depthwise convolution feeds a pointwise one in bands, unless its re
         Methods{"in place", "depthwise", "gemm"});
 }
 
+TEST_CASE("a scale and a shift after its activation join any kind of convolution") {
+  const std::string activation = GENERATE("HardSwish", "Relu");
+  GraphMaker maker;
+  const auto rescaled = [&](ValueId x) {
+    const ValueId scaled = maker.op("Mul", {maker.random_constant({1}), maker.op(activation, {x})});
+    return maker.op("Add", {scaled, maker.random_constant({})});
+  };
+  ValueId x = rescaled(maker.conv(image(maker, 1, 12, 32), 32, 3, 3, padded(1, 1)));
+  x = rescaled(maker.conv(x, 32, 3, 3, {{"group", std::int64_t{32}}}));
+  const Methods methods = checked_methods(maker.finish({rescaled(maker.conv(x, 9, 1, 1))}), cpu());
+  REQUIRE(methods.size() == 3);
+  CHECK_THAT(methods[1], contains("winograd"));
+  CHECK(methods[2] == "depthwise and gemm in bands");
+}
+
 TEST_CASE("a transposed convolution whose taps tile the output is one GEMM") {
   const std::int64_t channels = GENERATE(1, 7, 24);
   GraphMaker maker;
