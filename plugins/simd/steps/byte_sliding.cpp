@@ -225,6 +225,7 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
     phase.reads.push_back(*bias);
   }
   std::vector<float> multipliers;
+  multipliers.reserve(order.size());
   for (const size_t channel : order) multipliers.push_back(filter.multipliers[channel]);
   const auto weights_in = [=, has_zeros = filter.has_weight_zero_points()](const Frame& frame) {
     return DepthwiseWeights{frame.typed<int>(weights), has_zeros,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "simd/steps/loop_nest.hpp"
 
@@ -85,8 +86,10 @@ std::vector<BoundLink> bind_links(const std::vector<ChainLink>& chain, std::vect
   return links;
 }
 
-void run_link(const Kernels& kernels, const BoundLink& link, const Frame& frame,
-              const Operation& block) {
+void run_link(const Kernels& kernels, const BoundLink& link, const Frame& frame, Operation block) {
+  // Short rows are slow, and only an operand with strides of its own needs them.
+  if (!link.input && block.output_stride == block.length)
+    block.length *= std::exchange(block.rows, 1);
   if (link.arithmetic) {
     Operation operation = block;
     operation.arithmetic = *link.arithmetic;

@@ -23,10 +23,8 @@ Result read_as(const Frame& frame, const View& view, size_t index) {
 /// Positions along an axis, read from a tensor.
 class Indices {
  public:
-  Indices(TypedView indices, size_t extent, std::string layer)
-      : indices_(std::move(indices)),
-        extent_(static_cast<std::int64_t>(extent)),
-        layer_(std::move(layer)) {}
+  Indices(const TypedView& indices, size_t extent, std::string layer)
+      : indices_(indices), extent_(static_cast<std::int64_t>(extent)), layer_(std::move(layer)) {}
 
   size_t at(const Frame& frame, size_t i) const {
     const std::int64_t index = indices_.type == TANDEM_INT32
