@@ -66,7 +66,7 @@ ModelSource open_fixed_model(const ModelRequest& given, const Config& config,
   ModelRequest request = with_dimensions_of(config, given);
   add_array_shapes(request, files);
   ModelSource model = open_model(request);
-  if (!files.empty()) require_file_for_each(model.network.inputs(), files);
+  if (!files.empty()) require_file_for_each(model.network, files);
   if (!model.network.is_open()) return model;
 
   const std::size_t known = request.shapes.size();

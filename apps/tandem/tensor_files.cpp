@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include <algorithm>
 #include <tandem/npy.hpp>
 
 #include "common/random_inputs.hpp"
@@ -13,6 +14,9 @@ namespace tandem::app {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// A model may have hundreds, and a message names only the first.
+constexpr std::size_t kMostNamedInputs = 4;
 
 std::string describe(const TensorInfo& input) {
   return fmt::format("'{}' ({} {})", input.name, to_string(input.type), to_string(input.shape));
@@ -36,12 +40,18 @@ Tensor read_array(const std::string& file, const TensorInfo& input) {
   return same_type ? array : array.converted(input.type);
 }
 
-void require_file_for_each(const std::vector<TensorInfo>& inputs,
-                           const std::vector<std::string>& files) {
+void require_file_for_each(const Network& network, const std::vector<std::string>& files) {
+  const std::vector<TensorInfo> inputs = network.inputs();
   if (files.size() == inputs.size()) return;
   std::vector<std::string> names;
-  names.reserve(inputs.size());
-  for (const TensorInfo& input : inputs) names.push_back(describe(input));
+  for (std::size_t index = 0; index < std::min(inputs.size(), kMostNamedInputs); ++index) {
+    std::vector<std::string> sizes;
+    for (const auto& [size, name] : network.input_axes(index))
+      sizes.push_back(size >= 0 ? std::to_string(size) : name.empty() ? "?" : "<" + name + ">");
+    names.push_back(fmt::format("'{}' ({} {})", inputs[index].name, to_string(inputs[index].type),
+                                sizes.empty() ? "scalar" : join(sizes, "x")));
+  }
+  if (names.size() < inputs.size()) names.emplace_back("...");
   fail("the model has {}{}{}, but was given {}", counted(inputs.size(), "input"),
        names.empty() ? "" : ", ", join(names), counted(files.size(), "file"));
 }
@@ -49,7 +59,7 @@ void require_file_for_each(const std::vector<TensorInfo>& inputs,
 std::vector<Tensor> read_inputs(const ModelSource& source, const std::vector<std::string>& files,
                                 const PictureOptions& pictures) {
   const std::vector<TensorInfo> wanted = source.network.inputs();
-  require_file_for_each(wanted, files);
+  require_file_for_each(source.network, files);
 
   std::optional<io::Preprocessing> preprocessing;
   std::vector<Tensor> inputs;
@@ -71,11 +81,16 @@ std::vector<Tensor> read_or_invent_inputs(const ModelSource& source,
                                           const std::vector<std::string>& files,
                                           const PictureOptions& pictures) {
   if (!files.empty()) return read_inputs(source, files, pictures);
+  std::vector<std::string> zeroed;
   for (const TensorInfo& input : source.network.inputs()) {
-    if (input.type != DataType::kInt32 && input.type != DataType::kInt64) continue;
+    if (input.type == DataType::kInt32 || input.type == DataType::kInt64)
+      zeroed.push_back(describe(input));
+  }
+  if (!zeroed.empty()) {
     log_info(fmt::format(
-        "input {} is filled with zeros; if they do not suit the model, give a file for each input",
-        describe(input)));
+        "input {}{} filled with zeros; if they do not suit the model, give a file for each input",
+        zeroed[0],
+        zeroed.size() == 1 ? " is" : fmt::format(" and {} more are", zeroed.size() - 1)));
   }
   return random_inputs(source.network);
 }

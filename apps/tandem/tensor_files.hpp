@@ -18,8 +18,7 @@ bool is_array(const std::filesystem::path& file);
 /// Throws unless the array fits the input.
 Tensor read_array(const std::string& file, const TensorInfo& input);
 
-void require_file_for_each(const std::vector<TensorInfo>& inputs,
-                           const std::vector<std::string>& files);
+void require_file_for_each(const Network& network, const std::vector<std::string>& files);
 
 /// One file for each input, in the model's order.
 std::vector<Tensor> read_inputs(const ModelSource& source, const std::vector<std::string>& files,

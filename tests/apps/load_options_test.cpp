@@ -98,6 +98,26 @@ TEST_CASE("tandem --dim") {
     CHECK(run_program("tandem", {"plan", file.model, "--dim=" + wrong}).status == 2);
 }
 
+TEST_CASE("messages about a model with many inputs stay short") {
+  const TemporaryFolder folder;
+  onnx::Model many{.opsets = {{"", 13}},
+                   .outputs = {{"y", DataType::kFloat32, {}}},
+                   .nodes = {{"sum", "Sum", {}, {"y"}}}};
+  for (int i = 0; i < 60; ++i) {
+    many.inputs.push_back({"past." + std::to_string(i), DataType::kFloat32, kSentences});
+    many.nodes[0].inputs.push_back(many.inputs.back().name);
+  }
+  const std::string model = folder / "many.onnx";
+  onnx::write_model(many, model);
+  for (const Words& words :
+       {Words{"export", model, folder / "copy.onnx"}, Words{"run", model, "a.png"},
+        Words{"plan", model, "--shape=absent=1"}}) {
+    const std::string message = tandem_error(words);
+    CHECK_THAT(message, contains("past.0") && !contains("past.9"));
+  }
+  CHECK_THAT(tandem_error({"run", model, "a.png"}), contains("float32 <batch>x<sequence>"));
+}
+
 TEST_CASE("tandem plans, times and verifies an open model") {
   const ChainFile file(kSentences);
   const std::string range = GENERATE("--dim=sequence=3..9", "--dim=batch=1");

@@ -254,14 +254,14 @@ def test_names_stay_text_in_the_drawing(tmp_path):
     assert texts == ["opencl:0", '<script>"é" & ']
 
 
-def test_open_dimensions_need_shapes_for_a_plan_or_a_picture(tmp_path):
+def test_open_dimensions_need_shapes_for_a_picture(tmp_path):
     file = one_layer(tmp_path, "Relu", "float32", [None, 3, "height", None])
     model = tandem.load(file)
     assert model.inputs[0].shape == (None, 3, "height", None)
     assert model(np.ones((2, 3, 4, 5), np.float32)).shape == (2, 3, 4, 5)
-    for attempt in (lambda: model.plan, lambda: model.read_picture(tandem.example_pictures()[0])):
-        with pytest.raises(tandem.Error, match="`shapes`"):
-            attempt()
+    assert [layer.name for layer in model.plan.layers] == ["layer"]
+    with pytest.raises(tandem.Error, match="`shapes`"):
+        model.read_picture(tandem.example_pictures()[0])
 
 
 def test_pictures_follow_the_settings(tmp_path):

@@ -51,6 +51,14 @@ def test_wrong_dimensions_are_refused(two_products, dimensions, message):
         tandem.load(two_products, dimensions=dimensions)
 
 
+def test_a_message_about_many_inputs_names_the_missing_one(tmp_path):
+    ports = {f"past.{i}": (np.float32, [1]) for i in range(60)}
+    nodes = [helper.make_node("Sum", list(ports), ["y"])]
+    file = save_model(tmp_path / "many.onnx", nodes, ports, {"y": (np.float32, [1])})
+    with pytest.raises(tandem.Error, match=r"^.{0,200}; it lacks 'past\.41'$"):
+        tandem.load(file, devices="cpu").run({name: [1] for name in ports if name != "past.41"})
+
+
 def test_the_parts_of_a_model_make_up_the_whole(two_products):
     whole = tandem.load(two_products, devices="cpu")
     front = tandem.load(two_products, devices="cpu", outputs="active")

@@ -59,6 +59,10 @@ def dense_array(value: ArrayLike, port: TensorInfo) -> NDArray[Any]:
     return np.array(array, port.dtype, order="C")
 
 
+def _first_few(texts: list[str]) -> str:
+    return ", ".join(texts if len(texts) <= 5 else [*texts[:4], f"and {len(texts) - 4} more"])
+
+
 def arrange(
     ports: Sequence[TensorInfo], arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike]
 ) -> list[NDArray[Any]]:
@@ -66,9 +70,12 @@ def arrange(
     rest = [port.name for port in ports[len(arrays) :]]
     if len(arrays) > len(ports) or named.keys() != set(rest):
         given = [f"{len(arrays)} by position"] if arrays or not named else []
+        # Among many inputs, the ones that matter are hard to spot.
+        missing = [repr(name) for name in rest if name not in named] if len(ports) > 5 else []
         raise Error(
-            f"the model's inputs are {', '.join(repr(port.name) for port in ports) or 'none'}, "
-            f"but it was given {', '.join(given + [repr(name) for name in named])}"
+            f"the model's inputs are {_first_few([repr(port.name) for port in ports]) or 'none'}, "
+            f"but it was given {_first_few(given + [repr(name) for name in named])}"
+            + (f"; it lacks {_first_few(missing)}" if missing else "")
         )
     values = [*arrays, *(named[name] for name in rest)]
     return [dense_array(value, port) for value, port in zip(values, ports, strict=True)]
