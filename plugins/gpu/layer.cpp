@@ -178,7 +178,9 @@ LayerGraph fused_layers(const sdk::Graph& graph) {
 
 void check_sizes(const Layer& layer, const Limits& limits) {
   const auto check = [&](const sdk::Value& value) {
-    if (value.elements() <= kMaxElements && value.bytes() <= limits.max_buffer_bytes) return;
+    const std::size_t elements = value.elements();
+    const std::size_t bytes = elements * sdk::element_size(value.type());
+    if (elements <= kMaxElements && bytes <= limits.max_buffer_bytes) return;
     throw sdk::Unsupported("'" + std::string(value.name()) +
                            "' is larger than the device's largest buffer");
   };

@@ -24,7 +24,7 @@ Lowering::Lowering(const sdk::Graph& graph, const LayerPlan& layers, const Limit
       scores_(graph),
       steps_(layers.half) {
   steps_.list.reserve(fused_.layers.size() + graph.outputs().size());
-  steps_.storages.reserve(graph.value_count());
+  steps_.storages.reserve(2 * graph.value_count());
 }
 
 Steps Lowering::lower(const sdk::Graph& graph, const LayerPlan& layers, const Limits& limits) {

@@ -157,6 +157,7 @@ class Lowering {
   PerValue<std::optional<View>> views_;
   PerValue<Scores> scores_;  ///< For the values that are never written out.
   std::vector<std::pair<View, View>> matrix_copies_;
+  int zero_bias_ = -1;  ///< Its storage, once a product has needed it.
   Steps steps_;
 };
 

@@ -81,8 +81,10 @@ View Lowering::as_weights(const View& view, const Dims& padded, const Dims& orde
 
 void Lowering::bind_bias(Step& step, const std::optional<sdk::Value>& bias) {
   // One quad of zeros serves any number of columns.
-  if (!bias)
-    return steps_.bind(step, kBias, start_of(steps_.add_storage(packed_bias({}, 1, 1))), 0);
+  if (!bias) {
+    if (zero_bias_ < 0) zero_bias_ = steps_.add_storage(packed_bias({}, 1, 1));
+    return steps_.bind(step, kBias, start_of(zero_bias_), 0);
+  }
   // Each group of a convolution has a row of its own, and a stack of matrices shares one.
   const int columns = step.job.columns;
   const std::int64_t rows = product(bias->dims()) / columns;
@@ -198,7 +200,7 @@ void Lowering::lower_conv(const Layer& layer) {
     const Matrices addend = as_matrix(by_group(view(*layer.addend), groups), 1, 1);
     steps_.bind(step, kAddend, addend.view, addend.pitch, addend.batch_pitch);
   }
-  steps_.list.push_back(step);
+  steps_.list.push_back(std::move(step));
   if (late) steps_.map(kAdd, {target, late->broadcast(target.dims)}, place(layer.output));
   steps_.list.back().job.activation = activation_of(layer);
 }
@@ -215,7 +217,7 @@ void Lowering::multiply_in_pieces(const Layer& layer, const Product& whole, std:
                              in_pieces(whole.weights, first * piece, count, length),
                              partial.sliced(0, first, count), whole.batch_axes + 1, whole.window});
     bind_bias(step, std::nullopt);
-    steps_.list.push_back(step);
+    steps_.list.push_back(std::move(step));
   };
   multiply(0, depth / piece, piece);
   if (depth % piece != 0) multiply(depth / piece, 1, depth % piece);
@@ -281,7 +283,7 @@ void Lowering::lower_matrix_product(const Layer& layer) {
     Step step = product_step(layer, p);
     bind_bias(step, bias);
     if (addend) steps_.bind(step, kAddend, addend->view, addend->pitch, addend->batch_pitch);
-    steps_.list.push_back(step);
+    steps_.list.push_back(std::move(step));
   }
   if (late && layer.product_scale == 1 && layer.addend_scale == 1 &&
       layer.activation.is_identity() && feeds_softmax(layer.output)) {

@@ -244,7 +244,7 @@ Plan OpenPlan::plan(const sdk::Graph& graph, std::optional<LayerPlan>& layers) c
   };
   rewrite_convolutions(steps, {answer(&Algorithm::ignores_method), answer(&Algorithm::winograd),
                                answer(&Algorithm::takes_depthwise)});
-  std::vector<Batch> batches = batch_steps(steps, limits_);
+  std::vector<Batch> batches = batch_steps(std::exchange(steps.list, {}), steps, limits_);
   // Each step has a spare kernel for being alone, but a mixture of steps may have none.
   part_batches(batches, [&](const Batch& batch) {
     const auto differ = [](const Step& a, const Step& b) { return !are_alike(a, b); };

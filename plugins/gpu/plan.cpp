@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 #include <tandem/common/arena.hpp>
+#include <tuple>
 
 namespace tandem::gpu {
 namespace {
@@ -62,10 +63,10 @@ bool can_join(const Steps& steps, const Batch& batch, const Step& step, const Li
 
 class PlanMaker {
  public:
-  PlanMaker(const Steps& steps, bool overlap, const ConstantOffsets* packed)
+  PlanMaker(const Steps& steps, std::size_t launch_count, bool overlap, const ConstantOffsets* packed)
       : steps_(steps), overlap_(overlap), packed_(packed), blocks_(steps.storages.size()) {
-    job_storages_.reserve(steps.list.size());
-    plan_.launches.reserve(steps.list.size());
+    job_storages_.reserve(steps.storages.size());
+    plan_.launches.reserve(launch_count);
   }
 
   void add_launch(const std::vector<Level>& levels) {
@@ -251,34 +252,35 @@ std::string Launch::method() const {
          Variant{kernel, splits}.name();
 }
 
-std::vector<Batch> batch_steps(const Steps& steps, const Limits& limits) {
-  // Steps of one level read only what earlier levels wrote.
+std::vector<Batch> batch_steps(std::vector<Step> list, const Steps& steps, const Limits& limits) {
+  // Steps of one level read only what earlier levels wrote. Within it, products lead, and the
+  // deepest start first, so that short jobs fill the end of a launch.
   std::vector<std::size_t> ready(steps.storages.size());
-  std::vector<std::vector<const Step*>> levels;
-  for (const Step& step : steps.list) {
+  std::vector<std::tuple<std::size_t, int, Step*>> order;
+  order.reserve(list.size());
+  for (Step& step : list) {
     std::size_t level = 0;
     for (int role = 0; role < kOperandCount; ++role) {
       if (role != kTarget && step.has(role)) level = std::max(level, ready[step.storages[role]]);
     }
     std::size_t& target = ready[step.storages[kTarget]];
     target = std::max(target, level + 1);
-    levels.resize(std::max(levels.size(), level + 1));
-    levels[level].push_back(&step);
+    order.emplace_back(level, step.kind == Kind::kProduct ? -step.job.depth : 0, &step);
   }
+  std::ranges::sort(order);
 
   std::vector<Batch> batches;
-  for (std::vector<const Step*>& level : levels) {
-    // Products lead, and the deepest start first, so that short jobs fill the end of a launch.
-    std::ranges::stable_sort(level, std::greater{}, [](const Step* step) {
-      return step->kind == Kind::kProduct ? step->job.depth : 0;
+  batches.reserve(list.size());
+  std::size_t open_level = 0;
+  std::ptrdiff_t first = 0;
+  for (const auto& entry : order) {
+    const std::size_t level = std::get<0>(entry);
+    Step& step = *std::get<Step*>(entry);
+    if (std::exchange(open_level, level) != level) first = std::ssize(batches);
+    const auto home = std::find_if(batches.begin() + first, batches.end(), [&](const Batch& batch) {
+      return can_join(steps, batch, step, limits);
     });
-    const auto first = std::ssize(batches);
-    for (const Step* step : level) {
-      const auto home = std::find_if(batches.begin() + first, batches.end(), [&](const Batch& b) {
-        return can_join(steps, b, *step, limits);
-      });
-      (home == batches.end() ? batches.emplace_back() : *home).push_back(*step);
-    }
+    (home == batches.end() ? batches.emplace_back() : *home).push_back(std::move(step));
   }
   return batches;
 }
@@ -299,6 +301,7 @@ void part_batches(std::vector<Batch>& batches, const std::function<bool(const Ba
 LaunchLevels join_chains(const Steps& steps, const std::vector<Batch>& batches,
                          const std::vector<Variant>& variants, const Limits& limits) {
   LaunchLevels launches;
+  launches.reserve(batches.size());
   Bindings bindings(steps, limits);
   const Tile* open_chain = nullptr;
   for (std::size_t i = 0; i < batches.size(); ++i) {
@@ -307,7 +310,7 @@ LaunchLevels join_chains(const Steps& steps, const std::vector<Batch>& batches,
     if (chain == nullptr || chain != open_chain || !bindings.add(*level.batch)) {
       launches.emplace_back();
       bindings = Bindings(steps, limits);
-      bindings.add(*level.batch);
+      if (chain != nullptr) bindings.add(*level.batch);
     }
     launches.back().push_back(level);
     open_chain = chain;
@@ -317,7 +320,7 @@ LaunchLevels join_chains(const Steps& steps, const std::vector<Batch>& batches,
 
 Plan make_plan(const Steps& steps, const LaunchLevels& launches, bool overlap,
                const ConstantOffsets* packed) {
-  PlanMaker maker(steps, overlap, packed);
+  PlanMaker maker(steps, launches.size(), overlap, packed);
   for (const std::vector<Level>& levels : launches) maker.add_launch(levels);
   return maker.finish();
 }

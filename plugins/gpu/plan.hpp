@@ -74,8 +74,8 @@ struct Plan {
   std::size_t counters = 0;    ///< Integers that are zero before the first run.
 };
 
-/// Puts each step in the earliest batch that it can join.
-std::vector<Batch> batch_steps(const Steps& steps, const Limits& limits);
+/// Puts each step of the list in the earliest batch that it can join.
+std::vector<Batch> batch_steps(std::vector<Step> list, const Steps& steps, const Limits& limits);
 /// Gives each step a batch of its own, in the batches for which `must_part` is true.
 void part_batches(std::vector<Batch>& batches, const std::function<bool(const Batch&)>& must_part);
 

@@ -52,7 +52,7 @@ class Planner {
   std::optional<Decisions> attempt() {
     steps_ = Lowering::lower(graph_, layers_, limits_);
     std::vector<Algorithm> algorithms = choose_algorithms();
-    std::vector<Batch> batches = batch_steps(steps_, limits_);
+    std::vector<Batch> batches = batch_steps(steps_.list, steps_, limits_);
     if (kernels_.fault_count() > 0) {
       // Steps that have no right kernel together may each have one alone.
       part_batches(batches, [&](const Batch& batch) { return !fault_of(batch).empty(); });

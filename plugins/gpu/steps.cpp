@@ -25,7 +25,9 @@ struct WalkAxis {
 /// The columns first, then the others in the order of the target's memory.
 std::vector<WalkAxis> walk_axes(const std::vector<View>& sources, const View& target,
                                 std::size_t columns, bool widen_columns) {
-  std::vector<WalkAxis> sorted(1);
+  std::vector<WalkAxis> sorted;
+  sorted.reserve(target.rank() + 1);
+  sorted.emplace_back();
   for (std::size_t i = 0; i < target.rank(); ++i) {
     WalkAxis axis{target.dims[i], sources[0].dims[i]};
     for (std::size_t s = 0; s < sources.size(); ++s) axis.strides[s] = sources[s].strides[i];
@@ -39,12 +41,13 @@ std::vector<WalkAxis> walk_axes(const std::vector<View>& sources, const View& ta
   std::sort(sorted.begin() + 1, sorted.end(), [](const WalkAxis& a, const WalkAxis& b) {
     return a.strides[kTarget] < b.strides[kTarget];
   });
-  std::vector<WalkAxis> axes;
-  for (const WalkAxis& axis : sorted) {
-    const bool may_merge = axes.size() > (widen_columns ? 0U : 1U);
-    if (!may_merge || !axes.back().absorb(axis)) axes.push_back(axis);
+  std::size_t last = 0;
+  for (const WalkAxis& axis : std::span(sorted).subspan(1)) {
+    const bool may_merge = last > 0 || widen_columns;
+    if (!may_merge || !sorted[last].absorb(axis)) sorted[++last] = axis;
   }
-  return axes;
+  sorted.resize(last + 1);
+  return sorted;
 }
 
 std::size_t innermost_axis(const View& view) {

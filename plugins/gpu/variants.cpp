@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <map>
 
 namespace tandem::gpu {
 namespace {
@@ -264,31 +263,39 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
 std::vector<Variant> cheapest_sequence(std::span<const Variants* const> batches,
                                        const Catalogue& costs) {
   struct Path {
+    const Tile* open = nullptr;  ///< The tile of the chain that it ends with, if any.
     double ns = 0;
-    const Path* before = nullptr;
+    std::size_t before = 0;
     const Variant* last = nullptr;
   };
-  // After each batch, the best path for each tile of a chain that is still open, and for none.
-  std::vector<std::map<const Tile*, Path>> paths(batches.size() + 1);
-  paths[0][nullptr] = {};
-  for (std::size_t i = 0; i < batches.size(); ++i) {
-    for (const Variant& variant : *batches[i]) {
+  // After each batch, the best path for each chain that is still open, and for none.
+  std::vector<Path> paths(1);
+  paths.reserve(2 * batches.size());
+  std::size_t begin = 0;
+  for (const Variants* batch : batches) {
+    const std::size_t end = paths.size();
+    for (const Variant& variant : *batch) {
       const Tile* chain = variant.kernel.chained ? variant.kernel.tile : nullptr;
-      for (const auto& [open, path] : paths[i]) {
-        const double start = chain == nullptr ? costs.cold_start_ns
-                             : chain == open  ? 0
-                                              : costs.chain_start_ns;
-        const Path longer{path.ns + start + variant.estimate_ns, &path, &variant};
-        Path& best = paths[i + 1].try_emplace(chain, longer).first->second;
-        if (longer.ns < best.ns) best = longer;
+      for (std::size_t i = begin; i < end; ++i) {
+        const double start = chain == nullptr         ? costs.cold_start_ns
+                             : chain == paths[i].open ? 0
+                                                      : costs.chain_start_ns;
+        const Path longer{chain, paths[i].ns + start + variant.estimate_ns, i, &variant};
+        // They stay in the catalogue's order, which settles ties.
+        const auto best =
+            std::ranges::lower_bound(paths.begin() + end, paths.end(), chain, {}, &Path::open);
+        if (best == paths.end() || best->open != chain) {
+          paths.insert(best, longer);
+        } else if (longer.ns < best->ns) {
+          *best = longer;
+        }
       }
     }
+    begin = end;
   }
-  const Path* path = &std::ranges::min_element(paths.back(), {}, [](const auto& entry) {
-                        return entry.second.ns;
-                      })->second;
+  const Path* path = &*std::ranges::min_element(paths.begin() + begin, paths.end(), {}, &Path::ns);
   std::vector<Variant> chosen(batches.size());
-  for (std::size_t i = batches.size(); i-- > 0; path = path->before) chosen[i] = *path->last;
+  for (std::size_t i = batches.size(); i-- > 0; path = &paths[path->before]) chosen[i] = *path->last;
   return chosen;
 }
 
