@@ -63,7 +63,8 @@ bool can_join(const Steps& steps, const Batch& batch, const Step& step, const Li
 
 class PlanMaker {
  public:
-  PlanMaker(const Steps& steps, std::size_t launch_count, bool overlap, const ConstantOffsets* packed)
+  PlanMaker(const Steps& steps, std::size_t launch_count, bool overlap,
+            const ConstantOffsets* packed)
       : steps_(steps), overlap_(overlap), packed_(packed), blocks_(steps.storages.size()) {
     job_storages_.reserve(steps.storages.size());
     plan_.launches.reserve(launch_count);

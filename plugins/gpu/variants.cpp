@@ -295,7 +295,8 @@ std::vector<Variant> cheapest_sequence(std::span<const Variants* const> batches,
   }
   const Path* path = &*std::ranges::min_element(paths.begin() + begin, paths.end(), {}, &Path::ns);
   std::vector<Variant> chosen(batches.size());
-  for (std::size_t i = batches.size(); i-- > 0; path = &paths[path->before]) chosen[i] = *path->last;
+  for (std::size_t i = batches.size(); i-- > 0; path = &paths[path->before])
+    chosen[i] = *path->last;
   return chosen;
 }
 
