@@ -70,7 +70,7 @@ class LayerWriter {
   graph::ValueId empty(DataType type, const Dims& shape);
   /// `fill` gets the arguments' values and a span of T, in each run.
   template <class T, class Fill>
-  graph::ValueId generated(const Dims& shape, const Dims& arguments, Fill fill) {
+  graph::ValueId generated(const Dims& shape, const Dims& arguments, const Fill& fill) {
     return graph::add_generated(
         graph_, name_ + "/constant", data_type_of<T>(), shape,
         {arguments, [fill](std::span<const std::int64_t> numbers, std::span<std::byte> content) {
