@@ -176,7 +176,7 @@ def is_close(actual, expected):
     )
 
 
-@pytest.mark.parametrize("device", ["reference", "cpu,reference"])
+@pytest.mark.parametrize("device", ["reference", "cpu"])
 @pytest.mark.parametrize(
     "layers", [attention, indexing, einsums, sampling, fused_layers, fused_attention]
 )
@@ -205,6 +205,34 @@ def test_an_index_beyond_its_own_axis_fails_the_run(tmp_path):
     result = attempt(BIN / "tandem", *run_command(tmp_path / "model.onnx", feed, tmp_path, "cpu"))
     assert result.returncode != 0
     assert "index 5 is out of range" in result.stderr
+
+
+def test_random_numbers_have_their_distribution_and_follow_their_seed(tmp_path):
+    like, spread = [normal(100, 100)], {"mean": 3.0, "scale": 2.0}
+    layers = [("RandomNormalLike", like, spread | {"seed": seed}) for seed in (1.0, 1.0, 2.0)]
+    layers.append(("RandomUniform", [], {"shape": [10000], "low": -1.0, "high": 3.0}))
+    model, feed, _ = make_model(layers)
+    onnx.save(model, tmp_path / "model.onnx")
+    tandem(*run_command(tmp_path / "model.onnx", feed, tmp_path, "cpu"))
+    first, same, other, uniform = (np.load(tmp_path / f"output_{i}.npy") for i in range(4))
+    assert (first.mean(), first.std()) == pytest.approx((3, 2), abs=0.1)
+    assert np.array_equal(first, same)
+    assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.05
+    assert np.quantile(uniform, [0, 0.25, 1]) == pytest.approx([-1, 0, 3], abs=0.1)
+
+
+@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]], [[0, 1], [0, 3]]])
+def test_a_sparse_weight_is_made_dense(indices, tmp_path):
+    model, feed, _ = make_model([("Add", [np.ones((2, 3), np.float32), weights(2, 3)], {})])
+    values = numpy_helper.from_array(np.float32([4, 7]), model.graph.initializer.pop().name)
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64(indices)), [2, 3])
+    model.graph.sparse_initializer.append(sparse)
+    onnx.save(model, tmp_path / "model.onnx")
+    result = attempt(BIN / "tandem", *run_command(tmp_path / "model.onnx", feed, tmp_path, "cpu"))
+    if indices[1] == [0, 3]:
+        assert "has the index 3" in result.stderr
+    else:
+        assert np.load(tmp_path / "output_0.npy").tolist() == [[1, 5, 1], [1, 1, 8]]
 
 
 FUNCTIONS = """

@@ -156,6 +156,7 @@ OperatorTable indexing_operators();
 OperatorTable microsoft_fusions();
 OperatorTable microsoft_operators();
 OperatorTable quantised_operators();
+OperatorTable random_operators();
 OperatorTable reducing_operators();
 OperatorTable resizing_operators();
 OperatorTable sampling_operators();

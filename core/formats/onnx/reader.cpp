@@ -61,6 +61,30 @@ Constant from_file(SharedFile file, std::uint64_t offset, std::uint64_t size, Da
           }};
 }
 
+/// `indices` has a row-major position for each value, or else a row of coordinates.
+Constant from_sparse(const Constant& values, const Constant& indices, const Shape& shape) {
+  const auto count = static_cast<std::int64_t>(element_count(values.shape()));
+  const Shape extents = indices.shape().size() == 1 ? Shape{static_cast<std::int64_t>(element_count(shape))} : shape;
+  if (indices.shape() != Shape{count} && indices.shape() != Shape{count, std::ssize(shape)})
+    fail("its indices {} do not fit its {} values", to_string(indices.shape()), count);
+  return {values.type(), shape, [=](std::span<std::byte> dense) {
+            const Tensor elements = values.read();
+            const Tensor coordinates = indices.converted(DataType::kInt64).read();
+            const std::int64_t* next = coordinates.values<std::int64_t>().data();
+            const std::size_t size = element_size(values.type());
+            std::ranges::fill(dense, std::byte{0});
+            for (std::int64_t i = 0; i < count; ++i) {
+              std::int64_t position = 0;
+              for (const std::int64_t extent : extents) {
+                if (*next < 0 || *next >= extent)
+                  fail("a sparse tensor of {} has the index {}", to_string(shape), *next);
+                position = position * extent + *next++;
+              }
+              std::memcpy(&dense[position * size], &elements.bytes()[i * size], size);
+            }
+          }};
+}
+
 ValueInfo to_value_info(const proto::ValueInfoProto& value) {
   const auto& tensor = value.type().tensor_type();
   ValueInfo info{.name = value.name(), .type = data_type(tensor.elem_type())};
@@ -102,7 +126,7 @@ class Reader {
       model.initializers.push_back(
           {tensor.name(), try_constant<decltype(Initializer::content)>(tensor)});
     for (const auto& tensor : graph.sparse_initializer())
-      model.initializers.push_back({tensor.values().name(), Unusable{"it is a sparse tensor"}});
+      model.initializers.push_back({tensor.values().name(), try_constant<decltype(Initializer::content)>(tensor)});
     // Old files list their weights as inputs too.
     std::set<std::string_view> weights;
     for (const Initializer& weight : model.initializers) weights.insert(weight.name);
@@ -169,13 +193,18 @@ class Reader {
     }
   }
 
-  template <class Result>
-  Result try_constant(const proto::TensorProto& tensor) {
+  template <class Result, class Proto>
+  Result try_constant(const Proto& tensor) {
     try {
       return to_constant(tensor);
     } catch (const Error& error) {
       return Unusable{error.what()};
     }
+  }
+
+  Constant to_constant(const proto::SparseTensorProto& tensor) {
+    return from_sparse(to_constant(tensor.values()), to_constant(tensor.indices()),
+                       {tensor.dims().begin(), tensor.dims().end()});
   }
 
   Constant to_constant(const proto::TensorProto& tensor) {

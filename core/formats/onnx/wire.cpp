@@ -17,6 +17,9 @@ constexpr std::uint64_t kModelFunction = 25;
 constexpr std::uint64_t kFunctionNode = 7;
 constexpr std::uint64_t kFunctionDefault = 11;
 constexpr std::uint64_t kGraphNode = 1;
+constexpr std::uint64_t kGraphSparseInitializer = 15;
+constexpr std::uint64_t kSparseValues = 1;
+constexpr std::uint64_t kSparseIndices = 2;
 constexpr std::uint64_t kNodeAttribute = 5;
 constexpr std::uint64_t kAttributeTensor = 5;
 constexpr std::uint64_t kTensorSegment = 3;
@@ -39,6 +42,9 @@ std::optional<Message> nested_message(Message parent, std::uint64_t field) {
   if (parent == Message::kFunction && field == kFunctionDefault) return Message::kAttribute;
   if (parent == Message::kGraph && field == kGraphNode) return Message::kNode;
   if (parent == Message::kGraph && field == kGraphInitializer) return Message::kTensor;
+  if (parent == Message::kGraph && field == kGraphSparseInitializer) return Message::kSparseTensor;
+  if (parent == Message::kSparseTensor && (field == kSparseValues || field == kSparseIndices))
+    return Message::kTensor;
   if (parent == Message::kNode && field == kNodeAttribute) return Message::kAttribute;
   if (parent == Message::kAttribute && field == kAttributeTensor) return Message::kTensor;
   return {};

@@ -9,7 +9,7 @@
 
 namespace tandem::onnx {
 
-enum class Message { kModel, kGraph, kFunction, kNode, kAttribute, kTensor };
+enum class Message { kModel, kGraph, kFunction, kNode, kAttribute, kSparseTensor, kTensor };
 
 /// Where a tensor's little-endian elements lie in the file.
 struct Extent {

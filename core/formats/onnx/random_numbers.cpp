@@ -1,0 +1,63 @@
+// Lowers ONNX's random operators. A run has no state, so each layer draws the same numbers in all.
+#include <bit>
+#include <cmath>
+#include <numbers>
+#include <random>
+
+#include "base/digest.hpp"
+#include "base/fail.hpp"
+#include "formats/onnx/term.hpp"
+
+namespace tandem::onnx {
+namespace {
+
+/// From 0 up to 1. The standard fixes the engine's numbers, but not those of its distributions.
+float draw_fraction(std::mt19937_64& engine) { return static_cast<float>(engine() >> 40) * 0x1p-24F; }
+
+/// Standard normal numbers, or else fractions. Without a seed, the layer's name serves as one.
+Term draw(Layer& layer, const Dims& shape, bool is_normal) {
+  const auto given = layer.take<float>("seed");
+  const std::uint64_t seed = given ? std::bit_cast<std::uint32_t>(*given) : hash64(layer.name());
+  const auto fill = [=](std::span<const std::int64_t> /*sizes*/, std::span<float> numbers) {
+    std::mt19937_64 engine(seed);
+    for (float& number : numbers) {
+      number = draw_fraction(engine);
+      if (!is_normal) continue;
+      const float angle = 2 * std::numbers::pi_v<float> * draw_fraction(engine);
+      number = std::sqrt(-2 * std::log(1 - number)) * std::cos(angle);  // Box and Muller's method.
+    }
+  };
+  return {layer, layer.generated<float>(shape, {}, fill)};
+}
+
+void set_drawn_output(Layer& layer, const Term& numbers) {
+  const auto number = layer.take<std::int64_t>("dtype");
+  const auto type = number               ? data_type(*number)
+                    : layer.has_input(0) ? layer.declared_input_type(0)
+                                         : DataType::kFloat32;
+  if (!type) layer.refuse(fmt::format("ONNX's element type {} is not supported", *number));
+  layer.set_output(numbers.cast(computed_type(*type)).id(), 0, type);
+}
+
+void lower_random(Layer& layer) {
+  const Dims shape = layer.op().ends_with("Like") ? operand(layer, 0).dims()
+                                                  : Dims(layer.require<graph::Ints>("shape"));
+  const auto setting = [&](const char* name, float otherwise) {
+    return layer.take<float>(name).value_or(otherwise);
+  };
+  const bool is_normal = layer.op().starts_with("RandomNormal");
+  const float offset = setting(is_normal ? "mean" : "low", 0);
+  const float scale = is_normal ? setting("scale", 1) : setting("high", 1) - offset;
+  set_drawn_output(layer, draw(layer, shape, is_normal) * scale + offset);
+}
+
+}  // namespace
+
+OperatorTable random_operators() {
+  return {{"RandomNormal", {lower_random}},
+          {"RandomNormalLike", {lower_random}},
+          {"RandomUniform", {lower_random}},
+          {"RandomUniformLike", {lower_random}}};
+}
+
+}  // namespace tandem::onnx
