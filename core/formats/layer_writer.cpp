@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "formats/empty_tensors.hpp"
 #include "formats/other_types.hpp"
+#include "graph/decomposition.hpp"
 #include "graph/operators.hpp"
 #include "graph/quantisation.hpp"
 #include "graph/symbols.hpp"
@@ -276,6 +277,9 @@ void LayerWriter::finish() {
            !is_half_cast(node);
   });
   if (computing == nodes.end()) computing = std::ranges::find(nodes, "Transpose", &graph::Node::op);
+  // A whole operator comes before the nodes that only prepare its operands.
+  if (const auto whole = std::ranges::find_if(nodes, graph::has_decomposition); whole != nodes.end())
+    computing = whole;
   const graph::Node& principal = computing == nodes.end() ? nodes.back() : *computing;
   for (graph::Node& node : nodes) {
     if (&node != &principal) {
