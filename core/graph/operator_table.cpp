@@ -42,10 +42,10 @@ Attributes with_window(Attributes own) {
 }
 
 void add_products(OperatorTable& table) {
-  const auto product = [](std::size_t most_inputs, auto shape, Work work, Attributes defaults) {
+  const auto product = [](std::size_t most_inputs, auto shape, Work work, const Attributes& defaults) {
     return Operator{.least_inputs = 2,
                     .most_inputs = most_inputs,
-                    .defaults = std::move(defaults),
+                    .defaults = defaults,
                     .shape = shape,
                     .work = work,
                     .traits = Trait::kProduct | Trait::kAveragesErrors};
@@ -104,10 +104,10 @@ void add_normalisations(OperatorTable& table) {
 
 void add_elementwise_operators(OperatorTable& table) {
   for (const Function& function : functions()) table[function.name] = function.description;
-  const auto binary = [](auto type, Trait traits, Attributes defaults = {}) {
+  const auto binary = [](auto type, Trait traits, const Attributes& defaults = {}) {
     return Operator{.least_inputs = 2,
                     .most_inputs = 2,
-                    .defaults = std::move(defaults),
+                    .defaults = defaults,
                     .type = type,
                     .shape = rules::broadcast,
                     .traits = traits};
@@ -130,8 +130,8 @@ void add_elementwise_operators(OperatorTable& table) {
 }
 
 void add_movements(OperatorTable& table) {
-  const auto moving = [](auto shape, Trait traits, const char* required, Attributes defaults = {}) {
-    return Operator{.defaults = std::move(defaults),
+  const auto moving = [](auto shape, Trait traits, const char* required, const Attributes& defaults = {}) {
+    return Operator{.defaults = defaults,
                     .required_attribute = required,
                     .type = rules::any_type,
                     .shape = shape,
