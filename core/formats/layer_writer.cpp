@@ -278,7 +278,8 @@ void LayerWriter::finish() {
   });
   if (computing == nodes.end()) computing = std::ranges::find(nodes, "Transpose", &graph::Node::op);
   // A whole operator comes before the nodes that only prepare its operands.
-  if (const auto whole = std::ranges::find_if(nodes, graph::has_decomposition); whole != nodes.end())
+  if (const auto whole = std::ranges::find_if(nodes, graph::has_decomposition);
+      whole != nodes.end())
     computing = whole;
   const graph::Node& principal = computing == nodes.end() ? nodes.back() : *computing;
   for (graph::Node& node : nodes) {

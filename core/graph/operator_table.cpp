@@ -42,7 +42,8 @@ Attributes with_window(Attributes own) {
 }
 
 void add_products(OperatorTable& table) {
-  const auto product = [](std::size_t most_inputs, auto shape, Work work, const Attributes& defaults) {
+  const auto product = [](std::size_t most_inputs, auto shape, Work work,
+                          const Attributes& defaults) {
     return Operator{.least_inputs = 2,
                     .most_inputs = most_inputs,
                     .defaults = defaults,
@@ -130,7 +131,8 @@ void add_elementwise_operators(OperatorTable& table) {
 }
 
 void add_movements(OperatorTable& table) {
-  const auto moving = [](auto shape, Trait traits, const char* required, const Attributes& defaults = {}) {
+  const auto moving = [](auto shape, Trait traits, const char* required,
+                         const Attributes& defaults = {}) {
     return Operator{.defaults = defaults,
                     .required_attribute = required,
                     .type = rules::any_type,

@@ -32,8 +32,8 @@ const std::set<std::string> kAlignedOtherwise{"test_resize_downsample_scales_cub
                                               "test_resize_downsample_scales_linear_align_corners"};
 
 /// These expect the random numbers of NumPy's generator.
-const std::set<std::string> kDrawnOtherwise{"test_bernoulli_double_expanded", "test_bernoulli_expanded",
-                                            "test_bernoulli_seed_expanded"};
+const std::set<std::string> kDrawnOtherwise{
+    "test_bernoulli_double_expanded", "test_bernoulli_expanded", "test_bernoulli_seed_expanded"};
 
 /// What the models of tools/export_zoo.py and UltraFace are made of.
 const std::set<std::string> kModelOperators{"Add",         "AveragePool", "BatchNormalization",
@@ -118,7 +118,8 @@ template <class Visitor>
 void for_each_case(const Runtime& runtime, const Visitor& visit) {
   for (const char* suite : {"node", "simple", "pytorch-converted", "pytorch-operator"})
     for (const fs::path& folder : std::set<fs::path>(fs::directory_iterator(kCases / suite), {})) {
-      if (kCorrected.contains(folder.filename()) || kAlignedOtherwise.contains(folder.filename()) || kDrawnOtherwise.contains(folder.filename()))
+      if (kCorrected.contains(folder.filename()) || kAlignedOtherwise.contains(folder.filename()) ||
+          kDrawnOtherwise.contains(folder.filename()))
         continue;
       CAPTURE(folder);
       std::optional<Case> loaded;

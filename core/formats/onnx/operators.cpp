@@ -385,8 +385,8 @@ OperatorTable make_table() {
     table[op] = {lower_binary};
   for (const char* op : {"Equal", "Less", "LessOrEqual", "Mod"}) table[op] = {lower_exact_binary};
   for (const auto& more :
-       {bit_operators, formula_operators, indexing_operators, quantised_operators,
-        random_operators, reducing_operators, sampling_operators, scattering_operators, signal_operators,
+       {bit_operators, formula_operators, indexing_operators, quantised_operators, random_operators,
+        reducing_operators, sampling_operators, scattering_operators, signal_operators,
         transformer_operators, resizing_operators, window_operators})
     table.merge(more());
   for (const graph::Function& function : graph::functions())

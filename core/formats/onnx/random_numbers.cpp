@@ -12,7 +12,9 @@ namespace tandem::onnx {
 namespace {
 
 /// From 0 up to 1. The standard fixes the engine's numbers, but not those of its distributions.
-float draw_fraction(std::mt19937_64& engine) { return static_cast<float>(engine() >> 40) * 0x1p-24F; }
+float draw_fraction(std::mt19937_64& engine) {
+  return static_cast<float>(engine() >> 40) * 0x1p-24F;
+}
 
 /// Standard normal numbers, or else fractions. Without a seed, the layer's name serves as one.
 Term draw(Layer& layer, const Dims& shape, bool is_normal) {

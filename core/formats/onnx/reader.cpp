@@ -64,7 +64,8 @@ Constant from_file(SharedFile file, std::uint64_t offset, std::uint64_t size, Da
 /// `indices` has a row-major position for each value, or else a row of coordinates.
 Constant from_sparse(const Constant& values, const Constant& indices, const Shape& shape) {
   const auto count = static_cast<std::int64_t>(element_count(values.shape()));
-  const Shape extents = indices.shape().size() == 1 ? Shape{static_cast<std::int64_t>(element_count(shape))} : shape;
+  const Shape extents =
+      indices.shape().size() == 1 ? Shape{static_cast<std::int64_t>(element_count(shape))} : shape;
   if (indices.shape() != Shape{count} && indices.shape() != Shape{count, std::ssize(shape)})
     fail("its indices {} do not fit its {} values", to_string(indices.shape()), count);
   return {values.type(), shape, [=](std::span<std::byte> dense) {
@@ -126,7 +127,8 @@ class Reader {
       model.initializers.push_back(
           {tensor.name(), try_constant<decltype(Initializer::content)>(tensor)});
     for (const auto& tensor : graph.sparse_initializer())
-      model.initializers.push_back({tensor.values().name(), try_constant<decltype(Initializer::content)>(tensor)});
+      model.initializers.push_back(
+          {tensor.values().name(), try_constant<decltype(Initializer::content)>(tensor)});
     // Old files list their weights as inputs too.
     std::set<std::string_view> weights;
     for (const Initializer& weight : model.initializers) weights.insert(weight.name);
