@@ -130,7 +130,7 @@ void OpenPlan::pin_packings(const sdk::Graph& graph, const sdk::OpenShapes& open
   }
 }
 
-void OpenPlan::gather_constants(const Plan& typical) {
+void OpenPlan::gather_constants(const LaunchPlan& typical) {
   for (const Launch& launch : typical.launches) {
     for (const auto& [offset, storage] : launch.constants.parts) {
       if (!storage.depends_on_shape && !offsets_.contains(storage.key))
@@ -226,7 +226,7 @@ std::vector<Variant> OpenPlan::choose(const std::vector<Batch>& batches) const {
   return cheapest_sequence(lists, *limits_.catalogue);
 }
 
-Plan OpenPlan::plan(const sdk::Graph& graph, std::optional<LayerPlan>& layers) const {
+LaunchPlan OpenPlan::plan(const sdk::Graph& graph, std::optional<LayerPlan>& layers) const {
   if (!layers) layers = layers_;
   std::optional<LayerPlan> unfused;
   if (!layers->fused.rebind(graph)) {
@@ -251,14 +251,14 @@ Plan OpenPlan::plan(const sdk::Graph& graph, std::optional<LayerPlan>& layers) c
     return std::ranges::adjacent_find(batch, differ) != batch.end() &&
            built_variants(batch).empty();
   });
-  Plan plan = make_plan(steps, join_chains(steps, batches, choose(batches), limits_),
-                        limits_.overlaps, &offsets_);
+  LaunchPlan plan = make_plan(steps, join_chains(steps, batches, choose(batches), limits_),
+                              limits_.overlaps, &offsets_);
   if (plan.arena_bytes > limits_.max_buffer_bytes)
     throw sdk::Unsupported("its tensors do not fit one buffer");
   return plan;
 }
 
-void report_arena(const sdk::Host& host, const Plan& plan) {
+void report_arena(const sdk::Host& host, const LaunchPlan& plan) {
   host.log(TANDEM_LOG_DEBUG, "the arena grows to " + std::to_string(plan.arena_bytes) + " bytes");
 }
 

@@ -23,7 +23,7 @@ class OpenPlan {
 
   /// `layers` is the caller's to keep from one shape to the next, and starts empty. Throws
   /// sdk::Unsupported if the shape needs other kernels or constants. Safe from several threads.
-  Plan plan(const sdk::Graph& graph, std::optional<LayerPlan>& layers) const;
+  LaunchPlan plan(const sdk::Graph& graph, std::optional<LayerPlan>& layers) const;
 
  private:
   /// The tuner's choice for the batch that a layer leads.
@@ -34,7 +34,7 @@ class OpenPlan {
   };
 
   void pin_packings(const sdk::Graph& graph, const sdk::OpenShapes& open);
-  void gather_constants(const Plan& typical);
+  void gather_constants(const LaunchPlan& typical);
   void build_for_scale(std::vector<Batch> batches, double scale, CheckedKernels& kernels);
   void build_spares(const std::vector<Step>& steps, CheckedKernels& kernels);
   void build(const std::vector<Kernel>& wanted, CheckedKernels& kernels);
@@ -54,6 +54,6 @@ class OpenPlan {
 };
 
 /// Logs that an instance has had to allocate a larger arena for this plan.
-void report_arena(const sdk::Host& host, const Plan& plan);
+void report_arena(const sdk::Host& host, const LaunchPlan& plan);
 
 }  // namespace tandem::gpu

@@ -100,7 +100,7 @@ class PlanMaker {
     plan_.launches.push_back(std::move(launch));
   }
 
-  Plan finish() {
+  LaunchPlan finish() {
     plan_.arena_bytes = plan_.arena_head.size() + common::lay_out(blocks_);
     const auto finest = std::ranges::min_element(steps_.storages, {}, &Storage::element_bytes);
     if (static_cast<std::int64_t>(plan_.arena_bytes) /
@@ -210,7 +210,7 @@ class PlanMaker {
   const Steps& steps_;
   bool overlap_;
   const ConstantOffsets* packed_;
-  Plan plan_;
+  LaunchPlan plan_;
   std::vector<int> unfinished_;  ///< The storages written since the last launch that waits.
   std::size_t level_ = 0;
   std::vector<common::Lifetime>
@@ -319,8 +319,8 @@ LaunchLevels join_chains(const Steps& steps, const std::vector<Batch>& batches,
   return launches;
 }
 
-Plan make_plan(const Steps& steps, const LaunchLevels& launches, bool overlap,
-               const ConstantOffsets* packed) {
+LaunchPlan make_plan(const Steps& steps, const LaunchLevels& launches, bool overlap,
+                     const ConstantOffsets* packed) {
   PlanMaker maker(steps, launches.size(), overlap, packed);
   for (const std::vector<Level>& levels : launches) maker.add_launch(levels);
   return maker.finish();

@@ -66,7 +66,7 @@ struct Launch {
   std::vector<IndexCheck> checks;
 };
 
-struct Plan {
+struct LaunchPlan {
   std::vector<Launch> launches;
   std::vector<std::byte> arena_head;  ///< Tables, which the arena must start with.
   std::size_t arena_bytes = 0;
@@ -92,7 +92,7 @@ LaunchLevels join_chains(const Steps& steps, const std::vector<Batch>& batches,
                          const std::vector<Variant>& variants, const Limits& limits);
 /// Without `overlap`, every launch waits. Without `packed`, each launch gets a block of constants.
 /// With it, this throws sdk::Unsupported for a constant that it lacks.
-Plan make_plan(const Steps& steps, const LaunchLevels& launches, bool overlap,
-               const ConstantOffsets* packed = nullptr);
+LaunchPlan make_plan(const Steps& steps, const LaunchLevels& launches, bool overlap,
+                     const ConstantOffsets* packed = nullptr);
 
 }  // namespace tandem::gpu

@@ -67,7 +67,8 @@ class Planner {
     }
     if (tuning_.effort != Effort::kOff) tune(batches);
     std::vector<Variant> chosen = choose(batches);
-    Plan plan = make_plan(steps_, join_chains(steps_, batches, chosen, limits_), limits_.overlaps);
+    LaunchPlan plan =
+        make_plan(steps_, join_chains(steps_, batches, chosen, limits_), limits_.overlaps);
     std::vector<Kernel> kernels(plan.launches.size());
     std::ranges::transform(plan.launches, kernels.begin(), &Launch::kernel);
     kernels_.build(kernels);
@@ -144,7 +145,7 @@ class Planner {
   }
 
   /// After a pause, such as for building kernels, a GPU can run several times slower for a while.
-  std::vector<double> measure_awake(const Plan& plan, int repeats) {
+  std::vector<double> measure_awake(const LaunchPlan& plan, int repeats) {
     using namespace std::chrono_literals;
     const auto start = Clock::now();
     const bool has_idled = !limits_.emulated && start > last_measured_ + 500ms;

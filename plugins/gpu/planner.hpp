@@ -21,7 +21,7 @@ struct Algorithm {
 
 /// A plan, and the choices that led to it.
 struct Decisions {
-  Plan plan;
+  LaunchPlan plan;
   Limits limits;                      ///< Without the matrix units, if their kernels are wrong.
   std::vector<Algorithm> algorithms;  ///< By each layer's first node.
   std::vector<Batch> batches;

@@ -41,9 +41,9 @@ class Workbench {
   virtual bool is_too_large(const Kernel& kernel) const = 0;
 
   /// Runs a plan once on this memory, and reads the arena and the output back into it.
-  virtual void run(const Plan& plan, Spaces& memory) = 0;
+  virtual void run(const LaunchPlan& plan, Spaces& memory) = 0;
   /// What each launch takes when it is repeated, in nanoseconds, on kMadeUpData.
-  virtual std::vector<double> measure(const Plan& plan, int repeats) = 0;
+  virtual std::vector<double> measure(const LaunchPlan& plan, int repeats) = 0;
 };
 
 }  // namespace tandem::gpu

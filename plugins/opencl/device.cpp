@@ -17,7 +17,7 @@ Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& 
       kernels_(*this, host, settings.cache) {}
 
 std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
-  gpu::Plan plan =
+  gpu::LaunchPlan plan =
       gpu::plan_partition(graph, gpu::LayerPlan(graph), kernels_, tuning_, refusals_, host_).plan;
   std::vector<SharedMemory> constants(plan.launches.size());
   context_.for_each(constants.size(),
@@ -29,7 +29,7 @@ std::unique_ptr<sdk::Program> Device::compile_open(const sdk::Graph& graph,
                                                    const sdk::OpenShapes& open) {
   auto shapes = std::make_unique<gpu::OpenPlan>(graph, open, kernels_, tuning_, refusals_, host_);
   std::optional<gpu::LayerPlan> layers;
-  gpu::Plan typical = shapes->plan(graph, layers);
+  gpu::LaunchPlan typical = shapes->plan(graph, layers);
   std::vector constants{resident(shapes->take_constants())};
   return std::make_unique<Program>(context_, library_, std::move(typical), std::move(constants),
                                    std::move(shapes));
@@ -49,12 +49,12 @@ SharedMemory Device::resident(const gpu::ConstantBlock& block) {
   });
 }
 
-void Device::run(const gpu::Plan& plan, gpu::Spaces& memory) {
+void Device::run(const gpu::LaunchPlan& plan, gpu::Spaces& memory) {
   const SharedMemory constants = context_.upload(memory[gpu::kConstants], CL_MEM_READ_ONLY);
   Program(context_, library_, plan, {constants}).run(memory);
 }
 
-std::vector<double> Device::measure(const gpu::Plan& plan, int repeats) {
+std::vector<double> Device::measure(const gpu::LaunchPlan& plan, int repeats) {
   std::size_t bytes = 0;
   for (const gpu::Launch& launch : plan.launches) bytes = std::max(bytes, launch.constants.bytes);
   return Program(context_, library_, plan, {context_.allocate(bytes)}).measure(repeats);

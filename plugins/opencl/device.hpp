@@ -46,8 +46,8 @@ class Device : public sdk::Device, private gpu::Workbench {
   bool is_too_large(const gpu::Kernel& kernel) const override {
     return library_.is_too_large(kernel);
   }
-  void run(const gpu::Plan& plan, gpu::Spaces& memory) override;
-  std::vector<double> measure(const gpu::Plan& plan, int repeats) override;
+  void run(const gpu::LaunchPlan& plan, gpu::Spaces& memory) override;
+  std::vector<double> measure(const gpu::LaunchPlan& plan, int repeats) override;
 
   bool shares_memory() const { return context_.hardware().info.memory == TANDEM_MEMORY_SHARED; }
   /// Packs and uploads a block, unless a living program already has.

@@ -4,7 +4,8 @@
 
 namespace tandem::opencl {
 
-void JobTables::lay_out(const Context& context, const gpu::Plan& plan, std::size_t page_bytes) {
+void JobTables::lay_out(const Context& context, const gpu::LaunchPlan& plan,
+                        std::size_t page_bytes) {
   for (Page& page : pages_) page.content.clear();
   places_.clear();
   // Chained launches take the odd pages, so that no buffer of an even one outgrows constant memory.

@@ -18,7 +18,7 @@ class JobTables {
 
   /// Launches share buffers of up to `page_bytes`, since each upload costs microseconds. Chained
   /// launches, whose tables may be larger than constant memory, have one each.
-  void lay_out(const Context& context, const gpu::Plan& plan, std::size_t page_bytes);
+  void lay_out(const Context& context, const gpu::LaunchPlan& plan, std::size_t page_bytes);
   /// The tables must stay as they are until the queue has got this far.
   void upload(cl_command_queue queue) const;
 

@@ -148,7 +148,7 @@ class Program::Instance : public sdk::Instance {
     std::size_t used = 0;
   };
 
-  void load(const gpu::Plan& plan) {
+  void load(const gpu::LaunchPlan& plan) {
     const Context& context = program_.context_;
     plan_ = &plan;
     launches_ = plan.launches;
@@ -218,8 +218,8 @@ class Program::Instance : public sdk::Instance {
 
   const Program& program_;
   std::optional<gpu::LayerPlan> layers_;
-  gpu::Plan reshaped_;
-  const gpu::Plan* plan_ = nullptr;  ///< That one, or the program's.
+  gpu::LaunchPlan reshaped_;
+  const gpu::LaunchPlan* plan_ = nullptr;  ///< That one, or the program's.
   std::span<const gpu::Launch> launches_;
   GrowingMemory arena_;
   GrowingMemory counters_;
@@ -231,7 +231,7 @@ class Program::Instance : public sdk::Instance {
   std::vector<cl_kernel> kernels_;  ///< Of each launch.
 };
 
-Program::Program(const Context& context, const KernelLibrary& library, gpu::Plan plan,
+Program::Program(const Context& context, const KernelLibrary& library, gpu::LaunchPlan plan,
                  std::vector<SharedMemory> constants, std::unique_ptr<const gpu::OpenPlan> open)
     : context_(context),
       library_(library),

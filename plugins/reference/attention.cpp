@@ -23,7 +23,7 @@ class Attention {
         softcap_(node.real("softcap")),
         is_causal_(node.integer("is_causal") != 0) {
     if (node.has_input(kMask))
-      mask_ = View::broadcast(node.input(kMask).dims(), Dims{batch_, heads_, queries_, keys_});
+      mask_ = IndexMap::broadcast(node.input(kMask).dims(), Dims{batch_, heads_, queries_, keys_});
   }
 
   void operator()(const Operands& operands) const {
@@ -85,7 +85,7 @@ class Attention {
   Index batch_, heads_, key_heads_, queries_, past_, keys_, key_size_, value_size_;
   double scale_, softcap_;
   bool is_causal_;
-  View mask_;
+  IndexMap mask_;
 };
 
 }  // namespace

@@ -41,25 +41,25 @@ struct Result {
   std::size_t bytes;
 };
 
-struct Step {
+struct Call {
   Kernel kernel;
   std::vector<std::uint32_t> inputs;
   std::vector<Result> outputs;
 };
 
-using SharedSteps = std::shared_ptr<const std::vector<Step>>;
+using SharedSteps = std::shared_ptr<const std::vector<Call>>;
 
 SharedSteps make_steps(const sdk::Graph& graph) {
-  std::vector<Step> steps;
+  std::vector<Call> steps;
   for (std::uint32_t index = 0; index < graph.node_count(); ++index) {
     const sdk::Node node = graph.node(index);
-    Step step{make_kernel(node), {}, {}};
+    Call step{make_kernel(node), {}, {}};
     for (std::size_t i = 0; i < node.output_count(); ++i)
       step.outputs.push_back({node.output(i).index(), node.output(i).bytes()});
     for (std::size_t i = 0; node.has_input(i); ++i) step.inputs.push_back(node.input(i).index());
     steps.push_back(std::move(step));
   }
-  return std::make_shared<const std::vector<Step>>(std::move(steps));
+  return std::make_shared<const std::vector<Call>>(std::move(steps));
 }
 
 class Program final : public sdk::Program {
@@ -84,7 +84,7 @@ class Program final : public sdk::Program {
 
   std::unique_ptr<sdk::Instance> instantiate() const override;
 
-  void run(const std::vector<Step>& steps, const sdk::Arguments& arguments) const {
+  void run(const std::vector<Call>& steps, const sdk::Arguments& arguments) const {
     std::vector<std::byte*> addresses(constants_.size());
     for (std::size_t i = 0; i < constants_.size(); ++i) addresses[i] = constants_[i].get();
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
@@ -96,7 +96,7 @@ class Program final : public sdk::Program {
 
     std::vector<Bytes> temporaries(constants_.size());
     for (std::size_t index = 0; index < steps.size(); ++index) {
-      const Step& step = steps[index];
+      const Call& step = steps[index];
       for (const auto [value, bytes] : step.outputs) {
         if (addresses[value] != nullptr) continue;
         temporaries[value] = std::make_unique_for_overwrite<std::byte[]>(bytes);

@@ -29,8 +29,8 @@ Kernel plain_unary(const sdk::Node& node) {
 
 template <double (*function)(double, double)>
 Kernel binary(const sdk::Node& node) {
-  const View left = View::broadcast(node.input(0).dims(), node.output().dims());
-  const View right = View::broadcast(node.input(1).dims(), node.output().dims());
+  const IndexMap left = IndexMap::broadcast(node.input(0).dims(), node.output().dims());
+  const IndexMap right = IndexMap::broadcast(node.input(1).dims(), node.output().dims());
   return [left, right](const Operands& operands) {
     const Index length = left.row_length();
     for (Index first = 0, count = product(left.dims); first < count; first += length) {

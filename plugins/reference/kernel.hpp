@@ -95,10 +95,10 @@ struct AroundAxis {
 };
 
 /// Where each element of a result lies in an operand.
-struct View {
+struct IndexMap {
   /// For a dense operand that NumPy's rules stretch to `result`.
-  static View broadcast(std::span<const Index> operand, std::span<const Index> result) {
-    View view{{result.begin(), result.end()}, Dims(result.size(), 0)};
+  static IndexMap broadcast(std::span<const Index> operand, std::span<const Index> result) {
+    IndexMap view{{result.begin(), result.end()}, Dims(result.size(), 0)};
     Index stride = 1;
     for (std::size_t back = 1; back <= operand.size(); ++back) {
       const Index extent = operand[operand.size() - back];

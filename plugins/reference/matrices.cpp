@@ -63,7 +63,7 @@ Kernel gemm(const sdk::Node& node) {
             .alpha = node.real("alpha"),
             .beta = node.real("beta")};
   if (node.has_input(2)) {
-    const View addend = View::broadcast(node.input(2).dims(), node.output().dims());
+    const IndexMap addend = IndexMap::broadcast(node.input(2).dims(), node.output().dims());
     p.c = {addend.strides[0], addend.strides[1]};
   }
   return [p](const Operands& operands) {
@@ -80,8 +80,8 @@ Kernel matmul(const sdk::Node& node) {
                   .depth = node.input(0).dims().back(),
                   .a = stored(node.input(0), false),
                   .b = stored(node.input(1), false)};
-  const View a = View::broadcast(leading(node.input(0)), leading(y));
-  const View b = View::broadcast(leading(node.input(1)), leading(y));
+  const IndexMap a = IndexMap::broadcast(leading(node.input(0)), leading(y));
+  const IndexMap b = IndexMap::broadcast(leading(node.input(1)), leading(y));
   return [p, a, b](const Operands& operands) {
     for (Index i = 0; i < product(a.dims); ++i) {
       multiply(operands.host, p, operands.floats(0) + a.offset(i) * p.rows * p.depth,

@@ -40,7 +40,7 @@ Kernel reshape(const sdk::Node& node) {
   };
 }
 
-Kernel copy(const sdk::Node& node, const View& source, Index origin = 0) {
+Kernel copy(const sdk::Node& node, const IndexMap& source, Index origin = 0) {
   return [source, origin, size = element_bytes(node)](const Operands& operands) {
     const Index length = source.row_length();
     for (Index first = 0, count = product(source.dims); first < count; first += length) {
@@ -54,20 +54,20 @@ Kernel copy(const sdk::Node& node, const View& source, Index origin = 0) {
 
 Kernel transpose(const sdk::Node& node) {
   const Dims strides = strides_of(node.input(0));
-  View source{dims_of(node.output()), {}};
+  IndexMap source{dims_of(node.output()), {}};
   for (const Index axis : node.integers("perm")) source.strides.push_back(strides[axis]);
   return copy(node, source);
 }
 
 Kernel expand(const sdk::Node& node) {
-  return copy(node, View::broadcast(node.input(0).dims(), node.integers("shape")));
+  return copy(node, IndexMap::broadcast(node.input(0).dims(), node.integers("shape")));
 }
 
 Kernel slice(const sdk::Node& node) {
   node.acknowledge("shape");
   const auto starts = node.integers("starts");
   const auto steps = node.integers("steps");
-  View source{dims_of(node.output()), strides_of(node.input(0))};
+  IndexMap source{dims_of(node.output()), strides_of(node.input(0))};
   Index origin = 0;
   for (std::size_t axis = 0; axis < starts.size(); ++axis) {
     origin += starts[axis] * source.strides[axis];
@@ -78,7 +78,7 @@ Kernel slice(const sdk::Node& node) {
 
 Kernel pad(const sdk::Node& node) {
   const auto pads = node.integers("pads");
-  const View place{dims_of(node.input(0)), strides_of(node.output())};
+  const IndexMap place{dims_of(node.input(0)), strides_of(node.output())};
   Index origin = 0;
   for (std::size_t axis = 0; axis < place.dims.size(); ++axis) {
     origin += pads[axis] * place.strides[axis];
@@ -107,7 +107,7 @@ Kernel gather(const sdk::Node& node) {
 }
 
 Kernel gather_elements(const sdk::Node& node) {
-  View source{dims_of(node.output()), strides_of(node.input(0))};
+  IndexMap source{dims_of(node.output()), strides_of(node.input(0))};
   const Index step = std::exchange(source.strides[node.integer("axis")], 0);
   return [source, step, indices = Indices(node),
           size = element_bytes(node)](const Operands& operands) {
@@ -119,9 +119,9 @@ Kernel gather_elements(const sdk::Node& node) {
 }
 
 Kernel where(const sdk::Node& node) {
-  std::vector<View> views;
+  std::vector<IndexMap> views;
   for (const std::size_t i : {0, 1, 2}) {
-    views.push_back(View::broadcast(node.input(i).dims(), node.output().dims()));
+    views.push_back(IndexMap::broadcast(node.input(i).dims(), node.output().dims()));
   }
   return [views, size = element_bytes(node)](const Operands& operands) {
     for (Index i = 0, count = product(views[0].dims); i < count; ++i) {

@@ -83,8 +83,8 @@ Arithmetic arithmetic_of(const sdk::Node& node) {
 Kernel element_by_element(const sdk::Node& node) {
   if (node.is("Cast")) node.acknowledge("to");
   const std::size_t last = node.input_count() - 1;
-  const View left = View::broadcast(node.input(0).dims(), node.output().dims());
-  const View right = View::broadcast(node.input(last).dims(), node.output().dims());
+  const IndexMap left = IndexMap::broadcast(node.input(0).dims(), node.output().dims());
+  const IndexMap right = IndexMap::broadcast(node.input(last).dims(), node.output().dims());
   const Numbers from(node.input(0));
   const Numbers to(node.output());
   const Arithmetic arithmetic = arithmetic_of(node);
@@ -170,7 +170,7 @@ Update update_of(const sdk::Node& node) {
 }
 
 Kernel scatter_elements(const sdk::Node& node) {
-  View target{dims_of(node.input(1)), strides_of(node.output())};
+  IndexMap target{dims_of(node.input(1)), strides_of(node.output())};
   const Index step = std::exchange(target.strides[node.integer("axis")], 0);
   return [target, step, indices = Indices(node), update = update_of(node),
           bytes = node.output().bytes()](const Operands& operands) {

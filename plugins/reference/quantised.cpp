@@ -180,8 +180,8 @@ Kernel integer_matmul(const sdk::Node& node) {
   const Index rows = y.dim(y.rank() - 2);
   const Index columns = y.dims().back();
   const Index depth = node.input(0).dims().back();
-  const View a = View::broadcast(leading(node.input(0)), leading(y));
-  const View b = View::broadcast(leading(node.input(1)), leading(y));
+  const IndexMap a = IndexMap::broadcast(leading(node.input(0)), leading(y));
+  const IndexMap b = IndexMap::broadcast(leading(node.input(1)), leading(y));
   return [=, p = IntegerProduct(node)](const Operands& operands) {
     const std::vector<Sum> x = p.x.centred(operands, p.x_count, p.x_zero);
     operands.host.parallel_for(product(a.dims) * rows, [&](Index line) {
@@ -201,8 +201,8 @@ Kernel integer_matmul(const sdk::Node& node) {
 
 template <class Combine>
 Kernel integer_pair(const sdk::Node& node, Combine combine) {
-  const View a = View::broadcast(node.input(0).dims(), node.output().dims());
-  const View b = View::broadcast(node.input(1).dims(), node.output().dims());
+  const IndexMap a = IndexMap::broadcast(node.input(0).dims(), node.output().dims());
+  const IndexMap b = IndexMap::broadcast(node.input(1).dims(), node.output().dims());
   return
       [=, first = Integers(node, 0), second = Integers(node, 1), a_zero = node.integer("a_zero"),
        b_zero = node.integer("b_zero"), result = Requantisation(node)](const Operands& operands) {

@@ -37,7 +37,7 @@ std::string Device::name() const {
 }
 
 std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
-  gpu::Plan plan =
+  gpu::LaunchPlan plan =
       gpu::plan_partition(graph, gpu::LayerPlan(graph), kernels_, tuning_, refusals_, host_).plan;
   refuse_long_loops(plan);
   const auto waiting = std::ranges::count_if(plan.launches, &gpu::Launch::waits);
@@ -53,7 +53,7 @@ std::unique_ptr<sdk::Program> Device::compile_open(const sdk::Graph& graph,
                                                    const sdk::OpenShapes& open) {
   auto shapes = std::make_unique<gpu::OpenPlan>(graph, open, kernels_, tuning_, refusals_, host_);
   std::optional<gpu::LayerPlan> layers;
-  gpu::Plan typical = shapes->plan(graph, layers);
+  gpu::LaunchPlan typical = shapes->plan(graph, layers);
   refuse_long_loops(typical);
   std::vector constants{resident(shapes->take_constants())};
   return std::make_unique<Program>(*this, std::move(typical), std::move(constants),
@@ -62,7 +62,7 @@ std::unique_ptr<sdk::Program> Device::compile_open(const sdk::Graph& graph,
 
 /// lavapipe silently ends a shader's loops after 65,535 turns in all. The counts err on the high
 /// side.
-void Device::refuse_long_loops(const gpu::Plan& plan) const {
+void Device::refuse_long_loops(const gpu::LaunchPlan& plan) const {
   if (context_.hardware().driver != VK_DRIVER_ID_MESA_LLVMPIPE) return;
   for (const gpu::Launch& launch : plan.launches) {
     const gpu::Kind kind = launch.kernel.kind;
@@ -106,14 +106,14 @@ Block Device::resident(const gpu::ConstantBlock& block) {
   });
 }
 
-void Device::run(const gpu::Plan& plan, gpu::Spaces& memory) {
+void Device::run(const gpu::LaunchPlan& plan, gpu::Spaces& memory) {
   const std::vector<std::byte>& content = memory[gpu::kConstants];
   const Block constants =
       upload(content.size(), [&](std::byte* block) { std::ranges::copy(content, block); });
   Program(*this, plan, {constants}).run(memory);
 }
 
-std::vector<double> Device::measure(const gpu::Plan& plan, int repeats) {
+std::vector<double> Device::measure(const gpu::LaunchPlan& plan, int repeats) {
   std::size_t bytes = 0;
   for (const gpu::Launch& launch : plan.launches) bytes = std::max(bytes, launch.constants.bytes);
   return Program(*this, plan, {memory_.allocate(bytes)}).measure(repeats);

@@ -28,7 +28,7 @@ class Device final : public sdk::Device, private gpu::Workbench {
   /// The host's memory, where the device can reach it.
   Pool& pinned() { return pinned_; }
   /// Throws sdk::Unsupported if the driver would cut one of the plan's loops short.
-  void refuse_long_loops(const gpu::Plan& plan) const;
+  void refuse_long_loops(const gpu::LaunchPlan& plan) const;
 
   std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override;
   std::unique_ptr<sdk::Program> compile_open(const sdk::Graph& graph,
@@ -56,8 +56,8 @@ class Device final : public sdk::Device, private gpu::Workbench {
   bool is_too_large(const gpu::Kernel& kernel) const override {
     return pipelines_.is_too_large(kernel);
   }
-  void run(const gpu::Plan& plan, gpu::Spaces& memory) override;
-  std::vector<double> measure(const gpu::Plan& plan, int repeats) override;
+  void run(const gpu::LaunchPlan& plan, gpu::Spaces& memory) override;
+  std::vector<double> measure(const gpu::LaunchPlan& plan, int repeats) override;
 
   Recipe recipe(const gpu::Kernel& kernel) const {
     return recipe_of(kernel, context_.hardware(), skips_acquire_);

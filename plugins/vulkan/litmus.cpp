@@ -10,7 +10,7 @@ constexpr int kLitmusLevels = 256;
 constexpr int kCountersInALine = 32;
 
 /// The levels take turns with the two halves of the arena, which starts with the message 0.
-gpu::Plan litmus_plan(int groups) {
+gpu::LaunchPlan litmus_plan(int groups) {
   const int chunks = groups * kLitmusKernel.threads;
   gpu::Launch launch{.kernel = kLitmusKernel, .groups = kLitmusLevels * groups, .output = 0};
   for (int level = 0; level < kLitmusLevels; ++level) {
@@ -32,7 +32,7 @@ gpu::Plan litmus_plan(int groups) {
 
 bool reads_nothing_stale(gpu::Workbench& workbench) {
   // Few enough that the next level starts, and reads too early, while this one runs.
-  const gpu::Plan plan = litmus_plan(2 * workbench.limits().compute_units);
+  const gpu::LaunchPlan plan = litmus_plan(2 * workbench.limits().compute_units);
   std::array<int, 2> counts{};
   gpu::Spaces memory;
   memory[gpu::kArena].resize(plan.arena_bytes);

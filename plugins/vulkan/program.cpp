@@ -49,7 +49,7 @@ class Program::Instance : public sdk::Instance {
 
   void reshape(const sdk::Graph& graph) override {
     if (!program_.open_) return sdk::Instance::reshape(graph);
-    gpu::Plan plan = program_.open_->plan(graph, layers_);
+    gpu::LaunchPlan plan = program_.open_->plan(graph, layers_);
     device_.refuse_long_loops(plan);
     reshaped_ = std::move(plan);
     load(reshaped_);
@@ -107,7 +107,7 @@ class Program::Instance : public sdk::Instance {
   const Block& arena() const { return arena_; }
 
  private:
-  void load(const gpu::Plan& plan) {
+  void load(const gpu::LaunchPlan& plan) {
     plan_ = &plan;
     launches_ = plan.launches;
     serial_ = new_serial();
@@ -200,8 +200,8 @@ class Program::Instance : public sdk::Instance {
   const Program& program_;
   Device& device_;
   std::optional<gpu::LayerPlan> layers_;
-  gpu::Plan reshaped_;
-  const gpu::Plan* plan_ = nullptr;  ///< That one, or the program's.
+  gpu::LaunchPlan reshaped_;
+  const gpu::LaunchPlan* plan_ = nullptr;  ///< That one, or the program's.
   std::span<const gpu::Launch> launches_;
   std::vector<gpu::IndexCheck> checks_;
   std::vector<std::byte> tables_;  ///< The job tables, end to end.
@@ -214,7 +214,7 @@ class Program::Instance : public sdk::Instance {
   std::uint64_t serial_ = 0;  ///< Names this shape's commands.
 };
 
-Program::Program(Device& device, gpu::Plan plan, std::vector<Block> constants,
+Program::Program(Device& device, gpu::LaunchPlan plan, std::vector<Block> constants,
                  std::unique_ptr<const gpu::OpenPlan> open)
     : device_(device),
       plan_(std::move(plan)),

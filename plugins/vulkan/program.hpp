@@ -14,7 +14,7 @@ class Program : public sdk::Program {
  public:
   /// `constants` holds each launch's block, or one for them all. With `open`, instances take other
   /// shapes.
-  Program(Device& device, gpu::Plan plan, std::vector<Block> constants,
+  Program(Device& device, gpu::LaunchPlan plan, std::vector<Block> constants,
           std::unique_ptr<const gpu::OpenPlan> open = nullptr);
 
   std::unique_ptr<sdk::Instance> instantiate() const override;
@@ -27,7 +27,7 @@ class Program : public sdk::Program {
   class Instance;
 
   Device& device_;
-  gpu::Plan plan_;
+  gpu::LaunchPlan plan_;
   std::vector<Block> constants_;
   std::unique_ptr<const gpu::OpenPlan> open_;
 };

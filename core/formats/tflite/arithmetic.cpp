@@ -11,21 +11,21 @@ namespace tandem::tflite {
 namespace {
 
 /// Gives the only output of an operator.
-using Formula = std::function<Placed(Layer&)>;
+using Formula = std::function<Placed(TfliteLayer&)>;
 using Formulas = std::map<std::string_view, Formula>;
 using Renamings = std::initializer_list<std::pair<const char*, const char*>>;
 
-Placed square(Layer& layer, const Placed& x) { return layer.broadcast("Mul", {x, x}); }
+Placed square(TfliteLayer& layer, const Placed& x) { return layer.broadcast("Mul", {x, x}); }
 
-Placed negation(Layer& layer, const Placed& truth) {
+Placed negation(TfliteLayer& layer, const Placed& truth) {
   return layer.broadcast("Equal", {truth, layer.constant({}, {0}, DataType::kBool)});
 }
 
-Placed binary(Layer& layer, const std::string& op) {
+Placed binary(TfliteLayer& layer, const std::string& op) {
   return layer.broadcast(op, {layer.input(0), layer.input(1)});
 }
 
-Placed floor_division(Layer& layer) {
+Placed floor_division(TfliteLayer& layer) {
   if (is_float(layer.type(layer.input()))) return layer.unary("Floor", binary(layer, "Div"));
   // Div goes towards zero, which is one too high where the two kinds of remainder differ.
   const Placed quotient = binary(layer, "Div");
@@ -36,7 +36,7 @@ Placed floor_division(Layer& layer) {
   return layer.broadcast("Sub", {quotient, layer.cast(is_high, layer.type(quotient))});
 }
 
-Placed sum_of_inputs(Layer& layer) {
+Placed sum_of_inputs(TfliteLayer& layer) {
   Placed sum = layer.input();
   for (std::size_t i = 1; i < layer.input_count(); ++i)
     sum = layer.broadcast("Add", {sum, layer.input(i)});
@@ -44,7 +44,7 @@ Placed sum_of_inputs(Layer& layer) {
 }
 
 /// In the first version of SELECT, a list of conditions chooses along the first axis.
-Placed select_rows(Layer& layer) {
+Placed select_rows(TfliteLayer& layer) {
   std::vector<Placed> operands{layer.input(0), layer.input(1), layer.input(2)};
   if (operands[0].rank() == 1 && operands[1].rank() > 1) {
     Dims column(operands[1].rank(), 1);
@@ -54,22 +54,22 @@ Placed select_rows(Layer& layer) {
   return layer.broadcast("Where", operands);
 }
 
-std::int64_t last_axis(Layer& layer) { return layer.axis(-1, layer.input().rank()); }
+std::int64_t last_axis(TfliteLayer& layer) { return layer.axis(-1, layer.input().rank()); }
 
-Placed softmax(Layer& layer) {
+Placed softmax(TfliteLayer& layer) {
   Placed x = layer.input();
   x.value = layer.scale(x.value, layer.options().beta);
   return layer.along("Softmax", x, last_axis(layer));
 }
 
-Placed log_softmax(Layer& layer) {
+Placed log_softmax(TfliteLayer& layer) {
   const Placed x = layer.input();
   const Placed shifted = layer.broadcast("Sub", {x, layer.along("ReduceMax", x, last_axis(layer))});
   const Placed total = layer.along("ReduceSum", layer.unary("Exp", shifted), last_axis(layer));
   return layer.broadcast("Sub", {shifted, layer.unary("Log", total)});
 }
 
-Placed l2_normalisation(Layer& layer) {
+Placed l2_normalisation(TfliteLayer& layer) {
   constexpr float kLeastNorm = 1e-6F;  // The format's.
   const Placed x = layer.input();
   const Placed norm =
@@ -93,7 +93,7 @@ std::optional<Ints> image_order(const Placed& x, const std::set<std::int64_t>& a
 }
 
 /// `pooling` is the same reduction over an image, if core has it.
-Placed reduction(Layer& layer, const char* op, const char* pooling) {
+Placed reduction(TfliteLayer& layer, const char* op, const char* pooling) {
   Placed x = layer.input();
   std::set<std::int64_t> axes;
   for (const std::int64_t axis : layer.integers(1)) axes.insert(layer.axis(axis, x.rank()));
@@ -113,14 +113,14 @@ Placed reduction(Layer& layer, const char* op, const char* pooling) {
   return layer.options().keep_dims ? x : x.reshaped(without(x.shape, axes));
 }
 
-Placed best_index(Layer& layer, std::int64_t largest) {
+Placed best_index(TfliteLayer& layer, std::int64_t largest) {
   const Placed x = layer.input();
   const std::int64_t axis = layer.axis(layer.integers(1, 1)[0], x.rank());
   const Placed index = layer.along("TopK", x, axis, {{"k", std::int64_t{1}}, {"largest", largest}});
   return layer.cast(index, layer.output_type()).reshaped(without(x.shape, {axis}));
 }
 
-void top_k(Layer& layer) {
+void top_k(TfliteLayer& layer) {
   const Placed x = layer.input();
   const Placed indices = layer.along("TopK", x, last_axis(layer), {{"k", layer.integers(1, 1)[0]}});
   const Ints& order = indices.order;
@@ -133,33 +133,33 @@ void top_k(Layer& layer) {
 void add_unary_formulas(Formulas& formulas) {
   for (const graph::Function& function : graph::functions()) {
     if (function.tflite_name.empty()) continue;
-    formulas[function.tflite_name] = [core = std::string(function.name)](Layer& layer) {
+    formulas[function.tflite_name] = [core = std::string(function.name)](TfliteLayer& layer) {
       return layer.unary(core, layer.input());
     };
   }
   const auto clip = [](float low, float high) {
-    return [=](Layer& layer) { return layer.clip(layer.input(), low, high); };
+    return [=](TfliteLayer& layer) { return layer.clip(layer.input(), low, high); };
   };
   formulas["RELU6"] = clip(0, 6);
   formulas["RELU_N1_TO_1"] = clip(-1, 1);
   formulas["RELU_0_TO_1"] = clip(0, 1);
-  formulas["LEAKY_RELU"] = [](Layer& layer) {
+  formulas["LEAKY_RELU"] = [](TfliteLayer& layer) {
     return layer.unary("LeakyRelu", layer.input(), {{"alpha", layer.options().alpha}});
   };
-  formulas["GELU"] = [](Layer& layer) {
+  formulas["GELU"] = [](TfliteLayer& layer) {
     const std::string form = layer.options().approximate ? "tanh" : "none";
     return layer.unary("Gelu", layer.input(), {{"approximate", form}});
   };
-  formulas["RSQRT"] = [](Layer& layer) {
+  formulas["RSQRT"] = [](TfliteLayer& layer) {
     const Placed root = layer.unary("Sqrt", layer.input());
     return layer.broadcast("Div", {layer.constant({}, {1}, layer.type(root)), root});
   };
-  formulas["SQUARE"] = [](Layer& layer) { return square(layer, layer.input()); };
-  formulas["LOGICAL_NOT"] = [](Layer& layer) { return negation(layer, layer.input()); };
-  formulas["CAST"] = [](Layer& layer) { return layer.cast_input(); };
+  formulas["SQUARE"] = [](TfliteLayer& layer) { return square(layer, layer.input()); };
+  formulas["LOGICAL_NOT"] = [](TfliteLayer& layer) { return negation(layer, layer.input()); };
+  formulas["CAST"] = [](TfliteLayer& layer) { return layer.cast_input(); };
   // Reading an input and setting an output convert them.
   for (const char* name : {"DEQUANTIZE", "QUANTIZE"})
-    formulas[name] = [](Layer& layer) { return layer.input(); };
+    formulas[name] = [](TfliteLayer& layer) { return layer.input(); };
 }
 
 void add_binary_formulas(Formulas& formulas) {
@@ -177,32 +177,39 @@ void add_binary_formulas(Formulas& formulas) {
                                           {"LESS_EQUAL", "LessOrEqual"},
                                           {"LOGICAL_AND", "And"},
                                           {"LOGICAL_OR", "Or"}}) {
-    formulas[name] = [core = op](Layer& layer) { return binary(layer, core); };
+    formulas[name] = [core = op](TfliteLayer& layer) { return binary(layer, core); };
   }
   const auto swapped = [](const char* op) {
-    return [=](Layer& layer) { return layer.broadcast(op, {layer.input(1), layer.input(0)}); };
+    return
+        [=](TfliteLayer& layer) { return layer.broadcast(op, {layer.input(1), layer.input(0)}); };
   };
   formulas["GREATER"] = swapped("Less");
   formulas["GREATER_EQUAL"] = swapped("LessOrEqual");
-  formulas["NOT_EQUAL"] = [](Layer& layer) { return negation(layer, binary(layer, "Equal")); };
-  formulas["SQUARED_DIFFERENCE"] = [](Layer& layer) { return square(layer, binary(layer, "Sub")); };
+  formulas["NOT_EQUAL"] = [](TfliteLayer& layer) {
+    return negation(layer, binary(layer, "Equal"));
+  };
+  formulas["SQUARED_DIFFERENCE"] = [](TfliteLayer& layer) {
+    return square(layer, binary(layer, "Sub"));
+  };
   formulas["FLOOR_DIV"] = floor_division;
   formulas["ADD_N"] = sum_of_inputs;
   formulas["SELECT"] = select_rows;
-  formulas["SELECT_V2"] = [](Layer& layer) { return layer.broadcast("Where", layer.inputs()); };
+  formulas["SELECT_V2"] = [](TfliteLayer& layer) {
+    return layer.broadcast("Where", layer.inputs());
+  };
 }
 
 void add_axis_formulas(Formulas& formulas) {
   const auto reduce = [](const char* op, const char* pooling = nullptr) {
-    return [=](Layer& layer) { return reduction(layer, op, pooling); };
+    return [=](TfliteLayer& layer) { return reduction(layer, op, pooling); };
   };
   formulas["MEAN"] = reduce("ReduceMean", "AveragePool");
   formulas["REDUCE_MAX"] = reduce("ReduceMax", "MaxPool");
   formulas["REDUCE_MIN"] = reduce("ReduceMin");
   formulas["REDUCE_PROD"] = reduce("ReduceProd");
   formulas["SUM"] = reduce("ReduceSum");
-  formulas["ARG_MAX"] = [](Layer& layer) { return best_index(layer, 1); };
-  formulas["ARG_MIN"] = [](Layer& layer) { return best_index(layer, 0); };
+  formulas["ARG_MAX"] = [](TfliteLayer& layer) { return best_index(layer, 1); };
+  formulas["ARG_MIN"] = [](TfliteLayer& layer) { return best_index(layer, 0); };
   formulas["SOFTMAX"] = softmax;
   formulas["LOG_SOFTMAX"] = log_softmax;
   formulas["L2_NORMALIZATION"] = l2_normalisation;
@@ -216,7 +223,7 @@ void add_arithmetic_lowerings(Lowerings& table) {
   add_binary_formulas(formulas);
   add_axis_formulas(formulas);
   for (const auto& [name, formula] : formulas)
-    table[name] = [compute = formula](Layer& layer) { layer.set_output(compute(layer)); };
+    table[name] = [compute = formula](TfliteLayer& layer) { layer.set_output(compute(layer)); };
   table["TOPK_V2"] = top_k;
 }
 

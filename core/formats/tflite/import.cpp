@@ -175,7 +175,7 @@ class Importer {
   }
 
   void add_layer(const Operator& op) {
-    Layer layer(draft_, op, layer_name(model_, op, draft_.names));
+    TfliteLayer layer(draft_, op, layer_name(model_, op, draft_.names));
     if (op.is_custom) {
       add_custom_node(op, layer);
     } else {
@@ -187,7 +187,7 @@ class Importer {
   }
 
   /// The plugin sees the file's shapes, and the real values of quantised tensors.
-  void add_custom_node(const Operator& op, Layer& layer) {
+  void add_custom_node(const Operator& op, TfliteLayer& layer) {
     graph::Node node{layer.name(), op.name, {}, op.custom_attributes, kCustomDomain};
     for (std::size_t i = 0; i < layer.input_count(); ++i)
       node.inputs.push_back(layer.has_input(i) ? layer.dense(layer.input(i)) : graph::kNoValue);

@@ -29,23 +29,23 @@ const Placed& Draft::tensor(TensorId id) {
   return *tensors[id];
 }
 
-Layer::Layer(Draft& draft, const Operator& source, std::string name)
+TfliteLayer::TfliteLayer(Draft& draft, const Operator& source, std::string name)
     : LayerWriter(draft.graph, draft.names, std::move(name), source.name),
       draft_(draft),
       source_(source) {}
 
-void Layer::refuse(std::string_view cause) const { fail("layer '{}': {}", name(), cause); }
+void TfliteLayer::refuse(std::string_view cause) const { fail("layer '{}': {}", name(), cause); }
 
-bool Layer::has_input(std::size_t index) const {
+bool TfliteLayer::has_input(std::size_t index) const {
   return index < input_count() && source_.inputs[index] != kNoTensor;
 }
 
-Placed Layer::stored_input(std::size_t index) {
+Placed TfliteLayer::stored_input(std::size_t index) {
   if (!has_input(index)) refuse(fmt::format("input {} is missing", index));
   return draft_.tensor(source_.inputs[index]);
 }
 
-Placed Layer::input(std::size_t index) {
+Placed TfliteLayer::input(std::size_t index) {
   Placed stored = stored_input(index);
   const TensorId id = source_.inputs[index];
   const auto& scales = draft_.model.tensors[id].scales;
@@ -57,13 +57,13 @@ Placed Layer::input(std::size_t index) {
   return draft_.dequantised[id] = real;
 }
 
-std::vector<Placed> Layer::inputs() {
+std::vector<Placed> TfliteLayer::inputs() {
   std::vector<Placed> all{input()};
   while (all.size() < input_count()) all.push_back(input(all.size()));
   return all;
 }
 
-Placed Layer::input_of_rank(std::size_t index, std::size_t rank) {
+Placed TfliteLayer::input_of_rank(std::size_t index, std::size_t rank) {
   Placed tensor = input(index);
   if (tensor.rank() != rank) {
     refuse(fmt::format("input {} must have {} dimensions, but is {}", index, rank,
@@ -72,7 +72,7 @@ Placed Layer::input_of_rank(std::size_t index, std::size_t rank) {
   return tensor;
 }
 
-Tensor Layer::content_of(const Placed& tensor, std::size_t index) {
+Tensor TfliteLayer::content_of(const Placed& tensor, std::size_t index) {
   const auto content = passes::pinned_content(graph_, dense(tensor));
   if (!content)
     refuse(fmt::format("input {} must not depend on the values of the model's inputs", index));
@@ -80,7 +80,7 @@ Tensor Layer::content_of(const Placed& tensor, std::size_t index) {
   return content->read();
 }
 
-Dims Layer::sizes_input(std::size_t index) {
+Dims TfliteLayer::sizes_input(std::size_t index) {
   const Placed tensor = stored_input(index);
   if (type(tensor) == DataType::kInt32 || type(tensor) == DataType::kInt64)
     if (auto open = open_elements(dense(tensor))) return *std::move(open);
@@ -89,31 +89,31 @@ Dims Layer::sizes_input(std::size_t index) {
   return Ints(numbers.begin(), numbers.end());
 }
 
-Dims Layer::sizes_input(std::size_t index, std::size_t count) {
+Dims TfliteLayer::sizes_input(std::size_t index, std::size_t count) {
   Dims numbers = sizes_input(index);
   if (numbers.size() != count)
     refuse(fmt::format("input {} needs {} number(s), not {}", index, count, numbers.size()));
   return numbers;
 }
 
-Ints Layer::integers(std::size_t index) { return sizes_input(index).pin(); }
+Ints TfliteLayer::integers(std::size_t index) { return sizes_input(index).pin(); }
 
-Ints Layer::integers(std::size_t index, std::size_t count) {
+Ints TfliteLayer::integers(std::size_t index, std::size_t count) {
   return sizes_input(index, count).pin();
 }
 
-std::int64_t Layer::axis(std::int64_t number, std::size_t rank) const {
+std::int64_t TfliteLayer::axis(std::int64_t number, std::size_t rank) const {
   const std::int64_t count = rank;
   if (number < -count || number >= count)
     refuse(fmt::format("a tensor of {} dimensions has no axis {}", rank, number));
   return number < 0 ? number + count : number;
 }
 
-bool Layer::is_quantised(std::size_t index) const {
+bool TfliteLayer::is_quantised(std::size_t index) const {
   return draft_.model.tensors[source_.inputs[index]].scales.has_value();
 }
 
-bool Layer::is_rectified(ValueId value) const {
+bool TfliteLayer::is_rectified(ValueId value) const {
   // Each node's results are newer values than those of the nodes before it.
   const auto node = std::ranges::lower_bound(graph_.nodes, value, {},
                                              [](const graph::Node& n) { return n.outputs[0]; });
@@ -121,11 +121,11 @@ bool Layer::is_rectified(ValueId value) const {
          (node->is("Relu") || (node->is("Clip") && node->get<float>("min") >= 0));
 }
 
-bool Layer::is_constant(const Placed& tensor) const {
+bool TfliteLayer::is_constant(const Placed& tensor) const {
   return graph_.values[tensor.value].constant || draft_.dequantised_weights.contains(tensor.value);
 }
 
-Placed Layer::constant(const Shape& shape, const Ints& numbers, DataType type) {
+Placed TfliteLayer::constant(const Shape& shape, const Ints& numbers, DataType type) {
   Tensor content(DataType::kInt64, shape);
   std::ranges::copy(numbers, content.values<std::int64_t>().begin());
   return Placed::dense(
@@ -133,7 +133,7 @@ Placed Layer::constant(const Shape& shape, const Ints& numbers, DataType type) {
       shape);
 }
 
-ValueId Layer::rearrange(ValueId value, std::string_view op, const Dims& argument) {
+ValueId TfliteLayer::rearrange(ValueId value, std::string_view op, const Dims& argument) {
   std::vector<const graph::Expression*> open(argument.size());
   std::ranges::transform(argument, open.begin(), &Dim::expression);
   const auto [entry, is_new] = draft_.rearranged.try_emplace({value, op, argument.sample(), open});
@@ -147,37 +147,37 @@ ValueId Layer::rearrange(ValueId value, std::string_view op, const Dims& argumen
                                    : tflite::transposed(*source.constant, argument.pin()));
 }
 
-ValueId Layer::with_shape(ValueId value, const Dims& wanted) {
+ValueId TfliteLayer::with_shape(ValueId value, const Dims& wanted) {
   return surely_equal(dims(value), wanted) ? value : rearrange(value, "Reshape", wanted);
 }
 
 /// The result has its elements in that order of the view's axes, but may have any shape.
-ValueId Layer::in_order(const Placed& tensor, const Ints& view_order) {
+ValueId TfliteLayer::in_order(const Placed& tensor, const Ints& view_order) {
   if (significant(view_order, tensor.view) == significant(tensor.order, tensor.view))
     return tensor.value;
   return rearrange(with_shape(tensor.value, permuted(tensor.view, tensor.order)), "Transpose",
                    permuted(inverse(tensor.order), view_order));
 }
 
-ValueId Layer::arranged(const Placed& tensor, const Ints& order) {
+ValueId TfliteLayer::arranged(const Placed& tensor, const Ints& order) {
   if (const auto view_order = carry_order(tensor.shape, order, tensor.view))
     return with_shape(in_order(tensor, *view_order), permuted(tensor.shape, order));
   return arranged(Placed::dense(dense(tensor), tensor.shape), order);
 }
 
-Placed Layer::placed(ValueId value, const Ints& order) const {
+Placed TfliteLayer::placed(ValueId value, const Ints& order) const {
   const Dims in_file = permuted(dims(value), inverse(order));
   return {value, in_file, in_file, order};
 }
 
-Placed Layer::transposed(const Placed& tensor, const Ints& permutation) {
+Placed TfliteLayer::transposed(const Placed& tensor, const Ints& permutation) {
   const Placed source =
       surely_equal(tensor.view, tensor.shape) ? tensor : Placed::dense(dense(tensor), tensor.shape);
   const Dims result = permuted(source.shape, permutation);
   return {source.value, result, result, permuted(inverse(permutation), source.order)};
 }
 
-Ints Layer::common_order(const std::vector<Placed>& operands) const {
+Ints TfliteLayer::common_order(const std::vector<Placed>& operands) const {
   // Among equals, one that came from a convolution is likely to go on to another.
   const auto weight = [&](const Placed& operand) {
     return std::tuple(!is_constant(operand), typical_count(operand.shape),
@@ -186,12 +186,12 @@ Ints Layer::common_order(const std::vector<Placed>& operands) const {
   return std::ranges::max_element(operands, {}, weight)->easiest_order();
 }
 
-Placed Layer::unary(const std::string& op, Placed tensor, graph::Attributes attributes) {
+Placed TfliteLayer::unary(const std::string& op, Placed tensor, graph::Attributes attributes) {
   tensor.value = add(op, {tensor.value}, std::move(attributes));
   return tensor;
 }
 
-Placed Layer::broadcast(const std::string& op, std::vector<Placed> operands) {
+Placed TfliteLayer::broadcast(const std::string& op, std::vector<Placed> operands) {
   const std::size_t rank = std::ranges::max_element(operands, {}, &Placed::rank)->rank();
   for (Placed& operand : operands) operand = operand.with_rank(rank);
   const Ints order = common_order(operands);
@@ -201,28 +201,28 @@ Placed Layer::broadcast(const std::string& op, std::vector<Placed> operands) {
   return placed(add(op, values), order);
 }
 
-Placed Layer::along(const std::string& op, const Placed& tensor, std::int64_t axis,
-                    graph::Attributes attributes) {
+Placed TfliteLayer::along(const std::string& op, const Placed& tensor, std::int64_t axis,
+                          graph::Attributes attributes) {
   const Ints order = tensor.easiest_order();
   attributes["axis"] = inverse(order)[axis];
   return placed(add(op, {arranged(tensor, order)}, std::move(attributes)), order);
 }
 
-Placed Layer::pick(const Placed& tensor, std::int64_t axis, ValueId indices) {
+Placed TfliteLayer::pick(const Placed& tensor, std::int64_t axis, ValueId indices) {
   const Ints order = tensor.easiest_order();
   return placed(add("Gather", {arranged(tensor, order), indices}, {{"axis", inverse(order)[axis]}}),
                 order);
 }
 
-Placed Layer::clip(const Placed& tensor, float low, float high) {
+Placed TfliteLayer::clip(const Placed& tensor, float low, float high) {
   return unary("Clip", tensor, {{"min", low}, {"max", high}});
 }
 
-Placed Layer::cast(const Placed& tensor, DataType to) {
+Placed TfliteLayer::cast(const Placed& tensor, DataType to) {
   return type(tensor) == to ? tensor : unary("Cast", tensor, {{"to", std::int64_t(to)}});
 }
 
-Placed Layer::cast_input() {
+Placed TfliteLayer::cast_input() {
   Placed tensor = stored_input();
   const auto& records = draft_.model.tensors;
   tensor.value =
@@ -230,7 +230,7 @@ Placed Layer::cast_input() {
   return tensor;
 }
 
-Placed Layer::activated(const Placed& tensor) {
+Placed TfliteLayer::activated(const Placed& tensor) {
   switch (options().activation) {
     case Activation::kNone: return tensor;
     case Activation::kRelu: return unary("Relu", tensor);
@@ -241,16 +241,16 @@ Placed Layer::activated(const Placed& tensor) {
   refuse(fmt::format("fused activation {} is not supported", int(options().activation)));
 }
 
-TensorId Layer::output_id(std::size_t index) const {
+TensorId TfliteLayer::output_id(std::size_t index) const {
   if (index >= output_count()) refuse(fmt::format("output {} is missing", index));
   return source_.outputs[index];
 }
 
-DataType Layer::output_type(std::size_t index) const {
+DataType TfliteLayer::output_type(std::size_t index) const {
   return computed_type(draft_.model.tensors[output_id(index)].type);
 }
 
-void Layer::set_output(const Placed& tensor, std::size_t index) {
+void TfliteLayer::set_output(const Placed& tensor, std::size_t index) {
   const TensorId id = output_id(index);
   draft_.dequantised.erase(id);
   if (auto scales = draft_.model.tensors[id].scales; scales && type(tensor) == DataType::kFloat32) {

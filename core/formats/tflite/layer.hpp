@@ -34,9 +34,9 @@ struct Draft {
       rearranged;
 };
 
-class Layer : public LayerWriter {
+class TfliteLayer : public LayerWriter {
  public:
-  Layer(Draft& draft, const Operator& source, std::string name);
+  TfliteLayer(Draft& draft, const Operator& source, std::string name);
 
   const Options& options() const { return source_.options; }
   [[noreturn]] void refuse(std::string_view cause) const;
@@ -106,7 +106,7 @@ class Layer : public LayerWriter {
 };
 
 /// By the operator's name in the format.
-using Lowerings = std::map<std::string_view, std::function<void(Layer&)>>;
+using Lowerings = std::map<std::string_view, std::function<void(TfliteLayer&)>>;
 
 void add_arithmetic_lowerings(Lowerings& table);
 void add_movement_lowerings(Lowerings& table);

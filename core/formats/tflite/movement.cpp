@@ -16,7 +16,7 @@ Dims with_axis(Dims shape, std::int64_t axis) {
   return shape;
 }
 
-void reshape(Layer& layer) {
+void reshape(TfliteLayer& layer) {
   const Placed x = layer.input();
   const bool is_listed = layer.has_input(1) && layer.input(1).rank() == 1;
   Dims shape = is_listed ? layer.sizes_input(1) : layer.options().dims;
@@ -25,7 +25,7 @@ void reshape(Layer& layer) {
                                          [&] { return graph::rules::reshaped(x.shape, shape); })));
 }
 
-void squeeze(Layer& layer) {
+void squeeze(TfliteLayer& layer) {
   const Placed x = layer.input();
   Ints kept = dense_order(x.rank());
   if (layer.options().dims.empty())
@@ -34,13 +34,13 @@ void squeeze(Layer& layer) {
   layer.set_output(x.reshaped(permuted(x.shape, kept)));
 }
 
-void expand_dims(Layer& layer) {
+void expand_dims(TfliteLayer& layer) {
   const Placed x = layer.input();
   layer.set_output(
       x.reshaped(with_axis(x.shape, layer.axis(layer.integers(1, 1)[0], x.rank() + 1))));
 }
 
-void transpose(Layer& layer) {
+void transpose(TfliteLayer& layer) {
   const Placed x = layer.input();
   Ints permutation = layer.integers(1, x.rank());
   for (std::int64_t& axis : permutation) axis = layer.axis(axis, x.rank());
@@ -50,7 +50,7 @@ void transpose(Layer& layer) {
 }
 
 /// With `stacks`, along an axis that the inputs do not have yet.
-void concatenate(Layer& layer, bool stacks) {
+void concatenate(TfliteLayer& layer, bool stacks) {
   std::vector<Placed> parts = layer.inputs();
   const std::size_t rank = parts[0].rank();
   const std::int64_t axis = layer.axis(layer.options().axis, stacks ? rank + 1 : rank);
@@ -75,7 +75,7 @@ struct Box {
   Dims sizes;
 };
 
-Placed cut(Layer& layer, const Placed& x, const Box& box) {
+Placed cut(TfliteLayer& layer, const Placed& x, const Box& box) {
   if (const Box all(x); surely_equal(box.starts, all.starts) && box.steps == all.steps &&
                         surely_equal(box.sizes, x.shape))
     return x;
@@ -87,7 +87,7 @@ Placed cut(Layer& layer, const Placed& x, const Box& box) {
                       order);
 }
 
-void slice(Layer& layer) {
+void slice(TfliteLayer& layer) {
   const Placed x = layer.input();
   Box box(x);
   box.starts = layer.sizes_input(1, x.rank());
@@ -114,7 +114,7 @@ void narrow(Box& box, std::size_t axis, const Dim& start, const Dim& end, std::i
   box.sizes[axis] = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
 }
 
-void strided_slice(Layer& layer) {
+void strided_slice(TfliteLayer& layer) {
   const Options& options = layer.options();
   const Placed x = layer.input();
   const Dims begins = layer.sizes_input(1);
@@ -159,7 +159,7 @@ void strided_slice(Layer& layer) {
   layer.set_output(cut(layer, x, box).reshaped(result));
 }
 
-void reverse(Layer& layer) {
+void reverse(TfliteLayer& layer) {
   const Placed x = layer.input();
   Box box(x);
   for (const std::int64_t axis : layer.integers(1))
@@ -167,7 +167,8 @@ void reverse(Layer& layer) {
   layer.set_output(cut(layer, x, box));
 }
 
-std::vector<Placed> split(Layer& layer, const Placed& x, std::int64_t axis, const Dims& sizes) {
+std::vector<Placed> split(TfliteLayer& layer, const Placed& x, std::int64_t axis,
+                          const Dims& sizes) {
   if (std::accumulate(sizes.begin(), sizes.end(), Dim()) != x.shape[axis]) {
     layer.refuse(fmt::format("axis {} of {} does not split into its {} outputs", axis,
                              to_string(x.shape), sizes.size()));
@@ -182,18 +183,18 @@ std::vector<Placed> split(Layer& layer, const Placed& x, std::int64_t axis, cons
   return parts;
 }
 
-void set_outputs(Layer& layer, const std::vector<Placed>& parts) {
+void set_outputs(TfliteLayer& layer, const std::vector<Placed>& parts) {
   for (std::size_t i = 0; i < parts.size(); ++i) layer.set_output(parts[i], i);
 }
 
-void split_evenly(Layer& layer) {
+void split_evenly(TfliteLayer& layer) {
   const Placed x = layer.input(1);
   const std::int64_t axis = layer.axis(layer.integers(0, 1)[0], x.rank());
   const std::size_t count = layer.output_count();
   set_outputs(layer, split(layer, x, axis, Dims(count, x.shape[axis] / count)));
 }
 
-void split_by_sizes(Layer& layer) {
+void split_by_sizes(TfliteLayer& layer) {
   const Placed x = layer.input();
   const std::int64_t axis = layer.axis(layer.integers(2, 1)[0], x.rank());
   Dims sizes = layer.sizes_input(1, layer.output_count());
@@ -202,7 +203,7 @@ void split_by_sizes(Layer& layer) {
   set_outputs(layer, split(layer, x, axis, sizes));
 }
 
-void unpack(Layer& layer) {
+void unpack(TfliteLayer& layer) {
   const Placed x = layer.input();
   const std::int64_t axis = layer.axis(layer.options().axis, x.rank());
   Dims shape = x.shape;
@@ -213,7 +214,7 @@ void unpack(Layer& layer) {
 }
 
 /// `sides` holds the beginning and the end of each axis in turn.
-Placed padded(Layer& layer, const Placed& x, const Dims& sides,
+Placed padded(TfliteLayer& layer, const Placed& x, const Dims& sides,
               std::optional<ValueId> filler = {}) {
   if (surely_equal(sides, Dims(sides.size()))) return x;
   // A border around an image can then join the convolution that reads it.
@@ -229,7 +230,7 @@ Placed padded(Layer& layer, const Placed& x, const Dims& sides,
   return layer.placed(layer.pad(layer.arranged(x, order), pads, *filler), order);
 }
 
-void pad(Layer& layer) {
+void pad(TfliteLayer& layer) {
   const Placed x = layer.input();
   std::optional<ValueId> filler;
   if (layer.has_input(2)) {
@@ -241,7 +242,7 @@ void pad(Layer& layer) {
   layer.set_output(padded(layer, x, layer.sizes_input(1, 2 * x.rank()), filler));
 }
 
-void mirror_pad(Layer& layer) {
+void mirror_pad(TfliteLayer& layer) {
   Placed x = layer.input();
   const Ints sides = layer.integers(1, 2 * x.rank());
   const std::int64_t skipped = layer.options().symmetric ? 0 : 1;
@@ -266,7 +267,7 @@ void mirror_pad(Layer& layer) {
   layer.set_output(x);
 }
 
-void lower_gather(Layer& layer) {
+void lower_gather(TfliteLayer& layer) {
   if (layer.options().batch_dims != 0) layer.refuse("batch_dims is not supported");
   const Placed x = layer.input();
   Placed indices = layer.input(1);
@@ -281,7 +282,7 @@ void lower_gather(Layer& layer) {
   layer.set_output(layer.placed(y, order).reshaped(result));
 }
 
-Placed expanded(Layer& layer, const Placed& source, const Dims& shape) {
+Placed expanded(TfliteLayer& layer, const Placed& source, const Dims& shape) {
   Placed x = source.with_rank(shape.size());
   if (surely_equal(x.shape, shape)) return x;
   if (x.rank() != shape.size())
@@ -291,7 +292,7 @@ Placed expanded(Layer& layer, const Placed& source, const Dims& shape) {
       layer.add("Expand", {layer.arranged(x, order)}, {{"shape", permuted(shape, order)}}), order);
 }
 
-void tile(Layer& layer) {
+void tile(TfliteLayer& layer) {
   Placed x = layer.input();
   const Dims repeats = layer.sizes_input(1, x.rank());
   for (std::size_t axis = 0; axis < repeats.size(); ++axis) {
@@ -309,17 +310,17 @@ void tile(Layer& layer) {
 }
 
 /// Splits the axes into `parts`, permutes those, and joins them again.
-Placed shuffled(Layer& layer, const Placed& x, const Dims& parts, const Ints& permutation,
+Placed shuffled(TfliteLayer& layer, const Placed& x, const Dims& parts, const Ints& permutation,
                 const Dims& result) {
   return layer.transposed(x.reshaped(parts), permutation).reshaped(result);
 }
 
-void require_blocks(const Layer& layer, const Dim& extent, std::int64_t block) {
+void require_blocks(const TfliteLayer& layer, const Dim& extent, std::int64_t block) {
   if (block < 1 || extent % block != 0)
     layer.refuse(fmt::format("{} is no whole number of blocks of {}", extent.sample(), block));
 }
 
-void depth_to_space(Layer& layer) {
+void depth_to_space(TfliteLayer& layer) {
   const Placed x = layer.input_of_rank(0, 4);
   const Dims& s = x.shape;
   const std::int64_t block = layer.options().block;
@@ -329,7 +330,7 @@ void depth_to_space(Layer& layer) {
                             {s[0], s[1] * block, s[2] * block, depth}));
 }
 
-void space_to_depth(Layer& layer) {
+void space_to_depth(TfliteLayer& layer) {
   const Placed x = layer.input_of_rank(0, 4);
   const Dims& s = x.shape;
   const std::int64_t block = layer.options().block;
@@ -341,7 +342,7 @@ void space_to_depth(Layer& layer) {
 
 /// The arguments of SPACE_TO_BATCH_ND and its reverse, with a sequence as an image of one column.
 struct Interleaving {
-  explicit Interleaving(Layer& layer)
+  explicit Interleaving(TfliteLayer& layer)
       : is_sequence(layer.input().rank() == 3),
         image(is_sequence ? layer.input().reshaped(with_axis(layer.input().shape, 2))
                           : layer.input_of_rank(0, 4)),
@@ -362,7 +363,7 @@ struct Interleaving {
   Dims sides;
 };
 
-void space_to_batch(Layer& layer) {
+void space_to_batch(TfliteLayer& layer) {
   const Interleaving arguments(layer);
   const Placed x = padded(layer, arguments.image, arguments.sides);
   const Dims& s = x.shape;
@@ -375,7 +376,7 @@ void space_to_batch(Layer& layer) {
                {block[0] * block[1] * s[0], height, width, s[3]})));
 }
 
-void batch_to_space(Layer& layer) {
+void batch_to_space(TfliteLayer& layer) {
   const Interleaving arguments(layer);
   const Dims& s = arguments.image.shape;
   const Ints& block = arguments.block;
@@ -400,8 +401,8 @@ void add_movement_lowerings(Lowerings& table) {
   table["SQUEEZE"] = squeeze;
   table["EXPAND_DIMS"] = expand_dims;
   table["TRANSPOSE"] = transpose;
-  table["CONCATENATION"] = [](Layer& layer) { concatenate(layer, false); };
-  table["PACK"] = [](Layer& layer) { concatenate(layer, true); };
+  table["CONCATENATION"] = [](TfliteLayer& layer) { concatenate(layer, false); };
+  table["PACK"] = [](TfliteLayer& layer) { concatenate(layer, true); };
   table["SLICE"] = slice;
   table["STRIDED_SLICE"] = strided_slice;
   table["REVERSE_V2"] = reverse;
@@ -417,13 +418,13 @@ void add_movement_lowerings(Lowerings& table) {
   table["SPACE_TO_DEPTH"] = space_to_depth;
   table["SPACE_TO_BATCH_ND"] = space_to_batch;
   table["BATCH_TO_SPACE_ND"] = batch_to_space;
-  table["BROADCAST_TO"] = [](Layer& layer) {
+  table["BROADCAST_TO"] = [](TfliteLayer& layer) {
     layer.set_output(expanded(layer, layer.input(), layer.sizes_input(1)));
   };
-  table["FILL"] = [](Layer& layer) {
+  table["FILL"] = [](TfliteLayer& layer) {
     layer.set_output(expanded(layer, layer.input(1), layer.sizes_input(0)));
   };
-  table["SHAPE"] = [](Layer& layer) {
+  table["SHAPE"] = [](TfliteLayer& layer) {
     const Dims shape = layer.stored_input().shape;
     const Shape length{std::ssize(shape)};
     const ValueId list = layer.sizes(shape, length);

@@ -16,7 +16,7 @@ namespace {
 const Ints kLastAxisFirst{3, 0, 1, 2};
 
 /// Top, left, bottom and right, for an NHWC shape. SAME puts an odd pixel at the end.
-Dims pads(const Layer& layer, const Dims& image, const Dims& window) {
+Dims pads(const TfliteLayer& layer, const Dims& image, const Dims& window) {
   const Options& options = layer.options();
   if (options.padding != Padding::kSame && options.padding != Padding::kValid)
     layer.refuse(fmt::format("padding {} is neither SAME nor VALID", int(options.padding)));
@@ -34,7 +34,7 @@ Dims pads(const Layer& layer, const Dims& image, const Dims& window) {
 
 /// A product of floats with int8 weights. Each image, or each row of a matrix, is rounded to 8 bits
 /// on a scale of its own, so that the passes can make the product one of integers.
-ValueId add_on_dynamic_scale(Layer& layer, const std::string& op, ValueId x, ValueId weights,
+ValueId add_on_dynamic_scale(TfliteLayer& layer, const std::string& op, ValueId x, ValueId weights,
                              const graph::Attributes& attributes) {
   const bool is_unsigned = layer.is_rectified(x);
   const graph::Grid whole{is_unsigned ? DataType::kUint8 : DataType::kInt8};
@@ -50,7 +50,7 @@ ValueId add_on_dynamic_scale(Layer& layer, const std::string& op, ValueId x, Val
   return layer.add("Mul", {layer.add(op, {steps, weights}, attributes), step});
 }
 
-ValueId add_with_bias(Layer& layer, const std::string& op, std::vector<ValueId> inputs,
+ValueId add_with_bias(TfliteLayer& layer, const std::string& op, std::vector<ValueId> inputs,
                       std::size_t bias_index, const graph::Attributes& attributes) {
   const bool is_hybrid = op != "ConvTranspose" && layer.is_quantised(1) && !layer.is_quantised(0);
   if (layer.has_input(bias_index)) {
@@ -64,7 +64,7 @@ ValueId add_with_bias(Layer& layer, const std::string& op, std::vector<ValueId> 
   return inputs.size() == 2 ? product : layer.add("Add", {product, inputs[2]});
 }
 
-void convolution(Layer& layer, const Ints& weight_order) {
+void convolution(TfliteLayer& layer, const Ints& weight_order) {
   const Placed x = layer.input_of_rank(0, 4);
   const Placed weights = layer.input_of_rank(1, 4);
   const std::int64_t channels_a_group =
@@ -78,7 +78,7 @@ void convolution(Layer& layer, const Ints& weight_order) {
   layer.set_output(layer.placed(y, kChannelsFirst));
 }
 
-void transposed_convolution(Layer& layer) {
+void transposed_convolution(TfliteLayer& layer) {
   const Dims wanted = layer.sizes_input(0, 4);
   const Placed weights = layer.input_of_rank(1, 4);
   const Placed x = layer.input_of_rank(2, 4);
@@ -100,7 +100,7 @@ void transposed_convolution(Layer& layer) {
   layer.set_output(layer.placed(y, kChannelsFirst));
 }
 
-Placed pool(Layer& layer, const std::string& op, const Placed& x) {
+Placed pool(TfliteLayer& layer, const std::string& op, const Placed& x) {
   const Options& options = layer.options();
   return layer.placed(layer.add(op, {layer.arranged(x, kChannelsFirst)},
                                 {{"kernel_shape", options.window},
@@ -109,12 +109,12 @@ Placed pool(Layer& layer, const std::string& op, const Placed& x) {
                       kChannelsFirst);
 }
 
-void l2_pool(Layer& layer) {
+void l2_pool(TfliteLayer& layer) {
   const Placed x = layer.input_of_rank(0, 4);
   layer.set_output(layer.unary("Sqrt", pool(layer, "AveragePool", layer.broadcast("Mul", {x, x}))));
 }
 
-void local_response_normalisation(Layer& layer) {
+void local_response_normalisation(TfliteLayer& layer) {
   const Options& options = layer.options();
   const std::int64_t size = 2 * options.radius + 1;
   // Core's alpha multiplies the window's mean, and TFLite's its sum.
@@ -162,7 +162,7 @@ Dim picks_alike(const Options& options, const Dim& from, const Dim& to) {
   return Dim::apply("picks_alike_" + transformation(options), {from, to}, compare);
 }
 
-Placed pick_nearest(Layer& layer, const Placed& x, std::int64_t axis, const Dim& size) {
+Placed pick_nearest(TfliteLayer& layer, const Placed& x, std::int64_t axis, const Dim& size) {
   const auto fill = [options = layer.options()](std::span<const std::int64_t> from,
                                                 std::span<std::int32_t> pixels) {
     std::ranges::copy(nearest_pixels(options, from[0], std::ssize(pixels)), pixels.begin());
@@ -170,7 +170,7 @@ Placed pick_nearest(Layer& layer, const Placed& x, std::int64_t axis, const Dim&
   return layer.pick(x, axis, layer.generated<std::int32_t>({size}, {x.shape[axis]}, fill));
 }
 
-void resize(Layer& layer, const std::string& mode) {
+void resize(TfliteLayer& layer, const std::string& mode) {
   const Options& options = layer.options();
   if (options.align_corners && options.half_pixel)
     layer.refuse("it sets both align_corners and half_pixel_centers");
@@ -197,7 +197,7 @@ void resize(Layer& layer, const std::string& mode) {
 
 /// If each row of `matrix` is in one piece but shuffled, as a flattened NCHW image is, shuffles the
 /// columns of the weights likewise, so that the rows can be read as they lie.
-void fold_flatten(Layer& layer, Placed& matrix, Placed& weights) {
+void fold_flatten(TfliteLayer& layer, Placed& matrix, Placed& weights) {
   const Dims view = matrix.view;
   std::int64_t first = std::ssize(view);
   Dim features = 1;
@@ -218,7 +218,7 @@ void fold_flatten(Layer& layer, Placed& matrix, Placed& weights) {
   matrix = Placed::dense(matrix.value, matrix.shape);
 }
 
-void fully_connected(Layer& layer) {
+void fully_connected(TfliteLayer& layer) {
   if (layer.options().shuffled_weights) layer.refuse("shuffled weights are not supported");
   const Placed x = layer.input();
   Placed weights = layer.input_of_rank(1, 2);
@@ -240,7 +240,7 @@ void fully_connected(Layer& layer) {
   layer.set_output(Placed::dense(y, result));
 }
 
-void batch_matrix_product(Layer& layer) {
+void batch_matrix_product(TfliteLayer& layer) {
   const auto operand = [&](std::size_t index, bool transposed) {
     const Placed tensor = layer.input(index);
     Ints order = dense_order(tensor.rank());
@@ -256,17 +256,18 @@ void batch_matrix_product(Layer& layer) {
 
 void add_window_lowerings(Lowerings& table) {
   const auto pooling = [](const char* op) {
-    return [=](Layer& layer) { layer.set_output(pool(layer, op, layer.input_of_rank(0, 4))); };
+    return
+        [=](TfliteLayer& layer) { layer.set_output(pool(layer, op, layer.input_of_rank(0, 4))); };
   };
-  table["CONV_2D"] = [](Layer& layer) { convolution(layer, kChannelsFirst); };
-  table["DEPTHWISE_CONV_2D"] = [](Layer& layer) { convolution(layer, kLastAxisFirst); };
+  table["CONV_2D"] = [](TfliteLayer& layer) { convolution(layer, kChannelsFirst); };
+  table["DEPTHWISE_CONV_2D"] = [](TfliteLayer& layer) { convolution(layer, kLastAxisFirst); };
   table["TRANSPOSE_CONV"] = transposed_convolution;
   table["AVERAGE_POOL_2D"] = pooling("AveragePool");
   table["MAX_POOL_2D"] = pooling("MaxPool");
   table["L2_POOL_2D"] = l2_pool;
   table["LOCAL_RESPONSE_NORMALIZATION"] = local_response_normalisation;
-  table["RESIZE_BILINEAR"] = [](Layer& layer) { resize(layer, "linear"); };
-  table["RESIZE_NEAREST_NEIGHBOR"] = [](Layer& layer) { resize(layer, "nearest"); };
+  table["RESIZE_BILINEAR"] = [](TfliteLayer& layer) { resize(layer, "linear"); };
+  table["RESIZE_NEAREST_NEIGHBOR"] = [](TfliteLayer& layer) { resize(layer, "nearest"); };
   table["FULLY_CONNECTED"] = fully_connected;
   table["BATCH_MATMUL"] = batch_matrix_product;
 }

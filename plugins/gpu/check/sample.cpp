@@ -97,14 +97,14 @@ void Sample::add(const Step& step) {
   levels.back().batch.push_back(step);
 }
 
-Plan Sample::plan() const {
+LaunchPlan Sample::plan() const {
   LaunchLevels schedule;
   for (const auto& [batch, splits] : levels) {
     if (schedule.empty() || !kernel.chained) schedule.emplace_back();
     schedule.back().push_back({&batch, {kernel, splits}});
   }
   // The storages are empty, so this lays out only the partial sums. They go behind the tensors.
-  Plan plan = make_plan(steps, schedule, false);
+  LaunchPlan plan = make_plan(steps, schedule, false);
   for (Launch& launch : plan.launches) {
     for (Job& job : launch.jobs) {
       job.operands[kPartials].offset += static_cast<int>(memory[kArena].size() / 16);

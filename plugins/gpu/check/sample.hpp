@@ -35,7 +35,7 @@ class Sample {
   void next_level(int splits = 1) { levels.push_back({{}, splits}); }
   void add(const Step& step);
   /// One launch for each level, or one in all if the kernel is chained.
-  Plan plan() const;
+  LaunchPlan plan() const;
 
   struct StepLevel {
     Batch batch;

@@ -97,7 +97,7 @@ struct Recipe {
 };
 
 /// What a profile reports as one line.
-struct Step {
+struct ProfileLine {
   std::vector<std::uint32_t> nodes;
   size_t first_phase = 0;
 };
@@ -171,7 +171,7 @@ class Schedule {
   std::vector<Buffer> buffers;
   std::vector<Recipe> recipes;
   std::vector<Phase> phases;
-  std::vector<Step> steps;
+  std::vector<ProfileLine> steps;
 
  private:
   Place add_buffer(const Buffer& buffer);
