@@ -11,14 +11,14 @@ namespace {
 
 constexpr double kHiddenKey = -std::numeric_limits<double>::infinity();
 
-Term bias_unless(Layer& layer, const Term& is_visible) {
+Term bias_unless(OnnxLayer& layer, const Term& is_visible) {
   const Term zero(layer, layer.scalar(0));
   return where(is_visible, zero, zero.number(kHiddenKey));
 }
 
 /// The masks that the core operator's `is_causal` cannot say. `valid` is each sample's number of
 /// keys, which the queries are the last of.
-void mask_by_position(Layer& layer, Attention& attention, const std::optional<Term>& valid,
+void mask_by_position(OnnxLayer& layer, Attention& attention, const std::optional<Term>& valid,
                       std::int64_t left, std::int64_t right) {
   const Term key = counting(layer, attention.total_length(), DataType::kInt32);
   const Dim queries = attention.queries.dim(2);
@@ -35,7 +35,7 @@ void mask_by_position(Layer& layer, Attention& attention, const std::optional<Te
 
 /// Computed once more, apart from the core operator. The stages are the scaled product, its cap,
 /// the mask and the softmax.
-Term scores_at(Layer& layer, const Attention& attention, const Term& keys, std::int64_t stage) {
+Term scores_at(OnnxLayer& layer, const Attention& attention, const Term& keys, std::int64_t stage) {
   if (stage < 0 || stage > 3) layer.refuse(fmt::format("its qk_matmul_output_mode is {}", stage));
   const Dims shape = keys.dims();
   const Dim heads = attention.queries.dim(1);
@@ -54,7 +54,7 @@ Term scores_at(Layer& layer, const Attention& attention, const Term& keys, std::
   return where(is_blind, scores.number(0), weights);
 }
 
-void lower_attention(Layer& layer) {
+void lower_attention(OnnxLayer& layer) {
   const bool has_merged_heads = operand(layer, 0).rank() == 3;
   const std::int64_t query_heads = layer.take_int("q_num_heads", 0);
   const std::int64_t key_heads = layer.take_int("kv_num_heads", 0);
@@ -96,7 +96,7 @@ void lower_attention(Layer& layer) {
   (has_merged_heads ? merge_heads(output) : output).set_as_output();
 }
 
-void lower_rms_normalisation(Layer& layer) {
+void lower_rms_normalisation(OnnxLayer& layer) {
   layer.take_any("stash_type");  // Statistics are never narrower than float32.
   const float epsilon = layer.take<float>("epsilon").value_or(1e-5F);
   const Term y = normalised("RMSNormalization", operand(layer, 0), layer.take_int("axis", -1),
@@ -104,7 +104,7 @@ void lower_rms_normalisation(Layer& layer) {
   layer.set_output(y.id(), 0, layer.declared_input_type(1));
 }
 
-void lower_rotary_embedding(Layer& layer) {
+void lower_rotary_embedding(OnnxLayer& layer) {
   const Term input = operand(layer, 0);
   const std::int64_t heads = layer.take_int("num_heads", 0);
   const bool has_merged_heads = input.rank() == 3;
@@ -140,7 +140,7 @@ void lower_rotary_embedding(Layer& layer) {
   y.reshape(input.dims()).set_as_output();
 }
 
-void lower_causal_convolution(Layer& layer) {
+void lower_causal_convolution(OnnxLayer& layer) {
   const Term x = operand(layer, 0, 3);
   const Term weights = operand(layer, 1, 3);
   const std::int64_t dilation = layer.take_int("dilation", 1);
@@ -161,7 +161,7 @@ void lower_causal_convolution(Layer& layer) {
   y.squeeze(2).set_as_output();
 }
 
-void lower_gated_unit(Layer& layer) {
+void lower_gated_unit(OnnxLayer& layer) {
   const Term gate = operand(layer, 0);
   const Term linear = operand(layer, 1);
   if (gate.dims() != linear.dims()) layer.refuse("its two inputs differ in shape");
@@ -176,7 +176,7 @@ float Attention::factor() const {
   return scale ? *scale : 1 / std::sqrt(static_cast<float>(queries.dim(3).pin()));
 }
 
-Attention::Results Attention::lower(Layer& layer) const {
+Attention::Results Attention::lower(OnnxLayer& layer) const {
   if (past_keys.has_value() != past_values.has_value())
     layer.refuse("it needs both past keys and past values, or neither");
   std::vector<Term> others{keys, values};
@@ -189,7 +189,7 @@ Attention::Results Attention::lower(Layer& layer) const {
   return {output, {layer, layer.further_output(1)}, {layer, layer.further_output(2)}};
 }
 
-Term split_heads(Layer& layer, const Term& tokens, std::int64_t heads) {
+Term split_heads(OnnxLayer& layer, const Term& tokens, std::int64_t heads) {
   if (heads < 1 || tokens.rank() != 3 || tokens.dim(2) % heads != 0)
     layer.refuse(fmt::format("{} does not have {} heads", to_string(tokens.dims()), heads));
   return tokens.reshape({tokens.dim(0), tokens.dim(1), heads, tokens.dim(2) / heads})

@@ -30,11 +30,11 @@ struct Attention {
     Term present_keys;
     Term present_values;
   };
-  Results lower(Layer& layer) const;
+  Results lower(OnnxLayer& layer) const;
 };
 
 /// From and to the axes batch, sequence and hidden size.
-Term split_heads(Layer& layer, const Term& tokens, std::int64_t heads);
+Term split_heads(OnnxLayer& layer, const Term& tokens, std::int64_t heads);
 Term merge_heads(const Term& heads);
 
 /// With the scale and bias applied, where they are given. `op` is one of the two core operators.

@@ -6,14 +6,14 @@
 namespace tandem::onnx {
 namespace {
 
-std::int64_t bit_count(Layer& layer, DataType type) {
+std::int64_t bit_count(OnnxLayer& layer, DataType type) {
   if (is_float(type) || type == DataType::kBool)
     layer.refuse(fmt::format("takes integers, not {}", to_string(type)));
   return static_cast<std::int64_t>(8 * element_size(type));
 }
 
 /// The uint64 numbers 1, 2, 4...
-Term powers_of_two(Layer& layer, std::int64_t count) {
+Term powers_of_two(OnnxLayer& layer, std::int64_t count) {
   std::vector<std::uint64_t> powers(count);
   for (std::int64_t i = 0; i < count; ++i) powers[i] = std::uint64_t{1} << i;
   return {layer, layer.add_constant(constant_of(powers, {count}))};
@@ -22,7 +22,7 @@ Term powers_of_two(Layer& layer, std::int64_t count) {
 Term inverted(const Term& x) { return x.number(0) - x - x.number(1); }
 
 /// The bits get an axis of their own.
-void lower_bitwise_pair(Layer& layer) {
+void lower_bitwise_pair(OnnxLayer& layer) {
   const DataType type = layer.input_type(0);
   if (layer.input_type(1) != type) layer.refuse("its two inputs differ in type");
   const Term powers = powers_of_two(layer, bit_count(layer, type));
@@ -38,12 +38,12 @@ void lower_bitwise_pair(Layer& layer) {
   (bits * powers).reduce("ReduceSum", -1).squeeze(-1).cast(type).set_as_output();
 }
 
-void lower_bitwise_not(Layer& layer) {
+void lower_bitwise_not(OnnxLayer& layer) {
   bit_count(layer, layer.input_type(0));
   inverted(operand(layer, 0)).set_as_output();
 }
 
-void lower_bit_shift(Layer& layer) {
+void lower_bit_shift(OnnxLayer& layer) {
   const Term x = operand(layer, 0);
   const std::int64_t width = bit_count(layer, x.type());
   const auto direction = layer.require<std::string>("direction");
@@ -63,7 +63,7 @@ void lower_bit_shift(Layer& layer) {
   where(less(x, x.number(0)), inverted(shifted(inverted(x))), shifted(x)).set_as_output();
 }
 
-void lower_bit_cast(Layer& layer) {
+void lower_bit_cast(OnnxLayer& layer) {
   const Term x = operand(layer, 0);
   const auto to = data_type(layer.require<std::int64_t>("to"));
   const DataType from = x.type() == DataType::kBool ? DataType::kUint8 : x.type();

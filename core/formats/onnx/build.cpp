@@ -39,7 +39,7 @@ class Builder {
   }
 
   void add_node(const Node& node) {
-    Layer layer(node, node.domain.empty() ? model_.opsets.at("") : 0, scope_, graph_, names_);
+    OnnxLayer layer(node, node.domain.empty() ? model_.opsets.at("") : 0, scope_, graph_, names_);
     if (const Operator* known = find_operator(node))
       known->lower(layer);
     else
@@ -47,7 +47,7 @@ class Builder {
     layer.close();
   }
 
-  void add_custom_node(const Node& node, Layer& layer) {
+  void add_custom_node(const Node& node, OnnxLayer& layer) {
     std::vector<TensorInfo> results;
     std::vector<Dims> shapes;
     for (const std::string& name : node.outputs) {

@@ -47,7 +47,8 @@ struct Labelled {
 
 class Equation {
  public:
-  explicit Equation(Layer& layer) : layer_(layer), text_(layer.require<std::string>("equation")) {
+  explicit Equation(OnnxLayer& layer)
+      : layer_(layer), text_(layer.require<std::string>("equation")) {
     std::erase(text_, ' ');
     const std::size_t arrow = text_.find("->");
     const std::string inputs = text_.substr(0, arrow) + ",";
@@ -119,14 +120,14 @@ class Equation {
     return spelt_out("..." + letters, ellipsis_rank_);
   }
 
-  Layer& layer_;
+  OnnxLayer& layer_;
   std::string text_;
   Labels all_labels_;
   std::int64_t ellipsis_rank_ = 0;
 };
 
 /// The product of two operands, summed over the labels that are not `needed` afterwards.
-Labelled contracted(Layer& layer, Labelled a, Labelled b, const Labels& needed) {
+Labelled contracted(OnnxLayer& layer, Labelled a, Labelled b, const Labels& needed) {
   a.keep_only(needed + b.labels);
   b.keep_only(needed + a.labels);
   for (const char label : Labels(a.labels)) {
@@ -171,7 +172,7 @@ Labelled contracted(Layer& layer, Labelled a, Labelled b, const Labels& needed) 
 
 }  // namespace
 
-void lower_einsum(Layer& layer) {
+void lower_einsum(OnnxLayer& layer) {
   const Equation equation(layer);
   Labelled total = equation.operands[0];
   for (std::size_t i = 1; i < equation.operands.size(); ++i) {

@@ -10,24 +10,24 @@ namespace {
 using graph::Ints;
 
 /// For an operator whose result jumps, so that it must see 16-bit floats exactly.
-Term exact_operand(Layer& layer) {
+Term exact_operand(OnnxLayer& layer) {
   return {layer, layer.rounded(layer.input(0), layer.declared_input_type(0))};
 }
 
-void lower_celu(Layer& layer) {
+void lower_celu(OnnxLayer& layer) {
   const Term x = operand(layer, 0);
   const float alpha = layer.take<float>("alpha").value_or(1);
   if (!(alpha > 0)) layer.refuse(fmt::format("its alpha is {}, but must be positive", alpha));
   ((x * (1.0 / alpha)).apply("Elu") * alpha).set_as_output();
 }
 
-void lower_thresholded_relu(Layer& layer) {
+void lower_thresholded_relu(OnnxLayer& layer) {
   const Term x = exact_operand(layer);
   const Term threshold = x.number(layer.take<float>("alpha").value_or(1));
   where(less(threshold, x), x, x.number(0)).set_as_output();
 }
 
-void lower_shrink(Layer& layer) {
+void lower_shrink(OnnxLayer& layer) {
   const Term x(layer, layer.as_float(exact_operand(layer).id()));
   const float bias = layer.take<float>("bias").value_or(0);
   const float limit = layer.take<float>("lambd").value_or(0.5F);
@@ -35,7 +35,7 @@ void lower_shrink(Layer& layer) {
   where(less(x, x.number(-limit)), x + bias, above).cast(layer.input_type(0)).set_as_output();
 }
 
-void lower_is_infinite(Layer& layer) {
+void lower_is_infinite(OnnxLayer& layer) {
   const Term x = exact_operand(layer);
   const Term infinity = x.number(std::numeric_limits<double>::infinity());
   const bool positive = layer.take_int("detect_positive", 1) != 0;
@@ -44,7 +44,7 @@ void lower_is_infinite(Layer& layer) {
   equal(negative ? x.apply(positive ? "Abs" : "Neg") : x, infinity).set_as_output();
 }
 
-void lower_hardmax(Layer& layer) {
+void lower_hardmax(OnnxLayer& layer) {
   const Term input = exact_operand(layer);
   const bool spans_later_axes = layer.opset() < 13;
   const std::int64_t axis = input.positive(layer.take_int("axis", spans_later_axes ? 1 : -1));
@@ -62,7 +62,7 @@ void lower_hardmax(Layer& layer) {
       .set_as_output();
 }
 
-void lower_eye(Layer& layer) {
+void lower_eye(OnnxLayer& layer) {
   const Dims shape = operand(layer, 0, 2).dims();
   const auto number = layer.take<std::int64_t>("dtype");
   const auto type = number ? data_type(*number) : layer.declared_input_type(0);
@@ -75,7 +75,7 @@ void lower_eye(Layer& layer) {
 
 // ---- Norms ----
 
-std::int64_t take_norm_order(Layer& layer) {
+std::int64_t take_norm_order(OnnxLayer& layer) {
   const std::int64_t order = layer.take_int("p", 2);
   if (order < 1) layer.refuse(fmt::format("its p is {}, but must be positive", order));
   return order;
@@ -91,7 +91,7 @@ Term root_of(const Term& x, std::int64_t order) {
   return order == 1 ? x : x.combine("Pow", {x.number(1 / static_cast<double>(order))});
 }
 
-void lower_lp_normalisation(Layer& layer) {
+void lower_lp_normalisation(OnnxLayer& layer) {
   const Term x = operand(layer, 0);
   const std::int64_t order = take_norm_order(layer);
   const Term norm =
@@ -100,7 +100,7 @@ void lower_lp_normalisation(Layer& layer) {
   (x / (norm + (1 - norm.apply("Sign")))).set_as_output();
 }
 
-void lower_global_lp_pool(Layer& layer) {
+void lower_global_lp_pool(OnnxLayer& layer) {
   const Term x = operand(layer, 0);
   const std::int64_t order = take_norm_order(layer);
   if (x.rank() < 3) layer.refuse("its input has no spatial axis");
@@ -109,7 +109,7 @@ void lower_global_lp_pool(Layer& layer) {
   root_of(magnitude_to_the(x, order).reduce_marked("ReduceSum", space), order).set_as_output();
 }
 
-void lower_lp_pool(Layer& layer) {
+void lower_lp_pool(OnnxLayer& layer) {
   const std::int64_t order = take_norm_order(layer);
   if (layer.take_int("ceil_mode", 0) != 0) layer.refuse("ceil_mode is not supported");
   const auto kernel = layer.require<Ints>("kernel_shape");
@@ -119,7 +119,7 @@ void lower_lp_pool(Layer& layer) {
   root_of(means * means.size(Dims(kernel).count()), order).set_as_output();
 }
 
-void lower_mean_variance_normalisation(Layer& layer) {
+void lower_mean_variance_normalisation(OnnxLayer& layer) {
   const Term x = operand(layer, 0);
   const Ints named = layer.take<Ints>("axes").value_or(Ints{0, 2, 3});
   std::vector<bool> axes = layer.mark_axes(named, x.rank());
@@ -132,7 +132,7 @@ void lower_mean_variance_normalisation(Layer& layer) {
 // ---- Losses ----
 
 /// Input 1 has the classes, and the optional input 2 their weights.
-void set_likelihood_loss(Layer& layer, const Term& log_probabilities) {
+void set_likelihood_loss(OnnxLayer& layer, const Term& log_probabilities) {
   Term classes = operand(layer, 1, log_probabilities.rank() - 1).cast(DataType::kInt64);
   const Term zero = log_probabilities.number(0);
   std::optional<Term> is_ignored;
@@ -155,9 +155,9 @@ void set_likelihood_loss(Layer& layer, const Term& log_probabilities) {
   (reduction == "sum" ? sum : sum / total(counted(weights))).set_as_output();
 }
 
-void lower_likelihood_loss(Layer& layer) { set_likelihood_loss(layer, operand(layer, 0)); }
+void lower_likelihood_loss(OnnxLayer& layer) { set_likelihood_loss(layer, operand(layer, 0)); }
 
-void lower_cross_entropy_loss(Layer& layer) {
+void lower_cross_entropy_loss(OnnxLayer& layer) {
   const Term scores = operand(layer, 0);
   const Term shifted = scores - scores.reduce("ReduceMax", 1);
   const Term logarithms = shifted - shifted.apply("Exp").reduce("ReduceSum", 1).apply("Log");

@@ -9,25 +9,25 @@ namespace {
 
 using graph::Ints;
 
-Term plus_optional(Layer& layer, const Term& x, std::size_t index) {
+Term plus_optional(OnnxLayer& layer, const Term& x, std::size_t index) {
   return layer.has_input(index) ? x + operand(layer, index) : x;
 }
 
-void lower_biased_gelu(Layer& layer) {
+void lower_biased_gelu(OnnxLayer& layer) {
   const std::string form = layer.op() == "FastGelu" ? "tanh" : "none";
   plus_optional(layer, operand(layer, 0), 1).apply("Gelu", {{"approximate", form}}).set_as_output();
 }
 
-void lower_quick_gelu(Layer& layer) {
+void lower_quick_gelu(OnnxLayer& layer) {
   const Term x = operand(layer, 0);
   (x * (x * layer.take<float>("alpha").value_or(1.702F)).apply("Sigmoid")).set_as_output();
 }
 
 // ---- Normalisations ----
 
-float take_fused_epsilon(Layer& layer) { return layer.take<float>("epsilon").value_or(1e-12F); }
+float take_fused_epsilon(OnnxLayer& layer) { return layer.take<float>("epsilon").value_or(1e-12F); }
 
-void lower_skip_normalisation(Layer& layer) {
+void lower_skip_normalisation(OnnxLayer& layer) {
   const bool centres = layer.op() == "SkipLayerNormalization";
   // The bias comes first, so that the product before it can take it.
   const Term sum = plus_optional(layer, operand(layer, 0), centres ? 4 : 3) + operand(layer, 1);
@@ -38,7 +38,7 @@ void lower_skip_normalisation(Layer& layer) {
   y.set_as_output();
 }
 
-void lower_embedding_normalisation(Layer& layer) {
+void lower_embedding_normalisation(OnnxLayer& layer) {
   const Term tokens = operand(layer, 0, 2);
   const Term positions = operand(layer, 3, 2);
   Term sum = operand(layer, 2, 2).gather(0, tokens);
@@ -61,7 +61,7 @@ void lower_embedding_normalisation(Layer& layer) {
 
 // ---- Products ----
 
-void lower_fused_matmul(Layer& layer) {
+void lower_fused_matmul(OnnxLayer& layer) {
   const auto arranged = [&](std::size_t index, const char* matrix_flag, const char* batch_flag) {
     const Term x = operand(layer, index);
     Ints order(x.rank());
@@ -81,7 +81,7 @@ void lower_fused_matmul(Layer& layer) {
 }
 
 /// The core operator `op`, with the attributes that these numbers stand for.
-Term activated(Layer& layer, const Term& x, const std::string& op,
+Term activated(OnnxLayer& layer, const Term& x, const std::string& op,
                const std::vector<float>& numbers) {
   static const std::map<std::string_view, std::vector<std::string>> kParameters{
       {"Clip", {"min", "max"}},
@@ -102,7 +102,7 @@ Term activated(Layer& layer, const Term& x, const std::string& op,
   return x.apply(op, attributes);
 }
 
-void lower_fused_conv(Layer& layer) {
+void lower_fused_conv(OnnxLayer& layer) {
   const std::string op = layer.take<std::string>("activation").value_or("");
   const auto numbers = layer.take<std::vector<float>>("activation_params");
   std::vector inputs{layer.input(0), layer.input(1)};
@@ -111,7 +111,7 @@ void lower_fused_conv(Layer& layer) {
   activated(layer, sum, op, numbers.value_or(std::vector<float>())).set_as_output();
 }
 
-void lower_fused_gemm(Layer& layer) {
+void lower_fused_gemm(OnnxLayer& layer) {
   const std::string op = layer.take<std::string>("activation").value_or("");
   std::vector<float> numbers;
   for (const char* name : {"activation_alpha", "activation_beta"})
@@ -121,7 +121,7 @@ void lower_fused_gemm(Layer& layer) {
 
 /// `bytes` is input 0, quantised. The weights' scale and zero point are at the given inputs, and
 /// the bias follows that zero point.
-void set_scaled_sums(Layer& layer, const Term& bytes, const Term& scale, const Term& zero,
+void set_scaled_sums(OnnxLayer& layer, const Term& bytes, const Term& scale, const Term& zero,
                      std::size_t weight_scale, std::size_t weight_zero) {
   std::vector inputs{bytes.id(), layer.input(1), zero.id()};
   if (layer.has_input(weight_zero)) inputs.push_back(layer.input(weight_zero));
@@ -130,12 +130,12 @@ void set_scaled_sums(Layer& layer, const Term& bytes, const Term& scale, const T
   plus_optional(layer, y, weight_zero + 1).set_as_output();
 }
 
-void lower_dynamic_matmul(Layer& layer) {
+void lower_dynamic_matmul(OnnxLayer& layer) {
   const auto [bytes, scale, zero] = quantise_dynamically(layer, layer.input(0));
   set_scaled_sums(layer, {layer, bytes}, {layer, scale}, {layer, zero}, 2, 3);
 }
 
-void lower_integer_matmul_to_float(Layer& layer) {
+void lower_integer_matmul_to_float(OnnxLayer& layer) {
   const Term bytes = operand(layer, 0);
   const Term zero = layer.has_input(4) ? operand(layer, 4) : bytes.number(0);
   set_scaled_sums(layer, bytes, operand(layer, 2), zero, 3, 5);
@@ -145,7 +145,7 @@ void lower_integer_matmul_to_float(Layer& layer) {
 
 /// 1 for the keys that count and 0 for the others, shaped to broadcast with the scores. The input
 /// has that for each key, or else each sample's end, and perhaps then each sample's start.
-Term visible_keys(Layer& layer, const Attention& attention, const Term& given) {
+Term visible_keys(OnnxLayer& layer, const Attention& attention, const Term& given) {
   const Dim batch = attention.queries.dim(0);
   const Term numbers = given.cast(DataType::kFloat32);
   const auto step = [](const Term& x) { return x.apply("Clip", {{"min", 0.F}, {"max", 1.F}}); };
@@ -163,7 +163,8 @@ Term visible_keys(Layer& layer, const Attention& attention, const Term& given) {
 }
 
 /// The attention bias is input 5 of both operators.
-Attention::Results attend_with_masks(Layer& layer, Attention attention, std::size_t mask_index) {
+Attention::Results attend_with_masks(OnnxLayer& layer, Attention attention,
+                                     std::size_t mask_index) {
   if (const float scale = layer.take<float>("scale").value_or(0); scale != 0)
     attention.scale = scale;
   attention.is_causal = layer.take_int("unidirectional", 0) != 0;
@@ -178,7 +179,7 @@ Attention::Results attend_with_masks(Layer& layer, Attention attention, std::siz
   return attention.lower(layer);
 }
 
-void lower_projecting_attention(Layer& layer) {
+void lower_projecting_attention(OnnxLayer& layer) {
   for (const char* flag : {"do_rotary", "past_present_share_buffer"})
     if (layer.take_int(flag, 0) != 0) layer.refuse(fmt::format("'{}' is not supported", flag));
   layer.take_any("rotary_embedding_dim");
@@ -205,7 +206,7 @@ void lower_projecting_attention(Layer& layer) {
   merge_heads(output).set_as_output();
 }
 
-void lower_multi_head_attention(Layer& layer) {
+void lower_multi_head_attention(OnnxLayer& layer) {
   if (!layer.has_input(2)) layer.refuse("packed queries, keys and values are not supported");
   if (layer.input_count() > 8)
     layer.refuse("a cache that is shared with the past is not supported");

@@ -21,7 +21,7 @@ Dim from_front(const Dim& bound, const Dim& extent) {
   return bound < 0 ? bound + extent : bound;
 }
 
-void lower_shape(Layer& layer) {
+void lower_shape(OnnxLayer& layer) {
   const Dims shape = layer.dims(layer.input(0));
   const std::int64_t rank = std::ssize(shape);
   const std::int64_t start =
@@ -31,11 +31,11 @@ void lower_shape(Layer& layer) {
   layer.set_output(layer.sizes(Dims(shape.begin() + start, shape.begin() + end), {end - start}));
 }
 
-void lower_size(Layer& layer) {
+void lower_size(OnnxLayer& layer) {
   layer.set_output(layer.sizes({layer.dims(layer.input(0)).count()}, {}));
 }
 
-void lower_constant_of_shape(Layer& layer) {
+void lower_constant_of_shape(OnnxLayer& layer) {
   const auto given = layer.take_any("value");
   if (given && !std::holds_alternative<Constant>(*given)) layer.refuse("its value is no tensor");
   const Constant value = given ? std::get<Constant>(*given) : constant_of<float>({0}, {});
@@ -45,7 +45,7 @@ void lower_constant_of_shape(Layer& layer) {
 }
 
 template <class T>
-T only_number(const Layer& layer, const std::vector<T>& values) {
+T only_number(const OnnxLayer& layer, const std::vector<T>& values) {
   if (values.size() != 1) layer.refuse("its start, limit and delta must each be one number");
   return values[0];
 }
@@ -53,7 +53,7 @@ T only_number(const Layer& layer, const std::vector<T>& values) {
 /// More than any tensor holds.
 constexpr std::int64_t kTooManySteps = kMaxElements + 1;
 
-Dim real_range_steps(const Layer& layer) {
+Dim real_range_steps(const OnnxLayer& layer) {
   Dims numbers;
   for (const char* role : {"start", "limit", "delta"}) {
     const auto open = layer.open_input(numbers.size());
@@ -69,7 +69,8 @@ Dim real_range_steps(const Layer& layer) {
 }
 
 /// Counts without floats, which do not hold every int64.
-Dim integer_range_steps(const Layer& layer, const Dim& start, const Dim& limit, const Dim& delta) {
+Dim integer_range_steps(const OnnxLayer& layer, const Dim& start, const Dim& limit,
+                        const Dim& delta) {
   if (delta == 0) layer.refuse("its delta is 0");
   if (delta > 0 ? limit <= start : limit >= start) return 0;
   if (!Dims{start, limit, delta}.is_fixed()) return -((start - limit) / delta);
@@ -81,7 +82,7 @@ Dim integer_range_steps(const Layer& layer, const Dim& start, const Dim& limit, 
                                  kTooManySteps);
 }
 
-void lower_range(Layer& layer) {
+void lower_range(OnnxLayer& layer) {
   layer.take_any("stash_type");
   const DataType type = layer.input_type(0);
   const auto range = [&](const Dim& steps, const Dim& start, const Dim& delta) {
@@ -100,11 +101,11 @@ void lower_range(Layer& layer) {
   layer.set_output(range(integer_range_steps(layer, start, limit, delta), start, delta));
 }
 
-void lower_expand(Layer& layer) {
+void lower_expand(OnnxLayer& layer) {
   layer.set_output(layer.expand(layer.input(0), layer.sizes_input(1, "shape")));
 }
 
-void lower_tile(Layer& layer) {
+void lower_tile(OnnxLayer& layer) {
   ValueId value = layer.input(0);
   Dims shape = layer.dims(value);
   const Dims repeats = layer.sizes_input(1, "repeats");
@@ -119,7 +120,7 @@ void lower_tile(Layer& layer) {
   layer.set_output(layer.reshape(value, shape));
 }
 
-void lower_concat(Layer& layer) {
+void lower_concat(OnnxLayer& layer) {
   std::vector<ValueId> parts = layer.inputs();
   const auto axis = layer.require<std::int64_t>("axis");
   // Exporters join empty tensors of any shape, and other runtimes let them.
@@ -128,7 +129,7 @@ void lower_concat(Layer& layer) {
   layer.set_output(layer.add("Concat", parts, {{"axis", axis}}));
 }
 
-void lower_slice(Layer& layer) {
+void lower_slice(OnnxLayer& layer) {
   const ValueId input = layer.input(0);
   const auto first = layer.take_sizes(1, "starts");
   const auto beyond = layer.take_sizes(2, "ends");
@@ -161,7 +162,7 @@ void lower_slice(Layer& layer) {
   layer.set_output(layer.slice(input, starts, shape, steps));
 }
 
-void lower_split(Layer& layer) {
+void lower_split(OnnxLayer& layer) {
   const ValueId input = layer.input(0);
   const Dims shape = layer.dims(input);
   const std::int64_t axis = layer.positive_axis(layer.take_int("axis", 0), std::ssize(shape));
@@ -183,14 +184,15 @@ void lower_split(Layer& layer) {
     if (layer.has_output(i)) layer.set_output(layer.slice_axis(input, axis, start, sizes[i]), i);
 }
 
-void lower_gather(Layer& layer) {
+void lower_gather(OnnxLayer& layer) {
   const ValueId input = layer.input(0);
   const auto rank = std::ssize(layer.dims(input));
   layer.set_output(
       layer.gather(input, layer.positive_axis(layer.take_int("axis", 0), rank), layer.input(1)));
 }
 
-ValueId pad_with_copies(Layer& layer, ValueId value, const Dims& pads, const std::string& mode) {
+ValueId pad_with_copies(OnnxLayer& layer, ValueId value, const Dims& pads,
+                        const std::string& mode) {
   const auto find_sources = [wraps = mode == "wrap", repeats_edge = mode == "edge"](
                                 std::span<const std::int64_t> sizes,
                                 std::span<std::int64_t> sources) {
@@ -216,7 +218,7 @@ ValueId pad_with_copies(Layer& layer, ValueId value, const Dims& pads, const std
   return value;
 }
 
-void lower_pad(Layer& layer) {
+void lower_pad(OnnxLayer& layer) {
   ValueId value = layer.input(0);
   Dims shape = layer.dims(value);
   const std::size_t rank = shape.size();
@@ -255,7 +257,7 @@ void lower_pad(Layer& layer) {
   layer.set_output(layer.pad(value, pads, filler));
 }
 
-void lower_trilu(Layer& layer) {
+void lower_trilu(OnnxLayer& layer) {
   const ValueId input = layer.input(0);
   const Dims shape = layer.dims(input);
   const Dims diagonal = layer.take_sizes(1, "k").value_or(Dims{0});

@@ -56,7 +56,8 @@ std::optional<ValueId> Scope::existing_value(const std::string& name) const {
   return value != nullptr ? std::optional(*value) : std::nullopt;
 }
 
-Layer::Layer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph, UniqueNames& names)
+OnnxLayer::OnnxLayer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph,
+                     UniqueNames& names)
     : LayerWriter(graph, names, node.name, node.op),
       node_(std::move(node)),
       opset_(opset),
@@ -66,56 +67,56 @@ Layer::Layer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph, U
   while (!node_.inputs.empty() && node_.inputs.back().empty()) node_.inputs.pop_back();
 }
 
-bool Layer::has_input(std::size_t index) const {
+bool OnnxLayer::has_input(std::size_t index) const {
   return index < node_.inputs.size() && !node_.inputs[index].empty();
 }
 
-bool Layer::has_output(std::size_t index) const {
+bool OnnxLayer::has_output(std::size_t index) const {
   return index < node_.outputs.size() && !node_.outputs[index].empty();
 }
 
-const std::string& Layer::input_name(std::size_t index) const {
+const std::string& OnnxLayer::input_name(std::size_t index) const {
   if (!has_input(index)) refuse(fmt::format("it lacks input {}", index));
   return node_.inputs[index];
 }
 
-ValueId Layer::input(std::size_t index) {
+ValueId OnnxLayer::input(std::size_t index) {
   const std::string& value = input_name(index);
   return in_context(context(), [&] { return scope_.value(value); });
 }
 
-std::vector<ValueId> Layer::inputs() {
+std::vector<ValueId> OnnxLayer::inputs() {
   std::vector<ValueId> values(input_count(), graph::kNoValue);
   for (std::size_t i = 0; i < values.size(); ++i)
     if (has_input(i) || node_.domain.empty()) values[i] = input(i);
   return values;
 }
 
-DataType Layer::declared_input_type(std::size_t index) const {
+DataType OnnxLayer::declared_input_type(std::size_t index) const {
   const std::string& value = input_name(index);
   return in_context(context(), [&] { return scope_.declared_type(value); });
 }
 
-DataType Layer::declared_float_type() const {
+DataType OnnxLayer::declared_float_type() const {
   for (std::size_t i = 0; i < input_count(); ++i)
     if (has_input(i) && computed_type(declared_input_type(i)) == DataType::kFloat32)
       return declared_input_type(i);
   return DataType::kFloat32;
 }
 
-std::optional<Constant> Layer::constant_input(std::size_t index) const {
+std::optional<Constant> OnnxLayer::constant_input(std::size_t index) const {
   const std::string& value = input_name(index);
   return in_context(context(), [&] { return scope_.constant(value); });
 }
 
-std::optional<Dims> Layer::open_input(std::size_t index) const {
+std::optional<Dims> OnnxLayer::open_input(std::size_t index) const {
   const std::string& input = input_name(index);
   const auto value = in_context(context(), [&] { return scope_.existing_value(input); });
   return value ? open_elements(*value) : std::nullopt;
 }
 
 template <class T>
-std::vector<T> Layer::content_of(std::size_t index, std::string_view role) const {
+std::vector<T> OnnxLayer::content_of(std::size_t index, std::string_view role) const {
   const auto constant = in_context(context(), [&, &input = input_name(index)] {
     const auto value = scope_.existing_value(input);
     return value ? passes::pinned_content(graph_, *value) : scope_.constant(input);
@@ -129,37 +130,37 @@ std::vector<T> Layer::content_of(std::size_t index, std::string_view role) const
   return {values.begin(), values.end()};
 }
 
-Dims Layer::sizes_input(std::size_t index, std::string_view role) const {
+Dims OnnxLayer::sizes_input(std::size_t index, std::string_view role) const {
   const auto open = is_float(declared_input_type(index)) ? std::nullopt : open_input(index);
   return open ? *open : integer_input(index, role);
 }
 
-graph::Ints Layer::integer_input(std::size_t index, std::string_view role) const {
+graph::Ints OnnxLayer::integer_input(std::size_t index, std::string_view role) const {
   return content_of<std::int64_t>(index, role);
 }
 
-std::vector<double> Layer::real_input(std::size_t index, std::string_view role) const {
+std::vector<double> OnnxLayer::real_input(std::size_t index, std::string_view role) const {
   return content_of<double>(index, role);
 }
 
-std::string Layer::take_choice(std::string_view attribute,
-                               std::initializer_list<std::string_view> choices) {
+std::string OnnxLayer::take_choice(std::string_view attribute,
+                                   std::initializer_list<std::string_view> choices) {
   std::string chosen = take<std::string>(attribute).value_or(std::string(*choices.begin()));
   if (std::ranges::count(choices, chosen) == 0)
     refuse(fmt::format("its {} is '{}', not one of {}", attribute, chosen, join(choices)));
   return chosen;
 }
 
-std::optional<graph::Ints> Layer::take_list(std::size_t index, std::string_view attribute) {
+std::optional<graph::Ints> OnnxLayer::take_list(std::size_t index, std::string_view attribute) {
   return has_input(index) ? integer_input(index, attribute) : take<graph::Ints>(attribute);
 }
 
-std::optional<Dims> Layer::take_sizes(std::size_t index, std::string_view attribute) {
+std::optional<Dims> OnnxLayer::take_sizes(std::size_t index, std::string_view attribute) {
   if (has_input(index)) return sizes_input(index, attribute);
   return take<graph::Ints>(attribute);
 }
 
-std::optional<Attribute> Layer::take_any(std::string_view attribute) {
+std::optional<Attribute> OnnxLayer::take_any(std::string_view attribute) {
   const auto found = node_.attributes.find(attribute);
   if (found == node_.attributes.end()) return {};
   if (const auto* unusable = std::get_if<Unusable>(&found->second))
@@ -167,7 +168,7 @@ std::optional<Attribute> Layer::take_any(std::string_view attribute) {
   return std::move(node_.attributes.extract(found).mapped());
 }
 
-graph::Attributes Layer::take_rest() {
+graph::Attributes OnnxLayer::take_rest() {
   graph::Attributes rest;
   while (!node_.attributes.empty()) {
     const std::string attribute = node_.attributes.begin()->first;
@@ -179,38 +180,38 @@ graph::Attributes Layer::take_rest() {
   return rest;
 }
 
-std::int64_t Layer::positive_axis(std::int64_t axis, std::int64_t count) const {
+std::int64_t OnnxLayer::positive_axis(std::int64_t axis, std::int64_t count) const {
   if (axis < -count || axis >= count)
     refuse(fmt::format("axis {} is out of range for rank {}", axis, count));
   return axis < 0 ? axis + count : axis;
 }
 
-std::vector<bool> Layer::mark_axes(const graph::Ints& axes, std::size_t rank) const {
+std::vector<bool> OnnxLayer::mark_axes(const graph::Ints& axes, std::size_t rank) const {
   std::vector<bool> marked(rank);
   for (const std::int64_t axis : axes) marked[positive_axis(axis, rank)] = true;
   if (std::ranges::count(marked, true) != std::ssize(axes)) refuse("it repeats an axis");
   return marked;
 }
 
-const std::string& Layer::claim_output(std::size_t index) {
+const std::string& OnnxLayer::claim_output(std::size_t index) {
   if (!has_output(index)) refuse(fmt::format("it lacks output {}", index));
   output_is_set_[index] = true;
   return node_.outputs[index];
 }
 
-void Layer::set_output(ValueId value, std::size_t index, std::optional<DataType> declared) {
+void OnnxLayer::set_output(ValueId value, std::size_t index, std::optional<DataType> declared) {
   const std::string& output = claim_output(index);
   if (value >= first_value_ && !graph_.values[value].constant) graph_.values[value].name = output;
   if (!declared) declared = type(value) == DataType::kFloat32 ? declared_float_type() : type(value);
   scope_.define(output, value, *declared);
 }
 
-void Layer::set_output(const Constant& constant) { scope_.define(claim_output(0), constant); }
+void OnnxLayer::set_output(const Constant& constant) { scope_.define(claim_output(0), constant); }
 
-void Layer::pass_input_through() { scope_.define_alias(claim_output(0), input_name(0)); }
+void OnnxLayer::pass_input_through() { scope_.define_alias(claim_output(0), input_name(0)); }
 
-ValueId Layer::lower_as(const std::string& op, const std::vector<ValueId>& inputs,
-                        const graph::Attributes& attributes, std::int64_t opset) {
+ValueId OnnxLayer::lower_as(const std::string& op, const std::vector<ValueId>& inputs,
+                            const graph::Attributes& attributes, std::int64_t opset) {
   const auto inner_name = [&] { return fmt::format("{}\n{}", name(), inner_names_++); };
   Node inner{
       .name = node_.name, .op = op, .outputs = {inner_name()}, .attributes = node_.attributes};
@@ -230,7 +231,7 @@ ValueId Layer::lower_as(const std::string& op, const std::vector<ValueId>& input
   return result;
 }
 
-void Layer::close() {
+void OnnxLayer::close() {
   if (inner_names_ == 0 && !node_.attributes.empty())
     refuse(fmt::format("its attribute '{}' is not supported", node_.attributes.begin()->first));
   for (std::size_t i = 0; i < node_.outputs.size(); ++i)
@@ -240,6 +241,6 @@ void Layer::close() {
   finish();
 }
 
-void Layer::refuse(const std::string& reason) const { fail("{}: {}", context(), reason); }
+void OnnxLayer::refuse(const std::string& reason) const { fail("{}: {}", context(), reason); }
 
 }  // namespace tandem::onnx

@@ -48,9 +48,9 @@ class Scope {
   std::unordered_map<std::string, std::shared_ptr<Entry>> entries_;
 };
 
-class Layer : public LayerWriter {
+class OnnxLayer : public LayerWriter {
  public:
-  Layer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph, UniqueNames& names);
+  OnnxLayer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph, UniqueNames& names);
 
   const std::string& op() const { return node_.op; }
   std::int64_t opset() const { return opset_; }
@@ -139,7 +139,7 @@ class Layer : public LayerWriter {
 };
 
 struct Operator {
-  void (*lower)(Layer&) = nullptr;
+  void (*lower)(OnnxLayer&) = nullptr;
   /// The inputs whose content, and not only their shape, is needed to build the graph.
   std::vector<std::size_t> deciding_inputs;
 };
@@ -166,8 +166,8 @@ OperatorTable transformer_operators();
 OperatorTable window_operators();
 
 /// For an operator that is a core operator as it stands.
-void lower_unchanged(Layer& layer);
-void lower_einsum(Layer& layer);
+void lower_unchanged(OnnxLayer& layer);
+void lower_einsum(OnnxLayer& layer);
 
 /// The results of DynamicQuantizeLinear.
 struct DynamicallyQuantised {
@@ -175,6 +175,6 @@ struct DynamicallyQuantised {
   graph::ValueId scale;
   graph::ValueId zero_point;
 };
-DynamicallyQuantised quantise_dynamically(Layer& layer, graph::ValueId x);
+DynamicallyQuantised quantise_dynamically(OnnxLayer& layer, graph::ValueId x);
 
 }  // namespace tandem::onnx

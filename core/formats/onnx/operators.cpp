@@ -21,14 +21,14 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // ---- Nodes that vanish ----
 
-void lower_identity(Layer& layer) { layer.pass_input_through(); }
+void lower_identity(OnnxLayer& layer) { layer.pass_input_through(); }
 
-void require_inference(Layer& layer, bool training) {
+void require_inference(OnnxLayer& layer, bool training) {
   if (training || (layer.opset() < 7 && layer.take_int("is_test", 0) == 0))
     layer.refuse("it is in training mode; export the network for inference");
 }
 
-void lower_dropout(Layer& layer) {
+void lower_dropout(OnnxLayer& layer) {
   require_inference(layer,
                     layer.has_input(2) && layer.integer_input(2, "training mode") != Ints{0});
   layer.take_any("ratio");
@@ -41,7 +41,7 @@ void lower_dropout(Layer& layer) {
   layer.pass_input_through();
 }
 
-void lower_constant(Layer& layer) {
+void lower_constant(OnnxLayer& layer) {
   if (const auto value = layer.take_any("value"); value && std::holds_alternative<Constant>(*value))
     return layer.set_output(std::get<Constant>(*value));
   if (const auto value = layer.take<float>("value_float"))
@@ -55,32 +55,32 @@ void lower_constant(Layer& layer) {
   layer.refuse("only dense tensors of numbers are supported");
 }
 
-void cast_to(Layer& layer, DataType type) {
+void cast_to(OnnxLayer& layer, DataType type) {
   layer.take_any("saturate");  // These concern only the 8-bit floats.
   layer.take_any("round_mode");
   layer.set_output(layer.cast(layer.input(0), layer.declared_input_type(0), type), 0, type);
 }
 
-void lower_cast(Layer& layer) {
+void lower_cast(OnnxLayer& layer) {
   const auto number = layer.require<std::int64_t>("to");
   const auto type = data_type(number);
   if (!type) layer.refuse(fmt::format("ONNX's element type {} is not supported", number));
   cast_to(layer, *type);
 }
 
-void lower_cast_like(Layer& layer) { cast_to(layer, layer.declared_input_type(1)); }
+void lower_cast_like(OnnxLayer& layer) { cast_to(layer, layer.declared_input_type(1)); }
 
 // ---- Arithmetic ----
 
 /// Aligns `operand` with the axes of `other` from `axis` on, as opsets before 7 do.
-ValueId aligned_at(Layer& layer, ValueId operand, ValueId other, std::int64_t axis) {
+ValueId aligned_at(OnnxLayer& layer, ValueId operand, ValueId other, std::int64_t axis) {
   const std::int64_t rank = std::ssize(layer.dims(other));
   Dims shape = layer.dims(operand);
   shape.resize(std::max(std::ssize(shape), rank - layer.positive_axis(axis, rank)), 1);
   return layer.reshape(operand, shape);
 }
 
-std::vector<ValueId> two_operands(Layer& layer) {
+std::vector<ValueId> two_operands(OnnxLayer& layer) {
   auto inputs = layer.inputs();
   if (inputs.size() != 2) layer.refuse("it needs two inputs");
   if (layer.opset() < 7) {
@@ -94,30 +94,30 @@ std::vector<ValueId> two_operands(Layer& layer) {
   return inputs;
 }
 
-void lower_binary(Layer& layer) {
+void lower_binary(OnnxLayer& layer) {
   const auto inputs = two_operands(layer);
   layer.set_output(layer.add(layer.op(), inputs, layer.take_rest()));
 }
 
 /// Those of an operator whose result jumps, so that it must see 16-bit floats exactly.
-std::vector<ValueId> exact_operands(Layer& layer) {
+std::vector<ValueId> exact_operands(OnnxLayer& layer) {
   auto inputs = two_operands(layer);
   for (const std::size_t i : {0, 1})
     inputs[i] = layer.rounded(inputs[i], layer.declared_input_type(i));
   return inputs;
 }
 
-void lower_exact_binary(Layer& layer) {
+void lower_exact_binary(OnnxLayer& layer) {
   const auto inputs = exact_operands(layer);
   layer.set_output(layer.add(layer.op(), inputs, layer.take_rest()));
 }
 
-void lower_to_whole(Layer& layer) {
+void lower_to_whole(OnnxLayer& layer) {
   layer.set_output(
       layer.add(layer.op(), {layer.rounded(layer.input(0), layer.declared_input_type(0))}));
 }
 
-bool has_whole_exponent(Layer& layer) {
+bool has_whole_exponent(OnnxLayer& layer) {
   if (!is_float(layer.input_type(1))) return true;
   const auto exponent = layer.constant_input(1);
   if (!exponent || element_count(exponent->shape()) != 1) return false;
@@ -125,7 +125,7 @@ bool has_whole_exponent(Layer& layer) {
   return number >= 0 && number < 64 && number == std::floor(number);
 }
 
-void lower_pow(Layer& layer) {
+void lower_pow(OnnxLayer& layer) {
   auto inputs = two_operands(layer);
   const DataType type = layer.type(inputs[0]);
   DataType common = type;
@@ -135,49 +135,49 @@ void lower_pow(Layer& layer) {
   layer.set_output(layer.cast(layer.add("Pow", inputs), type));
 }
 
-void lower_greater(Layer& layer) {
+void lower_greater(OnnxLayer& layer) {
   const auto inputs = exact_operands(layer);
   layer.set_output(
       layer.add(layer.op() == "Greater" ? "Less" : "LessOrEqual", {inputs[1], inputs[0]}));
 }
 
-ValueId negated(Layer& layer, ValueId truth) {
+ValueId negated(OnnxLayer& layer, ValueId truth) {
   return layer.add("Equal", {truth, layer.scalar(0, DataType::kBool)});
 }
 
-void lower_not(Layer& layer) { layer.set_output(negated(layer, layer.input(0))); }
+void lower_not(OnnxLayer& layer) { layer.set_output(negated(layer, layer.input(0))); }
 
-void lower_xor(Layer& layer) {
+void lower_xor(OnnxLayer& layer) {
   layer.set_output(negated(layer, layer.add("Equal", two_operands(layer))));
 }
 
-void lower_is_nan(Layer& layer) {
+void lower_is_nan(OnnxLayer& layer) {
   layer.set_output(negated(layer, layer.add("Equal", {layer.input(0), layer.input(0)})));
 }
 
-ValueId combine_all(Layer& layer, const std::string& op) {
+ValueId combine_all(OnnxLayer& layer, const std::string& op) {
   ValueId result = layer.input(0);
   for (std::size_t i = 1; i < layer.input_count(); ++i)
     result = layer.add(op, {result, layer.input(i)});
   return result;
 }
 
-void lower_min_or_max(Layer& layer) { layer.set_output(combine_all(layer, layer.op())); }
+void lower_min_or_max(OnnxLayer& layer) { layer.set_output(combine_all(layer, layer.op())); }
 
-void lower_sum(Layer& layer) { layer.set_output(combine_all(layer, "Add")); }
+void lower_sum(OnnxLayer& layer) { layer.set_output(combine_all(layer, "Add")); }
 
-void lower_mean(Layer& layer) {
+void lower_mean(OnnxLayer& layer) {
   const ValueId sum = combine_all(layer, "Add");
   const auto count = static_cast<float>(layer.input_count());
   if (layer.type(sum) == DataType::kFloat32) return layer.set_output(layer.scale(sum, 1 / count));
   layer.set_output(layer.add("Div", {sum, layer.scalar(count, layer.type(sum))}));
 }
 
-void lower_reciprocal(Layer& layer) {
+void lower_reciprocal(OnnxLayer& layer) {
   layer.set_output(layer.add("Div", {layer.scalar(1, layer.input_type(0)), layer.input(0)}));
 }
 
-void lower_gemm(Layer& layer) {
+void lower_gemm(OnnxLayer& layer) {
   if (layer.opset() < 7) layer.take_any("broadcast");
   const Term a = operand(layer, 0);
   if (a.rank() == 2 || a.rank() == 0 || layer.opset() < 29) return lower_unchanged(layer);
@@ -197,7 +197,7 @@ void lower_gemm(Layer& layer) {
   sum.set_as_output();
 }
 
-void lower_matmul(Layer& layer) {
+void lower_matmul(OnnxLayer& layer) {
   ValueId a = layer.input(0);
   ValueId b = layer.input(1);
   const bool a_is_vector = layer.dims(a).size() == 1;
@@ -211,7 +211,7 @@ void lower_matmul(Layer& layer) {
   layer.set_output(layer.reshape(product, shape));
 }
 
-void lower_batch_norm(Layer& layer) {
+void lower_batch_norm(OnnxLayer& layer) {
   // Before the attribute existed, asking for the running statistics meant training.
   require_inference(layer, layer.take_int("training_mode", 0) != 0 || layer.has_output(1));
   layer.take_any("momentum");
@@ -222,7 +222,7 @@ void lower_batch_norm(Layer& layer) {
 // ---- Activations ----
 
 /// Unset if the bound is computed.
-std::optional<float> clip_bound(Layer& layer, std::size_t index, const char* attribute,
+std::optional<float> clip_bound(OnnxLayer& layer, std::size_t index, const char* attribute,
                                 float unbounded) {
   if (!layer.has_input(index)) return layer.take<float>(attribute).value_or(unbounded);
   const auto bound = layer.constant_input(index);
@@ -232,7 +232,7 @@ std::optional<float> clip_bound(Layer& layer, std::size_t index, const char* att
   return bound->converted(DataType::kFloat32).read().values<float>()[0];
 }
 
-void lower_clip(Layer& layer) {
+void lower_clip(OnnxLayer& layer) {
   const auto low = clip_bound(layer, 1, "min", -kInfinity);
   const auto high = clip_bound(layer, 2, "max", kInfinity);
   ValueId value = layer.input(0);
@@ -246,32 +246,32 @@ void lower_clip(Layer& layer) {
   layer.set_output(value);
 }
 
-void lower_selu(Layer& layer) {
+void lower_selu(OnnxLayer& layer) {
   const float alpha = layer.take<float>("alpha").value_or(1.67326319F);
   const float gamma = layer.take<float>("gamma").value_or(1.05070102F);
   layer.set_output(layer.scale(layer.add("Elu", {layer.input(0)}, {{"alpha", alpha}}), gamma));
 }
 
-void lower_softsign(Layer& layer) {
+void lower_softsign(OnnxLayer& layer) {
   const ValueId x = layer.input(0);
   const ValueId divisor = layer.add("Add", {layer.add("Abs", {x}), layer.scalar(1, layer.type(x))});
   layer.set_output(layer.add("Div", {x, divisor}));
 }
 
-void lower_swish(Layer& layer) {
+void lower_swish(OnnxLayer& layer) {
   const ValueId x = layer.input(0);
   const ValueId scaled = layer.scale(x, layer.take<float>("alpha").value_or(1));
   layer.set_output(layer.add("Mul", {x, layer.add("Sigmoid", {scaled})}));
 }
 
-void lower_mish(Layer& layer) {
+void lower_mish(OnnxLayer& layer) {
   const ValueId x = layer.input(0);
   layer.set_output(layer.add("Mul", {x, layer.add("Tanh", {layer.add("Softplus", {x})})}));
 }
 
 // ---- Shapes ----
 
-void lower_reshape(Layer& layer) {
+void lower_reshape(OnnxLayer& layer) {
   Dims shape = layer.sizes_input(1, "shape");
   const Dims own = layer.dims(layer.input(0));
   const bool keeps_zeros = layer.take_int("allowzero", 0) != 0;
@@ -283,7 +283,7 @@ void lower_reshape(Layer& layer) {
   layer.set_output(layer.add("Reshape", {layer.input(0)}, {{"shape", shape}}));
 }
 
-void lower_flatten(Layer& layer) {
+void lower_flatten(OnnxLayer& layer) {
   const ValueId input = layer.input(0);
   const Dims shape = layer.dims(input);
   std::int64_t axis = layer.take_int("axis", 1);
@@ -292,7 +292,7 @@ void lower_flatten(Layer& layer) {
   layer.set_output(layer.reshape(input, {rows, columns}));
 }
 
-void lower_squeeze(Layer& layer) {
+void lower_squeeze(OnnxLayer& layer) {
   const ValueId input = layer.input(0);
   const Dims shape = layer.dims(input);
   const Ints axes = layer.take_list(1, "axes").value_or(Ints());
@@ -306,7 +306,7 @@ void lower_squeeze(Layer& layer) {
   layer.set_output(layer.reshape(input, squeezed));
 }
 
-void lower_unsqueeze(Layer& layer) {
+void lower_unsqueeze(OnnxLayer& layer) {
   const ValueId input = layer.input(0);
   const Dims shape = layer.dims(input);
   const auto axes = layer.take_list(1, "axes");
@@ -318,7 +318,7 @@ void lower_unsqueeze(Layer& layer) {
   layer.set_output(layer.reshape(input, expanded));
 }
 
-void lower_block_move(Layer& layer) {
+void lower_block_move(OnnxLayer& layer) {
   const ValueId input = layer.input(0);
   const Dims shape = layer.dims(input);
   const auto block = layer.require<std::int64_t>("blocksize");
@@ -396,7 +396,7 @@ OperatorTable make_table() {
 
 }  // namespace
 
-void lower_unchanged(Layer& layer) {
+void lower_unchanged(OnnxLayer& layer) {
   layer.set_output(layer.add(layer.op(), layer.inputs(), layer.take_rest()));
 }
 

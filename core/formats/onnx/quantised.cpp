@@ -17,7 +17,7 @@ using graph::ValueId;
 /// each scale serves that many neighbours along the axis.
 class ScaleInputs {
  public:
-  ScaleInputs(Layer& layer, std::size_t index, std::int64_t axis = 1, std::int64_t block = 0)
+  ScaleInputs(OnnxLayer& layer, std::size_t index, std::int64_t axis = 1, std::int64_t block = 0)
       : layer_(layer), index_(index), axis_(axis), block_(block) {}
 
   ValueId dequantise(ValueId x) const {
@@ -87,27 +87,27 @@ class ScaleInputs {
     return layer_.gather(by_block, axis, owners);
   }
 
-  Layer& layer_;
+  OnnxLayer& layer_;
   std::size_t index_;
   std::int64_t axis_;
   std::int64_t block_;
 };
 
 /// The input at `index`, which its scale and zero point follow.
-ValueId real_operand(Layer& layer, std::size_t index, std::int64_t axis = 1) {
+ValueId real_operand(OnnxLayer& layer, std::size_t index, std::int64_t axis = 1) {
   return ScaleInputs(layer, index + 1, axis).dequantise(layer.input(index));
 }
 
-void set_quantised_output(Layer& layer, ValueId real, std::size_t scale_index,
+void set_quantised_output(OnnxLayer& layer, ValueId real, std::size_t scale_index,
                           std::size_t typed_like = 0) {
   layer.set_output(ScaleInputs(layer, scale_index).quantise(real, layer.input_type(typed_like)));
 }
 
-ScaleInputs take_conversion(Layer& layer) {
+ScaleInputs take_conversion(OnnxLayer& layer) {
   return {layer, 1, layer.take_int("axis", 1), layer.take_int("block_size", 0)};
 }
 
-void lower_quantize(Layer& layer) {
+void lower_quantize(OnnxLayer& layer) {
   layer.take_any("saturate");  // Concerns only the 8-bit floats.
   const std::int64_t precision = layer.take_int("precision", 0);
   if (precision != 0 && data_type(precision) != DataType::kFloat32)
@@ -118,12 +118,12 @@ void lower_quantize(Layer& layer) {
   layer.set_output(take_conversion(layer).quantise(layer.input(0), *type));
 }
 
-void lower_dequantize(Layer& layer) {
+void lower_dequantize(OnnxLayer& layer) {
   const auto declared = data_type(layer.take_int("output_dtype", 0));  // Or else the scale's.
   layer.set_output(take_conversion(layer).dequantise(layer.input(0)), 0, declared);
 }
 
-void lower_dynamic_quantize(Layer& layer) {
+void lower_dynamic_quantize(OnnxLayer& layer) {
   const auto [bytes, scale, zero_point] = quantise_dynamically(layer, layer.input(0));
   if (layer.has_output(2)) layer.set_output(zero_point, 2);
   if (layer.has_output(1)) layer.set_output(scale, 1);
@@ -131,7 +131,7 @@ void lower_dynamic_quantize(Layer& layer) {
 }
 
 /// An int32 bias has the scale of input 1 times that of input 4.
-ValueId real_bias(Layer& layer, std::size_t index) {
+ValueId real_bias(OnnxLayer& layer, std::size_t index) {
   const ValueId product = layer.add("Mul", {layer.input(1), layer.input(4)});
   const std::int64_t count = element_count(layer.shape(product));
   const ValueId bias = layer.input(index);
@@ -145,18 +145,18 @@ ValueId real_bias(Layer& layer, std::size_t index) {
                     {"axis", std::int64_t{std::ssize(layer.dims(bias)) - 1}}});
 }
 
-void lower_qlinear_conv(Layer& layer) {
+void lower_qlinear_conv(OnnxLayer& layer) {
   std::vector inputs{real_operand(layer, 0), real_operand(layer, 3, 0)};
   if (layer.has_input(8)) inputs.push_back(real_bias(layer, 8));
   set_quantised_output(layer, layer.lower_as("Conv", inputs), 6);
 }
 
-void lower_qlinear_matmul(Layer& layer) {
+void lower_qlinear_matmul(OnnxLayer& layer) {
   const std::vector inputs{real_operand(layer, 0, -2), real_operand(layer, 3, -1)};
   set_quantised_output(layer, layer.lower_as("MatMul", inputs), 6);
 }
 
-void lower_qgemm(Layer& layer) {
+void lower_qgemm(OnnxLayer& layer) {
   const std::int64_t transposed = layer.take_int("transB", 0);
   const float alpha = layer.take<float>("alpha").value_or(1);
   std::vector inputs{real_operand(layer, 0), real_operand(layer, 3, transposed != 0 ? 0 : 1)};
@@ -168,23 +168,23 @@ void lower_qgemm(Layer& layer) {
 }
 
 /// "QLinearAdd" gives "Add".
-std::string plain_name(const Layer& layer) {
+std::string plain_name(const OnnxLayer& layer) {
   return layer.op().substr(std::string_view("QLinear").size());
 }
 
-void lower_qlinear_binary(Layer& layer) {
+void lower_qlinear_binary(OnnxLayer& layer) {
   const std::vector inputs{real_operand(layer, 0), real_operand(layer, 3)};
   set_quantised_output(layer, layer.lower_as(plain_name(layer), inputs), 6);
 }
 
-void lower_qlinear_unary(Layer& layer) {
+void lower_qlinear_unary(OnnxLayer& layer) {
   if (layer.take_int("channels_last", 0) != 0) layer.refuse("channels_last is not supported");
-  const std::int64_t opset = layer.take_int("opset", Layer::kBorrowedOpset);
+  const std::int64_t opset = layer.take_int("opset", OnnxLayer::kBorrowedOpset);
   set_quantised_output(layer,
                        layer.lower_as(plain_name(layer), {real_operand(layer, 0)}, {}, opset), 3);
 }
 
-void lower_qlinear_concat(Layer& layer) {
+void lower_qlinear_concat(OnnxLayer& layer) {
   std::vector inputs{real_operand(layer, 2)};
   for (std::size_t i = 5; i < layer.input_count(); i += 3) inputs.push_back(real_operand(layer, i));
   set_quantised_output(layer, layer.lower_as("Concat", inputs), 0, 2);
@@ -194,7 +194,7 @@ void lower_qlinear_concat(Layer& layer) {
 /// does, is taken off afterwards: the sum of (x - z) w is that of x w, less z times that of 1 w.
 class IntegerSums {
  public:
-  explicit IntegerSums(Layer& layer) : layer_(layer), is_conv_(layer.op() == "ConvInteger") {}
+  explicit IntegerSums(OnnxLayer& layer) : layer_(layer), is_conv_(layer.op() == "ConvInteger") {}
 
   ValueId lower() {
     ValueId w = layer_.input(1);
@@ -289,15 +289,15 @@ class IntegerSums {
                             {"to", static_cast<std::int64_t>(DataType::kInt32)}});
   }
 
-  Layer& layer_;
+  OnnxLayer& layer_;
   bool is_conv_;
 };
 
-void lower_integer_product(Layer& layer) { layer.set_output(IntegerSums(layer).lower()); }
+void lower_integer_product(OnnxLayer& layer) { layer.set_output(IntegerSums(layer).lower()); }
 
 }  // namespace
 
-DynamicallyQuantised quantise_dynamically(Layer& layer, ValueId x) {
+DynamicallyQuantised quantise_dynamically(OnnxLayer& layer, ValueId x) {
   const ValueId flat = layer.reshape(x, {layer.dims(x).count()});
   const auto extreme = [&](const char* op, const char* bound) {
     return layer.add("Clip", {layer.reshape(layer.reduce(op, flat, {true}), {})}, {{bound, 0.F}});

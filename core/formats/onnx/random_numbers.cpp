@@ -17,7 +17,7 @@ float draw_fraction(std::mt19937_64& engine) {
 }
 
 /// Standard normal numbers, or else fractions. Without a seed, the layer's name serves as one.
-Term draw(Layer& layer, const Dims& shape, bool is_normal) {
+Term draw(OnnxLayer& layer, const Dims& shape, bool is_normal) {
   const auto given = layer.take<float>("seed");
   const std::uint64_t seed = given ? std::bit_cast<std::uint32_t>(*given) : hash64(layer.name());
   const auto fill = [=](std::span<const std::int64_t> /*sizes*/, std::span<float> numbers) {
@@ -32,7 +32,7 @@ Term draw(Layer& layer, const Dims& shape, bool is_normal) {
   return {layer, layer.generated<float>(shape, {}, fill)};
 }
 
-void set_drawn_output(Layer& layer, const Term& numbers) {
+void set_drawn_output(OnnxLayer& layer, const Term& numbers) {
   const auto number = layer.take<std::int64_t>("dtype");
   const auto type = number               ? data_type(*number)
                     : layer.has_input(0) ? layer.declared_input_type(0)
@@ -41,7 +41,7 @@ void set_drawn_output(Layer& layer, const Term& numbers) {
   layer.set_output(numbers.cast(computed_type(*type)).id(), 0, type);
 }
 
-void lower_random(Layer& layer) {
+void lower_random(OnnxLayer& layer) {
   const Dims shape = layer.op().ends_with("Like") ? operand(layer, 0).dims()
                                                   : Dims(layer.require<graph::Ints>("shape"));
   const auto setting = [&](const char* name, float otherwise) {

@@ -12,9 +12,9 @@ namespace {
 using graph::Ints;
 using graph::ValueId;
 
-ValueId squared(Layer& layer, ValueId x) { return layer.add("Mul", {x, x}); }
+ValueId squared(OnnxLayer& layer, ValueId x) { return layer.add("Mul", {x, x}); }
 
-ValueId log_sum_exp(Layer& layer, ValueId x, const std::vector<bool>& axes) {
+ValueId log_sum_exp(OnnxLayer& layer, ValueId x, const std::vector<bool>& axes) {
   // A finite shift keeps the exponentials in range, and lets infinities through.
   ValueId shift = layer.reduce("ReduceMax", x, axes);
   if (layer.type(x) == DataType::kFloat32) {
@@ -27,7 +27,7 @@ ValueId log_sum_exp(Layer& layer, ValueId x, const std::vector<bool>& axes) {
   return layer.add("Add", {layer.add("Log", {layer.reduce("ReduceSum", terms, axes)}), shift});
 }
 
-ValueId reduced(Layer& layer, ValueId x, const std::vector<bool>& axes) {
+ValueId reduced(OnnxLayer& layer, ValueId x, const std::vector<bool>& axes) {
   const std::string& op = layer.op();
   const DataType type = layer.type(x);
   if (!is_float(type) && (op == "ReduceL2" || op.starts_with("ReduceLog")))
@@ -41,7 +41,7 @@ ValueId reduced(Layer& layer, ValueId x, const std::vector<bool>& axes) {
   return layer.reduce(op, x, axes);
 }
 
-ValueId keep_or_drop(Layer& layer, ValueId value, const std::vector<bool>& axes) {
+ValueId keep_or_drop(OnnxLayer& layer, ValueId value, const std::vector<bool>& axes) {
   if (layer.take_int("keepdims", 1) != 0) return value;
   const Dims kept = layer.dims(value);
   Dims shape;
@@ -50,7 +50,7 @@ ValueId keep_or_drop(Layer& layer, ValueId value, const std::vector<bool>& axes)
   return layer.reshape(value, shape);
 }
 
-void lower_reduction(Layer& layer) {
+void lower_reduction(OnnxLayer& layer) {
   const ValueId input = layer.input(0);
   const Ints named = layer.take_list(1, "axes").value_or(Ints());
   std::vector<bool> axes = layer.mark_axes(named, layer.dims(input).size());
@@ -58,7 +58,7 @@ void lower_reduction(Layer& layer) {
   layer.set_output(keep_or_drop(layer, reduced(layer, input, axes), axes));
 }
 
-void lower_arg_extreme(Layer& layer) {
+void lower_arg_extreme(OnnxLayer& layer) {
   ValueId value = layer.input(0);
   const Dims shape = layer.dims(value);
   const std::int64_t axis = layer.positive_axis(layer.take_int("axis", 0), std::ssize(shape));
@@ -71,7 +71,7 @@ void lower_arg_extreme(Layer& layer) {
   layer.set_output(keep_or_drop(layer, value, layer.mark_axes({axis}, shape.size())));
 }
 
-void lower_top_k(Layer& layer) {
+void lower_top_k(OnnxLayer& layer) {
   const ValueId input = layer.input(0);
   const Ints k =
       layer.has_input(1) ? layer.integer_input(1, "k") : Ints{layer.require<std::int64_t>("k")};
@@ -85,7 +85,7 @@ void lower_top_k(Layer& layer) {
   if (layer.has_output(1)) layer.set_output(indices, 1);
 }
 
-void lower_softmax(Layer& layer) {
+void lower_softmax(OnnxLayer& layer) {
   const bool spans_later_axes = layer.opset() < 13;
   ValueId value = layer.input(0);
   const Dims shape = layer.dims(value);
@@ -107,12 +107,12 @@ void lower_softmax(Layer& layer) {
   layer.set_output(layer.reshape(value, shape));
 }
 
-float take_epsilon(Layer& layer) {
+float take_epsilon(OnnxLayer& layer) {
   layer.take_any("stash_type");  // Statistics are never narrower than float32.
   return layer.take<float>("epsilon").value_or(1e-5F);
 }
 
-void set_statistics(Layer& layer, std::int64_t axis, float epsilon) {
+void set_statistics(OnnxLayer& layer, std::int64_t axis, float epsilon) {
   const ValueId x = layer.input(0);
   std::vector<bool> axes(layer.dims(x).size());
   std::fill(axes.begin() + axis, axes.end(), true);
@@ -126,7 +126,7 @@ void set_statistics(Layer& layer, std::int64_t axis, float epsilon) {
   layer.set_output(layer.add("Div", {layer.scalar(1), deviation}), 2, DataType::kFloat32);
 }
 
-void lower_layer_norm(Layer& layer) {
+void lower_layer_norm(OnnxLayer& layer) {
   const std::vector<ValueId> inputs = layer.inputs();
   const Dims shape = layer.dims(layer.input(0));
   const std::int64_t axis = layer.positive_axis(layer.take_int("axis", -1), std::ssize(shape));
@@ -144,7 +144,7 @@ void lower_layer_norm(Layer& layer) {
 }
 
 /// Instance normalisation has a group for each channel.
-void lower_group_norm(Layer& layer) {
+void lower_group_norm(OnnxLayer& layer) {
   ValueId value = layer.input(0);
   const Dims shape = layer.dims(value);
   if (shape.size() < 2) layer.refuse("its input has no channel axis");

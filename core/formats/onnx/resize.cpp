@@ -45,7 +45,7 @@ struct AxisChange {
   double region_end = 1;
 };
 
-Sampling take_sampling(Layer& layer) {
+Sampling take_sampling(OnnxLayer& layer) {
   Sampling how{layer.take_choice("mode", {"nearest", "linear", "bilinear", "cubic"})};
   if (how.mode == "bilinear") how.mode = "linear";
   if (layer.opset() < 11) return how;
@@ -121,7 +121,7 @@ std::optional<graph::Attributes> as_core_resize(const Sampling& how,
 
 /// The sources or the weights of an axis's taps, as a tensor.
 template <class T>
-ValueId tap_table(Layer& layer, const Sampling& how, const AxisChange& axis,
+ValueId tap_table(OnnxLayer& layer, const Sampling& how, const AxisChange& axis,
                   std::vector<T> Taps::* list, const Dims& shape) {
   return layer.generated<T>(shape, axis.sizes(),
                             [=](std::span<const std::int64_t> sizes, std::span<T> table) {
@@ -130,7 +130,8 @@ ValueId tap_table(Layer& layer, const Sampling& how, const AxisChange& axis,
 }
 
 /// The weighted sums along an axis. The weights' shape is outputs x taps x 1.
-ValueId blend(Layer& layer, ValueId value, std::int64_t index, ValueId sources, ValueId weights) {
+ValueId blend(OnnxLayer& layer, ValueId value, std::int64_t index, ValueId sources,
+              ValueId weights) {
   const Dims taps = layer.dims(weights);
   Dims shape = layer.dims(value);
   shape[index] = taps[0];
@@ -141,7 +142,7 @@ ValueId blend(Layer& layer, ValueId value, std::int64_t index, ValueId sources, 
 }
 
 /// The gathered taps outnumber both input and output, so a large axis is done in pieces.
-ValueId blend_in_pieces(Layer& layer, ValueId value, std::int64_t index, const Taps& taps) {
+ValueId blend_in_pieces(OnnxLayer& layer, ValueId value, std::int64_t index, const Taps& taps) {
   constexpr std::int64_t kPieceElements = 1 << 18;
   constexpr std::int64_t kMostPieces = 64;
   const Shape shape = layer.dims(value).sample();
@@ -162,7 +163,7 @@ ValueId blend_in_pieces(Layer& layer, ValueId value, std::int64_t index, const T
   return pieces.size() == 1 ? pieces[0] : layer.add("Concat", pieces, {{"axis", index}});
 }
 
-ValueId resize_axis(Layer& layer, ValueId value, const Sampling& how, const AxisChange& axis,
+ValueId resize_axis(OnnxLayer& layer, ValueId value, const Sampling& how, const AxisChange& axis,
                     std::int64_t index) {
   if (how.crops()) {
     Ints pads(2 * layer.dims(value).size(), 0);
@@ -179,7 +180,7 @@ ValueId resize_axis(Layer& layer, ValueId value, const Sampling& how, const Axis
 }
 
 /// Encoded, as graph/generated.hpp describes.
-Dims take_scales(Layer& layer) {
+Dims take_scales(OnnxLayer& layer) {
   const std::size_t index = layer.opset() < 11 ? 1 : 2;
   Dims scales;
   if (const auto listed = layer.take<std::vector<float>>("scales")) {
@@ -221,7 +222,7 @@ void keep_aspect_ratio(const std::vector<AxisChange*>& axes, bool takes_least) {
   }
 }
 
-std::vector<AxisChange> take_axes(Layer& layer, const Dims& shape, const Sampling& how) {
+std::vector<AxisChange> take_axes(OnnxLayer& layer, const Dims& shape, const Sampling& how) {
   std::vector<AxisChange> axes;
   for (const Dim& extent : shape) axes.push_back({extent, extent});
   Ints named(shape.size());
@@ -277,7 +278,7 @@ void guard_form(const Sampling& how, const std::vector<AxisChange>& axes) {
   }
 }
 
-ValueId resized(Layer& layer, ValueId value, const Sampling& how,
+ValueId resized(OnnxLayer& layer, ValueId value, const Sampling& how,
                 const std::vector<AxisChange>& axes) {
   if (layer.type(value) == DataType::kFloat32)
     if (const auto attributes = as_core_resize(how, axes))
@@ -287,7 +288,7 @@ ValueId resized(Layer& layer, ValueId value, const Sampling& how,
   return value;
 }
 
-void lower_resize(Layer& layer) {
+void lower_resize(OnnxLayer& layer) {
   const ValueId x = layer.input(0);
   const Sampling how = take_sampling(layer);
   const std::vector<AxisChange> axes = take_axes(layer, layer.dims(x), how);

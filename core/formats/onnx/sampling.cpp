@@ -102,7 +102,7 @@ class Sampler {
 };
 
 /// The numbers of the images, along the first of `rank` axes.
-Term image_numbers(Layer& layer, const Dim& count, std::int64_t rank) {
+Term image_numbers(OnnxLayer& layer, const Dim& count, std::int64_t rank) {
   Dims shape(rank, 1);
   shape[0] = count;
   return counting(layer, count, DataType::kInt32).reshape(shape);
@@ -115,7 +115,7 @@ Term channels_first(const Term& x) {
   return x.transpose(order);
 }
 
-void lower_grid_sample(Layer& layer) {
+void lower_grid_sample(OnnxLayer& layer) {
   using enum Sampler::Blend;
   using enum Sampler::Outside;
   const Term images = operand(layer, 0);
@@ -147,7 +147,7 @@ void lower_grid_sample(Layer& layer) {
   layer.keep_in_float32();
 }
 
-void lower_affine_grid(Layer& layer) {
+void lower_affine_grid(OnnxLayer& layer) {
   const Term matrices = operand(layer, 0, 3);
   const Dims size = layer.sizes_input(1, "size");
   const std::int64_t axes = std::ssize(size) - 2;
@@ -172,7 +172,7 @@ void lower_affine_grid(Layer& layer) {
   layer.keep_in_float32();
 }
 
-void lower_roi_align(Layer& layer) {
+void lower_roi_align(OnnxLayer& layer) {
   const Term images = operand(layer, 0, 4);
   const Term boxes = operand(layer, 1, 2);
   const std::int64_t samples = layer.take_int("sampling_ratio", 0);
@@ -219,7 +219,7 @@ void lower_roi_align(Layer& layer) {
 }
 
 /// The samples of each tap become channels, which a 1x1 convolution then weighs.
-void lower_deformable_conv(Layer& layer) {
+void lower_deformable_conv(OnnxLayer& layer) {
   const Term x = operand(layer, 0, 4);
   const Term weights = operand(layer, 1, 4);
   const Term offsets = operand(layer, 2, 4);
@@ -260,7 +260,7 @@ void lower_deformable_conv(Layer& layer) {
       .set_as_output();
 }
 
-void lower_centre_crop(Layer& layer) {
+void lower_centre_crop(OnnxLayer& layer) {
   Term x = operand(layer, 0);
   const Dims sizes = layer.sizes_input(1, "shape");
   Ints axes(x.rank());

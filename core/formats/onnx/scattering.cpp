@@ -13,7 +13,7 @@ constexpr DataType kPosition = DataType::kInt32;  // It can index any tensor.
 /// The row-major position, among `extents`, of each tuple along the last axis of `tuples`. Each
 /// number is looked up in a table, which also counts a negative one from the end and fails the run
 /// on one that is out of range.
-Term flat_positions(Layer& layer, const Term& tuples, const Dims& extents) {
+Term flat_positions(OnnxLayer& layer, const Term& tuples, const Dims& extents) {
   std::optional<Term> sum;
   for (std::size_t i = 0; i < extents.size(); ++i) {
     const Term table = counting(layer, extents[i], kPosition, axes_of(extents, i + 1).count());
@@ -24,7 +24,7 @@ Term flat_positions(Layer& layer, const Term& tuples, const Dims& extents) {
 }
 
 /// How many axes of the data each tuple indexes, after the first `skipped`.
-std::int64_t tuple_length(Layer& layer, const Term& data, const Term& tuples,
+std::int64_t tuple_length(OnnxLayer& layer, const Term& data, const Term& tuples,
                           std::int64_t skipped) {
   const std::int64_t length = tuples.dim(-1).pin();
   if (skipped < 0 || skipped >= tuples.rank() || length < 1 || skipped + length > data.rank() ||
@@ -34,7 +34,7 @@ std::int64_t tuple_length(Layer& layer, const Term& data, const Term& tuples,
   return length;
 }
 
-void lower_gather_nd(Layer& layer) {
+void lower_gather_nd(OnnxLayer& layer) {
   const Term data = operand(layer, 0);
   const Term tuples = operand(layer, 1);
   const std::int64_t batch_axes = layer.take_int("batch_dims", 0);
@@ -53,11 +53,11 @@ void lower_gather_nd(Layer& layer) {
       .set_as_output();
 }
 
-std::string take_scatter_reduction(Layer& layer) {
+std::string take_scatter_reduction(OnnxLayer& layer) {
   return layer.take_choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
 }
 
-Term scattered(Layer& layer, const Term& data, const Term& indices, const Term& updates,
+Term scattered(OnnxLayer& layer, const Term& data, const Term& indices, const Term& updates,
                std::int64_t axis, const std::string& reduction) {
   if (reduction != "mean")
     return data.combine("ScatterElements", {indices, updates},
@@ -70,7 +70,7 @@ Term scattered(Layer& layer, const Term& data, const Term& indices, const Term& 
 }
 
 /// `data` and `updates` are matrices, and `rows` says where each row of the updates goes.
-Term with_rows(Layer& layer, const Term& data, const Term& rows, const Term& updates,
+Term with_rows(OnnxLayer& layer, const Term& data, const Term& rows, const Term& updates,
                const std::string& reduction) {
   if (reduction != "none" || (!rows.is_constant() && surely_equal(data.dim(1), 1)))
     return scattered(layer, data, rows.unsqueeze(1).expand(updates.dims()), updates, 0, reduction);
@@ -81,7 +81,7 @@ Term with_rows(Layer& layer, const Term& data, const Term& rows, const Term& upd
   return data.concat(0, updates).gather(0, scattered(layer, old_rows, rows, new_rows, 0, "none"));
 }
 
-void lower_scatter_elements(Layer& layer) {
+void lower_scatter_elements(OnnxLayer& layer) {
   const std::int64_t axis = layer.take_int("axis", 0);
   const std::string reduction = take_scatter_reduction(layer);
   if (!optional_operand(layer, 1)) return layer.pass_input_through();
@@ -89,7 +89,7 @@ void lower_scatter_elements(Layer& layer) {
       .set_as_output();
 }
 
-void lower_scatter_nd(Layer& layer) {
+void lower_scatter_nd(OnnxLayer& layer) {
   const Term data = operand(layer, 0);
   const Term tuples = operand(layer, 1);
   const Term updates = operand(layer, 2);
@@ -109,7 +109,7 @@ void lower_scatter_nd(Layer& layer) {
       .set_as_output();
 }
 
-void lower_tensor_scatter(Layer& layer) {
+void lower_tensor_scatter(OnnxLayer& layer) {
   const Term cache = operand(layer, 0);
   const Term update = operand(layer, 1, cache.rank());
   const std::int64_t axis = cache.positive(layer.take_int("axis", -2));
@@ -127,7 +127,7 @@ void lower_tensor_scatter(Layer& layer) {
   scattered(layer, cache, positions.expand(update.dims()), update, axis, "none").set_as_output();
 }
 
-void lower_one_hot(Layer& layer) {
+void lower_one_hot(OnnxLayer& layer) {
   const Term given = operand(layer, 0).cast(DataType::kInt64);
   const Term values = operand(layer, 2, 1);
   const std::int64_t depth = integer_operand(layer, 1, "depth");
@@ -143,7 +143,7 @@ void lower_one_hot(Layer& layer) {
                    layer.declared_input_type(2));
 }
 
-void lower_reverse_sequence(Layer& layer) {
+void lower_reverse_sequence(OnnxLayer& layer) {
   const Term x = operand(layer, 0);
   const std::int64_t time = layer.take_int("time_axis", 0);
   const std::int64_t batch = layer.take_int("batch_axis", 1);
@@ -161,7 +161,7 @@ void lower_reverse_sequence(Layer& layer) {
 }
 
 /// The blocks of all positions are added into a padded image, which is then cropped.
-void lower_columns_to_image(Layer& layer) {
+void lower_columns_to_image(OnnxLayer& layer) {
   const Term columns = operand(layer, 0, 3);
   const Ints image = layer.integer_input(1, "image shape");
   const Ints block = layer.integer_input(2, "block shape");
@@ -203,7 +203,7 @@ void lower_columns_to_image(Layer& layer) {
   y.set_as_output();
 }
 
-void lower_running_total(Layer& layer) {
+void lower_running_total(OnnxLayer& layer) {
   Term x = operand(layer, 0);
   const std::int64_t axis = x.positive(integer_operand(layer, 1, "axis"));
   const Dim length = x.dim(axis);

@@ -12,7 +12,7 @@ namespace {
 
 constexpr double kFullTurn = 2 * std::numbers::pi;
 
-void lower_cosine_window(Layer& layer) {
+void lower_cosine_window(OnnxLayer& layer) {
   constexpr std::int64_t kLongest = 1 << 24;
   const std::int64_t size = integer_operand(layer, 0, "size");
   if (size < 1 || size > kLongest) layer.refuse(fmt::format("its size is {}", size));
@@ -42,7 +42,7 @@ struct Transform {
   bool is_one_sided = false;
 
   /// `signals` ends in an axis of samples and one of their 1 or 2 parts, and so does the result.
-  Term apply(Layer& layer, Term signals) const {
+  Term apply(OnnxLayer& layer, Term signals) const {
     constexpr std::int64_t kLongest = 1 << 12;  // The matrix grows with the square.
     if (length < 1 || length > kLongest)
       layer.refuse(fmt::format("its length is {}, outside 1 to {}", length, kLongest));
@@ -86,7 +86,7 @@ struct Transform {
   }
 };
 
-void lower_dft(Layer& layer) {
+void lower_dft(OnnxLayer& layer) {
   const Term x = operand(layer, 0);
   const std::int64_t axis = x.positive(layer.has_input(2)   ? integer_operand(layer, 2, "axis")
                                        : layer.opset() < 20 ? layer.take_int("axis", 1)
@@ -102,7 +102,7 @@ void lower_dft(Layer& layer) {
   transform.apply(layer, x.transpose(order)).transpose(order).set_as_output();
 }
 
-void lower_stft(Layer& layer) {
+void lower_stft(OnnxLayer& layer) {
   Term signals = operand(layer, 0);
   signals = signals.rank() == 2 ? signals.unsqueeze(2) : operand(layer, 0, 3);
   const std::int64_t step = integer_operand(layer, 1, "frame_step");

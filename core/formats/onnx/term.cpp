@@ -71,7 +71,7 @@ Term Term::reduce_marked(const std::string& op, const std::vector<bool>& axes) c
   return with(layer_->reduce(op, id_, axes));
 }
 
-Term operand(Layer& layer, std::size_t index, std::int64_t rank) {
+Term operand(OnnxLayer& layer, std::size_t index, std::int64_t rank) {
   const Term input = operand(layer, index);
   if (input.rank() != rank)
     layer.refuse(fmt::format("input {} must have {} dimensions, but is {}", index, rank,
@@ -79,18 +79,18 @@ Term operand(Layer& layer, std::size_t index, std::int64_t rank) {
   return input;
 }
 
-std::optional<Term> optional_operand(Layer& layer, std::size_t index) {
+std::optional<Term> optional_operand(OnnxLayer& layer, std::size_t index) {
   if (!layer.has_input(index) || operand(layer, index).dims().has_zero()) return {};
   return operand(layer, index);
 }
 
-std::int64_t integer_operand(Layer& layer, std::size_t index, std::string_view role) {
+std::int64_t integer_operand(OnnxLayer& layer, std::size_t index, std::string_view role) {
   const graph::Ints numbers = layer.integer_input(index, role);
   if (numbers.size() != 1) layer.refuse(fmt::format("its {} is not one number", role));
   return numbers[0];
 }
 
-Term counting(Layer& layer, const Dim& count, DataType type, const Dim& step) {
+Term counting(OnnxLayer& layer, const Dim& count, DataType type, const Dim& step) {
   return Term(layer, layer.range(count, 0, step)).cast(type);
 }
 

@@ -12,7 +12,7 @@ namespace tandem::onnx {
 /// Each operation adds core operators to the layer. A plain number takes the other operand's type.
 class Term {
  public:
-  Term(Layer& layer, graph::ValueId value) : layer_(&layer), id_(value) {}
+  Term(OnnxLayer& layer, graph::ValueId value) : layer_(&layer), id_(value) {}
 
   graph::ValueId id() const { return id_; }
   Dims dims() const { return layer_->dims(id_); }
@@ -54,7 +54,7 @@ class Term {
  private:
   Term with(graph::ValueId value) const { return {*layer_, value}; }
 
-  Layer* layer_;
+  OnnxLayer* layer_;
   graph::ValueId id_;
 };
 
@@ -74,16 +74,16 @@ inline Term where(const Term& condition, const Term& then, const Term& otherwise
   return condition.combine("Where", {then, otherwise});
 }
 
-inline Term operand(Layer& layer, std::size_t index) { return {layer, layer.input(index)}; }
+inline Term operand(OnnxLayer& layer, std::size_t index) { return {layer, layer.input(index)}; }
 /// Refuses the layer unless the input has this rank.
-Term operand(Layer& layer, std::size_t index, std::int64_t rank);
+Term operand(OnnxLayer& layer, std::size_t index, std::int64_t rank);
 /// Unset if the input is left out or has no elements.
-std::optional<Term> optional_operand(Layer& layer, std::size_t index);
+std::optional<Term> optional_operand(OnnxLayer& layer, std::size_t index);
 /// The content of an input that must be one constant integer.
-std::int64_t integer_operand(Layer& layer, std::size_t index, std::string_view role);
+std::int64_t integer_operand(OnnxLayer& layer, std::size_t index, std::string_view role);
 
 /// The list 0, step, 2 step...
-Term counting(Layer& layer, const Dim& count, DataType type, const Dim& step = 1);
+Term counting(OnnxLayer& layer, const Dim& count, DataType type, const Dim& step = 1);
 
 /// The sizes of the axes from `first` up to `end`, or up to the last.
 Dims axes_of(const Dims& shape, std::size_t first, std::size_t end = SIZE_MAX);

@@ -11,7 +11,7 @@ namespace {
 using graph::Ints;
 using graph::ValueId;
 
-std::size_t spatial_rank(const Layer& layer, const Dims& input) {
+std::size_t spatial_rank(const OnnxLayer& layer, const Dims& input) {
   if (input.size() < 3 || input.size() > 5)
     layer.refuse(fmt::format("only windows of 1 to 3 axes are supported, but its input is {}",
                              to_string(input)));
@@ -19,19 +19,19 @@ std::size_t spatial_rank(const Layer& layer, const Dims& input) {
 }
 
 /// A 1-D window slides along an image of one row.
-ValueId as_image(Layer& layer, ValueId value) {
+ValueId as_image(OnnxLayer& layer, ValueId value) {
   Dims shape = layer.dims(value);
   if (shape.size() == 3) shape.insert(shape.begin() + 2, 1);
   return layer.reshape(value, shape);
 }
 
-ValueId from_image(Layer& layer, ValueId image, std::size_t axes) {
+ValueId from_image(OnnxLayer& layer, ValueId image, std::size_t axes) {
   Dims shape = layer.dims(image);
   if (axes == 1) shape.erase(shape.begin() + 2);
   return layer.reshape(image, shape);
 }
 
-Ints checked(const Layer& layer, std::string_view role, Ints values, std::size_t count,
+Ints checked(const OnnxLayer& layer, std::string_view role, Ints values, std::size_t count,
              std::int64_t least) {
   if (values.size() != count)
     layer.refuse(fmt::format("'{}' has {} values, not {}", role, values.size(), count));
@@ -42,7 +42,8 @@ Ints checked(const Layer& layer, std::string_view role, Ints values, std::size_t
 }
 
 /// `least` is also the default of each value.
-Ints take_setting(Layer& layer, std::string_view attribute, std::size_t count, std::int64_t least) {
+Ints take_setting(OnnxLayer& layer, std::string_view attribute, std::size_t count,
+                  std::int64_t least) {
   return checked(layer, attribute, layer.take<Ints>(attribute).value_or(Ints(count, least)), count,
                  least);
 }
@@ -71,7 +72,7 @@ graph::Attributes attributes_of(const Slide& rows, const Slide& columns) {
           {"pads", Dims{rows.before, columns.before, rows.after, columns.after}}};
 }
 
-void fit_transposed(Layer& layer, Window& window, const std::string& mode) {
+void fit_transposed(OnnxLayer& layer, Window& window, const std::string& mode) {
   const Ints padding = take_setting(layer, "output_padding", window.size(), 0);
   std::optional<Ints> sizes = layer.take<Ints>("output_shape");
   if (sizes && sizes->size() == window.size() + 2) sizes->erase(sizes->begin(), sizes->begin() + 2);
@@ -86,7 +87,7 @@ void fit_transposed(Layer& layer, Window& window, const std::string& mode) {
   }
 }
 
-Window take_window(Layer& layer, const Dims& input, const Ints& kernel) {
+Window take_window(OnnxLayer& layer, const Dims& input, const Ints& kernel) {
   const std::size_t axes = spatial_rank(layer, input);
   checked(layer, "kernel_shape", kernel, axes, 1);
   const Ints strides = take_setting(layer, "strides", axes, 1);
@@ -112,7 +113,7 @@ Window take_window(Layer& layer, const Dims& input, const Ints& kernel) {
 }
 
 /// For each output depth, the input depth that `tap` meets, or the input's extent for none.
-Ints depths_for(const Layer& layer, const Slide& depth, std::int64_t tap) {
+Ints depths_for(const OnnxLayer& layer, const Slide& depth, std::int64_t tap) {
   const bool transposed = layer.op() == "ConvTranspose";
   const std::int64_t extent = depth.input.pin();
   const std::int64_t padding = (depth.before + depth.after).pin();
@@ -131,7 +132,7 @@ Ints depths_for(const Layer& layer, const Slide& depth, std::int64_t tap) {
 }
 
 /// A sum of 2-D convolutions, one for each tap in depth, in which the planes are a batch.
-ValueId convolve_volume(Layer& layer, std::vector<ValueId> inputs, const Slide& depth,
+ValueId convolve_volume(OnnxLayer& layer, std::vector<ValueId> inputs, const Slide& depth,
                         const graph::Attributes& attributes) {
   const graph::Attributes swap_depth_and_channels{{"perm", Ints{0, 2, 1, 3, 4}}};
   const Dims x = layer.dims(inputs[0]);
@@ -154,7 +155,7 @@ ValueId convolve_volume(Layer& layer, std::vector<ValueId> inputs, const Slide& 
                    swap_depth_and_channels);
 }
 
-void lower_conv(Layer& layer) {
+void lower_conv(OnnxLayer& layer) {
   const Dims input = layer.dims(layer.input(0));
   const Shape weights = layer.shape(layer.input(1));
   const std::size_t axes = spatial_rank(layer, input);
@@ -178,7 +179,7 @@ void lower_conv(Layer& layer) {
   layer.set_output(from_image(layer, layer.add(layer.op(), inputs, attributes), axes));
 }
 
-void lower_pool(Layer& layer) {
+void lower_pool(OnnxLayer& layer) {
   ValueId value = layer.input(0);
   const Dims x = layer.dims(value);
   const Window window = take_window(layer, x, layer.require<Ints>("kernel_shape"));
@@ -202,7 +203,7 @@ void lower_pool(Layer& layer) {
   layer.set_output(value);
 }
 
-void lower_global_pool(Layer& layer) {
+void lower_global_pool(OnnxLayer& layer) {
   ValueId value = layer.input(0);
   Dims shape = layer.dims(value);
   if (shape.size() < 3) layer.refuse("its input has no spatial axis");
@@ -213,7 +214,7 @@ void lower_global_pool(Layer& layer) {
   layer.set_output(layer.reshape(value, shape));
 }
 
-void lower_lrn(Layer& layer) {
+void lower_lrn(OnnxLayer& layer) {
   ValueId input = layer.input(0);
   const Dims shape = layer.dims(input);
   if (shape.size() > 2 && shape.size() != 4)
