@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include <tandem/common/arena.hpp>
+#include <utility>
 
 #include "simd/runtime/memory.hpp"
 
@@ -34,7 +35,16 @@ size_t plan_arena(Schedule& schedule) {
     owners[written] = owners[read];
   }
 
-  const size_t floats = common::lay_out(blocks);
+  // Blocks of one cache line simply follow the others. A network that quantises as it runs has
+  // hundreds, and sharing would save less memory than it costs time.
+  std::vector<size_t> smallest;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    if (blocks[i].size != kCacheLineFloats) continue;
+    blocks[i].size = 0;
+    smallest.push_back(i);
+  }
+  size_t floats = common::lay_out(blocks);
+  for (const size_t i : smallest) blocks[i].offset = std::exchange(floats, floats + kCacheLineFloats);
   for (size_t i = 0; i < blocks.size(); ++i) {
     Buffer& buffer = schedule.buffers[i];
     if (buffer.kind == Buffer::Kind::kTemporary) buffer.position = blocks[owners[i]].offset;
