@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.cpu.open_networks import WORKLOADS, Feed
+from benchmarks.cpu.open_networks import FLOAT_TOLERANCE, WORKLOADS, Feed
 
 Engine = Callable[[Feed], Any]
 TITLES = {"tandem": "Tandem", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
@@ -84,16 +84,16 @@ def measure(engine: str, workload: str, model: Path, threads: int, outputs: Path
     print(json.dumps(figures))
 
 
-def largest_error(ours: Path, theirs: Path) -> float:
-    """The relative L2 error at the worst shape."""
+def errors_by_shape(ours: Path, theirs: Path) -> list[float]:
+    """Relative L2 errors, which are infinite for another shape or a NaN."""
     with np.load(ours) as actual, np.load(theirs) as expected:
         if any(actual[key].shape != expected[key].shape for key in expected):
-            return np.inf
+            return [np.inf]
         errors = [
             np.linalg.norm(actual[key] - expected[key]) / np.linalg.norm(expected[key])
             for key in expected
         ]
-    return float(np.nan_to_num(np.max(errors), nan=np.inf))
+    return [float(np.nan_to_num(error, nan=np.inf)) for error in errors]
 
 
 def compare(name: str, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
@@ -109,10 +109,15 @@ def compare(name: str, options: argparse.Namespace, folder: Path) -> dict[str, A
             if done.returncode != 0:
                 sys.exit(f"{TITLES[engine]} failed on {workload.title}:\n{done.stderr}")
             collected.append(json.loads(done.stdout))
-    errors = {peer: largest_error(folder / "tandem.npz", folder / f"{peer}.npz") for peer in PEERS}
-    for peer, error in errors.items():
-        if not error < workload.tolerance:
-            sys.exit(f"{workload.title}: Tandem and {peer} differ by {error:.1e} (relative L2)")
+    errors = {}
+    for peer in PEERS:
+        by_shape = errors_by_shape(folder / "tandem.npz", folder / f"{peer}.npz")
+        errors[peer] = max(by_shape)
+        if errors[peer] >= workload.tolerance or min(by_shape) >= FLOAT_TOLERANCE:
+            sys.exit(
+                f"{workload.title}: Tandem and {peer} differ by {min(by_shape):.1e} to "
+                f"{errors[peer]:.1e} (relative L2)"
+            )
     times = {
         engine: statistics.median(report["new_ms"] for report in collected)
         for engine, collected in reports.items()

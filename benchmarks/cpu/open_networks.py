@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 Feed = dict[str, Any]
+FLOAT_TOLERANCE = 1e-4  # Of the relative L2 error. Every network must meet it at some shape.
 
 
 @dataclass
@@ -18,7 +19,7 @@ class Workload:
     title: str
     model: Callable[[Path], Path]  # Gives the ONNX file, and may write it into this folder.
     feeds: Callable[[], list[Feed]]
-    tolerance: float = 1e-4  # Of the relative L2 error.
+    tolerance: float = FLOAT_TOLERANCE  # At every shape.
 
 
 def minilm(file: str, _folder: Path) -> Path:
@@ -105,9 +106,10 @@ def pictures(heights: Sequence[int], widths: Sequence[int], count: int) -> list[
 
 WORKLOADS = {
     "minilm": Workload("MiniLM", partial(minilm, "model.onnx"), sentences),
-    # Each engine rounds its activations to 8 bits, and one step's difference is passed on.
+    # One activation that rounds the other way changes all later layers. The outputs then differ by
+    # about as much as each does from the float network's, which is up to 0.22.
     "minilm-int8": Workload(
-        "MiniLM, int8", partial(minilm, "model_quantized.onnx"), sentences, 0.1
+        "MiniLM, int8", partial(minilm, "model_quantized.onnx"), sentences, 0.25
     ),
     "detector": Workload(
         "PP-OCRv4 detector",

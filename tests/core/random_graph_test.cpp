@@ -136,7 +136,11 @@ class RandomGraph {
     const Shape channels{shape[1]};
     switch (between(0, 14)) {
       case 0: return add_pool(x);
-      case 1: return g_.op("Relu", {x});
+      case 1: {
+        const ValueId y = g_.op("Relu", {x});
+        if (between(0, 2) != 0) return y;
+        return g_.op("Add", {g_.op("Mul", {y, g_.random_constant({1})}), g_.random_constant({1})});
+      }
       case 2: return g_.op(pick<std::string>({"Tanh", "Sigmoid", "HardSwish", "Elu", "Gelu"}), {x});
       case 3: return g_.op("Clip", {x}, {{"min", -0.5F}, {"max", 1.F}});
       case 4:
