@@ -45,6 +45,24 @@ struct Avx2Bytes : ByteBase<Avx2Bytes>, simd::WithoutMasks<Avx2Bytes> {
   }
 };
 
+struct Avx2SevenBits : Avx2Bytes {
+  static constexpr size_t kMR[] = {6, 5};
+
+  TANDEM_INLINE static Ints dot(Ints sums, Ints x, Ints w) {
+    Shorts pairs;
+    // With intrinsics, GCC 12 copies each sum to another register and back.
+    asm("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+        : "+x"(sums), "=&x"(pairs)
+        : "x"(x), "x"(w), "x"(Shorts{} + 1));
+    return sums;
+  }
+
+  template <class... Arguments>
+  TANDEM_INLINE static void accumulate(Arguments&&... arguments) {
+    simd::accumulate_words<Avx2SevenBits>(arguments...);
+  }
+};
+
 struct Avx2Wide : Avx2Bytes {
   template <size_t MR, size_t NV>
   TANDEM_INLINE static void accumulate(Ints (&sums)[MR][NV], const simd::Byte* const (&a_rows)[MR],
@@ -111,6 +129,6 @@ constexpr double kMultiplicationsPerNs = 70;
 }  // namespace
 
 constinit const simd::IntegerKernels kAvx2Bytes =
-    simd::make_integer_kernels<Avx2Bytes>("avx2", kMultiplicationsPerNs, &kWide);
+    simd::make_integer_kernels<Avx2Bytes>("avx2", kMultiplicationsPerNs, &kWide, simd::qgemm<Avx2SevenBits>);
 
 }  // namespace tandem::x86

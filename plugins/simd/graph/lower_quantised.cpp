@@ -45,6 +45,7 @@ PerValue<Byte> choose_flips(const CpuGraph& graph, Byte native) {
       exposed.push_back(layer.output.index());
     } else if (layer.has(common::kProduct)) {
       exposed.push_back(layer.inputs[1].index());
+      for (const common::Link& link : layer.chain) exposed.push_back(link.operand->index());
     }
   }
   std::vector<bool> keeps_its_type(parents.size());
@@ -95,7 +96,12 @@ ByteFilter QuantisedLowering::filter_of(const Layer& layer, const Dims& order) {
                     .weight_zero_points = numbers.zeros,
                     .multipliers = {numbers.scales.begin(), numbers.scales.end()},
                     .quant = output_quant(layer)};
-  if (layer.bias) filter.bias = tensors_.read_rows(*layer.bias, {0}).place;
+  if (layer.bias) filter.bias = tensors_.read_rows(*layer.bias, dense_order(layer.bias->rank())).place;
+  if (!layer.chain.empty()) filter.dynamic_zero_point = tensors_[*layer.chain[0].operand].place;
+  if (layer.chain.size() > 1) {
+    filter.scales = tensors_.read_rows(*layer.chain[1].operand, {0}).place;
+    filter.shifts = tensors_.read_rows(*layer.chain[2].operand, {0}).place;
+  }
   if (layer.addend) {
     filter.addend = *tensors_.read_rows(*layer.addend, order).matrix();
     filter.residual = residual_of(layer);

@@ -60,6 +60,15 @@ void quantize(const float* input, float scale, const QuantParams& quant, Byte* o
 }
 
 template <class V>
+void cast_to_uint8(const float* input, Byte* output, size_t length) {
+  requantize_row<V>({}, output, length, [=](size_t i, size_t count) __attribute__((always_inline)) {
+    const auto x = __builtin_bit_cast(Floats<V>, load_bytes<V>(input + i, count * sizeof(float)));
+    const Floats<V> inside = V::min(x > 0 ? x : Floats<V>{}, Floats<V>{} + 255);
+    return to_floats<V>(__builtin_convertvector(inside, Ints<V>));
+  });
+}
+
+template <class V>
 void dequantize(const Byte* input, float scale, const QuantParams& given, float* output,
                 size_t length) {
   const QuantParams quant = given;
@@ -72,7 +81,7 @@ void dequantize(const Byte* input, float scale, const QuantParams& given, float*
 
 template <class V>
 consteval IntegerKernels make_integer_kernels(const char* name, double multiplications_per_ns,
-                                              const InnerProductKernels* wide = nullptr) {
+                                              const InnerProductKernels* wide = nullptr, void (*seven_bit_qgemm)(const QGemmArgs&) = nullptr) {
   static_assert(sizeof(Ints<V>) == kBlockBytes<V> && sizeof(Bytes<V>) == kBlockBytes<V>);
   static_assert(sizeof(Floats<V>) == sizeof(Ints<V>));
   return {.name = name,
@@ -86,7 +95,8 @@ consteval IntegerKernels make_integer_kernels(const char* name, double multiplic
           .combine = combine_bytes<V>,
           .quantize = quantize<V>,
           .dequantize = dequantize<V>,
-          .wide = wide};
+          .cast_to_uint8 = cast_to_uint8<V>,
+.wide = wide, .seven_bit_qgemm = seven_bit_qgemm};
 }
 
 }  // namespace tandem::simd

@@ -65,6 +65,12 @@ struct QGemmArgs {
   size_t output_stride;
   const int* next_weights;
   size_t next_weights_size;
+  /// A zero point of A that only the run gives, or null. If it is there, `bias` holds the sum of
+  /// each column of weights, and the output is the corrected sums as floats.
+  const Byte* dynamic_zero_point;
+  /// For each column of those floats, a factor and then a term. Both are null, or neither.
+  const float* scales;
+  const float* shifts;
 };
 
 /// Output pixels of a depthwise convolution or a pooling, whose windows meet the padding alike.
@@ -137,6 +143,9 @@ struct InnerProductKernels {
   void (*qgemm)(const QGemmArgs&);
 };
 
+inline constexpr int kSevenBitLimit = 64;
+static_assert(2 * 255 * kSevenBitLimit <= __INT16_MAX__);
+
 struct IntegerKernels {
   const char* name;
   GemmTiling tiling;
@@ -155,7 +164,12 @@ struct IntegerKernels {
                    size_t length);
   void (*dequantize)(const Byte* input, float scale, const QuantParams&, float* output,
                      size_t length);
+  /// As the Cast operator: towards zero, saturating, and NaN to 0.
+  void (*cast_to_uint8)(const float* input, Byte* output, size_t length);
   const InnerProductKernels* wide;  ///< Null where an instruction multiplies bytes.
+  /// For weights within kSevenBitLimit, where the instruction that multiplies bytes saturates its
+  /// sums of two at 16 bits. Null elsewhere.
+  void (*seven_bit_qgemm)(const QGemmArgs&);
 };
 
 }  // namespace tandem::simd

@@ -38,8 +38,7 @@ class QGemmEpilogue {
  public:
   explicit QGemmEpilogue(const QGemmArgs& args)
       : args_(args),
-        is_plain_(args.nr == NV * V::kLanes && args.multipliers != nullptr &&
-                  !args.has_weight_zero_points),
+        is_plain_(args.nr == NV * V::kLanes && !args.has_weight_zero_points),
         requantizer_(args.quant),
         final_(args.residual != nullptr ? args.residual->output : args.quant) {
     for (size_t j = 0; j < NV; ++j) {
@@ -49,10 +48,17 @@ class QGemmEpilogue {
         offsets[j] = wrapping_sum<V>(
             offsets[j],
             __builtin_bit_cast(Ints<V>,
-                               load_bytes<V>(args.bias + first, (args.nr - first) * sizeof(int))));
+                               load_bytes<V>(args.bias + first, (args.nr - first) * sizeof(int))), args.dynamic_zero_point != nullptr ? -*args.dynamic_zero_point : 1);
       }
-      if (args.multipliers != nullptr)
+      if (args.multipliers != nullptr) {
         multipliers_[j] = load_as<V, Floats<V>>(args.multipliers + first);
+      } else if (args.scales == nullptr) {
+        multipliers_[j] += 1;
+      } else {
+        const size_t bytes = (args.nr - first) * sizeof(float);
+        multipliers_[j] = __builtin_bit_cast(Floats<V>, load_bytes<V>(args.scales + first, bytes));
+        shifts_[j] = __builtin_bit_cast(Floats<V>, load_bytes<V>(args.shifts + first, bytes));
+      }
     }
   }
 
@@ -64,6 +70,7 @@ class QGemmEpilogue {
   TANDEM_INLINE void finish(size_t row, const Ints<V> (&tile)[MR][NV]) {
     if constexpr (MR == V::kMR[NV - 1]) {
       if (is_plain_) {
+        if (args_.multipliers == nullptr) return store_sums(tile, row, MR, NV * V::kLanes);
         return args_.residual != nullptr ? requantise<true>(tile, row, MR, NV * V::kLanes)
                                          : requantise<false>(tile, row, MR, NV * V::kLanes);
       }
@@ -82,7 +89,7 @@ class QGemmEpilogue {
 
   [[gnu::noinline]] void finish_from_memory(size_t row, size_t height) {
     if (args_.has_weight_zero_points) subtract_weight_zero_points(row, height);
-    if (args_.multipliers == nullptr) return store_sums(row, height);
+    if (args_.multipliers == nullptr) return store_sums(sums_, row, height, args_.nr);
     args_.residual != nullptr ? requantise<true>(sums_, row, height, args_.nr)
                               : requantise<false>(sums_, row, height, args_.nr);
   }
@@ -109,11 +116,19 @@ class QGemmEpilogue {
     }
   }
 
-  void store_sums(size_t row, size_t height) const {
-    for (size_t i = 0; i < height; ++i) {
-      for (size_t j = 0; j < NV; ++j) {
-        store_bytes<V>(args_.output + (row + i) * args_.output_stride + j * kBlockBytes<V>,
-                       sums_[i][j], (args_.nr - j * V::kLanes) * sizeof(int));
+  TANDEM_INLINE void store_sums(const Sums& sums, size_t row, size_t height, size_t columns) const {
+    // Stores cannot alias local copies.
+    const bool as_floats = args_.dynamic_zero_point != nullptr;
+    const size_t stride = args_.output_stride;
+    Byte* const output = args_.output + row * stride;
+    TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) {
+      const Floats<V> scale = multipliers_[j];
+      const Floats<V> shift = shifts_[j];
+      TANDEM_UNROLL for (size_t i = 0; i < V::kMR[NV - 1]; ++i) {
+        if (i == height) break;
+        store_bytes<V>(output + i * stride + j * kBlockBytes<V>,
+                       as_floats ? __builtin_bit_cast(Ints<V>, to_floats<V>(sums[i][j]) * scale + shift) : sums[i][j],
+                       (columns - j * V::kLanes) * sizeof(int));
       }
     }
   }
@@ -173,6 +188,7 @@ class QGemmEpilogue {
   Requantizer<V> requantizer_;
   Requantizer<V> final_;
   Floats<V> multipliers_[NV] = {};
+  Floats<V> shifts_[NV] = {};
 };
 
 template <class V, size_t MR, size_t NV>

@@ -147,6 +147,11 @@ class Schedule {
   /// Whether a step may ask for this kind of packing. Once the weights are packed, that depends on
   /// what the first shape chose.
   bool can_pack(Place source, std::string_view kind) const;
+  /// The constant at this place while its content may still be read, which is at the first shape.
+  std::optional<sdk::Value> readable_constant(Place place) const {
+    if (packed_ != nullptr || !is_constant(place)) return std::nullopt;
+    return recipes[buffers[place.buffer].position].source;
+  }
   /// Packs a constant when the program is loaded, and anything else in each run.
   Place add_packed(const View& source, Packing packing);
   /// The same for a source of another type: `pack` gets the start of its buffer.

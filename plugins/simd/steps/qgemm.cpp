@@ -76,6 +76,33 @@ bool gains_by_widening(const ConvolutionShape& shape, const ByteFilter& filter) 
          uses >= 64;
 }
 
+/// The three ways to multiply bytes, each with a packing of its own.
+enum class ByteMethod { kPlain, kWide, kSevenBits };
+constexpr const char* kBytePackings[] = {"words", "wide words", "7-bit words"};
+
+/// Quantisers have an option for such weights, because other runtimes' sums saturate without it.
+bool has_seven_bit_weights(const Schedule& schedule, const View& weights) {
+  if (!schedule.is_constant(weights.place)) return false;
+  const std::optional<sdk::Value> constant = schedule.readable_constant(weights.place);
+  if (!constant) return schedule.can_pack(weights.place, kBytePackings[static_cast<int>(ByteMethod::kSevenBits)]);
+  // Each matrix of a batch would read them all.
+  if (constant->elements() != weights.elements()) return false;
+  std::int8_t least = 0;
+  std::int8_t most = 0;
+  for (const std::int8_t weight : constant->read<std::int8_t>()) {
+    least = std::min(least, weight);
+    most = std::max(most, weight);
+    if (most > kSevenBitLimit) return false;
+  }
+  return least >= -kSevenBitLimit;
+}
+
+ByteMethod choose_byte_method(const Schedule& schedule, const ConvolutionShape& shape, const ByteFilter& filter) {
+  const IntegerKernels& kernels = schedule.integers();
+  if (kernels.seven_bit_qgemm != nullptr && has_seven_bit_weights(schedule, filter.weights)) return ByteMethod::kSevenBits;
+  return kernels.wide != nullptr && gains_by_widening(shape, filter) ? ByteMethod::kWide : ByteMethod::kPlain;
+}
+
 View add_widening(Schedule& schedule, const View& image) {
   const size_t channels = image.dims[3];
   Dims dims = image.dims;
@@ -98,15 +125,15 @@ class PackedQGemm {
  public:
   /// The image is padded, with whole words for each group.
   PackedQGemm(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
-              ByteFilter filter, bool is_wide)
+              ByteFilter filter, ByteMethod method)
       : kernels_(&schedule.integers()),
-        multiply_(is_wide ? kernels_->wide->qgemm : kernels_->qgemm),
+        multiply_(method == ByteMethod::kWide ? kernels_->wide->qgemm : method == ByteMethod::kSevenBits ? kernels_->seven_bit_qgemm : kernels_->qgemm),
         filter_(std::move(filter)),
         left_(*image.view.matrix()),
         rows_(shape.pixels()),
         group_bytes_(round_up(shape.group_inputs(), kWordBytes)),
         depth_(group_bytes_ * shape.window.y.taps * shape.window.x.taps),
-        segments_(window_segments(shape.window, image.view, group_bytes_ * (is_wide ? 2 : 1))),
+        segments_(window_segments(shape.window, image.view, group_bytes_ * (method == ByteMethod::kWide ? 2 : 1))),
         origins_(shape, image.view),
         has_weight_zero_points_(filter_.has_weight_zero_points()),
         panels_{{kernels_->tiling, shape.group_outputs()},
@@ -116,7 +143,7 @@ class PackedQGemm {
         columns_(panels_.columns()) {
     const GemmTiling& tiling = kernels_->tiling;
     Packing packing{
-        filter_.format(is_wide ? "wide words" : "words", image.stored_zero_point(), shape.groups),
+        filter_.format(kBytePackings[static_cast<int>(method)], image.stored_zero_point(), shape.groups),
         columns_ * panel_rows(), panels_.size()};
     packing.pack = [weights = filter_.weights,
                     zero_points = has_weight_zero_points_
@@ -124,7 +151,7 @@ class PackedQGemm {
                                                          filter_.weight_zero_points.end())
                                       : std::vector<int>(),
                     panels = panels_, zero = image.stored_zero_point(),
-                    is_wide](const float* source, float* packed, size_t part) {
+                    is_wide = method == ByteMethod::kWide](const float* source, float* packed, size_t part) {
       pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), weights, zero_points,
                       panels[part], zero, is_wide,
                       reinterpret_cast<int*>(packed) + panels[part].offset);
@@ -144,6 +171,8 @@ class PackedQGemm {
                 .reads = {left_.place, weights_},
                 .writes = {filter_.output.place}};
     if (filter_.bias) phase.reads.push_back(*filter_.bias);
+    if (filter_.dynamic_zero_point) phase.reads.push_back(*filter_.dynamic_zero_point);
+    if (filter_.scales) phase.reads.insert(phase.reads.end(), {*filter_.scales, *filter_.shifts});
     if (filter_.residual) phase.reads.push_back(filter_.addend.place);
     const GemmBlocking split(schedule, tiling, phase.cost_ns, rows_, depth_ / kWordBytes, columns_,
                              panels_.size());
@@ -171,6 +200,7 @@ class PackedQGemm {
                    .residual = filter_.residual ? &*filter_.residual : nullptr,
                    .addend_stride = filter_.addend.stride,
                    .output_stride = filter_.output.stride * (keeps_sums ? sizeof(int) : 1)};
+    if (filter_.dynamic_zero_point) args.dynamic_zero_point = frame.typed(*filter_.dynamic_zero_point);
     for (size_t i = panels.begin; i < panels.end; ++i) {
       const BytePanel panel = panels_[i];
       const size_t first = panel.channels.begin;
@@ -180,6 +210,8 @@ class PackedQGemm {
           left_.from(origins_.empty() ? rows.begin : 0, panel.group * group_bytes_).place);
       args.panel = frame.typed<int>(weights_ + panel.offset);
       if (filter_.bias) args.bias = frame.typed<int>(*filter_.bias + first);
+      if (filter_.scales) args.scales = frame.at(*filter_.scales + first);
+      if (filter_.shifts) args.shifts = frame.at(*filter_.shifts + first);
       if (!keeps_sums) args.multipliers = &filter_.multipliers[first];
       if (filter_.residual) args.addend = frame.typed(filter_.addend.from(rows.begin, first).place);
       args.output =
@@ -228,9 +260,9 @@ void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, Byt
                                   image.quant.zero_point ^ native);
     image.quant.flip = native;
   }
-  const bool is_wide = schedule.integers().wide != nullptr && gains_by_widening(shape, filter);
-  if (is_wide) image.view = add_widening(schedule, image.view);
-  PackedQGemm(schedule, shape, image, filter, is_wide).add_to(schedule);
+  const ByteMethod method = choose_byte_method(schedule, shape, filter);
+  if (method == ByteMethod::kWide) image.view = add_widening(schedule, image.view);
+  PackedQGemm(schedule, shape, image, filter, method).add_to(schedule);
 }
 
 }  // namespace tandem::simd

@@ -28,6 +28,10 @@ struct ByteFilter {
   std::optional<Residual> residual;
   Matrix addend;
   Matrix output;
+  // As in QGemmArgs.
+  std::optional<Place> dynamic_zero_point;
+  std::optional<Place> scales;
+  std::optional<Place> shifts;
 
   bool has_weight_zero_points() const;
   /// All that its packed weights depend on, beside the view.
@@ -54,6 +58,7 @@ struct Scales {
 
 // All views of these have the same dims.
 void add_quantize(Schedule& schedule, const Scales& scales, const View& input, const View& output);
+void add_cast_to_uint8(Schedule& schedule, const View& input, const View& output);
 void add_dequantize(Schedule& schedule, const Scales& scales, const View& input, bool from_int32,
                     const View& output);
 /// Sets the pointers and the length in `pair`.
