@@ -128,7 +128,7 @@ constexpr double kMultiplicationsPerNs = 70;
 
 }  // namespace
 
-constinit const simd::IntegerKernels kAvx2Bytes =
-    simd::make_integer_kernels<Avx2Bytes>("avx2", kMultiplicationsPerNs, &kWide, simd::qgemm<Avx2SevenBits>);
+constinit const simd::IntegerKernels kAvx2Bytes = simd::make_integer_kernels<Avx2Bytes>(
+    "avx2", kMultiplicationsPerNs, &kWide, simd::qgemm<Avx2SevenBits>);
 
 }  // namespace tandem::x86

@@ -40,14 +40,17 @@ void take_affine(Layer& convolution, Layer& next) {
   next.nodes.clear();
 }
 
-/// Moves the first two steps of a chain that starts `x * scales + bias` into the product that gives x.
+/// Moves the first two steps of a chain that starts `x * scales + bias` into the product that gives
+/// x.
 void take_scales_and_bias(Layer& product, Layer& next) {
   const auto is_row = [&](const Value& value) {
     return value.rank() == 1 && value.elements() == product.bias->elements();
   };
   if (!next.activation.is_identity() || next.chain.empty()) return;
   const common::Link sum = next.chain[0];
-  if (sum.op != Op::kAdd || !is_row(next.inputs[1]) || !is_row(*sum.operand) || !sum.operand->is_constant()) return;
+  if (sum.op != Op::kAdd || !is_row(next.inputs[1]) || !is_row(*sum.operand) ||
+      !sum.operand->is_constant())
+    return;
   product.chain.insert(product.chain.end(), {{Op::kMul, next.inputs[1]}, {Op::kAdd, sum.operand}});
 
   next.chain.erase(next.chain.begin());
@@ -71,13 +74,16 @@ bool can_compute(const Layer& layer) {
   if (layer.op == Op::kQConv)
     return !slides_bytes(layer) && std::ranges::equal(layer.addend->dims(), layer.output.dims());
   if (layer.output.type() != TANDEM_FLOAT32 || uses_number_loops(layer)) return false;
-  if (layer.has(common::kElementwise) && !layer.chain.empty() && walked_operands(layer) >= kMaxViews) return false;
+  if (layer.has(common::kElementwise) && !layer.chain.empty() &&
+      walked_operands(layer) >= kMaxViews)
+    return false;
   switch (layer.op) {
     case Op::kConv: return !layer.addend || !layer.is_depthwise();
     case Op::kConvTranspose: return !layer.addend;
     case Op::kQMatMul:
       // Scales with an open extent may come to be broadcast.
-      return layer.chain.size() == 1 || layer.chain[1].operand->elements() == layer.bias->elements();
+      return layer.chain.size() == 1 ||
+             layer.chain[1].operand->elements() == layer.bias->elements();
     case Op::kGemm:
     case Op::kMatMul:
     case Op::kMaxPool:
@@ -170,8 +176,9 @@ CpuGraph::CpuGraph(const sdk::Graph& graph)
   take_dynamic_zero_points();
 }
 
-/// Dynamic quantisation arrives as Cast(QMatMul(x, w) - column sums * Cast(zero point)). That becomes
-/// one layer, with the column sums as its bias and the zero point as the operand of its first link.
+/// Dynamic quantisation arrives as Cast(QMatMul(x, w) - column sums * Cast(zero point)). That
+/// becomes one layer, with the column sums as its bias and the zero point as the operand of its
+/// first link.
 void CpuGraph::take_dynamic_zero_points() {
   PerValue<Layer*> producers(source);
   const auto feeding = [&](const Value& value, Op op) -> Layer* {
@@ -181,7 +188,9 @@ void CpuGraph::take_dynamic_zero_points() {
   for (Layer& last : layers) {
     if (last.nodes.empty()) continue;
     producers[last.output] = &last;
-    if (last.op != Op::kCast || last.inputs[0].type() != TANDEM_INT32 || last.output.type() != TANDEM_FLOAT32) continue;
+    if (last.op != Op::kCast || last.inputs[0].type() != TANDEM_INT32 ||
+        last.output.type() != TANDEM_FLOAT32)
+      continue;
     Layer* difference = feeding(last.inputs[0], Op::kSub);
     if (difference == nullptr) continue;
     Layer* product = feeding(difference->inputs[0], Op::kQMatMul);
@@ -189,9 +198,10 @@ void CpuGraph::take_dynamic_zero_points() {
     if (product == nullptr || correction == nullptr || product->bias) continue;
     Layer* widening = feeding(correction->inputs[1], Op::kCast);
     const Value sums = correction->inputs[0];
-    if (widening == nullptr || widening->inputs[0].type() != TANDEM_UINT8 || widening->inputs[0].rank() != 0 ||
-        !product->inputs[1].is_constant() || !sums.is_constant() || sums.rank() == 0 ||
-        sums.elements() != dims[sums].back() || sums.elements() != dims[product->output].back() ||
+    if (widening == nullptr || widening->inputs[0].type() != TANDEM_UINT8 ||
+        widening->inputs[0].rank() != 0 || !product->inputs[1].is_constant() ||
+        !sums.is_constant() || sums.rank() == 0 || sums.elements() != dims[sums].back() ||
+        sums.elements() != dims[product->output].back() ||
         dims[product->output] != dims[last.output]) {
       continue;
     }
@@ -204,10 +214,12 @@ void CpuGraph::take_dynamic_zero_points() {
     product->output = last.output;
     std::swap(last, *product);
     const auto reader = sole_reader(last.output);
-    if (!reader || layers[*reader].op != Op::kMul || layers[*reader].inputs[0] != last.output) continue;
+    if (!reader || layers[*reader].op != Op::kMul || layers[*reader].inputs[0] != last.output)
+      continue;
     // The scales are computed from the input's, and must be ready here.
     const Value scales = layers[*reader].inputs[1];
-    if (scales.is_constant() || producers[scales] != nullptr) take_scales_and_bias(last, layers[*reader]);
+    if (scales.is_constant() || producers[scales] != nullptr)
+      take_scales_and_bias(last, layers[*reader]);
   }
   update_readers();
 }

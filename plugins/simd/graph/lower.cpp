@@ -272,7 +272,8 @@ class Partition::Lowering {
     std::array<TypedView, 3> inputs;
     for (size_t i = 0; i < layer.inputs.size(); ++i)
       inputs[i] = {tensors_[layer.inputs[i]].broadcast(output.dims), layer.inputs[i].type()};
-    if (layer.op == Op::kCast && inputs[0].type == TANDEM_FLOAT32 && layer.output.type() == TANDEM_UINT8)
+    if (layer.op == Op::kCast && inputs[0].type == TANDEM_FLOAT32 &&
+        layer.output.type() == TANDEM_UINT8)
       return add_cast_to_uint8(schedule_, inputs[0].view, output);
     const bool may_divide = layer.op == Op::kDiv || layer.op == Op::kMod || layer.op == Op::kPow;
     add_number_loops(schedule_, layer.op == Op::kCast ? "cast" : "arithmetic", number_loops(layer),

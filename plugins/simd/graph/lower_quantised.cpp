@@ -96,7 +96,8 @@ ByteFilter QuantisedLowering::filter_of(const Layer& layer, const Dims& order) {
                     .weight_zero_points = numbers.zeros,
                     .multipliers = {numbers.scales.begin(), numbers.scales.end()},
                     .quant = output_quant(layer)};
-  if (layer.bias) filter.bias = tensors_.read_rows(*layer.bias, dense_order(layer.bias->rank())).place;
+  if (layer.bias)
+    filter.bias = tensors_.read_rows(*layer.bias, dense_order(layer.bias->rank())).place;
   if (!layer.chain.empty()) filter.dynamic_zero_point = tensors_[*layer.chain[0].operand].place;
   if (layer.chain.size() > 1) {
     filter.scales = tensors_.read_rows(*layer.chain[1].operand, {0}).place;

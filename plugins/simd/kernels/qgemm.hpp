@@ -48,7 +48,8 @@ class QGemmEpilogue {
         offsets[j] = wrapping_sum<V>(
             offsets[j],
             __builtin_bit_cast(Ints<V>,
-                               load_bytes<V>(args.bias + first, (args.nr - first) * sizeof(int))), args.dynamic_zero_point != nullptr ? -*args.dynamic_zero_point : 1);
+                               load_bytes<V>(args.bias + first, (args.nr - first) * sizeof(int))),
+            args.dynamic_zero_point != nullptr ? -*args.dynamic_zero_point : 1);
       }
       if (args.multipliers != nullptr) {
         multipliers_[j] = load_as<V, Floats<V>>(args.multipliers + first);
@@ -127,7 +128,9 @@ class QGemmEpilogue {
       TANDEM_UNROLL for (size_t i = 0; i < V::kMR[NV - 1]; ++i) {
         if (i == height) break;
         store_bytes<V>(output + i * stride + j * kBlockBytes<V>,
-                       as_floats ? __builtin_bit_cast(Ints<V>, to_floats<V>(sums[i][j]) * scale + shift) : sums[i][j],
+                       as_floats
+                           ? __builtin_bit_cast(Ints<V>, to_floats<V>(sums[i][j]) * scale + shift)
+                           : sums[i][j],
                        (columns - j * V::kLanes) * sizeof(int));
       }
     }

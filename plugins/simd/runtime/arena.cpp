@@ -44,7 +44,8 @@ size_t plan_arena(Schedule& schedule) {
     smallest.push_back(i);
   }
   size_t floats = common::lay_out(blocks);
-  for (const size_t i : smallest) blocks[i].offset = std::exchange(floats, floats + kCacheLineFloats);
+  for (const size_t i : smallest)
+    blocks[i].offset = std::exchange(floats, floats + kCacheLineFloats);
   for (size_t i = 0; i < blocks.size(); ++i) {
     Buffer& buffer = schedule.buffers[i];
     if (buffer.kind == Buffer::Kind::kTemporary) buffer.position = blocks[owners[i]].offset;

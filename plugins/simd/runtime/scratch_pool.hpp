@@ -31,7 +31,8 @@ class ScratchPool {
         // Room to spare, or ever larger shapes would each fault all their pages in anew. A page
         // takes no memory until it is touched.
         constexpr std::size_t kMostSpareFloats = std::size_t{64} << 20;
-        const std::size_t room = floats + (block_.memory ? std::min(2 * floats, kMostSpareFloats) : 0);
+        const std::size_t room =
+            floats + (block_.memory ? std::min(2 * floats, kMostSpareFloats) : 0);
         block_ = {};
         block_ = {allocate_floats(room), room};
       }

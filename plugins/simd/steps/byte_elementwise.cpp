@@ -43,10 +43,12 @@ void add_cast_to_uint8(Schedule& schedule, const View& input, const View& output
   LoopNest nest({output, input});
   if (nest.strides(0).step != 1 || nest.strides(1).step != 1) nest.use_rows_of_one();
   nest.add_to(schedule, {.method = "cast", .reads = {input.place}, .writes = {output.place}},
-              [cast = schedule.integers().cast_to_uint8, source = input.place, from = nest.strides(1).row,
-               destination = output.place, to = nest.strides(0).row](const Frame& frame, Offsets at, size_t rows, size_t length) {
+              [cast = schedule.integers().cast_to_uint8, source = input.place,
+               from = nest.strides(1).row, destination = output.place, to = nest.strides(0).row](
+                  const Frame& frame, Offsets at, size_t rows, size_t length) {
                 for (size_t i = 0; i < rows; ++i)
-                  cast(frame.at(source + (at[1] + i * from)), frame.typed(destination + (at[0] + i * to)), length);
+                  cast(frame.at(source + (at[1] + i * from)),
+                       frame.typed(destination + (at[0] + i * to)), length);
               });
 }
 

@@ -84,7 +84,9 @@ constexpr const char* kBytePackings[] = {"words", "wide words", "7-bit words"};
 bool has_seven_bit_weights(const Schedule& schedule, const View& weights) {
   if (!schedule.is_constant(weights.place)) return false;
   const std::optional<sdk::Value> constant = schedule.readable_constant(weights.place);
-  if (!constant) return schedule.can_pack(weights.place, kBytePackings[static_cast<int>(ByteMethod::kSevenBits)]);
+  if (!constant)
+    return schedule.can_pack(weights.place,
+                             kBytePackings[static_cast<int>(ByteMethod::kSevenBits)]);
   // Each matrix of a batch would read them all.
   if (constant->elements() != weights.elements()) return false;
   std::int8_t least = 0;
@@ -97,10 +99,13 @@ bool has_seven_bit_weights(const Schedule& schedule, const View& weights) {
   return least >= -kSevenBitLimit;
 }
 
-ByteMethod choose_byte_method(const Schedule& schedule, const ConvolutionShape& shape, const ByteFilter& filter) {
+ByteMethod choose_byte_method(const Schedule& schedule, const ConvolutionShape& shape,
+                              const ByteFilter& filter) {
   const IntegerKernels& kernels = schedule.integers();
-  if (kernels.seven_bit_qgemm != nullptr && has_seven_bit_weights(schedule, filter.weights)) return ByteMethod::kSevenBits;
-  return kernels.wide != nullptr && gains_by_widening(shape, filter) ? ByteMethod::kWide : ByteMethod::kPlain;
+  if (kernels.seven_bit_qgemm != nullptr && has_seven_bit_weights(schedule, filter.weights))
+    return ByteMethod::kSevenBits;
+  return kernels.wide != nullptr && gains_by_widening(shape, filter) ? ByteMethod::kWide
+                                                                     : ByteMethod::kPlain;
 }
 
 View add_widening(Schedule& schedule, const View& image) {
@@ -127,13 +132,16 @@ class PackedQGemm {
   PackedQGemm(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
               ByteFilter filter, ByteMethod method)
       : kernels_(&schedule.integers()),
-        multiply_(method == ByteMethod::kWide ? kernels_->wide->qgemm : method == ByteMethod::kSevenBits ? kernels_->seven_bit_qgemm : kernels_->qgemm),
+        multiply_(method == ByteMethod::kWide        ? kernels_->wide->qgemm
+                  : method == ByteMethod::kSevenBits ? kernels_->seven_bit_qgemm
+                                                     : kernels_->qgemm),
         filter_(std::move(filter)),
         left_(*image.view.matrix()),
         rows_(shape.pixels()),
         group_bytes_(round_up(shape.group_inputs(), kWordBytes)),
         depth_(group_bytes_ * shape.window.y.taps * shape.window.x.taps),
-        segments_(window_segments(shape.window, image.view, group_bytes_ * (method == ByteMethod::kWide ? 2 : 1))),
+        segments_(window_segments(shape.window, image.view,
+                                  group_bytes_ * (method == ByteMethod::kWide ? 2 : 1))),
         origins_(shape, image.view),
         has_weight_zero_points_(filter_.has_weight_zero_points()),
         panels_{{kernels_->tiling, shape.group_outputs()},
@@ -142,16 +150,17 @@ class PackedQGemm {
                 panel_rows()},
         columns_(panels_.columns()) {
     const GemmTiling& tiling = kernels_->tiling;
-    Packing packing{
-        filter_.format(kBytePackings[static_cast<int>(method)], image.stored_zero_point(), shape.groups),
-        columns_ * panel_rows(), panels_.size()};
+    Packing packing{filter_.format(kBytePackings[static_cast<int>(method)],
+                                   image.stored_zero_point(), shape.groups),
+                    columns_ * panel_rows(), panels_.size()};
     packing.pack = [weights = filter_.weights,
                     zero_points = has_weight_zero_points_
                                       ? std::vector<int>(filter_.weight_zero_points.begin(),
                                                          filter_.weight_zero_points.end())
                                       : std::vector<int>(),
                     panels = panels_, zero = image.stored_zero_point(),
-                    is_wide = method == ByteMethod::kWide](const float* source, float* packed, size_t part) {
+                    is_wide = method == ByteMethod::kWide](const float* source, float* packed,
+                                                           size_t part) {
       pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), weights, zero_points,
                       panels[part], zero, is_wide,
                       reinterpret_cast<int*>(packed) + panels[part].offset);
@@ -200,7 +209,8 @@ class PackedQGemm {
                    .residual = filter_.residual ? &*filter_.residual : nullptr,
                    .addend_stride = filter_.addend.stride,
                    .output_stride = filter_.output.stride * (keeps_sums ? sizeof(int) : 1)};
-    if (filter_.dynamic_zero_point) args.dynamic_zero_point = frame.typed(*filter_.dynamic_zero_point);
+    if (filter_.dynamic_zero_point)
+      args.dynamic_zero_point = frame.typed(*filter_.dynamic_zero_point);
     for (size_t i = panels.begin; i < panels.end; ++i) {
       const BytePanel panel = panels_[i];
       const size_t first = panel.channels.begin;

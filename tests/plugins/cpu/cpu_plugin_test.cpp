@@ -456,26 +456,33 @@ TEST_CASE("a dynamically quantised product is one exact step, with weights of 7 
   const std::int64_t rows = GENERATE(1, 11);
   constexpr std::int64_t kDepth = 22;
   constexpr std::int64_t kColumns = 70;
-  const auto to = [](DataType type) { return graph::Attributes{{"to", static_cast<std::int64_t>(type)}}; };
+  const auto to = [](DataType type) {
+    return graph::Attributes{{"to", static_cast<std::int64_t>(type)}};
+  };
   Tensor weights(DataType::kInt8, {kDepth, kColumns});
   Tensor ones(DataType::kUint8, {1, kDepth});
-  std::vector<Tensor> inputs{Tensor(DataType::kUint8, {rows, kDepth}), Tensor(DataType::kUint8, {})};
+  std::vector<Tensor> inputs{Tensor(DataType::kUint8, {rows, kDepth}),
+                             Tensor(DataType::kUint8, {})};
   std::mt19937 random(1);
   for (std::int8_t& weight : weights.values<std::int8_t>())
-    weight = static_cast<std::int8_t>(random() % 2 == 0 ? limit : static_cast<int>(random() % 100) - 50);
-  for (std::uint8_t& x : inputs[0].values<std::uint8_t>()) x = random() % 2 == 0 ? 255 : random() % 256;
+    weight =
+        static_cast<std::int8_t>(random() % 2 == 0 ? limit : static_cast<int>(random() % 100) - 50);
+  for (std::uint8_t& x : inputs[0].values<std::uint8_t>())
+    x = random() % 2 == 0 ? 255 : random() % 256;
   std::ranges::fill(ones.values<std::uint8_t>(), 1);
   inputs[1].values<std::uint8_t>()[0] = 201;
 
   GraphMaker maker;
   const ValueId x = maker.graph.add_input("x", DataType::kUint8, inputs[0].shape());
-  const ValueId zero_point = maker.graph.add_input("zero_point", DataType::kUint8, inputs[1].shape());
+  const ValueId zero_point =
+      maker.graph.add_input("zero_point", DataType::kUint8, inputs[1].shape());
   graph::Attributes attributes = to(DataType::kInt32);
   attributes.insert({{"x_zero", std::int64_t{0}}, {"w_zero", Ints(kColumns, 0)}});
   const ValueId w = maker.constant(weights);
   const ValueId sums = maker.op("QMatMul", {x, w}, attributes);
   const ValueId column_sums = maker.op("QMatMul", {maker.constant(ones), w}, attributes);
-  const ValueId correction = maker.op("Mul", {column_sums, maker.op("Cast", {zero_point}, to(DataType::kInt32))});
+  const ValueId correction =
+      maker.op("Mul", {column_sums, maker.op("Cast", {zero_point}, to(DataType::kInt32))});
   ValueId y = maker.op("Cast", {maker.op("Sub", {sums, correction})}, to(DataType::kFloat32));
   // Scales and a bias join it too. Powers of two keep the products exact.
   const std::string after = GENERATE("nothing", "bias", "Relu", "Sub");
@@ -495,7 +502,9 @@ TEST_CASE("a dynamically quantised product is one exact step, with weights of 7 
     const Model model = Runtime(config).load(network);
     std::vector<Tensor> outputs = model.create_outputs();
     const auto steps = Internals::profile(model, inputs, outputs);
-    CHECK(std::ranges::count_if(steps, [](const StepProfile& step) { return !step.layers.empty(); }) == (after == "Relu" || after == "Sub" ? 2 : 1));
+    CHECK(std::ranges::count_if(steps, [](const StepProfile& step) {
+            return !step.layers.empty();
+          }) == (after == "Relu" || after == "Sub" ? 2 : 1));
     CHECK(floats(outputs[0]) == expected);
   }
 }
