@@ -44,7 +44,8 @@ def resnet18(folder: Path) -> Path:
 
     def layer(op: str, *inputs: str, **attributes: object) -> str:
         name = f"{op}_{len(nodes)}"
-        nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
+        nodes.append(helper.make_node(op, inputs, [name], name))
+        nodes[-1].attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
         return name
 
     def weight(*shape: int) -> str:
