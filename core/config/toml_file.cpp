@@ -36,9 +36,10 @@ TomlFile::TomlFile(std::string name, std::string_view content, std::int64_t vers
     fail("{}:{}: is not TOML in UTF-8: {}", name_, error.source().begin.line, error.description());
   }
   const toml::node* given = root_.get("version");
-  if (given == nullptr) fail("{}: must begin with the line 'version = {}'", name_, version);
-  if (given->value_exact<std::int64_t>() != version) {
-    reject(*given, fmt::format("this Tandem reads only version = {}{}", version,
+  if (given == nullptr) fail("{}: must begin with the line 'version = 1'", name_);
+  const std::int64_t number = given->value_exact<std::int64_t>().value_or(0);
+  if (number < 1 || number > version) {
+    reject(*given, fmt::format("this Tandem reads only version = 1{}{}", version > 1 ? fmt::format(" to {}", version) : "",
                                given->is_string() ? ", without quotes" : ""));
   }
 }

@@ -13,7 +13,7 @@ namespace tandem::backends {
 
 class TomlFile {
  public:
-  /// `name` is for messages.
+  /// `name` is for messages. It accepts each version from 1 up to the given one.
   TomlFile(std::string name, std::string_view content, std::int64_t version);
 
   const toml::table& root() const { return root_; }

@@ -18,7 +18,8 @@ namespace {
 
 using backends::toml_string;
 
-constexpr std::int64_t kFormatVersion = 1;
+/// Version 2 adds [small_inputs]. A plan without that says 1, so that every release reads it.
+constexpr std::int64_t kFormatVersion = 2;
 
 /// Layers of one name are told apart by " #2", " #3" and so on.
 template <class Layers>
@@ -149,7 +150,7 @@ SavedPlan read_plan(const std::string& name, std::string_view text, const graph:
 }  // namespace
 
 std::string plan_text(const Plan& plan) {
-  std::string text = fmt::format("version = {}\n", kFormatVersion);
+  std::string text = fmt::format("version = {}\n", plan.small_inputs ? kFormatVersion : 1);
   text += "\n# What the planner compared, best first. For the reader only.\n";
   for (const Plan::Candidate& candidate : plan.candidates) {
     text += fmt::format("[[candidates]]\ndescription = {}\npredicted_ms = {:.4f}\n",

@@ -242,7 +242,7 @@ TEST_CASE("a plan for another model or a missing device is refused by name") {
       {"Conv_0 = \"sim:2\"\nConv_1 = \"cpu\"\nRelu_2", "a",
        "the plan is for another model: it lacks layer 'Conv_0'"},
       {"sim:4", "npu:0", "plan.toml: device 'npu:0' has no plugin"},
-      {"version = 1", "version = 2", "reads only version = 1"},
+      {"version = 1", "version = 3", "reads only version = 1 to 2"},
   }));
   std::string text(kVersion1Plan);
   text.replace(text.find(from), std::string_view(from).size(), to);

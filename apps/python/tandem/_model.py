@@ -24,7 +24,8 @@ from tandem._runtime import StrPath, require_own_process
 from tandem._waiters import waiters
 from tandem.lib import _native
 
-PICKLE_VERSION = 1
+# Format 2 adds dimensions, inputs and outputs.
+PICKLE_VERSION = 2
 
 
 class Model:
@@ -152,8 +153,10 @@ _unpickling = threading.Lock()
 
 
 def _unpickle(version: int, fields: dict[str, Any], identity: str, digest: str | None) -> Model:
-    if version != PICKLE_VERSION:
-        raise Error(f"the pickled model has format {version}; this release reads {PICKLE_VERSION}")
+    if not 1 <= version <= PICKLE_VERSION:
+        raise Error(
+            f"the pickled model has format {version}; this release reads 1 to {PICKLE_VERSION}"
+        )
     with _unpickling:
         model = _alive.get(identity) or Model(Description(**fields), identity, digest)
         if model in _last_unpickled:
