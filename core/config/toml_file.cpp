@@ -39,7 +39,8 @@ TomlFile::TomlFile(std::string name, std::string_view content, std::int64_t vers
   if (given == nullptr) fail("{}: must begin with the line 'version = 1'", name_);
   const std::int64_t number = given->value_exact<std::int64_t>().value_or(0);
   if (number < 1 || number > version) {
-    reject(*given, fmt::format("this Tandem reads only version = 1{}{}", version > 1 ? fmt::format(" to {}", version) : "",
+    reject(*given, fmt::format("this Tandem reads only version = 1{}{}",
+                               version > 1 ? fmt::format(" to {}", version) : "",
                                given->is_string() ? ", without quotes" : ""));
   }
 }

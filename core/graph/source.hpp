@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <tandem/config.hpp>
 #include <vector>
@@ -42,6 +43,11 @@ struct Source {
   Dimensions ranges;
   /// The user's first shapes, by input. They may have kOpen, and runs may bring others.
   std::map<std::string, Shape> given_shapes;
+  /// Layers of other domains that `build` replaces by core operators, though a plugin may take
+  /// them.
+  std::set<std::string> offered_layers;
+  /// Like `build`, but the given ones of those layers stay custom operators.
+  std::function<Graph(const std::vector<GivenInput>&, const std::set<std::string>&)> build_keeping;
 };
 
 /// Whether `shape` is `declared` with its open dimensions fixed.

@@ -1,6 +1,7 @@
 #include "placement/whole_layers.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "backends/registry.hpp"
 #include "base/log.hpp"
@@ -21,6 +22,12 @@ Claimants allowed_devices(const Config& config, backends::Registry& registry) {
     if (std::ranges::count(devices, device) == 0) devices.push_back(device);
   }
   return devices;
+}
+
+bool is_built_in(const std::shared_ptr<backends::Device>& device) {
+  const std::string plugin = device->name().substr(0, device->name().find(':'));
+  constexpr std::array<std::string_view, 5> kOwn{"x86", "neon", "reference", "opencl", "vulkan"};
+  return std::ranges::count(kOwn, plugin) != 0;
 }
 
 /// Unmarks the layers that the device takes whole.
@@ -77,6 +84,34 @@ bool decompose_unclaimed(graph::Graph& graph, const Config& config, backends::Re
   if (!is_any_marked()) return false;
   graph::decompose(graph, marked);
   return true;
+}
+
+bool may_take_custom_operators(const Config& config, backends::Registry& registry) {
+  return !std::ranges::all_of(allowed_devices(config, registry), is_built_in);
+}
+
+std::set<std::string> find_claimed(const graph::Graph& graph, const std::set<std::string>& offered,
+                                   const Config& config, backends::Registry& registry) {
+  const auto pins_allow = [&](const std::string& layer, const DevicePtr& device) {
+    bool is_allowed = true;
+    for (const Pin& pin : config.pins) {
+      if (pin.pattern.starts_with(layer + "/")) return false;
+      if (matches_a_name(pin.pattern, {layer})) is_allowed = registry.find(pin.device) == device;
+    }
+    return is_allowed;
+  };
+  const backends::AbiGraph abi(graph);
+  std::set<std::string> claimed;
+  for (const auto& device : allowed_devices(config, registry)) {
+    if (is_built_in(device)) continue;
+    std::vector<bool> declined(graph.nodes.size(), true);
+    let_claim(*device, abi, declined);
+    for (graph::NodeId id = 0; id < declined.size(); ++id) {
+      const std::string& name = graph.nodes[id].name;
+      if (!declined[id] && offered.contains(name) && pins_allow(name, device)) claimed.insert(name);
+    }
+  }
+  return claimed;
 }
 
 }  // namespace tandem::placement

@@ -17,6 +17,9 @@ struct Internals {
   static Network network(graph::Source source, const InputShapes& shapes);
   /// Under those of a config's dimensions that it has, and that its own options left unlimited.
   static Network with_dimensions(const Network& network, const Dimensions& dimensions);
+  /// With each of its source's offered layers settled: whole if one of the runtime's devices takes
+  /// it, and otherwise replaced. It then has a source only if its shapes can change.
+  static Network for_devices(const Network& network, const Runtime& runtime);
   /// Throws, naming the input, while a dimension is open.
   static const graph::Graph& graph(const Network& network);
   static bool is_open(const Network& network) { return !network.graph_; }

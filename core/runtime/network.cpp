@@ -3,6 +3,8 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "passes/passes.hpp"
+#include "placement/whole_layers.hpp"
 #include "runtime/dimensions.hpp"
 #include "runtime/state.hpp"
 
@@ -10,6 +12,61 @@ namespace tandem {
 namespace {
 
 bool has_open_dimension(const Shape& shape) { return std::ranges::count(shape, graph::kOpen) != 0; }
+
+bool varies(const graph::Source& source) {
+  return std::ranges::count(source.decides_a_shape, true) != 0 ||
+         std::ranges::any_of(source.inputs, has_open_dimension, &TensorInfo::shape);
+}
+
+/// If the offered layers cannot be replaced they stay whole, since a plugin may yet take them.
+/// Internals::for_devices reports the failure if none does.
+graph::Graph build_without_devices(const graph::Source& source,
+                                   const std::vector<graph::GivenInput>& given) {
+  try {
+    return source.build(given);
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    try {
+      if (!source.offered_layers.empty()) return source.build_keeping(given, source.offered_layers);
+    } catch (const Error& error) {
+      log_debug(error.what());
+    }
+    throw;
+  }
+}
+
+/// The source of a graph that was built for `given`, which takes no other inputs.
+graph::Source fixed_source(const std::shared_ptr<const graph::Source>& open,
+                           const std::vector<graph::GivenInput>& given, const graph::Graph& graph) {
+  return {.inputs = graph.describe(graph.inputs),
+          .outputs = graph.describe(graph.outputs),
+          .decides_a_shape = std::vector<bool>(given.size()),
+          .build = [open, given](const auto&) { return open->build(given); },
+          .offered_layers = open->offered_layers,
+          .build_keeping = [open, given](
+                               const auto&,
+                               const auto& layers) { return open->build_keeping(given, layers); }};
+}
+
+/// The offered layers that a device takes at these inputs' shapes.
+std::set<std::string> claimed_layers(const graph::Source& source,
+                                     std::vector<graph::GivenInput> given,
+                                     Internals::RuntimeState& runtime) {
+  // A fixed graph leaves no guards on the open one that is about to be built.
+  for (graph::GivenInput& input : given) input.open_dims = {};
+  graph::Graph whole;
+  try {
+    whole = source.build_keeping(given, source.offered_layers);
+    passes::optimise(whole);
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    log_info(fmt::format("no function or fused operator is offered whole: {}", error.what()));
+    return {};
+  }
+  return placement::find_claimed(whole, source.offered_layers, runtime.config, runtime.registry);
+}
 
 std::vector<Axis> axes_of(const TensorInfo& port, const graph::DimensionNames& names = {}) {
   std::vector<Axis> axes;
@@ -45,13 +102,13 @@ std::vector<TensorInfo> Network::outputs() const {
 }
 
 std::vector<Axis> Network::input_axes(std::size_t index) const {
-  if (!source_) return axes_of(port_at(inputs(), index, "input"));
+  if (!source_ || !varies(*source_)) return axes_of(port_at(inputs(), index, "input"));
   return axes_of(port_at(source_->inputs, index, "input"), source_->input_dimensions);
 }
 
 std::vector<Axis> Network::output_axes(std::size_t index) const {
   TensorInfo output = port_at(outputs(), index, "output");
-  if (!source_) return axes_of(output);
+  if (!source_ || !varies(*source_)) return axes_of(output);
   // A file need not declare an output's rank, which a built graph knows.
   const Shape& declared = source_->outputs[index].shape;
   output.shape =
@@ -62,7 +119,7 @@ std::vector<Axis> Network::output_axes(std::size_t index) const {
 Network Network::fixed_for(const std::map<std::string, Tensor>& values) const {
   InputShapes shapes;
   for (const auto& [name, value] : values) shapes[name] = value.shape();
-  if (!source_) {
+  if (!source_ || !varies(*source_)) {
     check_shapes({.inputs = inputs()}, shapes);
     return *this;
   }
@@ -79,11 +136,13 @@ Network Network::fixed_for(const std::map<std::string, Tensor>& values) const {
     given.back().value = values.at(input.name).converted(input.type);
   }
   if (std::ranges::any_of(fixed, has_open_dimension)) reject_open_shapes(*source_, fixed);
-  return Internals::network(source_->build(given));
+  const auto built = std::make_shared<const graph::Graph>(build_without_devices(*source_, given));
+  if (source_->offered_layers.empty()) return {built, nullptr};
+  return {built, std::make_shared<const graph::Source>(fixed_source(source_, given, *built))};
 }
 
 Network Internals::with_dimensions(const Network& network, const Dimensions& dimensions) {
-  if (!network.source_) return network;
+  if (!network.source_ || !varies(*network.source_)) return network;
   Dimensions further;
   for (const auto& [name, range] : dimensions) {
     if (network.source_->ranges.contains(name)) continue;
@@ -99,6 +158,27 @@ Network Internals::with_dimensions(const Network& network, const Dimensions& dim
   return Internals::network(std::move(source), network.source_->given_shapes);
 }
 
+Network Internals::for_devices(const Network& network, const Runtime& runtime) {
+  const auto& offering = network.source_;
+  if (!offering || offering->offered_layers.empty()) return network;
+  const auto is_kept = [&](const graph::Node& node) {
+    return !node.domain.empty() && offering->offered_layers.contains(node.name);
+  };
+  graph::Source source = *offering;
+  source.offered_layers.clear();
+  if (placement::may_take_custom_operators(runtime.state_->config, runtime.state_->registry)) {
+    source.layer_names.insert(source.layer_names.end(), offering->offered_layers.begin(),
+                              offering->offered_layers.end());
+    source.build = [offering, state = runtime.state_](const auto& given) {
+      const std::set<std::string> claimed = claimed_layers(*offering, given, *state);
+      return claimed.empty() ? offering->build(given) : offering->build_keeping(given, claimed);
+    };
+  } else if (!network.graph_ || std::ranges::none_of(network.graph_->nodes, is_kept)) {
+    return {network.graph_, varies(*offering) ? offering : nullptr};
+  }
+  return Internals::network(std::move(source), offering->given_shapes);
+}
+
 Network Internals::network(graph::Graph graph) {
   return {std::make_shared<const graph::Graph>(std::move(graph)), nullptr};
 }
@@ -107,15 +187,16 @@ Network Internals::network(graph::Source source, const InputShapes& shapes) {
   check_shapes(source, shapes);
   source.given_shapes = shapes;
   bool waits_for_a_run = std::ranges::count(source.decides_a_shape, true) != 0;
-  const bool varies =
-      waits_for_a_run || std::ranges::any_of(source.inputs, has_open_dimension, &TensorInfo::shape);
+  const bool needs_source = varies(source) || !source.offered_layers.empty();
   std::vector<graph::GivenInput> given;
   for (const Shape& shape : first_shapes(source, shapes)) {
     given.push_back({shape});
     waits_for_a_run |= has_open_dimension(shape);
   }
-  return {waits_for_a_run ? nullptr : std::make_shared<const graph::Graph>(source.build(given)),
-          varies ? std::make_shared<const graph::Source>(std::move(source)) : nullptr};
+  return {waits_for_a_run
+              ? nullptr
+              : std::make_shared<const graph::Graph>(build_without_devices(source, given)),
+          needs_source ? std::make_shared<const graph::Source>(std::move(source)) : nullptr};
 }
 
 const graph::Graph& Internals::graph(const Network& network) {

@@ -133,14 +133,17 @@ std::vector<PluginInfo> Runtime::plugins() const {
 }
 
 Plan Runtime::plan(const Network& network) const {
-  const Network limited = Internals::with_dimensions(network, state_->config.dimensions);
+  state_->process.require_same_process();
+  const Network limited =
+      Internals::for_devices(Internals::with_dimensions(network, state_->config.dimensions), *this);
   const graph::Graph graph = state_->optimise(first_graph(limited));
   return Compiler(state_, Internals::source(limited)).plan(graph);
 }
 
 Model Runtime::load(const Network& network) const {
   state_->process.require_same_process();
-  const Network limited = Internals::with_dimensions(network, state_->config.dimensions);
+  const Network limited =
+      Internals::for_devices(Internals::with_dimensions(network, state_->config.dimensions), *this);
   const auto model = std::make_shared<Internals::ModelState>(state_, limited);
   if (std::optional<graph::Graph> graph = try_first_graph(limited)) {
     try {
@@ -162,8 +165,8 @@ Model Runtime::load(const std::filesystem::path& file, const InputShapes& shapes
 }
 
 graph::Graph Internals::optimise(const Runtime& runtime, const Network& network) {
-  return runtime.state_->optimise(
-      first_graph(with_dimensions(network, runtime.state_->config.dimensions)));
+  return runtime.state_->optimise(first_graph(
+      for_devices(with_dimensions(network, runtime.state_->config.dimensions), runtime)));
 }
 
 unsigned Internals::thread_count(const Runtime& runtime) {

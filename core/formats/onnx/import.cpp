@@ -2,6 +2,7 @@
 #include "formats/onnx/import.hpp"
 
 #include <algorithm>
+#include <exception>
 #include <set>
 #include <unordered_set>
 
@@ -215,6 +216,50 @@ void infer_cut_input(const Model& whole, ValueInfo& input, const InputShapes& sh
   }
 }
 
+/// The calls and fused operators that could be custom operators, since their results are declared.
+std::set<std::string> find_offered_layers(const Model& model) {
+  static const OperatorTable fusions = microsoft_fusions();
+  std::set<std::string> offered;
+  if (std::ranges::all_of(model.nodes, &std::string::empty, &Node::domain)) return offered;
+  const Declarations declarations = find_declarations(model);
+  const auto is_declared = [&](const std::string& name) {
+    return name.empty() || declarations.contains(name);
+  };
+  for (const Node& node : model.nodes) {
+    if (node.domain.empty() || !std::ranges::all_of(node.outputs, is_declared)) continue;
+    if (find_operator(node) != nullptr
+            ? fusions.contains(node.op)
+            : model.functions.contains({node.domain, node.op, node.overload}))
+      offered.insert(node.name);
+  }
+  return offered;
+}
+
+graph::Source open_model(Model whole, const InputShapes& shapes, const Cut& cut,
+                         const std::string& file) {
+  return in_context(file, [&] {
+    inline_functions(whole);
+    check_opset(whole);
+    // The names that inlining makes may be taken.
+    if (!whole.functions.empty()) name_nodes(whole.nodes);
+    if (cut.empty()) return source_of(std::move(whole), shapes, file);
+    Model part = cut_model(whole, cut);
+    for (ValueInfo& input : std::span(part.inputs).first(cut.inputs.size())) {
+      if (!input.type || !input.shape) infer_cut_input(whole, input, shapes);
+    }
+    graph::Source source = source_of(part, shapes, file);
+    if (std::ranges::all_of(part.outputs,
+                            [](const ValueInfo& output) { return output.shape.has_value(); }))
+      return source;
+    try {
+      part.outputs = infer_outputs(source);
+    } catch (const Error& error) {
+      log_debug(error.what());  // Other sizes may do, and loading reports it if none does.
+    }
+    return source_of(std::move(part), shapes, file);
+  });
+}
+
 }  // namespace
 
 std::vector<std::string> input_names(const std::filesystem::path& file, const Cut& cut) {
@@ -229,28 +274,42 @@ std::vector<std::string> input_names(const std::filesystem::path& file, const Cu
 }
 
 graph::Source open(const std::filesystem::path& file, const InputShapes& shapes, const Cut& cut) {
-  Model whole = read_model(file);
-  return in_context(file.string(), [&] {
-    inline_functions(whole);
-    check_opset(whole);
-    // Before the cut, so that a layer has one name in every part.
-    name_nodes(whole.nodes);
-    if (cut.empty()) return source_of(std::move(whole), shapes, file.string());
-    Model part = cut_model(whole, cut);
-    for (ValueInfo& input : std::span(part.inputs).first(cut.inputs.size())) {
-      if (!input.type || !input.shape) infer_cut_input(whole, input, shapes);
-    }
-    graph::Source source = source_of(part, shapes, file.string());
-    if (std::ranges::all_of(part.outputs,
-                            [](const ValueInfo& output) { return output.shape.has_value(); }))
-      return source;
+  Model model = read_model(file);
+  // Before inlining and cutting, so that a layer has one name in every form and part.
+  name_nodes(model.nodes);
+  std::set<std::string> offered = find_offered_layers(model);
+  if (offered.empty()) return open_model(std::move(model), shapes, cut, file.string());
+
+  const auto keeping = [original = std::make_shared<const Model>(std::move(model)), shapes, cut,
+                        file](const std::set<std::string>& layers) {
+    Model variant = *original;
+    for (Node& node : variant.nodes) node.stays_whole = layers.contains(node.name);
+    return open_model(std::move(variant), shapes, cut, file.string());
+  };
+  graph::Source source;
+  try {
+    source = keeping({});
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    // What a function's body lacks is no error for a plugin that takes the call.
+    const std::exception_ptr cause = std::current_exception();
     try {
-      part.outputs = infer_outputs(source);
-    } catch (const Error& error) {
-      log_debug(error.what());  // Other sizes may do, and loading reports it if none does.
+      source = keeping(offered);
+    } catch (const Error&) {
+      std::rethrow_exception(cause);
     }
-    return source_of(std::move(part), shapes, file.string());
-  });
+    log_debug(error.what());
+    source.build = [cause](const auto&) -> graph::Graph { std::rethrow_exception(cause); };
+  }
+  source.offered_layers = std::move(offered);
+  source.build_keeping = [keeping, ports = source.inputs](const auto& inputs, const auto& layers) {
+    const graph::Source variant = keeping(layers);
+    if (!std::ranges::equal(variant.inputs, ports, {}, &TensorInfo::name, &TensorInfo::name))
+      fail("the cut needs other inputs when a function's call is kept whole");
+    return variant.build(inputs);
+  };
+  return source;
 }
 
 }  // namespace tandem::onnx

@@ -32,7 +32,7 @@ class Inliner {
     // Calls count too, since functions without nodes could otherwise multiply without end.
     graph::check_layer_count(++visited_);
     const auto function = model_.functions.find({node.domain, node.op, node.overload});
-    if (function == model_.functions.end()) {
+    if (function == model_.functions.end() || node.stays_whole) {
       model_.nodes.push_back(std::move(node));
       return;
     }

@@ -42,6 +42,7 @@ struct Node {
   std::string overload;  ///< Chooses among functions of one name.
   /// Inside a function: for each attribute that the call gives, its name in the call.
   std::map<std::string, std::string> references;
+  bool stays_whole = false;  ///< A custom operator, although Tandem could inline or lower it.
 };
 
 /// An operator that the model itself defines.

@@ -408,6 +408,7 @@ const Operator* find_operator(std::string_view op) {
 
 const Operator* find_operator(const Node& node) {
   if (node.domain.empty()) return find_operator(node.op);
+  if (node.stays_whole) return nullptr;
   static const OperatorTable table = [] {
     OperatorTable all = microsoft_operators();
     all.merge(microsoft_fusions());
