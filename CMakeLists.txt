@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(Tandem VERSION 0.1.0 LANGUAGES C CXX
+project(Tandem VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Runs one neural network across CPU and GPU at once")
 
 option(TANDEM_BUILD_APPS "Build the tandem command and the graph_* programs" ${PROJECT_IS_TOP_LEVEL})

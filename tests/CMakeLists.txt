@@ -15,8 +15,10 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(tandem_test_support STATIC ${support_sources})
 target_include_directories(tandem_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tandem_test_support PUBLIC Catch2::Catch2 tandem_internal)
-# Catch2's runner is slow to compile and never changes.
-set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Catch2's runner is slow to compile and never changes. The planner's benchmark links the rest of
+# this library, so what uses Catch2 stays out of that unit too.
+set_source_files_properties(support/main.cpp support/open_graphs.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(support/paths.cpp PROPERTIES COMPILE_DEFINITIONS
   "TANDEM_SOURCE=\"${PROJECT_SOURCE_DIR}\";TANDEM_BUILD=\"${PROJECT_BINARY_DIR}\";TANDEM_SHARED=\"${TANDEM_SHARED_DIRECTORY}\";TANDEM_EMULATOR=\"${CMAKE_CROSSCOMPILING_EMULATOR}\"")
 
