@@ -186,6 +186,22 @@ TEST_CASE("a model takes and gives empty tensors, between runs on others") {
   }
 }
 
+TEST_CASE("a convolution after a pool is right at sizes that give it padding") {
+  OpenFile f({1, 4, 3, kOpen});
+  const auto pooled = f.op("AveragePool", {"x"},
+                           {{"kernel_shape", integers({3, 3})}, {"pads", integers({1, 1, 1, 1})}});
+  // The typical width needs none.
+  const auto pads = f.join({f.list(Ints(7, 0)), f.op("Mod", {f.size("x", 3), f.list({4})})});
+  const auto source = f.finish(
+      f.op("Conv", {f.op("Pad", {pooled, pads}), f.constant(random_tensor({2, 4, 1, 1}, 1))}));
+  const Model model = Runtime(on_devices({"cpu"})).load(f.path());
+  for (const std::int64_t width : {8, 7, 4, 1}) {
+    CAPTURE(width);
+    const std::vector inputs{random_tensor({1, 4, 3, width}, 2)};
+    CHECK(relative_error(model.run(inputs)[0], run_fixed(source, inputs)[0]) < 1e-5);
+  }
+}
+
 TEST_CASE("dynamically quantised products take one graph") {
   const std::string op = GENERATE("ConvInteger", "MatMulInteger");
   OpenFile f({kOpen, 2, kOpen, op == "ConvInteger" ? kOpen : 3});

@@ -227,7 +227,12 @@ void CpuGraph::take_dynamic_zero_points() {
 bool CpuGraph::reshape(const sdk::Graph& graph) {
   source = graph;
   read_dims();
-  return rebind(graph);
+  if (!rebind(graph)) return false;
+  // A convolution's pads may depend on the shape, and with any it does not commute with a pool.
+  return std::ranges::none_of(layers, [&](const Layer& layer) {
+    return layer.op == Op::kConv && !is_pointwise(layer) &&
+           std::ranges::count(swaps_, layer.output.index(), &Swap::between) != 0;
+  });
 }
 
 void CpuGraph::read_dims() {
