@@ -186,6 +186,14 @@ TEST_CASE("a model takes and gives empty tensors, between runs on others") {
   }
 }
 
+TEST_CASE("a picture that is scaled below one pixel is empty") {
+  OpenFile f({1, 1, kOpen, kOpen});
+  const auto source =
+      f.finish(f.op("Resize", {"x", "", f.constant(float_tensor({4}, {1, 1, 2, 0.5F}))}));
+  CHECK(run_fixed(source, {random_tensor({1, 1, 3, 1}, 1)})[0].shape() == Shape{1, 1, 6, 0});
+  CHECK(count_variants_for(source, {{1, 1, 3, 4}, {1, 1, 3, 1}, {1, 1, 2, 1}}) == 2);
+}
+
 TEST_CASE("a convolution after a pool is right at sizes that give it padding") {
   OpenFile f({1, 4, 3, kOpen});
   const auto pooled = f.op("AveragePool", {"x"},

@@ -244,9 +244,10 @@ std::vector<AxisChange> take_axes(OnnxLayer& layer, const Dims& shape, const Sam
       layer.take_choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (!sizes.empty() && policy != "stretch") keep_aspect_ratio(chosen, policy == "not_larger");
   for (const AxisChange* axis : chosen) {
-    const bool is_valid = axis->input == 0
-                              ? axis->output == 0
-                              : axis->output >= 1 && axis->output <= kLongestResizedAxis;
+    // Only a positive scale may leave nothing of an axis. Its encoding has its sign.
+    const bool is_valid = axis->input == 0    ? axis->output == 0
+                          : axis->output >= 1 ? axis->output <= kLongestResizedAxis
+                                              : axis->output == 0 && axis->scale.value_or(0) > 0;
     if (!is_valid)
       layer.refuse(
           fmt::format("it cannot resize {} to {}", axis->input.sample(), axis->output.sample()));
@@ -292,11 +293,9 @@ void lower_resize(OnnxLayer& layer) {
   const ValueId x = layer.input(0);
   const Sampling how = take_sampling(layer);
   const std::vector<AxisChange> axes = take_axes(layer, layer.dims(x), how);
-  if (layer.is_empty(x)) {
-    Dims shape;
-    for (const AxisChange& axis : axes) shape.push_back(axis.output);
-    return layer.set_output(layer.empty(layer.type(x), shape));
-  }
+  Dims shape;
+  for (const AxisChange& axis : axes) shape.push_back(axis.output);
+  if (shape.has_zero()) return layer.set_output(layer.empty(layer.type(x), shape));
   guard_form(how, axes);
   if (std::ranges::none_of(axes, &AxisChange::may_change)) return layer.set_output(x);
   if (how.mode == "nearest") return layer.set_output(resized(layer, x, how, axes));
