@@ -52,8 +52,9 @@ void Lowering::lower_slice(const Layer& layer) {
 
 void Lowering::lower_pad(const Layer& layer) {
   const auto pads = layer.pads;
+  // The shape that the constants are packed for may have no border, and so not read this.
   const View value =
-      start_of(steps_.add_storage(table_of_words(std::as_bytes(std::span(&layer.fill, 1)))));
+      start_of(steps_.add_storage(table_for_shape(std::as_bytes(std::span(&layer.fill, 1)))));
   // Each axis peels its two borders off what is left, so no element is written twice.
   View inside = place(layer.output);
   for (std::size_t axis = 0; axis < inside.rank(); ++axis) {

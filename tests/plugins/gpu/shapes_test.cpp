@@ -61,6 +61,13 @@ ValueId hourglass(GraphMaker& g, ValueId x) {
   return g.conv(g.op("Concat", {wide, y}, {{"axis", std::int64_t{1}}}), 2, 1, 1);
 }
 
+/// The typical length needs no padding.
+ValueId pad_to_a_multiple(GraphMaker& g, ValueId x) {
+  const graph::Dim missing = -g.graph.values[x].dims()[1] % 4;
+  const ValueId product = g.op("MatMul", {x, g.random_constant({8, 8})});
+  return g.op("Pad", {product}, {{"pads", Dims{0, 0, 0, 0, missing, 0}}, {"value", 0.5F}});
+}
+
 ValueId three_convolutions(GraphMaker& g, ValueId x) {
   for (int i = 0; i < 3; ++i) x = g.op("Relu", {g.conv(x, 8, 3, 3, kPadded)});
   return x;
@@ -109,6 +116,12 @@ TEST_CASE("a CNN takes new pictures without packing, building or growing", "[lar
   check_shapes(with_open_input({kOpen, 3, kOpen, kOpen}, hourglass),
                on_gpu({}, GENERATE(Precision::kFloat32, Precision::kFloat16)),
                {{2, 3, 23, 30}, {1, 3, 1, 1}, {1, 3, 8, 8}, {3, 3, 5, 1}, {1, 3, 17, 12}});
+}
+
+TEST_CASE("padding that the typical shape lacks packs nothing", "[large]") {
+  check_shapes(with_open_input({1, kOpen, 8}, pad_to_a_multiple),
+               on_gpu({}, GENERATE(Precision::kFloat32, Precision::kFloat16)),
+               {{1, 13, 8}, {1, 8, 8}, {1, 1, 8}});
 }
 
 TEST_CASE("a chain's counters start afresh for each shape", "[large][coherent]") {
