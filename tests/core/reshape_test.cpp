@@ -281,6 +281,16 @@ TEST_CASE("with a range, small and large inputs may go to different devices", "[
   CHECK(open.events().empty());
 }
 
+/// glibc counts the small blocks in a thread's cache as used, so that cache is filled first.
+std::size_t heap_in_use() {
+  constexpr std::size_t kLargestCached = 1032;
+  constexpr std::size_t kCachedOfEachSize = 7;
+  for (std::size_t bytes = 8; bytes <= kLargestCached; bytes += 16) {
+    const std::vector blocks(kCachedOfEachSize, std::vector<char>(bytes));
+  }
+  return mallinfo2().uordblks + mallinfo2().hblkhd;
+}
+
 TEST_CASE("ten thousand different shapes leave memory flat", "[large]") {
   OpenModel open({GENERATE(as<std::string>(), "cpu", kSynchronous)}, {{"shapes", "false"}});
   open.config.plugins["sim"].options.erase("journal");
@@ -291,15 +301,14 @@ TEST_CASE("ten thousand different shapes leave memory flat", "[large]") {
   open.source = graph::replayed(g.graph, {{1, 1, graph::kOpen, graph::kOpen}});
   open.source.input_dimensions = names;
   const Model model = open.load();
-  const auto in_use = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
-  SKIP_UNLESS(in_use() != 0, "the allocator does not count its bytes");
+  SKIP_UNLESS(heap_in_use() != 0, "the allocator does not count its bytes");
   std::size_t early = 0;
   for (std::int64_t height = 100; height > 0; --height) {
     for (std::int64_t width = 100; width > 0; --width)
       model.run({Tensor(DataType::kFloat32, {1, 1, height, width})});
-    if (height == 100) early = in_use();
+    if (height == 100) early = heap_in_use();
   }
-  CHECK(in_use() < early + 20'000);  // Two bytes a shape.
+  CHECK(heap_in_use() < early + 20'000);  // Two bytes a shape.
 }
 
 }  // namespace

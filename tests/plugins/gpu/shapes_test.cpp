@@ -17,6 +17,7 @@ Network with_open_input(const Shape& declared, ValueId (*body)(GraphMaker&, Valu
   graph::Source source{.inputs = {{"x", DataType::kFloat32, declared}},
                        .outputs = {{"y", DataType::kFloat32, Shape(declared.size(), kOpen)}},
                        .decides_a_shape = {false}};
+  if (declared.size() == 4) source.input_dimensions["x"] = {"", "", "height", "width"};
   source.build = [body](const std::vector<graph::GivenInput>& given) {
     GraphMaker g;
     g.graph.add_output("y", body(g, g.graph.add_input("x", DataType::kFloat32, given[0].dims())));
@@ -73,12 +74,6 @@ ValueId three_convolutions(GraphMaker& g, ValueId x) {
   return x;
 }
 
-std::size_t occurrences(const std::string& text, const std::string& phrase) {
-  std::size_t count = 0;
-  for (std::size_t at = 0; (at = text.find(phrase, at)) != std::string::npos; ++at) ++count;
-  return count;
-}
-
 /// The first shape is the largest.
 void check_shapes(const Network& network, const Config& config, const std::vector<Shape>& shapes) {
   const Model reference = Runtime(on_devices({"reference"})).load(network);
@@ -95,13 +90,15 @@ void check_shapes(const Network& network, const Config& config, const std::vecto
             (config.precision == Precision::kFloat16 ? 3e-3 : 1e-5));
     }
   };
-  const std::string log = log_of([&] {
-    std::ranges::for_each(shapes, run);
+  const std::string first = log_of([&] { run(shapes[0]); });
+  const std::string later = log_of([&] {
+    std::ranges::for_each(shapes.begin() + 1, shapes.end(), run);
     run(shapes[0]);
   });
-  CHECK_THAT(log, !contains("kernels to build") && !contains("bytes of constants") &&
-                      !contains("compiled again"));
-  CHECK(occurrences(log, "the arena grows") == 1);
+  CHECK_THAT(first + later, !contains("kernels to build") && !contains("bytes of constants") &&
+                                !contains("compiled again"));
+  CHECK_THAT(first, contains("the arena grows"));
+  CHECK_THAT(later, !contains("the arena grows"));
 }
 
 }  // namespace
@@ -126,7 +123,9 @@ TEST_CASE("padding that the typical shape lacks packs nothing", "[large]") {
 
 TEST_CASE("a chain's counters start afresh for each shape", "[large][coherent]") {
   SKIP_UNLESS(has_coherent_groups(), "work-groups of the device cannot read each other's results");
-  const Config config = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}});
+  Config config = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}});
+  // Chains pay only on small pictures, so their kernel is built only where those are expected.
+  config.dimensions = {{"height", {1, 9}}, {"width", {1, 9}}};
   const Network network = with_open_input({1, 8, kOpen, kOpen}, three_convolutions);
   check_shapes(network, config, {{1, 8, 9, 8}, {1, 8, 2, 3}, {1, 8, 6, 6}});
 
