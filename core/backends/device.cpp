@@ -28,8 +28,8 @@ std::string text_of(const TandemText& text) {
 
 /// Calls an ABI entry, and throws unless it gives TANDEM_OK (true) or `tolerated` (false).
 template <class Entry, class... Args>
-bool attempt(TandemStatus tolerated, std::string_view who, std::string_view action, Entry entry,
-             Args... arguments) {
+bool attempt(TandemStatus tolerated, std::string_view who, std::string_view action,
+             const Entry& entry, Args... arguments) {
   TandemText error{};
   const TandemStatus status = entry(arguments..., &error);
   if (status == TANDEM_OK || status == tolerated) return status == TANDEM_OK;

@@ -244,7 +244,7 @@ TEST_CASE("a saved plan holds for every shape, with its placement for small inpu
   const auto all_on = [&](const std::string& device) {
     std::string lines;
     for (const std::string& layer : open.source.layer_names)
-      lines += layer + " = '" + device + "'\n";
+      lines.append(layer).append(" = '").append(device).append("'\n");
     return lines;
   };
   const std::string large = "version = 1\n[[placements]]\n" + all_on(kOwnMemory);

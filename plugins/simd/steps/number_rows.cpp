@@ -140,6 +140,7 @@ void add_running_total(Schedule& schedule, common::Op op, const TypedView& input
                            const Frame&, std::span<const T> row, T* results) {
                          Total<T> total = multiplies ? 1 : 0;
                          for (const T x : row) {
+                           // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 is a number here.
                            const auto wide = static_cast<Total<T>>(x);
                            total = multiplies ? total * wide : total + wide;
                            *results++ = static_cast<T>(total);

@@ -8,6 +8,7 @@
 #include <new>
 #include <random>
 
+#include "configs.hpp"
 #include "graph/replay.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"
@@ -40,21 +41,6 @@ using graph::ValueId;
 using Methods = std::vector<std::string>;
 
 constexpr double kTolerance = 2e-5;
-
-Config cpu(unsigned threads = 1, const std::map<std::string, std::string>& options = {}) {
-  Config config = on_devices({"cpu"});
-  config.threads = threads;
-  config.plugins["cpu"].options = options;
-  return config;
-}
-
-std::vector<Config> each_instruction_set(unsigned threads) {
-#if defined(__x86_64__)
-  return {cpu(threads), cpu(threads, {{"isa", "avx2"}}), cpu(threads, {{"isa", "sse2"}})};
-#else
-  return {cpu(threads)};
-#endif
-}
 
 graph::Attributes padded(std::int64_t y, std::int64_t x) { return {{"pads", Ints{y, x, y, x}}}; }
 
@@ -448,65 +434,6 @@ TEST_CASE("weights packed for Strassen's algorithm serve small images and odd ba
   CHECK(std::isnan(y[2]));
   CHECK(
       std::none_of(y.begin() + std::ssize(y) / 3, y.end(), [](float v) { return std::isnan(v); }));
-}
-
-TEST_CASE("a dynamically quantised product is one exact step, with weights of 7 or 8 bits") {
-  // With 65, two products with 255 no longer fit in 16 bits.
-  const int limit = GENERATE(64, 65, -64, -65);
-  const std::int64_t rows = GENERATE(1, 11);
-  constexpr std::int64_t kDepth = 22;
-  constexpr std::int64_t kColumns = 70;
-  const auto to = [](DataType type) {
-    return graph::Attributes{{"to", static_cast<std::int64_t>(type)}};
-  };
-  Tensor weights(DataType::kInt8, {kDepth, kColumns});
-  Tensor ones(DataType::kUint8, {1, kDepth});
-  std::vector<Tensor> inputs{Tensor(DataType::kUint8, {rows, kDepth}),
-                             Tensor(DataType::kUint8, {})};
-  std::mt19937 random(1);
-  for (std::int8_t& weight : weights.values<std::int8_t>())
-    weight =
-        static_cast<std::int8_t>(random() % 2 == 0 ? limit : static_cast<int>(random() % 100) - 50);
-  for (std::uint8_t& x : inputs[0].values<std::uint8_t>())
-    x = random() % 2 == 0 ? 255 : random() % 256;
-  std::ranges::fill(ones.values<std::uint8_t>(), 1);
-  inputs[1].values<std::uint8_t>()[0] = 201;
-
-  GraphMaker maker;
-  const ValueId x = maker.graph.add_input("x", DataType::kUint8, inputs[0].shape());
-  const ValueId zero_point =
-      maker.graph.add_input("zero_point", DataType::kUint8, inputs[1].shape());
-  graph::Attributes attributes = to(DataType::kInt32);
-  attributes.insert({{"x_zero", std::int64_t{0}}, {"w_zero", Ints(kColumns, 0)}});
-  const ValueId w = maker.constant(weights);
-  const ValueId sums = maker.op("QMatMul", {x, w}, attributes);
-  const ValueId column_sums = maker.op("QMatMul", {maker.constant(ones), w}, attributes);
-  const ValueId correction =
-      maker.op("Mul", {column_sums, maker.op("Cast", {zero_point}, to(DataType::kInt32))});
-  ValueId y = maker.op("Cast", {maker.op("Sub", {sums, correction})}, to(DataType::kFloat32));
-  // Scales and a bias join it too. Powers of two keep the products exact.
-  const std::string after = GENERATE("nothing", "bias", "Relu", "Sub");
-  std::vector<float> scales(kColumns);
-  for (float& scale : scales) scale = std::ldexp(1.F, -static_cast<int>(random() % 9));
-  if (after != "nothing") {
-    y = maker.op("Mul", {y, maker.constant(float_tensor({kColumns}, scales))});
-    y = maker.op("Add", {maker.random_constant({kColumns}), y});
-  }
-  if (after == "Relu") y = maker.op(after, {y});
-  if (after == "Sub") y = maker.op(after, {maker.random_constant({rows, kColumns}), y});
-  const Network network = maker.finish({y});
-  CAPTURE(limit, rows, after);
-
-  const std::vector<float> expected = floats(run(network, on_devices({"reference"}), inputs)[0]);
-  for (const Config& config : each_instruction_set(2)) {
-    const Model model = Runtime(config).load(network);
-    std::vector<Tensor> outputs = model.create_outputs();
-    const auto steps = Internals::profile(model, inputs, outputs);
-    CHECK(std::ranges::count_if(steps, [](const StepProfile& step) {
-            return !step.layers.empty();
-          }) == (after == "Relu" || after == "Sub" ? 2 : 1));
-    CHECK(floats(outputs[0]) == expected);
-  }
 }
 
 TEST_CASE("options are checked") {

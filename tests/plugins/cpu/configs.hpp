@@ -1,0 +1,27 @@
+// Settings that run a model on the CPU plugin alone.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "support/networks.hpp"
+
+namespace tandem::test {
+
+inline Config cpu(unsigned threads = 1, const std::map<std::string, std::string>& options = {}) {
+  Config config = on_devices({"cpu"});
+  config.threads = threads;
+  config.plugins["cpu"].options = options;
+  return config;
+}
+
+inline std::vector<Config> each_instruction_set(unsigned threads) {
+#if defined(__x86_64__)
+  return {cpu(threads), cpu(threads, {{"isa", "avx2"}}), cpu(threads, {{"isa", "sse2"}})};
+#else
+  return {cpu(threads)};
+#endif
+}
+
+}  // namespace tandem::test
