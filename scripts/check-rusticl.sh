@@ -72,8 +72,11 @@ install_missing patchelf
 
 # A kernel that the driver miscompiles gives way to another with a warning, or has its layer
 # declined, so both fail the run. Without the cache, every kernel is built and checked now.
+# The exceptions are what the plugin has no kernel for on any driver.
 run_tandem check-plugin opencl --plugin-option cache=false --timeout 300 \
   --require '*' --require '!*/type-*' --require '!*/Mod/*' --require '!*/TopK/*' \
+  --require '!*/Attention/*' --require '!*/RMSNormalization/*' --require '!*/ScatterElements/*' \
+  --require '!*/CumSum/*' --require '!*/CumProd/*' \
   --require '!*+bf16' --require '!*/depthwise*+gemm' "$@" 2>&1 | tee "$FOLDER/report.txt"
 grep -q '(rusticl)' "$FOLDER/report.txt" || die "the device that was checked is not Rusticl"
 ! grep -i warning "$FOLDER/report.txt" >&2 || die "the plugin gave these warnings"

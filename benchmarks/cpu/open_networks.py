@@ -50,8 +50,9 @@ def resnet18(folder: Path) -> Path:
 
     def weight(*shape: int) -> str:
         numbers = random.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
-        weights.append(numpy_helper.from_array(numbers.astype(np.float32), f"w{len(weights)}"))
-        return weights[-1].name
+        name = f"w{len(weights)}"
+        weights.append(numpy_helper.from_array(numbers.astype(np.float32), name))
+        return name
 
     def conv(x: str, inputs: int, outputs: int, taps: int, stride: int) -> str:
         filters = weight(outputs, inputs, taps, taps)
