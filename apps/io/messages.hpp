@@ -21,8 +21,9 @@ template <class Body>
 decltype(auto) in_context(std::string_view context, const Body& body) {
   try {
     return body();
-  } catch (const Error& error) {
-    fail("{}: {}", context, error.what());
+  } catch (Error& error) {
+    error = Error(fmt::format("{}: {}", context, error.what()));  // It keeps its kind.
+    throw;
   }
 }
 
