@@ -11,7 +11,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 target_sources(tandem_objects PRIVATE ${sources})
 add_dependencies(tandem_objects tandem_tflite_schema)
 target_include_directories(tandem_objects PRIVATE ${FLATBUFFERS_INCLUDE_DIR})
-set_source_files_properties(model.cpp TARGET_DIRECTORY tandem_objects PROPERTIES
+set_source_files_properties(model.cpp wire_options.cpp TARGET_DIRECTORY tandem_objects PROPERTIES
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}
   # Its parsing of numbers under a fixed locale needs the library, and is never reached.
   COMPILE_DEFINITIONS FLATBUFFERS_LOCALE_INDEPENDENT=0)

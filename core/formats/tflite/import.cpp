@@ -73,6 +73,8 @@ void require_support(const Model& model) {
   refuse_mislabelled_weights(model);
   require_operators(model);
   for (const TensorRecord* record : records) {
+    if (record->is_variable || record->is_resource)
+      fail("tensor '{}' keeps state between runs, which is not supported", record->name);
     if (!record->obstacle.empty())
       fail("tensor '{}' {}, which is not supported", record->name, record->obstacle);
   }

@@ -4,6 +4,7 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "graph/quantisation.hpp"
 #include "passes/passes.hpp"
 
 namespace tandem::tflite {
@@ -52,9 +53,42 @@ Placed TfliteLayer::input(std::size_t index) {
   if (!scales) return stored;
   if (const auto known = draft_.dequantised.find(id); known != draft_.dequantised.end())
     return known->second;
-  Placed real = unary("Dequantize", stored, *scales);
+  Placed real = dequantised(stored, *scales);
   if (is_constant(stored)) draft_.dequantised_weights.insert(real.value);
   return draft_.dequantised[id] = real;
+}
+
+Placed TfliteLayer::dequantised(const Placed& stored, const graph::Attributes& scales) {
+  if (graph::is_8_bit(type(stored)) || type(stored) == DataType::kInt32)
+    return unary("Dequantize", stored, scales);
+  const auto [scale, zero] = scale_operands(stored, scales);
+  const Placed steps = cast(stored, DataType::kFloat32);
+  return broadcast("Mul", {zero ? broadcast("Sub", {steps, *zero}) : steps, scale});
+}
+
+Placed TfliteLayer::quantised(const Placed& real, graph::Attributes scales, DataType to) {
+  if (graph::is_8_bit(to)) {
+    scales["to"] = static_cast<std::int64_t>(to);
+    return unary("Quantize", real, std::move(scales));
+  }
+  const auto [scale, zero] = scale_operands(real, scales);
+  const Placed steps = unary("Round", broadcast("Div", {real, scale}));
+  return cast(zero ? broadcast("Add", {steps, *zero}) : steps, to);  // Stops at the type's limits.
+}
+
+std::pair<Placed, std::optional<Placed>> TfliteLayer::scale_operands(
+    const Placed& tensor, const graph::Attributes& scales) {
+  const auto& scale = std::get<std::vector<float>>(scales.at("scale"));
+  const auto& zero = std::get<Ints>(scales.at("zero"));
+  if (zero.size() != scale.size()) refuse("a tensor's scales and zero points differ in number");
+  Shape shape;
+  if (scale.size() > 1) {
+    shape.resize(tensor.rank(), 1);
+    shape[axis(std::get<std::int64_t>(scales.at("axis")), tensor.rank())] = std::ssize(scale);
+  }
+  const Placed steps = Placed::dense(add_constant(constant_of(scale, shape)), shape);
+  if (std::ranges::count(zero, 0) == std::ssize(zero)) return {steps, std::nullopt};
+  return {steps, constant(shape, zero, DataType::kFloat32)};
 }
 
 std::vector<Placed> TfliteLayer::inputs() {
@@ -253,9 +287,9 @@ DataType TfliteLayer::output_type(std::size_t index) const {
 void TfliteLayer::set_output(const Placed& tensor, std::size_t index) {
   const TensorId id = output_id(index);
   draft_.dequantised.erase(id);
-  if (auto scales = draft_.model.tensors[id].scales; scales && type(tensor) == DataType::kFloat32) {
-    (*scales)["to"] = static_cast<std::int64_t>(output_type(index));
-    draft_.tensors[id] = unary("Quantize", activated(tensor), *scales);
+  if (const auto& scales = draft_.model.tensors[id].scales;
+      scales && type(tensor) == DataType::kFloat32) {
+    draft_.tensors[id] = quantised(activated(tensor), *scales, output_type(index));
     return;
   }
   if (type(tensor) != output_type(index)) {

@@ -38,6 +38,8 @@ class TfliteLayer : public LayerWriter {
  public:
   TfliteLayer(Draft& draft, const Operator& source, std::string name);
 
+  const Operator& source() const { return source_; }
+  const TensorRecord& record(TensorId id) const { return draft_.model.tensors[id]; }
   const Options& options() const { return source_.options; }
   [[noreturn]] void refuse(std::string_view cause) const;
 
@@ -85,6 +87,9 @@ class TfliteLayer : public LayerWriter {
   Placed pick(const Placed& tensor, std::int64_t axis, ValueId indices);
   Placed clip(const Placed& tensor, float low, float high);
   Placed cast(const Placed& tensor, DataType to);
+  /// Between float32 and integers of any width, with a TensorRecord's scales.
+  Placed dequantised(const Placed& stored, const graph::Attributes& scales);
+  Placed quantised(const Placed& real, graph::Attributes scales, DataType to);
   /// The first input's stored numbers, in the type that the file declares for the output.
   Placed cast_input();
 
@@ -98,6 +103,9 @@ class TfliteLayer : public LayerWriter {
   ValueId with_shape(ValueId value, const Dims& wanted);
   ValueId in_order(const Placed& tensor, const Ints& view_order);
   Tensor content_of(const Placed& tensor, std::size_t index);
+  /// The scale, and the zero point unless it is 0, shaped to broadcast with the tensor.
+  std::pair<Placed, std::optional<Placed>> scale_operands(const Placed& tensor,
+                                                          const graph::Attributes& scales);
   Placed activated(const Placed& tensor);
   TensorId output_id(std::size_t index) const;
 

@@ -1,49 +1,23 @@
 #include "formats/tflite/model.hpp"
 
-#include <flatbuffers/flexbuffers.h>
-
 #include <algorithm>
 #include <cstring>
 #include <map>
 #include <memory>
+#include <set>
 #include <tuple>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "formats/half_casts.hpp"
+#include "formats/tflite/wire.hpp"
 #include "graph/quantisation.hpp"
-#include "schema_generated.h"
 
 namespace tandem::tflite {
 namespace {
 
-using graph::Ints;
-template <class T>
-using List = flatbuffers::Vector<T>;
-template <class T>
-using Tables = List<flatbuffers::Offset<T>>;
-
 constexpr std::uint32_t kFormatVersion = 3;
-
-// The format leaves out a list or a text that is empty.
-template <class T>
-std::uint32_t count(const List<T>* list) {
-  return list == nullptr ? 0 : list->size();
-}
-Ints numbers(const List<std::int32_t>* list) {
-  return list == nullptr ? Ints{} : Ints(list->begin(), list->end());
-}
-std::string text(const flatbuffers::String* string) {
-  return string == nullptr ? std::string() : string->str();
-}
-
-template <class T>
-const T& entry(const Tables<T>* list, std::uint32_t index, std::string_view kind) {
-  if (index >= count(list))
-    fail("it is damaged: it refers to {} {}, but has {}", kind, index, count(list));
-  return *list->Get(index);
-}
 
 std::optional<DataType> data_type(wire::ElementType type) {
   using enum wire::ElementType;
@@ -69,116 +43,13 @@ std::string name_or_number(const char* name, std::string_view kind, int number) 
   return *name != '\0' ? name : fmt::format("{} {}", kind, number);
 }
 
-/// Copies each field that this table has.
-template <class Table>
-void read_fields(const Table* table, Options& options) {
-  if (table == nullptr) return;
-#define TANDEM_COPY_FIELD(field)              \
-  if constexpr (requires { table->field(); }) \
-  options.field = static_cast<decltype(options.field)>(table->field())
-  TANDEM_COPY_FIELD(activation);
-  TANDEM_COPY_FIELD(padding);
-  TANDEM_COPY_FIELD(axis);
-  TANDEM_COPY_FIELD(batch_dims);
-  TANDEM_COPY_FIELD(block);
-  TANDEM_COPY_FIELD(radius);
-  TANDEM_COPY_FIELD(alpha);
-  TANDEM_COPY_FIELD(beta);
-  TANDEM_COPY_FIELD(bias);
-  TANDEM_COPY_FIELD(keep_dims);
-  TANDEM_COPY_FIELD(shuffled_weights);
-  TANDEM_COPY_FIELD(transpose_a);
-  TANDEM_COPY_FIELD(transpose_b);
-  TANDEM_COPY_FIELD(approximate);
-  TANDEM_COPY_FIELD(align_corners);
-  TANDEM_COPY_FIELD(half_pixel);
-  TANDEM_COPY_FIELD(symmetric);
-  TANDEM_COPY_FIELD(end_is_offset);
-  TANDEM_COPY_FIELD(begin_mask);
-  TANDEM_COPY_FIELD(end_mask);
-  TANDEM_COPY_FIELD(ellipsis_mask);
-  TANDEM_COPY_FIELD(new_axis_mask);
-  TANDEM_COPY_FIELD(shrink_mask);
-#undef TANDEM_COPY_FIELD
-  if constexpr (requires { table->stride_x(); })
-    options.strides = {table->stride_y(), table->stride_x()};
-  if constexpr (requires { table->dilation_x(); })
-    options.dilations = {table->dilation_y(), table->dilation_x()};
-  if constexpr (requires { table->width(); }) options.window = {table->height(), table->width()};
-  if constexpr (requires { table->own_quantisation(); }) {
-    if (count(table->own_quantisation()) != 0)
-      fail("a FULLY_CONNECTED has a quantisation scheme of its own, which is not supported");
-  }
-  if constexpr (requires { table->dims(); }) options.dims = numbers(table->dims());
-}
-
-template <class... Kinds>
-Options read_one_of(const wire::Operator& source) {
-  Options options;
-  (read_fields(source.settings_as<Kinds>(), options), ...);
-  return options;
-}
-
-Options read_options(const wire::Operator& source) {
-  using namespace wire;
-  return read_one_of<Conv, Depthwise, TransposedConv, Pool, FullyConnected, BatchMatMul, Add, Sub,
-                     Mul, Div, L2Norm, Softmax, LeakyRelu, Gelu, Lrn, Reduce, Bilinear, Nearest,
-                     Concat, Pack, Unpack, Gather, Reshape, Squeeze, SpaceToDepth, DepthToSpace,
-                     MirrorPad, StridedSlice>(source);
-}
-
-bool is_whole(const flexbuffers::Reference& value) { return value.IsIntOrUint() || value.IsBool(); }
-
-template <class Vector>
-std::optional<graph::Attribute> list_attribute(const Vector& items) {
-  Ints wholes;
-  std::vector<float> reals;
-  for (std::size_t i = 0; i < items.size(); ++i) {
-    if (is_whole(items[i])) {
-      wholes.push_back(items[i].AsInt64());
-    } else if (!items[i].IsFloat()) {
-      return {};
-    }
-    reals.push_back(items[i].AsFloat());
-  }
-  if (wholes.size() == reals.size()) return wholes;
-  return reals;
-}
-
-std::optional<graph::Attribute> attribute(const flexbuffers::Reference& value) {
-  if (is_whole(value)) return value.AsInt64();
-  if (value.IsFloat()) return value.AsFloat();
-  if (value.IsString()) return value.AsString().str();
-  if (value.IsTypedVector()) return list_attribute(value.AsTypedVector());
-  if (value.IsFixedTypedVector()) return list_attribute(value.AsFixedTypedVector());
-  if (value.IsUntypedVector()) return list_attribute(value.AsVector());
-  return {};
-}
-
-/// The converter writes a FlexBuffers map, but an operator's author may store any bytes.
-graph::Attributes custom_attributes(const std::vector<std::uint8_t>& bytes) {
-  if (bytes.empty()) return {};
-  graph::Attributes raw{{"custom_options", std::string(bytes.begin(), bytes.end())}};
-  std::vector<std::uint8_t> visited;
-  if (!flexbuffers::VerifyBuffer(bytes.data(), bytes.size(), &visited)) return raw;
-  const flexbuffers::Reference root = flexbuffers::GetRoot(bytes);
-  if (!root.IsMap() || root.AsMap().Keys().size() != root.AsMap().size()) return raw;
-  graph::Attributes attributes;
-  for (std::size_t i = 0; i < root.AsMap().size(); ++i) {
-    const auto value = attribute(root.AsMap().Values()[i]);
-    if (!value) return raw;
-    attributes[root.AsMap().Keys()[i].AsKey()] = *value;
-  }
-  return attributes;
-}
-
-void read_scales(const wire::Quantisation& source, TensorRecord& record) {
+void read_scales(const wire::Quantisation& source, bool is_requantised, TensorRecord& record) {
   // Converters leave ranges and scales on floats and on indices too.
-  const bool is_wide = record.type == DataType::kInt32 || record.type == DataType::kInt64;
+  const bool is_index = element_size(record.type) >= 4 && !record.constant && !is_requantised;
   const bool has_scales =
       count(source.scale()) > 1 || (count(source.scale()) == 1 && source.scale()->Get(0) != 0);
   if (computed_type(record.type) == DataType::kFloat32 || record.type == DataType::kBool ||
-      (is_wide && !record.constant) || (!has_scales && source.details_type() == 0)) {
+      is_index || (!has_scales && source.details_type() == 0)) {
     return;
   }
   const std::vector<float> scale =
@@ -192,7 +63,7 @@ void read_scales(const wire::Quantisation& source, TensorRecord& record) {
 
   if (source.details_type() != 0) {
     record.obstacle = "is quantised by blocks or by a custom scheme";
-  } else if (!graph::is_8_bit(record.type) && record.type != DataType::kInt32) {
+  } else if (is_float(record.type)) {
     record.obstacle = fmt::format("is quantised to {}", to_string(record.type));
   } else if (scale.size() > 1 && !record.constant) {
     record.obstacle = "is computed and has a scale for each channel";
@@ -209,17 +80,36 @@ class Reader {
     read_flatbuffer();
     if (root_->version() != kFormatVersion)
       fail("it has version {} of the TFLite format, not {}", root_->version(), kFormatVersion);
-    main_ = &entry(root_->subgraphs(), 0, "subgraph");
-
-    Model model{.inputs = tensor_ids(main_->inputs()), .outputs = tensor_ids(main_->outputs())};
-    graph::check_layer_count(count(main_->operators()));
-    for (std::uint32_t i = 0; i < count(main_->tensors()); ++i) model.tensors.push_back(tensor(i));
-    for (std::uint32_t i = 0; i < count(main_->operators()); ++i)
-      model.operators.push_back(read_operator(*main_->operators()->Get(i)));
-    return model;
+    return read_subgraph(0, 0);
   }
 
  private:
+  Model read_subgraph(std::uint32_t index, int depth) {
+    const wire::Subgraph& source = entry(root_->subgraphs(), index, "subgraph");
+    Model model{.inputs = tensor_ids(source, source.inputs()),
+                .outputs = tensor_ids(source, source.outputs())};
+    graph::check_layer_count(count(source.operators()));
+    std::set<TensorId> requantised;
+    for (std::uint32_t i = 0; i < count(source.operators()); ++i) {
+      const wire::Operator& stored = *source.operators()->Get(i);
+      Operator& op = model.operators.emplace_back(read_operator(source, stored));
+      for (const std::int64_t called : called_subgraphs(stored))
+        op.bodies.push_back(body(called, depth + 1));
+      if (op.name == "QUANTIZE") requantised.insert(op.outputs.begin(), op.outputs.end());
+    }
+    for (std::uint32_t i = 0; i < count(source.tensors()); ++i)
+      model.tensors.push_back(tensor(*source.tensors()->Get(i), i, requantised.contains(i)));
+    return model;
+  }
+
+  std::shared_ptr<const Model> body(std::uint32_t index, int depth) {
+    constexpr int kDeepest = 32;
+    if (depth > kDeepest) fail("its subgraphs call each other more than {} deep", kDeepest);
+    if (!bodies_.contains(index))
+      bodies_.emplace(index, std::make_shared<const Model>(read_subgraph(index, depth)));
+    return bodies_.at(index);
+  }
+
   /// Weights or a zip may follow the flatbuffer, and nothing says where it ends. So twice as much
   /// is read until it verifies. The pages that are never written take no memory.
   void read_flatbuffer() {
@@ -256,35 +146,39 @@ class Reader {
     return outside;
   }
 
-  std::vector<TensorId> tensor_ids(const List<std::int32_t>* list, bool optional = false) const {
+  static std::vector<TensorId> tensor_ids(const wire::Subgraph& subgraph,
+                                          const List<std::int32_t>* list, bool optional = false) {
     std::vector<TensorId> ids;
     for (const std::int64_t id : numbers(list)) {
-      if (!optional || id != kNoTensor) entry(main_->tensors(), id, "tensor");
+      if (!optional || id != kNoTensor) entry(subgraph.tensors(), id, "tensor");
       ids.push_back(id);
     }
     return ids;
   }
 
-  TensorRecord tensor(std::uint32_t index) {
-    const wire::Tensor& source = *main_->tensors()->Get(index);
+  TensorRecord tensor(const wire::Tensor& source, std::uint32_t index, bool is_requantised) {
     TensorRecord record{.name = text(source.name()), .shape = numbers(source.shape())};
     if (record.name.empty()) record.name = fmt::format("tensor_{}", index);
     record.signature = count(source.signature()) != 0 ? numbers(source.signature()) : record.shape;
     const auto type = data_type(source.type());
     record.type = type.value_or(DataType::kFloat32);
+    record.is_variable = source.is_variable();
+    record.is_resource = source.type() == wire::ElementType::RESOURCE;
+    if (record.is_resource) return record;
     if (!type) {
       record.obstacle = "holds " + name_or_number(EnumNameElementType(source.type()), "type",
                                                   static_cast<int>(source.type()));
     } else if (source.sparsity() != nullptr) {
       record.obstacle = "is sparse";
-    } else if (source.is_variable()) {
-      record.obstacle = "keeps state between runs";
     } else if (source.external_buffer() != 0) {
       record.obstacle = "is stored in another file";
     } else {
-      record.constant = in_context("tensor '" + record.name + "'",
-                                   [&] { return constant(record, source.buffer()); });
-      if (source.quantisation() != nullptr) read_scales(*source.quantisation(), record);
+      if (!record.is_variable) {
+        record.constant = in_context("tensor '" + record.name + "'",
+                                     [&] { return constant(record, source.buffer()); });
+      }
+      if (source.quantisation() != nullptr)
+        read_scales(*source.quantisation(), is_requantised, record);
     }
     return record;
   }
@@ -311,12 +205,13 @@ class Reader {
     return shared->second.converted(computed_type(record.type));
   }
 
-  Operator read_operator(const wire::Operator& source) const {
+  Operator read_operator(const wire::Subgraph& subgraph, const wire::Operator& source) const {
     const wire::OperatorCode& codes = entry(root_->codes(), source.code_index(), "operator code");
     const auto code = std::max(codes.code(), static_cast<wire::Builtin>(codes.narrow_code()));
     Operator result{.is_custom = code == wire::Builtin::CUSTOM,
-                    .inputs = tensor_ids(source.inputs(), true),
-                    .outputs = tensor_ids(source.outputs())};
+                    .inputs = tensor_ids(subgraph, source.inputs(), true),
+                    .outputs = tensor_ids(subgraph, source.outputs()),
+                    .intermediates = tensor_ids(subgraph, source.intermediates(), true)};
     if (!result.is_custom) {
       result.name =
           name_or_number(EnumNameBuiltin(code), "built-in operator", static_cast<int>(code));
@@ -337,7 +232,7 @@ class Reader {
   /// By offset, type and shape, so that tensors which share their bytes are packed once.
   std::map<std::tuple<std::uint64_t, DataType, Shape>, graph::Constant> constants_;
   const wire::Model* root_ = nullptr;
-  const wire::Subgraph* main_ = nullptr;
+  std::map<std::uint32_t, std::shared_ptr<const Model>> bodies_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,7 +21,11 @@ struct TensorRecord {
   Shape shape;      ///< As it was when the file was written.
   Shape signature;  ///< With graph::kOpen for each open dimension.
   std::optional<graph::Constant> constant;
-  /// Why Tandem cannot use it, or empty: "is sparse".
+  /// It keeps its content between runs, and starts as zeros.
+  bool is_variable = false;
+  /// It is the handle of a variable, and has no elements.
+  bool is_resource = false;
+  /// Why Tandem cannot use it, or empty: "holds STRING".
   std::string obstacle;
   /// Those of the Dequantize that gives its real values, if it is quantised.
   std::optional<graph::Attributes> scales;
@@ -41,6 +46,16 @@ struct Options {
   std::int64_t batch_dims = 0;
   std::int64_t block = 0;
   std::int64_t radius = 0;
+  std::int64_t batch_axis = 0;
+  std::int64_t bits = 0;
+  std::int64_t rank = 0;
+  std::string container;
+  std::string shared_name;
+  std::vector<float> boundaries;
+  float min = 0;
+  float max = 0;
+  float cell_clip = 0;
+  float projection_clip = 0;
   float alpha = 0;
   float beta = 0;
   float bias = 0;
@@ -53,6 +68,14 @@ struct Options {
   bool half_pixel = false;
   bool symmetric = false;
   bool end_is_offset = false;
+  bool exclusive = false;
+  bool reverse = false;
+  bool narrow_range = false;
+  bool time_major = false;
+  bool merge_outputs = false;
+  bool asymmetric_inputs = false;
+  bool basic_kernel = false;
+  bool diagonal_recurrence = false;
   std::uint32_t begin_mask = 0;
   std::uint32_t end_mask = 0;
   std::uint32_t ellipsis_mask = 0;
@@ -60,16 +83,22 @@ struct Options {
   std::uint32_t shrink_mask = 0;
 };
 
+struct Model;
+
 struct Operator {
   std::string name;  ///< "CONV_2D", or what a custom operator calls itself.
   bool is_custom = false;
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
+  /// They only hold the scales of a quantised LSTM's inner results.
+  std::vector<TensorId> intermediates;
   Options options;
   graph::Attributes custom_attributes;
+  /// The subgraphs that it calls: then and else for IF, the condition and the body for WHILE.
+  std::vector<std::shared_ptr<const Model>> bodies;
 };
 
-/// The file's first subgraph, which is the one that runs.
+/// One subgraph of the file.
 struct Model {
   std::vector<TensorRecord> tensors;
   std::vector<TensorId> inputs;
@@ -77,6 +106,7 @@ struct Model {
   std::vector<Operator> operators;
 };
 
+/// The first subgraph.
 Model read_model(const std::filesystem::path& file);
 
 }  // namespace tandem::tflite

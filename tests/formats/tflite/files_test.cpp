@@ -120,11 +120,6 @@ TEST_CASE("a refusal gives its cause") {
     m.operators[1].inputs[1] = -1;
     expect("MUL: layer 't3': input 1 is missing");
   }
-  SECTION("16-bit quantisation") {
-    m.tensors[1].type = DataType::kInt16;
-    m.tensors[1].has_scale = true;
-    expect("is quantised to int16");
-  }
   SECTION("state") {
     m.tensors[1].is_variable = true;
     expect("tensor 't1' keeps state between runs");
