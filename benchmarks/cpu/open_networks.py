@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.published.inputs import printed_page
+
 Feed = dict[str, Any]
 FLOAT_TOLERANCE = 1e-4  # Of the relative L2 error. Every network must meet it at some shape.
 
@@ -94,16 +96,9 @@ def sentences() -> list[Feed]:
 
 
 def pictures(heights: Sequence[int], widths: Sequence[int], count: int) -> list[Feed]:
-    """Bands of dark specks on a light page, which a text detector takes for lines of print."""
     random = np.random.default_rng(0)
-    feeds = []
-    for height, width in random.permutation(list(itertools.product(heights, widths)))[: count + 1]:
-        specks = random.random((height // 2 + 1, width // 2 + 1)) < 0.4
-        ink = specks.repeat(2, 0).repeat(2, 1)[:height, :width]
-        ink &= (np.arange(height) % 40 // 16 == 1)[:, None]
-        page = np.where(ink, -1, 1) + 0.1 * random.standard_normal((1, 3, height, width))
-        feeds.append({"x": page.astype(np.float32)})
-    return feeds
+    sizes = random.permutation(list(itertools.product(heights, widths)))[: count + 1]
+    return [{"x": printed_page(random, 1, height, width)} for height, width in sizes]
 
 
 WORKLOADS = {

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
-BIN = ROOT / "build" / "bin"
+BIN = Path(os.environ.get("TANDEM_BIN_DIRECTORY", ROOT / "build" / "bin"))
 SHARED = Path(os.environ.get("TANDEM_SHARED_DIRECTORY", ROOT.parent / "shared"))
 
 

@@ -1,0 +1,1 @@
+"""Published models, which a test compares with their home runtimes and a benchmark times."""

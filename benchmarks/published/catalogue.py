@@ -1,0 +1,70 @@
+"""The list of models."""
+
+from benchmarks.published import inputs
+from benchmarks.published.model import Model
+from benchmarks.published.sources import exported, in_wheel, on_hub
+
+RAPID_OCR = "rapidocr-onnxruntime==1.4.4"
+
+TEXT = [
+    Model("bert", "BERT-base, 128 tokens", exported("bert"), inputs.text("types")),
+    Model("roberta", "RoBERTa-base, 128 tokens", exported("roberta"), inputs.text()),
+    Model("gpt2", "GPT-2, 128 tokens", exported("gpt2"), inputs.text()),
+    Model("llama", "Llama of 135M weights, 128 tokens", exported("llama"), inputs.text()),
+    Model("t5", "T5-small, 128 and 32 tokens", exported("t5"), inputs.text("decoder")),
+    Model(
+        "minilm",
+        "all-MiniLM-L6-v2, 128 tokens",
+        on_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+        inputs.text("types"),
+    ),
+    Model(
+        "magika",
+        "Magika",
+        in_wheel("magika==1.0.3", "magika/models/standard_v3_3/model.onnx"),
+        inputs.file_bytes,
+    ),
+]
+
+READING = [
+    Model(
+        "ocr-detector",
+        "PP-OCRv4 detector, 736x736",
+        in_wheel(RAPID_OCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx"),
+        inputs.page([1, 736, 736], [1, 96, 160]),
+    ),
+    Model(
+        "ocr-direction",
+        "PP-OCR direction classifier, 6 lines",
+        in_wheel(RAPID_OCR, "rapidocr_onnxruntime/models/ch_ppocr_mobile_v2.0_cls_infer.onnx"),
+        inputs.page([6, 48, 192], [2, 48, 192]),
+    ),
+    Model(
+        "ocr-recogniser",
+        "PP-OCRv4 recogniser, 6 lines",
+        in_wheel(RAPID_OCR, "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx"),
+        inputs.page([6, 48, 320], [2, 48, 88]),
+    ),
+]
+
+DETECTION = [
+    Model(
+        "detr",
+        "DETR ResNet-50, 480x640",
+        exported("detr", has_small_form=False),
+        inputs.uniform([1, 3, 480, 640], [1, 3, 96, 136]),
+    ),
+]
+
+PICTURES: list[Model] = []
+
+SOUND: list[Model] = []
+
+KINDS = {
+    "Text": TEXT,
+    "Reading print": READING,
+    "Detection": DETECTION,
+    "Pictures": PICTURES,
+    "Sound and sequences": SOUND,
+}
+MODELS = {model.name: model for models in KINDS.values() for model in models}
