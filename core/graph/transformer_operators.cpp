@@ -56,11 +56,14 @@ Dims attention_shape(Node& node, const rules::InputDims& inputs) {
   for (std::size_t back = 1; inputs.size() > kMask && back <= inputs[kMask].size(); ++back) {
     const Dim& extent = inputs[kMask][inputs[kMask].size() - back];
     if (surely_equal(extent, 1) || extent == scores[scores.size() - back] || extent == 1) continue;
+    if (back == scores.size() && scores[kBatch] % extent == 0) continue;
     fail("the mask {} does not broadcast to {}", to_string(inputs[kMask]), to_string(scores));
   }
 
-  const auto is_causal = node.get<std::int64_t>("is_causal");
-  if (is_causal != 0 && is_causal != 1) fail("'is_causal' is {}, but must be 0 or 1", is_causal);
+  for (const char* name : {"is_causal", "nan_guard"}) {
+    const auto flag = node.get<std::int64_t>(name);
+    if (flag != 0 && flag != 1) fail("'{}' is {}, but must be 0 or 1", name, flag);
+  }
   if (const float cap = node.get<float>("softcap"); !std::isfinite(cap) || cap < 0)
     fail("'softcap' is {}, but must be finite and not negative", cap);
   if (!std::isfinite(node.get<float>("scale"))) fail("'scale' is {}", node.get<float>("scale"));
@@ -110,6 +113,17 @@ ValueId find_blind_rows(Decomposer& parts, ValueId mask) {
   return parts.add("Clip", {below_all_finite}, {{"min", 0.F}, {"max", 1.F}});
 }
 
+/// A mask whose first axis is a part of the batch, repeated to fill it.
+ValueId repeated_mask(Decomposer& parts, ValueId mask, const Dim& batch) {
+  Dims shape = parts.dims(mask);
+  if (shape.size() < 4 || surely_equal(shape[0], 1) || shape[0] == batch || shape[0] == 1)
+    return mask;
+  Dims copies = shape;
+  copies.insert(copies.begin(), batch / shape[0]);
+  shape[0] = batch;
+  return parts.reshape(parts.add("Expand", {mask}, {{"shape", copies}}), shape);
+}
+
 /// Multiplies each head of `x` by its group's matrix. Stacking the heads of a group spares a copy
 /// of that matrix for each.
 ValueId grouped_product(Decomposer& parts, ValueId x, ValueId matrices) {
@@ -147,11 +161,14 @@ std::vector<ValueId> decompose_attention(Decomposer& parts, const Node& node) {
   }
   std::optional<ValueId> is_blind;
   if (inputs.size() > kMask && !parts.is_zero(inputs[kMask])) {
-    mask = mask ? parts.add("Add", {inputs[kMask], *mask}) : inputs[kMask];
-    is_blind = find_blind_rows(parts, *mask);
-    // A blind row's mask becomes 0, which keeps NaN out of its softmax. The others stay as they
-    // are.
-    mask = parts.add("Max", {*mask, parts.add("Log", {*is_blind})});
+    const ValueId given = repeated_mask(parts, inputs[kMask], parts.dims(queries)[kBatch]);
+    mask = mask ? parts.add("Add", {given, *mask}) : given;
+    if (node.get<std::int64_t>("nan_guard") != 0) {
+      is_blind = find_blind_rows(parts, *mask);
+      // A blind row's mask becomes 0, which keeps NaN out of its softmax. The others stay as they
+      // are.
+      mask = parts.add("Max", {*mask, parts.add("Log", {*is_blind})});
+    }
   }
   if (mask) scores = parts.add("Add", {scores, *mask});
 
@@ -165,7 +182,9 @@ std::vector<ValueId> decompose_attention(Decomposer& parts, const Node& node) {
 Operator describe_attention() {
   return {.least_inputs = kValue + 1,
           .most_inputs = kPastValue + 1,
-          .defaults = {{"is_causal", std::int64_t{0}}, {"softcap", 0.F}},
+          .defaults = {{"is_causal", std::int64_t{0}},
+                       {"softcap", 0.F},
+                       {"nan_guard", std::int64_t{1}}},
           .required_attribute = "scale",
           .shape = attention_shape,
           .further_outputs = present_keys_and_values,

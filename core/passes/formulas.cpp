@@ -77,6 +77,30 @@ class Match {
   }
   static bool is_near(double a, double b) { return std::abs(a - b) <= 1e-6 * std::abs(b); }
 
+  /// For `value` = the mean of x along its last axis, gives x.
+  ValueId averaged(ValueId value) {
+    const auto layer =
+        value == graph::kNoValue ? std::nullopt : graph_.producer(value, "ReduceMean");
+    const bool is_last =
+        layer && layer->get<std::int64_t>("axis") == std::ssize(graph_.dims(value)) - 1;
+    return is_last ? argument(value, "ReduceMean") : graph::kNoValue;
+  }
+  /// For `value` = 1 / sqrt(x), gives x.
+  ValueId under_inverse_root(ValueId value) {
+    if (const auto power = operands(value, "Pow"); !power.empty())
+      return graph_.scalar(power[1]) == -0.5F ? power[0] : graph::kNoValue;
+    const auto quotient = operands(value, "Div");
+    if (quotient.empty() || graph_.scalar(quotient[0]) != 1.F) return graph::kNoValue;
+    return argument(quotient[1], "Sqrt");
+  }
+
+  /// The layers so far, and then the last.
+  std::vector<Node> layers() const {
+    std::vector<Node> all = parts_;
+    all.push_back(last_);
+    return all;
+  }
+
   std::optional<ValueId> replace_by(const std::string& op, const std::vector<ValueId>& inputs,
                                     const graph::Attributes& attributes = {}) {
     if (!surely_equal(graph_.dims(inputs[0]), graph_.dims(last_.outputs[0]))) return {};
@@ -176,26 +200,36 @@ std::optional<ValueId> as_clipped_hard_swish(Rewriter& graph, const Node& node) 
 std::optional<ValueId> as_layer_norm(Rewriter& graph, const Node& node) {
   if (!node.is("Div")) return {};
   Match match(graph, node);
-  const auto averaged = [&](ValueId mean) {
-    const auto layer = mean == graph::kNoValue ? std::nullopt : graph.producer(mean, "ReduceMean");
-    const bool is_last =
-        layer && layer->get<std::int64_t>("axis") == std::ssize(graph.dims(mean)) - 1;
-    return is_last ? match.argument(mean, "ReduceMean") : graph::kNoValue;
-  };
   const ValueId centred = node.inputs[0];
   const auto difference = match.operands(centred, "Sub");
-  if (difference.empty() || averaged(difference[1]) != difference[0]) return {};
+  if (difference.empty() || match.averaged(difference[1]) != difference[0]) return {};
   float epsilon = 0;
   const ValueId variance = match.without_addend(match.argument(node.inputs[1], "Sqrt"), epsilon);
-  if (!match.is_power(averaged(variance), 1, centred, 2)) return {};
+  if (!match.is_power(match.averaged(variance), 1, centred, 2)) return {};
   return match.replace_by("LayerNormalization", {difference[0]}, {{"epsilon", epsilon}});
 }
 
-/// The scale, and then the bias, that follow a LayerNormalization without them.
-std::optional<ValueId> extend_layer_norm(Rewriter& graph, const Node& node) {
+/// x / sqrt(mean x^2 + epsilon), along the last axis.
+std::optional<ValueId> as_rms_norm(Rewriter& graph, const Node& node, const MayJoin& may_join) {
+  const std::size_t sides = node.is("Mul") ? 2 : node.is("Div") ? 1 : 0;
+  for (std::size_t side = 0; side < sides; ++side) {
+    Match match(graph, node);
+    const ValueId x = node.inputs[side];
+    const ValueId root = node.inputs[1 - side];
+    float epsilon = 0;
+    const ValueId mean = match.without_addend(
+        node.is("Mul") ? match.under_inverse_root(root) : match.argument(root, "Sqrt"), epsilon);
+    if (match.is_power(match.averaged(mean), 1, x, 2) && may_join(match.layers()))
+      return match.replace_by("RMSNormalization", {x}, {{"epsilon", epsilon}});
+  }
+  return {};
+}
+
+/// The scale, and then the bias, that follow a normalisation without them.
+std::optional<ValueId> extend_norm(Rewriter& graph, const Node& node, std::string_view op) {
   if (!node.is("Mul") && !node.is("Add")) return {};
   for (const std::size_t i : {0, 1}) {
-    auto norm = graph.producer(node.inputs[i], "LayerNormalization");
+    auto norm = graph.producer(node.inputs[i], op);
     if (!norm || graph.reader_count(node.inputs[i]) != 1 ||
         norm->inputs.size() != (node.is("Mul") ? 1 : 2)) {
       continue;
@@ -218,9 +252,21 @@ std::optional<ValueId> extend_layer_norm(Rewriter& graph, const Node& node) {
 void recognise_formulas(graph::Graph& graph) {
   Rewriter::apply(graph, [](Rewriter& rewriter, const Node& node) -> std::optional<ValueId> {
     if (rewriter.type(node.outputs[0]) != DataType::kFloat32) return {};
-    for (const auto rule :
-         {as_gelu, as_hard_swish, as_clipped_hard_swish, as_layer_norm, extend_layer_norm}) {
+    for (const auto rule : {as_gelu, as_hard_swish, as_clipped_hard_swish, as_layer_norm}) {
       if (const auto result = rule(rewriter, node)) return result;
+    }
+    return extend_norm(rewriter, node, "LayerNormalization");
+  });
+}
+
+void recognise_rms_norms(graph::Graph& graph, const MayJoin& may_join) {
+  Rewriter::apply(graph, [&](Rewriter& rewriter, const Node& node) -> std::optional<ValueId> {
+    if (rewriter.type(node.outputs[0]) != DataType::kFloat32) return {};
+    if (const auto result = as_rms_norm(rewriter, node, may_join)) return result;
+    for (const ValueId input : node.inputs) {
+      const auto norm = rewriter.producer(input, "RMSNormalization");
+      if (norm && node.is("Mul") && may_join({node, *norm}))
+        return extend_norm(rewriter, node, norm->op);
     }
     return {};
   });

@@ -1,6 +1,7 @@
 // Rewrites that help every device. Fusion is left to the plugins.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "graph/graph.hpp"
@@ -52,5 +53,13 @@ graph::Constant scaled(const graph::Constant& weights, const std::vector<double>
 
 /// All the passes above.
 void optimise(graph::Graph& graph);
+
+/// Whether these layers may become one. That one takes the name of the last.
+using MayJoin = std::function<bool(const std::vector<graph::Node>& parts)>;
+
+/// These replace the layers that exporters write for Attention and for RMSNormalization by those
+/// operators. They undo a decomposition, and so are no part of `optimise`.
+void recognise_attention(graph::Graph& graph, const MayJoin& may_join);
+void recognise_rms_norms(graph::Graph& graph, const MayJoin& may_join);
 
 }  // namespace tandem::passes

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "backends/registry.hpp"
 #include "base/log.hpp"
@@ -41,6 +42,24 @@ void let_claim(const backends::Device& device, const backends::AbiGraph& graph,
     // The planner asks it again, and then reports the failure or goes on without it.
     log_warning(failure.what());
   }
+}
+
+std::vector<bool> find_declined(const backends::Device& device, const graph::Graph& graph) {
+  std::vector<bool> declined(graph.nodes.size(), true);
+  let_claim(device, backends::AbiGraph(graph), declined);
+  return declined;
+}
+
+/// The names of the products and reductions that the device takes.
+std::set<std::string> find_taken_sums(const backends::Device& device, const graph::Graph& graph) {
+  const std::vector<bool> declined = find_declined(device, graph);
+  std::set<std::string> names;
+  for (graph::NodeId id = 0; id < declined.size(); ++id) {
+    const graph::Node& node = graph.nodes[id];
+    if (!declined[id] && (node.has(graph::Trait::kProduct) || node.has(graph::Trait::kReduces)))
+      names.insert(node.name);
+  }
+  return names;
 }
 
 /// Marks the layers of which a pin or a precision names a part, and not the whole.
@@ -84,6 +103,32 @@ bool decompose_unclaimed(graph::Graph& graph, const Config& config, backends::Re
   if (!is_any_marked()) return false;
   graph::decompose(graph, marked);
   return true;
+}
+
+std::set<std::string> find_unwelcome(const graph::Graph& joined, const graph::Graph& apart,
+                                     const Config& config, backends::Registry& registry) {
+  std::vector<bool> is_taken(joined.nodes.size());
+  std::vector<bool> is_missed(joined.nodes.size());
+  for (const auto& device : allowed_devices(config, registry)) {
+    if (backends::is_reference(*device)) continue;
+    const std::vector<bool> declined = find_declined(*device, joined);
+    std::optional<std::set<std::string>> sums;
+    for (graph::NodeId id = 0; id < declined.size(); ++id) {
+      if (!declined[id]) is_taken[id] = true;
+      if (!declined[id] || !graph::has_decomposition(joined.nodes[id])) continue;
+      if (!sums) sums = find_taken_sums(*device, apart);
+      const auto is_sum = [&](const std::string& name) { return sums->contains(name); };
+      if (std::ranges::any_of(joined.nodes[id].merged_names, is_sum)) is_missed[id] = true;
+    }
+  }
+  std::set<std::string> names;
+  for (graph::NodeId id = 0; id < joined.nodes.size(); ++id) {
+    const graph::Node& node = joined.nodes[id];
+    if (!graph::has_decomposition(node) || (is_taken[id] && !is_missed[id])) continue;
+    names.insert(node.name);
+    names.insert(node.merged_names.begin(), node.merged_names.end());
+  }
+  return names;
 }
 
 bool may_take_custom_operators(const Config& config, backends::Registry& registry) {

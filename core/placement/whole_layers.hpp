@@ -18,6 +18,11 @@ namespace tandem::placement {
 /// whether there were any. If `reference` is the only device, it gets its layers whole.
 bool decompose_unclaimed(graph::Graph& graph, const Config& config, backends::Registry& registry);
 
+/// The names that the whole layers of `joined` answer to, for those that no allowed device takes,
+/// or that a device declines although it takes their products or reductions in `apart`.
+std::set<std::string> find_unwelcome(const graph::Graph& joined, const graph::Graph& apart,
+                                     const Config& config, backends::Registry& registry);
+
 /// False if all allowed devices are Tandem's own, which take only core operators.
 bool may_take_custom_operators(const Config& config, backends::Registry& registry);
 

@@ -11,6 +11,7 @@
 #include "placement/whole_layers.hpp"
 #include "runtime/dimensions.hpp"
 #include "runtime/early_checks.hpp"
+#include "runtime/recognition.hpp"
 #include "runtime/state.hpp"
 #include "runtime/typical_sizes.hpp"
 
@@ -106,6 +107,7 @@ graph::Graph Runtime::State::optimise(graph::Graph graph) {
   process.require_same_process();
   throw_if_cancelled();
   passes::optimise(graph);
+  join_transformer_layers(graph, config, registry);
   if (placement::decompose_unclaimed(graph, config, registry)) passes::optimise(graph);
   // An importer marks the steps that only float32 can compute, whatever the settings ask for.
   std::vector<graph::Node*> exact;

@@ -25,6 +25,8 @@ constexpr Operator kOperators[] = {{"Conv", Op::kConv, kProduct | kWindowed},
                                    {"LRN", Op::kLrn},
                                    {"BatchNormalization", Op::kBatchNorm},
                                    {"LayerNormalization", Op::kLayerNorm},
+                                   {"RMSNormalization", Op::kRmsNorm},
+                                   {"Attention", Op::kAttention},
                                    {"Softmax", Op::kSoftmax},
                                    {"ReduceSum", Op::kReduceSum, kReduction},
                                    {"ReduceMean", Op::kReduceMean, kReduction},
@@ -196,6 +198,11 @@ void read_attributes(Layer& layer) {
       layer.lrn = {size("size"), node.real("alpha"), node.real("beta"), node.real("bias")};
       break;
     case Op::kBatchNorm: layer.epsilon = node.real("epsilon"); break;
+    case Op::kAttention:
+      layer.attention = {node.real("scale"), node.real("softcap"), node.integer("is_causal") != 0,
+                         node.integer("nan_guard") != 0};
+      break;
+    case Op::kRmsNorm:
     case Op::kLayerNorm: layer.epsilon = node.real("epsilon"); [[fallthrough]];
     case Op::kSoftmax:
     case Op::kConcat:
@@ -242,6 +249,7 @@ Layer::Layer(const sdk::Node& source)
   while (count > 1 && !node.has_input(count - 1)) --count;
   inputs.reserve(count);
   for (std::size_t i = 0; i < count; ++i) inputs.push_back(node.input(i));
+  for (std::size_t i = 1; i < node.output_count(); ++i) further_outputs.push_back(node.output(i));
   const auto is_unknown = [](const sdk::Value& value) {
     return sdk::element_size(value.type()) == 0;
   };

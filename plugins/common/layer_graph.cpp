@@ -167,6 +167,7 @@ bool LayerGraph::rebind(const sdk::Graph& graph) {
       if (link.operand) move(*link.operand);
     }
     move(layer.output);
+    for (sdk::Value& output : layer.further_outputs) move(output);
     read_attributes(layer);
     if (layer.bias && multiplies_float_matrices(layer) && !is_row_of(*layer.bias, layer.output))
       return false;

@@ -21,9 +21,13 @@ class Attention {
         value_size_(node.input(kValue).dim(3)),
         scale_(node.real("scale")),
         softcap_(node.real("softcap")),
-        is_causal_(node.integer("is_causal") != 0) {
-    if (node.has_input(kMask))
-      mask_ = IndexMap::broadcast(node.input(kMask).dims(), Dims{batch_, heads_, queries_, keys_});
+        is_causal_(node.integer("is_causal") != 0),
+        has_nan_guard_(node.integer("nan_guard") != 0) {
+    if (!node.has_input(kMask)) return;
+    const auto dims = node.input(kMask).dims();
+    const Index period = dims.size() == 4 ? dims[0] : 1;
+    mask_ = IndexMap::broadcast(dims, Dims{period, heads_, queries_, keys_});
+    mask_rows_ = period * heads_ * queries_;
   }
 
   void operator()(const Operands& operands) const {
@@ -64,16 +68,17 @@ class Attention {
     const float* mask = operands.floats(kMask);
     std::vector<double> weights(keys_);
     double largest = kHidden;
-    bool sees_a_key = false;
+    bool sees_a_key = !has_nan_guard_;
     for (Index j = 0; j < keys_; ++j) {
       double score = 0;
       for (Index d = 0; d < key_size_; ++d) score += double{query[d]} * keys[j * key_size_ + d];
       score *= scale_;
       if (softcap_ != 0) score = softcap_ * std::tanh(score / softcap_);
-      double bias = mask != nullptr ? mask[mask_.offset(row * keys_ + j)] : 0;
+      double bias = mask != nullptr ? mask[mask_.offset(row % mask_rows_ * keys_ + j)] : 0;
       if (is_causal_ && j > row % queries_ + past_) bias += kHidden;
       sees_a_key = sees_a_key || bias != kHidden;
-      weights[j] = score + bias;
+      // A large mask leaves nothing of the score, as in a sum of floats.
+      weights[j] = bias == 0 ? score : static_cast<float>(score + bias);
       largest = maximum(largest, weights[j]);
     }
     double total = 0;
@@ -84,8 +89,9 @@ class Attention {
 
   Index batch_, heads_, key_heads_, queries_, past_, keys_, key_size_, value_size_;
   double scale_, softcap_;
-  bool is_causal_;
+  bool is_causal_, has_nan_guard_;
   IndexMap mask_;
+  Index mask_rows_ = 1;  ///< The mask repeats after so many queries.
 };
 
 }  // namespace

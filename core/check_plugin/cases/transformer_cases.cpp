@@ -47,6 +47,12 @@ void add_attention(Cases& cases) {
   add("padded", {heads, heads, heads, in({2, 1, 1, 7}, one_of({0, 0, 0, -1e4F}))});
   add("blind-rows", {heads, groups, groups, in({2, 1, 7, 5}, one_of({1, kHidden, kHidden}))},
       causal);
+  add("windows", {in({6, 2, 9, 8}), in({6, 2, 9, 8}), in({6, 2, 9, 8}), fixed({3, 2, 9, 9})},
+      {{"nan_guard", 0}});
+  // More queries and keys than a kernel is likely to take at a time.
+  add("long", {in({1, 2, 70, 64}), in({1, 1, 150, 64}), in({1, 1, 150, 64}),
+               in({150}, one_of({0, 0, std::numeric_limits<float>::lowest()}))});
+  add("wide-heads", {in({1, 1, 37, 100}), in({1, 1, 37, 100}), in({1, 1, 37, 72})}, causal);
   add("past", {heads, groups, groups, in({7, 8}), in({2, 2, 3, 9}), in({2, 2, 3, 9})}, causal);
   const Operand token = in({1, 2, 1, 16});
   const Operand cache = in({1, 2, 20, 16});

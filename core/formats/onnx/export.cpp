@@ -138,8 +138,10 @@ class Exporter {
       adapt_conversion(source, node);
     } else if (source.is("CumSum") || source.is("CumProd")) {
       move_to_input(node, "axis", constant_of(Ints{source.get<std::int64_t>("axis")}, {}));
-    } else if (source.is("Attention") && node.inputs.size() > kAttentionMask) {
-      adapt_mask(source, node);
+    } else if (source.is("Attention")) {
+      // Only a graph that is about to run has a layer without the guard.
+      node.attributes.erase("nan_guard");
+      if (node.inputs.size() > kAttentionMask) adapt_mask(source, node);
     } else if (source.is("Lookup")) {
       adapt_lookup(source, node);
     } else if (source.has(graph::Trait::kRequantises)) {

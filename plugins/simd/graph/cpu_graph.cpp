@@ -130,6 +130,8 @@ bool uses_number_loops(const Layer& layer) {
 
 void require_kernel(const Layer& layer) {
   const Op op = layer.op;
+  if (op == Op::kAttention || op == Op::kRmsNorm)
+    throw sdk::Unsupported("has no kernel for the operator " + std::string(layer.node.op()));
   if (computes_bytes(layer) || (layer.has(common::kMovesData) && op != Op::kPad)) return;
   if (op == Op::kScatterElements && !layer.reduction) return;
   if (uses_number_loops(layer)) {

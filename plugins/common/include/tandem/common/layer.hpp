@@ -23,7 +23,7 @@ enum class Op {
   kEqual, kLess, kLessOrEqual, kAnd, kOr, kWhere, kCast,
   kReshape, kTranspose, kSlice, kExpand, kConcat, kPad, kGather, kGatherElements,
   kQuantize, kDequantize, kLookup, kQConv, kQMatMul, kQAdd, kQMul, kQAveragePool,
-  kTopK, kScatterElements, kCumSum, kCumProd
+  kTopK, kScatterElements, kCumSum, kCumProd, kAttention, kRmsNorm
 };
 // clang-format on
 
@@ -109,6 +109,7 @@ struct Layer {
   std::vector<std::uint32_t> nodes;  ///< That one, then those fused into it.
   std::vector<sdk::Value> inputs;  ///< Without a product's third, which is the bias or the addend.
   sdk::Value output;
+  std::vector<sdk::Value> further_outputs;  ///< Such as Attention's present keys and values.
 
   /// One element for each output channel of a convolution, or each column of a matrix product.
   std::optional<sdk::Value> bias;
@@ -136,6 +137,10 @@ struct Layer {
     std::size_t size;
     float alpha, beta, bias;
   } lrn{};
+  struct {
+    float scale, softcap;
+    bool is_causal, has_nan_guard;
+  } attention{};
   std::span<const std::int64_t> permutation;
   std::span<const std::int64_t> starts;
   std::span<const std::int64_t> steps;

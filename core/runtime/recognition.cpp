@@ -1,0 +1,62 @@
+#include "runtime/recognition.hpp"
+
+#include <algorithm>
+#include <set>
+#include <string>
+
+#include "passes/passes.hpp"
+#include "placement/layer_names.hpp"
+#include "placement/whole_layers.hpp"
+
+namespace tandem {
+namespace {
+
+bool settings_agree_on(const std::vector<graph::Node>& parts, const Config& config) {
+  const auto tells_apart = [&](const auto& rule) {
+    const auto count = std::ranges::count_if(parts, [&](const graph::Node& part) {
+      return placement::matches_a_name(rule.pattern, {part.name}) ||
+             placement::matches_a_name(rule.pattern, part.merged_names);
+    });
+    return count != 0 && count != std::ssize(parts);
+  };
+  const auto has_other_hints = [&](const graph::Node& part) {
+    return part.hints != parts[0].hints || part.device_hint != parts[0].device_hint;
+  };
+  return std::ranges::none_of(config.pins, tells_apart) &&
+         std::ranges::none_of(config.layer_precisions, tells_apart) &&
+         std::ranges::none_of(parts, has_other_hints);
+}
+
+}  // namespace
+
+void join_transformer_layers(graph::Graph& graph, const Config& config,
+                             backends::Registry& registry) {
+  const auto may_be_a_part = [](const graph::Node& node) {
+    return node.is("Softmax") || node.is("ReduceMean");
+  };
+  if (std::ranges::none_of(graph.nodes, may_be_a_part)) return;
+
+  std::set<std::string> unwelcome;
+  std::size_t joins = 0;
+  const passes::MayJoin may_join = [&](const std::vector<graph::Node>& parts) {
+    if (unwelcome.contains(parts.back().name) || !settings_agree_on(parts, config)) return false;
+    ++joins;
+    return true;
+  };
+  const auto join = [&](graph::Graph& target) {
+    passes::recognise_attention(target, may_join);
+    passes::recognise_rms_norms(target, may_join);
+  };
+  // The devices can only be asked about layers that exist, so the first attempt is on a copy.
+  graph::Graph joined = graph;
+  join(joined);
+  if (joins == 0) return;
+  unwelcome = placement::find_unwelcome(joined, graph, config, registry);
+  if (unwelcome.empty()) {
+    graph = std::move(joined);
+  } else {
+    join(graph);
+  }
+}
+
+}  // namespace tandem

@@ -1,0 +1,158 @@
+// Attention and RMS normalisation, as exporters spell them out, become one layer.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/simulated.hpp"
+#include "runtime/internals.hpp"
+#include "support/catch.hpp"
+
+namespace tandem::test {
+namespace {
+
+using graph::Ints;
+using graph::ValueId;
+
+constexpr float kUnseen = -std::numeric_limits<float>::infinity();
+
+class Spelling : public GraphMaker {
+ public:
+  ValueId number(float value) { return constant(float_tensor({}, {value})); }
+  ValueId reshape(ValueId x, const Ints& to) { return op("Reshape", {x}, {{"shape", to}}); }
+  ValueId scores(ValueId queries, ValueId keys) {
+    const Ints order = shape(keys).size() == 3 ? Ints{0, 2, 1} : Ints{0, 1, 3, 2};
+    return op("MatMul", {queries, op("Transpose", {keys}, {{"perm", order}})});
+  }
+  ValueId attend(ValueId x, ValueId values) { return op("MatMul", {op("Softmax", {x}), values}); }
+  ValueId guarded(ValueId x) {
+    const ValueId no =
+        op("Cast", {number(0)}, {{"to", static_cast<std::int64_t>(DataType::kBool)}});
+    return op("Where", {op("Equal", {op("Equal", {x, x}), no}), number(0), x});
+  }
+  ValueId flags(const Shape& dims) { return op("Less", {input(dims), number(0.5F)}); }
+
+  /// The layers with this operator, on a device that takes all. `reference` alone joins nothing.
+  std::vector<graph::Node> joined(ValueId y, const std::string& name = "Attention",
+                                  const Config& config = simulated({kOwnMemory})) {
+    const Network network = finish({y});
+    CHECK(error_against_reference(network, config) < 1e-5);
+    std::vector<graph::Node> layers = Internals::optimise(Runtime(config), network).nodes;
+    layer_count = layers.size();
+    std::erase_if(layers, [&](const graph::Node& node) { return !node.is(name); });
+    return layers;
+  }
+
+  std::size_t layer_count = 0;
+  ValueId q = input({6, 4, 5, 8});
+  ValueId k = input({6, 4, 5, 8});
+  ValueId v = input({6, 4, 5, 3});
+};
+
+TEST_CASE("attention is recognised wherever its scale stands") {
+  Spelling g;
+  const int places = GENERATE(range(0, 8));
+  ValueId keys = g.op("Transpose", {g.k}, {{"perm", Ints{0, 1, 3, 2}}});
+  if ((places & 1) != 0) g.q = g.op("Mul", {g.number(0.5F), g.q});
+  if ((places & 2) != 0) keys = g.op("Mul", {keys, g.number(0.7F)});
+  ValueId x = g.op("Add", {g.input({5, 5}), g.op("MatMul", {g.q, keys})});
+  if ((places & 4) != 0) x = g.op("Div", {x, g.number(3)});
+  CHECK(g.joined(g.attend(x, g.v)).size() == 1);
+  CHECK(g.layer_count <= 3);
+}
+
+TEST_CASE("attention takes a cap, a bias and masks of truth values") {
+  Spelling g;
+  ValueId x = g.op("Tanh", {g.op("Div", {g.scores(g.q, g.k), g.number(2)})});
+  x = g.op("Add", {g.op("Mul", {x, g.number(1.5F)}), g.random_constant({4, 5, 5})});
+  x = g.op("Where", {g.flags({6, 1, 1, 5}), x, g.number(-1e9F)});
+  x = g.op("Where", {g.flags({5, 1}), g.number(-1e30F), x});
+  CHECK(g.joined(g.attend(x, g.v)).at(0).get<float>("softcap") == 1.5F);
+}
+
+TEST_CASE("the guard against NaN decides what a query that sees no key gives") {
+  Spelling g;
+  const ValueId mask = g.constant(float_tensor({5, 1}, {0, kUnseen, 0, 0, 0}));
+  const ValueId weights = g.op("Softmax", {g.op("Add", {g.scores(g.q, g.k), mask})});
+  SECTION("with it") { CHECK(g.joined(g.op("MatMul", {g.guarded(weights), g.v})).size() == 1); }
+  SECTION("without it") {
+    const Network network = g.finish({g.op("MatMul", {weights, g.v})});
+    const auto y = floats(run(network, simulated({kOwnMemory}), random_inputs(network))[0]);
+    CHECK(std::ranges::count_if(y, [](float x) { return std::isnan(x); }) == 6 * 4 * 3);
+  }
+}
+
+TEST_CASE("the mask of shifted windows repeats along the batch") {
+  Spelling g;
+  ValueId x = g.op("Add", {g.scores(g.q, g.k), g.random_constant({1, 4, 5, 5})});
+  x = g.op("Add", {g.reshape(x, {2, 3, 4, 5, 5}), g.random_constant({3, 1, 5, 5})});
+  CHECK(g.joined(g.attend(g.reshape(x, {6, 4, 5, 5}), g.v)).size() == 1);
+  CHECK(g.layer_count == 1);
+}
+
+TEST_CASE("heads that are merged with the batch are told apart again") {
+  Spelling g;
+  ValueId x = g.scores(g.reshape(g.q, {24, 5, 8}), g.reshape(g.k, {24, 5, 8}));
+  if (GENERATE(false, true))
+    x = g.reshape(g.op("Add", {g.reshape(x, {6, 4, 5, 5}), g.input({6, 1, 5, 5})}), {24, 5, 5});
+  CHECK(g.joined(g.reshape(g.attend(x, g.reshape(g.v, {24, 5, 3})), {6, 4, 5, 3})).size() == 1);
+  CHECK(g.layer_count == 1);
+}
+
+TEST_CASE("repeated heads become groups, and a triangular mask becomes causal") {
+  Spelling g;
+  const auto repeated = [&] {
+    const ValueId copies = g.op("Expand", {g.reshape(g.input({6, 2, 5, 8}), {6, 2, 1, 5, 8})},
+                                {{"shape", Ints{6, 2, 2, 5, 8}}});
+    return g.reshape(copies, {6, 4, 5, 8});
+  };
+  std::vector<float> triangle(25);
+  for (int i = 0; i < 25; ++i) triangle[i] = i % 5 > i / 5 ? kUnseen : 0;
+  const ValueId mask = g.constant(float_tensor({5, 5}, triangle));
+  const ValueId x = g.op("Add", {g.scores(g.q, repeated()), mask});
+  CHECK(g.joined(g.attend(x, repeated())).at(0).get<std::int64_t>("is_causal") == 1);
+  CHECK(g.layer_count == 1);
+}
+
+TEST_CASE("what is not quite attention stays apart") {
+  Spelling g;
+  const ValueId x = g.scores(g.q, g.k);
+  ValueId y = 0;
+  SECTION("a softmax over the queries") {
+    y = g.op("MatMul", {g.op("Softmax", {x}, {{"axis", 2}}), g.v});
+  }
+  SECTION("a choice that leaves something of the score") {
+    y = g.attend(g.op("Where", {g.flags({5}), x, g.number(-2)}), g.v);
+  }
+  SECTION("scores with another reader") {
+    y = g.op("Add", {g.attend(x, g.v), g.op("ReduceMax", {x}, {{"axis", 3}})});
+  }
+  SECTION("a mask for each image of several windows") {
+    const ValueId sum = g.op("Add", {g.reshape(x, {2, 3, 4, 5, 5}), g.input({2, 1, 1, 5, 5})});
+    y = g.attend(g.reshape(sum, {6, 4, 5, 5}), g.v);
+  }
+  CHECK(g.joined(y).empty());
+}
+
+TEST_CASE("attention stays apart for a pin on a part, and for a device that declines it") {
+  Spelling g;
+  const Config config = GENERATE(simulated({kOwnMemory, kShared}, {{"Softmax_2", kShared}}),
+                                 simulated({kOwnMemory}, {}, {{"refuse", "Attention"}}));
+  const auto softmaxes = g.joined(g.attend(g.scores(g.q, g.k), g.v), "Softmax", config);
+  CHECK(softmaxes.at(0).name == "Softmax_2");
+}
+
+TEST_CASE("RMS normalisation is recognised with its scale") {
+  Spelling g;
+  const int form = GENERATE(0, 1, 2);
+  const ValueId square = form == 0 ? g.op("Mul", {g.q, g.q}) : g.op("Pow", {g.q, g.number(2)});
+  const ValueId mean = g.op("Add", {g.op("ReduceMean", {square}, {{"axis", 3}}), g.number(0.1F)});
+  const ValueId root = g.op("Sqrt", {mean});
+  const ValueId y = form == 0   ? g.op("Div", {g.q, root})
+                    : form == 1 ? g.op("Mul", {g.q, g.op("Div", {g.number(1), root})})
+                                : g.op("Mul", {g.op("Pow", {mean, g.number(-0.5F)}), g.q});
+  CHECK(g.joined(g.op("Mul", {g.random_constant({8}), y}), "RMSNormalization").size() == 1);
+  CHECK(g.layer_count == 1);
+}
+
+}  // namespace
+}  // namespace tandem::test
