@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "formats/onnx/import.hpp"
 #include "formats/onnx/layer.hpp"
+#include "formats/onnx/subgraphs.hpp"
 
 namespace tandem::onnx {
 namespace {
@@ -14,9 +15,8 @@ class Builder {
   explicit Builder(const Model& model) : model_(model), declarations_(find_declarations(model)) {}
 
   graph::Graph run(const std::vector<graph::GivenInput>& inputs) && {
-    for (const Node& node : model_.nodes) names_.claim(node.name);
-    for (const auto& [name, content] : model_.initializers)
-      std::visit([&, &key = name](const auto& held) { scope_.define(key, held); }, content);
+    for_each_node(model_, [&](const Node& node) { names_.claim(node.name); });
+    add_weights(model_);
     for (std::size_t i = 0; i < inputs.size(); ++i) add_input(model_.inputs[i], inputs[i]);
     for (const Node& node : model_.nodes) add_node(node);
     for (const ValueInfo& output : model_.outputs) add_output(output);
@@ -25,6 +25,11 @@ class Builder {
   }
 
  private:
+  void add_weights(const Model& graph) {
+    for (const auto& [name, content] : graph.initializers)
+      std::visit([&, &key = name](const auto& held) { scope_.define(key, held); }, content);
+  }
+
   void add_input(const ValueInfo& input, const graph::GivenInput& given) {
     sizes_.learn(input, given.dims());
     const DataType type = computed_type(*input.type);
@@ -40,11 +45,30 @@ class Builder {
 
   void add_node(const Node& node) {
     OnnxLayer layer(node, node.domain.empty() ? model_.opsets.at("") : 0, scope_, graph_, names_);
+    if (!node.subgraphs.empty()) return add_taken_branch(node, layer);
     if (const Operator* known = find_operator(node))
       known->lower(layer);
     else
       add_custom_node(node, layer);
     layer.close();
+  }
+
+  /// For an If. A comparison of open sizes has left a guard, so the other branch gets a variant.
+  void add_taken_branch(const Node& node, OnnxLayer& layer) {
+    const graph::Ints truth = layer.integer_input(0, "condition");
+    if (truth.size() != 1) layer.refuse("its condition is not one truth");
+    layer.finish();
+    const Model& taken = *node.subgraphs.at(truth[0] != 0 ? "then_branch" : "else_branch");
+    const Model& other = *node.subgraphs.at(truth[0] != 0 ? "else_branch" : "then_branch");
+    const std::size_t first = graph_.nodes.size();
+    add_weights(taken);
+    for (const Node& inner : taken.nodes) add_node(inner);
+    for (std::size_t i = 0; i < node.outputs.size(); ++i)
+      if (!node.outputs[i].empty()) scope_.define_alias(node.outputs[i], taken.outputs[i].name);
+    // A pin on the If moves its branch, and a pin in either branch is valid in every variant.
+    for (graph::Node& added : std::span(graph_.nodes).subspan(first))
+      added.merged_names.push_back(node.name);
+    for_each_node(other, [&](const Node& inner) { graph_.removed_layers.push_back(inner.name); });
   }
 
   void add_custom_node(const Node& node, OnnxLayer& layer) {
@@ -119,6 +143,9 @@ Declarations find_declarations(const Model& model) {
   for (const auto* values : {&model.outputs, &model.intermediates})
     for (const ValueInfo& value : *values)
       if (value.type && value.shape) declarations.emplace(value.name, &value);
+  for (const Node& node : model.nodes)
+    for (const auto& [attribute, subgraph] : node.subgraphs)
+      declarations.merge(find_declarations(*subgraph));
   return declarations;
 }
 

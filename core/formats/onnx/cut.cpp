@@ -3,6 +3,7 @@
 #include <set>
 
 #include "formats/onnx/import.hpp"
+#include "formats/onnx/subgraphs.hpp"
 
 namespace tandem::onnx {
 namespace {
@@ -12,7 +13,7 @@ Wiring wiring_of(const Model& model) {
   for (const ValueInfo& input : model.inputs) wiring.ports.inputs.push_back(input.name);
   for (const ValueInfo& output : model.outputs) wiring.ports.outputs.push_back(output.name);
   for (const Initializer& weight : model.initializers) wiring.constants.push_back(weight.name);
-  for (const Node& node : model.nodes) wiring.layers.push_back({node.inputs, node.outputs});
+  for (const Node& node : model.nodes) wiring.layers.push_back({reads(node), node.outputs});
   return wiring;
 }
 

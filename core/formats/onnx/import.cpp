@@ -8,7 +8,9 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "formats/onnx/control_flow.hpp"
 #include "formats/onnx/layer.hpp"
+#include "formats/onnx/subgraphs.hpp"
 
 namespace tandem::onnx {
 namespace {
@@ -31,17 +33,17 @@ void require_operators(const Model& model) {
   };
   std::set<std::string> missing;
   std::map<std::string, bool> custom;  // Whether the results of every such layer are declared.
-  for (const Node& node : model.nodes) {
+  for_each_node(model, [&](const Node& node) {
     if (!node.references.empty())
       fail("layer '{}' takes an attribute from a call, but is in no function", node.name);
-    if (find_operator(node) != nullptr) continue;
+    if (find_operator(node) != nullptr) return;
     if (node.domain.empty()) {
       missing.insert(node.op);
     } else {
       custom.emplace(node.domain + "." + node.op, true).first->second &=
           std::ranges::all_of(node.outputs, is_declared);
     }
-  }
+  });
   if (missing.empty() && std::ranges::all_of(custom, &decltype(custom)::value_type::second)) return;
   for (const auto& [op, has_shapes] : custom) {
     missing.insert(op + (has_shapes
@@ -52,8 +54,7 @@ void require_operators(const Model& model) {
 }
 
 /// Names that the file gives come first, so that a made-up one never displaces them.
-void name_nodes(std::vector<Node>& nodes) {
-  UniqueNames names;
+void name_nodes(std::vector<Node>& nodes, UniqueNames& names, const std::string& prefix) {
   std::vector<std::size_t> later;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     if (nodes[i].name.empty() || names.contains(nodes[i].name))
@@ -63,24 +64,35 @@ void name_nodes(std::vector<Node>& nodes) {
   }
   for (const std::size_t i : later) {
     Node& node = nodes[i];
-    node.name = names.claim(node.name.empty() ? fmt::format("{}_{}", node.op, i) : node.name);
+    node.name =
+        names.claim(node.name.empty() ? fmt::format("{}{}_{}", prefix, node.op, i) : node.name);
   }
+  for (Node& node : nodes)
+    edit_subgraphs(node, [&](Model& inner) { name_nodes(inner.nodes, names, node.name + "/"); });
+}
+
+void name_nodes(std::vector<Node>& nodes) {
+  UniqueNames names;
+  name_nodes(nodes, names, "");
 }
 
 /// In the file's order, except that a node waits for its inputs: edited files are often unsorted.
-void sort_nodes(Model& model) {
-  std::unordered_set<std::string> defined{""};
+void sort_nodes(Model& model, const std::set<std::string>& captures = {}) {
+  std::unordered_set<std::string> defined(captures.begin(), captures.end());
+  defined.insert("");
   for (const ValueInfo& input : model.inputs) defined.insert(input.name);
   for (const Initializer& weight : model.initializers) defined.insert(weight.name);
   std::vector<Node> sorted;
   std::multimap<std::string, Node*> waiting;
   for (Node& next : model.nodes) {
+    edit_subgraphs(next, [](Model& inner) { sort_nodes(inner, captures_of(inner)); });
     for (std::vector<Node*> ready{&next}; !ready.empty();) {
       Node& node = *ready.back();
       ready.pop_back();
+      const std::vector<std::string> needs = reads(node);
       const auto absent = std::ranges::find_if(
-          node.inputs, [&](const std::string& name) { return !defined.contains(name); });
-      if (absent != node.inputs.end()) {
+          needs, [&](const std::string& name) { return !defined.contains(name); });
+      if (absent != needs.end()) {
         waiting.emplace(*absent, &node);
         continue;
       }
@@ -97,6 +109,17 @@ void sort_nodes(Model& model) {
          first->first);
   }
   model.nodes = std::move(sorted);
+}
+
+void simplify_control_flow(Model& model) {
+  const auto controls = [](const Node& node) {
+    return is_control_operator(node) || !node.subgraphs.empty();
+  };
+  if (std::ranges::none_of(model.nodes, controls)) return;
+  sort_nodes(model);
+  rewrite_as_loops(model);
+  unroll_control_flow(model);
+  name_nodes(model.nodes);
 }
 
 /// Each value whose content a shape depends on, with the layer that has that shape.
@@ -153,13 +176,14 @@ graph::Source describe_ports(const Model& model, const InputShapes& shapes) {
   for (const ValueInfo& output : model.outputs)
     source.outputs.push_back({output.name, output.type.value_or(DataType::kFloat32),
                               output.shape ? NamedSizes().resolve(*output.shape).pin() : Shape()});
-  for (const Node& node : model.nodes) source.layer_names.push_back(node.name);
+  for_each_node(model, [&](const Node& node) { source.layer_names.push_back(node.name); });
   return source;
 }
 
 /// Its nodes have their names.
 graph::Source source_of(Model whole, const InputShapes& shapes, const std::string& context) {
   const auto model = std::make_shared<Model>(std::move(whole));
+  simplify_control_flow(*model);
   require_operators(*model);
   sort_nodes(*model);
   graph::Source source = describe_ports(*model, shapes);

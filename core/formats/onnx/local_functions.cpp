@@ -6,26 +6,35 @@
 #include "base/fail.hpp"
 #include "formats/layer_writer.hpp"
 #include "formats/onnx/import.hpp"
+#include "formats/onnx/subgraphs.hpp"
 
 namespace tandem::onnx {
 namespace {
 
 class Inliner {
  public:
-  explicit Inliner(Model& model) : model_(model) {
-    for (const ValueInfo& input : model.inputs) values_.claim(input.name);
-    for (const Initializer& weight : model.initializers) values_.claim(weight.name);
-    for (const Node& node : model.nodes)
-      for (const std::string& output : node.outputs) values_.claim(output);
-  }
+  explicit Inliner(Model& model) : model_(model) { claim_values(model); }
 
-  void run() && {
-    for (Node& node : std::exchange(model_.nodes, {})) add(std::move(node), 0);
-  }
+  void run() && { inline_calls(model_, 0); }
 
  private:
   /// By their names in the function.
   using Renaming = std::unordered_map<std::string, std::string>;
+
+  void claim_values(const Model& graph) {
+    for (const ValueInfo& input : graph.inputs) values_.claim(input.name);
+    for (const Initializer& weight : graph.initializers) values_.claim(weight.name);
+    for (const Node& node : graph.nodes) {
+      for (const std::string& output : node.outputs) values_.claim(output);
+      for (const auto& [attribute, subgraph] : node.subgraphs) claim_values(*subgraph);
+    }
+  }
+
+  void inline_calls(Model& graph, int depth) {
+    std::vector<Node>* const outer = std::exchange(nodes_, &graph.nodes);
+    for (Node& node : std::exchange(graph.nodes, {})) add(std::move(node), depth);
+    nodes_ = outer;
+  }
 
   void add(Node node, int depth) {
     constexpr int kDeepestCall = 64;
@@ -33,13 +42,14 @@ class Inliner {
     graph::check_layer_count(++visited_);
     const auto function = model_.functions.find({node.domain, node.op, node.overload});
     if (function == model_.functions.end() || node.stays_whole) {
-      model_.nodes.push_back(std::move(node));
+      edit_subgraphs(node, [&](Model& subgraph) { inline_calls(subgraph, depth + 1); });
+      nodes_->push_back(std::move(node));
       return;
     }
-    if (depth == kDeepestCall)
+    if (depth >= kDeepestCall)
       fail("the function '{}' calls itself, or lies more than {} calls deep", node.op,
            kDeepestCall);
-    if (node.name.empty()) node.name = fmt::format("{}_{}", node.op, model_.nodes.size());
+    if (node.name.empty()) node.name = fmt::format("{}_{}", node.op, nodes_->size());
     expand(node, function->second, depth);
   }
 
@@ -58,18 +68,31 @@ class Inliner {
       if (!is_new)
         add({call.name + "/Identity", "Identity", {entry->second}, {call.outputs[i]}}, depth + 1);
     }
-    for (std::size_t i = 0; i < function.nodes.size(); ++i) {
-      Node node = function.nodes[i];
+    std::vector<Node> nodes = function.nodes;
+    adapt(nodes, call, function, names);
+    for (Node& node : nodes) add(std::move(node), depth + 1);
+  }
+
+  /// Gives a copy of the function's nodes the names and attributes of one call.
+  void adapt(std::vector<Node>& nodes, const Node& call, const Function& function,
+             Renaming& names) {
+    const auto rename = [&](std::string& value) {
+      if (!names.contains(value)) names[value] = values_.claim(call.name + "/" + value);
+      value = names[value];
+    };
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      Node& node = nodes[i];
       node.name =
           call.name + "/" + (node.name.empty() ? fmt::format("{}_{}", node.op, i) : node.name);
-      for (auto* list : {&node.inputs, &node.outputs}) {
-        for (std::string& value : *list) {
-          if (!names.contains(value)) names[value] = values_.claim(call.name + "/" + value);
-          value = names[value];
-        }
-      }
+      std::ranges::for_each(node.inputs, rename);
+      std::ranges::for_each(node.outputs, rename);
+      edit_subgraphs(node, [&](Model& subgraph) {
+        for (auto* values : {&subgraph.inputs, &subgraph.outputs, &subgraph.intermediates})
+          for (ValueInfo& value : *values) rename(value.name);
+        for (Initializer& weight : subgraph.initializers) rename(weight.name);
+        adapt(subgraph.nodes, call, function, names);
+      });
       pass_attributes(call, function, node);
-      add(std::move(node), depth + 1);
     }
   }
 
@@ -77,10 +100,13 @@ class Inliner {
     for (const auto& [name, callers_name] : std::exchange(node.references, {})) {
       for (const auto* source : {&call.attributes, &function.defaults})
         if (source->contains(callers_name)) node.attributes.emplace(name, source->at(callers_name));
+      if (call.subgraphs.contains(callers_name))
+        node.subgraphs.emplace(name, call.subgraphs.at(callers_name));
     }
   }
 
   Model& model_;
+  std::vector<Node>* nodes_ = nullptr;  ///< Of the graph that is being rewritten.
   UniqueNames values_;
   std::size_t visited_ = 0;
 };

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -32,6 +33,8 @@ struct ValueInfo {
   std::optional<std::vector<Dimension>> shape;
 };
 
+struct Model;
+
 struct Node {
   std::string name;
   std::string op;
@@ -43,6 +46,10 @@ struct Node {
   /// Inside a function: for each attribute that the call gives, its name in the call.
   std::map<std::string, std::string> references;
   bool stays_whole = false;  ///< A custom operator, although Tandem could inline or lower it.
+  /// The attributes that are graphs. They have no opsets or functions of their own.
+  std::map<std::string, std::shared_ptr<const Model>, std::less<>> subgraphs;
+  /// The names from outside that its subgraphs read. See subgraphs.hpp.
+  std::vector<std::string> captures;
 };
 
 /// An operator that the model itself defines.

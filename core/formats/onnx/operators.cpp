@@ -7,6 +7,7 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/control_flow.hpp"
 #include "formats/onnx/term.hpp"
 #include "graph/functions.hpp"
 
@@ -384,10 +385,10 @@ OperatorTable make_table() {
   for (const char* op : {"Add", "And", "Div", "Mul", "Or", "PRelu", "Sub"})
     table[op] = {lower_binary};
   for (const char* op : {"Equal", "Less", "LessOrEqual", "Mod"}) table[op] = {lower_exact_binary};
-  for (const auto& more :
-       {bit_operators, formula_operators, indexing_operators, quantised_operators, random_operators,
-        reducing_operators, sampling_operators, scattering_operators, signal_operators,
-        transformer_operators, resizing_operators, window_operators})
+  for (const auto& more : {bit_operators, control_lowerings, formula_operators, indexing_operators,
+                           quantised_operators, random_operators, reducing_operators,
+                           sampling_operators, scattering_operators, signal_operators,
+                           transformer_operators, resizing_operators, window_operators})
     table.merge(more());
   for (const graph::Function& function : graph::functions())
     table.emplace(function.name, Operator{lower_unchanged});

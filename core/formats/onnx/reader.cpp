@@ -11,6 +11,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "formats/onnx/model.hpp"
+#include "formats/onnx/subgraphs.hpp"
 #include "formats/onnx/wire.hpp"
 
 namespace tandem::onnx {
@@ -115,26 +116,9 @@ class Reader {
   Model model() {
     const auto source = parse<proto::ModelProto>(Message::kModel);
     if (!source.has_graph()) fail("it is not an ONNX model: it holds no graph");
-    const auto& graph = source.graph();
-    Model model;
+    Model model = to_graph(source.graph());
     for (const auto& opset : source.opset_import())
       model.opsets[domain_name(opset.domain())] = opset.version();
-    for (const auto& value : graph.input()) model.inputs.push_back(to_value_info(value));
-    for (const auto& value : graph.output()) model.outputs.push_back(to_value_info(value));
-    for (const auto& value : graph.value_info())
-      model.intermediates.push_back(to_value_info(value));
-    for (const auto& tensor : graph.initializer())
-      model.initializers.push_back(
-          {tensor.name(), try_constant<decltype(Initializer::content)>(tensor)});
-    for (const auto& tensor : graph.sparse_initializer())
-      model.initializers.push_back(
-          {tensor.values().name(), try_constant<decltype(Initializer::content)>(tensor)});
-    // Old files list their weights as inputs too.
-    std::set<std::string_view> weights;
-    for (const Initializer& weight : model.initializers) weights.insert(weight.name);
-    std::erase_if(model.inputs,
-                  [&](const ValueInfo& input) { return weights.contains(input.name); });
-    for (const auto& node : graph.node()) model.nodes.push_back(to_node(node));
     for (const auto& function : source.functions()) add_function(function, model);
     return model;
   }
@@ -152,6 +136,27 @@ class Reader {
     return parsed;
   }
 
+  Model to_graph(const proto::GraphProto& graph) {
+    Model model;
+    for (const auto& value : graph.input()) model.inputs.push_back(to_value_info(value));
+    for (const auto& value : graph.output()) model.outputs.push_back(to_value_info(value));
+    for (const auto& value : graph.value_info())
+      model.intermediates.push_back(to_value_info(value));
+    for (const auto& tensor : graph.initializer())
+      model.initializers.push_back(
+          {tensor.name(), try_constant<decltype(Initializer::content)>(tensor)});
+    for (const auto& tensor : graph.sparse_initializer())
+      model.initializers.push_back(
+          {tensor.values().name(), try_constant<decltype(Initializer::content)>(tensor)});
+    // Old files list their weights as inputs too.
+    std::set<std::string_view> weights;
+    for (const Initializer& weight : model.initializers) weights.insert(weight.name);
+    std::erase_if(model.inputs,
+                  [&](const ValueInfo& input) { return weights.contains(input.name); });
+    for (const auto& node : graph.node()) model.nodes.push_back(to_node(node));
+    return model;
+  }
+
   Node to_node(const proto::NodeProto& source) {
     Node node{.name = source.name(),
               .op = source.op_type(),
@@ -161,9 +166,12 @@ class Reader {
     for (const auto& attribute : source.attribute()) {
       if (attribute.has_ref_attr_name())
         node.references[attribute.name()] = attribute.ref_attr_name();
+      else if (attribute.type() == proto::AttributeProto::GRAPH)
+        node.subgraphs[attribute.name()] = std::make_shared<const Model>(to_graph(attribute.g()));
       else
         node.attributes.insert_or_assign(attribute.name(), to_attribute(attribute));
     }
+    find_captures(node);
     if (!node.domain.empty())
       node.overload = later_fields<proto::LaterNodeFields>(source).overload();
     return node;

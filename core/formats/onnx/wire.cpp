@@ -22,9 +22,13 @@ constexpr std::uint64_t kSparseValues = 1;
 constexpr std::uint64_t kSparseIndices = 2;
 constexpr std::uint64_t kNodeAttribute = 5;
 constexpr std::uint64_t kAttributeTensor = 5;
+constexpr std::uint64_t kAttributeGraph = 6;
 constexpr std::uint64_t kTensorSegment = 3;
 constexpr std::uint64_t kTensorFloatData = 4;
 constexpr std::uint64_t kSegmentBegin = 1;
+
+/// Protobuf parses messages up to 100 deep, and each subgraph adds three.
+constexpr int kDeepestGraph = 30;
 
 enum WireType : std::uint64_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
@@ -34,7 +38,7 @@ std::string varint(std::uint64_t value) {
   return bytes + static_cast<char>(value);
 }
 
-/// The fields on the way to a weight. None leads back, so nesting is bounded.
+/// The fields on the way to a weight.
 std::optional<Message> nested_message(Message parent, std::uint64_t field) {
   if (parent == Message::kModel && field == kModelGraph) return Message::kGraph;
   if (parent == Message::kModel && field == kModelFunction) return Message::kFunction;
@@ -47,6 +51,7 @@ std::optional<Message> nested_message(Message parent, std::uint64_t field) {
     return Message::kTensor;
   if (parent == Message::kNode && field == kNodeAttribute) return Message::kAttribute;
   if (parent == Message::kAttribute && field == kAttributeTensor) return Message::kTensor;
+  if (parent == Message::kAttribute && field == kAttributeGraph) return Message::kGraph;
   return {};
 }
 
@@ -91,8 +96,12 @@ class Walker {
     }
     if (parent == Message::kGraph && field == kGraphNode) graph::check_layer_count(++layers_);
     const auto nested = nested_message(parent, field);
+    const int graphs = nested == Message::kGraph ? 1 : 0;
+    depth_ += graphs;
+    if (depth_ > kDeepestGraph) fail("its subgraphs lie more than {} deep", kDeepestGraph);
     const std::string content =
         nested ? copy_message(*nested, position_ + length) : read_bytes(length, end);
+    depth_ -= graphs;
     return field_header(field, content.size()) + content;
   }
 
@@ -136,6 +145,7 @@ class Walker {
 
   const InputFile& file_;
   std::size_t layers_ = 0;
+  int depth_ = 0;
   std::uint64_t position_ = 0;
   std::uint64_t buffer_start_ = 0;
   std::string buffer_;

@@ -35,14 +35,17 @@ void fill_without_elements(proto::TensorProto& target, const Constant& constant)
   target.mutable_dims()->Add(constant.shape().begin(), constant.shape().end());
 }
 
+void fill(proto::TensorProto& target, const Constant& constant) {
+  const Tensor content = constant.read();
+  fill_without_elements(target, constant);
+  target.set_raw_data(content.bytes().data(), content.bytes().size());
+}
+
 void fill(proto::AttributeProto& target, const Attribute& attribute) {
   using Type = proto::AttributeProto;
   if (const auto* constant = std::get_if<Constant>(&attribute)) {
-    const Tensor content = constant->read();
     target.set_type(Type::TENSOR);
-    fill_without_elements(*target.mutable_t(), *constant);
-    target.mutable_t()->set_raw_data(content.bytes().data(), content.bytes().size());
-    return;
+    return fill(*target.mutable_t(), *constant);
   }
   const auto& plain = std::get<graph::Attribute>(attribute);
   if (const auto* integer = std::get_if<std::int64_t>(&plain)) {
@@ -64,6 +67,8 @@ void fill(proto::AttributeProto& target, const Attribute& attribute) {
   }
 }
 
+void fill_without_initializers(proto::GraphProto& target, const Model& model);
+
 void fill(proto::NodeProto& target, const Node& node) {
   target.set_name(node.name);
   target.set_op_type(node.op);
@@ -74,6 +79,17 @@ void fill(proto::NodeProto& target, const Node& node) {
     auto& written = *target.add_attribute();
     written.set_name(name);
     fill(written, attribute);
+  }
+  for (const auto& [name, subgraph] : node.subgraphs) {
+    auto& written = *target.add_attribute();
+    written.set_name(name);
+    written.set_type(proto::AttributeProto::GRAPH);
+    fill_without_initializers(*written.mutable_g(), *subgraph);
+    for (const Initializer& weight : subgraph->initializers) {
+      auto& tensor = *written.mutable_g()->add_initializer();
+      tensor.set_name(weight.name);
+      fill(tensor, std::get<Constant>(weight.content));
+    }
   }
 }
 
@@ -89,14 +105,12 @@ std::string model_without_graph(const Model& model) {
   return target.SerializeAsString();
 }
 
-std::string graph_without_initializers(const Model& model) {
-  proto::GraphProto target;
+void fill_without_initializers(proto::GraphProto& target, const Model& model) {
   target.set_name("network");
   for (const auto& node : model.nodes) fill(*target.add_node(), node);
   for (const auto& value : model.inputs) fill(*target.add_input(), value);
   for (const auto& value : model.outputs) fill(*target.add_output(), value);
   for (const auto& value : model.intermediates) fill(*target.add_value_info(), value);
-  return target.SerializeAsString();
 }
 
 /// The bytes of an initializer's field up to its first element.
@@ -112,7 +126,9 @@ std::string initializer_header(const std::string& name, const Constant& constant
 }  // namespace
 
 void write_model(const Model& model, const std::filesystem::path& file) {
-  const std::string graph = graph_without_initializers(model);
+  proto::GraphProto outline;
+  fill_without_initializers(outline, model);
+  const std::string graph = outline.SerializeAsString();
   std::vector<std::pair<std::string, Constant>> weights;
   std::uint64_t graph_bytes = graph.size();
   for (const auto& [name, content] : model.initializers) {
