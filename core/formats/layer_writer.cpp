@@ -8,7 +8,6 @@
 #include "base/fail.hpp"
 #include "formats/empty_tensors.hpp"
 #include "formats/other_types.hpp"
-#include "graph/decomposition.hpp"
 #include "graph/operators.hpp"
 #include "graph/quantisation.hpp"
 #include "graph/symbols.hpp"
@@ -278,8 +277,11 @@ void LayerWriter::finish() {
   });
   if (computing == nodes.end()) computing = std::ranges::find(nodes, "Transpose", &graph::Node::op);
   // A whole operator comes before the nodes that only prepare its operands.
-  if (const auto whole = std::ranges::find_if(nodes, graph::has_decomposition);
-      whole != nodes.end())
+  const auto is_whole = [](const graph::Node& node) {
+    const graph::Operator* entry = graph::find_operator(node);
+    return entry != nullptr && entry->decomposition != nullptr;
+  };
+  if (const auto whole = std::ranges::find_if(nodes, is_whole); whole != nodes.end())
     computing = whole;
   const graph::Node& principal = computing == nodes.end() ? nodes.back() : *computing;
   for (graph::Node& node : nodes) {

@@ -77,7 +77,8 @@ ValueId Decomposer::reshape(ValueId value, const Dims& shape) {
 
 bool has_decomposition(const Node& node) {
   const Operator* entry = find_operator(node);
-  return entry != nullptr && entry->decomposition != nullptr;
+  return entry != nullptr && entry->decomposition != nullptr &&
+         (entry->can_decompose == nullptr || entry->can_decompose(node));
 }
 
 std::vector<NodeId> decompose(Graph& graph, const std::vector<bool>& marked) {

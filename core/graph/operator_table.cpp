@@ -2,6 +2,7 @@
 #include "graph/functions.hpp"
 #include "graph/operators.hpp"
 #include "graph/quantisation.hpp"
+#include "graph/recurrent_operators.hpp"
 #include "graph/transformer_operators.hpp"
 
 namespace tandem::graph {
@@ -58,6 +59,7 @@ void add_products(OperatorTable& table) {
                           {{"alpha", 1.F}, {"beta", 1.F}, {"transA", kZero}, {"transB", kZero}});
   table["MatMul"] = product(2, rules::mat_mul, mat_mul_work, {});
   table["Attention"] = describe_attention();
+  for (const RecurrentCell& cell : kRecurrentCells) table[cell.op] = describe_recurrence(cell);
 }
 
 void add_image_operators(OperatorTable& table) {

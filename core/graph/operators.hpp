@@ -43,6 +43,8 @@ struct Operator {
   Trait traits = Trait::kNone;
   /// Null for a primitive operator, which a device either runs or declines.
   Decomposition decomposition = nullptr;
+  /// Set if only some nodes have the decomposition.
+  bool (*can_decompose)(const Node&) = nullptr;
   /// The first ONNX opset that has it, where an exported file must ask for that.
   std::int64_t onnx_opset = 0;
 };

@@ -28,6 +28,9 @@ constexpr Operator kOperators[] = {{"Conv", Op::kConv, kProduct | kWindowed},
                                    {"RMSNormalization", Op::kRmsNorm},
                                    {"Attention", Op::kAttention},
                                    {"Softmax", Op::kSoftmax},
+                                   {"LSTMRecurrence", Op::kRecurrence},
+                                   {"GRURecurrence", Op::kRecurrence},
+                                   {"RNNRecurrence", Op::kRecurrence},
                                    {"ReduceSum", Op::kReduceSum, kReduction},
                                    {"ReduceMean", Op::kReduceMean, kReduction},
                                    {"ReduceMax", Op::kReduceMax, kReduction},
@@ -220,6 +223,12 @@ void read_attributes(Layer& layer) {
     case Op::kScatterElements:
       layer.axis = size("axis");
       layer.reduction = read_reduction(node);
+      break;
+    case Op::kRecurrence:
+      for (const char* name :
+           {"direction", "activations", "activation_alpha", "activation_beta", "clip", "cell_clip",
+            "input_forget", "hidden_rounding", "linear_before_reset", "unrolled_steps"})
+        node.acknowledge(name);
       break;
     case Op::kMod: layer.is_fmod = node.integer("fmod") != 0; break;
     case Op::kCast: node.acknowledge("to"); break;

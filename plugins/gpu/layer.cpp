@@ -65,8 +65,8 @@ bool can_compute(const Layer& layer) {
 }
 
 void require_kernel(const Layer& layer) {
-  for (const Op op :
-       {Op::kTopK, Op::kScatterElements, Op::kCumSum, Op::kCumProd, Op::kAttention, Op::kRmsNorm}) {
+  for (const Op op : {Op::kTopK, Op::kScatterElements, Op::kCumSum, Op::kCumProd, Op::kAttention,
+                      Op::kRmsNorm, Op::kRecurrence}) {
     if (layer.op == op)
       throw sdk::Unsupported("has no kernel for the operator " + std::string(layer.node.op()));
   }

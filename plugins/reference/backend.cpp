@@ -19,6 +19,7 @@ Kernel make_kernel(const sdk::Node& node) {
     KernelTable table = elementwise_kernels();
     table.merge(matrix_kernels());
     table.merge(normalisation_kernels());
+    table.merge(recurrence_kernels());
     table.merge(window_kernels());
     table["Attention"] = attention;
     return table;

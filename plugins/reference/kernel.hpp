@@ -40,6 +40,7 @@ using KernelTable = std::map<std::string_view, Kernel (*)(const sdk::Node&)>;
 KernelTable elementwise_kernels();
 KernelTable matrix_kernels();
 KernelTable normalisation_kernels();
+KernelTable recurrence_kernels();
 KernelTable window_kernels();
 Kernel attention(const sdk::Node& node);
 /// These take other element types too; those above take float32.

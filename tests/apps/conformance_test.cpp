@@ -8,7 +8,6 @@
 
 #include "apps/program.hpp"
 #include "base/fail.hpp"
-#include "graph/decomposition.hpp"
 #include "graph/operators.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
@@ -229,7 +228,7 @@ TEST_CASE("the support table in the docs is current", "[large]") {
   const auto vulkan = support_of("vulkan");
   const auto answers = [&](const std::string& name) {
     // The plugins must take the cases of the decompositions, which are among the graphs.
-    const bool has_parts = tandem::graph::has_decomposition({.op = name});
+    const bool has_parts = tandem::graph::find_operator({.op = name})->decomposition != nullptr;
     const auto of = [&](const auto& support) -> std::string {
       return has_parts && support.at(name) == "no" ? "decomposed" : support.at(name);
     };

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "core/simulated.hpp"
+#include "graph/recurrent_operators.hpp"
 #include "graph/replay.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"
@@ -131,6 +132,32 @@ class RandomGraph {
     return g_.op("Transpose", {y}, {{"perm", Ints{0, 3, 1, 2}}});
   }
 
+  /// The rows are the steps, and the columns are the sequences.
+  ValueId add_recurrence(ValueId x) {
+    const graph::RecurrentCell& cell = graph::kRecurrentCells.at(between(0, 2));
+    const std::int64_t units = between(1, 20);
+    const auto swapped = [&](ValueId value, const Ints& order) {
+      return g_.op("Transpose", {value}, {{"perm", order}});
+    };
+    const auto projected = [&](std::int64_t columns) {
+      const ValueId mean = g_.op("ReduceMean", {g_.conv(x, columns, 1, 1, {})}, {{"axis", 0}});
+      return swapped(mean, {2, 3, 0, 1});
+    };
+    // Its shape has no number of sequences, which may be open.
+    const ValueId state = g_.op("Reshape", {g_.op("ReduceMean", {projected(units)}, {{"axis", 0}})},
+                                {{"shape", Ints{-1, 1, units}}});
+    std::vector inputs{projected(cell.gates * units),
+                       g_.random_constant({1, cell.gates * units, units}, -0.2F, 0.2F),
+                       g_.op("Tanh", {state})};
+    graph::Attributes attributes{{"direction", pick<std::string>({"forward", "reverse"})}};
+    if (cell.name == "LSTM") inputs.push_back(state);
+    if (cell.name == "GRU") {
+      inputs.push_back(g_.random_constant({1, units}));
+      attributes["linear_before_reset"] = between(0, 1);
+    }
+    return swapped(g_.op(cell.op, inputs, attributes), {2, 3, 0, 1});
+  }
+
   ValueId add_layer(ValueId x) {
     const Shape shape = g_.shape(x);
     const Shape channels{shape[1]};
@@ -163,7 +190,7 @@ class RandomGraph {
           default: return g_.op("Sub", {g_.random_constant({shape[3]}), x});
         }
       case 10: return between(0, 2) == 0 ? add_rms_norm(x) : add_attention(x);
-      default: return add_conv(x);
+      default: return between(0, 11) == 0 ? add_recurrence(x) : add_conv(x);
     }
   }
 

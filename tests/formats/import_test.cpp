@@ -57,11 +57,11 @@ TEST_CASE("one message lists every missing operator") {
   const OnnxFile file(17, {2},
                       {{"", "NonZero", {"x"}, {"a"}},
                        {"", "Relu", {"a"}, {"b"}},
-                       {"", "LSTM", {"b"}, {"c"}},
+                       {"", "Adagrad", {"b"}, {"c"}},
                        {"", "NonZero", {"c"}, {"d"}},
                        {"", "Warp", {"d"}, {"y"}, {}, "org.example"}});
   CHECK_THROWS_WITH(file.load(),
-                    contains("unsupported operators: LSTM, NonZero, org.example.Warp"));
+                    contains("unsupported operators: Adagrad, NonZero, org.example.Warp"));
 }
 
 TEST_CASE("layers get stable, unique names, and those that vanish are remembered") {

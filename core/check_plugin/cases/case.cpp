@@ -113,6 +113,7 @@ const Cases& edge_cases() {
     add_tensor_cases(cases);
     add_graph_cases(cases);
     add_index_cases(cases);
+    add_recurrent_cases(cases);
     add_resampling_cases(cases);
     add_transformer_cases(cases);
     add_quantised_cases(cases);

@@ -94,6 +94,7 @@ void add_window_cases(Cases& cases);
 void add_tensor_cases(Cases& cases);
 void add_graph_cases(Cases& cases);
 void add_index_cases(Cases& cases);
+void add_recurrent_cases(Cases& cases);
 void add_resampling_cases(Cases& cases);
 void add_transformer_cases(Cases& cases);
 /// Takes the shapes of the float cases before it.

@@ -1,12 +1,15 @@
 #include "formats/onnx/export.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "formats/layer_writer.hpp"
 #include "formats/onnx/model.hpp"
+#include "graph/decomposition.hpp"
 #include "graph/operators.hpp"
+#include "graph/recurrent_operators.hpp"
 
 namespace tandem::onnx {
 namespace {
@@ -84,6 +87,8 @@ class Exporter {
     for (const ValueId id : source.inputs) node.inputs.push_back(name_of(id));
     for (const ValueId id : source.outputs) node.outputs.push_back(name_of(id));
     node.attributes.insert(source.attributes.begin(), source.attributes.end());
+    if (const graph::RecurrentCell* cell = graph::find_recurrent_cell(source))
+      return add_recurrence(*cell, source, std::move(node));
     if (source.domain.empty()) {
       adapt(source, node);
     } else {
@@ -186,6 +191,74 @@ class Exporter {
     model_.nodes.push_back(std::move(expansion));
   }
 
+  /// ONNX's layer multiplies its input by weights itself, so it gets an identity matrix.
+  void add_recurrence(const graph::RecurrentCell& cell, const graph::Node& source, Node node) {
+    const Shape& x = graph_.values[source.inputs[0]].shape;
+    const auto step = [&](const char* op, const std::string& input) {
+      return Node{.name = node_names_.claim(node.name + "/" + op),
+                  .op = op,
+                  .inputs = {input},
+                  .outputs = {value_names_.claim(node.name + "/" + op)}};
+    };
+    const auto with_list = [&](const char* op, const std::string& input, const Ints& list) {
+      Node added = step(op, input);
+      move_to_input(added, "sizes", list);
+      return model_.nodes.emplace_back(std::move(added)).outputs[0];
+    };
+    const auto transposition = [&](const std::string& value, const Ints& order) {
+      Node added = step("Transpose", value);
+      added.attributes.emplace("perm", order);
+      return added;
+    };
+    const std::vector<std::string> inputs = std::move(node.inputs);
+    node.inputs = {with_list("Reshape", inputs[0], {x[0], x[1], x[2] * x[3]})};
+    Tensor identity(DataType::kFloat32, {x[2], x[3], x[2] * x[3]});
+    for (std::int64_t i = 0; i < x[2] * x[3]; ++i)
+      identity.values<float>()[i * (x[2] * x[3] + 1)] = 1;
+    move_to_input(node, "W", graph::Constant(identity));
+    node.inputs.push_back(inputs[1]);
+    node.inputs.push_back(cell.name == "GRU" ? with_list("Pad", inputs[3], {0, x[3] / 3 * 5, 0, 0})
+                                             : "");
+    node.inputs.emplace_back();
+    for (std::size_t i = 2; i < (cell.name == "LSTM" ? 4 : 3); ++i)
+      node.inputs.push_back(
+          model_.nodes.emplace_back(transposition(inputs[i], {1, 0, 2})).outputs[0]);
+
+    std::vector<Node> after;
+    for (std::string& output : node.outputs) {
+      after.push_back(transposition(output, after.empty() ? Ints{0, 2, 1, 3} : Ints{1, 0, 2}));
+      std::swap(after.back().inputs, after.back().outputs);
+      output = after.back().inputs[0];
+    }
+    if (cell.name == "LSTM") node.outputs.insert(node.outputs.begin() + 1, "");
+    node.op = cell.name;
+    adapt_gate_attributes(source, x[2], node);
+    node.attributes.emplace("hidden_size", graph::Attribute(x[3] / cell.gates));
+    model_.nodes.push_back(std::move(node));
+    model_.nodes.insert(model_.nodes.end(), after.begin(), after.end());
+  }
+
+  static void adapt_gate_attributes(const graph::Node& source, std::int64_t directions,
+                                    Node& node) {
+    std::vector<std::string> names;
+    std::vector<float> alphas;
+    std::vector<float> betas;
+    for (std::int64_t direction = 0; direction < directions; ++direction) {
+      for (const graph::GateFunction& function : graph::gate_functions(source)) {
+        names.emplace_back(function.name);
+        if (function.parameters > 0) alphas.push_back(function.alpha);
+        if (function.parameters > 1) betas.push_back(function.beta);
+      }
+    }
+    for (const char* name :
+         {"activation_alpha", "activation_beta", "cell_clip", "hidden_rounding", "unrolled_steps"})
+      node.attributes.erase(name);
+    if (std::isinf(source.get<float>("clip"))) node.attributes.erase("clip");
+    node.attributes.insert_or_assign("activations", names);
+    if (!alphas.empty()) node.attributes.emplace("activation_alpha", alphas);
+    if (!betas.empty()) node.attributes.emplace("activation_beta", betas);
+  }
+
   /// A negative int8 index counts from the table's end, which is where its entry is.
   void adapt_lookup(const graph::Node& source, Node& node) {
     const std::string indices = value_names_.claim(node.name + "/indices");
@@ -263,6 +336,21 @@ class Exporter {
   Model model_;
 };
 
+/// Writes out the steps of the recurrences that ONNX has no operator for.
+graph::Graph with_standard_recurrences(graph::Graph graph) {
+  std::vector<bool> marked;
+  marked.reserve(graph.nodes.size());
+  for (const graph::Node& node : graph.nodes) {
+    const graph::RecurrentCell* cell = graph::find_recurrent_cell(node);
+    marked.push_back(cell != nullptr && (node.inputs.size() > cell->mask_input ||
+                                         (cell->name == "LSTM" &&
+                                          (std::isfinite(node.get<float>("cell_clip")) ||
+                                           node.get<std::string>("hidden_rounding") != "none"))));
+  }
+  graph::decompose(graph, marked);
+  return graph;
+}
+
 /// ONNX has one name for each value, so two ports can share a name only if they are the same.
 void require_distinct_ports(const graph::Graph& graph) {
   std::map<std::string, const graph::Port*> seen;
@@ -278,7 +366,7 @@ void require_distinct_ports(const graph::Graph& graph) {
 
 void save(const graph::Graph& graph, const std::filesystem::path& file) {
   in_context(file.string(), [&] { require_distinct_ports(graph); });
-  write_model(Exporter(graph).run(), file);
+  write_model(Exporter(with_standard_recurrences(graph)).run(), file);
 }
 
 }  // namespace tandem::onnx

@@ -173,6 +173,8 @@ graph::Attributes OnnxLayer::take_rest() {
   while (!node_.attributes.empty()) {
     const std::string attribute = node_.attributes.begin()->first;
     const Attribute taken = *take_any(attribute);
+    if (std::holds_alternative<std::vector<std::string>>(taken))
+      refuse(fmt::format("cannot use its attribute '{}': its type is STRINGS", attribute));
     if (!std::holds_alternative<graph::Attribute>(taken))
       refuse(fmt::format("cannot use its attribute '{}': it is a tensor", attribute));
     rest.emplace(attribute, std::get<graph::Attribute>(taken));

@@ -20,7 +20,8 @@ struct Unusable {
   std::string reason;
 };
 
-using Attribute = std::variant<graph::Attribute, graph::Constant, Unusable>;
+using Attribute =
+    std::variant<graph::Attribute, graph::Constant, Unusable, std::vector<std::string>>;
 
 struct Dimension {
   std::optional<std::int64_t> size;

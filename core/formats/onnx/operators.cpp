@@ -390,6 +390,7 @@ OperatorTable make_table() {
                            sampling_operators, scattering_operators, signal_operators,
                            transformer_operators, resizing_operators, window_operators})
     table.merge(more());
+  table.merge(recurrent_operators());
   for (const graph::Function& function : graph::functions())
     table.emplace(function.name, Operator{lower_unchanged});
   return table;
@@ -413,6 +414,7 @@ const Operator* find_operator(const Node& node) {
   static const OperatorTable table = [] {
     OperatorTable all = microsoft_operators();
     all.merge(microsoft_fusions());
+    all.merge(microsoft_recurrent_operators());
     return all;
   }();
   const auto row = table.find(node.op);

@@ -197,6 +197,8 @@ class Reader {
       case Type::FLOAT: return graph::Attribute(source.f());
       case Type::STRING: return graph::Attribute(source.s());
       case Type::INTS: return graph::Ints(source.ints().begin(), source.ints().end());
+      case Type::STRINGS:
+        return std::vector<std::string>(source.strings().begin(), source.strings().end());
       case Type::FLOATS: return std::vector(source.floats().begin(), source.floats().end());
       case Type::TENSOR: return try_constant<Attribute>(source.t());
       default: return Unusable{"its type is " + Type::AttributeType_Name(source.type())};

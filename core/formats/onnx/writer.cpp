@@ -47,6 +47,11 @@ void fill(proto::AttributeProto& target, const Attribute& attribute) {
     target.set_type(Type::TENSOR);
     return fill(*target.mutable_t(), *constant);
   }
+  if (const auto* texts = std::get_if<std::vector<std::string>>(&attribute)) {
+    target.set_type(Type::STRINGS);
+    for (const std::string& text : *texts) target.add_strings(text);
+    return;
+  }
   const auto& plain = std::get<graph::Attribute>(attribute);
   if (const auto* integer = std::get_if<std::int64_t>(&plain)) {
     target.set_type(Type::INT);

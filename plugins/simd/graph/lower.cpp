@@ -12,6 +12,7 @@
 #include "simd/steps/normalize.hpp"
 #include "simd/steps/number_rows.hpp"
 #include "simd/steps/numbers.hpp"
+#include "simd/steps/recurrence.hpp"
 #include "simd/steps/sliding.hpp"
 #include "simd/steps/strassen.hpp"
 #include "simd/steps/upsample.hpp"
@@ -222,6 +223,17 @@ class Partition::Lowering {
                    *tensors_.write_dense(layer.output, order).reshaped(rows));
   }
 
+  void lower_recurrence(const Layer& layer) {
+    std::vector<View> inputs;
+    inputs.reserve(layer.inputs.size());
+    for (const Value& input : layer.inputs)
+      inputs.push_back(tensors_.read_dense(input, dense_order(input.rank())).view);
+    std::vector outputs{tensors_.write_dense(layer.output, dense_order(4))};
+    if (layer.node.output_count() > 1)
+      outputs.push_back(tensors_.write_dense(layer.node.output(1), dense_order(3)));
+    add_recurrence(schedule_, layer.node, inputs, outputs);
+  }
+
   void lower_upsampling(const Layer& layer) {
     const View image = tensors_.read_rows(layer.inputs[0], kChannelsLast);
     if (layer.op == Op::kResize) {
@@ -355,6 +367,7 @@ class Partition::Lowering {
       case Op::kSoftmax: return lower_along_axis(layer, layer.axis);
       case Op::kScatterElements: return lower_scatter(layer);
       case Op::kLayerNorm: return lower_layer_norm(layer);
+      case Op::kRecurrence: return lower_recurrence(layer);
       case Op::kConvTranspose:
       case Op::kResize: return lower_upsampling(layer);
       case Op::kConcat: return tensors_.concatenate(layer);

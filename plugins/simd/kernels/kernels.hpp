@@ -216,6 +216,8 @@ struct HalfKernels {
   void (*narrow)(const Rows&);
 };
 
+struct GateArgs;
+
 struct Kernels : GemmTiling {
   const char* name;
   double memory_bytes_per_ns;
@@ -238,6 +240,9 @@ struct Kernels : GemmTiling {
   void (*lrn)(const Lrn&, const Rows&, float* squares);
   /// The output is one row: the sum of the input rows, each times its factor.
   void (*weighted_sum)(const float* factors, const Rows&);
+  void (*gates)(const GateArgs&);
+  /// Rounds each row to what 8 bits would hold of it, if their range were that row's.
+  void (*round_to_bytes)(const Rows&, bool is_symmetric);
   const WinogradTransform* transforms;
   size_t transform_count;
 };

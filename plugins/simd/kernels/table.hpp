@@ -1,6 +1,7 @@
 // Instantiates every kernel for one vector type.
 #pragma once
 
+#include "simd/kernels/gates.hpp"
 #include "simd/kernels/gemm.hpp"
 #include "simd/kernels/rowwise.hpp"
 #include "simd/kernels/strassen.hpp"
@@ -30,6 +31,8 @@ consteval Kernels make_kernels(const char* name, Throughput throughput,
   table.reduce = reduce_rows<V>;
   table.lrn = lrn_rows<V>;
   table.weighted_sum = weighted_sum<V>;
+  table.gates = gates<V>;
+  table.round_to_bytes = round_to_bytes<V>;
   table.transforms = kTransforms<V>;
   table.transform_count = sizeof kTransforms<V> / sizeof(WinogradTransform);
   return table;

@@ -17,6 +17,7 @@ namespace tandem::common {
 enum class Op {
   kConv, kConvTranspose, kGemm, kMatMul, kMaxPool, kAveragePool, kResize,
   kLrn, kBatchNorm, kLayerNorm, kSoftmax,
+  kRecurrence,  ///< Of an LSTM, a GRU or an RNN. Its attributes and further outputs are in the node.
   kReduceSum, kReduceMean, kReduceMax, kReduceMin, kReduceProd,
   kFunction,  ///< Any function of one element. The layer's activation says which.
   kAdd, kSub, kMul, kDiv, kPow, kMin, kMax, kMod, kPRelu,
