@@ -62,6 +62,19 @@ def indexing():
     yield "OneHot", [below(7, 3, 4, low=-7), Fixed(5), Fixed(np.float32([-1, 2]))], {"axis": 1}
 
 
+def vocoding():
+    bytes_, zero = below(256, 2, 6, 9, dtype=np.uint8), np.array(77, np.uint8)
+    filters = Fixed(below(256, 4, 3, 3, dtype=np.uint8))
+    for window in ({"pads": [4, 1], "dilations": [2]}, {"auto_pad": "SAME_UPPER", "strides": [2]}):
+        yield "ConvInteger", [bytes_, filters, zero, Fixed(np.uint8(90))], window | {"group": 2}
+    picture, filters = bytes_.reshape(1, 2, 6, 9), Fixed(filters.content.reshape(2, 2, 3, 3))
+    yield "ConvInteger", [picture, filters, zero], {"pads": [1, 0, 2, 3]}
+    for op, reach in itertools.product(("Sin", "Cos"), (4, 8192, 3e4, 1e9)):
+        yield op, [RANDOM.uniform(-reach, reach, (3, 333)).astype(np.float32)], {}
+    for exponent in (2, [[2], [3]]):
+        yield "Pow", [normal(2, 19), np.array(exponent, np.float32)], {}
+
+
 def einsums():
     for equation, shapes in {
         "bhid,bhjd->bhij": [(2, 3, 4, 5), (2, 3, 6, 5)],
@@ -178,7 +191,7 @@ def is_close(actual, expected):
 
 @pytest.mark.parametrize("device", ["reference", "cpu"])
 @pytest.mark.parametrize(
-    "layers", [attention, indexing, einsums, sampling, fused_layers, fused_attention]
+    "layers", [attention, indexing, einsums, sampling, vocoding, fused_layers, fused_attention]
 )
 def test_each_layer_matches_also_once_saved(layers, device, tmp_path):
     domain = "com.microsoft" if layers.__name__.startswith("fused") else ""

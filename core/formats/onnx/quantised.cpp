@@ -201,6 +201,7 @@ class IntegerSums {
     const Dims shape = layer_.dims(w);
     if (shape.empty() || layer_.dims(layer_.input(0)).empty() || (is_conv_ && shape.size() > 4))
       layer_.refuse(fmt::format("weights of {} are not supported here", to_string(shape)));
+    x_ = padded_input();
     const Dim columns = is_conv_ ? shape[0] : shape.size() == 1 ? 1 : shape.back();
     if (!is_conv_ && !columns.is_fixed() && surely_at_least(kMostExactTerms, shape.end()[-2]))
       return through_floats();
@@ -223,6 +224,28 @@ class IntegerSums {
  private:
   /// Float32 holds any sum of so many products of two differences of bytes.
   static constexpr std::int64_t kMostExactTerms = 256;
+
+  /// Padding with a computed zero point makes its correction the same for all pixels.
+  ValueId padded_input() {
+    const ValueId x = layer_.input(0);
+    if (!is_conv_ || known_zero(2, 1)) return x;
+    const auto mode = layer_.take<std::string>("auto_pad");
+    if (mode && !mode->empty() && *mode != "NOTSET") {
+      window_["auto_pad"] = *mode;
+      return x;
+    }
+    const auto given = layer_.take<Ints>("pads");
+    if (!given) return x;
+    const std::size_t rank = layer_.dims(x).size();
+    if (given->size() + 4 != 2 * rank || rank < 3 || std::ranges::min(*given) < 0)
+      layer_.refuse(fmt::format("its pads do not suit {}", to_string(layer_.dims(x))));
+    if (layer_.dims(layer_.input(2)).count() != 1)
+      layer_.refuse("its input must have one zero point");
+    Dims pads(2 * rank);
+    std::copy_n(given->begin(), rank - 2, pads.begin() + 2);
+    std::copy_n(given->rbegin(), rank - 2, pads.rbegin());
+    return layer_.pad(x, pads, layer_.reshape(layer_.input(2), {}));
+  }
 
   /// QMatMul has a zero point for each column, so it cannot take an open number of them.
   ValueId through_floats() {
@@ -266,31 +289,33 @@ class IntegerSums {
   }
 
   ValueId with_x(ValueId w, const Ints& w_zero) {
-    const ValueId x = layer_.input(0);
-    if (const auto zero = known_zero(2, 1)) return product(x, w, zero->front(), w_zero);
-    Dims shape = layer_.dims(x);
+    if (const auto zero = known_zero(2, 1)) return product(x_, w, zero->front(), w_zero);
+    Dims shape = layer_.dims(x_);
     std::fill(shape.begin(), is_conv_ ? shape.begin() + 1 : shape.end() - 1, 1);
-    const ValueId sums = product(x, w, 0, w_zero);
-    // An open picture of ones would be convolved in every run. Without padding, one window will do.
+    const ValueId sums = product(x_, w, 0, w_zero);
+    // A picture of ones takes as long as the input. Without padding, one window will do.
     if (const graph::Node* conv = layer_.last_node("QConv");
-        conv != nullptr && !shape.is_fixed() && surely_equal(conv->dims_of("pads"), Dims(4))) {
+        conv != nullptr && surely_equal(conv->dims_of("pads"), Dims(4))) {
       const Dims kernel = layer_.dims(w);
       for (std::int64_t i = 1; i + 2 <= std::ssize(shape); ++i)
         shape.end()[-i] = (kernel.end()[-i] - 1) * conv->get<Ints>("dilations").end()[-i] + 1;
     }
-    const ValueId unit_sums = product(ones(shape, layer_.type(x)), w, 0, w_zero);
+    const ValueId unit_sums = product(ones(shape, layer_.type(x_)), w, 0, w_zero);
     return less(sums, computed_zero(2, 2), unit_sums);
   }
 
   ValueId product(ValueId x, ValueId w, std::int64_t x_zero, const Ints& w_zero) {
-    return layer_.lower_as(is_conv_ ? "QConv" : "QMatMul", {x, w},
-                           {{"x_zero", x_zero},
-                            {"w_zero", w_zero},
-                            {"to", static_cast<std::int64_t>(DataType::kInt32)}});
+    graph::Attributes attributes{{"x_zero", x_zero},
+                                 {"w_zero", w_zero},
+                                 {"to", static_cast<std::int64_t>(DataType::kInt32)}};
+    attributes.insert(window_.begin(), window_.end());
+    return layer_.lower_as(is_conv_ ? "QConv" : "QMatMul", {x, w}, attributes);
   }
 
   OnnxLayer& layer_;
   bool is_conv_;
+  ValueId x_ = graph::kNoValue;
+  graph::Attributes window_;  ///< Those that were taken, and that each product needs.
 };
 
 void lower_integer_product(OnnxLayer& layer) { layer.set_output(IntegerSums(layer).lower()); }

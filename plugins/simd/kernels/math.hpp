@@ -140,6 +140,22 @@ TANDEM_INLINE Floats<V> tanh(Floats<V> x) {
   return with_sign_of<V>(x, grown / (grown + 2));
 }
 
+/// Up to here, the products in sine_or_cosine are exact without a fused multiply-add.
+inline constexpr float kFarthestAngle = 8192;
+
+/// Takes the nearest zero of the function off x, which leaves the sine of at most pi / 2.
+template <class V, bool kIsCosine>
+TANDEM_INLINE Floats<V> sine_or_cosine(Floats<V> x) {
+  constexpr float kPiInParts[] = {0x1.92p1F, 0x1.fb4p-11F, 0x1.444p-23F, 0x1.68c234p-38F};
+  constexpr float kShift = kIsCosine ? 0.5F : 0.F;
+  const Floats<V> whole = polynomial<V>(x, 0.318309886F, kShift) + 0x1.8p23F;
+  const Floats<V> half_turns = (whole - 0x1.8p23F) - kShift;
+  for (const float part : kPiInParts) x = V::fma(half_turns, V::broadcast(-part), x);
+  const Floats<V> sine = x * polynomial<V>(x * x, 1.F / 6227020800.F, -1.F / 39916800, 1.F / 362880,
+                                           -1.F / 5040, 1.F / 120, -1.F / 6, 1.F);
+  return from_bits<V>(to_bits<V>(sine) ^ (to_bits<V>(whole) << 31));
+}
+
 /// For x from 0 up: formula 7.1.26 of Abramowitz and Stegun, within 1.5e-7.
 template <class V>
 TANDEM_INLINE Floats<V> erfc_of_positive(Floats<V> x) {

@@ -22,6 +22,18 @@ void map_rows(const Rows& given, Body body) {
 }
 
 template <class V>
+bool has_far_angle(const Rows& rows) {
+  using X = Floats<V>;
+  for (size_t i = 0; i < rows.count; ++i) {
+    const auto is_far = [](X x) { return abs<V>(x) <= kFarthestAngle ? X{} : V::broadcast(1); };
+    if (fold_row<V>(rows.input + i * rows.input_stride, rows.length, 0, is_far,
+                    [](X a, X b) { return V::max(a, b); }) != 0)
+      return true;
+  }
+  return false;
+}
+
+template <class V>
 void activate(const Activation& activation, const Rows& rows, Affine affine) {
   using X = Floats<V>;
   const float alpha = activation.alpha;
@@ -31,6 +43,10 @@ void activate(const Activation& activation, const Rows& rows, Affine affine) {
   };
   const auto by_library = [&](float (*scalar)(float)) {
     map([=](X x) { return by_lane<V>(scalar, x); });
+  };
+  const auto periodic = [&](auto near, float (*scalar)(float)) {
+    if (!has_far_angle<V>(rows)) return map(near);
+    map([=](X x) { return abs<V>(x) <= kFarthestAngle ? near(x) : by_lane<V>(scalar, x); });
   };
   switch (activation.function) {
     case Function::kClamp: return map([=](X x) { return clamp<V>(x, alpha, beta); });
@@ -58,8 +74,8 @@ void activate(const Activation& activation, const Rows& rows, Affine affine) {
     case Function::kExp: return map([](X x) { return exp<V>(x); });
     case Function::kLog: return map([](X x) { return log<V>(x); });
     case Function::kErf: return map([](X x) { return erf<V>(x); });
-    case Function::kSin: return by_library(::sinf);
-    case Function::kCos: return by_library(::cosf);
+    case Function::kSin: return periodic([](X x) { return sine_or_cosine<V, false>(x); }, ::sinf);
+    case Function::kCos: return periodic([](X x) { return sine_or_cosine<V, true>(x); }, ::cosf);
     case Function::kTan: return by_library(::tanf);
     case Function::kAsin: return by_library(::asinf);
     case Function::kAcos: return by_library(::acosf);
@@ -115,6 +131,9 @@ void apply_arithmetic(const Operation& operation) {
     case Arithmetic::kMul: return binary([](X a, X b) { return a * b; });
     case Arithmetic::kDiv: return binary([](X a, X b) { return a / b; });
     case Arithmetic::kPow:
+      if (const auto& power = operation.operands[1];
+          power.repeats && (power.stride == 0 || operation.rows == 1) && *power.data == 2)
+        return combine<V, 0>(operation, [](X a) { return a * a; });
       return binary([](X a, X b) {
         return by_lane<V>([](float x, float y) { return y == 2 ? x * x : __builtin_powf(x, y); }, a,
                           b);
