@@ -101,7 +101,7 @@ std::vector<std::vector<StepProfile>> trace_requests(const Model& model,
   std::vector<std::future<void>> tracing(threads);
   for (std::size_t thread = 0; thread < threads; ++thread) {
     tracing[thread] =
-        std::async(std::launch::async, [&, thread, outputs = model.create_outputs()]() mutable {
+        std::async(std::launch::async, [&, thread, outputs = model.run(inputs)]() mutable {
           for (std::size_t request = thread; request < requests.size(); request += threads)
             requests[request] = profile(model, inputs, outputs, thread % replicas);
         });
@@ -202,12 +202,17 @@ void bench(const BenchOptions& options) {
   measured.load_ms = loading.milliseconds();
 
   std::vector<Tensor> inputs = model.create_inputs();
-  std::vector<Tensor> outputs = model.create_outputs();
+  // Where their sizes depend on data, each run makes its own.
+  const bool reuses_outputs = !source.network.is_open();
+  std::vector<Tensor> outputs = reuses_outputs ? model.create_outputs() : std::vector<Tensor>();
   for (std::size_t index = 0;
        const Tensor& content : read_or_invent_inputs(source, options.inputs, options.pictures))
     std::ranges::copy(content.bytes(), inputs[index++].bytes().begin());
 
-  const auto run = [&] { model.run(inputs, outputs); };
+  const auto run = [&] {
+    if (reuses_outputs) return model.run(inputs, outputs);
+    outputs = model.run(inputs);
+  };
   const auto unless = [](bool given, double value) {
     return given ? std::nullopt : std::optional(value);
   };

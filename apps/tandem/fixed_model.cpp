@@ -84,6 +84,10 @@ ModelSource open_typical_model(const ModelRequest& given, const Config& config,
   if (!model.network.is_open()) return model;
 
   request.shapes = model.network.typical_shapes();
+  const auto is_typical = [&](const TensorInfo& input) {
+    return input.shape == request.shapes.at(input.name);
+  };
+  if (std::ranges::all_of(model.network.inputs(), is_typical)) return model;
   const auto& [name, shape] = *request.shapes.begin();
   log_info(
       fmt::format("the model has open dimensions, and is run with '{}' at {}; --dim or --shape "

@@ -27,16 +27,17 @@ struct Result {
   TensorInfo info;
   std::vector<std::string> labels;                ///< Empty unless they are this output's.
   std::vector<std::vector<io::Prediction>> best;  ///< Empty unless it holds class scores.
+  bool holds_scores = false;                      ///< A list whose length depends on data does not.
 };
 
 /// The labels go to the first output that holds class scores.
 std::vector<Result> expected_results(const Network& network,
                                      const std::optional<std::filesystem::path>& labels) {
   std::vector<Result> results;
-  for (const TensorInfo& output : network.outputs()) results.push_back({output});
+  for (const TensorInfo& output : network.outputs())
+    results.push_back({.info = output, .holds_scores = io::class_count(output.shape) != 0});
   if (!labels) return results;
-  const auto scores = std::ranges::find_if(
-      results, [](const Result& result) { return io::class_count(result.info.shape) != 0; });
+  const auto scores = std::ranges::find_if(results, &Result::holds_scores);
   if (scores == results.end())
     fail("--labels needs an output with a score for each class, and this model has none");
   scores->labels = io::load_labels(*labels, io::class_count(scores->info.shape));
@@ -90,7 +91,7 @@ void print_result(const Result& result, const Tensor& output) {
 void rank_classes(const std::vector<Tensor>& outputs, unsigned top, std::vector<Result>& results) {
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     results[index].info.shape = outputs[index].shape();
-    if (top > 0 && io::class_count(outputs[index].shape()) != 0)
+    if (top > 0 && results[index].holds_scores && io::class_count(outputs[index].shape()) != 0)
       results[index].best = io::top_predictions(outputs[index], top);
   }
 }

@@ -54,13 +54,14 @@ std::optional<Dims> elements_of(const Value& value) {
   if (!value.constant || element_count(value.shape) > kMostListedElements ||
       value.type == DataType::kUint64)
     return {};
-  const Tensor content = value.constant->read().converted(is_float(value.type) ? DataType::kFloat64
-                                                                               : DataType::kInt64);
-  Dims elements;
-  if (is_float(value.type))
-    for (const double number : content.values<double>()) elements.emplace_back(encode_real(number));
-  else
-    for (const std::int64_t number : content.values<std::int64_t>()) elements.emplace_back(number);
+  return encoded_elements(value.constant->read());
+}
+
+Ints encoded_elements(const Tensor& content) {
+  Ints elements(element_count(content.shape()));
+  convert_elements(content.type(), content.bytes(),
+                   is_float(content.type()) ? DataType::kFloat64 : DataType::kInt64,
+                   std::as_writable_bytes(std::span(elements)));
   return elements;
 }
 

@@ -29,6 +29,8 @@ ValueId add_empty(Graph& graph, std::string name, DataType type, const Dims& sha
 std::optional<Dims> elements_of(const Value& value);
 constexpr std::size_t kMostListedElements = 64;
 
+/// The same for a tensor.
+Ints encoded_elements(const Tensor& content);
 std::int64_t encode_real(double number);
 double decode_real(std::int64_t element);
 

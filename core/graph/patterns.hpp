@@ -12,4 +12,7 @@ namespace tandem::graph {
 std::vector<NodeId> match_layers(const Graph& graph, const std::string& pattern,
                                  const std::string& context, bool warns_if_folded);
 
+/// Whether it matches a layer that runs.
+bool matches_a_layer(const Graph& graph, const std::string& pattern);
+
 }  // namespace tandem::graph

@@ -5,6 +5,7 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "graph/generated.hpp"
 
 namespace tandem::graph {
 namespace {
@@ -15,6 +16,22 @@ const Shape& given_shape(const Tensor& input) { return input.shape(); }
 const Shape& given_shape(const GivenInput& input) { return input.shape; }
 const Tensor* given_value(const Tensor& input) { return &input; }
 const Tensor* given_value(const GivenInput& input) { return input.value ? &*input.value : nullptr; }
+
+/// Gives the symbols among the input's elements their values. False if the graph does not take it.
+bool read_value(const Symbols::Input& input, const Tensor* given, Ints& slots) {
+  if (given == nullptr || given->type() != input.value->type()) return false;
+  if (!input.takes_elements) return std::ranges::equal(given->bytes(), input.value->bytes());
+  const Ints numbers = encoded_elements(*given);
+  constexpr std::int64_t kMost = kMaxElements;
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
+    const Expression* symbol = input.elements[i].expression();
+    if (symbol == nullptr ? numbers[i] != input.elements[i].sample()
+                          : !is_float(given->type()) && (numbers[i] < -kMost || numbers[i] > kMost))
+      return false;
+    if (symbol != nullptr) slots[symbol->id] = numbers[i];
+  }
+  return true;
+}
 
 }  // namespace
 
@@ -167,7 +184,7 @@ std::optional<Sizes> SizeProgram::evaluate_for(std::span<const Input> inputs,
   Ints slots = start_;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Shape& shape = given_shape(inputs[i]);
-    const auto& [dims, value] = inputs_[i];
+    const Dims& dims = inputs_[i].dims;
     if (shape.size() != dims.size()) return {};
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       const Expression* symbol = dims[axis].expression();
@@ -176,9 +193,7 @@ std::optional<Sizes> SizeProgram::evaluate_for(std::span<const Input> inputs,
         return {};
       if (symbol != nullptr) slots[symbol->id] = shape[axis];
     }
-    const Tensor* given = given_value(inputs[i]);
-    if (value && (given == nullptr || !std::ranges::equal(given->bytes(), value->bytes())))
-      return {};
+    if (inputs_[i].value && !read_value(inputs_[i], given_value(inputs[i]), slots)) return {};
   }
   if (!run(slots, reason)) return {};
   return Sizes(*this, std::move(slots));

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "graph/generated.hpp"
 #include "graph/sizes.hpp"
 
 namespace tandem::graph {
@@ -50,6 +52,15 @@ std::string sizes_text(const Source& source, const std::vector<GivenInput>& inpu
   return "with " + join(parts);
 }
 
+/// Whether shape arithmetic could compute with its elements as symbols.
+bool has_open_elements(const GivenInput& input) {
+  if (!input.value || std::ranges::count(input.open_elements, true) == 0) return false;
+  const DataType type = input.value->type();
+  return input.open_elements.size() <= kMostListedElements &&
+         (type == DataType::kInt64 || type == DataType::kInt32 || type == DataType::kFloat32 ||
+          type == DataType::kFloat64);
+}
+
 Graph build_with(const Source& source, std::vector<GivenInput> inputs,
                  const std::shared_ptr<Symbols>& symbols) {
   std::set<std::string> taken;
@@ -67,26 +78,14 @@ Graph build_with(const Source& source, std::vector<GivenInput> inputs,
     }
     inputs[i].open_dims =
         symbols->add_input(declared.shape, inputs[i].shape, names, inputs[i].value);
+    if (has_open_elements(inputs[i]))
+      inputs[i].elements = symbols->open_elements(declared.name, encoded_elements(*inputs[i].value),
+                                                  inputs[i].open_elements);
   }
   const auto build = [&] { return source.build(inputs); };
   Graph graph = open_axes(source).empty() ? build() : in_context(sizes_text(source, inputs), build);
   graph.symbols = symbols;
   return graph;
-}
-
-/// Axes of one name get one size. Otherwise a batch is 1, a picture is of the size that most
-/// networks are trained on, and anything else is a short sequence.
-void make_up_sizes(const Source& source, const std::vector<OpenAxis>& axes,
-                   std::vector<GivenInput>& inputs) {
-  std::map<std::string, std::int64_t> sizes;
-  for (const auto& [input, axis, name] : axes)
-    if (inputs[input].shape[axis] != kOpen) sizes.emplace(name, inputs[input].shape[axis]);
-  for (const auto& [input, axis, name] : axes) {
-    const std::size_t rank = source.inputs[input].shape.size();
-    const std::int64_t usual = axis == 0 && rank > 1 ? 1 : rank == 4 ? 224 : 64;
-    std::int64_t& size = inputs[input].shape[axis];
-    if (size == kOpen) size = sizes.emplace(name, usual).first->second;
-  }
 }
 
 /// A check fails right after it compares sizes, so the last guard is the opposite of what the model
@@ -110,12 +109,84 @@ std::optional<Ints> sizes_past_refusal(const Symbols& symbols,
     for (const std::vector<std::size_t>& group : groups) {
       for (const std::int64_t move : {distance, -distance}) {
         Ints sizes = sample;
-        for (const std::size_t symbol : group) sizes[symbol] += move;
-        if (std::ranges::min(sizes) >= 1 && program.admits(sizes)) return sizes;
+        bool is_within_bounds = true;
+        for (const std::size_t symbol : group)
+          is_within_bounds &= (sizes[symbol] += move) >= std::min<std::int64_t>(sample[symbol], 1);
+        if (is_within_bounds && program.admits(sizes)) return sizes;
       }
     }
   }
   return {};
+}
+
+/// Which input's axis or element each symbol is.
+struct SymbolPlace {
+  std::size_t input;
+  std::size_t index;
+  bool is_element;
+};
+
+std::vector<SymbolPlace> places_of(const Symbols& symbols) {
+  std::vector<SymbolPlace> places;
+  for (std::size_t i = 0; i < symbols.inputs().size(); ++i) {
+    for (const bool is_element : {false, true}) {
+      const Dims& dims = is_element ? symbols.inputs()[i].elements : symbols.inputs()[i].dims;
+      for (std::size_t index = 0; index < dims.size(); ++index)
+        if (dims[index].expression() != nullptr) places.push_back({i, index, is_element});
+    }
+  }
+  return places;
+}
+
+/// Gives the sample other sizes for the symbols that `may_move`. False if none would help.
+bool move_past_refusal(const Source& source, const Symbols& symbols,
+                       const std::function<bool(const SymbolPlace&)>& may_move,
+                       std::vector<GivenInput>& sample) {
+  const std::vector<SymbolPlace> places = places_of(symbols);
+  const Ints before = symbols.symbols().sample();
+  // What may move together: one axis, those of one name, and those of one size.
+  std::map<std::string, std::vector<std::size_t>> kinds;
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    const auto [input, index, is_element] = places[i];
+    if (!may_move(places[i]) || (is_element && is_float(sample[input].value->type()))) continue;
+    kinds[fmt::format("axis {}", i)].push_back(i);
+    kinds[fmt::format("size {}", before[i])].push_back(i);
+    if (!is_element) kinds["name " + axis_name(source, input, index)].push_back(i);
+  }
+  std::set<std::vector<std::size_t>> groups;
+  for (const auto& kind : kinds) groups.insert(kind.second);
+
+  const auto sizes = sizes_past_refusal(symbols, groups);
+  for (std::size_t i = 0; sizes && i < places.size(); ++i) {
+    const auto [input, index, is_element] = places[i];
+    if (!is_element) {
+      sample[input].shape[index] = (*sizes)[i];
+    } else if ((*sizes)[i] != before[i]) {
+      Tensor numbers = sample[input].value->converted(DataType::kInt64);
+      numbers.values<std::int64_t>()[index] = (*sizes)[i];
+      sample[input].value = numbers.converted(sample[input].value->type());
+    }
+  }
+  return sizes.has_value();
+}
+
+Graph build_moving(const Source& source, std::vector<GivenInput> sample,
+                   const std::function<bool(const SymbolPlace&)>& may_move) {
+  constexpr int kMostTries = 32;
+  std::exception_ptr first_error;
+  for (int tries = 1;; ++tries) {
+    const auto symbols = std::make_shared<Symbols>();
+    try {
+      return build_with(source, sample, symbols);
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const Error& error) {
+      log_debug(error.what());
+      if (!first_error) first_error = std::current_exception();
+    }
+    if (tries == kMostTries || !move_past_refusal(source, *symbols, may_move, sample))
+      std::rethrow_exception(first_error);
+  }
 }
 
 }  // namespace
@@ -126,46 +197,44 @@ bool fits(const Shape& shape, const Shape& declared) {
   });
 }
 
+/// Axes of one name get one size. Otherwise a batch is 1, a picture is of the size that most
+/// networks are trained on, and anything else is a short sequence.
+void make_up_sizes(const Source& source, std::vector<GivenInput>& inputs) {
+  const std::vector<OpenAxis> axes = open_axes(source);
+  std::map<std::string, std::int64_t> sizes;
+  for (const auto& [input, axis, name] : axes)
+    if (inputs[input].shape[axis] != kOpen) sizes.emplace(name, inputs[input].shape[axis]);
+  for (const auto& [input, axis, name] : axes) {
+    const std::size_t rank = source.inputs[input].shape.size();
+    const std::int64_t usual = axis == 0 && rank > 1 ? 1 : rank == 4 ? 224 : 64;
+    std::int64_t& size = inputs[input].shape[axis];
+    if (size == kOpen) size = sizes.emplace(name, usual).first->second;
+  }
+}
+
 Graph build_open(const Source& source, std::vector<GivenInput> sample) {
   return build_with(source, std::move(sample), std::make_shared<Symbols>());
 }
 
 Graph build_open_near(const Source& source, std::vector<GivenInput> wishes) {
-  constexpr int kMostTries = 32;
-  std::vector<OpenAxis> axes = open_axes(source);
-  const std::vector<GivenInput> given = wishes;
-  make_up_sizes(source, axes, wishes);
-  const auto size_of = [&](const OpenAxis& open) -> std::int64_t& {
-    return wishes[open.input].shape[open.axis];
-  };
-  std::erase_if(axes, [&](const OpenAxis& open) { return size_of(open) == 0; });  // No symbols.
+  std::vector<GivenInput> sample = wishes;
+  make_up_sizes(source, sample);
+  return build_moving(source, std::move(sample), [&](const SymbolPlace& place) {
+    return place.is_element || wishes[place.input].shape[place.index] == kOpen;
+  });
+}
 
-  // What may move together: one axis, those of one name, and those of one size.
-  std::map<std::string, std::vector<std::size_t>> kinds;
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    if (given[axes[i].input].shape[axes[i].axis] != kOpen) continue;
-    for (const std::string& kind : {fmt::format("axis {}", i), "name " + axes[i].name,
-                                    fmt::format("size {}", size_of(axes[i]))})
-      kinds[kind].push_back(i);
-  }
-  std::set<std::vector<std::size_t>> groups;
-  for (const auto& kind : kinds) groups.insert(kind.second);
+Graph build_open_from(const Source& source, std::vector<GivenInput> sample) {
+  return build_moving(source, std::move(sample), [](const SymbolPlace&) { return true; });
+}
 
-  std::exception_ptr first_error;
-  for (int tries = 1;; ++tries) {
-    const auto symbols = std::make_shared<Symbols>();
-    try {
-      return build_with(source, wishes, symbols);
-    } catch (const Cancelled&) {
-      throw;
-    } catch (const Error& error) {
-      log_debug(error.what());
-      if (!first_error) first_error = std::current_exception();
-    }
-    const auto sizes = tries < kMostTries ? sizes_past_refusal(*symbols, groups) : std::nullopt;
-    if (!sizes) std::rethrow_exception(first_error);
-    for (std::size_t i = 0; i < axes.size(); ++i) size_of(axes[i]) = (*sizes)[i];
-  }
+ValueId add_content(Graph& graph, const std::string& name, const GivenInput& input) {
+  const auto symbol = std::ranges::find_if(input.elements, &Dim::expression);
+  if (symbol == input.elements.end())
+    return graph.add_constant(name, Constant::derived(*input.value));
+  graph.symbols = symbol->expression()->owner->shared_from_this();
+  graph.symbols->take_elements(*symbol);
+  return add_elements(graph, name, input.value->type(), input.shape, input.elements);
 }
 
 }  // namespace tandem::graph

@@ -19,12 +19,17 @@ struct GivenInput {
   Shape shape;
   std::optional<Tensor> value;  ///< Only where it decides a shape.
   Dims open_dims;               ///< Set by build_open, which makes `shape` their sample.
+  /// For each element of a short `value`, whether build_open makes it a symbol. It may be empty.
+  std::vector<bool> open_elements;
+  Dims elements;  ///< Set by build_open if it did.
 
   Dims dims() const { return open_dims.empty() ? shape : open_dims; }
 };
 
 /// For each input or output whose shape the file declares, its name for each dimension, or "".
 using DimensionNames = std::map<std::string, std::vector<std::string>>;
+
+struct Procedure;
 
 struct Source {
   /// With kOpen in their shapes.
@@ -48,15 +53,25 @@ struct Source {
   std::set<std::string> offered_layers;
   /// Like `build`, but the given ones of those layers stay custom operators.
   std::function<Graph(const std::vector<GivenInput>&, const std::set<std::string>&)> build_keeping;
+  /// Set if no one graph can hold the model. `build` then throws the reason. See stages.hpp.
+  std::shared_ptr<const Procedure> stages;
 };
+
+/// What layers read for an input that has a value: its open elements, or else a constant.
+ValueId add_content(Graph& graph, const std::string& name, const GivenInput& input);
 
 /// Whether `shape` is `declared` with its open dimensions fixed.
 bool fits(const Shape& shape, const Shape& declared);
+
+/// Gives a usual size to each kOpen in the shapes.
+void make_up_sizes(const Source& source, std::vector<GivenInput>& inputs);
 
 /// A graph in which each open axis of an input is a symbol. It holds for the sample, and for all
 /// other sizes that pass its guards.
 Graph build_open(const Source& source, std::vector<GivenInput> sample);
 /// Makes up a size for each kOpen in `wishes`, and looks for others if the model rejects those.
 Graph build_open_near(const Source& source, std::vector<GivenInput> wishes);
+/// The same for a sample that is all made up, so that any open size or element may move.
+Graph build_open_from(const Source& source, std::vector<GivenInput> sample);
 
 }  // namespace tandem::graph

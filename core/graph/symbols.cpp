@@ -48,14 +48,40 @@ Dims Symbols::add_input(const Shape& declared, const Shape& sample,
   Dims dims = sample;
   for (std::size_t axis = 0; axis < dims.size(); ++axis) {
     if (declared[axis] != kOpen || sample[axis] < 1 || value) continue;
-    const auto id = static_cast<std::uint32_t>(expressions_.size());
-    dims[axis] = Dim(expressions_.emplace_back(
-        Expression{.name = names[axis], .sample = sample[axis], .owner = this, .id = id}));
-    facts_.push_back({{1, kMaxElements}, {}, dims[axis]});
-    symbols_.push_back(dims[axis]);
+    dims[axis] = add_symbol(names[axis], sample[axis], {1, kMaxElements});
   }
   inputs_.push_back({dims, std::move(value)});
   return dims;
+}
+
+Dims Symbols::open_elements(const std::string& name, Dims elements,
+                            const std::vector<bool>& are_open) {
+  const std::lock_guard lock(mutex_);
+  constexpr auto kMost = static_cast<double>(kMaxElements);
+  const Bounds bounds = is_float(inputs_.back().value->type()) ? kAnyNumber : Bounds{-kMost, kMost};
+  for (std::size_t i = 0; i < elements.size(); ++i) {
+    // The lowest number, which is also the code of -0.0, cannot be negated.
+    const std::int64_t sample = elements[i].sample();
+    if (are_open[i] && sample != INT64_MIN && std::abs(static_cast<double>(sample)) <= bounds.high)
+      elements[i] = add_symbol(fmt::format("{}({})", name, i), sample, bounds);
+  }
+  return inputs_.back().elements = elements;
+}
+
+void Symbols::take_elements(const Dim& symbol) {
+  const std::lock_guard lock(mutex_);
+  for (Input& input : inputs_)
+    input.takes_elements |=
+        std::ranges::count(input.elements, symbol.expression(), &Dim::expression) != 0;
+}
+
+Dim Symbols::add_symbol(std::string name, std::int64_t sample, Bounds bounds) {
+  const auto id = static_cast<std::uint32_t>(expressions_.size());
+  const Dim symbol(expressions_.emplace_back(
+      Expression{.name = std::move(name), .sample = sample, .owner = this, .id = id}));
+  facts_.push_back({bounds, {}, symbol});
+  symbols_.push_back(symbol);
+  return symbol;
 }
 
 void Symbols::enter_layer(const std::string& name) {

@@ -70,12 +70,20 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
   struct Input {
     Dims dims;
     std::optional<Tensor> value;  ///< Where the graph holds for this content only.
+    /// Or, once the graph has taken these in its place, for any content that has the fixed ones.
+    Dims elements;
+    bool takes_elements = false;
   };
 
   /// For each of the caller's inputs, in order. An axis that is kOpen in `declared` becomes a
   /// symbol of 1 or more, unless its sample is 0. `names` has one for each axis.
   Dims add_input(const Shape& declared, const Shape& sample, const std::vector<std::string>& names,
                  std::optional<Tensor> value = {});
+  /// For the input that was added last, whose value has these `elements`: the marked ones become
+  /// symbols. An integer's symbol lies within the limit on sizes, on either side of 0.
+  Dims open_elements(const std::string& name, Dims elements, const std::vector<bool>& are_open);
+  /// Says that the graph reads the input which has this symbol only through its elements.
+  void take_elements(const Dim& symbol);
   const std::vector<Input>& inputs() const { return inputs_; }
   /// In the order of their ids, which start at 0.
   const Dims& symbols() const { return symbols_; }
@@ -112,6 +120,7 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
     std::size_t simplified_at = 0;  ///< The number of replacements at that time.
   };
 
+  Dim add_symbol(std::string name, std::int64_t sample, Bounds bounds);
   Dim intern(Expression expression, Bounds bounds);
   Dim sum_of(Polynomial terms);
   Dim divide_by_number(const Dim& a, std::int64_t divisor);

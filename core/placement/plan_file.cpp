@@ -166,6 +166,7 @@ std::string plan_text(const Plan& plan) {
     for (std::size_t id = 0; id < names.size(); ++id) {
       const std::string& device =
           placement == 0 ? plan.layers[id].device : plan.replicas[placement - 1].at(id);
+      if (device == kHost) continue;
       text += fmt::format("{} = {}\n", toml_string(names[id]), toml_string(device));
     }
   }

@@ -11,6 +11,9 @@
 
 namespace tandem::placement {
 
+/// In a plan, the device of a layer that the host runs. A file leaves such layers out.
+constexpr std::string_view kHost = "host";
+
 /// A device's name for each node, or "" where a plan gives none.
 using DeviceNames = std::vector<std::string>;
 

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "base/log.hpp"
+#include "graph/patterns.hpp"
 #include "runtime/state.hpp"
 #include "runtime/typical_sizes.hpp"
 
@@ -66,6 +67,16 @@ Compiler::Compiler(std::shared_ptr<Internals::RuntimeState> runtime,
   if (const auto& file = config().plan_file) saved_plan_ = read_file(*file);
 }
 
+Compiler::Compiler(std::shared_ptr<Internals::RuntimeState> runtime)
+    : runtime_(std::move(runtime)), is_for_a_stage_(true) {}
+
+std::shared_ptr<Compiler> Compiler::for_a_stage(std::shared_ptr<Internals::RuntimeState> runtime,
+                                                std::string saved_plan) {
+  std::shared_ptr<Compiler> compiler(new Compiler(std::move(runtime)));
+  compiler->saved_plan_ = std::move(saved_plan);
+  return compiler;
+}
+
 const Config& Compiler::config() const { return runtime_->config; }
 
 std::vector<Model::Fallback> Compiler::fallbacks() const {
@@ -73,9 +84,9 @@ std::vector<Model::Fallback> Compiler::fallbacks() const {
   return given_up_;
 }
 
-Plan Compiler::plan(const graph::Graph& graph) const {
+Plan Compiler::plan(const graph::Graph& graph, Occasion occasion) const {
   return placement::again_after_refusals(
-      [&] { return decide(graph, config(), Occasion::kLoading, nullptr).plan; });
+      [&] { return decide(graph, config(), occasion, nullptr).plan; });
 }
 
 Deployment Compiler::deploy(const graph::Graph& graph, Occasion occasion,
@@ -128,9 +139,16 @@ Config Compiler::config_without(const std::vector<Model::Fallback>& lost) const 
   return reduced;
 }
 
-placement::Decision Compiler::decide(const graph::Graph& graph, const Config& config,
-                                     Occasion occasion, const Plan* earlier) const {
+placement::Decision Compiler::decide(const graph::Graph& graph, Config config, Occasion occasion,
+                                     const Plan* earlier) const {
   const bool is_loading = occasion == Occasion::kLoading;
+  const Plan whole_model;
+  if (is_for_a_stage_) {
+    // The model has checked the settings as a whole.
+    std::erase_if(config.pins,
+                  [&](const Pin& pin) { return !graph::matches_a_layer(graph, pin.pattern); });
+    if (config.plan_file) earlier = &whole_model;
+  }
   placement::Decision decision =
       placement::decide(graph, config, {saved_plan_, earlier, is_loading}, runtime_->registry);
   if (is_loading && source_ && graph.symbols && !config.plan_file && has_a_range(source_->ranges)) {

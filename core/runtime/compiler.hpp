@@ -34,11 +34,15 @@ class Compiler {
   /// if the model has only one graph.
   Compiler(std::shared_ptr<Internals::RuntimeState> runtime,
            std::shared_ptr<const graph::Source> source);
+  /// For one stage of a model, whose pins and saved plan also name the layers of other stages.
+  static std::shared_ptr<Compiler> for_a_stage(std::shared_ptr<Internals::RuntimeState> runtime,
+                                               std::string saved_plan);
 
+  bool is_for_a_stage() const { return is_for_a_stage_; }
   const Config& config() const;
   const std::string& saved_plan() const { return saved_plan_; }
   /// These take an optimised graph. This is the plan that `deploy` would follow at loading.
-  Plan plan(const graph::Graph& graph) const;
+  Plan plan(const graph::Graph& graph, Occasion occasion = Occasion::kLoading) const;
   /// With `failure`, it leaves that device out, from now on. A device is given up only if the graph
   /// can run without it.
   Deployment deploy(const graph::Graph& graph, Occasion occasion,
@@ -46,8 +50,10 @@ class Compiler {
   std::vector<Model::Fallback> fallbacks() const;
 
  private:
+  explicit Compiler(std::shared_ptr<Internals::RuntimeState> runtime);
+
   Config config_without(const std::vector<Model::Fallback>& lost) const;
-  placement::Decision decide(const graph::Graph& graph, const Config& config, Occasion occasion,
+  placement::Decision decide(const graph::Graph& graph, Config config, Occasion occasion,
                              const Plan* earlier) const;
   Deployment compile(const graph::Graph& graph, placement::Decision decision) const;
   /// Takes note of a deployment that works without the `lost` devices, and logs what is news.
@@ -57,6 +63,7 @@ class Compiler {
   std::shared_ptr<Internals::RuntimeState> runtime_;
   std::shared_ptr<const graph::Source> source_;
   std::string saved_plan_;
+  bool is_for_a_stage_ = false;
   mutable std::mutex mutex_;
   std::vector<Model::Fallback> given_up_;
   std::shared_ptr<const Plan> model_plan_;  ///< The first one without the devices given up.

@@ -177,6 +177,13 @@ std::vector<Shape> first_shapes(const Source& source, const InputShapes& given) 
   return shapes;
 }
 
+std::vector<TensorInfo> expected_inputs(const Source& source) {
+  std::vector<TensorInfo> inputs = source.inputs;
+  for (std::size_t i = 0; Shape & shape : first_shapes(source, source.given_shapes))
+    inputs[i++].shape = std::move(shape);
+  return inputs;
+}
+
 void reject_open_shapes(const Source& source, const std::vector<Shape>& shapes) {
   std::set<std::string> names;
   std::vector<std::string> inputs;

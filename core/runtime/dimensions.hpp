@@ -25,6 +25,8 @@ void check_inputs(const graph::Source& source, std::span<const Tensor> given);
 /// For each input: the given shape, or what follows from the given ones by name, with 1 for an
 /// open batch size. Any other size stays kOpen.
 std::vector<Shape> first_shapes(const graph::Source& source, const InputShapes& given);
+/// The inputs with the first shapes that follow from those that the user gave.
+std::vector<TensorInfo> expected_inputs(const graph::Source& source);
 
 /// Throws the error that says which of these sizes must be given, and how.
 [[noreturn]] void reject_open_shapes(const graph::Source& source, const std::vector<Shape>& shapes);

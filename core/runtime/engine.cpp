@@ -7,37 +7,11 @@
 #include "base/cancellation.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "base/memory_limit.hpp"
 #include "graph/operators.hpp"
 
 namespace tandem {
 namespace {
-
-void check_separate(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
-                    const std::vector<TensorInfo>& names) {
-  struct Extent {
-    std::uintptr_t begin = 0;
-    std::uintptr_t end = 0;
-    const TensorInfo* output = nullptr;
-  };
-  std::vector<Extent> extents;
-  extents.reserve(inputs.size() + outputs.size());
-  const auto add = [&](const Tensor& tensor, const TensorInfo* output) {
-    const auto begin = reinterpret_cast<std::uintptr_t>(tensor.bytes().data());
-    if (!tensor.bytes().empty()) extents.push_back({begin, begin + tensor.bytes().size(), output});
-  };
-  for (const Tensor& input : inputs) add(input, nullptr);
-  for (std::size_t i = 0; i < outputs.size(); ++i) add(outputs[i], &names[i]);
-  std::ranges::sort(extents, {}, &Extent::begin);
-
-  Extent farthest;
-  for (const Extent& next : extents) {
-    if (const TensorInfo* output = std::max(next.output, farthest.output, std::less());
-        output != nullptr && next.begin < farthest.end) {
-      fail("output '{}' shares memory with an input or another output", output->name);
-    }
-    if (next.end > farthest.end) farthest = next;
-  }
-}
 
 Engine::Ports describe(const graph::Graph& graph, const std::vector<graph::Port>& ports) {
   Engine::Ports described{graph.describe(ports)};
@@ -76,6 +50,33 @@ void check_tensors(std::span<const Tensor> given, const std::vector<TensorInfo>&
     if (given[i].type() == wanted.type && graph::fits(given[i].shape(), wanted.shape)) continue;
     fail("{} '{}' must be {} {}, but is {} {}", role, wanted.name, to_string(wanted.type),
          to_string(wanted.shape), to_string(given[i].type()), to_string(given[i].shape()));
+  }
+}
+
+void check_separate(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                    const std::vector<TensorInfo>& names) {
+  struct Extent {
+    std::uintptr_t begin = 0;
+    std::uintptr_t end = 0;
+    const TensorInfo* output = nullptr;
+  };
+  std::vector<Extent> extents;
+  extents.reserve(inputs.size() + outputs.size());
+  const auto add = [&](const Tensor& tensor, const TensorInfo* output) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(tensor.bytes().data());
+    if (!tensor.bytes().empty()) extents.push_back({begin, begin + tensor.bytes().size(), output});
+  };
+  for (const Tensor& input : inputs) add(input, nullptr);
+  for (std::size_t i = 0; i < outputs.size(); ++i) add(outputs[i], &names[i]);
+  std::ranges::sort(extents, {}, &Extent::begin);
+
+  Extent farthest;
+  for (const Extent& next : extents) {
+    if (const TensorInfo* output = std::max(next.output, farthest.output, std::less());
+        output != nullptr && next.begin < farthest.end) {
+      fail("output '{}' shares memory with an input or another output", output->name);
+    }
+    if (next.end > farthest.end) farthest = next;
   }
 }
 
@@ -138,6 +139,8 @@ std::size_t Engine::replica_of(std::size_t worker) const {
 }
 
 Engine::SizingPtr Engine::size_for(std::span<const Tensor> inputs) {
+  if (!std::ranges::equal(inputs, inputs_.infos, {}, &Tensor::type, &TensorInfo::type))
+    return nullptr;
   std::unique_lock lock(replacing_);
   const DeploymentPtr deployment = deployment_;
   SizingPtr last = last_sizing_;
@@ -154,6 +157,9 @@ Engine::SizingPtr Engine::size_for(std::span<const Tensor> inputs) {
   for (const graph::ValueId id : hidden_inputs_) {
     const graph::Value& value = graph_->values[id];
     Tensor& content = sizing->hidden_inputs.emplace_back(value.type, sizing->sizes.shape_of(value));
+    // Its size may come from data.
+    if (content.bytes().size() >= kLargeBytes)
+      require_memory(content.bytes().size(), fmt::format("'{}'", value.name));
     sizing->sizes.fill(value, content.bytes());
   }
   lock.lock();

@@ -13,6 +13,10 @@ namespace tandem {
 void check_tensors(std::span<const Tensor> given, const std::vector<TensorInfo>& expected,
                    std::string_view role);
 
+/// Throws if an output shares memory with another or with an input.
+void check_separate(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                    const std::vector<TensorInfo>& names);
+
 class Engine {
  public:
   /// Takes an optimised graph.
@@ -43,7 +47,7 @@ class Engine {
   std::size_t replica_of(std::size_t worker) const;
   std::uint64_t bytes_copied() const;
 
-  /// Null if the graph does not hold for these inputs, whose types must be the model's.
+  /// Null if the graph does not hold for these inputs.
   SizingPtr size_for(std::span<const Tensor> inputs);
   std::string why_not(std::span<const Tensor> inputs) const;
 

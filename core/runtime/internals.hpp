@@ -23,6 +23,9 @@ struct Internals {
   /// Throws, naming the input, while a dimension is open.
   static const graph::Graph& graph(const Network& network);
   static bool is_open(const Network& network) { return !network.graph_; }
+  static bool is_staged(const Network& network) {
+    return network.source_ && network.source_->stages;
+  }
   static const auto& source(const Network& network) { return network.source_; }
 
   /// The graph that `load` would place: after folding, with the precision hints on it.
@@ -33,6 +36,10 @@ struct Internals {
   /// single step. `replica` counts the plan's own placement as 0. Safe from several threads.
   static std::vector<StepProfile> profile(const Model& model, std::span<const Tensor> inputs,
                                           std::span<Tensor> outputs, std::size_t replica = 0);
+
+  /// The graphs that a staged model runs for these inputs, side by side in one fixed graph. The
+  /// inputs are replaced by those that the graphs got, in a loop's first turn.
+  static graph::Graph stages_side_by_side(const Model& model, std::vector<Tensor>& inputs);
 
   static Model model(std::shared_ptr<Model::State> state);
   using ModelState = Model::State;

@@ -1,31 +1,55 @@
+#include <algorithm>
 #include <tandem/model.hpp>
 #include <utility>
 
-#include "base/log.hpp"
+#include "base/fail.hpp"
 #include "runtime/dimensions.hpp"
 #include "runtime/state.hpp"
+#include "runtime/typical_sizes.hpp"
 
 namespace tandem {
 namespace {
 
-/// Calls `body` with an engine and a sizing for the inputs, starting with `match` if it has one.
-/// When a device refuses the shape, it goes on to a variant in which other devices have its layers.
 template <class Body>
 auto on_an_engine(Internals::ModelState& model, std::span<const Tensor> inputs,
-                  const std::stop_token& stop, const Body& body, Variants::Match match = {}) {
-  if (!match.engine) {
-    model.check(inputs);
-    match = model.variants.find_or_make(inputs, stop);
+                  const std::stop_token& stop, const Body& body) {
+  model.check(inputs);
+  return model.variants.on_an_engine(inputs, stop, body);
+}
+
+std::vector<Tensor> run_stages(const Internals::ModelState& model, std::span<const Tensor> inputs,
+                               const StagedModel::RunOptions& options) {
+  model.check(inputs);
+  return model.staged->run(inputs, options);
+}
+
+/// Only the run tells which shapes the caller's tensors must have.
+void run_stages_into(const Internals::ModelState& model, std::span<const Tensor> inputs,
+                     std::span<Tensor> outputs, const StagedModel::RunOptions& options) {
+  const std::vector<Tensor> results = run_stages(model, inputs, options);
+  std::vector<TensorInfo> infos;
+  infos.reserve(results.size());
+  for (const Tensor& result : results)
+    infos.push_back({model.outputs[infos.size()].name, result.type(), result.shape()});
+  check_tensors(outputs, infos, "output");
+  check_separate(inputs, outputs, infos);
+  for (std::size_t i = 0; i < results.size(); ++i)
+    std::ranges::copy(results[i].bytes(), outputs[i].bytes().begin());
+}
+
+/// For the ports of a staged model, whose inputs have their sizes.
+std::vector<Tensor> plain_tensors(const Internals::ModelState& model,
+                                  const std::vector<TensorInfo>& ports) {
+  const auto is_open = [](const TensorInfo& port) {
+    return std::ranges::count(port.shape, graph::kOpen) != 0;
+  };
+  if (std::ranges::any_of(model.inputs, is_open)) reject_open_dimensions(*model.source);
+  std::vector<Tensor> tensors;
+  for (const TensorInfo& port : ports) {
+    if (is_open(port)) fail("the size of output '{}' is known only after a run", port.name);
+    tensors.emplace_back(port.type, port.shape);
   }
-  for (;;) {
-    try {
-      return body(*match.engine, match.sizing);
-    } catch (const execute::ShapeRefused& refusal) {
-      if (match.is_new) throw;
-      log_debug(refusal.what());
-    }
-    match = model.variants.find_or_make(inputs, stop, match.number);
-  }
+  return tensors;
 }
 
 }  // namespace
@@ -36,7 +60,12 @@ Model::State::State(std::shared_ptr<Internals::RuntimeState> its_runtime, const 
       outputs(network.outputs()),
       is_open(Internals::is_open(network)),
       source(Internals::source(network)),
-      variants(runtime, source) {}
+      variants(runtime, std::make_shared<Compiler>(runtime, source),
+               [this](std::span<const Tensor> given) {
+                 return build_for(*source, given, source->ranges);
+               }),
+      staged(Internals::is_staged(network) ? std::make_unique<StagedModel>(runtime, source)
+                                           : nullptr) {}
 
 void Model::State::check(std::span<const Tensor> given) const {
   runtime->process.require_same_process();
@@ -55,15 +84,18 @@ Engine& Model::State::fixed_engine() const {
   return first_engine();
 }
 
+std::size_t Model::State::worker_count() const {
+  return staged ? staged->worker_count() : first_engine().worker_count();
+}
+
 std::size_t Model::State::max_in_flight() const {
-  const std::size_t workers = first_engine().worker_count();
+  const std::size_t workers = worker_count();
   // Twice the workers, so that none finds the queue empty while the caller prepares a request.
   return runtime->config.max_in_flight != 0 ? runtime->config.max_in_flight : 2 * workers;
 }
 
 execute::Dispatcher& Model::State::dispatcher() {
-  std::call_once(starting_,
-                 [&] { dispatcher_.emplace(first_engine().worker_count(), max_in_flight()); });
+  std::call_once(starting_, [&] { dispatcher_.emplace(worker_count(), max_in_flight()); });
   return *dispatcher_;
 }
 
@@ -71,16 +103,21 @@ Model::Model(std::shared_ptr<State> state) : state_(abandon_at_exit(std::move(st
 
 const std::vector<TensorInfo>& Model::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Model::outputs() const { return state_->outputs; }
-const Plan& Model::plan() const { return state_->first_engine().plan(); }
-
-std::vector<Model::Fallback> Model::fallbacks() const {
-  return state_->variants.compiler().fallbacks();
+const Plan& Model::plan() const {
+  return state_->staged ? state_->staged->plan() : state_->first_engine().plan();
 }
 
-std::uint64_t Model::bytes_copied() const { return state_->variants.bytes_copied(); }
+std::vector<Model::Fallback> Model::fallbacks() const {
+  return state_->staged ? state_->staged->fallbacks() : state_->variants.compiler().fallbacks();
+}
+
+std::uint64_t Model::bytes_copied() const {
+  return state_->staged ? state_->staged->bytes_copied() : state_->variants.bytes_copied();
+}
 
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs,
                                const std::stop_token& stop) const {
+  if (state_->staged) return run_stages(*state_, inputs, {stop});
   return on_an_engine(*state_, inputs, stop, [&](Engine& engine, const Engine::SizingPtr& sizing) {
     return engine.run(sizing, inputs, stop);
   });
@@ -88,6 +125,7 @@ std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs,
 
 void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                 const std::stop_token& stop) const {
+  if (state_->staged) return run_stages_into(*state_, inputs, outputs, {stop});
   on_an_engine(*state_, inputs, stop, [&](Engine& engine, const Engine::SizingPtr& sizing) {
     engine.run(sizing, inputs, outputs, stop);
   });
@@ -98,7 +136,7 @@ std::future<std::vector<Tensor>> Model::submit(std::vector<Tensor> inputs,
   state_->check(inputs);
   Variants::Match match;
   try {
-    match = state_->variants.find_or_make(inputs, stop);
+    if (!state_->staged) match = state_->variants.find_or_make(inputs, stop);
   } catch (const Cancelled&) {
     std::promise<std::vector<Tensor>> cancelled;
     cancelled.set_exception(std::current_exception());
@@ -109,10 +147,11 @@ std::future<std::vector<Tensor>> Model::submit(std::vector<Tensor> inputs,
        held = std::pair(std::move(inputs), std::move(match))](std::size_t worker) mutable {
         // The future keeps this function alive, and must keep neither the inputs nor the engine.
         auto request = std::exchange(held, {});
+        if (model.staged) return model.staged->run(request.first, {stop, worker});
         const auto run_there = [&](Engine& engine, const Engine::SizingPtr& sizing) {
           return engine.run(sizing, request.first, stop, engine.replica_of(worker));
         };
-        return on_an_engine(model, request.first, stop, run_there, std::move(request.second));
+        return model.variants.on_an_engine(request.first, stop, run_there, &request.second);
       });
   auto future = task->get_future();
   // A stopped task only gives its future the error.
@@ -122,10 +161,12 @@ std::future<std::vector<Tensor>> Model::submit(std::vector<Tensor> inputs,
 }
 
 std::vector<Tensor> Model::create_inputs() const {
+  if (state_->staged) return plain_tensors(*state_, state_->inputs);
   return state_->fixed_engine().create_inputs(state_->inputs);
 }
 
 std::vector<Tensor> Model::create_outputs() const {
+  if (state_->staged) return plain_tensors(*state_, state_->outputs);
   return state_->fixed_engine().create_outputs(state_->outputs);
 }
 
@@ -133,10 +174,20 @@ Model Internals::model(std::shared_ptr<Model::State> state) { return Model(std::
 
 std::vector<StepProfile> Internals::profile(const Model& model, std::span<const Tensor> inputs,
                                             std::span<Tensor> outputs, std::size_t replica) {
+  if (model.state_->staged) {
+    std::vector<StepProfile> steps;
+    run_stages_into(*model.state_, inputs, outputs, {.replica = replica, .profile = &steps});
+    return steps;
+  }
   return on_an_engine(*model.state_, inputs, {},
                       [&](Engine& engine, const Engine::SizingPtr& sizing) {
                         return engine.profile(sizing, inputs, outputs, replica);
                       });
+}
+
+graph::Graph Internals::stages_side_by_side(const Model& model, std::vector<Tensor>& inputs) {
+  model.state_->check(inputs);
+  return model.state_->staged->side_by_side(inputs);
 }
 
 std::size_t Model::max_in_flight() const { return state_->max_in_flight(); }

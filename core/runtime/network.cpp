@@ -14,7 +14,7 @@ namespace {
 bool has_open_dimension(const Shape& shape) { return std::ranges::count(shape, graph::kOpen) != 0; }
 
 bool varies(const graph::Source& source) {
-  return std::ranges::count(source.decides_a_shape, true) != 0 ||
+  return source.stages || std::ranges::count(source.decides_a_shape, true) != 0 ||
          std::ranges::any_of(source.inputs, has_open_dimension, &TensorInfo::shape);
 }
 
@@ -94,7 +94,11 @@ Network::Network(std::shared_ptr<const graph::Graph> graph,
     : graph_(std::move(graph)), source_(std::move(source)) {}
 
 std::vector<TensorInfo> Network::inputs() const {
-  return graph_ ? graph_->describe(graph_->inputs) : source_->inputs;
+  if (graph_) return graph_->describe(graph_->inputs);
+  if (!source_->stages) return source_->inputs;
+  const std::vector<TensorInfo> first = expected_inputs(*source_);
+  return std::ranges::any_of(first, has_open_dimension, &TensorInfo::shape) ? source_->inputs
+                                                                            : first;
 }
 
 std::vector<TensorInfo> Network::outputs() const {
@@ -136,6 +140,11 @@ Network Network::fixed_for(const std::map<std::string, Tensor>& values) const {
     given.back().value = values.at(input.name).converted(input.type);
   }
   if (std::ranges::any_of(fixed, has_open_dimension)) reject_open_shapes(*source_, fixed);
+  if (source_->stages) {
+    graph::Source source = *source_;
+    for (std::size_t i = 0; i < fixed.size(); ++i) source.inputs[i].shape = fixed[i];
+    return Internals::network(std::move(source), {});
+  }
   const auto built = std::make_shared<const graph::Graph>(build_without_devices(*source_, given));
   if (source_->offered_layers.empty()) return {built, nullptr};
   return {built, std::make_shared<const graph::Source>(fixed_source(source_, given, *built))};
@@ -186,7 +195,7 @@ Network Internals::network(graph::Graph graph) {
 Network Internals::network(graph::Source source, const InputShapes& shapes) {
   check_shapes(source, shapes);
   source.given_shapes = shapes;
-  bool waits_for_a_run = std::ranges::count(source.decides_a_shape, true) != 0;
+  bool waits_for_a_run = source.stages || std::ranges::count(source.decides_a_shape, true) != 0;
   const bool needs_source = varies(source) || !source.offered_layers.empty();
   std::vector<graph::GivenInput> given;
   for (const Shape& shape : first_shapes(source, shapes)) {
@@ -200,6 +209,7 @@ Network Internals::network(graph::Source source, const InputShapes& shapes) {
 }
 
 const graph::Graph& Internals::graph(const Network& network) {
+  if (is_staged(network)) network.source_->build({});  // Throws the reason.
   if (!network.graph_) reject_open_dimensions(*network.source_);
   return *network.graph_;
 }

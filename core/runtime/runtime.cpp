@@ -28,19 +28,11 @@ bool waits_for_a_value(const graph::Source& source) {
   return std::ranges::count(source.decides_a_shape, true) != 0;
 }
 
-/// With the sizes that the user gave, and a batch of 1.
-std::vector<TensorInfo> expected_inputs(const graph::Source& source) {
-  std::vector<TensorInfo> inputs = source.inputs;
-  for (std::size_t i = 0; Shape & shape : first_shapes(source, source.given_shapes))
-    inputs[i++].shape = std::move(shape);
-  return inputs;
-}
-
 /// The graph that is placed at loading, before the passes. Where the network has all its sizes, it
 /// is for just those, so that everything that depends on them is folded away.
 graph::Graph first_graph(const Network& network) {
   const auto& source = Internals::source(network);
-  if (!source || waits_for_a_value(*source) ||
+  if (!source || source->stages || waits_for_a_value(*source) ||
       !(Internals::is_open(network) || has_a_range(source->ranges)))
     return Internals::graph(network);
   return build_typical(*source, expected_inputs(*source), source->ranges);
@@ -90,6 +82,18 @@ bool load_at_small_sizes(Internals::ModelState& model, const Error& cause) {
 
 InputShapes Network::typical_shapes() const {
   InputShapes shapes;
+  if (Internals::is_staged(*this)) {
+    std::vector<graph::Sketch> typical = typical_inputs(*source_);
+    try {
+      if (std::ranges::any_of(typical, &graph::Sketch::is_open))
+        graph::sketch_procedure(*source_->stages, typical);
+    } catch (const graph::SampleRefused& error) {
+      log_debug(error.what());
+    }
+    for (std::size_t i = 0; const TensorInfo& input : source_->inputs)
+      shapes[input.name] = typical[i++].sample;
+    return shapes;
+  }
   const graph::Graph graph = first_graph(*this);
   for (std::size_t i = 0; const TensorInfo& input : inputs())
     shapes[input.name] = graph.values[graph.inputs[i++].value].shape;
@@ -103,7 +107,7 @@ Runtime::State::State(Config given)
   for (const std::string& name : config.devices) registry.find(name);
 }
 
-graph::Graph Runtime::State::optimise(graph::Graph graph) {
+graph::Graph Runtime::State::optimise(graph::Graph graph, bool is_a_stage) {
   process.require_same_process();
   throw_if_cancelled();
   passes::optimise(graph);
@@ -118,6 +122,7 @@ graph::Graph Runtime::State::optimise(graph::Graph graph) {
   for (graph::Node& node : graph.nodes) hint_precision(node, config.precision);
   passes::exempt_fragile_layers(graph, config.precision);
   for (const LayerPrecision& rule : config.layer_precisions) {
+    if (is_a_stage && !graph::matches_a_layer(graph, rule.pattern)) continue;
     const std::string context = placement::title_of(rule);
     for (const graph::NodeId id : graph::match_layers(graph, rule.pattern, context, true)) {
       hint_precision(graph.nodes[id], rule.precision);
@@ -138,6 +143,8 @@ Plan Runtime::plan(const Network& network) const {
   state_->process.require_same_process();
   const Network limited =
       Internals::for_devices(Internals::with_dimensions(network, state_->config.dimensions), *this);
+  if (Internals::is_staged(limited))
+    return StagedModel(state_, Internals::source(limited)).plan_only();
   const graph::Graph graph = state_->optimise(first_graph(limited));
   return Compiler(state_, Internals::source(limited)).plan(graph);
 }
@@ -147,7 +154,9 @@ Model Runtime::load(const Network& network) const {
   const Network limited =
       Internals::for_devices(Internals::with_dimensions(network, state_->config.dimensions), *this);
   const auto model = std::make_shared<Internals::ModelState>(state_, limited);
-  if (std::optional<graph::Graph> graph = try_first_graph(limited)) {
+  if (model->staged) {
+    model->staged->load();
+  } else if (std::optional<graph::Graph> graph = try_first_graph(limited)) {
     try {
       model->variants.load(*std::move(graph));
     } catch (const Cancelled&) {

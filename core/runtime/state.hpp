@@ -8,6 +8,7 @@
 
 #include "base/process.hpp"
 #include "execute/dispatcher.hpp"
+#include "runtime/staged_model.hpp"
 #include "runtime/variants.hpp"
 
 namespace tandem {
@@ -15,7 +16,8 @@ namespace tandem {
 struct [[gnu::visibility("hidden")]] Runtime::State {
   explicit State(Config given);
 
-  graph::Graph optimise(graph::Graph graph);
+  /// Settings may name layers that a stage lacks.
+  graph::Graph optimise(graph::Graph graph, bool is_a_stage = false);
 
   ProcessCheck process;
   const Config config;
@@ -31,6 +33,7 @@ struct [[gnu::visibility("hidden")]] Model::State {
   Engine& first_engine() const;
   /// Throws while a dimension is open.
   Engine& fixed_engine() const;
+  std::size_t worker_count() const;
   std::size_t max_in_flight() const;
   execute::Dispatcher& dispatcher();
 
@@ -40,6 +43,7 @@ struct [[gnu::visibility("hidden")]] Model::State {
   const bool is_open;
   const std::shared_ptr<const graph::Source> source;  ///< Null if the shapes cannot change.
   Variants variants;
+  const std::unique_ptr<StagedModel> staged;  ///< If it is set, `variants` stays empty.
 
  private:
   std::once_flag starting_;

@@ -58,6 +58,13 @@ bool has_a_range(const Dimensions& dimensions) {
                              [](const auto& entry) { return entry.second.min < entry.second.max; });
 }
 
+std::vector<TensorInfo> at_typical_sizes(const graph::Source& source,
+                                         std::vector<TensorInfo> inputs) {
+  for (const auto& [input, axis, range] : ranged_axes(source, source.ranges))
+    inputs[input].shape[axis] = middle_of(range);
+  return inputs;
+}
+
 graph::Graph build_typical(const graph::Source& source, const std::vector<TensorInfo>& known,
                            const Dimensions& dimensions) {
   const std::vector<RangedAxis> axes = ranged_axes(source, dimensions);

@@ -13,6 +13,10 @@ namespace tandem {
 /// Whether one of the ranges is wider than one size.
 bool has_a_range(const Dimensions& dimensions);
 
+/// With the middle of its range for each dimension that has one.
+std::vector<TensorInfo> at_typical_sizes(const graph::Source& source,
+                                         std::vector<TensorInfo> inputs);
+
 /// An open graph whose sample lies in the middle of each range. Other dimensions are as in `known`,
 /// or made up where that has kOpen. Throws if the model takes no such sizes.
 graph::Graph build_typical(const graph::Source& source, const std::vector<TensorInfo>& known,

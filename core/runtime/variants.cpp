@@ -6,20 +6,21 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "runtime/state.hpp"
-#include "runtime/typical_sizes.hpp"
 
 namespace tandem {
 namespace {
 
-constexpr std::size_t kMostVariants = 8;  // Beside the first engine.
+// Beside the first engine. In a stage, each set of empty inputs needs one.
+constexpr std::size_t kMostVariants = 8;
+constexpr std::size_t kMostStageVariants = 32;
 
 }  // namespace
 
 Variants::Variants(std::shared_ptr<Internals::RuntimeState> runtime,
-                   std::shared_ptr<const graph::Source> source)
+                   std::shared_ptr<Compiler> compiler, BuildFor build_for)
     : runtime_(std::move(runtime)),
-      source_(std::move(source)),
-      compiler_(std::make_shared<Compiler>(runtime_, source_)) {}
+      compiler_(std::move(compiler)),
+      build_for_(std::move(build_for)) {}
 
 void Variants::load(graph::Graph graph) { add(std::move(graph), Occasion::kLoading); }
 
@@ -66,17 +67,21 @@ Variants::Match Variants::find_or_make(std::span<const Tensor> inputs, const std
 
   const CancellationScope scope(stop);
   throw_if_cancelled();
-  Match made = add(build_for(*source_, inputs, source_->ranges), Occasion::kRunning);
+  Match made = add(build_for_(inputs), Occasion::kRunning);
   made.sizing = made.engine->size_for(inputs);
   if (!made.sizing) fail("the model cannot run at these sizes: {}", made.engine->why_not(inputs));
   return made;
 }
 
 Variants::Match Variants::add(graph::Graph graph, Occasion occasion) {
-  auto engine = std::make_shared<Engine>(runtime_->optimise(std::move(graph)), compiler_, occasion);
+  return add_optimised(runtime_->optimise(std::move(graph), compiler_->is_for_a_stage()), occasion);
+}
+
+Variants::Match Variants::add_optimised(graph::Graph graph, Occasion occasion) {
+  auto engine = std::make_shared<Engine>(std::move(graph), compiler_, occasion);
   std::shared_ptr<Engine> dropped;  // After the unlock.
   const std::lock_guard lock(looking_up_);
-  if (entries_.size() > kMostVariants) {
+  if (entries_.size() > (compiler_->is_for_a_stage() ? kMostStageVariants : kMostVariants)) {
     const auto oldest =
         std::ranges::min_element(entries_.begin() + 1, entries_.end(), {}, &Entry::last_used);
     dropped = std::move(oldest->engine);

@@ -2,10 +2,12 @@
 // Other sizes get a variant: another graph of the same file, placed as the first one is.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "base/log.hpp"
 #include "runtime/engine.hpp"
 
 namespace tandem {
@@ -20,13 +22,16 @@ class Variants {
     bool is_new = false;
   };
 
-  /// `source` is null if the model has only one graph.
-  Variants(std::shared_ptr<Internals::RuntimeState> runtime,
-           std::shared_ptr<const graph::Source> source);
+  /// Gives a graph that holds for a run's inputs. One thread calls it at a time.
+  using BuildFor = std::function<graph::Graph(std::span<const Tensor>)>;
+
+  Variants(std::shared_ptr<Internals::RuntimeState> runtime, std::shared_ptr<Compiler> compiler,
+           BuildFor build_for);
 
   Compiler& compiler() const { return *compiler_; }
   /// Optimises, places and compiles. Only at loading.
   void load(graph::Graph graph);
+  Match add_optimised(graph::Graph graph, Occasion occasion);
   /// It lives as long as this. Null until there is an engine.
   Engine* first() const;
   std::uint64_t bytes_copied() const;
@@ -36,6 +41,23 @@ class Variants {
   /// The same, but it makes one if there is none. Throws if the model rejects the shapes.
   Match find_or_make(std::span<const Tensor> inputs, const std::stop_token& stop,
                      std::uint64_t after = 0);
+
+  /// Calls `body` with an engine and a sizing for the inputs, starting with `first` if it is given.
+  /// When a device refuses the shape, it goes on to a variant in which others have its layers.
+  template <class Body>
+  auto on_an_engine(std::span<const Tensor> inputs, const std::stop_token& stop, const Body& body,
+                    const Match* first = nullptr) {
+    Match match = first != nullptr ? *first : find_or_make(inputs, stop);
+    for (;;) {
+      try {
+        return body(*match.engine, match.sizing);
+      } catch (const execute::ShapeRefused& refusal) {
+        if (match.is_new) throw;
+        log_debug(refusal.what());
+      }
+      match = find_or_make(inputs, stop, match.number);
+    }
+  }
 
  private:
   struct Entry {
@@ -47,8 +69,8 @@ class Variants {
   Match add(graph::Graph graph, Occasion occasion);
 
   const std::shared_ptr<Internals::RuntimeState> runtime_;
-  const std::shared_ptr<const graph::Source> source_;
   const std::shared_ptr<Compiler> compiler_;
+  const BuildFor build_for_;
   std::mutex making_;
   mutable std::mutex looking_up_;
   std::vector<Entry> entries_;  ///< By number.

@@ -73,12 +73,16 @@ Network fixed_for_inputs(const Network& network, const std::vector<Tensor>& inpu
 
 class Verifier {
  public:
-  Verifier(const Network& network, const Config& config, const std::vector<Tensor>& inputs)
+  Verifier(const Network& network, const Config& config, const std::vector<Tensor>& inputs,
+           const Plan& plan)
       : runtime_(without_planning(config)), graph_(Internals::optimise(runtime_, network)) {
     // The pieces keep the devices of the whole, which planning each anew would not.
-    const Plan plan = Runtime(config).plan(network);
-    for (std::size_t id = 0; id < plan.layers.size(); ++id)
-      graph_.nodes[id].device_hint = plan.layers[id].device;
+    std::multimap<std::string, std::string> devices;
+    for (const Plan::Layer& layer : plan.layers) devices.emplace(layer.name, layer.device);
+    for (graph::Node& node : graph_.nodes) {
+      if (devices.contains(node.name))
+        node.device_hint = devices.extract(devices.lower_bound(node.name)).mapped();
+    }
     for (std::size_t index = 0; graph::Port & port : graph_.inputs) {
       port.type = graph_.values[port.value].type;
       expected_.emplace(port.value, inputs.at(index++).converted(port.type));
@@ -191,19 +195,27 @@ class Verifier {
   Values expected_;
 };
 
+Verifier verifier_for(const Network& network, const Config& config, std::vector<Tensor> inputs) {
+  const Network fixed =
+      fixed_for_inputs(Internals::with_dimensions(network, config.dimensions), inputs);
+  if (!Internals::is_staged(fixed)) return {fixed, config, inputs, Runtime(config).plan(fixed)};
+  const Model model = Runtime(config).load(fixed);
+  const Network stages = Internals::network(Internals::stages_side_by_side(model, inputs));
+  return {stages, config, inputs, model.plan()};
+}
+
 }  // namespace
 
 Verdict verify(const Network& network, const Config& config, const std::vector<Tensor>& inputs,
                std::optional<double> tolerance) {
   const double limit = tolerance.value_or(default_tolerance(config));
   if (!(limit >= 0)) fail("`tolerance` must be 0 or more");
-  const Verifier verifier(
-      fixed_for_inputs(Internals::with_dimensions(network, config.dimensions), inputs), config,
-      inputs);
+  const Verifier verifier = verifier_for(network, config, inputs);
   Verdict verdict{.layers = verifier.each_layer(), .tolerance = limit};
   if (verdict.layers.empty()) return verdict;
   verdict.model_error = verifier.error_of_first(verdict.layers.size());
-  if (Internals::source(network)) {
+  // Between stages, the least difference may rightly select other elements.
+  if (Internals::source(network) && !Internals::is_staged(network)) {
     verdict.model_error = std::max(verdict.model_error,
                                    verifier.error_of_whole(Runtime(config).load(network), inputs));
   }

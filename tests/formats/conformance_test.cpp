@@ -80,7 +80,7 @@ bool matches(const Tensor& actual, const Tensor& expected) {
 
 Network fixed_for(const Network& network, const std::vector<Tensor>& inputs) {
   const auto& source = Internals::source(network);
-  if (!source) return network;
+  if (!source || source->stages) return network;
   return Internals::network(source->build(given_for(*source, inputs)));
 }
 
@@ -103,6 +103,7 @@ struct Case {
 };
 
 bool is_float32_case_of_a_model_operator(const fs::path& folder, const Case& c) {
+  if (Internals::is_staged(c.fixed)) return false;
   const auto is_used = [](const onnx::Node& node) { return kModelOperators.contains(node.op); };
   const graph::Graph& graph = Internals::graph(c.fixed);
   const auto computes_float32 = [&](const graph::Node& node) {
@@ -127,6 +128,8 @@ void for_each_case(const Runtime& runtime, const Visitor& visit) {
         loaded.emplace(folder);
         runtime.plan(loaded->fixed);
       } catch (const Error& refusal) {
+        for (const char* op : {"compress", "nonmaxsuppression", "nonzero", "unique"})
+          CHECK_THAT(folder.filename().string(), !contains(op));
         CHECK_THAT(refusal.what(), contains("unsupported operators: ") || contains("layer '") ||
                                        contains("input '") || contains("output '"));
         continue;
@@ -197,6 +200,7 @@ TEST_CASE("each conformance case is right with all its axes open, also at other 
     for (onnx::ValueInfo& output : model.outputs) output.shape.reset();
     onnx::write_model(model, scratch / "open.onnx");
     const graph::Source source = onnx::open(scratch / "open.onnx", {});
+    if (source.stages) return;
     const OpenGraph open(source, c.inputs);
     CHECK(std::ranges::equal(open.run(c.inputs), c.expected, matches));
 

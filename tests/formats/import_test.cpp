@@ -55,13 +55,13 @@ Names layer_names(const Network& network) {
 
 TEST_CASE("one message lists every missing operator") {
   const OnnxFile file(17, {2},
-                      {{"", "NonZero", {"x"}, {"a"}},
+                      {{"", "Momentum", {"x"}, {"a"}},
                        {"", "Relu", {"a"}, {"b"}},
                        {"", "Adagrad", {"b"}, {"c"}},
-                       {"", "NonZero", {"c"}, {"d"}},
+                       {"", "Momentum", {"c"}, {"d"}},
                        {"", "Warp", {"d"}, {"y"}, {}, "org.example"}});
   CHECK_THROWS_WITH(file.load(),
-                    contains("unsupported operators: Adagrad, NonZero, org.example.Warp"));
+                    contains("unsupported operators: Adagrad, Momentum, org.example.Warp"));
 }
 
 TEST_CASE("layers get stable, unique names, and those that vanish are remembered") {

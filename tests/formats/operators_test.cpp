@@ -124,7 +124,7 @@ TEST_CASE("a layer that cannot be read as written is refused, with its name and 
       {{"it", "Flatten", {"x"}, {"y"}, {{"axis", integer(5)}}}, "axis 5"},
       {{"it", "Squeeze", {"x"}, {"y"}, {{"axes", integers({1})}}}, "is not 1"},
       {{"it", "Unsqueeze", {"x"}, {"y"}, {{"axes", integers({1, 1})}}}, "repeats"},
-      {{"it", "Reshape", {"x", "x"}, {"y"}}, "depends on the data"},
+      {{"it", "NonZero", {"x"}, {"y"}, {{"axis", integer(1)}}}, "axis"},
       {{"it", "Conv", {"x"}, {"y"}}, "input 1"},
       {{"it",
         "Conv",

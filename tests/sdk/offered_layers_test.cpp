@@ -63,7 +63,7 @@ TEST_CASE("a call that a plugin takes stays whole at other shapes") {
 }
 
 TEST_CASE("a function that Tandem cannot inline is an error only if no plugin takes its call") {
-  const std::string body = GENERATE("NonZero", "MatMul");  // Unknown, and short of an input.
+  const std::string body = GENERATE("Momentum", "MatMul");  // Unknown, and short of an input.
   const Network network = calling_network({1, 1}, body);
   CHECK(result_for_two(network, with_cube_plugin()) == 8);
   CHECK_THROWS_WITH(result_for_two(network, on_devices({"cpu"})), contains(body));

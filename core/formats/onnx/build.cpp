@@ -14,12 +14,15 @@ class Builder {
  public:
   explicit Builder(const Model& model) : model_(model), declarations_(find_declarations(model)) {}
 
-  graph::Graph run(const std::vector<graph::GivenInput>& inputs) && {
+  graph::Graph run(const std::vector<graph::GivenInput>& inputs, bool is_a_stage) && {
     for_each_node(model_, [&](const Node& node) { names_.claim(node.name); });
     add_weights(model_);
     for (std::size_t i = 0; i < inputs.size(); ++i) add_input(model_.inputs[i], inputs[i]);
     for (const Node& node : model_.nodes) add_node(node);
-    for (const ValueInfo& output : model_.outputs) add_output(output);
+    for (ValueInfo output : model_.outputs) {
+      if (is_a_stage && !output.type) output.type = scope_.declared_type(output.name);
+      add_output(output);
+    }
     lower_half_casts(graph_);
     return std::move(graph_);
   }
@@ -40,7 +43,10 @@ class Builder {
     const auto port = static_cast<graph::ValueId>(graph_.values.size());
     graph_.values.push_back({input.name, type, given.shape});
     graph_.inputs.push_back({input.name, port, *input.type});
-    scope_.define(input.name, graph::Constant::derived(given.value->converted(*input.type)));
+    if (given.elements.is_fixed())
+      scope_.define(input.name, graph::Constant::derived(given.value->converted(*input.type)));
+    else
+      scope_.define(input.name, graph::add_content(graph_, input.name, given), *input.type);
   }
 
   void add_node(const Node& node) {
@@ -48,6 +54,8 @@ class Builder {
     if (!node.subgraphs.empty()) return add_taken_branch(node, layer);
     if (const Operator* known = find_operator(node))
       known->lower(layer);
+    else if (node.domain.empty())
+      layer.refuse("only the host can run it, between two graphs");
     else
       add_custom_node(node, layer);
     layer.close();
@@ -149,8 +157,9 @@ Declarations find_declarations(const Model& model) {
   return declarations;
 }
 
-graph::Graph build_graph(const Model& model, const std::vector<graph::GivenInput>& inputs) {
-  return Builder(model).run(inputs);
+graph::Graph build_graph(const Model& model, const std::vector<graph::GivenInput>& inputs,
+                         bool is_a_stage) {
+  return Builder(model).run(inputs, is_a_stage);
 }
 
 }  // namespace tandem::onnx

@@ -10,6 +10,7 @@
 #include "base/log.hpp"
 #include "formats/onnx/control_flow.hpp"
 #include "formats/onnx/layer.hpp"
+#include "formats/onnx/stages.hpp"
 #include "formats/onnx/subgraphs.hpp"
 
 namespace tandem::onnx {
@@ -36,7 +37,7 @@ void require_operators(const Model& model) {
   for_each_node(model, [&](const Node& node) {
     if (!node.references.empty())
       fail("layer '{}' takes an attribute from a call, but is in no function", node.name);
-    if (find_operator(node) != nullptr) return;
+    if (find_operator(node) != nullptr || find_host_operator(node) != nullptr) return;
     if (node.domain.empty()) {
       missing.insert(node.op);
     } else {
@@ -158,19 +159,15 @@ graph::DimensionNames dimension_names(const std::vector<ValueInfo>& ports) {
   return names;
 }
 
-graph::Source describe_ports(const Model& model, const InputShapes& shapes) {
-  const auto deciding = find_deciding_values(model);
+graph::Source describe_ports(const Model& model, const InputShapes& shapes, bool is_staged) {
+  std::map<std::string, const Node*> deciding;
+  if (!is_staged) deciding = find_deciding_values(model);
   graph::Source source{.input_dimensions = dimension_names(model.inputs),
                        .output_dimensions = dimension_names(model.outputs)};
   for (const ValueInfo& input : model.inputs) {
     if (!input.type) fail("input '{}' is not a tensor of a supported type", input.name);
     source.inputs.push_back({input.name, *input.type, declared_shape(input, shapes)});
-    const auto decided = deciding.find(input.name);
-    source.decides_a_shape.push_back(decided != deciding.end());
-    // Shapes, scales and axes are lists. Anything larger is data, and would be compiled in.
-    if (decided != deciding.end() && source.inputs.back().shape.size() > 1)
-      fail("layer '{}' ({}): the size of its output depends on the data in input '{}'",
-           decided->second->name, decided->second->op, input.name);
+    source.decides_a_shape.push_back(deciding.contains(input.name));
   }
   if (model.outputs.empty()) fail("it has no outputs");
   for (const ValueInfo& output : model.outputs)
@@ -186,15 +183,32 @@ graph::Source source_of(Model whole, const InputShapes& shapes, const std::strin
   simplify_control_flow(*model);
   require_operators(*model);
   sort_nodes(*model);
-  graph::Source source = describe_ports(*model, shapes);
+  const bool is_staged = needs_stages(*model);
+  graph::Source source = describe_ports(*model, shapes, is_staged);
+  if (is_staged) {
+    graph::set_stages(source, cut_into_stages(*model, context));
+    return source;
+  }
   source.build = [model, context](const std::vector<graph::GivenInput>& inputs) {
     return in_context(context, [&] { return build_graph(*model, inputs); });
   };
   return source;
 }
 
+std::vector<ValueInfo> sketch_outputs(const graph::Source& source) {
+  std::vector<graph::Sketch> inputs = graph::sketch_inputs(source);
+  std::vector<ValueInfo> outputs;
+  for (const graph::Sketch& sketch : graph::sketch_procedure(*source.stages, inputs)) {
+    // A size that seems fixed may have been pinned at a made-up one.
+    outputs.push_back({source.outputs[outputs.size()].name, sketch.type,
+                       std::vector<Dimension>(sketch.shape.size())});
+  }
+  return outputs;
+}
+
 /// The outputs as they come out of the layers, with the inputs' names for their dimensions.
 std::vector<ValueInfo> infer_outputs(const graph::Source& source) {
+  if (source.stages) return sketch_outputs(source);
   if (std::ranges::count(source.decides_a_shape, true) != 0) fail("an input decides a shape");
   std::vector<graph::GivenInput> wishes;
   wishes.reserve(source.inputs.size());
@@ -326,6 +340,7 @@ graph::Source open(const std::filesystem::path& file, const InputShapes& shapes,
     log_debug(error.what());
     source.build = [cause](const auto&) -> graph::Graph { std::rethrow_exception(cause); };
   }
+  if (source.stages) return source;
   source.offered_layers = std::move(offered);
   source.build_keeping = [keeping, ports = source.inputs](const auto& inputs, const auto& layers) {
     const graph::Source variant = keeping(layers);

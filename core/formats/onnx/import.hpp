@@ -25,7 +25,9 @@ Model cut_model(Model model, const Cut& cut);
 void inline_functions(Model& model);
 
 /// The model's nodes have unique names and known operators, and each follows those that it reads.
-graph::Graph build_graph(const Model& model, const std::vector<graph::GivenInput>& inputs);
+/// In a stage, an output without a type keeps the one that it has in the file, even a 16-bit float.
+graph::Graph build_graph(const Model& model, const std::vector<graph::GivenInput>& inputs,
+                         bool is_a_stage = false);
 
 /// "<batch>x3x?x?"
 std::string shape_text(const std::vector<Dimension>& shape);

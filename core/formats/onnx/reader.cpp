@@ -128,7 +128,7 @@ class Reader {
  private:
   template <class Proto>
   Proto parse(Message message) {
-    Outline outline = read_outline(*file_, message);
+    WireOutline outline = read_outline(*file_, message);
     extents_ = std::move(outline.extents);
     Proto parsed;
     if (!parsed.ParseFromString(outline.message))

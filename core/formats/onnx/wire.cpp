@@ -59,7 +59,7 @@ class Walker {
  public:
   explicit Walker(const InputFile& file) : file_(file) {}
 
-  Outline outline(Message message) && {
+  WireOutline outline(Message message) && {
     std::string bytes = copy_message(message, file_.size());
     return {std::move(bytes), std::move(extents_)};
   }
@@ -154,7 +154,7 @@ class Walker {
 
 }  // namespace
 
-Outline read_outline(const InputFile& file, Message message) {
+WireOutline read_outline(const InputFile& file, Message message) {
   return Walker(file).outline(message);
 }
 

@@ -18,14 +18,14 @@ struct Extent {
   bool is_float_data = false;  ///< Else it is raw_data, which serves any type.
 };
 
-struct Outline {
+struct WireOutline {
   /// The file's message, in which each tensor that lost its elements has a `segment` whose `begin`
   /// is an index into `extents`.
   std::string message;
   std::vector<Extent> extents;
 };
 
-Outline read_outline(const InputFile& file, Message message);
+WireOutline read_outline(const InputFile& file, Message message);
 
 /// The bytes that come before the content of a length-delimited field.
 std::string field_header(std::uint64_t field, std::uint64_t length);
