@@ -96,7 +96,8 @@ def print_table(samples: list[tuple[str, Sample]], options: argparse.Namespace) 
         print("|", " | ".join(cells), "|", flush=True)
         speeds.append(Speed(kind, sample.model.title, theirs / ours))
     if speeds:
-        homes = {f"{sample.home.title} {version(sample.home.package)}" for _, sample in samples}
+        used = {sample.home for _, sample in samples}
+        homes = {f"{home.title} {home.version or version(home.package)}" for home in used}
         print(f"\n{', '.join(sorted(homes))}; threads: {options.threads}")
         print(f"Each kind counts once: {headline(speeds)}")
         mean = statistics.geometric_mean(speed.times_the_peer for speed in speeds)

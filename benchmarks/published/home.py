@@ -15,6 +15,7 @@ class Home(NamedTuple):
     title: str
     package: str
     load: Callable[[Path, int, Arrays], Run]  # From the file, the number of threads and the inputs.
+    version: str | None = None  # Of a package that is not installed.
 
 
 def load_onnx_runtime(file: Path, threads: int, arrays: Arrays) -> Run:

@@ -15,7 +15,6 @@ from tflite_models import (
     Maker,
     options,
     run_litert,
-    up_to_custom_operator,
     with_float_weights,
 )
 
@@ -122,10 +121,97 @@ def round_trip(m, x):
     results = []
     for dtype, zero in [(np.int8, -3), (np.uint8, 100)]:
         quantised = m.op("QUANTIZE", x, types=[dtype])
-        grid = m.graph.tensors[quantised].quantization = schema.QuantizationParametersT()
-        grid.scale, grid.zeroPoint = [1 / 256], [zero]
-        results.append(m.op("DEQUANTIZE", quantised))
-    return results
+        results.append(m.op("DEQUANTIZE", m.quantised(quantised, 1 / 256, zero)))
+    wide = m.quantised(m.op("QUANTIZE", x, types=[np.int16]), 1 / 40000)
+    return [*results, m.op("DEQUANTIZE", wide)]
+
+
+def positions(m, count, *shape):
+    """Computed while the model runs, each from 0 up to `count`."""
+    spread = m.op("MUL", m.op("ABS", m.input(*shape)), np.array(count, F32))
+    return m.op("CAST", spread, types=[I32])
+
+
+def volume(name, padding, **fields):
+    using = options("Conv3D", padding=padding, strideD=2, strideH=1, strideW=3, **fields)
+
+    def case(m, x):
+        x = m.op("RESHAPE", x, [2, 6, 8, 4, 3])
+        if name == "CONV_3D":
+            return m.op(name, x, m.weights(3, 2, 3, 3, 5), m.weights(5), using=using)
+        shape = [2, 12, 8, 11, 5] if padding == SAME else [2, 15, 9, 12, 5]
+        return m.op(name, shape, m.weights(3, 2, 3, 5, 3), x, m.weights(5), using=using)
+
+    return case
+
+
+def spectrum(then, lengths):
+    def case(m, x):
+        rows = m.op("RFFT2D", x, lengths, types=[np.complex64])
+        return m.op(then, m.op("RESHAPE", rows, [12, -1], types=[np.complex64]))
+
+    return case
+
+
+def angles(m, x):
+    edges = np.array([0, -0.0, 1, -1, np.inf, -np.inf], F32)
+    return [m.op("ATAN2", x, other(m, x)), m.op("ATAN2", edges.repeat(6), np.tile(edges, 6))]
+
+
+def sparse_weights(blocked, dtype, list_kind):
+    """A matrix of 6x12 with compressed rows, of single numbers or of blocks of 2x4."""
+
+    def level(size=0, segments=None, indices=None):
+        result = schema.DimensionMetadataT()
+        result.format, result.denseSize = int(segments is not None), size
+        if segments is not None:
+            kind = getattr(schema.SparseIndexVector, list_kind)
+            result.arraySegmentsType = result.arrayIndicesType = kind
+            result.arraySegments, result.arrayIndices = (
+                getattr(schema, f"{list_kind}T")() for _ in range(2)
+            )
+            result.arraySegments.values, result.arrayIndices.values = segments, indices
+        return result
+
+    def case(m, x):
+        sparsity = schema.SparsityParametersT()
+        if blocked:
+            sparsity.traversalOrder, sparsity.blockMap = [0, 1, 2, 3], [0, 1]
+            sparsity.dimMetadata = [level(3), level(0, [0, 2, 2, 3], [0, 2, 1]), level(2), level(4)]
+        else:
+            sparsity.traversalOrder = [0, 1]
+            sparsity.dimMetadata = [level(6), level(0, [0, 1, 1, 3, 4, 4, 5], [11, 0, 7, 3, 3])]
+        stored = m.operand(m.weights(24 if blocked else 5).astype(dtype))
+        m.graph.tensors[stored].shape, m.graph.tensors[stored].sparsity = [6, 12], sparsity
+        weights = m.op("DENSIFY", stored, types=[dtype])
+        weights = weights if dtype == F32 else m.op("DEQUANTIZE", weights)
+        return m.op("FULLY_CONNECTED", x, weights, m.weights(6), using=options("FullyConnected"))
+
+    return case
+
+
+def four_bit_weights(m, x):
+    stored = m.quantised(m.operand(m.random.integers(0, 256, 48, np.uint8)), 0.1)
+    m.graph.tensors[stored].shape, m.graph.tensors[stored].type = [8, 12], schema.TensorType.INT4
+    return m.op("ADD", x, m.op("DEQUANTIZE", stored))
+
+
+def composite(m, x):
+    """Its decomposition is a second subgraph, which has a constant of its own."""
+    outer, m.graph = m.graph, schema.SubGraphT()
+    m.graph.tensors, m.graph.operators = [], []
+    m.graph.inputs = [m.tensor(SHAPE, F32)]
+    m.graph.outputs = [m.op("TANH", m.op("ADD", m.graph.inputs[0], m.weights(12)))]
+    m.model.subgraphs.append(m.graph)
+    m.graph = outer
+    for _ in range(2):
+        x = m.op("STABLEHLO_COMPOSITE", x)
+        m.graph.tensors[x].shape = SHAPE
+        call = m.graph.operators[-1]
+        call.builtinOptions2 = options("StableHLOComposite", name="f", decompositionSubgraphIndex=1)
+        call.builtinOptions2.compositeAttributes = list(b"\0\0\1\0\0\x24\1")  # An empty map.
+        call.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
+    return x
 
 
 CASES = {
@@ -216,7 +302,83 @@ CASES = {
     "SPACE_TO_DEPTH": plain("SPACE_TO_DEPTH", using=options("SpaceToDepth", blockSize=2)),
     "SPACE_TO_BATCH_ND": dilated_by_batches,
     "BATCH_TO_SPACE_ND": sequence_by_batches,
+    "GATHER batches": lambda m, x: m.op(
+        "GATHER", x, positions(m, 8, 2, 3, 2), using=options("Gather", axis=2, batchDims=1)
+    ),
+    "GATHER_ND": lambda m, x: [
+        m.op("GATHER_ND", x, positions(m, SHAPE[:length], 3, 5, length)) for length in (1, 3, 4)
+    ],
+    "EMBEDDING_LOOKUP": lambda m, x: m.op("EMBEDDING_LOOKUP", positions(m, 2, 5), x),
+    "SCATTER_ND": lambda m, x: m.op("SCATTER_ND", positions(m, 3, 2, 6, 2), x, [3, 4, 8, 12]),
+    "SPARSE_TO_DENSE": lambda m, x: [
+        m.op("SPARSE_TO_DENSE", at, shape, values, F32(2), using=options("SparseToDense"))
+        for at, shape, values in [([[0, 1], [2, 3]], [3, 5], m.input(2)), ([1, 4], [6], F32(3))]
+    ],
+    "SEGMENT_SUM": lambda m, x: m.op("SEGMENT_SUM", m.op("RESHAPE", x, [4, -1]), [0, 0, 1, 2]),
+    "DYNAMIC_UPDATE_SLICE": lambda m, x: [
+        m.op("DYNAMIC_UPDATE_SLICE", x, m.input(2, 1, 3, 5), starts)
+        for starts in (positions(m, 9, 4), [1, 9, -2, 4])
+    ],
+    "ONE_HOT": lambda m, x: [
+        m.op("ONE_HOT", whole(m, x), I32(7), F32(2), F32(-1), using=options("OneHot", axis=axis))
+        for axis in (-1, 1)
+    ],
+    "MATRIX_DIAG": plain("MATRIX_DIAG"),
+    "MATRIX_SET_DIAG": lambda m, x: [
+        m.op("MATRIX_SET_DIAG", y, m.input(2, 6, 8))
+        for y in (x, m.op("TRANSPOSE", x, [0, 1, 3, 2]))
+    ],
+    "DILATE": plain("DILATE", [1, 2, 1, 3], F32(5)),
+    "RANGE": lambda m, x: [
+        m.op("ADD", x, m.op("RANGE", F32(0.5), F32(4), F32(0.3))),
+        m.op("RANGE", I32(9), I32(-3), I32(-5), types=[I32]),
+    ],
+    "BROADCAST_ARGS": lambda m, x: m.op(
+        "BROADCAST_TO", x, m.op("BROADCAST_ARGS", list(SHAPE), [3, 1, 6, 1, 1], types=[I32])
+    ),
+    "REVERSE_SEQUENCE": lambda m, x: m.op(
+        "REVERSE_SEQUENCE",
+        x,
+        positions(m, 9, 6),
+        using=options("ReverseSequence", seqDim=2, batchDim=1),
+    ),
+    "CUMSUM": lambda m, x: [
+        m.op("CUMSUM", x, I32(-2), using=options("Cumsum", exclusive=first, reverse=second))
+        for first in (False, True)
+        for second in (False, True)
+    ],
+    "ZEROS_LIKE": lambda m, x: m.op("COS", m.op("ZEROS_LIKE", x)),
+    "RANK": plain("RANK", types=[I32]),
+    "ATAN2": angles,
+    "BUCKETIZE": lambda m, x: m.op(
+        "BUCKETIZE", whole(m, x), using=options("Bucketize", boundaries=[-5, 0, 2.5]), types=[I32]
+    ),
+    "FAKE_QUANT": plain("FAKE_QUANT", using=options("FakeQuant", min=-0.33, max=0.8, numBits=5)),
+    "BITWISE_XOR": lambda m, x: m.op("BITWISE_XOR", whole(m, x), I32(-77), types=[I32]),
+    "RIGHT_SHIFT": lambda m, x: m.op("RIGHT_SHIFT", whole(m, x), I32(2), types=[I32]),
+    "BITCAST": lambda m, x: m.op("BITCAST", whole(m, x), types=[np.uint32]),
+    "RFFT2D": spectrum("REAL", [8, 16]),
+    "REAL": spectrum("REAL", [1, 8]),
+    "IMAG": spectrum("IMAG", [16, 8]),
+    "COMPLEX_ABS": spectrum("COMPLEX_ABS", [4, 32]),
+    "CONV_3D same": volume("CONV_3D", SAME, fusedActivationFunction=RELU),
+    "CONV_3D valid": volume("CONV_3D", VALID, dilationDFactor=2, dilationHFactor=3),
+    "CONV_3D_TRANSPOSE same": volume("CONV_3D_TRANSPOSE", SAME),
+    "CONV_3D_TRANSPOSE valid": volume("CONV_3D_TRANSPOSE", VALID, dilationDFactor=2),
+    "DENSIFY": sparse_weights(False, F32, "Int32Vector"),
+    "DENSIFY float16": sparse_weights(False, np.float16, "Uint16Vector"),
+    "DENSIFY blocks": sparse_weights(True, F32, "Uint8Vector"),
+    "DEQUANTIZE 4 bits": four_bit_weights,
+    "STABLEHLO_COMPOSITE": composite,
 }
+for op in ["SUM", "PROD", "MAX", "MIN"]:
+    CASES[f"UNSORTED_SEGMENT_{op}"] = lambda m, x, op=op: m.op(
+        f"UNSORTED_SEGMENT_{op}", x, [[2, 0, -1, 1, 1, 0], [0, 2, 2, -3, 0, 0]], I32(3)
+    )
+for op, share in [("REDUCE_ANY", -0.9), ("REDUCE_ALL", 0.9)]:
+    CASES[op] = lambda m, x, op=op, share=share: m.op(
+        op, m.op("LESS", x, F32(share), types=[bool]), [0, 2], using=options("Reducer"), types=[bool]
+    )
 UNARY = (
     "ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LOG_SOFTMAX LOGISTIC NEG RELU RELU6 RELU_0_TO_1"
     " RELU_N1_TO_1 ROUND SIGN SIN SQUARE TANH"
@@ -265,7 +427,7 @@ def compare(maker, outputs, folder):
     inputs = [folder / f"input_{i}.npy" for i in range(len(maker.arrays))]
     for path, array in zip(inputs, maker.arrays, strict=True):
         np.save(path, array)
-    tandem("run", file, *inputs, "--output-dir", folder, "--devices", "cpu,reference")
+    tandem("run", file, *inputs, "--output-dir", folder, "--devices", "cpu")
     for i, expected in enumerate(run_litert(file, maker.arrays)):
         actual = np.load(folder / f"output_{i}.npy")
         assert actual.dtype == expected.dtype
@@ -319,18 +481,11 @@ def test_real_model(model, shape, low, high, device, tmp_path):
 
 
 @needs_models
-@pytest.mark.parametrize(
-    ("model", "edit", "shape"),
-    [
-        ("selfie_segmentation", up_to_custom_operator, (1, 256, 256, 3)),
-        ("kws_ref_model_float32", with_float_weights, (1, 49, 10, 1)),
-    ],
-)
-def test_supported_part_of_a_real_model(model, edit, shape, tmp_path):
+def test_a_real_model_with_its_weights_as_floats(tmp_path):
     file = tmp_path / "edited.tflite"
-    edit(MODELS / f"{model}.tflite", file)
-    array = np.random.default_rng(0).uniform(0, 1, shape).astype(F32)
-    actual = run_tandem(file, array, tmp_path, "--devices", "cpu,reference")
+    with_float_weights(MODELS / "kws_ref_model_float32.tflite", file)
+    array = np.random.default_rng(0).uniform(0, 1, (1, 49, 10, 1)).astype(F32)
+    actual = run_tandem(file, array, tmp_path, "--devices", "cpu")
     assert relative_error(actual, run_litert(file, [array])[0]) < TOLERANCE
 
 

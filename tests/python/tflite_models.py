@@ -4,6 +4,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import interpreter
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6 = 1, 2, 3
@@ -75,6 +76,23 @@ class Maker:
         self.graph.operators.append(operator)
         return operator.outputs[0] if len(types) == 1 else operator.outputs
 
+    def custom(self, name, *operands, settings=b"", shapes, version=1):
+        """`settings` is raw bytes, or a dict for FlexBuffers."""
+        outputs = self.op("CUSTOM", *operands, types=[np.float32] * len(shapes))
+        code, operator = self.model.operatorCodes[-1], self.graph.operators[-1]
+        code.customCode, code.version = name, version
+        raw = settings if isinstance(settings, bytes) else flexbuffers.Dumps(settings)
+        operator.customOptions = list(raw)
+        for index, shape in zip(operator.outputs, shapes, strict=True):
+            self.graph.tensors[index].shape = list(shape)
+        return outputs
+
+    def quantised(self, index, scale, zero=0, axis=0):
+        grid = self.graph.tensors[index].quantization = schema.QuantizationParametersT()
+        grid.scale = np.atleast_1d(scale).astype(np.float32)
+        grid.zeroPoint, grid.quantizedDimension = [zero] * len(grid.scale), axis
+        return index
+
     def conv(self, x, weight_shape, kind="Conv2D", **fields):
         depthwise = kind != "Conv2D"
         return self.op(
@@ -108,17 +126,6 @@ def with_float_weights(source, file):
             buffer = model.buffers[tensor.buffer]
             buffer.data = (buffer.data.view(np.int8) * tensor.quantization.scale).view(np.uint8)
             tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
-    write(model, file)
-
-
-def up_to_custom_operator(source, file):
-    """Copies a model so that it ends with the input of its first custom operator."""
-    model = schema.ModelT.InitFromPackedBuf(source.read_bytes())
-    graph = model.subgraphs[0]
-    end = next(i for i, op in enumerate(graph.operators) if op.customOptions is not None)
-    graph.outputs = graph.operators[end].inputs[:1]
-    model.operatorCodes[graph.operators[end].opcodeIndex] = schema.OperatorCodeT()
-    del graph.operators[end:]
     write(model, file)
 
 

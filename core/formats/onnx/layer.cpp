@@ -58,7 +58,7 @@ std::optional<ValueId> Scope::existing_value(const std::string& name) const {
 
 OnnxLayer::OnnxLayer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph,
                      UniqueNames& names)
-    : LayerWriter(graph, names, node.name, node.op),
+    : FileLayer(graph, names, node.name, node.op),
       node_(std::move(node)),
       opset_(opset),
       scope_(scope),
@@ -182,12 +182,6 @@ graph::Attributes OnnxLayer::take_rest() {
   return rest;
 }
 
-std::int64_t OnnxLayer::positive_axis(std::int64_t axis, std::int64_t count) const {
-  if (axis < -count || axis >= count)
-    refuse(fmt::format("axis {} is out of range for rank {}", axis, count));
-  return axis < 0 ? axis + count : axis;
-}
-
 std::vector<bool> OnnxLayer::mark_axes(const graph::Ints& axes, std::size_t rank) const {
   std::vector<bool> marked(rank);
   for (const std::int64_t axis : axes) marked[positive_axis(axis, rank)] = true;
@@ -242,7 +236,5 @@ void OnnxLayer::close() {
                     Unusable{fmt::format("output {} of {} is not supported", i, context())});
   finish();
 }
-
-void OnnxLayer::refuse(const std::string& reason) const { fail("{}: {}", context(), reason); }
 
 }  // namespace tandem::onnx

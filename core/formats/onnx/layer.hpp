@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <variant>
 
-#include "formats/layer_writer.hpp"
+#include "formats/file_layer.hpp"
 #include "formats/onnx/model.hpp"
 #include "graph/graph.hpp"
 
@@ -48,7 +48,7 @@ class Scope {
   std::unordered_map<std::string, std::shared_ptr<Entry>> entries_;
 };
 
-class OnnxLayer : public LayerWriter {
+class OnnxLayer : public FileLayer {
  public:
   OnnxLayer(Node node, std::int64_t opset, Scope& scope, graph::Graph& graph, UniqueNames& names);
 
@@ -100,8 +100,6 @@ class OnnxLayer : public LayerWriter {
   std::optional<Attribute> take_any(std::string_view attribute);
   graph::Attributes take_rest();
 
-  /// `axis` counted from the front, where `count` axes are allowed.
-  std::int64_t positive_axis(std::int64_t axis, std::int64_t count) const;
   std::vector<bool> mark_axes(const graph::Ints& axes, std::size_t rank) const;
 
   /// A float32 value stands for the type of the first input that is computed in float32, unless
@@ -121,7 +119,7 @@ class OnnxLayer : public LayerWriter {
   /// Checks that all attributes were taken, and marks the outputs that were not set as unusable.
   void close();
 
-  [[noreturn]] void refuse(const std::string& reason) const;
+  void set_result(graph::ValueId value, std::size_t index) override { set_output(value, index); }
 
  private:
   const std::string& input_name(std::size_t index) const;

@@ -206,6 +206,8 @@ void add_axis_formulas(Formulas& formulas) {
   formulas["MEAN"] = reduce("ReduceMean", "AveragePool");
   formulas["REDUCE_MAX"] = reduce("ReduceMax", "MaxPool");
   formulas["REDUCE_MIN"] = reduce("ReduceMin");
+  formulas["REDUCE_ANY"] = reduce("ReduceMax");
+  formulas["REDUCE_ALL"] = reduce("ReduceMin");
   formulas["REDUCE_PROD"] = reduce("ReduceProd");
   formulas["SUM"] = reduce("ReduceSum");
   formulas["ARG_MAX"] = [](TfliteLayer& layer) { return best_index(layer, 1); };

@@ -4,7 +4,7 @@
 
 #include "base/fail.hpp"
 #include "formats/tflite/import.hpp"
-#include "formats/tflite/model.hpp"
+#include "formats/tflite/rewrites.hpp"
 
 namespace tandem::tflite {
 namespace {
@@ -62,8 +62,7 @@ void cut_model(Model& model, const Cut& cut) {
     // A layer stays for the sake of its other results, and must not write over the input.
     for (TensorId& result : model.operators[i].outputs) {
       if (std::ranges::count(model.inputs, result) == 0) continue;
-      model.tensors.push_back(TensorRecord(model.tensors[result]));
-      result = static_cast<TensorId>(model.tensors.size() - 1);
+      result = add_tensor(model, model.tensors[result]);
     }
     kept.push_back(std::move(model.operators[i]));
   }

@@ -18,6 +18,8 @@ const Lowerings& lowerings() {
   static const Lowerings table = [] {
     Lowerings all;
     add_arithmetic_lowerings(all);
+    add_formula_lowerings(all);
+    add_indexing_lowerings(all);
     add_movement_lowerings(all);
     add_window_lowerings(all);
     return all;
@@ -45,7 +47,8 @@ void require_operators(const Model& model) {
   std::set<std::string> custom;
   for (const Operator& op : model.operators) {
     if (op.is_custom) {
-      custom.insert(fmt::format("{}.{} (needs a plugin)", kCustomDomain, op.name));
+      if (find_mediapipe_lowering(op) == nullptr)
+        custom.insert(fmt::format("{}.{} (needs a plugin)", kCustomDomain, op.name));
     } else if (!lowerings().contains(op.name)) {
       missing.insert(op.name);
     }
@@ -84,32 +87,56 @@ void require_support(const Model& model) {
 }
 
 bool operand_decides_a_shape(const Operator& op, std::size_t operand) {
-  static const std::set<std::string_view> kByTheFirst{"FILL", "SPLIT", "TRANSPOSE_CONV"};
-  static const std::set<std::string_view> kByTheOthers{"ARG_MAX",
-                                                       "ARG_MIN",
-                                                       "BATCH_TO_SPACE_ND",
-                                                       "BROADCAST_TO",
-                                                       "EXPAND_DIMS",
-                                                       "MEAN",
-                                                       "MIRROR_PAD",
-                                                       "PAD",
-                                                       "PADV2",
-                                                       "REDUCE_MAX",
-                                                       "REDUCE_MIN",
-                                                       "REDUCE_PROD",
-                                                       "RESHAPE",
-                                                       "RESIZE_BILINEAR",
-                                                       "RESIZE_NEAREST_NEIGHBOR",
-                                                       "REVERSE_V2",
-                                                       "SLICE",
-                                                       "SPACE_TO_BATCH_ND",
-                                                       "SPLIT_V",
-                                                       "STRIDED_SLICE",
-                                                       "SUM",
-                                                       "TILE",
-                                                       "TOPK_V2",
-                                                       "TRANSPOSE"};
-  return (operand == 0 ? kByTheFirst : kByTheOthers).contains(op.name);
+  // A bit for each operand.
+  constexpr unsigned kFirst = 1;
+  constexpr unsigned kSecond = 2;
+  constexpr unsigned kThird = 4;
+  constexpr unsigned kOthers = 14;
+  static const std::map<std::string_view, unsigned> kDeciding{{"ARG_MAX", kSecond},
+                                                              {"ARG_MIN", kSecond},
+                                                              {"BATCH_TO_SPACE_ND", kOthers},
+                                                              {"BROADCAST_ARGS", kFirst | kOthers},
+                                                              {"BROADCAST_TO", kSecond},
+                                                              {"CONV_3D_TRANSPOSE", kFirst},
+                                                              {"CUMSUM", kSecond},
+                                                              {"DILATE", kSecond},
+                                                              {"EXPAND_DIMS", kSecond},
+                                                              {"FILL", kFirst},
+                                                              {"MEAN", kSecond},
+                                                              {"MIRROR_PAD", kSecond},
+                                                              {"ONE_HOT", kSecond},
+                                                              {"PAD", kSecond},
+                                                              {"PADV2", kSecond},
+                                                              {"RANGE", kFirst | kOthers},
+                                                              {"REDUCE_ALL", kSecond},
+                                                              {"REDUCE_ANY", kSecond},
+                                                              {"REDUCE_MAX", kSecond},
+                                                              {"REDUCE_MIN", kSecond},
+                                                              {"REDUCE_PROD", kSecond},
+                                                              {"RESHAPE", kSecond},
+                                                              {"RESIZE_BILINEAR", kSecond},
+                                                              {"RESIZE_NEAREST_NEIGHBOR", kSecond},
+                                                              {"REVERSE_V2", kSecond},
+                                                              {"RFFT2D", kSecond},
+                                                              {"SCATTER_ND", kThird},
+                                                              {"SEGMENT_SUM", kSecond},
+                                                              {"SLICE", kOthers},
+                                                              {"SPACE_TO_BATCH_ND", kOthers},
+                                                              {"SPARSE_TO_DENSE", kSecond},
+                                                              {"SPLIT", kFirst},
+                                                              {"SPLIT_V", kOthers},
+                                                              {"STRIDED_SLICE", kOthers},
+                                                              {"SUM", kSecond},
+                                                              {"TILE", kSecond},
+                                                              {"TOPK_V2", kSecond},
+                                                              {"TRANSPOSE", kSecond},
+                                                              {"TRANSPOSE_CONV", kFirst},
+                                                              {"UNSORTED_SEGMENT_MAX", kThird},
+                                                              {"UNSORTED_SEGMENT_MIN", kThird},
+                                                              {"UNSORTED_SEGMENT_PROD", kThird},
+                                                              {"UNSORTED_SEGMENT_SUM", kThird}};
+  const auto found = kDeciding.find(op.name);
+  return found != kDeciding.end() && operand < 4 && (found->second >> operand & 1) != 0;
 }
 
 /// Only lists of integers count. Anything else is data, and the layer that needs it is refused.
@@ -117,7 +144,8 @@ std::vector<bool> inputs_that_decide_shapes(const Model& model) {
   std::set<TensorId> deciding;
   const auto is_deciding = [&](TensorId id) { return deciding.contains(id); };
   for (auto op = model.operators.rbegin(); op != model.operators.rend(); ++op) {
-    const bool passes_on = op->name != "SHAPE" && std::ranges::any_of(op->outputs, is_deciding);
+    const bool passes_on =
+        op->name != "SHAPE" && op->name != "RANK" && std::ranges::any_of(op->outputs, is_deciding);
     for (std::size_t i = 0; i < op->inputs.size(); ++i)
       if (passes_on || operand_decides_a_shape(*op, i)) deciding.insert(op->inputs[i]);
   }
@@ -138,7 +166,9 @@ std::string layer_name(const Model& model, const Operator& op, UniqueNames& name
 
 class Importer {
  public:
-  explicit Importer(const Model& model) : model_(model), draft_(model) {
+  /// The `kept` layers stay custom operators, though they have a lowering.
+  explicit Importer(const Model& model, std::set<std::string> kept = {})
+      : model_(model), kept_(std::move(kept)), draft_(model) {
     for (const TensorId id : model.outputs) results_[id] = graph::kNoValue;
   }
 
@@ -178,10 +208,12 @@ class Importer {
 
   void add_layer(const Operator& op) {
     TfliteLayer layer(draft_, op, layer_name(model_, op, draft_.names));
-    if (op.is_custom) {
+    const Lowering* lowering =
+        op.is_custom ? find_mediapipe_lowering(op) : &lowerings().at(op.name);
+    if (lowering == nullptr || kept_.contains(layer.name())) {
       add_custom_node(op, layer);
     } else {
-      lowerings().at(op.name)(layer);
+      (*lowering)(layer);
     }
     for (const TensorId id : op.outputs)
       if (results_.contains(id)) results_[id] = layer.dense(draft_.tensor(id));
@@ -209,6 +241,7 @@ class Importer {
   }
 
   const Model& model_;
+  std::set<std::string> kept_;
   Draft draft_;
   std::map<TensorId, ValueId> results_;  ///< The model's outputs, in the file's layout.
 };
@@ -237,21 +270,27 @@ bool is_model(const std::filesystem::path& file) {
   return identifier == std::array{'T', 'F', 'L', '3'};
 }
 
-graph::Source open(const std::filesystem::path& file, const Cut& cut) {
-  const auto model = std::make_shared<Model>(read_model(file));
+graph::Source open(const std::filesystem::path& file, const Cut& cut,
+                   const std::string& signature) {
+  const auto model = std::make_shared<Model>(read_model(file, signature));
   in_context(file.string(), [&] {
     cut_model(*model, cut);
     require_support(*model);
   });
+  const auto build = [model, file](const std::vector<graph::GivenInput>& given,
+                                   const std::set<std::string>& kept) {
+    return in_context(file.string(), [&] { return Importer(*model, kept).run(given); });
+  };
   graph::Source source{describe(*model, model->inputs), describe(*model, model->outputs),
                        inputs_that_decide_shapes(*model),
-                       [model, file](const std::vector<graph::GivenInput>& given) {
-                         return in_context(file.string(),
-                                           [&] { return Importer(*model).run(given); });
-                       }};
+                       [build](const auto& given) { return build(given, {}); }};
+  source.build_keeping = build;
   UniqueNames names;
-  for (const Operator& op : model->operators)
+  for (const Operator& op : model->operators) {
     source.layer_names.push_back(layer_name(*model, op, names));
+    if (op.is_custom && find_mediapipe_lowering(op) != nullptr)
+      source.offered_layers.insert(source.layer_names.back());
+  }
   return source;
 }
 

@@ -12,7 +12,8 @@ namespace tandem::tflite {
 bool is_model(const std::filesystem::path& file);
 
 /// Its errors, and those of the source, name the file.
-graph::Source open(const std::filesystem::path& file, const Cut& cut = {});
+graph::Source open(const std::filesystem::path& file, const Cut& cut = {},
+                   const std::string& signature = {});
 
 struct Model;
 void cut_model(Model& model, const Cut& cut);

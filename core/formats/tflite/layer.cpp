@@ -31,7 +31,7 @@ const Placed& Draft::tensor(TensorId id) {
 }
 
 TfliteLayer::TfliteLayer(Draft& draft, const Operator& source, std::string name)
-    : LayerWriter(draft.graph, draft.names, std::move(name), source.name),
+    : FileLayer(draft.graph, draft.names, std::move(name), source.name),
       draft_(draft),
       source_(source) {}
 
@@ -134,6 +134,12 @@ Ints TfliteLayer::integers(std::size_t index) { return sizes_input(index).pin();
 
 Ints TfliteLayer::integers(std::size_t index, std::size_t count) {
   return sizes_input(index, count).pin();
+}
+
+float TfliteLayer::real_number(std::size_t index) {
+  const Placed tensor = input(index);
+  if (tensor.shape.count() != 1) refuse(fmt::format("input {} must be one number", index));
+  return content_of(tensor, index).converted(DataType::kFloat32).values<float>()[0];
 }
 
 std::int64_t TfliteLayer::axis(std::int64_t number, std::size_t rank) const {
@@ -264,15 +270,15 @@ Placed TfliteLayer::cast_input() {
   return tensor;
 }
 
-Placed TfliteLayer::activated(const Placed& tensor) {
-  switch (options().activation) {
+Placed TfliteLayer::activated(const Placed& tensor, Activation activation) {
+  switch (activation) {
     case Activation::kNone: return tensor;
     case Activation::kRelu: return unary("Relu", tensor);
     case Activation::kClampToOne: return clip(tensor, -1, 1);
     case Activation::kRelu6: return clip(tensor, 0, 6);
     case Activation::kTanh: return unary("Tanh", tensor);
   }
-  refuse(fmt::format("fused activation {} is not supported", int(options().activation)));
+  refuse(fmt::format("fused activation {} is not supported", int(activation)));
 }
 
 TensorId TfliteLayer::output_id(std::size_t index) const {
@@ -289,14 +295,19 @@ void TfliteLayer::set_output(const Placed& tensor, std::size_t index) {
   draft_.dequantised.erase(id);
   if (const auto& scales = draft_.model.tensors[id].scales;
       scales && type(tensor) == DataType::kFloat32) {
-    draft_.tensors[id] = quantised(activated(tensor), *scales, output_type(index));
+    draft_.tensors[id] =
+        quantised(activated(tensor, options().activation), *scales, output_type(index));
     return;
   }
   if (type(tensor) != output_type(index)) {
     refuse(fmt::format("it gives {}, but the file declares {}", to_string(type(tensor)),
                        to_string(output_type(index))));
   }
-  draft_.tensors[id] = activated(tensor);
+  draft_.tensors[id] = activated(tensor, options().activation);
+}
+
+Lowering giving(std::function<Term(TfliteLayer&)> formula) {
+  return [compute = std::move(formula)](TfliteLayer& layer) { compute(layer).set_as_output(); };
 }
 
 }  // namespace tandem::tflite

@@ -8,7 +8,7 @@
 #include <tuple>
 #include <vector>
 
-#include "formats/layer_writer.hpp"
+#include "formats/term.hpp"
 #include "formats/tflite/layout.hpp"
 #include "formats/tflite/model.hpp"
 
@@ -34,7 +34,7 @@ struct Draft {
       rearranged;
 };
 
-class TfliteLayer : public LayerWriter {
+class TfliteLayer : public FileLayer {
  public:
   TfliteLayer(Draft& draft, const Operator& source, std::string name);
 
@@ -52,12 +52,18 @@ class TfliteLayer : public LayerWriter {
   std::vector<Placed> inputs();
   /// Refuses an input of another rank.
   Placed input_of_rank(std::size_t index, std::size_t rank);
+  /// With its axes in the file's order, for a formula. A rank other than the given one is refused.
+  Term term(std::size_t index) { return {*this, dense(input(index))}; }
+  Term term(std::size_t index, std::size_t rank) {
+    return {*this, dense(input_of_rank(index, rank))};
+  }
   /// An input that must be known before the model runs.
   Dims sizes_input(std::size_t index);
   Dims sizes_input(std::size_t index, std::size_t count);
   /// The same, with open sizes pinned.
   Ints integers(std::size_t index);
   Ints integers(std::size_t index, std::size_t count);
+  float real_number(std::size_t index);
   /// Checked, and not negative.
   std::int64_t axis(std::int64_t number, std::size_t rank) const;
 
@@ -86,6 +92,7 @@ class TfliteLayer : public LayerWriter {
   /// Takes a list of indices along one axis.
   Placed pick(const Placed& tensor, std::int64_t axis, ValueId indices);
   Placed clip(const Placed& tensor, float low, float high);
+  Placed activated(const Placed& tensor, Activation activation);
   Placed cast(const Placed& tensor, DataType to);
   /// Between float32 and integers of any width, with a TensorRecord's scales.
   Placed dequantised(const Placed& stored, const graph::Attributes& scales);
@@ -97,6 +104,9 @@ class TfliteLayer : public LayerWriter {
   DataType output_type(std::size_t index = 0) const;
   /// Applies the fused activation, if the operator has one, and quantises if the file does.
   void set_output(const Placed& tensor, std::size_t index = 0);
+  void set_result(ValueId value, std::size_t index) override {
+    set_output(Placed::dense(value, dims(value)), index);
+  }
 
  private:
   ValueId rearrange(ValueId value, std::string_view op, const Dims& argument);
@@ -106,18 +116,25 @@ class TfliteLayer : public LayerWriter {
   /// The scale, and the zero point unless it is 0, shaped to broadcast with the tensor.
   std::pair<Placed, std::optional<Placed>> scale_operands(const Placed& tensor,
                                                           const graph::Attributes& scales);
-  Placed activated(const Placed& tensor);
   TensorId output_id(std::size_t index) const;
 
   Draft& draft_;
   const Operator& source_;
 };
 
+using Lowering = std::function<void(TfliteLayer&)>;
 /// By the operator's name in the format.
-using Lowerings = std::map<std::string_view, std::function<void(TfliteLayer&)>>;
+using Lowerings = std::map<std::string_view, Lowering>;
+
+/// For a formula that gives an operator's only output.
+Lowering giving(std::function<Term(TfliteLayer&)> formula);
 
 void add_arithmetic_lowerings(Lowerings& table);
+void add_formula_lowerings(Lowerings& table);
+void add_indexing_lowerings(Lowerings& table);
 void add_movement_lowerings(Lowerings& table);
 void add_window_lowerings(Lowerings& table);
+/// Null for any other custom operator.
+const Lowering* find_mediapipe_lowering(const Operator& op);
 
 }  // namespace tandem::tflite

@@ -16,6 +16,8 @@ using graph::ValueId;
 
 /// NHWC as NCHW, and a convolution's OHWI weights as OIHW.
 inline const Ints kChannelsFirst{0, 3, 1, 2};
+/// Depthwise 1HWO weights as O1HW, and a transposed convolution's OHWI as IOHW.
+inline const Ints kLastAxisFirst{3, 0, 1, 2};
 
 /// 0, 1, 2...
 Ints dense_order(std::size_t rank);

@@ -11,6 +11,8 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "formats/half_casts.hpp"
+#include "formats/tflite/rewrites.hpp"
+#include "formats/tflite/stored_weights.hpp"
 #include "formats/tflite/wire.hpp"
 #include "graph/quantisation.hpp"
 
@@ -26,6 +28,9 @@ std::optional<DataType> data_type(wire::ElementType type) {
     case BFLOAT16: return DataType::kBfloat16;
     case FLOAT32: return DataType::kFloat32;
     case FLOAT64: return DataType::kFloat64;
+    case INT2:
+    case INT4:
+    case UINT4:
     case INT8: return DataType::kInt8;
     case INT16: return DataType::kInt16;
     case INT32: return DataType::kInt32;
@@ -37,6 +42,60 @@ std::optional<DataType> data_type(wire::ElementType type) {
     case BOOL: return DataType::kBool;
     default: return {};
   }
+}
+
+/// 0 for a type whose elements have whole bytes.
+int packed_bits(wire::ElementType type) {
+  using enum wire::ElementType;
+  return type == INT2 ? 2 : type == INT4 || type == UINT4 ? 4 : 0;
+}
+
+Ints index_list(wire::IndexList kind, const void* table) {
+  const auto read = [](const auto* list) {
+    return list == nullptr || list->values() == nullptr
+               ? Ints{}
+               : Ints(list->values()->begin(), list->values()->end());
+  };
+  switch (kind) {
+    case wire::IndexList::Int32List: return read(static_cast<const wire::Int32List*>(table));
+    case wire::IndexList::Uint16List: return read(static_cast<const wire::Uint16List*>(table));
+    case wire::IndexList::Uint8List: return read(static_cast<const wire::Uint8List*>(table));
+    default: return {};
+  }
+}
+
+Sparsity read_sparsity(const wire::Sparsity& source) {
+  Sparsity sparsity{numbers(source.order()), numbers(source.blocked_axes())};
+  for (std::uint32_t i = 0; i < count(source.levels()); ++i) {
+    const wire::SparseLevel& level = *source.levels()->Get(i);
+    sparsity.levels.push_back({level.is_compressed(), level.size(),
+                               index_list(level.segments_type(), level.segments()),
+                               index_list(level.indices_type(), level.indices())});
+  }
+  return sparsity;
+}
+
+/// A tensor can have only one name, so a second one goes to a copy.
+void name_ports(Model& model, const wire::Signature& signature) {
+  std::set<TensorId> named;
+  const auto ports = [&](const Tables<wire::NamedTensor>* list) {
+    std::vector<TensorId> ids;
+    for (std::uint32_t i = 0; i < count(list); ++i) {
+      const std::uint32_t index = list->Get(i)->tensor();
+      if (index >= model.tensors.size()) fail("it is damaged: a signature names tensor {}", index);
+      auto id = static_cast<TensorId>(index);
+      if (!named.insert(id).second) {
+        const TensorId copy = add_tensor(model, model.tensors[id]);
+        model.operators.push_back({.name = kCopy, .inputs = {id}, .outputs = {copy}});
+        id = copy;
+      }
+      model.tensors[id].name = text(list->Get(i)->name());
+      ids.push_back(id);
+    }
+    return ids;
+  };
+  model.inputs = ports(signature.inputs());
+  model.outputs = ports(signature.outputs());
 }
 
 std::string name_or_number(const char* name, std::string_view kind, int number) {
@@ -76,11 +135,20 @@ class Reader {
  public:
   explicit Reader(const std::filesystem::path& path) : file_(std::make_shared<InputFile>(path)) {}
 
-  Model model() {
+  Model model(const std::string& signature) {
     read_flatbuffer();
     if (root_->version() != kFormatVersion)
       fail("it has version {} of the TFLite format, not {}", root_->version(), kFormatVersion);
-    return read_subgraph(0, 0);
+    if (signature.empty()) return read_subgraph(0, 0);
+    std::vector<std::string> known;
+    for (std::uint32_t i = 0; i < count(root_->signatures()); ++i) {
+      const wire::Signature& source = *root_->signatures()->Get(i);
+      if (known.emplace_back(text(source.name())) != signature) continue;
+      Model chosen = read_subgraph(source.subgraph(), 0);
+      name_ports(chosen, source);
+      return chosen;
+    }
+    fail("it has no signature '{}'; it has {}", signature, known.empty() ? "none" : join(known));
   }
 
  private:
@@ -99,6 +167,8 @@ class Reader {
     }
     for (std::uint32_t i = 0; i < count(source.tensors()); ++i)
       model.tensors.push_back(tensor(*source.tensors()->Get(i), i, requantised.contains(i)));
+    inline_composites(model);
+    split_complex_tensors(model);
     return model;
   }
 
@@ -164,51 +234,63 @@ class Reader {
     record.type = type.value_or(DataType::kFloat32);
     record.is_variable = source.is_variable();
     record.is_resource = source.type() == wire::ElementType::RESOURCE;
+    record.is_complex = source.type() == wire::ElementType::COMPLEX64;
     if (record.is_resource) return record;
     if (!type) {
       record.obstacle = "holds " + name_or_number(EnumNameElementType(source.type()), "type",
                                                   static_cast<int>(source.type()));
-    } else if (source.sparsity() != nullptr) {
-      record.obstacle = "is sparse";
     } else if (source.external_buffer() != 0) {
       record.obstacle = "is stored in another file";
     } else {
       if (!record.is_variable) {
-        record.constant = in_context("tensor '" + record.name + "'",
-                                     [&] { return constant(record, source.buffer()); });
+        record.constant =
+            in_context("tensor '" + record.name + "'", [&] { return constant(record, source); });
       }
       if (source.quantisation() != nullptr)
         read_scales(*source.quantisation(), is_requantised, record);
+      if (packed_bits(source.type()) != 0 && (!record.constant || source.sparsity() != nullptr))
+        record.obstacle = "has fewer than 8 bits, and is computed or sparse";
     }
     return record;
   }
 
-  std::optional<graph::Constant> constant(const TensorRecord& record, std::uint32_t index) {
+  std::optional<graph::Constant> constant(const TensorRecord& record, const wire::Tensor& source) {
     // The shape of a scalar, or a list of no axes: there is nothing to store.
     if (record.signature == Shape{0}) return graph::Constant(Tensor(record.type, {0}));
-    if (index == 0) return {};
-    const wire::Buffer& buffer = entry(root_->buffers(), index, "buffer");
+    if (source.buffer() == 0) return {};
+    const wire::Buffer& buffer = entry(root_->buffers(), source.buffer(), "buffer");
     const Extent extent = locate(buffer.data(), {buffer.offset(), buffer.size()});
-    if (extent.size == 0) return {};
-    const std::size_t needed = byte_count(record.type, record.shape);
+    if (extent.size == 0 && source.sparsity() == nullptr) return {};
+    if (const int bits = packed_bits(source.type()); bits != 0) {
+      const auto size = static_cast<std::int64_t>((element_count(record.shape) * bits + 7) / 8);
+      return unpacked(stored(extent, DataType::kUint8, {size}), bits,
+                      source.type() != wire::ElementType::UINT4, record.shape);
+    }
+    const DataType computed = computed_type(record.type);
+    if (source.sparsity() == nullptr)
+      return stored(extent, record.type, record.shape).converted(computed);
+    auto places = stored_places(read_sparsity(*source.sparsity()), record.shape, file_->size());
+    const graph::Constant values = stored(extent, record.type, {std::ssize(places)});
+    return densified(values.converted(computed), std::move(places), record.shape);
+  }
+
+  graph::Constant stored(const Extent& extent, DataType type, const Shape& shape) {
+    const std::size_t needed = byte_count(type, shape);
     if (extent.size < needed) {
-      fail("{} {} takes {} bytes, but the file holds {}", to_string(record.type),
-           to_string(record.shape), needed, extent.size);
+      fail("{} {} takes {} bytes, but the file holds {}", to_string(type), to_string(shape), needed,
+           extent.size);
     }
     const auto read = [file = file_, extent](std::span<std::byte> destination) {
       file->read(extent.offset, destination);
     };
-    const auto shared = constants_
-                            .try_emplace({extent.offset, record.type, record.shape}, record.type,
-                                         record.shape, read)
-                            .first;
-    return shared->second.converted(computed_type(record.type));
+    return constants_.try_emplace({extent.offset, type, shape}, type, shape, read).first->second;
   }
 
   Operator read_operator(const wire::Subgraph& subgraph, const wire::Operator& source) const {
     const wire::OperatorCode& codes = entry(root_->codes(), source.code_index(), "operator code");
     const auto code = std::max(codes.code(), static_cast<wire::Builtin>(codes.narrow_code()));
     Operator result{.is_custom = code == wire::Builtin::CUSTOM,
+                    .version = codes.version(),
                     .inputs = tensor_ids(subgraph, source.inputs(), true),
                     .outputs = tensor_ids(subgraph, source.outputs()),
                     .intermediates = tensor_ids(subgraph, source.intermediates(), true)};
@@ -237,9 +319,9 @@ class Reader {
 
 }  // namespace
 
-Model read_model(const std::filesystem::path& file) {
+Model read_model(const std::filesystem::path& file, const std::string& signature) {
   Reader reader(file);
-  return in_context(file.string(), [&] { return reader.model(); });
+  return in_context(file.string(), [&] { return reader.model(signature); });
 }
 
 }  // namespace tandem::tflite

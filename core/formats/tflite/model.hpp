@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fail.hpp"
 #include "graph/graph.hpp"
 
 namespace tandem::tflite {
@@ -25,6 +26,8 @@ struct TensorRecord {
   bool is_variable = false;
   /// It is the handle of a variable, and has no elements.
   bool is_resource = false;
+  /// It has an obstacle, unless split_complex_tensors leaves it unused.
+  bool is_complex = false;
   /// Why Tandem cannot use it, or empty: "holds STRING".
   std::string obstacle;
   /// Those of the Dequantize that gives its real values, if it is quantised.
@@ -42,6 +45,8 @@ struct Options {
   graph::Ints dilations{1, 1};
   graph::Ints window{0, 0};
   graph::Ints dims;
+  std::int64_t stride_z = 0;
+  std::int64_t dilation_z = 1;
   std::int64_t axis = 0;
   std::int64_t batch_dims = 0;
   std::int64_t block = 0;
@@ -88,6 +93,7 @@ struct Model;
 struct Operator {
   std::string name;  ///< "CONV_2D", or what a custom operator calls itself.
   bool is_custom = false;
+  int version = 1;
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
   /// They only hold the scales of a quantised LSTM's inner results.
@@ -106,7 +112,23 @@ struct Model {
   std::vector<Operator> operators;
 };
 
-/// The first subgraph.
-Model read_model(const std::filesystem::path& file);
+/// The signature's subgraph, with its names for the inputs and outputs. Without a signature, the
+/// first subgraph as it is.
+Model read_model(const std::filesystem::path& file, const std::string& signature = {});
+
+/// Throws if the operator lacks it and there is no default. A whole number also serves as a float.
+template <class T>
+T custom_option(const Operator& op, const std::string& name, std::optional<T> otherwise = {}) {
+  const auto found = op.custom_attributes.find(name);
+  if (found == op.custom_attributes.end()) {
+    if (otherwise) return *otherwise;
+  } else if (const auto* value = std::get_if<T>(&found->second)) {
+    return *value;
+  } else if constexpr (std::is_same_v<T, float>) {
+    if (const auto* whole = std::get_if<std::int64_t>(&found->second))
+      return static_cast<float>(*whole);
+  }
+  fail("its option '{}' is missing or has the wrong type", name);
+}
 
 }  // namespace tandem::tflite

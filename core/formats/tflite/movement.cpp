@@ -6,6 +6,7 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "formats/tflite/layer.hpp"
+#include "formats/tflite/rewrites.hpp"
 #include "graph/shape_rules.hpp"
 
 namespace tandem::tflite {
@@ -267,21 +268,6 @@ void mirror_pad(TfliteLayer& layer) {
   layer.set_output(x);
 }
 
-void lower_gather(TfliteLayer& layer) {
-  if (layer.options().batch_dims != 0) layer.refuse("batch_dims is not supported");
-  const Placed x = layer.input();
-  Placed indices = layer.input(1);
-  if (layer.type(indices) == DataType::kInt16) indices = layer.cast(indices, DataType::kInt32);
-  const std::int64_t axis = layer.axis(layer.options().axis, x.rank());
-  const Ints order = x.easiest_order();
-  const ValueId list = layer.dense(indices.reshaped({indices.shape.count()}));
-  const ValueId y =
-      layer.add("Gather", {layer.arranged(x, order), list}, {{"axis", inverse(order)[axis]}});
-  Dims result = x.shape;
-  result.insert(result.erase(result.begin() + axis), indices.shape.begin(), indices.shape.end());
-  layer.set_output(layer.placed(y, order).reshaped(result));
-}
-
 Placed expanded(TfliteLayer& layer, const Placed& source, const Dims& shape) {
   Placed x = source.with_rank(shape.size());
   if (surely_equal(x.shape, shape)) return x;
@@ -412,7 +398,6 @@ void add_movement_lowerings(Lowerings& table) {
   table["PAD"] = pad;
   table["PADV2"] = pad;
   table["MIRROR_PAD"] = mirror_pad;
-  table["GATHER"] = lower_gather;
   table["TILE"] = tile;
   table["DEPTH_TO_SPACE"] = depth_to_space;
   table["SPACE_TO_DEPTH"] = space_to_depth;
@@ -423,6 +408,16 @@ void add_movement_lowerings(Lowerings& table) {
   };
   table["FILL"] = [](TfliteLayer& layer) {
     layer.set_output(expanded(layer, layer.input(1), layer.sizes_input(0)));
+  };
+  // A sparse tensor is dense by the time that it is read.
+  table["DENSIFY"] = table[kCopy] = [](TfliteLayer& layer) { set_outputs(layer, layer.inputs()); };
+  table["ZEROS_LIKE"] = [](TfliteLayer& layer) {
+    const Placed x = layer.input();
+    layer.set_output(expanded(layer, layer.constant({}, {0}, layer.type(x)), x.shape));
+  };
+  table["RANK"] = [](TfliteLayer& layer) {
+    layer.set_output(
+        layer.constant({}, {std::ssize(layer.stored_input().shape)}, DataType::kInt32));
   };
   table["SHAPE"] = [](TfliteLayer& layer) {
     const Dims shape = layer.stored_input().shape;

@@ -5,15 +5,13 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "formats/positions.hpp"
 #include "formats/tflite/layer.hpp"
 #include "graph/quantisation.hpp"
 #include "graph/shape_rules.hpp"
 
 namespace tandem::tflite {
 namespace {
-
-/// Depthwise 1HWO weights as O1HW, and a transposed convolution's OHWI as IOHW.
-const Ints kLastAxisFirst{3, 0, 1, 2};
 
 /// Top, left, bottom and right, for an NHWC shape. SAME puts an odd pixel at the end.
 Dims pads(const TfliteLayer& layer, const Dims& image, const Dims& window) {
@@ -64,40 +62,112 @@ ValueId add_with_bias(TfliteLayer& layer, const std::string& op, std::vector<Val
   return inputs.size() == 2 ? product : layer.add("Add", {product, inputs[2]});
 }
 
-void convolution(TfliteLayer& layer, const Ints& weight_order) {
-  const Placed x = layer.input_of_rank(0, 4);
-  const Placed weights = layer.input_of_rank(1, 4);
-  const std::int64_t channels_a_group =
-      std::max<std::int64_t>(weights.shape[weight_order[1]].pin(), 1);
-  const ValueId y = add_with_bias(
-      layer, "Conv", {layer.arranged(x, kChannelsFirst), layer.arranged(weights, weight_order)}, 2,
-      {{"strides", layer.options().strides},
-       {"dilations", layer.options().dilations},
-       {"pads", pads(layer, x.shape, {weights.shape[1], weights.shape[2]})},
-       {"group", x.shape[3].pin() / channels_a_group}});
-  layer.set_output(layer.placed(y, kChannelsFirst));
+/// `weights` is OIHW.
+Placed convolved(TfliteLayer& layer, const Placed& x, ValueId weights) {
+  const Dims kernel = layer.dims(weights);
+  const ValueId y =
+      add_with_bias(layer, "Conv", {layer.arranged(x, kChannelsFirst), weights}, 2,
+                    {{"strides", layer.options().strides},
+                     {"dilations", layer.options().dilations},
+                     {"pads", pads(layer, x.shape, axes_of(kernel, 2))},
+                     {"group", x.shape[3].pin() / std::max<std::int64_t>(kernel[1].pin(), 1)}});
+  return layer.placed(y, kChannelsFirst);
 }
 
-void transposed_convolution(TfliteLayer& layer) {
-  const Dims wanted = layer.sizes_input(0, 4);
-  const Placed weights = layer.input_of_rank(1, 4);
-  const Placed x = layer.input_of_rank(2, 4);
-  const Dims window{weights.shape[1], weights.shape[2]};
+void convolution(TfliteLayer& layer, const Ints& weight_order) {
+  const Placed x = layer.input_of_rank(0, 4);
+  layer.set_output(convolved(layer, x, layer.arranged(layer.input_of_rank(1, 4), weight_order)));
+}
+
+/// `weights` is IOHW, and `wanted` the result's NHWC shape.
+Placed deconvolved(TfliteLayer& layer, const Placed& x, ValueId weights, const Dims& wanted) {
+  const Dims window = axes_of(layer.dims(weights), 2);
   const Ints& strides = layer.options().strides;
+  const Ints& dilations = layer.options().dilations;
   // The beginnings are those of the convolution that this one reverses.
   Dims sides = pads(layer, wanted, window);
   Dims extra(2);
   for (std::size_t axis = 0; axis < 2; ++axis) {
-    const Dim whole = (x.shape[1 + axis] - 1) * strides[axis] + window[axis];
+    const Dim whole =
+        (x.shape[1 + axis] - 1) * strides[axis] + (window[axis] - 1) * dilations[axis] + 1;
     const Dim surplus = whole - sides[axis] - wanted[1 + axis];
     sides[2 + axis] = max(surplus, 0);
     extra[axis] = max(-surplus, 0);
   }
-  const ValueId y =
-      add_with_bias(layer, "ConvTranspose",
-                    {layer.arranged(x, kChannelsFirst), layer.arranged(weights, kLastAxisFirst)}, 3,
-                    {{"strides", strides}, {"pads", sides}, {"output_padding", extra}});
-  layer.set_output(layer.placed(y, kChannelsFirst));
+  const ValueId y = add_with_bias(
+      layer, "ConvTranspose", {layer.arranged(x, kChannelsFirst), weights}, 3,
+      {{"strides", strides}, {"dilations", dilations}, {"pads", sides}, {"output_padding", extra}});
+  return layer.placed(y, kChannelsFirst);
+}
+
+void transposed_convolution(TfliteLayer& layer) {
+  const Dims wanted = layer.sizes_input(0, 4);
+  const ValueId weights = layer.arranged(layer.input_of_rank(1, 4), kLastAxisFirst);
+  layer.set_output(deconvolved(layer, layer.input_of_rank(2, 4), weights, wanted));
+}
+
+/// A 3-D convolution's window along the depth of NDHWC. Its planes become a batch of images, in
+/// which the planes under one window are joined along the channels.
+struct DepthWindow {
+  DepthWindow(const TfliteLayer& layer, const Term& weights)
+      : taps(weights.dim(0).pin()),
+        stride(layer.options().stride_z),
+        dilation(layer.options().dilation_z),
+        reach((taps - 1) * dilation + 1),
+        is_same(layer.options().padding == Padding::kSame) {
+    constexpr std::int64_t kMostTaps = 256;
+    if (taps < 1 || taps > kMostTaps || stride < 1 || dilation < 1)
+      layer.refuse(fmt::format("its depth needs positive steps and 1 to {} weights", kMostTaps));
+  }
+
+  Dim padding(const Dim& depth) const {
+    return is_same ? graph::rules::same_padding(depth, reach, stride) : 0;
+  }
+
+  Placed images(const Term& volume, const Dim& count, std::int64_t step) const {
+    Term planes = volume.slice(1, 0, count, step);
+    for (std::int64_t tap = 1; tap < taps; ++tap)
+      planes = planes.concat(4, volume.slice(1, tap * dilation, count, step));
+    return Placed::dense(planes.id(), joined({volume.dim(0) * count}, axes_of(planes.dims(), 2)));
+  }
+
+  std::int64_t taps;
+  std::int64_t stride;
+  std::int64_t dilation;
+  std::int64_t reach;
+  bool is_same;
+};
+
+void volume_convolution(TfliteLayer& layer) {
+  const Term x = layer.term(0, 5);
+  const Term weights = layer.term(1, 5);
+  const Dims s = weights.dims();  // DHWIO
+  const DepthWindow depth(layer, weights);
+  const Dim padding = depth.padding(x.dim(1));
+  if (x.dim(4) != s[3] || x.dim(1) + padding < depth.reach)
+    layer.refuse("its weights do not fit its input");
+  const Dim count = (x.dim(1) + padding - depth.reach) / depth.stride + 1;
+  const Placed y = convolved(
+      layer, depth.images(x.pad(1, padding / 2, padding - padding / 2), count, depth.stride),
+      weights.transpose({4, 0, 3, 1, 2}).reshape({s[4], s[0] * s[3], s[1], s[2]}).id());
+  layer.set_output(y.reshaped(joined({x.dim(0), count}, axes_of(y.shape, 1))));
+}
+
+/// Along the depth, it is a convolution with reversed weights of planes with zeros between them.
+void transposed_volume_convolution(TfliteLayer& layer) {
+  const Dims wanted = layer.sizes_input(0, 5);
+  const Term weights = layer.term(1, 5);
+  const Dims s = weights.dims();  // DHWOI
+  const DepthWindow depth(layer, weights);
+  const Term given = layer.term(2, 5);
+  const Term x = spaced(given, 1, depth.stride, given.number(0));
+  const Dim before = depth.reach - 1 - depth.padding(wanted[1]) / 2;
+  const Dim after = max(wanted[1] + depth.reach - 1 - before - x.dim(1), 0);
+  const Term reversed = weights.slice(0, s[0] - 1, s[0], -1).transpose({0, 4, 3, 1, 2});
+  const Placed y =
+      deconvolved(layer, depth.images(x.pad(1, before, after), wanted[1], 1),
+                  reversed.reshape({s[0] * s[4], s[3], s[1], s[2]}).id(), axes_of(wanted, 1));
+  layer.set_output(y.reshaped(wanted));
 }
 
 Placed pool(TfliteLayer& layer, const std::string& op, const Placed& x) {
@@ -262,6 +332,8 @@ void add_window_lowerings(Lowerings& table) {
   table["CONV_2D"] = [](TfliteLayer& layer) { convolution(layer, kChannelsFirst); };
   table["DEPTHWISE_CONV_2D"] = [](TfliteLayer& layer) { convolution(layer, kLastAxisFirst); };
   table["TRANSPOSE_CONV"] = transposed_convolution;
+  table["CONV_3D"] = volume_convolution;
+  table["CONV_3D_TRANSPOSE"] = transposed_volume_convolution;
   table["AVERAGE_POOL_2D"] = pooling("AveragePool");
   table["MAX_POOL_2D"] = pooling("MaxPool");
   table["L2_POOL_2D"] = l2_pool;

@@ -38,6 +38,8 @@ void read_fields(const Table* table, Options& options) {
   TANDEM_COPY_FIELD(shrink_mask);
   TANDEM_COPY_FIELD(batch_axis);
   TANDEM_COPY_FIELD(bits);
+  TANDEM_COPY_FIELD(stride_z);
+  TANDEM_COPY_FIELD(dilation_z);
   TANDEM_COPY_FIELD(rank);
   TANDEM_COPY_FIELD(min);
   TANDEM_COPY_FIELD(max);
@@ -111,12 +113,12 @@ std::optional<graph::Attribute> attribute(const flexbuffers::Reference& value) {
 
 Options read_options(const wire::Operator& source) {
   using namespace wire;
-  return read_one_of<Conv, Depthwise, TransposedConv, Pool, FullyConnected, BatchMatMul, Add, Sub,
-                     Mul, Div, L2Norm, Softmax, LeakyRelu, Gelu, Lrn, Reduce, Bilinear, Nearest,
-                     Concat, Pack, Unpack, Gather, Reshape, Squeeze, SpaceToDepth, DepthToSpace,
-                     MirrorPad, StridedSlice, OneHot, CumSum, ReverseSequence, FakeQuant, Bucketize,
-                     Svdf, Rnn, SequenceRnn, BidirectionalRnn, Lstm, SequenceLstm,
-                     BidirectionalLstm, VarHandle>(source);
+  return read_one_of<Conv, Conv3d, Depthwise, TransposedConv, Pool, FullyConnected, BatchMatMul,
+                     Add, Sub, Mul, Div, L2Norm, Softmax, LeakyRelu, Gelu, Lrn, Reduce, Bilinear,
+                     Nearest, Concat, Pack, Unpack, Gather, Reshape, Squeeze, SpaceToDepth,
+                     DepthToSpace, MirrorPad, StridedSlice, OneHot, CumSum, ReverseSequence,
+                     FakeQuant, Bucketize, Svdf, Rnn, SequenceRnn, BidirectionalRnn, Lstm,
+                     SequenceLstm, BidirectionalLstm, VarHandle>(source);
 }
 
 Ints called_subgraphs(const wire::Operator& source) {

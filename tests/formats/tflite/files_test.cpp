@@ -229,21 +229,6 @@ TEST_CASE("real classifiers run wholly on each device", "[large]") {
   check("resnet8_cifar10_float", "chelsea.png", {}, kCat);
 }
 
-TEST_CASE("the selfie segmenter is refused for its custom operator alone", "[large]") {
-  SKIP_WITHOUT_SHARED_DATA();
-  const Network network = shared_model("selfie_segmentation");
-  const Runtime runtime(on_devices({"cpu", "reference"}));
-  CHECK_THROWS_WITH(runtime.load(network), contains("Convolution2DTransposeBias"));
-  CHECK(count_layers(network, "Transpose") == 2);
-
-  graph::Graph graph = Internals::graph(network);
-  REQUIRE(std::ranges::count(graph.nodes, "tflite.custom", &graph::Node::domain) == 1);
-  graph.outputs[0].value =
-      std::ranges::find(graph.nodes, "tflite.custom", &graph::Node::domain)->inputs[0];
-  CHECK(error_against_reference(Internals::network(graph), on_devices({"cpu", "reference"})) <
-        1e-4);
-}
-
 TEST_CASE("real quantised models multiply only integers") {
   SKIP_WITHOUT_SHARED_DATA();
   const Runtime runtime(on_devices({"cpu"}));
