@@ -206,6 +206,7 @@ void add_quantised_operators(OperatorTable& table) {
                          .type = rules::dequantize,
                          .work = fixed_work<2>,
                          .traits = Trait::kConvertsQuantisation};
+  table["DynamicQuantizeLinear"] = describe_dynamic_quantisation();
   table["Lookup"] = {
       .defaults = {{"table", Ints{}}}, .required_attribute = "to", .type = rules::lookup};
 

@@ -23,6 +23,40 @@ std::vector<ValueId> decompose_rms_normalisation(Decomposer& parts, const Node& 
   return {node.inputs.size() == 1 ? y : parts.add("Mul", {y, node.inputs[1]})};
 }
 
+// ---- Dynamic quantisation ----
+
+DataType dynamically_quantised(const Node& node, const rules::Operands& inputs) {
+  rules::floats(node, inputs);
+  return DataType::kUint8;
+}
+
+std::vector<Value> scale_and_zero_point(const Node& /*node*/, const rules::Operands& /*inputs*/) {
+  return {{{}, DataType::kFloat32}, {{}, DataType::kUint8}};
+}
+
+std::vector<ValueId> decompose_dynamic_quantisation(Decomposer& parts, const Node& node) {
+  const ValueId x = node.inputs[0];
+  const ValueId flat = parts.reshape(x, {parts.dims(x).count()});
+  const auto extreme = [&](const char* op, const char* bound) {
+    const ValueId found = parts.add(op, {flat}, {{"axis", std::int64_t{0}}});
+    return parts.add("Clip", {parts.reshape(found, {})}, {{bound, 0.F}});
+  };
+  const ValueId least = extreme("ReduceMin", "max");
+  const ValueId range = parts.add("Sub", {extreme("ReduceMax", "min"), least});
+  const ValueId step = parts.add("Div", {range, parts.scalar(255)});
+  const ValueId one_if_zero = parts.add("Sub", {parts.scalar(1), parts.add("Sign", {step})});
+  const ValueId scale = parts.add("Add", {step, one_if_zero});
+  const auto steps = [&](ValueId real) {
+    return parts.add("Round", {parts.add("Div", {real, scale})});
+  };
+  const auto to_bytes = [&](ValueId whole) {
+    return parts.add("Cast", {whole}, {{"to", static_cast<std::int64_t>(DataType::kUint8)}});
+  };
+  const ValueId zero = parts.add("Clip", {steps(parts.add("Neg", {least}))}, {{"max", 255.F}});
+  const ValueId zero_point = to_bytes(zero);
+  return {to_bytes(parts.add("Add", {steps(x), zero})), scale, zero_point};
+}
+
 // ---- Attention ----
 
 enum AttentionInput : std::size_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue };
@@ -192,6 +226,13 @@ Operator describe_attention() {
           .traits = Trait::kAveragesErrors,
           .decomposition = decompose_attention,
           .onnx_opset = 23};
+}
+
+Operator describe_dynamic_quantisation() {
+  return {.type = dynamically_quantised,
+          .further_outputs = scale_and_zero_point,
+          .work = fixed_work<4>,
+          .decomposition = decompose_dynamic_quantisation};
 }
 
 Operator describe_rms_normalisation() {

@@ -6,6 +6,7 @@
 namespace tandem::graph {
 
 Operator describe_attention();
+Operator describe_dynamic_quantisation();
 Operator describe_rms_normalisation();
 
 }  // namespace tandem::graph

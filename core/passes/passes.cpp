@@ -63,6 +63,7 @@ void optimise(Graph& graph) {
   settle_sizes(graph);
   remove_dead_code(graph);
   compute_in_integers(graph);
+  share_dynamic_quantisation(graph);
   fold_constants(graph);
   cancel_rearrangements(graph);
   recognise_formulas(graph);

@@ -30,6 +30,9 @@ void settle_sizes(graph::Graph& graph);
 /// Replaces float layers between Dequantize and Quantize by the quantised operators.
 void compute_in_integers(graph::Graph& graph);
 
+/// Quantises a tensor once where several layers quantise it dynamically.
+void share_dynamic_quantisation(graph::Graph& graph);
+
 /// Folds batch norm, and Add or Mul by a constant for each channel, into the weights and bias of
 /// the convolution or matrix product before it. Weights that layers share get one scaled copy at
 /// most.

@@ -66,6 +66,7 @@ constexpr Operator kOperators[] = {{"Conv", Op::kConv, kProduct | kWindowed},
                                    {"CumProd", Op::kCumProd},
                                    {"Quantize", Op::kQuantize, kQuantised | kElementwise},
                                    {"Dequantize", Op::kDequantize, kQuantised | kElementwise},
+                                   {"DynamicQuantizeLinear", Op::kDynamicQuantize, kQuantised},
                                    {"Lookup", Op::kLookup, kQuantised | kElementwise},
                                    {"QAdd", Op::kQAdd, kQuantised | kElementwise},
                                    {"QMul", Op::kQMul, kQuantised | kElementwise},
@@ -128,6 +129,7 @@ Quantisation read_quantisation(const sdk::Node& node, Op op) {
   switch (op) {
     case Op::kQuantize:
     case Op::kDequantize: return {.scales = node.reals("scale"), .zeros = node.integers("zero")};
+    case Op::kDynamicQuantize: return {};
     case Op::kLookup: return {.table = node.integers("table")};
     case Op::kQAdd:
       numbers = {.factors = {number("a_factor"), number("b_factor")}};

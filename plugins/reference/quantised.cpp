@@ -101,6 +101,25 @@ Kernel quantize(const sdk::Node& node) {
   });
 }
 
+Kernel quantize_dynamically(const sdk::Node& node) {
+  return [count = product(node.output().dims())](const Operands& operands) {
+    const std::span<const float> reals(operands.floats(0), count);
+    float least = 0;
+    float most = 0;
+    for (const float x : reals) {
+      least = minimum<float>(least, x);
+      most = maximum<float>(most, x);
+    }
+    const float step = (most - least) / 255;
+    const float scale = step == 0 ? 1 : step;
+    const std::byte zero = rounded_byte(-least / scale, 0, 0, 255);
+    for (Index i = 0; i < count; ++i)
+      operands.output[i] = rounded_byte(reals[i] / scale, std::to_integer<Index>(zero), 0, 255);
+    *reinterpret_cast<float*>(operands.further_outputs[0]) = scale;
+    *operands.further_outputs[1] = zero;
+  };
+}
+
 Kernel dequantize(const sdk::Node& node) {
   const Integers x(node, 0);
   return with_scales(node, [x](const Operands& operands, Index i, float scale, Index zero) {
@@ -277,6 +296,7 @@ Kernel integer_average_pool(const sdk::Node& node) {
 KernelTable quantised_kernels() {
   return {{"Quantize", quantize},
           {"Dequantize", dequantize},
+          {"DynamicQuantizeLinear", quantize_dynamically},
           {"Lookup", lookup},
           {"QConv", integer_convolution},
           {"QMatMul", integer_matmul},

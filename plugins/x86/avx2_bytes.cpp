@@ -45,21 +45,76 @@ struct Avx2Bytes : ByteBase<Avx2Bytes>, simd::WithoutMasks<Avx2Bytes> {
   }
 };
 
-struct Avx2SevenBits : Avx2Bytes {
-  static constexpr size_t kMR[] = {6, 5};
+/// Multiplications bound the loop. A word takes two, and one and a half if it joins its neighbour.
+/// With intrinsics, GCC 12 would copy each sum to another register and back.
+struct Avx2SmallWeights : Avx2Bytes {
+  static constexpr bool kReadsWordKinds = true;
+  static constexpr size_t kMR[] = {6, 4};
+  alignas(sizeof(Shorts)) static constexpr Shorts kOnes = Shorts{} + 1;
 
-  TANDEM_INLINE static Ints dot(Ints sums, Ints x, Ints w) {
-    Shorts pairs;
-    // With intrinsics, GCC 12 copies each sum to another register and back.
-    asm("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
-        : "+x"(sums), "=&x"(pairs)
-        : "x"(x), "x"(w), "x"(Shorts{} + 1));
-    return sums;
+  template <size_t MR, size_t NV>
+  TANDEM_INLINE static void add_two_words(Ints (&sums)[MR][NV],
+                                          const simd::Byte* const (&a_rows)[MR], size_t k,
+                                          const int* panel) {
+    Ints weights[2 * NV];
+    TANDEM_UNROLL for (size_t j = 0; j < 2 * NV; ++j) weights[j] =
+        simd::load_as<Avx2SmallWeights, Ints>(panel + j * kLanes);
+    TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) {
+      const Ints first = Ints{} + simd::load_as<Avx2SmallWeights, int>(a_rows[i] + k);
+      const Ints second =
+          Ints{} + simd::load_as<Avx2SmallWeights, int>(a_rows[i] + k + simd::kWordBytes);
+      TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) {
+        Shorts a;
+        Shorts b;
+        asm("vpmaddubsw %4, %3, %1; vpmaddubsw %6, %5, %2; vpaddw %2, %1, %1;"
+            "vpmaddwd %7, %1, %1; vpaddd %1, %0, %0"
+            : "+x"(sums[i][j]), "=&x"(a), "=x"(b)
+            : "x"(first), "x"(weights[j]), "x"(second), "x"(weights[NV + j]), "m"(kOnes));
+      }
+    }
   }
 
-  template <class... Arguments>
-  TANDEM_INLINE static void accumulate(Arguments&&... arguments) {
-    simd::accumulate_words<Avx2SevenBits>(arguments...);
+  /// A word that would saturate goes as its even and its odd bytes.
+  template <bool Splits, size_t MR, size_t NV>
+  TANDEM_INLINE static void add_word(Ints (&sums)[MR][NV], const simd::Byte* const (&a_rows)[MR],
+                                     size_t k, const int* panel) {
+    const auto add = [&](Ints kept) __attribute__((always_inline)) {
+      TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) {
+        const Ints weights = simd::load_as<Avx2SmallWeights, Ints>(panel + j * kLanes) & kept;
+        TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) {
+          Shorts pairs;
+          asm("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+              : "+x"(sums[i][j]), "=x"(pairs)
+              : "x"(Ints{} + simd::load_as<Avx2SmallWeights, int>(a_rows[i] + k)), "x"(weights),
+                "m"(kOnes));
+        }
+      }
+    };
+    constexpr int kEvenBytes = 0x00ff00ff;
+    add(Ints{} + (Splits ? kEvenBytes : -1));
+    if constexpr (Splits) add(Ints{} + ~kEvenBytes);
+  }
+
+  template <size_t MR, size_t NV>
+  TANDEM_INLINE static void accumulate(Ints (&sums)[MR][NV], const simd::Byte* const (&a_rows)[MR],
+                                       size_t k, size_t end, const int*& panel,
+                                       simd::Prefetcher& ahead, const simd::WordKind*& kinds) {
+    const auto advance = [&](size_t words) __attribute__((always_inline)) {
+      simd::prefetch<Avx2SmallWeights>(ahead, words);
+      k += words * simd::kWordBytes;
+      panel += words * NV * kLanes;
+      kinds += words;
+    };
+    for (;; advance(1)) {
+      for (; k + simd::kWordBytes < end && *kinds == simd::WordKind::kJoinsNext; advance(2))
+        add_two_words(sums, a_rows, k, panel);
+      if (k == end) return;
+      if (*kinds == simd::WordKind::kSaturates) {
+        add_word<true>(sums, a_rows, k, panel);
+      } else {
+        add_word<false>(sums, a_rows, k, panel);
+      }
+    }
   }
 };
 
@@ -129,6 +184,6 @@ constexpr double kMultiplicationsPerNs = 70;
 }  // namespace
 
 constinit const simd::IntegerKernels kAvx2Bytes = simd::make_integer_kernels<Avx2Bytes>(
-    "avx2", kMultiplicationsPerNs, &kWide, simd::qgemm<Avx2SevenBits>);
+    "avx2", kMultiplicationsPerNs, &kWide, simd::qgemm<Avx2SmallWeights>);
 
 }  // namespace tandem::x86

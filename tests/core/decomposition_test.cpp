@@ -50,7 +50,8 @@ TEST_CASE("attention weighs the values that a query sees, and gives zeros if it 
 TEST_CASE("a layer that only the reference takes whole is decomposed before it is placed") {
   const Network network = attending_network();
   CHECK(Runtime(on_devices({"reference"})).plan(network).layers.size() == 2);
-  const Config config = on_devices({"cpu", "reference"});
+  const Config config =
+      simulated({kOwnMemory, "reference"}, {}, {{"refuse", "Attention RMSNormalization"}});
   const Plan plan = Runtime(config).plan(network);
   CHECK(count_layers(plan, "Attention") == 0);
   CHECK(layer_named(plan, "Attention_1/Softmax").op == "Softmax");
@@ -69,11 +70,12 @@ TEST_CASE("a device that declines one part of a layer still runs the others") {
 
 TEST_CASE("a layer that one device takes whole runs in parts on another") {
   const Network network = attending_network();
-  Config config = simulated({kOwnMemory, "cpu"}, {{"Attention_1", "cpu"}});
+  Config config =
+      simulated({"cpu", kOwnMemory}, {{"Attention_1", kOwnMemory}}, {{"refuse", "Attention"}});
   const Plan plan = Runtime(config).plan(network);
   REQUIRE(plan.layers.size() == 2);
-  CHECK(plan.layers[0].device == kOwnMemory);
-  CHECK(plan.layers[1].device != kOwnMemory);
+  CHECK(plan.layers[0].device != kOwnMemory);
+  CHECK(plan.layers[1].device == kOwnMemory);
   CHECK(error_against_reference(network, config) < 1e-5);
 
   // Planning times the parts, and reports them as the layer's cost.

@@ -186,9 +186,9 @@ TEST_CASE("a layer that its device takes in parts takes new shapes") {
   GraphMaker g;
   const auto x = g.input({1, 4, 3, 3});
   g.graph.add_output("y", g.op("Attention", {x, x, x}, {{"scale", 0.5F}, {"is_causal", 1}}));
-  OpenModel open({"reference", kSynchronous, "cpu"});
+  OpenModel open({"cpu", kSynchronous}, {{"refuse", "Attention"}});
   open.source.build = graph::replayed(g.graph, {open.source.inputs[0].shape}).build;
-  open.config.pins = {{"*", "cpu"}};
+  open.config.pins = {{"*", kSynchronous}};
   const Model model = open.load();
   CHECK(model.plan().layers.size() == 1);
   for (const Extents& size : {Extents{2, 3}, {7, 5}, {1, 1}}) CHECK(open.is_right(model, size));

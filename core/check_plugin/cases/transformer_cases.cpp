@@ -59,6 +59,19 @@ void add_attention(Cases& cases) {
   add("one-token", {token, token, token, fixed({}, one_of({0})), cache, cache}, causal);
 }
 
+/// No number lies near the middle between two steps, where a division's last bit would decide.
+void add_dynamic_quantisation(Cases& cases) {
+  const auto add = [&](const char* name, const Operand& x) {
+    Case& c = Adder{cases, "DynamicQuantizeLinear", Accuracy::kPointwise}(name, {x});
+    for (const ValueId number : std::span(c.graph.nodes[0].outputs).subspan(1)) c.output(number);
+    c.is_quantised = true;
+  };
+  add("tokens", in({2, 5, 67}, one_of({-0.55F, -0.302F, 0, 0.013F, 1.247F, 2})));
+  add("image", in({1, 19, 4, 5}, one_of({0.011F, 0.7F, 2.55F})));
+  add("negative", in({131}, one_of({-5.1F, -1.004F, -0.02F})));
+  add("zeros", in({3, 4}, one_of({0})));
+}
+
 /// What a plugin gets in place of each case from `first` on, if it declines that.
 void add_decompositions(Cases& cases, std::size_t first) {
   for (const std::size_t end = cases.size(); first < end; ++first) {
@@ -142,6 +155,7 @@ void add_transformer_cases(Cases& cases) {
   const std::size_t first_whole = cases.size();
   add_rms_norms(cases);
   add_attention(cases);
+  add_dynamic_quantisation(cases);
   add_decompositions(cases, first_whole);
   add_running_totals(cases);
   add_reductions(cases);

@@ -323,19 +323,12 @@ void lower_integer_product(OnnxLayer& layer) { layer.set_output(IntegerSums(laye
 }  // namespace
 
 DynamicallyQuantised quantise_dynamically(OnnxLayer& layer, ValueId x) {
-  const ValueId flat = layer.reshape(x, {layer.dims(x).count()});
-  const auto extreme = [&](const char* op, const char* bound) {
-    return layer.add("Clip", {layer.reshape(layer.reduce(op, flat, {true}), {})}, {{bound, 0.F}});
-  };
-  const ValueId least = extreme("ReduceMin", "max");
-  const ValueId range = layer.add("Sub", {extreme("ReduceMax", "min"), least});
-  const ValueId scale = layer.one_if_zero(layer.add("Div", {range, layer.scalar(255)}));
-  const auto steps = [&](ValueId real) {
-    return layer.add("Round", {layer.add("Div", {real, scale})});
-  };
-  const ValueId zero = steps(layer.add("Neg", {least}));
-  const ValueId zero_point = layer.cast(zero, DataType::kUint8);
-  return {layer.cast(layer.add("Add", {steps(x), zero}), DataType::kUint8), scale, zero_point};
+  if (layer.is_empty(x)) {
+    return {layer.empty(DataType::kUint8, layer.dims(x)), layer.scalar(1),
+            layer.scalar(0, DataType::kUint8)};
+  }
+  const ValueId bytes = layer.add("DynamicQuantizeLinear", {x});
+  return {bytes, layer.further_output(1), layer.further_output(2)};
 }
 
 OperatorTable quantised_operators() {

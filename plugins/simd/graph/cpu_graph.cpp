@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "simd/graph/dynamic_products.hpp"
 #include "simd/steps/loop_nest.hpp"
 #include "simd/steps/number_types.hpp"
 #include "simd/steps/numbers.hpp"
@@ -40,36 +41,6 @@ void take_affine(Layer& convolution, Layer& next) {
   next.nodes.clear();
 }
 
-/// Moves the first two steps of a chain that starts `x * scales + bias` into the product that gives
-/// x.
-void take_scales_and_bias(Layer& product, Layer& next) {
-  const auto is_row = [&](const Value& value) {
-    return value.rank() == 1 && value.elements() == product.bias->elements();
-  };
-  if (!next.activation.is_identity() || next.chain.empty()) return;
-  const common::Link sum = next.chain[0];
-  if (sum.op != Op::kAdd || !is_row(next.inputs[1]) || !is_row(*sum.operand) ||
-      !sum.operand->is_constant())
-    return;
-  product.chain.insert(product.chain.end(), {{Op::kMul, next.inputs[1]}, {Op::kAdd, sum.operand}});
-
-  next.chain.erase(next.chain.begin());
-  next.op = Op::kFunction;
-  next.inputs.pop_back();
-  next.activation = sum.activation;
-  if (!next.activation.is_identity()) return;
-  if (next.chain.empty()) {
-    product.output = next.output;
-    product.nodes.insert(product.nodes.end(), next.nodes.begin(), next.nodes.end());
-    next.nodes.clear();
-  } else if (const common::Link link = next.chain[0]; link.operand) {
-    next.chain.erase(next.chain.begin());
-    next.op = link.op;
-    next.inputs.insert(link.is_reversed ? next.inputs.begin() : next.inputs.end(), *link.operand);
-    next.activation = link.activation;
-  }
-}
-
 bool can_compute(const Layer& layer) {
   if (layer.op == Op::kQConv)
     return !slides_bytes(layer) && std::ranges::equal(layer.addend->dims(), layer.output.dims());
@@ -80,10 +51,7 @@ bool can_compute(const Layer& layer) {
   switch (layer.op) {
     case Op::kConv: return !layer.addend || !layer.is_depthwise();
     case Op::kConvTranspose: return !layer.addend;
-    case Op::kQMatMul:
-      // Scales with an open extent may come to be broadcast.
-      return layer.chain.size() == 1 ||
-             layer.chain[1].operand->elements() == layer.bias->elements();
+    case Op::kQMatMul: return is_valid_dynamic_product(layer);
     case Op::kGemm:
     case Op::kMatMul:
     case Op::kMaxPool:
@@ -130,8 +98,6 @@ bool uses_number_loops(const Layer& layer) {
 
 void require_kernel(const Layer& layer) {
   const Op op = layer.op;
-  if (op == Op::kAttention || op == Op::kRmsNorm)
-    throw sdk::Unsupported("has no kernel for the operator " + std::string(layer.node.op()));
   if (computes_bytes(layer) || (layer.has(common::kMovesData) && op != Op::kPad)) return;
   if (op == Op::kScatterElements && !layer.reduction) return;
   if (uses_number_loops(layer)) {
@@ -175,55 +141,7 @@ CpuGraph::CpuGraph(const sdk::Graph& graph)
     if (const auto reader = sole_reader(layer.output)) take_affine(layer, layers[*reader]);
   }
   update_readers();
-  take_dynamic_zero_points();
-}
-
-/// Dynamic quantisation arrives as Cast(QMatMul(x, w) - column sums * Cast(zero point)). That
-/// becomes one layer, with the column sums as its bias and the zero point as the operand of its
-/// first link.
-void CpuGraph::take_dynamic_zero_points() {
-  PerValue<Layer*> producers(source);
-  const auto feeding = [&](const Value& value, Op op) -> Layer* {
-    Layer* producer = producers[value];
-    return producer != nullptr && producer->op == op && sole_reader(value) ? producer : nullptr;
-  };
-  for (Layer& last : layers) {
-    if (last.nodes.empty()) continue;
-    producers[last.output] = &last;
-    if (last.op != Op::kCast || last.inputs[0].type() != TANDEM_INT32 ||
-        last.output.type() != TANDEM_FLOAT32)
-      continue;
-    Layer* difference = feeding(last.inputs[0], Op::kSub);
-    if (difference == nullptr) continue;
-    Layer* product = feeding(difference->inputs[0], Op::kQMatMul);
-    Layer* correction = feeding(difference->inputs[1], Op::kMul);
-    if (product == nullptr || correction == nullptr || product->bias) continue;
-    Layer* widening = feeding(correction->inputs[1], Op::kCast);
-    const Value sums = correction->inputs[0];
-    if (widening == nullptr || widening->inputs[0].type() != TANDEM_UINT8 ||
-        widening->inputs[0].rank() != 0 || !product->inputs[1].is_constant() ||
-        !sums.is_constant() || sums.rank() == 0 || sums.elements() != dims[sums].back() ||
-        sums.elements() != dims[product->output].back() ||
-        dims[product->output] != dims[last.output]) {
-      continue;
-    }
-    for (Layer* part : {widening, correction, difference, &last}) {
-      product->nodes.insert(product->nodes.end(), part->nodes.begin(), part->nodes.end());
-      part->nodes.clear();
-    }
-    product->bias = sums;
-    product->chain = {{.op = Op::kSub, .operand = widening->inputs[0]}};
-    product->output = last.output;
-    std::swap(last, *product);
-    const auto reader = sole_reader(last.output);
-    if (!reader || layers[*reader].op != Op::kMul || layers[*reader].inputs[0] != last.output)
-      continue;
-    // The scales are computed from the input's, and must be ready here.
-    const Value scales = layers[*reader].inputs[1];
-    if (scales.is_constant() || producers[scales] != nullptr)
-      take_scales_and_bias(last, layers[*reader]);
-  }
-  update_readers();
+  fuse_dynamic_products(graph, *this);
 }
 
 bool CpuGraph::reshape(const sdk::Graph& graph) {

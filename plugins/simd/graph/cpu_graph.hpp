@@ -53,7 +53,6 @@ struct CpuGraph : common::LayerGraph {
   };
 
   void read_dims();
-  void take_dynamic_zero_points();
   void pool_after_pointwise(Layer& pool, Layer& pointwise);
 
   std::vector<Swap> swaps_;

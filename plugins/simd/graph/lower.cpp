@@ -8,6 +8,7 @@
 #include "simd/graph/lower_quantised.hpp"
 #include "simd/graph/methods.hpp"
 #include "simd/graph/tensor_places.hpp"
+#include "simd/steps/attention.hpp"
 #include "simd/steps/elementwise.hpp"
 #include "simd/steps/normalize.hpp"
 #include "simd/steps/number_rows.hpp"
@@ -219,7 +220,7 @@ class Partition::Lowering {
     const Dims rows{product_of(dims) / length, length};
     const View input = *tensors_.read_dense(layer.inputs[0], order).view.reshaped(rows);
     const std::optional<Place> scale = parameter(1);
-    add_layer_norm(schedule_, input, scale, parameter(2), layer.epsilon,
+    add_layer_norm(schedule_, layer.op == Op::kLayerNorm, input, scale, parameter(2), layer.epsilon,
                    *tensors_.write_dense(layer.output, order).reshaped(rows));
   }
 
@@ -232,6 +233,37 @@ class Partition::Lowering {
     if (layer.node.output_count() > 1)
       outputs.push_back(tensors_.write_dense(layer.node.output(1), dense_order(3)));
     add_recurrence(schedule_, layer.node, inputs, outputs);
+  }
+
+  void lower_attention(const Layer& layer) {
+    enum Input : size_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue };
+    constexpr size_t kSequence = 2;
+    const size_t past =
+        layer.inputs.size() > kPastKey ? graph_.dims[layer.inputs[kPastKey]][kSequence] : 0;
+    const auto present = [&](Input added, Input before) {
+      if (past == 0) return tensors_[layer.inputs[added]];
+      const View all = tensors_.write_elements(layer.further_outputs[added - kKey], dense_order(4));
+      tensors_.copy(layer.inputs[before], all.sliced(kSequence, 0, past));
+      tensors_.copy(layer.inputs[added], all.sliced(kSequence, past, all.dims[kSequence] - past));
+      return all;
+    };
+    // The heads of a token lie together, which is how the next product reads them.
+    Attention attention{.queries = tensors_[layer.inputs[kQuery]],
+                        .keys = present(kKey, kPastKey),
+                        .values = present(kValue, kPastValue),
+                        .output = tensors_.write_elements(layer.output, {0, 2, 1, 3}),
+                        .scale = layer.attention.scale,
+                        .softcap = layer.attention.softcap,
+                        .has_nan_guard = layer.attention.has_nan_guard};
+    if (layer.attention.is_causal) attention.causal_offset = past;
+    if (layer.inputs.size() > kMask) {
+      Dims scores = attention.queries.dims;
+      scores.back() = attention.keys.dims[kSequence];
+      const View mask = with_rank(tensors_[layer.inputs[kMask]], scores.size());
+      scores[0] = mask.dims[0];
+      attention.mask = mask.broadcast(scores);
+    }
+    add_attention(schedule_, attention);
   }
 
   void lower_upsampling(const Layer& layer) {
@@ -366,6 +398,8 @@ class Partition::Lowering {
       case Op::kCumProd:
       case Op::kSoftmax: return lower_along_axis(layer, layer.axis);
       case Op::kScatterElements: return lower_scatter(layer);
+      case Op::kAttention: return lower_attention(layer);
+      case Op::kRmsNorm:
       case Op::kLayerNorm: return lower_layer_norm(layer);
       case Op::kRecurrence: return lower_recurrence(layer);
       case Op::kConvTranspose:

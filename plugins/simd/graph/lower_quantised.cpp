@@ -90,6 +90,18 @@ ByteView QuantisedLowering::image_rows(const Layer& layer) {
   return {tensors_.read_rows(layer.inputs[0], kChannelsLast), input_quant(layer)};
 }
 
+DynamicOutput QuantisedLowering::dynamic_output_of(const Layer& layer, const Dims& order) {
+  DynamicOutput output{.zero_point = tensors_[*layer.chain[0].operand].place,
+                       .activation = layer.activation};
+  for (size_t i = 1; i < layer.chain.size(); ++i) {
+    const View& numbers = tensors_[*layer.chain[i].operand];
+    (layer.chain[i].op == Op::kMul ? output.factors[i - 1] : output.shift) =
+        ColumnNumbers{numbers.place, numbers.elements() == 1 ? 0 : numbers.strides.back()};
+  }
+  if (layer.addend) output.addend = tensors_.read_rows(*layer.addend, order).matrix();
+  return output;
+}
+
 ByteFilter QuantisedLowering::filter_of(const Layer& layer, const Dims& order) {
   const common::Quantisation& numbers = layer.quantisation;
   ByteFilter filter{.weights = tensors_[layer.inputs[1]],
@@ -98,12 +110,9 @@ ByteFilter QuantisedLowering::filter_of(const Layer& layer, const Dims& order) {
                     .quant = output_quant(layer)};
   if (layer.bias)
     filter.bias = tensors_.read_rows(*layer.bias, dense_order(layer.bias->rank())).place;
-  if (!layer.chain.empty()) filter.dynamic_zero_point = tensors_[*layer.chain[0].operand].place;
-  if (layer.chain.size() > 1) {
-    filter.scales = tensors_.read_rows(*layer.chain[1].operand, {0}).place;
-    filter.shifts = tensors_.read_rows(*layer.chain[2].operand, {0}).place;
-  }
-  if (layer.addend) {
+  if (!layer.chain.empty()) {
+    filter.dynamic = dynamic_output_of(layer, order);
+  } else if (layer.addend) {
     filter.addend = *tensors_.read_rows(*layer.addend, order).matrix();
     filter.residual = residual_of(layer);
   }
@@ -158,7 +167,22 @@ void QuantisedLowering::lower_matrix_product(const Layer& layer) {
     add_byte_convolution(schedule_, {{}, 1, image.dims, {1, height, 1, columns}},
                          {image, input_quant(layer)}, filter);
     filter.output = filter.output.from(height, 0);
+    if (filter.dynamic && filter.dynamic->addend)
+      filter.dynamic->addend = filter.dynamic->addend->from(height, 0);
   }
+}
+
+void QuantisedLowering::lower_dynamic_quantize(const Layer& layer) {
+  const Dims order = tensors_[layer.inputs[0]].order();
+  const Value zero_point = layer.further_outputs[1];
+  add_dynamic_quantize(schedule_,
+                       {.count = layer.output.elements(),
+                        .input = tensors_.read_dense(layer.inputs[0], order).view.place,
+                        .output = tensors_.write_dense(layer.output, order).place,
+                        .flip = flips_[layer.output],
+                        .scale = tensors_.write_dense(layer.further_outputs[0], {}).place,
+                        .zero_point = tensors_.write_dense(zero_point, {}).place,
+                        .zero_point_flip = flips_[zero_point]});
 }
 
 void QuantisedLowering::lower_pool(const Layer& layer) {
@@ -204,6 +228,7 @@ void QuantisedLowering::lower(const Layer& layer) {
   switch (layer.op) {
     case Op::kQConv: return lower_convolution(layer);
     case Op::kQMatMul: return lower_matrix_product(layer);
+    case Op::kDynamicQuantize: return lower_dynamic_quantize(layer);
     case Op::kMaxPool:
     case Op::kQAveragePool: return lower_pool(layer);
     case Op::kPad: {

@@ -21,9 +21,11 @@ class QuantisedLowering {
   QuantParams output_quant(const Layer& layer) const;
   Residual residual_of(const Layer& layer) const;
   ByteView image_rows(const Layer& layer);
+  DynamicOutput dynamic_output_of(const Layer& layer, const Dims& order);
   ByteFilter filter_of(const Layer& layer, const Dims& order);
   void lower_convolution(const Layer& layer);
   void lower_matrix_product(const Layer& layer);
+  void lower_dynamic_quantize(const Layer& layer);
   void lower_pool(const Layer& layer);
   void lower_elementwise(const Layer& layer);
 

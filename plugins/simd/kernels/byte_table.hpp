@@ -80,9 +80,9 @@ void dequantize(const Byte* input, float scale, const QuantParams& given, float*
 }
 
 template <class V>
-consteval IntegerKernels make_integer_kernels(const char* name, double multiplications_per_ns,
-                                              const InnerProductKernels* wide = nullptr,
-                                              void (*seven_bit_qgemm)(const QGemmArgs&) = nullptr) {
+consteval IntegerKernels make_integer_kernels(
+    const char* name, double multiplications_per_ns, const InnerProductKernels* wide = nullptr,
+    void (*small_weight_qgemm)(const QGemmArgs&) = nullptr) {
   static_assert(sizeof(Ints<V>) == kBlockBytes<V> && sizeof(Bytes<V>) == kBlockBytes<V>);
   static_assert(sizeof(Floats<V>) == sizeof(Ints<V>));
   return {.name = name,
@@ -98,7 +98,7 @@ consteval IntegerKernels make_integer_kernels(const char* name, double multiplic
           .dequantize = dequantize<V>,
           .cast_to_uint8 = cast_to_uint8<V>,
           .wide = wide,
-          .seven_bit_qgemm = seven_bit_qgemm};
+          .small_weight_qgemm = small_weight_qgemm};
 }
 
 }  // namespace tandem::simd

@@ -68,7 +68,7 @@ struct QGemmArgs {
   /// A zero point of A that only the run gives, or null. If it is there, `bias` holds the sum of
   /// each column of weights, and the output is the corrected sums as floats.
   const Byte* dynamic_zero_point;
-  /// For each column of those floats, a factor and then a term. Both are null, or neither.
+  /// For each column of those floats, a factor and then a term.
   const float* scales;
   const float* shifts;
 };
@@ -143,8 +143,13 @@ struct InnerProductKernels {
   void (*qgemm)(const QGemmArgs&);
 };
 
-inline constexpr int kSevenBitLimit = 64;
-static_assert(2 * 255 * kSevenBitLimit <= __INT16_MAX__);
+/// Where the instruction that multiplies bytes saturates its sums of two at 16 bits: what a row of
+/// words allows, whatever A holds.
+enum class WordKind : Byte {
+  kJoinsNext,  ///< Its sums and the next row's can even be added in 16 bits.
+  kAlone,
+  kSaturates
+};
 
 struct IntegerKernels {
   const char* name;
@@ -167,9 +172,9 @@ struct IntegerKernels {
   /// As the Cast operator: towards zero, saturating, and NaN to 0.
   void (*cast_to_uint8)(const float* input, Byte* output, size_t length);
   const InnerProductKernels* wide;  ///< Null where an instruction multiplies bytes.
-  /// For weights within kSevenBitLimit, where the instruction that multiplies bytes saturates its
-  /// sums of two at 16 bits. Null elsewhere.
-  void (*seven_bit_qgemm)(const QGemmArgs&);
+  /// For a panel whose words are followed by a WordKind for each row. Null where that gains
+  /// nothing.
+  void (*small_weight_qgemm)(const QGemmArgs&);
 };
 
 }  // namespace tandem::simd

@@ -185,6 +185,20 @@ struct Lrn {
   float beta;
 };
 
+/// Adds a block of keys to the running softmax of a tile of queries. The queries lie across the
+/// lanes, in rows of `width` floats, so nothing is reduced within a vector.
+struct AttentionBlock {
+  size_t width;  ///< Whole vectors, and at most the tiling's NR.
+  size_t keys;
+  float* scores;  ///< A row for each key. They become its weights.
+  const float* values;
+  size_t value_stride;
+  size_t value_size;
+  float* peaks;   ///< The largest score so far. It starts at the lowest finite number.
+  float* totals;  ///< Of exp(score - peak).
+  float* sums;    ///< Of the values times those weights: a row for each element of a value.
+};
+
 inline constexpr size_t kMaxLanes = 16;
 /// No GEMM micro-kernel has a wider tile, so buffers for one panel's row can have a fixed size.
 inline constexpr size_t kMaxNR = 64;
@@ -232,8 +246,13 @@ struct Kernels : GemmTiling {
   void (*activate)(const Activation&, const Rows&, Affine);
   void (*arithmetic)(const Operation&);
   void (*softmax)(const Rows&);
-  /// Gives each row a mean of 0 and a variance of 1, then a scale and a bias, which may be null.
-  void (*layer_norm)(const Rows&, const float* scale, const float* bias, float epsilon);
+  /// Gives each row a mean of 0 if it `centres`, and a mean square of 1. The scale and the bias
+  /// that follow may be null.
+  void (*layer_norm)(const Rows&, const float* scale, const float* bias, float epsilon,
+                     bool centres);
+  void (*attend)(const AttentionBlock&);
+  /// Makes one float of each row: its dot product with `factors`, times `scale`.
+  void (*dot)(const float* factors, float scale, const Rows&);
   /// Makes one float of each row, by kAdd, kMul, kMin or kMax, and divides it.
   void (*reduce)(Arithmetic, const Rows&, float divisor);
   /// `squares` has room for each row with `before + after + kMaxLanes` more floats.

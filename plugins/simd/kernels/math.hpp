@@ -100,6 +100,19 @@ TANDEM_INLINE Floats<V> exp(Floats<V> x) {
   return V::fma(expm1_near_zero<V>(rest), first, first) * second;
 }
 
+/// For a softmax's weights. It gives 0 far below 1, which keeps subnormal numbers out of products.
+template <class V>
+TANDEM_INLINE Floats<V> exp_of_negative(Floats<V> x) {
+  const Floats<V> rounder = V::broadcast(0x1.8p23F);
+  const Floats<V> whole = V::fma(x, V::broadcast(1.44269504F), rounder);
+  const Floats<V> n = whole - rounder;
+  const Floats<V> rest = V::fma(n, V::broadcast(-kLn2Low), V::fma(n, V::broadcast(-kLn2High), x));
+  const Floats<V> power = from_bits<V>((to_bits<V>(whole) << kMantissaBits) + kBitsOfOne);
+  const Floats<V> series =
+      polynomial<V>(rest, 1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1.F, 1.F);
+  return x < -70 ? Floats<V>{} : series * power;
+}
+
 template <class V>
 TANDEM_INLINE Floats<V> expm1(Floats<V> x) {
   return abs<V>(x) < 0.34F ? expm1_near_zero<V>(x) : exp<V>(x) - 1;

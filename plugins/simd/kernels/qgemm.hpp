@@ -53,9 +53,7 @@ class QGemmEpilogue {
       }
       if (args.multipliers != nullptr) {
         multipliers_[j] = load_as<V, Floats<V>>(args.multipliers + first);
-      } else if (args.scales == nullptr) {
-        multipliers_[j] += 1;
-      } else {
+      } else if (args.dynamic_zero_point != nullptr) {
         const size_t bytes = (args.nr - first) * sizeof(float);
         multipliers_[j] = __builtin_bit_cast(Floats<V>, load_bytes<V>(args.scales + first, bytes));
         shifts_[j] = __builtin_bit_cast(Floats<V>, load_bytes<V>(args.shifts + first, bytes));
@@ -209,8 +207,15 @@ template <class V, size_t MR, size_t NV>
     }
     const int* panel = args.panel + kHeaderRows * NV * V::kLanes;
     const Segment* segment = args.segments;
+    [[maybe_unused]] const auto* kinds =
+        reinterpret_cast<const WordKind*>(panel + args.kc / kWordBytes * NV * V::kLanes);
     do {
-      V::accumulate(sums, a_rows, segment->offset, segment->offset + segment->length, panel, ahead);
+      const size_t stop = segment->offset + segment->length;
+      if constexpr (requires { V::kReadsWordKinds; }) {
+        V::accumulate(sums, a_rows, segment->offset, stop, panel, ahead, kinds);
+      } else {
+        V::accumulate(sums, a_rows, segment->offset, stop, panel, ahead);
+      }
     } while (++segment != args.segments + args.segment_count);
     tile.finish(row, sums);
   }

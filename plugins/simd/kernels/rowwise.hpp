@@ -193,7 +193,8 @@ void softmax(const Rows& rows) {
 /// The variance comes from the deviations, and the mean is corrected by theirs, so that a large
 /// mean cancels nothing.
 template <class V>
-void layer_norm(const Rows& rows, const float* scale, const float* bias, float epsilon) {
+void layer_norm(const Rows& rows, const float* scale, const float* bias, float epsilon,
+                bool centres) {
   using X = Floats<V>;
   TANDEM_PRECONDITION(rows.length != 0);
   const size_t length = rows.length;
@@ -203,8 +204,8 @@ void layer_norm(const Rows& rows, const float* scale, const float* bias, float e
     const auto mean_of = [&](auto term) {
       return static_cast<float>(sum_row<V>(input, length, term)) / static_cast<float>(length);
     };
-    const float mean = mean_of([](X x) { return x; });
-    const float rest = mean_of([=](X x) { return x - mean; });
+    const float mean = centres ? mean_of([](X x) { return x; }) : 0;
+    const float rest = centres ? mean_of([=](X x) { return x - mean; }) : 0;
     const float variance = mean_of([=](X x) { return (x - mean - rest) * (x - mean - rest); });
     const float factor = 1 / __builtin_sqrtf(variance + epsilon);
     for (size_t j = 0; j < length; j += V::kLanes) {

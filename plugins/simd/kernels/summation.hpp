@@ -40,6 +40,17 @@ TANDEM_INLINE Floats<V> sum_of_shifts(const float* first, size_t count) {
   return total.rounded();
 }
 
+/// Each round folds the upper lanes onto the lower ones.
+template <class V, class Join>
+TANDEM_INLINE float fold_lanes(Floats<V> totals, Join join) {
+  TANDEM_UNROLL for (size_t half = V::kLanes / 2; half != 0; half /= 2) {
+    Floats<V> upper = totals;
+    TANDEM_UNROLL for (size_t i = 0; i < V::kLanes; ++i) upper[i] = totals[i ^ half];
+    totals = join(upper, totals);
+  }
+  return totals[0];
+}
+
 /// Joins term(x) over a row in float32, which is right for a minimum, a maximum or a short sum.
 template <class V, class Term, class Join>
 float fold_row(const float* row, size_t length, float neutral, Term term, Join join) {
@@ -60,13 +71,7 @@ float fold_row(const float* row, size_t length, float neutral, Term term, Join j
         totals);
   }
   for (; j < whole; j += V::kLanes) totals = join(at(j), totals);
-  // Each round folds the upper lanes onto the lower ones.
-  TANDEM_UNROLL for (size_t half = V::kLanes / 2; half != 0; half /= 2) {
-    Floats<V> upper = totals;
-    TANDEM_UNROLL for (size_t i = 0; i < V::kLanes; ++i) upper[i] = totals[i ^ half];
-    totals = join(upper, totals);
-  }
-  return totals[0];
+  return fold_lanes<V>(totals, join);
 }
 
 /// The sum of term(x) over a row.

@@ -1,6 +1,7 @@
 // Instantiates every kernel for one vector type.
 #pragma once
 
+#include "simd/kernels/attention.hpp"
 #include "simd/kernels/gates.hpp"
 #include "simd/kernels/gemm.hpp"
 #include "simd/kernels/rowwise.hpp"
@@ -28,6 +29,8 @@ consteval Kernels make_kernels(const char* name, Throughput throughput,
   table.arithmetic = apply_arithmetic<V>;
   table.softmax = softmax<V>;
   table.layer_norm = layer_norm<V>;
+  table.attend = attend<V>;
+  table.dot = dot_rows<V>;
   table.reduce = reduce_rows<V>;
   table.lrn = lrn_rows<V>;
   table.weighted_sum = weighted_sum<V>;

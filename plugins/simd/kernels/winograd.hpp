@@ -157,16 +157,4 @@ inline constexpr WinogradTransform kTransforms[] = {
     make_transform<V, 6, 3>(), make_transform<V, 4, 4>(), make_transform<V, 2, 5>(),
     make_transform<V, 4, 5>(), make_transform<V, 2, 7>(), make_transform<V, 6, 7>()};
 
-template <class V>
-void weighted_sum(const float* factors, const Rows& rows) {
-  for (size_t c = 0; c < rows.length; c += V::kLanes) {
-    Floats<V> sum{};
-    for (size_t i = 0; i < rows.count; ++i) {
-      const Floats<V> x = load_up_to<V>(rows.input + i * rows.input_stride + c, rows.length - c);
-      sum = V::fma(V::broadcast(factors[i]), x, sum);
-    }
-    store_up_to<V>(rows.output + c, sum, rows.length - c);
-  }
-}
-
 }  // namespace tandem::simd

@@ -1,4 +1,7 @@
 // The quantised operators that treat each element alike.
+#include <cmath>
+
+#include "simd/runtime/memory.hpp"
 #include "simd/steps/loop_nest.hpp"
 #include "simd/steps/plain_loops.hpp"
 #include "simd/steps/quantised.hpp"
@@ -37,6 +40,51 @@ void add_quantize(Schedule& schedule, const Scales& scales, const View& input, c
                                               const QuantParams& quant, Place to, size_t length) {
         kernel(frame.at(from), scale, quant, frame.typed(to), length);
       });
+}
+
+void add_dynamic_quantize(Schedule& schedule, const DynamicQuantisation& step) {
+  const double cost_ns = schedule.passing_ns(step.count);
+  const size_t parts = schedule.threads_for(cost_ns);
+  // Each part has a cache line for its least and its greatest number.
+  const Place ranges = schedule.add_temporary(parts * kCacheLineFloats);
+  schedule.add({.method = "range",
+                .cost_ns = cost_ns,
+                .items = parts,
+                .reads = {step.input},
+                .writes = {ranges},
+                .run = [=, reduce = schedule.kernels().reduce](const Frame& frame, size_t part) {
+                  const Range own = share(step.count, parts, part);
+                  const float* input = frame.at(step.input + own.begin);
+                  float* range = frame.at(ranges + part * kCacheLineFloats);
+                  reduce(Arithmetic::kMin, {1, own.size(), input, 0, range, 0}, 1);
+                  reduce(Arithmetic::kMax, {1, own.size(), input, 0, range + 1, 0}, 1);
+                }});
+  schedule.add(
+      {.method = "quantize",
+       .cost_ns = cost_ns,
+       .items = parts,
+       .reads = {step.input, ranges},
+       .writes = {step.output, step.scale, step.zero_point},
+       .run = [=, quantize = schedule.integers().quantize](const Frame& frame, size_t part) {
+         float least = 0;
+         float most = 0;
+         for (size_t i = 0; i < parts; ++i) {
+           const float* range = frame.at(ranges + i * kCacheLineFloats);
+           if (range[0] < least || std::isnan(range[0])) least = range[0];
+           most = std::max(most, range[1]);
+         }
+         const float spacing = (most - least) / 255;
+         const float scale = spacing == 0 ? 1 : spacing;
+         const float offset = -least;
+         Byte zero_point = 0;
+         quantize(&offset, scale, {}, &zero_point, 1);
+         const Range own = share(step.count, parts, part);
+         quantize(frame.at(step.input + own.begin), scale, {zero_point, step.flip},
+                  frame.typed(step.output + own.begin), own.size());
+         if (part != 0) return;
+         *frame.at(step.scale) = scale;
+         *frame.typed(step.zero_point) = zero_point ^ step.zero_point_flip;
+       }});
 }
 
 void add_cast_to_uint8(Schedule& schedule, const View& input, const View& output) {

@@ -47,16 +47,16 @@ void add_lrn(Schedule& schedule, const Lrn& lrn, const View& input, const View& 
               });
 }
 
-void add_layer_norm(Schedule& schedule, const View& input, std::optional<Place> scale,
+void add_layer_norm(Schedule& schedule, bool centres, const View& input, std::optional<Place> scale,
                     std::optional<Place> bias, float epsilon, const View& output) {
-  Phase phase{.method = "layer norm"};
+  Phase phase{.method = centres ? "layer norm" : "rms norm"};
   if (scale) phase.reads.push_back(*scale);
   if (bias) phase.reads.push_back(*bias);
   add_by_rows(
       schedule, std::move(phase), input, output, input.elements(),
       [=, layer_norm = schedule.kernels().layer_norm](const Rows& rows, const Frame& frame) {
         layer_norm(rows, scale ? frame.at(*scale) : nullptr, bias ? frame.at(*bias) : nullptr,
-                   epsilon);
+                   epsilon, centres);
       });
 }
 

@@ -9,7 +9,8 @@ namespace tandem::simd {
 void add_softmax(Schedule& schedule, const View& input, const View& output);
 void add_lrn(Schedule& schedule, const Lrn& lrn, const View& input, const View& output);
 
-void add_layer_norm(Schedule& schedule, const View& input, std::optional<Place> scale,
+/// Unless it `centres`, it is RMSNormalization.
+void add_layer_norm(Schedule& schedule, bool centres, const View& input, std::optional<Place> scale,
                     std::optional<Place> bias, float epsilon, const View& output);
 void add_reduction(Schedule& schedule, Arithmetic arithmetic, bool averages, const View& input,
                    const View& output);

@@ -68,6 +68,32 @@ void pack_byte_panel(const std::int8_t* source, const View& filter,
   }
 }
 
+/// Writes a WordKind for each row of words, after the last.
+void append_word_kinds(int* packed, size_t words, size_t width) {
+  // The products of 255 with weights of one sign that add up to this much fit in 16 bits.
+  constexpr int kMostWeight = INT16_MAX / 255;
+  const size_t row_bytes = width * kWordBytes;
+  const auto* row = reinterpret_cast<const std::int8_t*>(packed);
+  auto* const kinds = reinterpret_cast<WordKind*>(packed + words * width);
+  for (size_t word = 0; word < words; ++word, row += row_bytes) {
+    const bool is_last = word + 1 == words;
+    const std::int8_t* next = is_last ? row : row + row_bytes;
+    // Twice the larger of the positive and the negative weights' sums is |sum| + sum of |weight|.
+    int alone = 0;
+    int joined = 0;
+    for (size_t i = 0; i < row_bytes; i += 2) {
+      const int sum = row[i] + row[i + 1];
+      const int magnitude = std::abs(row[i]) + std::abs(row[i + 1]);
+      alone = std::max(alone, std::abs(sum) + magnitude);
+      joined = std::max(joined, std::abs(sum + next[i] + next[i + 1]) + magnitude +
+                                    std::abs(next[i]) + std::abs(next[i + 1]));
+    }
+    kinds[word] = alone > 2 * kMostWeight               ? WordKind::kSaturates
+                  : is_last || joined > 2 * kMostWeight ? WordKind::kAlone
+                                                        : WordKind::kJoinsNext;
+  }
+}
+
 /// Whether the products save more than the pass that widens the image costs.
 bool gains_by_widening(const ConvolutionShape& shape, const ByteFilter& filter) {
   const auto& [y, x] = shape.window;
@@ -77,33 +103,38 @@ bool gains_by_widening(const ConvolutionShape& shape, const ByteFilter& filter) 
 }
 
 /// The three ways to multiply bytes, each with a packing of its own.
-enum class ByteMethod { kPlain, kWide, kSevenBits };
-constexpr const char* kBytePackings[] = {"words", "wide words", "7-bit words"};
+enum class ByteMethod { kPlain, kWide, kSmallWeights };
+constexpr const char* kBytePackings[] = {"words", "wide words", "small words"};
 
-/// Quantisers have an option for such weights, because other runtimes' sums saturate without it.
-bool has_seven_bit_weights(const Schedule& schedule, const View& weights) {
+/// Whether few of their words saturate. Weights have 7 bits if the quantiser's `reduce_range` was
+/// set, and most are small if one scale serves the whole tensor.
+bool has_small_weights(const Schedule& schedule, const View& weights) {
   if (!schedule.is_constant(weights.place)) return false;
   const std::optional<sdk::Value> constant = schedule.readable_constant(weights.place);
   if (!constant)
     return schedule.can_pack(weights.place,
-                             kBytePackings[static_cast<int>(ByteMethod::kSevenBits)]);
+                             kBytePackings[static_cast<int>(ByteMethod::kSmallWeights)]);
   // Each matrix of a batch would read them all.
   if (constant->elements() != weights.elements()) return false;
-  std::int8_t least = 0;
-  std::int8_t most = 0;
-  for (const std::int8_t weight : constant->read<std::int8_t>()) {
-    least = std::min(least, weight);
-    most = std::max(most, weight);
-    if (most > kSevenBitLimit) return false;
+  constexpr int kSevenBitLimit = 64;
+  constexpr size_t kSmallMagnitude = 20;
+  // A sample will do, since the choice changes no result. The step is prime to the usual widths.
+  constexpr size_t kSampleStep = 17;
+  const std::vector<std::int8_t> all = constant->read<std::int8_t>();
+  int largest = 0;
+  size_t total = 0;
+  for (size_t i = 0; i < all.size(); i += kSampleStep) {
+    largest = std::max(largest, std::abs(all[i]));
+    total += static_cast<size_t>(std::abs(all[i]));
   }
-  return least >= -kSevenBitLimit;
+  return largest <= kSevenBitLimit || total * kSampleStep <= kSmallMagnitude * all.size();
 }
 
 ByteMethod choose_byte_method(const Schedule& schedule, const ConvolutionShape& shape,
                               const ByteFilter& filter) {
   const IntegerKernels& kernels = schedule.integers();
-  if (kernels.seven_bit_qgemm != nullptr && has_seven_bit_weights(schedule, filter.weights))
-    return ByteMethod::kSevenBits;
+  if (kernels.small_weight_qgemm != nullptr && has_small_weights(schedule, filter.weights))
+    return ByteMethod::kSmallWeights;
   return kernels.wide != nullptr && gains_by_widening(shape, filter) ? ByteMethod::kWide
                                                                      : ByteMethod::kPlain;
 }
@@ -131,10 +162,12 @@ class PackedQGemm {
   /// The image is padded, with whole words for each group.
   PackedQGemm(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
               ByteFilter filter, ByteMethod method)
-      : kernels_(&schedule.integers()),
-        multiply_(method == ByteMethod::kWide        ? kernels_->wide->qgemm
-                  : method == ByteMethod::kSevenBits ? kernels_->seven_bit_qgemm
-                                                     : kernels_->qgemm),
+      : floats_(&schedule.kernels()),
+        kernels_(&schedule.integers()),
+        multiply_(method == ByteMethod::kWide           ? kernels_->wide->qgemm
+                  : method == ByteMethod::kSmallWeights ? kernels_->small_weight_qgemm
+                                                        : kernels_->qgemm),
+        has_word_kinds_(method == ByteMethod::kSmallWeights),
         filter_(std::move(filter)),
         left_(*image.view.matrix()),
         rows_(shape.pixels()),
@@ -158,12 +191,14 @@ class PackedQGemm {
                                       ? std::vector<int>(filter_.weight_zero_points.begin(),
                                                          filter_.weight_zero_points.end())
                                       : std::vector<int>(),
-                    panels = panels_, zero = image.stored_zero_point(),
-                    is_wide = method == ByteMethod::kWide](const float* source, float* packed,
-                                                           size_t part) {
-      pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), weights, zero_points,
-                      panels[part], zero, is_wide,
-                      reinterpret_cast<int*>(packed) + panels[part].offset);
+                    panels = panels_, zero = image.stored_zero_point(), method,
+                    words = depth_ / kWordBytes](const float* source, float* packed, size_t part) {
+      const BytePanel panel = panels[part];
+      int* const start = reinterpret_cast<int*>(packed) + panel.offset;
+      pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), weights, zero_points, panel,
+                      zero, method == ByteMethod::kWide, start);
+      if (method == ByteMethod::kSmallWeights)
+        append_word_kinds(start + kHeaderRows * panel.width, words, panel.width);
     };
     weights_ = schedule.add_packed_typed(filter_.weights, std::move(packing));
     if (!filter_.multipliers.empty()) filter_.multipliers.resize(shape.output[3] + tiling.lanes);
@@ -180,8 +215,13 @@ class PackedQGemm {
                 .reads = {left_.place, weights_},
                 .writes = {filter_.output.place}};
     if (filter_.bias) phase.reads.push_back(*filter_.bias);
-    if (filter_.dynamic_zero_point) phase.reads.push_back(*filter_.dynamic_zero_point);
-    if (filter_.scales) phase.reads.insert(phase.reads.end(), {*filter_.scales, *filter_.shifts});
+    if (const std::optional<DynamicOutput>& dynamic = filter_.dynamic) {
+      phase.reads.push_back(dynamic->zero_point);
+      for (const auto& numbers : {dynamic->factors[0], dynamic->factors[1], dynamic->shift}) {
+        if (numbers) phase.reads.push_back(numbers->place);
+      }
+      if (dynamic->addend) phase.reads.push_back(dynamic->addend->place);
+    }
     if (filter_.residual) phase.reads.push_back(filter_.addend.place);
     const GemmBlocking split(schedule, tiling, phase.cost_ns, rows_, depth_ / kWordBytes, columns_,
                              panels_.size());
@@ -194,7 +234,11 @@ class PackedQGemm {
   }
 
  private:
-  size_t panel_rows() const { return kHeaderRows + depth_ / kWordBytes; }
+  size_t panel_rows() const {
+    const size_t words = depth_ / kWordBytes;
+    return kHeaderRows + words +
+           (has_word_kinds_ ? divide_up(words, kernels_->tiling.lanes * kWordBytes) : 0);
+  }
 
   void multiply(const Frame& frame, Range rows, Range panels) const {
     const bool keeps_sums = filter_.multipliers.empty();
@@ -209,8 +253,13 @@ class PackedQGemm {
                    .residual = filter_.residual ? &*filter_.residual : nullptr,
                    .addend_stride = filter_.addend.stride,
                    .output_stride = filter_.output.stride * (keeps_sums ? sizeof(int) : 1)};
-    if (filter_.dynamic_zero_point)
-      args.dynamic_zero_point = frame.typed(*filter_.dynamic_zero_point);
+    float scales[kMaxNR];
+    float shifts[kMaxNR];
+    if (filter_.dynamic) {
+      args.dynamic_zero_point = frame.typed(filter_.dynamic->zero_point);
+      args.scales = scales;
+      args.shifts = shifts;
+    }
     for (size_t i = panels.begin; i < panels.end; ++i) {
       const BytePanel panel = panels_[i];
       const size_t first = panel.channels.begin;
@@ -220,8 +269,7 @@ class PackedQGemm {
           left_.from(origins_.empty() ? rows.begin : 0, panel.group * group_bytes_).place);
       args.panel = frame.typed<int>(weights_ + panel.offset);
       if (filter_.bias) args.bias = frame.typed<int>(*filter_.bias + first);
-      if (filter_.scales) args.scales = frame.at(*filter_.scales + first);
-      if (filter_.shifts) args.shifts = frame.at(*filter_.shifts + first);
+      if (filter_.dynamic) write_scales_and_shifts(frame, panel.channels, scales, shifts);
       if (!keeps_sums) args.multipliers = &filter_.multipliers[first];
       if (filter_.residual) args.addend = frame.typed(filter_.addend.from(rows.begin, first).place);
       args.output =
@@ -230,10 +278,48 @@ class PackedQGemm {
       args.next_weights = args.panel + args.next_weights_size;
       multiply_(args);
     }
+    if (filter_.dynamic) {
+      finish_floats(frame, rows,
+                    {panels_[panels.begin].channels.begin, panels_[panels.end - 1].channels.end});
+    }
   }
 
+  void write_scales_and_shifts(const Frame& frame, Range columns, float* scales,
+                               float* shifts) const {
+    const auto write = [&](const std::optional<ColumnNumbers>& numbers, float otherwise,
+                           float* to) {
+      const size_t step = numbers ? numbers->step : 0;
+      const float* from = numbers ? frame.at(numbers->place + columns.begin * step) : &otherwise;
+      for (size_t i = 0; i < columns.size(); ++i) to[i] = from[i * step];
+    };
+    write(filter_.dynamic->factors[0], 1, scales);
+    write(filter_.dynamic->factors[1], 1, shifts);
+    std::transform(scales, scales + columns.size(), shifts, scales, std::multiplies{});
+    write(filter_.dynamic->shift, -0.F, shifts);
+  }
+
+  /// Adds the residual and applies the activation while the block is in the cache.
+  void finish_floats(const Frame& frame, Range rows, Range columns) const {
+    float* const block = frame.at(filter_.output.from(rows.begin, columns.begin).place);
+    const size_t stride = filter_.output.stride;
+    if (const std::optional<Matrix>& addend = filter_.dynamic->addend) {
+      const float* residual = frame.at(addend->from(rows.begin, columns.begin).place);
+      floats_->arithmetic({Arithmetic::kAdd,
+                           rows.size(),
+                           columns.size(),
+                           {{block, stride, false}, {residual, addend->stride, false}},
+                           block,
+                           stride});
+    }
+    if (const Activation& activation = filter_.dynamic->activation; !activation.is_identity())
+      floats_->activate(activation, {rows.size(), columns.size(), block, stride, block, stride},
+                        {});
+  }
+
+  const Kernels* floats_;
   const IntegerKernels* kernels_;
   void (*multiply_)(const QGemmArgs&);
+  bool has_word_kinds_;
   ByteFilter filter_;
   Matrix left_;
   size_t rows_;

@@ -18,6 +18,22 @@ struct ByteView {
   int stored_zero_point() const { return quant.zero_point - quant.flip; }
 };
 
+/// A float for each column of a matrix or, with a step of 0, one for all.
+struct ColumnNumbers {
+  Place place;
+  size_t step;
+};
+
+/// What makes floats of the sums of a dynamically quantised product:
+/// activation(sum * (factors[0] * factors[1]) + shift + addend).
+struct DynamicOutput {
+  Place zero_point;  ///< As in QGemmArgs.
+  std::optional<ColumnNumbers> factors[2];
+  std::optional<ColumnNumbers> shift;
+  std::optional<Matrix> addend;
+  Activation activation;
+};
+
 /// Weights with the axes of the Conv operator, and where their sums go.
 struct ByteFilter {
   View weights;
@@ -28,10 +44,7 @@ struct ByteFilter {
   std::optional<Residual> residual;
   Matrix addend;
   Matrix output;
-  // As in QGemmArgs.
-  std::optional<Place> dynamic_zero_point;
-  std::optional<Place> scales;
-  std::optional<Place> shifts;
+  std::optional<DynamicOutput> dynamic;
 
   bool has_weight_zero_points() const;
   /// All that its packed weights depend on, beside the view.
@@ -55,6 +68,19 @@ struct Scales {
   std::vector<QuantParams> quants;
   size_t axis = 0;
 };
+
+/// DynamicQuantizeLinear, of `count` consecutive floats. The flips are those of the two 8-bit
+/// outputs.
+struct DynamicQuantisation {
+  size_t count;
+  Place input;
+  Place output;
+  Byte flip;
+  Place scale;
+  Place zero_point;
+  Byte zero_point_flip;
+};
+void add_dynamic_quantize(Schedule& schedule, const DynamicQuantisation& step);
 
 // All views of these have the same dims.
 void add_quantize(Schedule& schedule, const Scales& scales, const View& input, const View& output);

@@ -1,5 +1,6 @@
 // Products of 8-bit tensors whose zero point is computed in each run.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <random>
 
@@ -10,15 +11,14 @@
 namespace tandem::test {
 namespace {
 
-/// As the importer writes MatMulInteger. It adds two inputs: the bytes and their zero point.
-graph::ValueId add_dynamic_product(GraphMaker& maker, const Shape& shape, const Tensor& weights) {
+/// As the importer writes MatMulInteger.
+graph::ValueId add_dynamic_product(GraphMaker& maker, graph::ValueId x, graph::ValueId zero_point,
+                                   const Tensor& weights) {
   const auto to = [](DataType type) {
     return graph::Attributes{{"to", static_cast<std::int64_t>(type)}};
   };
-  Tensor ones(DataType::kUint8, {1, shape.back()});
+  Tensor ones(DataType::kUint8, {1, weights.shape()[0]});
   std::ranges::fill(ones.values<std::uint8_t>(), 1);
-  const auto x = maker.graph.add_input("x", DataType::kUint8, shape);
-  const auto zero_point = maker.graph.add_input("zero_point", DataType::kUint8, Shape{});
   graph::Attributes attributes = to(DataType::kInt32);
   attributes.insert({{"x_zero", std::int64_t{0}}, {"w_zero", graph::Ints(weights.shape()[1], 0)}});
   const auto w = maker.constant(weights);
@@ -27,6 +27,66 @@ graph::ValueId add_dynamic_product(GraphMaker& maker, const Shape& shape, const 
   const auto correction =
       maker.op("Mul", {column_sums, maker.op("Cast", {zero_point}, to(DataType::kInt32))});
   return maker.op("Cast", {maker.op("Sub", {sums, correction})}, to(DataType::kFloat32));
+}
+
+/// It adds two inputs: the bytes and their zero point.
+graph::ValueId add_dynamic_product(GraphMaker& maker, const Shape& shape, const Tensor& weights) {
+  const auto x = maker.graph.add_input("x", DataType::kUint8, shape);
+  return add_dynamic_product(
+      maker, x, maker.graph.add_input("zero_point", DataType::kUint8, Shape{}), weights);
+}
+
+std::size_t count_steps(const Model& model, const std::vector<Tensor>& inputs,
+                        std::vector<Tensor>& outputs) {
+  return std::ranges::count_if(Internals::profile(model, inputs, outputs),
+                               [](const StepProfile& step) { return !step.layers.empty(); });
+}
+
+TEST_CASE("dynamic quantisation gives the reference's bytes, scale and zero point") {
+  const float extreme = GENERATE(0.F, 7.F, -1e30F, INFINITY, -INFINITY, NAN);
+  // The larger is divided among threads.
+  const Shape shape = GENERATE(Shape{3, 5}, Shape{2, 9001});
+  CAPTURE(extreme, shape);
+  GraphMaker maker;
+  maker.op("DynamicQuantizeLinear", {maker.op("Transpose", {maker.input(shape)})});
+  const Network network = maker.finish(maker.graph.nodes.back().outputs);
+  std::vector<Tensor> inputs = random_inputs(network);
+  inputs[0].values<float>().back() = extreme;
+  const std::vector<Tensor> expected = run(network, on_devices({"reference"}), inputs);
+  for (const Config& config : each_instruction_set(2)) {
+    const std::vector<Tensor> actual = run(network, config, inputs);
+    CHECK(std::ranges::equal(actual[0].bytes(), expected[0].bytes()));
+    CHECK(std::ranges::equal(actual[2].bytes(), expected[2].bytes()));
+    const float scale = floats(actual[1])[0];
+    CHECK((std::isnan(extreme) ? std::isnan(scale) : scale == floats(expected[1])[0]));
+  }
+}
+
+TEST_CASE("products share their input's quantisation, and take their scales and a residual") {
+  GraphMaker maker;
+  constexpr std::int64_t kWidth = 20;
+  Tensor weights(DataType::kInt8, {kWidth, kWidth});
+  std::mt19937 random(2);
+  for (std::int8_t& weight : weights.values<std::int8_t>())
+    weight = static_cast<std::int8_t>(random());
+  const auto x = maker.input({2, 7, kWidth});
+  const auto linear = [&](const Shape& scales) {
+    maker.op("DynamicQuantizeLinear", {x});
+    const std::vector<graph::ValueId> quantised = maker.graph.nodes.back().outputs;
+    const auto sums = add_dynamic_product(maker, quantised[0], quantised[2], weights);
+    const auto both = maker.op("Mul", {quantised[1], maker.random_constant(scales, 1e-3F, 1e-2F)});
+    return maker.op("Mul", {sums, both});
+  };
+  const auto biased = maker.op("Add", {linear({kWidth}), maker.random_constant({kWidth})});
+  const Network network =
+      maker.finish({maker.op("Gelu", {biased}), maker.op("Add", {x, linear({})})});
+  const std::vector<Tensor> inputs = random_inputs(network);
+  for (const Config& config : each_instruction_set(2)) {
+    const Model model = Runtime(config).load(network);
+    std::vector<Tensor> outputs = model.create_outputs();
+    CHECK(count_steps(model, inputs, outputs) == 3);
+    CHECK(error_against_reference(network, config) < 1e-6);
+  }
 }
 
 TEST_CASE("a dynamically quantised product is one exact step, with weights of 7 or 8 bits") {
@@ -65,10 +125,7 @@ TEST_CASE("a dynamically quantised product is one exact step, with weights of 7 
   for (const Config& config : each_instruction_set(2)) {
     const Model model = Runtime(config).load(network);
     std::vector<Tensor> outputs = model.create_outputs();
-    const auto steps = Internals::profile(model, inputs, outputs);
-    CHECK(std::ranges::count_if(steps, [](const StepProfile& step) {
-            return !step.layers.empty();
-          }) == (after == "Relu" || after == "Sub" ? 2 : 1));
+    CHECK(count_steps(model, inputs, outputs) == (after == "Sub" ? 2 : 1));
     CHECK(floats(outputs[0]) == expected);
   }
 }
@@ -80,25 +137,30 @@ TEST_CASE("random graphs around a dynamically quantised product match the refere
   const auto below = [&](int count) { return static_cast<std::int64_t>(random() % count); };
   const Shape shape{1 + below(2), 1 + below(14), 1 + below(70)};
   const std::int64_t columns = 1 + below(70);
-  const int limit = below(2) == 0 ? 64 : 127;
+  // Among small weights, the few large ones decide which sums fit in 16 bits.
+  const int limit = std::array{20, 40, 64, 127}[below(4)];
+  const bool has_outliers = limit == 20;
   Tensor weights(DataType::kInt8, {shape[2], columns});
   for (std::int8_t& weight : weights.values<std::int8_t>())
-    weight = static_cast<std::int8_t>(below(2 * limit + 1) - limit);
+    weight = static_cast<std::int8_t>(
+        has_outliers && below(90) == 0 ? 127 + below(2) : below(2 * limit + 1) - limit);
   std::vector inputs{Tensor(DataType::kUint8, shape), Tensor(DataType::kUint8, {})};
   for (Tensor& input : inputs) {
-    for (std::uint8_t& x : input.values<std::uint8_t>()) x = static_cast<std::uint8_t>(below(256));
+    for (std::uint8_t& x : input.values<std::uint8_t>())
+      x = static_cast<std::uint8_t>(below(2) == 0 ? 255 : below(256));
   }
 
   GraphMaker maker;
   graph::ValueId y = add_dynamic_product(maker, shape, weights);
   std::vector<graph::ValueId> outputs;
-  const std::vector<Shape> operands{{columns}, {columns}, {columns}, {1}, {shape[1], columns}};
-  const auto operand = [&] { return maker.random_constant(operands[below(5)], 0.5F, 2); };
+  const std::vector<Shape> operands{{columns}, {columns},           {columns},
+                                    {1},       {shape[1], columns}, {shape[0], shape[1], columns}};
+  const auto operand = [&] { return maker.random_constant(operands[below(6)], 0.5F, 2); };
   const std::vector<std::string> ops{"Mul", "Add", "Sub", "Max", "Relu"};
   // Most start with the scales and the bias that join the product.
   for (std::int64_t i = 0, count = below(6); i < count; ++i) {
     if (below(8) == 0) outputs.push_back(y);
-    const std::string& op = ops[i < 2 && below(5) != 0 ? i : below(5)];
+    const std::string& op = ops[i < 3 && below(5) != 0 ? std::min<std::int64_t>(i, 1) : below(5)];
     if (op == "Relu")
       y = maker.op(op, {y});
     else

@@ -24,7 +24,7 @@ enum class Op {
   kEqual, kLess, kLessOrEqual, kAnd, kOr, kWhere, kCast,
   kReshape, kTranspose, kSlice, kExpand, kConcat, kPad, kGather, kGatherElements,
   kQuantize, kDequantize, kLookup, kQConv, kQMatMul, kQAdd, kQMul, kQAveragePool,
-  kTopK, kScatterElements, kCumSum, kCumProd, kAttention, kRmsNorm
+  kTopK, kScatterElements, kCumSum, kCumProd, kAttention, kRmsNorm, kDynamicQuantize
 };
 // clang-format on
 
