@@ -51,11 +51,26 @@ ValueId float64_log(LayerWriter& writer, ValueId x) {
                       kDegree);
 }
 
+/// `far` loses the digits of a small x, for which this takes x (1 + x (second + x third)).
+ValueId series_near_zero(LayerWriter& writer, ValueId x, double second, double third, ValueId far) {
+  ValueId sum = writer.add("Mul", {x, real_number(writer, third)});
+  for (const double coefficient : {second, 1.0})
+    sum = writer.add("Mul", {x, writer.add("Add", {sum, real_number(writer, coefficient)})});
+  const ValueId is_near = writer.add("Less", {writer.add("Abs", {x}), real_number(writer, 2e-4)});
+  return writer.add("Where", {is_near, sum, far});
+}
+
 std::optional<ValueId> add_for_float64(LayerWriter& writer, const Node& node) {
   const ValueId x = node.inputs[0];
   if (node.is("Sqrt")) return float64_root(writer, x, 2);
   if (node.is("Exp")) return writer.add("Pow", {real_number(writer, std::numbers::e), x});
   if (node.is("Log")) return float64_log(writer, x);
+  if (node.is("Expm1"))
+    return series_near_zero(writer, x, 1.0 / 2, 1.0 / 6,
+                            writer.add("Sub", {writer.add("Exp", {x}), real_number(writer, 1)}));
+  if (node.is("Log1p"))
+    return series_near_zero(writer, x, -1.0 / 2, 1.0 / 3,
+                            float64_log(writer, writer.add("Add", {x, real_number(writer, 1)})));
   return {};
 }
 

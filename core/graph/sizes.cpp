@@ -10,7 +10,7 @@
 namespace tandem::graph {
 namespace {
 
-constexpr std::uint32_t kNoSlot = UINT32_MAX;
+constexpr std::uint32_t kUncompiled = UINT32_MAX;
 
 const Shape& given_shape(const Tensor& input) { return input.shape(); }
 const Shape& given_shape(const GivenInput& input) { return input.shape; }
@@ -40,7 +40,7 @@ std::int64_t Sizes::operator[](const Dim& dim) const {
   if (expression == nullptr) return dim.sample();
   const std::vector<std::uint32_t>& slot_of = program_->slot_of_;
   if (expression->owner != program_->symbols_.get() || expression->id >= slot_of.size() ||
-      slot_of[expression->id] == kNoSlot)
+      slot_of[expression->id] == kUncompiled)
     fail("the size {} is not one of this graph's", formula_of(dim));
   return slots_[slot_of[expression->id]];
 }
@@ -114,21 +114,22 @@ std::uint32_t SizeProgram::compile(const Dim& dim) {
     start_.push_back(dim.sample());
     return static_cast<std::uint32_t>(start_.size() - 1);
   }
-  if (expression->id >= slot_of_.size()) slot_of_.resize(expression->id + 1, kNoSlot);
-  if (slot_of_[expression->id] != kNoSlot) return slot_of_[expression->id];
+  if (expression->id >= slot_of_.size()) slot_of_.resize(expression->id + 1, kUncompiled);
+  if (slot_of_[expression->id] != kUncompiled) return slot_of_[expression->id];
 
   std::vector<std::uint32_t> arguments;
   arguments.reserve(expression->arguments.size());
   for (const Dim& argument : expression->arguments) arguments.push_back(compile(argument));
-  std::uint32_t slot = kNoSlot;
+  std::uint32_t slot = kUncompiled;
   if (expression->kind == Expression::Kind::kSum) {
     for (const auto& [monomial, coefficient] : expression->terms) {
-      std::uint32_t term = coefficient == 1 && !monomial.empty() ? kNoSlot : compile(coefficient);
+      std::uint32_t term =
+          coefficient == 1 && !monomial.empty() ? kUncompiled : compile(coefficient);
       for (const Expression* atom : monomial) {
         const std::uint32_t factor = compile(Dim(*atom));
-        term = term == kNoSlot ? factor : emit(Operation::kMultiply, term, factor);
+        term = term == kUncompiled ? factor : emit(Operation::kMultiply, term, factor);
       }
-      slot = slot == kNoSlot ? term : emit(Operation::kAdd, slot, term);
+      slot = slot == kUncompiled ? term : emit(Operation::kAdd, slot, term);
     }
   } else if (expression->kind == Expression::Kind::kFunction) {
     calls_.push_back({expression->function, std::move(arguments)});

@@ -180,3 +180,135 @@ def test_a_cut_keeps_what_a_branch_captures(tmp_path):
 def test_a_refusal_names_each_missing_operator_of_the_subgraphs_once(tmp_path):
     text = ON_A_SHAPE.replace("Relu", "Absent").replace("Mul", "Absent").replace("Concat", "Lost")
     assert "unsupported operators: Absent, Lost\n" in refusal(write(text, tmp_path), [normal(1, 3)])
+
+
+ON_DATA = """(float[n] x) => (y) <float zero = {0}, int64[1] front = {0}> {
+    r = Tanh (x)
+    sum = ReduceSum <keepdims = 0> (r)
+    is_positive = Greater (sum, zero)
+    z = If (is_positive) <
+        then_branch = a () => (t) { t = Unsqueeze (r, front) },
+        else_branch = b () => (t) { u = Relu (x) v = NonZero (u) t = Cast <to = 1> (v) }>
+    y = Exp (z)
+}"""
+
+ON_A_SCALAR = """(float[2, 3] x, int64 rate) => (y) <int64 high = {16000}, float[3, 1] w = {1, 2, 3}> {
+    is_high = Equal (rate, high)
+    y = If (is_high) <
+        then_branch = a () => (t) { [full] t = MatMul (x, w) },
+        else_branch = b () => (t) { u = Neg (x) v = MatMul (u, w) t = Squeeze (v) }>
+}"""
+
+HALVING = """(int64 most, bool starts, float[3] x) => (float[3] y, float[?, 3] steps)
+    <float half = {0.5}, float one = {1}> {
+    [halving] y, steps = Loop (most, starts, x) <body = turn (int64 i, bool c, float[3] a)
+        => (bool d, float[3] b, float[3] step) {
+        b = Mul (a, half)
+        step = Add (a, x)
+        largest = ReduceMax <keepdims = 0> (b)
+        d = Greater (largest, one)
+    }>
+}"""
+
+GROWING = """(float[n, 2] x) => (float[?, 2] y) <int64[1] zero = {0}, int64 one = {1}> {
+    rows = Shape <end = 1> (x)
+    n = Squeeze (rows)
+    none = Slice (x, zero, zero)
+    y = Loop (n, , none) <body = turn (int64 i, bool c, float[?, 2] a) => (bool d, float[?, 2] b) {
+        d = Identity (c)
+        next = Add (i, one)
+        end = Unsqueeze (next, zero)
+        head = Slice (x, zero, end)
+        b = Concat <axis = 0> (a, head)
+    }>
+}"""
+
+LISTS = """(float[n, 3] x, int64 place) => (all, picked, int64 count, parts) <int64 two = {2}> {
+    rows = SplitToSequence <keepdims = 0> (x)
+    n = SequenceLength (rows)
+    none = SequenceEmpty ()
+    kept = Loop (n, , none) <body = turn (int64 i, bool c, seq(float) s) => (bool d, seq(float) t) {
+        d = Identity (c)
+        row = SequenceAt (rows, i)
+        odd = Mod (i, two)
+        skips = Cast <to = 9> (odd)
+        t = If (skips) <
+            then_branch = a () => (seq(float) u) { u = Identity (s) },
+            else_branch = b () => (seq(float) u) { e = Exp (row) u = SequenceInsert (s, e) }>
+    }>
+    all = ConcatFromSequence <axis = -1, new_axis = 1> (kept)
+    fewer = SequenceErase (rows, place)
+    picked = SequenceAt (fewer, place)
+    count = SequenceLength (kept)
+    pairs = SplitToSequence <axis = 1> (x, two)
+    sums = SequenceMap (pairs) <body = add (float[?, ?] p) => (float[?, ?] q) { q = ReduceSum (p) }>
+    parts = ConcatFromSequence <axis = 0> (sums)
+}"""
+
+OPTIONAL = """(bool gives, float[2] x) => (float[2] y) {
+    maybe = If (gives) <
+        then_branch = a () => (optional(float[2]) t) { e = Exp (x) t = Optional (e) },
+        else_branch = b () => (optional(float[2]) t) { t = Optional <type: type_proto = float[2]> () }>
+    has = OptionalHasElement (maybe)
+    y = If (has) <
+        then_branch = a () => (float[2] t) { t = OptionalGetElement (maybe) },
+        else_branch = b () => (float[2] t) { t = Neg (x) }>
+}"""
+
+LARGE = np.float32([40, 3, -2])
+HOSTED = {
+    "data, then": (ON_DATA, [LARGE]),
+    "data, else": (ON_DATA, [np.float32([-4, 1, -5, 0.1])]),
+    "scalar, then": (ON_A_SCALAR, [normal(2, 3), 16000]),
+    "scalar, else": (ON_A_SCALAR, [normal(2, 3), 8000]),
+    "ended by its body": (HALVING, [2**63 - 1, True, LARGE]),
+    "ended by its count": (HALVING, [2, True, LARGE]),
+    "no turn": (HALVING, [5, False, LARGE]),
+    "growing": (GROWING, [normal(5, 2)]),
+    "scan": (SCAN.format(length="n"), [normal(2), normal(70, 2), normal(2, 70)]),
+    "lists": (LISTS, [normal(5, 3), -2]),
+    "optional, full": (OPTIONAL, [True, normal(2)]),
+    "optional, empty": (OPTIONAL, [False, normal(2)]),
+}
+
+
+@pytest.mark.parametrize("name", HOSTED)
+def test_the_host_runs_what_data_decides(name, tmp_path):
+    text, arrays = HOSTED[name]
+    check(write(text, tmp_path), arrays)
+
+
+@pytest.mark.parametrize(
+    ("text", "arrays", "message"),
+    [
+        (GROWING, [normal(1000001, 2)], "it would take 1000001 turns, past the limit of 1000000"),
+        (LISTS, [normal(5, 3), 5], "its position is 5, which is out of range for 5 item(s)"),
+        (
+            SCAN.format(length="?"),
+            [normal(2), normal(4, 2), normal(2, 5)],
+            "it scans 4 items of one input, but 5 of another",
+        ),
+        (
+            GROWING.replace("y = Loop", "z, y = Loop").replace("2] b)", "2] b, head)"),
+            [normal(3, 2)],
+            "is float32 1x2 in the first turn, but float32 2x2 in turn 2",
+        ),
+        (HALVING.replace("bool c, ", ""), [2, True, LARGE], "its body has 2 inputs, not 3"),
+    ],
+    ids=["turns", "position", "lengths", "collected", "body"],
+)
+def test_a_wrong_loop_or_list_is_refused(text, arrays, message, tmp_path):
+    assert message in refusal(write(text, tmp_path), arrays)
+
+
+def test_both_branches_on_a_scalar_are_planned_and_can_be_pinned(tmp_path):
+    model = write(ON_A_SCALAR, tmp_path)
+    lines = tandem("plan", model, "--devices", "cpu,reference", "--pin", "full=reference")
+    products = [line for line in lines.splitlines() if " MatMul " in line]
+    assert [line.split()[2] == "reference:0" for line in products] == [True, False]
+
+
+def test_a_model_with_a_loop_is_not_saved_without_it(tmp_path):
+    result = attempt(BIN / "tandem", "export", write(HALVING, tmp_path), tmp_path / "saved.onnx")
+    assert "layer 'halving' (Loop) depends on data" in result.stderr
+    assert not (tmp_path / "saved.onnx").exists()

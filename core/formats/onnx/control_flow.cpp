@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/fail.hpp"
+#include "formats/control_flow.hpp"
 #include "formats/onnx/import.hpp"
 #include "formats/onnx/term.hpp"
 
@@ -111,6 +112,26 @@ void lower_split_part(OnnxLayer& layer) {
   (keeps_axis ? part : part.squeeze(axis)).set_as_output();
 }
 
+// ---- On the host ----
+
+graph::HostLayer make_if(const HostSite& site) {
+  return branch_layer(site.cut_body(*site.node.subgraphs.at("then_branch")),
+                      site.cut_body(*site.node.subgraphs.at("else_branch")));
+}
+
+graph::HostLayer make_loop(const HostSite& site) {
+  Model body = *site.node.subgraphs.at("body");
+  const std::size_t carried = site.node.inputs.size() - 2;
+  body.outputs.resize(1 + std::max(carried, site.node.outputs.size()));
+  std::vector<StackedValue> stacked;
+  for (const ValueInfo& output : std::span(body.outputs).subspan(1 + carried)) {
+    stacked.push_back({output.type});
+    if (output.shape) stacked.back().shape = NamedSizes().resolve(*output.shape).pin();
+  }
+  const bool counts = is_counted(body);
+  return loop_layer(site.cut_body(std::move(body)), counts, std::move(stacked));
+}
+
 }  // namespace
 
 bool is_control_operator(const Node& node) {
@@ -147,6 +168,10 @@ OperatorTable control_lowerings() {
           {kScanLength, {lower_scan_length}},
           {kScanOutput, {lower_scan_axis}},
           {kSplitPart, {lower_split_part, {1}}}};
+}
+
+HostOperatorTable control_operators() {
+  return {{"If", {make_if, Outline::Role::kHostForData}}, {"Loop", {make_loop}}};
 }
 
 }  // namespace tandem::onnx

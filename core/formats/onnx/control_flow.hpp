@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "formats/onnx/layer.hpp"
+#include "formats/onnx/stages.hpp"
 
 namespace tandem::onnx {
 
@@ -31,7 +32,9 @@ void unroll_control_flow(Model& model);
 /// Whether a Loop's body passes its condition on, so that only the number of turns ends it.
 inline bool is_counted(const Model& body) { return body.outputs[0].name == body.inputs[1].name; }
 
-/// Those that a graph can hold.
+/// Those that a graph can hold, and those that the host runs.
 OperatorTable control_lowerings();
+HostOperatorTable control_operators();
+HostOperatorTable sequence_operators();
 
 }  // namespace tandem::onnx

@@ -133,8 +133,9 @@ std::map<std::string, const Node*> find_deciding_values(const Model& model) {
     const std::size_t read = node->op == "CastLike" ? 1 : SIZE_MAX;
     for (const std::string& output : node->outputs) {
       if (output.empty() || !deciding.contains(output)) continue;
-      for (std::size_t i = 0; i < std::min(read, node->inputs.size()); ++i)
-        deciding.emplace(node->inputs[i], deciding.at(output));
+      const std::vector<std::string> sources = reads(*node);
+      for (std::size_t i = 0; i < std::min(read, sources.size()); ++i)
+        deciding.emplace(sources[i], deciding.at(output));
     }
   }
   return deciding;

@@ -4,8 +4,10 @@
 #include <set>
 
 #include "base/fail.hpp"
+#include "formats/onnx/control_flow.hpp"
 #include "formats/onnx/import.hpp"
 #include "formats/onnx/layer.hpp"
+#include "formats/onnx/subgraphs.hpp"
 
 namespace tandem::onnx {
 namespace {
@@ -15,10 +17,31 @@ using Role = Outline::Role;
 Role role_of(const Node& node) {
   static const std::set<std::string_view> kArithmetic{"Add",     "Identity", "Mul",      "Reshape",
                                                       "Squeeze", "Sub",      "Unsqueeze"};
+  for (const auto& [attribute, subgraph] : node.subgraphs)
+    if (std::ranges::count(subgraph->nodes, Role::kHost, role_of) != 0) return Role::kHost;
   if (const HostOperator* hosted = find_host_operator(node)) return hosted->role;
   if (!node.domain.empty()) return Role::kOrdinary;
   if (node.op == "Shape" || node.op == "Size") return Role::kReadsShape;
   return kArithmetic.contains(node.op) ? Role::kArithmetic : Role::kOrdinary;
+}
+
+Outline::Layer outline_of(const Node& node);
+
+/// The values whose content the model's layers need to be built, or only its branches, and all that
+/// those are computed from.
+std::set<std::string> needed_contents(const Model& model, bool by_branches_alone) {
+  std::set<std::string> needed;
+  const auto is_needed = [&](const std::string& name) {
+    return !name.empty() && needed.contains(name);
+  };
+  for (auto node = model.nodes.rbegin(); node != model.nodes.rend(); ++node) {
+    const Outline::Layer layer = outline_of(*node);
+    if (!by_branches_alone || node->op == "If")
+      needed.insert(layer.deciding.begin(), layer.deciding.end());
+    if (layer.role == Role::kReadsShape || std::ranges::none_of(node->outputs, is_needed)) continue;
+    for (std::string& name : reads(*node)) needed.insert(std::move(name));
+  }
+  return needed;
 }
 
 Outline::Layer outline_of(const Node& node) {
@@ -27,6 +50,10 @@ Outline::Layer outline_of(const Node& node) {
     for (const std::size_t index : known->deciding_inputs)
       if (index < node.inputs.size()) layer.deciding.push_back(node.inputs[index]);
   }
+  if (layer.role == Role::kHost) return layer;
+  for (const auto& [attribute, branch] : node.subgraphs)
+    std::ranges::set_intersection(node.captures, needed_contents(*branch, false),
+                                  std::back_inserter(layer.deciding));
   return layer;
 }
 
@@ -154,7 +181,8 @@ void HostSite::expect(std::size_t least_inputs, std::size_t most_inputs,
 const HostOperator* find_host_operator(const Node& node) {
   static const HostOperatorTable table = [] {
     HostOperatorTable all;
-    for (const auto& more : {selecting_operators}) all.merge(more());
+    for (const auto& more : {control_operators, selecting_operators, sequence_operators})
+      all.merge(more());
     return all;
   }();
   const auto row = table.find(node.op);
@@ -174,6 +202,9 @@ bool needs_stages(const Model& model) {
     if (shape.size() <= 1 && std::ranges::all_of(shape, is_short))
       short_lists.push_back(input.name);
   }
+  // The host chooses between branches, where a graph would need a variant for each value.
+  const std::set<std::string> choosing = needed_contents(model, true);
+  std::erase_if(short_lists, [&](const std::string& name) { return choosing.contains(name); });
   // No graph can hold these, even if nothing reads their results.
   if (std::ranges::count(model.nodes, Role::kHost, role_of) != 0) return true;
   return tandem::needs_stages(outline_of(model), short_lists);
