@@ -20,7 +20,7 @@ enum {
 // write there, and all but products and depthwise convolutions can read there.
 enum { kAbsent, kArena, kConstants, kInput, kOutput, kWideArena };
 
-// Only the kernels of Kind::kPick and kBytes know element types other than the first.
+// Only the kernels of Kind::kPick and those for 8-bit tensors know element types but the first.
 enum { kFloat, kInt64, kInt32, kUint8, kInt8, kBool };
 
 // The roles of a job's operands. An element-wise job reads the first three.

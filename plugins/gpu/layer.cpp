@@ -47,6 +47,8 @@ bool can_chain(const Layer& layer) {
 }
 
 bool can_compute(const Layer& layer) {
+  if (layer.op == Op::kQConv || layer.op == Op::kQMatMul)
+    return layer.addend && std::ranges::equal(layer.addend->dims(), layer.output.dims());
   if (layer.has(common::kQuantised) || layer.output.type() != TANDEM_FLOAT32 ||
       !has_common_activation(layer)) {
     return false;

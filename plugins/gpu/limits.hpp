@@ -17,6 +17,10 @@ struct Limits {
   bool fast_local_memory = false;
   /// Has matrix units for halves.
   bool matrix_units = false;
+  /// Has them for int8 too.
+  bool byte_matrix_units = false;
+  /// Can run the 8-bit forms of the tiled kernels.
+  bool dot_products = true;
   /// A work-group can read what another of the same launch wrote before an atomic operation.
   bool coherent = false;
   /// Besides, work-groups start in order, so one may wait for those before it.

@@ -72,6 +72,9 @@ void Lowering::choose_layouts() {
                                 op != Op::kTranspose && op != Op::kLayerNorm;
     bool inherits = false;
     layer.for_each_operand([&](const sdk::Value& operand) { inherits |= channels_last_[operand]; });
+    // A quantised picture then needs no copy of its own.
+    if (const auto reader = fused_.sole_reader(layer.output); reader && op == Op::kQuantize)
+      inherits |= fused_.layers[*reader].op == Op::kQConv;
     const bool channels_last =
         layer.has(common::kWindowed) || op == Op::kResize || (follows_inputs && inherits);
     channels_last_[layer.output] = channels_last && layer.output.rank() == 4;
@@ -100,6 +103,9 @@ View Lowering::dense_scratch(const sdk::Value& value, const Dims& dims) {
 }
 
 View Lowering::scratch_like(const sdk::Value& value) {
+  const int type = element_type(value);
+  if (channels_last_[value] && (type == kUint8 || type == kInt8))
+    return byte_image(value.dims(), type);
   const View dense = dense_scratch(value, value.dims());
   return channels_last_[value] ? View::channels_last(dense.place.buffer, dense.dims) : dense;
 }
@@ -160,8 +166,8 @@ void Lowering::lower_layer(const Layer& layer) {
     case Op::kPad: return lower_pad(layer);
     case Op::kGather:
     case Op::kGatherElements: return lower_gather(layer);
-    case Op::kQConv: return lower_byte_conv(layer);
-    case Op::kQMatMul: return lower_byte_matrix_product(layer);
+    case Op::kQConv:
+    case Op::kQMatMul: return lower_byte_product(layer);
     case Op::kConcat: return lower_concat(layer);
     case Op::kReshape: return lower_reshape(layer);
     case Op::kExpand:

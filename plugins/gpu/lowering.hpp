@@ -115,12 +115,20 @@ class Lowering {
   /// Adds the step that makes the layer's output from the image that is the first source.
   void resample(const Layer& layer, std::vector<View> sources, std::int64_t tap_stride);
 
-  void lower_byte_conv(const Layer& layer);
-  void lower_byte_matrix_product(const Layer& layer);
+  void lower_byte_product(const Layer& layer);
   void lower_byte_pool(const Layer& layer);
   void lower_byte_map(const Layer& layer);
-  /// Adds the step of an 8-bit product or pooling. The weights' columns are their last axis here.
-  Job& add_byte_step(const Layer& layer, const Product& product, Storage scales);
+  /// Channels last, and padded so that a convolution can read it in place.
+  View byte_image(const Dims& dims, int type);
+  /// Copies the view unless it is a matrix in the arena whose rows start at multiples of
+  /// `alignment`. The columns are rounded up to that, and the extra ones may hold anything.
+  Matrices as_byte_rows(const View& view, std::size_t batch_axes, int alignment);
+  Product byte_product(const Layer& layer, const View& target);
+  /// All of an 8-bit step but its source, its weights and its tables.
+  Step byte_step(Kind kind, const Layer& layer, const Product& product);
+  Step tiled_byte_step(const Layer& layer, Product product);
+  /// Adds a step of Kind::kBytes.
+  void add_untiled_byte_step(const Layer& layer, const Product& product, Storage scales);
   /// A dense copy, unless the view already has one stride for its batch and one for its rows.
   Matrices as_byte_matrix(const View& view, std::size_t batch_axes);
 
@@ -128,9 +136,15 @@ class Lowering {
   void lower_matrix_product(const Layer& layer);
   /// Lays a matrix product's result out so that a Transpose and a Reshape after it need no copy.
   void place_for_reshape(const sdk::Value& value, std::size_t batch_axes);
+  /// Without its target, which has `dims`. `b` has its columns before its depth.
+  static Product matrix_product(const View& a, const View& b, std::span<const std::int64_t> dims);
   Step depthwise_step(const Layer& layer, const View& target);
   bool uses_matrix_units(const Layer& layer) const;
   Product convolution(const Layer& layer, const View& target);
+  /// Makes two pixels of a picture one chunk, if that suits the convolution.
+  void pair_pixels(Product& product, int chunk, int zero_point = 0);
+  /// The dimensions of the weights, for a source whose pixels have so many channels.
+  static Dims padded_weights(const Product& product, int channels);
   Step product_step(const Layer& layer, const Product& product);
   /// Multiplies each `piece` of the depth apart, and adds up the results.
   void multiply_in_pieces(const Layer& layer, const Product& whole, std::int64_t piece);

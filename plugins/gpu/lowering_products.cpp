@@ -102,18 +102,28 @@ Lowering::Product Lowering::convolution(const Layer& layer, const View& target) 
   Product p{by_group(view(layer.inputs[0]), groups),
             view(layer.inputs[1]).split(0, groups).permuted({0, 1, 3, 4, 2}),
             by_group(target, groups), 1, window_of(layer)};
+  if (uses_matrix_units(layer) && layer.inputs[1].is_constant()) pair_pixels(p, steps_.chunk());
+  return p;
+}
+
+/// A picture's three channels would be padded to a whole chunk. At a stride of 2, half a chunk is
+/// enough, which about halves the work of a network's first layer.
+void Lowering::pair_pixels(Product& p, int chunk, int zero_point) {
   Window& window = p.window;
-  if (!uses_matrix_units(layer) || p.source.dims[4] > 4 || window.stride_x != 2 ||
-      window.dilation_x != 1 || !layer.inputs[1].is_constant()) {
-    return p;
-  }
-  // A picture's three channels would be padded to eight. At a stride of 2, two pixels of four
-  // channels can be one of eight, which about halves the work of a network's first layer.
+  if (p.source.dims.back() > chunk / 2 || window.stride_x != 2 || window.dilation_x != 1) return;
   Dims dims = p.source.dims;
   dims[3] = round_up(dims[3], 2);
-  dims[4] = 4;
-  const View padded = steps_.scratch(dims);
-  steps_.copy(p.source, padded);
+  dims[4] = chunk / 2;
+  const int type = steps_.type(p.source);
+  // Beside 8-bit channels may lie anything, since their weights are zero.
+  const bool is_in_place = type != kFloat && steps_.space(p.source) == kArena &&
+                           p.source == View::dense(p.source.place.buffer, dims)
+                                           .sliced(4, 0, p.source.dims[4]);
+  const View padded = is_in_place ? p.source : steps_.scratch(dims, type);
+  if (!is_in_place) {
+    Job& job = steps_.copy(p.source, padded).job;
+    job.zeros[kSource] = job.zeros[kTarget] = zero_point;
+  }
   dims[3] /= 2;
   dims[4] *= 2;
   p.source = View::dense(padded.place.buffer, dims);
@@ -122,7 +132,17 @@ Lowering::Product Lowering::convolution(const Layer& layer, const View& target) 
   window.stride_x = 1;
   window.pad_left = (window.pad_left + 1) / 2;
   window.kernel_width = make_divisor(divide_up(window.kernel_width.value + *p.blank_taps, 2));
-  return p;
+}
+
+Dims Lowering::padded_weights(const Product& p, int channels) {
+  Dims padded = p.weights.dims;
+  padded.back() = channels;
+  if (p.blank_taps) {
+    padded[3] = 2 * p.window.kernel_width.value;
+    padded[4] = channels / 2;
+  }
+  padded[p.batch_axes] = round_up(padded[p.batch_axes], 4);
+  return padded;
 }
 
 Step Lowering::product_step(const Layer& layer, const Product& p) {
@@ -144,13 +164,7 @@ Step Lowering::product_step(const Layer& layer, const Product& p) {
   job.depth = job.channels.value * p.window.kernel_height * p.window.kernel_width.value;
   steps_.bind(step, kSource, source.view, source.pitch, source.batch_pitch);
 
-  Dims padded = p.weights.dims;
-  padded.back() = job.channels.value;
-  if (p.blank_taps) {
-    padded[3] = 2 * p.window.kernel_width.value;
-    padded[4] = 4;
-  }
-  padded[batch_axes] = round_up(job.columns, 4);
+  const Dims padded = padded_weights(p, job.channels.value);
   Dims order = Dims::dense_order(padded.size());
   auto* const columns = order.begin() + batch_axes;
   if (!step.for_matrix_units) std::rotate(columns, columns + 1, order.end());
@@ -238,15 +252,7 @@ void Lowering::place_for_reshape(const sdk::Value& value, std::size_t batch_axes
   views_[value] = target;
 }
 
-void Lowering::lower_matrix_product(const Layer& layer) {
-  const auto dims = layer.output.dims();
-  const std::int64_t depth = depth_of(layer);
-  const std::int64_t piece = packing_.piece > 0 ? packing_.piece : piece_of_depth(layer);
-
-  View a = view(layer.inputs[0]);
-  View b = view(layer.inputs[1]);
-  if (layer.transposes_left) a = a.with_last_two_swapped();
-  if (!layer.transposes_right) b = b.with_last_two_swapped();
+Lowering::Product Lowering::matrix_product(const View& a, const View& b, std::span<const std::int64_t> dims) {
   const auto in_batches = [&](const View& matrix) {
     Dims batched = dims.first(dims.size() - 2);
     batched.insert(batched.size(), {matrix.dims.end() - 2, matrix.dims.end()});
@@ -260,6 +266,19 @@ void Lowering::lower_matrix_product(const Layer& layer) {
     p.batch_axes = dims.size() - 2;
   }
   p.window = pointwise_window(product(dims.subspan(p.batch_axes)) / dims.back());
+  return p;
+}
+
+void Lowering::lower_matrix_product(const Layer& layer) {
+  const auto dims = layer.output.dims();
+  const std::int64_t depth = depth_of(layer);
+  const std::int64_t piece = packing_.piece > 0 ? packing_.piece : piece_of_depth(layer);
+
+  View a = view(layer.inputs[0]);
+  View b = view(layer.inputs[1]);
+  if (layer.transposes_left) a = a.with_last_two_swapped();
+  if (!layer.transposes_right) b = b.with_last_two_swapped();
+  Product p = matrix_product(a, b, dims);
 
   // What the kernel cannot add, or would have to copy first, is added after it.
   const bool is_plain = layer.product_scale == 1 && piece == depth;

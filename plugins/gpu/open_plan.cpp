@@ -44,7 +44,7 @@ bool are_alike(const Step& a, const Step& b) {
   };
   const auto form = [](const Step& step) {
     const Window& w = step.job.window;
-    return std::tuple(step.method, step.for_matrix_units, step.is_general(), step.has(kAddend),
+    return std::tuple(step.method, step.for_matrix_units, step.bytes, step.is_general(), step.is_gated(), step.has(kAddend),
                       step.job.operands[kTaps].space, w.height, w.kernel_height,
                       w.kernel_width.value, w.stride_y, w.stride_x, w.dilation_y, w.dilation_x);
   };
@@ -72,7 +72,8 @@ std::vector<Step> spare_steps(const std::vector<Batch>& batches, const LayerPlan
   // Another shape may need a copy where this one has a view.
   add_plain(Kind::kMap);
   for (const Layer& layer : layers.fused.layers) {
-    if (layer.output.type() != TANDEM_FLOAT32) add_plain(Kind::kPick);
+    const int type = element_type(layer.output);
+    if (type != kFloat) add_plain(type == kUint8 || type == kInt8 ? Kind::kByteMap : Kind::kPick);
     // A long sum is taken in pieces, which are then added up.
     const bool has_computed_depth = layer.op == Op::kMatMul && !layer.inputs[1].is_constant();
     if (layer.op == Op::kSoftmax || has_computed_depth) add_plain(Kind::kRows);

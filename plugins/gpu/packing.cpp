@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -50,6 +51,35 @@ void require_half_range(const sdk::Value& weights, std::span<const float> conten
       TANDEM_INVALID_ARGUMENT,
       "the weights '" + std::string(weights.name()) +
           "' exceed 65504, the largest number in f16; give their layer the precision f32");
+}
+
+std::int64_t batch_count(const ByteWeights& weights) {
+  return product(std::span<const std::int64_t>(weights.from.dims).first(weights.batch_axes));
+}
+
+std::string key_of(const char* form, const ByteWeights& weights, Numbers more) {
+  const View& from = weights.from;
+  // There may be too many zero points for a list's own count.
+  return make_key(form, {Numbers{id(weights.value), from.place.offset, batch_count(weights),
+                                 weights.shares_channels, std::ssize(weights.numbers.zeros)},
+                         more, from.dims, from.strides, weights.numbers.zeros});
+}
+
+/// Calls `visit` with each column's batch, its index, its output channel and its weights.
+template <class Visit>
+void for_each_column(const ByteWeights& weights, const Visit& visit) {
+  const View& from = weights.from;
+  const std::vector<std::int8_t> content = weights.value.read<std::int8_t>();
+  std::vector<std::int8_t> dense(from.elements());
+  scatter(content.data() + from.place.offset, dense.data(), from,
+          View::dense(-1, from.dims).strides, 0);
+  const std::int64_t columns = from.dims[weights.batch_axes];
+  const std::int64_t count = batch_count(weights) * columns;
+  const std::int64_t depth = from.elements() / count;
+  for (std::int64_t i = 0; i < count; ++i) {
+    visit(i / columns, i % columns, weights.shares_channels ? i % columns : i,
+          std::span<const std::int8_t>(dense).subspan(i * depth, depth));
+  }
 }
 
 /// Evaluates a three-tap filter at the points of F(4, 3), divided by each point's Lagrange factor.
@@ -118,6 +148,74 @@ Storage packed_bytes(const sdk::Value& value, const View& from) {
       .type = element_type(value),
       .key = make_key("bytes", {Numbers{id(value), from.place.offset}, from.dims, from.strides}),
       .fill = fill};
+}
+
+bool ByteWeights::has_zero_points() const {
+  return std::ranges::any_of(numbers.zeros, [](std::int64_t zero) { return zero != 0; });
+}
+
+Storage packed_byte_weights(const ByteWeights& weights, const View& to, bool for_matrix_units) {
+  const std::int64_t columns = to.dims[weights.batch_axes];
+  const std::int64_t one_pass = to.strides[weights.batch_axes];
+  const std::int64_t depth = weights.has_zero_points() ? 2 * one_pass : one_pass;
+  const auto fill = [=](std::byte* target) {
+    const View filled{to.place, weights.from.dims, to.strides};
+    std::vector<std::int64_t> steps;  // Of a column's weights, in the padded depth.
+    for_each_column(weights, [&](auto batch, auto column, auto channel, auto line) {
+      for (std::int64_t i = std::ssize(steps); i < std::ssize(line); ++i)
+        steps.push_back(to.place.offset + filled.offset_of(i, filled.rank()));
+      const auto put = [&](std::int64_t k, std::int64_t weight) {
+        const auto at = for_matrix_units ? column * depth + k : (k / 4 * columns + column) * 4 + k % 4;
+        target[batch * columns * depth + at] = static_cast<std::byte>(weight);
+      };
+      for (std::size_t i = 0; i < line.size(); ++i) {
+        put(steps[i], line[i]);
+        if (depth > one_pass) put(one_pass + steps[i], -weights.numbers.zeros[channel]);
+      }
+    });
+  };
+  return {.space = kConstants,
+          .elements = batch_count(weights) * columns * depth,
+          .element_bytes = 1,
+          .type = kInt8,
+          .key = key_of("i8", weights, {to.place.offset, for_matrix_units}) + make_key("", {to.dims}),
+          .fill = fill};
+}
+
+Storage packed_byte_taps(const ByteWeights& weights) {
+  const std::int64_t channels = weights.from.dims[weights.batch_axes];
+  const std::int64_t pitch = round_up(channels, 4);
+  const auto fill = [=](std::byte* bytes) {
+    auto* target = reinterpret_cast<float*>(bytes);
+    for_each_column(weights, [&](auto, auto column, auto channel, auto taps) {
+      for (std::int64_t i = 0; i < std::ssize(taps); ++i)
+        target[i * pitch + column] = static_cast<float>(taps[i] - weights.numbers.zeros[channel]);
+    });
+  };
+  return {.space = kConstants,
+          .elements = weights.from.elements() / channels * pitch,
+          .key = key_of("i8 taps", weights, {}),
+          .fill = fill};
+}
+
+Storage packed_byte_bias(const ByteWeights& weights, const std::optional<sdk::Value>& bias,
+                         int source_zero) {
+  const std::int64_t pitch = 2 * round_up(weights.from.dims[weights.batch_axes], 4);
+  const std::span<const float> multipliers = weights.numbers.scales;
+  const auto fill = [=](std::byte* bytes) {
+    const auto given = bias ? bias->read<std::int32_t>() : std::vector<std::int32_t>();
+    for_each_column(weights, [&](auto batch, auto column, auto channel, auto line) {
+      const std::int64_t sum = std::accumulate(line.begin(), line.end(), std::int64_t{0}) -
+                               std::ssize(line) * weights.numbers.zeros[channel];
+      auto* words = reinterpret_cast<std::uint32_t*>(bytes) + batch * pitch + column / 4 * 8;
+      words[column % 4] = static_cast<std::uint32_t>((bias ? given[channel] : 0) - source_zero * sum);
+      if (!multipliers.empty()) words[4 + column % 4] = std::bit_cast<std::uint32_t>(multipliers[channel]);
+    });
+  };
+  std::string key = key_of("i8 bias", weights,
+                           {bias.has_value(), bias ? id(*bias) : 0, source_zero, std::ssize(multipliers)});
+  key.append(reinterpret_cast<const char*>(multipliers.data()), multipliers.size_bytes());
+  return {.space = kConstants, .elements = batch_count(weights) * pitch, .type = kInt32, .key = key, .fill = fill};
 }
 
 Storage table_of_words(std::span<const std::byte> content, int type) {

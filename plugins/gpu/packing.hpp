@@ -22,6 +22,27 @@ Storage packed_weights(const sdk::Value& value, const View& from, const View& to
 /// The elements of an 8-bit `value` that `from` selects, dense.
 Storage packed_bytes(const sdk::Value& value, const View& from);
 
+/// The constant weights of an 8-bit product, and what its tables need besides.
+struct ByteWeights {
+  /// Whether a zero point is not 0, so that the depth is doubled; see product_tap in tile.kernel.
+  bool has_zero_points() const;
+
+  sdk::Value value;
+  View from;  ///< Its axes are `batch_axes` of batch, one of columns, then the depth.
+  std::size_t batch_axes;
+  common::Quantisation numbers;
+  bool shares_channels;  ///< Among the batches, as a stack of matrices does and groups do not.
+};
+
+/// For a tiled kernel. `to` is their place in a dense array of its dimensions, which are padded.
+Storage packed_byte_weights(const ByteWeights& weights, const View& to, bool for_matrix_units);
+/// For a depthwise convolution: floats less their zero points, taps by channels padded to quads.
+Storage packed_byte_taps(const ByteWeights& weights);
+/// The table that byte_epilogue.kernel describes. Each bias makes up for the source's zero point
+/// not having been subtracted, as far as `source_zero` says.
+Storage packed_byte_bias(const ByteWeights& weights, const std::optional<sdk::Value>& bias,
+                         int source_zero);
+
 /// Elements of four bytes that the host computed.
 Storage table_of_words(std::span<const std::byte> content, int type = kFloat);
 /// The same, for a table that another shape would change.

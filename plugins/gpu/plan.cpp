@@ -16,7 +16,7 @@ constexpr int kCounterSpacing = 32;
 /// A small pooling costs less inside a product's launch than a launch of its own would.
 bool rides_along(const Step& step, const Step& first, const Limits& limits) {
   return step.kind == Kind::kPool && first.kind == Kind::kProduct && !limits.emulated &&
-         !first.has(kTaps) && step.job.depth <= 9 &&
+         !first.has(kTaps) && step.bytes == first.bytes && step.job.depth <= 9 &&
          std::int64_t{step.job.rows} * step.job.columns <= 8192 * limits.compute_units;
 }
 
@@ -54,7 +54,7 @@ bool can_join(const Steps& steps, const Batch& batch, const Step& step, const Li
   const Step& first = batch[0];
   const bool same_kernel = step.kind == first.kind && step.method == first.method &&
                            step.for_matrix_units == first.for_matrix_units &&
-                           step.has(kTaps) == first.has(kTaps);
+                           step.bytes == first.bytes && step.has(kTaps) == first.has(kTaps);
   if (batch.size() == kMaxJobsPerLevel) return false;
   if (!same_kernel && !rides_along(step, first, limits)) return false;
   Bindings bindings(steps, limits);
@@ -84,7 +84,7 @@ class PlanMaker {
     for (const auto& [batch, variant] : levels) {
       // Launches that run at once are one moment in the lives of the tensors.
       if (launch.waits) ++level_;
-      launch.kernel.general |= variant.kernel.general;
+      launch.kernel.widen_to(variant.kernel);
       const int level_counter = launch.kernel.chained ? take_counters(kCounterSpacing) : 0;
       const int awaited_counter = launch.jobs.empty() ? 0 : launch.jobs.back().level_counter;
       int finishers = 0;
@@ -155,8 +155,10 @@ class PlanMaker {
       launch.checks.push_back({*step.checked_layer, job.depth, job.first_counter});
     }
     if (step.kind != Kind::kProduct) return groups;
-    job.weight_lines =
-        static_cast<int>(steps_.storages[step.storages[kWeights]].bytes() / kCacheLineBytes);
+    if (const Storage& weights = steps_.storages[step.storages[kWeights]];
+        weights.space == kConstants) {
+      job.weight_lines = static_cast<int>(weights.bytes() / kCacheLineBytes);
+    }
     job.prefetched_lines = static_cast<int>(divide_up(job.weight_lines, groups));
     if (job.splits.value > 1) {
       const Tile& tile = *variant.kernel.tile;
@@ -246,9 +248,10 @@ void Launch::write_job_table(std::vector<std::byte>& table) const {
 std::string Launch::method() const {
   constexpr std::array kNames{"map",       "softmax",     "lrn",          "pool",
                               "depthwise", "winograd-in", "winograd-out", "product",
-                              "rows",      "resample",    "pick",         "8-bit"};
-  if (levels > 1) return std::to_string(levels) + " levels " + Variant{kernel}.name();
-  return std::string(kernel.with_depthwise ? "depthwise+" : "") +
+                              "rows",      "resample",    "pick",         "8-bit", "8-bit map"};
+  const std::string type = kernel.bytes ? "8-bit " : "";
+  if (levels > 1) return type + std::to_string(levels) + " levels " + Variant{kernel}.name();
+  return type + (kernel.with_depthwise ? "depthwise+" : "") +
          kNames[static_cast<int>(first_kind)] + (kernel.with_pooling ? "+pool " : " ") +
          Variant{kernel, splits}.name();
 }

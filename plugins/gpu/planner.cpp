@@ -60,7 +60,7 @@ class Planner {
         return batch[0].for_matrix_units && !fault_of(batch).empty();
       };
       if (std::ranges::any_of(batches, needs_matrix_units)) {
-        limits_.matrix_units = false;
+        limits_.matrix_units = limits_.byte_matrix_units = false;
         return std::nullopt;
       }
       decline_faulty_layers();

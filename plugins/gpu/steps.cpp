@@ -58,13 +58,28 @@ std::size_t innermost_axis(const View& view) {
   return best;
 }
 
+bool has_odd_operands(const Step& step) {
+  const Job& job = step.job;
+  const auto unaligned = [&](int role) { return step.has(role) && (job.aligned >> role & 1) == 0; };
+  // An 8-bit step reads whole words, whatever they hold beyond its columns.
+  if (step.bytes) return unaligned(kTarget) || job.types[kTarget] == kInt32;
+  return unaligned(kSource) || unaligned(kAddend) || unaligned(kTarget) ||
+         job.operands[kSource].space == kWideArena;
+}
+
 }  // namespace
 
+bool Step::is_gated() const {
+  using common::Function;
+  constexpr std::array kGates{Function::kGelu,  Function::kGeluTanh,    Function::kSigmoid,
+                              Function::kSwish, Function::kHardSigmoid, Function::kHardSwish};
+  return std::ranges::count(kGates, static_cast<common::Function>(job.activation.kind)) > 0 &&
+         (kind == Kind::kProduct || kind == Kind::kDepthwise) && !has_odd_operands(*this);
+}
+
 bool Step::is_general() const {
-  const auto unaligned = [&](int role) { return has(role) && (job.aligned >> role & 1) == 0; };
   const bool has_links = kind == Kind::kMap && has(kScales);
-  return has_links || job.activation.kind != kClamp || unaligned(kSource) || unaligned(kAddend) ||
-         unaligned(kTarget) || job.operands[kSource].space == kWideArena;
+  return has_links || job.activation.kind != kClamp || has_odd_operands(*this);
 }
 
 int Steps::add_storage(Storage storage) {
@@ -105,7 +120,7 @@ void Steps::bind(Step& step, int role, const View& view, std::int64_t pitch,
 
 Step Steps::walk(Kind kind, const std::vector<View>& sources, const View& target,
                  std::size_t columns) const {
-  const std::vector<WalkAxis> axes = walk_axes(sources, target, columns, kind == Kind::kMap);
+  const std::vector<WalkAxis> axes = walk_axes(sources, target, columns, kind == Kind::kMap || kind == Kind::kByteMap);
   Step step(kind);
   Job& job = step.job;
   job.columns = static_cast<int>(axes[0].extent);
@@ -150,7 +165,10 @@ void Steps::keep_one_input(std::vector<View>& sources) {
 Step& Steps::map(int operation, std::vector<View> sources, const View& target) {
   keep_one_input(sources);
   const bool plain = operation < kLookUp && type(sources[0]) == kFloat && type(target) == kFloat;
-  list.push_back(walk(plain ? Kind::kMap : Kind::kPick, sources, target, innermost_axis(target)));
+  const bool copies_bytes = operation == kCopy && type(sources[0]) == type(target) &&
+                            (type(target) == kUint8 || type(target) == kInt8);
+  const Kind other = copies_bytes || operation >= kQuantize ? Kind::kByteMap : Kind::kPick;
+  list.push_back(walk(plain ? Kind::kMap : other, sources, target, innermost_axis(target)));
   list.back().job.operation = operation;
   return list.back();
 }

@@ -43,7 +43,8 @@ enum class Kind {
   kRows,
   kResample,
   kPick,
-  kBytes
+  kBytes,
+  kByteMap
 };
 
 /// Whether its work-items take, or share, whole rows.
@@ -59,6 +60,8 @@ struct Step {
   bool has(int role) const { return storages[role] >= 0; }
   /// Whether it needs a kernel that handles unaligned operands, a wide source and every activation.
   bool is_general() const;
+  /// Whether it needs that only for an activation that gate() in image.kernel has.
+  bool is_gated() const;
 
   Kind kind;
   Job job{};  ///< Offsets count from the start of each operand's storage.
@@ -66,7 +69,8 @@ struct Step {
   std::vector<std::uint32_t> nodes;  ///< Those that a profile reports with it.
   std::uint32_t layer = 0;           ///< The first node of the layer that it comes from.
   Method method = Method::kAny;
-  bool for_matrix_units = false;  ///< The weights are halves, columns by depth.
+  bool for_matrix_units = false;  ///< The weights are halves or bytes, columns by depth.
+  bool bytes = false;             ///< A product or a window over 8-bit tensors.
   bool may_use_winograd = false;
   std::optional<std::string> checked_layer;  ///< Of a look-up whose indices may be out of range.
 };

@@ -1,6 +1,7 @@
 #include "gpu/tiles.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace tandem::gpu {
 namespace {
@@ -59,7 +60,7 @@ constexpr Tile kVulkanTiles[] = {
 constexpr bool suits_kernels(const Tile& tile) {
   const bool slices_finish_equal_parts = tile.item_rows * tile.item_columns / 4 % tile.slices == 0;
   if (tile.engine == kDirect) return slices_finish_equal_parts;
-  const int row_chunks = tile.depth / (tile.engine == kMatrix ? 8 : 4);
+  const int row_chunks = tile.depth / tile.chunk();
   const bool items_fetch_equal_parts = tile.rows * row_chunks % tile.threads() == 0 &&
                                        tile.columns * row_chunks % tile.threads() == 0;
   return slices_finish_equal_parts && items_fetch_equal_parts && tile.threads() % row_chunks == 0;
@@ -68,20 +69,34 @@ constexpr bool suits_kernels(const Tile& tile) {
 static_assert(std::ranges::all_of(kOpenClTiles, suits_kernels));
 static_assert(std::ranges::all_of(kVulkanTiles, suits_kernels));
 
+/// A step moves as many bytes and takes as many instructions as before, so the model's figures hold.
+template <std::size_t kCount>
+constexpr std::array<Tile, kCount> for_bytes(const Tile (&tiles)[kCount]) {
+  std::array<Tile, kCount> packed = std::to_array(tiles);
+  for (Tile& tile : packed) {
+    tile.packing = 16 / tile.chunk();
+    tile.depth *= tile.packing;
+  }
+  return packed;
+}
+
+constexpr std::array kOpenClByteTiles = for_bytes(kOpenClTiles);
+constexpr std::array kVulkanByteTiles = for_bytes(kVulkanTiles);
+
 }  // namespace
 
-const Catalogue kOpenClCatalogue{kOpenClTiles, 3720, 2000, 4000, 1140, 340, 950};
-const Catalogue kVulkanCatalogue{kVulkanTiles, 2950, 1000, 3500, 940, 270, 870};
+const Catalogue kOpenClCatalogue{kOpenClTiles, kOpenClByteTiles, 3720, 2000, 4000, 1140, 340, 950};
+const Catalogue kVulkanCatalogue{kVulkanTiles, kVulkanByteTiles, 2950, 1000, 3500, 940, 270, 870};
 
 std::size_t Tile::local_bytes() const {
-  const int staged = stages * (rows + columns) * depth * (engine == kMatrix ? 2 : 4);
+  const int staged = stages * (rows + columns) * depth / chunk() * 16;
   return std::max(staged, slices > 1 ? slices * rows * columns * 4 : 0);
 }
 
 std::string Tile::name() const {
   const char* prefix = engine == kDirect ? "direct" : engine == kStaged ? "staged" : "matrix";
   return prefix + std::to_string(rows) + 'x' + std::to_string(columns) +
-         (engine == kDirect ? "" : 'x' + std::to_string(depth) + 'w' + std::to_string(threads()));
+         (engine == kDirect ? "" : 'x' + std::to_string(depth / packing) + 'w' + std::to_string(threads()));
 }
 
 }  // namespace tandem::gpu

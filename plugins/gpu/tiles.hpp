@@ -16,6 +16,8 @@ enum class Engine {
 /// A work-group's part of a product, and a work-item's part of that.
 struct Tile {
   constexpr int threads() const { return rows / item_rows * (columns / item_columns) * slices; }
+  /// The steps of the depth in 16 bytes.
+  constexpr int chunk() const { return (engine == Engine::kMatrix ? 8 : 4) * packing; }
   std::size_t local_bytes() const;
   std::string name() const;
 
@@ -31,12 +33,15 @@ struct Tile {
   float step_cost;     ///< What a step of `depth` takes from a busy unit.
   float fixed_cost;    ///< The same for the start and the epilogue.
   float step_latency;  ///< A step, when the work-group has the unit to itself.
+
+  int packing = 1;  ///< In an 8-bit tile, how many steps take the place of a float or a half.
 };
 
 /// The times are in nanoseconds, fitted to an exhaustive tuning of the benchmark's networks on an
 /// H200.
 struct Catalogue {
   std::span<const Tile> tiles;
+  std::span<const Tile> byte_tiles;  ///< The 8-bit form of each, under the same name.
   double launch_ns;
   double cold_start_ns;   ///< Beyond a repeated launch, since its code and table are in no cache.
   double chain_start_ns;  ///< The same, and the launch, which the times of its levels leave out.

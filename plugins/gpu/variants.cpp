@@ -37,7 +37,7 @@ double traffic(const Step& step, bool half) {
     per_row += job.channels.value * std::min(window.stride_y, window.kernel_height) *
                std::min(window.stride_x, window.kernel_width.value);
   }
-  return per_row * job.rows * job.batches * (half ? 2 : 4);
+  return per_row * job.rows * job.batches * (step.bytes ? 1 : half ? 2 : 4);
 }
 
 /// A smooth maximum of three bounds: the busiest unit, the longest work-group, and memory.
@@ -77,10 +77,12 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
                          : costs.launch_ns);
 }
 
-/// Whether the kernel is among the built ones. If only its general form is, it becomes that.
+/// Whether the kernel is among the built ones. If only a wider form is, it becomes that.
 bool admit(Kernel& kernel, const std::set<Kernel>* built) {
   if (built == nullptr || built->contains(kernel)) return true;
-  kernel.general = true;
+  kernel.widen_to({.general = false, .gated = true});
+  if (built->contains(kernel)) return true;
+  kernel.widen_to({});
   return built->contains(kernel);
 }
 
@@ -116,10 +118,13 @@ void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, cons
   }
 }
 
-bool has_strips(const Step& step) {
+/// The side of the step's windows, if they can be taken in strips; else 0.
+int strip_side(const Step& step) {
   const Window& w = step.job.window;
-  return w.kernel_height == 3 && w.kernel_width.value == 3 && w.stride_x == 1 &&
-         w.dilation_y == 1 && w.dilation_x == 1;
+  const int side = w.kernel_height;
+  const bool has_kernel = side == 3 || (step.kind == Kind::kDepthwise && (side == 5 || side == 7));
+  const bool is_dense = w.stride_x == 1 && w.dilation_y == 1 && w.dilation_x == 1;
+  return has_kernel && is_dense && w.kernel_width.value == side ? side : 0;
 }
 
 void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
@@ -131,9 +136,11 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
   const bool may_share = by_rows(kernel.kind) || kernel.kind == Kind::kPool;
   const bool should_share =
       limits.fast_local_memory && (by_rows(kernel.kind) ? job.columns >= 64 : is_wide(job));
-  const bool may_strip = is_window(batch[0]) && std::ranges::all_of(batch, has_strips);
-  const bool should_strip =
-      !limits.emulated && std::int64_t{job.rows} * job.columns >= 4096 * limits.compute_units;
+  const int side = is_window(batch[0]) ? strip_side(batch[0]) : 0;
+  const bool may_strip =
+      side > 0 && std::ranges::count(batch, side, strip_side) == std::ssize(batch);
+  const bool is_large = std::int64_t{job.rows} * job.columns >= 4096 * limits.compute_units;
+  const bool should_strip = !limits.emulated && (is_large || side > 3);
   // The times differ too little for a model, so these only put the variants in order.
   double rank = 0;
   for (const int threads : {128, 256, 64, 16, 1}) {
@@ -142,6 +149,7 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
       Variant variant{kernel, 1, (threads == 1 ? 30 * ns : ns) + rank - bonus};
       variant.kernel.lanes = lanes;
       variant.kernel.strips = strips;
+      if (strips) variant.kernel.strip_side = side;
       if (admit(variant.kernel, built)) list.push_back(variant);
     };
     ++rank;
@@ -154,12 +162,14 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
 
 bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& limits) {
   if (!limits.chains || tile.engine == kDirect) return false;
+  if (batch[0].bytes && !limits.dot_products) return false;
   if (is_product(batch[0])) return allows(batch, tile) && !batch[0].has(kTaps);
   const auto has_computed_taps = [](const Step& step) {
     return step.has(kTaps) && step.job.operands[kTaps].space != kConstants;
   };
   if (std::ranges::any_of(batch, has_computed_taps)) return false;
-  return is_window(batch[0]) && (tile.engine == kMatrix) == (half && limits.matrix_units);
+  const bool matrix_units = batch[0].bytes ? limits.byte_matrix_units : half && limits.matrix_units;
+  return is_window(batch[0]) && (tile.engine == kMatrix) == matrix_units;
 }
 
 }  // namespace
@@ -167,6 +177,11 @@ bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& li
 std::size_t Kernel::local_bytes() const {
   if (tile != nullptr) return tile->local_bytes();
   return lanes > 1 ? threads * 16 : 0;
+}
+
+void Kernel::widen_to(const Kernel& other) {
+  general |= other.general;
+  gated = !general && (gated || other.gated);
 }
 
 std::string Kernel::source_name() const {
@@ -182,6 +197,7 @@ std::string Kernel::source_name() const {
     case Kind::kWinogradIn:
     case Kind::kWinogradOut: return "winograd";
     case Kind::kBytes: return "bytes";
+    case Kind::kByteMap: return "byte_map";
     case Kind::kProduct: break;
   }
   return tile->engine == kDirect ? "direct" : "staged";
@@ -215,7 +231,7 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
     return job.batches * job.row_tiles.value * job.column_tiles.value * job.splits.value;
   }
   const bool by_quads = kind == Kind::kMap || kind == Kind::kPool || kind == Kind::kDepthwise ||
-                        kind == Kind::kResample || kind == Kind::kBytes;
+                        kind == Kind::kResample || kind == Kind::kBytes || kind == Kind::kByteMap;
   const int item_columns = by_rows(kind) ? job.columns : by_quads ? 4 : 1;
   job.column_tiles = make_divisor(divide_up(job.columns, item_columns));
   job.lanes = kernel.chained && kind == Kind::kPool && is_wide(job) ? kPoolLanes : kernel.lanes;
@@ -233,15 +249,20 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
 Variants variants(const Batch& batch, bool half, const Limits& limits, const Tile* wanted,
                   const std::set<Kernel>* built) {
   const Step& first = batch[0];
-  Kernel kernel{.kind = first.kind, .half = half};
+  Kernel kernel{.kind = first.kind, .half = half && !first.bytes, .bytes = first.bytes};
   if (is_product(first) || is_window(first) || first.kind == Kind::kWinogradOut) {
-    kernel.general = limits.emulated || std::ranges::any_of(batch, &Step::is_general);
+    kernel.general = limits.emulated;
+    for (const Step& step : batch)
+      kernel.widen_to({.general = step.is_general() && !step.is_gated(), .gated = step.is_gated()});
   }
+  const Catalogue& catalogue = *limits.catalogue;
+  const std::span<const Tile> tiles = first.bytes ? catalogue.byte_tiles : catalogue.tiles;
+  if (wanted != nullptr) wanted = &tiles[wanted - catalogue.tiles.data()];
   if (wanted != nullptr && is_product(first) && !allows(batch, *wanted)) wanted = nullptr;
 
   Variants list;
   if (!is_product(first)) add_plain_variants(batch, kernel, limits, built, list);
-  for (const Tile& tile : limits.catalogue->tiles) {
+  for (const Tile& tile : tiles) {
     if (wanted != nullptr && wanted != &tile) continue;
     kernel.chained = false;
     if (is_product(first) && allows(batch, tile))

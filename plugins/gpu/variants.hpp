@@ -22,6 +22,8 @@ struct Kernel {
   std::size_t local_bytes() const;
   /// The file in kernels/ that it starts from. Each plugin has its own "staged".
   std::string source_name() const;
+  /// Makes it handle what the other does, as one kernel must for all the levels of a chain.
+  void widen_to(const Kernel& other);
   auto operator<=>(const Kernel&) const = default;
 
   Kind kind = Kind::kMap;
@@ -30,10 +32,13 @@ struct Kernel {
   int lanes = 1;  ///< Work-items that share one reduction.
   bool half = false;
   bool general = true;
+  bool gated = false;  ///< Never together with `general`, which covers it.
+  bool bytes = false;
   bool with_split = false;
   bool with_pooling = false;
   bool with_depthwise = false;
   bool strips = false;
+  int strip_side = 3;
   bool chained = false;  ///< One launch computes a run of batches, each waiting for the one before.
 };
 

@@ -47,6 +47,7 @@ gpu::Limits read_limits(cl_device_id device, bool is_cpu, const Settings& settin
   // Until the device is open and the probe kernel has been built, this is only an expectation.
   limits.matrix_units = settings.ptx && has_extension(device, "cl_nv_device_attribute_query") &&
                         property<cl_uint>(device, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= 8;
+  limits.byte_matrix_units = limits.matrix_units;
   limits.emulated = is_cpu;
   // PoCL 3.1 miscompiles a chained kernel's conditional barriers, and Oclgrind takes its counters
   // for races unless it is told not to look.

@@ -27,7 +27,7 @@ KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool
   } catch (const sdk::Failure& failure) {
     host.log(TANDEM_LOG_WARNING,
              std::string("using the portable kernels, which are slower: ") + failure.what());
-    limits_.matrix_units = limits_.coherent = limits_.chains = false;
+    limits_.matrix_units = limits_.byte_matrix_units = limits_.coherent = limits_.chains = false;
   }
 }
 

@@ -48,7 +48,7 @@ int register_cap(const gpu::Tile& tile) {
 }  // namespace
 
 std::string label_of(const gpu::Kernel& kernel) {
-  return kernel.source_name() + ' ' + gpu::Variant{kernel}.name();
+  return kernel.source_name() + (kernel.bytes ? " 8-bit " : " ") + gpu::Variant{kernel}.name();
 }
 
 Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
@@ -64,12 +64,15 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   define("PTX", ptx);
   define("HALF", kernel.half);
   define("GENERAL", kernel.general);
+  define("GATED", kernel.gated);
+  define("BYTES", kernel.bytes);
   define("THREADS", kernel.threads);
   define("LANES", kernel.lanes);
   define("LOCAL_BYTES", static_cast<int>(kernel.local_bytes()));
   define("WINOGRAD_INPUT", kernel.kind == Kind::kWinogradIn);
   define("DEPTHWISE", kernel.kind == Kind::kDepthwise);
   define("STRIPS", kernel.strips);
+  define("STRIP_SIDE", kernel.strip_side);
   define("CHAINED", kernel.chained);
   if (kernel.tile == nullptr) return source;
 

@@ -24,10 +24,10 @@ VkDevice open_device(const Hardware& hardware, std::uint32_t queue_count) {
                           .queueCreateInfoCount = 1,
                           .pQueueCreateInfos = &queues};
 
-  VkPhysicalDeviceVulkan13Features subgroups{
+  VkPhysicalDeviceVulkan13Features later{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES,
-      .subgroupSizeControl = VK_TRUE,
-      .computeFullSubgroups = VK_TRUE};
+      .shaderIntegerDotProduct = VK_TRUE};
+  if (hardware.properties.apiVersion >= VK_API_VERSION_1_3) extend(info, later);
   // The features of both extensions have this layout.
   VkPhysicalDeviceCooperativeMatrixFeaturesNV matrices{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_NV,
@@ -41,7 +41,8 @@ VkDevice open_device(const Hardware& hardware, std::uint32_t queue_count) {
   const char* extension_name = extension.c_str();
   if (hardware.limits.matrix_units) {
     features.shaderFloat16 = VK_TRUE;
-    extend(info, subgroups);
+    features.shaderInt8 = hardware.matrices.takes_bytes ? VK_TRUE : VK_FALSE;
+    later.subgroupSizeControl = later.computeFullSubgroups = VK_TRUE;
     extend(info, matrices);
     info.enabledExtensionCount = 1;
     info.ppEnabledExtensionNames = &extension_name;

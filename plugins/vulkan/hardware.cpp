@@ -71,8 +71,10 @@ class Survey {
       if (kind.subgroup >= subgroups.minSubgroupSize &&
           kind.subgroup <= subgroups.maxSubgroupSize &&
           extensions_.contains("VK_" + kind.extension + "_cooperative_matrix") &&
-          has_matrix_shaders(kind) && multiplies(kind)) {
-        return kind;
+          has_matrix_shaders(kind) && multiplies(kind, false)) {
+        Matrices found = kind;
+        found.takes_bytes = kind.extension == "NV" && multiplies(kind, true);
+        return found;
       }
     }
     return {};
@@ -87,15 +89,17 @@ class Survey {
         hardware_.id);
   }
 
-  /// Whether a subgroup multiplies halves into floats at this size. Both extensions number the
-  /// types and the scopes alike.
-  bool multiplies(const Matrices& kind) const {
+  /// Whether a subgroup multiplies halves into floats at this size, or else twice as many int8 into
+  /// int32. Both extensions number the types and the scopes alike.
+  bool multiplies(const Matrices& kind, bool bytes) const {
+    const auto factor = bytes ? VK_COMPONENT_TYPE_SINT8_NV : VK_COMPONENT_TYPE_FLOAT16_NV;
+    const auto sum = bytes ? VK_COMPONENT_TYPE_SINT32_NV : VK_COMPONENT_TYPE_FLOAT32_NV;
     const auto side = static_cast<std::uint32_t>(kind.side);
     const std::uint32_t columns = kind.extension == "NV" ? 8 : side;  // As the shader.
     const auto fits = [&](const auto& shape, auto result_type) {
-      return shape.MSize == side && shape.NSize == columns && shape.KSize == side &&
-             shape.AType == VK_COMPONENT_TYPE_FLOAT16_NV && shape.BType == shape.AType &&
-             shape.CType == VK_COMPONENT_TYPE_FLOAT32_NV && result_type == shape.CType &&
+      return shape.MSize == side && shape.NSize == columns && shape.KSize == (bytes ? 2 * side : side) &&
+             shape.AType == factor && shape.BType == shape.AType &&
+             shape.CType == sum && result_type == shape.CType &&
              shape.scope == VK_SCOPE_SUBGROUP_NV;
     };
     if (kind.extension == "NV") {
@@ -149,6 +153,9 @@ gpu::Limits limits_of(const Hardware& hardware, const Survey& survey, const Sett
   limits.fast_local_memory =
       settings.local_memory && !limits.emulated && vendor != kArm && vendor != kBroadcom;
   limits.matrix_units = !hardware.matrices.extension.empty();
+  // Vulkan 1.3 requires integer dot products, which the tiled 8-bit shaders use.
+  limits.dot_products = hardware.properties.apiVersion >= VK_API_VERSION_1_3;
+  limits.byte_matrix_units = hardware.matrices.takes_bytes;
   limits.overlaps = true;
   // Vulkan does not promise that work-groups start in order. NVIDIA's do, and on a CPU they do if
   // it is given one thread.
@@ -175,6 +182,7 @@ void describe(Hardware& hardware, const Settings& settings) {
   choose_family(hardware);
   vkGetPhysicalDeviceMemoryProperties(hardware.id, &hardware.memory);
   if (settings.matrices && has.shaderFloat16 == VK_TRUE) hardware.matrices = survey.matrices();
+  hardware.matrices.takes_bytes &= has.shaderInt8 == VK_TRUE;
   hardware.driver = driver.driverID;
   hardware.driver_name = std::string(driver.driverName) + ' ' + driver.driverInfo;
   hardware.limits = limits_of(hardware, survey, settings);

@@ -29,6 +29,7 @@ struct Matrices {
   std::string extension;  ///< "KHR" or "NV"; empty if there are none.
   int side = 0;
   std::uint32_t subgroup = 0;
+  bool takes_bytes = false;
 };
 
 struct Hardware {

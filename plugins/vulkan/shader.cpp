@@ -13,7 +13,7 @@ using gpu::Kind;
 #include "shaders.inc"
 
 constexpr int kChunkBytes = 16;
-constexpr int kParkedChunks = 7;
+constexpr int kParkedChunks = 10;
 
 bool uses_matrices(const gpu::Kernel& kernel) {
   return kernel.tile != nullptr && kernel.tile->engine == Engine::kMatrix;
@@ -22,7 +22,7 @@ bool uses_matrices(const gpu::Kernel& kernel) {
 std::string shader_name(const gpu::Kernel& kernel, const Matrices& matrices) {
   if (kernel.kind == Kind::kMap && kernel.chained) return "litmus";
   return (uses_matrices(kernel) ? "matrix_" + matrices.extension : kernel.source_name()) +
-         (kernel.chained ? "_chained" : "");
+         (kernel.bytes ? "_8bit" : "") + (kernel.chained ? "_chained" : "");
 }
 
 const Shader& shader_named(const std::string& name) {
@@ -36,9 +36,8 @@ int shared_chunks(const gpu::Kernel& kernel, int stages) {
   const gpu::Tile& tile = *kernel.tile;
   if (tile.engine == Engine::kDirect) return 0;
   // As staged.glsl and add_slices lay them out.
-  const int stage = uses_matrices(kernel)
-                        ? (tile.rows + tile.columns) * (tile.depth / 8 + 1)
-                        : tile.rows * (tile.depth / 4 + 1) + tile.depth * tile.columns / 4;
+  const int stage = (tile.rows + tile.columns) * tile.depth / tile.chunk() + tile.rows +
+                    (uses_matrices(kernel) ? tile.columns : 0);
   const int slices = tile.slices > 1 ? tile.slices * tile.rows * tile.columns / 4 : 0;
   return std::max({stages * stage + kParkedChunks, slices, 2 * kernel.threads});
 }
@@ -59,9 +58,10 @@ Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips
        {kernel.half, kernel.general, kernel.strips, kernel.kind == Kind::kDepthwise,
         kernel.kind == Kind::kWinogradIn, kernel.with_split, kernel.with_pooling,
         kernel.with_depthwise, hardware.driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY,
-        kernel.chained && skips_acquire}) {
+        kernel.chained && skips_acquire, kernel.gated}) {
     constants.push_back(flag ? 1 : 0);
   }
+  constants.push_back(kernel.strip_side);
   if (const gpu::Tile* tile = kernel.tile) {
     constants.insert(constants.end(),
                      {tile->rows, tile->columns, tile->depth, tile->item_rows, tile->item_columns,

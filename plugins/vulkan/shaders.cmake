@@ -24,7 +24,9 @@ macro(compile_shader name)
 endmacro()
 
 macro(add_shader name file chained matrices)
-  compile_shader(${name} -DCHAINS=${chained} -DMATRICES=${matrices} ${name}.comp)
+  string(REGEX MATCH "_8bit" bytes ${name})
+  compile_shader(${name} -DCHAINS=${chained} -DMATRICES=${matrices} -DEIGHT_BIT=$<BOOL:${bytes}>
+    ${name}.comp)
   file(CONFIGURE OUTPUT ${name}.comp CONTENT "#version 460
 #extension GL_GOOGLE_include_directive : require
 #include \"dialect.glsl\"
@@ -34,11 +36,15 @@ macro(add_shader name file chained matrices)
 ")
 endmacro()
 
-foreach(name IN ITEMS bytes direct lrn map pick resample rows slide softmax winograd)
+foreach(name IN ITEMS byte_map bytes direct lrn map pick resample rows slide softmax winograd)
   add_shader(${name} ${name}.kernel 0 0)
 endforeach()
-add_shader(staged staged.glsl 0 0)
-add_shader(staged_chained staged.glsl 1 0)
+add_shader(direct_8bit direct.kernel 0 0)
+add_shader(slide_8bit slide.kernel 0 0)
+foreach(name IN ITEMS staged staged_8bit)
+  add_shader(${name} staged.glsl 0 0)
+  add_shader(${name}_chained staged.glsl 1 0)
+endforeach()
 add_shader(litmus litmus.glsl 1 0)
 compile_shader(move ${shaders}/move.comp)
 
@@ -53,6 +59,8 @@ foreach(extension IN ITEMS KHR NV)
     add_shader(matrix_${extension}_chained staged.glsl 1 MATRICES_${extension})
   endif()
 endforeach()
+add_shader(matrix_NV_8bit staged.glsl 0 MATRICES_NV)
+add_shader(matrix_NV_8bit_chained staged.glsl 1 MATRICES_NV)
 
 file(CONFIGURE OUTPUT shaders.inc
   CONTENT "@arrays@constexpr Shader kShaders[] = {\n@entries@};\n" @ONLY)

@@ -125,8 +125,11 @@ bool CheckedKernels::is_usable(const Kernel& kernel) const {
 Variants CheckedKernels::usable(Variants list) const {
   std::erase_if(list, [&](Variant variant) {
     if (!is_usable(variant.kernel)) return true;
-    // One general level makes its whole chain general.
-    variant.kernel.general |= variant.kernel.chained;
+    if (!variant.kernel.chained) return false;
+    // One gated or general level makes its whole chain so.
+    variant.kernel.widen_to({.general = false, .gated = true});
+    if (!is_usable(variant.kernel)) return true;
+    variant.kernel.widen_to({});
     return !is_usable(variant.kernel);
   });
   return list;

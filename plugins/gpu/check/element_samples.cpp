@@ -144,12 +144,23 @@ class ElementSteps {
     }
   }
 
-  void add_quantised_picks() {
-    const Dims dims{2, 13};
+  void add_byte_maps() {
+    // A change of layout that pads with the zero point, over more than one work-group.
+    const std::int64_t height = kernel_.threads / 4 + 1;
+    Step copy = walk(kCopy, {source({3, height}, {0, 256}, kUint8).permuted({1, 0})},
+                     target({height + 1, 8}, kUint8));
+    copy.job.zeros[kSource] = copy.job.zeros[kTarget] = 77;
+    sample_.add(copy);
+    add_quantised({2, 13});
+    add_quantised({2, 8});
+  }
+
+  void add_quantised(const Dims& dims) {
     // Powers of two, so that no rounding is in doubt.
     const Scale scales[] = {{0x1p-5F, 32, 3}, {0x1p-8F, 256, 20}};
     View table_of_scales = sample_.table(std::as_bytes(std::span(scales))).broadcast(dims);
     table_of_scales.strides[0] = sizeof(Scale) / sizeof(float);
+    add(kDequantize, {source(dims, {-1e6, 1e6}, kInt32), table_of_scales}, target(dims));
     for (const int type : {kUint8, kInt8}) {
       const Interval values = type == kUint8 ? Interval{0, 256} : Interval{-128, 128};
       const auto bytes = [&] { return source(dims, values, type); };
@@ -240,7 +251,8 @@ void add_element_steps(Sample& sample) {
     case Kind::kRows: return steps.add_rows();
     case Kind::kLrn: return steps.add_lrns();
     case Kind::kResample: return steps.add_resamplings();
-    case Kind::kPick: steps.add_quantised_picks(); return steps.add_picks();
+    case Kind::kPick: return steps.add_picks();
+    case Kind::kByteMap: return steps.add_byte_maps();
     default: return;
   }
 }

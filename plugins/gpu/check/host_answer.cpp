@@ -71,6 +71,8 @@ class HostKernel {
     switch (step_.kind) {
       case Kind::kMap: return each_column([&](int i) { return mapped(i); });
       case Kind::kPick: return each_column([&](int i) { return picked(i); });
+      case Kind::kByteMap:
+        return each_column([&](int i) { return is_padding(i) ? job_.zeros[kTarget] : picked(i); });
       case Kind::kLrn: return each_column([&](int i) { return locally_normalised(i); });
       case Kind::kResample: return each_column([&](int i) { return resampled(i); });
       case Kind::kSoftmax: return softmax();
@@ -98,9 +100,11 @@ class HostKernel {
     return value;
   }
 
+  static double steps_of(double sum, float multiplier, const Activation& bounds) {
+    return std::nearbyint(activate(bounds, static_cast<float>(sum) * multiplier));
+  }
   double requantise(double sum, float multiplier) const {
-    return std::nearbyint(activate(job_.activation, static_cast<float>(sum) * multiplier)) +
-           job_.zeros[kTarget];
+    return steps_of(sum, multiplier, job_.activation) + job_.zeros[kTarget];
   }
 
   // ---- Jobs with axes ----
@@ -133,8 +137,10 @@ class HostKernel {
     return sum;
   }
 
+  bool is_padding(int column) const { return !is_filled_ || column >= job_.filled_columns; }
+
   double mapped(int i) const {
-    if (!is_filled_ || i >= job_.filled_columns) return 0;
+    if (is_padding(i)) return 0;
     double x = activate(job_.activation, combine(job_, element(kSource, i), element(kWeights, i),
                                                  element(kAddend, i)));
     for (int index = 0; index < job_.depth; ++index) {
@@ -272,7 +278,21 @@ class HostKernel {
     results_.push_back({locate(kTarget, batch_, row, column), value});
   }
 
+  void finish_bytes(Index row, int column, double sum) {
+    const Index at = locate(kBias, batch_, column - column % 4, column % 4);
+    sum += entry<std::int32_t>(at, 0);
+    if (job_.types[kTarget] == kInt32) return store(row, column, sum);
+    double steps = steps_of(sum, entry<float>(at, 4), job_.activation);
+    if (step_.has(kAddend)) {
+      const double addend = cell(kAddend, row, column) - job_.zeros[kAddend];
+      steps = steps_of((steps + job_.zeros[kWeights]) * job_.alpha + addend * job_.beta, job_.gamma,
+                       job_.tap_activation);
+    }
+    store(row, column, steps + job_.zeros[kTarget]);
+  }
+
   void finish(Index row, int column, double sum) {
+    if (step_.bytes) return finish_bytes(row, column, sum);
     sum += cell(kBias, column, 0) + cell(kAddend, row, column);
     store(row, column, activate(job_.activation, sum));
   }
@@ -290,11 +310,12 @@ class HostKernel {
   double filtered(int channel) const {
     double sum = 0;
     for (const auto& [tap, pixel] : window_)
-      sum += cell(kSource, pixel, channel) * cell(kTaps, tap, channel);
+      sum += (cell(kSource, pixel, channel) - job_.zeros[kSource]) * cell(kTaps, tap, channel);
     return sum;
   }
 
   void pool() {
+    if (step_.bytes) return quantised();
     for (int i = 0; i < job_.columns; ++i)
       store(row_, i, pooled(i) / (job_.operation == kMaxPool ? 1 : divisor_));
   }
@@ -306,8 +327,12 @@ class HostKernel {
   void widen_weights() {
     weights_.clear();
     for (int k = 0; k < job_.depth; ++k) {
-      for (int i = 0; i < job_.columns; ++i)
-        weights_.push_back(step_.for_matrix_units ? cell(kWeights, i, k) : cell(kWeights, k, i));
+      const int in_word = step_.bytes ? k % 4 : 0;
+      for (int i = 0; i < job_.columns; ++i) {
+        weights_.push_back(step_.for_matrix_units
+                               ? cell(kWeights, i, k)
+                               : cell(kWeights, k - in_word, step_.bytes ? 4 * i + in_word : i));
+      }
     }
   }
 
@@ -317,7 +342,17 @@ class HostKernel {
       const double* weights = &weights_[k * sums.size()];
       for (double& sum : sums) sum += x * *weights++;
     };
-    for (int channel = 0; channel < job_.channels.value; ++channel) {
+    if (step_.bytes) {
+      const int one_pass = job_.window.kernel_height * job_.window.kernel_width.value * job_.channels.value;
+      std::vector<double> line(one_pass, job_.zeros[kSource]);
+      for (const auto& [tap, pixel] : window_) {
+        for (int channel = 0; channel < job_.channels.value; ++channel)
+          line[tap * job_.channels.value + channel] = cell(kSource, pixel, channel);
+      }
+      const int shift = job_.types[kSource] == kUint8 ? 128 : 0;
+      for (int k = 0; k < job_.depth; ++k) add(k, line[k % one_pass] - shift);
+    }
+    for (int channel = 0; !step_.bytes && channel < job_.channels.value; ++channel) {
       if (step_.has(kTaps)) {
         add(channel, activate(job_.tap_activation, filtered(channel) + cell(kTapBias, channel, 0)));
         continue;

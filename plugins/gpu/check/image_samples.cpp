@@ -1,5 +1,6 @@
 // The samples of the kernels that slide windows over channels-last images.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "gpu/check/sample.hpp"
@@ -64,7 +65,7 @@ class ImageSteps {
 
   void add_products() {
     const Tile& tile = *kernel_.tile;
-    const int chunk = uses_matrix_units() ? 8 : 4;
+    const int chunk = tile.chunk();
     const auto pixels = [&](std::int64_t count, std::int64_t channels) {
       return image({1, divide_up(count, 3), 3, round_up(channels, chunk)});
     };
@@ -103,13 +104,20 @@ class ImageSteps {
   }
 
   void add_depthwise() {
-    depthwise(filling_image(), kPadded3x3, kResidual);
+    // In strips, these have the kernel's side.
+    const auto square = [&](WindowShape shape) {
+      shape.height = shape.width = kernel_.strip_side;
+      shape.pad_top += shape.height - 3;
+      shape.pad_right += shape.width - 3;
+      return shape;
+    };
+    depthwise(filling_image(), square(kPadded3x3), kResidual);
     Epilogue odd = kResidual;
     odd.is_aligned = !kernel_.general;
-    depthwise(odd_image(), kStrided3x3, odd, kArena);
-    depthwise(odd_image(), kernel_.strips ? kPadded3x3 : kLopsided, {.space = kOutput});
-    depthwise(image({1, 2, 3, 4}), kPadded3x3, {.space = kWideArena});
-    for (const Epilogue& epilogue : curves()) depthwise(image({1, 1, 2, 4}), kPadded3x3, epilogue);
+    depthwise(odd_image(), square(kStrided3x3), odd, kArena);
+    depthwise(odd_image(), kernel_.strips ? square(kPadded3x3) : kLopsided, {.space = kOutput});
+    depthwise(image({1, 2, 3, 4}), square(kPadded3x3), {.space = kWideArena});
+    for (const Epilogue& epilogue : curves()) depthwise(image({1, 1, 2, 4}), square(kPadded3x3), epilogue);
   }
 
   void add_winograd_input() {
@@ -136,7 +144,7 @@ class ImageSteps {
       const std::int64_t height = is_signed ? 4 : kernel_.threads / 8 + 4;
       quantised(bytes({2, height, 5, 14}), kLopsided, kConvolve, type);
       quantised(bytes({1, 3, 2, 8}), kPointwise, kConvolve, kInt32);
-      for (const int operation : {kDepthwise, kMaxPool, kAveragePool, kPaddedAveragePool}) {
+      for (const int operation : {kDepthwise, kAveragePool, kPaddedAveragePool}) {
         quantised(bytes({1, 4, 5, 7}), is_signed ? kStrided3x3 : kLopsided, operation, type);
       }
     }
@@ -148,6 +156,13 @@ class ImageSteps {
   /// Some channels of a wider image, as a part of a concatenation is.
   View image(const Dims& dims, bool is_aligned = true, int space = kArena) {
     Dims wider = dims;
+    if (kernel_.bytes) {
+      // Only a target may be unaligned, and only it leaves the arena.
+      wider[3] = round_up(dims[3], 16) + 16;
+      const int type = ++images_ % 3 == 0 ? kInt8 : kUint8;
+      const Interval values = type == kInt8 ? Interval{-128, 128} : Interval{0, 256};
+      return sample_.tensor(space, wider, values, type).sliced(3, is_aligned ? 16 : 1, dims[3]);
+    }
     wider[3] = is_aligned ? round_up(dims[3], 8) + 8 : dims[3] + 2;
     return sample_.tensor(space, wider).sliced(3, is_aligned ? 8 : 1, dims[3]);
   }
@@ -158,13 +173,16 @@ class ImageSteps {
     return image({2, 4, 7, 4 * (items / 56 + 1)});
   }
 
-  View odd_image() { return image({1, 6, 6, kernel_.general ? 7 : 8}, !kernel_.general); }
+  View odd_image() { return image({1, 6, 6, kernel_.general ? 7 : 8}, !kernel_.general || kernel_.bytes); }
 
-  /// One for each activation that only a general kernel has.
+  /// One for each activation that only a general or gated kernel has.
   std::vector<Epilogue> curves() const {
     std::vector<Epilogue> list;
     for (const auto& [activation, domain] : function_samples(true)) {
-      if (kernel_.general && activation.kind != kClamp) list.push_back({activation, domain});
+      Step step(Kind::kProduct);
+      step.job.activation = activation;
+      const bool has_it = kernel_.gated ? step.is_gated() : kernel_.general && !kernel_.bytes;
+      if (has_it && activation.kind != kClamp) list.push_back({activation, domain});
     }
     return list;
   }
@@ -172,7 +190,9 @@ class ImageSteps {
   Step windowed(Kind kind, const View& source, const WindowShape& shape, std::int64_t columns,
                 int groups = 1) const {
     Step step(kind);
+    step.bytes = kernel_.bytes;
     Job& job = step.job;
+    job.types[kSource] = steps_.type(source);
     job.window = window_over(source, shape);
     job.batches = groups;
     job.rows = static_cast<int>(source.dims[0]) * job.window.output_height.value *
@@ -194,11 +214,17 @@ class ImageSteps {
   View finish(Step& step, const Dims& dims, const Epilogue& epilogue) {
     Job& job = step.job;
     const auto bind_image = [&](int role, int space) {
-      View view = image(dims, epilogue.is_aligned, space);
+      View view = image(dims, epilogue.is_aligned || (step.bytes && role == kAddend), space);
+      // A maximum keeps its type, and the wide target of a sum is int32.
+      while (step.bytes && job.operation == kMaxPool && steps_.type(view) != job.types[kSource])
+        view = image(dims, epilogue.is_aligned, space);
+      if (step.bytes && space == kWideArena && kernel_.general && step.kind != Kind::kPool)
+        view = sample_.tensor(kArena, dims, {}, kInt32);
+      job.types[role] = steps_.type(view);
       steps_.bind(step, role, view, view.strides[2], job.batches > 1 ? job.columns : 0);
       return view;
     };
-    if (step.kind != Kind::kPool) {
+    if (step.kind != Kind::kPool && !step.bytes) {
       const std::int64_t pitch = round_up(job.columns, 4);
       steps_.bind(step, kBias, sample_.tensor(kConstants, {job.batches, pitch}, epilogue.bias), 1,
                   pitch);
@@ -206,14 +232,44 @@ class ImageSteps {
     }
     if (epilogue.has_addend) bind_image(kAddend, kArena);
     View target = bind_image(kTarget, epilogue.space);
+    if (step.bytes) quantise(step);
     sample_.add(step);
     return target;
+  }
+
+  /// Gives an 8-bit step its zero points and its table.
+  void quantise(Step& step) {
+    Job& job = step.job;
+    if (job.operation == kMaxPool) return;
+    for (const int role : {kSource, kAddend, kTarget})
+      job.zeros[role] = job.types[role] == kUint8 ? 120 + role : job.types[role] == kInt8 ? -3 : 0;
+    job.zeros[kWeights] = 9;
+    job.activation = {kClamp, -100, 110};
+    job.tap_activation = {kClamp, -90, 105};
+    job.alpha = 70;
+    job.beta = 45;
+    job.gamma = 0x1p-7F;
+    if (step.kind == Kind::kPool) {
+      return steps_.bind(step, kScales, sample_.tensor(kConstants, {job.depth + 1}, {0.1, 0.3}), 0);
+    }
+    const std::int64_t pitch = 2 * round_up(job.columns, 4);
+    std::vector<std::int32_t> table(job.batches * pitch);
+    for (int i = 0; i < std::ssize(table); ++i) {
+      const auto multiplier = static_cast<float>((5 + i % 7) * 1e-3 / std::sqrt(job.depth));
+      table[i] = i % 8 < 4 ? i * 977 % 9000 - 4500 : std::bit_cast<std::int32_t>(multiplier);
+    }
+    steps_.bind(step, kBias, sample_.table(std::as_bytes(std::span(table))), 2, pitch);
   }
 
   void bind_taps(Step& step, int space) {
     const Window& window = step.job.window;
     const std::int64_t pitch = round_up(step.job.channels.value, 4);
     const Dims dims{window.kernel_height * window.kernel_width.value, pitch};
+    if (step.bytes) {
+      std::vector<float> taps(product(dims));
+      for (int i = 0; i < std::ssize(taps); ++i) taps[i] = static_cast<float>(i * 89 % 301 - 150);
+      return steps_.bind(step, kTaps, sample_.table(std::as_bytes(std::span(taps))), pitch);
+    }
     steps_.bind(step, kTaps, sample_.weights(space, dims, {-0.5, 0.5}), pitch);
   }
 
@@ -235,8 +291,12 @@ class ImageSteps {
     }
     const std::int64_t padded = round_up(columns, 4);
     const double size = 1 / std::sqrt(job.depth);
+    // As if the weights had zero points.
+    if (step.bytes && shape.width == 2) job.depth *= 2;
+    const Dims dims{groups, job.depth, padded};
     steps_.bind(step, kWeights,
-                sample_.weights(weight_space, {groups, job.depth, padded}, {-size, size}),
+                step.bytes ? sample_.tensor(kConstants, dims, {-128, 128}, kInt8)
+                           : sample_.weights(weight_space, dims, {-size, size}),
                 step.for_matrix_units ? job.depth : padded, job.depth * padded);
     return finish(step, result_of(step, source), epilogue);
   }
@@ -267,7 +327,7 @@ class ImageSteps {
   /// Each reads what the one before wrote, in the same launch.
   void add_dependent_levels() {
     const Tile& tile = *kernel_.tile;
-    View x = convolve(image({1, tile.rows / 6 + 1, 6, 8}), kPointwise, 16, {});
+    View x = convolve(image({1, tile.rows / 6 + 1, 6, 16}), kPointwise, 16, {});
     sample_.next_level();
     x = depthwise(x, kPadded3x3, kResidual);
     sample_.next_level();
@@ -300,7 +360,6 @@ class ImageSteps {
     Step step = windowed(Kind::kBytes, source, shape, multiplies ? 7 : source.dims[3], groups);
     Job& job = step.job;
     job.operation = operation;
-    job.types[kSource] = steps_.type(source);
     job.types[kTarget] = target_type;
     const int channels = groups * job.columns;
     if (multiplies || operation == kDepthwise) {
@@ -316,11 +375,9 @@ class ImageSteps {
     } else {
       steps_.bind(step, kScales, sample_.tensor(kConstants, {job.depth + 1}, {0.1, 0.3}), 0);
     }
-    if (operation != kMaxPool) {
-      job.zeros[kSource] = job.types[kSource] == kUint8 ? 120 : -3;
-      job.zeros[kTarget] = target_type == kUint8 ? 130 : 5;
-      job.activation = {kClamp, -100, 110};
-    }
+    job.zeros[kSource] = job.types[kSource] == kUint8 ? 120 : -3;
+    job.zeros[kTarget] = target_type == kUint8 ? 130 : target_type == kInt8 ? 5 : 0;
+    job.activation = {kClamp, -100, 110};
     const View target = sample_.tensor(target_type == kUint8 ? kArena : kOutput,
                                        {job.rows, channels + 1}, {0, 100}, target_type);
     steps_.bind(step, kTarget, target, channels + 1, job.columns);
@@ -330,6 +387,7 @@ class ImageSteps {
   Sample& sample_;
   const Steps& steps_;
   const Kernel& kernel_;
+  int images_ = 0;
 };
 
 }  // namespace

@@ -39,6 +39,43 @@ INLINE float square_root(float x) {
   return isfinite(correction) ? root + correction : root;
 }
 
+// These two are good to a few units in the last place, and may give 0 for a subnormal result.
+INLINE float quick_reciprocal(float x) {
+#if PTX
+  __asm__("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return 1 / x;
+#endif
+}
+
+INLINE float quick_exp(float x) {
+#if PTX
+  x *= M_LOG2E_F;
+  __asm__("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return exp(x);
+#endif
+}
+
+#if BYTES && defined(cl_arm_integer_dot_product_int8)
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+#endif
+
+// The sum, plus the dot product of two words of four int8.
+INLINE uint add_dot(uint sum, uint a, uint b) {
+#if PTX
+  __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  return sum;
+#elif BYTES && defined(cl_arm_integer_dot_product_int8)
+  return sum + arm_dot(as_char4(a), as_char4(b));
+#else
+  const int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
+  return sum + (products.x + products.y + products.z + products.w);
+#endif
+}
+
 typedef long Long;
 
 INLINE Long long_from_int(int n) { return n; }

@@ -45,9 +45,9 @@ INLINE void await_count(Context cx, int index, int count) {
 #endif
 }
 
-INLINE float4 load_share(Context cx, int first, int at) {
-  return INTO(float4, cx.writable_arena, first)[at];
+INLINE Quad load_share(Context cx, int first, int at) {
+  return INTO(Quad, cx.writable_arena, first)[at];
 }
-INLINE void store_share(Context cx, int first, int at, float4 v) {
-  INTO(float4, cx.writable_arena, first)[at] = v;
+INLINE void store_share(Context cx, int first, int at, Quad v) {
+  INTO(Quad, cx.writable_arena, first)[at] = v;
 }

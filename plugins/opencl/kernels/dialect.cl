@@ -9,6 +9,7 @@
 #define PRECISE
 
 #define make_float4 (float4)
+#define make_quad (Quad)
 #define make_int2 (int2)
 #define make_int3 (int3)
 #define make_int4 (int4)
@@ -51,6 +52,17 @@
 #define TABLE_SPACE constant
 #endif
 
+#if BYTES
+typedef uint Word;
+typedef uint4 Quad;
+#define as_quad as_uint4
+#else
+typedef float Word;
+typedef float4 Quad;
+#define as_quad as_float4
+#endif
+#define quad_bits as_float4
+
 typedef global const void* Address;
 typedef global void* Target;
 typedef local float4* LocalPointer;
@@ -68,7 +80,7 @@ typedef struct {
   // Compilers keep only the fields in use, and load each once, whereas they would read the table
   // anew after every barrier, store and branch.
   Job* job_copy;
-  float4* accumulators;
+  Quad* accumulators;
   int group_index, thread_index;
   uint run;  // Counts the launches of this kernel, from 1.
 } Context;

@@ -17,9 +17,9 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void run(
   local float4* chunks = 0;
 #endif
 #ifdef ITEM_ROWS
-  float4 accumulators[SUMS];
+  Quad accumulators[SUMS];
 #else
-  float4* accumulators = 0;
+  Quad* accumulators = 0;
 #endif
   const int index = get_group_id(0);
   // s0 is where the launch's table starts in the buffer, counted in jobs.

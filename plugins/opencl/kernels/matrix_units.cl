@@ -10,14 +10,22 @@ INLINE uint4 load_fragments(LocalPointer row) {
 }
 
 // `c` is two columns of a row, then the same of the row eight below.
-INLINE float4 multiply_fragments(uint4 a, uint2 b, float4 c) {
-  float x = c.x, y = c.y, z = c.z, w = c.w;
+INLINE Quad multiply_fragments(uint4 a, uint2 b, Quad c) {
+  Word x = c.x, y = c.y, z = c.z, w = c.w;
+#if BYTES
+  __asm__ volatile(
+      "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(x), "+r"(y), "+r"(z), "+r"(w)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+#else
   __asm__ volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(x), "+f"(y), "+f"(z), "+f"(w)
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-  return (float4)(x, y, z, w);
+#endif
+  return (Quad)(x, y, z, w);
 }
 
 // The unit gives a work-item two neighbouring columns of each eight. Staging the weights in this
@@ -39,14 +47,15 @@ INLINE void multiply_stage(Context cx, LocalPointer stage) {
       b[j] = load_fragments(weights + FRAGMENT * j * ROW_CHUNKS);
     }
     UNROLL for (int i = 0; i < ITEM_ROWS; i += 2) {
-      const uint4 a = load_fragments(source + FRAGMENT / 2 * i * ROW_CHUNKS);
+      const uint4 words = load_fragments(source + FRAGMENT / 2 * i * ROW_CHUNKS);
+      const uint4 a = as_uint4(signed_source(cx, as_quad(words)));
       UNROLL for (int j = 0; j < ITEM_QUADS; ++j) {
-        float4* upper = sums + i * ITEM_QUADS + j;
-        float4* lower = upper + ITEM_QUADS;
-        const float4 left = multiply_fragments(a, b[j].lo, (float4)((*upper).lo, (*lower).lo));
-        const float4 right = multiply_fragments(a, b[j].hi, (float4)((*upper).hi, (*lower).hi));
-        *upper = (float4)(left.lo, right.lo);
-        *lower = (float4)(left.hi, right.hi);
+        Quad* upper = sums + i * ITEM_QUADS + j;
+        Quad* lower = upper + ITEM_QUADS;
+        const Quad left = multiply_fragments(a, b[j].lo, (Quad)((*upper).lo, (*lower).lo));
+        const Quad right = multiply_fragments(a, b[j].hi, (Quad)((*upper).hi, (*lower).hi));
+        *upper = (Quad)(left.lo, right.lo);
+        *lower = (Quad)(left.hi, right.hi);
       }
     }
   }

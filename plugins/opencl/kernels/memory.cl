@@ -36,11 +36,6 @@ INLINE void store_half(Target base, int at, float v) {
 INLINE void store_int(Target base, int at, int v) { *INTO(int, base, at) = v; }
 INLINE void store_long(Target base, int at, Long v) { *INTO(long, base, at) = v; }
 INLINE void store_byte(Target base, int at, int v) { *INTO(uchar, base, at) = v; }
-INLINE void store_bytes(Target base, int at, int count, int4 v) {
-  UNROLL for (int i = 0; i < 4; ++i) {
-    if (i == 0 || i < count) store_byte(base, at + i, part_of(v, i));
-  }
-}
 
 #if PTX
 INLINE float2 unpack_pair(uint pair) {
@@ -78,14 +73,17 @@ INLINE void store_halves(Target base, int at, float4 v) {
 #endif
 
 // A place among elements of the storage type.
-#if HALF
+#if BYTES
+typedef global const uchar* Pointer;
+INLINE Quad load_weights(Pointer p, int at) { return *(global const Quad*)(p + at); }
+#elif HALF
 typedef global const ushort* Pointer;
 #define load_weights load_halves
 #else
 typedef global const float* Pointer;
 #define load_weights load_floats
 #endif
-#define load_taps load_weights
+INLINE float4 load_taps(Pointer p, int at) { return quad_bits(load_weights(p, at)); }
 
 INLINE Pointer pointer_to(Address base, int at) { return (Pointer)base + at; }
 INLINE Pointer advance(Pointer p, int count) { return p + count; }

@@ -36,7 +36,23 @@ INLINE void fetch(LocalPointer slot, float4* held, Pointer base, int at, bool ex
                    : "memory");
 #else
   *held = 0;
-  if (exists) *held = load_weights(base, at);
+  if (exists) *held = quad_bits(load_weights(base, at));
+#endif
+}
+
+// The same, with the source's padding in place of zeros.
+INLINE void fetch_pixels(Context cx, LocalPointer slot, float4* held, int at, bool exists) {
+#if BYTES && ASYNC
+  __asm__ volatile(
+      "{.reg .pred p; setp.ne.s32 p, %2, 0; @p cp.async.ca.shared.global.L2::128B [%0], [%1], 16;"
+      "@!p st.shared.v4.b32 [%0], {%3, %3, %3, %3};}"
+      :
+      : "r"((uint)(size_t)slot), "l"((ulong)((Pointer)cx.arena + at)), "r"((int)exists),
+        "r"(source_padding(cx))
+      : "memory");
+#else
+  fetch(slot, held, (Pointer)cx.arena, at, exists);
+  if (BYTES && !exists) *held = quad_bits(make_quad(source_padding(cx)));
 #endif
 }
 
@@ -72,7 +88,7 @@ INLINE void start_cursor(Context cx, Tile tile, Cursor* cursor) {
     cursor->weight_offsets[i] = column < job.columns ? column * job.operands[kWeights].pitch : -1;
 #else
     const int column = tile.column + modulo(i * THREADS + thread, TILE_COLUMNS / 4) * 4;
-    cursor->weight_offsets[i] = column < job.columns ? column : -1;
+    cursor->weight_offsets[i] = column < job.columns ? WORD_STEPS * column : -1;
 #endif
   }
 }
@@ -90,8 +106,8 @@ INLINE void fetch_source(Context cx, const Cursor* cursor, int depth, LocalPoint
   const int3 tap = tap_of_step(cx, k);
   UNROLL for (int i = 0; i < SOURCE_LOADS; ++i) {
     const Corner corner = cursor->corners[i];
-    fetch(stage + source_slot(cx, i), held + i, (Pointer)cx.arena, corner.z + tap.z,
-          both(k < cursor->end, is_inside(cx, corner, tap.xy)));
+    fetch_pixels(cx, stage + source_slot(cx, i), held + i, corner.z + tap.z,
+                 both(k < cursor->end, is_inside(cx, corner, tap.xy)));
   }
 #endif
 }
@@ -100,7 +116,7 @@ INLINE void fetch_weights(Context cx, const Cursor* cursor, int depth, LocalPoin
                           float4* held) {
   UNROLL for (int i = 0; i < WEIGHT_LOADS; ++i) {
     const int k = depth + (MATRIX_UNITS ? staged_chunk(cx) * CHUNK
-                                        : over(i * THREADS + thread, TILE_COLUMNS / 4));
+                                        : WORD_STEPS * over(i * THREADS + thread, TILE_COLUMNS / 4));
     const int at =
         cursor->weight_offsets[i] + (MATRIX_UNITS ? k : k * job.operands[kWeights].pitch);
     fetch(stage + weight_slot(cx, i), held + i, cursor->weights, at,
@@ -115,9 +131,10 @@ INLINE void deposit(Context cx, LocalPointer stage, const float4* source, const 
   UNROLL for (int i = 0; i < !ASYNC * WEIGHT_LOADS; ++i) stage[weight_slot(cx, i)] = weights[i];
 }
 
-// While it waits, each work-group brings its share of the job's weights into the L2 cache.
+// Each work-group brings its share of the job's weights into the L2 cache, so that only the first
+// steps wait for memory.
 INLINE void prefetch_weights(Context cx) {
-#if CHAINED && PTX
+#if PTX
   const ulong weights = (ulong)pointer_to(weights_of(cx, kWeights), job.operands[kWeights].offset);
   const int end = min((group + 1) * job.prefetched_lines, job.weight_lines);
   for (int line = group * job.prefetched_lines + thread; line < end; line += THREADS) {

@@ -34,7 +34,7 @@ void await_count(Context cx, int index, int count) {
   acquire_arrivals();
 }
 
-REFERENCE(16) buffer Shares { queuefamilycoherent vec4 at[]; };
+REFERENCE(16) buffer Shares { queuefamilycoherent Quad at[]; };
 
-vec4 load_share(Context cx, int first, int at) { return Shares(launch.arena).at[first + at]; }
-void store_share(Context cx, int first, int at, vec4 v) { Shares(launch.arena).at[first + at] = v; }
+Quad load_share(Context cx, int first, int at) { return Shares(launch.arena).at[first + at]; }
+void store_share(Context cx, int first, int at, Quad v) { Shares(launch.arena).at[first + at] = v; }

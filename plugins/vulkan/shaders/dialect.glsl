@@ -1,6 +1,7 @@
-// What the kernels of plugins/gpu need of GLSL; common.kernel explains the names. Two things change
+// What the kernels of plugins/gpu need of GLSL; common.kernel explains the names. Three things change
 // the code, and so are macros:
 //   CHAINS    1 for a chained kernel
+//   EIGHT_BIT 1 for a kernel with BYTES
 //   MATRICES  0, or the extension for cooperative matrices: MATRICES_KHR or MATRICES_NV
 
 #pragma use_vulkan_memory_model
@@ -12,6 +13,10 @@
 
 #define MATRICES_KHR 1
 #define MATRICES_NV 2
+#if MATRICES && EIGHT_BIT
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#extension GL_NV_integer_cooperative_matrix : require
+#endif
 #if MATRICES
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #extension GL_KHR_shader_subgroup_basic : require
@@ -25,6 +30,7 @@
 // SignedZeroInfNanPreserve for 32 bits: without it a driver may assume that there is no NaN.
 spirv_execution_mode(capabilities = [4466], 4461, 32);
 
+#define BYTES (EIGHT_BIT != 0)
 #define CHAINED (CHAINS != 0)
 #define MATRIX_UNITS (MATRICES != 0)
 
@@ -50,8 +56,11 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 #define to_uint uint
 #define convert_int4 ivec4
 #define convert_uint4 uvec4
+#define convert_float4 vec4
 #define convert_int_rte(x) int(roundEven(x))
 #define as_uint4 floatBitsToUint
+#define as_int4 floatBitsToInt
+#define as_float4 uintBitsToFloat
 #define both(a, b) all(bvec2(a, b))
 #define below lessThan
 #define part_of(v, i) v[i]
@@ -60,6 +69,21 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 #define fmax max
 #define rint roundEven
 #define rsqrt inversesqrt
+#define quick_reciprocal(x) (1 / (x))
+#define quick_exp exp
+
+#if BYTES
+#define Word uint
+#define Quad uvec4
+#define as_quad floatBitsToUint
+#define quad_bits uintBitsToFloat
+#else
+#define Word float
+#define Quad vec4
+#define as_quad
+#define quad_bits
+#endif
+#define make_quad Quad
 
 // Where the best code differs between the APIs' compilers.
 #define SHORT_CODE true            // They inline every call, so long code must not be repeated.
@@ -90,14 +114,16 @@ layout(constant_id = 10) const bool WITH_POOLING = false;
 layout(constant_id = 11) const bool WITH_DEPTHWISE = false;
 layout(constant_id = 12) const bool ROUNDS_HALVES = false;  // The driver's conversion does.
 layout(constant_id = 13) const bool SKIPS_ACQUIRE = false;  // See counters.glsl.
-layout(constant_id = 14) const int TILE_ROWS = 16;
-layout(constant_id = 15) const int TILE_COLUMNS = 16;
-layout(constant_id = 16) const int TILE_DEPTH = 16;
-layout(constant_id = 17) const int ITEM_ROWS = 2;
-layout(constant_id = 18) const int ITEM_COLUMNS = 4;
-layout(constant_id = 19) const int SLICES = 1;
-layout(constant_id = 20) const int STAGES = 1;
-layout(constant_id = 21) const int MATRIX_SIDE = 16;
+layout(constant_id = 14) const bool GATED = false;
+layout(constant_id = 15) const int STRIP_SIDE = 3;
+layout(constant_id = 16) const int TILE_ROWS = 16;
+layout(constant_id = 17) const int TILE_COLUMNS = 16;
+layout(constant_id = 18) const int TILE_DEPTH = 16;
+layout(constant_id = 19) const int ITEM_ROWS = 2;
+layout(constant_id = 20) const int ITEM_COLUMNS = 4;
+layout(constant_id = 21) const int SLICES = 1;
+layout(constant_id = 22) const int STAGES = 1;
+layout(constant_id = 23) const int MATRIX_SIDE = 16;
 
 #define Address uvec2
 #define Target uvec2
@@ -131,7 +157,7 @@ shared uvec4 shared_chunks[SHARED_CHUNKS];
 Job job;
 int job_index, group, thread;
 const int SUMS = ITEM_ROWS * ITEM_COLUMNS / 4;
-vec4 sums[SUMS];
+Quad sums[SUMS];
 
 // parking.glsl serves this purpose.
 void reload_job(Context cx) {}

@@ -32,3 +32,12 @@ float long_to_float(Long n) {
   const float real = ldexp(float(top), shift);
   return is_negative(n) ? -real : real;
 }
+
+#if BYTES
+// OpSDot, with the capabilities DotProduct and DotProductInput4x8BitPacked.
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6019, 6018],
+                  id = 4450) int packed_dot(uint a, uint b, spirv_literal int format);
+
+// The sum, plus the dot product of two words of four int8.
+uint add_dot(uint sum, uint a, uint b) { return sum + uint(packed_dot(a, b, 0)); }
+#endif

@@ -9,12 +9,18 @@
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 #else
-#define SourceMatrix fcoopmatNV<16, gl_ScopeSubgroup, MATRIX_SIDE, MATRIX_SIDE>
 // Here a square matrix has one layout for both operands, and the weights would be turned over in
 // registers. So a square is two pieces of eight columns.
 #define PIECES 2
+#if BYTES
+#define SourceMatrix icoopmatNV<8, gl_ScopeSubgroup, 16, 32>
+#define WeightMatrix icoopmatNV<8, gl_ScopeSubgroup, 32, 8>
+#define SumMatrix icoopmatNV<32, gl_ScopeSubgroup, 16, 8>
+#else
+#define SourceMatrix fcoopmatNV<16, gl_ScopeSubgroup, MATRIX_SIDE, MATRIX_SIDE>
 #define WeightMatrix fcoopmatNV<16, gl_ScopeSubgroup, MATRIX_SIDE, 8>
 #define SumMatrix fcoopmatNV<32, gl_ScopeSubgroup, MATRIX_SIDE, 8>
+#endif
 #define BY_ROWS false
 #define BY_COLUMNS true
 #define coopMatLoad coopMatLoadNV
@@ -23,6 +29,7 @@
 #endif
 
 const int ACROSS = ITEM_QUADS * PIECES;
+const int MATRIX_CHUNKS = MATRIX_SIDE / 8;  // Along the depth.
 
 SumMatrix pieces[SUMS / 2 * PIECES];
 
@@ -30,6 +37,11 @@ SumMatrix pieces[SUMS / 2 * PIECES];
 int quarter_row() { return MATRIX_SIDE == 8 ? thread >> 1 & 8 : 0; }
 int quarter_column() { return MATRIX_SIDE == 8 ? thread & 8 : 0; }
 
+#if BYTES
+void start_sums(Context cx, Tile tile) {
+  UNROLL for (int i = 0; i < SUMS / 2 * PIECES; ++i) pieces[i] = SumMatrix(0);
+}
+#else
 // A matrix cannot start from the bias and the addend. A few of them wait in registers, so that they
 // load with the first operands and not after the last.
 const bool ADDITIONS_WAIT = RESULTS <= 2;
@@ -51,6 +63,7 @@ void end_sums(Context cx, Tile tile) {
   if (!ADDITIONS_WAIT) load_additions(cx, tile);
   UNROLL for (int i = 0; i < RESULTS; ++i) sums[i] += additions[i];
 }
+#endif
 
 // In shared memory, each warp's square lies in one piece.
 int sum_place(int i, int item) {
@@ -62,8 +75,8 @@ int sum_place(int i, int item) {
 void multiply_stage(Context cx, LocalPointer stage) {
   const int source = stage + (warp_row(cx) + quarter_row()) * ROW_PITCH;
   const int weights = stage + WEIGHTS_START + (warp_column(cx) + quarter_column()) * ROW_PITCH;
-  UNROLL for (int turn = 0; turn < TILE_DEPTH / MATRIX_SIDE / SLICES; ++turn) {
-    const int chunk = (turn * SLICES + slice_of(cx)) * (MATRIX_SIDE / CHUNK);
+  UNROLL for (int turn = 0; turn < ROW_CHUNKS / MATRIX_CHUNKS / SLICES; ++turn) {
+    const int chunk = (turn * SLICES + slice_of(cx)) * MATRIX_CHUNKS;
     WeightMatrix b[ACROSS];
     UNROLL for (int j = 0; j < ACROSS; ++j) {
       coopMatLoad(b[j], shared_chunks, weights + FRAGMENT / PIECES * j * ROW_PITCH + chunk,
@@ -100,8 +113,8 @@ void collect_square(int square) {
   share_square(square, 0);
   warp_barrier();
   const int upper = square + square / ITEM_QUADS * ITEM_QUADS;
-  sums[upper] = load_local(sum_place(0, thread));
-  sums[upper + ITEM_QUADS] = load_local(sum_place(ITEM_QUADS, thread));
+  sums[upper] = as_quad(load_local(sum_place(0, thread)));
+  sums[upper + ITEM_QUADS] = as_quad(load_local(sum_place(ITEM_QUADS, thread)));
   warp_barrier();
 }
 

@@ -73,17 +73,6 @@ void store_int(Target base, int at, int v) { TargetWords(base).at[at] = v; }
 void store_long(Target base, int at, Long v) { TargetPairs(base).at[at] = v; }
 void store_byte(Target base, int at, int v) { store_narrow(base, at, 8, v); }
 
-void store_bytes(Target base, int at, int count, ivec4 v) {
-  if (count >= 4 && (at & 3) == 0) {
-    v = (v & 255) << ivec4(0, 8, 16, 24);
-    store_int(base, at >> 2, v.x | v.y | v.z | v.w);
-    return;
-  }
-  UNROLL for (int i = 0; i < 4; ++i) {
-    if (i < count) store_byte(base, at + i, v[i]);
-  }
-}
-
 // A place among elements of the storage type.
 struct Pointer {
   Address base;
@@ -92,13 +81,17 @@ struct Pointer {
 
 Pointer pointer_to(Address base, int at) { return Pointer(base, at); }
 Pointer advance(Pointer p, int count) { return Pointer(p.base, p.at + count); }
-vec4 load_weights(Pointer p, int at) {
+Quad load_weights(Pointer p, int at) {
+#if BYTES
+  return Chunks(p.base).at[p.at + at >> 4];
+#else
   return HALF ? load_halves(p.base, p.at + at) : load_floats(p.base, p.at + at);
+#endif
 }
 
 // A chain takes only constant taps, which may then stay in the nearest cache.
 vec4 load_taps(Pointer p, int at) {
-  if (!CHAINED) return load_weights(p, at);
+  if (!CHAINED) return quad_bits(load_weights(p, at));
   return HALF ? unpack_halves(ConstantPairs(launch.constants).at[p.at + at >> 2])
               : load_constant_floats(launch.constants, p.at + at);
 }

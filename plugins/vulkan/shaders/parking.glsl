@@ -20,9 +20,14 @@ void park_epilogue(Tile tile) {
   park(2, tile.batch, tile.row, tile.column, tile.split);
   park(3, job.operands[kTarget]);
   store_local(PARKED + 4, vec4(job.activation.kind, job.activation.alpha, job.activation.beta, 0));
-#if MATRICES
+#if MATRICES || BYTES
   park(5, job.operands[kBias]);
   park(6, job.operands[kAddend]);
+#endif
+#if BYTES
+  park(7, job.zeros[kWeights], job.zeros[kAddend], job.zeros[kTarget], job.types[kAddend]);
+  store_local(PARKED + 8, vec4(job.alpha, job.beta, job.gamma, job.types[kTarget]));
+  store_local(PARKED + 9, vec4(job.tap_activation.alpha, job.tap_activation.beta, 0, 0));
 #endif
 }
 
@@ -33,8 +38,15 @@ void unpark_epilogue(inout Tile tile) {
   unpark(3, job.operands[kTarget]);
   const vec4 activation = load_local(PARKED + 4);
   job.activation = Activation(int(activation.x), activation.y, activation.z);
-#if MATRICES
+#if MATRICES || BYTES
   unpark(5, job.operands[kBias]);
   unpark(6, job.operands[kAddend]);
+#endif
+#if BYTES
+  unpark(7, job.zeros[kWeights], job.zeros[kAddend], job.zeros[kTarget], job.types[kAddend]);
+  const vec4 factors = load_local(PARKED + 8), bounds = load_local(PARKED + 9);
+  job.alpha = factors.x, job.beta = factors.y, job.gamma = factors.z;
+  job.types[kTarget] = int(factors.w);
+  job.tap_activation = Activation(kClamp, bounds.x, bounds.y);
 #endif
 }

@@ -6,7 +6,8 @@
 const int ROW_PITCH = ROW_CHUNKS + 1;
 const int WEIGHTS_START = TILE_ROWS * ROW_PITCH;
 const int STAGE_CHUNKS = WEIGHTS_START + TILE_COLUMNS * (MATRIX_UNITS ? ROW_PITCH : ROW_CHUNKS);
-const int WEIGHT_ROWS_A_PASS = THREADS / (MATRIX_UNITS ? ROW_CHUNKS : TILE_COLUMNS / 4);
+const int WEIGHT_ROWS_A_PASS =
+    MATRIX_UNITS ? THREADS / ROW_CHUNKS : WORD_STEPS * THREADS / (TILE_COLUMNS / 4);
 
 #include "parking.glsl"
 
@@ -28,7 +29,7 @@ uvec4 held_source[SOURCE_LOADS];
 uvec4 held_weights[WEIGHT_LOADS];
 
 int weight_depth(Context cx) {
-  return MATRIX_UNITS ? staged_chunk(cx) * CHUNK : over(thread, TILE_COLUMNS / 4);
+  return MATRIX_UNITS ? staged_chunk(cx) * CHUNK : WORD_STEPS * over(thread, TILE_COLUMNS / 4);
 }
 
 void find_weights(Context cx, Tile tile) {
@@ -36,12 +37,14 @@ void find_weights(Context cx, Tile tile) {
       tile.column + (MATRIX_UNITS ? staged_row(cx, 0) : 4 * modulo(thread, TILE_COLUMNS / 4));
   const int pitch = job.operands[kWeights].pitch;
   weight_columns = job.columns - column;
-  first_weights = advance(tile_weights(cx, tile), MATRIX_UNITS ? column * pitch + weight_depth(cx)
-                                                               : weight_depth(cx) * pitch + column);
+  first_weights = advance(tile_weights(cx, tile),
+                          MATRIX_UNITS ? column * pitch + weight_depth(cx)
+                                       : weight_depth(cx) * pitch + WORD_STEPS * column);
 }
 
-uvec4 fetch(Address base, int at, bool exists) {
-  if (!exists) return uvec4(0);
+uvec4 fetch(Address base, int at, bool exists, uint padding) {
+  if (!exists) return uvec4(padding);
+  if (BYTES) return Chunks(base).at[at >> 4];
   return MATRIX_UNITS ? Chunks(base).at[at >> 3] : floatBitsToUint(load4(base, at, HALF));
 }
 
@@ -52,8 +55,8 @@ void fetch_source(Context cx, int depth) {
     if (WITH_DEPTHWISE) {
       held_source[i] = k < end ? depthwise_chunk(cx, corners[i], k) : uvec4(0);
     } else {
-      held_source[i] =
-          fetch(launch.arena, corners[i].z + tap.z, k < end && is_inside(cx, corners[i], tap.xy));
+      const bool exists = k < end && is_inside(cx, corners[i], tap.xy);
+      held_source[i] = fetch(launch.arena, corners[i].z + tap.z, exists, uint(source_padding(cx)));
     }
   }
 }
@@ -65,18 +68,36 @@ void fetch_weights(Context cx, int depth) {
   UNROLL for (int i = 0; i < WEIGHT_LOADS; ++i) {
     const bool exists = MATRIX_UNITS ? k < end && i * WEIGHT_ROWS_A_PASS < weight_columns
                                      : k + i * WEIGHT_ROWS_A_PASS < end && weight_columns > 0;
-    held_weights[i] = fetch(first_weights.base, at + i * WEIGHT_ROWS_A_PASS * pitch, exists);
+    held_weights[i] = fetch(first_weights.base, at + i * WEIGHT_ROWS_A_PASS * pitch, exists, 0);
   }
 }
 
 void deposit(Context cx, LocalPointer stage) {
   UNROLL for (int i = 0; i < SOURCE_LOADS; ++i) {
+#if BYTES && MATRIX_UNITS
+    held_source[i] = signed_source(cx, held_source[i]);
+#endif
     shared_chunks[stage + staged_row(cx, i) * ROW_PITCH + staged_chunk(cx)] = held_source[i];
   }
   UNROLL for (int i = 0; i < WEIGHT_LOADS; ++i) {
     const int at =
         MATRIX_UNITS ? staged_row(cx, i) * ROW_PITCH + staged_chunk(cx) : i * THREADS + thread;
     shared_chunks[stage + WEIGHTS_START + at] = held_weights[i];
+  }
+}
+
+REFERENCE(4) readonly buffer Touched { volatile uint at[]; };
+
+// Each work-group brings its share of the job's weights into the L2 cache, so that only the first
+// steps wait for memory. Shaders cannot prefetch, so this reads a word of every half line.
+void prefetch_weights(Context cx) {
+  const int line_words = kCacheLineBytes / 4;
+  const int start = job.operands[kWeights].offset / (BYTES ? 4 : HALF ? 2 : 1);
+  const int last = min((group + 1) * job.prefetched_lines, job.weight_lines) * line_words;
+  UNROLL for (int i = 0; i < 4; ++i) {
+    const int at = (2 * group * job.prefetched_lines + i * THREADS + thread) * (line_words / 2);
+    uint word;
+    if (at < last) word = Touched(launch.constants).at[start + at];
   }
 }
 
@@ -89,6 +110,7 @@ Tile accumulate(Context cx, Tile tile) {
   // Constant weights need not wait for the level before.
   const bool early = !CHAINED || job.operands[kWeights].space == kConstants;
   if (early) fetch_weights(cx, depth);
+  prefetch_weights(cx);
   await_level(cx);
   if (!early) fetch_weights(cx, depth);
   fetch_source(cx, depth);
