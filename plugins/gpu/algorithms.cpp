@@ -70,7 +70,8 @@ std::vector<Step> as_winograd(Steps& steps, const Step& convolution) {
 
 std::optional<Step> fuse_depthwise(const Steps& steps, const Step& depthwise,
                                    const Step& pointwise) {
-  if (depthwise.kind != Kind::kDepthwise || pointwise.kind != Kind::kProduct || depthwise.bytes) return std::nullopt;
+  if (depthwise.kind != Kind::kDepthwise || pointwise.kind != Kind::kProduct || depthwise.bytes)
+    return std::nullopt;
   const Job& first = depthwise.job;
   const Job& second = pointwise.job;
   const int between = depthwise.storages[kTarget];

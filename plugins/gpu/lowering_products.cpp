@@ -116,9 +116,9 @@ void Lowering::pair_pixels(Product& p, int chunk, int zero_point) {
   dims[4] = chunk / 2;
   const int type = steps_.type(p.source);
   // Beside 8-bit channels may lie anything, since their weights are zero.
-  const bool is_in_place = type != kFloat && steps_.space(p.source) == kArena &&
-                           p.source == View::dense(p.source.place.buffer, dims)
-                                           .sliced(4, 0, p.source.dims[4]);
+  const bool is_in_place =
+      type != kFloat && steps_.space(p.source) == kArena &&
+      p.source == View::dense(p.source.place.buffer, dims).sliced(4, 0, p.source.dims[4]);
   const View padded = is_in_place ? p.source : steps_.scratch(dims, type);
   if (!is_in_place) {
     Job& job = steps_.copy(p.source, padded).job;
@@ -252,7 +252,8 @@ void Lowering::place_for_reshape(const sdk::Value& value, std::size_t batch_axes
   views_[value] = target;
 }
 
-Lowering::Product Lowering::matrix_product(const View& a, const View& b, std::span<const std::int64_t> dims) {
+Lowering::Product Lowering::matrix_product(const View& a, const View& b,
+                                           std::span<const std::int64_t> dims) {
   const auto in_batches = [&](const View& matrix) {
     Dims batched = dims.first(dims.size() - 2);
     batched.insert(batched.size(), {matrix.dims.end() - 2, matrix.dims.end()});

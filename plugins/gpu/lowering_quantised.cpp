@@ -80,7 +80,8 @@ View Lowering::byte_image(const Dims& dims, int type) {
   Dims padded = dims;
   // Two pixels of few channels can share a chunk.
   padded[1] = round_up(dims[1], dims[1] <= kChunkBytes / 2 ? kChunkBytes / 2 : kChunkBytes);
-  return View::channels_last(steps_.scratch(padded, type).place.buffer, padded).sliced(1, 0, dims[1]);
+  return View::channels_last(steps_.scratch(padded, type).place.buffer, padded)
+      .sliced(1, 0, dims[1]);
 }
 
 Lowering::Matrices Lowering::as_byte_rows(const View& view, std::size_t batch_axes, int alignment) {
@@ -223,7 +224,8 @@ void Lowering::lower_byte_pool(const Layer& layer) {
   for (std::size_t i = 1; i < multipliers.size(); ++i)
     multipliers[i] = layer.quantisation.scales[0] / static_cast<float>(i);
   Storage table = table_for_shape(std::as_bytes(std::span(multipliers)));
-  if (multipliers.size() > kMostExactTerms) return add_untiled_byte_step(layer, p, std::move(table));
+  if (multipliers.size() > kMostExactTerms)
+    return add_untiled_byte_step(layer, p, std::move(table));
   const Matrices source = as_byte_rows(p.source, 1, 4);
   Step step = byte_step(Kind::kPool, layer, p);
   steps_.bind(step, kSource, source.view, source.pitch);

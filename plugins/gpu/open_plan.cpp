@@ -44,9 +44,10 @@ bool are_alike(const Step& a, const Step& b) {
   };
   const auto form = [](const Step& step) {
     const Window& w = step.job.window;
-    return std::tuple(step.method, step.for_matrix_units, step.bytes, step.is_general(), step.is_gated(), step.has(kAddend),
-                      step.job.operands[kTaps].space, w.height, w.kernel_height,
-                      w.kernel_width.value, w.stride_y, w.stride_x, w.dilation_y, w.dilation_x);
+    return std::tuple(step.method, step.for_matrix_units, step.bytes, step.is_general(),
+                      step.is_gated(), step.has(kAddend), step.job.operands[kTaps].space, w.height,
+                      w.kernel_height, w.kernel_width.value, w.stride_y, w.stride_x, w.dilation_y,
+                      w.dilation_x);
   };
   return sizes(a) == sizes(b) && form(a) == form(b);
 }

@@ -165,7 +165,8 @@ Storage packed_byte_weights(const ByteWeights& weights, const View& to, bool for
       for (std::int64_t i = std::ssize(steps); i < std::ssize(line); ++i)
         steps.push_back(to.place.offset + filled.offset_of(i, filled.rank()));
       const auto put = [&](std::int64_t k, std::int64_t weight) {
-        const auto at = for_matrix_units ? column * depth + k : (k / 4 * columns + column) * 4 + k % 4;
+        const auto at =
+            for_matrix_units ? column * depth + k : (k / 4 * columns + column) * 4 + k % 4;
         target[batch * columns * depth + at] = static_cast<std::byte>(weight);
       };
       for (std::size_t i = 0; i < line.size(); ++i) {
@@ -174,12 +175,13 @@ Storage packed_byte_weights(const ByteWeights& weights, const View& to, bool for
       }
     });
   };
-  return {.space = kConstants,
-          .elements = batch_count(weights) * columns * depth,
-          .element_bytes = 1,
-          .type = kInt8,
-          .key = key_of("i8", weights, {to.place.offset, for_matrix_units}) + make_key("", {to.dims}),
-          .fill = fill};
+  return {
+      .space = kConstants,
+      .elements = batch_count(weights) * columns * depth,
+      .element_bytes = 1,
+      .type = kInt8,
+      .key = key_of("i8", weights, {to.place.offset, for_matrix_units}) + make_key("", {to.dims}),
+      .fill = fill};
 }
 
 Storage packed_byte_taps(const ByteWeights& weights) {
@@ -208,14 +210,21 @@ Storage packed_byte_bias(const ByteWeights& weights, const std::optional<sdk::Va
       const std::int64_t sum = std::accumulate(line.begin(), line.end(), std::int64_t{0}) -
                                std::ssize(line) * weights.numbers.zeros[channel];
       auto* words = reinterpret_cast<std::uint32_t*>(bytes) + batch * pitch + column / 4 * 8;
-      words[column % 4] = static_cast<std::uint32_t>((bias ? given[channel] : 0) - source_zero * sum);
-      if (!multipliers.empty()) words[4 + column % 4] = std::bit_cast<std::uint32_t>(multipliers[channel]);
+      words[column % 4] =
+          static_cast<std::uint32_t>((bias ? given[channel] : 0) - source_zero * sum);
+      if (!multipliers.empty())
+        words[4 + column % 4] = std::bit_cast<std::uint32_t>(multipliers[channel]);
     });
   };
-  std::string key = key_of("i8 bias", weights,
-                           {bias.has_value(), bias ? id(*bias) : 0, source_zero, std::ssize(multipliers)});
+  std::string key =
+      key_of("i8 bias", weights,
+             {bias.has_value(), bias ? id(*bias) : 0, source_zero, std::ssize(multipliers)});
   key.append(reinterpret_cast<const char*>(multipliers.data()), multipliers.size_bytes());
-  return {.space = kConstants, .elements = batch_count(weights) * pitch, .type = kInt32, .key = key, .fill = fill};
+  return {.space = kConstants,
+          .elements = batch_count(weights) * pitch,
+          .type = kInt32,
+          .key = key,
+          .fill = fill};
 }
 
 Storage table_of_words(std::span<const std::byte> content, int type) {

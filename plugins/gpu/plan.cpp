@@ -155,10 +155,8 @@ class PlanMaker {
       launch.checks.push_back({*step.checked_layer, job.depth, job.first_counter});
     }
     if (step.kind != Kind::kProduct) return groups;
-    if (const Storage& weights = steps_.storages[step.storages[kWeights]];
-        weights.space == kConstants) {
-      job.weight_lines = static_cast<int>(weights.bytes() / kCacheLineBytes);
-    }
+    job.weight_lines =
+        static_cast<int>(steps_.storages[step.storages[kWeights]].bytes() / kCacheLineBytes);
     job.prefetched_lines = static_cast<int>(divide_up(job.weight_lines, groups));
     if (job.splits.value > 1) {
       const Tile& tile = *variant.kernel.tile;
@@ -246,14 +244,13 @@ void Launch::write_job_table(std::vector<std::byte>& table) const {
 }
 
 std::string Launch::method() const {
-  constexpr std::array kNames{"map",       "softmax",     "lrn",          "pool",
-                              "depthwise", "winograd-in", "winograd-out", "product",
-                              "rows",      "resample",    "pick",         "8-bit", "8-bit map"};
+  constexpr std::array kNames{"map",         "softmax",      "lrn",      "pool", "depthwise",
+                              "winograd-in", "winograd-out", "product",  "rows", "resample",
+                              "pick",        "8-bit",        "8-bit map"};
   const std::string type = kernel.bytes ? "8-bit " : "";
   if (levels > 1) return type + std::to_string(levels) + " levels " + Variant{kernel}.name();
-  return type + (kernel.with_depthwise ? "depthwise+" : "") +
-         kNames[static_cast<int>(first_kind)] + (kernel.with_pooling ? "+pool " : " ") +
-         Variant{kernel, splits}.name();
+  return type + (kernel.with_depthwise ? "depthwise+" : "") + kNames[static_cast<int>(first_kind)] +
+         (kernel.with_pooling ? "+pool " : " ") + Variant{kernel, splits}.name();
 }
 
 std::vector<Batch> batch_steps(std::vector<Step> list, const Steps& steps, const Limits& limits) {

@@ -120,7 +120,8 @@ void Steps::bind(Step& step, int role, const View& view, std::int64_t pitch,
 
 Step Steps::walk(Kind kind, const std::vector<View>& sources, const View& target,
                  std::size_t columns) const {
-  const std::vector<WalkAxis> axes = walk_axes(sources, target, columns, kind == Kind::kMap || kind == Kind::kByteMap);
+  const std::vector<WalkAxis> axes =
+      walk_axes(sources, target, columns, kind == Kind::kMap || kind == Kind::kByteMap);
   Step step(kind);
   Job& job = step.job;
   job.columns = static_cast<int>(axes[0].extent);

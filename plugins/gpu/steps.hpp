@@ -60,7 +60,7 @@ struct Step {
   bool has(int role) const { return storages[role] >= 0; }
   /// Whether it needs a kernel that handles unaligned operands, a wide source and every activation.
   bool is_general() const;
-  /// Whether it needs that only for an activation that gate() in image.kernel has.
+  /// Whether it needs that only for an activation that gates.kernel has.
   bool is_gated() const;
 
   Kind kind;

@@ -69,7 +69,8 @@ constexpr bool suits_kernels(const Tile& tile) {
 static_assert(std::ranges::all_of(kOpenClTiles, suits_kernels));
 static_assert(std::ranges::all_of(kVulkanTiles, suits_kernels));
 
-/// A step moves as many bytes and takes as many instructions as before, so the model's figures hold.
+/// A step moves as many bytes and takes as many instructions as before, so the model's figures
+/// hold.
 template <std::size_t kCount>
 constexpr std::array<Tile, kCount> for_bytes(const Tile (&tiles)[kCount]) {
   std::array<Tile, kCount> packed = std::to_array(tiles);
@@ -96,7 +97,9 @@ std::size_t Tile::local_bytes() const {
 std::string Tile::name() const {
   const char* prefix = engine == kDirect ? "direct" : engine == kStaged ? "staged" : "matrix";
   return prefix + std::to_string(rows) + 'x' + std::to_string(columns) +
-         (engine == kDirect ? "" : 'x' + std::to_string(depth / packing) + 'w' + std::to_string(threads()));
+         (engine == kDirect
+              ? ""
+              : 'x' + std::to_string(depth / packing) + 'w' + std::to_string(threads()));
 }
 
 }  // namespace tandem::gpu

@@ -69,7 +69,10 @@ void Device::refuse_long_loops(const gpu::LaunchPlan& plan) const {
     for (const gpu::Job& job : launch.jobs) {
       const std::int64_t taps =
           std::int64_t{job.window.kernel_height} * job.window.kernel_width.value;
-      std::int64_t turns = kind == gpu::Kind::kPick ? 0 : job.depth / (launch.kernel.bytes && kind == gpu::Kind::kProduct ? 4 : 1) + 3 * taps;
+      std::int64_t turns =
+          kind == gpu::Kind::kPick
+              ? 0
+              : job.depth / (launch.kernel.bytes && kind == gpu::Kind::kProduct ? 4 : 1) + 3 * taps;
       if (gpu::by_rows(kind)) turns = std::int64_t{3} * job.columns / launch.kernel.lanes;
       if (kind == gpu::Kind::kBytes && job.operation == gpu::kConvolve)
         turns += taps * gpu::divide_up(job.channels.value, 4);

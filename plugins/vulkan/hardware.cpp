@@ -97,9 +97,9 @@ class Survey {
     const auto side = static_cast<std::uint32_t>(kind.side);
     const std::uint32_t columns = kind.extension == "NV" ? 8 : side;  // As the shader.
     const auto fits = [&](const auto& shape, auto result_type) {
-      return shape.MSize == side && shape.NSize == columns && shape.KSize == (bytes ? 2 * side : side) &&
-             shape.AType == factor && shape.BType == shape.AType &&
-             shape.CType == sum && result_type == shape.CType &&
+      return shape.MSize == side && shape.NSize == columns &&
+             shape.KSize == (bytes ? 2 * side : side) && shape.AType == factor &&
+             shape.BType == shape.AType && shape.CType == sum && result_type == shape.CType &&
              shape.scope == VK_SCOPE_SUBGROUP_NV;
     };
     if (kind.extension == "NV") {

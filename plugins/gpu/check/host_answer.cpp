@@ -343,7 +343,8 @@ class HostKernel {
       for (double& sum : sums) sum += x * *weights++;
     };
     if (step_.bytes) {
-      const int one_pass = job_.window.kernel_height * job_.window.kernel_width.value * job_.channels.value;
+      const int one_pass =
+          job_.window.kernel_height * job_.window.kernel_width.value * job_.channels.value;
       std::vector<double> line(one_pass, job_.zeros[kSource]);
       for (const auto& [tap, pixel] : window_) {
         for (int channel = 0; channel < job_.channels.value; ++channel)

@@ -117,7 +117,8 @@ class ImageSteps {
     depthwise(odd_image(), square(kStrided3x3), odd, kArena);
     depthwise(odd_image(), kernel_.strips ? square(kPadded3x3) : kLopsided, {.space = kOutput});
     depthwise(image({1, 2, 3, 4}), square(kPadded3x3), {.space = kWideArena});
-    for (const Epilogue& epilogue : curves()) depthwise(image({1, 1, 2, 4}), square(kPadded3x3), epilogue);
+    for (const Epilogue& epilogue : curves())
+      depthwise(image({1, 1, 2, 4}), square(kPadded3x3), epilogue);
   }
 
   void add_winograd_input() {
@@ -173,7 +174,9 @@ class ImageSteps {
     return image({2, 4, 7, 4 * (items / 56 + 1)});
   }
 
-  View odd_image() { return image({1, 6, 6, kernel_.general ? 7 : 8}, !kernel_.general || kernel_.bytes); }
+  View odd_image() {
+    return image({1, 6, 6, kernel_.general ? 7 : 8}, !kernel_.general || kernel_.bytes);
+  }
 
   /// One for each activation that only a general or gated kernel has.
   std::vector<Epilogue> curves() const {

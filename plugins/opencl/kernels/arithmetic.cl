@@ -49,13 +49,12 @@ INLINE float quick_reciprocal(float x) {
 #endif
 }
 
-INLINE float quick_exp(float x) {
+INLINE float quick_exp2(float x) {
 #if PTX
-  x *= M_LOG2E_F;
   __asm__("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 #else
-  return exp(x);
+  return exp2(x);
 #endif
 }
 

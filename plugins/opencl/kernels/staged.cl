@@ -131,10 +131,9 @@ INLINE void deposit(Context cx, LocalPointer stage, const float4* source, const 
   UNROLL for (int i = 0; i < !ASYNC * WEIGHT_LOADS; ++i) stage[weight_slot(cx, i)] = weights[i];
 }
 
-// Each work-group brings its share of the job's weights into the L2 cache, so that only the first
-// steps wait for memory.
+// While it waits, each work-group brings its share of the job's weights into the L2 cache.
 INLINE void prefetch_weights(Context cx) {
-#if PTX
+#if CHAINED && PTX
   const ulong weights = (ulong)pointer_to(weights_of(cx, kWeights), job.operands[kWeights].offset);
   const int end = min((group + 1) * job.prefetched_lines, job.weight_lines);
   for (int line = group * job.prefetched_lines + thread; line < end; line += THREADS) {

@@ -70,7 +70,7 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 #define rint roundEven
 #define rsqrt inversesqrt
 #define quick_reciprocal(x) (1 / (x))
-#define quick_exp exp
+#define quick_exp2 exp2
 
 #if BYTES
 #define Word uint

@@ -86,21 +86,6 @@ void deposit(Context cx, LocalPointer stage) {
   }
 }
 
-REFERENCE(4) readonly buffer Touched { volatile uint at[]; };
-
-// Each work-group brings its share of the job's weights into the L2 cache, so that only the first
-// steps wait for memory. Shaders cannot prefetch, so this reads a word of every half line.
-void prefetch_weights(Context cx) {
-  const int line_words = kCacheLineBytes / 4;
-  const int start = job.operands[kWeights].offset / (BYTES ? 4 : HALF ? 2 : 1);
-  const int last = min((group + 1) * job.prefetched_lines, job.weight_lines) * line_words;
-  UNROLL for (int i = 0; i < 4; ++i) {
-    const int at = (2 * group * job.prefetched_lines + i * THREADS + thread) * (line_words / 2);
-    uint word;
-    if (at < last) word = Touched(launch.constants).at[start + at];
-  }
-}
-
 Tile accumulate(Context cx, Tile tile) {
   park_epilogue(tile);
   find_weights(cx, tile);
@@ -110,7 +95,6 @@ Tile accumulate(Context cx, Tile tile) {
   // Constant weights need not wait for the level before.
   const bool early = !CHAINED || job.operands[kWeights].space == kConstants;
   if (early) fetch_weights(cx, depth);
-  prefetch_weights(cx);
   await_level(cx);
   if (!early) fetch_weights(cx, depth);
   fetch_source(cx, depth);

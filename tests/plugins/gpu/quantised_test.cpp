@@ -62,7 +62,8 @@ class RandomByteGraph {
     std::vector<float> multipliers(channels);
     for (std::int64_t i = 0; i < channels; ++i) {
       zeros[i] = i % 3 == 0 ? weight_zero : 0;
-      multipliers[i] = static_cast<float>(1e-3 * static_cast<double>(10 + i % 7) / std::sqrt(terms));
+      multipliers[i] =
+          static_cast<float>(1e-3 * static_cast<double>(10 + i % 7) / std::sqrt(terms));
     }
     const Tensor bias = random_tensor({channels}, engine_(), -3e3, 3e3).converted(DataType::kInt32);
     attributes.insert({{"x_zero", zero_of(x)}, {"w_zero", zeros}});
