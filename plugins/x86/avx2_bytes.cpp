@@ -48,7 +48,7 @@ struct Avx2Bytes : ByteBase<Avx2Bytes>, simd::WithoutMasks<Avx2Bytes> {
 /// Multiplications bound the loop. A word takes two, and one and a half if it joins its neighbour.
 /// With intrinsics, GCC 12 would copy each sum to another register and back.
 struct Avx2SmallWeights : Avx2Bytes {
-  static constexpr bool kReadsWordKinds = true;
+  static constexpr bool kReadsMarks = true;
   static constexpr size_t kMR[] = {6, 4};
   alignas(sizeof(Shorts)) static constexpr Shorts kOnes = Shorts{} + 1;
 
@@ -98,22 +98,28 @@ struct Avx2SmallWeights : Avx2Bytes {
   template <size_t MR, size_t NV>
   TANDEM_INLINE static void accumulate(Ints (&sums)[MR][NV], const simd::Byte* const (&a_rows)[MR],
                                        size_t k, size_t end, const int*& panel,
-                                       simd::Prefetcher& ahead, const simd::WordKind*& kinds) {
+                                       simd::Prefetcher& ahead, const simd::Byte*& marks) {
     const auto advance = [&](size_t words) __attribute__((always_inline)) {
       simd::prefetch<Avx2SmallWeights>(ahead, words);
       k += words * simd::kWordBytes;
       panel += words * NV * kLanes;
-      kinds += words;
     };
-    for (;; advance(1)) {
-      for (; k + simd::kWordBytes < end && *kinds == simd::WordKind::kJoinsNext; advance(2))
-        add_two_words(sums, a_rows, k, panel);
-      if (k == end) return;
-      if (*kinds == simd::WordKind::kSaturates) {
+    while (k != end) {
+      const size_t mark = *marks;
+      const size_t room = (end - k) / (2 * simd::kWordBytes);
+      if (mark == simd::kSaturates) {
         add_word<true>(sums, a_rows, k, panel);
-      } else {
+      } else if (mark == 0 || room == 0) {
         add_word<false>(sums, a_rows, k, panel);
+      } else {
+        const size_t words = 2 * (mark < room ? mark : room);
+        for (const size_t stop = k + words * simd::kWordBytes; k != stop; advance(2))
+          add_two_words(sums, a_rows, k, panel);
+        marks += words;
+        continue;
       }
+      advance(1);
+      ++marks;
     }
   }
 };

@@ -16,6 +16,7 @@
 #include "simd/steps/recurrence.hpp"
 #include "simd/steps/sliding.hpp"
 #include "simd/steps/strassen.hpp"
+#include "simd/steps/taps.hpp"
 #include "simd/steps/upsample.hpp"
 #include "simd/steps/winograd.hpp"
 
@@ -127,7 +128,7 @@ class Partition::Lowering {
   void lower_convolution(const Layer& layer) {
     const std::optional<WinogradPlan>& plan = partition_.winograd_[layer.node.index()];
     const ConvolutionShape shape = graph_.shape(layer);
-    if (shape.is_depthwise()) return lower_sliding(layer, Reduction::kWeightedSum);
+    if (slides(schedule_, layer, shape)) return lower_sliding(layer, Reduction::kWeightedSum);
     const Value& input = layer.inputs[0];
     // A convolution that copies its input anyway, to pad it, changes the layout on the way.
     const bool pads = plan ? plan->folded : shape.window.is_padded();
@@ -136,6 +137,9 @@ class Partition::Lowering {
     if (plan)
       return add_winograd(schedule_, plan_winograd(schedule_, shape, plan->y, plan->x), shape,
                           image, filter_of(layer));
+
+    if (suits_taps(shape))
+      return add_convolution_by_taps(schedule_, shape, image, filter_of(layer));
 
     std::vector<size_t> siblings;
     bool strassen = allows_strassen(layer);
@@ -206,6 +210,24 @@ class Partition::Lowering {
         return add_reduction(schedule_, *arithmetic_of(layer.op), layer.op == Op::kReduceMean,
                              input, output);
     }
+  }
+
+  /// Where other axes lie inside the reduced one, they fill the lanes, and nothing is transposed.
+  void lower_reduction(const Layer& layer) {
+    constexpr size_t kLeastInner = 8;
+    const View& input = tensors_[layer.inputs[0]];
+    const Dims order = input.order();
+    const size_t extent = input.dims[layer.axis];
+    const size_t inner = input.strides[layer.axis];
+    if (layer.output.type() != TANDEM_FLOAT32 || layer.op == Op::kReduceMin ||
+        layer.op == Op::kReduceProd || extent == 1 || inner < kLeastInner ||
+        input != View::packed(input.place, input.dims, order))
+      return lower_along_axis(layer, layer.axis);
+    add_column_reduction(
+        schedule_, layer.op,
+        View::packed(input.place, {input.elements() / extent / inner, extent, inner},
+                     dense_order(3)),
+        {tensors_.write_dense(layer.output, order).place, inner});
   }
 
   void lower_layer_norm(const Layer& layer) {
@@ -383,7 +405,7 @@ class Partition::Lowering {
 
   void lower_layer(const Layer& layer) {
     if (computes_bytes(layer)) return quantised_.lower(layer);
-    if (layer.has(common::kReduction)) return lower_along_axis(layer, layer.axis);
+    if (layer.has(common::kReduction)) return lower_reduction(layer);
     if (uses_number_loops(layer)) return lower_numbers(layer);
     const View& input = tensors_[layer.inputs[0]];
     switch (layer.op) {

@@ -174,9 +174,11 @@ void QuantisedLowering::lower_matrix_product(const Layer& layer) {
 
 void QuantisedLowering::lower_dynamic_quantize(const Layer& layer) {
   const Dims order = tensors_[layer.inputs[0]].order();
+  const size_t columns = order.empty() ? 1 : graph_.dims[layer.output][order.back()];
   const Value zero_point = layer.further_outputs[1];
   add_dynamic_quantize(schedule_,
-                       {.count = layer.output.elements(),
+                       {.rows = layer.output.elements() / columns,
+                        .columns = columns,
                         .input = tensors_.read_dense(layer.inputs[0], order).view.place,
                         .output = tensors_.write_dense(layer.output, order).place,
                         .flip = flips_[layer.output],

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "simd/steps/sliding.hpp"
 #include "simd/steps/strassen.hpp"
 
 namespace tandem::simd {
@@ -29,6 +30,11 @@ std::string obstacle_to_hint(const Schedule& schedule, const Layer& layer, bool 
   return "";
 }
 
+bool slides(const Schedule& schedule, const Layer& layer, const ConvolutionShape& shape) {
+  return shape.is_depthwise() || (layer.method == Method::kAny && !layer.addend &&
+                                  SlidingWindow::suits_groups(schedule, shape));
+}
+
 WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph,
                               const sdk::OpenShapes* open) {
   double spare = kAllowanceFloats;
@@ -53,6 +59,7 @@ WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph,
       const Value& weights = layer.inputs[1];
       if (!weights.is_constant()) continue;
       const ConvolutionShape shape = graph.shape(layer);
+      if (slides(schedule, layer, shape)) continue;
       plans[i] = plan_winograd(schedule, shape, price,
                                open == nullptr ? OpenImage{}
                                                : OpenImage{open->is_open(layer.output, 2),

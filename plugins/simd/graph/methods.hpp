@@ -14,6 +14,9 @@ namespace tandem::simd {
 /// Why a convolution cannot use the method that its hint names; empty if it can.
 std::string obstacle_to_hint(const Schedule& schedule, const Layer& layer, bool allow_winograd);
 
+/// Whether a convolution runs as a sliding window, and not as a matrix multiplication.
+bool slides(const Schedule& schedule, const Layer& layer, const ConvolutionShape& shape);
+
 /// By node: a plan for each convolution that is faster with one or asks for one, within a limit on
 /// the memory that transformed weights add. `open` is null for a graph of one shape.
 using WinogradPlans = std::vector<std::optional<WinogradPlan>>;

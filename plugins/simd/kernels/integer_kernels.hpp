@@ -143,13 +143,10 @@ struct InnerProductKernels {
   void (*qgemm)(const QGemmArgs&);
 };
 
-/// Where the instruction that multiplies bytes saturates its sums of two at 16 bits: what a row of
-/// words allows, whatever A holds.
-enum class WordKind : Byte {
-  kJoinsNext,  ///< Its sums and the next row's can even be added in 16 bits.
-  kAlone,
-  kSaturates
-};
+/// Where the instruction that multiplies bytes saturates its sums of two at 16 bits, each row of
+/// words has a mark. It counts the pairs of rows from there on whose sums can even be added in 16
+/// bits, whatever A holds. Or it is this, for a row that can saturate by itself.
+inline constexpr Byte kSaturates = 255;
 
 struct IntegerKernels {
   const char* name;
@@ -172,7 +169,7 @@ struct IntegerKernels {
   /// As the Cast operator: towards zero, saturating, and NaN to 0.
   void (*cast_to_uint8)(const float* input, Byte* output, size_t length);
   const InnerProductKernels* wide;  ///< Null where an instruction multiplies bytes.
-  /// For a panel whose words are followed by a WordKind for each row. Null where that gains
+  /// For a panel whose words are followed by their marks. Null where that gains
   /// nothing.
   void (*small_weight_qgemm)(const QGemmArgs&);
 };

@@ -133,6 +133,11 @@ struct WindowRow {
   size_t pad;
   const float* weights;  ///< By row, tap and channel, from the first of `rows`.
   size_t weight_stride;
+  /// 1, or 2, 4 or 8 for a convolution that mixes the channels in groups of so many. It makes as
+  /// many passes, `pass_stride` weights apart, and moves each sum to the channel before it in its
+  /// group ahead of each.
+  size_t group;
+  size_t pass_stride;
   const float* bias;           ///< May be null.
   const float* column_scales;  ///< A mean is the sum times this and `row_scale`.
   float row_scale;
@@ -255,6 +260,8 @@ struct Kernels : GemmTiling {
   void (*dot)(const float* factors, float scale, const Rows&);
   /// Makes one float of each row, by kAdd, kMul, kMin or kMax, and divides it.
   void (*reduce)(Arithmetic, const Rows&, float divisor);
+  /// Writes two floats: the least and the greatest of 0 and all the rows. NaN shows in the first.
+  void (*range)(const Rows&);
   /// `squares` has room for each row with `before + after + kMaxLanes` more floats.
   void (*lrn)(const Lrn&, const Rows&, float* squares);
   /// The output is one row: the sum of the input rows, each times its factor.

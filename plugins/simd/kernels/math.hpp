@@ -185,10 +185,4 @@ TANDEM_INLINE Floats<V> erf(Floats<V> x) {
   return abs<V>(x) < 0.5F ? series : with_sign_of<V>(x, 1 - erfc_of_positive<V>(abs<V>(x)));
 }
 
-template <class V>
-TANDEM_INLINE Floats<V> gelu(Floats<V> x) {
-  const Floats<V> tail = erfc_of_positive<V>(abs<V>(x) * 0.707106781F) * 0.5F;
-  return x * (x < 0 ? tail : 1 - tail);
-}
-
 }  // namespace tandem::simd

@@ -207,12 +207,12 @@ template <class V, size_t MR, size_t NV>
     }
     const int* panel = args.panel + kHeaderRows * NV * V::kLanes;
     const Segment* segment = args.segments;
-    [[maybe_unused]] const auto* kinds =
-        reinterpret_cast<const WordKind*>(panel + args.kc / kWordBytes * NV * V::kLanes);
+    [[maybe_unused]] const auto* marks =
+        reinterpret_cast<const Byte*>(panel + args.kc / kWordBytes * NV * V::kLanes);
     do {
       const size_t stop = segment->offset + segment->length;
-      if constexpr (requires { V::kReadsWordKinds; }) {
-        V::accumulate(sums, a_rows, segment->offset, stop, panel, ahead, kinds);
+      if constexpr (requires { V::kReadsMarks; }) {
+        V::accumulate(sums, a_rows, segment->offset, stop, panel, ahead, marks);
       } else {
         V::accumulate(sums, a_rows, segment->offset, stop, panel, ahead);
       }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "simd/kernels/math.hpp"
+#include "simd/kernels/smooth_activations.hpp"
 #include "simd/kernels/summation.hpp"
 
 namespace tandem::simd {
@@ -53,8 +54,12 @@ void activate(const Activation& activation, const Rows& rows, Affine affine) {
     case Function::kScale: return map([=](X x) { return x * alpha; });
     case Function::kLeakyRelu: return map([=](X x) { return x < 0 ? x * alpha : x; });
     case Function::kElu: return map([=](X x) { return x < 0 ? expm1<V>(x) * alpha : x; });
-    case Function::kSigmoid: return map([](X x) { return sigmoid<V>(x); });
-    case Function::kSwish: return map([](X x) { return x / (exp<V>(-x) + 1); });
+    case Function::kSigmoid:
+      return map_several<V>(rows, affine, [](const auto& x) {
+        return times_sigmoid(x.then([](X) { return V::broadcast(1); }), x);
+      });
+    case Function::kSwish:
+      return map_several<V>(rows, affine, [](const auto& x) { return times_sigmoid(x, x); });
     case Function::kTanh: return map([](X x) { return tanh<V>(x); });
     case Function::kSoftplus:
       return map([](X x) { return V::max(X{}, x) + log1p_near_zero<V>(exp<V>(-abs<V>(x))); });
@@ -62,12 +67,10 @@ void activate(const Activation& activation, const Rows& rows, Affine affine) {
       return map([=](X x) { return clamp<V>(polynomial<V>(x, alpha, beta), 0, 1); });
     case Function::kHardSwish:
       return map([](X x) { return x * clamp<V>(polynomial<V>(x, 1.F / 6, 0.5F), 0, 1); });
-    case Function::kGelu: return map([](X x) { return gelu<V>(x); });
+    case Function::kGelu:
+      return map_several<V>(rows, affine, [](const auto& x) { return gelu(x); });
     case Function::kGeluTanh:
-      // (1 + tanh(u)) / 2 is sigmoid(2 u), and 2 sqrt(2 / pi) is 1.5957...
-      return map([](X x) {
-        return x * sigmoid<V>(x * 1.59576912F * polynomial<V>(x * x, 0.044715F, 1.F));
-      });
+      return map_several<V>(rows, affine, [](const auto& x) { return gelu_by_tanh(x); });
     case Function::kAbs: return map([](X x) { return abs<V>(x); });
     case Function::kNeg: return map([](X x) { return -x; });
     case Function::kSqrt: return map([](X x) { return V::sqrt(x); });
@@ -173,6 +176,23 @@ void reduce_rows(Arithmetic arithmetic, const Rows& rows, float divisor) {
     const double total = reduce_row<V>(arithmetic, rows.input + i * rows.input_stride, rows.length);
     rows.output[i * rows.output_stride] = static_cast<float>(total / divisor);
   }
+}
+
+template <class V>
+void find_range(const Rows& rows) {
+  using X = Floats<V>;
+  X least{};
+  X most{};
+  for (size_t i = 0; i < rows.count; ++i) {
+    const float* row = rows.input + i * rows.input_stride;
+    for (size_t j = 0; j < rows.length; j += V::kLanes) {
+      const X x = load_up_to<V>(row + j, rows.length - j);
+      least = lesser<V>(x, least);
+      most = V::max(x, most);
+    }
+  }
+  rows.output[0] = fold_lanes<V>(least, [](X a, X b) { return lesser<V>(a, b); });
+  rows.output[1] = fold_lanes<V>(most, [](X a, X b) { return V::max(a, b); });
 }
 
 template <class V>

@@ -32,6 +32,7 @@ consteval Kernels make_kernels(const char* name, Throughput throughput,
   table.attend = attend<V>;
   table.dot = dot_rows<V>;
   table.reduce = reduce_rows<V>;
+  table.range = find_range<V>;
   table.lrn = lrn_rows<V>;
   table.weighted_sum = weighted_sum<V>;
   table.gates = gates<V>;

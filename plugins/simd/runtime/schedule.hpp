@@ -60,6 +60,8 @@ struct Phase {
   double cost_ns = 0;  ///< On one thread, roughly.
   size_t items = 1;
   size_t scratch_floats = 0;
+  /// Whether each thread writes some columns of all rows, and so has those in its cache.
+  bool divides_columns = false;
   std::vector<Place> reads;
   std::vector<Place> writes;
   /// A buffer that is written, and one whose memory it may take over if nothing reads that later.

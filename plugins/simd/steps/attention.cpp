@@ -43,6 +43,7 @@ class AttentionStep {
                    schedule.multiplying_ns(groups * rows_ * (head_floats + keys_ * kSoftmaxCost)),
         .scratch_floats =
             in_tiles ? width * (key_size_ + value_size_ + 2 + 2 * kKeyBlock) : 2 * keys_,
+        .divides_columns = a_.keys.dims[kBatch] == 1,
         .reads = {a_.queries.place, a_.keys.place, a_.values.place},
         .writes = {a_.output.place}};
     if (a_.mask) phase.reads.push_back(a_.mask->place);

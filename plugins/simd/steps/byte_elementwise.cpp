@@ -43,8 +43,18 @@ void add_quantize(Schedule& schedule, const Scales& scales, const View& input, c
 }
 
 void add_dynamic_quantize(Schedule& schedule, const DynamicQuantisation& step) {
-  const double cost_ns = schedule.passing_ns(step.count);
+  const size_t count = step.rows * step.columns;
+  const double cost_ns = schedule.passing_ns(count);
   const size_t parts = schedule.threads_for(cost_ns);
+  // Each thread takes the floats that it wrote itself, so that only bytes move between the cores.
+  const bool by_columns = parts > 1 && step.columns >= parts * kCacheLineBytes &&
+                          !schedule.phases.empty() && schedule.phases.back().divides_columns;
+  const size_t rows = by_columns ? step.rows : 1;
+  const size_t stride = count / rows;
+  const auto columns_of = [=](size_t part) {
+    const Range lines = share(divide_up(stride, kCacheLineBytes), parts, part);
+    return Range{lines.begin * kCacheLineBytes, std::min(lines.end * kCacheLineBytes, stride)};
+  };
   // Each part has a cache line for its least and its greatest number.
   const Place ranges = schedule.add_temporary(parts * kCacheLineFloats);
   schedule.add({.method = "range",
@@ -52,12 +62,10 @@ void add_dynamic_quantize(Schedule& schedule, const DynamicQuantisation& step) {
                 .items = parts,
                 .reads = {step.input},
                 .writes = {ranges},
-                .run = [=, reduce = schedule.kernels().reduce](const Frame& frame, size_t part) {
-                  const Range own = share(step.count, parts, part);
-                  const float* input = frame.at(step.input + own.begin);
-                  float* range = frame.at(ranges + part * kCacheLineFloats);
-                  reduce(Arithmetic::kMin, {1, own.size(), input, 0, range, 0}, 1);
-                  reduce(Arithmetic::kMax, {1, own.size(), input, 0, range + 1, 0}, 1);
+                .run = [=, range = schedule.kernels().range](const Frame& frame, size_t part) {
+                  const Range own = columns_of(part);
+                  range({rows, own.size(), frame.at(step.input + own.begin), stride,
+                         frame.at(ranges + part * kCacheLineFloats), 0});
                 }});
   schedule.add(
       {.method = "quantize",
@@ -78,9 +86,11 @@ void add_dynamic_quantize(Schedule& schedule, const DynamicQuantisation& step) {
          const float offset = -least;
          Byte zero_point = 0;
          quantize(&offset, scale, {}, &zero_point, 1);
-         const Range own = share(step.count, parts, part);
-         quantize(frame.at(step.input + own.begin), scale, {zero_point, step.flip},
-                  frame.typed(step.output + own.begin), own.size());
+         const Range own = columns_of(part);
+         for (size_t at = own.begin; at < count && own.size() != 0; at += stride) {
+           quantize(frame.at(step.input + at), scale, {zero_point, step.flip},
+                    frame.typed(step.output + at), own.size());
+         }
          if (part != 0) return;
          *frame.at(step.scale) = scale;
          *frame.typed(step.zero_point) = zero_point ^ step.zero_point_flip;

@@ -55,9 +55,10 @@ void pack_half_panel(const HalfKernels& half, const float* source, const View& w
   }
 }
 
-/// The weights' axes are any number that count groups, then column, channel, tap row, tap column.
+}  // namespace
+
 PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const HalfKernels* half,
-                           const View& weights, float scale = 1) {
+                           const View& weights, float scale) {
   const GemmTiling& tiling = half != nullptr ? half->tiling : kernels;
   const size_t lanes = tiling.lanes;
   const size_t axis = weights.dims.size() - 4;
@@ -84,8 +85,6 @@ PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const Hal
                 }});
   return {place, columns, group_floats};
 }
-
-}  // namespace
 
 double gemm_cost_ns(const Schedule& schedule, size_t rows, size_t depth, size_t columns) {
   const size_t threads = schedule.threads();

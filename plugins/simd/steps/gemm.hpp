@@ -48,6 +48,7 @@ class GemmBlocking {
                size_t depth, size_t columns, size_t panels);
 
   size_t most_rows() const { return divide_up(rows_, row_blocks_); }
+  bool divides_columns() const { return panels_outermost_; }
   size_t items() const { return row_blocks_ * panel_blocks_; }
   Range rows(size_t item) const {
     return share(rows_, row_blocks_, panels_outermost_ ? item % row_blocks_ : item / panel_blocks_);
@@ -102,6 +103,10 @@ struct PackedWeights {
   size_t columns;
   size_t group_floats;
 };
+
+/// The weights' axes are any number that count groups, then column, channel, tap row, tap column.
+PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const HalfKernels* half,
+                           const View& weights, float scale = 1);
 
 /// The kinds of packing that a plain GEMM asks for.
 inline constexpr std::string_view kPanelPacking = "panels";

@@ -68,15 +68,15 @@ void pack_byte_panel(const std::int8_t* source, const View& filter,
   }
 }
 
-/// Writes a WordKind for each row of words, after the last.
-void append_word_kinds(int* packed, size_t words, size_t width) {
+/// Writes the mark of each row of words, after the last row. See kSaturates.
+void append_marks(int* packed, size_t words, size_t width) {
   // The products of 255 with weights of one sign that add up to this much fit in 16 bits.
   constexpr int kMostWeight = INT16_MAX / 255;
   const size_t row_bytes = width * kWordBytes;
-  const auto* row = reinterpret_cast<const std::int8_t*>(packed);
-  auto* const kinds = reinterpret_cast<WordKind*>(packed + words * width);
-  for (size_t word = 0; word < words; ++word, row += row_bytes) {
+  auto* const marks = reinterpret_cast<Byte*>(packed + words * width);
+  for (size_t word = words; word-- > 0;) {
     const bool is_last = word + 1 == words;
+    const auto* row = reinterpret_cast<const std::int8_t*>(packed + word * width);
     const std::int8_t* next = is_last ? row : row + row_bytes;
     // Twice the larger of the positive and the negative weights' sums is |sum| + sum of |weight|.
     int alone = 0;
@@ -88,9 +88,12 @@ void append_word_kinds(int* packed, size_t words, size_t width) {
       joined = std::max(joined, std::abs(sum + next[i] + next[i + 1]) + magnitude +
                                     std::abs(next[i]) + std::abs(next[i + 1]));
     }
-    kinds[word] = alone > 2 * kMostWeight               ? WordKind::kSaturates
-                  : is_last || joined > 2 * kMostWeight ? WordKind::kAlone
-                                                        : WordKind::kJoinsNext;
+    if (is_last || joined > 2 * kMostWeight) {
+      marks[word] = alone > 2 * kMostWeight ? kSaturates : 0;
+    } else {
+      const bool continues = word + 2 < words && marks[word + 2] < kSaturates - 1;
+      marks[word] = static_cast<Byte>(continues ? marks[word + 2] + 1 : 1);
+    }
   }
 }
 
@@ -167,7 +170,7 @@ class PackedQGemm {
         multiply_(method == ByteMethod::kWide           ? kernels_->wide->qgemm
                   : method == ByteMethod::kSmallWeights ? kernels_->small_weight_qgemm
                                                         : kernels_->qgemm),
-        has_word_kinds_(method == ByteMethod::kSmallWeights),
+        has_marks_(method == ByteMethod::kSmallWeights),
         filter_(std::move(filter)),
         left_(*image.view.matrix()),
         rows_(shape.pixels()),
@@ -198,7 +201,7 @@ class PackedQGemm {
       pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), weights, zero_points, panel,
                       zero, method == ByteMethod::kWide, start);
       if (method == ByteMethod::kSmallWeights)
-        append_word_kinds(start + kHeaderRows * panel.width, words, panel.width);
+        append_marks(start + kHeaderRows * panel.width, words, panel.width);
     };
     weights_ = schedule.add_packed_typed(filter_.weights, std::move(packing));
     if (!filter_.multipliers.empty()) filter_.multipliers.resize(shape.output[3] + tiling.lanes);
@@ -226,6 +229,7 @@ class PackedQGemm {
     const GemmBlocking split(schedule, tiling, phase.cost_ns, rows_, depth_ / kWordBytes, columns_,
                              panels_.size());
     phase.items = split.items();
+    phase.divides_columns = split.divides_columns();
     phase.scratch_floats = origins_.scratch_floats(split.most_rows());
     phase.run = [self = std::move(*this), split](const Frame& frame, size_t item) {
       self.multiply(frame, split.rows(item), split.panels(item));
@@ -237,7 +241,7 @@ class PackedQGemm {
   size_t panel_rows() const {
     const size_t words = depth_ / kWordBytes;
     return kHeaderRows + words +
-           (has_word_kinds_ ? divide_up(words, kernels_->tiling.lanes * kWordBytes) : 0);
+           (has_marks_ ? divide_up(words, kernels_->tiling.lanes * kWordBytes) : 0);
   }
 
   void multiply(const Frame& frame, Range rows, Range panels) const {
@@ -319,7 +323,7 @@ class PackedQGemm {
   const Kernels* floats_;
   const IntegerKernels* kernels_;
   void (*multiply_)(const QGemmArgs&);
-  bool has_word_kinds_;
+  bool has_marks_;
   ByteFilter filter_;
   Matrix left_;
   size_t rows_;

@@ -69,10 +69,11 @@ struct Scales {
   size_t axis = 0;
 };
 
-/// DynamicQuantizeLinear, of `count` consecutive floats. The flips are those of the two 8-bit
+/// DynamicQuantizeLinear, of a dense matrix. The flips are those of the two 8-bit
 /// outputs.
 struct DynamicQuantisation {
-  size_t count;
+  size_t rows;
+  size_t columns;
   Place input;
   Place output;
   Byte flip;

@@ -19,18 +19,24 @@ std::vector<float> mean_scales(const Axis& axis, size_t input, size_t output, bo
   return scales;
 }
 
+/// By pass, tap and channel. A channel's sum in one pass ends up `pass + 1` further in its group.
 Place pack_by_tap(Schedule& schedule, const View& weights) {
-  return schedule.add_packed(weights, {packing_format("taps"), weights.elements(), 1,
-                                       [=](const float* source, float* packed, size_t) {
-                                         const size_t channels = weights.dims[0];
-                                         const size_t taps = weights.dims[3];
-                                         for (size_t y = 0; y < weights.dims[2]; ++y) {
-                                           copy_block(taps, channels,
-                                                      source + y * weights.strides[2],
-                                                      {weights.strides[3], weights.strides[0]},
-                                                      packed + y * taps * channels, {channels, 1});
-                                         }
-                                       }});
+  const auto pack = [=](const float* source, float* packed, size_t pass) {
+    const Dims& strides = weights.strides;
+    const size_t channels = weights.dims[0];
+    const size_t group = weights.dims[1];
+    const size_t taps = weights.dims[3];
+    for (size_t y = 0; y < weights.dims[2]; ++y) {
+      for (size_t i = 0; i < group; ++i) {
+        copy_block(taps, channels / group,
+                   source + (i + pass + 1) % group * strides[0] + i * strides[1] + y * strides[2],
+                   {strides[3], group * strides[0]},
+                   packed + (pass * weights.dims[2] + y) * taps * channels + i, {channels, group});
+      }
+    }
+  };
+  return schedule.add_packed(weights,
+                             {packing_format("taps"), weights.elements(), weights.dims[1], pack});
 }
 
 }  // namespace
@@ -42,6 +48,7 @@ SlidingWindow::SlidingWindow(Schedule& schedule, Reduction reduction, const Conv
     : kernels_(&schedule.kernels_within(shape.output[3])),
       reduction_(reduction),
       shape_(shape),
+      group_(weights ? weights->dims[1] : 1),
       image_(*image.matrix()),
       bias_(bias),
       function_(function) {
@@ -69,6 +76,8 @@ void SlidingWindow::run(const Frame& frame, Range rows, Range channels, float* o
                 .pad = x.pad,
 
                 .weight_stride = shape_.output[3],
+                .group = group_,
+                .pass_stride = y.taps * x.taps * shape_.output[3],
                 .bias = bias_ ? frame.at(*bias_ + channels.begin) : nullptr,
                 .column_scales = column_scales_.data(),
 
@@ -107,10 +116,14 @@ std::span<const float> SlidingWindow::input_after(const Frame& frame, Range rows
 }
 
 Phase SlidingWindow::begin_phase(const Schedule& schedule) const {
-  Phase phase{
-      .method = weights_ ? "depthwise" : "pool",
-      .cost_ns = schedule.passing_ns(product_of(shape_.input) + product_of(shape_.output)) / 2,
-      .reads = {image_.place}};
+  Phase phase{.method = group_ != 1 ? "grouped"
+                        : weights_  ? "depthwise"
+                                    : "pool",
+              .cost_ns = std::max(
+                  schedule.passing_ns(product_of(shape_.input) + product_of(shape_.output)) / 2,
+                  schedule.multiplying_ns(product_of(shape_.output) * group_ *
+                                          shape_.window.y.taps * shape_.window.x.taps)),
+              .reads = {image_.place}};
   if (weights_) phase.reads.push_back(*weights_);
   if (bias_) phase.reads.push_back(*bias_);
   function_.declare(phase);
@@ -188,6 +201,26 @@ void SlidingWindow::add_with_pointwise(Schedule& schedule, const Filter& filter,
                                   : " and gemm in bands";
   finish(convolution_gemm(schedule, phase, pointwise,
                           View::packed({}, shape_.output, dense_order(4)), {filter}));
+}
+
+bool SlidingWindow::suits_groups(const Schedule& schedule, const ConvolutionShape& shape) {
+  constexpr size_t kLargestGroup = 8;
+  const size_t group = shape.group_inputs();
+  const Axis& x = shape.window.x;
+  return shape.groups > 1 && group > 1 && group == shape.group_outputs() &&
+         kLargestGroup % group == 0 && group <= schedule.kernels().lanes && x.taps == 3 &&
+         x.stride <= 2 && x.dilation == 1;
+}
+
+void add_column_reduction(Schedule& schedule, common::Op op, const View& input,
+                          const Matrix& output) {
+  const Dims& dims = input.dims;
+  const Dims image{dims[0], 1, dims[1], dims[2]};
+  SlidingWindow window(schedule, op == common::Op::kReduceMax ? Reduction::kMax : Reduction::kMean,
+                       {{{}, {dims[1]}}, 1, image, {dims[0], 1, 1, dims[2]}},
+                       *input.reshaped(image), std::nullopt, false, std::nullopt, {});
+  if (op == common::Op::kReduceSum) window.keep_sums();
+  window.add_to(schedule, output);
 }
 
 View repeat_channels(Schedule& schedule, const View& image, size_t times) {

@@ -1,4 +1,5 @@
-// Pooling and depthwise convolution, alone or feeding a pointwise convolution band by band.
+// Pooling, and convolutions that are depthwise or nearly so, alone or feeding a pointwise
+// convolution band by band.
 #pragma once
 
 #include "simd/steps/gemm.hpp"
@@ -15,11 +16,19 @@ class SlidingWindow {
                 const View& image, const std::optional<View>& weights, bool counts_padding,
                 std::optional<Place> bias, const OutputFunction& function);
 
+  /// Makes a mean divide by nothing.
+  void keep_sums() {
+    std::ranges::fill(row_scales_, 1.F);
+    std::ranges::fill(column_scales_, 1.F);
+  }
+
   void add_to(Schedule& schedule, const Matrix& output) const;
   /// The result of each band goes through the cache into the pointwise convolution.
   void add_with_pointwise(Schedule& schedule, const Filter& filter, bool allow_strassen) const;
   /// Whether every thread gets enough pixels to be worth a pass over the pointwise weights.
   static bool suits_pointwise(const Schedule& schedule, const ConvolutionShape& shape);
+  /// Whether a grouped convolution has groups too narrow for a GEMM, and can run as this.
+  static bool suits_groups(const Schedule& schedule, const ConvolutionShape& shape);
 
  private:
   Phase begin_phase(const Schedule& schedule) const;
@@ -32,6 +41,7 @@ class SlidingWindow {
   const Kernels* kernels_;
   Reduction reduction_;
   ConvolutionShape shape_;
+  size_t group_;  ///< As in WindowRow.
   Matrix image_;
   std::optional<Place> weights_;
   std::optional<Place> bias_;
@@ -39,6 +49,10 @@ class SlidingWindow {
   std::vector<float> row_scales_;
   std::vector<float> column_scales_;
 };
+
+/// ReduceSum, ReduceMean or ReduceMax along the middle one of a dense view's three axes.
+void add_column_reduction(Schedule& schedule, common::Op op, const View& input,
+                          const Matrix& output);
 
 /// Repeats each channel, which turns a depth multiplier into a plain depthwise convolution.
 View repeat_channels(Schedule& schedule, const View& image, size_t times);
