@@ -113,8 +113,11 @@ struct Avx2SmallWeights : Avx2Bytes {
         add_word<false>(sums, a_rows, k, panel);
       } else {
         const size_t words = 2 * (mark < room ? mark : room);
-        for (const size_t stop = k + words * simd::kWordBytes; k != stop; advance(2))
+        const size_t stop = k + words * simd::kWordBytes;
+        do {
           add_two_words(sums, a_rows, k, panel);
+          advance(2);
+        } while (k != stop);
         marks += words;
         continue;
       }
@@ -161,6 +164,21 @@ struct Avx2Wide : Avx2Bytes {
   }
 };
 
+/// The assembler alone needs to know the instruction, so this file serves AVX-VNNI too.
+struct AvxVnni : Avx2Bytes {
+  static constexpr size_t kMR[] = {8, 6};
+
+  TANDEM_INLINE static Ints dot(Ints sums, Ints x, Ints w) {
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(x), "x"(w));
+    return sums;
+  }
+
+  template <class... Arguments>
+  TANDEM_INLINE static void accumulate(Arguments&&... arguments) {
+    simd::accumulate_words<AvxVnni>(arguments...);
+  }
+};
+
 /// Each word becomes x0, x2, x1, x3.
 void widen_pixel(const simd::Byte* pixel, size_t channels, simd::Byte* wide) {
   using V = Avx2Bytes;
@@ -186,10 +204,13 @@ void widen_pixel(const simd::Byte* pixel, size_t channels, simd::Byte* wide) {
 constexpr simd::InnerProductKernels kWide{widen_pixel, simd::qgemm<Avx2Wide>};
 
 constexpr double kMultiplicationsPerNs = 70;
+constexpr double kVnniMultiplicationsPerNs = 170;
 
 }  // namespace
 
 constinit const simd::IntegerKernels kAvx2Bytes = simd::make_integer_kernels<Avx2Bytes>(
     "avx2", kMultiplicationsPerNs, &kWide, simd::qgemm<Avx2SmallWeights>);
+constinit const simd::IntegerKernels kAvxVnni =
+    simd::make_integer_kernels<AvxVnni>("avxvnni", kVnniMultiplicationsPerNs);
 
 }  // namespace tandem::x86

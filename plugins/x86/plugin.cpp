@@ -1,3 +1,7 @@
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <tandem/plugin.hpp>
 
 #include "simd/backend.hpp"
@@ -6,16 +10,43 @@
 namespace tandem::x86 {
 namespace {
 
+/// Leaf 7 of CPUID lists the extensions that not every compiler has a name for.
+struct Extensions {
+  explicit Extensions(unsigned subleaf) { __get_cpuid_count(7, subleaf, &eax, &ebx, &ecx, &edx); }
+
+  unsigned eax = 0;
+  unsigned ebx = 0;
+  unsigned ecx = 0;
+  unsigned edx = 0;
+};
+
+bool has_avx_vnni() {
+  constexpr unsigned kAvxVnniBit = 1U << 4U;
+  return (Extensions(1).eax & kAvxVnniBit) != 0;
+}
+
+/// Linux lets a process use the tile registers only once it has asked.
+bool enable_amx() {
+  constexpr unsigned kBf16TileAndInt8Bits = 1U << 22U | 1U << 24U | 1U << 25U;
+  constexpr long kRequestPermission = 0x1023;
+  constexpr long kTileData = 18;
+  return (Extensions(0).edx & kBf16TileAndInt8Bits) == kBf16TileAndInt8Bits &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
 /// The widest instruction set that both the processor and the `isa` option allow.
 simd::KernelSet choose_kernels(sdk::Options& options) {
-  const std::string cap = options.choice("isa", {"avx512", "avx2", "sse2"});
+  const std::string cap = options.choice("isa", {"amx", "avx512", "avxvnni", "avx2", "sse2"});
   if (cap == "sse2" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
     return {&kSse2, &kSse2Bytes};
-  if (cap == "avx2" || !__builtin_cpu_supports("avx512f")) return {&kAvx2, &kAvx2Bytes};
-  simd::KernelSet set{&kAvx512, &kAvx2Bytes};
+  simd::KernelSet set{&kAvx2, cap != "avx2" && has_avx_vnni() ? &kAvxVnni : &kAvx2Bytes};
+  if (cap == "avx2" || cap == "avxvnni" || !__builtin_cpu_supports("avx512f")) return set;
+  set.floats = &kAvx512;
   if (!__builtin_cpu_supports("avx512bw")) return set;
   if (__builtin_cpu_supports("avx512vnni")) set.integers = &kVnni;
   if (__builtin_cpu_supports("avx512bf16")) set.halves = {&kBf16};
+  if (cap == "amx" && set.integers == &kVnni && !set.halves.empty() && enable_amx())
+    return {&kAvx512, &kAmxBytes, {&kAmxBf16}};
   return set;
 }
 

@@ -1,5 +1,6 @@
 #include <immintrin.h>
 
+#include "x86/amx.hpp"
 #include "x86/byte_base.hpp"
 #include "x86/tables.hpp"
 
@@ -59,11 +60,58 @@ struct Vnni : ByteBase<Vnni> {
   }
 };
 
+template <size_t NV>
+void finish_tiles(void* context, size_t row, size_t height, const void* sums) {
+  constexpr size_t kRows = Vnni::kMR[NV - 1];
+  auto& epilogue = *static_cast<simd::QGemmEpilogue<Vnni, NV>*>(context);
+  for (size_t i = 0; i < height; i += kRows) {
+    epilogue.finish_rows(row + i, height - i < kRows ? height - i : kRows,
+                         static_cast<const int*>(sums) + i * NV * Vnni::kLanes);
+  }
+}
+
+template <size_t NV = simd::kMaxNV<Vnni>>
+void qgemm_in_tiles(const simd::QGemmArgs& args) {
+  if constexpr (NV > 1) {
+    if (args.nr <= (NV - 1) * Vnni::kLanes) return qgemm_in_tiles<NV - 1>(args);
+  }
+  constexpr size_t kWidth = NV * Vnni::kLanes;
+  const size_t depth = args.kc / simd::kWordBytes;
+  if (args.m < kLeastTileRows || depth < kTileSide) return simd::qgemm<Vnni, NV>(args);
+  TANDEM_PRECONDITION(args.nr != 0 && args.nr <= kWidth && args.kc % simd::kWordBytes == 0);
+  simd::QGemmEpilogue<Vnni, NV> epilogue(args);
+  multiply_tiles({.is_bf16 = false,
+                  .m = args.m,
+                  .width = kWidth,
+                  .depth = depth,
+                  .unit = 1,
+                  .a = args.a,
+                  .a_stride = args.a_stride,
+                  .a_offsets = args.a_offsets,
+                  .segments = args.segments,
+                  .segment_count = args.segment_count,
+                  .panel = args.panel + simd::kHeaderRows * kWidth,
+                  .initial = epilogue.offsets,
+                  .next_weights = args.next_weights,
+                  .next_weights_size = args.next_weights_size,
+                  .finish = finish_tiles<NV>,
+                  .context = &epilogue});
+}
+
 constexpr double kMultiplicationsPerNs = 320;
+
+consteval simd::IntegerKernels make_amx_kernels() {
+  constexpr double kTileMultiplicationsPerNs = 1000;
+  simd::IntegerKernels table = simd::make_integer_kernels<Vnni>("amx", kTileMultiplicationsPerNs);
+  table.tiling.mr = kTileSide;
+  table.qgemm = qgemm_in_tiles<>;
+  return table;
+}
 
 }  // namespace
 
 constinit const simd::IntegerKernels kVnni =
     simd::make_integer_kernels<Vnni>("vnni", kMultiplicationsPerNs);
+constinit const simd::IntegerKernels kAmxBytes = make_amx_kernels();
 
 }  // namespace tandem::x86

@@ -143,6 +143,12 @@ TEST_CASE("reference conforms on real layers", "[large]") { conform("reference",
 
 #if defined(__x86_64__)
 TEST_CASE("x86 with AVX-512 conforms on edge shapes") { conform_with_isa("avx512", kSmall); }
+TEST_CASE("x86 with AMX and with AVX-VNNI conforms on products", "[large]") {
+  const std::string isa = GENERATE("amx", "avxvnni");
+  const Outcome devices = tandem_ok({"devices", "--plugin-option", "cpu.isa=" + isa});
+  SKIP_UNLESS(devices.out.find("by " + isa) != std::string::npos, "this processor has no " + isa);
+  conform("x86", {"*/Q*", "*+bf16"}, {"--plugin-option", "isa=" + isa});
+}
 TEST_CASE("x86 with AVX2 conforms on edge shapes") { conform_with_isa("avx2", kSmall); }
 TEST_CASE("x86 with SSE2 conforms on edge shapes") { conform_with_isa("sse2", kSmall); }
 TEST_CASE("x86 with AVX-512 conforms on real layers", "[large]") {

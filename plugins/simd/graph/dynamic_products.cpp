@@ -36,8 +36,13 @@ class DynamicFuser {
     for (Layer& layer : fused_.layers) {
       if (layer.nodes.empty() || !take_zero_point(layer)) continue;
       const auto reader = fused_.sole_reader(layer.output);
-      if (reader && waiting[*reader] == nullptr && take_epilogue(layer, fused_.layers[*reader]))
-        waiting[*reader] = &layer;
+      if (!reader || waiting[*reader] != nullptr || !take_epilogue(layer, fused_.layers[*reader]))
+        continue;
+      // A chain has too few views for the scales, the bias and a residual together.
+      const size_t sum = fused_.sole_reader(layer.output).value_or(*reader);
+      const bool takes_sum =
+          sum != *reader && waiting[sum] == nullptr && take_residual(layer, fused_.layers[sum]);
+      waiting[takes_sum ? sum : *reader] = &layer;
     }
     std::vector<Layer> ordered;
     ordered.reserve(waiting.size());
@@ -131,6 +136,17 @@ class DynamicFuser {
                          *link->operand);
     next.activation = link->activation;
     next.chain.erase(next.chain.begin(), link + 1);
+    return true;
+  }
+
+  static bool take_residual(Layer& product, Layer& sum) {
+    if (sum.nodes.empty() || sum.op != Op::kAdd || !sum.chain.empty() || product.addend ||
+        !product.activation.is_identity() || !has_same_dims(sum.inputs[0], sum.inputs[1]))
+      return false;
+    product.addend = sum.inputs[sum.inputs[0] == product.output ? 1 : 0];
+    product.activation = sum.activation;
+    product.output = sum.output;
+    take_nodes(product, sum);
     return true;
   }
 

@@ -68,8 +68,13 @@ WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph,
       const auto added = static_cast<double>(plans[i]->weight_floats - weights.elements());
       const size_t columns =
           shape.groups * round_up(shape.group_outputs(), schedule.kernels().lanes);
-      const size_t depth =
-          shape.depth() / (schedule.half_for(shape.group_inputs()) != nullptr ? 2 : 1);
+      // A faster GEMM in 16 bits counts as a shorter one.
+      const HalfKernels* half = schedule.half_for(shape.group_inputs());
+      const double speed = half == nullptr
+                               ? 1
+                               : std::max(2.0, half->tiling.multiplications_per_ns /
+                                                   schedule.kernels().multiplications_per_ns);
+      const auto depth = static_cast<size_t>(static_cast<double>(shape.depth()) / speed);
       if (plans[i]->cost_ns + price * added <
           gemm_cost_ns(schedule, shape.pixels(), depth, columns)) {
         growth += added;

@@ -78,6 +78,18 @@ class QGemmEpilogue {
     finish_from_memory(row, MR);
   }
 
+  /// The same for sums in memory, with at most a tile's rows.
+  TANDEM_INLINE void finish_rows(size_t row, size_t height, const int* sums) {
+    if (height == V::kMR[NV - 1]) {
+      Sums tile;
+      TANDEM_UNROLL for (size_t i = 0; i < V::kMR[NV - 1] * NV; ++i) tile[i / NV][i % NV] =
+          load_as<V, Ints<V>>(sums + i * V::kLanes);
+      return finish(row, tile);
+    }
+    __builtin_memcpy(sums_, sums, height * sizeof sums_[0]);
+    finish_from_memory(row, height);
+  }
+
   Ints<V> offsets[NV];
 
  private:

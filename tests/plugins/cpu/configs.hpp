@@ -18,7 +18,13 @@ inline Config cpu(unsigned threads = 1, const std::map<std::string, std::string>
 
 inline std::vector<Config> each_instruction_set(unsigned threads) {
 #if defined(__x86_64__)
-  return {cpu(threads), cpu(threads, {{"isa", "avx2"}}), cpu(threads, {{"isa", "sse2"}})};
+  std::vector configs{cpu(threads), cpu(threads, {{"isa", "avx2"}}),
+                      cpu(threads, {{"isa", "sse2"}})};
+  // Without AVX-512, these two can only repeat the first.
+  if (__builtin_cpu_supports("avx512f")) {
+    for (const char* isa : {"avx512", "avxvnni"}) configs.push_back(cpu(threads, {{"isa", isa}}));
+  }
+  return configs;
 #else
   return {cpu(threads)};
 #endif

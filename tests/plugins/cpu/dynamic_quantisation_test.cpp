@@ -77,14 +77,17 @@ TEST_CASE("products share their input's quantisation, and take their scales and 
     const auto both = maker.op("Mul", {quantised[1], maker.random_constant(scales, 1e-3F, 1e-2F)});
     return maker.op("Mul", {sums, both});
   };
-  const auto biased = maker.op("Add", {linear({kWidth}), maker.random_constant({kWidth})});
+  const auto biased = [&] {
+    return maker.op("Add", {linear({kWidth}), maker.random_constant({kWidth})});
+  };
   const Network network =
-      maker.finish({maker.op("Gelu", {biased}), maker.op("Add", {x, linear({})})});
+      maker.finish({maker.op("Gelu", {biased()}), maker.op("Add", {x, linear({})}),
+                    maker.op("Add", {biased(), x})});
   const std::vector<Tensor> inputs = random_inputs(network);
   for (const Config& config : each_instruction_set(2)) {
     const Model model = Runtime(config).load(network);
     std::vector<Tensor> outputs = model.create_outputs();
-    CHECK(count_steps(model, inputs, outputs) == 3);
+    CHECK(count_steps(model, inputs, outputs) == 4);
     CHECK(error_against_reference(network, config) < 1e-6);
   }
 }
