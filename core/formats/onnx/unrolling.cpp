@@ -213,10 +213,12 @@ class Unroller {
       learn_kinds(node, std::span(body.inputs).subspan(2));
       learn_kinds(node, std::span(body.outputs).subspan(1));
     } else if (const auto known = node.inputs.empty() ? std::nullopt : number(node.inputs[0])) {
-      const auto to = op == "Cast" ? data_type(integer_attribute(node, "to")) : std::nullopt;
-      if (op == "Identity" || op == "Squeeze" || op == "Unsqueeze" || to == DataType::kInt64)
+      const auto casts_to = [&](DataType type) {
+        return op == "Cast" && data_type(integer_attribute(node, "to")) == type;
+      };
+      if (op == "Identity" || op == "Squeeze" || op == "Unsqueeze" || casts_to(DataType::kInt64))
         numbers_[result] = *known;
-      if (to == DataType::kBool) numbers_[result] = *known != 0 ? 1 : 0;
+      if (casts_to(DataType::kBool)) numbers_[result] = *known != 0 ? 1 : 0;
     }
   }
 
