@@ -1,17 +1,67 @@
-// The gates of LSTM, GRU and RNN cells, from a step's sums to its state in one pass.
+// One step of an LSTM, a GRU or an RNN: the product of a single sequence, and the gates.
 #pragma once
 
 #include "simd/kernels/gate_kernels.hpp"
+#include "simd/kernels/gemm.hpp"
 #include "simd/kernels/math.hpp"
 
 namespace tandem::simd {
+
+/// With one row, a single panel has too few sums to hide the latency of their additions.
+template <class V, size_t kPanels = 4>
+void row_times_panels(const float* row, size_t kc, const float* panels, size_t count, float* sums) {
+  constexpr size_t kNV = kMaxNV<V>;
+  constexpr size_t kNR = kNV * V::kLanes;
+  for (; count >= kPanels; count -= kPanels, panels += kPanels * kc * kNR, sums += kPanels * kNR) {
+    Floats<V> tile[kPanels * kNV] = {};
+    for (size_t k = 0; k < kc; ++k) {
+      const Floats<V> x = V::broadcast(row[k]);
+      TANDEM_UNROLL for (size_t j = 0; j < kPanels * kNV; ++j) {
+        tile[j] = V::fma(x, V::load(panels + (j / kNV * kc + k) * kNR + j % kNV * V::kLanes), tile[j]);
+      }
+    }
+    TANDEM_UNROLL for (size_t j = 0; j < kPanels * kNV; ++j) V::store(sums + j * V::kLanes, tile[j]);
+  }
+  if constexpr (kPanels > 1) {
+    if (count != 0) row_times_panels<V, kPanels - 1>(row, kc, panels, count, sums);
+  }
+}
+
+/// e^x as power * (1 + fraction), for x from -87 to 89. That range spares half of exp's work.
+template <class V>
+struct SplitExp {
+  TANDEM_INLINE explicit SplitExp(Floats<V> x) {
+    const Floats<V> rounder = V::broadcast(0x1.8p23F);
+    const Floats<V> whole = V::fma(x, V::broadcast(1.44269504F), rounder);
+    const Floats<V> n = whole - rounder;
+    power = from_bits<V>((to_bits<V>(whole) << kMantissaBits) + kBitsOfOne);
+    fraction = expm1_near_zero<V>(
+        V::fma(n, V::broadcast(-kLn2Low), V::fma(n, V::broadcast(-kLn2High), x)));
+  }
+
+  Floats<V> power;
+  Floats<V> fraction;
+};
+
+template <class V>
+TANDEM_INLINE Floats<V> gate_sigmoid(Floats<V> x) {
+  const SplitExp<V> e(clamp<V>(-x, -87, 89));
+  return 1 / V::fma(e.power, e.fraction + 1, V::broadcast(1));
+}
+
+template <class V>
+TANDEM_INLINE Floats<V> gate_tanh(Floats<V> x) {
+  const SplitExp<V> e(V::min(V::broadcast(20), abs<V>(x) * 2));
+  const Floats<V> grown = V::fma(e.power, e.fraction, e.power - 1);
+  return with_sign_of<V>(x, grown / (grown + 2));
+}
 
 template <class V>
 [[gnu::noinline]] Floats<V> any_gate_function(const GateFunction& function, Floats<V> x) {
   const float alpha = function.alpha;
   switch (function.kind) {
-    case GateFunction::kSigmoid: return sigmoid<V>(x);
-    case GateFunction::kTanh: return tanh<V>(x);
+    case GateFunction::kSigmoid: return gate_sigmoid<V>(x);
+    case GateFunction::kTanh: return gate_tanh<V>(x);
     case GateFunction::kRelu: return V::max(Floats<V>{}, x);
     case GateFunction::kSoftsign: return x / (abs<V>(x) + 1);
     case GateFunction::kSoftplus:
@@ -20,7 +70,7 @@ template <class V>
     case GateFunction::kThresholdedRelu: return x <= alpha ? Floats<V>{} : x;
     case GateFunction::kElu: return x < 0 ? expm1<V>(x) * alpha : x;
     case GateFunction::kAffine: return polynomial<V>(x, alpha, function.beta);
-    case GateFunction::kScaledTanh: return tanh<V>(x * function.beta) * alpha;
+    case GateFunction::kScaledTanh: return gate_tanh<V>(x * function.beta) * alpha;
     case GateFunction::kHardSigmoid: return clamp<V>(polynomial<V>(x, alpha, function.beta), 0, 1);
   }
   return x;
@@ -43,9 +93,9 @@ struct GateVector {
     if constexpr (!kUsual)
       return any_gate_function<V>(args.functions[kFunction], x);
     else if constexpr (kDefault == GateFunction::kSigmoid)
-      return sigmoid<V>(x);
+      return gate_sigmoid<V>(x);
     else
-      return tanh<V>(x);
+      return gate_tanh<V>(x);
   }
   TANDEM_INLINE X clipped(X x) const { return kUsual ? x : clamp<V>(x, -args.clip, args.clip); }
   TANDEM_INLINE X gate(X x) const { return activated<0, GateFunction::kSigmoid>(clipped(x)); }
@@ -62,6 +112,12 @@ struct GateVector {
     store(args.next_hidden, V::fma(update, state(args.hidden) - fresh, fresh));
   }
 
+  /// An LSTM's second half. In a loop of its own, more of these long chains overlap.
+  TANDEM_INLINE void show_cell() const {
+    const X cell = state(args.next_cell);
+    store(args.next_hidden, peeping_gate(1, cell) * activated<2, GateFunction::kTanh>(cell));
+  }
+
   template <GatePass kPass>
   TANDEM_INLINE void compute() const {
     if constexpr (kPass == GatePass::kRnn) {
@@ -73,7 +129,6 @@ struct GateVector {
       const X cell = clamp<V>(V::fma(kept, before, admitted * candidate(sum(3) + input(3))),
                               -args.cell_clip, args.cell_clip);
       store(args.next_cell, cell);
-      store(args.next_hidden, peeping_gate(1, cell) * activated<2, GateFunction::kTanh>(cell));
     } else if constexpr (kPass == GatePass::kGru) {
       blend(gate(sum(0) + input(0)), gate(sum(1) + input(1)) * (sum(2) + load(args.bias + unit)));
     } else if constexpr (kPass == GatePass::kGruReset) {
@@ -96,21 +151,24 @@ template <class V, bool kUsual, GatePass kPass, size_t kGates>
 void gate_rows(const GateArgs& given) {
   const GateArgs args = given;  // Stores cannot alias a local copy.
   for (size_t row = 0; row < args.rows; ++row) {
-    const bool is_idle = args.mask != nullptr && args.mask[row] == 0;
-    for (size_t unit = 0; unit < args.units; unit += V::kLanes) {
-      const GateVector<V, kUsual> vector{args,
-                                         args.sums + row * args.sums_stride + unit * kGates,
-                                         args.projected + row * args.projected_stride + unit,
-                                         unit,
-                                         row * args.state_stride + unit,
-                                         args.units - unit};
-      if (!is_idle || kPass == GatePass::kGruReset) {
-        vector.template compute<kPass>();
-      } else {
-        vector.store(args.next_hidden, vector.state(args.hidden));
-        if constexpr (kPass == GatePass::kLstm)
-          vector.store(args.next_cell, vector.state(args.cell));
+    const auto at = [&](size_t unit) __attribute__((always_inline)) {
+      return GateVector<V, kUsual>{args,
+                                   args.sums + row * args.sums_stride + unit * kGates,
+                                   args.projected + row * args.projected_stride + unit,
+                                   unit,
+                                   row * args.state_stride + unit,
+                                   args.units - unit};
+    };
+    if (args.mask != nullptr && args.mask[row] == 0 && kPass != GatePass::kGruReset) {
+      for (size_t unit = 0; unit < args.units; unit += V::kLanes) {
+        at(unit).store(args.next_hidden, at(unit).state(args.hidden));
+        if (kPass == GatePass::kLstm) at(unit).store(args.next_cell, at(unit).state(args.cell));
       }
+      continue;
+    }
+    for (size_t unit = 0; unit < args.units; unit += V::kLanes) at(unit).template compute<kPass>();
+    if constexpr (kPass == GatePass::kLstm) {
+      for (size_t unit = 0; unit < args.units; unit += V::kLanes) at(unit).show_cell();
     }
   }
 }

@@ -35,6 +35,7 @@ consteval Kernels make_kernels(const char* name, Throughput throughput,
   table.range = find_range<V>;
   table.lrn = lrn_rows<V>;
   table.weighted_sum = weighted_sum<V>;
+  table.row_times_panels = row_times_panels<V>;
   table.gates = gates<V>;
   table.round_to_bytes = round_to_bytes<V>;
   table.transforms = kTransforms<V>;

@@ -33,7 +33,7 @@ GateArgs read_gate_attributes(const sdk::Node& node) {
   return args;
 }
 
-/// The units come in chunks of one GEMM panel's width. A chunk's columns hold, for each vector of
+/// The units come in chunks of whole GEMM panels. A chunk's columns hold, for each vector of
 /// its units, one vector for each gate, so that its gates can follow its sums while those are in
 /// the first cache, and so that a thread can own the chunk.
 class Recurrence {
@@ -46,7 +46,8 @@ class Recurrence {
         units_(outputs[0].dims[3]),
         gates_(inputs[0].dims[3] / units_),
         kernels_(schedule.kernels()),
-        chunk_(kernels_.lanes * kernels_.nr_vectors),
+        panel_(kernels_.lanes * kernels_.nr_vectors),
+        chunk_(round_up(kLeastChunk, panel_)),
         is_reversed_(node.text("direction") == "reverse"),
         attributes_(read_gate_attributes(node)),
         projected_(inputs[0].place),
@@ -123,7 +124,8 @@ class Recurrence {
   static constexpr size_t kGateWork = 32;
   /// The second cache holds so many weights, and gives them so much faster than memory does.
   static constexpr size_t kCachedFloats = 96 << 10;
-  static constexpr double kCacheSpeedup = 4;
+  static constexpr double kCacheSpeedup = 3;
+  static constexpr size_t kLeastChunk = 32;
   /// The rows that one pass over the weights serves.
   static constexpr size_t kRowsPerPass = 48;
 
@@ -149,7 +151,7 @@ class Recurrence {
     const size_t vectors = divide_up(units_, lanes) * gates.size();
     return schedule.add_packed(
         weights,
-        {packing_format("gates", {lanes, chunk_, gates.begin, gates.end}),
+        {packing_format("gates", {lanes, panel_, gates.begin, gates.end}),
          directions_ * vectors * lanes * units_, directions_ * vectors,
          [=, units = units_, all_gates = gates_, panel = kernels_.nr_vectors](
              const float* source, float* packed, size_t part) {
@@ -244,9 +246,14 @@ class Recurrence {
       const size_t chunk = work.turn % 2 == 0 ? work.chunks.begin + i : work.chunks.end - 1 - i;
       const size_t unit = chunk * chunk_;
       const size_t columns = std::min(chunk_, padded - unit) * pass.gates;
-      for (size_t column = 0; column < columns; column += chunk_) {
-        gemm.nr = std::min(chunk_, columns - column);
-        gemm.panel = gemm.next_weights = weights + (unit * pass.gates + column) * units_;
+      const float* panels = weights + unit * pass.gates * units_;
+      const size_t together = args.rows == 1 ? columns / panel_ : 0;
+      kernels_.row_times_panels(gemm.a, units_, panels, together, frame.scratch);
+      for (size_t column = together * panel_; column < columns; column += panel_) {
+        gemm.nr = std::min(panel_, columns - column);
+        gemm.panel = panels + column * units_;
+        gemm.next_weights_size = gemm.nr * units_;
+        gemm.next_weights = gemm.panel + gemm.next_weights_size;
         gemm.output = frame.scratch + column;
         kernels_.gemm(gemm);
       }
@@ -258,6 +265,7 @@ class Recurrence {
 
   size_t steps_, batch_, directions_, units_, gates_;
   const Kernels& kernels_;
+  size_t panel_;
   size_t chunk_;
   bool is_reversed_;
   GateArgs attributes_;
