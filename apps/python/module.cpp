@@ -6,7 +6,9 @@
 #include <tandem/profile.hpp>
 #include <tandem/quantize.hpp>
 
+#include "arrays.hpp"
 #include "common/reports.hpp"
+#include "context.hpp"
 #include "io/picture_stream.hpp"
 #include "loaded_model.hpp"
 #include "native_calls.hpp"
@@ -16,47 +18,6 @@ namespace tandem::app {
 namespace {
 
 namespace py = pybind11;
-
-/// NumPy has no bfloat16, so Python sees float32 in its place.
-DataType python_type(DataType type) {
-  return type == DataType::kBfloat16 ? DataType::kFloat32 : type;
-}
-
-Tensor with_type(const Tensor& tensor, DataType type) {
-  return tensor.type() == type ? tensor : tensor.converted(type);
-}
-
-std::vector<Tensor> for_python(std::vector<Tensor> tensors) {
-  for (Tensor& tensor : tensors) tensor = with_type(tensor, python_type(tensor.type()));
-  return tensors;
-}
-
-/// Tensors over dense arrays of the model's types, which they keep alive.
-class Inputs {
- public:
-  Inputs(const Model& model, const std::vector<py::buffer>& arrays) {
-    tensors_.reserve(arrays.size());
-    for (const py::buffer& array : arrays) {
-      const DataType type = model.inputs().at(tensors_.size()).type;
-      py::buffer_info view = array.request();
-      const std::span memory(static_cast<std::byte*>(view.ptr), view.size * view.itemsize);
-      const Shape shape(view.shape.begin(), view.shape.end());
-      tensors_.push_back(
-          with_type(Tensor(python_type(type), shape, memory, share_view(std::move(view))), type));
-    }
-  }
-  Inputs(const Inputs&) = delete;
-  Inputs& operator=(const Inputs&) = delete;
-  ~Inputs() {
-    tensors_.clear();
-    release_dropped_views();
-  }
-
-  const std::vector<Tensor>& tensors() const { return tensors_; }
-
- private:
-  std::vector<Tensor> tensors_;
-};
 
 std::vector<Tensor> timed_run(const Model& model, Pace& pace, const std::vector<Tensor>& inputs,
                               const std::stop_token& stop) {
@@ -68,7 +29,7 @@ std::vector<Tensor> timed_run(const Model& model, Pace& pace, const std::vector<
 
 std::vector<Tensor> run(const LoadedModel& loaded, const std::vector<py::buffer>& arrays) {
   const Model& model = loaded.model();
-  const Inputs inputs(model, arrays);
+  const Inputs inputs(model.inputs(), arrays);
   // A quick run is over before Ctrl-C is missed, and would feel the change of threads.
   if (loaded.pace()->is_quick(inputs.tensors()))
     return unlocked(
@@ -83,7 +44,7 @@ std::vector<Tensor> run(const LoadedModel& loaded, const std::vector<py::buffer>
 class Pending {
  public:
   Pending(const LoadedModel& loaded, const std::vector<py::buffer>& arrays)
-      : model_(loaded.model()), pace_(loaded.pace()), inputs_(model_, arrays) {
+      : model_(loaded.model()), pace_(loaded.pace()), inputs_(model_.inputs(), arrays) {
     const auto submit = [model = model_, tensors = inputs_.tensors(),
                          request = stop_](const std::stop_token& stop) {
       const std::stop_callback pass_on(stop, [&] { std::stop_source(request).request_stop(); });
@@ -203,7 +164,7 @@ std::unique_ptr<LoadedModel> load(const std::filesystem::path& model,
 }
 
 std::string profile_json(const LoadedModel& loaded, const std::vector<py::buffer>& arrays) {
-  const Inputs inputs(loaded.model(), arrays);
+  const Inputs inputs(loaded.model().inputs(), arrays);
   return interruptibly([loaded, tensors = inputs.tensors()](const std::stop_token& /*stop*/) {
     const std::vector<StepProfile> steps = profile(loaded.model(), tensors);
     Json::Array entries;
@@ -220,7 +181,7 @@ std::string profile_json(const LoadedModel& loaded, const std::vector<py::buffer
 
 std::string verify_json(const LoadedModel& loaded, const std::vector<py::buffer>& arrays,
                         std::optional<double> tolerance) {
-  const Inputs inputs(loaded.model(), arrays);
+  const Inputs inputs(loaded.model().inputs(), arrays);
   return interruptibly([=, tensors = inputs.tensors()](const std::stop_token& /*stop*/) {
     return json_text(verdict_json(verify(loaded.network(), loaded.config(), tensors, tolerance)));
   });
@@ -228,7 +189,7 @@ std::string verify_json(const LoadedModel& loaded, const std::vector<py::buffer>
 
 py::dict errors_against(const LoadedModel& quantized, const LoadedModel& original,
                         const std::vector<py::buffer>& arrays) {
-  const Inputs inputs(original.model(), arrays);
+  const Inputs inputs(original.model().inputs(), arrays);
   const auto compare = [=, tensors = inputs.tensors()](const std::stop_token& /*stop*/) {
     return quantization_errors(quantized.network(), original.network(), quantized.config(),
                                tensors);
@@ -244,7 +205,7 @@ class Calibration {
   explicit Calibration(LoadedModel loaded) : loaded_(std::move(loaded)) {}
 
   void observe(const std::vector<py::buffer>& arrays) {
-    const Inputs inputs(loaded_.model(), arrays);
+    const Inputs inputs(loaded_.model().inputs(), arrays);
     quantizer_ = interruptibly([loaded = loaded_, quantizer = quantizer_,
                                 tensors = inputs.tensors()](const std::stop_token& /*stop*/) {
       std::shared_ptr<Quantizer> observer = quantizer ? quantizer : start(loaded, tensors);
@@ -328,5 +289,6 @@ PYBIND11_MODULE(_native, module) {
   tandem::app::bind_pictures(module);
   tandem::app::bind_tensor(module);
   tandem::app::bind_model(module);
+  tandem::app::bind_context(module);
   tandem::app::bind_tools(module);
 }

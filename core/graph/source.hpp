@@ -55,6 +55,10 @@ struct Source {
   std::function<Graph(const std::vector<GivenInput>&, const std::set<std::string>&)> build_keeping;
   /// Set if no one graph can hold the model. `build` then throws the reason. See stages.hpp.
   std::shared_ptr<const Procedure> stages;
+  /// What the file's variables hold at first. They are constants in this source's graphs, which are
+  /// those of a first run. In `with_variables` they follow the inputs and the outputs instead.
+  std::vector<Constant> variables;
+  std::shared_ptr<const Source> with_variables;
 };
 
 /// What layers read for an input that has a value: its open elements, or else a constant.

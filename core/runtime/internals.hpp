@@ -20,6 +20,8 @@ struct Internals {
   /// With each of its source's offered layers settled: whole if one of the runtime's devices takes
   /// it, and otherwise replaced. It then has a source only if its shapes can change.
   static Network for_devices(const Network& network, const Runtime& runtime);
+  /// The network that a runtime loads, in which any variables follow the inputs and the outputs.
+  static Network with_variables(const Network& network);
   /// Throws, naming the input, while a dimension is open.
   static const graph::Graph& graph(const Network& network);
   static bool is_open(const Network& network) { return !network.graph_; }
@@ -44,6 +46,10 @@ struct Internals {
   static Model model(std::shared_ptr<Model::State> state);
   using ModelState = Model::State;
   using RuntimeState = Runtime::State;
+  static const ModelState& state(const Model& model) { return *model.state_; }
+  /// As Model::run, but the model's variables follow the inputs and the results.
+  static std::vector<Tensor> run_with_variables(const Model& model, std::span<const Tensor> inputs,
+                                                const std::stop_token& stop);
 };
 
 }  // namespace tandem

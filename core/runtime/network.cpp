@@ -46,7 +46,9 @@ graph::Source fixed_source(const std::shared_ptr<const graph::Source>& open,
           .offered_layers = open->offered_layers,
           .build_keeping = [open, given](
                                const auto&,
-                               const auto& layers) { return open->build_keeping(given, layers); }};
+                               const auto& layers) { return open->build_keeping(given, layers); },
+          .variables = open->variables,
+          .with_variables = open->with_variables};
 }
 
 /// The offered layers that a device takes at these inputs' shapes.
@@ -146,7 +148,7 @@ Network Network::fixed_for(const std::map<std::string, Tensor>& values) const {
     return Internals::network(std::move(source), {});
   }
   const auto built = std::make_shared<const graph::Graph>(build_without_devices(*source_, given));
-  if (source_->offered_layers.empty()) return {built, nullptr};
+  if (source_->offered_layers.empty() && !source_->with_variables) return {built, nullptr};
   return {built, std::make_shared<const graph::Source>(fixed_source(source_, given, *built))};
 }
 
@@ -188,6 +190,14 @@ Network Internals::for_devices(const Network& network, const Runtime& runtime) {
   return Internals::network(std::move(source), offering->given_shapes);
 }
 
+Network Internals::with_variables(const Network& network) {
+  if (!network.source_ || !network.source_->with_variables) return network;
+  graph::Source source = *network.source_->with_variables;
+  std::ranges::copy(network.source_->inputs, source.inputs.begin());
+  source.ranges = network.source_->ranges;
+  return Internals::network(std::move(source), network.source_->given_shapes);
+}
+
 Network Internals::network(graph::Graph graph) {
   return {std::make_shared<const graph::Graph>(std::move(graph)), nullptr};
 }
@@ -196,7 +206,8 @@ Network Internals::network(graph::Source source, const InputShapes& shapes) {
   check_shapes(source, shapes);
   source.given_shapes = shapes;
   bool waits_for_a_run = source.stages || std::ranges::count(source.decides_a_shape, true) != 0;
-  const bool needs_source = varies(source) || !source.offered_layers.empty();
+  const bool needs_source =
+      varies(source) || !source.offered_layers.empty() || source.with_variables;
   std::vector<graph::GivenInput> given;
   for (const Shape& shape : first_shapes(source, shapes)) {
     given.push_back({shape});

@@ -78,6 +78,11 @@ bool load_at_small_sizes(Internals::ModelState& model, const Error& cause) {
   return true;
 }
 
+Network as_loaded(const Network& network, const Runtime& runtime, const Config& config) {
+  return Internals::for_devices(
+      Internals::with_variables(Internals::with_dimensions(network, config.dimensions)), runtime);
+}
+
 }  // namespace
 
 InputShapes Network::typical_shapes() const {
@@ -141,8 +146,7 @@ std::vector<PluginInfo> Runtime::plugins() const {
 
 Plan Runtime::plan(const Network& network) const {
   state_->process.require_same_process();
-  const Network limited =
-      Internals::for_devices(Internals::with_dimensions(network, state_->config.dimensions), *this);
+  const Network limited = as_loaded(network, *this, state_->config);
   if (Internals::is_staged(limited))
     return StagedModel(state_, Internals::source(limited)).plan_only();
   const graph::Graph graph = state_->optimise(first_graph(limited));
@@ -151,9 +155,10 @@ Plan Runtime::plan(const Network& network) const {
 
 Model Runtime::load(const Network& network) const {
   state_->process.require_same_process();
-  const Network limited =
-      Internals::for_devices(Internals::with_dimensions(network, state_->config.dimensions), *this);
-  const auto model = std::make_shared<Internals::ModelState>(state_, limited);
+  const Network limited = as_loaded(network, *this, state_->config);
+  const auto& source = Internals::source(network);
+  const auto model = std::make_shared<Internals::ModelState>(
+      state_, limited, source ? source->variables : std::span<const graph::Constant>());
   if (model->staged) {
     model->staged->load();
   } else if (std::optional<graph::Graph> graph = try_first_graph(limited)) {

@@ -25,7 +25,12 @@ struct [[gnu::visibility("hidden")]] Runtime::State {
 };
 
 struct [[gnu::visibility("hidden")]] Model::State {
-  State(std::shared_ptr<Internals::RuntimeState> its_runtime, const Network& network);
+  /// The network's last inputs and outputs are the variables.
+  State(std::shared_ptr<Internals::RuntimeState> its_runtime, const Network& network,
+        std::span<const graph::Constant> first_values);
+
+  /// The caller's inputs, and then the variables of a first run.
+  std::vector<Tensor> with_variables(std::span<const Tensor> given) const;
 
   /// Throws unless the model takes these in this process.
   void check(std::span<const Tensor> given) const;
@@ -40,6 +45,10 @@ struct [[gnu::visibility("hidden")]] Model::State {
   const std::shared_ptr<Internals::RuntimeState> runtime;
   const std::vector<TensorInfo> inputs;
   const std::vector<TensorInfo> outputs;
+  const std::vector<Tensor> variables;  ///< As they are before a first run.
+  /// Without the variables.
+  const std::vector<TensorInfo> callers_inputs;
+  const std::vector<TensorInfo> callers_outputs;
   const bool is_open;
   const std::shared_ptr<const graph::Source> source;  ///< Null if the shapes cannot change.
   Variants variants;

@@ -19,6 +19,7 @@ import tandem
 
 SHARED_MODELS = Path(os.environ.get("TANDEM_SHARED_DIRECTORY", ROOT.parent / "shared")) / "data"
 TFLITE_FILES = {
+    "dtln.tflite": "dtln_noise_suppression.tflite",
     "mobilenet_v1.tflite": "mobilenet_v1_0.25_224_float.tflite",
     "resnet8.tflite": "resnet8_cifar10_float.tflite",
 }

@@ -377,7 +377,11 @@ for op in ["SUM", "PROD", "MAX", "MIN"]:
     )
 for op, share in [("REDUCE_ANY", -0.9), ("REDUCE_ALL", 0.9)]:
     CASES[op] = lambda m, x, op=op, share=share: m.op(
-        op, m.op("LESS", x, F32(share), types=[bool]), [0, 2], using=options("Reducer"), types=[bool]
+        op,
+        m.op("LESS", x, F32(share), types=[bool]),
+        [0, 2],
+        using=options("Reducer"),
+        types=[bool],
     )
 UNARY = (
     "ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LOG_SOFTMAX LOGISTIC NEG RELU RELU6 RELU_0_TO_1"

@@ -3,6 +3,7 @@
 from importlib.metadata import version as _version
 
 from tandem._arrays import TensorInfo
+from tandem._context import Context
 from tandem._error import Error
 from tandem._model import Model, load
 from tandem._pictures import example_pictures, pictures_in
@@ -29,6 +30,7 @@ __version__ = _version("tandem-runtime")
 
 __all__ = [
     "Candidate",
+    "Context",
     "Device",
     "Error",
     "GraphOptimizationLevel",

@@ -84,3 +84,7 @@ def arrange(
 def as_array(tensor: _native.Tensor) -> NDArray[Any]:
     """The array keeps the tensor's memory alive."""
     return np.ndarray(tensor.shape, tensor.type, buffer=memoryview(tensor))
+
+
+def unpack(tensors: list[_native.Tensor]) -> NDArray[Any] | tuple[NDArray[Any], ...]:
+    return as_array(tensors[0]) if len(tensors) == 1 else tuple(map(as_array, tensors))

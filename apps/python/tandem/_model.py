@@ -15,7 +15,8 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike, NDArray
 
-from tandem._arrays import TensorInfo, arrange, as_array, read_ports
+from tandem._arrays import TensorInfo, arrange, as_array, read_ports, unpack
+from tandem._context import Context, count_of
 from tandem._description import Description
 from tandem._error import Error, choose
 from tandem._pictures import for_each_channel
@@ -44,7 +45,7 @@ class Model:
 
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:  # noqa: ANN401
         """Returns a new array, or a tuple of them if the model has several outputs."""
-        return _unpack(self._loaded().run(arrange(self.inputs, arrays, named)))
+        return unpack(self._loaded().run(arrange(self.inputs, arrays, named)))
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
         """The same, with inputs and outputs by name."""
@@ -62,6 +63,23 @@ class Model:
         future.add_done_callback(functools.partial(_stop, weakref.ref(pending)))
         waiters.start(functools.partial(_deliver, pending, future))
         return future
+
+    def context(
+        self, *, pairs: Mapping[str, str] | None = None, capacity: int | None = None
+    ) -> Context:
+        """For one stream of calls, which hand their state on. A call of the model keeps none.
+
+        Args:
+            pairs: For each input that the context fills, the output whose last value it gets. By
+                default they are paired by the names that exporters usually give them.
+            capacity: A call that would make the context's `length` greater than this fails.
+        """
+        native = _native.Context(
+            self._loaded(),
+            None if pairs is None else dict(pairs),
+            None if capacity is None else count_of("capacity", capacity),
+        )
+        return Context(native, self.inputs, self.outputs)
 
     @functools.cached_property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -165,10 +183,6 @@ def _unpickle(version: int, fields: dict[str, Any], identity: str, digest: str |
         return model
 
 
-def _unpack(tensors: list[_native.Tensor]) -> NDArray[Any] | tuple[NDArray[Any], ...]:
-    return as_array(tensors[0]) if len(tensors) == 1 else tuple(map(as_array, tensors))
-
-
 def _stop(reference: weakref.ref[_native.Pending], future: Future[Any]) -> None:
     if future.cancelled() and (pending := reference()):
         pending.cancel()
@@ -177,7 +191,7 @@ def _stop(reference: weakref.ref[_native.Pending], future: Future[Any]) -> None:
 def _deliver(pending: _native.Pending, future: Future[Any]) -> None:
     """The future counts as pending until here, so that it can be cancelled in mid-run."""
     try:
-        result = _unpack(pending.wait())
+        result = unpack(pending.wait())
     except Exception as error:
         if future.set_running_or_notify_cancel():
             future.set_exception(error)

@@ -47,7 +47,10 @@ void cut_model(Model& model, const Cut& cut) {
   const TensorNames tensors(model);
   Wiring wiring{{tensors.names(model.inputs), tensors.names(model.outputs)}};
   for (TensorId id = 0; id < std::ssize(model.tensors); ++id) {
-    if (model.tensors[id].constant) wiring.constants.push_back(tensors.names({id})[0]);
+    // A cut would drop the assignments, which no output needs.
+    if (model.tensors[id].is_resource) fail("a model with resource variables cannot be cut");
+    if (model.tensors[id].constant || model.tensors[id].is_variable)
+      wiring.constants.push_back(tensors.names({id})[0]);
   }
   for (const Operator& op : model.operators)
     wiring.layers.push_back({tensors.names(op.inputs), tensors.names(op.outputs)});

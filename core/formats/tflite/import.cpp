@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "formats/tflite/layer.hpp"
+#include "formats/tflite/variables.hpp"
 #include "passes/passes.hpp"
 
 namespace tandem::tflite {
@@ -21,6 +22,8 @@ const Lowerings& lowerings() {
     add_formula_lowerings(all);
     add_indexing_lowerings(all);
     add_movement_lowerings(all);
+    add_recurrent_lowerings(all);
+    add_variable_lowerings(all);
     add_window_lowerings(all);
     return all;
   }();
@@ -77,7 +80,7 @@ void require_support(const Model& model) {
   require_operators(model);
   for (const TensorRecord* record : records) {
     if (record->is_variable || record->is_resource)
-      fail("tensor '{}' keeps state between runs, which is not supported", record->name);
+      fail("tensor '{}' keeps state between runs in a way that is not supported", record->name);
     if (!record->obstacle.empty())
       fail("tensor '{}' {}, which is not supported", record->name, record->obstacle);
   }
@@ -259,24 +262,8 @@ std::vector<TensorInfo> describe(const Model& model, const std::vector<TensorId>
   return infos;
 }
 
-}  // namespace
-
-bool is_model(const std::filesystem::path& file) {
-  constexpr std::size_t kIdentifierOffset = 4;
-  std::array<char, 4> identifier{};
-  const InputFile input(file);
-  if (input.size() < kIdentifierOffset + identifier.size()) return false;
-  input.read(kIdentifierOffset, std::as_writable_bytes(std::span(identifier)));
-  return identifier == std::array{'T', 'F', 'L', '3'};
-}
-
-graph::Source open(const std::filesystem::path& file, const Cut& cut,
-                   const std::string& signature) {
-  const auto model = std::make_shared<Model>(read_model(file, signature));
-  in_context(file.string(), [&] {
-    cut_model(*model, cut);
-    require_support(*model);
-  });
+graph::Source source_of(const std::shared_ptr<const Model>& model,
+                        const std::filesystem::path& file) {
   const auto build = [model, file](const std::vector<graph::GivenInput>& given,
                                    const std::set<std::string>& kept) {
     return in_context(file.string(), [&] { return Importer(*model, kept).run(given); });
@@ -291,6 +278,49 @@ graph::Source open(const std::filesystem::path& file, const Cut& cut,
     if (op.is_custom && find_mediapipe_lowering(op) != nullptr)
       source.offered_layers.insert(source.layer_names.back());
   }
+  return source;
+}
+
+std::vector<graph::Constant> evaluate(const Model& subgraph) {
+  if (subgraph.outputs.empty()) return {};
+  require_support(subgraph);
+  graph::Graph graph = Importer(subgraph).run({});
+  passes::fold_constants(graph);
+  std::vector<graph::Constant> results;
+  results.reserve(graph.outputs.size());
+  for (const graph::Port& port : graph.outputs) {
+    if (!graph.values[port.value].constant) fail("tensor '{}' must be a constant", port.name);
+    results.push_back(*graph.values[port.value].constant);
+  }
+  return results;
+}
+
+}  // namespace
+
+bool is_model(const std::filesystem::path& file) {
+  constexpr std::size_t kIdentifierOffset = 4;
+  std::array<char, 4> identifier{};
+  const InputFile input(file);
+  if (input.size() < kIdentifierOffset + identifier.size()) return false;
+  input.read(kIdentifierOffset, std::as_writable_bytes(std::span(identifier)));
+  return identifier == std::array{'T', 'F', 'L', '3'};
+}
+
+graph::Source open(const std::filesystem::path& file, const Cut& cut,
+                   const std::string& signature) {
+  const auto model = std::make_shared<Model>(read_model(file, signature));
+  std::vector<VariableEnds> variables;
+  in_context(file.string(), [&] {
+    cut_model(*model, cut);
+    variables = unfold_variables(*model, evaluate);
+    require_support(*model);
+  });
+  graph::Source source = source_of(model, file);
+  if (variables.empty()) return source;
+  for (const VariableEnds& ends : variables)
+    source.variables.push_back(*model->tensors[ends.first].constant);
+  source.with_variables = std::make_shared<const graph::Source>(
+      source_of(std::make_shared<Model>(with_variable_ports(*model, variables)), file));
   return source;
 }
 

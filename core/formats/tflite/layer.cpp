@@ -291,19 +291,19 @@ DataType TfliteLayer::output_type(std::size_t index) const {
 }
 
 void TfliteLayer::set_output(const Placed& tensor, std::size_t index) {
-  const TensorId id = output_id(index);
-  draft_.dequantised.erase(id);
-  if (const auto& scales = draft_.model.tensors[id].scales;
-      scales && type(tensor) == DataType::kFloat32) {
-    draft_.tensors[id] =
-        quantised(activated(tensor, options().activation), *scales, output_type(index));
-    return;
-  }
+  const auto& scales = draft_.model.tensors[output_id(index)].scales;
+  const Placed result = activated(tensor, options().activation);
+  const bool quantises = scales && type(tensor) == DataType::kFloat32;
+  set_stored_output(quantises ? quantised(result, *scales, output_type(index)) : result, index);
+}
+
+void TfliteLayer::set_stored_output(const Placed& tensor, std::size_t index) {
   if (type(tensor) != output_type(index)) {
     refuse(fmt::format("it gives {}, but the file declares {}", to_string(type(tensor)),
                        to_string(output_type(index))));
   }
-  draft_.tensors[id] = activated(tensor, options().activation);
+  draft_.dequantised.erase(output_id(index));
+  draft_.tensors[output_id(index)] = tensor;
 }
 
 Lowering giving(std::function<Term(TfliteLayer&)> formula) {

@@ -104,6 +104,8 @@ class TfliteLayer : public FileLayer {
   DataType output_type(std::size_t index = 0) const;
   /// Applies the fused activation, if the operator has one, and quantises if the file does.
   void set_output(const Placed& tensor, std::size_t index = 0);
+  /// For a tensor that has had its activation, and has the type that the file declares.
+  void set_stored_output(const Placed& tensor, std::size_t index = 0);
   void set_result(ValueId value, std::size_t index) override {
     set_output(Placed::dense(value, dims(value)), index);
   }
@@ -133,6 +135,8 @@ void add_arithmetic_lowerings(Lowerings& table);
 void add_formula_lowerings(Lowerings& table);
 void add_indexing_lowerings(Lowerings& table);
 void add_movement_lowerings(Lowerings& table);
+void add_recurrent_lowerings(Lowerings& table);
+void add_variable_lowerings(Lowerings& table);
 void add_window_lowerings(Lowerings& table);
 /// Null for any other custom operator.
 const Lowering* find_mediapipe_lowering(const Operator& op);

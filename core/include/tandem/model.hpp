@@ -27,6 +27,7 @@ class TANDEM_API Model {
 
   /// Inputs come in the model's order, shapes and types, and are never changed. After a stop is
   /// requested, no further partition is compiled or started, and the request ends with Cancelled.
+  /// Each run starts from the model's first state; a Context carries state from run to run.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs,
                           const std::stop_token& stop = {}) const;
   /// Writes into the caller's tensors. CPU devices use both sides in place.

@@ -17,10 +17,12 @@ void row_times_panels(const float* row, size_t kc, const float* panels, size_t c
     for (size_t k = 0; k < kc; ++k) {
       const Floats<V> x = V::broadcast(row[k]);
       TANDEM_UNROLL for (size_t j = 0; j < kPanels * kNV; ++j) {
-        tile[j] = V::fma(x, V::load(panels + (j / kNV * kc + k) * kNR + j % kNV * V::kLanes), tile[j]);
+        tile[j] =
+            V::fma(x, V::load(panels + (j / kNV * kc + k) * kNR + j % kNV * V::kLanes), tile[j]);
       }
     }
-    TANDEM_UNROLL for (size_t j = 0; j < kPanels * kNV; ++j) V::store(sums + j * V::kLanes, tile[j]);
+    TANDEM_UNROLL for (size_t j = 0; j < kPanels * kNV; ++j)
+        V::store(sums + j * V::kLanes, tile[j]);
   }
   if constexpr (kPanels > 1) {
     if (count != 0) row_times_panels<V, kPanels - 1>(row, kc, panels, count, sums);

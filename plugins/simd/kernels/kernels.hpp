@@ -267,7 +267,8 @@ struct Kernels : GemmTiling {
   /// The output is one row: the sum of the input rows, each times its factor.
   void (*weighted_sum)(const float* factors, const Rows&);
   /// One row of A times several panels of B, which have the full width and follow each other.
-  void (*row_times_panels)(const float* row, size_t kc, const float* panels, size_t count, float* sums);
+  void (*row_times_panels)(const float* row, size_t kc, const float* panels, size_t count,
+                           float* sums);
   void (*gates)(const GateArgs&);
   /// Rounds each row to what 8 bits would hold of it, if their range were that row's.
   void (*round_to_bytes)(const Rows&, bool is_symmetric);

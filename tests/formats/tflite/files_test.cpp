@@ -133,10 +133,13 @@ TEST_CASE("a refusal gives its cause") {
     expect("input 1 must not depend on the values of the model's inputs");
   }
   SECTION("every missing operator") {
-    for (const int code : {int{kWhile}, int{kLstm}, int{kLstm}, 999, int{kCustom}}) m.op(code, {0});
+    for (const int code :
+         {int{kWhile}, int{kLshProjection}, int{kLshProjection}, 999, int{kCustom}})
+      m.op(code, {0});
     m.operators.back().custom_name = "Odd";
     expect(
-        "unsupported operators: LSTM, WHILE, built-in operator 999, tflite.custom.Odd (needs a "
+        "unsupported operators: LSH_PROJECTION, WHILE, built-in operator 999, tflite.custom.Odd "
+        "(needs a "
         "plugin)");
   }
 }

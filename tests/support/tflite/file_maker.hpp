@@ -15,8 +15,9 @@ namespace tandem::test {
 enum Code {
   kAdd = 0, kAveragePool = 1, kConcatenation = 2, kConv = 3, kDepthwiseConv = 4, kDepthToSpace = 5,
   kDequantize = 6, kFloor = 8, kFullyConnected = 9, kL2Normalization = 11, kL2Pool = 12, kLrn = 13,
-  kLogistic = 14, kLstm = 16, kMaxPool = 17, kMul = 18, kRelu = 19, kReluN1To1 = 20, kRelu6 = 21,
-  kReshape = 22, kResizeBilinear = 23, kSoftmax = 25, kSpaceToDepth = 26, kTanh = 28, kCustom = 32,
+  kLogistic = 14, kLshProjection = 15, kMaxPool = 17, kMul = 18, kRelu = 19, kReluN1To1 = 20, kRelu6 = 21,
+  kReshape = 22, kResizeBilinear = 23, kSoftmax = 25, kSpaceToDepth = 26, kSvdf = 27,
+  kTanh = 28, kCustom = 32,
   kPad = 34, kGather = 36, kBatchToSpace = 37, kSpaceToBatch = 38, kTranspose = 39, kMean = 40,
   kSub = 41, kDiv = 42, kSqueeze = 43, kStridedSlice = 45, kExp = 47, kTopK = 48, kSplit = 49,
   kLogSoftmax = 50, kCast = 53, kPrelu = 54, kMaximum = 55, kArgMax = 56, kMinimum = 57, kLess = 58,
@@ -32,7 +33,7 @@ enum Code {
 };
 
 enum OptionsKind {
-  kNoOptions = 0, kConvOptions = 1, kDepthwiseOptions = 2, kPoolOptions = 5,
+  kNoOptions = 0, kConvOptions = 1, kDepthwiseOptions = 2, kPoolOptions = 5, kSvdfOptions = 6,
   kFullyConnectedOptions = 8, kSoftmaxOptions = 9, kConcatenationOptions = 10, kAddOptions = 11,
   kLrnOptions = 13, kBilinearOptions = 15, kSpaceToDepthOptions = 19, kGatherOptions = 23,
   kReducerOptions = 27, kStridedSliceOptions = 32, kTransposeConvOptions = 49, kPackOptions = 59,

@@ -1,0 +1,154 @@
+// Contexts whose state is pairs of inputs and outputs. tests/formats/tflite has those with
+// variables.
+
+#include <future>
+
+#include "core/faulty.hpp"
+#include "formats/models.hpp"
+#include "support/catch.hpp"
+
+namespace tandem::test {
+namespace {
+
+using Floats = std::vector<float>;
+
+/// A size that starts with a letter is open.
+onnx::ValueInfo named_port(const std::string& name, const std::vector<std::string>& sizes) {
+  onnx::ValueInfo port{name, DataType::kFloat32, std::vector<onnx::Dimension>()};
+  for (const std::string& size : sizes) {
+    const bool is_number = !size.empty() && std::isdigit(size[0]) != 0;
+    port.shape->push_back(is_number ? onnx::Dimension{std::stol(size)} : onnx::Dimension{{}, size});
+  }
+  return port;
+}
+
+Model load_stream(std::vector<onnx::ValueInfo> inputs, std::vector<onnx::ValueInfo> outputs,
+                  std::vector<onnx::Node> nodes, const Config& config = on_devices({"cpu"})) {
+  OnnxFile file(17, {}, std::move(nodes));
+  file.model.inputs = std::move(inputs);
+  file.model.outputs = std::move(outputs);
+  return Runtime(config).load(file.load());
+}
+
+/// Gives the negated sum of all its inputs so far.
+Model running_sum(const std::string& before = "state", const std::string& after = "stateN",
+                  const Config& config = on_devices({"cpu"})) {
+  return load_stream({named_port(before, {"", "2"}), named_port("x", {"batch", "2"})},
+                     {named_port(after, {"", "2"}), named_port("y", {"batch", "2"})},
+                     {{"Add", "Add", {before, "x"}, {after}}, {"Neg", "Neg", {after}, {"y"}}},
+                     config);
+}
+
+/// Gives all its inputs so far, negated.
+Model growing_cache() {
+  return load_stream(
+      {named_port("x", {"batch", "new"}), named_port("past_key_values.0.key", {"batch", "past"})},
+      {named_port("y", {"batch", "all"}), named_port("present.0.key", {"batch", "all"})},
+      {{"", "Concat", {"past_key_values.0.key", "x"}, {"present.0.key"}, {{"axis", integer(1)}}},
+       {"", "Neg", {"present.0.key"}, {"y"}}});
+}
+
+Floats next_of(Context& context, const Floats& x, std::int64_t rows = 1) {
+  return floats(context.run({float_tensor({rows, std::ssize(x) / rows}, x)}).at(0));
+}
+
+TEST_CASE("a context hands each run's state to the next, until it is reset") {
+  Context context(running_sum());
+  CHECK(context.inputs().size() == 1);
+  CHECK(context.inputs()[0].name == "x");
+  CHECK(context.outputs().at(0).name == "y");
+  CHECK(next_of(context, {1, 2}) == Floats{-1, -2});
+  CHECK(next_of(context, {10, 20}) == Floats{-11, -22});
+  CHECK(context.length() == 0);
+
+  Context fork = context;
+  CHECK(next_of(fork, {1, 1}) == Floats{-12, -23});
+  CHECK(next_of(context, {2, 2}) == Floats{-13, -24});
+
+  CHECK_THROWS_WITH(next_of(context, {1, 2, 3, 4}, 2),
+                    contains("output 'stateN' is 2x2, so it cannot follow input 'state'"));
+  CHECK_THROWS_WITH(context.run({}), contains("the context has 1 input(s), but 0 were given"));
+  CHECK_THROWS_WITH(context.truncate(0), contains("input 'state' does not hold every position"));
+  CHECK(next_of(context, {0, 0}) == Floats{-13, -24});
+  context.reset();
+  CHECK(next_of(context, {1, 2, 3, 4}, 2) == Floats{-1, -2, -3, -4});
+}
+
+TEST_CASE("a context pairs the usual names, or else those that it is given") {
+  const auto is_paired = [](const std::string& before, const std::string& after) {
+    return Context(running_sum(before, after)).inputs().size() == 1;
+  };
+  CHECK(is_paired("h0", "hn"));
+  CHECK(is_paired("cached_key_0", "new_cached_key_0"));
+  CHECK(is_paired("state_in", "state_out"));
+  CHECK_FALSE(is_paired("image_in", "image_out"));
+  CHECK_FALSE(is_paired("hidden_states", "hidden_states_out"));
+
+  using Pairs = std::map<std::string, std::string>;
+  CHECK(Context(running_sum(), {.pairs = Pairs()}).inputs().size() == 2);
+  const Model model = running_sum("a", "b");
+  Context context(model, {.pairs = Pairs{{"a", "b"}}});
+  next_of(context, {1, 2});
+  CHECK(next_of(context, {1, 2}) == Floats{-2, -4});
+  CHECK_THROWS_WITH(Context(model, {.pairs = Pairs{{"b", "b"}}}), contains("the input 'b', which"));
+  CHECK_THROWS_WITH(Context(model, {.pairs = Pairs{{"a", "a"}}}),
+                    contains("the output 'a', which"));
+  CHECK_THROWS_WITH(Context(model, {.capacity = 4}), contains("none of its state grows"));
+}
+
+TEST_CASE("a cache starts empty, grows up to its capacity, and can be cut back") {
+  Context context(growing_cache(), {.capacity = 4});
+  CHECK(next_of(context, {1, 2, 5, 6}, 2) == Floats{-1, -2, -5, -6});
+  CHECK(next_of(context, {3, 7}, 2) == Floats{-1, -2, -3, -5, -6, -7});
+  CHECK_THROWS_WITH(next_of(context, {0, 0, 0, 0}, 2),
+                    contains("to 5 positions, past its capacity of 4"));
+  CHECK(context.length() == 3);
+  CHECK_THROWS_WITH(context.truncate(4), contains("has 3 positions"));
+
+  const Context longer = context;
+  context.truncate(1);
+  CHECK(next_of(context, {8, 9}, 2) == Floats{-1, -8, -5, -9});
+  CHECK(longer.length() == 3);
+  context.truncate(0);
+  CHECK(next_of(context, {8, 9}, 2) == Floats{-8, -9});
+}
+
+TEST_CASE("an encoder's keys stay when the model gives none") {
+  const std::string past = "past_key_values.0.encoder.key";
+  const std::string present = "present.0.encoder.key";
+  Context context(load_stream({named_port("x", {"1", "new"}), named_port(past, {"1", "kept"})},
+                              {named_port("y", {"1", "kept"}), named_port(present, {"1", "new"})},
+                              {{"", "Neg", {"x"}, {present}}, {"", "Neg", {past}, {"y"}}}));
+  CHECK(next_of(context, {1, 2}).empty());
+  CHECK(next_of(context, {}) == Floats{1, 2});
+  CHECK(context.length() == 0);
+  context.truncate(0);
+  CHECK(next_of(context, {}) == Floats{1, 2});
+}
+
+TEST_CASE("contexts of one model run at once") {
+  const Model model = running_sum();
+  const auto sum_of = [&](float step) {
+    Context context(model);
+    for (int i = 0; i < 49; ++i) next_of(context, {step, 1});
+    return next_of(context, {step, 1});
+  };
+  auto other = std::async(std::launch::async, sum_of, 2.F);
+  CHECK(sum_of(3) == Floats{-150, -50});
+  CHECK(other.get() == Floats{-100, -50});
+}
+
+TEST_CASE("a run that fails or is cancelled leaves the context's state as it was") {
+  Fault fault("faulty:2", "run", 2);
+  fault.config.pins = {{"Neg", "faulty:2"}};
+  Context context(running_sum("state", "stateN", fault.config));
+  next_of(context, {1, 2});
+  CHECK_THROWS_WITH(next_of(context, {10, 20}), contains("the planted fault"));
+  std::stop_source stop;
+  stop.request_stop();
+  CHECK_THROWS_AS(context.run({float_tensor({1, 2}, {5, 5})}, stop.get_token()), Cancelled);
+  CHECK(next_of(context, {10, 20}) == Floats{-11, -22});
+}
+
+}  // namespace
+}  // namespace tandem::test
