@@ -11,6 +11,7 @@ namespace {
 
 struct Options {
   std::string plugin;
+  std::string recorded_cases;
   check::Settings settings;
   bool json = false;
 };
@@ -26,6 +27,7 @@ void check_plugin(Options& options) {
   const bool is_name = options.plugin.find_first_of("/.") == std::string::npos;
   settings.plugin_file =
       is_name ? plugin_folder() / (options.plugin + ".so") : std::filesystem::path(options.plugin);
+  settings.recorded_cases = options.recorded_cases;
 
   std::optional<ProgressBar> bar;
   const check::Report report =
@@ -60,6 +62,8 @@ void add_check_plugin_command(Command& program) {
                  "Only these cases, such as 'edges/Conv/*' (repeatable; '!GLOB' leaves out)");
   command.option("--require", "GLOB", settings.required,
                  "Fail if it declines these cases (repeatable; '!GLOB' leaves out)");
+  command.option("--recorded", "FOLDER", options->recorded_cases,
+                 "Your own cases too, laid out like ONNX's test data");
   command.option("--timeout", "SECONDS", settings.timeout_s,
                  "A step that takes longer is a hang (default: 60)");
   command.flag("--query-only", settings.query_only, "Ask what it claims, and run nothing");

@@ -66,6 +66,8 @@ std::string repeating_command(const Result& result, const Settings& settings) {
   if (settings.timeout_s != Settings().timeout_s) {
     command += fmt::format(" --timeout {}", settings.timeout_s);
   }
+  if (!settings.recorded_cases.empty())
+    command += " --recorded " + shell_word(settings.recorded_cases.string());
   if (settings.speed) command += " --speed";
   if (result.name == "contract/abi/load") return command;
   if (result.detail.starts_with("required")) command += " --require " + shell_word(result.name);

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "backends/isolated_plugin.hpp"
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 
 namespace tandem::backends {
@@ -213,6 +214,35 @@ std::vector<Answer> Device::query(const AbiGraph& graph) const {
     answers.push_back(std::move(answer));
   }
   return answers;
+}
+
+std::optional<std::vector<TensorInfo>> Device::describe_results(const AbiGraph& graph,
+                                                                std::string& refusal) const {
+  const auto* table = extension<TandemCustomResultsApi>(api_, TANDEM_EXTENSION_CUSTOM_RESULTS);
+  if (table == nullptr || table->describe_results == nullptr) {
+    refusal = "its plugin lacks the extension " TANDEM_EXTENSION_CUSTOM_RESULTS;
+    return std::nullopt;
+  }
+  std::vector<TensorInfo> results;
+  const auto report = [](void* context, std::int32_t type, const std::int64_t* dims,
+                         std::uint32_t rank) {
+    static_cast<decltype(results)*>(context)->push_back(
+        {"", static_cast<DataType>(type), {dims, dims + rank}});
+  };
+  if (!offer(refusal, name_, "describe the layer's results", table->describe_results,
+             plugin_->handle, index_, &graph.abi(), +report, &results)) {
+    return std::nullopt;
+  }
+  in_context(name_, [&] {
+    if (results.size() != graph.abi().output_count)
+      fail("describes {} result(s) of a layer that has {}", results.size(), graph.abi().output_count);
+    for (const TensorInfo& result : results) {
+      if (std::ranges::any_of(result.shape, [](std::int64_t size) { return size < 1; }))
+        fail("describes a result with an extent below 1");
+      byte_count(result.type, result.shape);  // Throws on an unknown type, or too many elements.
+    }
+  });
+  return results;
 }
 
 Owned<TandemProgram> Device::compile(const AbiGraph& graph) {

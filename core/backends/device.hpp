@@ -98,6 +98,9 @@ class Device : public std::enable_shared_from_this<Device> {
   bool has_flag(std::uint32_t flag) const { return (info_.flags & flag) != 0; }
 
   std::vector<Answer> query(const AbiGraph& graph) const;
+  /// For the one node of graph::question_about. Unset, with the reason, if the plugin cannot tell.
+  std::optional<std::vector<TensorInfo>> describe_results(const AbiGraph& graph,
+                                                          std::string& refusal) const;
   Owned<TandemProgram> compile(const AbiGraph& graph);
   /// One program for all shapes. Null, with the reason in `refusal`, if the plugin makes none.
   Owned<TandemProgram> compile_open(const AbiGraph& graph, const TandemOpenShapes& open,

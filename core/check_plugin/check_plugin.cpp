@@ -33,6 +33,7 @@ Checks choose_checks(const Settings& settings) {
   add_memory_checks(checks);
   add_queue_checks(checks);
   add_operator_checks(checks);
+  if (!settings.recorded_cases.empty()) add_recorded_checks(checks, settings.recorded_cases);
   add_shape_checks(checks);
   add_lifetime_checks(checks);
 

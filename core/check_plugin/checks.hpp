@@ -25,6 +25,9 @@ using Checks = std::vector<Check>;
 /// edges/OPERATOR/... and layers/OPERATOR/...
 void add_operator_checks(Checks& checks);
 
+/// recorded/FOLDER/test_data_set_N, for the vendor's own cases under `root`.
+void add_recorded_checks(Checks& checks, const std::filesystem::path& root);
+
 /// shapes/OPERATOR, and contract/shapes/...
 void add_shape_checks(Checks& checks);
 

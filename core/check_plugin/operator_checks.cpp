@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "check_plugin/checks.hpp"
 #include "check_plugin/execution.hpp"
+#include "check_plugin/recorded_cases.hpp"
 #include "check_plugin/session.hpp"
 #include "check_plugin/speed.hpp"
 
@@ -17,8 +18,7 @@ std::string decline_reason(const graph::Node& node, const backends::Answer& answ
 }
 
 /// Throws Excused unless the plugin takes every node and follows the hint.
-Trial claim(const Session& session, const Case& source, const Variation& variation) {
-  Trial trial = session.make_trial(source, variation);
+Trial claim(const Session& session, Trial trial, const Variation& variation = {}) {
   session.step("querying");
   const std::vector<backends::Answer> answers = query(session.device(), trial);
   bool followed = variation.hint_name.empty();
@@ -35,8 +35,7 @@ Trial claim(const Session& session, const Case& source, const Variation& variati
   return trial;
 }
 
-Timing check_edge(Session& session, const Case& source, const Variation& variation) {
-  const Trial trial = claim(session, source, variation);
+void run_twice(Session& session, const Trial& trial) {
   const Sample first = session.sample(trial, 0);
   const Sample second = session.sample(trial, 1);
   session.step("compiling");
@@ -49,11 +48,24 @@ Timing check_edge(Session& session, const Case& source, const Variation& variati
                           : "running again, on other buffers";
   session.step(again);
   in_context(again, [&] { execution.check(second, Route::kFenced); });
+}
+
+Timing check_edge(Session& session, const Case& source, const Variation& variation) {
+  run_twice(session, claim(session, session.make_trial(source, variation), variation));
+  return {};
+}
+
+Timing check_recorded(Session& session, const std::filesystem::path& folder) {
+  session.step("reading the case");
+  const Trial trial = claim(session, read_data_set(folder, session.device()));
+  session.step("describing the results");
+  check_described_results(trial, session.device());
+  run_twice(session, trial);
   return {};
 }
 
 Timing check_layer(Session& session, const Case& source, const Variation& variation) {
-  const Trial trial = claim(session, source, variation);
+  const Trial trial = claim(session, session.make_trial(source, variation), variation);
   const Sample& sample = session.shared_sample(trial);
   session.step("compiling");
   const auto program = compile(session.device(), trial);
@@ -64,6 +76,14 @@ Timing check_layer(Session& session, const Case& source, const Variation& variat
 }
 
 }  // namespace
+
+void add_recorded_checks(Checks& checks, const std::filesystem::path& root) {
+  for (const std::filesystem::path& folder : find_data_sets(root)) {
+    const std::filesystem::path name = "recorded" / folder.lexically_relative(root);
+    checks.push_back({name.string(), name.parent_path().string(), "",
+                      [folder](Session& session) { return check_recorded(session, folder); }});
+  }
+}
 
 void add_operator_checks(Checks& checks) {
   const auto add = [&](const std::string& tier, const Cases& cases, auto variations_of, auto body) {

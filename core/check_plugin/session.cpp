@@ -5,6 +5,7 @@
 #include "backends/library.hpp"
 #include "base/fail.hpp"
 #include "check_plugin/execution.hpp"
+#include "check_plugin/recorded_cases.hpp"
 
 namespace tandem::check {
 
@@ -45,6 +46,7 @@ Trial Session::make_trial(const Case& source, Variation variation) const {
 }
 
 Sample Session::sample(const Trial& trial, std::uint32_t round) const {
+  if (trial.recorded) return *trial.recorded;
   step("running the reference");
   Sample sample;
   for (const graph::Port& port : trial.graph.inputs) {
@@ -80,8 +82,21 @@ std::optional<Trial> Session::find_claimed(const std::function<bool(const Case&)
 
 Trial Session::probe() const {
   std::optional<Trial> trial = find_claimed([](const Case&) { return true; });
-  skip_unless(trial.has_value(), "the plugin claims no case that could be run");
-  return std::move(*trial);
+  if (trial) return *std::move(trial);
+  if (!settings_.recorded_cases.empty()) {
+    for (const std::filesystem::path& folder : find_data_sets(settings_.recorded_cases)) {
+      try {
+        trial = read_data_set(folder, *device_);
+      } catch (const Excused&) {
+        continue;
+      } catch (const Error&) {
+        continue;  // Its own check reports that.
+      }
+      if (std::ranges::all_of(query(*device_, *trial), &backends::Answer::supported))
+        return *std::move(trial);
+    }
+  }
+  throw Excused{Outcome::kSkipped, "the plugin claims no case that could be run"};
 }
 
 }  // namespace tandem::check

@@ -46,7 +46,7 @@ class Session {
 
   /// The first edge case that the plugin claims and `suits` accepts, with whole graphs first.
   std::optional<Trial> find_claimed(const std::function<bool(const Case&)>& suits) const;
-  /// The same for any case. Throws Excused if there is none.
+  /// The same for any case, or else a recorded one. Throws Excused if there is none.
   Trial probe() const;
 
  private:

@@ -1,6 +1,7 @@
 // A case in one of the forms in which a host may hand it to a plugin.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,12 @@ struct Variation {
 std::vector<Variation> edge_variations(const Case& source);
 std::vector<Variation> layer_variations(const Case& source);
 
+/// Dense inputs, and what the reference makes of them.
+struct Sample {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> expected;
+};
+
 struct Trial {
   /// kLastIfOffered counts as kAllLast.
   explicit Trial(const Case& its_source, const Variation& variation = {});
@@ -31,14 +38,10 @@ struct Trial {
   const Case* source;
   graph::Graph graph;
   std::vector<ValueId> channels_last;
-  /// The relative error that the hinted precision allows; 0 for float32.
+  /// The relative error that the hinted precision or recorded results allow; else 0.
   double reduced_tolerance = 0;
-};
-
-/// Dense inputs, and what the reference makes of them.
-struct Sample {
-  std::vector<Tensor> inputs;
-  std::vector<Tensor> expected;
+  /// Of a vendor's case, for which the reference has no answer.
+  std::optional<Sample> recorded;
 };
 
 }  // namespace tandem::check

@@ -80,6 +80,17 @@ void add_image_operators(OperatorTable& table) {
                      .required_attribute = "sizes",
                      .shape = rules::resize,
                      .work = fixed_work<4>};
+  table["RoiAlign"] = {.least_inputs = 3,
+                       .most_inputs = 3,
+                       .defaults = {{"mode", std::string("avg")},
+                                    {"coordinate_transformation_mode", std::string("half_pixel")},
+                                    {"output_height", kOne},
+                                    {"output_width", kOne},
+                                    {"sampling_ratio", kZero},
+                                    {"spatial_scale", 1.F}},
+                       .type = rules::boxed,
+                       .shape = rules::roi_align,
+                       .work = fixed_work<32>};
 }
 
 void add_normalisations(OperatorTable& table) {

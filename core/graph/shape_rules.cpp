@@ -387,6 +387,24 @@ Dims scatter_elements(Node& node, const InputDims& inputs) {
   return inputs[0];
 }
 
+Dims roi_align(Node& node, const InputDims& inputs) {
+  require_rank(inputs[0], 4, "the input");
+  require_rank(inputs[1], 2, "the boxes");
+  if (inputs[1][1] != 4 || inputs[2] != Dims{inputs[1][0]})
+    fail("the boxes {} do not fit their images {}", to_string(inputs[1]), to_string(inputs[2]));
+  require_choice(node, "mode", {"avg", "max"});
+  require_choice(node, "coordinate_transformation_mode", {"half_pixel", "output_half_pixel"});
+  const auto setting = [&](const char* name, std::int64_t least, std::int64_t most) {
+    const auto value = node.get<std::int64_t>(name);
+    if (value < least || value > most) fail("'{}' is {}, outside {} to {}", name, value, least, most);
+    return value;
+  };
+  constexpr std::int64_t kMostSamples = 256;
+  setting("sampling_ratio", 0, kMostSamples);
+  return {inputs[1][0], inputs[0][1], setting("output_height", 1, kMaxWindowSetting),
+          setting("output_width", 1, kMaxWindowSetting)};
+}
+
 Dims resize(Node& node, const InputDims& inputs) {
   require_rank(inputs[0], 4, "the input");
   require_choice(node, "mode", {"nearest", "linear"});

@@ -43,5 +43,6 @@ Dims gather(Node& node, const InputDims& inputs);
 Dims gather_elements(Node& node, const InputDims& inputs);
 Dims scatter_elements(Node& node, const InputDims& inputs);
 Dims resize(Node& node, const InputDims& inputs);
+Dims roi_align(Node& node, const InputDims& inputs);
 
 }  // namespace tandem::graph::rules

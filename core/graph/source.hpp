@@ -9,6 +9,7 @@
 #include <tandem/config.hpp>
 #include <vector>
 
+#include "graph/custom_results.hpp"
 #include "graph/graph.hpp"
 #include "graph/symbols.hpp"
 
@@ -48,6 +49,9 @@ struct Source {
   Dimensions ranges;
   /// The user's first shapes, by input. They may have kOpen, and runs may bring others.
   std::map<std::string, Shape> given_shapes;
+  /// Set if only plugins can tell the results of some custom operators. `build` then names those in
+  /// an error, and this gives the source that asks the rule about them.
+  std::function<Source(const ResultRule&)> reopen;
   /// Layers of other domains that `build` replaces by core operators, though a plugin may take
   /// them.
   std::set<std::string> offered_layers;

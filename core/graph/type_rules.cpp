@@ -63,6 +63,11 @@ DataType scattered(const Node& node, const Operands& inputs) {
   return require_all(inputs, indexed(node, inputs), 2);
 }
 
+DataType boxed(const Node& node, const Operands& inputs) {
+  require_all(inputs, DataType::kInt64, 2);
+  return floats(node, {inputs[0], inputs[1]});
+}
+
 DataType selected(const Node& /*node*/, const Operands& inputs) {
   require_all({inputs[0]}, DataType::kBool);
   return require_all(inputs, inputs[1]->type, 1);

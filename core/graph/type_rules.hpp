@@ -22,6 +22,8 @@ DataType ranked(const Node& node, const Operands& inputs);
 DataType indexed(const Node& node, const Operands& inputs);
 /// Any type, its indices, and updates of that type. A `reduction` needs numbers.
 DataType scattered(const Node& node, const Operands& inputs);
+/// Float32 images and boxes, and the int64 number of each box's image.
+DataType boxed(const Node& node, const Operands& inputs);
 /// A condition, and then any type.
 DataType selected(const Node& node, const Operands& inputs);
 /// To the type in the attribute `to`.

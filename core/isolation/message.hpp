@@ -20,6 +20,7 @@ enum class Call {
   kDestroy,
   kDescribeDevices,
   kQuery,
+  kDescribeResults,
   kOpenDevice,
   kCloseDevice,
   kCompile,

@@ -130,6 +130,21 @@ const void* get_extension(const char* name) {
       [](TandemInstance* instance, const TandemGraph* graph, TandemText* error) {
         return guarded(error, [&] { remote(instance).reshape(*graph); });
       }};
+  static const TandemCustomResultsApi custom_results{
+      sizeof(TandemCustomResultsApi), 0,
+      [](TandemPlugin* plugin, std::uint32_t index, const TandemGraph* graph,
+         void (*report)(void*, std::int32_t, const std::int64_t*, std::uint32_t), void* context,
+         TandemText* error) {
+        return guarded(error, [&] {
+          for (Message results = remote(plugin).describe_results(index, *graph);
+               !results.is_read();) {
+            const auto type = results.get<std::int32_t>();
+            const std::span dims = results.get_array<std::int64_t>();
+            report(context, type, dims.data(), static_cast<std::uint32_t>(dims.size()));
+          }
+        });
+      }};
+  if (std::string_view(name) == TANDEM_EXTENSION_CUSTOM_RESULTS) return &custom_results;
   if (std::string_view(name) == TANDEM_EXTENSION_SHAPES) return &shapes;
   if (std::string_view(name) == TANDEM_EXTENSION_PINNED_MEMORY) return &pinned_memory;
   if (std::string_view(name) == TANDEM_EXTENSION_PROFILE) return &profile;

@@ -57,6 +57,12 @@ void RemotePlugin::query(std::uint32_t device, const TandemGraph& graph,
   }
 }
 
+Message RemotePlugin::describe_results(std::uint32_t device, const TandemGraph& graph) {
+  Message request = Message::of(Call::kDescribeResults, device);
+  put_graph(request, graph);
+  return running_process()->call(request, {&graph});
+}
+
 RemoteDevice::RemoteDevice(RemotePlugin& plugin, std::uint32_t index)
     : plugin_(plugin), index_(index) {
   revived();

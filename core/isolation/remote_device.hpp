@@ -17,6 +17,8 @@ class RemotePlugin {
 
   const std::vector<TandemDeviceInfo>& devices() const { return devices_; }
   void query(std::uint32_t device, const TandemGraph& graph, TandemSupport* const* answers);
+  /// A type and an array of extents for each result.
+  Message describe_results(std::uint32_t device, const TandemGraph& graph);
 
   /// Starts a new process if the last has ended. What was made in that one stays lost.
   std::shared_ptr<ChildProcess> running_process();

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "backends/registry.hpp"
+#include "base/fail.hpp"
 #include "base/log.hpp"
 #include "graph/decomposition.hpp"
 #include "placement/layer_names.hpp"
@@ -133,6 +134,21 @@ std::set<std::string> find_unwelcome(const graph::Graph& joined, const graph::Gr
 
 bool may_take_custom_operators(const Config& config, backends::Registry& registry) {
   return !std::ranges::all_of(allowed_devices(config, registry), is_built_in);
+}
+
+graph::ResultRule result_rule(const Config& config, backends::Registry& registry) {
+  Claimants devices = allowed_devices(config, registry);
+  std::erase_if(devices, is_built_in);
+  return [devices](const graph::Graph& question) -> std::optional<std::vector<TensorInfo>> {
+    const backends::AbiGraph abi(question);
+    for (const auto& device : devices) {
+      std::string refusal;
+      if (auto results = device->describe_results(abi, refusal)) return results;
+      log_debug(fmt::format("{} does not describe the results of layer '{}': {}", device->name(),
+                            question.nodes[0].name, refusal));
+    }
+    return std::nullopt;
+  };
 }
 
 std::set<std::string> find_claimed(const graph::Graph& graph, const std::set<std::string>& offered,

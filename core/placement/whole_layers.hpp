@@ -5,7 +5,7 @@
 #include <string>
 #include <tandem/config.hpp>
 
-#include "graph/graph.hpp"
+#include "graph/custom_results.hpp"
 
 namespace tandem::backends {
 class Registry;
@@ -25,6 +25,9 @@ std::set<std::string> find_unwelcome(const graph::Graph& joined, const graph::Gr
 
 /// False if all allowed devices are Tandem's own, which take only core operators.
 bool may_take_custom_operators(const Config& config, backends::Registry& registry);
+
+/// Asks the allowed devices in their order, and takes the first answer.
+graph::ResultRule result_rule(const Config& config, backends::Registry& registry);
 
 /// Those of the `offered` custom layers that an allowed device takes. Only its own device is asked
 /// about a pinned layer, and none about a layer with a pinned part.

@@ -70,6 +70,15 @@ std::set<std::string> claimed_layers(const graph::Source& source,
   return placement::find_claimed(whole, source.offered_layers, runtime.config, runtime.registry);
 }
 
+Network with_results_from_plugins(const graph::Source& waiting, Internals::RuntimeState& runtime) {
+  if (!placement::may_take_custom_operators(runtime.config, runtime.registry))
+    waiting.build({});  // It throws the list of the operators.
+  graph::Source source = waiting.reopen(placement::result_rule(runtime.config, runtime.registry));
+  limit_dimensions(source, waiting.ranges);
+  source.inputs = waiting.inputs;
+  return Internals::network(std::move(source), waiting.given_shapes);
+}
+
 std::vector<Axis> axes_of(const TensorInfo& port, const graph::DimensionNames& names = {}) {
   std::vector<Axis> axes;
   for (const std::string& name : axis_names(names, port))
@@ -142,7 +151,7 @@ Network Network::fixed_for(const std::map<std::string, Tensor>& values) const {
     given.back().value = values.at(input.name).converted(input.type);
   }
   if (std::ranges::any_of(fixed, has_open_dimension)) reject_open_shapes(*source_, fixed);
-  if (source_->stages) {
+  if (source_->stages || source_->reopen) {
     graph::Source source = *source_;
     for (std::size_t i = 0; i < fixed.size(); ++i) source.inputs[i].shape = fixed[i];
     return Internals::network(std::move(source), {});
@@ -171,6 +180,8 @@ Network Internals::with_dimensions(const Network& network, const Dimensions& dim
 
 Network Internals::for_devices(const Network& network, const Runtime& runtime) {
   const auto& offering = network.source_;
+  if (offering && offering->reopen)
+    return for_devices(with_results_from_plugins(*offering, *runtime.state_), runtime);
   if (!offering || offering->offered_layers.empty()) return network;
   const auto is_kept = [&](const graph::Node& node) {
     return !node.domain.empty() && offering->offered_layers.contains(node.name);
@@ -205,6 +216,7 @@ Network Internals::network(graph::Graph graph) {
 Network Internals::network(graph::Source source, const InputShapes& shapes) {
   check_shapes(source, shapes);
   source.given_shapes = shapes;
+  if (source.reopen) return {nullptr, std::make_shared<const graph::Source>(std::move(source))};
   bool waits_for_a_run = source.stages || std::ranges::count(source.decides_a_shape, true) != 0;
   const bool needs_source =
       varies(source) || !source.offered_layers.empty() || source.with_variables;
@@ -226,6 +238,7 @@ const graph::Graph& Internals::graph(const Network& network) {
 }
 
 void reject_open_dimensions(const graph::Source& source) {
+  if (source.reopen) source.build({});  // It throws the list of the operators.
   for (std::size_t i = 0; i < source.inputs.size(); ++i) {
     if (source.decides_a_shape[i]) reject_missing_value(source.inputs[i]);
   }

@@ -86,6 +86,17 @@ Network as_loaded(const Network& network, const Runtime& runtime, const Config& 
 }  // namespace
 
 InputShapes Network::typical_shapes() const {
+  if (source_ && source_->reopen) {  // Without its plugins, it cannot reject any size.
+    graph::Source ports = *source_;
+    ports.reopen = nullptr;
+    ports.build = [&](const std::vector<graph::GivenInput>& given) {
+      graph::Graph graph;
+      for (const graph::GivenInput& input : given)
+        graph.add_input(source_->inputs[graph.inputs.size()].name, DataType::kFloat32, input.dims());
+      return graph;
+    };
+    return Internals::network(std::move(ports), source_->given_shapes).typical_shapes();
+  }
   InputShapes shapes;
   if (Internals::is_staged(*this)) {
     std::vector<graph::Sketch> typical = typical_inputs(*source_);

@@ -29,14 +29,21 @@ static TandemStatus fail(TandemStatus status, TandemText* error, const char* cau
   return status;
 }
 
-/* Serves both `query` and `compile`. Returns why the node is declined, or NULL. */
-static const char* parse(const TandemGraph* graph, const TandemNode* node, Step* step) {
+/* Returns why the node is no Cube, or NULL. */
+static const char* recognise(const TandemNode* node) {
   if (strcmp(node->domain, "com.example") != 0 || strcmp(node->op, "Cube") != 0) {
     return "it runs only com.example's Cube";
   }
   if (node->input_count != 1 || node->output_count != 1 || node->inputs[0] == TANDEM_NO_VALUE) {
     return "Cube has one input and one output";
   }
+  return NULL;
+}
+
+/* Serves both `query` and `compile`. Returns why the node is declined, or NULL. */
+static const char* parse(const TandemGraph* graph, const TandemNode* node, Step* step) {
+  const char* refusal = recognise(node);
+  if (refusal != NULL) return refusal;
   const TandemValue* x = graph->values[node->inputs[0]];
   const TandemValue* y = graph->values[node->outputs[0]];
   if (x->type != TANDEM_FLOAT32 || y->type != TANDEM_FLOAT32) return "it takes only float32";
@@ -173,6 +180,21 @@ static TandemStatus run(TandemInstance* instance, const TandemArguments* argumen
   return TANDEM_OK;
 }
 
+static TandemStatus describe_results(TandemPlugin* plugin, uint32_t index, const TandemGraph* graph,
+                                     void (*report)(void*, int32_t, const int64_t*, uint32_t),
+                                     void* context, TandemText* error) {
+  const char* refusal = recognise(graph->nodes[0]);
+  if (refusal != NULL) return fail(TANDEM_UNSUPPORTED, error, refusal);
+  const TandemValue* x = graph->values[graph->nodes[0]->inputs[0]];
+  report(context, x->type, x->dims, x->rank);
+  return TANDEM_OK;
+}
+
+static const void* get_extension(const char* name) {
+  static const TandemCustomResultsApi results = {sizeof results, 0, describe_results};
+  return strcmp(name, TANDEM_EXTENSION_CUSTOM_RESULTS) == 0 ? &results : NULL;
+}
+
 const TandemPluginApi* tandem_plugin_entry(void) {
   static const TandemPluginApi api = {
       .size = sizeof api,
@@ -192,6 +214,7 @@ const TandemPluginApi* tandem_plugin_entry(void) {
       .create_instance = create_instance,
       .destroy_instance = destroy_instance,
       .run = run,
+      .get_extension = get_extension,
   };
   return &api;
 }

@@ -22,6 +22,7 @@ constexpr Operator kOperators[] = {{"Conv", Op::kConv, kProduct | kWindowed},
                                    {"MaxPool", Op::kMaxPool, kWindowed},
                                    {"AveragePool", Op::kAveragePool, kWindowed},
                                    {"Resize", Op::kResize},
+{"RoiAlign", Op::kRoiAlign},
                                    {"LRN", Op::kLrn},
                                    {"BatchNormalization", Op::kBatchNorm},
                                    {"LayerNormalization", Op::kLayerNorm},
@@ -197,6 +198,11 @@ void read_attributes(Layer& layer) {
     case Op::kResize:
       // sdk::resize_taps reads them.
       for (const char* name : {"sizes", "mode", "coordinate_transformation_mode", "nearest_mode"})
+        node.acknowledge(name);
+      break;
+    case Op::kRoiAlign:
+      for (const char* name : {"mode", "output_height", "output_width", "sampling_ratio",
+                               "spatial_scale", "coordinate_transformation_mode"})
         node.acknowledge(name);
       break;
     case Op::kLrn:

@@ -67,7 +67,7 @@ bool can_compute(const Layer& layer) {
 }
 
 void require_kernel(const Layer& layer) {
-  for (const Op op : {Op::kTopK, Op::kScatterElements, Op::kCumSum, Op::kCumProd, Op::kAttention,
+  for (const Op op : {Op::kRoiAlign, Op::kBitCast, Op::kTopK, Op::kScatterElements, Op::kCumSum, Op::kCumProd, Op::kAttention,
                       Op::kRmsNorm, Op::kRecurrence, Op::kDynamicQuantize}) {
     if (layer.op == op)
       throw sdk::Unsupported("has no kernel for the operator " + std::string(layer.node.op()));

@@ -13,6 +13,7 @@ Kernel make_kernel(const sdk::Node& node) {
     KernelTable table = movement_kernels();
     table.merge(number_kernels());
     table.merge(quantised_kernels());
+    table["RoiAlign"] = roi_align;
     return table;
   }();
   static const KernelTable float_only = [] {

@@ -47,6 +47,7 @@ Kernel attention(const sdk::Node& node);
 KernelTable number_kernels();
 KernelTable movement_kernels();
 KernelTable quantised_kernels();
+Kernel roi_align(const sdk::Node& node);
 Kernel top_k(const sdk::Node& node);
 
 inline Dims dims_of(const sdk::Value& value) { return {value.dims().begin(), value.dims().end()}; }

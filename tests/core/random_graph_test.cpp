@@ -19,12 +19,15 @@ using graph::ValueId;
 class RandomGraph {
  public:
   /// A head has weights for one size of picture.
-  explicit RandomGraph(std::uint32_t seed, bool has_head = true) : engine_(seed) {
+  RandomGraph(std::uint32_t seed, const Config& config, bool has_head = true) : engine_(seed) {
     maps_.push_back(g_.input({between(1, 2), between(1, 20), between(5, 12), between(5, 12)}));
     for (auto layers = between(6, 18); layers > 0; --layers)
       maps_.push_back(add_layer(recent_map()));
     std::vector<ValueId> outputs;
     if (has_head) outputs.push_back(add_head(maps_.back()));
+    const auto is_gpu = [](const std::string& name) { return name == "opencl" || name == "vulkan"; };
+    if (seed % 3 == 0 && std::ranges::none_of(config.devices, is_gpu))
+      outputs.push_back(add_roi_align(recent_map()));
     const graph::Uses uses(g_.graph);
     for (const ValueId map : maps_) {
       if (uses.readers[map].empty() || between(0, 7) == 0) outputs.push_back(map);
@@ -194,6 +197,18 @@ class RandomGraph {
     }
   }
 
+  /// The GPU plugins have no kernel for it.
+  ValueId add_roi_align(ValueId x) {
+    const std::int64_t count = between(1, 5);
+    const ValueId images = g_.constant(float_tensor({count}, std::vector<float>(count)).converted(DataType::kInt64));
+    const ValueId bins = g_.op("RoiAlign", {x, g_.random_constant({count, 4}, -2, 12), images},
+                               {{"mode", pick<std::string>({"avg", "max"})},
+                                {"output_height", between(1, 3)},
+                                {"output_width", between(1, 3)},
+                                {"sampling_ratio", between(0, 2)}});
+    return g_.op("Sigmoid", {bins});
+  }
+
   ValueId add_head(ValueId x) {
     const ValueId flat = g_.op("Reshape", {x}, {{"shape", Ints{0, -1}}});
     const ValueId weights = g_.random_constant({7, g_.shape(flat)[1]}, -0.05F, 0.05F);
@@ -207,7 +222,7 @@ class RandomGraph {
 
 void check_random_graphs(Config config, std::uint32_t first_seed, std::uint32_t count) {
   for (std::uint32_t seed = first_seed; seed < first_seed + count; ++seed) {
-    RandomGraph random(seed);
+    RandomGraph random(seed, config);
     const Network& network = *random.network;
     config.pins = random.random_pins(config.devices);
     const Model oracle = Runtime(on_devices({"reference"})).load(network);
@@ -233,7 +248,7 @@ void check_random_graphs(Config config, std::uint32_t first_seed, std::uint32_t 
 void check_open_random_graphs(Config config, std::uint32_t first_seed, std::uint32_t count) {
   std::uint32_t compared = 0;
   for (std::uint32_t seed = first_seed; seed < first_seed + count; ++seed) {
-    RandomGraph random(seed, false);
+    RandomGraph random(seed, config, false);
     const Shape first = random.network->inputs()[0].shape;
     graph::Source source = graph::replayed(Internals::graph(*random.network),
                                            {{graph::kOpen, first[1], graph::kOpen, graph::kOpen}});

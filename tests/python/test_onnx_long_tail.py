@@ -96,11 +96,12 @@ def sampling():
         attributes = {"mode": mode, "padding_mode": padding, "align_corners": aligns}
         yield "GridSample", [image, normal(2, 6, 3, 2) * 1.5], attributes
     yield "GridSample", [normal(2, 2, 3, 4, 5), normal(2, 3, 2, 4, 3)], {}
-    boxes = np.float32([[0, 0, 9, 7], [-4, 2, 20, 5], [3, 3, 3.5, 4]])
-    for mode in ("half_pixel", "output_half_pixel"):
-        attributes = {"output_height": 2, "output_width": 3, "sampling_ratio": 2}
-        attributes |= {"spatial_scale": 0.5, "coordinate_transformation_mode": mode}
-        yield "RoiAlign", [image, boxes, below(2, 3)], attributes
+    boxes = np.float32([[0, 0, 9, 7], [-4, 2, 20, 5], [3, 3, 3.5, 4], [-90, -70, 61, 83]])
+    ways = ("half_pixel", "output_half_pixel")
+    for mode, way, ratio in itertools.product(("avg", "max"), ways, (0, 1, 2)):
+        attributes = {"output_height": 2, "output_width": 3, "sampling_ratio": ratio, "mode": mode}
+        attributes |= {"spatial_scale": 0.5, "coordinate_transformation_mode": way}
+        yield "RoiAlign", [image, boxes, below(2, 4)], attributes
     operands = [image, weights(6, 2, 2, 3), normal(2, 24, 3, 5), weights(6), normal(2, 12, 3, 5)]
     window = {"strides": [2, 1], "pads": [1, 0, 1, 0], "dilations": [2, 1]}
     yield "DeformConv", operands, window | {"group": 2, "offset_group": 2}

@@ -8,5 +8,6 @@ target_link_libraries(dense PRIVATE Tandem::plugin_common)
 add_executable(embedding ${examples}/embedding/embedding.cpp)
 target_link_libraries(embedding PRIVATE Tandem::tandem)
 
-tandem_add_test(sdk DEPENDS toy cube dense tandem core_test_plugins)
+tandem_add_plugin(thin plugins/thin.cpp)
+tandem_add_test(sdk DEPENDS toy cube dense thin tandem core_test_plugins)
 target_compile_definitions(test_sdk PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")

@@ -1,4 +1,5 @@
 // Edge cases of the operators that change an image's size, alone and as decoders use them.
+#include "base/fail.hpp"
 #include "check_plugin/cases/adder.hpp"
 
 namespace tandem::check {
@@ -50,6 +51,28 @@ void add_transposed_convolutions(Cases& cases) {
   add("one-pixel", {in({1, 17, 1, 1}), fixed({17, 1, 4, 4})});
 }
 
+/// Corners at quarters of a pixel and bins by powers of two, so that every position is exact.
+void add_roi_aligns(Cases& cases) {
+  const Adder add{cases, "RoiAlign", Accuracy::kSummed};
+  const Operand boxes = in({9, 4}, one_of({-30, -2.5F, 0, 1.5F, 3, 7.5F, 12, 19, 500}));
+  const Operand images = typed({9}, DataType::kInt64, one_of({0, 1}));
+  for (const std::string mode : {"avg", "max"}) {
+    for (const std::string way : {"half_pixel", "output_half_pixel"}) {
+      for (const std::int64_t ratio : {0, 2}) {
+        add(fmt::format("{}-{}-ratio-{}", mode, way, ratio), {in({2, 19, 6, 9}), boxes, images},
+            {{"mode", mode},
+             {"coordinate_transformation_mode", way},
+             {"output_height", 2},
+             {"output_width", 4},
+             {"sampling_ratio", ratio},
+             {"spatial_scale", 0.5F}})
+            .thorough = ratio == 2 && mode == "avg";
+      }
+    }
+  }
+  add("one-pixel", {in({2, 3, 1, 1}), boxes, images});
+}
+
 void add_blocks(Cases& cases) {
   Case* c = &cases.emplace_back(kGraphs, "decoder", Accuracy::kSummed);
   const ValueId coarse = c->input({1, 12, 3, 4});
@@ -81,6 +104,7 @@ void add_blocks(Cases& cases) {
 void add_resampling_cases(Cases& cases) {
   add_resizes(cases);
   add_transposed_convolutions(cases);
+  add_roi_aligns(cases);
   add_blocks(cases);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "formats/onnx/custom.hpp"
 #include "formats/onnx/import.hpp"
 #include "formats/onnx/layer.hpp"
 #include "formats/onnx/subgraphs.hpp"
@@ -57,7 +58,7 @@ class Builder {
     else if (node.domain.empty())
       layer.refuse("only the host can run it, between two graphs");
     else
-      add_custom_node(node, layer);
+      add_custom_layer(layer, node, graph_, declarations_, sizes_, model_.result_rule);
     layer.close();
   }
 
@@ -77,27 +78,6 @@ class Builder {
     for (graph::Node& added : std::span(graph_.nodes).subspan(first))
       added.merged_names.push_back(node.name);
     for_each_node(other, [&](const Node& inner) { graph_.removed_layers.push_back(inner.name); });
-  }
-
-  void add_custom_node(const Node& node, OnnxLayer& layer) {
-    std::vector<TensorInfo> results;
-    std::vector<Dims> shapes;
-    for (const std::string& name : node.outputs) {
-      if (name.empty()) continue;
-      if (!layer.has_output(results.size())) layer.refuse("it may leave out only its last outputs");
-      const ValueInfo& info = *declarations_.at(name);
-      const Shape shape = shapes.emplace_back(sizes_.resolve(*info.shape)).sample();
-      if (std::ranges::count(shape, graph::kOpen) != 0)
-        layer.refuse(
-            fmt::format("its output '{}' has the open shape {}", name, shape_text(*info.shape)));
-      results.push_back({name, computed_type(*info.type), shape});
-    }
-    const auto values = graph_.add_custom_node(
-        {node.name, node.op, layer.inputs(), layer.take_rest(), node.domain}, results);
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      graph_.values[values[i]].set_dims(shapes[i]);
-      layer.set_output(values[i], i, declarations_.at(results[i].name)->type);
-    }
   }
 
   void add_output(const ValueInfo& output) {

@@ -9,6 +9,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "formats/onnx/control_flow.hpp"
+#include "formats/onnx/custom.hpp"
 #include "formats/onnx/layer.hpp"
 #include "formats/onnx/stages.hpp"
 #include "formats/onnx/subgraphs.hpp"
@@ -29,8 +30,11 @@ void check_opset(const Model& model) {
 
 void require_operators(const Model& model) {
   const Declarations declarations = find_declarations(model);
+  NamedSizes sizes;
+  for (const ValueInfo& input : model.inputs)
+    sizes.learn(input, Dims(input.shape ? input.shape->size() : 0, 1));
   const auto is_declared = [&](const std::string& name) {
-    return name.empty() || declarations.contains(name);
+    return name.empty() || model.result_rule || declared_result(declarations, sizes, name);
   };
   std::set<std::string> missing;
   std::map<std::string, bool> custom;  // Whether the results of every such layer are declared.
@@ -49,7 +53,7 @@ void require_operators(const Model& model) {
   for (const auto& [op, has_shapes] : custom) {
     missing.insert(op + (has_shapes
                              ? " (needs a plugin)"
-                             : " (needs a plugin, and its outputs' types and shapes in the file)"));
+                             : " (needs a plugin that gives its outputs' types and shapes)"));
   }
   fail("unsupported operators: {}", join(missing));
 }
@@ -299,23 +303,8 @@ graph::Source open_model(Model whole, const InputShapes& shapes, const Cut& cut,
   });
 }
 
-}  // namespace
-
-std::vector<std::string> input_names(const std::filesystem::path& file, const Cut& cut) {
-  Model whole = read_model(file);
-  const Model model = in_context(file.string(), [&] {
-    inline_functions(whole);
-    return cut_model(std::move(whole), cut);
-  });
-  std::vector<std::string> names(model.inputs.size());
-  std::ranges::transform(model.inputs, names.begin(), &ValueInfo::name);
-  return names;
-}
-
-graph::Source open(const std::filesystem::path& file, const InputShapes& shapes, const Cut& cut) {
-  Model model = read_model(file);
-  // Before inlining and cutting, so that a layer has one name in every form and part.
-  name_nodes(model.nodes);
+graph::Source open_offering(Model model, const InputShapes& shapes, const Cut& cut,
+                            const std::filesystem::path& file) {
   std::set<std::string> offered = find_offered_layers(model);
   if (offered.empty()) return open_model(std::move(model), shapes, cut, file.string());
 
@@ -350,6 +339,31 @@ graph::Source open(const std::filesystem::path& file, const InputShapes& shapes,
     return variant.build(inputs);
   };
   return source;
+}
+
+}  // namespace
+
+std::vector<std::string> input_names(const std::filesystem::path& file, const Cut& cut) {
+  Model whole = read_model(file);
+  const Model model = in_context(file.string(), [&] {
+    inline_functions(whole);
+    return cut_model(std::move(whole), cut);
+  });
+  std::vector<std::string> names(model.inputs.size());
+  std::ranges::transform(model.inputs, names.begin(), &ValueInfo::name);
+  return names;
+}
+
+graph::Source open(const std::filesystem::path& file, const InputShapes& shapes, const Cut& cut) {
+  Model model = read_model(file);
+  // Before inlining and cutting, so that a layer has one name in every form and part.
+  name_nodes(model.nodes);
+  const bool has_other_domains = model.opsets.size() > model.opsets.count("") ||
+                                 !std::ranges::all_of(model.nodes, &std::string::empty, &Node::domain);
+  if (!has_other_domains) return open_offering(std::move(model), shapes, cut, file);
+  return open_for_plugins(std::move(model), [shapes, cut, file](Model variant) {
+    return open_offering(std::move(variant), shapes, cut, file);
+  });
 }
 
 }  // namespace tandem::onnx

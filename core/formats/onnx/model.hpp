@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "graph/custom_results.hpp"
 #include "graph/graph.hpp"
 
 namespace tandem::onnx {
@@ -75,6 +76,7 @@ struct Model {
   std::vector<Initializer> initializers;
   std::vector<Node> nodes;
   std::map<std::array<std::string, 3>, Function> functions;  ///< By domain, name and overload.
+  graph::ResultRule result_rule;  ///< For the custom operators whose results it does not declare.
 };
 
 /// Weights stay in their files.

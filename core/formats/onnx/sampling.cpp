@@ -173,48 +173,10 @@ void lower_affine_grid(OnnxLayer& layer) {
 }
 
 void lower_roi_align(OnnxLayer& layer) {
-  const Term images = operand(layer, 0, 4);
-  const Term boxes = operand(layer, 1, 2);
-  const std::int64_t samples = layer.take_int("sampling_ratio", 0);
-  const Ints bins{layer.take_int("output_height", 1), layer.take_int("output_width", 1)};
-  if (samples < 1)
-    layer.refuse("a sampling_ratio that follows the size of each box is not supported");
-  if (boxes.dim(1) != 4 || std::ranges::min(bins) < 1)
-    layer.refuse("its boxes or its bins are malformed");
-  layer.take_choice("mode", {"avg"});
-  const std::string mode = layer.take_choice(
-      "coordinate_transformation_mode", {layer.opset() < 16 ? "output_half_pixel" : "half_pixel",
-                                         layer.opset() < 16 ? "half_pixel" : "output_half_pixel"});
-  const Term corners =
-      boxes * layer.take<float>("spatial_scale").value_or(1) - (mode == "half_pixel" ? 0.5 : 0);
-
-  // The axes are boxes, rows of samples and columns of samples.
-  const Dim count = boxes.dim(0);
-  std::vector<Term> coordinates;
-  std::optional<Term> weight;
-  for (const std::int64_t axis : {0, 1}) {
-    const Term start = corners.slice(1, 1 - axis, 1);
-    Term length = corners.slice(1, 3 - axis, 1) - start;
-    if (mode != "half_pixel") length = length.apply("Clip", {{"min", 1.F}});
-    const Dim points = Dim(bins[axis]) * samples;
-    const Term steps = (counting(layer, points, boxes.type()) + 0.5) / start.size(points);
-    const Term x = (start + steps * length).unsqueeze(2 - axis);
-    // A sample counts as zero if it lies more than a pixel outside.
-    const Term is_near =
-        at_most(x.number(-1), x).combine("And", {at_most(x, x.size(images.dim(2 + axis)))});
-    const Term share = where(is_near, x.number(1.0 / static_cast<double>(samples)), x.number(0));
-    weight = weight ? *weight * share : share;
-    coordinates.push_back(x);
-  }
-  const Term image = counting(layer, images.dim(0), DataType::kInt32)
-                         .gather(0, operand(layer, 2, 1))
-                         .reshape({count, 1, 1});
-  const Sampler sampler(images, Sampler::Blend::kLinear, Sampler::Outside::kBorder);
-  const Term sums = (sampler.read(image, coordinates) * weight->unsqueeze(-1))
-                        .reshape({count, bins[0], samples, bins[1], samples, images.dim(1)})
-                        .reduce("ReduceSum", 2)
-                        .reduce("ReduceSum", 4);
-  channels_first(sums.reshape({count, bins[0], bins[1], images.dim(1)})).set_as_output();
+  graph::Attributes attributes = layer.take_rest();
+  if (layer.opset() < 16)
+    attributes.emplace("coordinate_transformation_mode", std::string("output_half_pixel"));
+  layer.set_output(layer.add("RoiAlign", layer.inputs(), attributes));
   layer.keep_in_float32();
 }
 

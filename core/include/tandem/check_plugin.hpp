@@ -24,6 +24,8 @@ struct Settings {
   double timeout_s = 60;
   bool query_only = false;
   bool speed = false;
+  /// A folder of further cases, in the layout of ONNX's test data. They are named recorded/...
+  std::filesystem::path recorded_cases;
 };
 
 enum class Outcome {

@@ -59,7 +59,7 @@ class TANDEM_API Network {
   std::vector<Axis> input_axes(std::size_t index) const;
   std::vector<Axis> output_axes(std::size_t index) const;
 
-  /// Whether a dimension has no size yet, or the value of an input decides a shape.
+  /// Whether a dimension has no size yet, or the value of an input or a plugin decides a shape.
   bool is_open() const { return !graph_; }
   /// The sizes at which a runtime plans it. Throws if the value of an input decides a shape.
   InputShapes typical_shapes() const;

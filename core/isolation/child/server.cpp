@@ -39,6 +39,13 @@ void enter_with(Entry entry, Message& request) {
              std::tuple<Given...>{request.get<Given>()...});
 }
 
+template <class Table>
+const Table& required_extension(const TandemPluginApi& api, const std::string& name) {
+  const void* table = api.get_extension != nullptr ? api.get_extension(name.c_str()) : nullptr;
+  if (table == nullptr) throw sdk::Unsupported("its plugin lacks the extension " + name);
+  return *static_cast<const Table*>(table);
+}
+
 /// A graph whose constants come from the runtime, over the channel of the call that brought it.
 class ServedGraph {
  public:
@@ -111,6 +118,7 @@ void Server::perform(Call call, Exchange& exchange) {
     case Call::kDestroy: return api_.destroy(request.get<TandemPlugin*>());
     case Call::kDescribeDevices: return describe_devices(reply);
     case Call::kQuery: return query(exchange);
+    case Call::kDescribeResults: return describe_results(exchange);
     case Call::kOpenDevice: {
       TandemDevice* device = nullptr;
       enter(api_.open_device, plugin_, request.get<std::uint32_t>(), &device);
@@ -203,6 +211,20 @@ void Server::query(Exchange& exchange) const {
   for (const TandemSupport& answer : answers) exchange.reply.put(answer);
 }
 
+void Server::describe_results(Exchange& exchange) const {
+  const auto device = exchange.request.get<std::uint32_t>();
+  ServedGraph graph(exchange.request, exchange.channel);
+  const auto report = [](void* context, std::int32_t type, const std::int64_t* dims,
+                         std::uint32_t rank) {
+    auto& results = *static_cast<Message*>(context);
+    results.put(type);
+    results.put_array(dims, rank);
+  };
+  const auto& table =
+      required_extension<TandemCustomResultsApi>(api_, TANDEM_EXTENSION_CUSTOM_RESULTS);
+  enter(table.describe_results, plugin_, device, graph.abi(), +report, &exchange.reply);
+}
+
 void Server::compile(Call call, Exchange& exchange) const {
   auto* device = exchange.request.get<TandemDevice*>();
   ServedGraph graph(exchange.request, exchange.channel);
@@ -211,7 +233,7 @@ void Server::compile(Call call, Exchange& exchange) const {
     enter(api_.compile, device, graph.abi(), &program);
   } else {
     const ReceivedOpenShapes open(exchange.request, *graph.abi());
-    enter(shapes().compile_open, device, graph.abi(), &open.abi, &program);
+    enter(required_extension<TandemShapesApi>(api_, TANDEM_EXTENSION_SHAPES).compile_open, device, graph.abi(), &open.abi, &program);
   }
   exchange.reply.put(program);
 }
@@ -219,16 +241,7 @@ void Server::compile(Call call, Exchange& exchange) const {
 void Server::reshape(Exchange& exchange) const {
   auto* instance = exchange.request.get<TandemInstance*>();
   ServedGraph graph(exchange.request, exchange.channel);
-  enter(shapes().reshape, instance, graph.abi());
-}
-
-const TandemShapesApi& Server::shapes() const {
-  const void* table =
-      api_.get_extension != nullptr ? api_.get_extension(TANDEM_EXTENSION_SHAPES) : nullptr;
-  if (table == nullptr) {
-    throw sdk::Unsupported("its plugin lacks the extension " TANDEM_EXTENSION_SHAPES);
-  }
-  return *static_cast<const TandemShapesApi*>(table);
+  enter(required_extension<TandemShapesApi>(api_, TANDEM_EXTENSION_SHAPES).reshape, instance, graph.abi());
 }
 
 void Server::run(Call call, Message& request, Message& reply) const {
@@ -244,9 +257,7 @@ void Server::run(Call call, Message& request, Message& reply) const {
                                   .outputs = outputs.data()};
   if (call == Call::kRun) return enter(api_.run, instance, &arguments);
 
-  const void* table =
-      api_.get_extension != nullptr ? api_.get_extension(TANDEM_EXTENSION_PROFILE) : nullptr;
-  if (table == nullptr) throw sdk::Unsupported("it does not time its steps");
+  const auto& profiler = required_extension<TandemProfileApi>(api_, TANDEM_EXTENSION_PROFILE);
   const auto report = [](void* context, const std::uint32_t* nodes, std::uint32_t count,
                          const char* method, double nanoseconds) {
     auto& steps = *static_cast<Message*>(context);
@@ -254,7 +265,7 @@ void Server::run(Call call, Message& request, Message& reply) const {
     steps.put_text(method);
     steps.put(nanoseconds);
   };
-  enter(static_cast<const TandemProfileApi*>(table)->profile, instance, &arguments, +report,
+  enter(profiler.profile, instance, &arguments, +report,
         &reply);
 }
 

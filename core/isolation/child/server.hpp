@@ -29,10 +29,9 @@ class Server {
   void create(Message& request, Message& reply);
   void describe_devices(Message& reply) const;
   void query(Exchange& exchange) const;
+  void describe_results(Exchange& exchange) const;
   void compile(Call call, Exchange& exchange) const;
   void reshape(Exchange& exchange) const;
-  /// Throws Unsupported if the plugin lacks the extension.
-  const TandemShapesApi& shapes() const;
   void run(Call call, Message& request, Message& reply) const;
 
   TandemPluginApi api_{};

@@ -14,6 +14,7 @@
 #include "simd/steps/number_rows.hpp"
 #include "simd/steps/numbers.hpp"
 #include "simd/steps/recurrence.hpp"
+#include "simd/steps/roi_align.hpp"
 #include "simd/steps/sliding.hpp"
 #include "simd/steps/strassen.hpp"
 #include "simd/steps/taps.hpp"
@@ -300,6 +301,14 @@ class Partition::Lowering {
                                destination);
   }
 
+  void lower_roi_align(const Layer& layer) {
+    const View images = tensors_.read_rows(layer.inputs[0], kChannelsLast);
+    const Place boxes = tensors_.read_dense(layer.inputs[1], {0, 1}).view.place;
+    const Place numbers = tensors_.read_dense(layer.inputs[2], {0}).view.place;
+    add_roi_align(schedule_, layer.node, images, boxes, numbers,
+                  tensors_.write_rows(layer.output, kChannelsLast));
+  }
+
   void lower_elementwise(const Layer& layer) {
     const View output = tensors_.write_like_inputs(layer);
     std::vector<View> inputs;
@@ -426,6 +435,7 @@ class Partition::Lowering {
       case Op::kRecurrence: return lower_recurrence(layer);
       case Op::kConvTranspose:
       case Op::kResize: return lower_upsampling(layer);
+      case Op::kRoiAlign: return lower_roi_align(layer);
       case Op::kConcat: return tensors_.concatenate(layer);
       case Op::kReshape: return lower_reshape(layer);
       case Op::kSlice: return lower_slice(layer);

@@ -388,6 +388,24 @@ typedef struct TandemShapesApi {
   TandemStatus (*reshape)(TandemInstance* instance, const TandemGraph* graph, TandemText* error);
 } TandemShapesApi;
 
+/* The results of custom operators, for models that do not declare them; since ABI 1.1. */
+#define TANDEM_EXTENSION_CUSTOM_RESULTS "tandem.custom_results"
+typedef struct TandemCustomResultsApi {
+  uint32_t size;
+  uint32_t reserved;
+  /* `graph` has one node, of a custom domain, whose outputs have the type 0 and the rank 0. Calls
+   * `report` once for each of those, in order, with positive extents. The answer may depend on the
+   * attributes, the inputs' types and shapes and the constants, and on nothing else.
+   *
+   * Gives TANDEM_UNSUPPORTED for an operator that it does not know, and TANDEM_INVALID_ARGUMENT for
+   * inputs that the operator does not take. The device may not be open. The host calls it for each
+   * new shape of a model's inputs, so it should be quick. */
+  TandemStatus (*describe_results)(TandemPlugin* plugin, uint32_t index, const TandemGraph* graph,
+                                   void (*report)(void* context, int32_t type, const int64_t* dims,
+                                                  uint32_t rank),
+                                   void* context, TandemText* error);
+} TandemCustomResultsApi;
+
 /* The one exported symbol. The table lives as long as the library. */
 __attribute__((visibility("default"))) const TandemPluginApi* tandem_plugin_entry(void);
 

@@ -15,7 +15,7 @@ namespace tandem::common {
 /// The core operators. Later releases add more, so a `switch` should decline the rest.
 // clang-format off
 enum class Op {
-  kConv, kConvTranspose, kGemm, kMatMul, kMaxPool, kAveragePool, kResize,
+  kConv, kConvTranspose, kGemm, kMatMul, kMaxPool, kAveragePool, kResize, kRoiAlign,
   kLrn, kBatchNorm, kLayerNorm, kSoftmax,
   kRecurrence,  ///< Of an LSTM, a GRU or an RNN. Its attributes and further outputs are in the node.
   kReduceSum, kReduceMean, kReduceMax, kReduceMin, kReduceProd,

@@ -145,6 +145,11 @@ struct Support {
   std::vector<std::string> followed_hints;  ///< By name.
 };
 
+struct ResultShape {
+  std::int32_t type = TANDEM_FLOAT32;
+  std::vector<std::int64_t> dims;
+};
+
 /// A derived class has a constructor that takes (Host, Options&).
 class Backend : public Object {
  public:
@@ -153,6 +158,11 @@ class Backend : public Object {
   /// Must read each attribute that it knows; see Node.
   virtual Support query(std::uint32_t device, const Graph& graph, const Node& node) = 0;
   virtual std::unique_ptr<Device> open(std::uint32_t device) = 0;
+  /// One for each output of a custom operator, which `node` does not describe yet.
+  virtual std::vector<ResultShape> describe_results(std::uint32_t /*device*/,
+                                                    const Node& /*node*/) {
+    throw Unsupported("its plugin does not describe the results of custom operators");
+  }
 };
 
 }  // namespace tandem::sdk

@@ -201,6 +201,20 @@ inline const void* get_extension(const char* name) {
       [](TandemInstance* instance, const TandemGraph* graph, TandemText* error) {
         return guarded(error, [&] { object(instance).reshape(Graph(*graph)); });
       }};
+  static const TandemCustomResultsApi custom_results{
+      sizeof(TandemCustomResultsApi), 0,
+      [](TandemPlugin* plugin, std::uint32_t index, const TandemGraph* graph,
+         void (*report)(void*, std::int32_t, const std::int64_t*, std::uint32_t), void* context,
+         TandemText* error) {
+        return guarded(error, [&] {
+          object(plugin).device(index);
+          for (const auto& [type, dims] :
+               object(plugin).backend->describe_results(index, Node(*graph, 0))) {
+            report(context, type, dims.data(), static_cast<std::uint32_t>(dims.size()));
+          }
+        });
+      }};
+  if (std::string_view(name) == TANDEM_EXTENSION_CUSTOM_RESULTS) return &custom_results;
   if (std::string_view(name) == TANDEM_EXTENSION_SHAPES) return &shapes;
   if (std::string_view(name) == TANDEM_EXTENSION_PINNED_MEMORY) return &pinned_memory;
   if (std::string_view(name) == TANDEM_EXTENSION_PROFILE) return &profile;
