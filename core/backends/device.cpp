@@ -235,7 +235,8 @@ std::optional<std::vector<TensorInfo>> Device::describe_results(const AbiGraph& 
   }
   in_context(name_, [&] {
     if (results.size() != graph.abi().output_count)
-      fail("describes {} result(s) of a layer that has {}", results.size(), graph.abi().output_count);
+      fail("describes {} result(s) of a layer that has {}", results.size(),
+           graph.abi().output_count);
     for (const TensorInfo& result : results) {
       if (std::ranges::any_of(result.shape, [](std::int64_t size) { return size < 1; }))
         fail("describes a result with an extent below 1");

@@ -76,11 +76,10 @@ void compare(const Trial& trial, const Tensor& actual, const Tensor& expected) {
   }
   if (wrong.empty()) return;
   const std::size_t first = wrong[0];
-  fail(
-      "wrong values: {} of {} elements differ from the {}, the first at {}: {} in place of {}",
-      wrong.size() + unwritten.size(), count, trial.recorded ? "recorded ones" : "reference",
-      coordinates(expected.shape(), first),
-      element_text(actual, first), element_text(expected, first));
+  fail("wrong values: {} of {} elements differ from the {}, the first at {}: {} in place of {}",
+       wrong.size() + unwritten.size(), count, trial.recorded ? "recorded ones" : "reference",
+       coordinates(expected.shape(), first), element_text(actual, first),
+       element_text(expected, first));
 }
 
 }  // namespace tandem::check

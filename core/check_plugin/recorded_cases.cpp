@@ -16,7 +16,8 @@ std::vector<Tensor> read_tensors(const fs::path& folder, const char* role, std::
   const auto file = [&](std::size_t index) {
     return folder / fmt::format("{}_{}.pb", role, index);
   };
-  if (fs::exists(file(count))) fail("{}: the model has only {} {}(s)", file(count).string(), count, role);
+  if (fs::exists(file(count)))
+    fail("{}: the model has only {} {}(s)", file(count).string(), count, role);
   std::vector<Tensor> tensors;
   tensors.reserve(count);
   for (std::size_t index = 0; index < count; ++index)

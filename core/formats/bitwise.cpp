@@ -56,6 +56,8 @@ Term shifted_bits(const Term& x, const Term& places, bool to_the_left) {
 }
 
 Term reinterpreted(const Term& x, DataType to) {
+  if (is_float(x.type()) || is_float(to))
+    return x.apply("BitCast", {{"to", static_cast<std::int64_t>(to)}});
   const DataType from = x.type() == DataType::kBool ? DataType::kUint8 : x.type();
   if (bit_count(x.layer(), from) != bit_count(x.layer(), to))
     x.layer().refuse("its two types must be integers of one width");

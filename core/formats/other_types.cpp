@@ -74,6 +74,27 @@ std::optional<ValueId> add_for_float64(LayerWriter& writer, const Node& node) {
   return {};
 }
 
+ValueId float64_softmax(LayerWriter& writer, const Node& node) {
+  const ValueId x = node.inputs[0];
+  const ValueId shifted = writer.add("Sub", {x, writer.add("ReduceMax", {x}, node.attributes)});
+  const ValueId powers = writer.add("Exp", {shifted});
+  return writer.add("Div", {powers, writer.add("ReduceSum", {powers}, node.attributes)});
+}
+
+/// It holds every term of every sum at once, so it suits only small matrices.
+std::optional<ValueId> product_by_terms(LayerWriter& writer, ValueId a, ValueId b) {
+  Dims left = writer.dims(a);
+  Dims right = writer.dims(b);
+  if (left.size() < 2 || right.size() < 2 || left.back() != right.end()[-2]) return {};
+  left.emplace_back(1);
+  right.insert(right.end() - 2, 1);
+  const ValueId terms = writer.add("Mul", {writer.reshape(a, left), writer.reshape(b, right)});
+  Dims shape = writer.dims(terms);
+  const ValueId sums = writer.add("ReduceSum", {terms}, {{"axis", std::ssize(shape) - 2}});
+  shape.erase(shape.end() - 2);
+  return writer.reshape(sums, shape);
+}
+
 std::optional<ValueId> add_for_truths(LayerWriter& writer, const Node& node) {
   if (!node.is("ReduceMax") && !node.is("ReduceMin") && !node.is("TopK")) return {};
   ValueId result =
@@ -92,7 +113,11 @@ std::optional<ValueId> add_for_other_type(LayerWriter& writer, const Node& node)
   const DataType type = writer.type(x);
   if (type == DataType::kFloat32) return {};
   if (node.is("PRelu") && node.inputs.size() == 2) return leaky(writer, x, node.inputs[1]);
+  if (node.is("MatMul") && node.inputs.size() == 2 && node.attributes.empty())
+    return product_by_terms(writer, x, node.inputs[1]);
   if (node.inputs.size() != 1) return {};
+  if (node.is("Softmax") && type == DataType::kFloat64 && node.attributes.contains("axis"))
+    return float64_softmax(writer, node);
   if (type == DataType::kBool) return add_for_truths(writer, node);
   if (node.is("Clip")) return clip_by_extremes(writer, node);
   // An attribute that the operator does not have is left for its own check to refuse.

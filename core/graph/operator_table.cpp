@@ -141,6 +141,11 @@ void add_elementwise_operators(OperatorTable& table) {
                     .shape = rules::broadcast,
                     .traits = Trait::kMovesData};
   table["Cast"] = {.required_attribute = "to", .type = rules::converted};
+  table["BitCast"] = {.required_attribute = "to",
+                      .type = rules::reinterpreted,
+                      .work = fixed_work<0>,
+                      .traits = Trait::kDiscontinuous | Trait::kHugeRange,
+                      .onnx_opset = 26};
 }
 
 void add_movements(OperatorTable& table) {

@@ -396,7 +396,8 @@ Dims roi_align(Node& node, const InputDims& inputs) {
   require_choice(node, "coordinate_transformation_mode", {"half_pixel", "output_half_pixel"});
   const auto setting = [&](const char* name, std::int64_t least, std::int64_t most) {
     const auto value = node.get<std::int64_t>(name);
-    if (value < least || value > most) fail("'{}' is {}, outside {} to {}", name, value, least, most);
+    if (value < least || value > most)
+      fail("'{}' is {}, outside {} to {}", name, value, least, most);
     return value;
   };
   constexpr std::int64_t kMostSamples = 256;

@@ -80,4 +80,12 @@ DataType converted(const Node& node, const Operands& inputs) {
   return computable(type);
 }
 
+DataType reinterpreted(const Node& node, const Operands& inputs) {
+  const DataType from = numbers(node, inputs);
+  const DataType to = converted(node, inputs);
+  if (to == DataType::kBool || element_size(to) != element_size(from))
+    fail("cannot read {} as {}", to_string(from), to_string(to));
+  return to;
+}
+
 }  // namespace tandem::graph::rules

@@ -28,5 +28,7 @@ DataType boxed(const Node& node, const Operands& inputs);
 DataType selected(const Node& node, const Operands& inputs);
 /// To the type in the attribute `to`.
 DataType converted(const Node& node, const Operands& inputs);
+/// The same, between numbers of one width.
+DataType reinterpreted(const Node& node, const Operands& inputs);
 
 }  // namespace tandem::graph::rules

@@ -92,7 +92,8 @@ InputShapes Network::typical_shapes() const {
     ports.build = [&](const std::vector<graph::GivenInput>& given) {
       graph::Graph graph;
       for (const graph::GivenInput& input : given)
-        graph.add_input(source_->inputs[graph.inputs.size()].name, DataType::kFloat32, input.dims());
+        graph.add_input(source_->inputs[graph.inputs.size()].name, DataType::kFloat32,
+                        input.dims());
       return graph;
     };
     return Internals::network(std::move(ports), source_->given_shapes).typical_shapes();

@@ -22,7 +22,7 @@ constexpr Operator kOperators[] = {{"Conv", Op::kConv, kProduct | kWindowed},
                                    {"MaxPool", Op::kMaxPool, kWindowed},
                                    {"AveragePool", Op::kAveragePool, kWindowed},
                                    {"Resize", Op::kResize},
-{"RoiAlign", Op::kRoiAlign},
+                                   {"RoiAlign", Op::kRoiAlign},
                                    {"LRN", Op::kLrn},
                                    {"BatchNormalization", Op::kBatchNorm},
                                    {"LayerNormalization", Op::kLayerNorm},
@@ -53,6 +53,7 @@ constexpr Operator kOperators[] = {{"Conv", Op::kConv, kProduct | kWindowed},
                                    {"Or", Op::kOr, kElementwise},
                                    {"Where", Op::kWhere, kElementwise},
                                    {"Cast", Op::kCast, kElementwise},
+                                   {"BitCast", Op::kBitCast},
                                    {"Reshape", Op::kReshape, kMovesData | kViewOnly},
                                    {"Transpose", Op::kTranspose, kMovesData | kViewOnly},
                                    {"Slice", Op::kSlice, kMovesData | kViewOnly},
@@ -239,6 +240,7 @@ void read_attributes(Layer& layer) {
         node.acknowledge(name);
       break;
     case Op::kMod: layer.is_fmod = node.integer("fmod") != 0; break;
+    case Op::kBitCast:
     case Op::kCast: node.acknowledge("to"); break;
     case Op::kTranspose: layer.permutation = node.integers("perm"); break;
     case Op::kSlice:

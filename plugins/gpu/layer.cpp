@@ -67,8 +67,9 @@ bool can_compute(const Layer& layer) {
 }
 
 void require_kernel(const Layer& layer) {
-  for (const Op op : {Op::kRoiAlign, Op::kBitCast, Op::kTopK, Op::kScatterElements, Op::kCumSum, Op::kCumProd, Op::kAttention,
-                      Op::kRmsNorm, Op::kRecurrence, Op::kDynamicQuantize}) {
+  for (const Op op :
+       {Op::kRoiAlign, Op::kBitCast, Op::kTopK, Op::kScatterElements, Op::kCumSum, Op::kCumProd,
+        Op::kAttention, Op::kRmsNorm, Op::kRecurrence, Op::kDynamicQuantize}) {
     if (layer.op == op)
       throw sdk::Unsupported("has no kernel for the operator " + std::string(layer.node.op()));
   }

@@ -34,7 +34,7 @@ Kernel concat(const sdk::Node& node) {
 }
 
 Kernel reshape(const sdk::Node& node) {
-  node.acknowledge("shape");
+  node.acknowledge(node.is("BitCast") ? "to" : "shape");
   return [bytes = node.output().elements() * element_bytes(node)](const Operands& operands) {
     std::memcpy(operands.output, operands.inputs[0], bytes);
   };
@@ -135,10 +135,15 @@ Kernel where(const sdk::Node& node) {
 }  // namespace
 
 KernelTable movement_kernels() {
-  return {{"Concat", concat},       {"Reshape", reshape},
-          {"Transpose", transpose}, {"Expand", expand},
-          {"Slice", slice},         {"Pad", pad},
-          {"Gather", gather},       {"GatherElements", gather_elements},
+  return {{"Concat", concat},
+          {"Reshape", reshape},
+          {"BitCast", reshape},
+          {"Transpose", transpose},
+          {"Expand", expand},
+          {"Slice", slice},
+          {"Pad", pad},
+          {"Gather", gather},
+          {"GatherElements", gather_elements},
           {"Where", where}};
 }
 

@@ -65,7 +65,8 @@ TEST_CASE("the commands take a model whose plugin describes its results") {
   if (GENERATE(false, true)) recorded.file.model.inputs[0].shape = {{{}, "length"}};
   const std::string model = recorded.file.write();
   const Words plugin{"--plugin", build_path("test-plugins/thin.so"), "--devices", "thin"};
-  for (Words words : {Words{"plan", model}, Words{"bench", model, "--runs", "1", "--warmup", "0"}}) {
+  for (Words words :
+       {Words{"plan", model}, Words{"bench", model, "--runs", "1", "--warmup", "0"}}) {
     words.insert(words.end(), plugin.begin(), plugin.end());
     CHECK_THAT(tandem_ok(words).out, contains("thin:0"));
   }

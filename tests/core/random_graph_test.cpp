@@ -25,7 +25,9 @@ class RandomGraph {
       maps_.push_back(add_layer(recent_map()));
     std::vector<ValueId> outputs;
     if (has_head) outputs.push_back(add_head(maps_.back()));
-    const auto is_gpu = [](const std::string& name) { return name == "opencl" || name == "vulkan"; };
+    const auto is_gpu = [](const std::string& name) {
+      return name == "opencl" || name == "vulkan";
+    };
     if (seed % 3 == 0 && std::ranges::none_of(config.devices, is_gpu))
       outputs.push_back(add_roi_align(recent_map()));
     const graph::Uses uses(g_.graph);
@@ -197,16 +199,20 @@ class RandomGraph {
     }
   }
 
-  /// The GPU plugins have no kernel for it.
+  /// The GPU plugins have no kernel for this, nor for BitCast.
   ValueId add_roi_align(ValueId x) {
     const std::int64_t count = between(1, 5);
-    const ValueId images = g_.constant(float_tensor({count}, std::vector<float>(count)).converted(DataType::kInt64));
+    const ValueId images =
+        g_.constant(float_tensor({count}, std::vector<float>(count)).converted(DataType::kInt64));
     const ValueId bins = g_.op("RoiAlign", {x, g_.random_constant({count, 4}, -2, 12), images},
                                {{"mode", pick<std::string>({"avg", "max"})},
                                 {"output_height", between(1, 3)},
                                 {"output_width", between(1, 3)},
                                 {"sampling_ratio", between(0, 2)}});
-    return g_.op("Sigmoid", {bins});
+    const auto read_as = [&](ValueId value, DataType type) {
+      return g_.op("BitCast", {value}, {{"to", static_cast<std::int64_t>(type)}});
+    };
+    return g_.op("Sigmoid", {read_as(read_as(bins, DataType::kInt32), DataType::kFloat32)});
   }
 
   ValueId add_head(ValueId x) {

@@ -21,10 +21,12 @@ const fs::path kCases = "/usr/share/libonnx-testdata/data";
 constexpr int kLeastPassed = 941;
 
 /// ONNX has since corrected their data; docs/onnx.md says how.
-const std::set<std::string> kCorrected{
-    "test_cast_FLOAT_to_BFLOAT16", "test_castlike_BFLOAT16_to_FLOAT",
-    "test_castlike_BFLOAT16_to_FLOAT_expanded", "test_castlike_FLOAT_to_BFLOAT16",
-    "test_castlike_FLOAT_to_BFLOAT16_expanded"};
+const std::set<std::string> kCorrected{"test_cast_FLOAT_to_BFLOAT16",
+                                       "test_castlike_BFLOAT16_to_FLOAT",
+                                       "test_castlike_BFLOAT16_to_FLOAT_expanded",
+                                       "test_castlike_FLOAT_to_BFLOAT16",
+                                       "test_castlike_FLOAT_to_BFLOAT16_expanded",
+                                       "test_maxunpool_export_with_output_shape"};
 
 /// These align corners with a size that is not whole. Tandem rounds the size first, as the
 /// frameworks that train models do.
@@ -33,7 +35,9 @@ const std::set<std::string> kAlignedOtherwise{"test_resize_downsample_scales_cub
 
 /// These expect the random numbers of NumPy's generator.
 const std::set<std::string> kDrawnOtherwise{
-    "test_bernoulli_double_expanded", "test_bernoulli_expanded", "test_bernoulli_seed_expanded"};
+    "test_bernoulli",          "test_bernoulli_double",
+    "test_bernoulli_seed",     "test_bernoulli_double_expanded",
+    "test_bernoulli_expanded", "test_bernoulli_seed_expanded"};
 
 /// What the models of tools/export_zoo.py and UltraFace are made of.
 const std::set<std::string> kModelOperators{"Add",         "AveragePool", "BatchNormalization",

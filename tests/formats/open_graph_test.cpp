@@ -38,6 +38,8 @@ class OpenFile {
     file_.model.nodes.push_back({"", type, inputs, {next_name()}, attributes});
     return file_.model.nodes.back().outputs[0];
   }
+  /// Of the last node.
+  Name further_output() { return file_.model.nodes.back().outputs.emplace_back(next_name()); }
   Name constant(const Tensor& content) {
     return file_.weight(next_name(), content).model.initializers.back().name;
   }
@@ -152,6 +154,61 @@ TEST_CASE("Resize to sizes that pass through floats takes at most two graphs") {
   const std::size_t variants =
       count_variants_for(source, {{1, 1, 10, 5}, {1, 1, 3, 7}, {1, 1, 1, 2}, {1, 1, 6, 9}});
   CHECK(variants <= (mode == "cubic" || (mode == "linear" && !by_scale) ? 1 : 2));
+}
+
+TEST_CASE("windows over volumes, and the indices of a pool, take one graph") {
+  for (const char* op : {"Conv", "ConvTranspose"}) {
+    OpenFile f({1, 2, kOpen, 3, kOpen});
+    const auto y = f.op(op, {"x", f.constant(random_tensor({2, 2, 3, 2, 2}, 1))},
+                        {{"strides", integers({2, 1, 1})}, {"pads", integers({1, 0, 0, 1, 0, 0})}});
+    CHECK(count_variants_for(f.finish(y), {{1, 2, 5, 3, 4}, {1, 2, 8, 3, 3}, {1, 2, 2, 3, 4}}) ==
+          1);
+  }
+  OpenFile f({kOpen, 2, kOpen, kOpen});
+  const decltype(onnx::Node::attributes) window{{"kernel_shape", integers({2, 2})},
+                                                {"strides", integers({2, 2})}};
+  const auto largest = f.op("MaxPool", {"x"}, window);
+  const auto y = f.op("MaxUnpool", {largest, f.further_output(), f.op("Shape", {"x"})}, window);
+  CHECK(count_variants_for(f.finish(y), {{1, 2, 4, 6}, {2, 2, 7, 3}, {1, 2, 2, 2}}) == 1);
+}
+
+TEST_CASE("a depth, a length or an image that follows an open size takes one graph") {
+  OpenFile f({1, kOpen, 1});
+  const auto length = f.size("x", 1);
+  OpenFile::Name y;
+  SECTION("OneHot") { y = f.op("OneHot", {f.list({0, -1}), length, f.list({3, 5})}); }
+  SECTION("DFT") { y = f.op("DFT", {f.op("DFT", {"x"})}, {{"inverse", integer(1)}}); }
+  SECTION("a one-sided DFT") { y = f.op("DFT", {"x", f.number(8)}, {{"onesided", integer(1)}}); }
+  SECTION("Col2Im") {
+    const auto columns =
+        f.op("Expand", {f.op("Reshape", {"x", f.list({1, 1, -1})}), f.list({2, 1})});
+    y = f.op("Col2Im", {columns, f.op("Add", {length, f.number(1)}), f.list({2})});
+  }
+  CHECK(count_variants_for(f.finish(y), {{1, 5, 1}, {1, 12, 1}, {1, 2, 1}, {1, 7, 1}}) == 1);
+}
+
+TEST_CASE("TopK with an open k takes a graph for each doubling of it") {
+  OpenFile f({2, kOpen});
+  const auto x = f.cast(f.op("Mul", {"x", f.constant(float_tensor({}, {200}))}),
+                        GENERATE(DataType::kFloat32, DataType::kUint8));
+  f.op("TopK", {x, f.op("Min", {f.size("x", 1), f.list({100})})},
+       {{"largest", integer(GENERATE(0, 1))}});
+  CHECK(count_variants_for(f.finish(f.further_output()),
+                           {{2, 5}, {2, 1}, {2, 64}, {2, 70}, {2, 300}}) == 2);
+}
+
+TEST_CASE("an antialiased or cropping Resize takes one graph") {
+  OpenFile f({1, 2, kOpen, kOpen});
+  decltype(onnx::Node::attributes) how{{"mode", text(GENERATE("linear", "cubic"))}};
+  OpenFile::Name region;
+  SECTION("antialiased") { how["antialias"] = integer(1); }
+  SECTION("cropping") {
+    how["coordinate_transformation_mode"] = text("tf_crop_and_resize");
+    region = f.constant(float_tensor({8}, {0, 0, 0.25F, 0, 1, 1, 1.25F, 1}));
+  }
+  const auto source = f.finish(f.op("Resize", {"x", region, "", f.list({1, 2, 4, 5})}, how));
+  CHECK(count_variants_for(source, {{1, 2, 3, 3}, {1, 2, 17, 9}, {1, 2, 4, 5}, {1, 2, 1, 30}}) ==
+        1);
 }
 
 TEST_CASE("an operator that shape arithmetic cannot follow costs a graph for each size") {

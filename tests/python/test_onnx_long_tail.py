@@ -109,6 +109,67 @@ def sampling():
     yield "STFT", [normal(2, 40, 1), Fixed(5), weights(12)], {}
 
 
+def pooling():
+    ties = np.round(normal(2, 3, 6, 7))
+    for window in (
+        {"kernel_shape": [2, 2], "strides": [2, 2]},
+        {"kernel_shape": [3, 2], "pads": [2, 1, 1, 1], "storage_order": 1},
+        {"kernel_shape": [3, 3], "strides": [2, 3], "dilations": [2, 1], "pads": [1, 0, 2, 0]},
+        {"kernel_shape": [3, 2], "strides": [2, 2], "ceil_mode": 1},
+    ):
+        yield "MaxPool", [ties], window | {"outputs": 2}
+    yield "MaxPool", [normal(2, 3, 9)], {"kernel_shape": [3], "strides": [2], "outputs": 2}
+    yield "MaxPool", [normal(1, 2, 4, 3, 5)], {"kernel_shape": [2, 2, 3], "outputs": 2}
+    places = RANDOM.permutation(64)[:16].reshape(2, 2, 2, 2)
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    yield "MaxUnpool", [normal(2, 2, 2, 2), places], window
+    yield "MaxUnpool", [normal(2, 2, 2, 2), places, Fixed([2, 2, 5, 4])], window
+
+
+def matrices():
+    yield "Det", [normal(3, 2, 5, 5)], {}
+    yield "Det", [np.float32([[[0, 1], [1, 0]], [[0, 2], [0, 3]], [[1, 2], [2, 4]]])], {}
+    yield "MatMul", [below(9, 2, 1, 3, 4), below(9, 5, 4, 2)], {}
+    yield "MatMul", [normal(3, 4).astype(np.float64), normal(4).astype(np.float64)], {}
+    yield "Softmax", [normal(3, 4).astype(np.float64)], {"axis": 0}
+    edges = [Fixed(np.float32(hertz)) for hertz in (20, 7600)]
+    yield "MelWeightMatrix", [Fixed(40), Fixed(400), Fixed(16000), *edges], {}
+    grams = {"ngram_counts": [0, 2, 6], "pool_int64s": [0, 2, 0, 1, 2, 2, 1, 0, 2]}
+    grams |= {"ngram_indexes": [3, 0, 4, 1, 2], "weights": [0.5, 2.0, 3.0, 4.0, 5.0]}
+    for mode, shortest in [("TF", 1), ("IDF", 2), ("TFIDF", 1)]:
+        lengths = {"min_gram_length": shortest, "max_gram_length": 3, "max_skip_count": 2}
+        yield "TfIdfVectorizer", [below(3, 4, 6)], grams | lengths | {"mode": mode}
+
+
+def trees():
+    nodes = 14  # Two of each mode. Each leads to later nodes, or to leaves.
+    x = below(4, 50, 3).astype(np.float32)
+    x[RANDOM.random(x.shape) < 0.2] = np.nan
+    forest = {
+        "n_targets": 3,
+        "tree_roots": [0, 1, 4],
+        "nodes_featureids": below(3, nodes).tolist(),
+        "nodes_modes": numpy_helper.from_array(np.arange(nodes, dtype=np.uint8) % 7),
+        "nodes_splits": numpy_helper.from_array(below(3, nodes, low=1).astype(np.float32)),
+        "nodes_missing_value_tracks_true": [0] * 7 + [1] * 7,
+        "membership_values": numpy_helper.from_array(np.float32([0, 3, np.nan, 1, 2, np.nan])),
+        "leaf_targetids": below(3, 2 * nodes).tolist(),
+        "leaf_weights": numpy_helper.from_array(normal(2 * nodes)),
+    }
+    unused = [2, 3, *range(5, nodes)]
+    for side in ("true", "false"):
+        forest |= {f"nodes_{side}nodeids": [], f"nodes_{side}leafs": []}
+    for node, side in itertools.product(range(nodes), ("true", "false")):
+        is_leaf = not unused
+        forest[f"nodes_{side}leafs"].append(int(is_leaf))
+        leaf = 2 * node + (side == "true")
+        forest[f"nodes_{side}nodeids"].append(leaf if is_leaf else unused.pop(0))
+    for aggregate in range(4):
+        yield "TreeEnsemble", [x], forest | {"aggregate_function": aggregate}
+    yield "ArrayFeatureExtractor", [normal(5), below(5, 3)], {}
+    yield "Binarizer", [normal(2, 5)], {"threshold": 0.3}
+
+
 def fused_layers():
     x, vector = normal(2, 3, 8), weights(8)
     yield "Gelu", [x], {}
@@ -174,6 +235,7 @@ def make_model(layers, domain="", opset=23):
     outputs = [helper.make_empty_tensor_value_info(y) for node in nodes for y in node.output]
     graph = helper.make_graph(nodes, "layers", inputs, outputs, constants)
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets.append(helper.make_opsetid("ai.onnx.ml", 5))
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed, owners
 
 
@@ -192,10 +254,23 @@ def is_close(actual, expected):
 
 @pytest.mark.parametrize("device", ["reference", "cpu"])
 @pytest.mark.parametrize(
-    "layers", [attention, indexing, einsums, sampling, vocoding, fused_layers, fused_attention]
+    "layers",
+    [
+        attention,
+        indexing,
+        einsums,
+        sampling,
+        vocoding,
+        pooling,
+        matrices,
+        trees,
+        fused_layers,
+        fused_attention,
+    ],
 )
 def test_each_layer_matches_also_once_saved(layers, device, tmp_path):
     domain = "com.microsoft" if layers.__name__.startswith("fused") else ""
+    domain = "ai.onnx.ml" if layers is trees else domain
     # ONNX Runtime lacks the newest version of RoiAlign.
     model, feed, owners = make_model(layers(), domain, 21 if layers is sampling else 23)
     file, saved = tmp_path / "model.onnx", tmp_path / "saved.onnx"
@@ -233,6 +308,32 @@ def test_random_numbers_have_their_distribution_and_follow_their_seed(tmp_path):
     assert np.array_equal(first, same)
     assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.05
     assert np.quantile(uniform, [0, 0.25, 1]) == pytest.approx([-1, 0, 3], abs=0.1)
+
+
+def test_a_forests_scores_are_transformed_as_the_standard_says(tmp_path):
+    """ONNX Runtime swaps the two transforms."""
+    op, operands, forest = next(trees())
+    layers = [(op, operands, forest | {"post_transform": transform}) for transform in range(3)]
+    model, feed, _ = make_model(layers, "ai.onnx.ml")
+    onnx.save(model, tmp_path / "model.onnx")
+    tandem(*run_command(tmp_path / "model.onnx", feed, tmp_path, "cpu"))
+    plain, softmax, logistic = (np.load(tmp_path / f"output_{i}.npy") for i in range(3))
+    assert is_close(softmax, np.exp(plain) / np.exp(plain).sum(axis=1, keepdims=True))
+    assert is_close(logistic, 1 / (1 + np.exp(-plain)))
+
+
+def test_draws_follow_their_chances(tmp_path):
+    chances = np.float32([[0, 0.25, 0.75, 0], [0.5, 0, 0, 0.5]])
+    with np.errstate(divide="ignore"):
+        layers = [("Multinomial", [np.log(chances) + 3], {"sample_size": 4000})]
+    layers.append(("Bernoulli", [np.float32([[0], [0.3], [1]]).repeat(4000, 1)], {}))
+    model, feed, _ = make_model(layers)
+    onnx.save(model, tmp_path / "model.onnx")
+    tandem(*run_command(tmp_path / "model.onnx", feed, tmp_path, "cpu"))
+    classes, coins = (np.load(tmp_path / f"output_{i}.npy") for i in range(2))
+    shares = np.array([np.bincount(row, minlength=4) / 4000 for row in classes])
+    assert shares == pytest.approx(chances, rel=0.1)
+    assert coins.mean(axis=1).tolist() == [0, pytest.approx(0.3, rel=0.1), 1]
 
 
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]], [[0, 1], [0, 3]]])

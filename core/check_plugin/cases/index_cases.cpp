@@ -97,6 +97,11 @@ void add_logic(Cases& cases) {
 }
 
 void add_integers(Cases& cases) {
+  for (const auto& [from, to] : {std::pair{kFloat32, kInt32}, {kUint64, kFloat64}}) {
+    Adder{cases, "BitCast", Accuracy::kExact}(
+        std::string(to_string(from)).append("-to-").append(to_string(to)),
+        {typed({2, 3, 4, 5}, from)}, {{"to", static_cast<std::int64_t>(to)}});
+  }
   const Adder cast{cases, "Cast", Accuracy::kExact};
   const auto add_cast = [&](DataType from, DataType to, const Fill& fill) {
     cast(std::string(to_string(from)).append("-to-").append(to_string(to)),

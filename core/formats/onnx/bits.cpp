@@ -1,4 +1,5 @@
 // Lowers ONNX's operators on the bits of integers.
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "formats/bitwise.hpp"
 #include "formats/onnx/term.hpp"
@@ -24,7 +25,8 @@ void lower_bit_shift(OnnxLayer& layer) {
 
 void lower_bit_cast(OnnxLayer& layer) {
   const auto to = data_type(layer.require<std::int64_t>("to"));
-  if (!to) layer.refuse("its two types must be integers of one width");
+  if (!to || is_half(*to) || is_half(layer.declared_input_type(0)))
+    layer.refuse("its types must be integers, float32 or float64");
   reinterpreted(operand(layer, 0), *to).set_as_output();
 }
 

@@ -271,7 +271,7 @@ std::set<std::string> find_offered_layers(const Model& model) {
   for (const Node& node : model.nodes) {
     if (node.domain.empty() || !std::ranges::all_of(node.outputs, is_declared)) continue;
     if (find_operator(node) != nullptr
-            ? fusions.contains(node.op)
+            ? fusions.contains(node.op) || node.domain == kMachineLearningDomain
             : model.functions.contains({node.domain, node.op, node.overload}))
       offered.insert(node.name);
   }
@@ -358,8 +358,9 @@ graph::Source open(const std::filesystem::path& file, const InputShapes& shapes,
   Model model = read_model(file);
   // Before inlining and cutting, so that a layer has one name in every form and part.
   name_nodes(model.nodes);
-  const bool has_other_domains = model.opsets.size() > model.opsets.count("") ||
-                                 !std::ranges::all_of(model.nodes, &std::string::empty, &Node::domain);
+  const bool has_other_domains =
+      model.opsets.size() > model.opsets.count("") ||
+      !std::ranges::all_of(model.nodes, &std::string::empty, &Node::domain);
   if (!has_other_domains) return open_offering(std::move(model), shapes, cut, file);
   return open_for_plugins(std::move(model), [shapes, cut, file](Model variant) {
     return open_offering(std::move(variant), shapes, cut, file);

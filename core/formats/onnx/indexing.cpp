@@ -226,11 +226,19 @@ void lower_pad(OnnxLayer& layer) {
   std::iota(axes.begin(), axes.end(), 0);
   axes = layer.take_list(3, "axes").value_or(axes);
   layer.mark_axes(axes, rank);
-  const Dims given = layer.take_sizes(1, "pads").value_or(Dims());
+  Dims given = layer.take_sizes(1, "pads").value_or(Dims());
   if (given.size() != 2 * axes.size())
     layer.refuse(fmt::format("it has {} pads for {} axes", given.size(), axes.size()));
 
-  // A negative pad crops.
+  // A negative pad crops. Past the axis's end, it goes on into the filler there.
+  const std::string mode = layer.take_choice("mode", {"constant", "reflect", "edge", "wrap"});
+  for (std::size_t i = 0; mode == "constant" && i < given.size(); ++i) {
+    const Dim extent = shape[layer.positive_axis(axes[i % axes.size()], rank)];
+    Dim& opposite = given[(i + axes.size()) % given.size()];
+    if (given[i] >= -extent || opposite <= 0) continue;
+    opposite += given[i] + extent;
+    given[i] = -extent;
+  }
   Dims pads(2 * rank);
   Dims starts(rank);
   for (std::size_t i = 0; i < given.size(); ++i) {
@@ -245,7 +253,6 @@ void lower_pad(OnnxLayer& layer) {
   }
   value = layer.slice(value, starts, shape);
 
-  const std::string mode = layer.take_choice("mode", {"constant", "reflect", "edge", "wrap"});
   const float attribute = layer.take<float>("value").value_or(0);
   const DataType type = layer.type(value);
   if (mode != "constant") return layer.set_output(pad_with_copies(layer, value, pads, mode));

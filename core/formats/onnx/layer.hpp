@@ -147,13 +147,17 @@ const Operator* find_operator(std::string_view op);
 /// For any domain; null if Tandem lacks it.
 const Operator* find_operator(const Node& node);
 
+constexpr std::string_view kMachineLearningDomain = "ai.onnx.ml";
+
 using OperatorTable = std::map<std::string_view, Operator>;
 OperatorTable bit_operators();
 OperatorTable formula_operators();
 OperatorTable indexing_operators();
+OperatorTable machine_learning_operators();
 OperatorTable microsoft_fusions();
 OperatorTable microsoft_operators();
 OperatorTable microsoft_recurrent_operators();
+OperatorTable n_gram_operators();
 OperatorTable quantised_operators();
 OperatorTable random_operators();
 OperatorTable recurrent_operators();
@@ -162,6 +166,7 @@ OperatorTable resizing_operators();
 OperatorTable sampling_operators();
 OperatorTable scattering_operators();
 OperatorTable signal_operators();
+OperatorTable stepwise_operators();
 OperatorTable transformer_operators();
 OperatorTable window_operators();
 

@@ -385,10 +385,11 @@ OperatorTable make_table() {
   for (const char* op : {"Add", "And", "Div", "Mul", "Or", "PRelu", "Sub"})
     table[op] = {lower_binary};
   for (const char* op : {"Equal", "Less", "LessOrEqual", "Mod"}) table[op] = {lower_exact_binary};
-  for (const auto& more : {bit_operators, control_lowerings, formula_operators, indexing_operators,
-                           quantised_operators, random_operators, reducing_operators,
-                           sampling_operators, scattering_operators, signal_operators,
-                           transformer_operators, resizing_operators, window_operators})
+  for (const auto& more :
+       {bit_operators, n_gram_operators, stepwise_operators, control_lowerings, formula_operators,
+        indexing_operators, quantised_operators, random_operators, reducing_operators,
+        sampling_operators, scattering_operators, signal_operators, transformer_operators,
+        resizing_operators, window_operators})
     table.merge(more());
   table.merge(recurrent_operators());
   for (const graph::Function& function : graph::functions())
@@ -417,8 +418,11 @@ const Operator* find_operator(const Node& node) {
     all.merge(microsoft_recurrent_operators());
     return all;
   }();
-  const auto row = table.find(node.op);
-  return node.domain != "com.microsoft" || row == table.end() ? nullptr : &row->second;
+  static const OperatorTable classical = machine_learning_operators();
+  if (node.domain != "com.microsoft" && node.domain != kMachineLearningDomain) return nullptr;
+  const OperatorTable& own = node.domain == kMachineLearningDomain ? classical : table;
+  const auto row = own.find(node.op);
+  return row == own.end() ? nullptr : &row->second;
 }
 
 }  // namespace tandem::onnx

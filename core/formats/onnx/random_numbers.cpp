@@ -53,13 +53,32 @@ void lower_random(OnnxLayer& layer) {
   set_drawn_output(layer, draw(layer, shape, is_normal) * scale + offset);
 }
 
+void lower_bernoulli(OnnxLayer& layer) {
+  const Term chances = operand(layer, 0);
+  set_drawn_output(layer, less(draw(layer, chances.dims(), false).cast(chances.type()), chances));
+}
+
+/// A sample is the number of classes whose running total of chances does not pass its draw.
+void lower_multinomial(OnnxLayer& layer) {
+  const Term logits = operand(layer, 0, 2).cast(DataType::kFloat32);
+  const std::int64_t samples = layer.take_int("sample_size", 1);
+  const auto type = data_type(layer.take_int("dtype", static_cast<int>(DataType::kInt32)));
+  if (samples < 1 || (type != DataType::kInt32 && type != DataType::kInt64))
+    layer.refuse("it needs a positive sample_size, and a dtype of int32 or int64");
+  const Term totals =
+      logits.apply("Softmax", {{"axis", 1}}).apply("CumSum", {{"axis", 1}}).unsqueeze(1);
+  const Term draws =
+      draw(layer, {logits.dim(0), samples, 1}, false) * totals.slice(2, logits.dim(1) - 1, 1);
+  at_most(totals, draws).cast(*type).reduce("ReduceSum", 2).squeeze(2).set_as_output();
+  layer.keep_in_float32();
+}
+
 }  // namespace
 
 OperatorTable random_operators() {
-  return {{"RandomNormal", {lower_random}},
-          {"RandomNormalLike", {lower_random}},
-          {"RandomUniform", {lower_random}},
-          {"RandomUniformLike", {lower_random}}};
+  return {{"Bernoulli", {lower_bernoulli}},  {"Multinomial", {lower_multinomial}},
+          {"RandomNormal", {lower_random}},  {"RandomNormalLike", {lower_random}},
+          {"RandomUniform", {lower_random}}, {"RandomUniformLike", {lower_random}}};
 }
 
 }  // namespace tandem::onnx

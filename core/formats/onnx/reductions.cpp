@@ -1,6 +1,8 @@
 // Lowers ONNX's operators that sum, rank or normalise along axes.
 #include <algorithm>
+#include <bit>
 #include <cfloat>
+#include <cmath>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
@@ -71,15 +73,41 @@ void lower_arg_extreme(OnnxLayer& layer) {
   layer.set_output(keep_or_drop(layer, value, layer.mark_axes({axis}, shape.size())));
 }
 
+/// The core operator has a fixed k. This takes the best up to the next power of two and cuts them
+/// short, so that few graphs serve all sizes.
+ValueId open_top_k(OnnxLayer& layer, ValueId x, std::int64_t axis, const Dim& k,
+                   std::int64_t largest) {
+  Dims shape = layer.dims(x);
+  if (k < 0 || k > shape[axis])
+    layer.refuse(fmt::format("cannot choose {} of {} elements", k.sample(), shape[axis].sample()));
+  constexpr std::uint64_t kFewest = 64;
+  const auto taken =
+      static_cast<std::int64_t>(std::bit_ceil(std::max<std::uint64_t>(k.sample(), kFewest)));
+  max(k, taken).pin();
+  if (!surely_at_least(shape[axis], taken)) {
+    // Nothing ranks lower than these, and among equals the earlier wins. NaN ranks highest.
+    const float last = largest != 0 ? -INFINITY : is_float(layer.type(x)) ? NAN : INFINITY;
+    shape[axis] = taken;
+    x = layer.add("Concat", {x, layer.expand(layer.scalar(last, layer.type(x)), shape)},
+                  {{"axis", axis}});
+  }
+  return layer.slice_axis(
+      layer.add("TopK", {x}, {{"axis", axis}, {"k", taken}, {"largest", largest}}), axis, 0, k);
+}
+
 void lower_top_k(OnnxLayer& layer) {
   const ValueId input = layer.input(0);
-  const Ints k =
-      layer.has_input(1) ? layer.integer_input(1, "k") : Ints{layer.require<std::int64_t>("k")};
+  const Dims k =
+      layer.has_input(1) ? layer.sizes_input(1, "k") : Dims{layer.require<std::int64_t>("k")};
   if (k.size() != 1) layer.refuse("its k is not one number");
   layer.take_any("sorted");
-  const std::int64_t axis = layer.take_int("axis", -1);
-  const ValueId indices = layer.add(
-      "TopK", {input}, {{"axis", axis}, {"k", k[0]}, {"largest", layer.take_int("largest", 1)}});
+  const std::int64_t axis =
+      layer.positive_axis(layer.take_int("axis", -1), std::ssize(layer.dims(input)));
+  const std::int64_t largest = layer.take_int("largest", 1);
+  const ValueId indices =
+      k.is_fixed()
+          ? layer.add("TopK", {input}, {{"axis", axis}, {"k", k[0].pin()}, {"largest", largest}})
+          : open_top_k(layer, input, axis, k[0], largest);
   if (layer.has_output(0))
     layer.set_output(layer.add("GatherElements", {input, indices}, {{"axis", axis}}));
   if (layer.has_output(1)) layer.set_output(indices, 1);

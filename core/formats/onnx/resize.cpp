@@ -78,6 +78,7 @@ Dim suits_core(const Sampling& how, const AxisChange& axis, const std::string& w
                            rounding);
     });
   }
+  if (how.antialiases) return 0;  // At other sizes it may shrink the axis.
   // Otherwise only the file's own formula has a chance at other sizes.
   const bool is_half_pixel =
       how.transformation == "pytorch_half_pixel" || how.transformation == "half_pixel_symmetric";
@@ -172,7 +173,13 @@ ValueId resize_axis(OnnxLayer& layer, ValueId value, const Sampling& how, const 
   }
   if (how.mode != "nearest" && axis.sizes().is_fixed())
     return blend_in_pieces(layer, value, index, taps_of(how, axis.sample()));
-  const std::int64_t count = tap_count(how, axis.sample());
+  Dim count = tap_count(how, axis.sample());
+  if (how.antialiases && !axis.sizes().is_fixed()) {
+    const std::string name = fmt::format("{}_taps_{}", how.mode, axis.scale.has_value());
+    count = Dim::apply(name, axis.sizes(), [=](std::span<const std::int64_t> sizes) {
+      return std::min(sizes[0], sizes[1]) < 1 ? 1 : tap_count(how, axis.at(sizes));
+    });
+  }
   const ValueId sources = tap_table(layer, how, axis, &Taps::sources, {axis.output * count});
   if (how.mode == "nearest") return layer.gather(value, index, sources);
   return blend(layer, value, index, sources,
@@ -265,9 +272,8 @@ std::vector<AxisChange> take_axes(OnnxLayer& layer, const Dims& shape, const Sam
 
 /// Adds the guards that keep the layer's form the same for all sizes.
 void guard_form(const Sampling& how, const std::vector<AxisChange>& axes) {
-  // These have more taps for some sizes, or would move an axis that keeps its size.
-  const bool is_by_size =
-      how.antialiases || how.crops() || how.transformation == "tf_half_pixel_for_nn";
+  // This would move an axis that keeps its size.
+  const bool is_by_size = how.transformation == "tf_half_pixel_for_nn";
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const AxisChange& axis = axes[i];
     if (!axis.may_change()) continue;

@@ -53,7 +53,8 @@ void lower_tensor_scatter(OnnxLayer& layer) {
 void lower_one_hot(OnnxLayer& layer) {
   const Term given = operand(layer, 0).cast(DataType::kInt64);
   const Term values = operand(layer, 2, 1);
-  const std::int64_t depth = integer_operand(layer, 1, "depth");
+  const Dims depths = layer.sizes_input(1, "depth");
+  const Dim depth = depths.size() == 1 ? depths[0] : 0;
   if (depth < 1 || depth > std::int64_t{kMaxElements} || values.dim(0) != 2)
     layer.refuse("it needs a positive depth and two values");
   const std::int64_t axis = layer.positive_axis(layer.take_int("axis", -1), given.rank() + 1);
@@ -78,21 +79,22 @@ void lower_reverse_sequence(OnnxLayer& layer) {
 /// The blocks of all positions are added into a padded image, which is then cropped.
 void lower_columns_to_image(OnnxLayer& layer) {
   const Term columns = operand(layer, 0, 3);
-  const Ints image = layer.integer_input(1, "image shape");
+  const Dims image = layer.sizes_input(1, "image shape");
   const Ints block = layer.integer_input(2, "block shape");
   const std::size_t axes = image.size();
   const Ints strides = layer.take<Ints>("strides").value_or(Ints(axes, 1));
   const Ints dilations = layer.take<Ints>("dilations").value_or(Ints(axes, 1));
   const Ints pads = layer.take<Ints>("pads").value_or(Ints(2 * axes, 0));
-  const auto is_positive = [&](const Ints& list) {
-    return axes > 0 && list.size() == axes && std::ranges::min(list) > 0;
+  const auto is_positive = [&](const Dims& list) {
+    return axes > 0 && list.size() == axes &&
+           std::ranges::all_of(list, [](const Dim& size) { return size > 0; });
   };
   if (!is_positive(image) || !is_positive(block) || !is_positive(strides) ||
       !is_positive(dilations) || pads.size() != 2 * axes || std::ranges::min(pads) < 0)
     layer.refuse("its shapes, strides, dilations and pads do not describe a window");
 
   Dims padded;
-  for (std::size_t i = 0; i < axes; ++i) padded.push_back(Dim(image[i]) + pads[i] + pads[axes + i]);
+  for (std::size_t i = 0; i < axes; ++i) padded.push_back(image[i] + pads[i] + pads[axes + i]);
   Term taps = counting(layer, 1, kPosition);
   Term corners = taps;
   const auto extend = [&](const Term& offsets, const Dim& count, const Dim& step) {

@@ -79,7 +79,7 @@ class Excerpts {
 
   /// Its inputs have no types yet.
   Model of(const StagePart& part) const {
-    Model excerpt{.opsets = model_.opsets};
+    Model excerpt{.opsets = model_.opsets, .result_rule = model_.result_rule};
     std::set<std::string> read(part.outputs.begin(), part.outputs.end());
     for (const std::size_t id : part.layers) {
       const Node& node = excerpt.nodes.emplace_back(model_.nodes[id]);
@@ -144,6 +144,7 @@ graph::HostLayer make_host_layer(const Model& model, const Excerpts& excerpts, c
     std::erase_if(constants, [&](const auto& name) { return std::ranges::count(captured, name); });
     const Model outer = excerpts.of_constants(constants);
     body.opsets = model.opsets;
+    body.result_rule = model.result_rule;
     body.nodes.insert(body.nodes.begin(), outer.nodes.begin(), outer.nodes.end());
     std::ranges::copy(outer.initializers, std::back_inserter(body.initializers));
     std::ranges::copy(outer.intermediates, std::back_inserter(body.intermediates));

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "formats/onnx/layer.hpp"
+#include "formats/onnx/term.hpp"
 #include "graph/shape_rules.hpp"
 
 namespace tandem::onnx {
@@ -113,22 +113,25 @@ Window take_window(OnnxLayer& layer, const Dims& input, const Ints& kernel) {
 }
 
 /// For each output depth, the input depth that `tap` meets, or the input's extent for none.
-Ints depths_for(const OnnxLayer& layer, const Slide& depth, std::int64_t tap) {
+ValueId depths_for(OnnxLayer& layer, const Slide& depth, std::int64_t tap) {
   const bool transposed = layer.op() == "ConvTranspose";
-  const std::int64_t extent = depth.input.pin();
-  const std::int64_t padding = (depth.before + depth.after).pin();
-  const std::int64_t count = transposed
-                                 ? depth.spread().pin() - padding
-                                 : (extent + padding - depth.reach() + depth.stride) / depth.stride;
-  if (count < 1 || count > 1 << 24) layer.refuse(fmt::format("its output would be {} deep", count));
-  Ints sources(count, extent);
-  const std::int64_t shift = tap * depth.dilation - depth.before.pin();
-  for (std::int64_t i = 0; i < count; ++i) {
-    if (transposed && (i - shift) % depth.stride != 0) continue;
-    const std::int64_t source = transposed ? (i - shift) / depth.stride : i * depth.stride + shift;
-    if (source >= 0 && source < extent) sources[i] = source;
-  }
-  return sources;
+  const std::int64_t stride = depth.stride;
+  const Dim padding = depth.before + depth.after;
+  const Dim count = transposed ? depth.spread() - padding
+                               : (depth.input + padding - depth.reach() + stride) / stride;
+  if (count < 1 || count > 1 << 24)
+    layer.refuse(fmt::format("its output would be {} deep", count.sample()));
+  const auto fill = [=](std::span<const std::int64_t> sizes, std::span<std::int64_t> sources) {
+    const std::int64_t extent = sizes[0];
+    const std::int64_t shift = sizes[1];
+    for (std::int64_t i = 0; i < std::ssize(sources); ++i) {
+      const std::int64_t source = transposed ? (i - shift) / stride : i * stride + shift;
+      const bool is_met = !transposed || (i - shift) % stride == 0;
+      sources[i] = is_met && source >= 0 && source < extent ? source : extent;
+    }
+  };
+  return layer.generated<std::int64_t>({count}, {depth.input, tap * depth.dilation - depth.before},
+                                       fill);
 }
 
 /// A sum of 2-D convolutions, one for each tap in depth, in which the planes are a batch.
@@ -143,7 +146,7 @@ ValueId convolve_volume(OnnxLayer& layer, std::vector<ValueId> inputs, const Sli
                 {{"pads", Ints{0, 0, 0, 0, 0, 0, 1, 0, 0, 0}}});
   ValueId sum = graph::kNoValue;
   for (std::int64_t tap = 0; tap < depth.kernel; ++tap) {
-    const ValueId met = layer.gather(planes, 1, layer.integers(depths_for(layer, depth, tap)));
+    const ValueId met = layer.gather(planes, 1, depths_for(layer, depth, tap));
     inputs[0] = layer.reshape(met, {-1, x[1], x[3], x[4]});
     inputs[1] = layer.reshape(layer.slice_axis(weights, 2, tap, 1), {w[0], w[1], w[3], w[4]});
     const ValueId term = layer.add(layer.op(), inputs, attributes);
@@ -179,11 +182,77 @@ void lower_conv(OnnxLayer& layer) {
   layer.set_output(from_image(layer, layer.add(layer.op(), inputs, attributes), axes));
 }
 
+/// The pixel that each tap of each window reads along one axis. A tap in the padding repeats its
+/// neighbour, which changes neither the maximum nor where that is first found.
+Term pixels_of_taps(OnnxLayer& layer, const Slide& slide, const Dim& windows) {
+  const auto fill = [kernel = slide.kernel, stride = slide.stride, step = slide.dilation](
+                        std::span<const std::int64_t> sizes, std::span<std::int64_t> pixels) {
+    for (std::int64_t i = 0; i < std::ssize(pixels); ++i) {
+      std::int64_t pixel = i / kernel * stride - sizes[1] + i % kernel * step;
+      if (pixel < 0) pixel += (step - 1 - pixel) / step * step;
+      if (pixel >= sizes[0]) pixel -= (pixel - sizes[0] + step) / step * step;
+      pixels[i] = pixel;
+    }
+  };
+  return {layer, layer.generated<std::int64_t>({windows, slide.kernel}, {slide.input, slide.before},
+                                               fill)};
+}
+
+/// The place of each maximum in the whole flattened input.
+Term indices_of_maxima(OnnxLayer& layer, const Window& window, const Dims& output,
+                       bool is_column_major) {
+  const Term x = operand(layer, 0);
+  const Dims space = axes_of(x.dims(), 2);
+  const Dim windows = axes_of(output, 2).count();
+  const auto places = [&](bool by_columns) {
+    Term sum(layer, layer.scalar(0, DataType::kInt64));
+    for (std::size_t axis = 0; axis < space.size(); ++axis) {
+      const Slide& slide = window[window.size() - space.size() + axis];
+      Dims shape(2 * space.size(), 1);
+      shape[axis] = output[2 + axis];
+      shape[space.size() + axis] = slide.kernel;
+      const Dim pitch = (by_columns ? axes_of(space, 0, axis) : axes_of(space, axis + 1)).count();
+      sum = sum + pixels_of_taps(layer, slide, shape[axis]).reshape(shape) * sum.size(pitch);
+    }
+    return sum.reshape({windows, axes_of(sum.dims(), space.size()).count()});
+  };
+  const Dim planes = x.dim(0) * x.dim(1);
+  const Term taps = x.reshape({planes, space.count()}).gather(1, places(false));
+  const Term best = taps.apply("TopK", {{"axis", 2}, {"k", 1}}).squeeze(2);
+  const Term found = places(is_column_major)
+                         .reshape({windows * taps.dim(2)})
+                         .gather(0, best + counting(layer, windows, DataType::kInt64, taps.dim(2)));
+  return (found + counting(layer, planes, DataType::kInt64, space.count()).unsqueeze(1))
+      .reshape(output);
+}
+
+void lower_max_unpool(OnnxLayer& layer) {
+  const Term x = operand(layer, 0);
+  const Term indices = operand(layer, 1);
+  if (x.rank() < 3 || indices.dims() != x.dims())
+    layer.refuse(fmt::format("the indices {} do not fit the input {}", to_string(indices.dims()),
+                             to_string(x.dims())));
+  const std::size_t axes = x.rank() - 2;
+  const Ints kernel = checked(layer, "kernel_shape", layer.require<Ints>("kernel_shape"), axes, 1);
+  const Ints strides = take_setting(layer, "strides", axes, 1);
+  const Ints pads = take_setting(layer, "pads", 2 * axes, 0);
+  Dims shape = x.dims();
+  for (std::size_t i = 0; i < axes; ++i)
+    shape[2 + i] = (shape[2 + i] - 1) * strides[i] + kernel[i] - pads[i] - pads[axes + i];
+  if (layer.has_input(2)) shape = layer.sizes_input(2, "output shape");
+  const Dims list{x.dims().count()};
+  x.number(0)
+      .expand({shape.count()})
+      .combine("ScatterElements", {indices.reshape(list), x.reshape(list)})
+      .reshape(shape)
+      .set_as_output();
+}
+
 void lower_pool(OnnxLayer& layer) {
   ValueId value = layer.input(0);
   const Dims x = layer.dims(value);
   const Window window = take_window(layer, x, layer.require<Ints>("kernel_shape"));
-  layer.take_any("storage_order");  // Concerns only the indices, which are refused where read.
+  const bool is_column_major = layer.take_int("storage_order", 0) != 0;
   const graph::Attributes rest = layer.take_rest();
   const auto pool = [&](ValueId image, const Slide& rows, const Slide& columns) {
     auto attributes = attributes_of(rows, columns);
@@ -201,6 +270,8 @@ void lower_pool(OnnxLayer& layer) {
     value = layer.reshape(value, {x[0], x[1], -1, y[2], y[3]});
   }
   layer.set_output(value);
+  if (layer.op() == "MaxPool" && layer.has_output(1))
+    indices_of_maxima(layer, window, layer.dims(value), is_column_major).set_as_output(1);
 }
 
 void lower_global_pool(OnnxLayer& layer) {
@@ -231,7 +302,8 @@ OperatorTable window_operators() {
           {"GlobalAveragePool", {lower_global_pool}},
           {"GlobalMaxPool", {lower_global_pool}},
           {"LRN", {lower_lrn}},
-          {"MaxPool", {lower_pool}}};
+          {"MaxPool", {lower_pool}},
+          {"MaxUnpool", {lower_max_unpool, {2}}}};
 }
 
 }  // namespace tandem::onnx

@@ -233,7 +233,8 @@ void Server::compile(Call call, Exchange& exchange) const {
     enter(api_.compile, device, graph.abi(), &program);
   } else {
     const ReceivedOpenShapes open(exchange.request, *graph.abi());
-    enter(required_extension<TandemShapesApi>(api_, TANDEM_EXTENSION_SHAPES).compile_open, device, graph.abi(), &open.abi, &program);
+    enter(required_extension<TandemShapesApi>(api_, TANDEM_EXTENSION_SHAPES).compile_open, device,
+          graph.abi(), &open.abi, &program);
   }
   exchange.reply.put(program);
 }
@@ -241,7 +242,8 @@ void Server::compile(Call call, Exchange& exchange) const {
 void Server::reshape(Exchange& exchange) const {
   auto* instance = exchange.request.get<TandemInstance*>();
   ServedGraph graph(exchange.request, exchange.channel);
-  enter(required_extension<TandemShapesApi>(api_, TANDEM_EXTENSION_SHAPES).reshape, instance, graph.abi());
+  enter(required_extension<TandemShapesApi>(api_, TANDEM_EXTENSION_SHAPES).reshape, instance,
+        graph.abi());
 }
 
 void Server::run(Call call, Message& request, Message& reply) const {
@@ -265,8 +267,7 @@ void Server::run(Call call, Message& request, Message& reply) const {
     steps.put_text(method);
     steps.put(nanoseconds);
   };
-  enter(profiler.profile, instance, &arguments, +report,
-        &reply);
+  enter(profiler.profile, instance, &arguments, +report, &reply);
 }
 
 }  // namespace tandem::isolation

@@ -99,7 +99,8 @@ bool uses_number_loops(const Layer& layer) {
 void require_kernel(const Layer& layer) {
   const Op op = layer.op;
   if (computes_bytes(layer) || (layer.has(common::kMovesData) && op != Op::kPad)) return;
-  if (op == Op::kRoiAlign || (op == Op::kScatterElements && !layer.reduction)) return;
+  if (op == Op::kRoiAlign || op == Op::kBitCast) return;
+  if (op == Op::kScatterElements && !layer.reduction) return;
   if (uses_number_loops(layer)) {
     number_loops(layer);
   } else if (layer.has(common::kReduction) || op == Op::kTopK || op == Op::kCumSum ||

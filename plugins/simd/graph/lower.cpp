@@ -441,6 +441,7 @@ class Partition::Lowering {
       case Op::kSlice: return lower_slice(layer);
       case Op::kGather:
       case Op::kGatherElements: return lower_gather(layer);
+      case Op::kBitCast: return alias(layer, input);
       case Op::kTranspose: return alias(layer, input.permuted(layer.permutation));
       case Op::kExpand: return alias(layer, input.broadcast(graph_.dims[layer.output]));
       case Op::kPad:

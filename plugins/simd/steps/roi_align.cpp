@@ -78,8 +78,9 @@ void pool_roi_bin(const float* image, const RoiBin& rows, const RoiBin& columns,
       const float* pixels[] = {image + top + left, image + top + right, image + bottom + left,
                                image + bottom + right};
       for (size_t c = 0; c < channels; ++c) {
-        result[c] = join(result[c], join(join(weights[0] * pixels[0][c], weights[1] * pixels[1][c]),
-                                         join(weights[2] * pixels[2][c], weights[3] * pixels[3][c])));
+        result[c] =
+            join(result[c], join(join(weights[0] * pixels[0][c], weights[1] * pixels[1][c]),
+                                 join(weights[2] * pixels[2][c], weights[3] * pixels[3][c])));
       }
       ++inside;
     });
@@ -95,36 +96,34 @@ void pool_roi_bin(const float* image, const RoiBin& rows, const RoiBin& columns,
 void add_roi_align(Schedule& schedule, const sdk::Node& node, const View& images, Place boxes,
                    Place image_numbers, const View& output) {
   const auto axis = [&](size_t index) {
-    return RoiAxis{images.dims[index],
-                   images.strides[index],
-                   output.dims[index],
-                   static_cast<float>(node.integer("sampling_ratio")),
-                   node.real("spatial_scale"),
-                   node.text("coordinate_transformation_mode") == "half_pixel"};
+    return RoiAxis{
+        images.dims[index],         images.strides[index],
+        output.dims[index],         static_cast<float>(node.integer("sampling_ratio")),
+        node.real("spatial_scale"), node.text("coordinate_transformation_mode") == "half_pixel"};
   };
   constexpr size_t kUsualTaps = 16;
-  schedule.add_loop(
-      {.method = "roi align",
-       .cost_ns = schedule.passing_ns(kUsualTaps * output.elements()),
-       .reads = {images.place, boxes, image_numbers},
-       .writes = {output.place}},
-      output.dims[0] * output.dims[1],
-      [=, y = axis(1), x = axis(2), layer = std::string(node.name()),
-       pool = node.text("mode") == "max" ? pool_roi_bin<true> : pool_roi_bin<false>](
-          const Frame& frame, size_t row) {
-        const size_t box = row / y.bins;
-        const std::int64_t number = frame.typed<std::int64_t>(image_numbers)[box];
-        const auto batch = static_cast<std::int64_t>(images.dims[0]);
-        if (number < 0 || number >= batch) return frame.fault->report(layer, number, batch);
-        const float* image =
-            frame.at(images.place) + static_cast<size_t>(number) * images.strides[0];
-        const float* corners = frame.at(boxes) + 4 * box;
-        const RoiBin rows(y, corners + 1, row % y.bins);
-        for (size_t column = 0; column < x.bins; ++column) {
-          pool(image, rows, RoiBin(x, corners, column), images.dims[3],
-               frame.at(output.place) + output.offset_of(row * x.bins + column, 3));
-        }
-      });
+  schedule.add_loop({.method = "roi align",
+                     .cost_ns = schedule.passing_ns(kUsualTaps * output.elements()),
+                     .reads = {images.place, boxes, image_numbers},
+                     .writes = {output.place}},
+                    output.dims[0] * output.dims[1],
+                    [=, y = axis(1), x = axis(2), layer = std::string(node.name()),
+                     pool = node.text("mode") == "max" ? pool_roi_bin<true> : pool_roi_bin<false>](
+                        const Frame& frame, size_t row) {
+                      const size_t box = row / y.bins;
+                      const std::int64_t number = frame.typed<std::int64_t>(image_numbers)[box];
+                      const auto batch = static_cast<std::int64_t>(images.dims[0]);
+                      if (number < 0 || number >= batch)
+                        return frame.fault->report(layer, number, batch);
+                      const float* image =
+                          frame.at(images.place) + static_cast<size_t>(number) * images.strides[0];
+                      const float* corners = frame.at(boxes) + 4 * box;
+                      const RoiBin rows(y, corners + 1, row % y.bins);
+                      for (size_t column = 0; column < x.bins; ++column) {
+                        pool(image, rows, RoiBin(x, corners, column), images.dims[3],
+                             frame.at(output.place) + output.offset_of(row * x.bins + column, 3));
+                      }
+                    });
 }
 
 }  // namespace tandem::simd

@@ -21,7 +21,7 @@ enum class Op {
   kReduceSum, kReduceMean, kReduceMax, kReduceMin, kReduceProd,
   kFunction,  ///< Any function of one element. The layer's activation says which.
   kAdd, kSub, kMul, kDiv, kPow, kMin, kMax, kMod, kPRelu,
-  kEqual, kLess, kLessOrEqual, kAnd, kOr, kWhere, kCast,
+  kEqual, kLess, kLessOrEqual, kAnd, kOr, kWhere, kCast, kBitCast,
   kReshape, kTranspose, kSlice, kExpand, kConcat, kPad, kGather, kGatherElements,
   kQuantize, kDequantize, kLookup, kQConv, kQMatMul, kQAdd, kQMul, kQAveragePool,
   kTopK, kScatterElements, kCumSum, kCumProd, kAttention, kRmsNorm, kDynamicQuantize
