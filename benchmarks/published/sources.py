@@ -59,7 +59,7 @@ def in_wheel(requirement: str, path: str) -> Source:
         wheel = next(folder.glob("*.whl"))
         with zipfile.ZipFile(wheel) as archive:
             wanted = re.compile(r"\.(onnx|tflite|so[.\d]*)$")  # Models, and a runtime for them.
-            archive.extractall(folder, filter(wanted.search, archive.namelist()))
+            archive.extractall(folder, [name for name in archive.namelist() if wanted.search(name)])
         wheel.unlink()
 
     return lambda _small: cached(requirement.replace("==", "-"), unpack) / path

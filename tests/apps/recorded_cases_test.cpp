@@ -62,7 +62,9 @@ TEST_CASE("check-plugin refuses a folder without recorded cases") {
 
 TEST_CASE("the commands take a model whose plugin describes its results") {
   RecordedCase recorded({1, 3});
-  if (GENERATE(false, true)) recorded.file.model.inputs[0].shape = {{{}, "length"}};
+  recorded.file.model.nodes[0].attributes["step"] = integer(1);
+  if (GENERATE(false, true))
+    recorded.file.model.inputs[0].shape = std::vector{onnx::Dimension{{}, "length"}};
   const std::string model = recorded.file.write();
   const Words plugin{"--plugin", build_path("test-plugins/thin.so"), "--devices", "thin"};
   for (Words words :

@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 namespace {
 
 const fs::path kCases = "/usr/share/libonnx-testdata/data";
-constexpr int kLeastPassed = 941;
+constexpr int kLeastPassed = 999;
 
 /// ONNX has since corrected their data; docs/onnx.md says how.
 const std::set<std::string> kCorrected{"test_cast_FLOAT_to_BFLOAT16",
@@ -237,7 +237,7 @@ TEST_CASE("each conformance case that loads is still right once saved") {
   const TemporaryFolder scratch;
   for_each_case(runtime, [&](const fs::path& /*folder*/, const Case& c) {
     const auto is_empty = [](const Tensor& input) { return input.bytes().empty(); };
-    if (std::ranges::any_of(c.inputs, is_empty)) return;
+    if (std::ranges::any_of(c.inputs, is_empty) || Internals::is_staged(c.fixed)) return;
     c.fixed.save(scratch / "saved.onnx");
     CHECK(c.is_passed_by(runtime.load(scratch / "saved.onnx")));
   });

@@ -128,7 +128,7 @@ TEST_CASE("an operator of another domain passes through with the shapes that the
   OnnxFile file(13, {2},
                 {{"warp", "Warp", {"x", "", "x"}, {"a"}, {{"mode", text("near")}}, "org.example"},
                  {"", "Relu", {"a"}, {"y"}}});
-  CHECK_THROWS_WITH(file.load(), contains("org.example.Warp"));
+  CHECK_THROWS_WITH(file.load().save(file.folder / "again.onnx"), contains("org.example.Warp"));
   file.model.intermediates = {float_value("a", {5, 7})};
   file.load().save(file.folder / "again.onnx");
   const Network network = Network::load(file.folder / "again.onnx");

@@ -134,7 +134,7 @@ TEST_CASE("a layer that cannot be read as written is refused, with its name and 
        "strides"},
       {{"it", "Conv", {"x", "x"}, {"y"}, {{"kernel_shape", integers({3, 3})}}}, "kernel_shape"},
       {{"it", "MaxPool", {"x"}, {"y"}}, "kernel_shape"},
-      {{"it", "MaxPool", {"x"}, {"a", "y"}, {{"kernel_shape", integers({1, 1})}}}, "output 1"},
+      {{"it", "AveragePool", {"x"}, {"a", "y"}, {{"kernel_shape", integers({1, 1})}}}, "output 1"},
       {{"it", "BatchNormalization", {"x"}, {"y"}, {{"training_mode", integer(1)}}}, "training"},
       {{"it", "Cast", {"x"}, {"y"}, {{"to", integer(8)}}}, "type 8"},
       {{"it", "Relu", {"absent"}, {"y"}}, "'absent'"},

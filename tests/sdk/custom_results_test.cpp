@@ -14,8 +14,9 @@ Network thinning_network(std::int64_t length) {
                  {"sum", "Add", {"few", "few"}, {"twice"}},
                  {"negate", "Neg", {"twice"}, {"y"}}});
   file.model.opsets["com.example"] = 1;
-  if (length < 0) file.model.inputs[0].shape = {{{}, "length"}};
-  return file.load();
+  if (length > 0) return file.load();
+  file.model.inputs[0].shape = std::vector{onnx::Dimension{{}, "length"}};
+  return file.load({{"x", {4}}});
 }
 
 Config with_thin_plugin(const std::string& fault = "") {
