@@ -19,6 +19,8 @@ struct Limits {
   bool matrix_units = false;
   /// Has them for int8 too.
   bool byte_matrix_units = false;
+  /// Has the matrix units of NVIDIA's compute capability 9.0, which four warps use together.
+  bool warpgroups = false;
   /// Can run the 8-bit forms of the tiled kernels.
   bool dot_products = true;
   /// A work-group can read what another of the same launch wrote before an atomic operation.

@@ -95,7 +95,7 @@ std::size_t Tile::local_bytes() const {
 }
 
 std::string Tile::name() const {
-  const char* prefix = engine == kDirect ? "direct" : engine == kStaged ? "staged" : "matrix";
+  const char* prefix = engine == kDirect ? "direct" : engine == kStaged ? "staged" : warpgroups ? "warpgroups" : "matrix";
   return prefix + std::to_string(rows) + 'x' + std::to_string(columns) +
          (engine == kDirect
               ? ""

@@ -34,6 +34,7 @@ struct Tile {
   float fixed_cost;    ///< The same for the start and the epilogue.
   float step_latency;  ///< A step, when the work-group has the unit to itself.
 
+  bool warpgroups = false;  ///< Of kMatrix: it needs Limits::warpgroups.
   int packing = 1;  ///< In an 8-bit tile, how many steps take the place of a float or a half.
 };
 

@@ -89,6 +89,7 @@ bool admit(Kernel& kernel, const std::set<Kernel>* built) {
 bool allows(const Batch& batch, const Tile& tile) {
   const Step& step = batch[0];
   if (step.for_matrix_units != (tile.engine == kMatrix)) return false;
+  if (tile.warpgroups && (step.bytes || step.has(kTaps))) return false;
   if (tile.engine == kDirect) return step.method != Method::kGemm && !step.has(kTaps);
   return step.method != Method::kDirect;
 }
@@ -162,7 +163,7 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
 
 bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& limits) {
   if (!limits.chains || tile.engine == kDirect) return false;
-  if (batch[0].bytes && !limits.dot_products) return false;
+  if (batch[0].bytes && (!limits.dot_products || tile.warpgroups)) return false;
   if (is_product(batch[0])) return allows(batch, tile) && !batch[0].has(kTaps);
   const auto has_computed_taps = [](const Step& step) {
     return step.has(kTaps) && step.job.operands[kTaps].space != kConstants;
@@ -264,6 +265,7 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
   if (!is_product(first)) add_plain_variants(batch, kernel, limits, built, list);
   for (const Tile& tile : tiles) {
     if (wanted != nullptr && wanted != &tile) continue;
+    if (tile.warpgroups && !limits.warpgroups) continue;
     kernel.chained = false;
     if (is_product(first) && allows(batch, tile))
       add_tile_variants(batch, kernel, tile, limits, built, list);

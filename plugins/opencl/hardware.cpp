@@ -48,6 +48,8 @@ gpu::Limits read_limits(cl_device_id device, bool is_cpu, const Settings& settin
   limits.matrix_units = settings.ptx && has_extension(device, "cl_nv_device_attribute_query") &&
                         property<cl_uint>(device, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= 8;
   limits.byte_matrix_units = limits.matrix_units;
+  limits.warpgroups = limits.matrix_units && settings.local_memory &&
+                      property<cl_uint>(device, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) == 9;
   limits.emulated = is_cpu;
   // PoCL 3.1 miscompiles a chained kernel's conditional barriers, and Oclgrind takes its counters
   // for races unless it is told not to look.

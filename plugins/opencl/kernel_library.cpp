@@ -23,20 +23,42 @@ KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool
     : context_(context), host_(host), use_cache_(use_cache), limits_(context.hardware().limits) {
   if (!limits_.matrix_units) return;
   try {
-    probe();
+    build_probe(probe_source());
   } catch (const sdk::Failure& failure) {
     host.log(TANDEM_LOG_WARNING,
              std::string("using the portable kernels, which are slower: ") + failure.what());
-    limits_.matrix_units = limits_.byte_matrix_units = limits_.coherent = limits_.chains = false;
+    limits_.matrix_units = limits_.byte_matrix_units = limits_.warpgroups = false;
+    limits_.coherent = limits_.chains = false;
+  }
+  if (!limits_.warpgroups) return;
+  try {
+    probe_sm_90a();
+    limits_.local_bytes = kSm90aLocalBytes;
+  } catch (const sdk::Failure& failure) {
+    host.log(TANDEM_LOG_WARNING,
+             std::string("doing without the fastest kernels for large products: ") + failure.what());
+    limits_.warpgroups = false;
   }
 }
 
-void KernelLibrary::probe() const {
-  const Source source = probe_source();
+OwnedProgram KernelLibrary::build_probe(const Source& source) const {
   const auto binary = use_cache_ ? host_.cache_load(cache_key(source)) : std::nullopt;
-  if (binary && load(*binary, source.options)) return;
-  const OwnedProgram program = compile(source);
+  OwnedProgram program = binary ? load(*binary, source.options) : nullptr;
+  if (program) return program;
+  program = compile(source);
   if (use_cache_) host_.cache_store(cache_key(source), binary_of(program.get()));
+  return program;
+}
+
+void KernelLibrary::probe_sm_90a() const {
+  const OwnedKernel kernel = kernel_of(build_probe(sm_90a_probe_source()).get());
+  const OwnedQueue queue = context_.create_queue();
+  const std::size_t threads = 128;
+  check(clSetKernelArg(kernel.get(), 0, sizeof(cl_mem), nullptr), "clSetKernelArg");
+  check(clEnqueueNDRangeKernel(queue.get(), kernel.get(), 1, nullptr, &threads, &threads, 0, nullptr,
+                               nullptr),
+        "clEnqueueNDRangeKernel");
+  check(clFinish(queue.get()), "clFinish");
 }
 
 std::string KernelLibrary::cache_key(const Source& source) const {
@@ -102,7 +124,12 @@ OwnedProgram KernelLibrary::compile(const Source& source) const {
                               context_.handle(), 1, &text, nullptr));
   const cl_int status =
       clBuildProgram(program.get(), 1, &device, source.options.c_str(), nullptr, nullptr);
-  if (status == CL_SUCCESS) return program;
+  if (status == CL_SUCCESS && source.sm_90a_local_bytes == 0) return program;
+  if (status == CL_SUCCESS) {
+    program = load(for_sm_90a(binary_of(program.get()), source.sm_90a_local_bytes), source.options);
+    if (program) return program;
+    throw sdk::Failure(TANDEM_FAILED, "the driver cannot load " + source.label + " for sm_90a");
+  }
   throw sdk::Failure(
       TANDEM_FAILED,
       "the driver cannot build " + source.label + " (error " + std::to_string(status) + "): " +

@@ -32,7 +32,8 @@ class KernelLibrary {
     bool too_large = false;
   };
 
-  void probe() const;
+  OwnedProgram build_probe(const Source& source) const;
+  void probe_sm_90a() const;
   std::string cache_key(const Source& source) const;
   bool fits(cl_program program, const gpu::Kernel& kernel) const;
   OwnedProgram load(const std::string& binary, const std::string& options) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string_view>
+#include <tandem/sdk/failure.hpp>
 
 namespace tandem::opencl {
 namespace {
@@ -62,6 +63,10 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
     source.options += std::string(" -D") + name + '=' + std::to_string(value);
   };
   define("PTX", ptx);
+  const bool has_warpgroups = kernel.tile != nullptr && kernel.tile->warpgroups;
+  if (ptx && (has_warpgroups || kernel.local_bytes() > 48 << 10))
+    source.sm_90a_local_bytes = kernel.local_bytes();
+  define("SM_90A", source.sm_90a_local_bytes > 0);
   define("HALF", kernel.half);
   define("GENERAL", kernel.general);
   define("GATED", kernel.gated);
@@ -78,6 +83,7 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
 
   const gpu::Tile& tile = *kernel.tile;
   define("MATRIX_UNITS", tile.engine == Engine::kMatrix);
+  define("WARPGROUPS", tile.warpgroups);
   define("TILE_ROWS", tile.rows);
   define("TILE_COLUMNS", tile.columns);
   define("TILE_DEPTH", tile.depth);
@@ -92,6 +98,28 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   return source;
 }
 
+std::string for_sm_90a(std::string ptx, std::size_t local_bytes) {
+  const auto replace = [&](std::string_view from, const std::string& to) {
+    int count = 0;
+    for (std::size_t at = 0; (at = ptx.find(from, at)) != std::string::npos; at += to.size()) {
+      ptx.replace(at, from.size(), to);
+      ++count;
+    }
+    return count;
+  };
+  replace("//sm_90a ", "");
+  // The marks and the stand-in size are those of sm_90a.cl.
+  if (replace(".target sm_90", ".target sm_90a") != 1 || replace("exit; //until sm_90a", "") != 1 ||
+      replace("[47984]", '[' + std::to_string(local_bytes) + ']') != 1) {
+    throw sdk::Failure(TANDEM_FAILED, "the driver's binary is not the expected PTX for sm_90");
+  }
+  return ptx;
+}
+
 Source probe_source() { return {"probe.cl", expand("probe.cl"), "-cl-std=CL1.2"}; }
+
+Source sm_90a_probe_source() {
+  return {"probe_sm_90a.cl", expand("probe_sm_90a.cl"), "-cl-std=CL1.2", kSm90aLocalBytes};
+}
 
 }  // namespace tandem::opencl

@@ -1,5 +1,7 @@
 // What the kernels of plugins/gpu need of OpenCL C; common.kernel explains the names.
-//   PTX  NVIDIA's inline assembly is available
+//   PTX     NVIDIA's inline assembly is available
+//   SM_90A  besides, the kernel is for that target
+#include "sm_90a.cl"
 
 #define INLINE static inline __attribute__((always_inline))
 #define OUT_OF_LINE static __attribute__((noinline))

@@ -7,11 +7,21 @@
 #define SOURCE_QUALIFIER restrict
 #endif
 
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void run(
+// Given the size, NVIDIA's assembler ignores the limit on registers. It may then spill some, so as
+// to fit more work-groups on a compute unit, which in a chain would only wait.
+#if PTX && CHAINED
+#define FIXED_SIZE
+#else
+#define FIXED_SIZE __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+#endif
+
+kernel FIXED_SIZE void run(
     global const float* SOURCE_QUALIFIER source, global float* target,
     global const float* restrict constants, TABLE_SPACE Job* jobs, int8 first_groups,
     global int* counters, global const float* restrict input, global float* output, uint runs) {
-#if LOCAL_BYTES
+#if SM_90A
+  LOCAL_MEMORY_FOR_SM_90A(chunks);
+#elif LOCAL_BYTES
   local float4 chunks[LOCAL_BYTES / sizeof(float4)];
 #else
   local float4* chunks = 0;
@@ -36,6 +46,6 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void run(
 #endif
   Job copy = *jobs;
   const Context cx = {source, target, constants,    input, output, counters, chunks, jobs, &copy,
-                      accumulators, index - copy.first_group, get_local_id(0), runs};
+                      accumulators, index - copy.first_group, get_local_id(0) % THREADS, runs};
   work(cx);
 }

@@ -28,12 +28,6 @@ INLINE Quad multiply_fragments(uint4 a, uint2 b, Quad c) {
   return (Quad)(x, y, z, w);
 }
 
-// The unit gives a work-item two neighbouring columns of each eight. Staging the weights in this
-// order makes them four of each sixteen, for wider stores.
-INLINE int staged_column(int row) {
-  return (row & ~15) | (row & 6) << 1 | (row & 8) >> 2 | (row & 1);
-}
-
 INLINE void multiply_stage(Context cx, LocalPointer stage) {
   const uint lane = modulo(thread, WARP);
   UNROLL for (int turn = 0; turn < ROW_CHUNKS / 2 / SLICES; ++turn) {

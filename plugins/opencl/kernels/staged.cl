@@ -12,7 +12,15 @@ INLINE int swizzled(uint row, uint chunk) {
   return row * ROW_CHUNKS + (chunk ^ shuffle);
 }
 
-#if MATRIX_UNITS
+// A matrix unit gives a work-item two neighbouring columns of each eight. Staging the weights in this
+// order makes them four of each sixteen, for wider stores.
+INLINE int staged_column(int row) {
+  return (row & ~15) | (row & 6) << 1 | (row & 8) >> 2 | (row & 1);
+}
+
+#if WARPGROUPS
+#include "warpgroups.cl"
+#elif MATRIX_UNITS
 #include "matrix_units.cl"
 #else
 // The shuffle repeats every eight rows; saying so saves a register for each address.
@@ -26,11 +34,18 @@ INLINE void multiply_stage(Context cx, LocalPointer stage) {
 }
 #endif
 
+// Copies go through the first-level cache, where neighbouring taps and work-groups find them again,
+// unless the stages leave little of it.
+#if SM_90A && !defined(KEEP_L1)
+#define CACHES "cg"
+#else
+#define CACHES "ca"
+#endif
+
 // Starts to move a chunk, or zeros, to `slot`. Without asynchronous copies it waits in `*held`.
 INLINE void fetch(LocalPointer slot, float4* held, Pointer base, int at, bool exists) {
 #if ASYNC
-  // Through the first-level cache, where neighbouring taps and work-groups find it again.
-  __asm__ volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16, %2;"
+  __asm__ volatile("cp.async." CACHES ".shared.global.L2::128B [%0], [%1], 16, %2;"
                    :
                    : "r"((uint)(size_t)slot), "l"((ulong)(base + at)), "r"(exists ? 16 : 0)
                    : "memory");
@@ -171,12 +186,21 @@ INLINE Tile accumulate(Context cx, Tile tile) {
 #if ASYNC
     __asm__ volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
 #endif
+#if WARPGROUPS
+    // The tensor cores read local memory by a path of their own.
+    __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
     local_barrier();
+    if (WARPGROUPS) multiply_stage(cx, LOCAL_MEMORY + full);
     const int ahead = depth + (STAGES - 1) * TILE_DEPTH;
     fetch_source(cx, &cursor, ahead, LOCAL_MEMORY + empty, source);
     fetch_weights(cx, &cursor, ahead, LOCAL_MEMORY + empty, weights);
     end_fetches();
+#if WARPGROUPS
+    finish_stage(cx);
+#else
     multiply_stage(cx, LOCAL_MEMORY + full);
+#endif
     deposit(cx, LOCAL_MEMORY + empty, source, weights);
     empty = full;
     full = full == (STAGES - 1) * STAGE_CHUNKS ? 0 : full + STAGE_CHUNKS;
