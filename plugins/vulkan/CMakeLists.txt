@@ -17,7 +17,7 @@ else()
 endif()
 
 set(sources api.cpp backend.cpp commands.cpp context.cpp device.cpp hardware.cpp instance.cpp
-  litmus.cpp memory.cpp pipelines.cpp program.cpp queue.cpp shader.cpp timer.cpp)
+  khr_matrices.cpp litmus.cpp memory.cpp pipelines.cpp program.cpp queue.cpp shader.cpp timer.cpp)
 if(COMMAND tandem_add_builtin_plugin)
   set(target tandem_plugin_vulkan)
   tandem_add_builtin_plugin(vulkan ${sources})

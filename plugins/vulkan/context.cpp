@@ -32,13 +32,10 @@ VkDevice open_device(const Hardware& hardware, std::uint32_t queue_count) {
   VkPhysicalDeviceCooperativeMatrixFeaturesNV matrices{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_NV,
       .cooperativeMatrix = VK_TRUE};
-#ifdef VK_KHR_cooperative_matrix
-  if (hardware.matrices.extension == "KHR") {
-    matrices.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR;
-  }
-#endif
-  const std::string extension = "VK_" + hardware.matrices.extension + "_cooperative_matrix";
-  const char* extension_name = extension.c_str();
+  const bool is_khr = hardware.matrices.extension == "KHR" || hardware.matrices.as_khr;
+  // Older headers lack the name of this number.
+  if (is_khr) matrices.sType = static_cast<VkStructureType>(1000506000);
+  const char* extension_name = is_khr ? "VK_KHR_cooperative_matrix" : "VK_NV_cooperative_matrix";
   if (hardware.limits.matrix_units) {
     features.shaderFloat16 = VK_TRUE;
     features.shaderInt8 = hardware.matrices.takes_bytes ? VK_TRUE : VK_FALSE;

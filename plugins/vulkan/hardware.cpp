@@ -67,13 +67,14 @@ class Survey {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES);
     if ((subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) == 0) return {};
     for (const Matrices& kind :
-         {Matrices{"KHR", 16, 32}, Matrices{"NV", 16, 32}, Matrices{"KHR", 8, 8}}) {
+         {Matrices{"NV", 16, 32}, Matrices{"KHR", 16, 32}, Matrices{"KHR", 8, 8}}) {
       if (kind.subgroup >= subgroups.minSubgroupSize &&
           kind.subgroup <= subgroups.maxSubgroupSize &&
           extensions_.contains("VK_" + kind.extension + "_cooperative_matrix") &&
           has_matrix_shaders(kind) && multiplies(kind, false)) {
         Matrices found = kind;
         found.takes_bytes = kind.extension == "NV" && multiplies(kind, true);
+        found.as_khr = kind.extension == "NV" && extensions_.contains("VK_KHR_cooperative_matrix");
         return found;
       }
     }

@@ -30,6 +30,7 @@ struct Matrices {
   int side = 0;
   std::uint32_t subgroup = 0;
   bool takes_bytes = false;
+  bool as_khr = false;  ///< The NV shaders are rewritten; see khr_matrices.hpp.
 };
 
 struct Hardware {

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "khr_matrices.hpp"
+
 namespace tandem::vulkan {
 namespace {
 
@@ -25,7 +27,7 @@ bool Pipelines::is_too_large(const gpu::Kernel& kernel) const {
 
 std::string Pipelines::cache_key(const Recipe& recipe) const {
   const VkPhysicalDeviceProperties& device = context_.hardware().properties;
-  std::string key = "pipeline 1 ";
+  std::string key = "pipeline 2 ";
   const auto add = [&](const auto& numbers) {
     const auto bytes = std::as_bytes(std::span(numbers));
     key.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
@@ -75,11 +77,13 @@ Pipelines::Built Pipelines::load_or_compile(const Recipe& recipe,
 
 std::shared_ptr<Pipelines::Pipeline> Pipelines::compile(const Recipe& recipe,
                                                         VkPipelineCache cache) const {
+  std::vector<std::uint32_t> words(recipe.shader.code.begin(), recipe.shader.code.end());
+  if (recipe.subgroup != 0 && context_.hardware().matrices.as_khr) words = with_khr_matrices(words);
   const Owned<VkShaderModule, vkDestroyShaderModule> code(
       "vkCreateShaderModule", vkCreateShaderModule, context_.device(),
       VkShaderModuleCreateInfo{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                               .codeSize = recipe.shader.code.size_bytes(),
-                               .pCode = recipe.shader.code.data()});
+                               .codeSize = std::span(words).size_bytes(),
+                               .pCode = words.data()});
 
   const std::vector<std::int32_t>& constants = recipe.constants;
   std::vector<VkSpecializationMapEntry> entries(constants.size());
