@@ -30,6 +30,13 @@ constexpr Tile kOpenClTiles[] = {
     {kMatrix, 128, 96, 32, 4, 24, 1, 3, 0, 359, 893, 310},
     {kMatrix, 128, 128, 32, 8, 16, 1, 2, 0, 417, 1207, 346},
     {kMatrix, 256, 64, 32, 8, 16, 1, 2, 0, 434, 1270, 332},
+    // For compute capability 9.0.
+    {kMatrix, 32, 32, 128, 2, 8, 4, 4, 1, 173, 1130, 239},
+    {kMatrix, 64, 64, 64, 4, 8, 2, 6, 1, 258, 1300, 200},
+    {kMatrix, 64, 64, 64, 2, 16, 1, 3, 0, 165, 690, 200, true},
+    {kMatrix, 64, 128, 64, 2, 32, 1, 3, 0, 250, 1090, 280, true},
+    {kMatrix, 128, 96, 64, 2, 24, 1, 3, 0, 350, 1200, 380, true},
+    {kMatrix, 128, 128, 64, 2, 32, 1, 3, 2, 430, 1400, 450, true},
 };
 
 // The plugin adds a second stage where there is room.
@@ -60,6 +67,7 @@ constexpr Tile kVulkanTiles[] = {
 constexpr bool suits_kernels(const Tile& tile) {
   const bool slices_finish_equal_parts = tile.item_rows * tile.item_columns / 4 % tile.slices == 0;
   if (tile.engine == kDirect) return slices_finish_equal_parts;
+  if (tile.warpgroups && (tile.depth != 64 || tile.threads() != 2 * tile.rows)) return false;
   const int row_chunks = tile.depth / tile.chunk();
   const bool items_fetch_equal_parts = tile.rows * row_chunks % tile.threads() == 0 &&
                                        tile.columns * row_chunks % tile.threads() == 0;
@@ -96,6 +104,8 @@ std::size_t Tile::local_bytes() const {
 
 std::string Tile::name() const {
   const char* prefix = engine == kDirect ? "direct" : engine == kStaged ? "staged" : warpgroups ? "warpgroups" : "matrix";
+  // With so many stages it can have the sizes of another tile.
+  if (!warpgroups && local_bytes() > 48 << 10) prefix = "deep";
   return prefix + std::to_string(rows) + 'x' + std::to_string(columns) +
          (engine == kDirect
               ? ""

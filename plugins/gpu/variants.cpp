@@ -89,7 +89,9 @@ bool admit(Kernel& kernel, const std::set<Kernel>* built) {
 bool allows(const Batch& batch, const Tile& tile) {
   const Step& step = batch[0];
   if (step.for_matrix_units != (tile.engine == kMatrix)) return false;
-  if (tile.warpgroups && (step.bytes || step.has(kTaps))) return false;
+  // They do without the first-level cache, which the overlapping windows of a picture need.
+  const bool suits_warpgroups = !step.bytes && !step.has(kTaps) && step.job.channels.value >= 32;
+  if (tile.warpgroups && !suits_warpgroups) return false;
   if (tile.engine == kDirect) return step.method != Method::kGemm && !step.has(kTaps);
   return step.method != Method::kDirect;
 }

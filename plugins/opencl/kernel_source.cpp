@@ -40,10 +40,10 @@ std::string expand(std::string_view name) {
   }
 }
 
-/// Leaves room on a multiprocessor for two large work-groups, or three small ones.
+/// Leaves room on a multiprocessor for two large work-groups, or three or four small ones.
 int register_cap(const gpu::Tile& tile) {
   if (tile.item_rows * tile.item_columns > 64) return 255;
-  return tile.threads() >= 256 ? 128 : 168;
+  return tile.threads() >= 256 || (tile.warpgroups && tile.columns == 64) ? 128 : 168;
 }
 
 }  // namespace

@@ -7,9 +7,9 @@
 #define SOURCE_QUALIFIER restrict
 #endif
 
-// Given the size, NVIDIA's assembler ignores the limit on registers. It may then spill some, so as
-// to fit more work-groups on a compute unit, which in a chain would only wait.
-#if PTX && CHAINED
+// Given the size, NVIDIA's assembler ignores the limit on registers. It may then spill some, to
+// fit more work-groups that in a chain would only wait, or take so many that one warpgroup is alone.
+#if PTX && (CHAINED || WARPGROUPS)
 #define FIXED_SIZE
 #else
 #define FIXED_SIZE __attribute__((reqd_work_group_size(THREADS, 1, 1)))

@@ -36,7 +36,7 @@ INLINE void multiply_stage(Context cx, LocalPointer stage) {
 
 // Copies go through the first-level cache, where neighbouring taps and work-groups find them again,
 // unless the stages leave little of it.
-#if SM_90A && !defined(KEEP_L1)
+#if SM_90A
 #define CACHES "cg"
 #else
 #define CACHES "ca"

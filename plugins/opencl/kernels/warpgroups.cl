@@ -5,11 +5,10 @@
 CONSTANT(WARPGROUP, 4 * WARP);
 CONSTANT(WARPGROUP_ROWS, 64);
 
-// In chunks: where a matrix starts, and how far apart its blocks of eight rows are. Then how wide
-// its shuffle is.
+// In chunks: where a matrix starts, and how far apart its blocks of eight rows are. Then that it
+// is shuffled in rows of 128 bytes.
 INLINE ulong describe_matrix(LocalPointer start) {
-  return ((uint)(size_t)start >> 4 & 0x3fff) | 1ul << 16 | (ulong)(8 * ROW_CHUNKS) << 32 |
-         (ROW_CHUNKS == 8 ? 1ul : 2ul) << 62;
+  return ((uint)(size_t)start >> 4 & 0x3fff) | 1ul << 16 | (ulong)(8 * ROW_CHUNKS) << 32 | 1ul << 62;
 }
 
 #define QUAD_REGISTERS(j) \
@@ -18,7 +17,6 @@ INLINE ulong describe_matrix(LocalPointer start) {
 #define REGISTERS_64 QUAD_REGISTERS(0), QUAD_REGISTERS(1), QUAD_REGISTERS(2), QUAD_REGISTERS(3)
 #define REGISTERS_96 REGISTERS_64, QUAD_REGISTERS(4), QUAD_REGISTERS(5)
 #define REGISTERS_128 REGISTERS_96, QUAD_REGISTERS(6), QUAD_REGISTERS(7)
-#define REGISTERS_192 REGISTERS_128, QUAD_REGISTERS(8), QUAD_REGISTERS(9), QUAD_REGISTERS(10), QUAD_REGISTERS(11)
 #define NAMES_64 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, " \
   "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -26,9 +24,6 @@ INLINE ulong describe_matrix(LocalPointer start) {
   NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define NAMES_128 \
   NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define NAMES_192 \
-  NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 
 #if TILE_COLUMNS == 64
 #define REGISTERS REGISTERS_64
@@ -39,9 +34,6 @@ INLINE ulong describe_matrix(LocalPointer start) {
 #elif TILE_COLUMNS == 128
 #define REGISTERS REGISTERS_128
 #define OPERANDS "n128k16.f32.f16.f16 {" NAMES_128 "}, %64, %65"
-#else
-#define REGISTERS REGISTERS_192
-#define OPERANDS "n192k16.f32.f16.f16 {" NAMES_192 "}, %96, %97"
 #endif
 
 // Starts the products. Until finish_stage, nothing may touch the sums or the stage.
