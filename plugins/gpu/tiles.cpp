@@ -8,7 +8,8 @@ namespace {
 
 using enum Engine;
 
-// engine, rows, columns, depth, item rows, item columns, slices, stages, places, the model.
+// engine, rows, columns, depth, item rows, item columns, slices, stages, places, the model, and
+// whether it is for warpgroups or light.
 constexpr Tile kOpenClTiles[] = {
     {kDirect, 32, 32, 4, 4, 4, 1, 0, 0, 64, 162, 362},
     {kDirect, 64, 64, 4, 4, 8, 1, 0, 0, 201, 339, 410},
@@ -30,6 +31,7 @@ constexpr Tile kOpenClTiles[] = {
     {kMatrix, 128, 96, 32, 4, 24, 1, 3, 0, 359, 893, 310},
     {kMatrix, 128, 128, 32, 8, 16, 1, 2, 0, 417, 1207, 346},
     {kMatrix, 256, 64, 32, 8, 16, 1, 2, 0, 434, 1270, 332},
+    {kMatrix, 32, 64, 64, 2, 8, 2, 3, 1, 203, 880, 257, false, true},
     // For compute capability 9.0.
     {kMatrix, 32, 32, 128, 2, 8, 4, 4, 1, 173, 1130, 239},
     {kMatrix, 64, 64, 64, 4, 8, 2, 6, 1, 258, 1300, 200},
@@ -53,14 +55,15 @@ constexpr Tile kVulkanTiles[] = {
     {kStaged, 64, 64, 16, 8, 4, 1, 1, 0, 460, 577, 479},
     {kStaged, 128, 32, 16, 8, 4, 1, 1, 0, 544, 719, 479},
     {kStaged, 128, 64, 16, 8, 8, 1, 1, 0, 898, 1353, 760},
-    {kMatrix, 32, 32, 128, 2, 8, 4, 1, 2, 371, 958, 182},
-    {kMatrix, 32, 64, 64, 2, 8, 2, 1, 2, 326, 903, 225},
-    {kMatrix, 32, 64, 128, 2, 8, 2, 1, 2, 591, 940, 325},
-    {kMatrix, 64, 64, 64, 4, 8, 1, 1, 2, 424, 1260, 421},
-    {kMatrix, 64, 64, 64, 4, 8, 2, 1, 0, 459, 1160, 343},
-    {kMatrix, 128, 32, 32, 4, 8, 1, 1, 0, 307, 1041, 353},
-    {kMatrix, 128, 64, 32, 8, 8, 1, 1, 0, 429, 1531, 439},
-    {kMatrix, 128, 128, 32, 8, 16, 1, 1, 0, 753, 2958, 711},
+    {kMatrix, 32, 32, 128, 2, 8, 4, 1, 2, 290, 1000, 170},
+    {kMatrix, 32, 64, 64, 2, 8, 2, 1, 2, 265, 940, 200},
+    {kMatrix, 32, 64, 128, 2, 8, 2, 1, 2, 440, 1000, 280},
+    {kMatrix, 64, 64, 64, 4, 8, 1, 1, 2, 376, 1315, 350},
+    {kMatrix, 64, 64, 64, 4, 8, 2, 1, 0, 381, 1183, 270},
+    {kMatrix, 128, 32, 32, 4, 8, 1, 1, 0, 267, 1006, 280},
+    {kMatrix, 128, 64, 32, 8, 8, 1, 1, 0, 354, 1844, 334},
+    {kMatrix, 128, 128, 32, 8, 16, 1, 1, 0, 495, 3618, 455},
+    {kMatrix, 128, 128, 64, 8, 8, 1, 1, 0, 900, 3000, 900},
 };
 
 /// What the GEMM kernels take for granted.
@@ -105,7 +108,8 @@ std::size_t Tile::local_bytes() const {
 std::string Tile::name() const {
   const char* prefix = engine == kDirect ? "direct" : engine == kStaged ? "staged" : warpgroups ? "warpgroups" : "matrix";
   // With so many stages it can have the sizes of another tile.
-  if (!warpgroups && local_bytes() > 48 << 10) prefix = "deep";
+  if (!warpgroups && stages * (rows + columns) * depth / chunk() * 16 > 48 << 10) prefix = "deep";
+  if (is_light) prefix = "light";
   return prefix + std::to_string(rows) + 'x' + std::to_string(columns) +
          (engine == kDirect
               ? ""

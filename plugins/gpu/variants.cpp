@@ -15,6 +15,7 @@ constexpr double kShareWriteNs = 0.103;  // For each element of a tile, as is th
 constexpr double kShareReadNs = 0.037;
 constexpr double kDepthwiseNs = 0.42;  // For each element staged.
 constexpr double kBytesPerUnitNs = 20;
+constexpr double kLightSavingNs = 500;  // For a level of depthwise convolutions.
 
 constexpr std::array kSplits{1, 2, 3, 4, 6, 8, 12, 16};
 
@@ -71,7 +72,8 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
   const double busiest = (at_once > 1 ? 0.82 : 1) * rounds * cost / std::max(groups, 1.0);
   const double longest = steps * (tile.step_latency + staging) + 1.45 * tile.fixed_cost;
   const double memory = bytes / kBytesPerUnitNs / limits.compute_units;
-  return std::cbrt(std::pow(busiest, 3) + std::pow(longest, 3) + std::pow(memory, 3)) +
+  const double saving = tile.is_light && batch[0].kind == Kind::kDepthwise ? kLightSavingNs : 0;
+  return std::cbrt(std::pow(busiest, 3) + std::pow(longest, 3) + std::pow(memory, 3)) - saving +
          (splits > 1 ? costs.split_ns + splits * kShareReadNs * area : 0) +
          (kernel.chained ? costs.level_ns + costs.late_group_ns * std::max(rounds - 1, 0.0)
                          : costs.launch_ns);
@@ -106,6 +108,9 @@ void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, cons
   kernel.with_pooling = !kernel.chained && !std::ranges::all_of(batch, is_product);
   kernel.with_depthwise = is_product(batch[0]) && batch[0].has(kTaps);
   if (!admit(kernel, built)) return;
+  const bool is_plain = !kernel.general && !kernel.gated && !kernel.bytes &&
+                        (is_product(batch[0]) || is_window(batch[0]));
+  if (tile.is_light && !(kernel.chained && is_plain)) return;
   const Job& job = batch[0].job;
   const std::int64_t steps = divide_up(deepest_product(batch), tile.depth);
   const std::int64_t tile_count =

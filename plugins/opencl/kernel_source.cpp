@@ -42,6 +42,7 @@ std::string expand(std::string_view name) {
 
 /// Leaves room on a multiprocessor for two large work-groups, or three or four small ones.
 int register_cap(const gpu::Tile& tile) {
+  if (tile.is_light) return 80;
   if (tile.item_rows * tile.item_columns > 64) return 255;
   return tile.threads() >= 256 || (tile.warpgroups && tile.columns == 64) ? 128 : 168;
 }

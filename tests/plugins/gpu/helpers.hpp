@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "gpu/tiles.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
 #include "support/paths.hpp"
@@ -29,6 +30,11 @@ DeviceInfo gpu_device();
 bool device_is(const std::string& name);
 /// NVIDIA's GPUs, and the two simulations where CMakeLists.txt gives them one thread.
 bool has_coherent_groups();
+
+/// Neither only for chains nor only for compute capability 9.0.
+inline bool suits_any_product(const gpu::Tile& tile) {
+  return !tile.is_light && !tile.warpgroups && !tile.name().starts_with("deep");
+}
 
 /// Requires the reference's results, twice over, and returns the method of each launch.
 Methods checked_launches(const Network& network, const Config& config);

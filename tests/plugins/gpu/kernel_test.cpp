@@ -90,7 +90,7 @@ Network every_kernel() {
 void check_tiles(gpu::Engine engine, Precision precision) {
   const auto& catalogue = gpu_plugin() == "opencl" ? gpu::kOpenClCatalogue : gpu::kVulkanCatalogue;
   for (const gpu::Tile& tile : catalogue.tiles) {
-    if (tile.engine != engine) continue;
+    if (tile.engine != engine || !suits_any_product(tile)) continue;
     INFO(tile.name());
     const bool portable = precision == Precision::kFloat16 && engine != gpu::Engine::kMatrix;
     const Config config = on_gpu({{"test_tile", tile.name()},
@@ -117,6 +117,46 @@ TEST_CASE("every tile for matrix units is right", "[large]") {
   check_tiles(gpu::Engine::kMatrix, Precision::kFloat16);
   CHECK(count_of(with_depthwise_fused("matrix32x64x64w256", Precision::kFloat16), "depthwise+") ==
         1);
+}
+
+TEST_CASE("every tile for compute capability 9.0 is right", "[large][opencl]") {
+  SKIP_UNLESS(device_is("H100") || device_is("H200"), "the device has no warpgroups");
+  GraphMaker g;
+  const auto x = g.op("Gelu", {g.conv(g.input({2, 40, 13, 11}), 136, 3, 3, kPadded)});
+  const Network network = g.finish({g.op("Add", {g.conv(x, 136, 1, 1), x})});
+  for (const gpu::Tile& tile : gpu::kOpenClCatalogue.tiles) {
+    if (tile.is_light || suits_any_product(tile)) continue;
+    const Config config = on_gpu({{"test_tile", tile.name()}}, Precision::kFloat16);
+    CHECK(count_of(checked_launches(network, config), tile.name()) > 0);
+    check_nans(network, config);
+  }
+}
+
+TEST_CASE("common activations are right in the kernels that have them inline", "[large][coherent]") {
+  SKIP_UNLESS(has_coherent_groups(), "the device has only the general kernels");
+  GraphMaker g;
+  const auto x = g.conv(g.input({1, 4, 3, 3}), 8, 1, 1);
+  const auto branch = [&] { return g.conv(x, 8, 1, 1); };
+  const auto swished = g.conv(x, 8, 5, 5, {{"group", std::int64_t{8}}, {"pads", Ints(4, 2)}});
+  const Network network = g.finish(
+      {g.op("Gelu", {branch()}), g.op("Gelu", {branch()}, {{"approximate", "tanh"}}),
+       g.op("Sigmoid", {branch()}), g.op("HardSigmoid", {branch()}), g.op("HardSwish", {branch()}),
+       g.op("Mul", {swished, g.op("Sigmoid", {swished})})});
+  for (const Precision precision : {Precision::kFloat32, Precision::kFloat16}) {
+    const Config config = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}}, precision);
+    checked_launches(network, config);
+    check_nans(network, config);
+  }
+}
+
+TEST_CASE("large depthwise windows can share their taps", "[large]") {
+  GraphMaker g;
+  auto x = g.input({2, 6, 5, 11});
+  for (const std::int64_t side : {5, 7})
+    x = g.conv(x, 6, side, side, {{"group", std::int64_t{6}}, {"pads", Ints{3, 2, 3, 3}}});
+  const Methods methods =
+      with_choices(g.finish({x}), on_gpu({{"chain", "false"}}), {{"launch f32 4,", "strips64"}});
+  CHECK(count_of(methods, "strips") == 2);
 }
 
 TEST_CASE("the portable kernels are right in half precision", "[large]") {

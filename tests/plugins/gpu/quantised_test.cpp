@@ -143,7 +143,7 @@ TEST_CASE("every tile gives the reference's bits for 8-bit graphs", "[full]") {
   std::uint32_t seed = 100;
   for (const gpu::Tile& tile : catalogue.tiles) {
     const bool is_matrix = tile.engine == gpu::Engine::kMatrix;
-    if (is_matrix && !device_is("NVIDIA")) continue;
+    if ((is_matrix && !device_is("NVIDIA")) || !suits_any_product(tile)) continue;
     INFO(tile.name());
     const Config config =
         on_gpu({{"test_tile", tile.name()}, {matrix_option(), is_matrix ? "true" : "false"}});
