@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import Barrier, Lock
 from typing import Any
@@ -26,12 +26,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from benchmarks.gpu.bounds import Work, bound_ms, count_work
 from benchmarks.networks import NETWORKS, TUNED_ON, export
 from benchmarks.summary import Speed, headline
 
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
 DTYPES = {"f32": torch.float32, "f16": torch.float16}
 PLUGINS = ["opencl", "vulkan"]
+# As on a GPU without matrix units.
+PORTABLE = {"opencl": "opencl.ptx=false", "vulkan": "vulkan.matrices=false"}
 SECONDS = 0.5
 
 Network = Callable[[torch.Tensor], torch.Tensor]
@@ -64,10 +67,11 @@ class Case:
 
 
 def prepare(case: Case) -> None:
-    """Writes the network, an input, and the output in double precision."""
+    """Writes the network, an input, its work, and the output in double precision."""
     network = NETWORKS[case.network]
     model, sample = network.create().cuda(), network.sample(case.batch).cuda()
     export(model, sample, case.file(".onnx"))
+    case.file("_work.json").write_text(json.dumps(asdict(count_work(model, sample))))
     expected = model.double()(sample.double() if sample.is_floating_point() else sample)
     np.save(case.file("_expected.npy"), expected.cpu().numpy())
 
@@ -151,6 +155,29 @@ def measure_tandem(case: Case, device: str, *options: str) -> Figures:
     return figures
 
 
+def fastest(runs: list[Figures]) -> Figures:
+    """With the largest error of them all."""
+    best = min(runs, key=lambda figures: figures["median_ms"])
+    return best | {"error": max(figures["error"] for figures in runs)}
+
+
+def measure_int8(case: Case) -> Figures:
+    """The faster plugin, on the network quantised for its input. Its error is against `cpu`."""
+    quantised = Case(case.tandem, case.folder, f"{case.network}_int8", case.batch, "f32")
+    sample = np.load(case.file(".input_0.npy"))
+    np.save(quantised.file(".input_0.npy"), sample)
+    with tempfile.TemporaryDirectory() as folder:
+        pixels = ((sample[0].transpose(1, 2, 0) + 1) * 127.5).astype(np.uint8)
+        header = f"P6 {pixels.shape[1]} {pixels.shape[0]} 255\n"
+        Path(folder, "noise.ppm").write_bytes(header.encode() + pixels.tobytes())
+        files = [str(case.file(".onnx")), folder, str(quantised.file(".onnx"))]
+        scaling = ["--mean", "127.5", "--scale", "1/127.5", "--quiet"]
+        subprocess.check_output([str(case.tandem), "quantize", *files, *scaling])
+        subprocess.check_output([*quantised.command("run", "cpu"), "--output-dir", folder])
+        np.save(quantised.file("_expected.npy"), np.load(Path(folder, "output_0.npy")))
+    return fastest([measure_tandem(quantised, plugin, "--profile") for plugin in PLUGINS])
+
+
 def measure_start(case: Case) -> Figures:
     """Seconds to the first result: with Tandem's cache and the driver's empty, then again."""
     figures = {}
@@ -167,21 +194,27 @@ def print_tables(results: dict[Case, Figures]) -> None:
     """Speed sets the faster of Tandem's untuned plugins against the faster form of PyTorch."""
     measured = next(iter(results.values()))
     peers: list[str] = [side for side in ("pytorch", "compiled") if side in measured]
-    tandems: list[str] = [side for side in (*PLUGINS, "tuned") if side in measured]
+    tandems: list[str] = [side for side in (*PLUGINS, "tuned", "portable") if side in measured]
     sides = peers + tandems
-    print("| Case | " + " | ".join(f"{side}, ms" for side in sides) + " | speed | error |")
-    print("|---" * (len(sides) + 3) + "|")
+    print("| Case | " + " | ".join(f"{side}, ms" for side in sides) + " | speed | bound | error |")
+    print("|---" * (len(sides) + 4) + "|")
     speeds: dict[str, list[Speed]] = {}
     for case, figures in results.items():
         setting = f"{case.precision}, batch {case.batch}"
         times = {side: figures[side]["median_ms"] for side in sides}
         cells = " | ".join(f"{ms:.3f}" for ms in times.values())
-        speed = min(times[peer] for peer in peers) / min(times[plugin] for plugin in PLUGINS)
+        ours = min(times[plugin] for plugin in PLUGINS)
+        speed = min(times[peer] for peer in peers) / ours
+        work = Work(**json.loads(case.file("_work.json").read_text()))
+        share = bound_ms(work, DTYPES[case.precision]) / ours
         error = max(figures[side]["error"] for side in tandems)
-        print(f"| {case.network}, {setting} | {cells} | {speed:.2f}x | {error:.0e} |")
+        print(f"| {case.network}, {setting} | {cells} | {speed:.2f}x | {share:.0%} | {error:.0e} |")
         kind = NETWORKS[case.network].kind
         group = f"{setting}, networks {'' if kind == TUNED_ON else 'not '}tuned on"
         speeds.setdefault(group, []).append(Speed(kind, case.network, speed))
+        if "int8" in figures:
+            gain = Speed(kind, case.network, ours / figures["int8"]["median_ms"])
+            speeds.setdefault(f"int8 against Tandem's f16, batch {case.batch}", []).append(gain)
     print()
     for group, members in speeds.items():
         print(f"- {group}: {headline(members)}")
@@ -202,6 +235,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--tuner", choices=["rapid", "normal", "exhaustive"], help="add OpenCL, tuned this hard"
     )
+    parser.add_argument("--portable", action="store_true", help="add the portable kernels")
+    parser.add_argument("--int8", action="store_true", help="set int8 against f16, for pictures")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     return parser.parse_args()
 
@@ -228,6 +263,12 @@ def main() -> None:
             if arguments.tuner:
                 figures = measure_tandem(case, "opencl", *tuned)
                 results[case]["tuned"] = case.record("tuned", figures)
+            if arguments.portable:
+                runs = [measure_tandem(case, p, "--plugin-option", PORTABLE[p]) for p in PLUGINS]
+                results[case]["portable"] = case.record("portable", fastest(runs))
+            takes_pictures = len(NETWORKS[case.network].shape) == 3
+            if arguments.int8 and case.precision == "f16" and takes_pictures:
+                results[case]["int8"] = case.record("int8", measure_int8(case))
             if (case.network, case.batch) == ("inception_v4", 1):
                 seconds = measure_start(case)
                 print(f"First result of {case.network} in {case.precision}:", end=" ")

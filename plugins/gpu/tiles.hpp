@@ -35,8 +35,8 @@ struct Tile {
   float step_latency;  ///< A step, when the work-group has the unit to itself.
 
   bool warpgroups = false;  ///< Of kMatrix: it needs Limits::warpgroups.
-  /// It has few registers, so that more work-groups share a chain's depthwise convolutions. It takes
-  /// only those, pooling and products, with no activation but a clamp.
+  /// It has few registers, so that more work-groups share a chain's depthwise convolutions. It
+  /// takes only those, pooling and products, with no activation but a clamp.
   bool is_light = false;
   int packing = 1;  ///< In an 8-bit tile, how many steps take the place of a float or a half.
 };

@@ -35,8 +35,9 @@ KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool
     probe_sm_90a();
     limits_.local_bytes = kSm90aLocalBytes;
   } catch (const sdk::Failure& failure) {
-    host.log(TANDEM_LOG_WARNING,
-             std::string("doing without the fastest kernels for large products: ") + failure.what());
+    host.log(
+        TANDEM_LOG_WARNING,
+        std::string("doing without the fastest kernels for large products: ") + failure.what());
     limits_.warpgroups = false;
   }
 }
@@ -55,8 +56,8 @@ void KernelLibrary::probe_sm_90a() const {
   const OwnedQueue queue = context_.create_queue();
   const std::size_t threads = 128;
   check(clSetKernelArg(kernel.get(), 0, sizeof(cl_mem), nullptr), "clSetKernelArg");
-  check(clEnqueueNDRangeKernel(queue.get(), kernel.get(), 1, nullptr, &threads, &threads, 0, nullptr,
-                               nullptr),
+  check(clEnqueueNDRangeKernel(queue.get(), kernel.get(), 1, nullptr, &threads, &threads, 0,
+                               nullptr, nullptr),
         "clEnqueueNDRangeKernel");
   check(clFinish(queue.get()), "clFinish");
 }

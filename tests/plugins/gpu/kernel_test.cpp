@@ -132,24 +132,26 @@ TEST_CASE("every tile for compute capability 9.0 is right", "[large][opencl]") {
   }
 }
 
-TEST_CASE("common activations are right in the kernels that have them inline", "[large][coherent]") {
+TEST_CASE("common activations are right in the kernels that have them inline",
+          "[large][coherent]") {
   SKIP_UNLESS(has_coherent_groups(), "the device has only the general kernels");
   GraphMaker g;
   const auto x = g.conv(g.input({1, 4, 3, 3}), 8, 1, 1);
   const auto branch = [&] { return g.conv(x, 8, 1, 1); };
   const auto swished = g.conv(x, 8, 5, 5, {{"group", std::int64_t{8}}, {"pads", Ints(4, 2)}});
-  const Network network = g.finish(
-      {g.op("Gelu", {branch()}), g.op("Gelu", {branch()}, {{"approximate", "tanh"}}),
-       g.op("Sigmoid", {branch()}), g.op("HardSigmoid", {branch()}), g.op("HardSwish", {branch()}),
-       g.op("Mul", {swished, g.op("Sigmoid", {swished})})});
+  const Network network =
+      g.finish({g.op("Gelu", {branch()}), g.op("Gelu", {branch()}, {{"approximate", "tanh"}}),
+                g.op("Sigmoid", {branch()}), g.op("HardSigmoid", {branch()}),
+                g.op("HardSwish", {branch()}), g.op("Mul", {swished, g.op("Sigmoid", {swished})})});
   for (const Precision precision : {Precision::kFloat32, Precision::kFloat16}) {
-    const Config config = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}}, precision);
+    const Config config =
+        on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}}, precision);
     checked_launches(network, config);
     check_nans(network, config);
   }
 }
 
-TEST_CASE("large depthwise windows can share their taps", "[large]") {
+TEST_CASE("large depthwise windows can share their taps", "[full]") {
   GraphMaker g;
   auto x = g.input({2, 6, 5, 11});
   for (const std::int64_t side : {5, 7})
