@@ -100,7 +100,10 @@ struct Avx2SmallWeights : Avx2Bytes {
                                        size_t k, size_t end, const int*& panel,
                                        simd::Prefetcher& ahead, const simd::Byte*& marks) {
     const auto advance = [&](size_t words) __attribute__((always_inline)) {
-      simd::prefetch<Avx2SmallWeights>(ahead, words);
+      // The loop has no slot to spare for a second prefetch.
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
+      ahead.address += simd::kPrefetchesPerStep * words * ahead.step;
       k += words * simd::kWordBytes;
       panel += words * NV * kLanes;
     };

@@ -130,9 +130,16 @@ ConvolutionShape shape_of(const Layer& layer, const Dims& input, const Dims& out
 }
 
 CpuGraph::CpuGraph(const sdk::Graph& graph)
-    : LayerGraph(graph, can_compute), source(graph), dims(graph) {
+    : LayerGraph(graph, can_compute),
+      source(graph),
+      dims(graph),
+      has_zero_points_(graph.node_count()) {
   read_dims();
-  for (const Layer& layer : layers) require_kernel(layer);
+  for (const Layer& layer : layers) {
+    require_kernel(layer);
+    has_zero_points_[layer.node.index()] =
+        std::ranges::any_of(layer.quantisation.zeros, [](std::int64_t zero) { return zero != 0; });
+  }
   for (size_t i = layers.size(); i-- > 0;) {
     if (const auto reader = sole_reader(layers[i].output))
       pool_after_pointwise(layers[i], layers[*reader]);

@@ -41,6 +41,11 @@ struct CpuGraph : common::LayerGraph {
     return shape_of(layer, dims[layer.inputs[0]], dims[layer.output]);
   }
 
+  /// Of a QConv or a QMatMul.
+  bool has_weight_zero_points(const Layer& layer) const {
+    return has_zero_points_[layer.node.index()];
+  }
+
   sdk::Graph source;
   PerValue<Dims> dims;  ///< The host's, except between two layers that were swapped.
 
@@ -56,6 +61,8 @@ struct CpuGraph : common::LayerGraph {
   void pool_after_pointwise(Layer& pool, Layer& pointwise);
 
   std::vector<Swap> swaps_;
+  /// By node. There is one for each column, which is too many to look through for each shape.
+  std::vector<bool> has_zero_points_;
 };
 
 }  // namespace tandem::simd

@@ -62,7 +62,7 @@ class Partition::Lowering {
   void run() {
     for (size_t i = 0; i < graph_.layers.size(); ++i) {
       if (lowered_[i]) continue;
-      schedule_.begin_step({});
+      schedule_.begin_step();
       lower_layer(take(i));
     }
     tensors_.deliver_outputs();
@@ -73,7 +73,7 @@ class Partition::Lowering {
   const Layer& take(size_t index) {
     const Layer& layer = graph_.layers[index];
     lowered_[index] = true;
-    std::vector<std::uint32_t>& nodes = schedule_.steps.back().nodes;
+    std::vector<std::uint32_t>& nodes = schedule_.step_nodes;
     nodes.insert(nodes.end(), layer.nodes.begin(), layer.nodes.end());
     return layer;
   }

@@ -105,7 +105,9 @@ DynamicOutput QuantisedLowering::dynamic_output_of(const Layer& layer, const Dim
 ByteFilter QuantisedLowering::filter_of(const Layer& layer, const Dims& order) {
   const common::Quantisation& numbers = layer.quantisation;
   ByteFilter filter{.weights = tensors_[layer.inputs[1]],
-                    .weight_zero_points = numbers.zeros,
+                    .weight_zero_points = graph_.has_weight_zero_points(layer)
+                                              ? numbers.zeros
+                                              : numbers.zeros.first(0),
                     .multipliers = {numbers.scales.begin(), numbers.scales.end()},
                     .quant = output_quant(layer)};
   if (layer.bias)

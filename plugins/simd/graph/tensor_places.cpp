@@ -139,7 +139,7 @@ void TensorPlaces::deliver_outputs() {
   for (const std::uint32_t output : graph_.source.outputs()) {
     const Value tensor = graph_.source.value(output);
     if (views_[tensor] == homes_[tensor]) continue;
-    schedule_.begin_step({});
+    schedule_.begin_step();
     copy(tensor, *homes_[tensor]);
   }
 }

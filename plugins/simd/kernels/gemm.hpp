@@ -45,6 +45,27 @@ TANDEM_INLINE void accumulate_by_broadcast(Floats<V> (&sums)[MR][NV],
   }
 }
 
+/// With so few rows, the time goes to fetching the weights. The processor's own prefetcher does
+/// that fastest, and if it follows several parts of the panel at once.
+template <class V, size_t MR, size_t NV>
+TANDEM_INLINE void accumulate_in_streams(Floats<V> (&sums)[MR][NV],
+                                         const float* const (&a_rows)[MR], const GemmArgs& args) {
+  constexpr size_t kStreams = 4;
+  constexpr size_t kSteps = 4;
+  const size_t offset = args.segments->offset;
+  const size_t part = args.kc / (kStreams * kSteps) * kSteps;
+  const size_t turns = kStreams * part / kSteps;
+  Prefetcher idle{reinterpret_cast<std::uintptr_t>(a_rows[0]), 0};
+  // The last turn takes what does not divide evenly.
+  for (size_t turn = 0; turn <= turns; ++turn) {
+    const size_t k =
+        turn == turns ? kStreams * part : turn % kStreams * part + turn / kStreams * kSteps;
+    const float* panel = args.panel + k * NV * V::kLanes;
+    V::accumulate(sums, a_rows, offset + k, offset + (turn == turns ? args.kc : k + kSteps), panel,
+                  idle);
+  }
+}
+
 /// The epilogue of a tile whose last vector is partly outside the output.
 template <class V>
 [[gnu::noinline]] void finish_ragged(const GemmArgs& args, size_t row, size_t height,
@@ -130,6 +151,13 @@ template <class V, size_t MR, size_t NV>
       }
       TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) sums[i][j] = bias;
     }
+    if constexpr (MR <= kStreamingRows) {
+      if (args.streams_weights) {
+        accumulate_in_streams<V>(sums, a_rows, args);
+        finish_tile<V>(args, row, sums);
+        continue;
+      }
+    }
     const float* panel = args.panel;
     const Segment* segment = args.segments;
     do {
@@ -181,6 +209,7 @@ void gemm(const GemmArgs& args) {
     if (args.nr <= (NV - 1) * V::kLanes) return gemm<V, NV - 1>(args);
   }
   TANDEM_PRECONDITION(args.m != 0 && args.kc != 0 && args.segment_count != 0);
+  TANDEM_PRECONDITION(!args.streams_weights || args.segment_count == 1);
   TANDEM_PRECONDITION(args.nr != 0 && args.nr <= NV * V::kLanes);
   cover_with_tiles<V, NV>(args, args.kc,
                           [&](size_t height, size_t row, size_t end, Prefetcher& ahead) {

@@ -59,7 +59,11 @@ struct GemmArgs {
   size_t kc;                  ///< The sum of the segments' lengths.
   const float* next_weights;  ///< Prefetched meanwhile.
   size_t next_weights_size;
+  /// For at most kStreamingRows rows of one segment, whose panel comes from main memory.
+  bool streams_weights;
 };
+
+inline constexpr size_t kStreamingRows = 2;
 
 /// A one-dimensional Winograd transform, applied to each channel of several lines of pixels.
 struct WinogradLines {

@@ -11,12 +11,12 @@ namespace tandem::simd {
 size_t plan_arena(Schedule& schedule) {
   std::vector<common::Lifetime> blocks(schedule.buffers.size());
   for (size_t i = 0; i < schedule.phases.size(); ++i) {
-    for (const auto* places : {&schedule.phases[i].reads, &schedule.phases[i].writes}) {
-      for (const Place place : *places) {
-        const Buffer& buffer = schedule.buffers[place.buffer];
+    for (const BufferList* list : {&schedule.phases[i].reads, &schedule.phases[i].writes}) {
+      for (const size_t index : *list) {
+        const Buffer& buffer = schedule.buffers[index];
         if (buffer.kind != Buffer::Kind::kTemporary) continue;
-        blocks[place.buffer].size = round_up(buffer.floats, kCacheLineFloats);
-        blocks[place.buffer].use_at(i);
+        blocks[index].size = round_up(buffer.floats, kCacheLineFloats);
+        blocks[index].use_at(i);
       }
     }
   }

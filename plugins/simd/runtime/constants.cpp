@@ -13,10 +13,10 @@ std::vector<size_t> constants_in_use(const Schedule& schedule) {
   std::vector<bool> seen(schedule.buffers.size());
   std::vector<size_t> buffers;
   for (const Phase& phase : schedule.phases) {
-    for (const Place place : phase.reads) {
-      if (schedule.buffers[place.buffer].kind == Buffer::Kind::kConstant && !seen[place.buffer])
-        buffers.push_back(place.buffer);
-      seen[place.buffer] = true;
+    for (const size_t index : phase.reads) {
+      if (schedule.buffers[index].kind == Buffer::Kind::kConstant && !seen[index])
+        buffers.push_back(index);
+      seen[index] = true;
     }
   }
   return buffers;
@@ -48,8 +48,8 @@ bool Constants::has(const sdk::Value& value, std::string_view kind) const {
 
 void Constants::bind(Schedule& schedule) const {
   for (const Phase& phase : schedule.phases) {
-    for (const Place place : phase.reads) {
-      Buffer& buffer = schedule.buffers[place.buffer];
+    for (const size_t index : phase.reads) {
+      Buffer& buffer = schedule.buffers[index];
       if (buffer.kind != Buffer::Kind::kConstant || buffer.data != nullptr) continue;
       const Recipe& recipe = schedule.recipes[buffer.position];
       const std::span<const Form> forms = forms_of(recipe.source);

@@ -155,16 +155,21 @@ class Instance : public sdk::Instance {
 
     std::vector<sdk::StepTime> times;
     for (size_t i = 0; i < schedule.steps.size(); ++i) {
-      const size_t first = schedule.steps[i].first_phase;
-      const size_t end =
-          i + 1 < schedule.steps.size() ? schedule.steps[i + 1].first_phase : starts.size() - 1;
+      const auto [first_node, first] = schedule.steps[i];
+      const auto [end_node, end] =
+          i + 1 < schedule.steps.size()
+              ? schedule.steps[i + 1]
+              : ProfileLine{schedule.step_nodes.size(), schedule.phases.size()};
       std::string method = first == end ? "in place" : "";
       for (size_t phase = first; phase < end; ++phase) {
         const std::string& part = schedule.phases[phase].method;
         if (!method.ends_with(part)) method.append(method.empty() ? "" : ", ").append(part);
       }
       const std::chrono::duration<double, std::nano> time = starts[end] - starts[first];
-      times.push_back({schedule.steps[i].nodes, method, std::max(time.count(), 0.0)});
+      times.push_back(
+          {{schedule.step_nodes.data() + first_node, schedule.step_nodes.data() + end_node},
+           method,
+           std::max(time.count(), 0.0)});
     }
     return times;
   }

@@ -94,6 +94,7 @@ double Schedule::with_weights_ns(double computing_ns, size_t weights, size_t own
 
 void Schedule::reserve(size_t step_count, size_t tensor_count) {
   steps.reserve(step_count);
+  step_nodes.reserve(tensor_count);
   phases.reserve(step_count + step_count / 2);
   buffers.reserve(tensor_count + step_count);
   recipes.reserve(tensor_count);
@@ -169,10 +170,6 @@ Place Schedule::add_packed(const View& source, Packing packing) {
          pack(frame.at(from), frame.at(packed), part);
        }});
   return packed;
-}
-
-void Schedule::begin_step(std::vector<std::uint32_t> nodes) {
-  steps.push_back({std::move(nodes), phases.size()});
 }
 
 }  // namespace tandem::simd

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -54,6 +55,33 @@ struct Frame {
   }
 };
 
+/// The buffers that a phase reads or writes. Each shape makes hundreds of these lists, so the usual
+/// short ones allocate nothing.
+class BufferList {
+ public:
+  BufferList() = default;
+  BufferList(std::initializer_list<Place> places) {
+    for (const Place place : places) push_back(place);
+  }
+
+  void push_back(Place place) {
+    if (size_ == few_.size()) many_.assign(few_.begin(), few_.end());
+    if (size_ < few_.size()) {
+      few_[size_] = place.buffer;
+    } else {
+      many_.push_back(place.buffer);
+    }
+    ++size_;
+  }
+  const size_t* begin() const { return size_ <= few_.size() ? few_.data() : many_.data(); }
+  const size_t* end() const { return begin() + size_; }
+
+ private:
+  std::array<size_t, 8> few_{};
+  std::vector<size_t> many_;
+  size_t size_ = 0;
+};
+
 /// Items of work that may run in any order, or at once. They neither throw nor allocate.
 struct Phase {
   std::string method;
@@ -62,8 +90,8 @@ struct Phase {
   size_t scratch_floats = 0;
   /// Whether each thread writes some columns of all rows, and so has those in its cache.
   bool divides_columns = false;
-  std::vector<Place> reads;
-  std::vector<Place> writes;
+  BufferList reads;
+  BufferList writes;
   /// A buffer that is written, and one whose memory it may take over if nothing reads that later.
   std::optional<std::pair<size_t, size_t>> in_place;
   std::function<void(const Frame&, size_t item)> run;
@@ -100,7 +128,7 @@ struct Recipe {
 
 /// What a profile reports as one line.
 struct ProfileLine {
-  std::vector<std::uint32_t> nodes;
+  size_t first_node = 0;  ///< Among the schedule's `step_nodes`.
   size_t first_phase = 0;
 };
 
@@ -159,9 +187,9 @@ class Schedule {
   /// The same for a source of another type: `pack` gets the start of its buffer.
   Place add_packed_typed(View source, Packing packing);
 
-  /// The phases that follow belong to these nodes.
-  void begin_step(std::vector<std::uint32_t> nodes);
-  void add(Phase phase) { phases.push_back(std::move(phase)); }
+  /// The phases and the `step_nodes` that follow belong together.
+  void begin_step() { steps.push_back({step_nodes.size(), phases.size()}); }
+  void add(Phase&& phase) { phases.push_back(std::move(phase)); }
 
   /// Adds a phase that calls body(frame, i) for each i below `count`, a few items for each thread.
   template <class Body>
@@ -179,6 +207,7 @@ class Schedule {
   std::vector<Recipe> recipes;
   std::vector<Phase> phases;
   std::vector<ProfileLine> steps;
+  std::vector<std::uint32_t> step_nodes;
 
  private:
   Place add_buffer(const Buffer& buffer);

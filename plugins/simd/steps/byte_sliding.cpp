@@ -144,7 +144,7 @@ Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const std::ve
         return reinterpret_cast<std::int8_t*>(lane +
                                               (row + tap / kWordBytes) * block)[tap % kWordBytes];
       };
-      const int zero = zeros[order[i]];
+      const int zero = zeros.empty() ? 0 : zeros[order[i]];
       std::int64_t sum = 0;
       for (size_t tap = 0; tap < taps; ++tap) {
         const size_t slot = by_columns ? tap % kColumnTaps * kWordBytes + tap / kColumnTaps : tap;

@@ -56,7 +56,7 @@ void allow_in_place(const Schedule& schedule, Phase& phase, const std::vector<Vi
   for (const View& input : inputs) {
     const View moved{output.place, input.dims, input.strides};
     if (fills_buffer(input) && fills_buffer(output) && moved == output &&
-        std::ranges::count(phase.reads, input.place.buffer, &Place::buffer) == 1 &&
+        std::ranges::count(phase.reads, input.place.buffer) == 1 &&
         !schedule.is_constant(input.place)) {
       phase.in_place = {output.place.buffer, input.place.buffer};
       return;

@@ -16,6 +16,8 @@ constexpr size_t kKcTimesNrFloats = 32 << 10;
 constexpr size_t kMcTimesKcFloats = 48 << 10;
 /// So few weights stay in the L2 cache from one block of rows to the next.
 constexpr size_t kCachedWeightFloats = 64 << 10;
+/// So many do not stay in the L2 cache from one run to the next.
+constexpr size_t kStreamedWeightFloats = 128 << 10;
 
 /// The view starts at the panel's first column.
 void pack_panel(const float* source, const View& weights, size_t columns, size_t width, float scale,
@@ -158,6 +160,9 @@ double PackedGemm::cost_ns(const Schedule& schedule) const {
 
 void PackedGemm::multiply(const Frame& frame, GemmInput a, Range rows, Range panels) const {
   const bool prefetches_a = !a.next.empty() && weight_floats() <= kCachedWeightFloats;
+  // Kernels that do not keep pairs together sum in 16 bits for a while, and need longer runs.
+  const bool streams = rows_ <= kStreamingRows && weight_floats() >= kStreamedWeightFloats &&
+                       (half_ == nullptr || half_->keeps_pairs_together);
   auto matrix = std::ranges::upper_bound(matrices_, panels.begin, {}, &Columns::first_panel) - 1;
   GemmArgs args{.m = rows.size(), .a_stride = a.stride, .a_offsets = a.rows};
   for (size_t i = panels.begin; i < panels.end; ++i) {
@@ -178,6 +183,7 @@ void PackedGemm::multiply(const Frame& frame, GemmInput a, Range rows, Range pan
       args.segments = block.segments.data();
       args.segment_count = block.segments.size();
       args.kc = block.depth;
+      args.streams_weights = streams && block.segments.size() == 1;
       args.next_weights_size = block.depth * padded.size();
       args.next_weights = args.panel + args.next_weights_size;
       if (&block == &k_blocks_.back()) {

@@ -28,7 +28,7 @@ void Destination::allow_in_place(const Schedule& schedule, Phase& phase, size_t 
            schedule.buffers[matrix.place.buffer].floats == rows * columns;
   };
   if (addend && fills_buffer(*addend) && fills_buffer(output) &&
-      std::ranges::count(phase.reads, addend->place.buffer, &Place::buffer) == 1) {
+      std::ranges::count(phase.reads, addend->place.buffer) == 1) {
     phase.in_place = {output.place.buffer, addend->place.buffer};
   }
 }

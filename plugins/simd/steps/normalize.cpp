@@ -76,7 +76,7 @@ void add_batch_norm(Schedule& schedule, const std::vector<View>& inputs, float e
   const std::vector<Place> vectors{inputs[1].place, inputs[2].place, inputs[3].place,
                                    inputs[4].place};
   schedule.add({.method = "batch norm",
-                .reads = vectors,
+                .reads = {vectors[0], vectors[1], vectors[2], vectors[3]},
                 .writes = {factors},
                 .run = [=](const Frame& frame, size_t) {
                   const float* scale = frame.at(vectors[0]);

@@ -1,6 +1,7 @@
 // QConv and QMatMul as an implicit GEMM that reads the image in place.
 #include <algorithm>
-#include <numeric>
+#include <cstdlib>
+#include <functional>
 
 #include "simd/steps/gemm.hpp"
 #include "simd/steps/plain_loops.hpp"
@@ -190,10 +191,8 @@ class PackedQGemm {
                                    image.stored_zero_point(), shape.groups),
                     columns_ * panel_rows(), panels_.size()};
     packing.pack = [weights = filter_.weights,
-                    zero_points = has_weight_zero_points_
-                                      ? std::vector<int>(filter_.weight_zero_points.begin(),
-                                                         filter_.weight_zero_points.end())
-                                      : std::vector<int>(),
+                    zero_points = std::vector<int>(filter_.weight_zero_points.begin(),
+                                                   filter_.weight_zero_points.end()),
                     panels = panels_, zero = image.stored_zero_point(), method,
                     words = depth_ / kWordBytes](const float* source, float* packed, size_t part) {
       const BytePanel panel = panels[part];
@@ -339,15 +338,9 @@ class PackedQGemm {
 
 }  // namespace
 
-bool ByteFilter::has_weight_zero_points() const {
-  // Without an early exit, the loop is vectorised.
-  return std::reduce(weight_zero_points.begin(), weight_zero_points.end(), std::int64_t{0},
-                     std::bit_or{}) != 0;
-}
-
 std::string ByteFilter::format(const char* kind, int input_zero_point, size_t groups) const {
   std::string key = packing_format(kind, {static_cast<size_t>(input_zero_point), groups});
-  if (has_weight_zero_points()) key.append(weight_zero_points.begin(), weight_zero_points.end());
+  key.append(weight_zero_points.begin(), weight_zero_points.end());
   return key;
 }
 

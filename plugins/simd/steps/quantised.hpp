@@ -37,7 +37,8 @@ struct DynamicOutput {
 /// Weights with the axes of the Conv operator, and where their sums go.
 struct ByteFilter {
   View weights;
-  std::span<const std::int64_t> weight_zero_points;  ///< The host's, so a phase must not read them.
+  /// Empty if all are 0. They are the host's, so a phase must not read them.
+  std::span<const std::int64_t> weight_zero_points;
   std::optional<Place> bias;
   std::vector<float> multipliers;  ///< None if the output is the int32 sums.
   QuantParams quant;
@@ -46,7 +47,7 @@ struct ByteFilter {
   Matrix output;
   std::optional<DynamicOutput> dynamic;
 
-  bool has_weight_zero_points() const;
+  bool has_weight_zero_points() const { return !weight_zero_points.empty(); }
   /// All that its packed weights depend on, beside the view.
   std::string format(const char* kind, int input_zero_point, size_t groups = 1) const;
 };

@@ -256,7 +256,7 @@ Phase in_phases(Schedule& schedule, const Winograd& winograd, Phase phase) {
       winograd.transform_input(frame, i / plan.tiles, i % plan.tiles, input.from(i));
     }
   };
-  schedule.add(phase);
+  schedule.add(Phase(phase));
 
   const size_t parts = std::min(plan.points(), round_up(4 * schedule.threads(), panels) / panels);
   phase.reads = {inputs, winograd.weights};
@@ -270,7 +270,7 @@ Phase in_phases(Schedule& schedule, const Winograd& winograd, Phase phase) {
                       winograd.panels[index % winograd.panels.size()],
                       sums_of(winograd, frame, index));
   };
-  schedule.add(phase);
+  schedule.add(Phase(phase));
 
   phase.reads = {sums};
   phase.writes = {};

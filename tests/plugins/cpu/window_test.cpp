@@ -1,4 +1,4 @@
-// The steps for convolutions and reductions that are not one plain GEMM.
+// The steps for convolutions, products and reductions that leave the plain GEMM's path.
 #include <random>
 
 #include "configs.hpp"
@@ -84,6 +84,13 @@ TEST_CASE("depthwise windows of any size, stride and dilation go in blocks") {
                                {"dilations", graph::Ints{1, dilation}},
                                {"pads", graph::Ints{1, pad, 1, pad}}});
   g.check(y, "depthwise");
+}
+
+TEST_CASE("one or two rows pass over a large matrix in streams") {
+  const std::int64_t rows = GENERATE(1, 2);
+  RandomWindows g(rows);
+  const auto weights = g.maker.random_constant({2067, 67});
+  g.check(g.maker.op("MatMul", {g.maker.input({rows, 2067}), weights}), "gemm");
 }
 
 TEST_CASE("a reduction over an outer axis transposes nothing") {
