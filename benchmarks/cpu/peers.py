@@ -1,7 +1,8 @@
 """Runs the same ONNX files through Tandem's CPU plugin, ONNX Runtime and OpenVINO.
 
 For TFLite files, LiteRT takes the place of ONNX Runtime. In int8 it joins them, on a copy of the
-file that `tandem quantize` writes.
+file that `tandem quantize` writes. PyTorch is a peer on request, for the float networks of
+benchmarks/networks.py.
 
 Each measurement is a process of its own, the engines take turns, and a time counts only if the
 engine's output agrees with Tandem's. A figure is the median over the rounds. In the closing mean,
@@ -32,6 +33,7 @@ TITLES = {
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
     "ai-edge-litert": "LiteRT",
+    "torch": "PyTorch",
 }
 LARGEST_SCORE = 8.0  # Of a network with random weights.
 FIGURES = ["median_ms", "load_ms", "peak_rss_mib"]
@@ -104,12 +106,17 @@ def prepare(model: str, options: argparse.Namespace, folder: Path) -> list[Path]
 
 
 def quantised(files: list[Path], options: argparse.Namespace, folder: Path) -> list[Path]:
-    """Calibrates on one random picture, which becomes the input."""
+    """Unless it is dynamic, it calibrates on one random picture, which becomes the input."""
+    model = folder / "int8.onnx"
+    if options.dynamic:
+        from onnxruntime.quantization import quantize_dynamic
+
+        quantize_dynamic(files[0], model, op_types_to_quantize=["MatMul"], per_channel=True)
+        return [model, *files[1:]]
     _, (_, _, height, width) = input_of(files[0])
     pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
     (folder / "picture.ppm").write_bytes(b"P6 %d %d 255 " % (width, height) + pixels.tobytes())
     np.save(folder / "input.npy", (pixels.transpose(2, 0, 1)[None] - np.float32(128)) / 64)
-    model = folder / "int8.onnx"
     output_of(
         options.tandem,
         "quantize",
@@ -191,7 +198,7 @@ def draw(results: list[Result], file: Path) -> None:
     )
     plots = figure.subplots(1, len(counts), sharex=True, sharey=True, squeeze=False)[0]
     colours = {"tandem": "#1665c1", "onnxruntime": "#8b939c", "openvino": "#c9ced4"}
-    colours["ai-edge-litert"] = colours["onnxruntime"]
+    colours["ai-edge-litert"] = colours["torch"] = colours["onnxruntime"]
     for threads, plot in zip(counts, plots, strict=True):
         rows = [result for result in results if result.threads == threads]
         engines = list(rows[0].engines)
@@ -224,6 +231,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--tandem", type=Path, default=HERE.parents[1] / "build/bin/tandem")
     parser.add_argument("--peers", nargs="+", choices=list(TITLES)[1:])
     parser.add_argument("--precision", choices=TOLERANCES, default="f32")
+    parser.add_argument(
+        "--dynamic", action="store_true", help="in int8: quantise only MatMul, as it runs"
+    )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--batch", type=int, help="for built-in networks")
     parser.add_argument("--rounds", type=int, default=3)
@@ -237,11 +247,18 @@ def parse_options() -> argparse.Namespace:
     if options.precision == "bf16" and "bf16" not in Path("/proc/cpuinfo").read_text():
         parser.error("this processor has no bf16 instructions")
     if options.precision != "f32" and options.peers is None:
-        options.peers = ["openvino"] if options.precision == "bf16" else list(TITLES)[1:]
+        options.peers = ["openvino"]
+        if options.precision == "int8":
+            options.peers = ["onnxruntime", "openvino"]
+            options.peers += [] if options.dynamic else ["ai-edge-litert"]
     if options.peers is None:
         if len(are_tflite) > 1:
             parser.error("TFLite files have other peers: give them in a run of their own")
         options.peers = ["ai-edge-litert" if True in are_tflite else "onnxruntime", "openvino"]
+    if options.precision == "int8" and "torch" in options.peers:
+        parser.error("PyTorch is no peer in int8")
+    if options.dynamic and (options.precision != "int8" or "ai-edge-litert" in options.peers):
+        parser.error("--dynamic needs --precision int8, and peers other than LiteRT")
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")
     return options

@@ -73,10 +73,35 @@ def litert_loader(_precision: str) -> Loader:
     return load
 
 
+def torch_loader(precision: str) -> Loader:
+    import torch
+
+    from benchmarks.networks import NETWORKS
+
+    def load(model: Path, threads: int, data: Inputs) -> Run:
+        """It reads no file: it builds the network of that name again, with the same weights."""
+        torch.set_num_threads(threads)
+        dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        network = NETWORKS[model.stem].create().to(dtype, memory_format=torch.channels_last)
+        x = torch.from_numpy(data[0])
+        if x.is_floating_point():
+            layout = torch.channels_last if x.dim() == 4 else torch.contiguous_format
+            x = x.to(dtype, memory_format=layout)
+
+        def run() -> object:
+            with torch.inference_mode():
+                return network(x).float().numpy()
+
+        return run
+
+    return load
+
+
 LOADERS = {
     "onnxruntime": onnxruntime_loader,
     "openvino": openvino_loader,
     "ai-edge-litert": litert_loader,
+    "torch": torch_loader,
 }
 
 
