@@ -5,8 +5,8 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 BUILD_PACKAGES=(g++ cmake ninja-build ccache
   libboost-dev libtbb-dev libspdlog-dev libfmt-dev libcli11-dev libtomlplusplus-dev
   nlohmann-json3-dev libprotobuf-dev protobuf-compiler libonnx-dev libflatbuffers-dev
-  flatbuffers-compiler libxxhash-dev libstb-dev libexif-dev ocl-icd-opencl-dev pocl-opencl-icd
-  libvulkan-dev glslang-tools)
+  flatbuffers-compiler libxxhash-dev libstb-dev libexif-dev libminizip-dev ocl-icd-opencl-dev
+  pocl-opencl-icd libvulkan-dev glslang-tools)
 
 as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi

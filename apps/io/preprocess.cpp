@@ -127,6 +127,8 @@ void write_picture(const Picture& picture, const Preprocessing& preprocessing, T
           (value - preprocessing.mean[channel]) * preprocessing.scale[channel];
     }
   }
+  if (preprocessing.is_rounded)
+    for (float& value : values) value = std::round(value);
   const Tensor converted =
       Tensor(DataType::kFloat32, {std::ssize(values)}, std::as_writable_bytes(std::span(values)))
           .converted(input.type());

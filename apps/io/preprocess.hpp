@@ -24,6 +24,7 @@ struct Preprocessing {
   /// whole picture to the input's size.
   std::optional<double> crop;
   Filter filter = Filter::kBilinear;
+  bool is_rounded = false;  ///< To the nearest integer, for a quantised input.
 };
 
 /// How an input holds pictures: NCHW, NHWC, or either without N. Throws if it has another shape.

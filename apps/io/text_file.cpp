@@ -18,6 +18,24 @@ bool is_utf8_text(std::string_view text) {
   }
 }
 
+std::vector<std::string> untrimmed_lines(std::string_view rest, const std::string& name) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
+
+  std::vector<std::string> lines;
+  while (!rest.empty()) {
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    if (!is_utf8_text(line))
+      fail("{}:{}: this is not UTF-8 text; save the file as UTF-8", name,
+           lines.size() + 1);
+    lines.emplace_back(line);
+    rest.remove_prefix(line.size());
+    if (rest.starts_with('\r')) rest.remove_prefix(1);
+    if (rest.starts_with('\n')) rest.remove_prefix(1);
+  }
+  return lines;
+}
+
 }  // namespace
 
 std::string read_whole(const std::filesystem::path& file) {
@@ -56,27 +74,15 @@ std::string unquoted(std::string_view cell) {
 }
 
 std::vector<std::string> read_untrimmed_lines(const std::filesystem::path& file) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  const std::string content = read_whole(file);
-  std::string_view rest = content;
-  if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
-
-  std::vector<std::string> lines;
-  while (!rest.empty()) {
-    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    if (!is_utf8_text(line))
-      fail("{}:{}: this is not UTF-8 text; save the file as UTF-8", file.string(),
-           lines.size() + 1);
-    lines.emplace_back(line);
-    rest.remove_prefix(line.size());
-    if (rest.starts_with('\r')) rest.remove_prefix(1);
-    if (rest.starts_with('\n')) rest.remove_prefix(1);
-  }
-  return lines;
+  return untrimmed_lines(read_whole(file), file.string());
 }
 
 std::vector<std::string> read_lines(const std::filesystem::path& file) {
-  std::vector<std::string> lines = read_untrimmed_lines(file);
+  return lines_of(read_whole(file), file.string());
+}
+
+std::vector<std::string> lines_of(std::string_view text, const std::string& name) {
+  std::vector<std::string> lines = untrimmed_lines(text, name);
   for (std::string& line : lines) line = std::string(trimmed(line));
   while (!lines.empty() && lines.back().empty()) lines.pop_back();
   return lines;

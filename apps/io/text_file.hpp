@@ -16,6 +16,8 @@ std::vector<std::string> read_untrimmed_lines(const std::filesystem::path& file)
 
 /// The same, also without the spaces around each line, or blank lines at the end.
 std::vector<std::string> read_lines(const std::filesystem::path& file);
+/// Of a file that is already read, and has this name.
+std::vector<std::string> lines_of(std::string_view text, const std::string& name);
 
 std::string_view trimmed(std::string_view text);
 

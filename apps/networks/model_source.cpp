@@ -17,6 +17,7 @@ ModelSource open_built_in(const networks::BuiltIn& built_in, const ModelRequest&
     fail("{} has no named dimensions; give the shape of its input with `shapes`", built_in.name);
   if (!request.options.inputs.empty() || !request.options.outputs.empty())
     fail("`inputs` and `outputs` cut only model files; export {} first", built_in.name);
+  if (!request.options.signature.empty()) fail("{} has no signatures", built_in.name);
   std::optional<fs::path> weights = request.weights;
   if (!weights && built_in.name == kExampleNetwork) weights = example_folder();
   return {built_in.build(weights, request.shapes), built_in.preprocessing,
@@ -42,7 +43,9 @@ ModelRequest with_dimensions_of(const Config& config, ModelRequest request) {
 ModelSource open_model(const ModelRequest& request) {
   if (const networks::BuiltIn* built_in = networks::find_built_in(request.model))
     return open_built_in(*built_in, request);
-  return {Network::load(model_file(request), request.shapes, request.options)};
+  const fs::path file = model_file(request);
+  const Network network = Network::load(file, request.shapes, request.options);
+  return {.network = network, .metadata = io::read_metadata(file, request.options.signature, network)};
 }
 
 std::vector<std::string> model_input_names(const ModelRequest& request) {

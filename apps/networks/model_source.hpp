@@ -7,7 +7,7 @@
 #include <tandem/network.hpp>
 #include <vector>
 
-#include "io/preprocess.hpp"
+#include "io/metadata.hpp"
 
 namespace tandem::app {
 
@@ -20,9 +20,10 @@ struct ModelRequest {
 
 struct ModelSource {
   Network network;
-  /// What the model itself knows. A file has neither.
+  /// What a built-in network knows.
   std::optional<io::Preprocessing> preprocessing;
   std::optional<std::filesystem::path> labels;
+  io::Metadata metadata;
 };
 
 /// With the config's dimensions under its own, so that they already hold for the network. A name

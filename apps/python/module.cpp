@@ -248,7 +248,7 @@ void bind_tools(py::module_& module) {
 void bind_model(py::module_& module) {
   py::class_<DimensionRange>(module, "DimensionRange").def(py::init<std::int64_t, std::int64_t>());
   py::class_<LoadOptions>(module, "LoadOptions")
-      .def(py::init<Dimensions, std::vector<std::string>, std::vector<std::string>>());
+      .def(py::init<Dimensions, std::vector<std::string>, std::vector<std::string>, std::string>());
   py::class_<LoadedModel>(module, "LoadedModel")
       .def(py::init(&load))
       .def("run", &run)

@@ -95,6 +95,7 @@ void declare_model(Command& command, ModelRequest& request) {
       "--outputs", "NAME,...",
       [&options](const std::string& text) { add_names(text, options.outputs); },
       "End the model at these tensors");
+  command.option("--signature", "NAME", options.signature, "Run this function of a TFLite file");
 }
 
 void CommonOptions::declare(Command& command) {
@@ -124,13 +125,15 @@ void PictureOptions::declare(Command& command) {
 }
 
 io::Preprocessing PictureOptions::over(const ModelSource& source) const {
-  if (!source.preprocessing && !mean && !scale && !order)
+  // The user's normalisation replaces the file's as a whole.
+  const auto& own = mean || scale || source.preprocessing ? source.preprocessing : source.metadata.preprocessing;
+  if (!own && !mean && !scale && !order)
     log_info(
         "pictures go in as RGB from 0 to 255; --mean, --scale and --channel-order change that");
   if (mean && std::ranges::all_of(*mean, [](float value) { return value > 0 && value < 1; }))
     log_warning("--mean is on a scale of 0 to 255: multiply one meant for 0 to 1 by 255");
 
-  io::Preprocessing preprocessing = source.preprocessing.value_or(io::Preprocessing{});
+  io::Preprocessing preprocessing = own.value_or(io::Preprocessing{});
   preprocessing.mean = mean.value_or(preprocessing.mean);
   preprocessing.scale = scale.value_or(preprocessing.scale);
   preprocessing.order = order.value_or(preprocessing.order);

@@ -4,6 +4,7 @@
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
+#include "detections.hpp"
 #include "fixed_model.hpp"
 #include "io/classes.hpp"
 #include "io/messages.hpp"
@@ -29,20 +30,6 @@ struct Result {
   std::vector<std::vector<io::Prediction>> best;  ///< Empty unless it holds class scores.
   bool holds_scores = false;                      ///< A list whose length depends on data does not.
 };
-
-/// The labels go to the first output that holds class scores.
-std::vector<Result> expected_results(const Network& network,
-                                     const std::optional<std::filesystem::path>& labels) {
-  std::vector<Result> results;
-  for (const TensorInfo& output : network.outputs())
-    results.push_back({.info = output, .holds_scores = io::class_count(output.shape) != 0});
-  if (!labels) return results;
-  const auto scores = std::ranges::find_if(results, &Result::holds_scores);
-  if (scores == results.end())
-    fail("--labels needs an output with a score for each class, and this model has none");
-  scores->labels = io::load_labels(*labels, io::class_count(scores->info.shape));
-  return results;
-}
 
 Json result_json(const Result& result) {
   Json::Object entry{{"name", result.info.name},
@@ -88,24 +75,58 @@ void print_result(const Result& result, const Tensor& output) {
   }
 }
 
-void rank_classes(const std::vector<Tensor>& outputs, unsigned top, std::vector<Result>& results) {
-  for (std::size_t index = 0; index < outputs.size(); ++index) {
-    results[index].info.shape = outputs[index].shape();
-    if (top > 0 && results[index].holds_scores && io::class_count(outputs[index].shape()) != 0)
-      results[index].best = io::top_predictions(outputs[index], top);
+/// What the command shows of each run.
+class Summary {
+ public:
+  /// The user's labels go to a detector's classes, or else to the first output with class scores.
+  Summary(const ModelSource& source, const RunOptions& options)
+      : detector_(source.metadata.detector), top_(options.top) {
+    for (const TensorInfo& output : source.network.outputs()) results_.push_back({output});
+    for (const auto& [place, names] : source.metadata.labels) results_[place].labels = names;
+    const auto& labels = options.labels ? options.labels : source.labels;
+    if (!labels) return;
+    if (detector_) {
+      results_[detector_->classes].labels = io::load_labels(*labels, detector_->class_count);
+      return;
+    }
+    const auto scores = std::ranges::find_if(
+        results_, [](const Result& result) { return io::class_count(result.info.shape) != 0; });
+    if (scores == results_.end())
+      fail("--labels needs an output with a score for each class, and this model has none");
+    scores->labels = io::load_labels(*labels, io::class_count(scores->info.shape));
   }
-}
 
-Json results_json(const std::vector<Result>& results) {
-  Json::Array entries;
-  for (const Result& result : results) entries.push_back(result_json(result));
-  return entries;
-}
+  void add_json(const std::vector<Tensor>& outputs, Json::Object& report) const {
+    Json::Array entries;
+    for (std::size_t index = 0; index < outputs.size(); ++index)
+      entries.push_back(result_json(ranked(index, outputs[index])));
+    report.emplace_back("outputs", entries);
+    if (detector_) report.emplace_back("detections", objects_json(objects(outputs)));
+  }
 
-void print_results(const std::vector<Result>& results, const std::vector<Tensor>& outputs) {
-  for (std::size_t index = 0; index < outputs.size(); ++index)
-    print_result(results[index], outputs[index]);
-}
+  void print(const std::vector<Tensor>& outputs) const {
+    if (detector_ && top_ > 0) return print_objects(objects(outputs));
+    for (std::size_t index = 0; index < outputs.size(); ++index)
+      print_result(ranked(index, outputs[index]), outputs[index]);
+  }
+
+ private:
+  Result ranked(std::size_t index, const Tensor& output) const {
+    Result result = results_[index];
+    result.info.shape = output.shape();
+    if (top_ > 0 && !detector_ && io::class_count(output.shape()) != 0)
+      result.best = io::top_predictions(output, top_);
+    return result;
+  }
+
+  std::vector<DetectedObject> objects(const std::vector<Tensor>& outputs) const {
+    return detected_objects(*detector_, outputs, results_[detector_->classes].labels, top_);
+  }
+
+  std::vector<Result> results_;
+  std::optional<io::DetectorOutputs> detector_;
+  unsigned top_;
+};
 
 /// Views of one picture's share of each output.
 std::vector<Tensor> batch_member(const Model& model, std::vector<Tensor> outputs,
@@ -128,8 +149,7 @@ void run_folder(const RunOptions& options) {
   const Config config = options.runtime.apply_for_many();
   const Runtime runtime(config);
   const ModelSource source = open_fixed_model(options.model, config);
-  std::vector<Result> results =
-      expected_results(source.network, options.labels ? options.labels : source.labels);
+  const Summary summary(source, options);
   const Model model = runtime.load(source.network);
 
   Json::Array reports;
@@ -143,13 +163,13 @@ void run_folder(const RunOptions& options) {
       const std::filesystem::path& file = files[members[member]];
       const std::vector<Tensor> outputs = batch_member(model, batch, member);
       if (options.output_folder) write_outputs(*options.output_folder / file.filename(), outputs);
-      rank_classes(outputs, options.top, results);
       if (options.json) {
-        reports.emplace_back(
-            Json::Object{{"file", file.string()}, {"outputs", results_json(results)}});
+        Json::Object entry{{"file", file.string()}};
+        summary.add_json(outputs, entry);
+        reports.emplace_back(entry);
       } else {
         fmt::print("{}\n", file.string());
-        print_results(results, outputs);
+        summary.print(outputs);
       }
     }
   };
@@ -177,8 +197,7 @@ void run(const RunOptions& options) {
   const Runtime runtime(config);
   const ModelSource source = open_fixed_model(options.model, config, options.inputs);
   const std::vector<Tensor> inputs = read_inputs(source, options.inputs, options.pictures);
-  std::vector<Result> results =
-      expected_results(source.network, options.labels ? options.labels : source.labels);
+  const Summary summary(source, options);
 
   const Model model = runtime.load(source.network);
   const Stopwatch stopwatch;
@@ -186,13 +205,13 @@ void run(const RunOptions& options) {
   const double run_ms = stopwatch.milliseconds();
 
   if (options.output_folder) write_outputs(*options.output_folder, outputs);
-  rank_classes(outputs, options.top, results);
   if (options.json) {
-    return print_json({{"outputs", results_json(results)},
-                       {"placement", placement_json(model.plan())},
-                       {"run_ms", run_ms}});
+    Json::Object report;
+    summary.add_json(outputs, report);
+    report.insert(report.end(), {{"placement", placement_json(model.plan())}, {"run_ms", run_ms}});
+    return print_json(report);
   }
-  print_results(results, outputs);
+  summary.print(outputs);
   fmt::print("{}; {:.2f} ms for this first run\n", placement_summary(model.plan()), run_ms);
 }
 
@@ -207,7 +226,7 @@ void add_run_command(Command& program) {
   command.option("--output-dir", "DIR", options->output_folder,
                  "Write output_0.npy, output_1.npy... here");
   command.option("--labels", "FILE", options->labels, "The names of the classes, one a line");
-  command.option("--top", "N", options->top, "How many classes to show (5)");
+  command.option("--top", "N", options->top, "How many classes or objects to show (5)");
   options->pictures.declare(command);
   options->declare(command);
   command.action([options] { run(*options); });

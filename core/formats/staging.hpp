@@ -1,6 +1,7 @@
 // Cuts a model's file into stages, by the names of its tensors.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <vector>
@@ -52,6 +53,11 @@ struct StageMakers {
   /// `captures` are those of the layer's that are not constants.
   std::function<graph::HostLayer(std::size_t layer, const std::vector<std::string>& captures)> host;
 };
+
+/// How many of so many elements a selection is expected to take. Graphs are planned for that.
+inline std::int64_t typical_count(std::size_t most) {
+  return static_cast<std::int64_t>(std::clamp<std::size_t>(most / 2, 2, 1024));
+}
 
 /// False if one graph can hold the model, given the content of the inputs in `short_lists`.
 bool needs_stages(const Outline& model, const std::vector<std::string>& short_lists);

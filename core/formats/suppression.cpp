@@ -10,13 +10,6 @@ namespace {
 
 float area_of(const Box& box) { return (box.bottom - box.top) * (box.right - box.left); }
 
-bool overlaps(const Box& a, const Box& b, float most_overlap) {
-  const float height = std::min(a.bottom, b.bottom) - std::max(a.top, b.top);
-  const float width = std::min(a.right, b.right) - std::max(a.left, b.left);
-  const float shared = std::max(height, 0.0F) * std::max(width, 0.0F);
-  return shared / (area_of(a) + area_of(b) - shared) > most_overlap;
-}
-
 /// The kept boxes, in strips by their left edges. No box is wider than a strip, so one can overlap
 /// only those in its own strip and the two beside it. Exporters suppress all classes in one call,
 /// by moving each far from the others, and the strips then part them again.
@@ -43,7 +36,7 @@ class KeptBoxes {
     const std::size_t strip = 1 + static_cast<std::size_t>((box.left - first_) / width_);
     for (const std::size_t near : {strip, strip - 1, strip + 1}) {
       for (const Box& kept : strips_[near])
-        if (overlaps(box, kept, most_overlap)) return false;
+        if (overlap_of(box, kept) > most_overlap) return false;
     }
     strips_[strip].push_back(box);
     return true;
@@ -60,6 +53,13 @@ class KeptBoxes {
 };
 
 }  // namespace
+
+float overlap_of(const Box& a, const Box& b) {
+  const float height = std::min(a.bottom, b.bottom) - std::max(a.top, b.top);
+  const float width = std::min(a.right, b.right) - std::max(a.left, b.left);
+  const float shared = std::max(height, 0.0F) * std::max(width, 0.0F);
+  return shared > 0 ? shared / (area_of(a) + area_of(b) - shared) : 0;
+}
 
 std::vector<std::int64_t> suppress(std::span<const Box> boxes, std::span<const float> scores,
                                    std::vector<std::int64_t> candidates, float most_overlap,

@@ -14,6 +14,9 @@ struct Box {
   float right;
 };
 
+/// Their intersection over their union.
+float overlap_of(const Box& a, const Box& b);
+
 /// Takes the candidates by falling score, the lower index first among equals, and drops each whose
 /// intersection over union with one that it has kept is above `most_overlap`. A box without area
 /// overlaps nothing.

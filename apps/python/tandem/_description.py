@@ -26,12 +26,13 @@ class Description:
     dimensions: dict[str, tuple[int, int]] = field(default_factory=dict)
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
+    signature: str = ""
 
     def load(self) -> _native.LoadedModel:
         require_own_process()
         config = self._config()
         ranges = {name: _native.DimensionRange(*ends) for name, ends in self.dimensions.items()}
-        options = _native.LoadOptions(ranges, self.inputs, self.outputs)
+        options = _native.LoadOptions(ranges, self.inputs, self.outputs, self.signature)
         if isinstance(self.model, Path):
             return _native.LoadedModel(self.model, self.weights, self.shapes, options, config)
         # The runtime keeps the file open, and reads weights from it as devices need them.

@@ -25,7 +25,7 @@ from tandem._runtime import StrPath, require_own_process
 from tandem._waiters import waiters
 from tandem.lib import _native
 
-# Format 2 adds dimensions, inputs and outputs.
+# Format 2 adds dimensions, inputs, outputs and signature.
 PICKLE_VERSION = 2
 
 
@@ -91,7 +91,7 @@ class Model:
 
     @functools.cached_property
     def labels(self) -> tuple[str, ...]:
-        """The names of a built-in network's classes. Empty if its weights came without them."""
+        """The names of the classes, where a built-in network or a TFLite file comes with them."""
         return tuple(self._loaded().labels())
 
     @property
@@ -238,6 +238,7 @@ def load(
     dimensions: Mapping[str, int | tuple[int, int]] | None = None,
     inputs: str | Sequence[str] | None = None,
     outputs: str | Sequence[str] | None = None,
+    signature: str | None = None,
     devices: str | Sequence[str] | None = None,
     pins: Mapping[str, str] | None = None,
     precision: Literal["f32", "f16", "bf16"] | None = None,
@@ -254,6 +255,7 @@ def load(
         dimensions: For a dimension that the file names, the only size or the range (min, max).
         inputs: Tensors of the file at which the model starts.
         outputs: Tensors of the file at which it ends.
+        signature: The function of a TFLite file to run, which also names the inputs and outputs.
         devices: Nothing else runs a layer. By default every real device may.
         pins: Globs of layer names, each with its device. The last match wins.
         precision: What to compute in, on the devices that have it.
@@ -278,6 +280,7 @@ def load(
         dimensions={name: _ends(name, sizes) for name, sizes in (dimensions or {}).items()},
         inputs=_names(inputs),
         outputs=_names(outputs),
+        signature=signature or "",
     )
     loaded = Model(description, uuid.uuid4().hex)
     loaded._loaded()

@@ -29,11 +29,6 @@ HostLayer without_bodies(MakeSketches sketch, Run run) {
           .run = [run](const Data& inputs, const auto&) { return run(inputs); }};
 }
 
-/// How many of so many elements a selection is expected to take. Graphs are planned for that.
-std::int64_t typical_count(std::size_t most) {
-  return static_cast<std::int64_t>(std::clamp<std::size_t>(most / 2, 2, 1024));
-}
-
 Sketch with_open_axis(const Sketch& whole, std::size_t axis, std::int64_t sample) {
   Sketch part{whole.type, whole.shape, whole.sample};
   part.shape[axis] = kOpen;

@@ -6,29 +6,13 @@
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
-#include "formats/tflite/layer.hpp"
+#include "formats/tflite/build.hpp"
+#include "formats/tflite/stages.hpp"
 #include "formats/tflite/variables.hpp"
 #include "passes/passes.hpp"
 
 namespace tandem::tflite {
 namespace {
-
-constexpr const char* kCustomDomain = "tflite.custom";
-
-const Lowerings& lowerings() {
-  static const Lowerings table = [] {
-    Lowerings all;
-    add_arithmetic_lowerings(all);
-    add_formula_lowerings(all);
-    add_indexing_lowerings(all);
-    add_movement_lowerings(all);
-    add_recurrent_lowerings(all);
-    add_variable_lowerings(all);
-    add_window_lowerings(all);
-    return all;
-  }();
-  return table;
-}
 
 std::vector<const TensorRecord*> tensors_in_use(const Model& model) {
   std::vector<const TensorRecord*> records;
@@ -49,10 +33,10 @@ void require_operators(const Model& model) {
   std::set<std::string> missing;
   std::set<std::string> custom;
   for (const Operator& op : model.operators) {
+    if (has_lowering(op) || is_run_by_the_host(op)) continue;
     if (op.is_custom) {
-      if (find_mediapipe_lowering(op) == nullptr)
-        custom.insert(fmt::format("{}.{} (needs a plugin)", kCustomDomain, op.name));
-    } else if (!lowerings().contains(op.name)) {
+      custom.insert(fmt::format("{}.{} (needs a plugin)", kCustomDomain, op.name));
+    } else {
       missing.insert(op.name);
     }
   }
@@ -89,165 +73,21 @@ void require_support(const Model& model) {
     fail("it has an operator without outputs");
 }
 
-bool operand_decides_a_shape(const Operator& op, std::size_t operand) {
-  // A bit for each operand.
-  constexpr unsigned kFirst = 1;
-  constexpr unsigned kSecond = 2;
-  constexpr unsigned kThird = 4;
-  constexpr unsigned kOthers = 14;
-  static const std::map<std::string_view, unsigned> kDeciding{{"ARG_MAX", kSecond},
-                                                              {"ARG_MIN", kSecond},
-                                                              {"BATCH_TO_SPACE_ND", kOthers},
-                                                              {"BROADCAST_ARGS", kFirst | kOthers},
-                                                              {"BROADCAST_TO", kSecond},
-                                                              {"CONV_3D_TRANSPOSE", kFirst},
-                                                              {"CUMSUM", kSecond},
-                                                              {"DILATE", kSecond},
-                                                              {"EXPAND_DIMS", kSecond},
-                                                              {"FILL", kFirst},
-                                                              {"MEAN", kSecond},
-                                                              {"MIRROR_PAD", kSecond},
-                                                              {"ONE_HOT", kSecond},
-                                                              {"PAD", kSecond},
-                                                              {"PADV2", kSecond},
-                                                              {"RANGE", kFirst | kOthers},
-                                                              {"REDUCE_ALL", kSecond},
-                                                              {"REDUCE_ANY", kSecond},
-                                                              {"REDUCE_MAX", kSecond},
-                                                              {"REDUCE_MIN", kSecond},
-                                                              {"REDUCE_PROD", kSecond},
-                                                              {"RESHAPE", kSecond},
-                                                              {"RESIZE_BILINEAR", kSecond},
-                                                              {"RESIZE_NEAREST_NEIGHBOR", kSecond},
-                                                              {"REVERSE_V2", kSecond},
-                                                              {"RFFT2D", kSecond},
-                                                              {"SCATTER_ND", kThird},
-                                                              {"SEGMENT_SUM", kSecond},
-                                                              {"SLICE", kOthers},
-                                                              {"SPACE_TO_BATCH_ND", kOthers},
-                                                              {"SPARSE_TO_DENSE", kSecond},
-                                                              {"SPLIT", kFirst},
-                                                              {"SPLIT_V", kOthers},
-                                                              {"STRIDED_SLICE", kOthers},
-                                                              {"SUM", kSecond},
-                                                              {"TILE", kSecond},
-                                                              {"TOPK_V2", kSecond},
-                                                              {"TRANSPOSE", kSecond},
-                                                              {"TRANSPOSE_CONV", kFirst},
-                                                              {"UNSORTED_SEGMENT_MAX", kThird},
-                                                              {"UNSORTED_SEGMENT_MIN", kThird},
-                                                              {"UNSORTED_SEGMENT_PROD", kThird},
-                                                              {"UNSORTED_SEGMENT_SUM", kThird}};
-  const auto found = kDeciding.find(op.name);
-  return found != kDeciding.end() && operand < 4 && (found->second >> operand & 1) != 0;
-}
-
-/// Only lists of integers count. Anything else is data, and the layer that needs it is refused.
 std::vector<bool> inputs_that_decide_shapes(const Model& model) {
   std::set<TensorId> deciding;
   const auto is_deciding = [&](TensorId id) { return deciding.contains(id); };
   for (auto op = model.operators.rbegin(); op != model.operators.rend(); ++op) {
     const bool passes_on =
-        op->name != "SHAPE" && op->name != "RANK" && std::ranges::any_of(op->outputs, is_deciding);
+        !reads_only_a_shape(*op) && std::ranges::any_of(op->outputs, is_deciding);
     for (std::size_t i = 0; i < op->inputs.size(); ++i)
       if (passes_on || operand_decides_a_shape(*op, i)) deciding.insert(op->inputs[i]);
   }
   std::vector<bool> flags;
-  for (const TensorId id : model.inputs) {
-    const TensorRecord& record = model.tensors[id];
-    const bool is_integer = record.type == DataType::kInt32 || record.type == DataType::kInt64;
-    flags.push_back(is_deciding(id) && is_integer && record.signature.size() <= 1);
-  }
+  flags.reserve(model.inputs.size());
+  for (const TensorId id : model.inputs)
+    flags.push_back(is_deciding(id) && is_list_of_integers(model.tensors[id]));
   return flags;
 }
-
-/// Operators have no names. The converter names a result after all that it fused: "a;b;c".
-std::string layer_name(const Model& model, const Operator& op, UniqueNames& names) {
-  const std::string& name = model.tensors[op.outputs[0]].name;
-  return names.claim(name.substr(0, name.find(';', 1)));
-}
-
-class Importer {
- public:
-  /// The `kept` layers stay custom operators, though they have a lowering.
-  explicit Importer(const Model& model, std::set<std::string> kept = {})
-      : model_(model), kept_(std::move(kept)), draft_(model) {
-    for (const TensorId id : model.outputs) results_[id] = graph::kNoValue;
-  }
-
-  graph::Graph run(const std::vector<graph::GivenInput>& given) && {
-    for (std::size_t i = 0; i < given.size(); ++i) add_input(model_.inputs[i], given[i]);
-    for (const Operator& op : model_.operators) in_context(op.name, [&] { add_layer(op); });
-    for (const TensorId id : model_.outputs) {
-      const TensorRecord& record = model_.tensors[id];
-      const ValueId result = results_.at(id);
-      draft_.graph.add_output(
-          record.name, result != graph::kNoValue ? result : draft_.tensor(id).value, record.type);
-    }
-    lower_half_casts(draft_.graph);
-    // Drops the shape arithmetic, and the weights in the file's order.
-    passes::remove_dead_code(draft_.graph);
-    return std::move(draft_.graph);
-  }
-
- private:
-  void add_input(TensorId id, const graph::GivenInput& given) {
-    const TensorRecord& record = model_.tensors[id];
-    const Dims shape = given.dims();
-    ValueId value =
-        draft_.graph.add_input(record.name, computed_type(record.type), shape, record.type);
-    if (given.value)
-      value = draft_.graph.add_constant(record.name, graph::Constant::derived(*given.value));
-    draft_.tensors[id] = Placed::dense(value, shape);
-  }
-
-  bool has_recorded_shapes() const {
-    for (std::size_t i = 0; i < model_.inputs.size(); ++i)
-      if (draft_.graph.values[draft_.graph.inputs[i].value].dims() !=
-          model_.tensors[model_.inputs[i]].shape)
-        return false;
-    return true;
-  }
-
-  void add_layer(const Operator& op) {
-    TfliteLayer layer(draft_, op, layer_name(model_, op, draft_.names));
-    const Lowering* lowering =
-        op.is_custom ? find_mediapipe_lowering(op) : &lowerings().at(op.name);
-    if (lowering == nullptr || kept_.contains(layer.name())) {
-      add_custom_node(op, layer);
-    } else {
-      (*lowering)(layer);
-    }
-    for (const TensorId id : op.outputs)
-      if (results_.contains(id)) results_[id] = layer.dense(draft_.tensor(id));
-    layer.finish();
-  }
-
-  /// The plugin sees the file's shapes, and the real values of quantised tensors.
-  void add_custom_node(const Operator& op, TfliteLayer& layer) {
-    graph::Node node{layer.name(), op.name, {}, op.custom_attributes, kCustomDomain};
-    for (std::size_t i = 0; i < layer.input_count(); ++i)
-      node.inputs.push_back(layer.has_input(i) ? layer.dense(layer.input(i)) : graph::kNoValue);
-    std::vector<TensorInfo> results;
-    for (const TensorId id : op.outputs) {
-      const TensorRecord& record = model_.tensors[id];
-      if (record.signature != record.shape && !has_recorded_shapes())
-        layer.refuse(
-            "its results' shapes are known only for the input shapes that the file records");
-      results.push_back({record.name,
-                         record.scales ? DataType::kFloat32 : computed_type(record.type),
-                         record.shape});
-    }
-    const auto values = draft_.graph.add_custom_node(std::move(node), results);
-    for (std::size_t i = 0; i < values.size(); ++i)
-      layer.set_output(Placed::dense(values[i], results[i].shape), i);
-  }
-
-  const Model& model_;
-  std::set<std::string> kept_;
-  Draft draft_;
-  std::map<TensorId, ValueId> results_;  ///< The model's outputs, in the file's layout.
-};
 
 std::vector<TensorInfo> describe(const Model& model, const std::vector<TensorId>& ids) {
   std::vector<TensorInfo> infos;
@@ -257,34 +97,36 @@ std::vector<TensorInfo> describe(const Model& model, const std::vector<TensorId>
     if (!record.scales || record.constant) continue;
     infos.back().scale = std::get<std::vector<float>>(record.scales->at("scale"))[0];
     infos.back().zero_point =
-        static_cast<std::int32_t>(std::get<Ints>(record.scales->at("zero"))[0]);
+        static_cast<std::int32_t>(std::get<graph::Ints>(record.scales->at("zero"))[0]);
   }
   return infos;
 }
 
 graph::Source source_of(const std::shared_ptr<const Model>& model,
                         const std::filesystem::path& file) {
-  const auto build = [model, file](const std::vector<graph::GivenInput>& given,
-                                   const std::set<std::string>& kept) {
-    return in_context(file.string(), [&] { return Importer(*model, kept).run(given); });
-  };
-  graph::Source source{describe(*model, model->inputs), describe(*model, model->outputs),
-                       inputs_that_decide_shapes(*model),
-                       [build](const auto& given) { return build(given, {}); }};
-  source.build_keeping = build;
-  UniqueNames names;
-  for (const Operator& op : model->operators) {
-    source.layer_names.push_back(layer_name(*model, op, names));
-    if (op.is_custom && find_mediapipe_lowering(op) != nullptr)
-      source.offered_layers.insert(source.layer_names.back());
+  graph::Source source{describe(*model, model->inputs), describe(*model, model->outputs)};
+  source.layer_names = layer_names(*model);
+  if (needs_stages(*model)) {
+    source.decides_a_shape.resize(source.inputs.size());
+    in_context(file.string(), [&] { graph::set_stages(source, cut_into_stages(*model, file.string())); });
+    return source;
   }
+  source.decides_a_shape = inputs_that_decide_shapes(*model);
+  for (std::size_t i = 0; i < model->operators.size(); ++i) {
+    const Operator& op = model->operators[i];
+    if (op.is_custom && has_lowering(op)) source.offered_layers.insert(source.layer_names[i]);
+  }
+  source.build_keeping = [model, file](const auto& given, const auto& kept) {
+    return in_context(file.string(), [&] { return build_graph(*model, given, kept); });
+  };
+  source.build = [build = source.build_keeping](const auto& given) { return build(given, {}); };
   return source;
 }
 
 std::vector<graph::Constant> evaluate(const Model& subgraph) {
   if (subgraph.outputs.empty()) return {};
   require_support(subgraph);
-  graph::Graph graph = Importer(subgraph).run({});
+  graph::Graph graph = build_graph(subgraph, {});
   passes::fold_constants(graph);
   std::vector<graph::Constant> results;
   results.reserve(graph.outputs.size());

@@ -11,7 +11,7 @@ namespace tandem::tflite {
 namespace {
 
 /// An open size counts as more than 1, even if its sample is 1.
-double typical_count(const Dims& shape) {
+double likely_elements(const Dims& shape) {
   double count = 1;
   for (const Dim& dim : shape)
     count *= std::max(static_cast<double>(dim.sample()), dim.is_fixed() ? 0.0 : 2.0);
@@ -220,7 +220,7 @@ Placed TfliteLayer::transposed(const Placed& tensor, const Ints& permutation) {
 Ints TfliteLayer::common_order(const std::vector<Placed>& operands) const {
   // Among equals, one that came from a convolution is likely to go on to another.
   const auto weight = [&](const Placed& operand) {
-    return std::tuple(!is_constant(operand), typical_count(operand.shape),
+    return std::tuple(!is_constant(operand), likely_elements(operand.shape),
                       !std::ranges::is_sorted(operand.easiest_order()));
   };
   return std::ranges::max_element(operands, {}, weight)->easiest_order();

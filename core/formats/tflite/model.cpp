@@ -12,6 +12,7 @@
 #include "base/file.hpp"
 #include "formats/half_casts.hpp"
 #include "formats/tflite/rewrites.hpp"
+#include "formats/tflite/stages.hpp"
 #include "formats/tflite/stored_weights.hpp"
 #include "formats/tflite/wire.hpp"
 #include "graph/quantisation.hpp"
@@ -169,6 +170,7 @@ class Reader {
       model.tensors.push_back(tensor(*source.tensors()->Get(i), i, requantised.contains(i)));
     inline_composites(model);
     split_complex_tensors(model);
+    declare_detections(model);
     return model;
   }
 

@@ -68,34 +68,34 @@ void concatenate(TfliteLayer& layer, bool stacks) {
 }
 
 /// A part of a tensor; at first, all of it.
-struct Box {
-  explicit Box(const Placed& x) : starts(x.rank()), steps(x.rank(), 1), sizes(x.shape) {}
+struct Region {
+  explicit Region(const Placed& x) : starts(x.rank()), steps(x.rank(), 1), sizes(x.shape) {}
 
   Dims starts;
   Ints steps;
   Dims sizes;
 };
 
-Placed cut(TfliteLayer& layer, const Placed& x, const Box& box) {
-  if (const Box all(x); surely_equal(box.starts, all.starts) && box.steps == all.steps &&
-                        surely_equal(box.sizes, x.shape))
+Placed cut(TfliteLayer& layer, const Placed& x, const Region& region) {
+  if (const Region all(x); surely_equal(region.starts, all.starts) && region.steps == all.steps &&
+                        surely_equal(region.sizes, x.shape))
     return x;
   const Ints order = x.easiest_order();
   return layer.placed(layer.add("Slice", {layer.arranged(x, order)},
-                                {{"starts", permuted(box.starts, order)},
-                                 {"steps", permuted(box.steps, order)},
-                                 {"shape", permuted(box.sizes, order)}}),
+                                {{"starts", permuted(region.starts, order)},
+                                 {"steps", permuted(region.steps, order)},
+                                 {"shape", permuted(region.sizes, order)}}),
                       order);
 }
 
 void slice(TfliteLayer& layer) {
   const Placed x = layer.input();
-  Box box(x);
-  box.starts = layer.sizes_input(1, x.rank());
-  box.sizes = layer.sizes_input(2, x.rank());
+  Region region(x);
+  region.starts = layer.sizes_input(1, x.rank());
+  region.sizes = layer.sizes_input(2, x.rank());
   for (std::size_t axis = 0; axis < x.rank(); ++axis)
-    if (box.sizes[axis] == -1) box.sizes[axis] = x.shape[axis] - box.starts[axis];
-  layer.set_output(cut(layer, x, box));
+    if (region.sizes[axis] == -1) region.sizes[axis] = x.shape[axis] - region.starts[axis];
+  layer.set_output(cut(layer, x, region));
 }
 
 /// An index past the end of any axis; negated, one before its beginning.
@@ -108,11 +108,11 @@ Dim resolved(const Dim& at, const Dim& extent, std::int64_t step) {
 }
 
 /// As Python reads start:end:step.
-void narrow(Box& box, std::size_t axis, const Dim& start, const Dim& end, std::int64_t step) {
-  box.starts[axis] = resolved(start, box.sizes[axis], step);
-  const Dim span = (resolved(end, box.sizes[axis], step) - box.starts[axis]) * (step > 0 ? 1 : -1);
-  box.steps[axis] = step;
-  box.sizes[axis] = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
+void narrow(Region& region, std::size_t axis, const Dim& start, const Dim& end, std::int64_t step) {
+  region.starts[axis] = resolved(start, region.sizes[axis], step);
+  const Dim span = (resolved(end, region.sizes[axis], step) - region.starts[axis]) * (step > 0 ? 1 : -1);
+  region.steps[axis] = step;
+  region.sizes[axis] = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
 }
 
 void strided_slice(TfliteLayer& layer) {
@@ -124,11 +124,11 @@ void strided_slice(TfliteLayer& layer) {
   if (begins.size() > 2 * kMaxRank || std::popcount(options.ellipsis_mask) > 1)
     layer.refuse("it has too many indices or ellipses");
 
-  Box box(x);
+  Region region(x);
   Dims result;
   std::int64_t axis = 0;
   const auto keep_until = [&](std::int64_t stop) {
-    for (; axis < stop; ++axis) result.push_back(box.sizes[axis]);
+    for (; axis < stop; ++axis) result.push_back(region.sizes[axis]);
   };
   const std::uint32_t real_axes = ~options.new_axis_mask & ((1U << begins.size()) - 1);
   for (std::size_t i = 0; i < begins.size(); ++i) {
@@ -141,8 +141,8 @@ void strided_slice(TfliteLayer& layer) {
       layer.refuse(fmt::format("index {} has no axis or a stride of 0", i));
     } else if (is_in(options.shrink_mask)) {
       const Dim at = is_in(options.begin_mask) ? 0 : begins[i];
-      box.starts[axis] = at < 0 ? at + x.shape[axis] : at;
-      box.sizes[axis++] = 1;
+      region.starts[axis] = at < 0 ? at + x.shape[axis] : at;
+      region.sizes[axis++] = 1;
     } else {
       const std::int64_t far = steps[i] > 0 ? kFar : -kFar;
       const Dim start = is_in(options.begin_mask) ? -far : begins[i];
@@ -152,20 +152,20 @@ void strided_slice(TfliteLayer& layer) {
         end = resolved(start, x.shape[axis], steps[i]) + ends[i];
         if (end < 0) end = -kFar;
       }
-      narrow(box, axis, start, end, steps[i]);
+      narrow(region, axis, start, end, steps[i]);
       keep_until(axis + 1);
     }
   }
   keep_until(std::ssize(x.shape));
-  layer.set_output(cut(layer, x, box).reshaped(result));
+  layer.set_output(cut(layer, x, region).reshaped(result));
 }
 
 void reverse(TfliteLayer& layer) {
   const Placed x = layer.input();
-  Box box(x);
+  Region region(x);
   for (const std::int64_t axis : layer.integers(1))
-    narrow(box, layer.axis(axis, x.rank()), kFar, -kFar, -1);
-  layer.set_output(cut(layer, x, box));
+    narrow(region, layer.axis(axis, x.rank()), kFar, -kFar, -1);
+  layer.set_output(cut(layer, x, region));
 }
 
 std::vector<Placed> split(TfliteLayer& layer, const Placed& x, std::int64_t axis,
@@ -175,11 +175,11 @@ std::vector<Placed> split(TfliteLayer& layer, const Placed& x, std::int64_t axis
                              to_string(x.shape), sizes.size()));
   }
   std::vector<Placed> parts;
-  Box box(x);
+  Region region(x);
   for (const Dim& size : sizes) {
-    box.sizes[axis] = size;
-    parts.push_back(cut(layer, x, box));
-    box.starts[axis] += size;
+    region.sizes[axis] = size;
+    parts.push_back(cut(layer, x, region));
+    region.starts[axis] += size;
   }
   return parts;
 }
@@ -372,12 +372,12 @@ void batch_to_space(TfliteLayer& layer) {
       shuffled(layer, arguments.image, {block[0], block[1], batch, s[1], s[2], s[3]},
                {2, 3, 0, 4, 1, 5}, {batch, s[1] * block[0], s[2] * block[1], s[3]});
   const Placed y = layer.placed(layer.arranged(spread, kChannelsFirst), kChannelsFirst);
-  Box box(y);
+  Region region(y);
   for (const int axis : {1, 2}) {
-    box.starts[axis] = arguments.sides[2 * axis];
-    box.sizes[axis] -= arguments.sides[2 * axis] + arguments.sides[2 * axis + 1];
+    region.starts[axis] = arguments.sides[2 * axis];
+    region.sizes[axis] -= arguments.sides[2 * axis] + arguments.sides[2 * axis + 1];
   }
-  layer.set_output(arguments.result(cut(layer, y, box)));
+  layer.set_output(arguments.result(cut(layer, y, region)));
 }
 
 }  // namespace

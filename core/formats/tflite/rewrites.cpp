@@ -14,20 +14,12 @@ void append_decomposition(Model& model, const Operator& call) {
   const Model& body = *call.bodies[0];
   if (body.inputs.size() != call.inputs.size() || body.outputs.size() != call.outputs.size())
     fail("a STABLEHLO_COMPOSITE and its decomposition differ in their inputs or outputs");
-  std::map<TensorId, TensorId> outer{{kNoTensor, kNoTensor}};
-  for (std::size_t i = 0; i < body.inputs.size(); ++i) outer[body.inputs[i]] = call.inputs[i];
-  const auto translate = [&](std::vector<TensorId>& ids) {
-    for (TensorId& id : ids) {
-      if (!outer.contains(id)) outer[id] = add_tensor(model, body.tensors[id]);
-      id = outer[id];
-    }
-  };
-  for (Operator op : body.operators) {
-    for (auto* ids : {&op.inputs, &op.outputs, &op.intermediates}) translate(*ids);
-    model.operators.push_back(std::move(op));
-  }
-  model.operators.push_back({.name = kCopy, .inputs = body.outputs, .outputs = call.outputs});
-  translate(model.operators.back().inputs);
+  TensorCopier copier(body, model);
+  for (std::size_t i = 0; i < body.inputs.size(); ++i) copier.identify(body.inputs[i], call.inputs[i]);
+  for (const Operator& op : body.operators) copier.append(op);
+  Operator results{.name = kCopy, .outputs = call.outputs};
+  for (const TensorId id : body.outputs) results.inputs.push_back(copier.copy_of(id));
+  model.operators.push_back(std::move(results));
   graph::check_layer_count(model.operators.size());
 }
 
@@ -87,6 +79,17 @@ class ComplexSplitter {
 TensorId add_tensor(Model& model, TensorRecord record) {
   model.tensors.push_back(std::move(record));
   return static_cast<TensorId>(model.tensors.size() - 1);
+}
+
+TensorId TensorCopier::copy_of(TensorId id) {
+  if (!copies_.contains(id)) identify(id, add_tensor(to_, from_.tensors[id]));
+  return copies_.at(id);
+}
+
+void TensorCopier::append(Operator op) {
+  for (auto* ids : {&op.inputs, &op.outputs, &op.intermediates})
+    for (TensorId& id : *ids) id = copy_of(id);
+  to_.operators.push_back(std::move(op));
 }
 
 void inline_composites(Model& model) {

@@ -29,6 +29,8 @@ struct LoadOptions {
   std::vector<std::string> inputs{};
   /// Makes these tensors the outputs, and drops the layers that they do not need.
   std::vector<std::string> outputs{};
+  /// Of a TFLite file: the function to run, whose inputs and outputs then have its names for them.
+  std::string signature{};
 };
 
 /// One dimension of an input or output, as its file declares it.

@@ -128,10 +128,6 @@ TEST_CASE("a refusal gives its cause") {
     m.op(kAdd, {0, 0}, {kAddOptions, {5}});
     expect("fused activation 5 is not supported");
   }
-  SECTION("a shape from an input's value") {
-    m.op(kReshape, {0, m.op(kCast, {0}, {}, DataType::kInt32)});
-    expect("input 1 must not depend on the values of the model's inputs");
-  }
   SECTION("every missing operator") {
     for (const int code :
          {int{kWhile}, int{kLshProjection}, int{kLshProjection}, 999, int{kCustom}})

@@ -44,7 +44,12 @@ class DimensionRange:
 
 class LoadOptions:
     def __init__(
-        self, dimensions: dict[str, DimensionRange], inputs: list[str], outputs: list[str], /
+        self,
+        dimensions: dict[str, DimensionRange],
+        inputs: list[str],
+        outputs: list[str],
+        signature: str,
+        /,
     ) -> None: ...
 
 class LoadedModel:
