@@ -89,6 +89,7 @@ consteval IntegerKernels make_integer_kernels(
           .tiling = tiling_of<V>(multiplications_per_ns),
           .native_flip = V::kNativeFlip,
           .qgemm = qgemm<V>,
+          .sum_rows = sum_rows<V>,
           .depthwise = depthwise<V>,
           .depthwise_columns = depthwise_columns<V>,
           .average = average_bytes<V>,

@@ -93,7 +93,7 @@ void depthwise(const ByteWindows& row, const DepthwiseWeights& weights) {
                                  : depthwise_any<V, false>(row, weights);
 }
 
-template <class V, size_t Stride>
+template <class V, size_t Stride, bool HasZeros>
 void slide_columns(const ByteColumns& given, const DepthwiseWeights& weights) {
   using Words = Ints<V>[kWordBytes];
   const ByteColumns row = given;
@@ -106,6 +106,7 @@ void slide_columns(const ByteColumns& given, const DepthwiseWeights& weights) {
     TANDEM_UNROLL for (size_t i = 0; i < kColumnTaps * kWordBytes; ++i)
         taps[i / kWordBytes][i % kWordBytes] = block.weights_at(i, 0);
     Words words;
+    Words excess = {};  // The column times the weights' zero point, which is alike for each tap.
     const auto read = [&](size_t column) __attribute__((always_inline)) {
       if (column - row.pad < row.width) [[likely]] {
         load_words<V, kColumnTaps>(row.rows, (column - row.pad) * row.input_stride + c, channels,
@@ -113,10 +114,14 @@ void slide_columns(const ByteColumns& given, const DepthwiseWeights& weights) {
       } else {
         TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) words[v] = padding;
       }
+      if constexpr (HasZeros) {
+        TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) excess[v] =
+            V::dot(Ints<V>{}, words[v], block.weights_at(kColumnTaps * kWordBytes, v));
+      }
     };
     const auto add = [&](Words& to, const Words& from, size_t tap) __attribute__((always_inline)) {
       TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) to[v] =
-          V::dot(from[v], words[v], taps[tap][v]);
+          V::dot(wrapping_sum<V>(from[v], excess[v], -1), words[v], taps[tap][v]);
     };
     // The sums of the windows that have had one, two and all three of their columns.
     Words one;
@@ -146,8 +151,10 @@ void slide_columns(const ByteColumns& given, const DepthwiseWeights& weights) {
 
 template <class V>
 void depthwise_columns(const ByteColumns& row, const DepthwiseWeights& weights) {
-  TANDEM_PRECONDITION((row.stride == 1 || row.stride == 2) && !weights.has_weight_zero_points);
-  row.stride == 1 ? slide_columns<V, 1>(row, weights) : slide_columns<V, 2>(row, weights);
+  TANDEM_PRECONDITION(row.stride == 1 || row.stride == 2);
+  if (weights.has_weight_zero_points)
+    return (row.stride == 1 ? slide_columns<V, 1, true> : slide_columns<V, 2, true>)(row, weights);
+  (row.stride == 1 ? slide_columns<V, 1, false> : slide_columns<V, 2, false>)(row, weights);
 }
 
 template <class V>

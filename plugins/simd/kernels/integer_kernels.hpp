@@ -54,7 +54,7 @@ struct QGemmArgs {
   size_t segment_count;
   size_t kc;
   const int* panel;
-  bool has_weight_zero_points;
+  const int* row_sums;  ///< Of A, if the weights have zero points. Otherwise null.
   const int* bias;           ///< May be null.
   const float* multipliers;  ///< In whole vectors. If null, the output is the int32 sums.
   QuantParams quant;
@@ -155,6 +155,7 @@ struct IntegerKernels {
   Byte native_flip;
 
   void (*qgemm)(const QGemmArgs&);
+  void (*sum_rows)(const QGemmArgs&, int* sums);  ///< Reads only what describes A.
   void (*depthwise)(const ByteWindows&, const DepthwiseWeights&);
   /// The weights' zero points must be 0.
   void (*depthwise_columns)(const ByteColumns&, const DepthwiseWeights&);

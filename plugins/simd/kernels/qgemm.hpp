@@ -32,13 +32,30 @@ TANDEM_INLINE Ints<V> wrapping_sum(Ints<V> a, Ints<V> b, int times = 1) {
                                 __builtin_bit_cast(Unsigned, b) * static_cast<unsigned>(times));
 }
 
+template <class V>
+void sum_rows(const QGemmArgs& args, int* sums) {
+  for (size_t row = 0; row < args.m; ++row) {
+    const Byte* a = args.a + (args.a_offsets != nullptr ? args.a_offsets[row] : row * args.a_stride);
+    Ints<V> lanes{};
+    for (const Segment* part = args.segments; part != args.segments + args.segment_count; ++part) {
+      for (size_t k = 0; k < part->length; k += kBlockBytes<V>) {
+        const Bytes<V> bytes = load_bytes<V>(a + part->offset + k, part->length - k);
+        lanes = V::dot(lanes, __builtin_bit_cast(Ints<V>, bytes), Ints<V>{} + kFourOnes);
+      }
+    }
+    unsigned total = 0;
+    for (size_t lane = 0; lane < V::kLanes; ++lane) total += static_cast<unsigned>(lanes[lane]);
+    sums[row] = static_cast<int>(total);
+  }
+}
+
 /// Turns tiles of int32 sums into the output: adds the bias, corrects for zero points, requantises.
 template <class V, size_t NV>
 class QGemmEpilogue {
  public:
   explicit QGemmEpilogue(const QGemmArgs& args)
       : args_(args),
-        is_plain_(args.nr == NV * V::kLanes && !args.has_weight_zero_points),
+        is_plain_(args.nr == NV * V::kLanes),
         requantizer_(args.quant),
         final_(args.residual != nullptr ? args.residual->output : args.quant) {
     for (size_t j = 0; j < NV; ++j) {
@@ -66,7 +83,10 @@ class QGemmEpilogue {
   }
 
   template <size_t MR>
-  TANDEM_INLINE void finish(size_t row, const Ints<V> (&tile)[MR][NV]) {
+  TANDEM_INLINE void finish(size_t row, Ints<V> (&tile)[MR][NV]) {
+    if (args_.row_sums != nullptr) {
+      TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) subtract_zero_points(tile[i], row + i);
+    }
     if constexpr (MR == V::kMR[NV - 1]) {
       if (is_plain_) {
         if (args_.multipliers == nullptr) return store_sums(tile, row, MR, NV * V::kLanes);
@@ -87,6 +107,8 @@ class QGemmEpilogue {
       return finish(row, tile);
     }
     __builtin_memcpy(sums_, sums, height * sizeof sums_[0]);
+    for (size_t i = 0; i < height && args_.row_sums != nullptr; ++i)
+      subtract_zero_points(sums_[i], row + i);
     finish_from_memory(row, height);
   }
 
@@ -99,32 +121,15 @@ class QGemmEpilogue {
   static constexpr size_t kRowsAtOnce = kWordBytes / NV;
 
   [[gnu::noinline]] void finish_from_memory(size_t row, size_t height) {
-    if (args_.has_weight_zero_points) subtract_weight_zero_points(row, height);
     if (args_.multipliers == nullptr) return store_sums(sums_, row, height, args_.nr);
     args_.residual != nullptr ? requantise<true>(sums_, row, height, args_.nr)
                               : requantise<false>(sums_, row, height, args_.nr);
   }
 
-  void subtract_weight_zero_points(size_t row, size_t height) {
-    for (size_t i = 0; i < height; ++i) {
-      Ints<V> lanes{};
-      for (const Segment* segment = args_.segments; segment != args_.segments + args_.segment_count;
-           ++segment) {
-        const Byte* left = a_row(row + i) + segment->offset;
-        for (size_t k = 0; k < segment->length; k += kBlockBytes<V>) {
-          lanes = V::dot(lanes,
-                         __builtin_bit_cast(Ints<V>, load_bytes<V>(left + k, segment->length - k)),
-                         Ints<V>{} + kFourOnes);
-        }
-      }
-      unsigned total = 0;
-      for (size_t lane = 0; lane < V::kLanes; ++lane) total += static_cast<unsigned>(lanes[lane]);
-      for (size_t j = 0; j < NV; ++j) {
-        sums_[i][j] =
-            wrapping_sum<V>(sums_[i][j], load_as<V, Ints<V>>(args_.panel + (NV + j) * V::kLanes),
-                            static_cast<int>(-total));
-      }
-    }
+  TANDEM_INLINE void subtract_zero_points(Ints<V> (&sums)[NV], size_t row) const {
+    const auto times = static_cast<int>(-static_cast<unsigned>(args_.row_sums[row]));
+    TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) sums[j] =
+        wrapping_sum<V>(sums[j], load_as<V, Ints<V>>(args_.panel + (NV + j) * V::kLanes), times);
   }
 
   TANDEM_INLINE void store_sums(const Sums& sums, size_t row, size_t height, size_t columns) const {

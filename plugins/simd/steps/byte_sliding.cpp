@@ -163,9 +163,9 @@ Place pack_depthwise(Schedule& schedule, const ByteFilter& filter, const std::ve
                 order.size() * rows, 1, pack});
 }
 
-bool suits_columns(const Window& window, const ByteFilter& filter) {
+bool suits_columns(const Window& window) {
   return window.y.taps == kColumnTaps && window.x.taps == kColumnTaps && window.x.dilation == 1 &&
-         window.x.stride <= 2 && !filter.has_weight_zero_points();
+         window.x.stride <= 2;
 }
 
 /// Calls body(frame, columns) for each output row.
@@ -210,7 +210,7 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
   image = as_native(schedule, image);
   const IntegerKernels& kernels = schedule.integers();
   const std::vector<size_t> order = channels_by_lane(shape.output[3], kernels.tiling.lanes);
-  const bool by_columns = suits_columns(shape.window, filter);
+  const bool by_columns = suits_columns(shape.window);
   const Place weights =
       pack_depthwise(schedule, filter, order, image.stored_zero_point(), by_columns);
   Phase phase{.method = "8-bit depthwise", .reads = {weights}};

@@ -99,10 +99,10 @@ void append_marks(int* packed, size_t words, size_t width) {
 }
 
 /// Whether the products save more than the pass that widens the image costs.
-bool gains_by_widening(const ConvolutionShape& shape, const ByteFilter& filter) {
+bool gains_by_widening(const ConvolutionShape& shape) {
   const auto& [y, x] = shape.window;
   const size_t uses = shape.group_outputs() * y.taps * x.taps / (y.stride * x.stride);
-  return shape.groups == 1 && !filter.has_weight_zero_points() && shape.group_inputs() >= 16 &&
+  return shape.groups == 1 && shape.group_inputs() >= 16 &&
          uses >= 64;
 }
 
@@ -139,7 +139,7 @@ ByteMethod choose_byte_method(const Schedule& schedule, const ConvolutionShape& 
   const IntegerKernels& kernels = schedule.integers();
   if (kernels.small_weight_qgemm != nullptr && has_small_weights(schedule, filter.weights))
     return ByteMethod::kSmallWeights;
-  return kernels.wide != nullptr && gains_by_widening(shape, filter) ? ByteMethod::kWide
+  return kernels.wide != nullptr && gains_by_widening(shape) ? ByteMethod::kWide
                                                                      : ByteMethod::kPlain;
 }
 
@@ -229,7 +229,7 @@ class PackedQGemm {
                              panels_.size());
     phase.items = split.items();
     phase.divides_columns = split.divides_columns();
-    phase.scratch_floats = origins_.scratch_floats(split.most_rows());
+    phase.scratch_floats = origins_.scratch_floats(split.most_rows()) + (has_weight_zero_points_ ? split.most_rows() : 0);
     phase.run = [self = std::move(*this), split](const Frame& frame, size_t item) {
       self.multiply(frame, split.rows(item), split.panels(item));
     };
@@ -251,7 +251,6 @@ class PackedQGemm {
                    .segments = segments_.data(),
                    .segment_count = segments_.size(),
                    .kc = depth_,
-                   .has_weight_zero_points = has_weight_zero_points_,
                    .quant = filter_.quant,
                    .residual = filter_.residual ? &*filter_.residual : nullptr,
                    .addend_stride = filter_.addend.stride,
@@ -270,6 +269,11 @@ class PackedQGemm {
       args.nr = panel.channels.size();
       args.a = frame.typed(
           left_.from(origins_.empty() ? rows.begin : 0, panel.group * group_bytes_).place);
+      if (has_weight_zero_points_ && (i == panels.begin || panels_[i - 1].group != panel.group)) {
+        auto* sums = reinterpret_cast<int*>(frame.scratch + origins_.scratch_floats(rows.size()));
+        kernels_->sum_rows(args, sums);
+        args.row_sums = sums;
+      }
       args.panel = frame.typed<int>(weights_ + panel.offset);
       if (filter_.bias) args.bias = frame.typed<int>(*filter_.bias + first);
       if (filter_.dynamic) write_scales_and_shifts(frame, panel.channels, scales, shifts);
