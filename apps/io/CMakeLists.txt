@@ -12,11 +12,11 @@ add_library(tandem_io STATIC
   picture.cpp picture_stream.cpp preprocess.cpp sample_list.cpp
   stb_image.c text_file.cpp validation.cpp)
 target_include_directories(tandem_io PUBLIC ..)
-target_include_directories(tandem_io SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+target_include_directories(tandem_io SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${FLATBUFFERS_INCLUDE_DIR})
 target_link_libraries(tandem_io PUBLIC tandem_static PRIVATE ${EXIF_LIBRARY} ${MINIZIP_LIBRARY})
 # Decoding and resizing are the only loops of the apps whose speed matters.
 target_compile_options(tandem_io PRIVATE "$<$<CONFIG:Release>:SHELL:-O2>")
 set_source_files_properties(stb_image.c PROPERTIES COMPILE_OPTIONS -w)
 set_source_files_properties(metadata.cpp PROPERTIES
-  INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR};${FLATBUFFERS_INCLUDE_DIR}"
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}
   COMPILE_DEFINITIONS FLATBUFFERS_LOCALE_INDEPENDENT=0)

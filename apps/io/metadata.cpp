@@ -43,7 +43,8 @@ class MappedFile {
 
 template <class Root>
 const Root& verified(Bytes bytes, const char* identifier) {
-  flatbuffers::Verifier verifier(bytes.data(), std::min<std::size_t>(bytes.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1));
+  flatbuffers::Verifier verifier(
+      bytes.data(), std::min<std::size_t>(bytes.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1));
   if (!verifier.VerifyBuffer<Root>(identifier)) fail("it is damaged");
   return *flatbuffers::GetRoot<Root>(bytes.data());
 }
@@ -90,8 +91,10 @@ Preprocessing normalising(const wire::Normalisation& given, const TensorInfo& in
   };
   steps.is_rounded = input.scale != 0;
   for (std::size_t channel = 0; channel < steps.mean.size(); ++channel) {
-    const float step = of_channel(items_of(given.deviation()), channel) * (input.scale != 0 ? input.scale : 1);
-    steps.mean[channel] = of_channel(items_of(given.mean()), channel) - static_cast<float>(input.zero_point) * step;
+    const float step =
+        of_channel(items_of(given.deviation()), channel) * (input.scale != 0 ? input.scale : 1);
+    steps.mean[channel] =
+        of_channel(items_of(given.mean()), channel) - static_cast<float>(input.zero_point) * step;
     steps.scale[channel] = 1 / step;
     if (!std::isfinite(steps.mean[channel] * steps.scale[channel]))
       fail("its normalisation does not give finite numbers");
@@ -103,13 +106,17 @@ class MetadataReader {
  public:
   MetadataReader(const std::filesystem::path& file, Bytes bytes, const std::string& signature,
                  const Network& network)
-      : file_(file), bytes_(bytes), model_(verified<wire::Model>(bytes, "TFL3")),
-        inputs_(network.inputs()), outputs_(network.outputs()) {
+      : file_(file),
+        bytes_(bytes),
+        model_(verified<wire::Model>(bytes, "TFL3")),
+        inputs_(network.inputs()),
+        outputs_(network.outputs()) {
     for (const wire::Signature* known : items_of(model_.signatures())) {
       if (signature.empty() || text_of(known->name()) != signature) continue;
       subgraph_ = known->subgraph();
       for (const auto* ports : {known->inputs(), known->outputs()})
-        for (const auto* port : items_of(ports)) renamed_.emplace(port->tensor(), text_of(port->name()));
+        for (const auto* port : items_of(ports))
+          renamed_.emplace(port->tensor(), text_of(port->name()));
     }
   }
 
@@ -121,10 +128,16 @@ class MetadataReader {
       for (const std::int32_t tensor : items_of(op->outputs()))
         if (const auto place = place_of(tensor, outputs_)) places.push_back(*place);
       const std::vector<std::uint8_t> options = items_of(op->custom_options());
-      if (places.size() != 4 || !flexbuffers::VerifyBuffer(options.data(), options.size())) continue;
+      if (places.size() != 4 || !flexbuffers::VerifyBuffer(options.data(), options.size()))
+        continue;
       const flexbuffers::Map map = flexbuffers::GetRoot(options).AsMap();
-      return DetectorOutputs{places[0], places[1], places[2], places[3], map["num_classes"].AsUInt32(),
-        map["use_regular_nms"].AsBool() ? 1 : map["max_classes_per_detection"].AsUInt32()};
+      return DetectorOutputs{
+          places[0],
+          places[1],
+          places[2],
+          places[3],
+          map["num_classes"].AsUInt32(),
+          map["use_regular_nms"].AsBool() ? 1 : map["max_classes_per_detection"].AsUInt32()};
     }
     return {};
   }
@@ -149,8 +162,11 @@ class MetadataReader {
  private:
   const wire::Subgraph& subgraph() const { return *item_at(model_.subgraphs(), subgraph_); }
 
-  std::optional<std::size_t> place_of(std::uint32_t tensor, const std::vector<TensorInfo>& ports) const {
-    const std::string name = renamed_.contains(tensor) ? renamed_.at(tensor) : text_of(item_at(subgraph().tensors(), tensor)->name());
+  std::optional<std::size_t> place_of(std::uint32_t tensor,
+                                      const std::vector<TensorInfo>& ports) const {
+    const std::string name = renamed_.contains(tensor)
+                                 ? renamed_.at(tensor)
+                                 : text_of(item_at(subgraph().tensors(), tensor)->name());
     const auto found = std::ranges::find(ports, name, &TensorInfo::name);
     return found == ports.end() ? std::nullopt : std::optional<std::size_t>(found - ports.begin());
   }
@@ -178,7 +194,8 @@ class MetadataReader {
       if (metadata.detector) {
         // Some files attach them to another of the detector's outputs.
         metadata.labels.emplace(metadata.detector->classes, std::move(lines));
-      } else if (kind == wire::FileKind::AXIS_LABELS && lines.size() == class_count(first_member(place))) {
+      } else if (kind == wire::FileKind::AXIS_LABELS &&
+                 lines.size() == class_count(first_member(place))) {
         metadata.labels.emplace(place, std::move(lines));
       }
       return;

@@ -26,8 +26,7 @@ std::vector<std::string> untrimmed_lines(std::string_view rest, const std::strin
   while (!rest.empty()) {
     const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
     if (!is_utf8_text(line))
-      fail("{}:{}: this is not UTF-8 text; save the file as UTF-8", name,
-           lines.size() + 1);
+      fail("{}:{}: this is not UTF-8 text; save the file as UTF-8", name, lines.size() + 1);
     lines.emplace_back(line);
     rest.remove_prefix(line.size());
     if (rest.starts_with('\r')) rest.remove_prefix(1);

@@ -45,7 +45,8 @@ ModelSource open_model(const ModelRequest& request) {
     return open_built_in(*built_in, request);
   const fs::path file = model_file(request);
   const Network network = Network::load(file, request.shapes, request.options);
-  return {.network = network, .metadata = io::read_metadata(file, request.options.signature, network)};
+  return {.network = network,
+          .metadata = io::read_metadata(file, request.options.signature, network)};
 }
 
 std::vector<std::string> model_input_names(const ModelRequest& request) {

@@ -56,7 +56,8 @@ LoadedModel::LoadedModel(const ModelRequest& request, const Config& config,
            {"outputs", ports_json(model_.outputs(), network(), &Network::output_axes)}})) {}
 
 std::vector<std::string> LoadedModel::labels() const {
-  if (const auto& attached = source_.metadata.labels; !attached.empty()) return attached.begin()->second;
+  if (const auto& attached = source_.metadata.labels; !attached.empty())
+    return attached.begin()->second;
   if (!source_.labels) return {};
   return io::load_labels(*source_.labels, io::class_count(model_.outputs()[0].shape));
 }

@@ -10,7 +10,8 @@ namespace tandem::app {
 
 std::vector<DetectedObject> detected_objects(const io::DetectorOutputs& detector,
                                              const std::vector<Tensor>& outputs,
-                                             const std::vector<std::string>& labels, std::size_t most) {
+                                             const std::vector<std::string>& labels,
+                                             std::size_t most) {
   const auto numbers = [&](std::size_t place) { return outputs[place].values<float>(); };
   const auto scores = numbers(detector.scores);
   const auto count = static_cast<std::size_t>(numbers(detector.count)[0]);
@@ -31,7 +32,8 @@ std::vector<DetectedObject> detected_objects(const io::DetectorOutputs& detector
 Json objects_json(const std::vector<DetectedObject>& objects) {
   Json::Array entries;
   for (const auto& [index, label, score, box] : objects) {
-    Json::Object entry{{"class", index}, {"score", score}, {"box", Json::Array(box.begin(), box.end())}};
+    Json::Object entry{
+        {"class", index}, {"score", score}, {"box", Json::Array(box.begin(), box.end())}};
     if (!label.empty()) entry.emplace_back("label", label);
     entries.emplace_back(entry);
   }

@@ -21,7 +21,8 @@ struct DetectedObject {
 /// The best first.
 std::vector<DetectedObject> detected_objects(const io::DetectorOutputs& detector,
                                              const std::vector<Tensor>& outputs,
-                                             const std::vector<std::string>& labels, std::size_t most);
+                                             const std::vector<std::string>& labels,
+                                             std::size_t most);
 
 Json objects_json(const std::vector<DetectedObject>& objects);
 void print_objects(const std::vector<DetectedObject>& objects);

@@ -126,7 +126,8 @@ void PictureOptions::declare(Command& command) {
 
 io::Preprocessing PictureOptions::over(const ModelSource& source) const {
   // The user's normalisation replaces the file's as a whole.
-  const auto& own = mean || scale || source.preprocessing ? source.preprocessing : source.metadata.preprocessing;
+  const auto& own =
+      mean || scale || source.preprocessing ? source.preprocessing : source.metadata.preprocessing;
   if (!own && !mean && !scale && !order)
     log_info(
         "pictures go in as RGB from 0 to 255; --mean, --scale and --channel-order change that");

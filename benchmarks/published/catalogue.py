@@ -1,6 +1,6 @@
 """The list of models."""
 
-from benchmarks.published import inputs
+from benchmarks.published import inputs, tflite
 from benchmarks.published.model import Model
 from benchmarks.published.sources import exported, in_wheel, on_hub
 
@@ -56,15 +56,13 @@ DETECTION = [
     ),
 ]
 
-PICTURES: list[Model] = []
-
 SOUND: list[Model] = []
 
 KINDS = {
     "Text": TEXT,
     "Reading print": READING,
-    "Detection": DETECTION,
-    "Pictures": PICTURES,
-    "Sound and sequences": SOUND,
+    "Detection": DETECTION + tflite.DETECTION,
+    "Pictures": tflite.PICTURES,
+    "Sound and sequences": SOUND + tflite.SOUND,
 }
 MODELS = {model.name: model for models in KINDS.values() for model in models}

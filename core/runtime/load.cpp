@@ -15,7 +15,8 @@ std::vector<std::string> Network::input_names(const std::filesystem::path& file,
   const Cut cut{options.inputs, options.outputs};
   if (!tflite::is_model(file)) return onnx::input_names(file, cut);
   std::vector<std::string> names;
-  for (const TensorInfo& input : tflite::open(file, cut, options.signature).inputs) names.push_back(input.name);
+  for (const TensorInfo& input : tflite::open(file, cut, options.signature).inputs)
+    names.push_back(input.name);
   return names;
 }
 
@@ -28,8 +29,8 @@ Network Network::load(const std::filesystem::path& file, const InputShapes& shap
   const Cut cut{options.inputs, options.outputs};
   if (!options.signature.empty() && !tflite::is_model(file))
     fail("{}: only a TFLite file has signatures", file.string());
-  graph::Source source =
-      tflite::is_model(file) ? tflite::open(file, cut, options.signature) : onnx::open(file, shapes, cut);
+  graph::Source source = tflite::is_model(file) ? tflite::open(file, cut, options.signature)
+                                                : onnx::open(file, shapes, cut);
   in_context(file.string(), [&] {
     limit_dimensions(source, options.dimensions);
     check_shapes(source, shapes);

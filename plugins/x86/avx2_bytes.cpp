@@ -26,16 +26,19 @@ struct Avx2Bytes : ByteBase<Avx2Bytes>, simd::WithoutMasks<Avx2Bytes> {
   }
   /// A copy through memory would stall the load after it, and its call would spill every register.
   TANDEM_INLINE static Bytes load_first(const void* source, size_t count) {
-    if (count % simd::kWordBytes != 0) [[unlikely]] return WithoutMasks::load_first(source, count);
+    if (count % simd::kWordBytes != 0) [[unlikely]]
+      return WithoutMasks::load_first(source, count);
     const Ints wanted = Ints{0, 4, 8, 12, 16, 20, 24, 28} < static_cast<int>(count);
     return Bytes(_mm256_maskload_epi32(static_cast<const int*>(source), __m256i(wanted)));
   }
   /// A masked store is slow on AMD's cores.
-  TANDEM_INLINE static void store_range(void* destination, Bytes bytes, size_t first, size_t count) {
+  TANDEM_INLINE static void store_range(void* destination, Bytes bytes, size_t first,
+                                        size_t count) {
     if (first != 0 || (count != 8 && count != 16)) [[unlikely]]
       return WithoutMasks::store_range(destination, bytes, first, count);
     const __m128i low = _mm256_castsi256_si128(__m256i(bytes));
-    count == 8 ? _mm_storeu_si64(destination, low) : _mm_storeu_si128(static_cast<__m128i*>(destination), low);
+    count == 8 ? _mm_storeu_si64(destination, low)
+               : _mm_storeu_si128(static_cast<__m128i*>(destination), low);
   }
   static Bytes straighten(Bytes x) {
     return Bytes(__builtin_shufflevector(Ints(x), Ints(x), 0, 4, 1, 5, 2, 6, 3, 7));

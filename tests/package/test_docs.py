@@ -21,6 +21,8 @@ SHARED_MODELS = Path(os.environ.get("TANDEM_SHARED_DIRECTORY", ROOT.parent / "sh
 TFLITE_FILES = {
     "dtln.tflite": "dtln_noise_suppression.tflite",
     "mobilenet_v1.tflite": "mobilenet_v1_0.25_224_float.tflite",
+    "movenet.tflite": "movenet_lightning_ptq.tflite",
+    "ssd_mobilenet_v1.tflite": "coco_ssd_mobilenet_v1_quant.tflite",
     "resnet8.tflite": "resnet8_cifar10_float.tflite",
 }
 # What the fragments of C++ take for granted.

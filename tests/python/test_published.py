@@ -26,7 +26,7 @@ def expected(sample):
 
 def run(sample, folder, *options):
     report = tandem("run", *sample.arguments, "--json", "--output-dir", folder, *options)
-    return json.loads(report)["placement"]
+    return set(json.loads(report)["placement"]) - {"host"}
 
 
 def test_on_the_cpu_alone(sample, expected, tmp_path):

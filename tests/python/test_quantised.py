@@ -112,12 +112,18 @@ def within_a_step(model, arrays, expected, folder):
     for file, array in zip(files, arrays, strict=True):
         np.save(file, array)
     tandem("run", model, *files, "--output-dir", folder, "--devices=cpu")
-    return abs(np.load(folder / "output_0.npy").astype(int) - expected).max() <= 1
+    return abs(np.load(folder / "output_0.npy").astype(float) - expected).max() <= 1
 
 
 @needs_data
 @pytest.mark.parametrize(
-    "name", ["mobilenet_v1_0.25_128_quant", "tf2_mobilenet_v2_1.0_224_ptq", "person_detect"]
+    "name",
+    [
+        "mobilenet_v1_0.25_128_quant",
+        "tf2_mobilenet_v2_1.0_224_ptq",
+        "person_detect",
+        "movenet_lightning_ptq",
+    ],
 )
 def test_each_layer_is_within_a_step_of_litert_s_reference_kernel(name, tmp_path):
     model = schema.ModelT.InitFromPackedBuf((DATA / "tflite" / f"{name}.tflite").read_bytes())
@@ -138,7 +144,9 @@ def test_each_layer_is_within_a_step_of_litert_s_reference_kernel(name, tmp_path
     for operator in list(graph.operators):
         graph.operators, graph.outputs = [operator], operator.outputs
         graph.inputs = [
-            i for i in operator.inputs if model.buffers[graph.tensors[i].buffer].data is None
+            i
+            for i in dict.fromkeys(operator.inputs)
+            if model.buffers[graph.tensors[i].buffer].data is None
         ]
         (tmp_path / "layer.tflite").write_bytes(packed(model))
         arrays = [runner.get_tensor(i) for i in graph.inputs]

@@ -196,6 +196,26 @@ def four_bit_weights(m, x):
     return m.op("ADD", x, m.op("DEQUANTIZE", stored))
 
 
+def suppression(version, *sigma):
+    def case(m, x):
+        boxes = m.op("RESHAPE", x, [-1, 4])
+        limits = [I32(40), F32(0.3), F32(0.8), *sigma]
+        types = [I32, I32] if version == 4 else [I32, F32, I32]
+        return m.op(f"NON_MAX_SUPPRESSION_V{version}", boxes, m.input(288), *limits, types=types)
+
+    return case
+
+
+def sixteen_bits(m, x):
+    """int16 activations, with int8 weights and an int64 bias that have a scale for each channel."""
+    steps = np.array([1, 2, 3, 5, 7], F32) / 1000
+    weights = m.quantised(m.operand(m.random.integers(-127, 128, (5, 3, 3, 12), np.int8)), steps)
+    bias = m.quantised(m.operand(m.random.integers(-(10**7), 10**7, 5)), steps / 32768)
+    x = m.quantised(m.op("QUANTIZE", x, types=[np.int16]), 1 / 32768)
+    using = options("Conv2D", strideH=1, strideW=1, fusedActivationFunction=RELU)
+    return m.quantised(m.op("CONV_2D", x, weights, bias, using=using, types=[np.int16]), 1 / 4096)
+
+
 def composite(m, x):
     """Its decomposition is a second subgraph, which has a constant of its own."""
     outer, m.graph = m.graph, schema.SubGraphT()
@@ -370,6 +390,22 @@ CASES = {
     "DENSIFY blocks": sparse_weights(True, F32, "Uint8Vector"),
     "DEQUANTIZE 4 bits": four_bit_weights,
     "STABLEHLO_COMPOSITE": composite,
+    "WHERE": lambda m, x: m.op(
+        "GATHER_ND", x, m.op("WHERE", m.op("LESS", x, F32(-0.5), types=[bool]), types=[I64])
+    ),
+    "UNIQUE": lambda m, x: m.op(
+        "UNIQUE",
+        m.op("RESHAPE", whole(m, x), [-1], types=[I32]),
+        using=options("Unique", idxOutType=schema.TensorType.INT64),
+        types=[I32, I64],
+    ),
+    "NON_MAX_SUPPRESSION_V4": suppression(4),
+    "NON_MAX_SUPPRESSION_V5": suppression(5, F32(0)),
+    "NON_MAX_SUPPRESSION_V5 soft": suppression(5, F32(0.3)),
+    "RANGE to a computed limit": lambda m, x: m.op(
+        "RANGE", I32(-3), m.op("RESHAPE", positions(m, 9, 1), [], types=[I32]), I32(2), types=[I32]
+    ),
+    "CONV_2D 16 bits": sixteen_bits,
 }
 for op in ["SUM", "PROD", "MAX", "MIN"]:
     CASES[f"UNSORTED_SEGMENT_{op}"] = lambda m, x, op=op: m.op(

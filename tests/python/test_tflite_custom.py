@@ -5,7 +5,7 @@ from array import array
 import numpy as np
 import pytest
 from programs import BIN, attempt, relative_error, tandem
-from tflite_models import Maker
+from tflite_models import Maker, run_litert
 
 from benchmarks.published.mediapipe import bindings, load_mediapipe
 from benchmarks.published.sources import UnavailableError
@@ -124,4 +124,63 @@ def test_mediapipe_operator(case, tmp_path):
 def test_bad_options_are_refused(settings, cause, tmp_path):
     maker, file = Maker(), tmp_path / "model.tflite"
     maker.save(matrix_of(maker, maker.input(1, 7, 3), **settings), file)
+    assert cause in attempt(BIN / "tandem", "plan", file, "--devices", "cpu").stderr
+
+
+def detector(m, dtype, **settings):
+    """Sixty boxes with key points, of four classes and the background."""
+    offsets, scores = m.input(1, 60, 6), m.op("LOGISTIC", m.op("MUL", m.input(1, 60, 5), F32(3)))
+    anchors = m.random.uniform([0, 0, 0.3, 0.3], [1, 1, 0.6, 0.6], (60, 4)).astype(F32)
+    if dtype == np.uint8:
+        offsets = m.quantised(m.op("QUANTIZE", offsets, types=[dtype]), 1 / 128, 128)
+        scores = m.quantised(m.op("QUANTIZE", scores, types=[dtype]), 1 / 256)
+        anchors = m.quantised(m.operand((anchors * 200 + 5).astype(dtype)), 1 / 200, 5)
+    settings = {
+        "max_detections": 12,
+        "max_classes_per_detection": 1,
+        "num_classes": 4,
+        "nms_score_threshold": 0.5,
+        "nms_iou_threshold": 0.3,
+        "y_scale": 10.0,
+        "x_scale": 8.0,
+        "h_scale": 5.0,
+        "w_scale": 4,
+    } | settings
+    name = "TFLite_Detection_PostProcess"
+    return m.custom(name, offsets, scores, anchors, settings=settings, shapes=[()] * 4)
+
+
+@pytest.mark.parametrize("dtype", [F32, np.uint8])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"num_classes": 5},
+        {"max_detections": 50},
+        {"max_classes_per_detection": 2},
+        {"use_regular_nms": True},
+        {"use_regular_nms": True, "detections_per_class": 2},
+    ],
+    ids=str,
+)
+def test_detection(settings, dtype, tmp_path):
+    maker, file = Maker(), tmp_path / "model.tflite"
+    maker.save(detector(maker, dtype, **settings), file)
+    actual, expected = run(maker, file), run_litert(file, maker.arrays)
+    assert [array.shape for array in actual] == [array.shape for array in expected]
+    assert actual[3] == expected[3] > 5
+    # LiteRT's fast form leaves the rows after the last one as they were.
+    rows = int(expected[3][0]) * settings.get("max_classes_per_detection", 1)
+    for ours, theirs in zip(actual[:3], expected[:3], strict=True):
+        np.testing.assert_allclose(ours[0, :rows], theirs[0, :rows], atol=1e-6)
+        assert not ours[0, rows:].any()
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"num_classes": 9}, "scores of 9 classes"), ({"max_detections": 0}, "max_detections is 0")],
+)
+def test_a_bad_detector_is_refused(settings, cause, tmp_path):
+    maker, file = Maker(), tmp_path / "model.tflite"
+    maker.save(detector(maker, F32, **settings), file)
     assert cause in attempt(BIN / "tandem", "plan", file, "--devices", "cpu").stderr

@@ -186,7 +186,8 @@ TEST_CASE("the Debian package names its dependencies and works", "[large]") {
   const Workshop workshop;
   const std::string depends = workshop.shell(R"(cpack --config "$BUILD/CPackConfig.cmake" >cpack.log
                                                 dpkg-deb --field tandem_*.deb Depends)");
-  for (const char* package : {"libtbb12", "libspdlog", "libprotobuf-lite", "libexif12", "libminizip1"}) {
+  for (const char* package :
+       {"libtbb12", "libspdlog", "libprotobuf-lite", "libexif12", "libminizip1"}) {
     CHECK_THAT(depends, contains(package));
   }
   if (fs::exists(build_path("lib/tandem/opencl.so"))) CHECK_THAT(depends, contains("libopencl"));

@@ -174,7 +174,8 @@ bool operand_decides_a_shape(const Operator& op, std::size_t operand) {
 bool reads_only_a_shape(const Operator& op) { return op.name == "SHAPE" || op.name == "RANK"; }
 
 bool is_list_of_integers(const TensorRecord& record) {
-  return (record.type == DataType::kInt32 || record.type == DataType::kInt64) && record.signature.size() <= 1;
+  return (record.type == DataType::kInt32 || record.type == DataType::kInt64) &&
+         record.signature.size() <= 1;
 }
 
 std::vector<std::string> layer_names(const Model& model) {

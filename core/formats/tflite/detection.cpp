@@ -115,7 +115,8 @@ class Detector {
   static std::int64_t count_option(const Operator& op, const std::string& name,
                                    std::optional<std::int64_t> otherwise = {}) {
     const auto count = custom_option<std::int64_t>(op, name, otherwise);
-    if (count < 1 || count > kMostCount) fail("its {} is {}, outside 1 to {}", name, count, kMostCount);
+    if (count < 1 || count > kMostCount)
+      fail("its {} is {}, outside 1 to {}", name, count, kMostCount);
     return count;
   }
 
@@ -203,7 +204,9 @@ graph::HostLayer make_detector(const HostSite& site) {
     return results;
   };
   const auto run = [detector, readers](const std::vector<graph::Datum>& inputs, const auto&) {
-    const auto read = [&](std::size_t i) { return readers[i](graph::tensor_in(inputs[i], "input")); };
+    const auto read = [&](std::size_t i) {
+      return readers[i](graph::tensor_in(inputs[i], "input"));
+    };
     return detector.run(read(0), read(1), read(2));
   };
   return {.sketch = sketch, .run = run};

@@ -108,7 +108,8 @@ graph::Source source_of(const std::shared_ptr<const Model>& model,
   source.layer_names = layer_names(*model);
   if (needs_stages(*model)) {
     source.decides_a_shape.resize(source.inputs.size());
-    in_context(file.string(), [&] { graph::set_stages(source, cut_into_stages(*model, file.string())); });
+    in_context(file.string(),
+               [&] { graph::set_stages(source, cut_into_stages(*model, file.string())); });
     return source;
   }
   source.decides_a_shape = inputs_that_decide_shapes(*model);

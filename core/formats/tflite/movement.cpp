@@ -78,7 +78,7 @@ struct Region {
 
 Placed cut(TfliteLayer& layer, const Placed& x, const Region& region) {
   if (const Region all(x); surely_equal(region.starts, all.starts) && region.steps == all.steps &&
-                        surely_equal(region.sizes, x.shape))
+                           surely_equal(region.sizes, x.shape))
     return x;
   const Ints order = x.easiest_order();
   return layer.placed(layer.add("Slice", {layer.arranged(x, order)},
@@ -110,7 +110,8 @@ Dim resolved(const Dim& at, const Dim& extent, std::int64_t step) {
 /// As Python reads start:end:step.
 void narrow(Region& region, std::size_t axis, const Dim& start, const Dim& end, std::int64_t step) {
   region.starts[axis] = resolved(start, region.sizes[axis], step);
-  const Dim span = (resolved(end, region.sizes[axis], step) - region.starts[axis]) * (step > 0 ? 1 : -1);
+  const Dim span =
+      (resolved(end, region.sizes[axis], step) - region.starts[axis]) * (step > 0 ? 1 : -1);
   region.steps[axis] = step;
   region.sizes[axis] = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
 }

@@ -15,7 +15,8 @@ void append_decomposition(Model& model, const Operator& call) {
   if (body.inputs.size() != call.inputs.size() || body.outputs.size() != call.outputs.size())
     fail("a STABLEHLO_COMPOSITE and its decomposition differ in their inputs or outputs");
   TensorCopier copier(body, model);
-  for (std::size_t i = 0; i < body.inputs.size(); ++i) copier.identify(body.inputs[i], call.inputs[i]);
+  for (std::size_t i = 0; i < body.inputs.size(); ++i)
+    copier.identify(body.inputs[i], call.inputs[i]);
   for (const Operator& op : body.operators) copier.append(op);
   Operator results{.name = kCopy, .outputs = call.outputs};
   for (const TensorId id : body.outputs) results.inputs.push_back(copier.copy_of(id));

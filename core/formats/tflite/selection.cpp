@@ -127,23 +127,27 @@ Data run_suppression(const Data& inputs, bool gives_scores) {
   Tensor copy = operand_as(inputs, 1, DataType::kFloat32);
   const std::span<float> scores = copy.values<float>();
   if (copy.shape().size() != 1 || corners.shape() != Shape{std::ssize(scores), 4})
-    fail("its boxes {} do not suit its scores {}", to_string(corners.shape()), to_string(copy.shape()));
+    fail("its boxes {} do not suit its scores {}", to_string(corners.shape()),
+         to_string(copy.shape()));
   if (!(limits.sigma >= 0)) fail("its sigma is {}", limits.sigma);
 
   std::vector<Box> boxes;
   graph::Ints candidates;
   for (std::int64_t i = 0; i < std::ssize(scores); ++i) {
     const float* c = &corners.values<float>()[4 * i];
-    boxes.push_back({std::min(c[0], c[2]), std::min(c[1], c[3]), std::max(c[0], c[2]), std::max(c[1], c[3])});
+    boxes.push_back(
+        {std::min(c[0], c[2]), std::min(c[1], c[3]), std::max(c[0], c[2]), std::max(c[1], c[3])});
     if (scores[i] > limits.score) candidates.push_back(i);
   }
   const graph::Ints kept =
-      limits.sigma > 0 ? suppress_softly(boxes, scores, candidates, limits)
-                       : suppress(boxes, scores, candidates, std::nextafter(limits.overlap, -1.F), limits.count);
+      limits.sigma > 0
+          ? suppress_softly(boxes, scores, candidates, limits)
+          : suppress(boxes, scores, candidates, std::nextafter(limits.overlap, -1.F), limits.count);
   std::vector<float> kept_scores(kept.size());
   std::ranges::transform(kept, kept_scores.begin(), [&](std::int64_t i) { return scores[i]; });
   Data results{tensor_from(kept, {limits.count}, DataType::kInt32)};
-  if (gives_scores) results.emplace_back(tensor_from(kept_scores, {limits.count}, DataType::kFloat32));
+  if (gives_scores)
+    results.emplace_back(tensor_from(kept_scores, {limits.count}, DataType::kFloat32));
   results.emplace_back(tensor_from(graph::Ints{std::ssize(kept)}, {}, DataType::kInt32));
   return results;
 }
@@ -162,8 +166,9 @@ graph::HostLayer make_suppression(const HostSite& site) {
     results.push_back({DataType::kInt32});
     return results;
   };
-  return {.sketch = sketch,
-          .run = [=](const Data& inputs, const auto&) { return run_suppression(inputs, gives_scores); }};
+  return {.sketch = sketch, .run = [=](const Data& inputs, const auto&) {
+            return run_suppression(inputs, gives_scores);
+          }};
 }
 
 }  // namespace

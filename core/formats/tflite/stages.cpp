@@ -23,8 +23,8 @@ const HostOperators& host_operators() {
 
 Outline::Role role_of(const Operator& op) {
   using enum Outline::Role;
-  static const std::set<std::string_view> kOfSizes{
-      "ADD", "CONCATENATION", "EXPAND_DIMS", "MUL", "PACK", "RESHAPE", "SQUEEZE", "SUB"};
+  static const std::set<std::string_view> kOfSizes{"ADD",  "CONCATENATION", "EXPAND_DIMS", "MUL",
+                                                   "PACK", "RESHAPE",       "SQUEEZE",     "SUB"};
   if (is_run_by_the_host(op)) return kHost;
   if (reads_only_a_shape(op)) return kReadsShape;
   return kOfSizes.contains(op.name) ? kArithmetic : kOrdinary;

@@ -54,7 +54,7 @@ struct QGemmArgs {
   size_t segment_count;
   size_t kc;
   const int* panel;
-  const int* row_sums;  ///< Of A, if the weights have zero points. Otherwise null.
+  const int* row_sums;       ///< Of A, if the weights have zero points. Otherwise null.
   const int* bias;           ///< May be null.
   const float* multipliers;  ///< In whole vectors. If null, the output is the int32 sums.
   QuantParams quant;

@@ -35,7 +35,8 @@ TANDEM_INLINE Ints<V> wrapping_sum(Ints<V> a, Ints<V> b, int times = 1) {
 template <class V>
 void sum_rows(const QGemmArgs& args, int* sums) {
   for (size_t row = 0; row < args.m; ++row) {
-    const Byte* a = args.a + (args.a_offsets != nullptr ? args.a_offsets[row] : row * args.a_stride);
+    const Byte* a =
+        args.a + (args.a_offsets != nullptr ? args.a_offsets[row] : row * args.a_stride);
     Ints<V> lanes{};
     for (const Segment* part = args.segments; part != args.segments + args.segment_count; ++part) {
       for (size_t k = 0; k < part->length; k += kBlockBytes<V>) {

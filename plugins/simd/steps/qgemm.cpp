@@ -102,8 +102,7 @@ void append_marks(int* packed, size_t words, size_t width) {
 bool gains_by_widening(const ConvolutionShape& shape) {
   const auto& [y, x] = shape.window;
   const size_t uses = shape.group_outputs() * y.taps * x.taps / (y.stride * x.stride);
-  return shape.groups == 1 && shape.group_inputs() >= 16 &&
-         uses >= 64;
+  return shape.groups == 1 && shape.group_inputs() >= 16 && uses >= 64;
 }
 
 /// The three ways to multiply bytes, each with a packing of its own.
@@ -140,7 +139,7 @@ ByteMethod choose_byte_method(const Schedule& schedule, const ConvolutionShape& 
   if (kernels.small_weight_qgemm != nullptr && has_small_weights(schedule, filter.weights))
     return ByteMethod::kSmallWeights;
   return kernels.wide != nullptr && gains_by_widening(shape) ? ByteMethod::kWide
-                                                                     : ByteMethod::kPlain;
+                                                             : ByteMethod::kPlain;
 }
 
 View add_widening(Schedule& schedule, const View& image) {
@@ -229,7 +228,8 @@ class PackedQGemm {
                              panels_.size());
     phase.items = split.items();
     phase.divides_columns = split.divides_columns();
-    phase.scratch_floats = origins_.scratch_floats(split.most_rows()) + (has_weight_zero_points_ ? split.most_rows() : 0);
+    phase.scratch_floats = origins_.scratch_floats(split.most_rows()) +
+                           (has_weight_zero_points_ ? split.most_rows() : 0);
     phase.run = [self = std::move(*this), split](const Frame& frame, size_t item) {
       self.multiply(frame, split.rows(item), split.panels(item));
     };
