@@ -1,10 +1,11 @@
 """The list of models."""
 
-from benchmarks.published import inputs, tflite
+from benchmarks.published import inputs, speech, tflite
 from benchmarks.published.model import Model
 from benchmarks.published.sources import exported, in_wheel, on_hub
 
 RAPID_OCR = "rapidocr-onnxruntime==1.4.4"
+SILERO = "silero-vad==6.3"
 
 TEXT = [
     Model("bert", "BERT-base, 128 tokens", exported("bert"), inputs.text("types")),
@@ -56,7 +57,41 @@ DETECTION = [
     ),
 ]
 
-SOUND: list[Model] = []
+SOUND = [
+    Model(
+        "silero",
+        "Silero VAD, one chunk at 16 kHz",
+        in_wheel(SILERO, "silero_vad/data/silero_vad.onnx"),
+        speech.chunk(16000),
+    ),
+    Model(
+        "silero-8k",
+        "Silero VAD, one chunk at 8 kHz",
+        in_wheel(SILERO, "silero_vad/data/silero_vad.onnx"),
+        speech.chunk(8000),
+    ),
+    Model(
+        "silero-op15",
+        "Silero VAD for opset 15, one chunk",
+        in_wheel(SILERO, "silero_vad/data/silero_vad_16k_op15.onnx"),
+        speech.chunk(16000),
+    ),
+    Model(
+        "silero-sequence",
+        "Silero VAD for recordings, 10 s",
+        in_wheel(SILERO, "silero_vad/data/silero_vad_16k_sequence.onnx"),
+        speech.recording,
+    ),
+    Model(
+        "kokoro",
+        "Kokoro in 8 bits, two words (error in dB)",
+        on_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx"),
+        speech.greeting,
+        tolerance=2,  # Roundings move ONNX Runtime's by under 1, and other voices by 3 to 16.
+        error=speech.decibels_apart,
+        home=speech.KOKORO_HOME,
+    ),
+]
 
 KINDS = {
     "Text": TEXT,
