@@ -175,9 +175,11 @@ graph::Source describe_ports(const Model& model, const InputShapes& shapes, bool
     source.decides_a_shape.push_back(deciding.contains(input.name));
   }
   if (model.outputs.empty()) fail("it has no outputs");
-  for (const ValueInfo& output : model.outputs)
+  for (const ValueInfo& output : model.outputs) {
+    if (output.is_container) fail("output '{}' is not a tensor", output.name);
     source.outputs.push_back({output.name, output.type.value_or(DataType::kFloat32),
                               output.shape ? NamedSizes().resolve(*output.shape).pin() : Shape()});
+  }
   for_each_node(model, [&](const Node& node) { source.layer_names.push_back(node.name); });
   return source;
 }

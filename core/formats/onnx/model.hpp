@@ -33,6 +33,7 @@ struct ValueInfo {
   std::string name;
   std::optional<DataType> type;  ///< Unset for anything but a tensor of a type that Tandem has.
   std::optional<std::vector<Dimension>> shape;
+  bool is_container = false;  ///< A sequence or an optional.
 };
 
 struct Model;

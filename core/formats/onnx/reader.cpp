@@ -90,6 +90,7 @@ Constant from_sparse(const Constant& values, const Constant& indices, const Shap
 ValueInfo to_value_info(const proto::ValueInfoProto& value) {
   const auto& tensor = value.type().tensor_type();
   ValueInfo info{.name = value.name(), .type = data_type(tensor.elem_type())};
+  info.is_container = value.type().has_sequence_type() || value.type().has_optional_type();
   if (!tensor.has_shape()) return info;
   auto& shape = info.shape.emplace();
   for (const auto& dimension : tensor.shape().dim()) {
