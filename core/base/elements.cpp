@@ -141,7 +141,8 @@ void convert_elements(DataType from, std::span<const std::byte> source, DataType
     fail("{} elements do not fill {} bytes of {}", count, destination.size(), to_string(to));
   }
   if (from == to) {
-    std::ranges::copy(source, destination.begin());
+    // With GCC 12, std::ranges::copy would move one byte at a time.
+    std::copy_n(source.data(), source.size(), destination.data());
   } else if (from == DataType::kFloat16 && to == DataType::kFloat32) {
     widen_halves(source.data(), destination.data(), count);
   } else if (from == DataType::kFloat32 && to == DataType::kFloat16) {

@@ -88,7 +88,7 @@ class Stack {
       const auto old = std::exchange(memory_, allocate_aligned(capacity_));
       std::copy_n(old.get(), used, memory_.get());
     }
-    std::ranges::copy(item.bytes(), memory_.get() + used);
+    std::copy_n(item.bytes().data(), size, memory_.get() + used);
   }
 
   /// After at least one push.

@@ -27,7 +27,7 @@ Constant::Constant(DataType type, Shape shape, Reader reader)
 
 Constant::Constant(const Tensor& content)
     : Constant(content.type(), content.shape(), [content](std::span<std::byte> destination) {
-        std::ranges::copy(content.bytes(), destination.begin());
+        std::copy_n(content.bytes().data(), content.bytes().size(), destination.data());
       }) {}
 
 Constant Constant::derived(DataType type, Shape shape, std::string_view recipe, Reader reader) {

@@ -34,7 +34,7 @@ void run_stages_into(const Internals::ModelState& model, std::span<const Tensor>
   check_tensors(outputs, infos, "output");
   check_separate(inputs, outputs, infos);
   for (std::size_t i = 0; i < results.size(); ++i)
-    std::ranges::copy(results[i].bytes(), outputs[i].bytes().begin());
+    std::copy_n(results[i].bytes().data(), results[i].bytes().size(), outputs[i].bytes().data());
 }
 
 /// For the ports of a staged model, whose inputs have their sizes.

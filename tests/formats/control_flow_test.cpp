@@ -1,9 +1,10 @@
 // What branches and loops cost, and how they end. tests/python compares their results.
+#include "formats/control_flow.hpp"
+
 #include <chrono>
 #include <future>
 
 #include "core/simulated.hpp"
-#include "formats/control_flow.hpp"
 #include "formats/host_data.hpp"
 #include "formats/models.hpp"
 #include "support/catch.hpp"
@@ -85,8 +86,8 @@ TEST_CASE("control flow: both sides of a branch on an input are compiled at load
                                 {{"then_branch", side("Neg")}, {"else_branch", side("Relu")}})});
   file.model.inputs.push_back(onnx::describe({"step", DataType::kInt64, {}}));
   file.weight("five", scalar_tensor<std::int64_t>(5));
-  const Model model =
-      Runtime(simulated({kOwnMemory}, {}, {{"journal", file.folder / "journal"}})).load(file.load());
+  const Model model = Runtime(simulated({kOwnMemory}, {}, {{"journal", file.folder / "journal"}}))
+                          .load(file.load());
   const auto at_loading = compilations_in(file.folder / "journal");
   for (std::int64_t step = 0; step < 12; ++step) {
     CHECK(floats(model.run({float_tensor({2}, {1, -2}), scalar_tensor(step)})[0]) ==

@@ -1,4 +1,4 @@
-"""Kokoro's parts against ONNX Runtime. The whole model magnifies one rounding into another sound."""
+"""Kokoro in parts, against ONNX Runtime. As a whole, it turns one rounding into another sound."""
 
 import numpy as np
 import onnx

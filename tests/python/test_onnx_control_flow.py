@@ -192,7 +192,8 @@ ON_DATA = """(float[n] x) => (y) <float zero = {0}, int64[1] front = {0}> {
     y = Exp (z)
 }"""
 
-ON_A_SCALAR = """(float[2, 3] x, int64 rate) => (y) <int64 high = {16000}, float[3, 1] w = {1, 2, 3}> {
+ON_A_SCALAR = """(float[2, 3] x, int64 rate) => (y)
+    <int64 high = {16000}, float[3, 1] w = {1, 2, 3}> {
     is_high = Equal (rate, high)
     y = If (is_high) <
         then_branch = a () => (t) { [full] t = MatMul (x, w) },
@@ -248,7 +249,8 @@ LISTS = """(float[n, 3] x, int64 place) => (all, picked, int64 count, parts) <in
 OPTIONAL = """(bool gives, float[2] x) => (float[2] y) {
     maybe = If (gives) <
         then_branch = a () => (optional(float[2]) t) { e = Exp (x) t = Optional (e) },
-        else_branch = b () => (optional(float[2]) t) { t = Optional <type: type_proto = float[2]> () }>
+        else_branch = b () => (optional(float[2]) t) {
+            t = Optional <type: type_proto = float[2]> () }>
     has = OptionalHasElement (maybe)
     y = If (has) <
         then_branch = a () => (float[2] t) { t = OptionalGetElement (maybe) },

@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/file.hpp"
 #include "formats/tflite/build.hpp"
+#include "formats/tflite/control_flow.hpp"
 #include "formats/tflite/stages.hpp"
 #include "formats/tflite/variables.hpp"
 #include "passes/passes.hpp"
@@ -32,14 +33,16 @@ std::vector<const TensorRecord*> tensors_in_use(const Model& model) {
 void require_operators(const Model& model) {
   std::set<std::string> missing;
   std::set<std::string> custom;
-  for (const Operator& op : model.operators) {
-    if (has_lowering(op) || is_run_by_the_host(op)) continue;
-    if (op.is_custom) {
-      custom.insert(fmt::format("{}.{} (needs a plugin)", kCustomDomain, op.name));
-    } else {
-      missing.insert(op.name);
+  for_each_subgraph(model, [&](const Model& subgraph) {
+    for (const Operator& op : subgraph.operators) {
+      if (has_lowering(op) || is_run_by_the_host(op)) continue;
+      if (op.is_custom) {
+        custom.insert(fmt::format("{}.{} (needs a plugin)", kCustomDomain, op.name));
+      } else {
+        missing.insert(op.name);
+      }
     }
-  }
+  });
   if (missing.empty()) return;
   missing.merge(custom);
   fail("unsupported operators: {}", join(missing));
@@ -58,16 +61,19 @@ void refuse_mislabelled_weights(const Model& model) {
   }
 }
 
-void require_support(const Model& model) {
-  const auto records = tensors_in_use(model);
-  refuse_mislabelled_weights(model);
-  require_operators(model);
-  for (const TensorRecord* record : records) {
+void require_tensors(const Model& model) {
+  for (const TensorRecord* record : tensors_in_use(model)) {
     if (record->is_variable || record->is_resource)
       fail("tensor '{}' keeps state between runs in a way that is not supported", record->name);
     if (!record->obstacle.empty())
       fail("tensor '{}' {}, which is not supported", record->name, record->obstacle);
   }
+}
+
+void require_support(const Model& model) {
+  for_each_subgraph(model, refuse_mislabelled_weights);
+  require_operators(model);
+  for_each_subgraph(model, require_tensors);
   if (model.outputs.empty()) fail("it has no outputs");
   if (std::ranges::any_of(model.operators, [](const Operator& op) { return op.outputs.empty(); }))
     fail("it has an operator without outputs");
@@ -105,7 +111,9 @@ std::vector<TensorInfo> describe(const Model& model, const std::vector<TensorId>
 graph::Source source_of(const std::shared_ptr<const Model>& model,
                         const std::filesystem::path& file) {
   graph::Source source{describe(*model, model->inputs), describe(*model, model->outputs)};
-  source.layer_names = layer_names(*model);
+  for_each_subgraph(*model, [&](const Model& subgraph) {
+    std::ranges::move(layer_names(subgraph), std::back_inserter(source.layer_names));
+  });
   if (needs_stages(*model)) {
     source.decides_a_shape.resize(source.inputs.size());
     in_context(file.string(),
@@ -126,6 +134,8 @@ graph::Source source_of(const std::shared_ptr<const Model>& model,
 
 std::vector<graph::Constant> evaluate(const Model& subgraph) {
   if (subgraph.outputs.empty()) return {};
+  if (std::ranges::any_of(subgraph.operators, is_run_by_the_host))
+    fail("its variables' first values must be constants");
   require_support(subgraph);
   graph::Graph graph = build_graph(subgraph, {});
   passes::fold_constants(graph);
@@ -155,6 +165,7 @@ graph::Source open(const std::filesystem::path& file, const Cut& cut,
   std::vector<VariableEnds> variables;
   in_context(file.string(), [&] {
     cut_model(*model, cut);
+    bind_bodies(*model);
     variables = unfold_variables(*model, evaluate);
     require_support(*model);
   });

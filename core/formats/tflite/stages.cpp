@@ -14,6 +14,7 @@ namespace {
 const HostOperators& host_operators() {
   static const HostOperators table = [] {
     HostOperators all;
+    add_control_operators(all);
     add_detection_operators(all);
     add_selection_operators(all);
     return all;

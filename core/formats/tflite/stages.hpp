@@ -22,6 +22,7 @@ struct HostSite {
 
 /// By the operator's name in the format.
 using HostOperators = std::map<std::string_view, graph::HostLayer (*)(const HostSite&)>;
+void add_control_operators(HostOperators& table);
 void add_detection_operators(HostOperators& table);
 void add_selection_operators(HostOperators& table);
 

@@ -129,14 +129,12 @@ TEST_CASE("a refusal gives its cause") {
     expect("fused activation 5 is not supported");
   }
   SECTION("every missing operator") {
-    for (const int code :
-         {int{kWhile}, int{kLshProjection}, int{kLshProjection}, 999, int{kCustom}})
+    for (const int code : {int{kLshProjection}, int{kLshProjection}, 999, int{kCustom}})
       m.op(code, {0});
     m.operators.back().custom_name = "Odd";
     expect(
-        "unsupported operators: LSH_PROJECTION, WHILE, built-in operator 999, tflite.custom.Odd "
-        "(needs a "
-        "plugin)");
+        "unsupported operators: LSH_PROJECTION, built-in operator 999, tflite.custom.Odd "
+        "(needs a plugin)");
   }
 }
 

@@ -28,7 +28,7 @@ enum Code {
   kLogicalNot = 87, kUnpack = 88, kReduceMin = 89, kFloorDiv = 90, kSquare = 92, kFill = 94,
   kFloorMod = 95, kResizeNearest = 97, kLeakyRelu = 98, kSquaredDifference = 99, kMirrorPad = 100,
   kAbs = 101, kSplitV = 102, kCeil = 104, kReverse = 105, kAddN = 106, kCos = 108, kElu = 111,
-  kRound = 116, kHardSwish = 117, kWhile = 119, kSelectV2 = 123, kBatchMatMul = 126,
+  kRound = 116, kHardSwish = 117, kSelectV2 = 123, kBatchMatMul = 126,
   kBroadcastTo = 130, kGelu = 150, kRelu0To1 = 152, kSign = 158,
 };
 
