@@ -16,7 +16,8 @@ import torch
 import torchvision
 from torch import nn
 
-# Tandem's kernels and cost models were tuned on this kind, and on no network of the others.
+# Tandem's kernels and cost models were tuned on this kind. The CPU's were also tuned on resnext50,
+# regnet_y, convnext_v2, deit_small, bert_base and deeplab_v3.
 TUNED_ON = "classic"
 PICTURE = (3, 224, 224)
 VOCABULARY = 30522
