@@ -384,3 +384,12 @@ def test_a_function_that_calls_itself_is_refused(tmp_path):
     endless = FUNCTIONS.replace("y = Sum (sum, sum)", "y = own.Twice (sum)")
     onnx.save(onnx.parser.parse_model(endless), tmp_path / "model.onnx")
     assert "calls itself" in attempt(BIN / "tandem", "plan", tmp_path / "model.onnx").stderr
+
+
+def test_expm1_and_log1p_keep_the_digits_of_a_small_float64(tmp_path):
+    x = np.array([1e-300, -1e-12, 1.9e-4, -2.1e-4, 0.3, -0.9, 40])
+    model, feed, _ = make_model([("Expm1", [x], {}), ("Log1p", [x], {})], "", 29)
+    onnx.save(model, tmp_path / "model.onnx")
+    tandem(*run_command(tmp_path / "model.onnx", feed, tmp_path, "cpu"))
+    for index, expected in enumerate([np.expm1(x), np.log1p(x)]):
+        np.testing.assert_allclose(np.load(tmp_path / f"output_{index}.npy"), expected, rtol=1e-10)
