@@ -46,7 +46,7 @@ struct Tiles {
   }
   template <int Sums, int A, int B>
   static void multiply(bool is_bf16) {
-    if (is_bf16) {
+    if (is_bf16) {  // NOLINT(bugprone-branch-clone): the check does not read assembly.
       asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(A), "i"(B));
     } else {
       asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(A), "i"(B));

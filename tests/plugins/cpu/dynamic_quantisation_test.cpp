@@ -154,7 +154,15 @@ TEST_CASE("random graphs around a dynamically quantised product match the refere
   }
 
   GraphMaker maker;
-  graph::ValueId y = add_dynamic_product(maker, shape, weights);
+  graph::ValueId y = graph::kNoValue;
+  if (below(2) == 0) {
+    y = add_dynamic_product(maker, shape, weights);
+  } else {
+    inputs = {random_tensor(shape, seed)};
+    maker.op("DynamicQuantizeLinear", {maker.input(shape)});
+    const std::vector<graph::ValueId> quantised = maker.graph.nodes.back().outputs;
+    y = add_dynamic_product(maker, quantised[0], quantised[2], weights);
+  }
   std::vector<graph::ValueId> outputs;
   const std::vector<Shape> operands{{columns}, {columns},           {columns},
                                     {1},       {shape[1], columns}, {shape[0], shape[1], columns}};
