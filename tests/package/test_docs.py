@@ -25,6 +25,10 @@ TFLITE_FILES = {
     "ssd_mobilenet_v1.tflite": "coco_ssd_mobilenet_v1_quant.tflite",
     "resnet8.tflite": "resnet8_cifar10_float.tflite",
 }
+PUBLISHED_FILES = {
+    "Xenova/all-MiniLM-L6-v2": "onnx/model.onnx",
+    "rhasspy/piper-voices": "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+}
 # What the fragments of C++ take for granted.
 CPP_CONTEXT = """#include <tandem/stream.hpp>
 #include <tandem/tandem.hpp>
@@ -76,6 +80,13 @@ def workshop(tmp_path, monkeypatch):
     return tmp_path
 
 
+def download(repository, file):
+    try:
+        hf_hub_download(repository, file)
+    except OSError as error:
+        pytest.skip(f"{repository} cannot be downloaded: {error}")
+
+
 def provide_what_is_named(code):
     if re.search(r"graph_|toy\.so", code):
         if not (ROOT / "build/test-plugins/toy.so").exists():
@@ -85,11 +96,11 @@ def provide_what_is_named(code):
         if name in code:
             found = next(SHARED_MODELS.rglob(original), None) or pytest.skip("no ../shared")
             shutil.copy(found, name)
+    for repository, file in PUBLISHED_FILES.items():
+        if repository in code:
+            download(repository, file)
     if re.search(r"weights[ =]\"?(weights|resnet18)", code):
-        try:
-            hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-        except OSError as error:
-            pytest.skip(f"the weights cannot be downloaded: {error}")
+        download("timm/resnet18.a1_in1k", "model.safetensors")
         if "tandem-fetch-weights" not in code:
             succeed("tandem-fetch-weights", "resnet18", "weights")
 
