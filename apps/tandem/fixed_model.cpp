@@ -93,7 +93,9 @@ ModelSource open_typical_model(const ModelRequest& given, const Config& config,
       fmt::format("the model has open dimensions, and is run with '{}' at {}; --dim or --shape "
                   "gives other sizes",
                   name, to_string(shape)));
-  return open_model(request);
+  model = open_model(request);
+  if (model.network.is_open()) model.network = model.network.fixed_for({});
+  return model;
 }
 
 }  // namespace tandem::app
