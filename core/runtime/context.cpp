@@ -88,7 +88,7 @@ struct [[gnu::visibility("hidden")]] Context::Wiring {
   }
 
   /// What an input gets next, after it had `before` and its output became `result`.
-  const Tensor& successor(const Pair& pair, const Tensor& before, const Tensor& result) const {
+  Tensor successor(const Pair& pair, const Tensor& before, const Tensor& result) const {
     // A merged decoder gives these in its first run, and empty ones afterwards.
     if (pair.is_cross_attention) return result.bytes().empty() ? before : result;
     Shape expected = before.shape();

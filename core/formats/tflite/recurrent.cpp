@@ -127,14 +127,14 @@ void lower_svdf(TfliteLayer& layer) {
                               in.grid(0).scale * in.grid(1).scale / in.grid(4).scale)
         .apply("Clip", {{"min", float{INT16_MIN}}, {"max", float{INT16_MAX}}});
   };
-  Term history = project().unsqueeze(1);
-  const Term before = in.stored(4, Dims{batch, memory * filters}).reshape({batch, memory, filters});
-  if (memory > 1) history = before.slice(1, 1, memory - 1).concat(1, history);
-  in.set_state(history.reshape({batch, memory * filters}), 4);
+  Term history = project();
+  const Term before = in.stored(4, Dims{batch, memory * filters});
+  if (memory > 1) history = before.slice(1, filters, (memory - 1) * filters).concat(1, history);
+  in.set_state(history, 4);
 
   std::vector operands{numbers(2, {filters, memory}).reshape({units, rank, memory, 1})};
   if (layer.has_input(3)) operands.push_back(numbers(3, {units}));
-  const Term y = history.unsqueeze(2)
+  const Term y = history.reshape({batch, memory, 1, filters})
                      .transpose({0, 3, 1, 2})
                      .combine("Conv", operands, {{"group", units.pin()}})
                      .reshape({batch, units});
