@@ -2,7 +2,7 @@
 
 from benchmarks.published import inputs, speech, tflite
 from benchmarks.published.model import Model
-from benchmarks.published.sources import exported, in_wheel, on_hub
+from benchmarks.published.sources import exported, in_wheel, on_hub, shared
 
 RAPID_OCR = "rapidocr-onnxruntime==1.4.4"
 SILERO = "silero-vad==6.3"
@@ -91,6 +91,15 @@ SOUND = [
         error=speech.decibels_apart,
         home=speech.KOKORO_HOME,
     ),
+    Model(
+        "gru",
+        "Bidirectional GRU, 2 layers of 256, 100 steps",
+        exported("gru"),
+        inputs.uniform([1, 100, 80], [1, 20, 80]),
+    ),
+    Model("mnist-lstm", "LSTM for MNIST", shared("tflite/mnist_lstm.tflite")),
+    Model("svdf", "SVDF keyword spotter, int8", shared("tflite/keyword_scrambled.tflite")),
+    Model("dtln", "DTLN noise filter, int8", shared("tflite/dtln_noise_suppression.tflite")),
 ]
 
 KINDS = {
