@@ -1,5 +1,6 @@
 // The part of Lowering for the quantised operators.
 #include <algorithm>
+#include <cmath>
 
 #include "gpu/lowering.hpp"
 #include "gpu/packing.hpp"
@@ -49,6 +50,41 @@ common::Quantisation fused_sum(const sdk::Graph& graph, const Layer& product) {
     std::ranges::reverse(numbers.factors);
   }
   return numbers;
+}
+
+/// Layers after an 8-bit value that are a function of it alone.
+struct ByteFunction {
+  /// For each number of steps from the value's zero point, by its last eight bits.
+  std::vector<int> table(int type, int zero) const {
+    std::vector<int> results(256);
+    const int lowest = type == kInt8 ? -128 : 0;
+    for (int x = lowest; x < lowest + 256; ++x) {
+      auto y = static_cast<int>(look_up->quantisation.table[x & 255]);
+      if (last != look_up) {
+        const common::Quantisation& numbers = last->quantisation;
+        const int side = last->inputs[0] == look_up->output ? 0 : 1;
+        const int product = (y - numbers.input_zeros[side]) * (x - numbers.input_zeros[1 - side]);
+        const Activation bounds = bounds_of(numbers);
+        const float steps = std::clamp(static_cast<float>(product) * numbers.scales[0], bounds.alpha, bounds.beta);
+        y = static_cast<int>(std::nearbyint(steps)) + numbers.output_zero;
+      }
+      results[(x - zero) & 255] = y;
+    }
+    return results;
+  }
+
+  const Layer* look_up;
+  const Layer* last;  ///< That, or the QMul of its result and the value, as in a Swish.
+};
+
+std::optional<ByteFunction> function_of(const LayerGraph& graph, const sdk::Value& value) {
+  const auto readers = graph.readers(value);
+  if (graph.is_output(value) || readers.empty() || readers.size() > 2) return std::nullopt;
+  const Layer& first = graph.layers[readers.front()];
+  const Layer& last = graph.layers[readers.back()];
+  const bool is_gate = last.op == Op::kQMul && graph.sole_reader(first.output) == readers.back();
+  if (first.op != Op::kLookup || (readers.size() == 2 && !is_gate)) return std::nullopt;
+  return ByteFunction{&first, &last};
 }
 
 /// Whether each column reads one channel, its own.
@@ -195,7 +231,8 @@ void Lowering::lower_byte_product(const Layer& layer) {
     if (layer.addend) lower_byte_map(Layer(graph_.node(layer.nodes.back())));
     return;
   }
-  const Product p = byte_product(layer, place(layer.output));
+  const std::optional<ByteFunction> function = function_of(fused_, layer.output);
+  const Product p = byte_product(layer, place(function ? function->last->output : layer.output));
   Step step = tiled_byte_step(layer, p);
   if (layer.addend) {
     View term = view(*layer.addend);
@@ -210,6 +247,13 @@ void Lowering::lower_byte_product(const Layer& layer) {
     job.zeros[kAddend] = sum.input_zeros[1];
     job.zeros[kTarget] = sum.output_zero;
     job.tap_activation = bounds_of(sum);
+  }
+  if (function) {
+    const std::vector<int> table =
+        function->table(element_type(layer.output), std::exchange(step.job.zeros[kTarget], 0));
+    const int storage = steps_.add_storage(table_of_words(std::as_bytes(std::span(table)), kInt32));
+    steps_.bind(step, kScales, start_of(storage), 0);
+    looked_up_[function->look_up->output] = looked_up_[function->last->output] = true;
   }
   steps_.list.push_back(std::move(step));
 }
@@ -234,6 +278,7 @@ void Lowering::lower_byte_pool(const Layer& layer) {
 }
 
 void Lowering::lower_byte_map(const Layer& layer) {
+  if (looked_up_[layer.output]) return;
   const common::Quantisation& numbers = layer.quantisation;
   const auto dims = layer.output.dims();
   const View first = view(layer.inputs[0]).broadcast(dims);

@@ -38,7 +38,7 @@ constexpr Tile kOpenClTiles[] = {
     {kMatrix, 64, 64, 64, 2, 16, 1, 3, 0, 165, 690, 200, true},
     {kMatrix, 64, 128, 64, 2, 32, 1, 3, 0, 250, 1090, 280, true},
     {kMatrix, 128, 96, 64, 2, 24, 1, 3, 0, 350, 1200, 380, true},
-    {kMatrix, 128, 128, 64, 2, 32, 1, 3, 2, 430, 1400, 450, true},
+    {kMatrix, 128, 128, 64, 2, 32, 1, 3, 0, 430, 1400, 450, true},
 };
 
 // The plugin adds a second stage where there is room.

@@ -15,7 +15,7 @@ constexpr double kShareWriteNs = 0.103;  // For each element of a tile, as is th
 constexpr double kShareReadNs = 0.037;
 constexpr double kDepthwiseNs = 0.42;  // For each element staged.
 constexpr double kBytesPerUnitNs = 20;
-constexpr double kLightSavingNs = 500;  // For a level of depthwise convolutions.
+constexpr double kLightSavingNs = 620;  // For a level of depthwise convolutions.
 
 constexpr std::array kSplits{1, 2, 3, 4, 6, 8, 12, 16};
 

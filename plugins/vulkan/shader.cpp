@@ -13,7 +13,7 @@ using gpu::Kind;
 #include "shaders.inc"
 
 constexpr int kChunkBytes = 16;
-constexpr int kParkedChunks = 10;
+constexpr int kParkedChunks = 11;
 
 bool uses_matrices(const gpu::Kernel& kernel) {
   return kernel.tile != nullptr && kernel.tile->engine == Engine::kMatrix;

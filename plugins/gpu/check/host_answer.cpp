@@ -288,6 +288,8 @@ class HostKernel {
       steps = steps_of((steps + job_.zeros[kWeights]) * job_.alpha + addend * job_.beta, job_.gamma,
                        job_.tap_activation);
     }
+    if (step_.has(kScales))
+      steps = load(kScales, job_.operands[kScales].offset + (static_cast<Index>(steps) & 255));
     store(row, column, steps + job_.zeros[kTarget]);
   }
 

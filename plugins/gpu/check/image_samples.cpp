@@ -255,6 +255,8 @@ class ImageSteps {
     if (step.kind == Kind::kPool) {
       return steps_.bind(step, kScales, sample_.tensor(kConstants, {job.depth + 1}, {0.1, 0.3}), 0);
     }
+    if (job.types[kTarget] != kInt32 && images_ % 2 == 0)
+      steps_.bind(step, kScales, sample_.tensor(kConstants, {256}, {-100, 100}, kInt32), 0);
     const std::int64_t pitch = 2 * round_up(job.columns, 4);
     std::vector<std::int32_t> table(job.batches * pitch);
     for (int i = 0; i < std::ssize(table); ++i) {

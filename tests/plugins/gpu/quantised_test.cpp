@@ -18,6 +18,7 @@ class RandomByteGraph {
     graph::ValueId x = conv(g_.op("Quantize", {g_.input(shape)}, scale), 24, 3, 1, 2);
     std::vector<graph::ValueId> outputs;
     for (int layers = 0; layers < 6; ++layers) outputs.push_back(x = add_layer(x));
+    x = swish(conv(x, 12, 1));
     const graph::ValueId rows = g_.op("Reshape", {x}, {{"shape", Ints{-1, g_.shape(x)[3]}}});
     const graph::ValueId scores = product("QMatMul", rows, {g_.shape(x)[3], 10}, 10, {});
     network.emplace(g_.finish({outputs[2], x, pair("QAdd", scores, bytes({g_.shape(scores)}))}));
@@ -83,10 +84,21 @@ class RandomByteGraph {
     return g_.op(op, {a, b}, requantising({op == "QAdd" ? 2.5e-5F : 1.5e-2F}, attributes));
   }
 
+  graph::ValueId look_up(graph::ValueId x) {
+    Ints table;
+    for (int i = 0; i < 256; ++i) table.push_back((i * 167 + 13) % 256 - 128);
+    return g_.op("Lookup", {x}, {{"table", table}, {"to", static_cast<std::int64_t>(DataType::kInt8)}});
+  }
+
+  graph::ValueId swish(graph::ValueId x) {
+    const graph::ValueId gate = look_up(x);
+    return between(0, 1) == 0 ? pair("QMul", x, gate) : pair("QMul", gate, x);
+  }
+
   graph::ValueId add_layer(graph::ValueId x) {
     const std::int64_t channels = g_.shape(x)[1];
     graph::Attributes window{{"kernel_shape", Ints{3, 3}}, {"pads", Ints{1, 1, 1, 1}}};
-    switch (between(0, 8)) {
+    switch (between(0, 10)) {
       case 0: return g_.op("MaxPool", {x}, window);
       case 1:
         window.insert({{"x_zero", zero_of(x)}, {"count_include_pad", between(0, 1)}});
@@ -95,6 +107,8 @@ class RandomByteGraph {
       case 3: return pair("QAdd", x, conv(x, channels, 3, channels));
       case 4: return pair("QAdd", conv(conv(x, 40, 1), channels, 3), x);
       case 5: return pair("QAdd", x, conv(x, channels, 1, channels % 2 == 0 ? 2 : 1));
+      case 6: return look_up(pair("QAdd", x, conv(x, channels, 1)));
+      case 7: return swish(conv(x, channels, 3, one_of({1, channels})));
       default: return conv(x, one_of({7, 16, 36, 70}), one_of({1, 3}));
     }
   }
