@@ -17,7 +17,8 @@ import torchvision
 from torch import nn
 
 # Tandem's kernels and cost models were tuned on this kind. The CPU's were also tuned on resnext50,
-# regnet_y, convnext_v2, deit_small, bert_base and deeplab_v3.
+# regnet_y, convnext_v2, deit_small, bert_base and deeplab_v3, and the GPUs' tiles on the products
+# of convnext_v2, deit_small and bert_base.
 TUNED_ON = "classic"
 PICTURE = (3, 224, 224)
 VOCABULARY = 30522

@@ -172,7 +172,7 @@ class Lowering {
   PerValue<Scores> scores_;  ///< For the values that are never written out.
   std::vector<std::pair<View, View>> matrix_copies_;
   PerValue<bool> looked_up_{graph_};  ///< By the 8-bit product before it.
-  int zero_bias_ = -1;  ///< Its storage, once a product has needed it.
+  int zero_bias_ = -1;                ///< Its storage, once a product has needed it.
   Steps steps_;
 };
 

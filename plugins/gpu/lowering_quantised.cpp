@@ -65,7 +65,8 @@ struct ByteFunction {
         const int side = last->inputs[0] == look_up->output ? 0 : 1;
         const int product = (y - numbers.input_zeros[side]) * (x - numbers.input_zeros[1 - side]);
         const Activation bounds = bounds_of(numbers);
-        const float steps = std::clamp(static_cast<float>(product) * numbers.scales[0], bounds.alpha, bounds.beta);
+        const float steps =
+            std::clamp(static_cast<float>(product) * numbers.scales[0], bounds.alpha, bounds.beta);
         y = static_cast<int>(std::nearbyint(steps)) + numbers.output_zero;
       }
       results[(x - zero) & 255] = y;

@@ -41,8 +41,8 @@ struct Tile {
   int packing = 1;  ///< In an 8-bit tile, how many steps take the place of a float or a half.
 };
 
-/// The times are in nanoseconds, fitted to an exhaustive tuning of the benchmark's networks on an
-/// H200.
+/// The times are in nanoseconds, fitted to an exhaustive tuning on an H200. benchmarks/networks.py
+/// says of which networks.
 struct Catalogue {
   std::span<const Tile> tiles;
   std::span<const Tile> byte_tiles;  ///< The 8-bit form of each, under the same name.

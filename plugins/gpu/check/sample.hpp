@@ -67,6 +67,5 @@ std::vector<FunctionSample> function_samples(bool activations);
 /// These add the steps for the sample's kernel, if it is of a kind that they know.
 void add_image_steps(Sample& sample);
 void add_element_steps(Sample& sample);
-void add_attention_steps(Sample& sample);
 
 }  // namespace tandem::gpu

@@ -87,7 +87,8 @@ class RandomByteGraph {
   graph::ValueId look_up(graph::ValueId x) {
     Ints table;
     for (int i = 0; i < 256; ++i) table.push_back((i * 167 + 13) % 256 - 128);
-    return g_.op("Lookup", {x}, {{"table", table}, {"to", static_cast<std::int64_t>(DataType::kInt8)}});
+    return g_.op("Lookup", {x},
+                 {{"table", table}, {"to", static_cast<std::int64_t>(DataType::kInt8)}});
   }
 
   graph::ValueId swish(graph::ValueId x) {
