@@ -137,21 +137,24 @@ class RandomGraph {
     return g_.op("Transpose", {y}, {{"perm", Ints{0, 3, 1, 2}}});
   }
 
-  /// The rows are the steps, and the columns are the sequences.
+  /// The columns are the sequences. The steps are a fixed number, since a GPU takes no other.
   ValueId add_recurrence(ValueId x) {
     const graph::RecurrentCell& cell = graph::kRecurrentCells.at(between(0, 2));
     const std::int64_t units = between(1, 20);
     const auto swapped = [&](ValueId value, const Ints& order) {
       return g_.op("Transpose", {value}, {{"perm", order}});
     };
-    const auto projected = [&](std::int64_t columns) {
-      const ValueId mean = g_.op("ReduceMean", {g_.conv(x, columns, 1, 1, {})}, {{"axis", 0}});
-      return swapped(mean, {2, 3, 0, 1});
+    const ValueId row =
+        g_.op("ReduceMean", {g_.op("ReduceMean", {x}, {{"axis", 0}})}, {{"axis", 2}});
+    const auto for_each_column = [&](std::int64_t count, const Ints& shape) {
+      return g_.op("Reshape", {swapped(g_.conv(row, count, 1, 1), {3, 1, 0, 2})},
+                   {{"shape", shape}});
     };
-    // Its shape has no number of sequences, which may be open.
-    const ValueId state = g_.op("Reshape", {g_.op("ReduceMean", {projected(units)}, {{"axis", 0}})},
-                                {{"shape", Ints{-1, 1, units}}});
-    std::vector inputs{projected(cell.gates * units),
+    const std::int64_t steps = between(1, 5);
+    const ValueId projected =
+        for_each_column(steps * cell.gates * units, {-1, steps, 1, cell.gates * units});
+    const ValueId state = for_each_column(units, {-1, 1, units});
+    std::vector inputs{swapped(projected, {1, 0, 2, 3}),
                        g_.random_constant({1, cell.gates * units, units}, -0.2F, 0.2F),
                        g_.op("Tanh", {state})};
     graph::Attributes attributes{{"direction", pick<std::string>({"forward", "reverse"})}};
