@@ -182,6 +182,7 @@ RecurrentOperands::Grid RecurrentOperands::grid(std::size_t index) const {
 }
 
 RecurrentOperands::Grid RecurrentOperands::grid_of(TensorId id) const {
+  if (id == kNoTensor) layer_.refuse("the tensor that holds one of its scales is missing");
   const TensorRecord& record = layer_.record(id);
   if (!record.scales || std::get<std::vector<float>>(record.scales->at("scale")).size() != 1)
     layer_.refuse(fmt::format("tensor '{}' must have one scale", record.name));
@@ -204,12 +205,12 @@ Term RecurrentOperands::as_seen_by(std::size_t weights, const Term& x) const {
 
 Term RecurrentOperands::integer_product(const Term& x, std::int64_t zero, const Term& weights,
                                         const std::optional<Term>& bias) const {
-  std::vector operands{weights.transpose({1, 0})};
-  if (bias) operands.push_back(*bias);
-  return x.combine("QMatMul", operands,
-                   {{"x_zero", zero},
-                    {"w_zero", Ints(weights.dim(0).pin(), 0)},
-                    {"to", static_cast<std::int64_t>(DataType::kInt32)}});
+  const Term sums = x.combine("QMatMul", {weights.transpose({1, 0})},
+                              {{"x_zero", zero},
+                               {"w_zero", Ints(weights.dim(0).pin(), 0)},
+                               {"to", static_cast<std::int64_t>(DataType::kInt32)}});
+  // Apart from the product, so that the model can be written as ONNX.
+  return bias ? sums + *bias : sums;
 }
 
 Term RecurrentOperands::activated(const Term& x) const {

@@ -60,7 +60,8 @@ class Unfolder {
       const auto is = [&](std::string_view name) { return !op.is_custom && op.name == name; };
       if (handles_.learn(op)) continue;
       if (is("CALL_ONCE")) {
-        initialise(*op.bodies.at(0));
+        if (op.bodies.empty()) fail("its CALL_ONCE names no subgraph");
+        initialise(*op.bodies[0]);
         continue;
       }
       if (is("READ_VARIABLE")) read(op);
