@@ -53,3 +53,9 @@ def file_bytes(random: np.random.Generator, small: bool) -> Arrays:
     content = random.integers(32, 127, (2 if small else 1, 2048), np.int32)
     content[:, 900:1100] = 256
     return [content]
+
+
+def phonemes(random: np.random.Generator, small: bool) -> Arrays:
+    """For Piper: phonemes, their count, and scales that turn both kinds of noise off."""
+    count = 6 if small else 100
+    return [random.integers(1, 100, (1, count)), np.array([count]), np.array([0, 1, 0], np.float32)]

@@ -55,6 +55,41 @@ std::optional<graph::Graph> try_first_graph(const Network& network) {
   }
 }
 
+bool runs_on_the_cpu_alone(Internals::RuntimeState& runtime) {
+  const Config& config = runtime.config;
+  const auto is_cpu = [](const std::string& name) { return name == "cpu" || name == "reference"; };
+  if (!config.devices.empty()) return std::ranges::all_of(config.devices, is_cpu);
+  return config.pins.empty() && !config.plan_file &&
+         std::ranges::all_of(runtime.registry.default_devices(), [](const auto& device) {
+           return device->has_host_memory() && device->info().kind == TANDEM_KIND_CPU;
+         });
+}
+
+/// Where only the batch is open, a graph for all batches spares a later run the compiling. It
+/// replaces the optimised one for a batch of 1 if that costs nothing: it has the same layers, and the
+/// CPU plugin runs them the same way. A GPU plugin would build more kernels, and tune fewer.
+graph::Graph opened_if_free(graph::Graph fixed, Internals::ModelState& model) {
+  const auto& source = model.source;
+  if (!source || fixed.symbols || !source->given_shapes.empty() ||
+      !runs_on_the_cpu_alone(*model.runtime))
+    return fixed;
+  try {
+    graph::Graph open =
+        model.runtime->optimise(build_typical(*source, expected_inputs(*source), source->ranges));
+    const auto is_same = [](const graph::Node& a, const graph::Node& b) {
+      return a.name == b.name && a.op == b.op && a.hints == b.hints;
+    };
+    if (open.inputs.size() == fixed.inputs.size() &&
+        std::ranges::equal(open.nodes, fixed.nodes, is_same))
+      return open;
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    log_debug(error.what());
+  }
+  return fixed;
+}
+
 /// A made-up size must not fail a model that the user runs only at smaller ones. False if those
 /// fail too, or if the failure is a device's own.
 bool load_at_small_sizes(Internals::ModelState& model, const Error& cause) {
@@ -175,7 +210,8 @@ Model Runtime::load(const Network& network) const {
     model->staged->load();
   } else if (std::optional<graph::Graph> graph = try_first_graph(limited)) {
     try {
-      model->variants.load(*std::move(graph));
+      model->variants.add_optimised(opened_if_free(state_->optimise(*std::move(graph)), *model),
+ Occasion::kLoading);
     } catch (const Cancelled&) {
       throw;
     } catch (const Error& error) {

@@ -26,12 +26,13 @@ using graph::Procedure;
 using graph::Slot;
 using graph::Stage;
 
-/// A model may have hundreds of small stages, whose devices are not worth measuring.
-Occasion occasion_for(const graph::Graph& graph) {
+/// A model may have hundreds of small stages, whose devices are not worth measuring. No stage
+/// starts to measure once the time for planning is over.
+Occasion occasion_for(const graph::Graph& graph, double deadline_ns) {
   constexpr double kLeastMeasuredWork = 1e7;
   double work = 0;
   for (const graph::Node& node : graph.nodes) work += estimate_work(graph, node);
-  return work < kLeastMeasuredWork ? Occasion::kRunning : Occasion::kLoading;
+  return work < kLeastMeasuredWork || now_ns() >= deadline_ns ? Occasion::kRunning : Occasion::kLoading;
 }
 
 void store(std::vector<Datum>& slots, const std::vector<Slot>& places, std::vector<Datum> data) {
@@ -157,16 +158,20 @@ StagedModel::Graphs StagedModel::typical_graphs() {
 }
 
 void StagedModel::load() {
-  for (auto& [stage, graph] : typical_graphs()) {
-    const Occasion occasion = occasion_for(graph);
+  Graphs graphs = typical_graphs();
+  const double deadline = now_ns() + runtime_->config.planning_seconds * 1e9;
+  for (auto& [stage, graph] : graphs) {
+    const Occasion occasion = occasion_for(graph, deadline);
     stations_.at(stage)->variants->add_optimised(std::move(graph), occasion);
   }
 }
 
 Plan StagedModel::plan_only() {
   std::unordered_map<const Stage*, Plan> plans;
-  for (const auto& [stage, graph] : typical_graphs())
-    plans[stage] = stations_.at(stage)->variants->compiler().plan(graph, occasion_for(graph));
+  const Graphs graphs = typical_graphs();
+  const double deadline = now_ns() + runtime_->config.planning_seconds * 1e9;
+  for (const auto& [stage, graph] : graphs)
+    plans[stage] = stations_.at(stage)->variants->compiler().plan(graph, occasion_for(graph, deadline));
   return join_plans(*source_->stages, [&](const Stage& stage) {
     return plans.contains(&stage) ? &plans.at(&stage) : nullptr;
   });

@@ -91,7 +91,9 @@ graph::Graph build_for(const graph::Source& source, std::span<const Tensor> inpu
   std::vector<graph::GivenInput> sample;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     sample.push_back({inputs[i].shape()});
-    if (source.decides_a_shape[i]) sample.back().value = inputs[i].converted(inputs[i].type());
+    if (!source.decides_a_shape[i]) continue;
+    sample.back().value = inputs[i].converted(inputs[i].type());
+    sample.back().open_elements.assign(element_count(inputs[i].shape()), true);
   }
   return graph::build_open(bounded(source, ranged_axes(source, dimensions)), std::move(sample));
 }

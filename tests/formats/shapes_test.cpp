@@ -42,6 +42,22 @@ TEST_CASE("an input whose value decides a shape may change from run to run") {
     CHECK(model.run({float_tensor({1}, {7}), constant_of(shape, {2}).read()})[0].shape() == shape);
 }
 
+TEST_CASE("on the CPU, another batch size builds nothing in its run") {
+  OnnxFile file(17, {}, {{"", "Relu", {"x"}, {"y"}}});
+  file.model.inputs[0].shape = {{.name = "batch"}, {.size = 2}};
+  graph::Source source = *Internals::source(file.load());
+  int builds = 0;
+  source.build = [&builds, build = source.build](const auto& inputs) {
+    ++builds;
+    return build(inputs);
+  };
+  const Model model = Runtime(on_devices({"cpu"})).load(Internals::network(source, {}));
+  CHECK(model.create_outputs().at(0).shape() == Shape{1, 2});
+  builds = 0;
+  CHECK(floats(model.run({float_tensor({2, 2}, {1, -1, -2, 2})})[0]) == Floats{1, 0, 0, 2});
+  CHECK(builds == 0);
+}
+
 TEST_CASE("an index out of range fails the run") {
   OnnxFile file(17, {3}, {{"lookup", "Gather", {"x", "index"}, {"y"}}});
   file.model.inputs.push_back(onnx::describe({"index", DataType::kInt64, {1}}));

@@ -2,6 +2,7 @@ import asyncio
 import concurrent.futures
 import gc
 import os
+import pickle
 import sys
 import threading
 import time
@@ -12,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import pytest
-from models import one_layer, run_script, succeed
+from models import one_layer, run_script, save_model, succeed
 from PIL import Image
 
 import tandem
@@ -30,6 +31,21 @@ def test_the_example_is_classified(pins):
     assert len(labels) == 10
     assert [label.lower().replace(" ", "-") for label in labels] == [file.stem for file in pictures]
     assert (model.plan.layers[0].device == "opencl:0") or not pins
+
+
+def test_a_size_may_depend_on_data(tmp_path):
+    nodes = [
+        onnx.helper.make_node("Relu", ["x"], ["positive"]),
+        onnx.helper.make_node("NonZero", ["positive"], ["places"]),
+        onnx.helper.make_node("Transpose", ["places"], ["y"]),
+    ]
+    ports = {"x": ("f", [2, 3])}, {"y": ("int64", ["count", 2])}
+    model = tandem.load(save_model(tmp_path / "find.onnx", nodes, *ports), devices="cpu")
+    assert model.outputs[0].shape == ("count", 2)
+    assert [layer.device == "host" for layer in model.plan.layers] == [False, True, False]
+    for x in (A, A - 3, A - 9):
+        for y in (model(x), model.submit(x).result(), pickle.loads(pickle.dumps(model))(x)):
+            np.testing.assert_array_equal(y, np.argwhere(x > 0), strict=True)
 
 
 def test_inputs_come_by_position_or_name(sum_and_difference):
