@@ -55,6 +55,18 @@ DETECTION = [
         exported("detr", has_small_form=False),
         inputs.uniform([1, 3, 480, 640], [1, 3, 96, 136]),
     ),
+    Model(
+        "ssdlite",
+        "SSDLite with its selection of boxes, 320x320",
+        exported("ssdlite", has_small_form=False),
+        inputs.uniform([3, 320, 320], low=0),
+    ),
+    Model(
+        "mask-rcnn",
+        "Mask R-CNN ResNet-50, 480x640",
+        exported("mask_rcnn"),
+        inputs.uniform([3, 480, 640], [3, 128, 160], low=0),
+    ),
 ]
 
 SOUND = [
@@ -100,6 +112,12 @@ SOUND = [
     Model("mnist-lstm", "LSTM for MNIST", shared("tflite/mnist_lstm.tflite")),
     Model("svdf", "SVDF keyword spotter, int8", shared("tflite/keyword_scrambled.tflite")),
     Model("dtln", "DTLN noise filter, int8", shared("tflite/dtln_noise_suppression.tflite")),
+    Model(
+        "piper",
+        "Piper, 100 phonemes",
+        on_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+        inputs.phonemes,
+    ),
 ]
 
 KINDS = {
