@@ -143,3 +143,20 @@ TEST_CASE("a layer that cannot be read as written is refused, with its name and 
   const OnnxFile file(14, {1, 2, 4, 4}, {node});
   CHECK_THROWS_WITH(file.load(), contains("model.onnx") && contains("'it'") && contains(cause));
 }
+
+TEST_CASE("a scatter with expanded indices moves whole rows") {
+  const auto [reduction, expected] = GENERATE(table<std::string, std::vector<float>>({
+      {"none", {5, 7, 6, 8, 1, 1, 1, 1, 1, 3, 2, 4}},
+      {"add", {6, 8, 7, 9, 1, 1, 1, 1, 2, 4, 3, 5}},
+  }));
+  OnnxFile file(16, {2, 2, 2},
+                {{"", "Transpose", {"x"}, {"updates"}, {{"perm", integers({0, 2, 1})}}},
+                 {"", "Shape", {"x"}, {"shape"}},
+                 {"", "Expand", {"rows", "shape"}, {"indices"}},
+                 {"", "ScatterElements", {"ones", "indices", "updates"}, {"y"}, {{"reduction", text(reduction)}}}});
+  file.model.inputs.push_back(onnx::describe({"rows", DataType::kInt64, {2, 1, 1}}));
+  file.weight("ones", float_tensor({3, 2, 2}, std::vector<float>(12, 1)));
+  const std::vector inputs{float_tensor({2, 2, 2}, {1, 2, 3, 4, 5, 6, 7, 8}),
+                           float_tensor({2, 1, 1}, {-1, 0}).converted(DataType::kInt64)};
+  CHECK(floats(run(file.load(), on_devices({"cpu"}), inputs).at(0)) == expected);
+}

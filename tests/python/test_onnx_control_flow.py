@@ -314,3 +314,24 @@ def test_a_model_with_a_loop_is_not_saved_without_it(tmp_path):
     result = attempt(BIN / "tandem", "export", write(HALVING, tmp_path), tmp_path / "saved.onnx")
     assert "layer 'halving' (Loop) depends on data" in result.stderr
     assert not (tmp_path / "saved.onnx").exists()
+
+
+APPENDING = """(float[n, 2] x, float[1, 2] start) => (float[?, 2] rows, float[?, 2] sums)
+    <bool yes = {1}, int64[1] front = {0}> {
+    turns = Size (x)
+    [loop] rows, sums = Loop (turns, yes, start, start) <
+        body = turn (int64 i, bool go, float[?, 2] a, float[?, 2] b)
+            => (bool go_on, float[?, 2] next_a, float[?, 2] next_b) {
+            go_on = Identity (go)
+            total = ReduceSum (b, front)
+            next_a = Concat <axis = 0> (a, total)
+            next_b = Concat <axis = 0> (b, x)
+        }>
+}"""
+
+
+@pytest.mark.parametrize("length", [0, 3])
+def test_a_tensor_that_a_loop_only_appends_to_is_joined_once(length, tmp_path):
+    model = write(APPENDING, tmp_path)
+    check(model, [normal(length, 2), normal(1, 2)])
+    assert tandem("plan", model, "--devices", "cpu").count("ConcatFromSequence") == 1

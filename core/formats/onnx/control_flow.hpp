@@ -28,6 +28,8 @@ void check_control_node(const Node& node);
 void rewrite_as_loops(Model& model);
 /// Comes after that, and needs sorted nodes. The names of the nodes that it adds may be taken.
 void unroll_control_flow(Model& model);
+/// Comes after that. A Loop that only appends to a tensor then copies each part once.
+void collect_appended_parts(Model& model);
 
 /// Whether a Loop's body passes its condition on, so that only the number of turns ends it.
 inline bool is_counted(const Model& body) { return body.outputs[0].name == body.inputs[1].name; }

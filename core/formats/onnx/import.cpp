@@ -124,6 +124,7 @@ void simplify_control_flow(Model& model) {
   sort_nodes(model);
   rewrite_as_loops(model);
   unroll_control_flow(model);
+  collect_appended_parts(model);
   name_nodes(model.nodes);
 }
 

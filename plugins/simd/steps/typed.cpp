@@ -104,22 +104,39 @@ void add_scatter_elements(Schedule& schedule, const TypedView& target, size_t ax
                           const std::string& layer) {
   View lines{target.view.place, indices.view.dims, target.view.strides};
   lines.strides[axis] = 0;
+  // Exporters scatter whole rows by expanding the indices. Such a block of updates has one index.
+  size_t block = 1;
+  for (size_t i = lines.dims.size() - 1; i > axis && indices.view.strides[i] == 0; --i)
+    block *= lines.dims[i];
+  const size_t size = sdk::element_size(target.type);
+  std::vector<std::pair<size_t, size_t>> bytes_within(block);
+  for (size_t i = 0; i < block; ++i)
+    bytes_within[i] = {offset_of(lines, i) * size, offset_of(updates, i) * size};
+
   // One item, because two updates may be for the same element.
   schedule.add({.method = "scatter",
-                .cost_ns = schedule.passing_ns(kScalarCost * updates.elements()),
+                .cost_ns = schedule.passing_ns(updates.elements() * (1 + kScalarCost / block)),
                 .reads = {indices.view.place, updates.place},
                 .writes = {lines.place},
                 .run = [lines, updates, join = std::move(join), step = target.view.strides[axis],
-                        size = sdk::element_size(target.type),
+                        size, within = std::move(bytes_within),
                         positions = Indices(indices, target.view.dims[axis], layer)](
                            const Frame& frame, size_t) {
-                  for (size_t i = 0, count = lines.elements(); i < count; ++i) {
-                    std::byte* element =
+                  const bool copies_words = !join && size == 4;
+                  for (size_t i = 0, count = lines.elements(); i < count; i += within.size()) {
+                    std::byte* elements =
                         address(frame, lines.place,
                                 offset_of(lines, i) + positions.at(frame, i) * step, size);
                     const std::byte* update =
                         address(frame, updates.place, offset_of(updates, i), size);
-                    join ? join(element, update) : void(std::memcpy(element, update, size));
+                    for (const auto& [to, from] : within) {
+                      if (copies_words)
+                        std::memcpy(elements + to, update + from, 4);
+                      else if (join)
+                        join(elements + to, update + from);
+                      else
+                        std::memcpy(elements + to, update + from, size);
+                    }
                   }
                 }});
 }
