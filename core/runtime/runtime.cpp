@@ -57,7 +57,7 @@ std::optional<graph::Graph> try_first_graph(const Network& network) {
 
 bool runs_on_the_cpu_alone(Internals::RuntimeState& runtime) {
   const Config& config = runtime.config;
-  const auto is_cpu = [](const std::string& name) { return name == "cpu" || name == "reference"; };
+  const auto is_cpu = [](const std::string& name) { return name == "cpu"; };
   if (!config.devices.empty()) return std::ranges::all_of(config.devices, is_cpu);
   return config.pins.empty() && !config.plan_file &&
          std::ranges::all_of(runtime.registry.default_devices(), [](const auto& device) {
@@ -66,11 +66,15 @@ bool runs_on_the_cpu_alone(Internals::RuntimeState& runtime) {
 }
 
 /// Where only the batch is open, a graph for all batches spares a later run the compiling. It
-/// replaces the optimised one for a batch of 1 if that costs nothing: it has the same layers, and the
-/// CPU plugin runs them the same way. A GPU plugin would build more kernels, and tune fewer.
+/// replaces the optimised one for a batch of 1 if that costs nothing: it has the same layers, and
+/// the CPU plugin runs them the same way. A GPU plugin would build more kernels, and tune fewer.
 graph::Graph opened_if_free(graph::Graph fixed, Internals::ModelState& model) {
   const auto& source = model.source;
+  const auto has_open_batch = [](const TensorInfo& input) {
+    return !input.shape.empty() && input.shape[0] == graph::kOpen;
+  };
   if (!source || fixed.symbols || !source->given_shapes.empty() ||
+      std::ranges::none_of(source->inputs, has_open_batch) ||
       !runs_on_the_cpu_alone(*model.runtime))
     return fixed;
   try {
@@ -211,7 +215,7 @@ Model Runtime::load(const Network& network) const {
   } else if (std::optional<graph::Graph> graph = try_first_graph(limited)) {
     try {
       model->variants.add_optimised(opened_if_free(state_->optimise(*std::move(graph)), *model),
- Occasion::kLoading);
+                                    Occasion::kLoading);
     } catch (const Cancelled&) {
       throw;
     } catch (const Error& error) {

@@ -32,7 +32,8 @@ Occasion occasion_for(const graph::Graph& graph, double deadline_ns) {
   constexpr double kLeastMeasuredWork = 1e7;
   double work = 0;
   for (const graph::Node& node : graph.nodes) work += estimate_work(graph, node);
-  return work < kLeastMeasuredWork || now_ns() >= deadline_ns ? Occasion::kRunning : Occasion::kLoading;
+  return work < kLeastMeasuredWork || now_ns() >= deadline_ns ? Occasion::kRunning
+                                                              : Occasion::kLoading;
 }
 
 void store(std::vector<Datum>& slots, const std::vector<Slot>& places, std::vector<Datum> data) {
@@ -171,7 +172,8 @@ Plan StagedModel::plan_only() {
   const Graphs graphs = typical_graphs();
   const double deadline = now_ns() + runtime_->config.planning_seconds * 1e9;
   for (const auto& [stage, graph] : graphs)
-    plans[stage] = stations_.at(stage)->variants->compiler().plan(graph, occasion_for(graph, deadline));
+    plans[stage] =
+        stations_.at(stage)->variants->compiler().plan(graph, occasion_for(graph, deadline));
   return join_plans(*source_->stages, [&](const Stage& stage) {
     return plans.contains(&stage) ? &plans.at(&stage) : nullptr;
   });

@@ -153,7 +153,11 @@ TEST_CASE("a scatter with expanded indices moves whole rows") {
                 {{"", "Transpose", {"x"}, {"updates"}, {{"perm", integers({0, 2, 1})}}},
                  {"", "Shape", {"x"}, {"shape"}},
                  {"", "Expand", {"rows", "shape"}, {"indices"}},
-                 {"", "ScatterElements", {"ones", "indices", "updates"}, {"y"}, {{"reduction", text(reduction)}}}});
+                 {"",
+                  "ScatterElements",
+                  {"ones", "indices", "updates"},
+                  {"y"},
+                  {{"reduction", text(reduction)}}}});
   file.model.inputs.push_back(onnx::describe({"rows", DataType::kInt64, {2, 1, 1}}));
   file.weight("ones", float_tensor({3, 2, 2}, std::vector<float>(12, 1)));
   const std::vector inputs{float_tensor({2, 2, 2}, {1, 2, 3, 4, 5, 6, 7, 8}),

@@ -1,9 +1,9 @@
 // Models in which a size depends on data, so that they run in stages.
 #include <fmt/core.h>
 
+#include <future>
 #include <numeric>
 #include <tandem/verify.hpp>
-#include <future>
 
 #include "core/simulated.hpp"
 #include "formats/layer_writer.hpp"
@@ -50,7 +50,7 @@ class Journaled {
 
   std::ptrdiff_t compilations() const {
     return std::ranges::count_if(read_text(folder_ / "journal"),
- [](char call) { return call == 'c' || call == 'o'; });
+                                 [](char call) { return call == 'c' || call == 'o'; });
   }
 
  private:
@@ -199,9 +199,9 @@ TEST_CASE("stages: threads, submitted requests and a stop") {
   std::vector<std::future<std::vector<Tensor>>> results;
   for (std::uint32_t seed = 0; seed < 12; ++seed) {
     const Tensor x = inputs.emplace_back(random_tensor({seed % 3, 5}, seed));
-    results.push_back(seed % 2 == 0
-                          ? model.submit({x})
-                          : std::async(std::launch::async, [=] { return model.run({x}); }));
+    results.push_back(seed % 2 == 0 ? model.submit({x}) : std::async(std::launch::async, [=] {
+      return model.run({x});
+    }));
   }
   for (std::size_t i = 0; i < inputs.size(); ++i)
     CHECK(SelectingFile::is_right(inputs[i], results[i].get().at(0)));

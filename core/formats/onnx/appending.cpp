@@ -37,8 +37,11 @@ void add_collecting_loop(Node loop, std::vector<Node>& nodes) {
       const std::string first = loop.outputs[i] + " (first part)";
       const std::string all = loop.outputs[i] + " (parts)";
       nodes.push_back({loop.name + "/start", "SequenceConstruct", {loop.inputs[2 + i]}, {first}});
-      joins.push_back(
-          {loop.name + "/join", "ConcatFromSequence", {all}, {loop.outputs[i]}, append->attributes});
+      joins.push_back({loop.name + "/join",
+                       "ConcatFromSequence",
+                       {all},
+                       {loop.outputs[i]},
+                       append->attributes});
       append->op = "SequenceInsert";
       append->attributes.clear();
       loop.inputs[2 + i] = first;
