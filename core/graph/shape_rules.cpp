@@ -66,8 +66,8 @@ void check_bias(const InputDims& inputs, const Dim& channels) {
 }
 
 /// A window sliding along the height (axis 0) or the width (axis 1).
-struct Window {
-  Window(const Node& node, const Dims& input, std::size_t axis, const Dim& taps)
+struct WindowAxis {
+  WindowAxis(const Node& node, const Dims& input, std::size_t axis, const Dim& taps)
       : extent(input[2 + axis]),
         kernel(taps),
         stride(window_setting(node, "strides", 2, 1)[axis]),
@@ -158,8 +158,8 @@ Dims conv(Node& node, const InputDims& inputs) {
          to_string(x));
   }
   check_bias(inputs, weights[0]);
-  return {x[0], weights[0], Window(node, x, 0, weights[2]).positions(false),
-          Window(node, x, 1, weights[3]).positions(false)};
+  return {x[0], weights[0], WindowAxis(node, x, 0, weights[2]).positions(false),
+          WindowAxis(node, x, 1, weights[3]).positions(false)};
 }
 
 Dims conv_transpose(Node& node, const InputDims& inputs) {
@@ -175,7 +175,7 @@ Dims conv_transpose(Node& node, const InputDims& inputs) {
   Dims output{x[0], weights[1] * groups};
   check_bias(inputs, output[1]);
   for (std::size_t axis = 0; axis < 2; ++axis) {
-    const Window w(node, x, axis, weights[2 + axis]);
+    const WindowAxis w(node, x, axis, weights[2 + axis]);
     output.push_back((w.extent - 1) * w.stride + (w.kernel - 1) * w.dilation + 1 - w.before -
                      w.after + sizes_setting(node, "output_padding", 2, 0)[axis]);
   }
@@ -187,7 +187,7 @@ Dims pool(Node& node, const InputDims& inputs) {
   require_rank(output, 4, "the input");
   if (!node.is("MaxPool")) flag(node, "count_include_pad");
   for (std::size_t axis = 0; axis < 2; ++axis) {
-    const Window window(node, inputs[0], axis, sizes_setting(node, "kernel_shape", 2, 1)[axis]);
+    const WindowAxis window(node, inputs[0], axis, sizes_setting(node, "kernel_shape", 2, 1)[axis]);
     const Dim count = window.positions(flag(node, "ceil_mode"));
     if (!window.all_hold_pixels(count)) fail("a window would hold nothing but padding");
     output[2 + axis] = count;

@@ -13,18 +13,18 @@ constexpr std::size_t kMostStages = 4;
 constexpr int kFarthestSlide = 6;
 constexpr int kMostPasses = 4;
 
-struct Stage {
+struct PipelineStage {
   Assignment alone;  ///< The whole graph on this stage's device.
   double period = 0;
   std::uint32_t device = 0;
   std::ptrdiff_t end = 0;
 };
 
-using Stages = std::vector<Stage>;
+using Stages = std::vector<PipelineStage>;
 
 Assignment assemble(const Stages& stages) {
   Assignment assignment;
-  for (const Stage& stage : stages) {
+  for (const PipelineStage& stage : stages) {
     assignment.insert(assignment.end(), stage.alone.begin() + std::ssize(assignment),
                       stage.alone.begin() + stage.end);
   }
@@ -34,7 +34,7 @@ Assignment assemble(const Stages& stages) {
 /// Whether the graph fits when no stage may take longer than `limit`. The last takes the rest.
 bool cut_at(const CostModel& model, Stages& stages, double limit) {
   std::ptrdiff_t unit = 0;
-  for (Stage& stage : stages) {
+  for (PipelineStage& stage : stages) {
     for (double load = 0; unit < std::ssize(stage.alone); ++unit) {
       load += model.units[unit].cost[stage.alone[unit]];
       if (load > limit) break;
@@ -84,11 +84,11 @@ Assignment search_pipeline(const CostModel& model) {
     const double period = predict_period(model, alone);
     fastest_first.push_back({std::move(alone), period, device});
   }
-  std::ranges::stable_sort(fastest_first, {}, &Stage::period);
+  std::ranges::stable_sort(fastest_first, {}, &PipelineStage::period);
 
   Stages stages;
-  for (const Stage& stage : fastest_first) {
-    const auto shares_hardware = [&](const Stage& other) {
+  for (const PipelineStage& stage : fastest_first) {
+    const auto shares_hardware = [&](const PipelineStage& other) {
       return model.devices[other.device].resource == model.devices[stage.device].resource;
     };
     if (stages.size() < kMostStages && std::ranges::none_of(stages, shares_hardware)) {
@@ -98,13 +98,13 @@ Assignment search_pipeline(const CostModel& model) {
 
   Assignment best = stages[0].alone;
   double best_period = stages[0].period;
-  std::ranges::sort(stages, {}, &Stage::device);
+  std::ranges::sort(stages, {}, &PipelineStage::device);
   do {
     if (const double period = balance(model, stages); period < best_period) {
       best_period = period;
       best = assemble(stages);
     }
-  } while (std::ranges::next_permutation(stages, {}, &Stage::device).found);
+  } while (std::ranges::next_permutation(stages, {}, &PipelineStage::device).found);
   return best;
 }
 

@@ -16,7 +16,7 @@ Fill with_some_nans() {
 }
 
 void add_nan_cases(Cases& cases) {
-  const Operand image = in({1, 19, 4, 17}, with_some_nans());
+  const CaseInput image = in({1, 19, 4, 17}, with_some_nans());
   const Adder pool{cases, "MaxPool", Accuracy::kExact};
   pool("nan", {image}, {{"kernel_shape", Ints{3, 3}}, {"pads", Ints{1, 1, 1, 1}}});
   pool("nan-2x2", {image}, {{"kernel_shape", Ints{2, 2}}, {"strides", Ints{2, 2}}});

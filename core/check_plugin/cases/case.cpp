@@ -37,7 +37,7 @@ Fill weights_for(std::int64_t terms) {
   return {-limit, limit};
 }
 
-Attributes sliding(const Window& window, Attributes attributes) {
+Attributes sliding(const WindowAttributes& window, Attributes attributes) {
   attributes["strides"] = window.strides;
   attributes["pads"] = window.pads;
   attributes["dilations"] = window.dilations;
@@ -69,7 +69,7 @@ ValueId Case::op(const std::string& op_name, const std::vector<ValueId>& inputs,
       {op_name + "_" + std::to_string(graph.nodes.size()), op_name, inputs, attributes});
 }
 
-ValueId Case::conv(ValueId x, const Filters& filters, const Window& window) {
+ValueId Case::conv(ValueId x, const Filters& filters, const WindowAttributes& window) {
   const std::int64_t depth = graph.values[x].shape[1] / filters.groups;
   const Shape shape{filters.count, depth, window.kernel[0], window.kernel[1]};
   std::vector<ValueId> inputs{x, constant(shape, weights_for(depth * shape[2] * shape[3]))};
@@ -91,7 +91,7 @@ ValueId Case::batch_norm(ValueId x, float epsilon) {
             {{"epsilon", epsilon}});
 }
 
-ValueId Case::pool(const std::string& op_name, ValueId x, const Window& window,
+ValueId Case::pool(const std::string& op_name, ValueId x, const WindowAttributes& window,
                    Attributes attributes) {
   attributes["kernel_shape"] = window.kernel;
   return op(op_name, {x}, sliding(window, std::move(attributes)));

@@ -31,14 +31,14 @@ enum class Accuracy {
 };
 
 /// The window of a convolution or a pooling, height first.
-struct Window {
+struct WindowAttributes {
   Ints kernel{1, 1};
   Ints strides{1, 1};
   Ints pads{0, 0, 0, 0};
   Ints dilations{1, 1};
 };
 
-inline Window square(std::int64_t kernel, std::int64_t stride = 1, std::int64_t pad = 0) {
+inline WindowAttributes square(std::int64_t kernel, std::int64_t stride = 1, std::int64_t pad = 0) {
   return {{kernel, kernel}, {stride, stride}, {pad, pad, pad, pad}};
 }
 
@@ -57,10 +57,10 @@ class Case {
   ValueId op(const std::string& op_name, const std::vector<ValueId>& inputs,
              const Attributes& attributes = {});
   /// These make their own constants, scaled so that the result is about as large as the input.
-  ValueId conv(ValueId x, const Filters& filters, const Window& window);
+  ValueId conv(ValueId x, const Filters& filters, const WindowAttributes& window);
   ValueId dense(ValueId x, std::int64_t outputs);
   ValueId batch_norm(ValueId x, float epsilon = 1e-5F);
-  ValueId pool(const std::string& op_name, ValueId x, const Window& window,
+  ValueId pool(const std::string& op_name, ValueId x, const WindowAttributes& window,
                Attributes attributes = {});
   Case& output(ValueId value);
 

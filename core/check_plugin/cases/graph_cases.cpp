@@ -7,8 +7,8 @@ namespace tandem::check {
 namespace {
 
 const Shape kImage{2, 10, 6, 7};
-const Window kSame = square(3, 1, 1);
-const Window kPoint = square(1);
+const WindowAttributes kSame = square(3, 1, 1);
+const WindowAttributes kPoint = square(1);
 
 /// `build` gets the case and an input of kImage, and returns the last output.
 template <class Build>

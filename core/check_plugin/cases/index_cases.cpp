@@ -12,8 +12,8 @@ Fill small_integers() { return one_of({-7, -3, -1, 1, 2, 5, 40}); }
 
 void add_slices(Cases& cases) {
   const Adder adder{cases, "Slice", Accuracy::kExact};
-  const auto slice = [&](const char* name, const Operand& x, const Ints& starts, const Ints& shape,
-                         const Ints& steps = {}) -> Case& {
+  const auto slice = [&](const char* name, const CaseInput& x, const Ints& starts,
+                         const Ints& shape, const Ints& steps = {}) -> Case& {
     return adder(name, {x}, {{"starts", starts}, {"shape", shape}, {"steps", steps}});
   };
   slice("channels", in(kIndexed), {0, 3, 0, 0}, {2, 13, 4, 5}).thorough = true;

@@ -49,7 +49,7 @@ std::vector<LayerShape> googlenet_convolutions() {
 }
 
 Case& add_conv(Cases& cases, const std::string& name, const Shape& input, const Filters& filters,
-               const Window& window) {
+               const WindowAttributes& window) {
   Case& c = cases.emplace_back("Conv", name, Accuracy::kSummed);
   return c.output(c.conv(c.input(input), filters, window));
 }
@@ -75,7 +75,7 @@ void add_googlenet(Cases& cases) {
 }
 
 void add_other_convolutions(Cases& cases) {
-  const Window end_padded{{3, 3}, {2, 2}, {0, 0, 1, 1}};
+  const WindowAttributes end_padded{{3, 3}, {2, 2}, {0, 0, 1, 1}};
   add_conv(cases, "alexnet/conv1", image(3, 227), {96}, square(11, 4));
   add_conv(cases, "alexnet/conv2", image(96, 27), {256, 2}, square(5, 1, 2));
   add_conv(cases, "mobilenet_v1/Conv2d_0", image(3, 224), {32}, end_padded);

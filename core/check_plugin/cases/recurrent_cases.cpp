@@ -23,7 +23,7 @@ Case& add_recurrence(Cases& cases, const graph::RecurrentCell& cell, const std::
       direction != attributes.end() && std::get<std::string>(direction->second) != "reverse" ? 2
                                                                                              : 1;
   const float bound = units > 50 ? 0.1F : 0.3F;
-  const Operand state = in({batch, directions, units});
+  const CaseInput state = in({batch, directions, units});
   std::vector operands{in({steps, batch, directions, cell.gates * units}, {-2, 2}),
                        fixed({directions, cell.gates * units, units}, {-bound, bound}), state,
                        cell.name == "GRU" ? fixed({directions, units}) : state};

@@ -54,8 +54,8 @@ void add_transposed_convolutions(Cases& cases) {
 /// Corners at quarters of a pixel and bins by powers of two, so that every position is exact.
 void add_roi_aligns(Cases& cases) {
   const Adder add{cases, "RoiAlign", Accuracy::kSummed};
-  const Operand boxes = in({9, 4}, one_of({-30, -2.5F, 0, 1.5F, 3, 7.5F, 12, 19, 500}));
-  const Operand images = typed({9}, DataType::kInt64, one_of({0, 1}));
+  const CaseInput boxes = in({9, 4}, one_of({-30, -2.5F, 0, 1.5F, 3, 7.5F, 12, 19, 500}));
+  const CaseInput images = typed({9}, DataType::kInt64, one_of({0, 1}));
   for (const std::string mode : {"avg", "max"}) {
     for (const std::string way : {"half_pixel", "output_half_pixel"}) {
       for (const std::int64_t ratio : {0, 2}) {

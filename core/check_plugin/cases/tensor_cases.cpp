@@ -126,7 +126,7 @@ void add_movements(Cases& cases) {
   concat("rows", {in({2, 3, 1, 5}), fixed({2, 3, 4, 5})}, {{"axis", 2}});
   concat("columns", {in({2, 3, 4, 2}), in({2, 3, 4, 7})}, {{"axis", 3}});
   concat("one-input", {in({3, 5})}, {{"axis", 1}});
-  concat("many-inputs", std::vector<Operand>(20, in({2, 3})), {{"axis", 1}});
+  concat("many-inputs", std::vector<CaseInput>(20, in({2, 3})), {{"axis", 1}});
 
   const Adder reshape{cases, "Reshape", Accuracy::kExact};
   reshape("flatten", {in({2, 5, 3, 4})}, {{"shape", Ints{2, 60}}});

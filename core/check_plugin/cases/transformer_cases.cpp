@@ -29,15 +29,15 @@ void add_rms_norms(Cases& cases) {
 }
 
 void add_attention(Cases& cases) {
-  const auto add = [&](const char* name, const std::vector<Operand>& operands,
+  const auto add = [&](const char* name, const std::vector<CaseInput>& operands,
                        Attributes attributes = {}) -> Case& {
     attributes["scale"] = 0.4F;
     Case& c = Adder{cases, "Attention", Accuracy::kSummed}(name, operands, attributes);
     for (const ValueId present : std::span(c.graph.nodes[0].outputs).subspan(1)) c.output(present);
     return c;
   };
-  const Operand heads = in({2, 4, 7, 9});
-  const Operand groups = in({2, 2, 5, 9});
+  const CaseInput heads = in({2, 4, 7, 9});
+  const CaseInput groups = in({2, 2, 5, 9});
   constexpr float kHidden = -std::numeric_limits<float>::infinity();
   const Attributes causal{{"is_causal", 1}};
   add("plain", {heads, heads, heads}).thorough = true;
@@ -54,14 +54,14 @@ void add_attention(Cases& cases) {
                in({150}, one_of({0, 0, std::numeric_limits<float>::lowest()}))});
   add("wide-heads", {in({1, 1, 37, 100}), in({1, 1, 37, 100}), in({1, 1, 37, 72})}, causal);
   add("past", {heads, groups, groups, in({7, 8}), in({2, 2, 3, 9}), in({2, 2, 3, 9})}, causal);
-  const Operand token = in({1, 2, 1, 16});
-  const Operand cache = in({1, 2, 20, 16});
+  const CaseInput token = in({1, 2, 1, 16});
+  const CaseInput cache = in({1, 2, 20, 16});
   add("one-token", {token, token, token, fixed({}, one_of({0})), cache, cache}, causal);
 }
 
 /// No number lies near the middle between two steps, where a division's last bit would decide.
 void add_dynamic_quantisation(Cases& cases) {
-  const auto add = [&](const char* name, const Operand& x) {
+  const auto add = [&](const char* name, const CaseInput& x) {
     Case& c = Adder{cases, "DynamicQuantizeLinear", Accuracy::kPointwise}(name, {x});
     for (const ValueId number : std::span(c.graph.nodes[0].outputs).subspan(1)) c.output(number);
     c.is_quantised = true;

@@ -5,7 +5,7 @@ namespace tandem::check {
 namespace {
 
 Case& add_conv(Cases& cases, const char* name, const Shape& input, const Filters& filters,
-               const Window& window, const Fill& fill = {}) {
+               const WindowAttributes& window, const Fill& fill = {}) {
   Case& c = cases.emplace_back("Conv", name, Accuracy::kSummed);
   c.methods = {"gemm", "direct"};
   const bool suits_winograd = window.kernel == Ints{3, 3} && window.strides == Ints{1, 1} &&
@@ -57,13 +57,13 @@ void add_grouped_convolutions(Cases& cases) {
 void add_pools(Cases& cases, const std::string& op) {
   const bool is_max = op == "MaxPool";
   // All negative, so that padding read as zero wins a maximum and shifts a mean.
-  const auto add = [&](const std::string& name, const Shape& input, const Window& window,
+  const auto add = [&](const std::string& name, const Shape& input, const WindowAttributes& window,
                        const Attributes& attributes = {}) -> Case& {
     Case& c = cases.emplace_back(op, name, is_max ? Accuracy::kExact : Accuracy::kSummed);
     return c.output(c.pool(op, c.input(input, {-4, -1}), window, attributes));
   };
-  const Window uneven{{3, 2}, {1, 3}, {2, 0, 1, 1}};
-  const Window dilated{{2, 3}, {1, 1}, {1, 1, 0, 2}, {3, 2}};
+  const WindowAttributes uneven{{3, 2}, {1, 3}, {2, 0, 1, 1}};
+  const WindowAttributes dilated{{2, 3}, {1, 1}, {1, 1, 0, 2}, {3, 2}};
   add("3x3", {2, 19, 7, 9}, square(3, 1, 1)).thorough = true;
   add("2x2-stride-2", {1, 32, 8, 11}, square(2, 2));
   add("uneven-pads", {1, 5, 6, 8}, uneven);

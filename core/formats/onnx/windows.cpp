@@ -64,7 +64,7 @@ struct Slide {
 };
 
 /// With explicit pads, and at least two axes.
-using Window = std::vector<Slide>;
+using Slides = std::vector<Slide>;
 
 graph::Attributes attributes_of(const Slide& rows, const Slide& columns) {
   return {{"strides", Ints{rows.stride, columns.stride}},
@@ -72,7 +72,7 @@ graph::Attributes attributes_of(const Slide& rows, const Slide& columns) {
           {"pads", Dims{rows.before, columns.before, rows.after, columns.after}}};
 }
 
-void fit_transposed(OnnxLayer& layer, Window& window, const std::string& mode) {
+void fit_transposed(OnnxLayer& layer, Slides& window, const std::string& mode) {
   const Ints padding = take_setting(layer, "output_padding", window.size(), 0);
   std::optional<Ints> sizes = layer.take<Ints>("output_shape");
   if (sizes && sizes->size() == window.size() + 2) sizes->erase(sizes->begin(), sizes->begin() + 2);
@@ -87,7 +87,7 @@ void fit_transposed(OnnxLayer& layer, Window& window, const std::string& mode) {
   }
 }
 
-Window take_window(OnnxLayer& layer, const Dims& input, const Ints& kernel) {
+Slides take_window(OnnxLayer& layer, const Dims& input, const Ints& kernel) {
   const std::size_t axes = spatial_rank(layer, input);
   checked(layer, "kernel_shape", kernel, axes, 1);
   const Ints strides = take_setting(layer, "strides", axes, 1);
@@ -96,7 +96,7 @@ Window take_window(OnnxLayer& layer, const Dims& input, const Ints& kernel) {
   const std::string mode =
       layer.take_choice("auto_pad", {"", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
   if (mode == "VALID") std::ranges::fill(pads, 0);
-  Window window;
+  Slides window;
   for (std::size_t i = 0; i < axes; ++i)
     window.push_back({input[2 + i], kernel[i], strides[i], dilations[i], pads[i], pads[axes + i]});
 
@@ -170,7 +170,7 @@ void lower_conv(OnnxLayer& layer) {
     layer.refuse(
         fmt::format("'kernel_shape' does not match its weights of {}", to_string(weights)));
 
-  const Window window = take_window(layer, input, kernel);
+  const Slides window = take_window(layer, input, kernel);
   const Slide& rows = window[window.size() - 2];
   auto attributes = attributes_of(rows, window.back());
   if (layer.op() == "ConvTranspose")
@@ -199,7 +199,7 @@ Term pixels_of_taps(OnnxLayer& layer, const Slide& slide, const Dim& windows) {
 }
 
 /// The place of each maximum in the whole flattened input.
-Term indices_of_maxima(OnnxLayer& layer, const Window& window, const Dims& output,
+Term indices_of_maxima(OnnxLayer& layer, const Slides& window, const Dims& output,
                        bool is_column_major) {
   const Term x = operand(layer, 0);
   const Dims space = axes_of(x.dims(), 2);
@@ -251,7 +251,7 @@ void lower_max_unpool(OnnxLayer& layer) {
 void lower_pool(OnnxLayer& layer) {
   ValueId value = layer.input(0);
   const Dims x = layer.dims(value);
-  const Window window = take_window(layer, x, layer.require<Ints>("kernel_shape"));
+  const Slides window = take_window(layer, x, layer.require<Ints>("kernel_shape"));
   const bool is_column_major = layer.take_int("storage_order", 0) != 0;
   const graph::Attributes rest = layer.take_rest();
   const auto pool = [&](ValueId image, const Slide& rows, const Slide& columns) {

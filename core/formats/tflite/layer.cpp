@@ -270,13 +270,13 @@ Placed TfliteLayer::cast_input() {
   return tensor;
 }
 
-Placed TfliteLayer::activated(const Placed& tensor, Activation activation) {
+Placed TfliteLayer::activated(const Placed& tensor, FusedActivation activation) {
   switch (activation) {
-    case Activation::kNone: return tensor;
-    case Activation::kRelu: return unary("Relu", tensor);
-    case Activation::kClampToOne: return clip(tensor, -1, 1);
-    case Activation::kRelu6: return clip(tensor, 0, 6);
-    case Activation::kTanh: return unary("Tanh", tensor);
+    case FusedActivation::kNone: return tensor;
+    case FusedActivation::kRelu: return unary("Relu", tensor);
+    case FusedActivation::kClampToOne: return clip(tensor, -1, 1);
+    case FusedActivation::kRelu6: return clip(tensor, 0, 6);
+    case FusedActivation::kTanh: return unary("Tanh", tensor);
   }
   refuse(fmt::format("fused activation {} is not supported", int(activation)));
 }

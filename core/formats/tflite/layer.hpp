@@ -92,7 +92,7 @@ class TfliteLayer : public FileLayer {
   /// Takes a list of indices along one axis.
   Placed pick(const Placed& tensor, std::int64_t axis, ValueId indices);
   Placed clip(const Placed& tensor, float low, float high);
-  Placed activated(const Placed& tensor, Activation activation);
+  Placed activated(const Placed& tensor, FusedActivation activation);
   Placed cast(const Placed& tensor, DataType to);
   /// Between float32 and integers of any width, with a TensorRecord's scales.
   Placed dequantised(const Placed& stored, const graph::Attributes& scales);

@@ -157,7 +157,7 @@ class IntegerLstm : LstmOperands {
         cell_tanh_(table(tanh_table(std::clamp(15 + cell_exponent_, 0, 6)))) {
     const TfliteLayer& layer = in.layer();
     if (layer.source().intermediates.size() != 5 || is_normalised() ||
-        layer.options().activation != Activation::kTanh)
+        layer.options().activation != FusedActivation::kTanh)
       layer.refuse("an 8-bit LSTM must have 16-bit gates, tanh, and no layer normalisation");
     const float exact = std::ldexp(1.F, cell_exponent_);
     if (cell_exponent_ < -15 || cell_exponent_ > -9 || in.grid(cell()).scale > exact * 1.001F)

@@ -24,7 +24,7 @@ struct WindowStruct {
     is_same = fields[0] == kSame;
     strides = {fields[2], fields[1]};
     window = {fields[4], fields[3]};
-    activation = static_cast<Activation>(fields[5]);
+    activation = static_cast<FusedActivation>(fields[5]);
     if ((!is_same && fields[0] != kValid) || std::ranges::min(strides) < 1 ||
         std::ranges::min(window) < 1)
       layer.refuse("its options do not describe a window");
@@ -47,7 +47,7 @@ struct WindowStruct {
   bool is_same;
   Ints strides;
   Ints window;
-  Activation activation;
+  FusedActivation activation;
 };
 
 Term listed_numbers(TfliteLayer& layer, const std::vector<float>& numbers, const Shape& shape) {

@@ -35,11 +35,11 @@ struct TensorRecord {
 };
 
 enum class Padding : std::int8_t { kSame, kValid };
-enum class Activation : std::int8_t { kNone, kRelu, kClampToOne, kRelu6, kTanh };
+enum class FusedActivation : std::int8_t { kNone, kRelu, kClampToOne, kRelu6, kTanh };
 
 /// The settings of all built-in operators; each reads its own. Pairs are height, width.
 struct Options {
-  Activation activation = Activation::kNone;
+  FusedActivation activation = FusedActivation::kNone;
   Padding padding = Padding::kSame;
   graph::Ints strides{0, 0};
   graph::Ints dilations{1, 1};

@@ -250,9 +250,10 @@ Term unrolled(const Term& sequence, bool is_reversed,
 
 std::optional<graph::Attributes> recurrence_attributes(const Options& options, std::size_t count,
                                                        bool is_backward) {
-  if (options.activation != Activation::kTanh && options.activation != Activation::kRelu) return {};
-  std::vector functions(
-      count, graph::find_gate_function(options.activation == Activation::kTanh ? "Tanh" : "Relu"));
+  if (options.activation != FusedActivation::kTanh && options.activation != FusedActivation::kRelu)
+    return {};
+  std::vector functions(count, graph::find_gate_function(
+                                   options.activation == FusedActivation::kTanh ? "Tanh" : "Relu"));
   if (count > 1) functions[0] = graph::find_gate_function("Sigmoid");
   graph::Attributes attributes = graph::gate_attributes(functions);
   attributes["direction"] = std::string(is_backward ? "reverse" : "forward");
