@@ -65,6 +65,7 @@ Graph question_about(const Graph& graph, const Node& node, std::size_t output_co
   }
   alone.outputs.resize(output_count);
   for (ValueId& output : alone.outputs) {
+    // NOLINTNEXTLINE(bugprone-invalid-enum-*): the ABI has the type 0 for one that is not known.
     output = add_value({node.name, DataType{}});
     question.outputs.push_back({node.name, output});
   }
