@@ -234,7 +234,8 @@ TEST_CASE("the support table in the docs is current", "[large]") {
   const auto vulkan = support_of("vulkan");
   const auto answers = [&](const std::string& name) {
     // The plugins must take the cases of the decompositions, which are among the graphs.
-    const bool has_parts = tandem::graph::find_operator({.op = name})->decomposition != nullptr;
+    const auto* entry = tandem::graph::find_operator({.op = name});  // Null for kPrecisions.
+    const bool has_parts = entry != nullptr && entry->decomposition != nullptr;
     const auto of = [&](const auto& support) -> std::string {
       return has_parts && support.at(name) == "no" ? "decomposed" : support.at(name);
     };
