@@ -93,6 +93,7 @@ Hardware describe(cl_platform_id platform, cl_device_id device, const Settings& 
                  info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_VERSION);
   found.limits = read_limits(device, is_cpu, settings);
   found.constant_bytes = property<cl_ulong>(device, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
+  found.has_arm_dot = has_extension(device, "cl_arm_integer_dot_product_int8");
   found.alignment = property<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
   const auto platform_name = info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_NAME);
   found.driver_name = platform_name + ' ' + property<std::string>(device, CL_DRIVER_VERSION);

@@ -29,6 +29,7 @@ struct Hardware {
   std::string driver;       ///< Changes whenever the compiler may have.
   std::string driver_name;  ///< For messages.
   sdk::DeviceInfo info;
+  bool has_arm_dot = false;
   gpu::Limits limits;
   std::size_t constant_bytes = 0;  ///< The largest buffer in constant memory.
   std::size_t alignment = 0;       ///< Of a buffer's address, in bytes.

@@ -62,6 +62,12 @@ void KernelLibrary::probe_sm_90a() const {
   check(clFinish(queue.get()), "clFinish");
 }
 
+Source KernelLibrary::source_of(const gpu::Kernel& kernel) const {
+  Source source = kernel_source(kernel, limits_.matrix_units);
+  if (kernel.bytes && context_.hardware().has_arm_dot) source.options += " -DARM_DOT=1";
+  return source;
+}
+
 std::string KernelLibrary::cache_key(const Source& source) const {
   const Hardware& hardware = context_.hardware();
   return "program 1\n" + hardware.name + '\n' + hardware.driver + '\n' + source.options + '\n' +
@@ -69,12 +75,12 @@ std::string KernelLibrary::cache_key(const Source& source) const {
 }
 
 std::string KernelLibrary::cache_key(const gpu::Kernel& kernel) const {
-  return cache_key(kernel_source(kernel, limits_.matrix_units));
+  return cache_key(source_of(kernel));
 }
 
 std::optional<std::string> KernelLibrary::build(const gpu::Kernel& kernel,
                                                 const std::optional<std::string>& binary) {
-  const Source source = kernel_source(kernel, limits_.matrix_units);
+  const Source source = source_of(kernel);
   OwnedProgram program = binary ? load(*binary, source.options) : nullptr;
   std::optional<std::string> fresh;
   if (!program) {

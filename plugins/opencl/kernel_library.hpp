@@ -34,6 +34,7 @@ class KernelLibrary {
 
   OwnedProgram build_probe(const Source& source) const;
   void probe_sm_90a() const;
+  Source source_of(const gpu::Kernel& kernel) const;
   std::string cache_key(const Source& source) const;
   bool fits(cl_program program, const gpu::Kernel& kernel) const;
   OwnedProgram load(const std::string& binary, const std::string& options) const;

@@ -58,7 +58,7 @@ INLINE float quick_exp2(float x) {
 #endif
 }
 
-#if BYTES && defined(cl_arm_integer_dot_product_int8)
+#if ARM_DOT
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
 #endif
 
@@ -67,7 +67,7 @@ INLINE uint add_dot(uint sum, uint a, uint b) {
 #if PTX
   __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
   return sum;
-#elif BYTES && defined(cl_arm_integer_dot_product_int8)
+#elif ARM_DOT
   return sum + arm_dot(as_char4(a), as_char4(b));
 #else
   const int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));

@@ -1,6 +1,7 @@
 // What the kernels of plugins/gpu need of OpenCL C; common.kernel explains the names.
-//   PTX     NVIDIA's inline assembly is available
-//   SM_90A  besides, the kernel is for that target
+//   PTX      NVIDIA's inline assembly is available
+//   SM_90A   besides, the kernel is for that target
+//   ARM_DOT  the device has Arm's dot product; some compilers define its macro for any device
 #include "sm_90a.cl"
 
 #define INLINE static inline __attribute__((always_inline))

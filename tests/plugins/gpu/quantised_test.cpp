@@ -16,8 +16,8 @@ class RandomByteGraph {
     const Shape shape{between(1, 2), one_of({3, 3, 16, 21}), between(7, 12), between(7, 12)};
     graph::Attributes scale{{"scale", std::vector{0.01F}}, {"zero", Ints{40}}, {"to", type()}};
     graph::ValueId x = conv(g_.op("Quantize", {g_.input(shape)}, scale), 24, 3, 1, 2);
-    std::vector<graph::ValueId> outputs;
-    for (int layers = 0; layers < 6; ++layers) outputs.push_back(x = add_layer(x));
+    std::vector<graph::ValueId> outputs(6);
+    for (graph::ValueId& output : outputs) output = x = add_layer(x);
     x = swish(conv(x, 12, 1));
     const graph::ValueId rows = g_.op("Reshape", {x}, {{"shape", Ints{-1, g_.shape(x)[3]}}});
     const graph::ValueId scores = product("QMatMul", rows, {g_.shape(x)[3], 10}, 10, {});
