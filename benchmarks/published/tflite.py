@@ -11,6 +11,11 @@ from benchmarks.published.mediapipe import MEDIAPIPE, WHEEL
 from benchmarks.published.model import Model
 from benchmarks.published.sources import Source, in_wheel, shared
 
+CAT, PORTRAIT = "images/chelsea.png", "images/grace_hopper.ppm"
+WHOLE_PERSON = "images/camera.png"
+# Two runtimes may round an 8-bit layer one step apart, and later layers spread that.
+OF_8_BITS = 3e-2
+
 
 def photo(
     name: str, side: int, kind: type[np.generic] = np.uint8, mode: str = "RGB", width: int = 0
@@ -22,8 +27,9 @@ def photo(
 
         picture = Image.open(shared(name)(small)).convert(mode).resize((width or side, side))
         pixels = np.asarray(picture, np.float32).reshape(1, side, width or side, -1)
-        shifted = {np.uint8: pixels, np.int8: pixels - 128}.get(kind, pixels / 255)
-        return [shifted.astype(kind)]
+        if issubclass(kind, np.integer):
+            return [(pixels + np.iinfo(kind).min).astype(kind)]
+        return [pixels / np.float32(255)]
 
     return make
 
@@ -73,17 +79,15 @@ def in_shared(file: str) -> Source:
     return shared(f"tflite/{file}.tflite")
 
 
-def in_mediapipe(path: str, height: int, width: int = 0, home: Home | None = None) -> Model:
+def in_mediapipe(
+    path: str, height: int, width: int = 0, home: Home | None = None, picture: str = PORTRAIT
+) -> Model:
     name = Path(path).name
     source = in_wheel(WHEEL, f"mediapipe/modules/{path}.tflite")
-    inputs = photo(PORTRAIT, height, np.float32, width=width)
+    inputs = photo(picture, height, np.float32, width=width)
     title = f"MediaPipe {name.replace('_', ' ')}"
     return Model(name.replace("_", "-"), title, source, inputs, home=home)
 
-
-CAT, PORTRAIT = "images/chelsea.png", "images/grace_hopper.ppm"
-# Two runtimes may round an 8-bit layer one step apart, and later layers spread that.
-OF_8_BITS = 3e-2
 
 DETECTION = [
     Model(
@@ -161,7 +165,7 @@ PICTURES = [
     in_mediapipe("hand_landmark/hand_landmark_lite", 224),
     in_mediapipe("hand_landmark/hand_landmark_full", 224),
     in_mediapipe("holistic_landmark/hand_recrop", 256),
-    in_mediapipe("pose_landmark/pose_landmark_full", 256),
+    in_mediapipe("pose_landmark/pose_landmark_full", 256, picture=WHOLE_PERSON),
 ]
 
 SOUND = [

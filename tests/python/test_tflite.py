@@ -487,7 +487,9 @@ def test_operator(case, after_pooling, tmp_path):
 
 def test_the_manual_lists_the_operators_that_have_cases():
     section = (ROOT / "docs/tflite.md").read_text().split("## Operators")[1].split("\n## ")[0]
-    rows = [line.split("|")[2] for line in section.splitlines() if line.startswith("|")]
+    # The operators that keep state have their cases in test_tflite_state.py.
+    lines = [line for line in section.splitlines() if "(#variables)" not in line]
+    rows = [line.split("|")[2] for line in lines if line.startswith("|")]
     listed = set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", " ".join(rows)))
     assert listed == {case.split()[0] for case in CASES}
 

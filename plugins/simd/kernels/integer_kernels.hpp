@@ -135,7 +135,7 @@ struct BytePair {
 
 /// Winograd's inner product, (x0 + w1)(x1 + w0) - x0 x1 - w0 w1, has half the multiplications. It
 /// reads pixels that are widened to 16 bits, each followed by the sum of its x0 x1. The offsets of
-/// the panel take off the sum of w0 w1. The weights' zero points must be 0.
+/// the panel take off the sum of w0 w1.
 struct InnerProductKernels {
   /// `channels` is whole words.
   void (*widen)(const Byte* pixel, size_t channels, Byte* wide_pixel);

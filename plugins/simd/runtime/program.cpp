@@ -80,11 +80,14 @@ struct ExecutionPlan {
     constexpr double kLeastShareNs = 20e3;
     double cost_ns = 0;
     for (const Phase& phase : schedule.phases) {
-      cost_ns += phase.cost_ns;
+      // Beside other threads, a phase too small to share is several times slower, since its data
+      // moves between their caches.
+      constexpr double kLossOfSmallPhase = 3;
+      cost_ns += phase.cost_ns * (schedule.threads_for(phase.cost_ns) > 1 ? 1 : -kLossOfSmallPhase);
       scratch_floats = std::max(scratch_floats, round_up(phase.scratch_floats, kCacheLineFloats));
     }
-    threads =
-        std::clamp<size_t>(static_cast<size_t>(cost_ns / kLeastShareNs), 1, schedule.threads());
+    threads = std::clamp<size_t>(static_cast<size_t>(std::max(cost_ns, 0.0) / kLeastShareNs), 1,
+                                 schedule.threads());
 
     std::vector<size_t> dealt(threads);
     sharers_of_phase.reserve(schedule.phases.size());

@@ -31,6 +31,19 @@ void add_conversion(Schedule& schedule, const char* method, const Scales& scales
       });
 }
 
+/// 1 or 2, if the other operand's rows and the output's follow each other without gaps. Otherwise
+/// 0.
+size_t operand_with_one_short_row(const LoopNest& nest) {
+  constexpr size_t kShort = 64;
+  const auto is = [&](size_t view, size_t row) {
+    return nest.strides(view).step == 1 && nest.strides(view).row == row;
+  };
+  if (nest.row_length() > kShort || !is(0, nest.row_length())) return 0;
+  for (const size_t operand : {1, 2})
+    if (is(operand, 0) && is(3 - operand, nest.row_length())) return operand;
+  return 0;
+}
+
 }  // namespace
 
 void add_quantize(Schedule& schedule, const Scales& scales, const View& input, const View& output) {
@@ -138,15 +151,24 @@ void add_byte_pair(Schedule& schedule, BytePair pair, View a, View b, const View
   nest.add_to(
       schedule,
       {.method = "8-bit arithmetic", .reads = {a.place, b.place}, .writes = {output.place}},
-      [pair, strides = std::array{nest.strides(0), nest.strides(1), nest.strides(2)},
+      [pair, shared_row = operand_with_one_short_row(nest),
+       strides = std::array{nest.strides(0), nest.strides(1), nest.strides(2)},
        combine = schedule.integers().combine, places = std::array{output.place, a.place, b.place}](
           const Frame& frame, Offsets at, size_t rows, size_t length) {
         BytePair row = pair;
-        row.length = length;
-        for (size_t i = 0; i < rows; ++i) {
+        // Short rows are slow. An operand that is the same for each is repeated, and they are
+        // joined.
+        std::array<Byte, 512> repeated;
+        const size_t joined = shared_row == 0 ? 1 : std::min(rows, repeated.size() / length);
+        for (size_t i = 0; joined > 1 && i < joined; ++i)
+          std::copy_n(frame.typed(places[shared_row] + at[shared_row]), length,
+                      &repeated[i * length]);
+        for (size_t i = 0; i < rows; i += joined) {
           const auto start = [&](size_t k) {
+            if (joined > 1 && k == shared_row) return repeated.data();
             return frame.typed(places[k] + (at[k] + i * strides[k].row));
           };
+          row.length = std::min(joined, rows - i) * length;
           row.output = start(0);
           row.a.data = start(1);
           row.b.data = start(2);

@@ -35,6 +35,8 @@ class LoopNest {
 
   Strides strides(size_t view) const { return {rows().strides[view], row().strides[view]}; }
 
+  size_t row_length() const { return row().extent; }
+
   /// For when a view is not consecutive along the rows.
   void use_rows_of_one() { loops_[count_++] = kOnce; }
 

@@ -56,6 +56,11 @@ void copy_pixels(const Byte* __restrict source, size_t count, Strides from, size
                           : copy_colours<3>)(source, count, from.step, flip * 0x010101U,
                                              reinterpret_cast<std::uint32_t*>(pixels));
   }
+  if (groups == 1 && group == 1) {
+    auto* words = reinterpret_cast<std::uint32_t*>(pixels);
+    for (size_t i = 0; i < count; ++i) words[i] = source[i * from.row] ^ flip;
+    return;
+  }
   if (group == room && from.step == 1 && from.row == groups * group && flip == 0) {
     std::memcpy(pixels, source, count * from.row);
     return;
