@@ -18,7 +18,8 @@ from torch import nn
 
 # Tandem's kernels and cost models were tuned on this kind. The CPU's were also tuned on resnext50,
 # regnet_y, convnext_v2, deit_small, bert_base and deeplab_v3, and the GPUs' tiles on the products
-# of convnext_v2, deit_small and bert_base.
+# of convnext_v2, deit_small and bert_base. The GPUs' attention and fusion were tuned on regnet_y,
+# convnext_v2, swin_tiny and whisper_tiny_encoder.
 TUNED_ON = "classic"
 PICTURE = (3, 224, 224)
 VOCABULARY = 30522

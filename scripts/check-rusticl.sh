@@ -75,7 +75,7 @@ install_missing patchelf
 # The exceptions are what the plugin has no kernel for on any driver.
 run_tandem check-plugin opencl --plugin-option cache=false --timeout 300 \
   --require '*' --require '!*/type-*' --require '!*/Mod/*' --require '!*/TopK/*' \
-  --require '!*/Attention/*' --require '!*/RMSNormalization/*' --require '!*/ScatterElements/*' \
+  --require '!*/ScatterElements/*' \
   --require '!*/CumSum/*' --require '!*/CumProd/*' --require '!*/*Recurrence/*' \
   --require '!*/DynamicQuantizeLinear/*' --require '!*/RoiAlign/*' --require '!*/BitCast/*' \
   --require '!*+bf16' --require '!*/depthwise*+gemm' "$@" 2>&1 | tee "$FOLDER/report.txt"

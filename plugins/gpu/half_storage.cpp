@@ -16,6 +16,9 @@ constexpr float kActivationBound = 2048;
 constexpr float kSmallestModerate = 0x1p-10F;
 constexpr float kLargestModerate = 64;
 
+/// The queries, the keys and the values.
+constexpr std::size_t kAttentionFactors = 3;
+
 /// What is known of a tensor's elements before a run.
 struct Estimate {
   bool fits_half() const { return from_halves && !has_fine_digits && bound <= kLargestHalf; }
@@ -109,13 +112,7 @@ class HalfChooser {
   PerValue<bool> choose() {
     find_uses();
     for (const Layer& layer : layers_) {
-      Estimate result = activated(result_of(layer), layer.activation);
-      for (const common::Link& link : layer.chain) {
-        if (link.operand)
-          result = link.is_reversed ? calculated(link.op, estimate(*link.operand), result)
-                                    : calculated(link.op, result, *link.operand);
-        result = activated(result, link.activation);
-      }
+      const Estimate result = activated(result_of(layer), layer.activation);
       estimates_[layer.output] = settled(layer.output, result);
     }
     PerValue<bool> halves(graph_);
@@ -135,9 +132,6 @@ class HalfChooser {
       for (const auto& term : {layer->bias, layer->addend}) {
         if (term && !is_half) wants_floats[*term] = true;
       }
-      for (const common::Link& link : layer->chain) {
-        if (link.operand) wants_floats[*link.operand] = true;
-      }
     }
     for (const std::uint32_t input : graph_.inputs()) decide(graph_.value(input));
     return halves;
@@ -151,6 +145,8 @@ class HalfChooser {
         is_factor_[first] = true;
         is_factor_[layer->inputs[1]] = true;
       }
+      for (std::size_t i = 0; i < kAttentionFactors && layer->op == Op::kAttention; ++i)
+        is_factor_[layer->inputs[i]] = true;
       const bool is_view = layer->has(common::kViewOnly);
       if (is_view && is_factor_[layer->output]) is_factor_[first] = true;
       if (layer->op == Op::kLayerNorm || (is_view && is_normalised_[layer->output])) {
@@ -231,6 +227,8 @@ class HalfChooser {
     switch (layer.op) {
       case Op::kFunction: return x;
       case Op::kSoftmax: return kGate;
+      case Op::kAttention: return {kActivationBound, true};
+      case Op::kRmsNorm:
       case Op::kLayerNorm: return {kActivationBound, x.from_halves, !x.from_halves};
       case Op::kLrn:
       case Op::kBatchNorm: return joined(x, {kActivationBound});
@@ -241,9 +239,8 @@ class HalfChooser {
   /// Whether an input may be a half, as far as this reader is concerned.
   bool may_round(const Layer& layer, std::size_t input, bool result_is_half) {
     if (multiplies_matrices(layer)) return true;
-    if (!result_is_half || !layer.chain.empty() ||
-        layer.activation.function != common::Function::kClamp)
-      return false;
+    if (layer.op == Op::kAttention) return input < kAttentionFactors;
+    if (!result_is_half || layer.activation.function != common::Function::kClamp) return false;
     if (selects(layer) || layer.op == Op::kFunction) return true;
     // A gate's tail vanishes in such a result too.
     return (layer.op == Op::kMul || layer.op == Op::kAdd) &&

@@ -11,6 +11,7 @@ namespace tandem::gpu {
 enum {
   kMaxJobsPerLevel = 8,
   kMaxAxes = 8,
+  kWalkedRoles = 8,
   kPoolLanes = 16,
   kStripPixels = 4,
   kCacheLineBytes = 128
@@ -23,7 +24,7 @@ enum { kAbsent, kArena, kConstants, kInput, kOutput, kWideArena };
 // Only the kernels of Kind::kPick and those for 8-bit tensors know element types but the first.
 enum { kFloat, kInt64, kInt32, kUint8, kInt8, kBool };
 
-// The roles of a job's operands. An element-wise job reads the first three.
+// The roles of a job's operands. The first kWalkedRoles of them can follow the job's axes.
 enum {
   kSource,
   kWeights,
@@ -36,6 +37,11 @@ enum {
   kPartials,
   kOperandCount
 };
+
+// What a job with a routine calls the roles from kBias on: two more sources, for each row an
+// integer that is added to its place in the source, and a normalisation's second target. They share
+// numbers because NVIDIA's Vulkan products were twice as slow in a build with thirteen operands.
+enum { kFourth = 4, kFifth = 5, kOffsets = 6, kKept = 7 };
 
 // An activation's kind is a common::Function, of which the first clamps to [alpha, beta], or else
 // kInverseSqrt, of x + alpha.
@@ -51,8 +57,7 @@ enum {
   kMinimum,
   kMaximum,
   kPRelu,
-  kMultiplyAdd,
-  kWeightedSum,  // alpha * a + beta * b
+  kSave,  // Sets the value so far aside, and goes on with the operand.
   kMaxPool,
   kAveragePool,
   kPaddedAveragePool,
@@ -62,7 +67,8 @@ enum {
   kAddPatches,
   kMean,
   kNormalise,
-  kLookUp,  // From here on, only Kind::kPick computes them.
+  kNormaliseSquares,  // By the root of the mean square, without taking off the mean.
+  kLookUp,            // From here on, only Kind::kPick computes them.
   kWhere,
   kEqual,
   kLess,
@@ -75,6 +81,16 @@ enum {
   kTable,
   kByteSum,
   kByteProduct
+};
+
+// Which code computes a job, where a kernel has several.
+enum {
+  kWindowRoutine,
+  kMapRoutine,
+  kRowRoutine,
+  kHeldRowRoutine,
+  kColumnRoutine,
+  kAttentionRoutine
 };
 
 // Divides a number n below 2^31 as (mul_hi(n, multiplier) + n) >> shift.
@@ -102,7 +118,7 @@ typedef struct {
 // operand kScales, and each computes x = function(operation(x, operand)).
 typedef struct {
   float operation;
-  float role;  // Of the operand; kScales means `number`.
+  float role;  // Of the operand; kScales means `number`, and kPartials what kSave set aside.
   float is_reversed;
   float number;
   float function, alpha, beta, padding;
@@ -128,11 +144,12 @@ typedef struct {
 typedef struct {
   Divisor extent;
   int filled;  // Results from this index on are zero.
-  int strides[kTarget + 1];
+  int strides[kWalkedRoles];
 } Axis;
 
 typedef struct {
   int first_group;
+  int routine;
   int operation;
   int rows, columns, depth, batches;  // Of the product, or of the result.
   int aligned;                        // Bit i: operand i can be accessed four columns at a time.
@@ -148,12 +165,16 @@ typedef struct {
   Window window;
   Operand operands[kOperandCount];
   float alpha, beta, gamma;
+  int prologue;   // The operation before a reduction or a normalisation.
+  int lookahead;  // In attention, query i sees the keys up to i + lookahead.
   int filled_columns;
   int axis_count;
-  Axis axes[kMaxAxes];  // Number the rows, innermost first.
   int types[kTarget + 1];
-  int source_strides[3];   // Of a look-up's index; or of the y, x and tap of a resampled image.
+  int source_strides[3];   // Of a look-up's index; of a resampled image's y, x and tap; or the
+                           // largest of kOffsets.
   int zeros[kTarget + 1];  // Of 8-bit operands. The activation bounds a result, less its zero.
+  // They number the rows, innermost first. Kernels read them from the table, so they come last.
+  Axis axes[kMaxAxes];
 } Job;
 
 #ifdef __cplusplus

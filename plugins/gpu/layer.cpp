@@ -22,6 +22,7 @@ constexpr std::pair<Op, int> kOperations[] = {
     {Op::kReduceSum, kAdd}, {Op::kReduceMean, kMean}, {Op::kReduceMax, kMaximum},
     {Op::kReduceMin, kMinimum}, {Op::kReduceProd, kMultiply}, {Op::kMaxPool, kMaxPool},
     {Op::kAveragePool, kAveragePool}, {Op::kQAveragePool, kAveragePool},
+    {Op::kLayerNorm, kNormalise}, {Op::kRmsNorm, kNormaliseSquares},
     {Op::kConvTranspose, kAddPatches}, {Op::kResize, kBlend}, {Op::kQConv, kConvolve},
     {Op::kQMatMul, kConvolve}, {Op::kQuantize, kQuantize}, {Op::kDequantize, kDequantize},
     {Op::kLookup, kTable}, {Op::kQAdd, kByteSum}, {Op::kQMul, kByteProduct}};
@@ -32,18 +33,6 @@ static_assert(static_cast<int>(Function::kClamp) == kClamp);
 /// Any other function would burden every kernel, and is an operation of its own.
 bool has_common_activation(const Layer& layer) {
   return common::info(layer.activation.function).is_activation;
-}
-
-/// Whether it is element-wise work for the kernel that knows only floats.
-bool is_float_map(const Layer& layer) {
-  return layer.has(common::kElementwise) && layer.op != Op::kCast && operation_of(layer) < kLookUp;
-}
-
-bool can_chain(const Layer& layer) {
-  return walked_operands(layer).size() <= kTarget &&
-         std::ranges::all_of(layer.chain, [](const common::Link& link) {
-           return common::info(link.activation.function).is_activation;
-         });
 }
 
 bool can_compute(const Layer& layer) {
@@ -62,14 +51,14 @@ bool can_compute(const Layer& layer) {
     case Op::kMatMul: return !has_computed_bias(layer);
     case Op::kGemm:
     case Op::kBatchNorm: return true;
-    default: return is_float_map(layer) && (layer.chain.empty() || can_chain(layer));
+    // Longer runs of element-wise layers become an Expression, which also follows views.
+    default: return layer.has(common::kReduction) || (is_float_map(layer) && layer.chain.empty());
   }
 }
 
 void require_kernel(const Layer& layer) {
-  for (const Op op :
-       {Op::kRoiAlign, Op::kBitCast, Op::kTopK, Op::kScatterElements, Op::kCumSum, Op::kCumProd,
-        Op::kAttention, Op::kRmsNorm, Op::kRecurrence, Op::kDynamicQuantize}) {
+  for (const Op op : {Op::kRoiAlign, Op::kBitCast, Op::kTopK, Op::kScatterElements, Op::kCumSum,
+                      Op::kCumProd, Op::kRecurrence, Op::kDynamicQuantize}) {
     if (layer.op == op)
       throw sdk::Unsupported("has no kernel for the operator " + std::string(layer.node.op()));
   }
@@ -119,19 +108,8 @@ int operation_of(const Layer& layer) {
   return layer.counts_padding ? kPaddedAveragePool : found->second;
 }
 
-int operation_of(const common::Link& link) {
-  const auto* found = std::ranges::find(kOperations, link.op, &std::pair<Op, int>::first);
-  return found == std::end(kOperations) ? kCopy : found->second;
-}
-
-std::vector<sdk::Value> walked_operands(const Layer& layer) {
-  std::vector<sdk::Value> walked = layer.inputs;
-  for (const common::Link& link : layer.chain) {
-    const std::optional<sdk::Value>& operand = link.operand;
-    if (!operand || (operand->is_constant() && operand->elements() == 1)) continue;
-    if (std::ranges::count(walked, *operand) == 0) walked.push_back(*operand);
-  }
-  return walked;
+bool is_float_map(const Layer& layer) {
+  return layer.has(common::kElementwise) && layer.op != Op::kCast && operation_of(layer) < kLookUp;
 }
 
 Activation activation_of(const Layer& layer) {
@@ -190,6 +168,7 @@ void check_sizes(const Layer& layer, const Limits& limits) {
   };
   layer.for_each_operand(check);
   check(layer.output);
+  std::ranges::for_each(layer.further_outputs, check);
   if (layer.op != Op::kConvTranspose) return;
   const std::int64_t pixels = product(layer.inputs[0].dims()) / layer.inputs[0].dim(1);
   const std::int64_t patch = layer.output.dim(1) * product(layer.inputs[1].dims().subspan(2));
@@ -226,6 +205,9 @@ sdk::Support support(const sdk::Node& node, const Limits& limits) {
   const Layer layer(node);
   require_kernel(layer);
   check_sizes(layer, limits);
+  if (layer.op == Op::kAttention &&
+      std::max(layer.inputs[0].dim(3), layer.output.dim(3)) > kWidestHead)
+    return sdk::Support::no("its heads have more than " + std::to_string(kWidestHead) + " numbers");
   auto answer = sdk::Support::yes(estimate_ns(layer, node.work(), limits));
   const auto judge = [&](const char* hint, const char* reason) {
     if (!node.hint(hint)) return;

@@ -20,6 +20,13 @@ using common::PerValue;
 
 constexpr Activation kIdentity{kClamp, -kInfinity, kInfinity};
 
+/// In numbers. Attention with wider heads runs faster as two products.
+constexpr int kWidestHead = 128;
+
+inline bool is_identity(const Activation& a) {
+  return a.kind == kClamp && a.alpha == -kInfinity && a.beta == kInfinity;
+}
+
 Divisor make_divisor(std::int64_t value);
 /// The window of a 1x1 convolution over one column of pixels.
 Window pointwise_window(std::int64_t rows);
@@ -28,13 +35,15 @@ bool is_plain_square(const Window& window, int size);
 
 // These throw sdk::Unsupported for what no kernel knows.
 int operation_of(const Layer& layer);
-int operation_of(const common::Link& link);
 Activation activation_of(const Layer& layer);
 Window window_of(const Layer& layer);
 int element_type(const sdk::Value& value);
 
-/// Of an element-wise layer: its inputs, then each operand of its chain that is no constant number.
-std::vector<sdk::Value> walked_operands(const Layer& layer);
+/// Whether it is element-wise work on floats, of the kind that an Expression can hold.
+bool is_float_map(const Layer& layer);
+inline bool is_normalisation(const Layer& layer) {
+  return layer.op == Op::kLayerNorm || layer.op == Op::kRmsNorm;
+}
 
 inline bool has_computed_bias(const Layer& layer) {
   return layer.bias && !layer.bias->is_constant();

@@ -17,6 +17,10 @@ struct Limits {
   bool fast_local_memory = false;
   /// Has matrix units for halves.
   bool matrix_units = false;
+  /// Their registers have the layout of PTX's, and a warp's work-items can exchange numbers.
+  bool warps = false;
+  /// Besides, its chained kernels can hold attention.
+  bool chains_attention = false;
   /// Has them for int8 too.
   bool byte_matrix_units = false;
   /// Has the matrix units of NVIDIA's compute capability 9.0, which four warps use together.
@@ -27,6 +31,10 @@ struct Limits {
   bool coherent = false;
   /// Besides, work-groups start in order, so one may wait for those before it.
   bool chains = false;
+  /// What one partition's chains hold besides products and windows: maps and rows, and attention
+  /// with heads of up to so many numbers.
+  bool chains_rows = false;
+  int chained_head = 0;
   /// Launches that do not depend on each other run at once.
   bool overlaps = false;
   /// Kernels build slowly, and speed matters little: prefer few, general kernels.

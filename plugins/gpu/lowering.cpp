@@ -1,6 +1,7 @@
 #include "gpu/lowering.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "gpu/half_storage.hpp"
 #include "gpu/packing.hpp"
@@ -11,7 +12,14 @@ LayerPlan::LayerPlan(const sdk::Graph& graph)
     : fused(fused_layers(graph)),
       half(wants_half(graph)),
       halves(choose_halves(graph, fused.layers)),
-      packings(graph.node_count()) {}
+      numbers(graph),
+      packings(graph.node_count()) {
+  for (std::uint32_t index = 0; index < graph.value_count(); ++index) {
+    const sdk::Value value = graph.value(index);
+    if (value.is_constant() && value.type() == TANDEM_FLOAT32 && value.elements() == 1)
+      value.read_into(&numbers[value].emplace());
+  }
+}
 
 Lowering::Lowering(const sdk::Graph& graph, const LayerPlan& layers, const Limits& limits)
     : graph_(graph),
@@ -19,9 +27,12 @@ Lowering::Lowering(const sdk::Graph& graph, const LayerPlan& layers, const Limit
       fused_(layers.fused),
       channels_last_(graph),
       halves_(layers.halves),
+      numbers_(layers.numbers),
       shares_(graph),
       views_(graph),
-      scores_(graph),
+      pending_(graph),
+      postponed_(graph),
+      unreported_(graph),
       steps_(layers.half) {
   steps_.list.reserve(fused_.layers.size() + graph.outputs().size());
   steps_.storages.reserve(2 * graph.value_count());
@@ -35,21 +46,9 @@ Steps Lowering::lower(const sdk::Graph& graph, const LayerPlan& layers, const Li
     self.views_[input] = self.edge_view(kInput, i, input);
   }
 
-  // A layer that moves no data is reported with the step before it, or else with the first.
-  std::vector<Step>& steps = self.steps_.list;
-  std::vector<std::uint32_t> unreported;
-  const auto report = [&] {
-    if (steps.empty()) return;
-    steps.back().nodes.insert(steps.back().nodes.end(), unreported.begin(), unreported.end());
-    unreported.clear();
-  };
   for (const Layer& layer : self.fused_.layers) {
-    const std::size_t first = steps.size();
     self.packing_ = layers.packings[layer.nodes[0]];
-    self.lower_layer(layer);
-    for (Step& step : std::span(steps).subspan(first)) step.layer = layer.nodes[0];
-    unreported.insert(unreported.end(), layer.nodes.begin(), layer.nodes.end());
-    report();
+    self.add_layer(layer);
   }
 
   for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
@@ -57,9 +56,44 @@ Steps Lowering::lower(const sdk::Graph& graph, const LayerPlan& layers, const Li
     const View& result = self.view(output);
     if (self.steps_.space(result) == kOutput) continue;
     self.steps_.copy(result, self.edge_view(kOutput, i, output));
-    report();
+    self.report(self.unreported_[output]);
   }
   return std::move(self.steps_);
+}
+
+void Lowering::add_layer(const Layer& layer) {
+  layer_ = layer.nodes[0];
+  const sdk::Value& output = layer.output;
+  lower_layer(layer);
+
+  std::vector<std::uint32_t>& nodes = unreported_[output];
+  layer.for_each_operand([&](const sdk::Value& operand) {
+    std::ranges::copy(std::exchange(unreported_[operand], {}), std::back_inserter(nodes));
+  });
+  nodes.insert(nodes.end(), layer.nodes.begin(), layer.nodes.end());
+  if (!pending_[output] && postponed_[output] == nullptr) report(nodes);
+
+  const bool multiplies = layer.op == Op::kConv || layer.op == Op::kMatMul || layer.op == Op::kGemm;
+  if (multiplies && !pending_[output] && !shares_[output]) {
+    const Step& step = steps_.list.back();
+    if (step.kind == Kind::kProduct || step.kind == Kind::kDepthwise)
+      unread_products_.push_back(step.storages[kTarget]);
+  }
+  settle(output);
+  name_steps();
+}
+
+void Lowering::name_steps() {
+  for (; named_steps_ < steps_.list.size(); ++named_steps_)
+    steps_.list[named_steps_].layer = layer_;
+}
+
+void Lowering::report(std::vector<std::uint32_t>& nodes) {
+  // A layer that moves no data is reported with the step before it, or else with the first.
+  std::ranges::copy(std::exchange(nodes, {}), std::back_inserter(stepless_nodes_));
+  if (steps_.list.empty()) return;
+  std::ranges::copy(stepless_nodes_, std::back_inserter(steps_.list.back().nodes));
+  stepless_nodes_.clear();
 }
 
 void Lowering::choose_layouts() {
@@ -69,7 +103,8 @@ void Lowering::choose_layouts() {
   for (const Layer& layer : fused_.layers) {
     const Op op = layer.op;
     const bool follows_inputs = op != Op::kMatMul && op != Op::kQMatMul && op != Op::kReshape &&
-                                op != Op::kTranspose && op != Op::kLayerNorm;
+                                op != Op::kTranspose && op != Op::kAttention &&
+                                !is_normalisation(layer);
     bool inherits = false;
     layer.for_each_operand([&](const sdk::Value& operand) { inherits |= channels_last_[operand]; });
     // A quantised picture then needs no copy of its own.
@@ -116,6 +151,7 @@ View Lowering::wide_scratch_like(const sdk::Value& value) {
 }
 
 const View& Lowering::view(const sdk::Value& value) {
+  if (pending_[value]) write_pending(value);
   std::optional<View>& known = views_[value];
   if (!known) known = View::dense(steps_.add_storage(plain_constant(value)), value.dims());
   return *known;
@@ -146,9 +182,26 @@ const View& Lowering::place(const sdk::Value& value) {
 }
 
 void Lowering::lower_layer(const Layer& layer) {
-  if (layer.has(common::kReduction))
-    return reduce(operation_of(layer), view(layer.inputs[0]), layer.axis, place(layer.output));
+  if (is_float_map(layer)) return lower_elementwise(layer);
+  if (layer.has(common::kReduction)) return lower_reduction(layer);
+  if (is_normalisation(layer)) return lower_normalisation(layer);
   switch (layer.op) {
+    case Op::kSoftmax: return lower_softmax(layer);
+    case Op::kConcat: return lower_concat(layer);
+    case Op::kReshape: return lower_reshape(layer);
+    case Op::kTranspose: return lower_transpose(layer);
+    case Op::kSlice:
+      if (!is_reordered(layer.inputs[0])) return lower_slice(layer);
+      postponed_[layer.output] = &layer;
+      return;
+    default: break;
+  }
+  // The others read only from memory.
+  layer.for_each_operand([&](const sdk::Value& operand) {
+    if (pending_[operand]) write_pending(operand);
+  });
+  switch (layer.op) {
+    case Op::kAttention: return lower_attention(layer);
     case Op::kConv: return lower_conv(layer);
     case Op::kGemm:
     case Op::kMatMul: return lower_matrix_product(layer);
@@ -159,22 +212,14 @@ void Lowering::lower_layer(const Layer& layer) {
     case Op::kBatchNorm: return lower_batch_norm(layer);
     case Op::kConvTranspose: return lower_conv_transpose(layer);
     case Op::kResize: return lower_resize(layer);
-    case Op::kLayerNorm: return lower_layer_norm(layer);
-    case Op::kSoftmax: return lower_softmax(layer);
     case Op::kLrn: return lower_lrn(layer);
-    case Op::kSlice: return lower_slice(layer);
     case Op::kPad: return lower_pad(layer);
     case Op::kGather:
     case Op::kGatherElements: return lower_gather(layer);
     case Op::kQConv:
     case Op::kQMatMul: return lower_byte_product(layer);
-    case Op::kConcat: return lower_concat(layer);
-    case Op::kReshape: return lower_reshape(layer);
     case Op::kExpand:
       views_[layer.output] = view(layer.inputs[0]).broadcast(layer.output.dims());
-      return;
-    case Op::kTranspose:
-      views_[layer.output] = view(layer.inputs[0]).permuted(layer.permutation);
       return;
     default: return computes_bytes(layer) ? lower_byte_map(layer) : lower_elementwise(layer);
   }
@@ -213,25 +258,9 @@ void Lowering::lower_batch_norm(const Layer& layer) {
     steps_.map(kSubtract, {view(layer.inputs[0]), along_channels(view(parameters[2]))}, centred);
     sources = {centred, along_channels(factor), along_channels(view(parameters[1]))};
   }
-  steps_.map(kMultiplyAdd, sources, place(layer.output)).job.activation = activation_of(layer);
-}
-
-void Lowering::lower_concat(const Layer& layer) {
-  std::int64_t begin = 0;
-  for (const sdk::Value& input : layer.inputs) {
-    const View part = place(layer.output).sliced(layer.axis, begin, input.dim(layer.axis));
-    if (view(input) != part) steps_.copy(view(input), part);
-    begin += input.dim(layer.axis);
-  }
-}
-
-void Lowering::lower_reshape(const Layer& layer) {
-  const View& source = view(layer.inputs[0]);
-  views_[layer.output] = source.reshaped(layer.output.dims());
-  if (views_[layer.output]) return;
-  const View dense = dense_scratch(layer.output, source.dims);
-  steps_.copy(source, dense);
-  views_[layer.output] = dense.reshaped(layer.output.dims());
+  const Expression scaled = *Expression::combined(kMultiply, sources[0], sources[1]);
+  define(layer.output,
+         Expression::combined(kAdd, scaled, sources[2])->activate(activation_of(layer)));
 }
 
 Step Lowering::window_step(Kind kind, const Layer& layer, const Window& window, const View& source,

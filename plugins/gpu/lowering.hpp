@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "gpu/expression.hpp"
 #include "gpu/layer.hpp"
 #include "gpu/limits.hpp"
 #include "gpu/steps.hpp"
@@ -24,8 +25,9 @@ struct LayerPlan {
 
   LayerGraph fused;
   bool half;
-  PerValue<bool> halves;          ///< Which values are stored as halves.
-  std::vector<Packing> packings;  ///< By each layer's first node.
+  PerValue<bool> halves;                   ///< Which values are stored as halves.
+  PerValue<std::optional<float>> numbers;  ///< Of the constants that hold one float.
+  std::vector<Packing> packings;           ///< By each layer's first node.
 };
 
 /// How many terms of a matrix product's sums are added up at a time.
@@ -40,12 +42,6 @@ class Lowering {
   struct Share {
     sdk::Value whole;
     std::int64_t first_channel;
-  };
-  /// The input of a softmax as kAdd, kMultiply or kDivide of two sources, plus a third if there is
-  /// one.
-  struct Scores {
-    int operation = kCopy;
-    std::vector<View> sources;
   };
   /// Rows of adjacent columns, in batches.
   struct Matrices {
@@ -67,6 +63,12 @@ class Lowering {
   Lowering(const sdk::Graph& graph, const LayerPlan& layers, const Limits& limits);
 
   void choose_layouts();
+  void add_layer(const Layer& layer);
+  /// Gives the steps that have no layer yet the one in hand.
+  void name_steps();
+  /// Moves the nodes to the last step, with which a profile reports them.
+  void report(std::vector<std::uint32_t>& nodes);
+  /// Writes the value to memory first, if it is pending.
   const View& view(const sdk::Value& value);
   /// The constant that the view shows, if it is to be packed on the host.
   std::optional<sdk::Value> packable(const View& view) const;
@@ -81,31 +83,61 @@ class Lowering {
   View wide_scratch_like(const sdk::Value& value);
 
   void lower_layer(const Layer& layer);
-  void lower_elementwise(const Layer& layer);
   void lower_batch_norm(const Layer& layer);
   void lower_lrn(const Layer& layer);
-  void lower_concat(const Layer& layer);
+
+  /// Makes the value pending, unless the expression is just a view.
+  void define(const sdk::Value& value, Expression expression);
+  Expression expression_of(const sdk::Value& value);
+  /// The same, with the value's own axes.
+  Expression expression_in_shape(const sdk::Value& value);
+  /// Writes a layer's pending result to memory, unless its readers can do without that.
+  void settle(const sdk::Value& value);
+  bool readers_meet(const sdk::Value& value) const;
+  /// Makes a pending sum or activation the epilogue of the product that it reads, if it can.
+  bool fold_into_product(const sdk::Value& value);
+  View place_of_pending(const sdk::Value& value);
+  void write_pending(const sdk::Value& value);
+  void finish_pending(const sdk::Value& value);
+  std::optional<Expression> try_elementwise(const Layer& layer);
+  void lower_elementwise(const Layer& layer);
   void lower_reshape(const Layer& layer);
+  void lower_transpose(const Layer& layer);
+  void lower_slice(const Layer& layer);
+  bool is_reordered(const sdk::Value& value) const;
+  /// False if the concatenation is not one of postponed slices, or has to copy them after all.
+  bool lower_reordering(const Layer& concat);
+  void lower_concat(const Layer& layer);
+
+  void lower_attention(const Layer& layer);
+  /// The keys or the values, after those of the past if the layer has any.
+  View with_past(const Layer& layer, std::size_t input);
+  /// With four axes, of which the last has an entry for each key.
+  View attention_mask(const sdk::Value& mask, std::int64_t keys);
+  /// Lays the result out so that a Transpose and a Reshape after it need no copy.
+  View attention_target(const sdk::Value& value);
+  /// The view if its rows are aligned quads, and else a padded copy. With `wide` they are floats,
+  /// and else they have the storage type and lie in the arena.
+  View as_quads(const View& view, bool wide);
 
   /// With the axes from `begin` on as one; a copy if no single stride steps through them.
   View flattened(View view, std::size_t begin);
-  void lower_slice(const Layer& layer);
   void lower_pad(const Layer& layer);
   void lower_gather(const Layer& layer);
 
   /// Whether a row is too long for one work-item or work-group, and is taken in pieces.
   bool is_long_row(std::int64_t length) const;
   /// Adds the steps that reduce an axis, along which the target has one entry.
-  void reduce(int operation, const View& source, std::size_t axis, const View& target);
+  void reduce(int operation, const Expression& source, std::size_t axis, const View& target);
   /// The same, into a new storage of floats.
-  View reduced(int operation, const View& source, std::size_t axis);
+  View reduced(int operation, const Expression& source, std::size_t axis);
   /// An element-wise result, in a new storage of floats. `b` is broadcast.
   View combined(int operation, const View& a, const View& b);
-  /// Whether only a softmax reads the value, and can compute it from `scores_` as it goes.
-  bool feeds_softmax(const sdk::Value& value) const;
+  void lower_reduction(const Layer& layer);
   void lower_softmax(const Layer& layer);
-  void lower_layer_norm(const Layer& layer);
-  void normalise_long_rows(const std::vector<View>& sources, const View& target, float epsilon);
+  void lower_normalisation(const Layer& layer);
+  /// Without the layer's scale and bias.
+  Expression normalise_long_rows(const Layer& layer, View rows);
   void lower_pool(const Layer& layer);
   /// Applies only the window's height (axis 2) or width (axis 3).
   void pool_along(const Layer& layer, std::size_t axis, const View& source, const View& target);
@@ -166,10 +198,18 @@ class Lowering {
   const LayerGraph& fused_;
   PerValue<bool> channels_last_;
   const PerValue<bool>& halves_;
-  Packing packing_;  ///< Of the layer in hand.
+  const PerValue<std::optional<float>>& numbers_;
+  std::uint32_t layer_ = 0;  ///< The first node of the layer in hand.
+  Packing packing_;          ///< Of that layer.
   PerValue<std::optional<Share>> shares_;
   PerValue<std::optional<View>> views_;
-  PerValue<Scores> scores_;  ///< For the values that are never written out.
+  PerValue<std::optional<Expression>> pending_;      ///< The values that are not in memory.
+  PerValue<const Layer*> postponed_;                 ///< The slices that is_reordered has found.
+  PerValue<std::vector<std::uint32_t>> unreported_;  ///< The nodes that lead to either.
+  std::vector<std::uint32_t> stepless_nodes_;        ///< Those before the first step.
+  std::size_t named_steps_ = 0;
+  /// The storages that one product fills, and that only one value shows.
+  std::vector<std::int64_t> unread_products_;
   std::vector<std::pair<View, View>> matrix_copies_;
   PerValue<bool> looked_up_{graph_};  ///< By the 8-bit product before it.
   int zero_bias_ = -1;                ///< Its storage, once a product has needed it.

@@ -1,4 +1,4 @@
-// The part of Lowering that slices, pads and gathers.
+// The part of Lowering that pads and gathers.
 #include <algorithm>
 
 #include "gpu/lowering.hpp"
@@ -35,19 +35,6 @@ View Lowering::flattened(View view, std::size_t begin) {
   view.strides.resize(begin);
   view.strides.push_back(stride);
   return view;
-}
-
-void Lowering::lower_slice(const Layer& layer) {
-  View part = view(layer.inputs[0]);
-  for (std::size_t axis = 0; axis < part.rank(); ++axis) {
-    part = part.sliced(axis, layer.starts[axis], layer.output.dim(axis), layer.steps[axis]);
-  }
-  // Only copies walk backwards.
-  if (std::ranges::any_of(part.strides, [](std::int64_t stride) { return stride < 0; })) {
-    steps_.copy(part, place(layer.output));
-  } else {
-    views_[layer.output] = part;
-  }
 }
 
 void Lowering::lower_pad(const Layer& layer) {

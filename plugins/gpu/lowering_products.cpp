@@ -215,7 +215,10 @@ void Lowering::lower_conv(const Layer& layer) {
     steps_.bind(step, kAddend, addend.view, addend.pitch, addend.batch_pitch);
   }
   steps_.list.push_back(std::move(step));
-  if (late) steps_.map(kAdd, {target, late->broadcast(target.dims)}, place(layer.output));
+  if (late) {
+    Expression sum = *Expression::combined(kAdd, target, late->broadcast(target.dims));
+    return define(layer.output, sum.activate(activation_of(layer)));
+  }
   steps_.list.back().job.activation = activation_of(layer);
 }
 
@@ -284,17 +287,19 @@ void Lowering::lower_matrix_product(const Layer& layer) {
   // What the kernel cannot add, or would have to copy first, is added after it.
   const bool is_plain = layer.product_scale == 1 && piece == depth;
   const std::optional<sdk::Value> bias = is_plain ? constant_bias(layer) : std::nullopt;
-  std::optional<View> late;
+  std::optional<Expression> late;
   std::optional<Matrices> addend;
   if (layer.addend) {
     const View term = view(*layer.addend).broadcast(dims);
     if (is_plain && layer.addend_scale == 1) addend = find_matrix(term, p.batch_axes, 1);
-    if (!addend) late = term;
+    if (!addend) late = Expression(term).apply(kMultiply, layer.addend_scale);
   }
-  if (layer.bias && !bias)
-    late = late ? combined(kAdd, *late, view(*layer.bias)) : view(*layer.bias).broadcast(dims);
-  place_for_reshape(layer.output, p.batch_axes);
+  if (layer.bias && !bias) {
+    const View row = view(*layer.bias).broadcast(dims);
+    late = late ? *Expression::combined(kAdd, *late, row) : row;
+  }
   const bool needs_map = late || !is_plain;
+  if (!needs_map) place_for_reshape(layer.output, p.batch_axes);
   p.target = needs_map ? steps_.wide_scratch(dims) : place(layer.output);
 
   if (piece < depth) {
@@ -305,18 +310,13 @@ void Lowering::lower_matrix_product(const Layer& layer) {
     if (addend) steps_.bind(step, kAddend, addend->view, addend->pitch, addend->batch_pitch);
     steps_.list.push_back(std::move(step));
   }
-  if (late && layer.product_scale == 1 && layer.addend_scale == 1 &&
-      layer.activation.is_identity() && feeds_softmax(layer.output)) {
-    scores_[layer.output] = {kAdd, {p.target, *late}};
+  if (!needs_map) {
+    steps_.list.back().job.activation = activation_of(layer);
     return;
   }
-  if (needs_map) {
-    if (!late) late = start_of(steps_.add_storage(packed_bias({}, 1, 1))).broadcast(dims);
-    Job& job = steps_.map(kWeightedSum, {p.target, *late}, place(layer.output)).job;
-    job.alpha = layer.product_scale;
-    job.beta = layer.addend_scale;
-  }
-  steps_.list.back().job.activation = activation_of(layer);
+  Expression result = Expression(p.target).apply(kMultiply, layer.product_scale);
+  if (late) result = *Expression::combined(kAdd, result, *late);
+  define(layer.output, result.activate(activation_of(layer)));
 }
 
 }  // namespace tandem::gpu

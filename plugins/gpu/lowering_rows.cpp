@@ -1,5 +1,8 @@
 // The part of Lowering that adds up many elements: reductions, normalisations and pooling. A very
 // long sum is taken in stages, so that no work-item loops for long and the whole device has work.
+#include <algorithm>
+#include <utility>
+
 #include "gpu/lowering.hpp"
 #include "gpu/packing.hpp"
 
@@ -8,43 +11,86 @@ namespace {
 
 constexpr std::int64_t kRowPiece = 4096;
 constexpr int kLargestWindow = 8192;
+constexpr std::size_t kLargestGlobalWindow = 64;
+
+/// A length that divides a sum with few results into pieces of equal length, or else 0.
+std::int64_t even_piece(std::int64_t length, std::int64_t results) {
+  if (length < 2048 || results > 16384) return 0;
+  for (std::int64_t piece = 256; piece <= 1024; ++piece) {
+    if (length % piece == 0) return piece;
+  }
+  return 0;
+}
+
+/// The `count` pieces of an axis from `begin` on, as two axes.
+Expression pieces_of(Expression whole, std::size_t axis, std::int64_t begin, std::int64_t count,
+                     std::int64_t piece) {
+  whole.transform(
+      [&](const View& view) { return view.sliced(axis, begin, count * piece).split(axis, count); });
+  return whole;
+}
+
+/// A reduction shares such a window among more work-items than the pooling kernel does.
+bool is_large_global_pool(const Layer& layer) {
+  const auto& [y, x] = layer.window;
+  const sdk::Value& image = layer.inputs[0];
+  return y.taps * x.taps > kLargestGlobalWindow && !layer.window.is_padded() &&
+         std::cmp_equal(y.taps, image.dim(2)) && std::cmp_equal(x.taps, image.dim(3)) &&
+         layer.output.dim(2) * layer.output.dim(3) == 1 && y.dilation * x.dilation == 1;
+}
+
+/// Whether it is `a + b`, or `a * b` or `a / b` with perhaps a term added.
+bool scales_and_adds(const Expression& expression) {
+  const auto links = expression.links();
+  const auto is_plain = [](const Link& link) {
+    return !link.is_reversed && is_identity(link.activation);
+  };
+  if (expression.keeps_rows() || links.size() > 2 || !std::ranges::all_of(links, is_plain))
+    return false;
+  if (links.empty() || (links.size() == 1 && links[0].operation == kAdd)) return true;
+  return (links[0].operation == kMultiply || links[0].operation == kDivide) &&
+         (links.size() == 1 || links[1].operation == kAdd);
+}
 
 }  // namespace
 
 bool Lowering::is_long_row(std::int64_t length) const {
   // With fast local memory, a work-group shares each row.
-  return length > (limits_.fast_local_memory ? 1 << 20 : 1 << 14);
+  return length > (limits_.fast_local_memory ? 1 << 20 : 1 << 13);
 }
 
-void Lowering::reduce(int operation, const View& source, std::size_t axis, const View& target) {
-  const std::int64_t length = source.dims[axis];
-  if (!is_long_row(length)) {
-    steps_.list.push_back(steps_.walk(Kind::kRows, {source}, target.broadcast(source.dims), axis));
-    steps_.list.back().job.operation = operation;
+void Lowering::reduce(int operation, const Expression& source, std::size_t axis,
+                      const View& target) {
+  const std::int64_t length = source.dims()[axis];
+  // A work-group reads across rows slowly, so a tall reduction is spread over more of them.
+  const bool is_tall = limits_.fast_local_memory && source.sources()[0].strides[axis] > 1;
+  const std::int64_t even = is_tall ? even_piece(length, target.elements()) : 0;
+  if (even == 0 && !is_long_row(length)) return source.reduce(steps_, operation, axis, target);
+  if (even == 0 && operation == kMean) {
+    Expression(reduced(kAdd, source, axis))
+        .apply(kDivide, static_cast<float>(length))
+        .write(steps_, target);
     return;
   }
-  if (operation == kMean) {
-    const auto count = static_cast<float>(length);
-    const View divisor =
-        start_of(steps_.add_storage(table_for_shape(std::as_bytes(std::span(&count, 1)))));
-    steps_.map(kDivide, {reduced(kAdd, source, axis), divisor.broadcast(target.dims)}, target);
-    return;
-  }
-  Dims dims = source.dims;
-  dims[axis] = divide_up(length, kRowPiece);
-  const View partial = steps_.wide_scratch(dims);
-  const std::int64_t whole = length / kRowPiece;
-  reduce(operation, source.sliced(axis, 0, whole * kRowPiece).split(axis, whole), axis + 1,
+  const std::int64_t piece = even > 0 ? even : kRowPiece;
+  const std::int64_t whole = length / piece;
+  Dims dims = source.dims();
+  dims[axis] = divide_up(length, piece);
+  const View partial =
+      View::packed(steps_.wide_scratch(dims).place, dims, source.sources()[0].order());
+  reduce(operation, pieces_of(source, axis, 0, whole, piece), axis + 1,
          partial.sliced(axis, 0, whole).split(axis, whole));
   if (whole < dims[axis]) {
-    reduce(operation, source.sliced(axis, whole * kRowPiece, length % kRowPiece), axis,
-           partial.sliced(axis, whole, 1));
+    reduce(operation, pieces_of(source, axis, whole * piece, 1, length % piece), axis + 1,
+           partial.sliced(axis, whole, 1).split(axis, 1));
   }
   reduce(operation, partial, axis, target);
 }
 
-View Lowering::reduced(int operation, const View& source, std::size_t axis) {
-  View result = steps_.wide_scratch(source.sliced(axis, 0, 1).dims);
+View Lowering::reduced(int operation, const Expression& source, std::size_t axis) {
+  Dims dims = source.dims();
+  dims[axis] = 1;
+  View result = steps_.wide_scratch(dims);
   reduce(operation, source, axis, result);
   return result;
 }
@@ -55,21 +101,38 @@ View Lowering::combined(int operation, const View& a, const View& b) {
   return result;
 }
 
-bool Lowering::feeds_softmax(const sdk::Value& value) const {
-  const auto reader = fused_.sole_reader(value);
-  return reader && fused_.layers[*reader].op == Op::kSoftmax &&
-         !is_long_row(value.dim(fused_.layers[*reader].axis));
+void Lowering::lower_reduction(const Layer& layer) {
+  const sdk::Value& input = layer.inputs[0];
+  if (pending_[input] && !pending_[input]->is_prologue()) view(input);
+  const Expression source = expression_in_shape(input);
+  if (!is_long_row(input.dim(layer.axis))) {
+    reduce(operation_of(layer), source, layer.axis, place(layer.output));
+    steps_.list.back().job.activation = activation_of(layer);
+    return;
+  }
+  Expression result = reduced(operation_of(layer), source, layer.axis);
+  define(layer.output, result.activate(activation_of(layer)));
 }
 
 void Lowering::lower_softmax(const Layer& layer) {
-  auto& [operation, sources] = scores_[layer.inputs[0]];
-  if (sources.empty()) sources.push_back(view(layer.inputs[0]));
-  const View& source = sources[0];
+  const sdk::Value& input = layer.inputs[0];
+  const bool is_long = is_long_row(input.dim(layer.axis));
+  if (pending_[input] && (is_long || !scales_and_adds(*pending_[input]))) view(input);
+  const Expression scores = expression_in_shape(input);
+  const View& source = scores.sources()[0];
   const View& target = place(layer.output);
-  if (!is_long_row(source.dims[layer.axis])) {
+  if (!is_long) {
+    std::vector<View> sources{source};
+    for (const Link& link : scores.links()) {
+      const auto number = std::as_bytes(std::span(&link.number, 1));
+      sources.push_back(
+          link.operand >= 0
+              ? scores.sources()[link.operand]
+              : start_of(steps_.add_storage(table_for_shape(number))).broadcast(target.dims));
+    }
     steps_.keep_one_input(sources);
     steps_.list.push_back(steps_.walk(Kind::kSoftmax, sources, target, layer.axis));
-    steps_.list.back().job.operation = operation;
+    steps_.list.back().job.operation = sources.size() > 1 ? scores.links()[0].operation : kCopy;
     return;
   }
   const View powers = combined(kSubtract, source, reduced(kMaximum, source, layer.axis));
@@ -77,42 +140,66 @@ void Lowering::lower_softmax(const Layer& layer) {
   steps_.map(kDivide, {powers, reduced(kAdd, powers, layer.axis).broadcast(target.dims)}, target);
 }
 
-void Lowering::lower_layer_norm(const Layer& layer) {
-  const std::size_t axis = layer.axis;
-  // The output is never laid out with its channels last, so flattening it copies nothing.
-  const View target = flattened(place(layer.output), axis);
-  std::vector<View> sources{flattened(view(layer.inputs[0]), axis)};
-  for (const sdk::Value& parameter : std::span(layer.inputs).subspan(1)) {
-    sources.push_back(flattened(view(parameter), 0).broadcast(target.dims));
+void Lowering::lower_normalisation(const Layer& layer) {
+  const sdk::Value& input = layer.inputs[0];
+  Dims dims = input.dims().first(layer.axis);
+  dims.push_back(product(input.dims().subspan(layer.axis)));
+  std::vector<View> parameters;
+  for (const sdk::Value& parameter : std::span(layer.inputs).subspan(1))
+    parameters.push_back(flattened(view(parameter), 0));
+  const auto with_parameters = [&](Expression rows) {
+    for (std::size_t i = 0; i < parameters.size(); ++i)
+      rows = *Expression::combined(i == 0 ? kMultiply : kAdd, rows,
+                                   parameters[i].broadcast(rows.dims()));
+    return rows;
+  };
+  const auto normalised = [&](Expression rows) {
+    return with_parameters(rows.normalise(operation_of(layer), layer.epsilon));
+  };
+
+  std::optional<Expression> result;
+  if (pending_[input] && !is_long_row(dims.back())) {
+    Expression rows = *pending_[input];
+    const bool is_shared = !fused_.sole_reader(input);
+    if (!is_shared) rows.reshape(dims);
+    if (rows.dims().back() == dims.back()) result = normalised(rows);
+    if (result && !result->fits_a_step()) result.reset();
+    if (result && is_shared) {
+      // The input has other readers, so the step writes that too, and cannot wait.
+      pending_[layer.output] = result;
+      result->write(steps_, place_of_pending(layer.output), place_of_pending(input));
+      pending_[layer.output].reset();
+      return finish_pending(input);
+    }
   }
-  if (is_long_row(target.dims.back())) return normalise_long_rows(sources, target, layer.epsilon);
-  steps_.keep_one_input(sources);
-  Step step = steps_.walk(Kind::kRows, sources, target, axis);
-  step.job.operation = kNormalise;
-  step.job.gamma = layer.epsilon;
-  steps_.list.push_back(step);
+  if (!result) {
+    const View rows = flattened(view(input), layer.axis);
+    result = is_long_row(dims.back()) ? with_parameters(normalise_long_rows(layer, rows))
+                                      : normalised(rows);
+  }
+  define(layer.output, *result);
 }
 
-void Lowering::normalise_long_rows(const std::vector<View>& sources, const View& target,
-                                   float epsilon) {
-  const std::size_t axis = target.rank() - 1;
-  // Measuring from the first element keeps the digits of a row that lies far from zero.
-  const View shifted = combined(kSubtract, sources[0], sources[0].sliced(axis, 0, 1));
-  const View centred = combined(kSubtract, shifted, reduced(kMean, shifted, axis));
-  const View variance = reduced(kMean, combined(kMultiply, centred, centred), axis);
+Expression Lowering::normalise_long_rows(const Layer& layer, View rows) {
+  const std::size_t axis = rows.rank() - 1;
+  if (layer.op == Op::kLayerNorm) {
+    // Measuring from the first element keeps the digits of a row that lies far from zero.
+    const View shifted = combined(kSubtract, rows, rows.sliced(axis, 0, 1));
+    rows = combined(kSubtract, shifted, reduced(kMean, shifted, axis));
+  }
+  const View variance = reduced(kMean, Expression(rows).apply(kPower, 2), axis);
   const View factor = steps_.wide_scratch(variance.dims);
-  steps_.copy(variance, factor).job.activation = {kInverseSqrt, epsilon};
-  std::vector<View> operands = sources;
-  operands[0] = combined(kMultiply, centred, factor);
-  steps_.map(sources.size() == 1   ? kCopy
-             : sources.size() == 2 ? kMultiply
-                                   : kMultiplyAdd,
-             operands, target);
+  steps_.copy(variance, factor).job.activation = {kInverseSqrt, layer.epsilon};
+  return *Expression::combined(kMultiply, rows, factor.broadcast(rows.dims));
 }
 
 void Lowering::lower_pool(const Layer& layer) {
   const View& source = view(layer.inputs[0]);
   const View& target = place(layer.output);
+  const auto pixels =
+      source.reshaped({source.dims[0], source.dims[1], 1, source.dims[2] * source.dims[3]});
+  if (is_large_global_pool(layer) && pixels)
+    return reduce(layer.op == Op::kMaxPool ? kMaximum : kMean, *pixels, 3, target);
   if (layer.window.y.taps * layer.window.x.taps <= kLargestWindow) {
     steps_.list.push_back(window_step(Kind::kPool, layer, window_of(layer), source, target));
     return;

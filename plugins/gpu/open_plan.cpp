@@ -44,10 +44,10 @@ bool are_alike(const Step& a, const Step& b) {
   };
   const auto form = [](const Step& step) {
     const Window& w = step.job.window;
-    return std::tuple(step.method, step.for_matrix_units, step.bytes, step.is_general(),
-                      step.is_gated(), step.has(kAddend), step.job.operands[kTaps].space, w.height,
-                      w.kernel_height, w.kernel_width.value, w.stride_y, w.stride_x, w.dilation_y,
-                      w.dilation_x);
+    return std::tuple(step.fits_a_chain, step.job.routine, step.job.operation, step.method,
+                      step.for_matrix_units, step.bytes, step.is_general(), step.is_gated(),
+                      step.has(kAddend), step.job.operands[kTaps].space, w.height, w.kernel_height,
+                      w.kernel_width.value, w.stride_y, w.stride_x, w.dilation_y, w.dilation_x);
   };
   return sizes(a) == sizes(b) && form(a) == form(b);
 }
@@ -69,6 +69,8 @@ std::vector<Step> spare_steps(const std::vector<Batch>& batches, const LayerPlan
   const auto add_plain = [&](Kind kind) {
     Job& job = spares.emplace_back(kind).job;
     job.rows = job.columns = 1;
+    // So that it cannot count on a chain's kernel, which lacks some operations.
+    spares.back().fits_a_chain = false;
   };
   // Another shape may need a copy where this one has a view.
   add_plain(Kind::kMap);
@@ -77,12 +79,16 @@ std::vector<Step> spare_steps(const std::vector<Batch>& batches, const LayerPlan
     if (type != kFloat) add_plain(type == kUint8 || type == kInt8 ? Kind::kByteMap : Kind::kPick);
     // A long sum is taken in pieces, which are then added up.
     const bool has_computed_depth = layer.op == Op::kMatMul && !layer.inputs[1].is_constant();
-    if (layer.op == Op::kSoftmax || has_computed_depth) add_plain(Kind::kRows);
+    const bool may_be_global = (layer.op == Op::kAveragePool || layer.op == Op::kMaxPool) &&
+                               layer.output.dim(2) * layer.output.dim(3) == 1;
+    if (layer.op == Op::kSoftmax || has_computed_depth || may_be_global) add_plain(Kind::kRows);
+    if (may_be_global) add_plain(Kind::kPool);
   }
   for (const Batch& batch : batches) {
     for (const Step& step : batch) {
       // It may have to do without the others of its batch, and without alignment.
       spares.push_back(step);
+      if (step.kind == Kind::kRows) spares.back().fits_a_chain = false;
       if (step.kind == Kind::kPool || (step.kind == Kind::kProduct && !step.has(kTaps)))
         spares.back().job.aligned = 0;
     }
@@ -156,8 +162,11 @@ void OpenPlan::build_for_scale(std::vector<Batch> batches, double scale, Checked
   std::vector<const Variants*> lists;
   for (Batch& batch : batches) {
     for (Step& step : batch) {
-      int& size = step.kind == Kind::kSoftmax ? step.job.columns : step.job.rows;
-      size = static_cast<int>(std::clamp(size * scale, 1.0, std::max<double>(size, 1 << 20)));
+      const auto resize = [&](int& size) {
+        size = static_cast<int>(std::clamp(size * scale, 1.0, std::max<double>(size, 1 << 20)));
+      };
+      resize(step.kind == Kind::kSoftmax ? step.job.columns : step.job.rows);
+      if (step.kind == Kind::kAttention) resize(step.job.depth);
     }
     all.push_back(kernels.usable(variants(batch, layers_.half, limits_, wanted_tile_)));
     if (!all.back().empty()) lists.push_back(&all.back());

@@ -91,6 +91,7 @@ class PlanMaker {
       for (const Step& step : *batch) {
         finishers += add_job(step, variant, deepest_product(*batch), launch);
         unfinished_.push_back(step.storages[kTarget]);
+        if (step.writes(kKept)) unfinished_.push_back(step.storages[kKept]);
         launch.jobs.back().level_counter = level_counter;
         launch.jobs.back().awaited_counter = awaited_counter;
         launch.jobs.back().awaited_count = awaited_count;
@@ -132,7 +133,7 @@ class PlanMaker {
     if (level.variant.kernel.chained || plan_.launches.back().kernel.chained) return true;
     for (const Step& step : *level.batch) {
       for (int role = 0; role < kOperandCount; ++role) {
-        if (role != kTarget && std::ranges::count(unfinished_, step.storages[role]) > 0)
+        if (!step.writes(role) && std::ranges::count(unfinished_, step.storages[role]) > 0)
           return true;
       }
     }
@@ -244,9 +245,9 @@ void Launch::write_job_table(std::vector<std::byte>& table) const {
 }
 
 std::string Launch::method() const {
-  constexpr std::array kNames{"map",         "softmax",      "lrn",      "pool", "depthwise",
-                              "winograd-in", "winograd-out", "product",  "rows", "resample",
-                              "pick",        "8-bit",        "8-bit map"};
+  constexpr std::array kNames{"map",         "softmax",      "lrn",       "pool",     "depthwise",
+                              "winograd-in", "winograd-out", "product",   "rows",     "resample",
+                              "pick",        "8-bit",        "8-bit map", "attention"};
   const std::string type = kernel.bytes ? "8-bit " : "";
   if (levels > 1) return type + std::to_string(levels) + " levels " + Variant{kernel}.name();
   return type + (kernel.with_depthwise ? "depthwise+" : "") + kNames[static_cast<int>(first_kind)] +
@@ -262,10 +263,12 @@ std::vector<Batch> batch_steps(std::vector<Step> list, const Steps& steps, const
   for (Step& step : list) {
     std::size_t level = 0;
     for (int role = 0; role < kOperandCount; ++role) {
-      if (role != kTarget && step.has(role)) level = std::max(level, ready[step.storages[role]]);
+      if (!step.writes(role) && step.has(role)) level = std::max(level, ready[step.storages[role]]);
     }
     std::size_t& target = ready[step.storages[kTarget]];
     target = std::max(target, level + 1);
+    if (step.writes(kKept))
+      ready[step.storages[kKept]] = std::max(ready[step.storages[kKept]], level + 1);
     order.emplace_back(level, step.kind == Kind::kProduct ? -step.job.depth : 0, &step);
   }
   std::ranges::sort(order);

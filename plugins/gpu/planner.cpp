@@ -10,6 +10,7 @@
 
 #include "gpu/algorithms.hpp"
 #include "gpu/lowering.hpp"
+#include "gpu/routines.hpp"
 
 namespace tandem::gpu {
 namespace {
@@ -51,6 +52,7 @@ class Planner {
  private:
   std::optional<Decisions> attempt() {
     steps_ = Lowering::lower(graph_, layers_, limits_);
+    choose_chained_routines(steps_, limits_);
     std::vector<Algorithm> algorithms = choose_algorithms();
     std::vector<Batch> batches = batch_steps(steps_.list, steps_, limits_);
     if (kernels_.fault_count() > 0) {

@@ -9,7 +9,7 @@ namespace {
 struct WalkAxis {
   std::int64_t extent = 1;
   std::int64_t filled = 1;
-  std::array<std::int64_t, kTarget + 1> strides{};
+  std::array<std::int64_t, kWalkedRoles> strides{};
 
   /// Takes in the next axis outward, if one stride steps through both.
   bool absorb(const WalkAxis& outer) {
@@ -23,14 +23,14 @@ struct WalkAxis {
 };
 
 /// The columns first, then the others in the order of the target's memory.
-std::vector<WalkAxis> walk_axes(const std::vector<View>& sources, const View& target,
+std::vector<WalkAxis> walk_axes(std::span<const RoleView> operands, const View& target,
                                 std::size_t columns, bool widen_columns) {
   std::vector<WalkAxis> sorted;
   sorted.reserve(target.rank() + 1);
   sorted.emplace_back();
   for (std::size_t i = 0; i < target.rank(); ++i) {
-    WalkAxis axis{target.dims[i], sources[0].dims[i]};
-    for (std::size_t s = 0; s < sources.size(); ++s) axis.strides[s] = sources[s].strides[i];
+    WalkAxis axis{target.dims[i], operands[0].view.dims[i]};
+    for (const auto& [role, view] : operands) axis.strides[role] = view.strides[i];
     axis.strides[kTarget] = target.strides[i];
     if (i == columns) {
       sorted[0] = axis;
@@ -48,14 +48,6 @@ std::vector<WalkAxis> walk_axes(const std::vector<View>& sources, const View& ta
   }
   sorted.resize(last + 1);
   return sorted;
-}
-
-std::size_t innermost_axis(const View& view) {
-  std::size_t best = view.rank();
-  for (std::size_t i = 0; i < view.rank(); ++i) {
-    if (view.dims[i] > 1 && (best == view.rank() || view.strides[i] < view.strides[best])) best = i;
-  }
-  return best;
 }
 
 bool has_odd_operands(const Step& step) {
@@ -120,8 +112,17 @@ void Steps::bind(Step& step, int role, const View& view, std::int64_t pitch,
 
 Step Steps::walk(Kind kind, const std::vector<View>& sources, const View& target,
                  std::size_t columns) const {
+  std::vector<RoleView> operands;
+  operands.reserve(sources.size());
+  for (const View& source : sources)
+    operands.push_back({static_cast<int>(operands.size()), source});
+  return walk(kind, operands, target, columns);
+}
+
+Step Steps::walk(Kind kind, std::span<const RoleView> operands, const View& target,
+                 std::size_t columns) const {
   const std::vector<WalkAxis> axes =
-      walk_axes(sources, target, columns, kind == Kind::kMap || kind == Kind::kByteMap);
+      walk_axes(operands, target, columns, kind == Kind::kMap || kind == Kind::kByteMap);
   Step step(kind);
   Job& job = step.job;
   job.columns = static_cast<int>(axes[0].extent);
@@ -137,15 +138,32 @@ Step Steps::walk(Kind kind, const std::vector<View>& sources, const View& target
     step.storages[role] = static_cast<int>(view.place.buffer);
     job.operands[role] = {operand_space(view), static_cast<int>(view.place.offset),
                           static_cast<int>(axes[0].strides[role])};
-    job.types[role] = type(view);
+    if (role <= kTarget) job.types[role] = type(view);
     std::int64_t starts = view.place.offset | width;
     for (int i = 0; i < job.axis_count; ++i) starts |= job.axes[i].strides[role];
     if (axes[0].strides[role] == 1 && starts % 4 == 0) job.aligned |= 1 << role;
   };
-  for (int role = 0; role < std::ssize(sources); ++role) {
-    bind_walked(role, sources[role], job.filled_columns);
-  }
+  for (const auto& [role, view] : operands) bind_walked(role, view, job.filled_columns);
   bind_walked(kTarget, target, job.columns);
+  return step;
+}
+
+Step Steps::attention(std::span<const RoleView> operands) const {
+  const std::size_t rows = operands[0].view.rank() - 2;
+  std::vector<RoleView> heads(operands.begin(), operands.end());
+  for (RoleView& operand : heads) operand.view = operand.view.permuted(Dims::dense_order(rows));
+  Step step =
+      walk(Kind::kAttention, std::span(heads).first(heads.size() - 1), heads.back().view, rows);
+  Job& job = step.job;
+  job.batches = job.rows;
+  job.rows = static_cast<int>(operands[kSource].view.dims[rows]);
+  job.depth = static_cast<int>(operands[kWeights].view.dims[rows]);
+  job.channels = make_divisor(operands[kSource].view.dims.back());
+  job.columns = static_cast<int>(operands[kAddend].view.dims.back());
+  for (const auto& [role, view] : operands)
+    job.operands[role].pitch = static_cast<int>(view.strides[rows]);
+  const auto has_chunks = [&](const RoleView& o) { return is_in_quads(o.view, rows + 1, 8); };
+  job.aligned = std::ranges::all_of(operands.first(kTarget), has_chunks) ? 1 : 0;
   return step;
 }
 

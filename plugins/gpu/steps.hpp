@@ -44,20 +44,36 @@ enum class Kind {
   kResample,
   kPick,
   kBytes,
-  kByteMap
+  kByteMap,
+  kAttention
 };
 
 /// Whether its work-items take, or share, whole rows.
 constexpr bool by_rows(Kind kind) { return kind == Kind::kSoftmax || kind == Kind::kRows; }
+
+/// A block of sixteen for each of 128 work-items.
+constexpr int kLongestHeldRow = 2048;
+
+struct RoleView {
+  int role;
+  View view;
+};
 
 struct Step {
   explicit Step(Kind step_kind) : kind(step_kind) {
     storages.fill(-1);
     job.activation = kIdentity;
     job.batches = 1;
+    job.routine = kind == Kind::kMap         ? kMapRoutine
+                  : kind == Kind::kRows      ? kRowRoutine
+                  : kind == Kind::kAttention ? kAttentionRoutine
+                                             : kWindowRoutine;
   }
 
   bool has(int role) const { return storages[role] >= 0; }
+  bool writes(int role) const {
+    return role == kTarget || (role == kKept && kind == Kind::kRows && has(role));
+  }
   /// Whether it needs a kernel that handles unaligned operands, a wide source and every activation.
   bool is_general() const;
   /// Whether it needs that only for an activation that gates.kernel has.
@@ -72,6 +88,9 @@ struct Step {
   bool for_matrix_units = false;  ///< The weights are halves or bytes, columns by depth.
   bool bytes = false;             ///< A product or a window over 8-bit tensors.
   bool may_use_winograd = false;
+  /// False for a routine that needs what only a kernel of its own has: a power, a cap on scores,
+  /// or a normalisation of rows that held_rows.kernel does not take.
+  bool fits_a_chain = true;
   std::optional<std::string> checked_layer;  ///< Of a look-up whose indices may be out of range.
 };
 
@@ -102,6 +121,11 @@ class Steps {
   /// shorter than the target along an axis; they then give zeros.
   Step walk(Kind kind, const std::vector<View>& sources, const View& target,
             std::size_t columns) const;
+  /// The same with any roles, of which the first is kSource.
+  Step walk(Kind kind, std::span<const RoleView> operands, const View& target,
+            std::size_t columns) const;
+  /// The operands are stacks of matrices in the order of scores.kernel, and then the target.
+  Step attention(std::span<const RoleView> operands) const;
 
   /// A launch binds one input of the partition, so any other goes through the arena.
   void keep_one_input(std::vector<View>& sources);

@@ -106,10 +106,7 @@ std::size_t Tile::local_bytes() const {
 }
 
 std::string Tile::name() const {
-  const char* prefix = engine == kDirect   ? "direct"
-                       : engine == kStaged ? "staged"
-                       : warpgroups        ? "warpgroups"
-                                           : "matrix";
+  const char* prefix = warpgroups ? "warpgroups" : name_of(engine);
   // With so many stages it can have the sizes of another tile.
   if (!warpgroups && stages * (rows + columns) * depth / chunk() * 16 > 48 << 10) prefix = "deep";
   if (is_light) prefix = "light";

@@ -13,6 +13,10 @@ enum class Engine {
   kMatrix   ///< Through local memory, to the matrix units.
 };
 
+constexpr const char* name_of(Engine engine) {
+  return engine == Engine::kDirect ? "direct" : engine == Engine::kStaged ? "staged" : "matrix";
+}
+
 /// A work-group's part of a product, and a work-item's part of that.
 struct Tile {
   constexpr int threads() const { return rows / item_rows * (columns / item_columns) * slices; }

@@ -5,6 +5,8 @@
 #include <bit>
 #include <cmath>
 
+#include "gpu/routines.hpp"
+
 namespace tandem::gpu {
 namespace {
 
@@ -98,6 +100,11 @@ bool allows(const Batch& batch, const Tile& tile) {
   return step.method != Method::kDirect;
 }
 
+/// The others have no registers to spare, or too few work-items to hold a row.
+bool has_room_for_routines(const Tile& tile) {
+  return !tile.is_light && !tile.warpgroups && 16 * tile.threads() >= kLongestHeldRow;
+}
+
 /// Each with its own launch, or else as a level of a chain.
 void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, const Limits& limits,
                        const std::set<Kernel>* built, Variants& list) {
@@ -107,10 +114,21 @@ void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, cons
   kernel.with_split = limits.coherent && tile.engine != kDirect;
   kernel.with_pooling = !kernel.chained && !std::ranges::all_of(batch, is_product);
   kernel.with_depthwise = is_product(batch[0]) && batch[0].has(kTaps);
+  if (kernel.chained && !kernel.bytes && has_room_for_routines(tile)) {
+    kernel.with_rows = limits.chains_rows;
+    if (tile.engine == kMatrix && limits.chained_head > 0) {
+      kernel.head = limits.chained_head;
+      kernel.queries = 2;
+      kernel.engine = kMatrix;
+    }
+  }
+  // A routine is the same whatever the chain's products need.
+  if (has_routine(batch[0].kind)) kernel.general = limits.emulated;
   if (!admit(kernel, built)) return;
   const bool is_plain = !kernel.general && !kernel.gated && !kernel.bytes &&
                         (is_product(batch[0]) || is_window(batch[0]));
   if (tile.is_light && !(kernel.chained && is_plain)) return;
+  if (has_routine(batch[0].kind)) return add_chained_routines(batch, kernel, limits, list);
   const Job& job = batch[0].job;
   const std::int64_t steps = divide_up(deepest_product(batch), tile.depth);
   const std::int64_t tile_count =
@@ -142,13 +160,18 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
   const double ns = limits.catalogue->launch_ns + bytes / kBytesPerUnitNs / limits.compute_units;
   const Job& job = batch[0].job;
   const bool may_share = by_rows(kernel.kind) || kernel.kind == Kind::kPool;
-  const bool should_share =
-      limits.fast_local_memory && (by_rows(kernel.kind) ? job.columns >= 64 : is_wide(job));
+  const int shortest_shared = kernel.kind == Kind::kSoftmax ? 64 : 17;
+  const bool should_share = limits.fast_local_memory &&
+                            (by_rows(kernel.kind) ? job.columns >= shortest_shared : is_wide(job));
   const int side = is_window(batch[0]) ? strip_side(batch[0]) : 0;
   const bool may_strip =
       side > 0 && std::ranges::count(batch, side, strip_side) == std::ssize(batch);
   const bool is_large = std::int64_t{job.rows} * job.columns >= 4096 * limits.compute_units;
   const bool should_strip = !limits.emulated && (is_large || side > 3);
+  const bool holds_rows =
+      std::ranges::all_of(batch, normalises) && std::ranges::all_of(batch, &Step::fits_a_chain);
+  if (kernel.kind == Kind::kRows)
+    kernel.general = limits.emulated || std::ranges::any_of(batch, normalises);
   // The times differ too little for a model, so these only put the variants in order.
   double rank = 0;
   for (const int threads : {128, 256, 64, 16, 1}) {
@@ -157,13 +180,16 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
       Variant variant{kernel, 1, (threads == 1 ? 30 * ns : ns) + rank - bonus};
       variant.kernel.lanes = lanes;
       variant.kernel.strips = strips;
-      if (strips) variant.kernel.strip_side = side;
+      if (may_strip && strips) variant.kernel.strip_side = side;
       if (admit(variant.kernel, built)) list.push_back(variant);
     };
     ++rank;
     add(1, false, 0);
     if (threads < 64) continue;
     if (may_share) add(by_rows(kernel.kind) ? threads : kPoolLanes, false, should_share ? 9 : -9);
+    if (kernel.kind == Kind::kMap) add(1, true, !limits.emulated && suits_blocks(job) ? 9 : -9);
+    if (holds_rows && 16 * threads >= kLongestHeldRow)
+      add(threads, true, limits.fast_local_memory ? 18 : -18);
     if (may_strip) add(1, true, should_strip ? 9 : -9);
   }
 }
@@ -173,18 +199,21 @@ bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& li
   if (batch[0].bytes && (!limits.dot_products || tile.warpgroups)) return false;
   if (is_product(batch[0])) return allows(batch, tile) && !batch[0].has(kTaps);
   const auto has_computed_taps = [](const Step& step) {
-    return step.has(kTaps) && step.job.operands[kTaps].space != kConstants;
+    return is_window(step) && step.has(kTaps) && step.job.operands[kTaps].space != kConstants;
   };
   if (std::ranges::any_of(batch, has_computed_taps)) return false;
   const bool matrix_units = batch[0].bytes ? limits.byte_matrix_units : half && limits.matrix_units;
-  return is_window(batch[0]) && (tile.engine == kMatrix) == matrix_units;
+  const bool has_code = has_routine(batch[0].kind)
+                            ? has_room_for_routines(tile) && can_chain_routine(batch, limits)
+                            : is_window(batch[0]);
+  return has_code && (tile.engine == kMatrix) == matrix_units;
 }
 
 }  // namespace
 
 std::size_t Kernel::local_bytes() const {
-  if (tile != nullptr) return tile->local_bytes();
-  return lanes > 1 ? threads * 16 : 0;
+  const std::size_t own = tile != nullptr ? tile->local_bytes() : lanes > 1 ? threads * 16 : 0;
+  return std::max(own, attention_bytes(*this));
 }
 
 void Kernel::widen_to(const Kernel& other) {
@@ -206,6 +235,7 @@ std::string Kernel::source_name() const {
     case Kind::kWinogradOut: return "winograd";
     case Kind::kBytes: return "bytes";
     case Kind::kByteMap: return "byte_map";
+    case Kind::kAttention: return std::string("attention_") + name_of(engine);
     case Kind::kProduct: break;
   }
   return tile->engine == kDirect ? "direct" : "staged";
@@ -214,6 +244,11 @@ std::string Kernel::source_name() const {
 std::string Variant::name() const {
   if (kernel.tile != nullptr) {
     return (kernel.chained ? "chained-" : "") + kernel.tile->name() +
+           (splits > 1 ? '/' + std::to_string(splits) : "");
+  }
+  if (kernel.kind == Kind::kAttention) {
+    return name_of(kernel.engine) + std::to_string(kernel.head) + 'x' +
+           std::to_string(kernel.queries) + 'w' + std::to_string(kernel.threads) +
            (splits > 1 ? '/' + std::to_string(splits) : "");
   }
   const char* form = kernel.strips ? "strips" : kernel.lanes > 1 ? "shared" : "plain";
@@ -227,6 +262,7 @@ int deepest_product(const Batch& batch) {
 }
 
 int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
+  if (has_routine(kind)) return cut_routine(job, kind, variant);
   const Kernel& kernel = variant.kernel;
   if (kind == Kind::kProduct) {
     const Tile& tile = *kernel.tile;
@@ -238,7 +274,7 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
     job.column_tiles = make_divisor(divide_up(job.columns, tile.columns));
     return job.batches * job.row_tiles.value * job.column_tiles.value * job.splits.value;
   }
-  const bool by_quads = kind == Kind::kMap || kind == Kind::kPool || kind == Kind::kDepthwise ||
+  const bool by_quads = kind == Kind::kPool || kind == Kind::kDepthwise ||
                         kind == Kind::kResample || kind == Kind::kBytes || kind == Kind::kByteMap;
   const int item_columns = by_rows(kind) ? job.columns : by_quads ? 4 : 1;
   job.column_tiles = make_divisor(divide_up(job.columns, item_columns));
@@ -269,7 +305,12 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
   if (wanted != nullptr && is_product(first) && !allows(batch, *wanted)) wanted = nullptr;
 
   Variants list;
-  if (!is_product(first)) add_plain_variants(batch, kernel, limits, built, list);
+  if (first.kind == Kind::kAttention) {
+    list = attention_variants(batch, half, limits, wanted);
+    std::erase_if(list, [&](Variant& variant) { return !admit(variant.kernel, built); });
+  } else if (!is_product(first)) {
+    add_plain_variants(batch, kernel, limits, built, list);
+  }
   for (const Tile& tile : tiles) {
     if (wanted != nullptr && wanted != &tile) continue;
     if (tile.warpgroups && !limits.warpgroups) continue;

@@ -40,6 +40,12 @@ struct Kernel {
   bool strips = false;
   int strip_side = 3;
   bool chained = false;  ///< One launch computes a run of batches, each waiting for the one before.
+  bool with_rows = false;  ///< The chain also holds maps, reductions and normalisations.
+
+  // Of attention, in a kernel of its own or in a chain. See scores.kernel.
+  int head = 0;  ///< 0 if the kernel has none.
+  int queries = 0;
+  Engine engine = Engine::kDirect;
 };
 
 struct Variant {
@@ -47,7 +53,8 @@ struct Variant {
   std::string name() const;
 
   Kernel kernel;
-  int splits = 1;  ///< Work-groups that share the depth of the deepest product.
+  int splits =
+      1;  ///< Work-groups that share the depth of the deepest product, or warps that share keys.
   double estimate_ns = 0;
 };
 

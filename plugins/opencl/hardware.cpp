@@ -55,6 +55,7 @@ gpu::Limits read_limits(cl_device_id device, bool is_cpu, const Settings& settin
   // for races unless it is told not to look.
   const bool simulated =
       !is_cpu && (property<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
+  limits.warps = limits.chains_attention = limits.matrix_units;
   limits.chains =
       limits.matrix_units ? settings.chain != "false" : simulated && settings.chain == "true";
   limits.coherent = limits.matrix_units || limits.chains;

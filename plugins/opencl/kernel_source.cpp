@@ -22,7 +22,8 @@ constexpr File kFiles[] = {
 
 /// A file with those that it includes. The marks make a compiler's messages name the original file
 /// and line.
-std::string expand(std::string_view name) {
+std::string expand(std::string_view name, std::string_view left_out = {}) {
+  if (name == left_out) return {};
   constexpr std::string_view kInclude = "\n#include \"";
   const File* file = std::ranges::find(kFiles, name, &File::name);
   if (file == std::end(kFiles)) throw std::logic_error("no kernel file " + std::string(name));
@@ -36,7 +37,7 @@ std::string expand(std::string_view name) {
     if (include == std::string_view::npos) return whole;
     const std::size_t first = include + kInclude.size();
     begin = text.find('"', first) + 1;
-    whole += expand(text.substr(first, begin - 1 - first));
+    whole += expand(text.substr(first, begin - 1 - first), left_out);
   }
 }
 
@@ -56,8 +57,11 @@ std::string label_of(const gpu::Kernel& kernel) {
 Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   const std::string file = kernel.source_name();
   Source source{.label = label_of(kernel)};
-  source.text = expand("job.h") + expand("dialect.cl") + expand("common.kernel") +
-                expand(file + (file == "staged" ? ".cl" : ".kernel")) + expand("entry.cl");
+  const bool has_routines = kernel.with_rows || kernel.head > 0;
+  source.text =
+      expand("job.h") + expand("dialect.cl") + expand("common.kernel") +
+      expand(file + (file == "staged" ? ".cl" : ".kernel"), has_routines ? "" : "levels.kernel") +
+      expand("entry.cl");
 
   source.options = "-cl-std=CL1.2 -w";
   const auto define = [&](const char* name, int value) {
@@ -80,6 +84,10 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   define("STRIPS", kernel.strips);
   define("STRIP_SIDE", kernel.strip_side);
   define("CHAINED", kernel.chained);
+  define("WITH_ROWS", kernel.with_rows);
+  define("WITH_ATTENTION", kernel.head > 0);
+  define("HEAD", std::max(kernel.head, 32));
+  define("QUERIES", kernel.head > 0 ? kernel.queries : 2);
   if (kernel.tile == nullptr) return source;
 
   const gpu::Tile& tile = *kernel.tile;

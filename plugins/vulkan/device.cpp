@@ -73,7 +73,11 @@ void Device::refuse_long_loops(const gpu::LaunchPlan& plan) const {
           kind == gpu::Kind::kPick
               ? 0
               : job.depth / (launch.kernel.bytes && kind == gpu::Kind::kProduct ? 4 : 1) + 3 * taps;
-      if (gpu::by_rows(kind)) turns = std::int64_t{3} * job.columns / launch.kernel.lanes;
+      if (kind == gpu::Kind::kSoftmax) turns = std::int64_t{3} * job.columns / launch.kernel.lanes;
+      if (job.routine == gpu::kRowRoutine || job.routine == gpu::kColumnRoutine)
+        turns = std::int64_t{7} * job.columns / job.lanes;
+      if (kind == gpu::Kind::kAttention)
+        turns = gpu::divide_up(job.depth, 4) * (job.channels.value / 4 + 16);
       if (kind == gpu::Kind::kBytes && job.operation == gpu::kConvolve)
         turns += taps * gpu::divide_up(job.channels.value, 4);
       if (turns > 60'000) {

@@ -157,6 +157,7 @@ gpu::Limits limits_of(const Hardware& hardware, const Survey& survey, const Sett
   // Vulkan 1.3 requires integer dot products, which the tiled 8-bit shaders use.
   limits.dot_products = hardware.properties.apiVersion >= VK_API_VERSION_1_3;
   limits.byte_matrix_units = hardware.matrices.takes_bytes;
+  limits.warps = hardware.matrices.as_khr && hardware.driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY;
   limits.overlaps = true;
   // Vulkan does not promise that work-groups start in order. NVIDIA's do, and on a CPU they do if
   // it is given one thread.

@@ -21,5 +21,8 @@ function(write_job_as_glsl header output)
   string(REGEX MATCH "typedef struct.*} Job;" structs "${text}")
   string(REGEX REPLACE "typedef struct ({[^}]*}) ([A-Za-z]+)" "struct \\2 \\1" structs "${structs}")
   string(REPLACE "unsigned int" "uint" structs "${structs}")
+  # An invocation's copy of its job does without the axes, which it reads from the table.
+  string(REPLACE "Axis axes[kMaxAxes];" "" structs "${structs}")
+  string(APPEND structs "\nstruct TableEntry { Job fields; Axis axes[kMaxAxes]; };")
   file(CONFIGURE OUTPUT ${output} CONTENT "${glsl}${structs}\n")
 endfunction()

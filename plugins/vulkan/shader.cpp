@@ -16,11 +16,12 @@ constexpr int kChunkBytes = 16;
 constexpr int kParkedChunks = 11;
 
 bool uses_matrices(const gpu::Kernel& kernel) {
-  return kernel.tile != nullptr && kernel.tile->engine == Engine::kMatrix;
+  return (kernel.tile != nullptr ? kernel.tile->engine : kernel.engine) == Engine::kMatrix;
 }
 
 std::string shader_name(const gpu::Kernel& kernel, const Matrices& matrices) {
   if (kernel.kind == Kind::kMap && kernel.chained) return "litmus";
+  if (kernel.kind == Kind::kAttention) return kernel.source_name();
   return (uses_matrices(kernel) ? "matrix_" + matrices.extension : kernel.source_name()) +
          (kernel.bytes ? "_8bit" : "") + (kernel.chained ? "_chained" : "");
 }
@@ -32,7 +33,7 @@ const Shader& shader_named(const std::string& name) {
 }
 
 int shared_chunks(const gpu::Kernel& kernel, int stages) {
-  if (kernel.tile == nullptr) return kernel.lanes > 1 ? kernel.threads : 0;
+  if (kernel.tile == nullptr) return static_cast<int>(kernel.local_bytes() / kChunkBytes);
   const gpu::Tile& tile = *kernel.tile;
   if (tile.engine == Engine::kDirect) return 0;
   // As staged.glsl and add_slices lay them out.
@@ -62,11 +63,14 @@ Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips
     constants.push_back(flag ? 1 : 0);
   }
   constants.push_back(kernel.strip_side);
-  if (const gpu::Tile* tile = kernel.tile) {
-    constants.insert(constants.end(),
-                     {tile->rows, tile->columns, tile->depth, tile->item_rows, tile->item_columns,
-                      tile->slices, stages, hardware.matrices.side});
-  }
+  // Every constant needs a value that gives its arrays a size.
+  const gpu::Tile tile =
+      kernel.tile != nullptr ? *kernel.tile : gpu::Tile{Engine::kDirect, 16, 16, 16, 2, 4, 1};
+  const bool attends = kernel.head > 0;
+  constants.insert(constants.end(),
+                   {tile.rows, tile.columns, tile.depth, tile.item_rows, tile.item_columns,
+                    tile.slices, stages, hardware.matrices.side, kernel.with_rows ? 1 : 0,
+                    attends ? kernel.head : 32, attends ? kernel.queries : 2});
   const std::string name = shader_name(kernel, hardware.matrices);
   return {shader_named(name), std::move(constants),
           uses_matrices(kernel) ? hardware.matrices.subgroup : 0,

@@ -19,7 +19,8 @@ using graph::ValueId;
 class RandomGraph {
  public:
   /// A head has weights for one size of picture.
-  RandomGraph(std::uint32_t seed, const Config& config, bool has_head = true) : engine_(seed) {
+  RandomGraph(std::uint32_t seed, const Config& config, bool has_head = true)
+      : engine_(seed), has_head_(has_head) {
     maps_.push_back(g_.input({between(1, 2), between(1, 20), between(5, 12), between(5, 12)}));
     for (auto layers = between(6, 18); layers > 0; --layers)
       maps_.push_back(add_layer(recent_map()));
@@ -128,6 +129,47 @@ class RandomGraph {
     return y;
   }
 
+  /// As exporters write it, for the devices to take as one layer.
+  ValueId add_spelt_attention(ValueId x) {
+    const ValueId keys = g_.op("Transpose", {x}, {{"perm", Ints{0, 1, 3, 2}}});
+    ValueId scores = g_.op("MatMul", {g_.op("Tanh", {x}), keys});
+    scores = g_.op("Mul", {scores, g_.random_constant({}, 0.2F, 0.5F)});
+    if (between(0, 1) == 0)
+      scores = g_.op("Add", {scores, g_.op("ReduceMin", {keys}, {{"axis", 2}})});
+    return g_.op("MatMul", {g_.op("Softmax", {scores}), x});
+  }
+
+  /// Element-wise layers that branch and meet, behind a transpose and perhaps a roll, and then a
+  /// normalisation or a reduction.
+  ValueId add_token_layers(ValueId input) {
+    const auto tokens = [&](ValueId map) {
+      return g_.op("Transpose", {map}, {{"perm", Ints{0, 2, 3, 1}}});
+    };
+    const std::int64_t channels = 4 * between(4, 5);
+    ValueId y = tokens(g_.conv(input, channels, 1, 1));
+    Shape part = g_.shape(y);
+    // Its slices hold for one size of picture.
+    if (has_head_ && part[1] > 1 && between(0, 1) == 0) {
+      const std::int64_t height = std::exchange(part[1], 1);
+      const ValueId first = g_.op("Slice", {y}, {{"starts", Ints(4)}, {"shape", part}});
+      part[1] = height - 1;
+      const ValueId rest = g_.op("Slice", {y}, {{"starts", Ints{0, 1, 0, 0}}, {"shape", part}});
+      y = g_.op("Concat", {rest, first}, {{"axis", 1}});
+    }
+    const ValueId other = tokens(g_.conv(input, channels, 1, 1));
+    y = g_.op(pick<std::string>({"Add", "Add", "Sub", "Mul"}), {y, other});
+    if (between(0, 2) == 0) {
+      const ValueId gate = g_.op("Sigmoid", {g_.op("Sub", {g_.random_constant({}), y})});
+      y = g_.op("Sub", {g_.op("Mul", {y, g_.random_constant({channels})}), gate});
+    }
+    const ValueId z =
+        between(0, 2) == 0
+            ? g_.op("ReduceMean", {g_.op("Mul", {y, y})}, {{"axis", between(1, 3)}})
+            : g_.op("LayerNormalization", {y, g_.random_constant({channels})}, {{"epsilon", 0.1F}});
+    y = g_.op("Add", {g_.op("Tanh", {z}), between(0, 1) == 0 ? y : other});
+    return g_.op("Transpose", {y}, {{"perm", Ints{0, 3, 1, 2}}});
+  }
+
   ValueId add_rms_norm(ValueId x) {
     if (between(0, 1) == 0)
       return g_.op("RMSNormalization", {x}, {{"axis", between(2, 3)}, {"epsilon", 0.1F}});
@@ -198,6 +240,7 @@ class RandomGraph {
           default: return g_.op("Sub", {g_.random_constant({shape[3]}), x});
         }
       case 10: return between(0, 2) == 0 ? add_rms_norm(x) : add_attention(x);
+      case 11: return between(0, 2) == 0 ? add_spelt_attention(x) : add_token_layers(x);
       default: return between(0, 11) == 0 ? add_recurrence(x) : add_conv(x);
     }
   }
@@ -225,6 +268,7 @@ class RandomGraph {
   }
 
   std::mt19937 engine_;
+  bool has_head_;
   GraphMaker g_;
   std::vector<ValueId> maps_;
 };

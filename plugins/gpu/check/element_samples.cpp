@@ -10,7 +10,7 @@ namespace {
 
 class ElementSteps {
  public:
-  explicit ElementSteps(Sample& sample) : sample_(sample), kernel_(sample.kernel) {}
+  ElementSteps(Sample& sample, Kind kind) : sample_(sample), kernel_(sample.kernel), kind_(kind) {}
 
   void add_maps() {
     // A change of layout that pads the channels with zeros, over more than one work-group.
@@ -18,34 +18,34 @@ class ElementSteps {
     const View planes = sample_.tensor(kInput, {2, 3, height, 5}).permuted({0, 2, 3, 1});
     add(kCopy, {planes}, sample_.tensor(kArena, {2, height, 5, 4}));
     add(kCopy, {sample_.tensor(kArena, {3, 5})}, sample_.tensor(kArena, {4, 12}));
-    for (int operation = kAdd; operation <= kWeightedSum; ++operation) {
+    for (int operation = kAdd; operation <= kPRelu; ++operation) {
+      if (operation == kPower && kernel_.chained) continue;
       const Dims dims{2, 3, operation % 2 == 0 ? 8 : 7};
       const Interval values =
           operation == kDivide || operation == kPower ? Interval{0.5, 2} : Interval{};
-      std::vector<View> sources{source(dims, values), source({3, 1}, values).broadcast(dims)};
-      if (operation == kMultiplyAdd) sources.push_back(source({dims[2]}).broadcast(dims));
-      Step step = walk(operation, sources, target(dims));
-      step.job.alpha = 0.75F;
-      step.job.beta = -1.5F;
-      sample_.add(step);
+      add(operation, {source(dims, values), source({3, 1}, values).broadcast(dims)}, target(dims));
     }
     for (const auto& [activation, domain] : function_samples(true)) {
       Step step = walk(kCopy, {source({23}, domain)}, target({23}));
       step.job.activation = activation;
       sample_.add(step);
     }
-    add_chain();
+    for (const std::int64_t columns : {7, 76}) add_chain({3, columns});
   }
 
-  void add_chain() {
+  void add_chain(const Dims& dims) {
     const auto tanh = static_cast<float>(common::Function::kTanh);
-    const LinkWords links[] = {{kSubtract, kAddend, 1, 0, kClamp, -1, 1.5F},
-                               {kCopy, kScales, 0, 0, tanh},
-                               {kDivide, kScales, 0, 0.75F, kClamp, -9, 9},
-                               {kMultiply, kSource, 0, 0, kClamp, -9, 9},
-                               {kSubtract, kWeights, 0, 0, kClamp, -9, 9}};
-    const Dims dims{3, 7};
-    Step step = walk(kAdd, {source(dims), source({7}).broadcast(dims), source(dims)}, target(dims));
+    const LinkWords links[] = {
+        {kSubtract, kAddend, 1, 0, kClamp, -1, 1.5F}, {kCopy, kScales, 0, 0, tanh},
+        {kSave, kFourth, 0, 0, kClamp, -9, 9},        {kDivide, kScales, 0, 0.75F, kClamp, -9, 9},
+        {kMultiply, kSource, 0, 0, kClamp, -9, 9},    {kSubtract, kPartials, 1, 0, kClamp, -9, 9},
+        {kSubtract, kFifth, 0, 0, kClamp, -9, 9}};
+    Step step = gather(kAdd, dims,
+                       {{kWeights, source({dims[1]}).broadcast(dims)},
+                        {kAddend, source(dims)},
+                        {kFourth, source(dims)},
+                        {kFifth, source({dims[0], 1}).broadcast(dims)}},
+                       target(dims));
     step.job.depth = std::size(links);
     sample_.steps.bind(step, kScales, sample_.table(std::as_bytes(std::span(links))), 0);
     sample_.add(step);
@@ -64,6 +64,11 @@ class ElementSteps {
   }
 
   void add_rows() {
+    if (!kernel_.strips) add_reductions();
+    if (kernel_.general || kernel_.chained) add_normalisations();
+  }
+
+  void add_reductions() {
     for (const int operation : {kAdd, kMean, kMaximum, kMinimum, kMultiply}) {
       const Dims dims = operation == kAdd ? long_rows() : Dims{1, 2, long_rows()[2]};
       const Interval values = operation == kMultiply ? Interval{0.9, 1.1} : Interval{};
@@ -71,13 +76,42 @@ class ElementSteps {
           operation == kMean ? strided(source({1, dims[2], 2})) : source(dims, values);
       add(operation, {rows}, target({dims[0], dims[1], 1}).broadcast(dims));
     }
-    const Dims dims{2, long_rows()[2]};
-    std::vector<View> sources{source(dims, {2, 4})};
-    for (int count = 0; count < 3; ++count) {
-      if (count > 0) sources.push_back(source({dims[1]}).broadcast(dims));
-      Step step = walk(kNormalise, sources, target(dims));
-      step.job.gamma = 0.125F;
+    for (const int operation : {kMean, kMaximum}) {
+      // Twelve sums down the columns of a matrix, four in each row of the job.
+      const std::int64_t length = long_rows()[2];
+      const View columns = source({length, 12}).sliced(1, 0, 3, 4).permuted({1, 0});
+      Step step =
+          walk(operation, {columns}, target({12, 1}).sliced(0, 0, 3, 4).broadcast(columns.dims));
+      step.job.routine = kColumnRoutine;
+      step.job.aligned = 1 << kSource | 1 << kTarget;
+      if (operation == kMean) {
+        step.job.prologue = kMultiply;
+        step.job.activation = {static_cast<int>(common::Function::kSqrt)};
+      }
       sample_.add(step);
+    }
+  }
+
+  void add_normalisations() {
+    // Rows that are shorter and longer than the work-items hold, aligned or not.
+    const bool are_held = kernel_.strips || kernel_.chained;
+    for (const std::int64_t length :
+         {12, 2 * lanes() + (are_held ? 4 : 5), 16 * lanes() + (are_held ? -4 : 8)}) {
+      const Dims dims{length == 12 ? kernel_.threads + 1 : 2, length};
+      Step plain =
+          walk(length == 12 ? kNormaliseSquares : kNormalise, {source(dims, {2, 4})}, target(dims));
+      plain.job.gamma = 0.125F;
+      sample_.add(plain);
+      Step full = gather(kNormalise, {3, length},
+                         {{kWeights, source({3, length})},
+                          {kFourth, source({length}).broadcast({3, length})},
+                          {kAddend, source({length}).broadcast({3, length})},
+                          {kKept, sample_.tensor(kArena, {3, length})}},
+                         sample_.tensor(kArena, {3, length}));
+      full.job.prologue = kAdd;
+      full.job.gamma = 0.125F;
+      full.job.activation = {kClamp, -1, 2};
+      sample_.add(full);
     }
   }
 
@@ -196,13 +230,28 @@ class ElementSteps {
   static View strided(const View& view) { return view.with_last_two_swapped(); }
 
   /// More than one work-group takes, each longer than its work-items are many.
-  Dims long_rows() const {
-    return {2, kernel_.threads / kernel_.lanes / 2 + 1, 2 * kernel_.lanes + 5};
+  Dims long_rows() const { return {2, kernel_.threads / lanes() / 2 + 1, 2 * lanes() + 5}; }
+  int lanes() const { return kernel_.chained ? kernel_.threads : kernel_.lanes; }
+
+  /// A table that takes the rows of a matrix backwards.
+  RoleView backwards(const Dims& dims) {
+    std::vector<int> offsets(dims[0]);
+    for (int i = 0; i < dims[0]; ++i) offsets[i] = static_cast<int>((dims[0] - 1 - i) * dims[1]);
+    return {kOffsets, {sample_.table(std::as_bytes(std::span(offsets))).place, dims, {1, 0}}};
+  }
+
+  Step gather(int operation, const Dims& dims, std::vector<RoleView> operands, const View& result) {
+    operands.insert(operands.begin(), {kSource, source(dims).sliced(0, 0, 1).broadcast(dims)});
+    operands.push_back(backwards(dims));
+    Step step = sample_.steps.walk(kind_, operands, result, 1);
+    step.job.operation = operation;
+    step.job.source_strides[0] = static_cast<int>(product(dims) - dims[1]);
+    return step;
   }
 
   /// Along the last axis.
   Step walk(int operation, const std::vector<View>& sources, const View& result) const {
-    Step step = sample_.steps.walk(kernel_.kind, sources, result, result.rank() - 1);
+    Step step = sample_.steps.walk(kind_, sources, result, result.rank() - 1);
     step.job.operation = operation;
     return step;
   }
@@ -237,6 +286,7 @@ class ElementSteps {
 
   Sample& sample_;
   const Kernel& kernel_;
+  Kind kind_;
   int sources_ = 0;
   int targets_ = 0;
 };
@@ -244,7 +294,12 @@ class ElementSteps {
 }  // namespace
 
 void add_element_steps(Sample& sample) {
-  ElementSteps steps(sample);
+  if (sample.kernel.with_rows) {
+    sample.next_level();
+    ElementSteps(sample, Kind::kMap).add_maps();
+    return ElementSteps(sample, Kind::kRows).add_rows();
+  }
+  ElementSteps steps(sample, sample.kernel.kind);
   switch (sample.kernel.kind) {
     case Kind::kMap: return steps.add_maps();
     case Kind::kSoftmax: return steps.add_softmaxes();

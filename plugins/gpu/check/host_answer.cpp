@@ -29,8 +29,6 @@ double combine(const Job& job, double a, double b, double c = 0) {
     case kMinimum: return std::min(a, b);
     case kMaximum: return std::max(a, b);
     case kPRelu: return a < 0 ? a * b : a;
-    case kMultiplyAdd: return a * b + c;
-    case kWeightedSum: return job.alpha * a + job.beta * b;
     case kWhere: return a != 0 ? b : c;
     case kEqual: return a == b ? 1 : 0;
     case kLess: return a < b ? 1 : 0;
@@ -76,13 +74,14 @@ class HostKernel {
       case Kind::kLrn: return each_column([&](int i) { return locally_normalised(i); });
       case Kind::kResample: return each_column([&](int i) { return resampled(i); });
       case Kind::kSoftmax: return softmax();
-      case Kind::kRows: return job_.operation == kNormalise ? normalise() : reduce();
+      case Kind::kRows: return job_.operation >= kNormalise ? normalise() : reduce();
       case Kind::kPool: return pool();
       case Kind::kDepthwise: return depthwise();
       case Kind::kProduct: return multiply();
       case Kind::kWinogradIn: return winograd_input();
       case Kind::kWinogradOut: return winograd_output();
       case Kind::kBytes: return quantised();
+      case Kind::kAttention: return;
     }
   }
 
@@ -110,13 +109,13 @@ class HostKernel {
   // ---- Jobs with axes ----
 
   void find_row() {
-    for (int role = 0; role <= kTarget; ++role) starts_[role] = job_.operands[role].offset;
+    starts_ = row_starts(job_, row_);
+    if (step_.has(kOffsets)) starts_[kSource] += entry<int>(starts_[kOffsets], 0);
     is_filled_ = true;
     int rest = row_;
     for (const Axis& axis : std::span(job_.axes).first(job_.axis_count)) {
       const int index = std::exchange(rest, rest / axis.extent.value) % axis.extent.value;
       is_filled_ &= index < axis.filled;
-      for (int role = 0; role <= kTarget; ++role) starts_[role] += index * axis.strides[role];
     }
   }
 
@@ -130,10 +129,17 @@ class HostKernel {
     for (int i = 0; i < job_.columns; ++i) results_.push_back({place(kTarget, i), value(i)});
   }
 
+  /// `part` says which of the four rows of kColumnRoutine.
+  double after_prologue(int column, int part = 0) const {
+    const int second = step_.has(kWeights) ? kWeights : kSource;
+    return combine({.operation = job_.prologue}, load(kSource, place(kSource, column) + part),
+                   load(second, place(second, column) + part));
+  }
+
   template <class Function>
   double row_sum(const Function& term) const {
     double sum = 0;
-    for (int i = 0; i < job_.columns; ++i) sum += term(element(kSource, i));
+    for (int i = 0; i < job_.columns; ++i) sum += term(after_prologue(i));
     return sum;
   }
 
@@ -141,12 +147,16 @@ class HostKernel {
 
   double mapped(int i) const {
     if (is_padding(i)) return 0;
-    double x = activate(job_.activation, combine(job_, element(kSource, i), element(kWeights, i),
-                                                 element(kAddend, i)));
+    const int second = step_.has(kWeights) ? kWeights : kSource;
+    double x = activate(job_.activation, combine(job_, element(kSource, i), element(second, i)));
+    double saved = 0;
     for (int index = 0; index < job_.depth; ++index) {
       const auto link = entry<LinkWords>(job_.operands[kScales].offset, index);
       const auto role = static_cast<int>(link.role);
-      const double operand = role == kScales ? link.number : element(role, i);
+      const double operand = role == kScales     ? link.number
+                             : role == kPartials ? saved
+                                                 : element(role, i);
+      if (static_cast<int>(link.operation) == kSave) saved = std::exchange(x, operand);
       const Job step{.operation = static_cast<int>(link.operation)};
       x = activate({static_cast<int>(link.function), link.alpha, link.beta},
                    link.is_reversed != 0 ? combine(step, operand, x) : combine(step, x, operand));
@@ -200,19 +210,26 @@ class HostKernel {
   }
 
   void reduce() {
-    double total = element(kSource, 0);
-    for (int i = 1; i < job_.columns; ++i) total = combine(job_, total, element(kSource, i));
-    results_.push_back({starts_[kTarget], job_.operation == kMean ? total / job_.columns : total});
+    for (int part = 0; part < (job_.routine == kColumnRoutine ? 4 : 1); ++part) {
+      double total = after_prologue(0, part);
+      for (int i = 1; i < job_.columns; ++i) total = combine(job_, total, after_prologue(i, part));
+      if (job_.operation == kMean) total /= job_.columns;
+      results_.push_back({starts_[kTarget] + part, activate(job_.activation, total)});
+    }
   }
 
+  /// A sample's operand kKept lies in the target's space.
   void normalise() {
-    const double mean = row_sum([](double x) { return x; }) / job_.columns;
+    const bool centres = job_.operation == kNormalise;
+    const double mean = centres ? row_sum([](double x) { return x; }) / job_.columns : 0;
     const double variance = row_sum([&](double x) { return std::pow(x - mean, 2); }) / job_.columns;
     each_column([&](int i) {
-      const double scale = step_.has(kWeights) ? element(kWeights, i) : 1;
-      return (element(kSource, i) - mean) / std::sqrt(variance + job_.gamma) * scale +
-             element(kAddend, i);
+      const double scale = step_.has(kFourth) ? element(kFourth, i) : 1;
+      const double y = (after_prologue(i) - mean) / std::sqrt(variance + job_.gamma);
+      return activate(job_.activation, y * scale + element(kAddend, i));
     });
+    for (int i = 0; step_.has(kKept) && i < job_.columns; ++i)
+      results_.push_back({place(kKept, i), after_prologue(i)});
   }
 
   double resampled(int column) const {
@@ -427,18 +444,29 @@ class HostKernel {
   const Spaces& memory_;
   int batch_ = 0;
   int row_ = 0;
-  std::array<Index, kTarget + 1> starts_{};  ///< Of the row, in a job with axes.
-  bool is_filled_ = true;                    ///< The row is no padding.
-  std::vector<std::pair<int, int>> window_;  ///< Each tap inside the image, with its pixel.
-  int divisor_ = 0;                          ///< Of the window's average.
-  std::vector<double> weights_;              ///< Of the batch, depth by columns.
+  std::array<Index, kWalkedRoles> starts_{};  ///< Of the row, in a job with axes.
+  bool is_filled_ = true;                     ///< The row is no padding.
+  std::vector<std::pair<int, int>> window_;   ///< Each tap inside the image, with its pixel.
+  int divisor_ = 0;                           ///< Of the window's average.
+  std::vector<double> weights_;               ///< Of the batch, depth by columns.
   std::vector<Result> results_;
 };
 
 }  // namespace
 
 std::vector<Result> host_answer(const Step& step, const Steps& steps, const Spaces& memory) {
+  if (step.kind == Kind::kAttention) return attention_answer(step, steps, memory);
   return HostKernel(step, steps, memory).run();
+}
+
+std::array<std::int64_t, kWalkedRoles> row_starts(const Job& job, int row) {
+  std::array<std::int64_t, kWalkedRoles> starts{};
+  for (int role = 0; role < kWalkedRoles; ++role) starts[role] = job.operands[role].offset;
+  for (const Axis& axis : std::span(job.axes).first(job.axis_count)) {
+    const int index = std::exchange(row, row / axis.extent.value) % axis.extent.value;
+    for (int role = 0; role < kWalkedRoles; ++role) starts[role] += index * axis.strides[role];
+  }
+  return starts;
 }
 
 }  // namespace tandem::gpu

@@ -1,6 +1,7 @@
 // What a step must give, worked out on the host in plain loops.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -15,5 +16,10 @@ struct Result {
 
 /// Every element that the step writes. It knows only ordinary numbers, as samples have.
 std::vector<Result> host_answer(const Step& step, const Steps& steps, const Spaces& memory);
+/// The same, for a step of Kind::kAttention.
+std::vector<Result> attention_answer(const Step& step, const Steps& steps, const Spaces& memory);
+
+/// Where a row of a job with axes starts in each operand.
+std::array<std::int64_t, kWalkedRoles> row_starts(const Job& job, int row);
 
 }  // namespace tandem::gpu

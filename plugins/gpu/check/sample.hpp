@@ -11,7 +11,7 @@
 namespace tandem::gpu {
 
 /// Raise it whenever the samples or their answers change, so that cached verdicts lapse.
-constexpr int kSampleVersion = 8;
+constexpr int kSampleVersion = 9;
 
 struct Interval {
   double low = -1;
@@ -67,5 +67,6 @@ std::vector<FunctionSample> function_samples(bool activations);
 /// These add the steps for the sample's kernel, if it is of a kind that they know.
 void add_image_steps(Sample& sample);
 void add_element_steps(Sample& sample);
+void add_attention_steps(Sample& sample);
 
 }  // namespace tandem::gpu

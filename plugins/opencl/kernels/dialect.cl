@@ -94,6 +94,7 @@ typedef struct {
 #define thread cx.thread_index
 #define sums cx.accumulators
 #define JOB_IN_TABLE (*cx.table_entry)
+#define AXES JOB_IN_TABLE.axes
 #define LOCAL_MEMORY cx.local_memory
 
 // So that the epilogue's fields take no registers while the sums need them all.
@@ -112,3 +113,4 @@ INLINE int divmod_at(int* n, Divisor divisor) {
 #include "arithmetic.cl"
 #include "memory.cl"
 #include "counters.cl"
+#include "warps.cl"

@@ -25,6 +25,7 @@
 #extension GL_KHR_cooperative_matrix : require
 #elif MATRICES == MATRICES_NV
 #extension GL_NV_cooperative_matrix : require
+#extension GL_KHR_shader_subgroup_shuffle : require
 #endif
 
 // SignedZeroInfNanPreserve for 32 bits: without it a driver may assume that there is no NaN.
@@ -33,6 +34,7 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 #define BYTES (EIGHT_BIT != 0)
 #define CHAINED (CHAINS != 0)
 #define MATRIX_UNITS (MATRICES != 0)
+#define SHUFFLES (MATRICES == MATRICES_NV)
 
 #define INLINE
 #define OUT_OF_LINE
@@ -90,6 +92,7 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 #define PREDICATED_LOADS false     // A load with a condition needs a branch.
 #define BARRIERS_IN_BRANCHES true  // Where the whole work-group takes the same one.
 #define OPAQUE_SUMS MATRIX_UNITS
+#define WITH_ATTENTION 0  // In a chain it is slower than in a launch of its own.
 
 #define UNROLL [[unroll]]
 #define DONT_UNROLL [[dont_unroll]]
@@ -124,13 +127,16 @@ layout(constant_id = 20) const int ITEM_COLUMNS = 4;
 layout(constant_id = 21) const int SLICES = 1;
 layout(constant_id = 22) const int STAGES = 1;
 layout(constant_id = 23) const int MATRIX_SIDE = 16;
+layout(constant_id = 24) const bool WITH_ROWS = false;
+layout(constant_id = 25) const int HEAD = 32;
+layout(constant_id = 26) const int QUERIES = 2;
 
 #define Address uvec2
 #define Target uvec2
 #define LocalPointer int
 #define REFERENCE(alignment) layout(buffer_reference, std430, buffer_reference_align = alignment)
 
-REFERENCE(4) restrict readonly buffer Jobs { Job at[]; };
+REFERENCE(4) restrict readonly buffer Jobs { TableEntry at[]; };
 REFERENCE(4) restrict readonly buffer Owners { int at[]; };
 // glslang 12 silently drops `nonprivate` and `coherent` from a block, so they go on its member.
 REFERENCE(4) buffer Counters { nonprivate uint at[]; };
@@ -150,7 +156,8 @@ shared uvec4 shared_chunks[SHARED_CHUNKS];
 // GLSL keeps a work-item's state in globals, so the context is only a token.
 #define Context const int
 #define writable_arena arena
-#define JOB_IN_TABLE launch.jobs.at[job_index]
+#define JOB_IN_TABLE launch.jobs.at[job_index].fields
+#define AXES launch.jobs.at[job_index].axes
 #define LOCAL_MEMORY 0
 
 // Compilers keep only the fields in use, and load each once.
@@ -177,3 +184,4 @@ int divmod(inout int n, Divisor divisor) {
 #include "sine.glsl"
 #include "memory.glsl"
 #include "counters.glsl"
+#include "warps.glsl"

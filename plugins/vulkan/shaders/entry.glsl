@@ -10,7 +10,7 @@ void main() {
     job_index += int(group >= launch.first_groups[i]);
   }
 #endif
-  job = launch.jobs.at[job_index];
+  job = JOB_IN_TABLE;
   group -= job.first_group;
 #if MATRICES
   thread = int(gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID);

@@ -70,7 +70,42 @@ TEST_CASE("a chain of element-wise layers takes one launch") {
   CHECK(checked_launches(g.finish({y}), on_gpu()).size() == 1);
 }
 
-TEST_CASE("attention copies nothing after its operands, and its softmax scales and masks") {
+TEST_CASE("element-wise layers that branch, meet and pass through views take one launch") {
+  GraphMaker g;
+  const auto x = g.input({2, 6, 4});
+  const auto y = g.op("Sub", {g.op("Transpose", {g.op("Tanh", {x})}, {{"perm", Ints{0, 2, 1}}}),
+                              g.random_constant({6})});
+  const auto gate = g.op("Sigmoid", {g.op("Mul", {y, g.random_constant({4, 1})})});
+  const auto z = g.op("Reshape", {g.op("Sub", {g.op("Abs", {y}), gate})}, {{"shape", Ints{2, 24}}});
+  CHECK(
+      checked_launches(g.finish({g.op("Add", {z, g.random_constant({2, 24})})}), on_gpu()).size() ==
+      1);
+}
+
+TEST_CASE("an expression with more tensors than a launch reads is computed in parts") {
+  GraphMaker g;
+  auto y = g.input({3, 5});
+  for (int i = 0; i < 9; ++i) y = g.op(i % 2 == 0 ? "Sub" : "Mul", {g.random_constant({3, 5}), y});
+  CHECK(checked_launches(g.finish({y}), on_gpu({{"chain", "false"}})).size() == 3);
+}
+
+TEST_CASE("a reduction takes the square before it and the root after it") {
+  GraphMaker g;
+  const auto x = g.input({2, 9, 8});
+  const auto sum = g.op("ReduceSum", {g.op("Mul", {x, x})}, {{"axis", GENERATE(1, 2)}});
+  CHECK(checked_launches(g.finish({g.op("Sqrt", {sum})}), on_gpu()).size() == 1);
+}
+
+TEST_CASE("a product takes a residual and an activation from behind a transpose") {
+  GraphMaker g;
+  const auto x = g.conv(g.input({1, 4, 3, 5}), 8, 1, 1);
+  const auto tokens = g.op("Transpose", {x}, {{"perm", Ints{0, 2, 3, 1}}});
+  const auto mixed = g.op("MatMul", {tokens, g.random_constant({8, 8})});
+  const auto y = g.op("Add", {x, g.op("Transpose", {mixed}, {{"perm", Ints{0, 3, 1, 2}}})});
+  CHECK(inner_launches(g.finish({g.conv(g.op("Relu", {y}), 4, 1, 1)})) == 3);
+}
+
+TEST_CASE("a softmax between products scales and masks, and nothing is copied after it") {
   GraphMaker g;
   const auto x = g.op("Relu", {g.input({1, 2, 4, 8})});
   const auto scores = g.op("MatMul", {x, g.random_constant({1, 2, 8, 4})});

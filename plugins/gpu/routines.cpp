@@ -1,0 +1,256 @@
+#include "gpu/routines.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace tandem::gpu {
+namespace {
+
+constexpr int kWarp = 32;
+constexpr int kBlockQuads = 4;  ///< As in blocks.kernel.
+constexpr int kAttentionThreads = 128;
+/// Wider heads would cost a chain's products their registers.
+constexpr int kWidestChainedHead = 64;
+
+// The model's figures, in nanoseconds on one compute unit of an H200.
+constexpr double kChainedGroupNs = 1000;  // To start and to end a work-group.
+constexpr double kLoadNs = 450;           // For a work-item to get one block.
+constexpr double kWalkedBytesPerNs = 13;
+
+/// For a work-group of attention with heads of 64 numbers: to start and end it, and for each turn
+/// of its keys, when the unit is busy; and a turn when it has the unit to itself.
+struct AttentionCosts {
+  double fixed, turn, latency;
+};
+
+AttentionCosts costs_of(const Kernel& kernel) {
+  const double queries = kernel.queries;
+  if (kernel.chained) return {3000, 880, 800};
+  if (kernel.engine == Engine::kMatrix)
+    return {450 + 520 * queries, 210 + 215 * queries, 200 + 275 * queries};
+  return {300 + 235 * queries, 600 + 470 * queries, 1000 + 450 * queries};
+}
+
+int power_of_two_for(std::int64_t count) {
+  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(count)));
+}
+
+bool is_aligned(const Job& job, int role) { return (job.aligned >> role & 1) != 0; }
+
+int cut_map(Job& job, const Kernel& kernel) {
+  const bool by_blocks = kernel.strips || (kernel.chained && suits_blocks(job));
+  job.column_tiles = make_divisor(divide_up(job.columns, by_blocks ? 4 * kBlockQuads : 4));
+  return static_cast<int>(
+      divide_up(std::int64_t{job.rows} * job.column_tiles.value, kernel.threads));
+}
+
+int cut_rows(Job& job, const Kernel& kernel) {
+  const bool by_columns = job.routine == kColumnRoutine;
+  const int held = by_columns ? kBlockQuads : is_aligned(job, kSource) ? 4 * kBlockQuads : 4;
+  // By columns, four neighbouring quads are the least that memory gives at full speed.
+  const int most = by_columns ? kernel.threads / 4 : kernel.threads;
+  const bool shares = kernel.chained || kernel.lanes > 1;
+  job.lanes = shares ? std::min(power_of_two_for(divide_up(job.columns, held)), most) : 1;
+  // Many rows keep the device busy without being shared.
+  while (by_columns && job.lanes > 1 && std::int64_t{job.rows} * job.lanes > 1 << 17)
+    job.lanes /= 2;
+  job.column_tiles = make_divisor(job.lanes);
+  job.row_tiles = make_divisor(kernel.threads / job.lanes);
+  if (kernel.chained && job.operation >= kNormalise) job.routine = kHeldRowRoutine;
+  return static_cast<int>(divide_up(job.rows, job.row_tiles.value));
+}
+
+/// Work-items that share a row of a staged tile, as in attention_staged.kernel.
+int staged_across(const Kernel& kernel) { return kernel.head == 32 ? 8 : 16; }
+
+int cut_attention(Job& job, const Variant& variant) {
+  const Kernel& kernel = variant.kernel;
+  std::int64_t items = 1;  // For each tile.
+  int tile_rows = 1;
+  if (kernel.engine == Engine::kDirect) {
+    job.column_tiles = make_divisor(divide_up(job.columns, kernel.head));
+    items = job.column_tiles.value;
+  } else if (kernel.engine == Engine::kStaged) {
+    tile_rows = kernel.threads / staged_across(kernel) * kernel.queries;
+    items = kernel.threads;
+  } else {
+    job.lanes = variant.splits;
+    tile_rows = 8 * kernel.queries;
+    items = std::int64_t{kWarp} * job.lanes;
+  }
+  job.row_tiles = make_divisor(divide_up(job.rows, tile_rows));
+  return static_cast<int>(divide_up(items * job.batches * job.row_tiles.value, kernel.threads));
+}
+
+/// The narrowest kernel for the batch's heads.
+int head_for(const Batch& batch) {
+  int widest = 32;
+  for (const Step& step : batch)
+    widest = std::max({widest, step.job.channels.value, step.job.columns});
+  return power_of_two_for(widest);
+}
+
+/// A smooth maximum of the busiest unit's time and the longest work-group's.
+double estimate_attention(const Batch& batch, const Variant& variant, const Limits& limits) {
+  const Kernel& kernel = variant.kernel;
+  const AttentionCosts costs = costs_of(kernel);
+  const double width = kernel.head / 64.0;
+  double busiest = 0;
+  double longest = 0;
+  for (const Step& step : batch) {
+    Job job = step.job;
+    const double rounds = divide_up(cut_attention(job, variant), limits.compute_units);
+    const int keys = kernel.engine == Engine::kStaged ? 4 * staged_across(kernel)
+                                                      : (kernel.chained ? 16 : 32) * job.lanes;
+    const double turns = divide_up(job.depth, keys);
+    // In a chain, most of the fixed cost is the same for any width.
+    busiest += rounds * (costs.fixed * (kernel.chained ? 1 : width) + turns * costs.turn * width);
+    longest = std::max(longest, (turns + 0.5) * costs.latency * std::max(width, 0.7));
+  }
+  return std::cbrt(std::pow(busiest, 3) + std::pow(longest, 3));
+}
+
+double estimate_chained_walk(const Batch& batch, const Variant& variant, const Limits& limits) {
+  double groups = 0;
+  double bytes = 0;
+  double loads = 1;
+  for (const Step& step : batch) {
+    Job job = step.job;
+    groups += cut_routine(job, step.kind, variant);
+    const int width = job.routine == kColumnRoutine ? 1 : 4;
+    const double elements = static_cast<double>(job.rows) * job.columns * 4 / width;
+    bytes += elements * (variant.kernel.half ? 2 : 4) * (job.routine == kColumnRoutine ? 1 : 2);
+    const auto blocks =
+        step.kind == Kind::kMap ? 1 : divide_up(job.columns, kBlockQuads * width * job.lanes);
+    loads = std::max(loads, static_cast<double>(blocks + 1));
+  }
+  const double rounds = std::ceil(groups / limits.compute_units);
+  return std::max(rounds * (kChainedGroupNs + loads * kLoadNs) - kChainedGroupNs,
+                  bytes / kWalkedBytesPerNs / limits.compute_units);
+}
+
+void add_warp_variants(const Batch& batch, const Kernel& kernel, double start_ns,
+                       const Limits& limits, Variants& list) {
+  for (int slices = 1; slices <= (kernel.queries == 2 ? kernel.threads / kWarp : 1); slices *= 2) {
+    Variant variant{kernel, slices};
+    variant.estimate_ns = start_ns + estimate_attention(batch, variant, limits);
+    list.push_back(variant);
+  }
+}
+
+}  // namespace
+
+bool suits_blocks(const Job& map) {
+  const std::int64_t quads = divide_up(map.columns, 4);
+  // A block shares the cost of reading the links. But a small tensor with few of those is done
+  // sooner by more work-items, and unaligned quads load one after another.
+  const bool is_large = quads >= 8 && (quads * map.rows >= 16384 || map.depth > 4);
+  return (is_large && is_aligned(map, kSource) && is_aligned(map, kTarget)) || quads >= 1 << 22;
+}
+
+int cut_routine(Job& job, Kind kind, const Variant& variant) {
+  if (kind == Kind::kMap) return cut_map(job, variant.kernel);
+  return kind == Kind::kRows ? cut_rows(job, variant.kernel) : cut_attention(job, variant);
+}
+
+std::size_t attention_bytes(const Kernel& kernel) {
+  int quads = 0;
+  if (kernel.engine == Engine::kMatrix && kernel.queries == 2) {
+    quads = (kernel.head / 8 + 1) * kernel.threads;
+  } else if (kernel.engine == Engine::kStaged) {
+    const int across = staged_across(kernel);
+    const int rows = kernel.threads / across * kernel.queries;
+    quads = (rows + 4 * across) * (kernel.head / 4 + 1) + rows * (across + 1) + kernel.threads;
+  }
+  return std::size_t{16} * quads;
+}
+
+void choose_chained_routines(const Steps& steps, Limits& limits) {
+  // Routines slow a chain's products a little, so it holds them only if they are short enough to
+  // gain from that. These are for each compute unit: a walk's elements, and attention's scores.
+  constexpr double kSmallWalk = 4096;
+  constexpr double kSmallAttention = 8192;
+  double walks = 0;
+  double elements = 0;
+  double most_scores = 0;
+  int head = 0;
+  for (const Step& step : steps.list) {
+    const Job& job = step.job;
+    // The copies at the partition's edges do not count.
+    const auto is_inside = [&](int role) {
+      return steps.storages[step.storages[role]].space == kArena;
+    };
+    if (step.kind == Kind::kAttention) {
+      head = std::max(head, head_for({step}));
+      most_scores = std::max(most_scores, 1.0 * job.batches * round_up(job.rows, 16) * job.depth);
+    } else if (has_routine(step.kind) && is_inside(kSource) && is_inside(kTarget)) {
+      ++walks;
+      elements += (job.routine == kColumnRoutine ? 4.0 : 1.0) * job.rows * job.columns;
+    }
+  }
+  limits.chains_rows = walks > 0 && elements <= walks * kSmallWalk * limits.compute_units;
+  const bool attends = steps.half() && limits.matrix_units && limits.chains_attention &&
+                       head <= kWidestChainedHead &&
+                       most_scores <= kSmallAttention * limits.compute_units;
+  limits.chained_head = attends ? head : 0;
+}
+
+bool can_chain_routine(const Batch& batch, const Limits& limits) {
+  if (!std::ranges::all_of(batch, &Step::fits_a_chain)) return false;
+  return batch[0].kind == Kind::kAttention ? head_for(batch) <= limits.chained_head
+                                           : limits.chains_rows;
+}
+
+void add_chained_routines(const Batch& batch, const Kernel& kernel, const Limits& limits,
+                          Variants& list) {
+  const double level_ns = limits.catalogue->level_ns;
+  if (batch[0].kind == Kind::kAttention)
+    return add_warp_variants(batch, kernel, level_ns, limits, list);
+  Variant variant{kernel};
+  variant.estimate_ns = level_ns + estimate_chained_walk(batch, variant, limits);
+  list.push_back(variant);
+}
+
+Variants attention_variants(const Batch& batch, bool half, const Limits& limits,
+                            const Tile* wanted) {
+  const int head = head_for(batch);
+  const double launch_ns = limits.catalogue->launch_ns;
+  Kernel kernel{.kind = Kind::kAttention, .threads = kAttentionThreads, .half = half, .head = head};
+  Variants list;
+  if (head <= kWidestHead) {
+    kernel.engine = Engine::kMatrix;
+    for (kernel.queries = 2; half && limits.matrix_units && limits.warps && kernel.queries <= 4 &&
+                             kernel.queries * head <= 256;
+         kernel.queries *= 2)
+      add_warp_variants(batch, kernel, launch_ns, limits, list);
+    kernel.engine = Engine::kStaged;
+    for (const int queries : {1, 2, 4}) {
+      kernel.queries = queries;
+      list.push_back({kernel, 1, launch_ns + estimate_attention(batch, {kernel}, limits)});
+    }
+  }
+  // The direct kernel is the slowest on a GPU, and the quickest to build.
+  double ns = 0;
+  for (const Step& step : batch) {
+    const Job& job = step.job;
+    ns +=
+        0.05 * job.batches * job.rows * job.depth * head / limits.compute_units + 100.0 * job.depth;
+  }
+  kernel.engine = Engine::kDirect;
+  kernel.head = 32;
+  kernel.queries = 1;
+  for (const int threads : {64, 16, 1}) {
+    kernel.threads = threads;
+    list.push_back({kernel, 1, (launch_ns + ns) * 128 / threads});
+  }
+  for (Variant& variant : list) {
+    const Engine engine = variant.kernel.engine;
+    const bool is_favoured =
+        wanted != nullptr ? engine == wanted->engine : limits.emulated && engine == Engine::kDirect;
+    if (is_favoured) variant.estimate_ns *= 1e-6;
+  }
+  return list;
+}
+
+}  // namespace tandem::gpu
