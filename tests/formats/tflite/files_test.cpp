@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "formats/tflite/stored_weights.hpp"
 #include "io/preprocess.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"
@@ -195,6 +196,18 @@ TEST_CASE("a plugin runs a custom operator between built-in ones") {
   const Model model = Runtime(config).load(m.load());
   CHECK(floats(model.run({float_tensor({1, 1, 2, 2}, {1, 2, 3, 4})}).at(0)) ==
         std::vector<float>{1.5, 6, 16.5, 36});
+}
+
+TEST_CASE("sparse indices that lead outside their tensor are refused") {
+  using tflite::Sparsity;
+  const Sparsity rows{{0, 1}, {}, {{false, 2}, {true, 0, {0, 1, 3}, {2, 0, 1}}}};
+  CHECK(tflite::stored_places(rows, {2, 3}, 3) == std::vector<std::uint32_t>{2, 3, 4});
+  CHECK_THROWS_WITH(tflite::stored_places(rows, {2, 2}, 3), contains("damaged"));
+  CHECK_THROWS_WITH(tflite::stored_places(rows, {3, 3}, 3), contains("damaged"));
+  CHECK_THROWS_WITH(tflite::stored_places(rows, {2, 3}, 2), contains("damaged"));
+  Sparsity overlong = rows;
+  overlong.levels[1].segments.back() = 4;
+  CHECK_THROWS_WITH(tflite::stored_places(overlong, {2, 3}, 9), contains("damaged"));
 }
 
 Network shared_model(const std::string& name) {
