@@ -19,6 +19,8 @@ using graph::ValueId;
 
 /// Added to a score, a number below this leaves nothing of it.
 constexpr float kHidingScore = -1e9F;
+/// Added to any score, this gives itself, so that the hidden keys of a query weigh the same.
+constexpr float kErasingScore = -1e30F;
 
 Dims batch_axes_of(const Dims& matrices) { return {matrices.begin(), matrices.end() - 2}; }
 
@@ -261,17 +263,27 @@ class AttentionMatch {
     return graph_.add_constant(last_.name + "/constant", graph::Constant::derived(content));
   }
 
+  /// A Where replaces all that was added before it, which shows where a query sees no key.
+  ValueId choose(const MaskTerm& term, std::optional<ValueId> earlier, bool is_alone) {
+    const std::size_t fill_side = 3 - term.scores_side;
+    const float fill = graph_.scalar(term.choice->inputs[fill_side]).value() * term.factor;
+    std::vector<ValueId> inputs(3);
+    inputs[0] = graph_.reshape(last_, term.value, *as_mask(term));
+    inputs[term.scores_side] = earlier ? *earlier : number(0);
+    inputs[fill_side] = number(is_alone ? std::min(fill, kErasingScore) : fill);
+    return graph_.add(last_, "Where", inputs);
+  }
+
   std::optional<ValueId> add_up(const std::vector<MaskTerm>& terms) {
     std::optional<ValueId> sum;
-    for (const MaskTerm& term : terms) {
-      ValueId x = term.value;
-      if (term.choice) {
-        std::vector<ValueId> inputs = term.choice->inputs;
-        inputs[term.scores_side] = number(0);
-        x = graph_.add(last_, "Where", inputs);
+    for (auto term = terms.rbegin(); term != terms.rend(); ++term) {
+      if (term->choice) {
+        sum = choose(*term, sum, terms.size() == 1);
+        continue;
       }
-      if (term.factor != 1) x = graph_.add(last_, "Mul", {x, number(term.factor)});
-      x = graph_.reshape(last_, x, *as_mask(term));
+      ValueId x = term->value;
+      if (term->factor != 1) x = graph_.add(last_, "Mul", {x, number(term->factor)});
+      x = graph_.reshape(last_, x, *as_mask(*term));
       sum = sum ? graph_.add(last_, "Add", {*sum, x}) : x;
     }
     return sum;

@@ -69,6 +69,16 @@ TEST_CASE("attention takes a cap, a bias and masks of truth values") {
   CHECK(g.joined(g.attend(x, g.v)).at(0).get<float>("softcap") == 1.5F);
 }
 
+TEST_CASE("a choice that hides every key erases the scores, and the masks before it") {
+  Spelling g;
+  ValueId x = g.scores(g.q, g.k);
+  const ValueId never = g.op("Less", {g.input({5, 1}), g.number(-100)});
+  SECTION("large scores") { x = g.op("Mul", {x, g.number(100)}); }
+  SECTION("a choice") { x = g.op("Where", {g.flags({6, 1, 1, 5}), x, g.number(-1e9F)}); }
+  SECTION("a sum") { x = g.op("Add", {x, g.constant(float_tensor({5}, {0, kUnseen, 0, 0, 0}))}); }
+  CHECK(g.joined(g.attend(g.op("Where", {never, x, g.number(-1e9F)}), g.v)).size() == 1);
+}
+
 TEST_CASE("the guard against NaN decides what a query that sees no key gives") {
   Spelling g;
   const ValueId mask = g.constant(float_tensor({5, 1}, {0, kUnseen, 0, 0, 0}));
