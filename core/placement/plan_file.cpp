@@ -189,6 +189,17 @@ SavedPlan carry_plan(const std::string& name, std::string_view text, const graph
   return read_plan(name, text, graph, true);
 }
 
+PlanEntries entries_of_plan(const std::string& name, std::string_view text) {
+  const backends::TomlFile file(name, text, kFormatVersion);
+  PlanEntries placements;
+  for (const toml::node& item : placements_in(file, name)) {
+    auto& entries = placements.emplace_back();
+    for (const auto& [layer, device] : file.table(item, "a placement"))
+      entries.emplace(layer.str(), file.text(device, "a layer's device"));
+  }
+  return placements;
+}
+
 std::set<std::string> check_plan(const std::string& name, std::string_view text,
                                  const std::vector<std::string>& layers) {
   // Any layer may turn out to be folded away, so the plan need not name it.
@@ -196,11 +207,9 @@ std::set<std::string> check_plan(const std::string& name, std::string_view text,
   outline.removed_layers = layers;
   parse_plan(name, text, outline);
 
-  const backends::TomlFile file(name, text, kFormatVersion);
   std::set<std::string> devices;
-  for (const toml::node& item : placements_in(file, name)) {
-    for (const auto& [layer, device] : file.table(item, "a placement"))
-      devices.insert(file.text(device, "a layer's device"));
+  for (const auto& entries : entries_of_plan(name, text)) {
+    for (const auto& [layer, device] : entries) devices.insert(device);
   }
   return devices;
 }

@@ -1,6 +1,7 @@
 // Plans as text, for users' files and for the cache.
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -32,6 +33,10 @@ SavedPlan parse_plan(const std::string& name, std::string_view text, const graph
 
 /// For a plan that is known to be this model's, however few layers the graph shares with it.
 SavedPlan carry_plan(const std::string& name, std::string_view text, const graph::Graph& graph);
+
+/// For each placement of a plan, the device of each layer that it names.
+using PlanEntries = std::vector<std::map<std::string, std::string>>;
+PlanEntries entries_of_plan(const std::string& name, std::string_view text);
 
 /// The checks of parse_plan, as far as a model file's layers allow them while there is no graph.
 /// Gives the devices that the plan names.

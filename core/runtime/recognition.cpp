@@ -6,6 +6,7 @@
 
 #include "passes/passes.hpp"
 #include "placement/layer_names.hpp"
+#include "placement/plan_file.hpp"
 #include "placement/whole_layers.hpp"
 
 namespace tandem {
@@ -27,19 +28,36 @@ bool settings_agree_on(const std::vector<graph::Node>& parts, const Config& conf
          std::ranges::none_of(parts, has_other_hints);
 }
 
+/// A plan that was saved with the layers joined names only one of them.
+bool plan_agrees_on(const std::vector<graph::Node>& parts, const placement::PlanEntries& plan) {
+  return std::ranges::all_of(plan, [&](const auto& device_of) {
+    std::set<std::string> devices;
+    for (const graph::Node& part : parts) {
+      if (device_of.contains(part.name)) devices.insert(device_of.at(part.name));
+    }
+    return devices.size() <= 1;
+  });
+}
+
 }  // namespace
 
-void join_transformer_layers(graph::Graph& graph, const Config& config,
+void join_transformer_layers(graph::Graph& graph, const Config& config, std::string_view saved_plan,
                              backends::Registry& registry) {
   const auto may_be_a_part = [](const graph::Node& node) {
     return node.is("Softmax") || node.is("ReduceMean");
   };
   if (std::ranges::none_of(graph.nodes, may_be_a_part)) return;
 
+  placement::PlanEntries plan;
+  if (config.plan_file && !saved_plan.empty())
+    plan = placement::entries_of_plan(config.plan_file->string(), saved_plan);
   std::set<std::string> unwelcome;
   std::size_t joins = 0;
   const passes::MayJoin may_join = [&](const std::vector<graph::Node>& parts) {
-    if (unwelcome.contains(parts.back().name) || !settings_agree_on(parts, config)) return false;
+    if (unwelcome.contains(parts.back().name) || !settings_agree_on(parts, config) ||
+        !plan_agrees_on(parts, plan)) {
+      return false;
+    }
     ++joins;
     return true;
   };

@@ -1,6 +1,7 @@
 // Joins the layers that spell out Attention or RMSNormalization, where the devices gain from that.
 #pragma once
 
+#include <string_view>
 #include <tandem/config.hpp>
 
 #include "backends/registry.hpp"
@@ -8,9 +9,9 @@
 
 namespace tandem {
 
-/// Layers stay apart if a setting tells them apart, if no device takes the joined layer, or if one
-/// that could run them declines it.
-void join_transformer_layers(graph::Graph& graph, const Config& config,
+/// Layers stay apart if a setting or the saved plan tells them apart, if no device takes the joined
+/// layer, or if one that could run them declines it.
+void join_transformer_layers(graph::Graph& graph, const Config& config, std::string_view saved_plan,
                              backends::Registry& registry);
 
 }  // namespace tandem

@@ -79,7 +79,8 @@ graph::Graph opened_if_free(graph::Graph fixed, Internals::ModelState& model) {
     return fixed;
   try {
     graph::Graph open =
-        model.runtime->optimise(build_typical(*source, expected_inputs(*source), source->ranges));
+        model.runtime->optimise(build_typical(*source, expected_inputs(*source), source->ranges),
+                                model.variants.compiler().saved_plan());
     const auto is_same = [](const graph::Node& a, const graph::Node& b) {
       return a.name == b.name && a.op == b.op && a.hints == b.hints;
     };
@@ -163,11 +164,12 @@ Runtime::State::State(Config given)
   for (const std::string& name : config.devices) registry.find(name);
 }
 
-graph::Graph Runtime::State::optimise(graph::Graph graph, bool is_a_stage) {
+graph::Graph Runtime::State::optimise(graph::Graph graph, std::string_view saved_plan,
+                                      bool is_a_stage) {
   process.require_same_process();
   throw_if_cancelled();
   passes::optimise(graph);
-  join_transformer_layers(graph, config, registry);
+  join_transformer_layers(graph, config, saved_plan, registry);
   if (placement::decompose_unclaimed(graph, config, registry)) passes::optimise(graph);
   // An importer marks the steps that only float32 can compute, whatever the settings ask for.
   std::vector<graph::Node*> exact;
@@ -200,8 +202,8 @@ Plan Runtime::plan(const Network& network) const {
   const Network limited = as_loaded(network, *this, state_->config);
   if (Internals::is_staged(limited))
     return StagedModel(state_, Internals::source(limited)).plan_only();
-  const graph::Graph graph = state_->optimise(first_graph(limited));
-  return Compiler(state_, Internals::source(limited)).plan(graph);
+  const Compiler compiler(state_, Internals::source(limited));
+  return compiler.plan(state_->optimise(first_graph(limited), compiler.saved_plan()));
 }
 
 Model Runtime::load(const Network& network) const {
@@ -214,8 +216,9 @@ Model Runtime::load(const Network& network) const {
     model->staged->load();
   } else if (std::optional<graph::Graph> graph = try_first_graph(limited)) {
     try {
-      model->variants.add_optimised(opened_if_free(state_->optimise(*std::move(graph)), *model),
-                                    Occasion::kLoading);
+      const std::string& plan = model->variants.compiler().saved_plan();
+      model->variants.add_optimised(
+          opened_if_free(state_->optimise(*std::move(graph), plan), *model), Occasion::kLoading);
     } catch (const Cancelled&) {
       throw;
     } catch (const Error& error) {
@@ -233,8 +236,10 @@ Model Runtime::load(const std::filesystem::path& file, const InputShapes& shapes
 }
 
 graph::Graph Internals::optimise(const Runtime& runtime, const Network& network) {
-  return runtime.state_->optimise(first_graph(
-      for_devices(with_dimensions(network, runtime.state_->config.dimensions), runtime)));
+  return runtime.state_->optimise(
+      first_graph(
+          for_devices(with_dimensions(network, runtime.state_->config.dimensions), runtime)),
+      {});
 }
 
 unsigned Internals::thread_count(const Runtime& runtime) {

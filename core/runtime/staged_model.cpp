@@ -153,7 +153,7 @@ StagedModel::Graphs StagedModel::typical_graphs() {
   Graphs graphs;
   for (const Stage* stage : stages_) {
     if (auto entry = built.extract(stage))
-      graphs.emplace_back(stage, runtime_->optimise(std::move(entry.mapped()), true));
+      graphs.emplace_back(stage, runtime_->optimise(std::move(entry.mapped()), saved_plan_, true));
   }
   return graphs;
 }

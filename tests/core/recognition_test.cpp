@@ -151,6 +151,23 @@ TEST_CASE("attention stays apart for a pin on a part, and for a device that decl
   CHECK(softmaxes.at(0).name == "Softmax_2");
 }
 
+TEST_CASE("a saved plan keeps attention apart only if it divides the parts") {
+  Spelling g;
+  const Network network = g.finish({g.attend(g.scores(g.q, g.k), g.v)});
+  std::vector<Pin> pins{{"*", kOwnMemory}};
+  if (GENERATE(false, true)) pins.push_back({"Softmax_2", kShared});
+  const Plan saved = Runtime(simulated({kOwnMemory, kShared}, pins)).plan(network);
+  const TemporaryFolder folder;
+  Config config = simulated({kOwnMemory, kShared});
+  saved.save(config.plan_file.emplace(folder / "plan.toml"));
+  const auto is_same = [](const Plan::Layer& a, const Plan::Layer& b) {
+    return a.name == b.name && a.device == b.device;
+  };
+  const Runtime runtime(config);
+  CHECK(std::ranges::equal(runtime.plan(network).layers, saved.layers, is_same));
+  CHECK(std::ranges::equal(runtime.load(network).plan().layers, saved.layers, is_same));
+}
+
 TEST_CASE("RMS normalisation is recognised with its scale") {
   Spelling g;
   const int form = GENERATE(0, 1, 2);
