@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/terminal.hpp"
+#include "io/messages.hpp"
 
 namespace tandem::app {
 
@@ -14,14 +15,19 @@ std::vector<DetectedObject> detected_objects(const io::DetectorOutputs& detector
                                              std::size_t most) {
   const auto numbers = [&](std::size_t place) { return outputs[place].values<float>(); };
   const auto scores = numbers(detector.scores);
-  const auto count = static_cast<std::size_t>(numbers(detector.count)[0]);
+  // A plugin may have given these.
+  const float found = numbers(detector.count)[0];
+  const std::size_t room = scores.size() / detector.rows_a_box;
+  if (!(found >= 0 && found <= static_cast<float>(room)))
+    fail("the detector counts {} objects, but its outputs hold from 0 to {}", found, room);
+  const auto count = static_cast<std::size_t>(found);
   std::vector<DetectedObject> objects;
   for (std::size_t i = 0; i < count; ++i) {
     // Each box may come with several classes, and its best one is first.
     const std::size_t row = i * detector.rows_a_box;
     DetectedObject& object = objects.emplace_back();
     object.index = static_cast<std::int64_t>(numbers(detector.classes)[row]);
-    if (object.index < std::ssize(labels)) object.label = labels[object.index];
+    if (object.index >= 0 && object.index < std::ssize(labels)) object.label = labels[object.index];
     object.score = scores[row];
     std::ranges::copy(numbers(detector.boxes).subspan(4 * row, 4), object.box.begin());
   }

@@ -70,6 +70,23 @@ std::set<std::string> claimed_layers(const graph::Source& source,
   return placement::find_claimed(whole, source.offered_layers, runtime.config, runtime.registry);
 }
 
+/// A staged model offers the layers that the host would run. It is one graph if plugins take all.
+Network unstaged_if_claimed(const Network& network, Internals::RuntimeState& runtime) {
+  if (!placement::may_take_custom_operators(runtime.config, runtime.registry)) return network;
+  const auto& staged = Internals::source(network);
+  std::vector<graph::GivenInput> sample;
+  for (const Shape& shape : first_shapes(*staged, staged->given_shapes)) sample.push_back({shape});
+  graph::make_up_sizes(*staged, sample);
+  if (claimed_layers(*staged, std::move(sample), runtime) != staged->offered_layers) return network;
+  graph::Source source = *staged;
+  source.stages = nullptr;
+  source.offered_layers.clear();
+  source.build = [staged](const auto& given) {
+    return staged->build_keeping(given, staged->offered_layers);
+  };
+  return Internals::network(std::move(source), staged->given_shapes);
+}
+
 Network with_results_from_plugins(const graph::Source& waiting, Internals::RuntimeState& runtime) {
   if (!placement::may_take_custom_operators(runtime.config, runtime.registry))
     waiting.build({});  // It throws the list of the operators.
@@ -183,6 +200,7 @@ Network Internals::for_devices(const Network& network, const Runtime& runtime) {
   if (offering && offering->reopen)
     return for_devices(with_results_from_plugins(*offering, *runtime.state_), runtime);
   if (!offering || offering->offered_layers.empty()) return network;
+  if (offering->stages) return unstaged_if_claimed(network, *runtime.state_);
   const auto is_kept = [&](const graph::Node& node) {
     return !node.domain.empty() && offering->offered_layers.contains(node.name);
   };

@@ -198,7 +198,9 @@ class Verifier {
 Verifier verifier_for(const Network& network, const Config& config, std::vector<Tensor> inputs) {
   const Network fixed =
       fixed_for_inputs(Internals::with_dimensions(network, config.dimensions), inputs);
-  if (!Internals::is_staged(fixed)) return {fixed, config, inputs, Runtime(config).plan(fixed)};
+  if (!Internals::is_staged(fixed) ||
+      !Internals::is_staged(Internals::for_devices(fixed, Runtime(config))))
+    return {fixed, config, inputs, Runtime(config).plan(fixed)};
   const Model model = Runtime(config).load(fixed);
   const Network stages = Internals::network(Internals::stages_side_by_side(model, inputs));
   return {stages, config, inputs, model.plan()};

@@ -108,13 +108,29 @@ std::vector<TensorInfo> describe(const Model& model, const std::vector<TensorId>
   return infos;
 }
 
+/// A plugin that takes these spares the model its stages. None if the host has other layers too.
+std::set<std::string> custom_host_layers(const Model& model) {
+  const std::vector<std::string> names = layer_names(model);
+  std::set<std::string> layers;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (!is_run_by_the_host(model.operators[i])) continue;
+    if (!model.operators[i].is_custom) return {};
+    layers.insert(names[i]);
+  }
+  return layers;
+}
+
 graph::Source source_of(const std::shared_ptr<const Model>& model,
                         const std::filesystem::path& file) {
   graph::Source source{describe(*model, model->inputs), describe(*model, model->outputs)};
   for_each_subgraph(*model, [&](const Model& subgraph) {
     std::ranges::move(layer_names(subgraph), std::back_inserter(source.layer_names));
   });
+  source.build_keeping = [model, file](const auto& given, const auto& kept) {
+    return in_context(file.string(), [&] { return build_graph(*model, given, kept); });
+  };
   if (needs_stages(*model)) {
+    source.offered_layers = custom_host_layers(*model);
     source.decides_a_shape.resize(source.inputs.size());
     in_context(file.string(),
                [&] { graph::set_stages(source, cut_into_stages(*model, file.string())); });
@@ -125,9 +141,6 @@ graph::Source source_of(const std::shared_ptr<const Model>& model,
     const Operator& op = model->operators[i];
     if (op.is_custom && has_lowering(op)) source.offered_layers.insert(source.layer_names[i]);
   }
-  source.build_keeping = [model, file](const auto& given, const auto& kept) {
-    return in_context(file.string(), [&] { return build_graph(*model, given, kept); });
-  };
   source.build = [build = source.build_keeping](const auto& given) { return build(given, {}); };
   return source;
 }

@@ -4,6 +4,7 @@
 #include "formats/tflite/import.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
+#include "support/paths.hpp"
 #include "support/tflite/file_maker.hpp"
 
 namespace tandem::test {
@@ -11,7 +12,8 @@ namespace {
 
 TEST_CASE("a MediaPipe operator runs as core operators, and is still offered to plugins") {
   FileMaker m;
-  const int y = m.op(kCustom, {m.input({1, 1, 2, 1}), m.numbers({1, 1, 2, 1}, {1, 10}), m.numbers({1}, {0.5})});
+  const int y = m.op(
+      kCustom, {m.input({1, 1, 2, 1}), m.numbers({1, 1, 2, 1}, {1, 10}), m.numbers({1}, {0.5})});
   m.tensors[y].shape = {1, 1, 4, 1};
   m.operators.back().custom_name = "Convolution2DTransposeBias";
   m.operators.back().custom_options.assign("\2\0\0\0\2\0\0\0\1\0\0\0", 12);  // VALID, by 2 and 1.
@@ -26,7 +28,7 @@ TEST_CASE("a MediaPipe operator runs as core operators, and is still offered to 
   CHECK_THROWS_WITH(Runtime(on_devices({"cpu"})).load(m.load()), contains("options are cut short"));
 }
 
-TEST_CASE("a detector keeps the better of two boxes that overlap") {
+TEST_CASE("a detector keeps the better of two boxes, unless a plugin takes it") {
   const bool is_regular = GENERATE(false, true);
   flexbuffers::Builder options;
   options.Map([&] {
@@ -47,11 +49,20 @@ TEST_CASE("a detector keeps the better of two boxes that overlap") {
   m.operators.back().custom_name = "TFLite_Detection_PostProcess";
   m.operators.back().custom_options.assign(options.GetBuffer().begin(), options.GetBuffer().end());
 
-  const auto outputs = run(m.load(), on_devices({"cpu"}), {float_tensor({1, 3, 2}, {0, 0.75, 0, 1, 0.5, 0})});
+  const auto outputs =
+      run(m.load(), on_devices({"cpu"}), {float_tensor({1, 3, 2}, {0, 0.75, 0, 1, 0.5, 0})});
   CHECK(floats(outputs[0]) == std::vector<float>{0, 1, 4, 5, 8, 8, 10, 10, 0, 0, 0, 0});
   CHECK(floats(outputs[1]) == std::vector<float>{1, 0, 0});
   CHECK(floats(outputs[2]) == std::vector<float>{1, 0.5, 0});
   CHECK(floats(outputs[3]) == std::vector<float>{2});
+
+  const auto count_with = [&](const std::string& plugin) {
+    Config config = on_devices({"cpu", plugin});
+    config.plugin_files = {build_path("test-plugins/tflite_" + plugin + ".so")};
+    return floats(run(m.load(), config, {float_tensor({1, 3, 2}, {0, 0, 0, 1, 0, 0})})[3])[0];
+  };
+  CHECK(count_with("cube") == 1);
+  CHECK(count_with("detector") == -1);
 }
 
 }  // namespace
