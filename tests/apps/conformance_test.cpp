@@ -220,7 +220,7 @@ TEST_CASE("vulkan puts no barrier between launches that are independent", "[larg
   g.finish({g.op("Add", {g.conv(x, 8, 1, 1), g.op("Softmax", {x})}), normal})
       .save(folder / "fork.onnx");
   CHECK_THAT(tandem_ok({"verify", folder / "fork.onnx", "--devices=vulkan", "--verbose"}).err,
-             contains("7 launches in 5 groups"));
+             contains("6 launches in 5 groups"));
 }
 
 TEST_CASE("the support table in the docs is current", "[large]") {
