@@ -1,7 +1,7 @@
 """The list of models."""
 
 from benchmarks.published import inputs, speech, tflite
-from benchmarks.published.model import Model
+from benchmarks.published.model import Model, error_of_detections
 from benchmarks.published.sources import exported, in_wheel, on_hub, shared
 
 RAPID_OCR = "rapidocr-onnxruntime==1.4.4"
@@ -60,6 +60,7 @@ DETECTION = [
         "SSDLite with its selection of boxes, 320x320",
         exported("ssdlite", has_small_form=False),
         inputs.uniform([3, 320, 320], low=0),
+        error=error_of_detections,
     ),
     Model(
         "mask-rcnn",

@@ -26,6 +26,19 @@ def largest_relative_error(actual: Arrays, expected: Arrays) -> float:
     return float(np.max(errors))  # Which keeps a NaN.
 
 
+def error_of_detections(actual: Arrays, expected: Arrays) -> float:
+    """For boxes, scores and labels. Rounding may swap boxes whose scores are all but equal."""
+    if actual[0].shape != expected[0].shape:
+        return largest_relative_error(actual, expected)
+    distances = np.abs(expected[0][:, None] - actual[0]).max(axis=2)
+    distances[np.abs(expected[1][:, None] - expected[1]) > 1e-5] = np.inf
+    distances[expected[2][:, None] != actual[2]] = np.inf
+    order = distances.argmin(axis=1)
+    if len(set(order)) != len(order):
+        raise ValueError("the detections do not match one to one")
+    return largest_relative_error([array[order] for array in actual], expected)
+
+
 @dataclass(frozen=True)
 class Model:
     name: str

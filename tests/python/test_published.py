@@ -39,6 +39,9 @@ def test_split_with_a_gpu(sample, expected, tmp_path):
     options = ["--devices=opencl,cpu", "--goal=listed"]
     layers = json.loads(tandem("plan", *sample.arguments, "--json", *options))["layers"]
     names = [layer["name"] for layer in layers if layer["device"].startswith("opencl")]
+    # A pin takes joined attention apart, and the layers that the joining added are then gone.
+    known = {layer["name"] for layer in layers}
+    names = [name for name in names if name.rpartition("/")[0] not in known]
     for name in names[len(names) // 3 : 2 * len(names) // 3]:
         options += ["--pin", re.sub(r"[*?[\\]", "?", name) + "=cpu"]
     assert len(run(sample, tmp_path, *options)) == 2
