@@ -3,6 +3,7 @@
 
 #include "formats/models.hpp"
 #include "support/catch.hpp"
+#include "support/paths.hpp"
 
 namespace tandem::test {
 namespace {
@@ -33,6 +34,8 @@ std::vector<float> thinned(const Model& model, const std::vector<float>& list) {
 TEST_CASE("a plugin gives the shapes of its operator's results, also when it is isolated") {
   Config config = with_thin_plugin();
   config.plugins["thin"].isolate = GENERATE(false, true);
+  SKIP_UNLESS(!config.plugins["thin"].isolate || emulator().empty(),
+              "an emulator cannot start the child");
   const Model fixed = Runtime(config).load(thinning_network(5));
   CHECK(fixed.outputs().at(0).shape == Shape{2});
   CHECK(thinned(fixed, {1, 2, 3, 4, 5}) == std::vector<float>{-2, -6});
