@@ -5,7 +5,7 @@
 
 include(CMakePackageConfigHelpers)
 
-install(TARGETS tandem tandem_plugin_sdk tandem_plugin_common EXPORT TandemTargets
+install(TARGETS tandem tandem_c tandem_plugin_sdk tandem_plugin_common EXPORT TandemTargets
   LIBRARY DESTINATION lib ARCHIVE DESTINATION lib INCLUDES DESTINATION include)
 install(DIRECTORY core/include/ plugins/sdk/include/ plugins/common/include/ DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/tandem RENAME copyright)
@@ -26,6 +26,7 @@ function(tandem_install_pkg_config package description libraries)
   install(FILES ${PROJECT_BINARY_DIR}/${package}.pc DESTINATION lib/pkgconfig)
 endfunction()
 tandem_install_pkg_config(tandem "${PROJECT_DESCRIPTION}" [[-L${prefix}/lib -ltandem]])
+tandem_install_pkg_config(tandem-c "The C API of Tandem" [[-L${prefix}/lib -ltandem_c]])
 tandem_install_pkg_config(tandem-plugin "The headers for a Tandem plugin" "")
 tandem_install_pkg_config(tandem-plugin-common "Layers, fusion and views for a Tandem plugin"
   [[-L${prefix}/lib -ltandem_plugin_common]])

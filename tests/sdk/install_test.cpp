@@ -20,7 +20,7 @@ class Workshop {
   Workshop() {
     setenv("SOURCE", source_path("").c_str(), 1);
     setenv("BUILD", build_path("").c_str(), 1);
-    shell(R"(cp -r "$SOURCE"/examples/cube_plugin "$SOURCE"/examples/toy_plugin .
+    shell(R"(cp -r "$SOURCE"/examples/cube_plugin "$SOURCE"/examples/toy_plugin "$SOURCE"/examples/c_api .
              cp -r "$SOURCE"/examples/dense_plugin "$SOURCE"/examples/embedding .)");
     cube_network().save(folder / "cubes.onnx");
   }
@@ -73,6 +73,12 @@ class Workshop {
     CHECK_THAT(log, contains("first scores: -2 -1 0 1.5 258"));
   }
 
+  void check_c_example(const std::string& program) const {
+    CHECK_THAT(shell(program + " cubes.onnx config embedding/tandem.toml threads 1"),
+               contains("[ 1 1 1 5 ] -2 -1 0 1.5 258"));
+    CHECK_THAT(shell("! " + program + " absent.onnx"), contains("absent.onnx"));
+  }
+
   TemporaryFolder folder;
 };
 
@@ -84,11 +90,12 @@ TEST_CASE("a moved installation builds and runs the examples", "[large]") {
   SKIP_UNLESS(has_command(), "the tandem command is not built");
   const Workshop workshop;
   workshop.install();
-  workshop.shell(R"(for example in cube_plugin toy_plugin dense_plugin embedding; do
+  workshop.shell(R"(for example in cube_plugin toy_plugin dense_plugin embedding c_api; do
                       cmake -G Ninja -S $example -B $example/build -DCMAKE_PREFIX_PATH="$PWD/moved tree"
                       cmake --build $example/build
                     done)");
   workshop.check_split_run("embedding/build/embedding");
+  workshop.check_c_example("c_api/build/run_model");
 
   CHECK_THAT(workshop.shell(R"('moved tree/bin/tandem' check-plugin toy_plugin/build/toy.so \
                                  --require '*/Relu/*' --require '!*f16'
@@ -114,8 +121,11 @@ TEST_CASE("pkg-config builds the examples", "[large]") {
     cc -std=c99 $plugin cube_plugin/cube.c -o cube_plugin/build/cube.so
     c++ -std=c++20 $plugin toy_plugin/toy.cpp -o toy_plugin/build/toy.so
     c++ -std=c++20 $plugin dense_plugin/dense.cpp $(pkg-config --libs tandem-plugin-common) -Wl,-z,defs
-    c++ -std=c++20 embedding/embedding.cpp $(pkg-config --cflags --libs tandem) -o program)sh");
+    c++ -std=c++20 embedding/embedding.cpp $(pkg-config --cflags --libs tandem) -o program
+    cc -std=c99 -pedantic-errors c_api/run_model.c $(pkg-config --cflags --libs tandem-c) -o in_c)sh");
   workshop.check_split_run("LD_LIBRARY_PATH=moved/lib ./program");
+  workshop.check_c_example("LD_LIBRARY_PATH=moved/lib ./in_c");
+  workshop.check_c_example("LD_LIBRARY_PATH=moved/lib python3 c_api/run_model.py");
 }
 
 TEST_CASE("the installed headers stand alone", "[large]") {
@@ -163,6 +173,11 @@ TEST_CASE("the library exports only its public API, and a plugin only its entry"
   CHECK(workshop.shell(
             R"(nm -Dj --defined-only "$BUILD"/lib/tandem/*.so | grep -v : | sort -u | xargs)") ==
         "tandem_plugin_entry\n");
+
+  CHECK_THAT(workshop.shell(R"(readelf -d "$BUILD/lib/libtandem_c.so")"),
+             contains("soname: [libtandem_c.so.1]"));
+  CHECK(workshop.shell(R"(nm -Dj --defined-only "$BUILD/lib/libtandem_c.so" | sort)") ==
+        workshop.shell(R"(grep -oP 'tandem_\w+(?=\()' "$SOURCE/core/include/tandem/tandem.h" | sort)"));
 
   const std::string headers = workshop.shell(R"(cat "$SOURCE"/core/include/tandem/*.hpp)");
   std::istringstream symbols(workshop.shell(
