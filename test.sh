@@ -39,7 +39,8 @@ case ${1:-} in
     test_native "${@:2}"
     scripts/check-rusticl.sh
     test_package
-    test_with_wheel tests tests/python
+    test_with_wheel tests tests/python --ignore tests/python/stand_ins
+    test_with_wheel stand-ins tests/python/stand_ins
     ;;
   *) test_native --label-exclude full "$@" ;;
 esac

@@ -72,7 +72,8 @@ void stream_pictures(const Model& model, std::span<const fs::path> files,
 }
 
 std::size_t calibrate(Quantizer& quantizer, const Network& network, std::span<const fs::path> files,
-                      const Preprocessing& preprocessing) {
+                      const Preprocessing& preprocessing,
+                      const std::function<void(std::size_t)>& progress) {
   std::size_t seen = 0;
   read_batches(
       network.inputs(), files, preprocessing,
@@ -80,6 +81,7 @@ std::size_t calibrate(Quantizer& quantizer, const Network& network, std::span<co
       [&](const std::vector<std::size_t>& members, const Tensor& batch) {
         quantizer.observe({batch});
         seen += members.size();
+        if (progress) progress(members.back() + 1);
       });
   if (seen == 0) fail("none of the pictures for calibration can be read");
   return seen;

@@ -25,10 +25,11 @@ void stream_pictures(const Model& model, std::span<const std::filesystem::path> 
                      const Preprocessing& preprocessing, const PictureHandlers& handlers);
 
 /// Shows the pictures to the network's quantiser. Warns of each that it cannot read, and returns
-/// how many it could.
+/// how many it could. `progress` gets the number of pictures done so far.
 std::size_t calibrate(Quantizer& quantizer, const Network& network,
                       std::span<const std::filesystem::path> files,
-                      const Preprocessing& preprocessing);
+                      const Preprocessing& preprocessing,
+                      const std::function<void(std::size_t)>& progress = {});
 
 /// Those with a picture's extension that are not hidden, sorted by name.
 std::vector<std::filesystem::path> pictures_in(const std::filesystem::path& folder);

@@ -216,8 +216,9 @@ class Calibration {
 
   void save(const std::filesystem::path& file, bool is_signed) const {
     if (!quantizer_) throw Error("quantising needs at least one sample of the inputs");
-    call_interruptibly([=, quantizer = quantizer_](const std::stop_token& /*stop*/) {
-      quantizer->network(is_signed ? DataType::kInt8 : DataType::kUint8).save(file);
+    call_interruptibly([=, quantizer = quantizer_](const std::stop_token& stop) {
+      const Network network = quantizer->network(is_signed ? DataType::kInt8 : DataType::kUint8);
+      if (!stop.stop_requested()) network.save(file);
     });
   }
 

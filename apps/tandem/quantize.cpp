@@ -32,8 +32,13 @@ void quantize(const QuantizeOptions& options) {
   const Config config = options.runtime.apply();
   const ModelSource source = open_fixed_model(options.model, config);
   Quantizer quantizer(Runtime(config), source.network);
-  const std::size_t seen =
-      io::calibrate(quantizer, source.network, pictures, options.pictures.over(source));
+  const std::size_t seen = [&] {
+    ProgressBar bar(pictures.size());
+    return io::calibrate(quantizer, source.network, pictures, options.pictures.over(source),
+                         [&](std::size_t done) {
+                           if (!options.runtime.quiet) bar.update(done);
+                         });
+  }();
   quantizer.network(options.is_signed ? DataType::kInt8 : DataType::kUint8).save(options.file);
   if (options.json)
     print_json({{"file", options.file}, {"pictures", seen}});

@@ -311,3 +311,23 @@ def test_the_types_catch_a_misuse(tmp_path):
     # Strict mode also fails on an `ignore` that was not needed.
     assert "Success" in succeed(sys.executable, "-m", "mypy", "--strict", "use.py", cwd=tmp_path)
     assert (Path(tandem.__file__).parent / "lib" / "_native.pyi").exists()
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_dlpack_goes_in_and_out_without_a_copy(sum_and_difference):
+    model = tandem.load(sum_and_difference, devices="cpu")
+    a = np.arange(6, dtype=np.float32).reshape(2, 3)
+    assert np.shares_memory(tandem._arrays.dense_array(OnlyDLPack(a), model.inputs[0]), a)
+    total, _ = model(OnlyDLPack(a), a[::-1].__dlpack__())
+    assert total.tolist() == [[3, 5, 7]] * 2
+    assert np.shares_memory(np.from_dlpack(OnlyDLPack(total)), total)
+    with pytest.raises(tandem.Error, match="input 'a' must be float32, but is int32"):
+        model(OnlyDLPack(a.astype(np.int32)), a)
+    used = a.__dlpack__()
+    model(used, a)
+    with pytest.raises(tandem.Error, match="input 'a' is not an array"):
+        model(used, a)

@@ -137,7 +137,8 @@ TEST_CASE("the C API reports wrong inputs as text") {
     return text;
   };
   CHECK_THAT(error_with([](TandemArray&) {}, 1), contains("takes 2 input(s), but was given 1"));
-  CHECK_THAT(error_with([](TandemArray& a) { a.name = "step"; }), contains("'state' was not given"));
+  CHECK_THAT(error_with([](TandemArray& a) { a.name = "step"; }),
+             contains("'state' was not given"));
   CHECK_THAT(error_with([](TandemArray& a) { a.type = 99; }), contains("must be float32"));
   CHECK_THAT(error_with([](TandemArray& a) { a.size = 4; }), contains("takes 8 bytes, but 4"));
   CHECK_THAT(error_with([](TandemArray& a) { a.data = nullptr; }), contains("its data is NULL"));

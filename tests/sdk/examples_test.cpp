@@ -29,7 +29,8 @@ TEST_CASE("the example on the common library computes fused layers over views") 
 }
 
 TEST_CASE("the code in the guides is the code of the examples") {
-  const std::string name = GENERATE("docs/plugins.md", "docs/fusion.md", "docs/embedding.md", "docs/c-api.md");
+  const std::string name =
+      GENERATE("docs/plugins.md", "docs/fusion.md", "docs/embedding.md", "docs/c-api.md");
   const std::string page = read_text(source_path(name));
   int excerpts = 0;
   for (const std::string fence : {"```c\n", "```cpp\n", "```cmake\n", "```toml\n"}) {

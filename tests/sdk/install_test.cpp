@@ -20,7 +20,8 @@ class Workshop {
   Workshop() {
     setenv("SOURCE", source_path("").c_str(), 1);
     setenv("BUILD", build_path("").c_str(), 1);
-    shell(R"(cp -r "$SOURCE"/examples/cube_plugin "$SOURCE"/examples/toy_plugin "$SOURCE"/examples/c_api .
+    shell(
+        R"(cp -r "$SOURCE"/examples/cube_plugin "$SOURCE"/examples/toy_plugin "$SOURCE"/examples/c_api .
              cp -r "$SOURCE"/examples/dense_plugin "$SOURCE"/examples/embedding .)");
     cube_network().save(folder / "cubes.onnx");
   }
@@ -177,7 +178,8 @@ TEST_CASE("the library exports only its public API, and a plugin only its entry"
   CHECK_THAT(workshop.shell(R"(readelf -d "$BUILD/lib/libtandem_c.so")"),
              contains("soname: [libtandem_c.so.1]"));
   CHECK(workshop.shell(R"(nm -Dj --defined-only "$BUILD/lib/libtandem_c.so" | sort)") ==
-        workshop.shell(R"(grep -oP 'tandem_\w+(?=\()' "$SOURCE/core/include/tandem/tandem.h" | sort)"));
+        workshop.shell(
+            R"(grep -oP 'tandem_\w+(?=\()' "$SOURCE/core/include/tandem/tandem.h" | sort)"));
 
   const std::string headers = workshop.shell(R"(cat "$SOURCE"/core/include/tandem/*.hpp)");
   std::istringstream symbols(workshop.shell(

@@ -1,6 +1,8 @@
 """Runs one neural network across CPU and GPU at once. Start with `tandem.load`."""
 
+from importlib import import_module as _import_module
 from importlib.metadata import version as _version
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from tandem._arrays import TensorInfo
 from tandem._context import Context
@@ -27,6 +29,15 @@ from tandem._tools import (
 )
 
 __version__ = _version("tandem-runtime")
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """The stand-ins are imported when they are first named."""
+        if name in ("litert", "onnxruntime"):
+            return _import_module(f"tandem.{name}")
+        raise AttributeError(f"module 'tandem' has no attribute '{name}'")
+
 
 __all__ = [
     "Candidate",

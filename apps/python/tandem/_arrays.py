@@ -37,17 +37,46 @@ def read_ports(entries: list[dict[str, Any]]) -> tuple[TensorInfo, ...]:
     )
 
 
+@dataclass(frozen=True)
+class _Capsule:
+    """NumPy takes only an object that hands out DLPack's capsule, and not the capsule itself."""
+
+    capsule: object
+
+    def __dlpack__(self, **request: object) -> Any:  # noqa: ANN401
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # The CPU. NumPy checks the capsule's own device.
+
+
+def _is_capsule(value: object) -> bool:
+    return type(value).__name__ == "PyCapsule"
+
+
+def from_dlpack(value: Any) -> NDArray[Any]:  # noqa: ANN401
+    """Shares the tensor's memory."""
+    return np.from_dlpack(_Capsule(value) if _is_capsule(value) else value)
+
+
+def _any_array(value: ArrayLike) -> NDArray[Any]:
+    """`__array__` comes first, since some libraries copy from a GPU only through that."""
+    if not hasattr(value, "__array__") and (hasattr(value, "__dlpack__") or _is_capsule(value)):
+        return from_dlpack(value)
+    return np.asarray(value)
+
+
 def dense_array(value: ArrayLike, port: TensorInfo) -> NDArray[Any]:
     """Copies only an array that is strided, misaligned or of the other byte order."""
     try:
-        array = np.asarray(value)
+        array = _any_array(value)
         # Python's own numbers have no width, so they take the input's.
         if type(value) in (list, tuple, int, float) and (
             array.dtype.kind in ("biuf" if port.dtype.kind == "f" else "iu")
             and port.dtype.kind != "b"
         ):
             array = np.array(array.tolist(), port.dtype)
-    except (ValueError, OverflowError) as error:
+    except (ValueError, OverflowError, BufferError, RuntimeError) as error:
         raise Error(f"input '{port.name}' is not an array of {port.dtype}: {error}") from error
     if array.dtype != port.dtype and array.dtype.newbyteorder() != port.dtype:
         raise Error(

@@ -21,6 +21,7 @@ from tandem._description import Description
 from tandem._error import Error, choose
 from tandem._pictures import for_each_channel
 from tandem._plan import Plan, read_plan
+from tandem._progress import Progress
 from tandem._runtime import StrPath, require_own_process
 from tandem._waiters import waiters
 from tandem.lib import _native
@@ -160,7 +161,8 @@ class Model:
                     file = self._description.file()
                     raise Error(f"{file} is missing here, or is not the file that was pickled")
                 self._stamp = self._description.stamp()
-                self._native = self._description.load()
+                with Progress("loading"):
+                    self._native = self._description.load()
             return self._native
 
 

@@ -12,6 +12,7 @@ from tandem.lib import _native
 StrPath = str | os.PathLike[str]
 
 _started_in: int | None = None
+_log_level = "info"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Device:
     kind: Literal["cpu", "gpu", "accelerator"]
     memory: Literal["host", "shared", "device"]
     only_when_named: bool
+
+
+def is_forked() -> bool:
+    """Whether this process is a copy of one that had used Tandem."""
+    return _started_in not in (None, os.getpid())
 
 
 def require_own_process() -> None:
@@ -48,4 +54,10 @@ def devices(config: StrPath | None = None) -> list[Device]:
 
 def set_log_level(level: Literal["debug", "info", "warning", "error", "off"]) -> None:
     """Logs go to standard error, from "info" up by default."""
+    global _log_level
     _native.set_log_level(choose("the log level", level, _native.LogLevel.__members__))
+    _log_level = level
+
+
+def logs_info() -> bool:
+    return _log_level in ("debug", "info")

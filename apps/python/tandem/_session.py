@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tandem._arrays import TensorInfo
@@ -22,6 +23,7 @@ class GraphOptimizationLevel(enum.IntEnum):
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
     ORT_ENABLE_ALL = 99
 
 
@@ -42,9 +44,13 @@ class NodeArg:
     shape: list[int | str | None]
 
 
+def type_name(dtype: np.dtype[Any]) -> str:
+    element = {"float32": "float", "float64": "double"}.get(dtype.name, dtype.name)
+    return f"tensor({element})"
+
+
 def node_arg(port: TensorInfo) -> NodeArg:
-    element = {"float32": "float", "float64": "double"}.get(port.dtype.name, port.dtype.name)
-    return NodeArg(port.name, f"tensor({element})", list(port.shape))
+    return NodeArg(port.name, type_name(port.dtype), list(port.shape))
 
 
 def accelerators() -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tandem._arrays import arrange
 from tandem._model import Model
+from tandem._progress import Progress
 from tandem._runtime import StrPath
 from tandem.lib import _native
 
@@ -95,9 +97,11 @@ def quantize(
     """
     _native.require_onnx_name(Path(file))
     calibration = _native.Calibration(model._loaded())
-    for sample in samples:
-        calibration.observe(_arranged(model, sample))
-    calibration.save(Path(file), signed)
+    with Progress("quantising", operator.length_hint(samples)) as progress:
+        for count, sample in enumerate(samples, 1):
+            calibration.observe(_arranged(model, sample))
+            progress.done = count
+        calibration.save(Path(file), signed)
 
 
 def quantization_errors(quantized: Model, original: Model, inputs: Inputs) -> dict[str, float]:

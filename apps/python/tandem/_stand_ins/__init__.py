@@ -1,0 +1,1 @@
+"""What `tandem.onnxruntime` and `tandem.litert` share."""
