@@ -69,7 +69,11 @@ Constant Constant::reshaped(Shape shape) const {
   if (element_count(shape) != element_count(shape_)) {
     fail("cannot reshape {} to {}", to_string(shape_), to_string(shape));
   }
-  return derived(type_, std::move(shape), fmt::format("reshaped {}", id_), *reader_);
+  // Every chain of reshapes to one shape gives one id, so that tied weights are packed once.
+  const std::uint64_t origin = unshaped_id_ != 0 ? unshaped_id_ : id_;
+  Constant result = derived(type_, std::move(shape), fmt::format("reshaped {}", origin), *reader_);
+  result.unshaped_id_ = origin;
+  return result;
 }
 
 }  // namespace tandem::graph

@@ -39,6 +39,7 @@ class Constant {
 
  private:
   std::uint64_t id_;
+  std::uint64_t unshaped_id_ = 0;  ///< Of the constant that this is a reshape of, if any.
   DataType type_;
   Shape shape_;
   std::shared_ptr<const Reader> reader_;

@@ -65,10 +65,14 @@ ValueId Decomposer::add(const std::string& op, std::vector<ValueId> inputs, Attr
   return graph_.add_node(std::move(part));
 }
 
+ValueId Decomposer::add_constant(const Constant& constant) {
+  return graph_.add_constant(whole_.name + "/constant", constant);
+}
+
 ValueId Decomposer::scalar(float number) {
   Tensor content(DataType::kFloat32, {});
   content.values<float>()[0] = number;
-  return graph_.add_constant(whole_.name + "/constant", Constant::derived(content));
+  return add_constant(Constant::derived(content));
 }
 
 ValueId Decomposer::reshape(ValueId value, const Dims& shape) {

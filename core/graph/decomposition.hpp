@@ -14,11 +14,13 @@ class Decomposer {
   Decomposer(Graph& graph, const Node& whole) : graph_(graph), whole_(whole) {}
 
   Dims dims(ValueId value) const { return graph_.values[value].dims(); }
+  Constant constant(ValueId value) const { return graph_.values[value].constant.value(); }
   /// Whether this is a constant that holds one float32 zero.
   bool is_zero(ValueId value) const;
 
   /// `op` must be primitive.
   ValueId add(const std::string& op, std::vector<ValueId> inputs, Attributes attributes = {});
+  ValueId add_constant(const Constant& constant);
   ValueId scalar(float number);
   /// Adds nothing if the value has that shape.
   ValueId reshape(ValueId value, const Dims& shape);

@@ -1,4 +1,5 @@
 // Describes each core operator, except the element-wise functions that functions.cpp lists.
+#include "graph/block_operators.hpp"
 #include "graph/functions.hpp"
 #include "graph/operators.hpp"
 #include "graph/quantisation.hpp"
@@ -209,7 +210,7 @@ void add_reductions(OperatorTable& table) {
                    .traits = Trait::kDiscontinuous};
 }
 
-/// Each but the conversions is its float operator with more attributes.
+/// Those that requantise are their float operators with more attributes.
 void add_quantised_operators(OperatorTable& table) {
   const std::vector<float> no_floats;
   const Attributes scales{{"scale", no_floats}, {"zero", Ints{}}, {"axis", kZero}};
@@ -222,6 +223,8 @@ void add_quantised_operators(OperatorTable& table) {
                          .type = rules::dequantize,
                          .work = fixed_work<2>,
                          .traits = Trait::kConvertsQuantisation};
+  table["BlockMatMul"] = describe_block_product();
+  table["BlockGather"] = describe_block_gather();
   table["DynamicQuantizeLinear"] = describe_dynamic_quantisation();
   table["Lookup"] = {
       .defaults = {{"table", Ints{}}}, .required_attribute = "to", .type = rules::lookup};

@@ -80,6 +80,7 @@ bool fold_any_node(Graph& graph, graph::NodeId id) {
 
 bool fold_node(Graph& graph, graph::NodeId id) {
   const graph::Node& node = graph.nodes[id];
+  if (node.is("BlockGather")) return false;
   if (node.is("Dequantize") && element_count(graph.values[node.inputs[0]].shape) > 1) return false;
   return fold_any_node(graph, id);
 }

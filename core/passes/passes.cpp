@@ -62,6 +62,7 @@ void remove_dead_code(Graph& graph) {
 void optimise(Graph& graph) {
   settle_sizes(graph);
   remove_dead_code(graph);
+  keep_blocks_packed(graph);
   compute_in_integers(graph);
   share_dynamic_quantisation(graph);
   fold_constants(graph);

@@ -13,7 +13,7 @@ void remove_dead_code(graph::Graph& graph);
 
 /// If this is a core layer that reads only constants, makes its one output a constant and says so.
 /// Shape arithmetic on open sizes gives a generated value instead. Quantised weights are left as
-/// they are, for compute_in_integers.
+/// they are, for compute_in_integers and keep_blocks_packed.
 bool fold_node(graph::Graph& graph, graph::NodeId id);
 /// Does that for every layer, and for those weights too, and drops those layers.
 void fold_constants(graph::Graph& graph);
@@ -29,6 +29,9 @@ void settle_sizes(graph::Graph& graph);
 
 /// Replaces float layers between Dequantize and Quantize by the quantised operators.
 void compute_in_integers(graph::Graph& graph);
+
+/// Makes a MatMul, a Gemm or a Gather read weights by blocks as they are stored.
+void keep_blocks_packed(graph::Graph& graph);
 
 /// Quantises a tensor once where several layers quantise it dynamically.
 void share_dynamic_quantisation(graph::Graph& graph);

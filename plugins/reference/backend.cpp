@@ -11,6 +11,7 @@ namespace {
 Kernel make_kernel(const sdk::Node& node) {
   static const KernelTable any_type = [] {
     KernelTable table = movement_kernels();
+    table.merge(block_kernels());
     table.merge(number_kernels());
     table.merge(quantised_kernels());
     table["RoiAlign"] = roi_align;

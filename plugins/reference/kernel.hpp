@@ -44,6 +44,7 @@ KernelTable recurrence_kernels();
 KernelTable window_kernels();
 Kernel attention(const sdk::Node& node);
 /// These take other element types too; those above take float32.
+KernelTable block_kernels();
 KernelTable number_kernels();
 KernelTable movement_kernels();
 KernelTable quantised_kernels();

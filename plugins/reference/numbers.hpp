@@ -84,16 +84,16 @@ class Numbers {
   void (*write_wrapped_)(std::byte*, Index, std::uint64_t) = nullptr;
 };
 
-/// Reads the second input of a layer that gathers or scatters.
+/// Reads the indices of a layer that gathers or scatters, which are usually its second input.
 class Indices {
  public:
   explicit Indices(const sdk::Node& node)
-      : numbers_(node.input(1)),
-        extent_(node.input(0).dim(node.integer("axis"))),
-        layer_(node.name()) {}
+      : Indices(node, 1, node.input(0).dim(node.integer("axis"))) {}
+  Indices(const sdk::Node& node, std::size_t input, Index extent)
+      : input_(input), numbers_(node.input(input)), extent_(extent), layer_(node.name()) {}
 
   Index at(const Operands& operands, Index i) const {
-    const auto index = static_cast<Index>(numbers_.read(operands.inputs[1], i));
+    const auto index = static_cast<Index>(numbers_.read(operands.inputs[input_], i));
     if (index < -extent_ || index >= extent_) {
       throw sdk::Failure(TANDEM_INVALID_ARGUMENT,
                          "layer '" + layer_ + "': index " + std::to_string(index) +
@@ -103,6 +103,7 @@ class Indices {
   }
 
  private:
+  std::size_t input_;
   Numbers numbers_;
   Index extent_;
   std::string layer_;

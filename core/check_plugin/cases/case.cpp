@@ -118,6 +118,7 @@ const Cases& edge_cases() {
     add_transformer_cases(cases);
     add_quantised_cases(cases);
     add_arithmetic_cases(cases);
+    add_block_cases(cases);
     return cases;
   }();
   return all;

@@ -92,6 +92,7 @@ using Cases = std::deque<Case>;
 /// Awkward shapes, all small enough for an emulator.
 void add_window_cases(Cases& cases);
 void add_tensor_cases(Cases& cases);
+void add_block_cases(Cases& cases);
 void add_graph_cases(Cases& cases);
 void add_index_cases(Cases& cases);
 void add_recurrent_cases(Cases& cases);

@@ -1,12 +1,14 @@
 #include "formats/onnx/export.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
-#include "formats/layer_writer.hpp"
+#include "formats/block_weights.hpp"
 #include "formats/onnx/model.hpp"
+#include "graph/block_operators.hpp"
 #include "graph/decomposition.hpp"
 #include "graph/operators.hpp"
 #include "graph/recurrent_operators.hpp"
@@ -83,6 +85,7 @@ class Exporter {
   }
 
   void add_node(const graph::Node& source) {
+    if (source.is("BlockMatMul") || source.is("BlockGather")) return add_block_layer(source);
     Node node{.name = source.name, .op = source.op, .domain = source.domain};
     for (const ValueId id : source.inputs) node.inputs.push_back(name_of(id));
     for (const ValueId id : source.outputs) node.outputs.push_back(name_of(id));
@@ -97,6 +100,41 @@ class Exporter {
         model_.intermediates.push_back(
             describe({name_of(id), graph_.values[id].type, graph_.values[id].shape}));
     }
+    model_.nodes.push_back(std::move(node));
+  }
+
+  /// As one of ONNX Runtime's operators.
+  void add_block_layer(const graph::Node& source) {
+    const auto constant = [&](std::size_t i) { return *graph_.values[source.inputs[i]].constant; };
+    const auto bits = source.get<std::int64_t>("bits");
+    const Shape table = constant(graph::kBlockScales).shape();
+    const graph::Constant weights = constant(graph::kBlockWeights);
+    Node node{.name = source.name,
+              .op = source.is("BlockMatMul") ? "MatMulNBits" : "GatherBlockQuantized",
+              .inputs = {name_of(source.inputs[0])},
+              .outputs = {name_of(source.outputs[0])},
+              .attributes = {{"bits", source.attributes.at("bits")},
+                             {"block_size", source.attributes.at("block")}},
+              .domain = "com.microsoft"};
+    if (source.is("BlockMatMul")) {
+      const graph::Attributes more{{"K", graph_.values[source.inputs[0]].shape.back()},
+                                   {"N", table[0]},
+                                   {"accuracy_level", 4 * source.get<std::int64_t>("may_round")}};
+      node.attributes.insert(more.begin(), more.end());
+      move_to_input(node, "weights",
+                    weights.reshaped({table[0], table[1], weights.shape()[1] / table[1]}));
+    } else {
+      node.inputs.insert(node.inputs.begin(), name_of(source.inputs[graph::kBlockWeights]));
+    }
+    node.inputs.push_back(name_of(source.inputs[graph::kBlockScales]));
+    if (source.inputs.size() > graph::kBlockZeros) {
+      const graph::Constant zeros = constant(graph::kBlockZeros);
+      move_to_input(node, "zeros",
+                    is_float(zeros.type()) ? zeros
+                                           : PackedIntegers{zeros, 8, false, table}.as_rows(
+                                                 false, table[1], static_cast<int>(bits)));
+    }
+    model_.opsets.emplace(node.domain, 1);
     model_.nodes.push_back(std::move(node));
   }
 
@@ -336,8 +374,18 @@ class Exporter {
   Model model_;
 };
 
-/// Writes out the steps of the recurrences that ONNX has no operator for.
-graph::Graph with_standard_recurrences(graph::Graph graph) {
+bool has_unusual_blocks(const graph::Graph& graph, const graph::Node& node) {
+  if (!node.is("BlockMatMul") && !node.is("BlockGather")) return false;
+  const auto block = node.get<std::int64_t>("block");
+  if (block < 16 || block > 256 || !std::has_single_bit(static_cast<std::uint64_t>(block)))
+    return true;
+  return node.is("BlockGather") && (node.get<std::int64_t>("width") % block != 0 ||
+                                    (node.inputs.size() > graph::kBlockZeros &&
+                                     is_float(graph.values[node.inputs[graph::kBlockZeros]].type)));
+}
+
+/// Decomposes the recurrences, and the layers with blocks, that ONNX has no operator for.
+graph::Graph with_standard_layers(graph::Graph graph) {
   std::vector<bool> marked;
   marked.reserve(graph.nodes.size());
   for (const graph::Node& node : graph.nodes) {
@@ -346,6 +394,7 @@ graph::Graph with_standard_recurrences(graph::Graph graph) {
                                          (cell->name == "LSTM" &&
                                           (std::isfinite(node.get<float>("cell_clip")) ||
                                            node.get<std::string>("hidden_rounding") != "none"))));
+    if (has_unusual_blocks(graph, node)) marked.back() = true;
   }
   graph::decompose(graph, marked);
   return graph;
@@ -366,7 +415,7 @@ void require_distinct_ports(const graph::Graph& graph) {
 
 void save(const graph::Graph& graph, const std::filesystem::path& file) {
   in_context(file.string(), [&] { require_distinct_ports(graph); });
-  write_model(Exporter(with_standard_recurrences(graph)).run(), file);
+  write_model(Exporter(with_standard_layers(graph)).run(), file);
 }
 
 }  // namespace tandem::onnx

@@ -51,6 +51,13 @@ std::optional<Constant> Scope::constant(const std::string& name) const {
   return graph_.values[std::get<ValueId>(meaning)].constant;
 }
 
+const PackedIntegers* Scope::nibbles(const std::string& name) const {
+  const auto entry = entries_.find(name);
+  if (entry == entries_.end()) return nullptr;
+  const auto* unusable = std::get_if<Unusable>(&entry->second->meaning);
+  return unusable != nullptr ? unusable->nibbles.get() : nullptr;
+}
+
 std::optional<ValueId> Scope::existing_value(const std::string& name) const {
   const auto* value = std::get_if<ValueId>(&find(name)->meaning);
   return value != nullptr ? std::optional(*value) : std::nullopt;

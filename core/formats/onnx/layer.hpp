@@ -30,6 +30,8 @@ class Scope {
   /// These throw if the name is unknown or unusable.
   graph::ValueId value(const std::string& name);
   std::optional<graph::Constant> constant(const std::string& name) const;
+  /// Null for anything but a constant of 4-bit integers.
+  const PackedIntegers* nibbles(const std::string& name) const;
   /// Unset for a weight that no node has read.
   std::optional<graph::ValueId> existing_value(const std::string& name) const;
   /// The type in the file, which tells the 16-bit floats from float32.
@@ -66,6 +68,9 @@ class OnnxLayer : public FileLayer {
   /// The type in the file, which tells the 16-bit floats from float32.
   DataType declared_input_type(std::size_t index) const;
   std::optional<graph::Constant> constant_input(std::size_t index) const;
+  const PackedIntegers* four_bit_input(std::size_t index) const {
+    return scope_.nibbles(input_name(index));
+  }
   /// The elements of an input that is computed from open sizes alone.
   std::optional<Dims> open_input(std::size_t index) const;
   /// The content of an input that must be known before a run, such as a shape. The last two pin

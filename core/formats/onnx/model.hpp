@@ -14,11 +14,17 @@
 #include "graph/custom_results.hpp"
 #include "graph/graph.hpp"
 
+namespace tandem {
+struct PackedIntegers;
+}
+
 namespace tandem::onnx {
 
 /// Something that Tandem cannot hold. It is an error only if the network uses it.
 struct Unusable {
   std::string reason;
+  /// Set for a tensor of 4-bit integers, which only the operators that dequantise can read.
+  std::shared_ptr<const PackedIntegers> nibbles;
 };
 
 using Attribute =

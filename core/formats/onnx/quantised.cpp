@@ -4,7 +4,7 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
-#include "formats/onnx/layer.hpp"
+#include "formats/onnx/blocks.hpp"
 #include "graph/quantisation.hpp"
 
 namespace tandem::onnx {
@@ -120,7 +120,11 @@ void lower_quantize(OnnxLayer& layer) {
 
 void lower_dequantize(OnnxLayer& layer) {
   const auto declared = data_type(layer.take_int("output_dtype", 0));  // Or else the scale's.
-  layer.set_output(take_conversion(layer).dequantise(layer.input(0)), 0, declared);
+  const std::int64_t axis = layer.take_int("axis", 1);
+  const std::int64_t block = layer.take_int("block_size", 0);
+  if (const auto real = dequantise_packed(layer, axis, block))
+    return layer.set_output(*real, 0, declared.value_or(layer.declared_input_type(1)));
+  layer.set_output(ScaleInputs(layer, 1, axis, block).dequantise(layer.input(0)), 0, declared);
 }
 
 void lower_dynamic_quantize(OnnxLayer& layer) {
@@ -343,6 +347,8 @@ OperatorTable quantised_operators() {
 
 OperatorTable microsoft_operators() {
   return {{"DequantizeLinear", {lower_dequantize}},
+          {"GatherBlockQuantized", {lower_block_gather}},
+          {"MatMulNBits", {lower_block_product}},
           {"QGemm", {lower_qgemm}},
           {"QLinearAdd", {lower_qlinear_binary}},
           {"QLinearAveragePool", {lower_qlinear_unary}},

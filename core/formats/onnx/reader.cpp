@@ -10,6 +10,7 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "formats/block_weights.hpp"
 #include "formats/onnx/model.hpp"
 #include "formats/onnx/subgraphs.hpp"
 #include "formats/onnx/wire.hpp"
@@ -20,6 +21,10 @@ namespace {
 namespace fs = std::filesystem;
 using graph::Constant;
 using SharedFile = std::shared_ptr<const InputFile>;
+
+// Element types that the installed onnx.proto may be too old to have.
+constexpr int kUint4 = 21;
+constexpr int kInt4 = 22;
 
 std::string domain_name(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
@@ -209,10 +214,22 @@ class Reader {
   template <class Result, class Proto>
   Result try_constant(const Proto& tensor) {
     try {
+      if constexpr (std::is_same_v<Proto, proto::TensorProto>) {
+        if (tensor.data_type() == kUint4 || tensor.data_type() == kInt4) return to_nibbles(tensor);
+      }
       return to_constant(tensor);
     } catch (const Error& error) {
       return Unusable{error.what()};
     }
+  }
+
+  Unusable to_nibbles(const proto::TensorProto& tensor) {
+    const Shape shape(tensor.dims().begin(), tensor.dims().end());
+    const auto bytes = static_cast<std::int64_t>((element_count(shape) + 1) / 2);
+    return {"its element type has 4 bits, which is supported only for weights that are dequantised",
+            std::make_shared<const PackedIntegers>(
+                PackedIntegers{elements_of(tensor, DataType::kUint8, {bytes}), 4,
+                               tensor.data_type() == kInt4, shape})};
   }
 
   Constant to_constant(const proto::SparseTensorProto& tensor) {
@@ -223,22 +240,25 @@ class Reader {
   Constant to_constant(const proto::TensorProto& tensor) {
     const auto type = data_type(tensor.data_type());
     if (!type) fail("its element type, ONNX's number {}, is not supported", tensor.data_type());
-    const Shape shape(tensor.dims().begin(), tensor.dims().end());
+    return elements_of(tensor, *type, {tensor.dims().begin(), tensor.dims().end()});
+  }
+
+  Constant elements_of(const proto::TensorProto& tensor, DataType type, const Shape& shape) {
     if (tensor.data_location() == proto::TensorProto::EXTERNAL)
-      return from_external_data(tensor, *type, shape);
+      return from_external_data(tensor, type, shape);
     if (tensor.has_segment()) {
       const Extent& extent = extents_.at(tensor.segment().begin());
       if (extent.is_float_data && type != DataType::kFloat32)
-        fail("it is {} but holds float32 elements", to_string(*type));
-      return from_file(file_, extent.offset, extent.size, *type, shape);
+        fail("it is {} but holds float32 elements", to_string(type));
+      return from_file(file_, extent.offset, extent.size, type, shape);
     }
-    switch (*type) {
-      case DataType::kFloat32: return from_list(tensor.float_data(), *type, shape);
-      case DataType::kFloat64: return from_list(tensor.double_data(), *type, shape);
-      case DataType::kInt64: return from_list(tensor.int64_data(), *type, shape);
+    switch (type) {
+      case DataType::kFloat32: return from_list(tensor.float_data(), type, shape);
+      case DataType::kFloat64: return from_list(tensor.double_data(), type, shape);
+      case DataType::kInt64: return from_list(tensor.int64_data(), type, shape);
       case DataType::kUint32:
-      case DataType::kUint64: return from_list(tensor.uint64_data(), *type, shape);
-      default: return from_list(tensor.int32_data(), *type, shape);
+      case DataType::kUint64: return from_list(tensor.uint64_data(), type, shape);
+      default: return from_list(tensor.int32_data(), type, shape);
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "formats/block_weights.hpp"
 #include "graph/quantisation.hpp"
 #include "passes/passes.hpp"
 
@@ -43,10 +44,17 @@ bool TfliteLayer::has_input(std::size_t index) const {
 
 Placed TfliteLayer::stored_input(std::size_t index) {
   if (!has_input(index)) refuse(fmt::format("input {} is missing", index));
+  if (blocks(index) != nullptr) refuse("it cannot take weights that are quantised by blocks");
   return draft_.tensor(source_.inputs[index]);
 }
 
+const BlockWeights* TfliteLayer::blocks(std::size_t index) const {
+  return has_input(index) ? record(source_.inputs[index]).blocks.get() : nullptr;
+}
+
 Placed TfliteLayer::input(std::size_t index) {
+  if (const BlockWeights* weights = blocks(index))
+    return Placed::dense(weights->dequantise(*this), record(source_.inputs[index]).shape);
   Placed stored = stored_input(index);
   const TensorId id = source_.inputs[index];
   const auto& scales = draft_.model.tensors[id].scales;

@@ -49,6 +49,8 @@ class TfliteLayer : public FileLayer {
   Placed input(std::size_t index = 0);
   /// The integers of such an input.
   Placed stored_input(std::size_t index = 0);
+  /// Null unless the input is quantised by blocks.
+  const BlockWeights* blocks(std::size_t index) const;
   std::vector<Placed> inputs();
   /// Refuses an input of another rank.
   Placed input_of_rank(std::size_t index, std::size_t rank);

@@ -10,11 +10,13 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "formats/block_weights.hpp"
 #include "formats/half_casts.hpp"
 #include "formats/tflite/rewrites.hpp"
 #include "formats/tflite/stages.hpp"
 #include "formats/tflite/stored_weights.hpp"
 #include "formats/tflite/wire.hpp"
+#include "graph/block_operators.hpp"
 #include "graph/quantisation.hpp"
 
 namespace tandem::tflite {
@@ -109,7 +111,7 @@ void read_scales(const wire::Quantisation& source, bool is_requantised, TensorRe
   const bool has_scales =
       count(source.scale()) > 1 || (count(source.scale()) == 1 && source.scale()->Get(0) != 0);
   if (computed_type(record.type) == DataType::kFloat32 || record.type == DataType::kBool ||
-      is_index || (!has_scales && source.details_type() == 0)) {
+      is_index || (!has_scales && source.details_type() == wire::Scheme::NONE)) {
     return;
   }
   const std::vector<float> scale =
@@ -121,8 +123,8 @@ void read_scales(const wire::Quantisation& source, bool is_requantised, TensorRe
   // Some converters gave a bias the axis of its weights.
   const std::int64_t axis = record.shape.size() == 1 ? 0 : source.axis();
 
-  if (source.details_type() != 0) {
-    record.obstacle = "is quantised by blocks or by a custom scheme";
+  if (source.details_type() != wire::Scheme::NONE) {
+    record.obstacle = "is quantised by a custom scheme, or by blocks of an unusual kind";
   } else if (is_float(record.type)) {
     record.obstacle = fmt::format("is quantised to {}", to_string(record.type));
   } else if (scale.size() > 1 && !record.constant) {
@@ -168,6 +170,8 @@ class Reader {
     }
     for (std::uint32_t i = 0; i < count(source.tensors()); ++i)
       model.tensors.push_back(tensor(*source.tensors()->Get(i), i, requantised.contains(i)));
+    for (std::uint32_t i = 0; i < count(source.tensors()); ++i)
+      read_blocks(*source.tensors()->Get(i), model.tensors, model.tensors[i]);
     inline_composites(model);
     split_complex_tensors(model);
     declare_detections(model);
@@ -274,6 +278,45 @@ class Reader {
     auto places = stored_places(read_sparsity(*source.sparsity()), record.shape, file_->size());
     const graph::Constant values = stored(extent, record.type, {std::ssize(places)});
     return densified(values.converted(computed), std::move(places), record.shape);
+  }
+
+  /// Lifts the record's obstacle, if it is a signed matrix whose rows are whole blocks.
+  void read_blocks(const wire::Tensor& source, const std::vector<TensorRecord>& tensors,
+                   TensorRecord& record) {
+    const wire::Blocks* blocks =
+        source.quantisation() != nullptr ? source.quantisation()->details_as_Blocks() : nullptr;
+    const int bits = source.type() == wire::ElementType::INT4 ? 4 : 8;
+    if (blocks == nullptr || !record.constant || source.sparsity() != nullptr ||
+        record.shape.size() != 2 || (bits == 8 && source.type() != wire::ElementType::INT8))
+      return;
+    const std::int64_t block = blocks->size();
+    const std::int64_t width = record.shape[1];
+    if (block <= 0 || block % graph::kBlockUnit != 0 || width % block != 0 ||
+        (count(blocks->shape()) != 0 && numbers(blocks->shape()) != Ints{1, block}))
+      return;
+    const Shape table{record.shape[0], width / block};
+    const auto by_block = [&](std::int64_t id) -> std::optional<graph::Constant> {
+      if (id < 0 || id >= std::ssize(tensors) || !tensors[id].constant ||
+          element_count(tensors[id].shape) != element_count(table))
+        return {};
+      return tensors[id].constant->reshaped(table);
+    };
+    const auto scales = by_block(blocks->scales());
+    // A file that leaves the field out names tensor 0.
+    const bool has_zeros =
+        blocks->zeros() > 0 || (blocks->zeros() == 0 && by_block(0) && blocks->scales() != 0);
+    if (!scales || scales->type() != DataType::kFloat32 || has_zeros) return;
+    const wire::Buffer& buffer = entry(root_->buffers(), source.buffer(), "buffer");
+    const graph::Constant bytes = stored(locate(buffer.data(), {buffer.offset(), buffer.size()}),
+                                         DataType::kUint8, {table[0], width * bits / 8});
+    record.blocks = std::make_shared<const BlockWeights>(
+        BlockWeights{PackedIntegers{bytes, bits, true, record.shape}.as_rows(false, width, bits),
+                     *scales,
+                     {},
+                     bits,
+                     block,
+                     width});
+    record.obstacle.clear();
   }
 
   graph::Constant stored(const Extent& extent, DataType type, const Shape& shape) {

@@ -10,6 +10,10 @@
 #include "base/fail.hpp"
 #include "graph/graph.hpp"
 
+namespace tandem {
+struct BlockWeights;
+}
+
 namespace tandem::tflite {
 
 using TensorId = std::int32_t;
@@ -32,6 +36,8 @@ struct TensorRecord {
   std::string obstacle;
   /// Those of the Dequantize that gives its real values, if it is quantised.
   std::optional<graph::Attributes> scales;
+  /// In place of `scales`, for a matrix of weights that is quantised by blocks.
+  std::shared_ptr<const BlockWeights> blocks;
 };
 
 enum class Padding : std::int8_t { kSame, kValid };

@@ -5,6 +5,7 @@
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "formats/block_weights.hpp"
 #include "formats/positions.hpp"
 #include "formats/tflite/layer.hpp"
 #include "graph/quantisation.hpp"
@@ -304,6 +305,12 @@ void fully_connected(TfliteLayer& layer) {
   result.back() = weights.shape[0];
 
   Placed matrix = x.reshaped({elements / features, features});
+  if (const BlockWeights* blocks = layer.blocks(1)) {
+    // LiteRT rounds the input to 8 bits too.
+    const Term y(layer, blocks->multiply(layer, layer.dense(matrix), true));
+    return layer.set_output(
+        Placed::dense((layer.has_input(2) ? y + layer.term(2) : y).id(), result));
+  }
   fold_flatten(layer, matrix, weights);
   const ValueId y = add_with_bias(layer, "Gemm", {layer.dense(matrix), layer.dense(weights)}, 2,
                                   {{"transB", std::int64_t{1}}});
