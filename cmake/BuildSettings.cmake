@@ -26,6 +26,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-
 # and GCC takes the files for headers.
 add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+# Cached weights belong to one build, which this hash names.
+add_link_options(LINKER:--build-id)
 if(TANDEM_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
 endif()

@@ -73,6 +73,19 @@ FIELD(TandemHost, thread_count, 24, 8);
 FIELD(TandemHost, parallel_for, 32, 8);
 FIELD(TandemHost, cache_load, 40, 8);
 FIELD(TandemHost, cache_store, 48, 8);
+FIELD(TandemHost, get_extension, 56, 8);
+
+FIELD(TandemWeightsKey, size, 0, 4);
+FIELD(TandemWeightsKey, constant_count, 4, 4);
+FIELD(TandemWeightsKey, constant_ids, 8, 8);
+FIELD(TandemWeightsKey, format, 16, 8);
+FIELD(TandemWeightsKey, format_bytes, 24, 8);
+FIELD(TandemWeightsKey, bytes, 32, 8);
+
+FIELD(TandemWeightCacheApi, size, 0, 4);
+FIELD(TandemWeightCacheApi, load, 8, 8);
+FIELD(TandemWeightCacheApi, store, 16, 8);
+FIELD(TandemWeightCacheApi, release, 24, 8);
 
 FIELD(TandemArguments, size, 0, 4);
 FIELD(TandemArguments, input_count, 4, 4);

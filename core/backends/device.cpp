@@ -88,12 +88,12 @@ void check_memory_entries(const TandemPluginApi& api, std::int32_t memory) {
 class Plugin {
  public:
   Plugin(const TandemPluginApi& table, const std::map<std::string, std::string>& options,
-         std::shared_ptr<ThreadPool> pool, const std::filesystem::path& cache_folder,
+         std::shared_ptr<ThreadPool> pool, const CacheFolder& cache_folder,
          std::shared_ptr<const IsolatedPlugin> library)
       : api(table),
         threads(std::move(pool)),
         isolated(std::move(library)),
-        services_(table.name, threads, cache_folder) {
+        services_(table, threads, cache_folder) {
     std::vector<TandemOption> items;
     std::vector<const TandemOption*> pointers;
     items.reserve(options.size());
@@ -135,7 +135,7 @@ class Plugin {
 
 std::vector<std::shared_ptr<Device>> Device::start_plugin(
     const TandemPluginApi& api, const std::map<std::string, std::string>& options,
-    std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder,
+    std::shared_ptr<ThreadPool> threads, const CacheFolder& cache_folder,
     std::shared_ptr<const IsolatedPlugin> isolated) {
   const auto plugin =
       std::make_shared<Plugin>(api, options, std::move(threads), cache_folder, std::move(isolated));

@@ -74,7 +74,7 @@ class Device : public std::enable_shared_from_this<Device> {
   /// Creates the plugin and gives its devices. With `isolated`, the table is that plugin's proxy.
   static std::vector<std::shared_ptr<Device>> start_plugin(
       const TandemPluginApi& api, const std::map<std::string, std::string>& options,
-      std::shared_ptr<ThreadPool> threads, const std::filesystem::path& cache_folder,
+      std::shared_ptr<ThreadPool> threads, const CacheFolder& cache_folder,
       std::shared_ptr<const IsolatedPlugin> isolated = {});
 
   Device(std::shared_ptr<Plugin> plugin, std::uint32_t index);

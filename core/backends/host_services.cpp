@@ -6,9 +6,7 @@
 namespace tandem::backends {
 namespace {
 
-const HostServices& self(const TandemHost* host) {
-  return *static_cast<const HostServices*>(host->host_data);
-}
+HostServices& self(const TandemHost* host) { return *static_cast<HostServices*>(host->host_data); }
 
 std::string_view view(const void* data, std::uint64_t bytes) {
   return {static_cast<const char*>(data), bytes};
@@ -16,11 +14,13 @@ std::string_view view(const void* data, std::uint64_t bytes) {
 
 }  // namespace
 
-HostServices::HostServices(std::string plugin_name, std::shared_ptr<ThreadPool> threads,
-                           const std::filesystem::path& cache_folder)
-    : plugin_name_(std::move(plugin_name)),
+HostServices::HostServices(const TandemPluginApi& plugin, std::shared_ptr<ThreadPool> threads,
+                           const CacheFolder& cache)
+    : plugin_name_(plugin.name),
       threads_(std::move(threads)),
-      cache_folder_(cache_folder.empty() ? cache_folder : cache_folder / plugin_name_) {
+      cache_(cache),
+      cache_folder_(cache.path.empty() ? cache.path : cache.path / plugin_name_),
+      weights_(cache, plugin, *threads_) {
   abi_.size = sizeof abi_;
   abi_.abi_minor = TANDEM_ABI_MINOR;
   abi_.host_data = this;
@@ -43,7 +43,19 @@ HostServices::HostServices(std::string plugin_name, std::shared_ptr<ThreadPool> 
   };
   abi_.cache_store = [](const TandemHost* host, const void* key, std::uint64_t key_bytes,
                         const void* data, std::uint64_t bytes) {
+    // Only once, since a first load stores hundreds of small entries.
+    if (!self(host).has_trimmed_.test_and_set()) trim_cache(self(host).cache_, bytes);
     store_cached(self(host).cache_folder_, view(key, key_bytes), view(data, bytes));
+  };
+  abi_.get_extension = [](const TandemHost* /*host*/, const char* name) -> const void* {
+    static constexpr TandemWeightCacheApi kWeights{
+        .size = sizeof(TandemWeightCacheApi),
+        .load = [](const TandemHost* host,
+                   const TandemWeightsKey* key) { return self(host).weights_.load(*key); },
+        .store = [](const TandemHost* host, const TandemWeightsKey* key,
+                    const void* data) { return self(host).weights_.store(*key, data); },
+        .release = WeightCache::release};
+    return std::string_view(name) == TANDEM_EXTENSION_WEIGHT_CACHE ? &kWeights : nullptr;
   };
 }
 

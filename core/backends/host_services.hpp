@@ -3,19 +3,20 @@
 
 #include <tandem/plugin.h>
 
+#include <atomic>
 #include <filesystem>
 #include <memory>
 #include <string>
 
 #include "backends/thread_pool.hpp"
+#include "backends/weight_cache.hpp"
 
 namespace tandem::backends {
 
 class HostServices {
  public:
-  /// An empty `cache_folder` means no cache.
-  HostServices(std::string plugin_name, std::shared_ptr<ThreadPool> threads,
-               const std::filesystem::path& cache_folder);
+  HostServices(const TandemPluginApi& plugin, std::shared_ptr<ThreadPool> threads,
+               const CacheFolder& cache);
   HostServices(const HostServices&) = delete;
   HostServices& operator=(const HostServices&) = delete;
 
@@ -24,7 +25,10 @@ class HostServices {
  private:
   std::string plugin_name_;
   std::shared_ptr<ThreadPool> threads_;
-  std::filesystem::path cache_folder_;
+  CacheFolder cache_;
+  std::filesystem::path cache_folder_;  ///< The plugin's own.
+  std::atomic_flag has_trimmed_;
+  WeightCache weights_;
   TandemHost abi_{};
 };
 

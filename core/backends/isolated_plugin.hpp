@@ -13,13 +13,14 @@
 namespace tandem::backends {
 
 class ThreadPool;
+struct CacheFolder;
 
 struct IsolatedPlugin {
   std::filesystem::path file;
   TandemPluginApi api{};
   /// Takes the place of the table's `create`, since the host's services cannot leave this process.
   std::function<TandemStatus(const std::map<std::string, std::string>* options,
-                             const ThreadPool* threads, const std::filesystem::path* cache_folder,
+                             const ThreadPool* threads, const CacheFolder* cache_folder,
                              TandemPlugin** plugin, TandemText* error)>
       create;
 };

@@ -7,9 +7,11 @@
 #include <boost/dll/runtime_symbol_info.hpp>
 #include <boost/dll/shared_library.hpp>
 #include <cstring>
+#include <span>
 #include <string_view>
 
 #include "backends/library_file.hpp"
+#include "base/digest.hpp"
 #include "base/fail.hpp"
 
 namespace tandem::backends {
@@ -62,7 +64,48 @@ void check_table(const TandemPluginApi& api) {
   }
 }
 
+std::string build_id_among(const dl_phdr_info& module, const ElfW(Phdr) & notes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto* start = reinterpret_cast<const std::byte*>(module.dlpi_addr + notes.p_vaddr);
+  const auto aligned = [step = std::max<std::size_t>(notes.p_align, 4)](std::size_t offset) {
+    return (offset + step - 1) / step * step;
+  };
+  ElfW(Nhdr) note{};
+  for (std::size_t offset = 0; offset + sizeof note <= notes.p_memsz;) {
+    std::memcpy(&note, start + offset, sizeof note);
+    const std::size_t content = aligned(offset + sizeof note + note.n_namesz);
+    if (content + note.n_descsz > notes.p_memsz) break;
+    if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == sizeof ELF_NOTE_GNU &&
+        std::memcmp(start + offset + sizeof note, ELF_NOTE_GNU, note.n_namesz) == 0)
+      return digest({start + content, note.n_descsz});
+    offset = aligned(content + note.n_descsz);
+  }
+  return {};
+}
+
 }  // namespace
+
+std::string build_id(const void* address) {
+  struct Search {
+    std::uintptr_t address;
+    std::string id;
+  } search{reinterpret_cast<std::uintptr_t>(address)};
+  const auto visit = [](dl_phdr_info* module, std::size_t /*size*/, void* context) {
+    Search& wanted = *static_cast<Search*>(context);
+    const std::span segments(module->dlpi_phdr, module->dlpi_phnum);
+    const auto holds_it = [&](const auto& segment) {
+      return segment.p_type == PT_LOAD &&
+             wanted.address - (module->dlpi_addr + segment.p_vaddr) < segment.p_memsz;
+    };
+    if (std::ranges::none_of(segments, holds_it)) return 0;
+    for (const auto& segment : segments) {
+      if (segment.p_type == PT_NOTE) wanted.id += build_id_among(*module, segment);
+    }
+    return 1;
+  };
+  dl_iterate_phdr(visit, &search);
+  return search.id;
+}
 
 TandemPluginApi load_library(const std::filesystem::path& file) {
   const dll::shared_library library = open_library(file);

@@ -4,12 +4,17 @@
 #include <tandem/plugin.h>
 
 #include <filesystem>
+#include <string>
 
 namespace tandem::backends {
 
 /// Gives a copy of the table in which entries that the plugin lacks are null. The library stays
 /// loaded for good. Throws with the cause; the caller names the file.
 TandemPluginApi load_library(const std::filesystem::path& file);
+
+/// The linker's hash of the loaded library or program that holds this address; empty if it has
+/// none.
+std::string build_id(const void* address);
 
 /// lib/tandem in the tree that this code runs from.
 std::filesystem::path installed_plugin_folder();

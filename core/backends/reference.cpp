@@ -10,12 +10,18 @@ namespace {
 
 /// A file is read before any runtime exists, so this is the installed plugin whatever a config
 /// says.
+const TandemPluginApi& reference_table() {
+  static const TandemPluginApi api = [] {
+    const auto file = installed_plugin_folder() / "reference.so";
+    return in_context(file.string(), [&] { return load_library(file); });
+  }();
+  return api;
+}
+
 Device& installed_reference() {
   static const auto device = [] {
-    const auto file = installed_plugin_folder() / "reference.so";
-    const auto api = in_context(file.string(), [&] { return load_library(file); });
     const auto threads = std::make_shared<ThreadPool>(1);
-    return abandon_at_exit(Device::start_plugin(api, {}, threads, {}).at(0));
+    return abandon_at_exit(Device::start_plugin(reference_table(), {}, threads, {}).at(0));
   }();
   return *device;
 }
@@ -29,6 +35,11 @@ void evaluate_on_reference(const graph::Graph& graph, const std::vector<std::byt
   Device& device = installed_reference();
   const auto program = device.compile(AbiGraph(graph));
   device.run(device.instantiate(program.get()).get(), nullptr, {}, buffers);
+}
+
+const std::string& reference_build() {
+  static const std::string id = build_id(reinterpret_cast<const void*>(reference_table().create));
+  return id;
 }
 
 }  // namespace tandem::backends

@@ -69,7 +69,10 @@ bool is_reference(const Device& device) { return device.name().starts_with("refe
 
 Registry::Registry(const Config& config, std::shared_ptr<ThreadPool> threads, Isolator isolator)
     : threads_(std::move(threads)),
-      cache_folder_(config.cache_folder.value_or(default_cache_folder())),
+      cache_folder_{config.cache_mebibytes == 0
+                        ? fs::path()
+                        : config.cache_folder.value_or(default_cache_folder()),
+                    std::uint64_t{config.cache_mebibytes} << 20},
       settings_(by_own_names(config.plugins)),
       isolator_(isolator) {
   for (const fs::path& file : config.plugin_files) {

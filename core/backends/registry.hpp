@@ -21,7 +21,7 @@ class Registry {
   Registry(const Config& config, std::shared_ptr<ThreadPool> threads, Isolator isolator = nullptr);
 
   const std::shared_ptr<ThreadPool>& threads() const { return threads_; }
-  const std::filesystem::path& cache_folder() const { return cache_folder_; }
+  const std::filesystem::path& cache_folder() const { return cache_folder_.path; }
 
   std::vector<PluginInfo> describe();
   /// Takes PLUGIN, PLUGIN:INDEX, `cpu` or a core group, and throws if there is no such device.
@@ -57,7 +57,7 @@ class Registry {
   const std::vector<std::shared_ptr<Device>>& devices_of(Entry& entry);
 
   std::shared_ptr<ThreadPool> threads_;
-  std::filesystem::path cache_folder_;
+  CacheFolder cache_folder_;
   std::map<std::string, PluginConfig> settings_;
   Isolator isolator_;
   std::mutex mutex_;

@@ -4,12 +4,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <csignal>
+#include <ctime>
 #include <fstream>
 #include <mutex>
 #include <set>
 #include <system_error>
 
+#include "base/digest.hpp"
 #include "base/fail.hpp"
 
 namespace tandem {
@@ -19,8 +23,19 @@ namespace fs = std::filesystem;
 
 std::string last_cause() { return std::generic_category().message(errno); }
 
-std::int64_t modified_ns(const struct stat& status) {
-  return status.st_mtim.tv_sec * std::int64_t{1'000'000'000} + status.st_mtim.tv_nsec;
+std::int64_t in_ns(const timespec& time) {
+  return time.tv_sec * std::int64_t{1'000'000'000} + time.tv_nsec;
+}
+
+std::int64_t modified_ns(const struct stat& status) { return in_ns(status.st_mtim); }
+
+/// Linux grants a read lease only on a file that nobody has open for writing.
+bool is_open_for_writing(int descriptor) {
+  // A writer that comes meanwhile raises this signal. Unlike the usual one, it is ignored.
+  if (fcntl(descriptor, F_SETSIG, SIGURG) != 0) return false;
+  if (fcntl(descriptor, F_SETLEASE, F_RDLCK) != 0) return errno == EAGAIN;
+  fcntl(descriptor, F_SETLEASE, F_UNLCK);
+  return false;
 }
 
 void write_to(const fs::path& file, const fs::path& shown,
@@ -122,6 +137,40 @@ void InputFile::read(std::uint64_t offset, std::span<std::byte> destination) con
       static_cast<std::uint64_t>(status.st_size) != size_ || modified_ns(status) != modified_ns_) {
     fail("{}: changed while it was in use; load it again", path_.string());
   }
+}
+
+const std::string& InputFile::identity() const {
+  std::call_once(identified_, [&] { identity_ = find_identity(); });
+  return identity_;
+}
+
+// A program can set a file's time of modification, but not its time of change, which each write
+// sets. That tells two contents apart, except in the cases below.
+std::string InputFile::find_identity() const {
+  timespec tick{};
+  struct stat status{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &tick);
+  // A write through a mapping need not set any time.
+  if (is_open_for_writing(descriptor_) || fstat(descriptor_, &status) != 0) return {};
+  // FAT has coarse times, and read-only images have made-up ones.
+  constexpr std::int64_t kCoarseNs = 10'000'000;
+  const std::int64_t changed_ns = in_ns(status.st_ctim);
+  if (changed_ns % kCoarseNs == 0) return {};
+  // Another write in the same tick would get the same time, and no later process can open a file
+  // that has no name.
+  if (changed_ns >= in_ns(tick) || status.st_nlink == 0) return {};
+
+  // Some file systems only repeat the time of modification.
+  constexpr std::size_t kSamples = 8;
+  constexpr std::size_t kSampleBytes = 64;
+  std::array<std::byte, kSamples * kSampleBytes> samples{};
+  for (std::size_t i = 0; i < kSamples; ++i) {
+    const std::uint64_t offset = size_ / kSamples * i;
+    read(offset, {&samples[i * kSampleBytes], std::min(kSampleBytes, size_ - offset)});
+  }
+  // The device's number is left out, since a container gets another at each start.
+  return digest(fmt::format("{} {} {} {} {}", status.st_ino, size_, modified_ns_, changed_ns,
+                            digest(samples)));
 }
 
 std::string read_file(const fs::path& path) {

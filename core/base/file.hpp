@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <iosfwd>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,12 +26,19 @@ class InputFile {
   std::uint64_t size() const { return size_; }
   /// Fills all of `destination`.
   void read(std::uint64_t offset, std::span<std::byte> destination) const;
+  /// The same in every process while the file is unchanged, and never the same after a change.
+  /// Empty where that cannot be promised, as for a file that is still being written.
+  const std::string& identity() const;
 
  private:
+  std::string find_identity() const;
+
   std::filesystem::path path_;
   int descriptor_;
   std::uint64_t size_ = 0;
   std::int64_t modified_ns_ = 0;
+  mutable std::once_flag identified_;
+  mutable std::string identity_;
 };
 
 /// For settings, lists and cache entries. Refuses a file that is too large to be one.

@@ -20,10 +20,10 @@ class ConfigReader : backends::TomlFile {
         folder_(fs::absolute(file).parent_path()) {}
 
   Config read() const {
-    allow_keys(root(),
-               {"version", "plugin_folders", "plugin_files", "plugins", "core_groups", "devices",
-                "pins", "goal", "planning_seconds", "plan_file", "max_in_flight", "threads",
-                "precision", "layer_precisions", "fallback", "cache_folder", "dimensions"});
+    allow_keys(root(), {"version", "plugin_folders", "plugin_files", "plugins", "core_groups",
+                        "devices", "pins", "goal", "planning_seconds", "plan_file", "max_in_flight",
+                        "threads", "precision", "layer_precisions", "fallback", "cache_folder",
+                        "cache_mebibytes", "dimensions"});
     Config config;
     read_devices(config);
     read_settings(config);
@@ -74,6 +74,8 @@ class ConfigReader : backends::TomlFile {
         config.threads = count(item, role);
       } else if (key == "cache_folder") {
         config.cache_folder = text(item, role).empty() ? fs::path() : path(item, role);
+      } else if (key == "cache_mebibytes") {
+        config.cache_mebibytes = count(item, role);
       }
     }
   }

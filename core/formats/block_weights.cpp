@@ -22,7 +22,7 @@ graph::Constant PackedIntegers::widened() const {
       numbers[i] = static_cast<std::byte>((packed_field(fields, bits, i) ^ sign) - sign);
   };
   return graph::Constant::derived(is_signed ? DataType::kInt8 : DataType::kUint8, shape,
-                                  fmt::format("widened {} {}", bytes.id(), bits), read);
+                                  fmt::format("widened {} {}", bytes.id(), bits), read, &bytes);
 }
 
 graph::Constant PackedIntegers::as_rows(bool transposed, std::int64_t length, int new_bits) const {
@@ -57,7 +57,7 @@ graph::Constant PackedIntegers::as_rows(bool transposed, std::int64_t length, in
   };
   const std::string recipe = fmt::format("rows {} {} {} {} {} {}", bytes.id(), bits, is_signed,
                                          transposed, width, new_bits);
-  return graph::Constant::derived(DataType::kUint8, {rows, row_bytes}, recipe, read);
+  return graph::Constant::derived(DataType::kUint8, {rows, row_bytes}, recipe, read, &bytes);
 }
 
 std::vector<graph::ValueId> BlockWeights::operands(LayerWriter& layer, graph::ValueId first) const {

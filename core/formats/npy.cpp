@@ -241,15 +241,17 @@ void save_npy(const fs::path& file, const Tensor& tensor) {
 }
 
 graph::Constant io::npy_constant(const fs::path& file) {
-  const Header header = read_header(InputFile(file));
+  const InputFile opened(file);
+  const Header header = read_header(opened);
   const auto modified = fs::last_write_time(file);
-  return {header.type, header.shape,
-          [path = fs::absolute(file), header, modified](std::span<std::byte> destination) {
-            const InputFile input(path);
-            if (fs::last_write_time(path) != modified || read_header(input) != header)
-              fail("{}: the file has changed since the network was built", path.string());
-            read_elements(input, header, destination);
-          }};
+  return graph::Constant::stored(
+      header.type, header.shape, opened.identity(), 0,
+      [path = fs::absolute(file), header, modified](std::span<std::byte> destination) {
+        const InputFile input(path);
+        if (fs::last_write_time(path) != modified || read_header(input) != header)
+          fail("{}: the file has changed since the network was built", path.string());
+        read_elements(input, header, destination);
+      });
 }
 
 }  // namespace tandem

@@ -101,7 +101,7 @@ ValueId real_weights(Decomposer& parts, const Node& node, std::int64_t width) {
   const std::string recipe =
       fmt::format("blocks {} {} {} {}", bits, weights.id(), scales.id(), zeros ? zeros->id() : 0);
   return parts.add_constant(
-      Constant::derived(DataType::kFloat32, {weights.shape()[0], width}, recipe, read));
+      Constant::derived(DataType::kFloat32, {weights.shape()[0], width}, recipe, read, &weights));
 }
 
 std::vector<ValueId> decompose_block_product(Decomposer& parts, const Node& node) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <random>
 
 #include "base/digest.hpp"
 #include "base/elements.hpp"
@@ -10,8 +11,15 @@
 namespace tandem::graph {
 namespace {
 
+constexpr std::uint64_t kDerivedBit = std::uint64_t{1} << 63;
+constexpr std::uint64_t kLastingBit = std::uint64_t{1} << 62;
+
+/// The count starts anywhere, so a recipe that names such an id matches none of another process.
 std::uint64_t next_id() {
-  static std::atomic<std::uint64_t> last;
+  static std::atomic<std::uint64_t> last = [] {
+    std::random_device entropy;
+    return std::uniform_int_distribution<std::uint64_t>(0, kLastingBit / 2)(entropy);
+  }();
   return ++last;
 }
 
@@ -30,14 +38,24 @@ Constant::Constant(const Tensor& content)
         std::copy_n(content.bytes().data(), content.bytes().size(), destination.data());
       }) {}
 
-Constant Constant::derived(DataType type, Shape shape, std::string_view recipe, Reader reader) {
+Constant Constant::derived(DataType type, Shape shape, std::string_view recipe, Reader reader,
+                           const Constant* source) {
   Constant constant(type, std::move(shape), std::move(reader));
-  // The top bit keeps these apart from the counted ids.
   constant.id_ =
-      hash64(fmt::format("{} {} {}", to_string(type), to_string(constant.shape_), digest(recipe))) |
-      std::uint64_t{1} << 63;
+      hash64(fmt::format("{} {} {}", to_string(type), to_string(constant.shape_), recipe)) |
+      kDerivedBit | kLastingBit;
+  if (source != nullptr && !is_lasting(source->id_)) constant.id_ &= ~kLastingBit;
   return constant;
 }
+
+Constant Constant::stored(DataType type, Shape shape, std::string_view file_identity,
+                          std::uint64_t offset, Reader reader) {
+  if (file_identity.empty()) return {type, std::move(shape), std::move(reader)};
+  return derived(type, std::move(shape), fmt::format("stored {} {}", file_identity, offset),
+                 std::move(reader));
+}
+
+bool Constant::is_lasting(std::uint64_t id) { return (id & kLastingBit) != 0; }
 
 Constant Constant::derived(const Tensor& content) {
   return derived(content.type(), content.shape(), "content " + digest(content.bytes()),
@@ -59,10 +77,12 @@ Tensor Constant::read() const {
 
 Constant Constant::converted(DataType type) const {
   if (type == type_) return *this;
-  return derived(type, shape_, fmt::format("converted {}", id_),
-                 [source = *this, type](std::span<std::byte> destination) {
-                   convert_elements(source.type(), source.read().bytes(), type, destination);
-                 });
+  return derived(
+      type, shape_, fmt::format("converted {}", id_),
+      [source = *this, type](std::span<std::byte> destination) {
+        convert_elements(source.type(), source.read().bytes(), type, destination);
+      },
+      this);
 }
 
 Constant Constant::reshaped(Shape shape) const {
@@ -71,7 +91,7 @@ Constant Constant::reshaped(Shape shape) const {
   }
   // Every chain of reshapes to one shape gives one id, so that tied weights are packed once.
   const std::uint64_t origin = unshaped_id_ != 0 ? unshaped_id_ : id_;
-  Constant result = derived(type_, std::move(shape), fmt::format("reshaped {}", origin), *reader_);
+  Constant result = derived(type_, std::move(shape), fmt::format("reshaped {}", origin), *reader_, this);
   result.unshaped_id_ = origin;
   return result;
 }

@@ -21,12 +21,19 @@ class Constant {
 
   /// A constant made from others, which gets the same id whenever it is made the same way, so that
   /// devices pack it once for all plans and shapes. `recipe` holds all that its bytes depend on.
-  static Constant derived(DataType type, Shape shape, std::string_view recipe, Reader reader);
+  /// It names those others by their ids, and the result lasts only if `source`, one of them, does.
+  static Constant derived(DataType type, Shape shape, std::string_view recipe, Reader reader,
+                          const Constant* source = nullptr);
+  /// Read from `offset` in the file of this InputFile::identity, which may be empty.
+  static Constant stored(DataType type, Shape shape, std::string_view file_identity,
+                         std::uint64_t offset, Reader reader);
   /// Its content is the recipe.
   static Constant derived(const Tensor& content);
 
   /// In one process, equal ids mean equal constants.
   std::uint64_t id() const { return id_; }
+  /// Whether a later process will give the same constant this id too. No other id ever recurs.
+  static bool is_lasting(std::uint64_t id);
   DataType type() const { return type_; }
   const Shape& shape() const { return shape_; }
 

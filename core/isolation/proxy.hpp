@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 
+#include "backends/disk_cache.hpp"
 #include "base/cores.hpp"
 
 namespace tandem::isolation {
@@ -26,7 +27,7 @@ struct Launch {
   std::map<std::string, std::string> options;
   unsigned threads = 0;
   Cores cores;
-  std::filesystem::path cache_folder;
+  backends::CacheFolder cache_folder;
 };
 
 /// Fills in the name and version through a short-lived child. Throws with the cause; the caller

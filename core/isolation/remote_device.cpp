@@ -17,7 +17,8 @@ std::vector<TandemDeviceInfo> RemotePlugin::start() {
     request.put_text(name);
     request.put_text(value);
   }
-  request.put_text(launch_.cache_folder.native());
+  request.put_text(launch_.cache_folder.path.native());
+  request.put(launch_.cache_folder.most_bytes);
   plugin_ = std::make_unique<Remote<TandemPlugin>>(process, request, Call::kDestroy);
 
   Message results = process->call(Message::of(Call::kDescribeDevices));

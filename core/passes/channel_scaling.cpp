@@ -129,7 +129,8 @@ graph::Constant scaled(const graph::Constant& weights, const Channels& scale, bo
   const std::string recipe =
       fmt::format("scaled {} {} {}", weights.id(), run, digest(std::as_bytes(std::span(factors))));
   return graph::Constant::derived(
-      weights.type(), weights.shape(), recipe, [=](std::span<std::byte> destination) {
+      weights.type(), weights.shape(), recipe,
+      [=](std::span<std::byte> destination) {
         weights.read_into(destination);
         auto* number = reinterpret_cast<float*>(destination.data());
         const auto* end = reinterpret_cast<float*>(std::to_address(destination.end()));
@@ -138,7 +139,8 @@ graph::Constant scaled(const graph::Constant& weights, const Channels& scale, bo
             for (std::size_t i = 0; i < run; ++i) *number++ *= factor;
           }
         }
-      });
+      },
+      &weights);
 }
 
 void fold_channel_scaling(Graph& graph) {

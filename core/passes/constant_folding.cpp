@@ -20,7 +20,7 @@ void evaluate(const Graph& layer, std::span<std::byte> result) {
 }
 
 std::string recipe_of(const graph::Node& node, const Constant& input) {
-  std::string recipe = fmt::format("{} {}", node.op, input.id());
+  std::string recipe = fmt::format("{} {} {}", backends::reference_build(), node.op, input.id());
   for (const auto& [name, attribute] : node.attributes) {
     recipe += " " + name + "=";
     graph::visit_sample(
@@ -63,9 +63,9 @@ bool fold_any_node(Graph& graph, graph::NodeId id) {
   // With several inputs, shared ones could be made exponentially often.
   constexpr std::size_t kWeightBytes = 1 << 16;
   if (node.inputs.size() == 1 && output.bytes() >= kWeightBytes) {
-    output.constant =
-        Constant::derived(output.type, output.shape, recipe_of(node, first),
-                          [layer](std::span<std::byte> result) { evaluate(layer, result); });
+    output.constant = Constant::derived(
+        output.type, output.shape, recipe_of(node, first),
+        [layer](std::span<std::byte> result) { evaluate(layer, result); }, &first);
   } else if (bytes > kMostBytes) {
     return false;
   } else {

@@ -307,6 +307,9 @@ class Planner {
   }
 
   Executors compile(Candidate& candidate) const {
+    // Most splits are tried once, and each would put its own share of the weights in the cache.
+    std::optional<backends::WeightCache::Pause> pause;
+    if (!candidate.is_single) pause.emplace();
     Executors executors;
     for (Placement& placement : candidate.placements)
       executors.push_back(placement.compiled(graph_, registry_));

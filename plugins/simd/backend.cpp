@@ -10,8 +10,11 @@ namespace {
 
 class Device : public sdk::Device {
  public:
-  Device(sdk::Host host, const KernelSet& kernels, bool allow_winograd)
-      : host_(host), kernels_(kernels), allow_winograd_(allow_winograd) {}
+  Device(sdk::Host host, const KernelSet& kernels, bool allow_winograd, std::string packer)
+      : host_(host),
+        kernels_(kernels),
+        allow_winograd_(allow_winograd),
+        constants_(std::move(packer)) {}
 
   std::unique_ptr<sdk::Program> compile(const sdk::Graph& graph) override {
     return build(graph, nullptr);
@@ -61,7 +64,10 @@ class Device : public sdk::Device {
 }  // namespace
 
 Backend::Backend(sdk::Host host, sdk::Options& options, KernelSet kernels)
-    : host_(host), kernels_(std::move(kernels)), allow_winograd_(options.flag("winograd", true)) {}
+    : host_(host),
+      kernels_(std::move(kernels)),
+      allow_winograd_(options.flag("winograd", true)),
+      caches_weights_(options.flag("cache", true)) {}
 
 std::vector<sdk::DeviceInfo> Backend::devices() {
   std::string description = std::string("CPU with ") + kernels_.floats->name +
@@ -101,7 +107,8 @@ sdk::Support Backend::query(std::uint32_t /*device*/, const sdk::Graph& /*graph*
 }
 
 std::unique_ptr<sdk::Device> Backend::open(std::uint32_t /*device*/) {
-  return std::make_unique<Device>(host_, kernels_, allow_winograd_);
+  const std::string packer = devices()[0].description + " " + std::to_string(host_.thread_count());
+  return std::make_unique<Device>(host_, kernels_, allow_winograd_, caches_weights_ ? packer : "");
 }
 
 }  // namespace tandem::simd

@@ -20,6 +20,7 @@ class Backend : public sdk::Backend {
   sdk::Host host_;
   KernelSet kernels_;
   bool allow_winograd_;
+  bool caches_weights_;
 };
 
 }  // namespace tandem::simd

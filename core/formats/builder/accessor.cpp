@@ -54,8 +54,12 @@ Accessor Accessor::npy(std::filesystem::path file) {
 }
 
 Accessor Accessor::constant(float value) {
-  return callback(
-      [value](const Shape&, std::span<float> values) { std::ranges::fill(values, value); });
+  return Accessor([value](const Shape& shape) {
+    const auto fill = [value](std::span<std::byte> bytes) {
+      std::fill_n(reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof value, value);
+    };
+    return graph::Constant::derived(DataType::kFloat32, shape, fmt::format("all {}", value), fill);
+  });
 }
 
 Accessor Accessor::uniform(float low, float high, std::uint64_t seed) {

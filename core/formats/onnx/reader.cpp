@@ -52,19 +52,19 @@ Constant from_list(const List& list, DataType type, const Shape& shape) {
   const std::size_t size = element_size(type);
   std::byte* element = tensor.bytes().data();
   for (const auto value : list) std::memcpy(std::exchange(element, element + size), &value, size);
-  return Constant(tensor);
+  return Constant::derived(tensor);
 }
 
-Constant from_file(SharedFile file, std::uint64_t offset, std::uint64_t size, DataType type,
+Constant from_file(const SharedFile& file, std::uint64_t offset, std::uint64_t size, DataType type,
                    const Shape& shape) {
   if (size != byte_count(type, shape))
     fail("it has {} bytes, not the {} of {} {}", size, byte_count(type, shape), to_string(type),
          to_string(shape));
   if (offset > file->size() || size > file->size() - offset)
     fail("its data ends beyond the {} bytes of {}", file->size(), file->path().string());
-  return {type, shape, [file = std::move(file), offset](std::span<std::byte> destination) {
-            file->read(offset, destination);
-          }};
+  return Constant::stored(
+      type, shape, file->identity(), offset,
+      [file, offset](std::span<std::byte> destination) { file->read(offset, destination); });
 }
 
 /// `indices` has a row-major position for each value, or else a row of coordinates.
@@ -74,22 +74,25 @@ Constant from_sparse(const Constant& values, const Constant& indices, const Shap
       indices.shape().size() == 1 ? Shape{static_cast<std::int64_t>(element_count(shape))} : shape;
   if (indices.shape() != Shape{count} && indices.shape() != Shape{count, std::ssize(shape)})
     fail("its indices {} do not fit its {} values", to_string(indices.shape()), count);
-  return {values.type(), shape, [=](std::span<std::byte> dense) {
-            const Tensor elements = values.read();
-            const Tensor coordinates = indices.converted(DataType::kInt64).read();
-            const std::int64_t* next = coordinates.values<std::int64_t>().data();
-            const std::size_t size = element_size(values.type());
-            std::ranges::fill(dense, std::byte{0});
-            for (std::int64_t i = 0; i < count; ++i) {
-              std::int64_t position = 0;
-              for (const std::int64_t extent : extents) {
-                if (*next < 0 || *next >= extent)
-                  fail("a sparse tensor of {} has the index {}", to_string(shape), *next);
-                position = position * extent + *next++;
-              }
-              std::memcpy(&dense[position * size], &elements.bytes()[i * size], size);
-            }
-          }};
+  const auto read = [=](std::span<std::byte> dense) {
+    const Tensor elements = values.read();
+    const Tensor coordinates = indices.converted(DataType::kInt64).read();
+    const std::int64_t* next = coordinates.values<std::int64_t>().data();
+    const std::size_t size = element_size(values.type());
+    std::ranges::fill(dense, std::byte{0});
+    for (std::int64_t i = 0; i < count; ++i) {
+      std::int64_t position = 0;
+      for (const std::int64_t extent : extents) {
+        if (*next < 0 || *next >= extent)
+          fail("a sparse tensor of {} has the index {}", to_string(shape), *next);
+        position = position * extent + *next++;
+      }
+      std::memcpy(&dense[position * size], &elements.bytes()[i * size], size);
+    }
+  };
+  return Constant::derived(values.type(), shape,
+                           fmt::format("sparse {} {}", values.id(), indices.id()), read,
+                           Constant::is_lasting(values.id()) ? &indices : &values);
 }
 
 ValueInfo to_value_info(const proto::ValueInfoProto& value) {

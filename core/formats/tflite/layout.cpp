@@ -98,7 +98,8 @@ graph::Constant transposed(const graph::Constant& constant, const Ints& order) {
       [=](std::span<std::byte> destination) {
         gather(constant.read().bytes().data(), permuted(constant.shape(), walk),
                permuted(strides, walk).data(), size, destination.data());
-      });
+      },
+      &constant);
 }
 
 Placed Placed::dense(ValueId value, const Dims& shape) {

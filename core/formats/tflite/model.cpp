@@ -262,7 +262,7 @@ class Reader {
 
   std::optional<graph::Constant> constant(const TensorRecord& record, const wire::Tensor& source) {
     // The shape of a scalar, or a list of no axes: there is nothing to store.
-    if (record.signature == Shape{0}) return graph::Constant(Tensor(record.type, {0}));
+    if (record.signature == Shape{0}) return graph::Constant::derived(Tensor(record.type, {0}));
     if (source.buffer() == 0) return {};
     const wire::Buffer& buffer = entry(root_->buffers(), source.buffer(), "buffer");
     const Extent extent = locate(buffer.data(), {buffer.offset(), buffer.size()});
@@ -328,7 +328,8 @@ class Reader {
     const auto read = [file = file_, extent](std::span<std::byte> destination) {
       file->read(extent.offset, destination);
     };
-    return constants_.try_emplace({extent.offset, type, shape}, type, shape, read).first->second;
+    const auto made = graph::Constant::stored(type, shape, file_->identity(), extent.offset, read);
+    return constants_.try_emplace({extent.offset, type, shape}, made).first->second;
   }
 
   Operator read_operator(const wire::Subgraph& subgraph, const wire::Operator& source) const {

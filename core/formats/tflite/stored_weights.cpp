@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/digest.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "formats/tflite/layout.hpp"
@@ -68,26 +69,35 @@ std::vector<std::uint32_t> stored_places(const Sparsity& sparsity, const Shape& 
 
 graph::Constant densified(const graph::Constant& values, std::vector<std::uint32_t> places,
                           const Shape& shape) {
-  return {values.type(), shape, [values, at = std::move(places)](std::span<std::byte> dense) {
-            const Tensor stored = values.read();
-            const std::size_t size = element_size(values.type());
-            std::ranges::fill(dense, std::byte{});
-            for (std::size_t i = 0; i < at.size(); ++i)
-              std::memcpy(&dense[at[i] * size], &stored.bytes()[i * size], size);
-          }};
+  const std::string recipe =
+      fmt::format("densified {} {}", values.id(), digest(std::as_bytes(std::span(places))));
+  return graph::Constant::derived(
+      values.type(), shape, recipe,
+      [values, at = std::move(places)](std::span<std::byte> dense) {
+        const Tensor stored = values.read();
+        const std::size_t size = element_size(values.type());
+        std::ranges::fill(dense, std::byte{});
+        for (std::size_t i = 0; i < at.size(); ++i)
+          std::memcpy(&dense[at[i] * size], &stored.bytes()[i * size], size);
+      },
+      &values);
 }
 
 graph::Constant unpacked(const graph::Constant& bytes, int bits, bool is_signed,
                          const Shape& shape) {
-  return {DataType::kInt8, shape, [=](std::span<std::byte> numbers) {
-            const Tensor stored = bytes.read();
-            const auto packed = stored.values<std::uint8_t>();
-            const int sign = is_signed ? 1 << (bits - 1) : 0;
-            for (std::size_t i = 0; i < numbers.size(); ++i) {
-              const int field = packed[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1);
-              numbers[i] = static_cast<std::byte>((field ^ sign) - sign);
-            }
-          }};
+  const std::string recipe = fmt::format("unpacked {} {} {}", bytes.id(), bits, is_signed);
+  return graph::Constant::derived(
+      DataType::kInt8, shape, recipe,
+      [=](std::span<std::byte> numbers) {
+        const Tensor stored = bytes.read();
+        const auto packed = stored.values<std::uint8_t>();
+        const int sign = is_signed ? 1 << (bits - 1) : 0;
+        for (std::size_t i = 0; i < numbers.size(); ++i) {
+          const int field = packed[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1);
+          numbers[i] = static_cast<std::byte>((field ^ sign) - sign);
+        }
+      },
+      &bytes);
 }
 
 }  // namespace tandem::tflite

@@ -85,12 +85,15 @@ struct TANDEM_API Config {
   Precision precision = Precision::kFloat32;
   /// Exceptions to that. The last match wins.
   std::vector<LayerPrecision> layer_precisions;
-  /// For compiled kernels, costs and plans. Unset means the user's cache folder, and empty means no
-  /// cache.
+  /// For packed weights, compiled kernels, costs and plans. Unset means the user's cache folder,
+  /// and empty means no cache.
   std::optional<std::filesystem::path> cache_folder;
 
   /// For each model that has a dimension of the name, unless its LoadOptions gave one.
   Dimensions dimensions{};
+
+  /// The cache folder's size. The entries that were used longest ago make room for others.
+  unsigned cache_mebibytes = 4096;
 };
 
 }  // namespace tandem

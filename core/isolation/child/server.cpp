@@ -185,7 +185,8 @@ void Server::create(Message& request, Message& reply) {
     option = {sizeof option, 0, request.get_text(), request.get_text()};
     pointers.push_back(&option);
   }
-  const TandemHost& host = services_.emplace(api_.name, threads, request.get_text()).abi();
+  const backends::CacheFolder cache{request.get_text(), request.get<std::uint64_t>()};
+  const TandemHost& host = services_.emplace(api_, threads, cache).abi();
   enter(api_.create, &host, pointers.data(), static_cast<std::uint32_t>(pointers.size()), &plugin_);
   reply.put(plugin_);
 }

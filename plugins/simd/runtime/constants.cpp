@@ -33,6 +33,51 @@ void follow(const Recipe& recipe, float* destination, sdk::Host host) {
   });
 }
 
+/// A constant's place in a block of packed weights.
+struct PackingJob {
+  const Recipe* recipe;
+  size_t offset;
+};
+
+std::shared_ptr<const float> pack_block(std::span<const PackingJob> jobs, size_t floats,
+                                        sdk::Host host) {
+  const std::shared_ptr<float> block = allocate_floats(floats);
+  host.parallel_for(jobs.size(),
+                    [&](size_t i) { follow(*jobs[i].recipe, block.get() + jobs[i].offset, host); });
+  return block;
+}
+
+std::shared_ptr<const float> map_or_pack_block(std::span<const PackingJob> jobs, size_t floats,
+                                               std::string format, sdk::Host host) {
+  const TandemHost* abi = &host.abi();
+  const auto* cache = static_cast<const TandemWeightCacheApi*>(
+      !format.empty() && TANDEM_HAS_FIELD(TandemHost, abi, get_extension)
+          ? abi->get_extension(abi, TANDEM_EXTENSION_WEIGHT_CACHE)
+          : nullptr);
+  if (cache == nullptr) return pack_block(jobs, floats, host);
+
+  std::vector<std::uint64_t> ids;
+  ids.reserve(jobs.size());
+  for (const auto& [recipe, offset] : jobs) {
+    ids.push_back(recipe->source.constant_id());
+    format += packing_format("", {offset, recipe->packing.format.size()}) + recipe->packing.format;
+  }
+  const TandemWeightsKey key{.size = sizeof key,
+                             .constant_count = static_cast<std::uint32_t>(ids.size()),
+                             .constant_ids = ids.data(),
+                             .format = format.data(),
+                             .format_bytes = format.size(),
+                             .bytes = floats * sizeof(float)};
+  const void* mapped = cache->load(abi, &key);
+  if (mapped == nullptr) {
+    std::shared_ptr<const float> packed = pack_block(jobs, floats, host);
+    mapped = cache->store(abi, &key, packed.get());
+    if (mapped == nullptr) return packed;
+  }
+  return {static_cast<const float*>(mapped),
+          [cache, bytes = key.bytes](const float* block) { cache->release(block, bytes); }};
+}
+
 }  // namespace
 
 std::span<const Constants::Form> Constants::forms_of(const sdk::Value& value) const {
@@ -65,13 +110,9 @@ void Constants::bind(Schedule& schedule) const {
 }
 
 Constants ConstantStore::load(const Schedule& schedule, sdk::Host host) {
-  struct Job {
-    const Recipe* recipe;
-    size_t offset;
-  };
   const std::vector<size_t> wanted = constants_in_use(schedule);
   std::vector<std::shared_ptr<const float>> data(wanted.size());
-  std::vector<Job> jobs;
+  std::vector<PackingJob> jobs;
   std::map<std::string, size_t> offsets;
   size_t floats = 0;
 
@@ -96,9 +137,7 @@ Constants ConstantStore::load(const Schedule& schedule, sdk::Host host) {
 
   // One block in the order of use: it gets huge pages, and a prefetch that runs off the end of one
   // layer's weights brings in the next one's.
-  const std::shared_ptr<float> block = allocate_floats(floats);
-  host.parallel_for(jobs.size(),
-                    [&](size_t i) { follow(*jobs[i].recipe, block.get() + jobs[i].offset, host); });
+  const std::shared_ptr<const float> block = map_or_pack_block(jobs, floats, packer_, host);
 
   Constants constants;
   lock.lock();

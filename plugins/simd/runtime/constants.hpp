@@ -35,10 +35,16 @@ class Constants {
 
 class ConstantStore {
  public:
-  /// Reads and packs each constant that a phase reads, unless another program has done so.
+  /// `packer` holds all that packings depend on besides their formats. If it is empty, nothing is
+  /// cached on disk.
+  explicit ConstantStore(std::string packer) : packer_(std::move(packer)) {}
+
+  /// Reads and packs each constant that a phase reads, unless another program or an earlier process
+  /// has done so.
   Constants load(const Schedule& schedule, sdk::Host host);
 
  private:
+  std::string packer_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const float>> loaded_;
   size_t size_after_sweep_ = 0;

@@ -218,7 +218,34 @@ struct TandemHost {
                      void* context);
   void (*cache_store)(const TandemHost* host, const void* key, uint64_t key_bytes, const void* data,
                       uint64_t bytes);
+  /* Since ABI 1.1. Gives the table of the host's extension of that name, or NULL. */
+  const void* (*get_extension)(const TandemHost* host, const char* name);
 };
+
+/* The host's extension that keeps packed weights on disk for later processes; since ABI 1.1. */
+#define TANDEM_EXTENSION_WEIGHT_CACHE "tandem.weight_cache"
+
+/* Names a block of packed weights. The host adds its own build and the plugin's. */
+typedef struct TandemWeightsKey {
+  uint32_t size;
+  uint32_t constant_count;
+  const uint64_t* constant_ids; /* Of all the constants that the block is made from, in order. */
+  const void* format;           /* All else that its bytes depend on. */
+  uint64_t format_bytes;
+  uint64_t bytes; /* The block's size. */
+} TandemWeightsKey;
+
+/* The blocks that it gives are read-only, start on a page, and are valid until `release`. */
+typedef struct TandemWeightCacheApi {
+  uint32_t size;
+  uint32_t reserved;
+  /* NULL unless a whole, undamaged entry exists. */
+  const void* (*load)(const TandemHost* host, const TandemWeightsKey* key);
+  /* Gives a copy of `data` to use in its place. NULL if the host does not keep it, as when a later
+   * process could not recognise the constants. */
+  const void* (*store)(const TandemHost* host, const TandemWeightsKey* key, const void* data);
+  void (*release)(const void* block, uint64_t bytes);
+} TandemWeightCacheApi;
 
 /* ---- What a plugin provides ---- */
 
