@@ -1,6 +1,7 @@
 #include "formats/tflite/model.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "base/file.hpp"
 #include "formats/block_weights.hpp"
 #include "formats/half_casts.hpp"
+#include "formats/tflite/inline_weights.hpp"
 #include "formats/tflite/rewrites.hpp"
 #include "formats/tflite/stages.hpp"
 #include "formats/tflite/stored_weights.hpp"
@@ -192,10 +194,12 @@ class Reader {
     constexpr std::size_t kFirstBytes = 1 << 20;
     const std::size_t most =
         std::min<std::uint64_t>(file_->size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1);
-    head_ = allocate_aligned(most);
+    head_.reset(static_cast<std::byte*>(std::calloc(most + 1, 1)), std::free);
+    if (!head_) fail("out of memory for its {} bytes", most);
+    const InlineWeights weights(*file_);
     for (std::size_t size = 0; size < most;) {
       const std::size_t more = std::min(std::max(size, kFirstBytes), most - size);
-      file_->read(size, {head_.get() + size, more});
+      weights.read_around(size, {head_.get() + size, more});
       size += more;
       flatbuffers::Verifier verifier(head(), size);
       if (!wire::VerifyModelBuffer(verifier)) continue;
