@@ -115,6 +115,10 @@ def milliseconds_of_runs(run: Run, seconds: float) -> list[float]:
     return times
 
 
+def peak_mib() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=LOADERS)
@@ -126,16 +130,20 @@ def main() -> None:
     parser.add_argument("--output-dir", type=Path, required=True)
     arguments = parser.parse_args()
 
+    report = {"python_rss_mib": peak_mib()}
     load = LOADERS[arguments.peer](arguments.precision)
     data = [np.load(file) for file in arguments.inputs]
     start = time.perf_counter()
     run = load(arguments.model, arguments.threads, data)
-    load_ms = 1000 * (time.perf_counter() - start)
-    np.save(arguments.output_dir / "output_0.npy", run())
-    milliseconds_of_runs(run, WARMUP_SECONDS)
-    median_ms = statistics.median(milliseconds_of_runs(run, arguments.seconds))
-    peak_kib = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    print(json.dumps({"median_ms": median_ms, "load_ms": load_ms, "peak_rss_mib": peak_kib / 1024}))
+    loaded = time.perf_counter()
+    output = run()
+    report["first_run_ms"] = 1000 * (time.perf_counter() - loaded)
+    report["load_ms"] = 1000 * (loaded - start)
+    np.save(arguments.output_dir / "output_0.npy", output)
+    if arguments.seconds > 0:
+        milliseconds_of_runs(run, WARMUP_SECONDS)
+        report["median_ms"] = statistics.median(milliseconds_of_runs(run, arguments.seconds))
+    print(json.dumps(report | {"peak_rss_mib": peak_mib()}))
 
 
 if __name__ == "__main__":

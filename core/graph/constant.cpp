@@ -91,7 +91,8 @@ Constant Constant::reshaped(Shape shape) const {
   }
   // Every chain of reshapes to one shape gives one id, so that tied weights are packed once.
   const std::uint64_t origin = unshaped_id_ != 0 ? unshaped_id_ : id_;
-  Constant result = derived(type_, std::move(shape), fmt::format("reshaped {}", origin), *reader_, this);
+  Constant result =
+      derived(type_, std::move(shape), fmt::format("reshaped {}", origin), *reader_, this);
   result.unshaped_id_ = origin;
   return result;
 }

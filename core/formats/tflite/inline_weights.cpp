@@ -19,7 +19,8 @@ class OffsetFollower {
     if (position % sizeof number != 0 || position >= file_.size()) return 0;
     const std::uint64_t start = position / kBlockBytes * kBlockBytes;
     const auto [block, is_new] = blocks_.try_emplace(start);
-    if (is_new) file_.read(start, {block->second.data(), std::min(kBlockBytes, file_.size() - start)});
+    if (is_new)
+      file_.read(start, {block->second.data(), std::min(kBlockBytes, file_.size() - start)});
     std::memcpy(&number, &block->second[position - start], sizeof number);
     return number;
   }
@@ -59,7 +60,8 @@ InlineWeights::InlineWeights(const InputFile& file) : file_(file) {
   const std::uint64_t count = offsets.length_of(buffers);
   if (count * kLeastMeanBytes > file.size()) return;
   for (std::uint64_t i = 1; i <= count; ++i) {
-    const std::uint64_t data = offsets.list_in(offsets.follow(buffers + i * kOffsetBytes), kBufferData);
+    const std::uint64_t data =
+        offsets.list_in(offsets.follow(buffers + i * kOffsetBytes), kBufferData);
     if (const std::uint64_t bytes = offsets.length_of(data); bytes >= kLeastBytes)
       ends_by_start_[data + kOffsetBytes] = data + kOffsetBytes + bytes;
   }
