@@ -1,5 +1,6 @@
 #include "simd/steps/typed.hpp"
 
+#include <array>
 #include <cstring>
 
 namespace tandem::simd {
@@ -46,6 +47,39 @@ class Indices {
 /// Finding an element costs about as much as passing over this many floats.
 constexpr size_t kScalarCost = 32;
 
+/// For runs of a few bytes. A block of indices is checked once, and then serves many lines.
+template <size_t kRunBytes>
+void add_short_gather(Schedule& schedule, const TypedView& input, size_t extent,
+                      const TypedView& indices, const View& output, const std::string& layer) {
+  constexpr size_t kBlockIndices = 256;
+  constexpr size_t kBlockLines = 64;
+  const size_t size = sdk::element_size(input.type);
+  const size_t count = indices.view.elements();
+  const size_t lines = output.elements() * size / kRunBytes / count;
+  const size_t blocks = (count + kBlockIndices - 1) / kBlockIndices;
+  schedule.add_loop(
+      {.method = "gather",
+       .cost_ns = schedule.passing_ns(count * (4 * lines + kScalarCost)),
+       .reads = {input.view.place, indices.view.place},
+       .writes = {output.place}},
+      blocks * ((lines + kBlockLines - 1) / kBlockLines),
+      [=, from = input.view.place, to = output.place, positions = Indices(indices, extent, layer)](
+          const Frame& frame, size_t item) {
+        const size_t first = item % blocks * kBlockIndices;
+        const size_t length = std::min(kBlockIndices, count - first);
+        std::array<size_t, kBlockIndices> offsets;
+        for (size_t i = 0; i < length; ++i) offsets[i] = positions.at(frame, first + i) * kRunBytes;
+        const size_t first_line = item / blocks * kBlockLines;
+        for (size_t line = first_line; line < std::min(first_line + kBlockLines, lines); ++line) {
+          const std::byte* source = address(frame, from, 0, size) + line * extent * kRunBytes;
+          std::byte* runs = address(frame, to, 0, size) + (line * count + first) * kRunBytes;
+#pragma GCC unroll 4
+          for (size_t i = 0; i < length; ++i)
+            std::memcpy(runs + i * kRunBytes, source + offsets[i], kRunBytes);
+        }
+      });
+}
+
 }  // namespace
 
 void add_scalar_copy(Schedule& schedule, const TypedView& input, const View& output) {
@@ -65,6 +99,11 @@ void add_gather(Schedule& schedule, const TypedView& input, size_t axis, const T
                 const View& output, const std::string& layer) {
   const Dims& dims = input.view.dims;
   const size_t inner = product_of({dims.begin() + static_cast<ptrdiff_t>(axis) + 1, dims.end()});
+  const size_t run_bytes = inner * sdk::element_size(input.type);
+  if (run_bytes == 1 || run_bytes == 4) {
+    const auto add = run_bytes == 1 ? add_short_gather<1> : add_short_gather<4>;
+    return add(schedule, input, dims[axis], indices, output, layer);
+  }
   const size_t runs = output.elements() / inner;
   schedule.add_loop(
       {.method = "gather",
