@@ -6,7 +6,7 @@ find_package(pybind11 CONFIG REQUIRED)
 
 # The runtime is linked in and kept private, so nothing clashes with other packages' libraries.
 Python_add_library(tandem_python MODULE WITH_SOABI EXCLUDE_FROM_ALL
-  context.cpp loaded_model.cpp module.cpp native_calls.cpp)
+  context.cpp frames.cpp loaded_model.cpp module.cpp native_calls.cpp)
 set_target_properties(tandem_python PROPERTIES OUTPUT_NAME _native)
 target_link_libraries(tandem_python PRIVATE pybind11::headers tandem_app_common tandem_networks)
 target_link_options(tandem_python PRIVATE

@@ -26,6 +26,14 @@ Json ports_json(const std::vector<TensorInfo>& ports, const Network& network,
   return entries;
 }
 
+std::optional<FrameMapping> take_frames(Network& network,
+                                        const std::optional<FrameOptions>& frames) {
+  if (!frames) return {};
+  const FramedNetwork framed = with_frame_input(network, *frames);
+  network = framed.network;
+  return framed.mapping;
+}
+
 double byte_total(const std::vector<Tensor>& tensors) {
   double bytes = 1;
   for (const Tensor& tensor : tensors) bytes += static_cast<double>(tensor.bytes().size());
@@ -46,9 +54,10 @@ void Pace::record(const std::vector<Tensor>& inputs, double milliseconds) {
 }
 
 LoadedModel::LoadedModel(const ModelRequest& request, const Config& config,
-                         const std::stop_token& stop)
+                         const std::optional<FrameOptions>& frames, const std::stop_token& stop)
     : config_(config),
       source_(open_model(with_dimensions_of(config, request))),
+      frame_mapping_(take_frames(source_.network, frames)),
       runtime_(config),
       model_(runtime_.load(source_.network, stop)),
       ports_(json_text(
@@ -68,6 +77,7 @@ io::Preprocessing LoadedModel::preprocessing() const {
 
 Tensor LoadedModel::read_picture(const std::filesystem::path& file,
                                  const io::Preprocessing& steps) const {
+  if (frame_mapping_) fail("the model takes frames, and prepares its picture by itself");
   if (model_.inputs().empty()) fail("the model has no input for a picture");
   TensorInfo input = model_.inputs()[0];
   if (input.shape.size() == 4) input.shape[0] = 1;

@@ -4,7 +4,9 @@
 #include <atomic>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
+#include <tandem/frames.hpp>
 #include <tandem/runtime.hpp>
 #include <vector>
 
@@ -25,7 +27,8 @@ class Pace {
 /// A handle, which a call that Ctrl-C leaves behind can copy and keep.
 class LoadedModel {
  public:
-  LoadedModel(const ModelRequest& request, const Config& config, const std::stop_token& stop);
+  LoadedModel(const ModelRequest& request, const Config& config,
+              const std::optional<FrameOptions>& frames, const std::stop_token& stop);
 
   const Config& config() const { return config_; }
   const Network& network() const { return source_.network; }
@@ -34,6 +37,7 @@ class LoadedModel {
   const Model& model() const { return model_; }
   /// The inputs and outputs as JSON. An open dimension is its name in the file, or null.
   const std::string& ports() const { return ports_; }
+  const std::optional<FrameMapping>& frame_mapping() const { return frame_mapping_; }
   /// Empty unless they lie beside a built-in network's weights.
   std::vector<std::string> labels() const;
   io::Preprocessing preprocessing() const;
@@ -43,6 +47,7 @@ class LoadedModel {
  private:
   Config config_;
   ModelSource source_;
+  std::optional<FrameMapping> frame_mapping_;
   Runtime runtime_;
   Model model_;
   std::string ports_;

@@ -9,6 +9,7 @@
 #include "arrays.hpp"
 #include "common/reports.hpp"
 #include "context.hpp"
+#include "frames.hpp"
 #include "io/picture_stream.hpp"
 #include "loaded_model.hpp"
 #include "native_calls.hpp"
@@ -156,10 +157,10 @@ void bind_tensor(py::module_& module) {
 std::unique_ptr<LoadedModel> load(const std::filesystem::path& model,
                                   const std::optional<std::filesystem::path>& weights,
                                   const InputShapes& shapes, const LoadOptions& options,
-                                  const Config& config) {
+                                  const Config& config, const std::optional<FrameOptions>& frames) {
   return interruptibly([=](const std::stop_token& stop) {
     return std::make_unique<LoadedModel>(ModelRequest{model, weights, shapes, options}, config,
-                                         stop);
+                                         frames, stop);
   });
 }
 
@@ -254,6 +255,7 @@ void bind_model(py::module_& module) {
       .def(py::init(&load))
       .def("run", &run)
       .def("ports", &LoadedModel::ports)
+      .def("frame_mapping", &LoadedModel::frame_mapping)
       .def("labels", &LoadedModel::labels)
       .def("preprocessing", &LoadedModel::preprocessing)
       .def("read_picture",
@@ -288,6 +290,7 @@ PYBIND11_MODULE(_native, module) {
   tandem::app::prepare_native_calls();
   tandem::app::bind_config(module);
   tandem::app::bind_pictures(module);
+  tandem::app::bind_frames(module);
   tandem::app::bind_tensor(module);
   tandem::app::bind_model(module);
   tandem::app::bind_context(module);

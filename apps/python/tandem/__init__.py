@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from tandem._arrays import TensorInfo
 from tandem._context import Context
 from tandem._error import Error
+from tandem._frames import FrameMapping, Frames
 from tandem._model import Model, load
 from tandem._pictures import example_pictures, pictures_in
 from tandem._plan import Candidate, Layer, Offer, Partition, Plan, SmallInputs, Transfer
@@ -44,6 +45,8 @@ __all__ = [
     "Context",
     "Device",
     "Error",
+    "FrameMapping",
+    "Frames",
     "GraphOptimizationLevel",
     "InferenceSession",
     "Layer",

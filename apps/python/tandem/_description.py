@@ -4,8 +4,10 @@ import hashlib
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tandem._error import Error, choose
+from tandem._frames import Frames, native_frames
 from tandem._runtime import read_config, require_own_process
 from tandem.lib import _native
 
@@ -27,19 +29,23 @@ class Description:
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     signature: str = ""
+    frames: dict[str, Any] | None = None
 
     def load(self) -> _native.LoadedModel:
         require_own_process()
         config = self._config()
         ranges = {name: _native.DimensionRange(*ends) for name, ends in self.dimensions.items()}
         options = _native.LoadOptions(ranges, self.inputs, self.outputs, self.signature)
+        name = str(self.model) if isinstance(self.model, Path) and not self.file() else ""
+        frames = native_frames(Frames(**self.frames), name) if self.frames else None
+        settings = (self.weights, self.shapes, options, config, frames)
         if isinstance(self.model, Path):
-            return _native.LoadedModel(self.model, self.weights, self.shapes, options, config)
+            return _native.LoadedModel(self.model, *settings)
         # The runtime keeps the file open, and reads weights from it as devices need them.
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "model given as bytes")
             file.write_bytes(self.model)
-            return _native.LoadedModel(file, self.weights, self.shapes, options, config)
+            return _native.LoadedModel(file, *settings)
 
     def file(self) -> Path | None:
         """None for bytes and for a built-in network."""

@@ -19,6 +19,7 @@ from tandem._arrays import TensorInfo, arrange, as_array, read_ports, unpack
 from tandem._context import Context, count_of
 from tandem._description import Description
 from tandem._error import Error, choose
+from tandem._frames import FrameMapping, Frames
 from tandem._pictures import for_each_channel
 from tandem._plan import Plan, read_plan
 from tandem._progress import Progress
@@ -26,7 +27,7 @@ from tandem._runtime import StrPath, require_own_process
 from tandem._waiters import waiters
 from tandem.lib import _native
 
-# Format 2 adds dimensions, inputs, outputs and signature.
+# Format 2 adds dimensions, inputs, outputs, signature and frames.
 PICKLE_VERSION = 2
 
 
@@ -94,6 +95,12 @@ class Model:
     def labels(self) -> tuple[str, ...]:
         """The names of the classes, where a built-in network or a TFLite file comes with them."""
         return tuple(self._loaded().labels())
+
+    @functools.cached_property
+    def frame_mapping(self) -> FrameMapping | None:
+        """Where the model's picture lies in a frame, if it was loaded with `frames`."""
+        mapping = self._loaded().frame_mapping()
+        return None if mapping is None else FrameMapping(*mapping.numbers())
 
     @property
     def plan(self) -> Plan:
@@ -241,6 +248,7 @@ def load(
     inputs: str | Sequence[str] | None = None,
     outputs: str | Sequence[str] | None = None,
     signature: str | None = None,
+    frames: Frames | None = None,
     devices: str | Sequence[str] | None = None,
     pins: Mapping[str, str] | None = None,
     precision: Literal["f32", "f16", "bf16"] | None = None,
@@ -258,6 +266,7 @@ def load(
         inputs: Tensors of the file at which the model starts.
         outputs: Tensors of the file at which it ends.
         signature: The function of a TFLite file to run, which also names the inputs and outputs.
+        frames: What a camera gives. The model then takes its bytes, and prepares its own picture.
         devices: Nothing else runs a layer. By default every real device may.
         pins: Globs of layer names, each with its device. The last match wins.
         precision: What to compute in, on the devices that have it.
@@ -283,6 +292,7 @@ def load(
         inputs=_names(inputs),
         outputs=_names(outputs),
         signature=signature or "",
+        frames=None if frames is None else asdict(frames),
     )
     loaded = Model(description, uuid.uuid4().hex)
     loaded._loaded()
