@@ -57,6 +57,12 @@ void add_attention(Cases& cases) {
   const CaseInput token = in({1, 2, 1, 16});
   const CaseInput cache = in({1, 2, 20, 16});
   add("one-token", {token, token, token, fixed({}, one_of({0})), cache, cache}, causal);
+  // As in a context, nothing reads the joined keys and values.
+  const CaseInput shared = in({1, 1, 1, 16});
+  const CaseInput long_cache = in({1, 1, 150, 16});
+  Adder{cases, "Attention", Accuracy::kSummed}(
+      "unread-present", {token, shared, shared, in({151}), long_cache, long_cache},
+      {{"scale", 0.4F}});
 }
 
 /// No number lies near the middle between two steps, where a division's last bit would decide.

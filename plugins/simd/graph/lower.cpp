@@ -263,12 +263,16 @@ class Partition::Lowering {
     constexpr size_t kSequence = 2;
     const size_t past =
         layer.inputs.size() > kPastKey ? graph_.dims[layer.inputs[kPastKey]][kSequence] : 0;
-    const auto present = [&](Input added, Input before) {
-      if (past == 0) return tensors_[layer.inputs[added]];
-      const View all = tensors_.write_elements(layer.further_outputs[added - kKey], dense_order(4));
-      tensors_.copy(layer.inputs[before], all.sliced(kSequence, 0, past));
-      tensors_.copy(layer.inputs[added], all.sliced(kSequence, past, all.dims[kSequence] - past));
-      return all;
+    const auto present = [&](Input added, Input before) -> KeySequence {
+      const View& fresh = tensors_[layer.inputs[added]];
+      if (past == 0) return {{}, fresh};
+      const Value& joined = layer.further_outputs[added - kKey];
+      if (graph_.is_output(joined) || !graph_.readers(joined).empty()) {
+        const View all = tensors_.write_elements(joined, dense_order(4));
+        tensors_.copy(layer.inputs[before], all.sliced(kSequence, 0, past));
+        tensors_.copy(layer.inputs[added], all.sliced(kSequence, past, fresh.dims[kSequence]));
+      }
+      return {tensors_[layer.inputs[before]], fresh};
     };
     // The heads of a token lie together, which is how the next product reads them.
     Attention attention{.queries = tensors_[layer.inputs[kQuery]],
@@ -281,7 +285,7 @@ class Partition::Lowering {
     if (layer.attention.is_causal) attention.causal_offset = past;
     if (layer.inputs.size() > kMask) {
       Dims scores = attention.queries.dims;
-      scores.back() = attention.keys.dims[kSequence];
+      scores.back() = attention.keys.length();
       const View mask = with_rank(tensors_[layer.inputs[kMask]], scores.size());
       scores[0] = mask.dims[0];
       attention.mask = mask.broadcast(scores);
@@ -371,6 +375,8 @@ class Partition::Lowering {
   void alias(const Layer& layer, View view) {
     if (partition_.is_open_) view.place = schedule_.as_variable(view.place);
     tensors_.alias(layer.output, view);
+    // At once, so that the tensor which it views need not live to the end.
+    if (graph_.is_output(layer.output)) tensors_.deliver(layer.output);
   }
 
   void lower_reshape(const Layer& layer) {

@@ -135,12 +135,17 @@ void TensorPlaces::concatenate(const Layer& concat) {
   views_[concat.output] = homes_[concat.output];
 }
 
+void TensorPlaces::deliver(const Value& output) {
+  if (views_[output] != homes_[output]) copy(output, *homes_[output]);
+  views_[output] = homes_[output];
+}
+
 void TensorPlaces::deliver_outputs() {
   for (const std::uint32_t output : graph_.source.outputs()) {
     const Value tensor = graph_.source.value(output);
     if (views_[tensor] == homes_[tensor]) continue;
     schedule_.begin_step();
-    copy(tensor, *homes_[tensor]);
+    deliver(tensor);
   }
 }
 

@@ -46,6 +46,8 @@ class TensorPlaces {
   void copy(const Value& tensor, const View& to) { copy(typed(tensor), to); }
   /// Copies the inputs that were not computed in their slices.
   void concatenate(const Layer& concat);
+  /// Copies an output to the caller's buffer, unless it lies there.
+  void deliver(const Value& output);
   /// Copies the outputs that were not computed in the caller's buffers.
   void deliver_outputs();
 

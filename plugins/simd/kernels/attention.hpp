@@ -1,5 +1,5 @@
 // Attention's micro-kernels: a running softmax with its product for a tile of queries, and the two
-// products of a matrix and a vector for a single query.
+// passes over a key-value cache for a few queries.
 #pragma once
 
 #include "simd/kernels/gemm.hpp"
@@ -72,21 +72,95 @@ void attend(const AttentionBlock& block) {
   }
 }
 
-template <class V>
-void dot_rows(const float* factors, float scale, const Rows& given) {
-  const Rows rows = given;  // Stores cannot alias a local copy.
-  const size_t whole = rows.length / V::kLanes * V::kLanes;
-  const size_t rest = rows.length - whole;
-  for (size_t i = 0; i < rows.count; ++i) {
-    const float* row = rows.input + i * rows.input_stride;
-    Floats<V> sum{};
-    for (size_t j = 0; j < whole; j += V::kLanes)
-      sum = V::fma(V::load(row + j), V::load(factors + j), sum);
-    if (rest != 0)
-      sum = V::fma(V::load_first(row + whole, rest), V::load_first(factors + whole, rest), sum);
-    rows.output[i * rows.output_stride] =
-        scale * fold_lanes<V>(sum, [](Floats<V> a, Floats<V> b) { return a + b; });
+/// As many queries as keep their sums in registers.
+inline constexpr size_t kCacheQueries = 4;
+/// A pass fetches the key or the value that is so many positions ahead.
+inline constexpr size_t kCacheLookahead = 16;
+
+/// Calls `body` for the queries of a pass, a few at a time.
+template <class V, class Body>
+TANDEM_INLINE void in_register_tiles(CachePass pass, const Body& body) {
+  TANDEM_PRECONDITION(pass.queries != 0 && pass.size != 0 && pass.keys <= pass.score_stride);
+  for (; pass.queries > kCacheQueries; pass.queries -= kCacheQueries) {
+    body.template operator()<kCacheQueries>(pass);
+    pass.vectors += kCacheQueries * pass.size;
+    pass.scores += kCacheQueries * pass.score_stride;
   }
+  switch (pass.queries) {
+    case 1: return body.template operator()<1>(pass);
+    case 2: return body.template operator()<2>(pass);
+    case 3: return body.template operator()<3>(pass);
+    default: return body.template operator()<kCacheQueries>(pass);
+  }
+}
+
+template <class V>
+void score_keys(const CachePass& given) {
+  in_register_tiles<V>(given, []<size_t Queries>(const CachePass pass) {
+    const size_t ahead = kCacheLookahead * pass.cache_stride;
+    for (size_t key = 0; key < pass.keys; ++key) {
+      const float* const row = pass.cache + key * pass.cache_stride;
+      Floats<V> sums[Queries] = {};
+      const auto add = [&](size_t at, size_t lanes) {
+        __builtin_prefetch(row + ahead + at, 0, 2);
+        const Floats<V> x = load_up_to<V>(row + at, lanes);
+        TANDEM_UNROLL for (size_t i = 0; i < Queries; ++i) sums[i] =
+            V::fma(x, load_up_to<V>(pass.vectors + i * pass.size + at, lanes), sums[i]);
+      };
+      size_t j = 0;
+      for (; j + V::kLanes <= pass.size; j += V::kLanes) add(j, V::kLanes);
+      if (j < pass.size) add(j, pass.size - j);
+      TANDEM_UNROLL for (size_t i = 0; i < Queries; ++i) pass.scores[i * pass.score_stride + key] =
+          fold_lanes<V>(sums[i], [](Floats<V> a, Floats<V> b) { return a + b; });
+    }
+  });
+}
+
+template <class V>
+PartialSoftmax weigh_scores(float* scores, size_t count) {
+  TANDEM_PRECONDITION(count % V::kLanes == 0);
+  // A NaN may get lost here, but still makes its own weight NaN.
+  Floats<V> peaks = V::broadcast(-__FLT_MAX__);
+  for (size_t j = 0; j < count; j += V::kLanes) peaks = V::max(V::load(scores + j), peaks);
+  const float peak = fold_lanes<V>(peaks, [](Floats<V> a, Floats<V> b) { return V::max(a, b); });
+  Floats<V> totals{};
+  for (size_t j = 0; j < count; j += V::kLanes) {
+    const Floats<V> weights = exp_of_negative<V>(V::load(scores + j) - peak);
+    V::store(scores + j, weights);
+    totals += weights;
+  }
+  return {peak, fold_lanes<V>(totals, [](Floats<V> a, Floats<V> b) { return a + b; })};
+}
+
+/// `Width` vectors of each query's sum from `column` on, of which each has `lanes` floats.
+template <class V, size_t Queries, size_t Width>
+TANDEM_INLINE void sum_value_columns(const CachePass& pass, size_t column, size_t lanes) {
+  const size_t ahead = kCacheLookahead * pass.cache_stride;
+  Floats<V> sums[Queries][Width] = {};
+  for (size_t key = 0; key < pass.keys; ++key) {
+    const float* const row = pass.cache + key * pass.cache_stride + column;
+    TANDEM_UNROLL for (size_t j = 0; j < Width; ++j) {
+      __builtin_prefetch(row + ahead + j * V::kLanes, 0, 2);
+      const Floats<V> x = load_up_to<V>(row + j * V::kLanes, lanes);
+      TANDEM_UNROLL for (size_t i = 0; i < Queries; ++i) sums[i][j] =
+          V::fma(V::broadcast(pass.scores[i * pass.score_stride + key]), x, sums[i][j]);
+    }
+  }
+  TANDEM_UNROLL for (size_t i = 0; i < Queries * Width; ++i) {
+    float* const sum = pass.vectors + i / Width * pass.size + column + i % Width * V::kLanes;
+    store_up_to<V>(sum, load_up_to<V>(sum, lanes) + sums[i / Width][i % Width], lanes);
+  }
+}
+
+template <class V>
+void sum_values(const CachePass& given) {
+  in_register_tiles<V>(given, []<size_t Queries>(const CachePass pass) {
+    constexpr size_t kWidth = kMaxNV<V>;
+    size_t c = 0;
+    for (; c + kWidth * V::kLanes <= pass.size; c += kWidth * V::kLanes)
+      sum_value_columns<V, Queries, kWidth>(pass, c, V::kLanes);
+    for (; c < pass.size; c += V::kLanes) sum_value_columns<V, Queries, 1>(pass, c, pass.size - c);
+  });
 }
 
 /// `Width` vectors of the output from `column` on, of which each has `lanes` floats.

@@ -208,6 +208,24 @@ struct AttentionBlock {
   float* sums;    ///< Of the values times those weights: a row for each element of a value.
 };
 
+/// A pass over cached keys or values for a few queries that share them, so that each is read once.
+struct CachePass {
+  size_t queries;
+  size_t keys;
+  size_t size;  ///< Of a key or a value.
+  const float* cache;
+  size_t cache_stride;
+  float* vectors;  ///< For each query `size` floats: the query itself, or its sum of values.
+  float* scores;   ///< A row for each query.
+  size_t score_stride;
+};
+
+/// Of a softmax over some of the keys. The total is of exp(score - peak).
+struct PartialSoftmax {
+  float peak;
+  float total;
+};
+
 inline constexpr size_t kMaxLanes = 16;
 /// No GEMM micro-kernel has a wider tile, so buffers for one panel's row can have a fixed size.
 inline constexpr size_t kMaxNR = 64;
@@ -260,8 +278,12 @@ struct Kernels : GemmTiling {
   void (*layer_norm)(const Rows&, const float* scale, const float* bias, float epsilon,
                      bool centres);
   void (*attend)(const AttentionBlock&);
-  /// Makes one float of each row: its dot product with `factors`, times `scale`.
-  void (*dot)(const float* factors, float scale, const Rows&);
+  /// Writes the scores, which are the products of the vectors with the cache.
+  void (*score_keys)(const CachePass&);
+  /// Turns whole vectors of scores into exp(score - peak). The peak is at least the lowest float.
+  PartialSoftmax (*weigh_scores)(float* scores, size_t count);
+  /// Adds the cache, weighted by the scores, to the vectors.
+  void (*sum_values)(const CachePass&);
   /// Makes one float of each row, by kAdd, kMul, kMin or kMax, and divides it.
   void (*reduce)(Arithmetic, const Rows&, float divisor);
   /// Writes two floats: the least and the greatest of 0 and all the rows. NaN shows in the first.

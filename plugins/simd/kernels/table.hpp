@@ -30,7 +30,9 @@ consteval Kernels make_kernels(const char* name, Throughput throughput,
   table.softmax = softmax<V>;
   table.layer_norm = layer_norm<V>;
   table.attend = attend<V>;
-  table.dot = dot_rows<V>;
+  table.score_keys = score_keys<V>;
+  table.weigh_scores = weigh_scores<V>;
+  table.sum_values = sum_values<V>;
   table.reduce = reduce_rows<V>;
   table.range = find_range<V>;
   table.lrn = lrn_rows<V>;

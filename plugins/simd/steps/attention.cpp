@@ -8,60 +8,36 @@
 namespace tandem::simd {
 namespace {
 
-enum AttentionAxis : size_t { kBatch, kHead, kSequence, kElement };
-
 /// So many keys, values and scores stay in the L1 cache together.
 constexpr size_t kKeyBlock = 64;
-/// With fewer queries for each head of keys, a tile's lanes would be mostly empty.
-constexpr size_t kLeastTileQueries = 4;
-/// The softmax costs as much for each score as this many multiplications.
-constexpr size_t kSoftmaxCost = 16;
 
-/// The query heads that share a head of keys make up a group, whose queries are numbered as rows.
 class AttentionStep {
+  using enum Attention::Axis;
+
  public:
   AttentionStep(const Schedule& schedule, const Attention& operands)
       : a_(operands),
         queries_(a_.queries.dims[kSequence]),
-        keys_(a_.keys.dims[kSequence]),
-        key_size_(a_.keys.dims[kElement]),
-        value_size_(a_.values.dims[kElement]),
-        group_heads_(a_.queries.dims[kHead] / a_.keys.dims[kHead]),
-        rows_(group_heads_ * queries_),
-        kernels_(&schedule.kernels_within(std::max(rows_, kMaxLanes / 2))),
-        tiles_(*kernels_, rows_) {}
+        key_size_(a_.queries.dims[kElement]),
+        value_size_(a_.output.dims[kElement]),
+        group_heads_(a_.group_heads()),
+        kernels_(&schedule.kernels_within(std::max(a_.rows(), kMaxLanes / 2))),
+        tiles_(*kernels_, a_.rows()) {}
 
   void add_to(Schedule& schedule) const {
-    const bool in_tiles = rows_ >= kLeastTileQueries;
-    const size_t groups = a_.keys.dims[kBatch] * a_.keys.dims[kHead];
-    const size_t parts = in_tiles ? tiles_.size() : rows_;
     const size_t width = kernels_->nr_vectors * kernels_->lanes;
-    const size_t head_floats = keys_ * (key_size_ + value_size_);
-    Phase phase{
-        .method = "attention",
-        .cost_ns = schedule.passing_ns(groups * head_floats) +
-                   schedule.multiplying_ns(groups * rows_ * (head_floats + keys_ * kSoftmaxCost)),
-        .scratch_floats =
-            in_tiles ? width * (key_size_ + value_size_ + 2 + 2 * kKeyBlock) : 2 * keys_,
-        .divides_columns = a_.keys.dims[kBatch] == 1,
-        .reads = {a_.queries.place, a_.keys.place, a_.values.place},
-        .writes = {a_.output.place}};
-    if (a_.mask) phase.reads.push_back(a_.mask->place);
+    Phase phase = a_.make_phase(schedule);
+    phase.scratch_floats = width * (key_size_ + value_size_ + 2 + 2 * kKeyBlock);
+    phase.divides_columns = a_.queries.dims[kBatch] == 1;
     // Later causal tiles see more keys, so there must be enough items for threads to even that out.
     constexpr double kLeastItemNs = 4000;
-    const size_t count = groups * parts;
+    const size_t count = a_.groups() * tiles_.size();
     phase.items = std::min(count, std::max(static_cast<size_t>(phase.cost_ns / kLeastItemNs),
                                            schedule.threads_for(phase.cost_ns)));
-    phase.run = [self = *this, in_tiles, parts, count, items = phase.items](const Frame& frame,
-                                                                            size_t item) {
+    phase.run = [self = *this, count, items = phase.items](const Frame& frame, size_t item) {
       const Range range = share(count, items, item);
-      for (size_t i = range.begin; i < range.end; ++i) {
-        if (in_tiles) {
-          self.run_tile(frame, i / parts, i % parts);
-        } else {
-          self.run_query(frame, i / parts, i % parts);
-        }
-      }
+      const size_t tiles = self.tiles_.size();
+      for (size_t i = range.begin; i < range.end; ++i) self.run_tile(frame, i / tiles, i % tiles);
     };
     schedule.add(std::move(phase));
   }
@@ -84,23 +60,6 @@ class AttentionStep {
     }
   }
 
-  static float* row_of(const Frame& frame, const View& view, size_t head, size_t position) {
-    return frame.at(view.place +
-                    (view.offset_of(head, kSequence) + position * view.strides[kSequence]));
-  }
-
-  size_t visible_keys(size_t query) const {
-    return a_.causal_offset ? std::min(keys_, query + *a_.causal_offset + 1) : keys_;
-  }
-
-  float query_scale() const { return a_.softcap == 0 ? a_.scale : a_.scale / a_.softcap; }
-
-  void cap(float* scores, size_t count) const {
-    if (a_.softcap != 0)
-      kernels_->activate({Function::kTanh}, {1, count, scores, 0, scores, 0},
-                         {.scale = a_.softcap});
-  }
-
   void add_to_scores(const Rows& scores, const Operand& bias) const {
     kernels_->arithmetic({Arithmetic::kAdd,
                           scores.count,
@@ -117,7 +76,7 @@ class AttentionStep {
     if (a_.mask) {
       const Dims& strides = a_.mask->strides;
       const float* mask =
-          row_of(frame, *a_.mask, run.head, run.query) + keys.begin * strides[kElement];
+          Attention::row_of(frame, *a_.mask, run.head, run.query) + keys.begin * strides[kElement];
       Operand bias{mask, strides[kElement], true};
       if (strides[kSequence] != 0 && run.count > 1) {
         copy_block(keys.size(), run.count, mask, {strides[kElement], strides[kSequence]}, spare,
@@ -126,7 +85,7 @@ class AttentionStep {
       }
       add_to_scores({keys.size(), run.count, scores, block.width, scores, block.width}, bias);
     }
-    const size_t seen_by_all = visible_keys(run.query);
+    const size_t seen_by_all = a_.visible_keys(run.query);
     for (size_t key = std::max(keys.begin, seen_by_all); key < keys.end; ++key) {
       std::fill_n(scores + (key - keys.begin) * block.width,
                   std::min(run.count, key - seen_by_all + 1), -kInfinity);
@@ -138,8 +97,7 @@ class AttentionStep {
     const Range rows = tiles_[tile];
     const size_t width = tiles_.padded(tile).size();
     float* const panel = frame.scratch;
-    AttentionBlock block{
-        .width = width, .value_stride = a_.values.strides[kSequence], .value_size = value_size_};
+    AttentionBlock block{.width = width, .value_size = value_size_};
     block.sums = panel + key_size_ * width;
     block.totals = block.sums + value_size_ * width;
     block.peaks = block.totals + width;
@@ -148,16 +106,15 @@ class AttentionStep {
     std::fill_n(block.peaks, width, std::numeric_limits<float>::lowest());
     size_t visible = 0;
     for_each_run(group, rows, [&](const Run& run) {
-      copy_block(key_size_, run.count, row_of(frame, a_.queries, run.head, run.query),
+      copy_block(key_size_, run.count, Attention::row_of(frame, a_.queries, run.head, run.query),
                  {1, a_.queries.strides[kSequence]}, panel + run.lane, {width, 1});
-      visible = std::max(visible, visible_keys(run.query + run.count - 1));
+      visible = std::max(visible, a_.visible_keys(run.query + run.count - 1));
     });
-    kernels_->activate({Function::kScale, query_scale()},
+    kernels_->activate({Function::kScale, a_.query_scale()},
                        {1, key_size_ * width, panel, 0, panel, 0}, {});
 
     const Segment segment{0, key_size_};
     GemmArgs product{.nr = width,
-                     .a_stride = a_.keys.strides[kSequence],
                      .segments = &segment,
                      .segment_count = 1,
                      .panel = panel,
@@ -165,18 +122,26 @@ class AttentionStep {
                      .output_stride = width,
                      .kc = key_size_,
                      .next_weights = panel};
-    const size_t blocks = divide_up(visible, kKeyBlock);
-    for (size_t i = 0; i < blocks; ++i) {
-      const Range keys = share(visible, blocks, i);
-      product.m = block.keys = keys.size();
-      product.a = row_of(frame, a_.keys, group, keys.begin);
-      kernels_->gemm(product);
-      cap(block.scores, keys.size() * width);
-      for_each_run(group, rows, [&](const Run& run) {
-        mask_block(frame, run, keys, block, block.scores + kKeyBlock * width);
-      });
-      block.values = row_of(frame, a_.values, group, keys.begin);
-      kernels_->attend(block);
+    const size_t past = a_.keys.past_length();
+    for (const Range part : {Range{0, past}, Range{past, visible}}) {
+      const size_t blocks = divide_up(part.size(), kKeyBlock);
+      for (size_t i = 0; i < blocks; ++i) {
+        const Range own = share(part.size(), blocks, i);
+        const Range keys{part.begin + own.begin, part.begin + own.end};
+        const View& key_view = a_.keys.find(keys.begin).first;
+        product.m = block.keys = keys.size();
+        product.a = Attention::row_of(frame, key_view, group, own.begin);
+        product.a_stride = key_view.strides[kSequence];
+        kernels_->gemm(product);
+        a_.cap(*kernels_, block.scores, keys.size() * width);
+        for_each_run(group, rows, [&](const Run& run) {
+          mask_block(frame, run, keys, block, block.scores + kKeyBlock * width);
+        });
+        const View& value_view = a_.values.find(keys.begin).first;
+        block.values = Attention::row_of(frame, value_view, group, own.begin);
+        block.value_stride = value_view.strides[kSequence];
+        kernels_->attend(block);
+      }
     }
 
     // A query that sees no key has a total of 0 and sums of 0, which make NaN without the guard.
@@ -191,63 +156,72 @@ class AttentionStep {
                           width});
     for_each_run(group, rows, [&](const Run& run) {
       copy_block(run.count, value_size_, block.sums + run.lane, {1, width},
-                 row_of(frame, a_.output, run.head, run.query),
+                 Attention::row_of(frame, a_.output, run.head, run.query),
                  {a_.output.strides[kSequence], a_.output.strides[kElement]});
     });
   }
 
-  void run_query(const Frame& frame, size_t group, size_t row) const {
-    const size_t head = group * group_heads_ + row / queries_;
-    const size_t query = row % queries_;
-    const size_t keys = visible_keys(query);
-    float* const weights = frame.scratch;
-    float* const output = row_of(frame, a_.output, head, query);
-    const Rows scores{1, keys, weights, 0, weights, 0};
-    kernels_->dot(row_of(frame, a_.queries, head, query), query_scale(),
-                  {keys, key_size_, row_of(frame, a_.keys, group, 0), a_.keys.strides[kSequence],
-                   weights, 1});
-    cap(weights, keys);
-    if (a_.mask) {
-      float* const bias = weights + keys;
-      copy_block(1, keys, row_of(frame, *a_.mask, head, query), {0, a_.mask->strides[kElement]},
-                 bias, {0, 1});
-      if (a_.has_nan_guard &&
-          std::all_of(bias, bias + keys, [](float number) { return number == -kInfinity; })) {
-        std::fill_n(output, value_size_, 0.F);
-        return;
-      }
-      add_to_scores(scores, {bias, 0, false});
-    }
-    kernels_->softmax(scores);
-    kernels_->weighted_sum(weights, {keys, value_size_, row_of(frame, a_.values, group, 0),
-                                     a_.values.strides[kSequence], output, 0});
-  }
-
   Attention a_;
   size_t queries_;
-  size_t keys_;
   size_t key_size_;
   size_t value_size_;
   size_t group_heads_;
-  size_t rows_;
   const Kernels* kernels_;
   Panels tiles_;
 };
 
 bool has_consecutive_elements(const View& view) {
-  return view.dims[kElement] == 1 || view.strides[kElement] == 1;
+  return view.dims[Attention::kElement] == 1 || view.strides[Attention::kElement] == 1;
+}
+
+/// With so few rows, a tile's lanes would be mostly empty.
+bool is_decoding(const Attention& attention) {
+  constexpr size_t kLeastTileRows = 4;
+  constexpr size_t kMostHeadsOfOneToken = 8;
+  return attention.rows() < kLeastTileRows || (attention.queries.dims[Attention::kSequence] == 1 &&
+                                               attention.rows() <= kMostHeadsOfOneToken);
 }
 
 }  // namespace
 
+void Attention::cap(const Kernels& kernels, float* scores, size_t count) const {
+  if (softcap != 0)
+    kernels.activate({Function::kTanh}, {1, count, scores, 0, scores, 0}, {.scale = softcap});
+}
+
+Phase Attention::make_phase(const Schedule& schedule) const {
+  // The softmax costs as much for each score as this many multiplications.
+  constexpr size_t kSoftmaxCost = 16;
+  const size_t sizes = queries.dims[kElement] + output.dims[kElement];
+  const size_t all_keys = groups() * keys.length();
+  Phase phase{.method = "attention",
+              .cost_ns = schedule.passing_ns(all_keys * sizes) +
+                         schedule.multiplying_ns(all_keys * rows() * (sizes + kSoftmaxCost)),
+              .reads = {queries.place, keys.added.place, values.added.place},
+              .writes = {output.place}};
+  for (const std::optional<View>* view : {&keys.past, &values.past, &mask}) {
+    if (*view) phase.reads.push_back((*view)->place);
+  }
+  return phase;
+}
+
 void add_attention(Schedule& schedule, Attention attention) {
-  for (View* view : {&attention.queries, &attention.keys, &attention.values}) {
-    if (!has_consecutive_elements(*view)) *view = as_rows(schedule, *view);
+  const auto gather_elements = [&](View& view) {
+    if (!has_consecutive_elements(view)) view = as_rows(schedule, view);
+  };
+  gather_elements(attention.queries);
+  for (KeySequence* sequence : {&attention.keys, &attention.values}) {
+    if (sequence->past) gather_elements(*sequence->past);
+    gather_elements(sequence->added);
   }
   const View output = attention.output;
   const bool is_direct = has_consecutive_elements(output);
   if (!is_direct) attention.output = schedule.add_temporary(output.dims, dense_order(4));
-  AttentionStep(schedule, attention).add_to(schedule);
+  if (is_decoding(attention)) {
+    add_decoding_attention(schedule, attention);
+  } else {
+    AttentionStep(schedule, attention).add_to(schedule);
+  }
   if (!is_direct) add_copy(schedule, attention.output, output);
 }
 

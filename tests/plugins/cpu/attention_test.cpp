@@ -15,10 +15,11 @@ TEST_CASE("random attention layers match the reference") {
   const auto below = [&](int count) { return static_cast<std::int64_t>(random() % count); };
   const std::int64_t batch = 1 + below(2);
   const std::int64_t key_heads = 1 + below(2);
-  const std::int64_t heads = key_heads * (1 + below(3));
-  const std::int64_t queries = 1 + below(below(3) == 0 ? 3 : 70);
+  const bool is_one_token = seed % 3 == 0;
+  const std::int64_t heads = key_heads * (1 + below(is_one_token ? 8 : 3));
+  const std::int64_t queries = is_one_token ? 1 : 1 + below(below(3) == 0 ? 3 : 70);
   const std::int64_t keys = 1 + below(140);
-  const std::int64_t past = below(3) == 0 ? 1 + below(70) : 0;
+  const std::int64_t past = below(2) == 0 ? 1 + below(is_one_token ? 300 : 70) : 0;
   const std::int64_t key_size = 1 + below(20);
   const std::int64_t value_size = 1 + below(below(4) == 0 ? 70 : 15);
 
