@@ -91,7 +91,7 @@ Graph build_with(const Source& source, std::vector<GivenInput> inputs,
 /// A check fails right after it compares sizes, so the last guard is the opposite of what the model
 /// needs. This moves one of the `groups` of symbols as little as it can to meet that need.
 std::optional<Ints> sizes_past_refusal(const Symbols& symbols,
-                                       const std::set<std::vector<std::size_t>>& groups) {
+                                       const std::vector<std::vector<std::size_t>>& groups) {
   constexpr std::int64_t kFarthest = 1 << 12;
   std::vector<Guard> guards = symbols.guards();
   if (guards.empty() || guards.back().layer != symbols.current_layer()) return {};
@@ -153,8 +153,19 @@ bool move_past_refusal(const Source& source, const Symbols& symbols,
     kinds[fmt::format("size {}", before[i])].push_back(i);
     if (!is_element) kinds["name " + axis_name(source, input, index)].push_back(i);
   }
-  std::set<std::vector<std::size_t>> groups;
-  for (const auto& kind : kinds) groups.insert(kind.second);
+  // Names come first, since a decoder has too many caches to move their axes one at a time.
+  std::vector<std::vector<std::size_t>> groups;
+  std::set<std::vector<std::size_t>> others;
+  for (const auto& [kind, group] : kinds) {
+    if (kind.starts_with("name ")) {
+      groups.push_back(group);
+    } else {
+      others.insert(group);
+    }
+  }
+  std::ranges::sort(groups);
+  for (const std::vector<std::size_t>& group : groups) others.erase(group);
+  groups.insert(groups.end(), others.begin(), others.end());
 
   const auto sizes = sizes_past_refusal(symbols, groups);
   for (std::size_t i = 0; sizes && i < places.size(); ++i) {

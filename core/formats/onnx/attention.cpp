@@ -11,11 +11,6 @@ namespace {
 
 constexpr double kHiddenKey = -std::numeric_limits<double>::infinity();
 
-Term bias_unless(OnnxLayer& layer, const Term& is_visible) {
-  const Term zero(layer, layer.scalar(0));
-  return where(is_visible, zero, zero.number(kHiddenKey));
-}
-
 /// The masks that the core operator's `is_causal` cannot say. `valid` is each sample's number of
 /// keys, which the queries are the last of.
 void mask_by_position(OnnxLayer& layer, Attention& attention, const std::optional<Term>& valid,
@@ -127,17 +122,9 @@ void lower_rotary_embedding(OnnxLayer& layer) {
   };
   const Term cosine = table(1);
   const Term sine = table(2);
-  const bool alternates = layer.take_int("interleaved", 0) != 0;
-  const Term a = x.slice(3, 0, half, alternates ? 2 : 1);
-  const Term b = alternates ? x.slice(3, 1, half, 2) : x.slice(3, half, half);
-  const Term real = a * cosine - b * sine;
-  const Term imaginary = a * sine + b * cosine;
-  Term y = alternates ? real.unsqueeze(4)
-                            .concat(4, imaginary.unsqueeze(4))
-                            .reshape(joined(axes_of(x.dims(), 0, 3), {width}))
-                      : real.concat(3, imaginary);
-  if (width != x.dim(3)) y = y.concat(3, x.slice(3, width, x.dim(3) - width));
-  y.reshape(input.dims()).set_as_output();
+  rotated(layer, x, cosine, sine, layer.take_int("interleaved", 0) != 0)
+      .reshape(input.dims())
+      .set_as_output();
 }
 
 void lower_causal_convolution(OnnxLayer& layer) {
@@ -187,6 +174,29 @@ Attention::Results Attention::lower(OnnxLayer& layer) const {
       {{"scale", factor()}, {"softcap", softcap}, {"is_causal", std::int64_t{is_causal}}});
   if (!past_keys) return {output, keys, values};
   return {output, {layer, layer.further_output(1)}, {layer, layer.further_output(2)}};
+}
+
+Term bias_unless(OnnxLayer& layer, const Term& is_visible) {
+  const Term zero(layer, layer.scalar(0));
+  return where(is_visible, zero, zero.number(kHiddenKey));
+}
+
+Term rotated(OnnxLayer& layer, const Term& x, const Term& cosine, const Term& sine,
+             bool alternates) {
+  const Dim half = cosine.dim(-1);
+  const Dim width = half * 2;
+  if (width > x.dim(3) || sine.dim(-1) != half)
+    layer.refuse(fmt::format("its tables {} and {} do not fit heads of {} numbers",
+                             to_string(cosine.dims()), to_string(sine.dims()), x.dim(3).sample()));
+  const Term a = x.slice(3, 0, half, alternates ? 2 : 1);
+  const Term b = alternates ? x.slice(3, 1, half, 2) : x.slice(3, half, half);
+  const Term real = a * cosine - b * sine;
+  const Term imaginary = a * sine + b * cosine;
+  const Term y = alternates ? real.unsqueeze(4)
+                                  .concat(4, imaginary.unsqueeze(4))
+                                  .reshape(joined(axes_of(x.dims(), 0, 3), {width}))
+                            : real.concat(3, imaginary);
+  return width == x.dim(3) ? y : y.concat(3, x.slice(3, width, x.dim(3) - width));
 }
 
 Term split_heads(OnnxLayer& layer, const Term& tokens, std::int64_t heads) {

@@ -33,6 +33,14 @@ struct Attention {
   Results lower(OnnxLayer& layer) const;
 };
 
+/// A mask: 0 where a key is visible, and else minus infinity.
+Term bias_unless(OnnxLayer& layer, const Term& is_visible);
+
+/// The rotary embedding of `x`, whose last axis of four is a head. Each angle turns two of the
+/// head's first numbers, which are neighbours if it `alternates`.
+Term rotated(OnnxLayer& layer, const Term& x, const Term& cosine, const Term& sine,
+             bool alternates);
+
 /// From and to the axes batch, sequence and hidden size.
 Term split_heads(OnnxLayer& layer, const Term& tokens, std::int64_t heads);
 Term merge_heads(const Term& heads);

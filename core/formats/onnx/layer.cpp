@@ -234,6 +234,14 @@ ValueId OnnxLayer::lower_as(const std::string& op, const std::vector<ValueId>& i
   return result;
 }
 
+ValueId OnnxLayer::shared(const std::string& key, const std::function<ValueId()>& make) {
+  if (const auto known = scope_.shared.find(key); known != scope_.shared.end())
+    return known->second;
+  const ValueId value = make();
+  scope_.shared.emplace(key, value);
+  return value;
+}
+
 void OnnxLayer::close() {
   if (inner_names_ == 0 && !node_.attributes.empty())
     refuse(fmt::format("its attribute '{}' is not supported", node_.attributes.begin()->first));
@@ -242,6 +250,10 @@ void OnnxLayer::close() {
       scope_.define(node_.outputs[i],
                     Unusable{fmt::format("output {} of {} is not supported", i, context())});
   finish();
+  if (!check_) return;
+  const auto checker = std::ranges::find(graph_.nodes, std::vector{check_->first},
+                                         &graph::Node::outputs);
+  if (checker != graph_.nodes.end()) checker->name += ": " + check_->second;
 }
 
 }  // namespace tandem::onnx

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -36,6 +37,8 @@ class Scope {
   std::optional<graph::ValueId> existing_value(const std::string& name) const;
   /// The type in the file, which tells the 16-bit floats from float32.
   DataType declared_type(const std::string& name) const { return find(name)->declared; }
+
+  std::unordered_map<std::string, graph::ValueId> shared;  ///< See OnnxLayer::shared.
 
  private:
   struct Entry {
@@ -121,6 +124,11 @@ class OnnxLayer : public FileLayer {
                           std::int64_t opset = kBorrowedOpset);
   static constexpr std::int64_t kBorrowedOpset = 13;
 
+  /// What `make` gives for the first layer that uses this key, which must determine the value.
+  graph::ValueId shared(const std::string& key, const std::function<graph::ValueId()>& make);
+  /// For a node of this layer that is there to fail a run: its name, and so the error, says why.
+  void name_check(graph::ValueId result, std::string rule) { check_ = {result, std::move(rule)}; }
+
   /// Checks that all attributes were taken, and marks the outputs that were not set as unusable.
   void close();
 
@@ -138,6 +146,7 @@ class OnnxLayer : public FileLayer {
   Scope& scope_;
   std::size_t first_value_;
   std::vector<bool> output_is_set_;
+  std::optional<std::pair<graph::ValueId, std::string>> check_;
   std::size_t inner_names_ = 0;  ///< Above 0 once lower_as has taken the attributes.
 };
 
@@ -159,6 +168,7 @@ OperatorTable bit_operators();
 OperatorTable formula_operators();
 OperatorTable indexing_operators();
 OperatorTable machine_learning_operators();
+OperatorTable microsoft_decoder_operators();
 OperatorTable microsoft_fusions();
 OperatorTable microsoft_operators();
 OperatorTable microsoft_recurrent_operators();

@@ -414,6 +414,7 @@ const Operator* find_operator(const Node& node) {
   if (node.stays_whole) return nullptr;
   static const OperatorTable table = [] {
     OperatorTable all = microsoft_operators();
+    all.merge(microsoft_decoder_operators());
     all.merge(microsoft_fusions());
     all.merge(microsoft_recurrent_operators());
     return all;
