@@ -339,6 +339,35 @@ std::optional<ValueId> group_heads(Rewriter& graph, const Node& node) {
   return graph.add(node, node.op, inputs, node.attributes);
 }
 
+/// Keys and values that are joined only for this layer become its past, which a device can read
+/// where it lies.
+std::optional<ValueId> take_past(Rewriter& graph, const Node& node, const MayJoin& may_join) {
+  if (!node.is("Attention") || node.get<std::int64_t>("is_causal") != 0) return {};
+  std::vector<Node> parts;
+  for (const ValueId joined : {node.inputs[1], node.inputs[2]}) {
+    const auto concat = graph.producer(joined, "Concat");
+    if (!concat || graph.reader_count(joined) != 1 || concat->inputs.size() != 2 ||
+        concat->get<std::int64_t>("axis") != 2 || graph.is_constant(concat->inputs[0]) ||
+        graph.is_constant(concat->inputs[1])) {
+      return {};
+    }
+    parts.push_back(*concat);
+  }
+  const std::vector<ValueId> keys = parts[0].inputs;
+  const std::vector<ValueId> values = parts[1].inputs;
+  parts.push_back(node);
+  if (!surely_equal(graph.dims(keys[0])[2], graph.dims(values[0])[2]) || !may_join(parts)) return {};
+  const ValueId mask = node.inputs.size() > 3
+                           ? node.inputs[3]
+                           : graph.add_constant(node.name + "/constant",
+                                                graph::Constant::derived({DataType::kFloat32, {}}));
+  const ValueId result = graph.add(
+      node, node.op, {node.inputs[0], keys[1], values[1], mask, keys[0], values[0]}, node.attributes);
+  graph.absorb(parts[0]);
+  graph.absorb(parts[1]);
+  return result;
+}
+
 }  // namespace
 
 void recognise_attention(graph::Graph& graph, const MayJoin& may_join) {
@@ -353,6 +382,9 @@ void recognise_attention(graph::Graph& graph, const MayJoin& may_join) {
   cancel_rearrangements(graph);
   Rewriter::apply(graph, group_heads);
   cancel_rearrangements(graph);
+  Rewriter::apply(graph, [&](Rewriter& rewriter, const Node& node) {
+    return take_past(rewriter, node, may_join);
+  });
 }
 
 }  // namespace tandem::passes

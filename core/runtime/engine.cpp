@@ -1,6 +1,7 @@
 #include "runtime/engine.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <utility>
 
@@ -27,6 +28,16 @@ std::vector<double> work_of_layers(const graph::Graph& graph) {
   work.reserve(graph.nodes.size());
   for (const graph::Node& node : graph.nodes) work.push_back(estimate_work(graph, node));
   return work;
+}
+
+/// For a run to fill. Its size is rounded up, so that a result which grows a little in each run, as
+/// a key-value cache does, fits the memory that an earlier one has freed.
+Tensor unfilled_tensor(const TensorInfo& info) {
+  const std::size_t bytes = byte_count(info.type, info.shape);
+  if (bytes >= kLargeBytes) return {info.type, info.shape};
+  const std::size_t step = std::max<std::size_t>(std::bit_floor(bytes) / 16, 1);
+  const std::shared_ptr<std::byte> memory = allocate_aligned((bytes + step - 1) / step * step);
+  return {info.type, info.shape, {memory.get(), bytes}, memory};
 }
 
 /// A fallback may have left fewer replicas.
@@ -196,7 +207,7 @@ std::vector<Tensor> Engine::run(const SizingPtr& sizing, std::span<const Tensor>
   // Ordinary memory: pinning costs more than one copy saves.
   std::vector<Tensor> results;
   results.reserve(sizing->outputs.size());
-  for (const TensorInfo& info : sizing->outputs) results.emplace_back(info.type, info.shape);
+  for (const TensorInfo& info : sizing->outputs) results.push_back(unfilled_tensor(info));
   run_with_fallback(sizing, inputs, results, stop, replica);
   return results;
 }

@@ -149,11 +149,14 @@ const Plan& Model::plan() const {
 }
 
 std::vector<Model::Fallback> Model::fallbacks() const {
-  return state_->staged ? state_->staged->fallbacks() : state_->variants.compiler().fallbacks();
+  if (state_->staged) return state_->staged->fallbacks();
+  std::vector<Fallback> all = state_->variants.compiler().fallbacks();
+  state_->decoders.add_fallbacks(all);
+  return all;
 }
 
 std::uint64_t Model::bytes_copied() const {
-  return state_->staged ? state_->staged->bytes_copied() : state_->variants.bytes_copied();
+  return state_->staged ? state_->staged->bytes_copied() : state_->variants.bytes_copied() + state_->decoders.bytes_copied();
 }
 
 std::vector<Tensor> Internals::run_with_variables(const Model& model,

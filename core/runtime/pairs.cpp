@@ -94,15 +94,22 @@ class PairShapes {
     const bool is_past = is_named_past(input.name);
     pair.is_cross_attention =
         is_past && (has_word(input.name, "encoder") || has_word(input.name, "cross"));
+    const auto is_renamed = [&](std::size_t axis) {
+      return input.shape[axis] == graph::kOpen && !names[axis].empty() && !later[axis].empty() &&
+             names[axis] != later[axis];
+    };
+    bool has_renamed_axis = false;
+    for (std::size_t axis = 1; axis < names.size(); ++axis) has_renamed_axis |= is_renamed(axis);
     pair.first_shape = input.shape;
     for (std::size_t axis = 0; axis < names.size(); ++axis) {
       if (input.shape[axis] != graph::kOpen) continue;
       pair.first_shape[axis] = 0;
       const std::string& name = names[axis];
-      const bool is_renamed = !name.empty() && !later[axis].empty() && name != later[axis];
       if (const auto given = given_axes_.find(name); given != given_axes_.end()) {
         pair.followers.push_back({axis, given->second.first, given->second.second});
-      } else if (is_past ? axis != 0 : is_renamed) {
+      } else if (is_past && axis != 0 && has_renamed_axis && !name.empty() && name == later[axis]) {
+        pair.later_axes.push_back(axis);
+      } else if (is_past ? axis != 0 : is_renamed(axis)) {
         if (pair.growing_axis) reject(input, axis, name);
         pair.growing_axis = axis;
       } else {

@@ -24,8 +24,12 @@ struct Pair {
   std::vector<Follower> followers;
   /// The axis along which a key-value cache grows.
   std::optional<std::size_t> growing_axis;
+  /// Open axes of a cache whose sizes the first run gives, such as the size of a head.
+  std::vector<std::size_t> later_axes;
   /// The keys or values of an encoder's output, which do not change with the decoder's position.
   bool is_cross_attention = false;
+
+  bool is_cache() const { return growing_axis && !is_cross_attention; }
 };
 
 /// In the order of their inputs. `ports` has the model's inputs and outputs as its file declares

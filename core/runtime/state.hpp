@@ -8,6 +8,7 @@
 
 #include "base/process.hpp"
 #include "execute/dispatcher.hpp"
+#include "runtime/decoder.hpp"
 #include "runtime/staged_model.hpp"
 #include "runtime/variants.hpp"
 
@@ -53,6 +54,7 @@ struct [[gnu::visibility("hidden")]] Model::State {
   const std::shared_ptr<const graph::Source> source;  ///< Null if the shapes cannot change.
   Variants variants;
   const std::unique_ptr<StagedModel> staged;  ///< If it is set, `variants` stays empty.
+  mutable Decoders decoders;  ///< For its contexts.
 
  private:
   std::once_flag starting_;

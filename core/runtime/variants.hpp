@@ -29,6 +29,7 @@ class Variants {
            BuildFor build_for);
 
   Compiler& compiler() const { return *compiler_; }
+  const std::shared_ptr<Compiler>& shared_compiler() const { return compiler_; }
   /// Optimises, places and compiles. Only at loading.
   void load(graph::Graph graph);
   Match add_optimised(graph::Graph graph, Occasion occasion);

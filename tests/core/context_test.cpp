@@ -4,6 +4,7 @@
 #include <future>
 
 #include "core/faulty.hpp"
+#include "core/simulated.hpp"
 #include "formats/models.hpp"
 #include "support/catch.hpp"
 
@@ -40,12 +41,13 @@ Model running_sum(const std::string& before = "state", const std::string& after 
 }
 
 /// Gives all its inputs so far, negated.
-Model growing_cache() {
+Model growing_cache(const Config& config = on_devices({"cpu"})) {
   return load_stream(
       {named_port("x", {"batch", "new"}), named_port("past_key_values.0.key", {"batch", "past"})},
       {named_port("y", {"batch", "all"}), named_port("present.0.key", {"batch", "all"})},
       {{"", "Concat", {"past_key_values.0.key", "x"}, {"present.0.key"}, {{"axis", integer(1)}}},
-       {"", "Neg", {"present.0.key"}, {"y"}}});
+       {"", "Neg", {"present.0.key"}, {"y"}}},
+      config);
 }
 
 Floats next_of(Context& context, const Floats& x, std::int64_t rows = 1) {
@@ -111,6 +113,69 @@ TEST_CASE("a cache starts empty, grows up to its capacity, and can be cut back")
   CHECK(longer.length() == 3);
   context.truncate(0);
   CHECK(next_of(context, {8, 9}, 2) == Floats{-8, -9});
+}
+
+TEST_CASE("copies of a context that share a cache's memory never see each other's positions") {
+  Context first(growing_cache(simulated({GENERATE(as<std::string>(), "cpu", kOwnMemory, kShared)})));
+  next_of(first, {1, 2, 5, 6}, 2);
+  Context second = first;
+  CHECK(next_of(first, {3, 7}, 2) == Floats{-1, -2, -3, -5, -6, -7});
+  CHECK(next_of(second, {4, 8}, 2) == Floats{-1, -2, -4, -5, -6, -8});
+  Context third = first;
+  first.truncate(1);
+  CHECK(next_of(first, {9, 9}, 2) == Floats{-1, -9, -5, -9});
+  CHECK(next_of(third, {1, 1}, 2) == Floats{-1, -2, -3, -1, -5, -6, -7, -1});
+  second.truncate(1);
+  CHECK(next_of(second, {2, 3}, 2) == Floats{-1, -2, -5, -3});
+}
+
+TEST_CASE("copies of one context append at once") {
+  Context prompt(growing_cache());
+  next_of(prompt, {1, 2});
+  const auto continue_with = [](Context context, float token) {
+    for (int i = 0; i < 9; ++i) next_of(context, {token});
+    Floats expected(12, -token);
+    std::ranges::copy(Floats{-1, -2}, expected.begin());
+    return next_of(context, {token}) == expected;
+  };
+  auto other = std::async(std::launch::async, continue_with, prompt, 3.F);
+  CHECK(continue_with(prompt, 4));
+  CHECK(other.get());
+}
+
+/// Its result does not read the cache, so a device needs only the new positions.
+Model unread_cache(const Config& config) {
+  return load_stream(
+      {named_port("x", {"1", "new", "4"}), named_port("past_0", {"1", "past", "4"})},
+      {named_port("y", {"1", "new", "4"}), named_port("present_0", {"1", "all", "4"})},
+      {{"", "Neg", {"x"}, {"y"}},
+       {"", "Concat", {"past_0", "y"}, {"present_0"}, {{"axis", integer(1)}}}},
+      config);
+}
+
+std::uint64_t bytes_to_append(const Model& model, Context& context, std::int64_t positions) {
+  const std::uint64_t before = model.bytes_copied();
+  context.run({Tensor(DataType::kFloat32, {1, positions, 4})});
+  return model.bytes_copied() - before;
+}
+
+TEST_CASE("a device gives back only the new positions of a cache") {
+  const Model model = unread_cache(simulated({kOwnMemory}));
+  Context context(model);
+  bytes_to_append(model, context, 100);
+  CHECK(bytes_to_append(model, context, 1) <= 3 * 4 * sizeof(float));
+  CHECK(context.length() == 101);
+}
+
+TEST_CASE("prompts and single tokens may go to different devices", "[large]") {
+  // The first takes 100 us an element and the second 10 ms a run, so they tie at 100 elements.
+  Config config = simulated({kSynchronous, kOwnMemory}, {}, {{"paced", "true"}});
+  config.goal = Goal::kLatency;
+  const Model model = unread_cache(config);
+  Context context(model);
+  CHECK(bytes_to_append(model, context, 64) > 0);
+  CHECK(bytes_to_append(model, context, 1) == 0);
+  CHECK(context.length() == 65);
 }
 
 TEST_CASE("an encoder's keys stay when the model gives none") {

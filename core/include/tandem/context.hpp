@@ -18,7 +18,8 @@ struct ContextOptions {
   /// For each input that the context fills, the output whose last value it gets. If this is unset,
   /// inputs and outputs are paired by the names that exporters usually give them.
   std::optional<std::map<std::string, std::string>> pairs{};
-  /// A run that would make `length` greater than this fails.
+  /// A run that would make `length` greater than this fails. The caches reserve room for so many
+  /// positions.
   std::optional<std::int64_t> capacity{};
 };
 
@@ -27,6 +28,7 @@ struct ContextOptions {
 /// each is for one thread at a time. A copy has the same state, and then goes its own way.
 class TANDEM_API Context {
  public:
+  /// The first one with key-value caches plans and compiles the model for single tokens.
   explicit Context(const Model& model, const ContextOptions& options = {});
   Context(const Context&) = default;
   Context& operator=(const Context&) = default;
@@ -48,10 +50,11 @@ class TANDEM_API Context {
 
  private:
   struct Wiring;
+  struct State;
 
   std::shared_ptr<const Wiring> wiring_;
-  /// Null before the first run. A run makes new tensors, so copies can share these.
-  std::shared_ptr<const std::vector<Tensor>> state_;
+  /// Null before the first run. A run makes a new one, so copies can share it.
+  std::shared_ptr<const State> state_;
 };
 
 }  // namespace tandem
