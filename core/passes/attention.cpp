@@ -356,13 +356,15 @@ std::optional<ValueId> take_past(Rewriter& graph, const Node& node, const MayJoi
   const std::vector<ValueId> keys = parts[0].inputs;
   const std::vector<ValueId> values = parts[1].inputs;
   parts.push_back(node);
-  if (!surely_equal(graph.dims(keys[0])[2], graph.dims(values[0])[2]) || !may_join(parts)) return {};
+  if (!surely_equal(graph.dims(keys[0])[2], graph.dims(values[0])[2]) || !may_join(parts))
+    return {};
   const ValueId mask = node.inputs.size() > 3
                            ? node.inputs[3]
                            : graph.add_constant(node.name + "/constant",
                                                 graph::Constant::derived({DataType::kFloat32, {}}));
-  const ValueId result = graph.add(
-      node, node.op, {node.inputs[0], keys[1], values[1], mask, keys[0], values[0]}, node.attributes);
+  const ValueId result =
+      graph.add(node, node.op, {node.inputs[0], keys[1], values[1], mask, keys[0], values[0]},
+                node.attributes);
   graph.absorb(parts[0]);
   graph.absorb(parts[1]);
   return result;

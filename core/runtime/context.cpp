@@ -64,8 +64,7 @@ struct [[gnu::visibility("hidden")]] Context::Wiring {
     return {std::move(state)};
   }
 
-  std::vector<Tensor> all_inputs(const std::vector<Tensor>& given,
-                                 const State& held) const {
+  std::vector<Tensor> all_inputs(const std::vector<Tensor>& given, const State& held) const {
     const std::vector<StateTensor>& state = held.tensors;
     std::vector<Tensor> all;
     all.reserve(given.size() + state.size());
@@ -131,7 +130,7 @@ struct [[gnu::visibility("hidden")]] Context::Wiring {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   std::vector<std::size_t> given_back;  ///< The model's index for each of `outputs`.
-  Decoder* decoder = nullptr;  ///< The model's, if caches grow in place.
+  Decoder* decoder = nullptr;           ///< The model's, if caches grow in place.
 };
 
 Context::Context(const Model& model, const ContextOptions& options)
@@ -158,7 +157,8 @@ std::vector<Tensor> Context::run(const std::vector<Tensor>& inputs, const std::s
     after->tensors.emplace_back(variable);
   std::vector<Tensor> outputs;
   outputs.reserve(wiring.given_back.size());
-  for (const std::size_t index : wiring.given_back) outputs.push_back(std::move(results.outputs[index]));
+  for (const std::size_t index : wiring.given_back)
+    outputs.push_back(std::move(results.outputs[index]));
   state_ = after;  // Last, so that a failure leaves the old state.
   return outputs;
 }
@@ -169,7 +169,8 @@ std::int64_t Context::length() const {
   std::int64_t longest = 0;
   for (std::size_t i = 0; state_ && i < wiring_->pairs.size(); ++i) {
     const Pair& pair = wiring_->pairs[i];
-    if (pair.is_cache()) longest = std::max(longest, state_->tensors[i].content().shape()[*pair.growing_axis]);
+    if (pair.is_cache())
+      longest = std::max(longest, state_->tensors[i].content().shape()[*pair.growing_axis]);
   }
   return longest;
 }
@@ -190,7 +191,8 @@ void Context::truncate(std::int64_t new_length) {
       fail("the context cannot be cut back, since input '{}' does not hold every position",
            wiring_->model.inputs()[pairs[i].input].name);
     }
-    kept[i] = kept[i].truncated(*pairs[i].growing_axis, new_length, wiring_->is_by_position(pairs[i]));
+    kept[i] =
+        kept[i].truncated(*pairs[i].growing_axis, new_length, wiring_->is_by_position(pairs[i]));
   }
   state_ = std::make_shared<const State>(State{std::move(kept)});
   for (const StateTensor& tensor : state_->tensors) tensor.reclaim_room();

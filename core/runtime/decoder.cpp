@@ -121,7 +121,8 @@ std::uint64_t Decoders::bytes_copied() const {
   const std::lock_guard lock(mutex_);
   std::uint64_t bytes = 0;
   for (const auto& [growing, decoder] : entries_) {
-    if (decoder) bytes += decoder->for_prompts_.bytes_copied() + decoder->for_tokens_.bytes_copied();
+    if (decoder)
+      bytes += decoder->for_prompts_.bytes_copied() + decoder->for_tokens_.bytes_copied();
   }
   return bytes;
 }

@@ -1,6 +1,6 @@
 // The graphs by which contexts run a model with key-value caches. They read each cache where it
-// lies and give only its new positions. Single tokens have a plan of their own, since they are bound
-// by memory, where a prompt is bound by arithmetic.
+// lies and give only its new positions. Single tokens have a plan of their own, since they are
+// bound by memory, where a prompt is bound by arithmetic.
 #pragma once
 
 #include <memory>
@@ -37,7 +37,8 @@ class Decoder {
   Variants for_tokens_;
 };
 
-/// Those of one model: one for each set of caches that its contexts have. Safe from several threads.
+/// Those of one model: one for each set of caches that its contexts have. Safe from several
+/// threads.
 class Decoders {
  public:
   /// The first call for these pairs plans and compiles. Null if no cache can grow in place.

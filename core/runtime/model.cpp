@@ -156,7 +156,8 @@ std::vector<Model::Fallback> Model::fallbacks() const {
 }
 
 std::uint64_t Model::bytes_copied() const {
-  return state_->staged ? state_->staged->bytes_copied() : state_->variants.bytes_copied() + state_->decoders.bytes_copied();
+  return state_->staged ? state_->staged->bytes_copied()
+                        : state_->variants.bytes_copied() + state_->decoders.bytes_copied();
 }
 
 std::vector<Tensor> Internals::run_with_variables(const Model& model,

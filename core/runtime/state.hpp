@@ -54,7 +54,7 @@ struct [[gnu::visibility("hidden")]] Model::State {
   const std::shared_ptr<const graph::Source> source;  ///< Null if the shapes cannot change.
   Variants variants;
   const std::unique_ptr<StagedModel> staged;  ///< If it is set, `variants` stays empty.
-  mutable Decoders decoders;  ///< For its contexts.
+  mutable Decoders decoders;                  ///< For its contexts.
 
  private:
   std::once_flag starting_;

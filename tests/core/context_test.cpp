@@ -116,7 +116,8 @@ TEST_CASE("a cache starts empty, grows up to its capacity, and can be cut back")
 }
 
 TEST_CASE("copies of a context that share a cache's memory never see each other's positions") {
-  Context first(growing_cache(simulated({GENERATE(as<std::string>(), "cpu", kOwnMemory, kShared)})));
+  Context first(
+      growing_cache(simulated({GENERATE(as<std::string>(), "cpu", kOwnMemory, kShared)})));
   next_of(first, {1, 2, 5, 6}, 2);
   Context second = first;
   CHECK(next_of(first, {3, 7}, 2) == Floats{-1, -2, -3, -5, -6, -7});

@@ -72,20 +72,21 @@ class GroupQueryAttention {
     if (!layer_.open_input(kTotalLength) && !layer_.constant_input(kTotalLength)) return;
     const Dims total = layer_.sizes_input(kTotalLength, "total length");
     if (total.size() != 1 || total[0] != past_ + length_) {
-      layer_.refuse(fmt::format(
-          "its total length is {}, but the cache has {} position(s) and the input {}; a cache whose "
-          "past and present share one buffer is not supported",
-          to_string(total), past_.sample(), length_.sample()));
+      layer_.refuse(
+          fmt::format("its total length is {}, but the cache has {} position(s) and the input {}; "
+                      "a cache whose "
+                      "past and present share one buffer is not supported",
+                      to_string(total), past_.sample(), length_.sample()));
     }
   }
 
   template <class Make>
   Term shared(const std::string& what, const Make& make) const {
-    return shared_term(layer_,
-                       fmt::format("{} of {} with {} x {} after {}", what,
-                                   layer_.input(kLastPositions), formula_of(batch_),
-                                   formula_of(length_), formula_of(past_)),
-                       make);
+    return shared_term(
+        layer_,
+        fmt::format("{} of {} with {} x {} after {}", what, layer_.input(kLastPositions),
+                    formula_of(batch_), formula_of(length_), formula_of(past_)),
+        make);
   }
 
   /// With the axes batch, sequence, head and head size.

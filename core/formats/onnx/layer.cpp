@@ -251,8 +251,8 @@ void OnnxLayer::close() {
                     Unusable{fmt::format("output {} of {} is not supported", i, context())});
   finish();
   if (!check_) return;
-  const auto checker = std::ranges::find(graph_.nodes, std::vector{check_->first},
-                                         &graph::Node::outputs);
+  const auto checker =
+      std::ranges::find(graph_.nodes, std::vector{check_->first}, &graph::Node::outputs);
   if (checker != graph_.nodes.end()) checker->name += ": " + check_->second;
 }
 

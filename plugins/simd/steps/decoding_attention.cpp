@@ -34,8 +34,8 @@ class DecodingStep {
     const size_t keys = a_.keys.length();
     const size_t threads = schedule.threads_for(phase.cost_ns);
     if (bundles % threads != 0 && bundles < 4 * threads) {
-      spans_ = std::min(round_up(divide_up(keys, kLongestSpan), threads),
-                        divide_up(keys, kLeastSpan));
+      spans_ =
+          std::min(round_up(divide_up(keys, kLongestSpan), threads), divide_up(keys, kLeastSpan));
     }
     score_stride_ = round_up(divide_up(keys, spans_), kMaxLanes);
     parts_ = schedule.add_temporary(bundles * spans_ * part_floats());
@@ -81,8 +81,8 @@ class DecodingStep {
       const float* const first = Attention::row_of(frame, view, bundle * bundle_, position);
       for (size_t i = 0; i < bundle_; ++i) {
         kernel({rows_, count, size, first + i * view.strides[kHead], view.strides[kSequence],
-                vectors + i * rows_ * size,
-                scores + i * rows_ * score_stride_ + (key - keys.begin), score_stride_});
+                vectors + i * rows_ * size, scores + i * rows_ * score_stride_ + (key - keys.begin),
+                score_stride_});
       }
       key += count;
     }
