@@ -78,7 +78,6 @@ run_tandem check-plugin opencl --plugin-option cache=false --timeout 300 \
   --require '!*/ScatterElements/*' \
   --require '!*/CumSum/*' --require '!*/CumProd/*' --require '!*/*Recurrence/*' \
   --require '!*/DynamicQuantizeLinear/*' --require '!*/RoiAlign/*' --require '!*/BitCast/*' \
-  --require '!*/Block*' \
   --require '!*+bf16' --require '!*/depthwise*+gemm' "$@" 2>&1 | tee "$FOLDER/report.txt"
 grep -q '(rusticl)' "$FOLDER/report.txt" || die "the device that was checked is not Rusticl"
 ! grep -i warning "$FOLDER/report.txt" >&2 || die "the plugin gave these warnings"

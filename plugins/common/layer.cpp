@@ -19,6 +19,8 @@ constexpr Operator kOperators[] = {{"Conv", Op::kConv, kProduct | kWindowed},
                                    {"ConvTranspose", Op::kConvTranspose, kProduct | kWindowed},
                                    {"Gemm", Op::kGemm, kProduct},
                                    {"MatMul", Op::kMatMul, kProduct},
+                                   {"BlockMatMul", Op::kBlockMatMul},
+                                   {"BlockGather", Op::kBlockGather},
                                    {"MaxPool", Op::kMaxPool, kWindowed},
                                    {"AveragePool", Op::kAveragePool, kWindowed},
                                    {"Resize", Op::kResize},
@@ -238,6 +240,13 @@ void read_attributes(Layer& layer) {
            {"direction", "activations", "activation_alpha", "activation_beta", "clip", "cell_clip",
             "input_forget", "hidden_rounding", "linear_before_reset", "unrolled_steps"})
         node.acknowledge(name);
+      break;
+    case Op::kBlockMatMul:
+      layer.blocks = {size("bits"), size("block"), node.integer("may_round") != 0};
+      break;
+    case Op::kBlockGather:
+      layer.blocks = {size("bits"), size("block"), false};
+      node.acknowledge("width");
       break;
     case Op::kMod: layer.is_fmod = node.integer("fmod") != 0; break;
     case Op::kBitCast:

@@ -16,7 +16,7 @@ bool same_dims(const sdk::Value& a, const sdk::Value& b) {
 }
 
 bool multiplies_float_matrices(const Layer& layer) {
-  return layer.op == Op::kGemm || layer.op == Op::kMatMul;
+  return layer.op == Op::kGemm || layer.op == Op::kMatMul || layer.op == Op::kBlockMatMul;
 }
 
 /// x * gate(x) as one function, if it has a name.
@@ -61,9 +61,9 @@ class Fuser {
     const int deeper = values_[sum.inputs[1]].depth > values_[sum.inputs[0]].depth ? 1 : 0;
     for (const int side : {deeper, 1 - deeper}) {
       Layer* layer = sole_producer(sum.inputs[side]);
-      if (layer == nullptr || !layer->has(kProduct) || layer->addend ||
-          !layer->activation.is_identity() || layer->has(kQuantised) != sum.has(kQuantised) ||
-          !same_dims(layer->output, sum.output)) {
+      if (layer == nullptr || (!layer->has(kProduct) && layer->op != Op::kBlockMatMul) ||
+          layer->addend || !layer->activation.is_identity() ||
+          layer->has(kQuantised) != sum.has(kQuantised) || !same_dims(layer->output, sum.output)) {
         continue;
       }
       const std::optional<sdk::Value> term = sum.inputs[1 - side];

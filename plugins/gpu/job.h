@@ -14,6 +14,7 @@ enum {
   kWalkedRoles = 8,
   kPoolLanes = 16,
   kStripPixels = 4,
+  kBlockStripRows = 8,
   kCacheLineBytes = 128
 };
 
@@ -155,7 +156,7 @@ typedef struct {
   int aligned;                        // Bit i: operand i can be accessed four columns at a time.
   Divisor channels;                   // Of the source, in a product.
   Divisor row_tiles, column_tiles;
-  Divisor splits;  // Work-groups that share the depth of one tile.
+  Divisor splits;  // Work-groups that share the depth of one tile; or a block's steps of eight.
   int steps_per_split;
   int first_counter;
   int level_counter, awaited_counter, awaited_count;  // In a chained launch.

@@ -48,6 +48,7 @@ bool can_compute(const Layer& layer) {
                                std::ranges::equal(layer.addend->dims(), layer.output.dims()));
     case Op::kConvTranspose: return !layer.addend;
     // A computed bias can be the addend.
+    case Op::kBlockMatMul:
     case Op::kMatMul: return !has_computed_bias(layer);
     case Op::kGemm:
     case Op::kBatchNorm: return true;
@@ -63,7 +64,8 @@ void require_kernel(const Layer& layer) {
       throw sdk::Unsupported("has no kernel for the operator " + std::string(layer.node.op()));
   }
   const bool takes_integers =
-      computes_bytes(layer) || layer.has(common::kMovesData) ||
+      computes_bytes(layer) || layer.has(common::kMovesData) || layer.op == Op::kBlockMatMul ||
+      layer.op == Op::kBlockGather ||
       (layer.has(common::kElementwise) && !is_float_map(layer) && layer.op != Op::kFunction);
   if (layer.op == Op::kFunction) operation_of(layer);
   if (layer.has(common::kWindowed)) window_of(layer);

@@ -104,7 +104,7 @@ void Lowering::choose_layouts() {
     const Op op = layer.op;
     const bool follows_inputs = op != Op::kMatMul && op != Op::kQMatMul && op != Op::kReshape &&
                                 op != Op::kTranspose && op != Op::kAttention &&
-                                !is_normalisation(layer);
+                                op != Op::kBlockMatMul && !is_normalisation(layer);
     bool inherits = false;
     layer.for_each_operand([&](const sdk::Value& operand) { inherits |= channels_last_[operand]; });
     // A quantised picture then needs no copy of its own.
@@ -216,6 +216,8 @@ void Lowering::lower_layer(const Layer& layer) {
     case Op::kPad: return lower_pad(layer);
     case Op::kGather:
     case Op::kGatherElements: return lower_gather(layer);
+    case Op::kBlockMatMul: return lower_block_product(layer);
+    case Op::kBlockGather: return lower_block_gather(layer);
     case Op::kQConv:
     case Op::kQMatMul: return lower_byte_product(layer);
     case Op::kExpand:

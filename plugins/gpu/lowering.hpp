@@ -164,6 +164,11 @@ class Lowering {
   /// A dense copy, unless the view already has one stride for its batch and one for its rows.
   Matrices as_byte_matrix(const View& view, std::size_t batch_axes);
 
+  void lower_block_product(const Layer& layer);
+  void lower_block_gather(const Layer& layer);
+  /// With its weights and its target.
+  Step block_step(const Layer& layer);
+
   void lower_conv(const Layer& layer);
   void lower_matrix_product(const Layer& layer);
   /// Lays a matrix product's result out so that a Transpose and a Reshape after it need no copy.

@@ -88,6 +88,10 @@ std::vector<Step> spare_steps(const std::vector<Batch>& batches, const LayerPlan
     for (const Step& step : batch) {
       // It may have to do without the others of its batch, and without alignment.
       spares.push_back(step);
+      if (step.kind == Kind::kBlocks) {
+        spares.back().job.rows = 1;
+        spares.emplace_back(step).job.rows = kBlockStripRows;
+      }
       if (step.kind == Kind::kRows) spares.back().fits_a_chain = false;
       if (step.kind == Kind::kPool || (step.kind == Kind::kProduct && !step.has(kTaps)))
         spares.back().job.aligned = 0;

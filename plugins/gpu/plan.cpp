@@ -245,9 +245,9 @@ void Launch::write_job_table(std::vector<std::byte>& table) const {
 }
 
 std::string Launch::method() const {
-  constexpr std::array kNames{"map",         "softmax",      "lrn",       "pool",     "depthwise",
-                              "winograd-in", "winograd-out", "product",   "rows",     "resample",
-                              "pick",        "8-bit",        "8-bit map", "attention"};
+  constexpr std::array kNames{"map",         "softmax",      "lrn",       "pool",      "depthwise",
+                              "winograd-in", "winograd-out", "product",   "rows",      "resample",
+                              "pick",        "8-bit",        "8-bit map", "attention", "blocks"};
   const std::string type = kernel.bytes ? "8-bit " : "";
   if (levels > 1) return type + std::to_string(levels) + " levels " + Variant{kernel}.name();
   return type + (kernel.with_depthwise ? "depthwise+" : "") + kNames[static_cast<int>(first_kind)] +

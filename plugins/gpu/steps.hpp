@@ -45,7 +45,8 @@ enum class Kind {
   kPick,
   kBytes,
   kByteMap,
-  kAttention
+  kAttention,
+  kBlocks
 };
 
 /// Whether its work-items take, or share, whole rows.

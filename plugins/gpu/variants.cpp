@@ -194,6 +194,27 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
   }
 }
 
+/// Few rows are bound by memory, and are spread over as many work-items as can read at once. With
+/// more, a work-item unpacks each weight once for a strip of them.
+void add_block_variants(const Batch& batch, Kernel kernel, const Limits& limits,
+                        const std::set<Kernel>* built, Variants& list) {
+  const bool multiplies = !batch[0].has(kTaps);
+  kernel.strips = multiplies && batch[0].job.rows >= kBlockStripRows;
+  // These only put the variants in order.
+  double ns = limits.catalogue->launch_ns;
+  for (const int threads : {64, 128, 256, 16, 1}) {
+    kernel.threads = threads;
+    const auto add = [&](int lanes, double bonus) {
+      Variant variant{kernel, 1, ++ns - bonus};
+      variant.kernel.lanes = lanes;
+      if (admit(variant.kernel, built)) list.push_back(variant);
+    };
+    add(1, 0);
+    if (multiplies && !kernel.strips && threads >= 64)
+      add(threads, limits.fast_local_memory ? 20 : -20);
+  }
+}
+
 bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& limits) {
   if (!limits.chains || tile.engine == kDirect) return false;
   if (batch[0].bytes && (!limits.dot_products || tile.warpgroups)) return false;
@@ -228,6 +249,7 @@ std::string Kernel::source_name() const {
     case Kind::kRows: return "rows";
     case Kind::kResample: return "resample";
     case Kind::kPick: return "pick";
+    case Kind::kBlocks: return "block_weights";
     case Kind::kLrn: return "lrn";
     case Kind::kPool:
     case Kind::kDepthwise: return "slide";
@@ -274,6 +296,12 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
     job.column_tiles = make_divisor(divide_up(job.columns, tile.columns));
     return job.batches * job.row_tiles.value * job.column_tiles.value * job.splits.value;
   }
+  if (kind == Kind::kBlocks) {
+    job.column_tiles = make_divisor(divide_up(job.columns, 4));
+    const std::int64_t strips = divide_up(job.rows, kernel.strips ? kBlockStripRows : 1);
+    return static_cast<int>(
+        divide_up(strips * job.column_tiles.value, kernel.threads / kernel.lanes));
+  }
   const bool by_quads = kind == Kind::kPool || kind == Kind::kDepthwise ||
                         kind == Kind::kResample || kind == Kind::kBytes || kind == Kind::kByteMap;
   const int item_columns = by_rows(kind) ? job.columns : by_quads ? 4 : 1;
@@ -308,6 +336,8 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
   if (first.kind == Kind::kAttention) {
     list = attention_variants(batch, half, limits, wanted);
     std::erase_if(list, [&](Variant& variant) { return !admit(variant.kernel, built); });
+  } else if (first.kind == Kind::kBlocks) {
+    add_block_variants(batch, kernel, limits, built, list);
   } else if (!is_product(first)) {
     add_plain_variants(batch, kernel, limits, built, list);
   }

@@ -13,13 +13,17 @@ simd::KernelSet choose_kernels(sdk::Options& options) {
   const std::string cap = options.choice("isa", {"i8mm", "dotprod", "neon"});
   const unsigned long features = getauxval(AT_HWCAP);
   const unsigned long later_features = getauxval(AT_HWCAP2);
-  simd::KernelSet set{&kNeon, &kNeonBytes};
+  simd::KernelSet set{&kNeon, &kNeonBytes, &kNeonBlocks};
   if (cap == "neon") return set;
   if ((features & HWCAP_ASIMDHP) != 0) set.halves.push_back(&kFp16);
   if ((features & HWCAP_ASIMDDP) == 0) return set;
   set.integers = &kDot;
+  set.blocks = &kDotBlocks;
   if (cap == "dotprod") return set;
-  if ((later_features & HWCAP2_I8MM) != 0) set.integers = &kI8mm;
+  if ((later_features & HWCAP2_I8MM) != 0) {
+    set.integers = &kI8mm;
+    set.blocks = &kI8mmBlocks;
+  }
   if ((later_features & HWCAP2_BF16) != 0) set.halves.push_back(&kBf16);
   return set;
 }

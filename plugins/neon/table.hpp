@@ -2,6 +2,7 @@
 // own.
 #pragma once
 
+#include "simd/kernels/block_kernels.hpp"
 #include "simd/kernels/integer_kernels.hpp"
 
 namespace tandem::neon {
@@ -12,5 +13,8 @@ extern const simd::HalfKernels kBf16;
 extern const simd::IntegerKernels kNeonBytes;
 extern const simd::IntegerKernels kDot;
 extern const simd::IntegerKernels kI8mm;
+extern const simd::BlockKernels kNeonBlocks;
+extern const simd::BlockKernels kDotBlocks;
+extern const simd::BlockKernels kI8mmBlocks;
 
 }  // namespace tandem::neon

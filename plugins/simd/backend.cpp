@@ -67,7 +67,11 @@ Backend::Backend(sdk::Host host, sdk::Options& options, KernelSet kernels)
     : host_(host),
       kernels_(std::move(kernels)),
       allow_winograd_(options.flag("winograd", true)),
-      caches_weights_(options.flag("cache", true)) {}
+      caches_weights_(options.flag("cache", true)) {
+  const std::string inputs = options.choice("block_inputs", {"file", "int8", "float32"});
+  if (inputs != "file")
+    kernels_.block_inputs = inputs == "int8" ? BlockInputs::kInt8 : BlockInputs::kFloat32;
+}
 
 std::vector<sdk::DeviceInfo> Backend::devices() {
   std::string description = std::string("CPU with ") + kernels_.floats->name +
@@ -90,7 +94,13 @@ sdk::Support Backend::query(std::uint32_t /*device*/, const sdk::Graph& /*graph*
   const GemmTiling& tiling = in_bytes          ? kernels_.integers->tiling
                              : half != nullptr ? half->tiling
                                                : *kernels_.floats;
-  const double cost_ns = std::max(node.work() / 2 / tiling.multiplications_per_ns,
+  double rate = tiling.multiplications_per_ns;
+  if (layer.op == Op::kBlockGather) floats = 2 * node.output().elements();
+  if (layer.op == Op::kBlockMatMul) {
+    floats -= node.input(1).elements() / sizeof(float) * 3;
+    if (layer.blocks.may_round) rate = kernels_.blocks->multiplications_per_ns;
+  }
+  const double cost_ns = std::max(node.work() / 2 / rate,
                                   schedule.passing_ns(floats / (in_bytes ? sizeof(float) : 1)));
   sdk::Support support =
       sdk::Support::yes(cost_ns / static_cast<double>(schedule.threads_for(cost_ns)));

@@ -38,15 +38,16 @@ bool enable_amx() {
 simd::KernelSet choose_kernels(sdk::Options& options) {
   const std::string cap = options.choice("isa", {"amx", "avx512", "avxvnni", "avx2", "sse2"});
   if (cap == "sse2" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
-    return {&kSse2, &kSse2Bytes};
-  simd::KernelSet set{&kAvx2, cap != "avx2" && has_avx_vnni() ? &kAvxVnni : &kAvx2Bytes};
+    return {&kSse2, &kSse2Bytes, &kSse2Blocks};
+  simd::KernelSet set{&kAvx2, &kAvx2Bytes, &kAvx2Blocks};
+  if (cap != "avx2" && has_avx_vnni()) set = {&kAvx2, &kAvxVnni, &kAvxVnniBlocks};
   if (cap == "avx2" || cap == "avxvnni" || !__builtin_cpu_supports("avx512f")) return set;
   set.floats = &kAvx512;
   if (!__builtin_cpu_supports("avx512bw")) return set;
-  if (__builtin_cpu_supports("avx512vnni")) set.integers = &kVnni;
+  if (__builtin_cpu_supports("avx512vnni")) set = {&kAvx512, &kVnni, &kVnniBlocks};
   if (__builtin_cpu_supports("avx512bf16")) set.halves = {&kBf16};
   if (cap == "amx" && set.integers == &kVnni && !set.halves.empty() && enable_amx())
-    return {&kAvx512, &kAmxBytes, {&kAmxBf16}};
+    return {&kAvx512, &kAmxBytes, &kVnniBlocks, {&kAmxBf16}};
   return set;
 }
 

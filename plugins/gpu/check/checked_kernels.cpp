@@ -102,6 +102,7 @@ std::string CheckedKernels::verdict_on(const Kernel& kernel) {
   add_image_steps(sample);
   add_element_steps(sample);
   add_attention_steps(sample);
+  add_block_steps(sample);
   Spaces device = sample.memory;
   workbench_.run(sample.plan(), device);
   const std::string difference = first_difference(sample, device);

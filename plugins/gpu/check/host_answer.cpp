@@ -81,6 +81,7 @@ class HostKernel {
       case Kind::kWinogradIn: return winograd_input();
       case Kind::kWinogradOut: return winograd_output();
       case Kind::kBytes: return quantised();
+      case Kind::kBlocks:
       case Kind::kAttention: return;
     }
   }
@@ -456,6 +457,7 @@ class HostKernel {
 
 std::vector<Result> host_answer(const Step& step, const Steps& steps, const Spaces& memory) {
   if (step.kind == Kind::kAttention) return attention_answer(step, steps, memory);
+  if (step.kind == Kind::kBlocks) return block_answer(step, steps, memory);
   return HostKernel(step, steps, memory).run();
 }
 

@@ -68,5 +68,6 @@ std::vector<FunctionSample> function_samples(bool activations);
 void add_image_steps(Sample& sample);
 void add_element_steps(Sample& sample);
 void add_attention_steps(Sample& sample);
+void add_block_steps(Sample& sample);
 
 }  // namespace tandem::gpu

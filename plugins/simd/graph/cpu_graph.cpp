@@ -52,6 +52,7 @@ bool can_compute(const Layer& layer) {
     case Op::kConv: return !layer.addend || !layer.is_depthwise();
     case Op::kConvTranspose: return !layer.addend;
     case Op::kQMatMul: return is_valid_dynamic_product(layer);
+    case Op::kBlockMatMul:
     case Op::kGemm:
     case Op::kMatMul:
     case Op::kMaxPool:
@@ -100,6 +101,7 @@ void require_kernel(const Layer& layer) {
   const Op op = layer.op;
   if (computes_bytes(layer) || (layer.has(common::kMovesData) && op != Op::kPad)) return;
   if (op == Op::kRoiAlign || op == Op::kBitCast) return;
+  if (op == Op::kBlockMatMul || op == Op::kBlockGather) return;
   if (op == Op::kScatterElements && !layer.reduction) return;
   if (uses_number_loops(layer)) {
     number_loops(layer);

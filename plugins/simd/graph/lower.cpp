@@ -5,6 +5,7 @@
 #include <string>
 
 #include "simd/graph/cpu_graph.hpp"
+#include "simd/graph/lower_blocks.hpp"
 #include "simd/graph/lower_quantised.hpp"
 #include "simd/graph/methods.hpp"
 #include "simd/graph/tensor_places.hpp"
@@ -427,6 +428,11 @@ class Partition::Lowering {
       case Op::kConv: return lower_convolution(layer);
       case Op::kGemm:
       case Op::kMatMul: return lower_matrix_product(layer);
+      case Op::kBlockMatMul:
+        return lower_block_products(graph_, tensors_, schedule_, layer,
+                                    {[this](size_t i) { return is_ready(i); },
+                                     [this](size_t i) -> const Layer& { return take(i); }});
+      case Op::kBlockGather: return lower_block_gather(tensors_, schedule_, layer);
       case Op::kMaxPool: return lower_sliding(layer, Reduction::kMax);
       case Op::kAveragePool: return lower_sliding(layer, Reduction::kMean);
       case Op::kLrn: return lower_along_axis(layer, 1);

@@ -14,16 +14,22 @@
 #include <utility>
 #include <vector>
 
+#include "simd/kernels/block_kernels.hpp"
 #include "simd/kernels/integer_kernels.hpp"
 #include "simd/runtime/view.hpp"
 
 namespace tandem::simd {
 
+/// In what precision a product with weights by blocks takes its input.
+enum class BlockInputs { kAsInFile, kInt8, kFloat32 };
+
 /// All that one processor has.
 struct KernelSet {
   const Kernels* floats;
   const IntegerKernels* integers;
+  const BlockKernels* blocks;
   std::vector<const HalfKernels*> halves;
+  BlockInputs block_inputs = BlockInputs::kAsInFile;
 
   /// Those that a node's hint asks for, or null.
   const HalfKernels* half_for(const sdk::Node& node) const;
@@ -141,12 +147,16 @@ class Schedule {
            const Constants* packed = nullptr)
       : kernels_(kernels.floats),
         integers_(kernels.integers),
+        blocks_(kernels.blocks),
+        block_inputs_(kernels.block_inputs),
         half_(half),
         threads_(threads),
         packed_(packed) {}
 
   const Kernels& kernels() const { return *kernels_; }
   const IntegerKernels& integers() const { return *integers_; }
+  const BlockKernels& block_kernels() const { return *blocks_; }
+  BlockInputs block_inputs() const { return block_inputs_; }
   /// The 16-bit kernels, if they were asked for and suit a product over so many channels.
   const HalfKernels* half_for(size_t channels) const;
   /// The widest kernels whose vectors so many channels fill, or else the narrowest.
@@ -215,6 +225,8 @@ class Schedule {
 
   const Kernels* kernels_;
   const IntegerKernels* integers_;
+  const BlockKernels* blocks_;
+  BlockInputs block_inputs_;
   const HalfKernels* half_;
   size_t threads_;
   const Constants* packed_;

@@ -138,6 +138,14 @@ void add_gather_elements(Schedule& schedule, const TypedView& input, size_t axis
       });
 }
 
+void add_for_each_index(Schedule& schedule, Phase phase, const TypedView& indices, size_t extent,
+                        const std::string& layer,
+                        std::function<void(const Frame&, size_t, size_t)> body) {
+  schedule.add_loop(std::move(phase), indices.view.elements(),
+                    [visit = std::move(body), positions = Indices(indices, extent, layer)](
+                        const Frame& frame, size_t i) { visit(frame, positions.at(frame, i), i); });
+}
+
 void add_scatter_elements(Schedule& schedule, const TypedView& target, size_t axis,
                           const TypedView& indices, const View& updates, ScatterUpdate join,
                           const std::string& layer) {

@@ -23,6 +23,12 @@ void add_gather(Schedule& schedule, const TypedView& input, size_t axis, const T
 void add_gather_elements(Schedule& schedule, const TypedView& input, size_t axis,
                          const TypedView& indices, const View& output, const std::string& layer);
 
+/// Adds a phase that calls body(frame, position, i) for each i, with the position that index i
+/// names among `extent`.
+void add_for_each_index(Schedule& schedule, Phase phase, const TypedView& indices, size_t extent,
+                        const std::string& layer,
+                        std::function<void(const Frame&, size_t, size_t)> body);
+
 /// Joins an update into an element. If it is empty, the update replaces the element.
 using ScatterUpdate = std::function<void(void* element, const void* update)>;
 /// Updates a tensor in place, in the row-major order of the indices.

@@ -24,7 +24,8 @@ enum class Op {
   kEqual, kLess, kLessOrEqual, kAnd, kOr, kWhere, kCast, kBitCast,
   kReshape, kTranspose, kSlice, kExpand, kConcat, kPad, kGather, kGatherElements,
   kQuantize, kDequantize, kLookup, kQConv, kQMatMul, kQAdd, kQMul, kQAveragePool,
-  kTopK, kScatterElements, kCumSum, kCumProd, kAttention, kRmsNorm, kDynamicQuantize
+  kTopK, kScatterElements, kCumSum, kCumProd, kAttention, kRmsNorm, kDynamicQuantize,
+  kBlockMatMul, kBlockGather
 };
 // clang-format on
 
@@ -142,6 +143,10 @@ struct Layer {
     float scale, softcap;
     bool is_causal, has_nan_guard;
   } attention{};
+  struct {
+    std::size_t bits, length;
+    bool may_round;
+  } blocks{};
   std::span<const std::int64_t> permutation;
   std::span<const std::int64_t> starts;
   std::span<const std::int64_t> steps;
