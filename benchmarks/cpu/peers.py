@@ -1,8 +1,8 @@
 """Runs the same ONNX files through Tandem's CPU plugin, ONNX Runtime and OpenVINO.
 
 For TFLite files, LiteRT takes the place of ONNX Runtime. In int8 it joins them, on a copy of the
-file that `tandem quantize` writes. PyTorch is a peer on request, for the float networks of
-benchmarks/networks.py.
+file that `tandem quantize` writes, if that has only layers that qdq_to_tflite.py knows.
+PyTorch is a peer on request, for the float networks of benchmarks/networks.py.
 
 Each measurement is a process of its own, the engines take turns, and a time counts only if the
 engine's output agrees with Tandem's. A figure is the median over the rounds. In the closing mean,
@@ -19,6 +19,7 @@ import tempfile
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -105,14 +106,35 @@ def prepare(model: str, options: argparse.Namespace, folder: Path) -> list[Path]
     return [file, folder / "input.npy"]
 
 
-def quantised(files: list[Path], options: argparse.Namespace, folder: Path) -> list[Path]:
-    """Unless it is dynamic, it calibrates on one random picture, which becomes the input."""
-    model = folder / "int8.onnx"
-    if options.dynamic:
-        from onnxruntime.quantization import quantize_dynamic
+def quantise_products(files: list[Path], model: Path, is_dynamic: bool) -> None:
+    """By ONNX Runtime's quantiser, as a transformer is usually published."""
+    from onnxruntime import quantization
 
-        quantize_dynamic(files[0], model, op_types_to_quantize=["MatMul"], per_channel=True)
+    settings = {
+        "op_types_to_quantize": ["MatMul"],
+        "per_channel": True,
+        "extra_options": {"MatMulConstBOnly": True},
+    }
+    if is_dynamic:
+        quantization.quantize_dynamic(files[0], model, **settings)
+        return
+    samples = iter([{input_of(files[0])[0]: np.load(files[1])}])
+    reader = SimpleNamespace(get_next=lambda: next(samples, None))
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(files[0], model, reader, activation_type=unsigned, **settings)
+
+
+def quantised(files: list[Path], options: argparse.Namespace, folder: Path) -> list[Path]:
+    """A network for pictures is calibrated on one random picture, which becomes its input."""
+    kind = "dynamic" if options.dynamic else "static"
+    model = folder / f"{kind}.onnx"
+    folder.mkdir(parents=True, exist_ok=True)
+    if options.dynamic or np.load(files[1]).ndim != 4:
+        if not model.exists():
+            quantise_products(files, model, options.dynamic)
         return [model, *files[1:]]
+    if model.exists():
+        return [model, folder / "input.npy"]
     _, (_, _, height, width) = input_of(files[0])
     pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
     (folder / "picture.ppm").write_bytes(b"P6 %d %d 255 " % (width, height) + pixels.tobytes())
@@ -130,7 +152,10 @@ def quantised(files: list[Path], options: argparse.Namespace, folder: Path) -> l
     if "ai-edge-litert" in options.peers:
         from benchmarks.cpu.qdq_to_tflite import convert
 
-        convert(model, model.with_suffix(".tflite"), LARGEST_SCORE)
+        try:
+            convert(model, model.with_suffix(".tflite"), LARGEST_SCORE)
+        except NotImplementedError as reason:
+            print(f"{files[0]} goes without LiteRT: {reason}", file=sys.stderr)
     return [model, folder / "input.npy"]
 
 
@@ -149,6 +174,8 @@ def compare(
     profiled, ours = bench("tandem", "--runs", 1, "--warmup", 0, "--profile")
     gflop = sum(step["gflop_per_s"] * step["median_ms"] for step in profiled["profile"]) / 1000
     reports: dict[str, list[Any]] = {engine: [] for engine in ["tandem", *options.peers]}
+    if not files[0].with_suffix(".tflite").exists():
+        reports.pop("ai-edge-litert", None)
     errors: dict[str, float] = {}
     for _ in range(options.rounds):
         for engine, collected in reports.items():
@@ -158,6 +185,9 @@ def compare(
             collected.append(report)
     del errors["tandem"]
     # On AVX2 some peers let their 8-bit sums saturate. They are timed all the same.
+    if options.precision == "int8" and not min(errors.values()) < TOLERANCES["int8"]:
+        _, output = bench("exact-onnxruntime", "--seconds", 0)
+        errors["exact-onnxruntime"] = float(np.linalg.norm(ours - output) / np.linalg.norm(output))
     judge = (min if options.precision == "int8" else max)(
         errors, key=lambda peer: np.nan_to_num(errors[peer], nan=np.inf)
     )
@@ -174,13 +204,16 @@ def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def print_result(result: Result, peak: float) -> None:
+def print_result(result: Result, peers: list[str], peak: float) -> None:
     engines = result.engines.values()
     share = result.gflop / result.engines["tandem"]["median_ms"] * 1000 / peak / result.threads
     print_row(
         result.model,
         result.threads,
-        *(f"{figures['median_ms']:.4g}" for figures in engines),
+        *(
+            f"{result.engines[name]['median_ms']:.4g}" if name in result.engines else ""
+            for name in ["tandem", *peers]
+        ),
         f"{result.speed():.2f}x",
         f"{share:.0%}",
         " / ".join(f"{figures['load_ms']:.0f}" for figures in engines),
@@ -234,6 +267,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--dynamic", action="store_true", help="in int8: quantise only MatMul, as it runs"
     )
+    parser.add_argument("--keep", type=Path, help="keep the int8 files here, and use them again")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--batch", type=int, help="for built-in networks")
     parser.add_argument("--rounds", type=int, default=3)
@@ -279,10 +313,10 @@ def main() -> None:
         for model in options.models:
             files = prepare(model, options, folder)
             if options.precision == "int8":
-                files = quantised(files, options, folder)
+                files = quantised(files, options, (options.keep or folder) / Path(model).stem)
             for threads in options.threads:
                 results.append(compare(model, files, threads, options, folder))
-                print_result(results[-1], peak)
+                print_result(results[-1], options.peers, peak)
     print()
     for threads in options.threads:
         speeds = [Speed(r.kind, r.model, r.speed()) for r in results if r.threads == threads]

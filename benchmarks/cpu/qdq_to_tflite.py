@@ -24,6 +24,8 @@ def options(kind: str, **fields: object) -> object:
 class Converter:
     def __init__(self, source: onnx.ModelProto, largest_score: float) -> None:
         graph = onnx.shape_inference.infer_shapes(source).graph
+        if any(node.op_type == "Transpose" for node in graph.node):
+            raise NotImplementedError("only networks whose tensors are all pictures can be written")
         self.nodes = graph.node
         self.constants = {
             tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer
@@ -143,6 +145,10 @@ class Converter:
             )
         if kind == "Add":
             return self.add("ADD", [x, self.tensors[node.input[1]]], self.result(y), options("Add"))
+        if kind == "Mul" and node.input[1] in self.tensors:
+            return self.add("MUL", [x, self.tensors[node.input[1]]], self.result(y), options("Mul"))
+        if kind == "Sigmoid":
+            return self.add("LOGISTIC", [x], self.tensor(self.shape(y), np.int8, (1 / 256, -128)))
         if kind == "AveragePool" and self.shape(y)[1:3] == [1, 1]:
             return self.add(
                 "MEAN",
@@ -157,8 +163,8 @@ class Converter:
                 self.weights(node.input[2]),
             ]
             return self.add("FULLY_CONNECTED", operands, self.result(y), options("FullyConnected"))
-        if kind not in ("Conv", "MaxPool"):
-            raise SystemExit(f"{node.name}: this {kind} cannot be written for LiteRT")
+        if kind not in ("Conv", "MaxPool") or max(settings.get("dilations", [1])) > 1:
+            raise NotImplementedError(f"{node.name}: this {kind} cannot be written for LiteRT")
         x, window = self.window(node, settings)
         if kind == "MaxPool":
             height, width = settings["kernel_shape"]
@@ -168,7 +174,7 @@ class Converter:
                 self.result(y),
                 options("Pool2D", filterHeight=height, filterWidth=width, **window),
             )
-        if settings["group"] == 1:
+        if settings["group"] != self.shape(node.input[0])[3]:
             operands = [x, self.weights(node.input[1], (0, 2, 3, 1)), self.weights(node.input[2])]
             return self.add("CONV_2D", operands, self.result(y), options("Conv2D", **window))
         operands = [x, self.weights(node.input[1], (1, 2, 3, 0), 3), self.weights(node.input[2])]

@@ -18,7 +18,7 @@ Loader = Callable[[Path, int, Inputs], Run]
 WARMUP_SECONDS = 0.25
 
 
-def onnxruntime_loader(_precision: str) -> Loader:
+def onnxruntime_loader(_precision: str, may_saturate: bool = True) -> Loader:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -26,6 +26,8 @@ def onnxruntime_loader(_precision: str) -> Loader:
     def load(model: Path, threads: int, data: Inputs) -> Run:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        if not may_saturate:
+            options.add_session_config_entry("session.x64quantprecision", "1")
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         feed = dict(zip((port.name for port in session.get_inputs()), data, strict=True))
         return lambda: session.run(None, feed)[0]
@@ -97,8 +99,9 @@ def torch_loader(precision: str) -> Loader:
     return load
 
 
-LOADERS = {
+LOADERS: dict[str, Callable[[str], Loader]] = {
     "onnxruntime": onnxruntime_loader,
+    "exact-onnxruntime": lambda precision: onnxruntime_loader(precision, may_saturate=False),
     "openvino": openvino_loader,
     "ai-edge-litert": litert_loader,
     "torch": torch_loader,

@@ -71,12 +71,14 @@ Backend::Backend(sdk::Host host, sdk::Options& options, KernelSet kernels)
   const std::string inputs = options.choice("block_inputs", {"file", "int8", "float32"});
   if (inputs != "file")
     kernels_.block_inputs = inputs == "int8" ? BlockInputs::kInt8 : BlockInputs::kFloat32;
+  if (!allow_winograd_) kernels_.paired = nullptr;
 }
 
 std::vector<sdk::DeviceInfo> Backend::devices() {
   std::string description = std::string("CPU with ") + kernels_.floats->name +
                             " kernels; 8 bits by " + kernels_.integers->name;
   for (const HalfKernels* half : kernels_.halves) description.append("; ").append(half->precision);
+  if (kernels_.paired != nullptr) description += "; paired GEMM";
   return {{.description = description, .flags = TANDEM_DEVICE_CHANNELS_LAST}};
 }
 

@@ -5,6 +5,10 @@
 
 namespace tandem::x86 {
 
+/// IntegerKernels::look_up, for AVX2 and every set above it.
+void look_up_by_shuffles(const simd::Byte* table, const simd::Byte* input, simd::Byte* output,
+                         std::size_t length);
+
 template <class V>
 struct ByteBase {
   static constexpr simd::Byte kNativeFlip = 0;

@@ -5,6 +5,7 @@
 #include <tandem/plugin.hpp>
 
 #include "simd/backend.hpp"
+#include "x86/avx2_paired.hpp"
 #include "x86/tables.hpp"
 
 namespace tandem::x86 {
@@ -25,6 +26,16 @@ bool has_avx_vnni() {
   return (Extensions(1).eax & kAvxVnniBit) != 0;
 }
 
+/// From Zen 3 on, AMD's cores start two additions in each cycle beside two multiply-adds.
+bool has_separate_adders() {
+  constexpr unsigned kZen3Family = 0x19;
+  unsigned signature = 0;
+  unsigned unused = 0;
+  __get_cpuid(1, &signature, &unused, &unused, &unused);
+  const unsigned family = (signature >> 8U & 0xfU) + (signature >> 20U & 0xffU);
+  return __builtin_cpu_is("amd") && family >= kZen3Family;
+}
+
 /// Linux lets a process use the tile registers only once it has asked.
 bool enable_amx() {
   constexpr unsigned kBf16TileAndInt8Bits = 1U << 22U | 1U << 24U | 1U << 25U;
@@ -41,7 +52,10 @@ simd::KernelSet choose_kernels(sdk::Options& options) {
     return {&kSse2, &kSse2Bytes, &kSse2Blocks};
   simd::KernelSet set{&kAvx2, &kAvx2Bytes, &kAvx2Blocks};
   if (cap != "avx2" && has_avx_vnni()) set = {&kAvx2, &kAvxVnni, &kAvxVnniBlocks};
-  if (cap == "avx2" || cap == "avxvnni" || !__builtin_cpu_supports("avx512f")) return set;
+  if (cap == "avx2" || cap == "avxvnni" || !__builtin_cpu_supports("avx512f")) {
+    if (has_separate_adders()) set.paired = &kAvx2Paired;
+    return set;
+  }
   set.floats = &kAvx512;
   if (!__builtin_cpu_supports("avx512bw")) return set;
   if (__builtin_cpu_supports("avx512vnni")) set = {&kAvx512, &kVnni, &kVnniBlocks};

@@ -102,7 +102,8 @@ constexpr double kMultiplicationsPerNs = 320;
 
 consteval simd::IntegerKernels make_amx_kernels() {
   constexpr double kTileMultiplicationsPerNs = 1000;
-  simd::IntegerKernels table = simd::make_integer_kernels<Vnni>("amx", kTileMultiplicationsPerNs);
+  simd::IntegerKernels table =
+      simd::make_integer_kernels<Vnni>("amx", kTileMultiplicationsPerNs, look_up_by_shuffles);
   table.tiling.mr = kTileSide;
   table.qgemm = qgemm_in_tiles<>;
   return table;
@@ -111,7 +112,7 @@ consteval simd::IntegerKernels make_amx_kernels() {
 }  // namespace
 
 constinit const simd::IntegerKernels kVnni =
-    simd::make_integer_kernels<Vnni>("vnni", kMultiplicationsPerNs);
+    simd::make_integer_kernels<Vnni>("vnni", kMultiplicationsPerNs, look_up_by_shuffles);
 constinit const simd::IntegerKernels kAmxBytes = make_amx_kernels();
 
 }  // namespace tandem::x86

@@ -42,8 +42,8 @@ void take_affine(Layer& convolution, Layer& next) {
 }
 
 bool can_compute(const Layer& layer) {
-  if (layer.op == Op::kQConv)
-    return !slides_bytes(layer) && std::ranges::equal(layer.addend->dims(), layer.output.dims());
+  if (layer.op == Op::kQConv && layer.chain.empty())
+    return !layer.is_depthwise() && std::ranges::equal(layer.addend->dims(), layer.output.dims());
   if (layer.output.type() != TANDEM_FLOAT32 || uses_number_loops(layer)) return false;
   if (layer.has(common::kElementwise) && !layer.chain.empty() &&
       walked_operands(layer) >= kMaxViews)
@@ -51,6 +51,7 @@ bool can_compute(const Layer& layer) {
   switch (layer.op) {
     case Op::kConv: return !layer.addend || !layer.is_depthwise();
     case Op::kConvTranspose: return !layer.addend;
+    case Op::kQConv:
     case Op::kQMatMul: return is_valid_dynamic_product(layer);
     case Op::kBlockMatMul:
     case Op::kGemm:
@@ -117,13 +118,13 @@ bool is_pointwise(const Layer& layer) {
   return layer.op == Op::kConv && layer.groups == 1 && layer.window.is_pointwise();
 }
 
-bool slides_bytes(const Layer& layer) {
-  return layer.is_depthwise() && !layer.quantisation.scales.empty();
+bool asks_for_plain_gemm(const Layer& layer) {
+  return layer.method == Method::kGemm || layer.method == Method::kDirect;
 }
 
 bool suits_strassen(const Layer& layer) {
   // It mixes pairs of rows. Those of a MatMul may be unrelated requests, along any axis.
-  return is_pointwise(layer) && layer.method != Method::kGemm && layer.method != Method::kDirect;
+  return is_pointwise(layer) && !asks_for_plain_gemm(layer);
 }
 
 ConvolutionShape shape_of(const Layer& layer, const Dims& input, const Dims& output) {

@@ -25,8 +25,7 @@ void require_kernel(const Layer& layer);
 
 /// Whether it is a 1x1 convolution over all channels.
 bool is_pointwise(const Layer& layer);
-/// Whether a QConv goes by the depthwise kernel, which cannot keep its sums.
-bool slides_bytes(const Layer& layer);
+bool asks_for_plain_gemm(const Layer& layer);
 bool suits_strassen(const Layer& layer);
 /// For a convolution or a pooling; the dims are in the operator's order.
 ConvolutionShape shape_of(const Layer& layer, const Dims& input, const Dims& output);

@@ -7,10 +7,13 @@
 namespace tandem::simd {
 namespace {
 
-/// Whether it has one number for each column of the matrix, or one for all.
-bool goes_by_column(const Value& value, const Value& matrix) {
-  return value.elements() == 1 || (value.dims().back() == matrix.dims().back() &&
-                                   value.elements() == static_cast<size_t>(value.dims().back()));
+/// Whether it has one number for each column of the product, or one for all.
+bool goes_by_column(const Value& value, const Layer& product) {
+  if (value.elements() == 1) return true;
+  const size_t back = columns_from_end(product);
+  const std::int64_t columns = product.output.dims()[product.output.rank() - back];
+  return value.rank() >= back && value.dims()[value.rank() - back] == columns &&
+         value.elements() == static_cast<size_t>(columns);
 }
 
 bool has_same_dims(const Value& a, const Value& b) {
@@ -34,7 +37,7 @@ class DynamicFuser {
   std::vector<Layer> run() {
     std::vector<Layer*> waiting(fused_.layers.size());
     for (Layer& layer : fused_.layers) {
-      if (layer.nodes.empty() || !take_zero_point(layer)) continue;
+      if (layer.nodes.empty() || !take_cast(layer)) continue;
       const auto reader = fused_.sole_reader(layer.output);
       if (!reader || waiting[*reader] != nullptr || !take_epilogue(layer, fused_.layers[*reader]))
         continue;
@@ -61,11 +64,24 @@ class DynamicFuser {
     return fits && fused_.sole_reader(value) ? producer : nullptr;
   }
 
-  /// If `last` is the Cast of a corrected product, it becomes that product.
-  bool take_zero_point(Layer& last) {
+  /// If `last` is the Cast of a product's sums, it becomes that product.
+  bool take_cast(Layer& last) {
     if (last.op != Op::kCast || last.inputs[0].type() != TANDEM_INT32 ||
         last.output.type() != TANDEM_FLOAT32)
       return false;
+    Layer* product = feeding(last.inputs[0], Op::kQMatMul);
+    if (product == nullptr) product = feeding(last.inputs[0], Op::kQConv);
+    if (product == nullptr) return take_zero_point(last);
+    if (product->op == Op::kQConv && product->is_depthwise()) return false;
+    take_nodes(*product, last);
+    product->chain = {{.op = Op::kCast}};
+    product->output = last.output;
+    std::swap(last, *product);
+    return true;
+  }
+
+  /// The same if the sums are corrected for a zero point first.
+  bool take_zero_point(Layer& last) {
     Layer* difference = feeding(last.inputs[0], Op::kSub);
     if (difference == nullptr) return false;
     Layer* product = feeding(difference->inputs[0], Op::kQMatMul);
@@ -75,7 +91,7 @@ class DynamicFuser {
     const Value sums = correction->inputs[0];
     if (widening == nullptr || widening->inputs[0].type() != TANDEM_UINT8 ||
         widening->inputs[0].rank() != 0 || !product->inputs[1].is_constant() ||
-        !sums.is_constant() || !goes_by_column(sums, last.output) ||
+        !sums.is_constant() || !goes_by_column(sums, *product) ||
         sums.elements() != static_cast<size_t>(product->output.dims().back()) ||
         !has_same_dims(product->output, last.output)) {
       return false;
@@ -108,14 +124,14 @@ class DynamicFuser {
         !has_same_dims(next.output, sums))
       return false;
     const Value scales = next.inputs[next.inputs[0] == sums ? 1 : 0];
-    if (!goes_by_column(scales, sums)) return false;
+    if (!goes_by_column(scales, product)) return false;
     take_scales(product, scales);
     product.activation = next.activation;
     auto link = next.chain.begin();
     const auto is_sum = [&] {
       return link != next.chain.end() && link->op == Op::kAdd && product.activation.is_identity();
     };
-    if (is_sum() && goes_by_column(*link->operand, sums)) {
+    if (is_sum() && goes_by_column(*link->operand, product)) {
       product.chain.push_back({Op::kAdd, link->operand});
       product.activation = link++->activation;
     }
@@ -158,7 +174,10 @@ class DynamicFuser {
 }  // namespace
 
 void fuse_dynamic_products(const sdk::Graph& graph, common::LayerGraph& fused) {
-  if (std::ranges::count(fused.layers, Op::kQMatMul, &Layer::op) == 0) return;
+  if (std::ranges::none_of(fused.layers, [](const Layer& layer) {
+        return layer.op == Op::kQMatMul || layer.op == Op::kQConv;
+      }))
+    return;
   fused.layers = DynamicFuser(graph, fused).run();
   fused.update_readers();
 }
@@ -166,7 +185,7 @@ void fuse_dynamic_products(const sdk::Graph& graph, common::LayerGraph& fused) {
 bool is_valid_dynamic_product(const Layer& layer) {
   return (!layer.addend || has_same_dims(*layer.addend, layer.output)) &&
          std::ranges::all_of(layer.chain, [&](const common::Link& link) {
-           return goes_by_column(*link.operand, layer.output);
+           return !link.operand || goes_by_column(*link.operand, layer);
          });
 }
 

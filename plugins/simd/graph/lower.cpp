@@ -14,6 +14,7 @@
 #include "simd/steps/normalize.hpp"
 #include "simd/steps/number_rows.hpp"
 #include "simd/steps/numbers.hpp"
+#include "simd/steps/paired_gemm.hpp"
 #include "simd/steps/recurrence.hpp"
 #include "simd/steps/roi_align.hpp"
 #include "simd/steps/sliding.hpp"
@@ -57,7 +58,7 @@ class Partition::Lowering {
         partition_(partition),
         graph_(partition.graph_),
         tensors_(graph_, partition.tables_, schedule),
-        quantised_(graph_, partition.flips_, tensors_, schedule),
+        quantised_(graph_, partition.flips_, tensors_, schedule, partition.is_open_),
         lowered_(graph_.layers.size()) {}
 
   void run() {
@@ -145,16 +146,19 @@ class Partition::Lowering {
 
     std::vector<size_t> siblings;
     bool strassen = allows_strassen(layer);
+    bool is_plain = asks_for_plain_gemm(layer);
     for (const size_t reader : graph_.readers(input)) {
       const Layer& other = graph_.layers[reader];
       if (is_pointwise(layer) && is_pointwise(other) && other.inputs[0] == input && !other.addend &&
           is_ready(reader)) {
         strassen &= allows_strassen(take(reader));
+        is_plain |= asks_for_plain_gemm(other);
         siblings.push_back(reader);
       }
     }
     std::vector<Filter> filters{filter_of(layer)};
     for (const size_t sibling : siblings) filters.push_back(filter_of(graph_.layers[sibling]));
+    if (!is_plain && try_paired_gemm(schedule_, shape, image, filters)) return;
     if (strassen && try_strassen(schedule_, image, filters)) return;
     add_convolution(schedule_, shape, image, filters);
   }
@@ -180,6 +184,23 @@ class Partition::Lowering {
       }
     }
     sliding.add_to(schedule_, *tensors_.write_rows(layer.output, kChannelsLast).matrix());
+  }
+
+  /// A product with a factor for each channel goes into the pointwise convolution that reads it.
+  bool lower_gate(const Layer& product) {
+    const std::optional<size_t> side = gated_input(graph_, product);
+    const auto reader = side ? graph_.sole_reader(product.output) : std::nullopt;
+    if (!reader) return false;
+    const Layer& next = graph_.layers[*reader];
+    if (!suits_strassen(next) || next.inputs[0] != product.output || !is_ready(*reader))
+      return false;
+    const auto blocks =
+        PairedGemm::plan(schedule_, graph_.shape(next).pixels(), {{tensors_[next.inputs[1]]}});
+    if (!blocks) return false;
+    const View image = tensors_.read_rows(product.inputs[*side], kChannelsLast);
+    const View gates = tensors_.read_rows(product.inputs[1 - *side], kChannelsLast);
+    add_gated_convolution(schedule_, image, *gates.matrix(), filter_of(take(*reader)), *blocks);
+    return true;
   }
 
   void lower_matrix_product(const Layer& layer) {
@@ -423,6 +444,7 @@ class Partition::Lowering {
     if (computes_bytes(layer)) return quantised_.lower(layer);
     if (layer.has(common::kReduction)) return lower_reduction(layer);
     if (uses_number_loops(layer)) return lower_numbers(layer);
+    if (layer.op == Op::kMul && lower_gate(layer)) return;
     const View& input = tensors_[layer.inputs[0]];
     switch (layer.op) {
       case Op::kConv: return lower_convolution(layer);

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "simd/graph/dynamic_products.hpp"
 #include "simd/steps/plain_loops.hpp"
 
 namespace tandem::simd {
@@ -45,7 +46,9 @@ PerValue<Byte> choose_flips(const CpuGraph& graph, Byte native) {
       exposed.push_back(layer.output.index());
     } else if (layer.has(common::kProduct)) {
       exposed.push_back(layer.inputs[1].index());
-      for (const common::Link& link : layer.chain) exposed.push_back(link.operand->index());
+      for (const common::Link& link : layer.chain) {
+        if (link.operand) exposed.push_back(link.operand->index());
+      }
     }
   }
   std::vector<bool> keeps_its_type(parents.size());
@@ -57,8 +60,8 @@ PerValue<Byte> choose_flips(const CpuGraph& graph, Byte native) {
 }
 
 QuantisedLowering::QuantisedLowering(const CpuGraph& graph, const PerValue<Byte>& flips,
-                                     TensorPlaces& tensors, Schedule& schedule)
-    : graph_(graph), tensors_(tensors), schedule_(schedule), flips_(flips) {}
+                                     TensorPlaces& tensors, Schedule& schedule, bool is_open)
+    : graph_(graph), tensors_(tensors), schedule_(schedule), flips_(flips), is_open_(is_open) {}
 
 QuantParams QuantisedLowering::input_quant(const Layer& layer, size_t input) const {
   return {as_unsigned(layer.quantisation.input_zeros[input], layer.inputs[input]),
@@ -91,12 +94,14 @@ ByteView QuantisedLowering::image_rows(const Layer& layer) {
 }
 
 DynamicOutput QuantisedLowering::dynamic_output_of(const Layer& layer, const Dims& order) {
-  DynamicOutput output{.zero_point = tensors_[*layer.chain[0].operand].place,
-                       .activation = layer.activation};
+  DynamicOutput output{.activation = layer.activation};
+  if (const auto& zero_point = layer.chain[0].operand)
+    output.zero_point = tensors_[*zero_point].place;
   for (size_t i = 1; i < layer.chain.size(); ++i) {
     const View& numbers = tensors_[*layer.chain[i].operand];
-    (layer.chain[i].op == Op::kMul ? output.factors[i - 1] : output.shift) =
-        ColumnNumbers{numbers.place, numbers.elements() == 1 ? 0 : numbers.strides.back()};
+    (layer.chain[i].op == Op::kMul ? output.factors[i - 1] : output.shift) = ColumnNumbers{
+        numbers.place,
+        numbers.elements() == 1 ? 0 : numbers.strides[numbers.rank() - columns_from_end(layer)]};
   }
   if (layer.addend) output.addend = tensors_.read_rows(*layer.addend, order).matrix();
   return output;
@@ -123,10 +128,14 @@ ByteFilter QuantisedLowering::filter_of(const Layer& layer, const Dims& order) {
 }
 
 void QuantisedLowering::lower_convolution(const Layer& layer) {
-  const ConvolutionShape shape = graph_.shape(layer);
+  ConvolutionShape shape = graph_.shape(layer);
   ByteView image{tensors_[layer.inputs[0]].permuted(kChannelsLast), input_quant(layer)};
-  if (!slides_bytes(layer))
-    return add_byte_convolution(schedule_, shape, image, filter_of(layer, kChannelsLast));
+  if (!layer.is_depthwise()) {
+    ByteFilter filter = filter_of(layer, kChannelsLast);
+    // Packed weights must serve every shape.
+    if (!is_open_) drop_idle_taps(shape, filter.weights);
+    return add_byte_convolution(schedule_, shape, image, filter);
+  }
   if (const size_t multiplier = shape.group_outputs(); multiplier == 1) {
     image = image_rows(layer);
   } else {

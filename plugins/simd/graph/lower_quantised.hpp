@@ -12,7 +12,7 @@ PerValue<Byte> choose_flips(const CpuGraph& graph, Byte native);
 class QuantisedLowering {
  public:
   QuantisedLowering(const CpuGraph& graph, const PerValue<Byte>& flips, TensorPlaces& tensors,
-                    Schedule& schedule);
+                    Schedule& schedule, bool is_open);
 
   void lower(const Layer& layer);
 
@@ -33,6 +33,7 @@ class QuantisedLowering {
   TensorPlaces& tensors_;
   Schedule& schedule_;
   const PerValue<Byte>& flips_;
+  bool is_open_;
 };
 
 }  // namespace tandem::simd

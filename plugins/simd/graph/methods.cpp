@@ -35,6 +35,17 @@ bool slides(const Schedule& schedule, const Layer& layer, const ConvolutionShape
                                   SlidingWindow::suits_groups(schedule, shape));
 }
 
+std::optional<size_t> gated_input(const CpuGraph& graph, const Layer& product) {
+  const Dims& dims = graph.dims[product.output];
+  if (dims.size() != 4 || !product.chain.empty() || !product.activation.is_identity()) return {};
+  for (const size_t side : {0, 1}) {
+    if (graph.dims[product.inputs[side]] == dims &&
+        graph.dims[product.inputs[1 - side]] == Dims{dims[0], dims[1], 1, 1})
+      return side;
+  }
+  return {};
+}
+
 WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph,
                               const sdk::OpenShapes* open) {
   double spare = kAllowanceFloats;
@@ -52,10 +63,7 @@ WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph,
     double growth = 0;
     for (const Layer& layer : graph.layers) {
       const size_t i = layer.node.index();
-      if (layer.op != Op::kConv || layer.method == Method::kGemm ||
-          layer.method == Method::kDirect) {
-        continue;
-      }
+      if (layer.op != Op::kConv || asks_for_plain_gemm(layer)) continue;
       const Value& weights = layer.inputs[1];
       if (!weights.is_constant()) continue;
       const ConvolutionShape shape = graph.shape(layer);

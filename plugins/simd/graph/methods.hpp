@@ -23,4 +23,7 @@ using WinogradPlans = std::vector<std::optional<WinogradPlan>>;
 WinogradPlans choose_winograd(const Schedule& schedule, const CpuGraph& graph,
                               const sdk::OpenShapes* open);
 
+/// The input of a Mul that is an image, if the other has a factor for each of its channels.
+std::optional<size_t> gated_input(const CpuGraph& graph, const Layer& product);
+
 }  // namespace tandem::simd

@@ -81,7 +81,9 @@ void dequantize(const Byte* input, float scale, const QuantParams& given, float*
 
 template <class V>
 consteval IntegerKernels make_integer_kernels(
-    const char* name, double multiplications_per_ns, const InnerProductKernels* wide = nullptr,
+    const char* name, double multiplications_per_ns,
+    decltype(IntegerKernels::look_up) look_up = nullptr, const InnerProductKernels* wide = nullptr,
+    const ByteWinogradKernels* winograd = nullptr,
     void (*small_weight_qgemm)(const QGemmArgs&) = nullptr) {
   static_assert(sizeof(Ints<V>) == kBlockBytes<V> && sizeof(Bytes<V>) == kBlockBytes<V>);
   static_assert(sizeof(Floats<V>) == sizeof(Ints<V>));
@@ -98,7 +100,9 @@ consteval IntegerKernels make_integer_kernels(
           .quantize = quantize<V>,
           .dequantize = dequantize<V>,
           .cast_to_uint8 = cast_to_uint8<V>,
+          .look_up = look_up,
           .wide = wide,
+          .winograd = winograd,
           .small_weight_qgemm = small_weight_qgemm};
 }
 

@@ -36,7 +36,8 @@ struct DepthwiseBlock {
       offsets[v] = load_as<V, Ints<V>>(packed + v * V::kLanes);
       if (weights.bias != nullptr)
         offsets[v] = wrapping_sum<V>(offsets[v], load_as<V, Ints<V>>(weights.bias + at));
-      multipliers[v] = load_as<V, Floats<V>>(weights.multipliers + at);
+      if (weights.multipliers != nullptr)
+        multipliers[v] = load_as<V, Floats<V>>(weights.multipliers + at);
     }
   }
 
@@ -55,8 +56,23 @@ struct DepthwiseBlock {
 
   const int* words;
   Ints<V> offsets[kWordBytes];
-  Floats<V> multipliers[kWordBytes];
+  Floats<V> multipliers[kWordBytes] = {};
 };
+
+/// Stores a block's sums in the order of their channels.
+template <class V>
+TANDEM_INLINE void store_block_sums(Byte* output, const Ints<V> (&sums)[kWordBytes],
+                                    size_t channels) {
+  constexpr size_t kQuad = 4 * sizeof(int);
+  Byte ordered[sizeof sums];
+  Byte* const to = channels == kBlockBytes<V> ? output : ordered;
+  TANDEM_UNROLL for (size_t i = 0; i < V::kLanes; ++i) {
+    const Ints<V> vector = sums[i % kWordBytes];
+    __builtin_memcpy(to + i * kQuad,
+                     reinterpret_cast<const Byte*>(&vector) + i / kWordBytes * kQuad, kQuad);
+  }
+  if (to != output) __builtin_memcpy(output, ordered, channels * sizeof(int));
+}
 
 template <class V, bool HasZeros>
 void depthwise_any(const ByteWindows& given, const DepthwiseWeights& weights) {
@@ -80,8 +96,12 @@ void depthwise_any(const ByteWindows& given, const DepthwiseWeights& weights) {
           }
           TANDEM_UNROLL for (size_t v = 0; v < kWordBytes; ++v) sums[v] =
               wrapping_sum<V>(sums[v], excess[v], -1);
-          store_bytes<V>(row.output + x * row.output_stride + c,
-                         block.requantise(requantizer, sums), channels);
+          Byte* const pixel = row.output + x * row.output_stride;
+          if (weights.multipliers == nullptr) {
+            store_block_sums<V>(pixel + c * sizeof(int), sums, channels);
+          } else {
+            store_bytes<V>(pixel + c, block.requantise(requantizer, sums), channels);
+          }
         }
       });
 }
@@ -151,7 +171,7 @@ void slide_columns(const ByteColumns& given, const DepthwiseWeights& weights) {
 
 template <class V>
 void depthwise_columns(const ByteColumns& row, const DepthwiseWeights& weights) {
-  TANDEM_PRECONDITION(row.stride == 1 || row.stride == 2);
+  TANDEM_PRECONDITION((row.stride == 1 || row.stride == 2) && weights.multipliers != nullptr);
   if (weights.has_weight_zero_points)
     return (row.stride == 1 ? slide_columns<V, 1, true> : slide_columns<V, 2, true>)(row, weights);
   (row.stride == 1 ? slide_columns<V, 1, false> : slide_columns<V, 2, false>)(row, weights);

@@ -66,9 +66,9 @@ struct QGemmArgs {
   const int* next_weights;
   size_t next_weights_size;
   /// A zero point of A that only the run gives, or null. If it is there, `bias` holds the sum of
-  /// each column of weights, and the output is the corrected sums as floats.
+  /// each column of weights.
   const Byte* dynamic_zero_point;
-  /// For each column of those floats, a factor and then a term.
+  /// If not null, the output is the sums as floats, times a factor and plus a term for each column.
   const float* scales;
   const float* shifts;
 };
@@ -111,8 +111,8 @@ struct DepthwiseWeights {
   /// points if there are any.
   const int* packed;
   bool has_weight_zero_points;
-  const int* bias;  ///< May be null.
-  const float* multipliers;
+  const int* bias;           ///< May be null.
+  const float* multipliers;  ///< If null, the output is the int32 sums.
 };
 
 struct ByteOperand {
@@ -135,12 +135,28 @@ struct BytePair {
 
 /// Winograd's inner product, (x0 + w1)(x1 + w0) - x0 x1 - w0 w1, has half the multiplications. It
 /// reads pixels that are widened to 16 bits, each followed by the sum of its x0 x1. The offsets of
-/// the panel take off the sum of w0 w1.
+/// the panel take off the sum of w0 w1. In each vector of a panel, the even bytes of all its words
+/// come before the odd ones.
 struct InnerProductKernels {
   /// `channels` is whole words.
   void (*widen)(const Byte* pixel, size_t channels, Byte* wide_pixel);
   /// Each segment is one widened pixel, without its sum.
   void (*qgemm)(const QGemmArgs&);
+};
+
+/// Winograd's F(2x2, 3x3) for unsigned bytes. Each of its 16 points has a matrix, with a row for
+/// each tile. Strides between those count floats.
+struct ByteWinogradKernels {
+  GemmTiling tiling;
+  /// For a row of tiles of a dense image with 16 channels or more. It writes pairs of 16-bit
+  /// numbers.
+  void (*input)(const Byte* image, size_t row_stride, size_t channels, size_t tiles,
+                float* operands, size_t point_stride);
+  /// Each float of A and of the panel stands for such a pair, and each of the output for an int32.
+  void (*gemm)(const GemmArgs&);
+  /// Writes the upper or the lower line of m pixels of a row of tiles. It reads nothing of A, and
+  /// of the panel only its header.
+  void (*output)(const QGemmArgs&, const float* products, size_t point_stride, bool is_lower);
 };
 
 /// Where the instruction that multiplies bytes saturates its sums of two at 16 bits, each row of
@@ -157,7 +173,7 @@ struct IntegerKernels {
   void (*qgemm)(const QGemmArgs&);
   void (*sum_rows)(const QGemmArgs&, int* sums);  ///< Reads only what describes A.
   void (*depthwise)(const ByteWindows&, const DepthwiseWeights&);
-  /// The weights' zero points must be 0.
+  /// It must have multipliers.
   void (*depthwise_columns)(const ByteColumns&, const DepthwiseWeights&);
   void (*average)(const ByteWindows&, int offset, float multiplier);
   /// The input has the same zero point and scale.
@@ -169,7 +185,10 @@ struct IntegerKernels {
                      size_t length);
   /// As the Cast operator: towards zero, saturating, and NaN to 0.
   void (*cast_to_uint8)(const float* input, Byte* output, size_t length);
-  const InnerProductKernels* wide;  ///< Null where an instruction multiplies bytes.
+  /// In a table of 256 bytes. Null where a plain loop is as fast.
+  void (*look_up)(const Byte* table, const Byte* input, Byte* output, size_t length);
+  const InnerProductKernels* wide;      ///< Null where an instruction multiplies bytes.
+  const ByteWinogradKernels* winograd;  ///< Likewise.
   /// For a panel whose words are followed by their marks. Null where that gains
   /// nothing.
   void (*small_weight_qgemm)(const QGemmArgs&);

@@ -71,7 +71,7 @@ class QGemmEpilogue {
       }
       if (args.multipliers != nullptr) {
         multipliers_[j] = load_as<V, Floats<V>>(args.multipliers + first);
-      } else if (args.dynamic_zero_point != nullptr) {
+      } else if (args.scales != nullptr) {
         const size_t bytes = (args.nr - first) * sizeof(float);
         multipliers_[j] = __builtin_bit_cast(Floats<V>, load_bytes<V>(args.scales + first, bytes));
         shifts_[j] = __builtin_bit_cast(Floats<V>, load_bytes<V>(args.shifts + first, bytes));
@@ -135,7 +135,7 @@ class QGemmEpilogue {
 
   TANDEM_INLINE void store_sums(const Sums& sums, size_t row, size_t height, size_t columns) const {
     // Stores cannot alias local copies.
-    const bool as_floats = args_.dynamic_zero_point != nullptr;
+    const bool as_floats = args_.scales != nullptr;
     const size_t stride = args_.output_stride;
     Byte* const output = args_.output + row * stride;
     TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) {

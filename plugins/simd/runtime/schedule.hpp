@@ -16,6 +16,7 @@
 
 #include "simd/kernels/block_kernels.hpp"
 #include "simd/kernels/integer_kernels.hpp"
+#include "simd/kernels/paired_kernels.hpp"
 #include "simd/runtime/view.hpp"
 
 namespace tandem::simd {
@@ -30,6 +31,7 @@ struct KernelSet {
   const BlockKernels* blocks;
   std::vector<const HalfKernels*> halves;
   BlockInputs block_inputs = BlockInputs::kAsInFile;
+  const PairedKernels* paired = nullptr;  ///< Null where they gain nothing.
 
   /// Those that a node's hint asks for, or null.
   const HalfKernels* half_for(const sdk::Node& node) const;
@@ -96,6 +98,7 @@ struct Phase {
   size_t scratch_floats = 0;
   /// Whether each thread writes some columns of all rows, and so has those in its cache.
   bool divides_columns = false;
+  bool divides_rows = false;  ///< Likewise. A phase that promises neither may do either.
   BufferList reads;
   BufferList writes;
   /// A buffer that is written, and one whose memory it may take over if nothing reads that later.
@@ -149,6 +152,7 @@ class Schedule {
         integers_(kernels.integers),
         blocks_(kernels.blocks),
         block_inputs_(kernels.block_inputs),
+        paired_(kernels.paired),
         half_(half),
         threads_(threads),
         packed_(packed) {}
@@ -157,6 +161,7 @@ class Schedule {
   const IntegerKernels& integers() const { return *integers_; }
   const BlockKernels& block_kernels() const { return *blocks_; }
   BlockInputs block_inputs() const { return block_inputs_; }
+  const PairedKernels* paired() const { return paired_; }
   /// The 16-bit kernels, if they were asked for and suit a product over so many channels.
   const HalfKernels* half_for(size_t channels) const;
   /// The widest kernels whose vectors so many channels fill, or else the narrowest.
@@ -227,6 +232,7 @@ class Schedule {
   const IntegerKernels* integers_;
   const BlockKernels* blocks_;
   BlockInputs block_inputs_;
+  const PairedKernels* paired_;
   const HalfKernels* half_;
   size_t threads_;
   const Constants* packed_;

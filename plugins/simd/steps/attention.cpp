@@ -213,6 +213,16 @@ void add_attention(Schedule& schedule, Attention attention) {
   for (KeySequence* sequence : {&attention.keys, &attention.values}) {
     if (sequence->past) gather_elements(*sequence->past);
     gather_elements(sequence->added);
+    // Each tile of queries reads all of a head. Between the other heads, its rows would share few
+    // sets of the cache, and no prefetcher would follow them.
+    constexpr size_t kManyQueries = 256;
+    View& added = sequence->added;
+    if (attention.rows() >= kManyQueries &&
+        added.strides[Attention::kSequence] > added.dims[Attention::kElement]) {
+      const View by_head = schedule.add_temporary(added.dims, dense_order(4));
+      add_copy(schedule, added, by_head);
+      added = by_head;
+    }
   }
   const View output = attention.output;
   const bool is_direct = has_consecutive_elements(output);

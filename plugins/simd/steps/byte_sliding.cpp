@@ -210,7 +210,8 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
   image = as_native(schedule, image);
   const IntegerKernels& kernels = schedule.integers();
   const std::vector<size_t> order = channels_by_lane(shape.output[3], kernels.tiling.lanes);
-  const bool by_columns = suits_columns(shape.window);
+  const bool keeps_sums = filter.multipliers.empty();
+  const bool by_columns = !keeps_sums && suits_columns(shape.window);
   const Place weights =
       pack_depthwise(schedule, filter, order, image.stored_zero_point(), by_columns);
   Phase phase{.method = "8-bit depthwise", .reads = {weights}};
@@ -225,11 +226,12 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
     phase.reads.push_back(*bias);
   }
   std::vector<float> multipliers;
-  multipliers.reserve(order.size());
-  for (const size_t channel : order) multipliers.push_back(filter.multipliers[channel]);
+  multipliers.resize(keeps_sums ? 0 : order.size());
+  for (size_t i = 0; i < multipliers.size(); ++i) multipliers[i] = filter.multipliers[order[i]];
   const auto weights_in = [=, has_zeros = filter.has_weight_zero_points()](const Frame& frame) {
     return DepthwiseWeights{frame.typed<int>(weights), has_zeros,
-                            bias ? frame.typed<int>(*bias) : nullptr, multipliers.data()};
+                            bias ? frame.typed<int>(*bias) : nullptr,
+                            keeps_sums ? nullptr : multipliers.data()};
   };
   if (by_columns) {
     return add_column_walk(schedule, std::move(phase), shape, image, filter,
@@ -237,8 +239,13 @@ void add_byte_depthwise(Schedule& schedule, const ConvolutionShape& shape, ByteV
                              kernels.depthwise_columns(columns, weights_in(frame));
                            });
   }
+  Matrix bytes = filter.output;
+  if (keeps_sums) {
+    bytes.place.offset *= sizeof(int);
+    bytes.stride *= sizeof(int);
+  }
   WindowWalk(shape, image.view, image.quant.zero_point ^ image.quant.flip, false)
-      .add_to(schedule, std::move(phase), filter.output, filter.quant,
+      .add_to(schedule, std::move(phase), bytes, filter.quant,
               [=, &kernels](const Frame& frame, const ByteWindows& windows, WindowCounts) {
                 kernels.depthwise(windows, weights_in(frame));
               });

@@ -110,6 +110,7 @@ void run_link(const Kernels& kernels, const BoundLink& link, const Frame& frame,
 void copy_block(size_t rows, size_t length, const float* source, Strides from, float* destination,
                 Strides to) {
   if (from.step == 1 && to.step == 1 && length >= kQuad) {
+    if (from.row == length && to.row == length) length *= std::exchange(rows, 1);
     for (size_t i = 0; i < rows; ++i) {
       std::memcpy(destination + i * to.row, source + i * from.row, length * sizeof(float));
     }

@@ -7,6 +7,7 @@
 
 #include "simd/runtime/memory.hpp"
 #include "simd/steps/elementwise.hpp"
+#include "simd/steps/paired_gemm.hpp"
 
 namespace tandem::simd {
 namespace {
@@ -14,29 +15,6 @@ namespace {
 // A KC x NR block of B and an MC x KC block of A share the L2 cache.
 constexpr size_t kKcTimesNrFloats = 32 << 10;
 constexpr size_t kMcTimesKcFloats = 48 << 10;
-/// So few weights stay in the L2 cache from one block of rows to the next.
-constexpr size_t kCachedWeightFloats = 64 << 10;
-/// So many do not stay in the L2 cache from one run to the next.
-constexpr size_t kStreamedWeightFloats = 128 << 10;
-
-/// The view starts at the panel's first column.
-void pack_panel(const float* source, const View& weights, size_t columns, size_t width, float scale,
-                float* panel) {
-  const size_t* dims = &weights.dims.back() - 3;
-  const size_t* strides = &weights.strides.back() - 3;
-  const size_t channels = dims[1];
-  const size_t floats = channels * dims[2] * dims[3] * width;
-  if (columns != width) std::fill_n(panel, floats, 0.F);
-  // A few channels at a time, so that the source is still in the cache for the next tap.
-  for (size_t c = 0; c < channels; c += kCacheLineFloats) {
-    for (size_t tap = 0; tap < dims[2] * dims[3]; ++tap) {
-      copy_block(std::min(kCacheLineFloats, channels - c), columns,
-                 source + c * strides[1] + tap / dims[3] * strides[2] + tap % dims[3] * strides[3],
-                 {strides[1], strides[0]}, panel + (tap * channels + c) * width, {width, 1});
-    }
-  }
-  if (scale != 1) std::for_each_n(panel, floats, [scale](float& weight) { weight *= scale; });
-}
 
 /// As pack_panel, with each pair of channels rounded into one float's room.
 void pack_half_panel(const HalfKernels& half, const float* source, const View& weights,
@@ -58,6 +36,24 @@ void pack_half_panel(const HalfKernels& half, const float* source, const View& w
 }
 
 }  // namespace
+
+void pack_panel(const float* source, const View& weights, size_t columns, size_t width, float scale,
+                float* panel) {
+  const size_t* dims = &weights.dims.back() - 3;
+  const size_t* strides = &weights.strides.back() - 3;
+  const size_t channels = dims[1];
+  const size_t floats = channels * dims[2] * dims[3] * width;
+  if (columns != width) std::fill_n(panel, floats, 0.F);
+  // A few channels at a time, so that the source is still in the cache for the next tap.
+  for (size_t c = 0; c < channels; c += kCacheLineFloats) {
+    for (size_t tap = 0; tap < dims[2] * dims[3]; ++tap) {
+      copy_block(std::min(kCacheLineFloats, channels - c), columns,
+                 source + c * strides[1] + tap / dims[3] * strides[2] + tap % dims[3] * strides[3],
+                 {strides[1], strides[0]}, panel + (tap * channels + c) * width, {width, 1});
+    }
+  }
+  if (scale != 1) std::for_each_n(panel, floats, [scale](float& weight) { weight *= scale; });
+}
 
 PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const HalfKernels* half,
                            const View& weights, float scale) {
@@ -332,12 +328,10 @@ PackedGemm convolution_gemm(Schedule& schedule, Phase& phase, const ConvolutionS
 
 void add_convolution(Schedule& schedule, const ConvolutionShape& shape, View image,
                      const std::vector<Filter>& filters) {
-  const auto& [y, x] = shape.window;
   if (const HalfKernels* half = half_for(schedule, shape, filters)) {
     image = add_narrowing(schedule, *half, as_rows(schedule, image), shape.window);
-  } else if (shape.window.is_padded() || !image.matrix()) {
-    image = add_padding(schedule, image, shape.window, y.pad + image.dims[1] + y.pad_end,
-                        x.pad + image.dims[2] + x.pad_end, false);
+  } else {
+    image = as_padded_rows(schedule, image, shape.window);
   }
   Phase phase{.reads = {image.place}};
   PackedGemm gemm = convolution_gemm(schedule, phase, shape, image, filters);
@@ -358,6 +352,14 @@ void add_matmul(Schedule& schedule, View left, const View& right, const Dims& ba
   // With one right matrix, the left ones stack into one.
   const bool stacked = right.elements() == depth * columns;
   if (stacked || (left.strides.back() != 1 && depth != 1)) left = as_rows(schedule, left);
+  if (stacked && schedule.paired() != nullptr) {
+    const size_t height = left.elements() / depth;
+    const size_t stride = left.matrix()->stride;
+    const View image{left.place, {1, height, 1, depth}, {height * stride, stride, stride, 1}};
+    if (try_paired_gemm(schedule, {{}, 1, image.dims, {1, height, 1, columns}}, image,
+                        {{*weights.reshaped({columns, depth, 1, 1}), destination}}, scale))
+      return;
+  }
   const HalfKernels* half =
       stacked && schedule.is_constant(right.place) ? schedule.half_for(depth) : nullptr;
   const PackedWeights packed = pack_weights(schedule, schedule.kernels(), half, weights, scale);

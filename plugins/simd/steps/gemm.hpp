@@ -94,6 +94,11 @@ std::vector<Segment> window_segments(const Window& window, const View& image, si
 /// Starting and storing a register tile costs as much as this many steps of its sums.
 inline constexpr size_t kTileOverhead = 4;
 
+/// So few weights stay in the L2 cache from one block of rows to the next.
+inline constexpr size_t kCachedWeightFloats = 64 << 10;
+/// So many do not stay in the L2 cache from one run to the next.
+inline constexpr size_t kStreamedWeightFloats = 128 << 10;
+
 /// An estimate with all threads at work. The columns are whole vectors.
 double gemm_cost_ns(const Schedule& schedule, size_t rows, size_t depth, size_t columns);
 
@@ -103,6 +108,11 @@ struct PackedWeights {
   size_t columns;
   size_t group_floats;
 };
+
+/// Packs so many columns, from `source` on, into rows of `width`. The view's last axes are those of
+/// the Conv operator's weights.
+void pack_panel(const float* source, const View& weights, size_t columns, size_t width, float scale,
+                float* panel);
 
 /// The weights' axes are any number that count groups, then column, channel, tap row, tap column.
 PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const HalfKernels* half,

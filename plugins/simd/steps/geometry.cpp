@@ -43,7 +43,13 @@ View add_padding(Schedule& schedule, const View& image, const Window& window, si
 
   const auto pad_row = [=](const Frame& frame, size_t row) {
     float* cells = frame.at(padded.place + row * width * cell);
-    std::fill_n(cells, width * cell, 0.F);
+    if (!fold && row % height - window.y.pad < image.dims[1]) {
+      const size_t end = std::min(width, window.x.pad + image.dims[2]);
+      std::fill_n(cells, std::min(width, window.x.pad) * cell, 0.F);
+      std::fill(cells + end * cell, cells + width * cell, 0.F);
+    } else {
+      std::fill_n(cells, width * cell, 0.F);
+    }
     for (size_t i = 0; i < cell_rows; ++i) {
       // A row in the top padding wraps around to a large number.
       const size_t y = row % height * cell_rows + i - window.y.pad;
@@ -70,6 +76,13 @@ View add_padding(Schedule& schedule, const View& image, const Window& window, si
                      .writes = {padded.place}},
                     image.dims[0] * height, pad_row);
   return padded;
+}
+
+View as_padded_rows(Schedule& schedule, const View& image, const Window& window) {
+  if (!window.is_padded() && image.matrix()) return image;
+  const auto& [y, x] = window;
+  return add_padding(schedule, image, window, y.pad + image.dims[1] + y.pad_end,
+                     x.pad + image.dims[2] + x.pad_end, false);
 }
 
 View add_narrowing(Schedule& schedule, const HalfKernels& half, const View& image,

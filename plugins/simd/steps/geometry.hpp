@@ -45,6 +45,9 @@ struct Destination {
 View add_padding(Schedule& schedule, const View& image, const Window& window, size_t height,
                  size_t width, bool fold);
 
+/// The image as a matrix with the window's padding, which is a copy only if it must be.
+View as_padded_rows(Schedule& schedule, const View& image, const Window& window);
+
 /// Copies an image that is a matrix into one of 16-bit pairs, with the window's padding.
 View add_narrowing(Schedule& schedule, const HalfKernels& half, const View& image,
                    const Window& window);

@@ -88,7 +88,23 @@ void add_byte_pad(Schedule& schedule, const View& input, const Dims& before, Byt
 }
 
 void add_lookup(Schedule& schedule, const ByteTable& table, const View& input, const View& output) {
-  add_map<Byte, Byte>(schedule, "lookup", input, output, [table](Byte x) { return table[x]; });
+  // The kernel prepares its table in each call.
+  constexpr size_t kLeastLength = 128;
+  const LoopNest nest({output, input});
+  const auto look_up = schedule.integers().look_up;
+  if (look_up == nullptr || nest.row_length() < kLeastLength || nest.strides(0).step != 1 ||
+      nest.strides(1).step != 1)
+    return add_map<Byte, Byte>(schedule, "lookup", input, output,
+                               [table](Byte x) { return table[x]; });
+  nest.add_to(
+      schedule, {.method = "lookup", .reads = {input.place}, .writes = {output.place}},
+      [table, look_up, source = input.place, from = nest.strides(1).row, destination = output.place,
+       to = nest.strides(0).row](const Frame& frame, Offsets at, size_t rows, size_t length) {
+        for (size_t i = 0; i < rows; ++i) {
+          look_up(table.data(), frame.typed(source + (at[1] + i * from)),
+                  frame.typed(destination + (at[0] + i * to)), length);
+        }
+      });
 }
 
 View add_byte_padding(Schedule& schedule, const View& image, const ConvolutionShape& shape,

@@ -1,46 +1,18 @@
 // QConv and QMatMul as an implicit GEMM that reads the image in place.
 #include <algorithm>
 #include <cstdlib>
-#include <functional>
 
-#include "simd/steps/gemm.hpp"
+#include "simd/steps/byte_product.hpp"
 #include "simd/steps/plain_loops.hpp"
-#include "simd/steps/quantised.hpp"
 
 namespace tandem::simd {
 namespace {
 
-/// The panels of each group in turn.
-struct BytePanels {
-  Panels of_group;
-  size_t groups;
-  size_t group_outputs;
-  size_t rows;  ///< Of words in a panel, with its header.
-
-  struct Panel {
-    size_t group;
-    Range channels;  ///< Of the output.
-    size_t width;
-    size_t offset;  ///< In the packed weights.
-  };
-  size_t size() const { return groups * of_group.size(); }
-  size_t columns() const { return groups * of_group.padded_columns(); }
-  Panel operator[](size_t index) const {
-    const size_t group = groups == 1 ? 0 : index / of_group.size();
-    const Range padded = of_group.padded(index - group * of_group.size());
-    const size_t first = group * group_outputs;
-    return {group,
-            {first + padded.begin, first + std::min(padded.end, group_outputs)},
-            padded.size(),
-            (group * of_group.padded_columns() + padded.begin) * rows};
-  }
-};
-using BytePanel = BytePanels::Panel;
-
-/// By tap, then word of channels, then column. `zero_points` is empty if all are 0.
+/// By tap, then word of channels, then column. `zero_points` is empty if all are 0. `wide_lanes` is
+/// 0 unless the panel is for InnerProductKernels.
 void pack_byte_panel(const std::int8_t* source, const View& filter,
                      const std::vector<int>& zero_points, const BytePanel& panel,
-                     int input_zero_point, bool is_wide, int* packed) {
+                     int input_zero_point, size_t wide_lanes, int* packed) {
   const Dims& dims = filter.dims;
   const Dims& strides = filter.strides;
   const size_t channels = dims[1];
@@ -54,14 +26,21 @@ void pack_byte_panel(const std::int8_t* source, const View& filter,
     const int zero = zero_points.empty() ? 0 : zero_points[filter_index];
     std::int64_t sum = -zero * static_cast<std::int64_t>(taps * channels);
     std::int64_t own_products = 0;
+    size_t places[kWordBytes];
+    for (size_t i = 0; i < kWordBytes; ++i) {
+      places[i] = wide_lanes == 0 ? column * kWordBytes + i
+                                  : column / wide_lanes * wide_lanes * kWordBytes +
+                                        (i % 2 * wide_lanes + column % wide_lanes) * 2 + i / 2;
+    }
     for (size_t tap = 0; tap < taps; ++tap) {
       const std::int8_t* weights = source + filter.place.offset + filter_index * strides[0] +
                                    tap / dims[3] * strides[2] + tap % dims[3] * strides[3];
       auto* words =
-          reinterpret_cast<std::int8_t*>(packed + (kHeaderRows + tap * tap_words) * width + column);
+          reinterpret_cast<std::int8_t*>(packed + (kHeaderRows + tap * tap_words) * width);
       for (size_t c = 0; c < channels; ++c)
-        sum += words[c / kWordBytes * width * kWordBytes + c % kWordBytes] = weights[c * step];
-      for (size_t c = 1; is_wide && c < channels; c += 2)
+        sum += words[c / kWordBytes * width * kWordBytes + places[c % kWordBytes]] =
+            weights[c * step];
+      for (size_t c = 1; wide_lanes != 0 && c < channels; c += 2)
         own_products += weights[(c - 1) * step] * weights[c * step];
     }
     packed[column] = static_cast<int>(-input_zero_point * sum - own_products);
@@ -102,7 +81,7 @@ void append_marks(int* packed, size_t words, size_t width) {
 bool gains_by_widening(const ConvolutionShape& shape) {
   const auto& [y, x] = shape.window;
   const size_t uses = shape.group_outputs() * y.taps * x.taps / (y.stride * x.stride);
-  return shape.groups == 1 && shape.group_inputs() >= 16 && uses >= 64;
+  return shape.group_inputs() >= 16 && uses >= (shape.groups == 1 ? 64 : 128);
 }
 
 /// The three ways to multiply bytes, each with a packing of its own.
@@ -142,20 +121,25 @@ ByteMethod choose_byte_method(const Schedule& schedule, const ConvolutionShape& 
                                                              : ByteMethod::kPlain;
 }
 
-View add_widening(Schedule& schedule, const View& image) {
-  const size_t channels = image.dims[3];
+size_t wide_bytes(size_t channels) { return 2 * channels + sizeof(int); }
+
+/// Each group of a pixel is widened as a pixel of its own.
+View add_widening(Schedule& schedule, const View& image, size_t groups) {
+  const size_t channels = image.dims[3] / groups;
   Dims dims = image.dims;
-  dims[3] = 2 * channels + sizeof(int);
+  dims[3] = groups * wide_bytes(channels);
   View wide = schedule.add_byte_temporary(dims, dense_order(4));
   schedule.add_loop({.method = "widen",
                      .cost_ns = schedule.passing_ns(wide.elements() / 2),
                      .reads = {image.place},
                      .writes = {wide.place}},
-                    image.elements() / channels,
-                    [channels, from = *image.matrix(), to = *wide.matrix(),
+                    image.elements() / image.dims[3],
+                    [channels, groups, from = *image.matrix(), to = *wide.matrix(),
                      widen = schedule.integers().wide->widen](const Frame& frame, size_t pixel) {
-                      widen(frame.typed(from.from(pixel, 0).place), channels,
-                            frame.typed(to.from(pixel, 0).place));
+                      for (size_t i = 0; i < groups; ++i) {
+                        widen(frame.typed(from.from(pixel, i * channels).place), channels,
+                              frame.typed(to.from(pixel, i * wide_bytes(channels)).place));
+                      }
                     });
   return wide;
 }
@@ -164,45 +148,45 @@ class PackedQGemm {
  public:
   /// The image is padded, with whole words for each group.
   PackedQGemm(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
-              ByteFilter filter, ByteMethod method)
-      : floats_(&schedule.kernels()),
-        kernels_(&schedule.integers()),
+              const ByteFilter& filter, ByteMethod method)
+      : kernels_(&schedule.integers()),
         multiply_(method == ByteMethod::kWide           ? kernels_->wide->qgemm
                   : method == ByteMethod::kSmallWeights ? kernels_->small_weight_qgemm
                                                         : kernels_->qgemm),
         has_marks_(method == ByteMethod::kSmallWeights),
-        filter_(std::move(filter)),
+        output_(schedule, filter),
         left_(*image.view.matrix()),
         rows_(shape.pixels()),
-        group_bytes_(round_up(shape.group_inputs(), kWordBytes)),
-        depth_(group_bytes_ * shape.window.y.taps * shape.window.x.taps),
+        group_stride_(image.view.dims[3] / shape.groups),
+        depth_(round_up(shape.group_inputs(), kWordBytes) * shape.window.y.taps *
+               shape.window.x.taps),
         segments_(window_segments(shape.window, image.view,
-                                  group_bytes_ * (method == ByteMethod::kWide ? 2 : 1))),
+                                  group_stride_ - (method == ByteMethod::kWide ? sizeof(int) : 0))),
         origins_(shape, image.view),
-        has_weight_zero_points_(filter_.has_weight_zero_points()),
+        has_weight_zero_points_(filter.has_weight_zero_points()),
         panels_{{kernels_->tiling, shape.group_outputs()},
                 shape.groups,
                 shape.group_outputs(),
                 panel_rows()},
         columns_(panels_.columns()) {
     const GemmTiling& tiling = kernels_->tiling;
-    Packing packing{filter_.format(kBytePackings[static_cast<int>(method)],
-                                   image.stored_zero_point(), shape.groups),
+    Packing packing{filter.format(kBytePackings[static_cast<int>(method)],
+                                  image.stored_zero_point(), shape.groups),
                     columns_ * panel_rows(), panels_.size()};
-    packing.pack = [weights = filter_.weights,
-                    zero_points = std::vector<int>(filter_.weight_zero_points.begin(),
-                                                   filter_.weight_zero_points.end()),
+    packing.pack = [weights = filter.weights,
+                    zero_points = std::vector<int>(filter.weight_zero_points.begin(),
+                                                   filter.weight_zero_points.end()),
                     panels = panels_, zero = image.stored_zero_point(), method,
+                    lanes = tiling.lanes,
                     words = depth_ / kWordBytes](const float* source, float* packed, size_t part) {
       const BytePanel panel = panels[part];
       int* const start = reinterpret_cast<int*>(packed) + panel.offset;
       pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), weights, zero_points, panel,
-                      zero, method == ByteMethod::kWide, start);
+                      zero, method == ByteMethod::kWide ? lanes : 0, start);
       if (method == ByteMethod::kSmallWeights)
         append_marks(start + kHeaderRows * panel.width, words, panel.width);
     };
-    weights_ = schedule.add_packed_typed(filter_.weights, std::move(packing));
-    if (!filter_.multipliers.empty()) filter_.multipliers.resize(shape.output[3] + tiling.lanes);
+    weights_ = schedule.add_packed_typed(filter.weights, std::move(packing));
   }
 
   void add_to(Schedule& schedule) && {
@@ -213,17 +197,8 @@ class PackedQGemm {
                 .cost_ns = std::max(static_cast<double>(rows_ * (depth_ + kEndCost) * columns_) /
                                         tiling.multiplications_per_ns,
                                     schedule.passing_ns(columns_ * panel_rows())),
-                .reads = {left_.place, weights_},
-                .writes = {filter_.output.place}};
-    if (filter_.bias) phase.reads.push_back(*filter_.bias);
-    if (const std::optional<DynamicOutput>& dynamic = filter_.dynamic) {
-      phase.reads.push_back(dynamic->zero_point);
-      for (const auto& numbers : {dynamic->factors[0], dynamic->factors[1], dynamic->shift}) {
-        if (numbers) phase.reads.push_back(numbers->place);
-      }
-      if (dynamic->addend) phase.reads.push_back(dynamic->addend->place);
-    }
-    if (filter_.residual) phase.reads.push_back(filter_.addend.place);
+                .reads = {left_.place, weights_}};
+    output_.declare(phase);
     const GemmBlocking split(schedule, tiling, phase.cost_ns, rows_, depth_ / kWordBytes, columns_,
                              panels_.size());
     phase.items = split.items();
@@ -244,93 +219,39 @@ class PackedQGemm {
   }
 
   void multiply(const Frame& frame, Range rows, Range panels) const {
-    const bool keeps_sums = filter_.multipliers.empty();
     QGemmArgs args{.m = rows.size(),
                    .a_stride = left_.stride,
                    .a_offsets = origins_.empty() ? nullptr : origins_.write(rows, frame.scratch),
                    .segments = segments_.data(),
                    .segment_count = segments_.size(),
-                   .kc = depth_,
-                   .quant = filter_.quant,
-                   .residual = filter_.residual ? &*filter_.residual : nullptr,
-                   .addend_stride = filter_.addend.stride,
-                   .output_stride = filter_.output.stride * (keeps_sums ? sizeof(int) : 1)};
-    float scales[kMaxNR];
-    float shifts[kMaxNR];
-    if (filter_.dynamic) {
-      args.dynamic_zero_point = frame.typed(filter_.dynamic->zero_point);
-      args.scales = scales;
-      args.shifts = shifts;
-    }
+                   .kc = depth_};
+    ByteOutput::ColumnTerms terms;
     for (size_t i = panels.begin; i < panels.end; ++i) {
       const BytePanel panel = panels_[i];
-      const size_t first = panel.channels.begin;
-      const Place output = filter_.output.from(rows.begin, first).place;
-      args.nr = panel.channels.size();
       args.a = frame.typed(
-          left_.from(origins_.empty() ? rows.begin : 0, panel.group * group_bytes_).place);
+          left_.from(origins_.empty() ? rows.begin : 0, panel.group * group_stride_).place);
       if (has_weight_zero_points_ && (i == panels.begin || panels_[i - 1].group != panel.group)) {
         auto* sums = reinterpret_cast<int*>(frame.scratch + origins_.scratch_floats(rows.size()));
         kernels_->sum_rows(args, sums);
         args.row_sums = sums;
       }
       args.panel = frame.typed<int>(weights_ + panel.offset);
-      if (filter_.bias) args.bias = frame.typed<int>(*filter_.bias + first);
-      if (filter_.dynamic) write_scales_and_shifts(frame, panel.channels, scales, shifts);
-      if (!keeps_sums) args.multipliers = &filter_.multipliers[first];
-      if (filter_.residual) args.addend = frame.typed(filter_.addend.from(rows.begin, first).place);
-      args.output =
-          keeps_sums ? reinterpret_cast<Byte*>(frame.typed<int>(output)) : frame.typed(output);
+      output_.describe(frame, rows.begin, panel.channels, args, terms);
       args.next_weights_size = panel.width * panel_rows();
       args.next_weights = args.panel + args.next_weights_size;
       multiply_(args);
     }
-    if (filter_.dynamic) {
-      finish_floats(frame, rows,
-                    {panels_[panels.begin].channels.begin, panels_[panels.end - 1].channels.end});
-    }
+    output_.finish(frame, rows,
+                   {panels_[panels.begin].channels.begin, panels_[panels.end - 1].channels.end});
   }
 
-  void write_scales_and_shifts(const Frame& frame, Range columns, float* scales,
-                               float* shifts) const {
-    const auto write = [&](const std::optional<ColumnNumbers>& numbers, float otherwise,
-                           float* to) {
-      const size_t step = numbers ? numbers->step : 0;
-      const float* from = numbers ? frame.at(numbers->place + columns.begin * step) : &otherwise;
-      for (size_t i = 0; i < columns.size(); ++i) to[i] = from[i * step];
-    };
-    write(filter_.dynamic->factors[0], 1, scales);
-    write(filter_.dynamic->factors[1], 1, shifts);
-    std::transform(scales, scales + columns.size(), shifts, scales, std::multiplies{});
-    write(filter_.dynamic->shift, -0.F, shifts);
-  }
-
-  /// Adds the residual and applies the activation while the block is in the cache.
-  void finish_floats(const Frame& frame, Range rows, Range columns) const {
-    float* const block = frame.at(filter_.output.from(rows.begin, columns.begin).place);
-    const size_t stride = filter_.output.stride;
-    if (const std::optional<Matrix>& addend = filter_.dynamic->addend) {
-      const float* residual = frame.at(addend->from(rows.begin, columns.begin).place);
-      floats_->arithmetic({Arithmetic::kAdd,
-                           rows.size(),
-                           columns.size(),
-                           {{block, stride, false}, {residual, addend->stride, false}},
-                           block,
-                           stride});
-    }
-    if (const Activation& activation = filter_.dynamic->activation; !activation.is_identity())
-      floats_->activate(activation, {rows.size(), columns.size(), block, stride, block, stride},
-                        {});
-  }
-
-  const Kernels* floats_;
   const IntegerKernels* kernels_;
   void (*multiply_)(const QGemmArgs&);
   bool has_marks_;
-  ByteFilter filter_;
+  ByteOutput output_;
   Matrix left_;
   size_t rows_;
-  size_t group_bytes_;
+  size_t group_stride_;
   size_t depth_;
   std::vector<Segment> segments_;
   WindowOrigins origins_;
@@ -348,8 +269,25 @@ std::string ByteFilter::format(const char* kind, int input_zero_point, size_t gr
   return key;
 }
 
+void drop_idle_taps(ConvolutionShape& shape, View& weights) {
+  for (const size_t i : {1, 2}) {
+    Axis& axis = i == 1 ? shape.window.y : shape.window.x;
+    size_t first = 0;
+    for (; axis.taps > 1 && axis.pad >= axis.dilation &&
+           (shape.output[i] - 1) * axis.stride < axis.pad;
+         --axis.taps, ++first)
+      axis.pad -= axis.dilation;
+    for (; axis.taps > 1 && axis.pad_end >= axis.dilation &&
+           (axis.taps - 1) * axis.dilation >= axis.pad + shape.input[i];
+         --axis.taps)
+      axis.pad_end -= axis.dilation;
+    weights = weights.sliced(i + 1, first, axis.taps);
+  }
+}
+
 void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image,
                           const ByteFilter& filter) {
+  if (try_byte_winograd(schedule, shape, image, filter)) return;
   const Byte native = schedule.integers().native_flip;
   if (shape.window.is_padded() || !image.view.matrix() || shape.group_inputs() % kWordBytes != 0 ||
       image.quant.flip != native) {
@@ -358,7 +296,7 @@ void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, Byt
     image.quant.flip = native;
   }
   const ByteMethod method = choose_byte_method(schedule, shape, filter);
-  if (method == ByteMethod::kWide) image.view = add_widening(schedule, image.view);
+  if (method == ByteMethod::kWide) image.view = add_widening(schedule, image.view, shape.groups);
   PackedQGemm(schedule, shape, image, filter, method).add_to(schedule);
 }
 

@@ -24,10 +24,10 @@ struct ColumnNumbers {
   size_t step;
 };
 
-/// What makes floats of the sums of a dynamically quantised product:
+/// What makes floats of the sums of a product:
 /// activation(sum * (factors[0] * factors[1]) + shift + addend).
 struct DynamicOutput {
-  Place zero_point;  ///< As in QGemmArgs.
+  std::optional<Place> zero_point;  ///< As in QGemmArgs.
   std::optional<ColumnNumbers> factors[2];
   std::optional<ColumnNumbers> shift;
   std::optional<Matrix> addend;
@@ -51,6 +51,9 @@ struct ByteFilter {
   /// All that its packed weights depend on, beside the view.
   std::string format(const char* kind, int input_zero_point, size_t groups = 1) const;
 };
+
+/// Cuts off the outer taps that meet only padding, as a large dilation on a small image makes them.
+void drop_idle_taps(ConvolutionShape& shape, View& weights);
 
 void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image,
                           const ByteFilter& filter);

@@ -1,9 +1,11 @@
 #include "simd/steps/sliding.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "simd/runtime/memory.hpp"
 #include "simd/steps/elementwise.hpp"
+#include "simd/steps/paired_gemm.hpp"
 #include "simd/steps/strassen.hpp"
 
 namespace tandem::simd {
@@ -37,6 +39,28 @@ Place pack_by_tap(Schedule& schedule, const View& weights) {
   };
   return schedule.add_packed(weights,
                              {packing_format("taps"), weights.elements(), weights.dims[1], pack});
+}
+
+// With a dilation of d and no stride, every d-th output reads every d-th pixel. Each such phase is
+// an undilated window, whose outputs share their loads.
+
+bool has_long_phases(const WindowRow& row) {
+  constexpr size_t kLeastOutputs = 7;
+  return row.dilation > 1 && row.stride == 1 && row.width >= row.dilation &&
+         row.output_width >= kLeastOutputs * row.dilation;
+}
+
+WindowRow phase_of(WindowRow row, size_t phase) {
+  const size_t step = std::exchange(row.dilation, 1);
+  const size_t pad = divide_up(std::max(row.pad, phase) - phase, step);
+  const size_t first = phase + pad * step - std::exchange(row.pad, pad);
+  row.input += first * row.pixel_stride;
+  row.width = divide_up(row.width - first, step);
+  row.pixel_stride *= step;
+  row.output += phase * row.output_stride;
+  row.output_width = divide_up(row.output_width - phase, step);
+  row.output_stride *= step;
+  return row;
 }
 
 }  // namespace
@@ -97,7 +121,12 @@ void SlidingWindow::run(const Frame& frame, Range rows, Range channels, float* o
     }
     if (reduction_ == Reduction::kMean) row.row_scale = row_scales_[position];
     row.output = output + (i - rows.begin) * row.output_width * stride + channels.begin;
-    kernels_->window_row(row);
+    if (weights_ && has_long_phases(row)) {
+      for (size_t phase = 0; phase < row.dilation; ++phase)
+        kernels_->window_row(phase_of(row, phase));
+    } else {
+      kernels_->window_row(row);
+    }
     function_.finish(*kernels_, frame, row.output, row.output_width, row.channels, stride);
   }
 }
@@ -137,8 +166,10 @@ void SlidingWindow::add_to(Schedule& schedule, const Matrix& output) const {
   const size_t channels = shape_.output[3];
   const size_t groups = divide_up(channels, kCacheLineFloats);
   // A small image most likely comes from a product that its threads divided by channels.
+  const bool follows_rows =
+      rows >= 2 * threads && !schedule.phases.empty() && schedule.phases.back().divides_rows;
   const size_t channel_blocks =
-      shape_.pixels() < channels ? std::clamp<size_t>(groups / 4, 1, threads) : 1;
+      shape_.pixels() < channels && !follows_rows ? std::clamp<size_t>(groups / 4, 1, threads) : 1;
   const size_t row_blocks = std::min(rows, 4 * threads / channel_blocks);
   phase.items = channel_blocks * row_blocks;
   phase.writes = {output.place};
@@ -160,7 +191,7 @@ bool SlidingWindow::suits_pointwise(const Schedule& schedule, const ConvolutionS
 }
 
 void SlidingWindow::add_with_pointwise(Schedule& schedule, const Filter& filter,
-                                       bool allow_strassen) const {
+                                       bool saves_products) const {
   const size_t rows = shape_.output[0] * shape_.output[1];
   const size_t width = shape_.output[2];
   const size_t channels = shape_.output[3];
@@ -191,7 +222,13 @@ void SlidingWindow::add_with_pointwise(Schedule& schedule, const Filter& filter,
     };
     schedule.add(std::move(phase));
   };
-  if (allow_strassen && Strassen::pays(schedule, shape_.output, {filter}, {bands, 1})) {
+  if (saves_products && PairedGemm::plan(schedule, shape_.pixels(), {filter}, bands)) {
+    const PairedGemm paired(schedule, phase, shape_.pixels(), {{0, channels}}, {filter});
+    phase.method += " and paired gemm in bands";
+    phase.scratch_floats += paired.scratch_floats(band_pixels);
+    return finish(paired);
+  }
+  if (saves_products && Strassen::pays(schedule, shape_.output, {filter}, {bands, 1})) {
     const Strassen strassen(schedule, phase, shape_.output, {filter});
     phase.method += " and strassen in bands";
     phase.scratch_floats += strassen.scratch_floats(band_pixels);

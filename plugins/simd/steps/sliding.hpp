@@ -23,8 +23,9 @@ class SlidingWindow {
   }
 
   void add_to(Schedule& schedule, const Matrix& output) const;
-  /// The result of each band goes through the cache into the pointwise convolution.
-  void add_with_pointwise(Schedule& schedule, const Filter& filter, bool allow_strassen) const;
+  /// The result of each band goes through the cache into the pointwise convolution. That is
+  /// a plain GEMM unless it `saves_products`.
+  void add_with_pointwise(Schedule& schedule, const Filter& filter, bool saves_products) const;
   /// Whether every thread gets enough pixels to be worth a pass over the pointwise weights.
   static bool suits_pointwise(const Schedule& schedule, const ConvolutionShape& shape);
   /// Whether a grouped convolution has groups too narrow for a GEMM, and can run as this.

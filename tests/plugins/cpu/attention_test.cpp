@@ -14,10 +14,12 @@ TEST_CASE("random attention layers match the reference") {
   std::mt19937 random(seed);
   const auto below = [&](int count) { return static_cast<std::int64_t>(random() % count); };
   const std::int64_t batch = 1 + below(2);
-  const std::int64_t key_heads = 1 + below(2);
+  const std::int64_t key_heads = seed % 30 == 1 ? 2 : 1 + below(2);
   const bool is_one_token = seed % 3 == 0;
   const std::int64_t heads = key_heads * (1 + below(is_one_token ? 8 : 3));
-  const std::int64_t queries = is_one_token ? 1 : 1 + below(below(3) == 0 ? 3 : 70);
+  // With so many, the keys and values of each head are brought together first.
+  const std::int64_t least_queries = seed % 30 == 1 ? 256 : 1;
+  const std::int64_t queries = is_one_token ? 1 : least_queries + below(below(3) == 0 ? 3 : 70);
   const std::int64_t keys = 1 + below(140);
   const std::int64_t past = below(2) == 0 ? 1 + below(is_one_token ? 300 : 70) : 0;
   const std::int64_t key_size = 1 + below(20);
@@ -26,8 +28,8 @@ TEST_CASE("random attention layers match the reference") {
   GraphMaker maker;
   const auto operand = [&](const Shape& shape) {
     // Each of these orders is its own inverse.
-    const graph::Ints order =
-        std::vector<graph::Ints>{{0, 1, 2, 3}, {0, 2, 1, 3}, {0, 1, 3, 2}}[below(3)];
+    const graph::Ints order = std::vector<graph::Ints>{
+        {0, 1, 2, 3}, {0, 2, 1, 3}, {0, 1, 3, 2}}[least_queries > 1 ? 1 : below(3)];
     Shape stored;
     for (const std::int64_t axis : order) stored.push_back(shape[axis]);
     return maker.op("Transpose", {maker.input(stored)}, {{"perm", order}});

@@ -30,4 +30,12 @@ inline std::vector<Config> each_instruction_set(unsigned threads) {
 #endif
 }
 
+/// Whether these settings, on this processor, have the paired GEMM.
+inline bool multiplies_in_pairs(const Config& config) {
+  for (const PluginInfo& plugin : Runtime(config).plugins()) {
+    if (plugin.name == "x86") return plugin.devices.at(0).description.ends_with("; paired GEMM");
+  }
+  return false;
+}
+
 }  // namespace tandem::test

@@ -208,9 +208,11 @@ TEST_CASE("Strassen's algorithm takes odd rows, ragged columns and a residual", 
   const Network network =
       maker.finish({maker.op("Tanh", {maker.op("Add", {y, maker.input(maker.shape(y))})})});
   for (const Config& config : each_instruction_set(1)) {
-    CHECK_THAT(checked_methods(network, config).back(), contains("strassen"));
+    CHECK_THAT(checked_methods(network, config).back(),
+               contains(multiplies_in_pairs(config) ? "paired gemm" : "strassen"));
   }
-  CHECK_THAT(checked_methods(network, cpu(1, {{"winograd", "false"}})).back(), contains("gemm"));
+  CHECK_THAT(checked_methods(network, cpu(1, {{"winograd", "false"}})).back(),
+             contains("gemm") && !contains("paired"));
 }
 
 TEST_CASE("a linear layer takes its bias and residual, and never Strassen's algorithm", "[large]") {
@@ -218,7 +220,8 @@ TEST_CASE("a linear layer takes its bias and residual, and never Strassen's algo
   const ValueId x = maker.input({2, 98, 384});
   const ValueId product = maker.op("MatMul", {x, maker.random_constant({384, 384})});
   const ValueId y = maker.op("Add", {maker.op("Add", {maker.random_constant({384}), product}), x});
-  CHECK(checked_methods(maker.finish({y}), cpu()) == Methods{"gemm"});
+  CHECK(checked_methods(maker.finish({y}), cpu()) ==
+        Methods{multiplies_in_pairs(cpu()) ? "paired gemm" : "gemm"});
 }
 
 TEST_CASE("a NaN in one image leaves the rest of the batch alone") {
@@ -376,11 +379,10 @@ struct OpenImages {
   }
 
   /// It is compiled for one image of `size` by `size` pixels.
-  Model load(ValueId y, std::int64_t channels, std::int64_t size) {
+  Model load(ValueId y, std::int64_t channels, std::int64_t size, Config config = cpu(2)) {
     maker.graph.add_output("y", y);
     source = graph::replayed(maker.graph, {{graph::kOpen, channels, graph::kOpen, graph::kOpen}});
     source.input_dimensions[source.inputs[0].name] = {"", "", "height", "width"};
-    Config config = cpu(2);
     config.dimensions = {{"height", {1, 2 * size}}, {"width", {1, 2 * size}}};
     return Runtime(config).load(Internals::network(source, {}));
   }
@@ -417,13 +419,16 @@ TEST_CASE("a new shape reads no weights, and allocates nothing after the largest
   }
 }
 
-TEST_CASE("weights packed for Strassen's algorithm serve small images and odd batches", "[large]") {
+TEST_CASE("weights packed for fewer products serve small images and odd batches", "[large]") {
+  const Config config = GENERATE(from_range(each_instruction_set(2)));
   OpenImages open;
-  const Model model = open.load(open.conv(open.maker.input({1, 384, 4, 4}), 384, 1), 384, 16);
+  const Model model =
+      open.load(open.conv(open.maker.input({1, 384, 4, 4}), 384, 1), 384, 16, config);
   const int reads = *open.reads;
   std::vector<Tensor> inputs{random_tensor({3, 384, 3, 1}, 1)};
   std::vector<Tensor> outputs{Tensor(DataType::kFloat32, inputs[0].shape())};
-  CHECK_THAT(Internals::profile(model, inputs, outputs).at(0).method, contains("strassen"));
+  CHECK_THAT(Internals::profile(model, inputs, outputs).at(0).method,
+             contains(multiplies_in_pairs(config) ? "paired gemm" : "strassen"));
   CHECK(*open.reads == reads);
   CHECK(relative_error(outputs[0], open.expected(inputs[0])) < kTolerance);
 

@@ -1,4 +1,5 @@
-// Products of 8-bit tensors whose zero point is computed in each run.
+// Products of 8-bit tensors whose results become floats. Most have a zero point that is computed in
+// each run.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -185,6 +186,62 @@ TEST_CASE("random graphs around a dynamically quantised product match the refere
     const std::vector<Tensor> actual = run(network, config, inputs);
     for (std::size_t i = 0; i < expected.size(); ++i)
       CHECK(relative_error(actual[i], expected[i]) < 1e-6);
+  }
+}
+
+TEST_CASE("random 8-bit convolutions whose results become floats match the reference", "[large]") {
+  const std::uint32_t seed = GENERATE(range(0U, 32U));
+  CAPTURE(seed);
+  std::mt19937 random(seed);
+  const auto below = [&](int count) { return static_cast<std::int64_t>(random() % count); };
+  const auto bytes = [&](DataType type, const Shape& shape) {
+    Tensor tensor(type, shape);
+    for (std::byte& byte : tensor.bytes()) byte = static_cast<std::byte>(random());
+    return tensor;
+  };
+  const bool is_depthwise = seed % 4 == 0;
+  const std::int64_t groups = is_depthwise ? 2 + below(70) : 1 + below(2);
+  const bool suits_winograd = seed % 4 == 1;
+  const std::int64_t inputs = is_depthwise ? 1 : suits_winograd ? 16 + 4 * below(2) : 14 + below(8);
+  const std::int64_t columns = groups * (is_depthwise ? 1 : 16 + below(10));
+  // With the larger dilations, some taps meet only padding.
+  const std::int64_t dilation = suits_winograd ? 1 : 1 + below(4);
+  const std::int64_t side = suits_winograd ? 12 : 1;
+  const std::vector x{
+      bytes(DataType::kUint8, {1, groups * inputs, side + below(4), side + below(4)})};
+  GraphMaker maker;
+  std::vector operands{maker.graph.add_input("x", DataType::kUint8, x[0].shape()),
+                       maker.constant(bytes(DataType::kInt8, {columns, inputs, 3, 3}))};
+  if (below(2) == 0) {
+    Tensor bias(DataType::kInt32, {columns});
+    for (std::int32_t& term : bias.values<std::int32_t>()) term = below(20000) - 10000;
+    operands.push_back(maker.constant(bias));
+  }
+  graph::ValueId y = maker.op("QConv", operands,
+                              {{"to", static_cast<std::int64_t>(DataType::kInt32)},
+                               {"x_zero", below(256)},
+                               {"w_zero", graph::Ints(columns, below(2) * 9)},
+                               {"group", groups},
+                               {"strides", graph::Ints{1, suits_winograd ? 1 : 1 + below(2)}},
+                               {"dilations", graph::Ints(2, dilation)},
+                               {"pads", graph::Ints(4, dilation)}});
+  const Shape shape = maker.shape(y);
+  y = maker.op("Cast", {y}, {{"to", static_cast<std::int64_t>(DataType::kFloat32)}});
+  const bool scales_channels = below(4) != 0;
+  y = maker.op("Mul",
+               {y, maker.random_constant(scales_channels ? Shape{columns, 1, 1} : Shape{shape[3]},
+                                         1e-5F, 1e-4F)});
+  if (below(2) == 0) y = maker.op("Add", {y, maker.random_constant({1, columns, 1, 1})});
+  if (below(2) == 0) y = maker.op("Add", {maker.random_constant(shape), y});
+  const Network network = maker.finish({maker.op("HardSwish", {y})});
+
+  const Tensor expected = run(network, on_devices({"reference"}), x)[0];
+  for (const Config& config : each_instruction_set(2)) {
+    const Model model = Runtime(config).load(network);
+    std::vector<Tensor> outputs = model.create_outputs();
+    const std::size_t steps = count_steps(model, x, outputs);
+    if (scales_channels && !is_depthwise) CHECK(steps == 1);
+    CHECK(relative_error(outputs[0], expected) < 1e-6);
   }
 }
 

@@ -76,14 +76,63 @@ TEST_CASE("depthwise windows of any size, stride and dilation go in blocks") {
   RandomWindows g(seed);
   const std::int64_t channels = 4 + g.below(18);
   const std::int64_t taps = 2 + g.below(12);
-  const std::int64_t dilation = 1 + g.below(2);
+  // The first seeds go in phases, with no stride.
+  const std::int64_t dilation = seed < 4 ? 2 + g.below(2) : 1 + g.below(2);
   const std::int64_t pad = (taps - 1) * dilation / 2 + 1 + g.below(9);
-  const auto y = g.maker.conv(g.image(channels, 2, 7 + g.below(16)), channels, 3, taps,
-                              {{"group", channels},
-                               {"strides", graph::Ints{1, 1 + g.below(3)}},
-                               {"dilations", graph::Ints{1, dilation}},
-                               {"pads", graph::Ints{1, pad, 1, pad}}});
+  const auto y =
+      g.maker.conv(g.image(channels, 2, (seed < 4 ? 20 : 7) + g.below(16)), channels, 3, taps,
+                   {{"group", channels},
+                    {"strides", graph::Ints{1, seed < 4 ? 1 : 1 + g.below(3)}},
+                    {"dilations", graph::Ints{1, dilation}},
+                    {"pads", graph::Ints{1, pad, 1, pad}}});
   g.check(y, "depthwise");
+}
+
+TEST_CASE("an 8-bit convolution by Winograd's algorithm is exact", "[large]") {
+  const std::uint32_t seed = GENERATE(range(0U, 8U));
+  CAPTURE(seed);
+  RandomWindows g(seed);
+  // The first has the most channels that the method takes, and the largest sums.
+  const bool is_extreme = seed == 0;
+  const std::int64_t groups = is_extreme ? 1 : 1 + g.below(2);
+  const std::int64_t inputs = is_extreme ? 916 : 16 + 4 * g.below(3);
+  const std::int64_t columns = groups * (is_extreme ? 16 : 16 + g.below(12));
+  const DataType type = seed % 2 == 0 ? DataType::kUint8 : DataType::kInt8;
+  const std::int64_t zero = type == DataType::kUint8 ? 131 : -5;
+  std::vector x{Tensor(
+      type, {is_extreme ? 1 : 1 + g.below(2), groups * inputs, 13 + g.below(2), 13 + g.below(4)})};
+  Tensor weights(DataType::kInt8, {columns, inputs, 3, 3});
+  for (std::byte& byte : x[0].bytes())
+    byte = static_cast<std::byte>(is_extreme ? 255 : g.below(256));
+  for (std::byte& byte : weights.bytes())
+    byte = static_cast<std::byte>(is_extreme ? 128 : g.below(256));
+  graph::Attributes attributes{
+      {"to", static_cast<std::int64_t>(is_extreme ? DataType::kInt32 : type)},
+      {"x_zero", zero},
+      {"w_zero", graph::Ints(columns, is_extreme ? 127 : g.below(2) * 7)},
+      {"group", groups},
+      {"pads", graph::Ints{1, g.below(2), g.below(2), 1}}};
+  if (!is_extreme) {
+    attributes.insert({{"multiplier", std::vector(columns, 5e-4F)},
+                       {"y_zero", zero},
+                       {"min", zero - 100},
+                       {"max", zero + 100}});
+  }
+  const auto image = g.maker.graph.add_input("x", type, x[0].shape());
+  const Network network =
+      g.maker.finish({g.maker.op("QConv", {image, g.maker.constant(weights)}, attributes)});
+  const Tensor expected = run(network, on_devices({"reference"}), x)[0];
+#if defined(__x86_64__)
+  const Config config = cpu(1 + seed % 3, {{"isa", "avx2"}});
+  const std::string method = __builtin_cpu_supports("avx2") ? "8-bit winograd" : "8-bit gemm";
+#else
+  const Config config = cpu(1 + seed % 3);
+  const std::string method = "8-bit gemm";
+#endif
+  const Model model = Runtime(config).load(network);
+  std::vector<Tensor> outputs = model.create_outputs();
+  CHECK_THAT(Internals::profile(model, x, outputs).at(0).method, contains(method));
+  CHECK(std::ranges::equal(outputs[0].bytes(), expected.bytes()));
 }
 
 TEST_CASE("one or two rows pass over a large matrix in streams") {
