@@ -229,6 +229,21 @@ def test_it_ends_as_in_onnx_runtime(sessions, name):
     assert "NameError" not in str(expected)
 
 
+@pytest.mark.parametrize(
+    ("shape", "arrays"), [(None, [A, A[0], A.T, A[0, 0, ...]]), ([], [A[0, 0, ...], A[0, :1]])]
+)
+def test_an_input_without_a_rank_or_a_scalar(tmp_path, shape, arrays):
+    nodes = [helper.make_node("ReduceMax", ["x"], ["y"], keepdims=0)]
+    model = save_model(tmp_path / "model.onnx", nodes, {"x": ("f", shape)}, {"y": ("f", [])})
+
+    def scenario(ort):
+        session = ort.InferenceSession(model, None, CPU)
+        results = [session.run(["y"], {"x": array}) for array in arrays]
+        return plain([session.get_inputs(), session.get_outputs(), results])
+
+    assert scenario(tandem.onnxruntime) == scenario(onnxruntime)
+
+
 def test_names_members_and_arguments_are_onnx_runtimes():
     for name in set(tandem.onnxruntime.__all__) - {"install"}:
         ours, theirs = getattr(tandem.onnxruntime, name), getattr(onnxruntime, name)

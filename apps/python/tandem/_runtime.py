@@ -12,7 +12,7 @@ from tandem.lib import _native
 StrPath = str | os.PathLike[str]
 
 _started_in: int | None = None
-_log_level = "info"
+_log_level: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,5 +59,10 @@ def set_log_level(level: Literal["debug", "info", "warning", "error", "off"]) ->
     _log_level = level
 
 
+def log_less_by_default() -> None:
+    if _log_level is None:
+        set_log_level("warning")
+
+
 def logs_info() -> bool:
-    return _log_level in ("debug", "info")
+    return _log_level in (None, "debug", "info")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tandem._error import Error
-from tandem._runtime import StrPath, read_config, set_log_level
+from tandem._runtime import StrPath, log_less_by_default, read_config
 
 CONFIG_VARIABLE = "TANDEM_STAND_IN_CONFIG"
 SITE_SUFFIX = "_site"
@@ -37,7 +37,7 @@ def install(stand_in: str, config: StrPath | None) -> None:
 def take_over(name: str, own_file: str, search_path: MutableSequence[str]) -> None:
     """Called as the package is imported. Modules that the stand-in lacks are the real package's."""
     _taken_over.add(name)
-    set_log_level("warning")  # As quiet as the package that the program expects.
+    log_less_by_default()  # As quiet as the package that the program expects.
     site = Path(own_file).parents[1].resolve()
     others = [folder for folder in sys.path if Path(folder).resolve() != site]
     if real := importlib.machinery.PathFinder.find_spec(name, others):

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from tandem._arrays import TensorInfo
 from tandem._error import Error
 from tandem._model import Model, load
-from tandem._runtime import is_forked
+from tandem._runtime import is_forked, log_less_by_default
 
 Arrays = list[NDArray[Any]]
 Ports = tuple[TensorInfo, ...]
@@ -51,6 +51,7 @@ class _Local:
 
 def serve(descriptor: int) -> None:
     """Answers a `_Remote`, until that closes its end."""
+    log_less_by_default()
     local = None
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -122,8 +123,7 @@ class Runner:
         self._recipe = (source, keeps_state, settings)
         self._keeps_state = keeps_state
         self._has_state = False
-        # By process. A child keeps what it inherits, since freeing it would wait for lost threads.
-        self._backends: dict[int, _Local | _Remote] = {}
+        self._backends: dict[int, _Local | _Remote] = {}  # By process.
         self.inputs, self.outputs = self._backend().ports()
 
     @property

@@ -7,8 +7,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from tandem._session import NodeArg, type_name
 from tandem._stand_ins.files import Content, mapped
 from tandem.onnxruntime import _errors
+from tandem.onnxruntime._values import dtype_of
 
 NO_VERSION = 2**63 - 1
 FIRST_IR_WITH_OVERRIDES = 4
@@ -68,31 +70,36 @@ class ModelMetadata:
 
 
 @dataclass(frozen=True)
-class DeclaredInput:
+class DeclaredPort:
     name: str
     element_type: int
     shape: list[int | str | None]
     denotations: list[str]
+    has_rank: bool
+
+    def node_arg(self) -> NodeArg:
+        return NodeArg(self.name, type_name(dtype_of(self.element_type)), self.shape)
 
 
 @dataclass(frozen=True)
 class Outline:
     metadata: ModelMetadata
-    inputs: list[DeclaredInput]
-    """With the weights that the file lists among its inputs."""
-    allows_overrides: bool
-    """Whether a run may replace those weights."""
+    inputs: list[DeclaredPort]
+    outputs: list[DeclaredPort]
+    overridable: list[DeclaredPort]
+    """The weights that a run may replace."""
 
 
-def _declared(value: _Message) -> DeclaredInput:
+def _declared(value: _Message) -> DeclaredPort:
     axes = value.all(2, 1, 2, 1)
-    return DeclaredInput(
+    return DeclaredPort(
         name=value.text(1),
         element_type=next((tensor.number(1) for tensor in value.all(2, 1)), 0),
         shape=[
             axis.number(1) if axis.number(1, -1) >= 0 else axis.text(2) or None for axis in axes
         ],
         denotations=[axis.text(3) for axis in axes],
+        has_rank=bool(value.all(2, 1, 2)),
     )
 
 
@@ -106,8 +113,15 @@ def _outline(model: _Message, graph: _Message) -> Outline:
         version=model.number(5, NO_VERSION),
         custom_metadata_map={entry.text(1): entry.text(2) for entry in model.all(14)},
     )
-    inputs = [_declared(value) for value in graph.all(11)]
-    return Outline(metadata, inputs, model.number(1) >= FIRST_IR_WITH_OVERRIDES)
+    weights = {weight.text(8) for weight in graph.all(5) + graph.all(15, 1)}
+    listed = [_declared(value) for value in graph.all(11)]
+    allows_overrides = model.number(1) >= FIRST_IR_WITH_OVERRIDES
+    return Outline(
+        metadata,
+        inputs=[port for port in listed if port.name not in weights],
+        outputs=[_declared(value) for value in graph.all(12)],
+        overridable=[port for port in listed if port.name in weights and allows_overrides],
+    )
 
 
 def read_outline(source: Path | bytes) -> Outline:

@@ -20,7 +20,7 @@ from tandem._arrays import TensorInfo, dense_array
 from tandem._error import Error
 from tandem._model import Model
 from tandem._runtime import StrPath
-from tandem._session import NodeArg, Provider, node_arg, type_name
+from tandem._session import NodeArg, Provider, node_arg
 from tandem._stand_ins.runner import Arrays, Runner, as_list
 from tandem.onnxruntime import _errors
 from tandem.onnxruntime._binding import IOBinding
@@ -28,12 +28,12 @@ from tandem.onnxruntime._file import ModelMetadata, has_external_data, read_outl
 from tandem.onnxruntime._options import RunOptions, SessionOptions, refuse
 from tandem.onnxruntime._profile import Profile
 from tandem.onnxruntime._providers import place
-from tandem.onnxruntime._values import OrtValue, dtype_of
+from tandem.onnxruntime._values import OrtValue
 
 Feed = Mapping[str, Any]
 
 # Tandem has one class of errors, so their texts tell them apart.
-LACKS_SUPPORT = re.compile(r"unsupported operators|not supported")
+LACKS_SUPPORT = re.compile(r"unsupported operators|not supported|supported type")
 WRONG_INDEX = re.compile(r"\bindex\b")
 
 
@@ -45,11 +45,13 @@ def _background(process: int) -> ThreadPoolExecutor:
 def _array_for(port: TensorInfo, value: Any) -> NDArray[Any]:  # noqa: ANN401
     try:
         # ONNX Runtime converts whatever a list holds.
-        return dense_array(np.array(value, port.dtype) if isinstance(value, list) else value, port)
+        array = dense_array(np.array(value, port.dtype) if isinstance(value, list) else value, port)
     except Error as error:
         raise _errors.InvalidArgument(str(error)) from error
     except (ValueError, OverflowError) as error:
         raise RuntimeError(f"input '{port.name}' is no array of {port.dtype}: {error}") from error
+    # Nor does it check the shape of a scalar, for which programs often give a list of one.
+    return array.reshape(()) if not port.shape and array.size == 1 else array
 
 
 def _fits(port: TensorInfo, array: NDArray[Any]) -> bool:
@@ -99,6 +101,9 @@ class InferenceSession:
         self._profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
         self._profiling_start_time_ns = self._profile.start_ns if self._profile else 0
         self._outline = read_outline(self._source)
+        self._input_names = {port.name for port in self._outline.inputs}
+        self._rankless = [port.name for port in self._outline.inputs if not port.has_rank]
+        self._output_places = {port.name: i for i, port in enumerate(self._outline.outputs)}
         self._place(providers, provider_options)
         if options.optimized_model_filepath:
             _save_copy(self._source, os.fspath(options.optimized_model_filepath))
@@ -162,11 +167,7 @@ class InferenceSession:
         return self._outputs_meta
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [
-            NodeArg(weight.name, type_name(dtype_of(weight.element_type)), weight.shape)
-            for weight in self._outline.inputs
-            if weight.name in self._overridable
-        ]
+        return [weight.node_arg() for weight in self._outline.overridable]
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._outline.metadata
@@ -202,6 +203,10 @@ class InferenceSession:
     @property
     def tandem_model(self) -> Model:
         """For its plan, and for Tandem's tools."""
+        if self._runner is None:
+            raise Error(
+                f"the file gives '{self._rankless[0]}' no rank, so each run chooses a model"
+            )
         return self._runner.model
 
     def _fixed_dimensions(self) -> dict[str, int]:
@@ -225,16 +230,16 @@ class InferenceSession:
             settings["threads"] = self._sess_options.intra_op_num_threads
         if self._sess_options.use_deterministic_compute:
             settings["goal"] = "listed"  # Timing could choose other devices next time.
-        self._runner = self._load(settings)
+        self._runner = None if self._rankless else self._load(settings)
         self._settings = settings
-        self._with_overrides: dict[frozenset[str], Runner] = {}
+        self._other_runners: dict[tuple[object, ...], Runner] = {}
         self._provider_options, self._providers = placement.providers, list(placement.providers)
-        self._inputs_meta = [node_arg(port) for port in self._runner.inputs]
-        self._outputs_meta = [node_arg(port) for port in self._runner.outputs]
-        self._input_names = {port.name for port in self._runner.inputs}
-        self._output_places = {port.name: i for i, port in enumerate(self._runner.outputs)}
-        listed = self._outline.inputs if self._outline.allows_overrides else []
-        self._overridable = {port.name for port in listed} - self._input_names
+        if self._runner:
+            self._inputs_meta = [node_arg(port) for port in self._runner.inputs]
+            self._outputs_meta = [node_arg(port) for port in self._runner.outputs]
+        else:
+            self._inputs_meta = [port.node_arg() for port in self._outline.inputs]
+            self._outputs_meta = [port.node_arg() for port in self._outline.outputs]
 
     def _load(self, settings: dict[str, Any]) -> Runner:
         try:
@@ -244,20 +249,25 @@ class InferenceSession:
             raise kind(str(error)) from error
 
     def _require_inputs(self, feed: Feed) -> None:
-        if missing := [port.name for port in self._runner.inputs if port.name not in feed]:
+        if missing := [port.name for port in self._inputs_meta if port.name not in feed]:
             raise ValueError(f"the inputs {missing} are missing; the feed has {list(feed)}")
 
     def _runner_for(self, feed: Feed) -> Runner:
-        """A weight that the feed replaces becomes an input of another compiled model."""
-        if feed.keys() == self._input_names:
+        """There is one for each set of replaced weights, and of ranks that the file omits."""
+        if self._runner and feed.keys() == self._input_names:
             return self._runner
         self._require_inputs(feed)
-        extra = frozenset(name for name in feed if feed[name] is not None) - self._input_names
-        for name in extra - self._overridable:
+        extra = {name for name in feed if feed[name] is not None} - self._input_names
+        for name in extra - {weight.name for weight in self._outline.overridable}:
             raise _errors.InvalidArgument(f"the model has no input '{name}'")
-        if extra and extra not in self._with_overrides:
-            self._with_overrides[extra] = self._load(self._settings | {"inputs": sorted(extra)})
-        return self._with_overrides[extra] if extra else self._runner
+        if self._runner and not extra:
+            return self._runner
+        shapes = {name: np.asarray(feed[name]).shape for name in self._rankless}
+        key = (*sorted(extra), *map(len, shapes.values()))
+        if key not in self._other_runners:
+            changes = {"inputs": sorted(extra), "shapes": shapes}
+            self._other_runners[key] = self._load(self._settings | changes)
+        return self._other_runners[key]
 
     def _run(self, names: Sequence[str] | None, feed: Feed, options: RunOptions | None) -> Arrays:
         started = time.time_ns()
