@@ -58,6 +58,8 @@ class Lowering {
     std::size_t batch_axes = 0;
     Window window{};
     std::optional<int> blank_taps;  ///< Before each row of the kernel, if pixels come in pairs.
+    /// So many groups of the weights make one batch, with zeros between them.
+    std::int64_t joined = 1;
   };
 
   Lowering(const sdk::Graph& graph, const LayerPlan& layers, const Limits& limits);
@@ -155,7 +157,7 @@ class Lowering {
   /// Copies the view unless it is a matrix in the arena whose rows start at multiples of
   /// `alignment`. The columns are rounded up to that, and the extra ones may hold anything.
   Matrices as_byte_rows(const View& view, std::size_t batch_axes, int alignment);
-  Product byte_product(const Layer& layer, const View& target);
+  Product byte_product(const Layer& layer, const View& target, bool is_tiled);
   /// All of an 8-bit step but its source, its weights and its tables.
   Step byte_step(Kind kind, const Layer& layer, const Product& product);
   Step tiled_byte_step(const Layer& layer, Product product);
@@ -178,6 +180,8 @@ class Lowering {
   Step depthwise_step(const Layer& layer, const View& target);
   bool uses_matrix_units(const Layer& layer) const;
   Product convolution(const Layer& layer, const View& target);
+  Product grouped_product(const Layer& layer, const View& target, std::int64_t groups,
+                          bool may_join);
   /// Makes two pixels of a picture one chunk, if that suits the convolution.
   void pair_pixels(Product& product, int chunk, int zero_point = 0);
   /// The dimensions of the weights, for a source whose pixels have so many channels.
@@ -195,8 +199,9 @@ class Lowering {
   /// `alignment`. The copy's extra columns are zero. Only with `wide` do floats stay floats.
   Matrices as_matrix(const View& view, std::size_t batch_axes, int alignment, bool wide = false);
   /// A storage of `padded` elements in the order of `view`'s axes that `order` gives. A constant
-  /// may start `offset` elements in.
-  View as_weights(const View& view, const Dims& padded, const Dims& order, int offset = 0);
+  /// may start `offset` elements in, and have its groups joined as in Product.
+  View as_weights(View view, const Dims& padded, const Dims& order, int offset = 0,
+                  std::int64_t joined = 1);
 
   const sdk::Graph& graph_;
   const Limits& limits_;

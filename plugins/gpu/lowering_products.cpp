@@ -66,10 +66,17 @@ Lowering::Matrices Lowering::as_matrix(const View& view, std::size_t batch_axes,
   return *describe(copy);
 }
 
-View Lowering::as_weights(const View& view, const Dims& padded, const Dims& order, int offset) {
+View Lowering::as_weights(View view, const Dims& padded, const Dims& order, int offset,
+                          std::int64_t joined) {
   View packed = View::packed({-1, offset}, padded, order);
   const std::int64_t elements = packed.elements();
   if (const auto constant = packable(view)) {
+    if (joined > 1) {
+      // The channels of each group follow those of the group before.
+      view = view.split(0, padded[0] / joined);
+      packed = packed.split(0, padded[0] / joined);
+      packed.strides[1] += view.dims.back();
+    }
     packed.place.buffer =
         steps_.add_storage(packed_weights(*constant, view, packed, elements, steps_.half()));
   } else {
@@ -97,12 +104,28 @@ bool Lowering::uses_matrix_units(const Layer& layer) const {
          layer.method != Method::kDirect;
 }
 
+/// Narrow groups would leave most of a tile empty, so neighbours are joined to fill one.
+Lowering::Product Lowering::grouped_product(const Layer& layer, const View& target,
+                                            std::int64_t groups, bool may_join) {
+  constexpr std::int64_t kNarrowestTile = 32;
+  const View weights = view(layer.inputs[1]).split(0, groups).permuted({0, 1, 3, 4, 2});
+  std::int64_t joined = 1;
+  if (may_join && weights.dims[1] % 4 == 0 && packable(weights)) {
+    joined = std::max<std::int64_t>(kNarrowestTile / std::max(weights.dims[1], weights.dims[4]), 1);
+    while (groups % joined != 0) --joined;
+  }
+  return {.source = by_group(view(layer.inputs[0]), groups / joined),
+          .weights = weights,
+          .target = by_group(target, groups / joined),
+          .batch_axes = 1,
+          .window = window_of(layer),
+          .joined = joined};
+}
+
 Lowering::Product Lowering::convolution(const Layer& layer, const View& target) {
-  const auto groups = static_cast<std::int64_t>(layer.groups);
-  Product p{by_group(view(layer.inputs[0]), groups),
-            view(layer.inputs[1]).split(0, groups).permuted({0, 1, 3, 4, 2}),
-            by_group(target, groups), 1, window_of(layer)};
-  if (uses_matrix_units(layer) && layer.inputs[1].is_constant()) pair_pixels(p, steps_.chunk());
+  const bool may_pad = uses_matrix_units(layer) && layer.inputs[1].is_constant();
+  Product p = grouped_product(layer, target, static_cast<std::int64_t>(layer.groups), may_pad);
+  if (may_pad) pair_pixels(p, steps_.chunk());
   return p;
 }
 
@@ -110,7 +133,8 @@ Lowering::Product Lowering::convolution(const Layer& layer, const View& target) 
 /// enough, which about halves the work of a network's first layer.
 void Lowering::pair_pixels(Product& p, int chunk, int zero_point) {
   Window& window = p.window;
-  if (p.source.dims.back() > chunk / 2 || window.stride_x != 2 || window.dilation_x != 1) return;
+  if (p.source.dims.back() > chunk / 2 || p.joined > 1) return;
+  if (window.stride_x != 2 || window.dilation_x != 1) return;
   Dims dims = p.source.dims;
   dims[3] = round_up(dims[3], 2);
   dims[4] = chunk / 2;
@@ -168,9 +192,10 @@ Step Lowering::product_step(const Layer& layer, const Product& p) {
   Dims order = Dims::dense_order(padded.size());
   auto* const columns = order.begin() + batch_axes;
   if (!step.for_matrix_units) std::rotate(columns, columns + 1, order.end());
-  steps_.bind(step, kWeights, as_weights(p.weights, padded, order, 4 * p.blank_taps.value_or(0)),
+  steps_.bind(step, kWeights,
+              as_weights(p.weights, padded, order, 4 * p.blank_taps.value_or(0), p.joined),
               step.for_matrix_units ? job.depth : padded[batch_axes],
-              job.depth * padded[batch_axes]);
+              job.depth * padded[batch_axes] * p.joined);
 
   steps_.bind(step, kTarget, p.target, *p.target.joint_stride(batch_axes, p.target.rank() - 1),
               *p.target.joint_stride(0, batch_axes));
@@ -205,13 +230,12 @@ void Lowering::lower_conv(const Layer& layer) {
     late = view(*layer.addend);
   }
   const View target = late ? wide_scratch_like(layer.output) : place(layer.output);
-  const std::int64_t groups = layer.is_depthwise() ? 1 : static_cast<std::int64_t>(layer.groups);
   Step step = layer.is_depthwise() ? depthwise_step(layer, target)
                                    : product_step(layer, convolution(layer, target));
   step.may_use_winograd = obstacle(layer, Method::kWinograd, steps_.half(), limits_) == nullptr;
   bind_bias(step, constant_bias(layer));
   if (layer.addend && !late) {
-    const Matrices addend = as_matrix(by_group(view(*layer.addend), groups), 1, 1);
+    const Matrices addend = as_matrix(by_group(view(*layer.addend), step.job.batches), 1, 1);
     steps_.bind(step, kAddend, addend.view, addend.pitch, addend.batch_pitch);
   }
   steps_.list.push_back(std::move(step));

@@ -131,13 +131,12 @@ Lowering::Matrices Lowering::as_byte_rows(const View& view, std::size_t batch_ax
   return *find_matrix(copy, batch_axes, alignment);
 }
 
-Lowering::Product Lowering::byte_product(const Layer& layer, const View& target) {
+Lowering::Product Lowering::byte_product(const Layer& layer, const View& target, bool is_tiled) {
   const View& source = view(layer.inputs[0]);
   const View& weights = view(layer.inputs[1]);
   if (layer.op == Op::kQConv) {
     const std::int64_t groups = slides(layer) ? 1 : static_cast<std::int64_t>(layer.groups);
-    return {by_group(source, groups), weights.split(0, groups).permuted({0, 1, 3, 4, 2}),
-            by_group(target, groups), 1, window_of(layer)};
+    return grouped_product(layer, target, groups, is_tiled);
   }
   Product p = matrix_product(source, weights.with_last_two_swapped(), target.dims);
   p.target = target;
@@ -213,7 +212,7 @@ Step Lowering::tiled_byte_step(const Layer& layer, Product p) {
   job.depth *= job.channels.value * (weights.has_zero_points() ? 2 : 1);
   View to = View::dense(-1, padded_weights(p, job.channels.value));
   to.place.offset = std::int64_t{kChunkBytes / 2} * p.blank_taps.value_or(0);
-  bind_table(kWeights, packed_byte_weights(weights, to, step.for_matrix_units),
+  bind_table(kWeights, packed_byte_weights(weights, to, p.joined, step.for_matrix_units),
              step.for_matrix_units ? job.depth : round_up(job.columns, 4));
   const int signed_zero = job.types[kSource] == kUint8 ? zero - 128 : zero;
   bind_table(kBias, packed_byte_bias(weights, layer.bias, signed_zero), 2);
@@ -228,12 +227,13 @@ void Lowering::lower_byte_product(const Layer& layer) {
       has_computed_bias(layer)) {
     const sdk::Value result = layer.node.output();
     channels_last_[result] = layer.op == Op::kQConv;
-    add_untiled_byte_step(layer, byte_product(layer, place(result)), scale_table(numbers));
+    add_untiled_byte_step(layer, byte_product(layer, place(result), false), scale_table(numbers));
     if (layer.addend) lower_byte_map(Layer(graph_.node(layer.nodes.back())));
     return;
   }
   const std::optional<ByteFunction> function = function_of(fused_, layer.output);
-  const Product p = byte_product(layer, place(function ? function->last->output : layer.output));
+  const Product p =
+      byte_product(layer, place(function ? function->last->output : layer.output), true);
   Step step = tiled_byte_step(layer, p);
   if (layer.addend) {
     View term = view(*layer.addend);

@@ -46,8 +46,9 @@ bool are_alike(const Step& a, const Step& b) {
     const Window& w = step.job.window;
     return std::tuple(step.fits_a_chain, step.job.routine, step.job.operation, step.method,
                       step.for_matrix_units, step.bytes, step.is_general(), step.is_gated(),
-                      step.has(kAddend), step.job.operands[kTaps].space, w.height, w.kernel_height,
-                      w.kernel_width.value, w.stride_y, w.stride_x, w.dilation_y, w.dilation_x);
+                      step.is_byte_level(), step.has(kAddend), step.job.operands[kTaps].space,
+                      w.height, w.kernel_height, w.kernel_width.value, w.stride_y, w.stride_x,
+                      w.dilation_y, w.dilation_x);
   };
   return sizes(a) == sizes(b) && form(a) == form(b);
 }

@@ -154,7 +154,8 @@ bool ByteWeights::has_zero_points() const {
   return std::ranges::any_of(numbers.zeros, [](std::int64_t zero) { return zero != 0; });
 }
 
-Storage packed_byte_weights(const ByteWeights& weights, const View& to, bool for_matrix_units) {
+Storage packed_byte_weights(const ByteWeights& weights, const View& to, std::int64_t joined,
+                            bool for_matrix_units) {
   const std::int64_t columns = to.dims[weights.batch_axes];
   const std::int64_t one_pass = to.strides[weights.batch_axes];
   const std::int64_t depth = weights.has_zero_points() ? 2 * one_pass : one_pass;
@@ -164,10 +165,13 @@ Storage packed_byte_weights(const ByteWeights& weights, const View& to, bool for
     for_each_column(weights, [&](auto batch, auto column, auto channel, auto line) {
       for (std::int64_t i = std::ssize(steps); i < std::ssize(line); ++i)
         steps.push_back(to.place.offset + filled.offset_of(i, filled.rank()));
+      const std::int64_t place = batch % joined;
+      column += place * columns;
       const auto put = [&](std::int64_t k, std::int64_t weight) {
+        k += place * filled.dims.back();
         const auto at =
-            for_matrix_units ? column * depth + k : (k / 4 * columns + column) * 4 + k % 4;
-        target[batch * columns * depth + at] = static_cast<std::byte>(weight);
+            for_matrix_units ? column * depth + k : (k / 4 * joined * columns + column) * 4 + k % 4;
+        target[(batch - place) * columns * depth + at] = static_cast<std::byte>(weight);
       };
       for (std::size_t i = 0; i < line.size(); ++i) {
         put(steps[i], line[i]);
@@ -175,13 +179,13 @@ Storage packed_byte_weights(const ByteWeights& weights, const View& to, bool for
       }
     });
   };
-  return {
-      .space = kConstants,
-      .elements = batch_count(weights) * columns * depth,
-      .element_bytes = 1,
-      .type = kInt8,
-      .key = key_of("i8", weights, {to.place.offset, for_matrix_units}) + make_key("", {to.dims}),
-      .fill = fill};
+  return {.space = kConstants,
+          .elements = batch_count(weights) * columns * depth,
+          .element_bytes = 1,
+          .type = kInt8,
+          .key = key_of("i8", weights, {to.place.offset, joined, for_matrix_units}) +
+                 make_key("", {to.dims}),
+          .fill = fill};
 }
 
 Storage packed_byte_taps(const ByteWeights& weights) {

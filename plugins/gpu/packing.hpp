@@ -35,7 +35,9 @@ struct ByteWeights {
 };
 
 /// For a tiled kernel. `to` is their place in a dense array of its dimensions, which are padded.
-Storage packed_byte_weights(const ByteWeights& weights, const View& to, bool for_matrix_units);
+/// The columns of `joined` batches make one matrix, in which each has channels of its own.
+Storage packed_byte_weights(const ByteWeights& weights, const View& to, std::int64_t joined,
+                            bool for_matrix_units);
 /// For a depthwise convolution: floats less their zero points, taps by channels padded to quads.
 Storage packed_byte_taps(const ByteWeights& weights);
 /// The table that byte_epilogue.kernel describes. Each bias makes up for the source's zero point

@@ -74,6 +74,15 @@ bool Step::is_general() const {
   return has_links || job.activation.kind != kClamp || has_odd_operands(*this);
 }
 
+bool Step::is_byte_level() const {
+  const auto is_plain = [&](int role) {
+    return job.operands[role].space == kArena && (job.aligned >> role & 1) != 0;
+  };
+  return (job.operation == kByteSum || job.operation == kByteProduct) &&
+         job.columns == job.filled_columns &&
+         std::ranges::all_of(std::array{kSource, kWeights, kTarget}, is_plain);
+}
+
 int Steps::add_storage(Storage storage) {
   storages.push_back(std::move(storage));
   return static_cast<int>(storages.size()) - 1;

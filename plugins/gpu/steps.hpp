@@ -79,6 +79,8 @@ struct Step {
   bool is_general() const;
   /// Whether it needs that only for an activation that gates.kernel has.
   bool is_gated() const;
+  /// Whether byte_level.kernel can compute it.
+  bool is_byte_level() const;
 
   Kind kind;
   Job job{};  ///< Offsets count from the start of each operand's storage.

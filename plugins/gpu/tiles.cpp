@@ -58,18 +58,19 @@ constexpr Tile kVulkanTiles[] = {
     {kMatrix, 32, 32, 128, 2, 8, 4, 1, 2, 290, 1000, 170},
     {kMatrix, 32, 64, 64, 2, 8, 2, 1, 2, 265, 940, 200},
     {kMatrix, 32, 64, 128, 2, 8, 2, 1, 2, 440, 1000, 280},
-    {kMatrix, 64, 64, 64, 4, 8, 1, 1, 2, 376, 1315, 350},
-    {kMatrix, 64, 64, 64, 4, 8, 2, 1, 0, 381, 1183, 270},
-    {kMatrix, 128, 32, 32, 4, 8, 1, 1, 0, 267, 1006, 280},
-    {kMatrix, 128, 64, 32, 8, 8, 1, 1, 0, 354, 1844, 334},
-    {kMatrix, 128, 128, 32, 8, 16, 1, 1, 0, 495, 3618, 455},
-    {kMatrix, 128, 128, 64, 8, 8, 1, 1, 0, 900, 3000, 900},
+    {kMatrix, 64, 64, 64, 4, 8, 1, 1, 2, 385, 1000, 300},
+    {kMatrix, 64, 64, 64, 4, 8, 2, 1, 0, 379, 1074, 241},
+    {kMatrix, 128, 32, 32, 4, 8, 1, 1, 0, 262, 747, 318},
+    {kMatrix, 128, 64, 32, 8, 8, 1, 1, 0, 355, 1355, 366},
+    {kMatrix, 128, 96, 64, 4, 24, 1, 1, 0, 697, 1903, 797},
+    {kMatrix, 128, 128, 32, 8, 16, 1, 1, 0, 481, 2402, 608},
 };
 
 /// What the GEMM kernels take for granted.
 constexpr bool suits_kernels(const Tile& tile) {
   const bool slices_finish_equal_parts = tile.item_rows * tile.item_columns / 4 % tile.slices == 0;
   if (tile.engine == kDirect) return slices_finish_equal_parts;
+  if (tile.engine == kMatrix && tile.item_columns % 8 != 0) return false;
   if (tile.warpgroups && (tile.depth != 64 || tile.threads() != 2 * tile.rows)) return false;
   const int row_chunks = tile.depth / tile.chunk();
   const bool items_fetch_equal_parts = tile.rows * row_chunks % tile.threads() == 0 &&

@@ -16,7 +16,7 @@ std::string problem_of(const Step& step) {
   const Window& w = job.window;
   const int flags = (step.has(kAddend) ? 1 : 0) + (step.has(kTaps) ? 2 : 0) +
                     (step.is_general() ? 4 : 0) + (step.for_matrix_units ? 8 : 0) +
-                    (step.bytes ? 16 : 0);
+                    (step.bytes ? 16 : 0) + (step.is_byte_level() ? 32 : 0);
   std::string text;
   for (const int number : {static_cast<int>(step.kind), static_cast<int>(step.method), flags,
                            job.batches, job.rows, job.columns, job.depth, w.width, w.kernel_height,

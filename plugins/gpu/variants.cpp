@@ -33,14 +33,14 @@ bool is_wide(const Job& pooling) { return pooling.depth >= 32; }
 double traffic(const Step& step, bool half) {
   const Job& job = step.job;
   const Window& window = job.window;
-  double per_row = job.columns * (step.has(kAddend) ? 2.0 : 1.0);
+  double per_row = job.columns * (step.has(kAddend) || step.is_byte_level() ? 2.0 : 1.0);
   if (step.kind == Kind::kWinogradIn || step.kind == Kind::kWinogradOut) {
     per_row *= 36 + 16;
   } else if (window.height > 0) {
     per_row += job.channels.value * std::min(window.stride_y, window.kernel_height) *
                std::min(window.stride_x, window.kernel_width.value);
   }
-  return per_row * job.rows * job.batches * (step.bytes ? 1 : half ? 2 : 4);
+  return per_row * job.rows * job.batches * (step.bytes || step.is_byte_level() ? 1 : half ? 2 : 4);
 }
 
 /// A smooth maximum of three bounds: the busiest unit, the longest work-group, and memory.
@@ -56,8 +56,9 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
   int steps = 0;
   int splits = 1;
   for (const Step& step : batch) {
-    // Few work-items fit beside the stages of a tile, so windows are slower here than alone.
-    bytes += traffic(step, kernel.half) * (is_product(step) ? 1 : 3);
+    // Few work-items fit beside the stages of a tile, so windows are slower here than alone, and a
+    // byte takes as long as a half.
+    bytes += traffic(step, kernel.half) * (is_product(step) ? 1 : kernel.bytes ? 6 : 3);
     if (!is_product(step)) continue;
     Job job = step.job;
     const int count = cut_into_groups(job, step.kind, variant, deepest_product(batch));
@@ -69,9 +70,12 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
   }
   // A launch deals its groups out evenly. A chain's take places as they fall free, often all of a
   // unit's together.
-  const int at_once = kernel.chained ? std::max(tile.places, 1) : 1;
+  int at_once = kernel.chained ? std::max(tile.places, 1) : 1;
+  const double overlap = at_once > 1 ? 0.82 : 1;
+  // Between attention's many groups, those of a large tile come in pairs, and slow each other.
+  if (kernel.chained && kernel.head > 0 && area >= 64 * 64) at_once = 2;
   const double rounds = at_once * std::ceil(groups / at_once / limits.compute_units);
-  const double busiest = (at_once > 1 ? 0.82 : 1) * rounds * cost / std::max(groups, 1.0);
+  const double busiest = overlap * rounds * cost / std::max(groups, 1.0);
   const double longest = steps * (tile.step_latency + staging) + 1.45 * tile.fixed_cost;
   const double memory = bytes / kBytesPerUnitNs / limits.compute_units;
   const double saving = tile.is_light && batch[0].kind == Kind::kDepthwise ? kLightSavingNs : 0;
@@ -123,7 +127,7 @@ void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, cons
     }
   }
   // A routine is the same whatever the chain's products need.
-  if (has_routine(batch[0].kind)) kernel.general = limits.emulated;
+  if (has_routine(batch[0].kind) || batch[0].is_byte_level()) kernel.general = limits.emulated;
   if (!admit(kernel, built)) return;
   const bool is_plain = !kernel.general && !kernel.gated && !kernel.bytes &&
                         (is_product(batch[0]) || is_window(batch[0]));
@@ -217,16 +221,18 @@ void add_block_variants(const Batch& batch, Kernel kernel, const Limits& limits,
 
 bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& limits) {
   if (!limits.chains || tile.engine == kDirect) return false;
-  if (batch[0].bytes && (!limits.dot_products || tile.warpgroups)) return false;
+  const bool bytes = tile.packing > 1;
+  if (bytes && (!limits.dot_products || tile.warpgroups)) return false;
   if (is_product(batch[0])) return allows(batch, tile) && !batch[0].has(kTaps);
   const auto has_computed_taps = [](const Step& step) {
     return is_window(step) && step.has(kTaps) && step.job.operands[kTaps].space != kConstants;
   };
   if (std::ranges::any_of(batch, has_computed_taps)) return false;
-  const bool matrix_units = batch[0].bytes ? limits.byte_matrix_units : half && limits.matrix_units;
-  const bool has_code = has_routine(batch[0].kind)
-                            ? has_room_for_routines(tile) && can_chain_routine(batch, limits)
-                            : is_window(batch[0]);
+  const bool matrix_units = bytes ? limits.byte_matrix_units : half && limits.matrix_units;
+  const bool has_code =
+      has_routine(batch[0].kind)
+          ? has_room_for_routines(tile) && can_chain_routine(batch, limits)
+          : is_window(batch[0]) || std::ranges::all_of(batch, &Step::is_byte_level);
   return has_code && (tile.engine == kMatrix) == matrix_units;
 }
 
@@ -328,7 +334,8 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
       kernel.widen_to({.general = step.is_general() && !step.is_gated(), .gated = step.is_gated()});
   }
   const Catalogue& catalogue = *limits.catalogue;
-  const std::span<const Tile> tiles = first.bytes ? catalogue.byte_tiles : catalogue.tiles;
+  const bool has_byte_tiles = first.bytes || first.kind == Kind::kByteMap;
+  const std::span<const Tile> tiles = has_byte_tiles ? catalogue.byte_tiles : catalogue.tiles;
   if (wanted != nullptr) wanted = &tiles[wanted - catalogue.tiles.data()];
   if (wanted != nullptr && is_product(first) && !allows(batch, *wanted)) wanted = nullptr;
 
@@ -341,6 +348,8 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
   } else if (!is_product(first)) {
     add_plain_variants(batch, kernel, limits, built, list);
   }
+  kernel.bytes = has_byte_tiles;
+  kernel.half = half && !has_byte_tiles;
   for (const Tile& tile : tiles) {
     if (wanted != nullptr && wanted != &tile) continue;
     if (tile.warpgroups && !limits.warpgroups) continue;

@@ -23,7 +23,7 @@ KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool
     : context_(context), host_(host), use_cache_(use_cache), limits_(context.hardware().limits) {
   if (!limits_.matrix_units) return;
   try {
-    build_probe(probe_source());
+    has_fences_ = has_acquire_fence(binary_of(build_probe(probe_source()).get()));
   } catch (const sdk::Failure& failure) {
     host.log(TANDEM_LOG_WARNING,
              std::string("using the portable kernels, which are slower: ") + failure.what());
@@ -64,6 +64,7 @@ void KernelLibrary::probe_sm_90a() const {
 
 Source KernelLibrary::source_of(const gpu::Kernel& kernel) const {
   Source source = kernel_source(kernel, limits_.matrix_units);
+  if (has_fences_) source.options += " -DFENCES=1";
   if (kernel.bytes && context_.hardware().has_arm_dot) source.options += " -DARM_DOT=1";
   return source;
 }

@@ -43,6 +43,7 @@ class KernelLibrary {
   const Context& context_;
   sdk::Host host_;
   bool use_cache_;
+  bool has_fences_ = false;
   gpu::Limits limits_;
   gpu::OnceMap<gpu::Kernel, Built, std::shared_ptr> built_;
 };

@@ -1,6 +1,7 @@
 #include "opencl/kernel_source.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <stdexcept>
 #include <string_view>
 #include <tandem/sdk/failure.hpp>
@@ -123,6 +124,16 @@ std::string for_sm_90a(std::string ptx, std::size_t local_bytes) {
     throw sdk::Failure(TANDEM_FAILED, "the driver's binary is not the expected PTX for sm_90");
   }
   return ptx;
+}
+
+bool has_acquire_fence(const std::string& ptx) {
+  const auto number_after = [&](std::string_view mark) {
+    double number = 0;
+    if (const std::size_t at = ptx.find(mark); at != std::string::npos)
+      std::from_chars(ptx.data() + at + mark.size(), ptx.data() + ptx.size(), number);
+    return number;
+  };
+  return number_after(".version ") >= 8.6 && number_after(".target sm_") >= 90;
 }
 
 Source probe_source() { return {"probe.cl", expand("probe.cl"), "-cl-std=CL1.2"}; }

@@ -22,6 +22,8 @@ std::string label_of(const gpu::Kernel& kernel);
 Source kernel_source(const gpu::Kernel& kernel, bool ptx);
 Source probe_source();
 Source sm_90a_probe_source();
+/// Whether the version and the target of this PTX have a fence that only acquires.
+bool has_acquire_fence(const std::string& ptx);
 
 /// NVIDIA's compiler has no option for the target sm_90a, without which it refuses the instructions
 /// for warpgroups and more than 48 KiB of local memory. But a program's binary is PTX text, and the

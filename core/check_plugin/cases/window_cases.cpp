@@ -44,6 +44,7 @@ void add_grouped_convolutions(Cases& cases) {
   add_conv(cases, "groups", {2, 6, 5, 6}, {9, 3}, square(3, 1, 1)).thorough = true;
   add_conv(cases, "groups-whole-vectors", {1, 32, 5, 5}, {64, 2}, square(3, 2, 1));
   add_conv(cases, "groups-1x1", {1, 34, 4, 5}, {38, 2}, square(1));
+  add_conv(cases, "groups-narrow", {2, 36, 5, 6}, {48, 12}, square(3, 2, 1));
   add_conv(cases, "groups-one-filter-each", {1, 12, 5, 5}, {4, 4}, square(3));
   add_conv(cases, "depthwise", {2, 19, 9, 11}, {19, 19}, square(3, 1, 1)).thorough = true;
   add_conv(cases, "depthwise-stride-2", {1, 32, 12, 14}, {32, 32}, {{3, 3}, {2, 2}, {0, 0, 1, 1}});

@@ -85,7 +85,7 @@ class ImageSteps {
     if (kernel_.with_pooling || kernel_.chained) add_small_pools();
     if (kernel_.with_split) {
       sample_.next_level(3);
-      convolve(deep, kPadded3x3, tile.columns + 4, ragged);
+      convolve(deep, kPadded3x3, tile.columns + 8, ragged);
       convolve(pixels(6, chunk), kPointwise, 4, {});
     }
     sample_.next_level();
@@ -336,12 +336,31 @@ class ImageSteps {
     sample_.next_level();
     x = depthwise(x, kPadded3x3, kResidual);
     sample_.next_level();
+    if (kernel_.bytes) x = combine_bytes(combine_bytes(x, kByteSum), kByteProduct);
     x = pool(x, kStrided3x3, kMaxPool);
     sample_.next_level(kernel_.with_split ? 2 : 1);
     x = convolve(x, kPadded3x3, 8, kResidual);
     sample_.next_level();
     pool(x, {3, 11, 1, 1, 1, 1, 1, 3, 1, 3}, kAveragePool, {.space = kOutput});
     sample_.next_level();
+  }
+
+  /// With one number for each channel, as a level of its own.
+  View combine_bytes(const View& x, int operation) {
+    const View gates = image({1, 1, 1, x.dims[3]}).broadcast(x.dims);
+    View target = image(x.dims);
+    Step step = steps_.walk(Kind::kByteMap, {x, gates}, target, 3);
+    Job& job = step.job;
+    job.operation = operation;
+    for (const int role : {kSource, kWeights, kTarget})
+      job.zeros[role] = job.types[role] == kUint8 ? 120 + role : role - 3;
+    job.activation = {kClamp, -100, 110};
+    job.alpha = 70;
+    job.beta = 45;
+    job.gamma = 0x1p-7F;
+    sample_.add(step);
+    sample_.next_level();
+    return target;
   }
 
   void winograd_output(const Dims& dims, const Epilogue& epilogue) {

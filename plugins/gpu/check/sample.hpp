@@ -11,7 +11,7 @@
 namespace tandem::gpu {
 
 /// Raise it whenever the samples or their answers change, so that cached verdicts lapse.
-constexpr int kSampleVersion = 9;
+constexpr int kSampleVersion = 10;
 
 struct Interval {
   double low = -1;

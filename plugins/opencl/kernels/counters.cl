@@ -7,12 +7,19 @@ INLINE void set_counter(Context cx, int index, int value) { cx.counters[index] =
 // True for the first to do so.
 INLINE bool raise_flag(Context cx, int index) { return atomic_xchg(cx.counters + index, 1) == 0; }
 
-// Adds one, and returns the new count. What the work-group wrote before its last barrier is then
-// visible to those who see that count, and what earlier arrivals wrote is visible to it.
+// Acquiring empties the cache of the work-groups beside this one, so it is done only where needed.
+#if FENCES
+#define ARRIVAL "release"
+#else
+#define ARRIVAL "acq_rel"
+#endif
+
+// Adds one, and returns the new count. What the work-group wrote before its last barrier is visible
+// to those who see that count and then acquire.
 INLINE int arrive(Context cx, int index) {
 #if PTX
   int before;
-  __asm__ volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], 1;"
+  __asm__ volatile("atom." ARRIVAL ".gpu.global.add.s32 %0, [%1], 1;"
                    : "=r"(before)
                    : "l"((ulong)(cx.counters + index))
                    : "memory");
@@ -24,8 +31,12 @@ INLINE int arrive(Context cx, int index) {
   return before + 1;
 }
 
-// Arriving has done it.
-INLINE void acquire_arrivals(void) {}
+// Without FENCES, arriving has done it.
+INLINE void acquire_arrivals(void) {
+#if FENCES
+  __asm__ volatile("fence.acquire.gpu;" ::: "memory");
+#endif
+}
 
 // A level's counter is never reset: it is complete when it has risen by `count` in every run.
 INLINE void await_count(Context cx, int index, int count) {
@@ -33,8 +44,9 @@ INLINE void await_count(Context cx, int index, int count) {
   const uint complete = cx.run * count;
   while (*(volatile global uint*)counter != complete) {
   }
-  // Acquiring empties the cache of the work-groups beside this one, so it is done once.
-#if PTX
+#if FENCES
+  acquire_arrivals();
+#elif PTX
   uint value;
   __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];"
                    : "=r"(value)

@@ -1,6 +1,7 @@
 // What the kernels of plugins/gpu need of OpenCL C; common.kernel explains the names.
 //   PTX      NVIDIA's inline assembly is available
 //   SM_90A   besides, the kernel is for that target
+//   FENCES   besides, it has a fence that only acquires
 //   ARM_DOT  the device has Arm's dot product; some compilers define its macro for any device
 #include "sm_90a.cl"
 
@@ -16,6 +17,7 @@
 #define make_int2 (int2)
 #define make_int3 (int3)
 #define make_int4 (int4)
+#define make_uint2 (uint2)
 #define make_uint4 (uint4)
 #define to_float (float)
 #define to_int (int)

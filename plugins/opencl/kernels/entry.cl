@@ -45,7 +45,9 @@ kernel FIXED_SIZE void run(
   }
 #endif
   Job copy = *jobs;
+  // Told the range of the work-item's number, NVIDIA's compiler turns the additions in addresses
+  // into bitwise operations, which loads cannot take as offsets.
   const Context cx = {source, target, constants,    input, output, counters, chunks, jobs, &copy,
-                      accumulators, index - copy.first_group, get_local_id(0) % THREADS, runs};
+                      accumulators, index - copy.first_group, get_local_id(0), runs};
   work(cx);
 }

@@ -12,12 +12,6 @@ INLINE int swizzled(uint row, uint chunk) {
   return row * ROW_CHUNKS + (chunk ^ shuffle);
 }
 
-// A matrix unit gives a work-item two neighbouring columns of each eight. Staging the weights in this
-// order makes them four of each sixteen, for wider stores.
-INLINE int staged_column(int row) {
-  return (row & ~15) | (row & 6) << 1 | (row & 8) >> 2 | (row & 1);
-}
-
 #if WARPGROUPS
 #include "warpgroups.cl"
 #elif MATRIX_UNITS
@@ -170,6 +164,7 @@ INLINE Tile accumulate(Context cx, Tile tile) {
   DONT_UNROLL for (int i = 0; early && i < STAGES - 1; ++i) {
     fetch_weights(cx, &cursor, begin + i * TILE_DEPTH, LOCAL_MEMORY + i * STAGE_CHUNKS, weights);
   }
+  load_biases(cx, tile);
   await_level(cx);
   DONT_UNROLL for (int i = 0; i < STAGES - 1; ++i) {
     LocalPointer stage = LOCAL_MEMORY + i * STAGE_CHUNKS;

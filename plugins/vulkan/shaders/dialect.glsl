@@ -47,11 +47,13 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 #define int2 ivec2
 #define int3 ivec3
 #define int4 ivec4
+#define uint2 uvec2
 #define uint4 uvec4
 #define make_float4 vec4
 #define make_int2 ivec2
 #define make_int3 ivec3
 #define make_int4 ivec4
+#define make_uint2 uvec2
 #define make_uint4 uvec4
 #define to_float float
 #define to_int int
@@ -91,7 +93,7 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 #define SHORT_CODE true            // They inline every call, so long code must not be repeated.
 #define PREDICATED_LOADS false     // A load with a condition needs a branch.
 #define BARRIERS_IN_BRANCHES true  // Where the whole work-group takes the same one.
-#define OPAQUE_SUMS MATRIX_UNITS
+#define OPAQUE_SUMS (MATRICES == MATRICES_KHR)
 #define WITH_ATTENTION 0  // In a chain it is slower than in a launch of its own.
 
 #define UNROLL [[unroll]]

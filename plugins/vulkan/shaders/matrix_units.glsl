@@ -24,7 +24,6 @@
 #define BY_ROWS false
 #define BY_COLUMNS true
 #define coopMatLoad coopMatLoadNV
-#define coopMatStore coopMatStoreNV
 #define coopMatMulAdd coopMatMulAddNV
 #endif
 
@@ -36,41 +35,6 @@ SumMatrix pieces[SUMS / 2 * PIECES];
 // Matrices of 8 x 8 come with subgroups of 8, so each of a warp's four takes a quarter of a square.
 int quarter_row() { return MATRIX_SIDE == 8 ? thread >> 1 & 8 : 0; }
 int quarter_column() { return MATRIX_SIDE == 8 ? thread & 8 : 0; }
-
-#if BYTES
-void start_sums(Context cx, Tile tile) {
-  UNROLL for (int i = 0; i < SUMS / 2 * PIECES; ++i) pieces[i] = SumMatrix(0);
-}
-#else
-// A matrix cannot start from the bias and the addend. A few of them wait in registers, so that they
-// load with the first operands and not after the last.
-const bool ADDITIONS_WAIT = RESULTS <= 2;
-
-vec4 additions[RESULTS];
-
-void load_additions(Context cx, Tile tile) {
-  UNROLL for (int i = 0; i < RESULTS; ++i) additions[i] = bias_of(cx, tile, finished_sum(cx, i));
-  if (!has(cx, kAddend)) return;
-  UNROLL for (int i = 0; i < RESULTS; ++i) additions[i] += addend_of(cx, tile, finished_sum(cx, i));
-}
-
-void start_sums(Context cx, Tile tile) {
-  if (ADDITIONS_WAIT) load_additions(cx, tile);
-  UNROLL for (int i = 0; i < SUMS / 2 * PIECES; ++i) pieces[i] = SumMatrix(0.0);
-}
-
-void end_sums(Context cx, Tile tile) {
-  if (!ADDITIONS_WAIT) load_additions(cx, tile);
-  UNROLL for (int i = 0; i < RESULTS; ++i) sums[i] += additions[i];
-}
-#endif
-
-// In shared memory, each warp's square lies in one piece.
-int sum_place(int i, int item) {
-  const int square = over(i, 2 * ITEM_QUADS) * ITEM_QUADS + modulo(i, ITEM_QUADS);
-  return 2 * square * THREADS + 2 * WARP * over(item, WARP) + WARP * (over(i, ITEM_QUADS) & 1) +
-         modulo(item, WARP);
-}
 
 void multiply_stage(Context cx, LocalPointer stage) {
   const int source = stage + (warp_row(cx) + quarter_row()) * ROW_PITCH;
@@ -92,49 +56,33 @@ void multiply_stage(Context cx, LocalPointer stage) {
   }
 }
 
-void warp_barrier() {
-  if (MATRIX_SIDE == 8) {
-    barrier();
-  } else {
-    subgroupBarrier();
+#if OPAQUE_SUMS
+#include "opaque_sums.glsl"
+#else
+
+// NVIDIA's driver gives each invocation the sums that PTX's mma does: two neighbouring columns of a
+// row, then the same of the row eight below. A kernel's check would show any other order.
+#if BYTES
+#define to_element int
+#else
+#define to_element float
+#endif
+
+// The quad that holds a piece's k-th element, and the part of it.
+int quad_of(int piece, int k) { return (piece / ACROSS * 2 + k / 2) * ITEM_QUADS + piece % ACROSS / 2; }
+int part_in_quad(int piece, int k) { return piece % 2 * 2 + k % 2; }
+
+void hand_over_sums() {
+  UNROLL for (int i = 0; i < SUMS; ++i) {
+    UNROLL for (int k = 0; k < 4; ++k)
+      pieces[i][k] = to_element(sums[quad_of(i, k)][part_in_quad(i, k)]);
   }
 }
 
-void share_square(int square, int place) {
-  const int corner = 2 * place * THREADS + 2 * WARP * over(thread, WARP) + 4 * quarter_row() +
-                     quarter_column() / 4;
-  UNROLL for (int i = 0; i < PIECES; ++i) {
-    coopMatStore(pieces[square * PIECES + i], shared_chunks, corner + 2 * i, 4, BY_ROWS);
-  }
-}
-
-void collect_square(int square) {
-  if (square >= SUMS / 2) return;
-  share_square(square, 0);
-  warp_barrier();
-  const int upper = square + square / ITEM_QUADS * ITEM_QUADS;
-  sums[upper] = as_quad(load_local(sum_place(0, thread)));
-  sums[upper + ITEM_QUADS] = as_quad(load_local(sum_place(ITEM_QUADS, thread)));
-  warp_barrier();
-}
-
-void collect_four(int first) {
-  collect_square(first);
-  collect_square(first + 1);
-  collect_square(first + 2);
-  collect_square(first + 3);
-}
-
-// Which invocation holds which element of a matrix is not known, so they go through shared memory.
-// With slices they stay there, for add_slices.
 void collect_sums() {
-  if (SLICES > 1) {
-    UNROLL for (int i = 0; i < SUMS / 2; ++i) share_square(i, i);
-    return;
+  UNROLL for (int i = 0; i < SUMS; ++i) {
+    UNROLL for (int k = 0; k < 4; ++k) sums[quad_of(i, k)][part_in_quad(i, k)] = Word(pieces[i][k]);
   }
-  // NVIDIA's compiler unrolls no loop that has a barrier, and would take the sums out of registers.
-  collect_four(0);
-  collect_four(4);
-  collect_four(8);
-  collect_four(12);
 }
+
+#endif

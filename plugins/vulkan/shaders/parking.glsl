@@ -20,7 +20,7 @@ void park_epilogue(Tile tile) {
   park(2, tile.batch, tile.row, tile.column, tile.split);
   park(3, job.operands[kTarget]);
   store_local(PARKED + 4, vec4(job.activation.kind, job.activation.alpha, job.activation.beta, 0));
-#if MATRICES || BYTES
+#if OPAQUE_SUMS || BYTES
   park(5, job.operands[kBias]);
   park(6, job.operands[kAddend]);
 #endif
@@ -39,7 +39,7 @@ void unpark_epilogue(inout Tile tile) {
   unpark(3, job.operands[kTarget]);
   const vec4 activation = load_local(PARKED + 4);
   job.activation = Activation(int(activation.x), activation.y, activation.z);
-#if MATRICES || BYTES
+#if OPAQUE_SUMS || BYTES
   unpark(5, job.operands[kBias]);
   unpark(6, job.operands[kAddend]);
 #endif

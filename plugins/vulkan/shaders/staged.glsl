@@ -18,6 +18,7 @@ int source_place(Context cx, int i, int chunk) { return item_row(cx, i) * ROW_PI
 void multiply_stage(Context cx, LocalPointer stage) {
   multiply_quads(cx, stage, stage + WEIGHTS_START);
 }
+void hand_over_sums() {}
 void collect_sums() {}
 #endif
 
@@ -33,8 +34,11 @@ int weight_depth(Context cx) {
 }
 
 void find_weights(Context cx, Tile tile) {
-  const int column =
-      tile.column + (MATRIX_UNITS ? staged_row(cx, 0) : 4 * modulo(thread, TILE_COLUMNS / 4));
+#if MATRIX_UNITS
+  const int column = tile.column + staged_column(staged_row(cx, 0));
+#else
+  const int column = tile.column + 4 * modulo(thread, TILE_COLUMNS / 4);
+#endif
   const int pitch = job.operands[kWeights].pitch;
   weight_columns = job.columns - column;
   first_weights = advance(tile_weights(cx, tile),
@@ -66,9 +70,14 @@ void fetch_weights(Context cx, int depth) {
   const int k = depth + weight_depth(cx);
   const int at = first_weights.at + (MATRIX_UNITS ? depth : depth * pitch);
   UNROLL for (int i = 0; i < WEIGHT_LOADS; ++i) {
-    const bool exists = MATRIX_UNITS ? k < end && i * WEIGHT_ROWS_A_PASS < weight_columns
-                                     : k + i * WEIGHT_ROWS_A_PASS < end && weight_columns > 0;
-    held_weights[i] = fetch(first_weights.base, at + i * WEIGHT_ROWS_A_PASS * pitch, exists, 0);
+#if MATRIX_UNITS
+    const int row = staged_column(i * WEIGHT_ROWS_A_PASS);
+    const bool exists = k < end && row < weight_columns;
+#else
+    const int row = i * WEIGHT_ROWS_A_PASS;
+    const bool exists = k + row < end && weight_columns > 0;
+#endif
+    held_weights[i] = fetch(first_weights.base, at + row * pitch, exists, 0);
   }
 }
 
@@ -95,11 +104,13 @@ Tile accumulate(Context cx, Tile tile) {
   // Constant weights need not wait for the level before.
   const bool early = !CHAINED || job.operands[kWeights].space == kConstants;
   if (early) fetch_weights(cx, depth);
+  load_biases(cx, tile);
   await_level(cx);
   if (!early) fetch_weights(cx, depth);
   fetch_source(cx, depth);
 
   start_sums(cx, tile);
+  hand_over_sums();
   LocalPointer stage = 0;
   DONT_UNROLL do {
     if (STAGES == 1) barrier();
@@ -112,7 +123,7 @@ Tile accumulate(Context cx, Tile tile) {
     if (STAGES == 2) stage = STAGE_CHUNKS - stage;
   } while (depth < end);
   unpark_epilogue(tile);
-  barrier();
+  if (SLICES > 1 || OPAQUE_SUMS) barrier();
   collect_sums();
   return tile;
 }
