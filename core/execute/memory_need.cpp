@@ -1,6 +1,7 @@
 #include "execute/memory_need.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "backends/device.hpp"
 #include "base/elements.hpp"
@@ -17,6 +18,9 @@ MemoryNeed::MemoryNeed(const graph::Graph& graph, const partition::Partitioning&
       if (ports == &graph.outputs) outputs_.push_back({value.dims(), element_size(value.type)});
     }
   }
+  // Each new shape goes through the products, and most of them repeat a size.
+  using Key = std::vector<std::pair<const graph::Expression*, std::int64_t>>;
+  std::set<std::pair<Key, std::size_t>> seen;
   // A plugin may fuse other layers away, but it stores what a convolution or a product gives.
   for (const partition::Partition& partition : schedule.partitions) {
     if (partition.device->info().memory == TANDEM_MEMORY_DEVICE) continue;
@@ -25,7 +29,11 @@ MemoryNeed::MemoryNeed(const graph::Graph& graph, const partition::Partitioning&
       if (!node.is("Conv") && !node.is("ConvTranspose") && !node.is("MatMul")) continue;
       const graph::Value& result = graph.values[node.outputs[0]];
       if (result.type != DataType::kFloat32) continue;
-      products_.push_back({result.dims(), node.hints.contains("precision") ? 2U : 4U});
+      const Block block{result.dims(), node.hints.contains("precision") ? 2U : 4U};
+      Key key;
+      key.reserve(block.dims.size());
+      for (const graph::Dim& dim : block.dims) key.emplace_back(dim.expression(), dim.sample());
+      if (seen.emplace(std::move(key), block.element_bytes).second) products_.push_back(block);
     }
   }
 }

@@ -97,6 +97,7 @@ void Program::note_declined_shape(const std::string& reason) {
 Instance::Instance(Program& program) : program_(program) {
   if (program.general_) {
     own_ = program.device_->instantiate(program.general_.get());
+    if (!program.variables_.empty()) copy_partition();
   } else if (Program::SpecialisedPtr first = program.find(program.first_key_)) {
     // Only a shape that was compiled later can be a refusal.
     if (!first->refusal.empty()) return;
@@ -117,8 +118,8 @@ void Instance::resize(const graph::Sizes& sizes, const std::stop_token& stop) {
   if (Program::SpecialisedPtr known = program_.find(next_key_)) {
     borrow(std::move(known));
   } else {
-    if (!abi_) abi_.emplace(part_ = program_.part_, program_.channels_last_);
-    graph::resize(part_, sizes);
+    if (!abi_) copy_partition();
+    for (const auto& [number, dim] : open_numbers_) *number = sizes[dim];
     std::string reason;
     if (!own_ || !program_.device_->reshape(own_.get(), *abi_, reason)) {
       if (own_) program_.note_declined_shape(reason);
@@ -127,6 +128,15 @@ void Instance::resize(const graph::Sizes& sizes, const std::stop_token& stop) {
     }
   }
   key_.swap(next_key_);
+}
+
+void Instance::copy_partition() {
+  part_ = program_.part_;
+  open_numbers_.clear();
+  graph::for_each_open_number(part_, [&](std::int64_t& number, const graph::Dim& dim) {
+    open_numbers_.emplace_back(&number, dim);
+  });
+  abi_.emplace(part_, program_.channels_last_);
 }
 
 void Instance::attribute_to_layers(std::vector<backends::StepTime>& steps) const {

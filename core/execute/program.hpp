@@ -82,6 +82,7 @@ class Instance {
   void attribute_to_layers(std::vector<backends::StepTime>& steps) const;
 
  private:
+  void copy_partition();
   void borrow(Program::SpecialisedPtr lender);
   void give_back();
 
@@ -90,6 +91,7 @@ class Instance {
   graph::Ints next_key_;
   /// This request's copy of the partition, which is resized in place.
   graph::Graph part_;
+  std::vector<std::pair<std::int64_t*, graph::Dim>> open_numbers_;  ///< In `part_`.
   std::optional<backends::AbiGraph> abi_;
   backends::Owned<TandemInstance> own_;  ///< Of the general program.
   Program::SpecialisedPtr lender_;

@@ -219,14 +219,20 @@ bool SizeProgram::admits(const Ints& symbols) const {
   return run(slots, nullptr);
 }
 
-void resize(Graph& graph, const Sizes& sizes) {
-  const auto evaluate = [&](const Dims& dims, Ints& numbers) {
-    for (std::size_t i = 0; i < dims.size(); ++i) numbers[i] = sizes[dims[i]];
+void for_each_open_number(Graph& graph,
+                          const std::function<void(std::int64_t&, const Dim&)>& visit) {
+  const auto visit_list = [&](const Dims& dims, Ints& numbers) {
+    for (std::size_t i = 0; i < dims.size(); ++i)
+      if (dims[i].expression() != nullptr) visit(numbers[i], dims[i]);
   };
-  for (Value& value : graph.values) evaluate(value.open_dims, value.shape);
+  for (Value& value : graph.values) visit_list(value.open_dims, value.shape);
   for (Node& node : graph.nodes)
     for (auto& attribute : node.attributes)
-      if (auto* open = std::get_if<OpenInts>(&attribute.second)) evaluate(open->dims, open->sample);
+      if (auto* open = std::get_if<OpenInts>(&attribute.second)) visit_list(open->dims, open->sample);
+}
+
+void resize(Graph& graph, const Sizes& sizes) {
+  for_each_open_number(graph, [&](std::int64_t& number, const Dim& dim) { number = sizes[dim]; });
 }
 
 Graph fixed_at(Graph graph, const Sizes& sizes) {

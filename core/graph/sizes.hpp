@@ -85,6 +85,9 @@ class SizeProgram {
   std::vector<std::uint32_t> element_counts_;
 };
 
+/// Visits each extent and each integer of an attribute that depends on the sizes.
+void for_each_open_number(Graph& graph,
+                          const std::function<void(std::int64_t&, const Dim&)>& visit);
 /// Gives a graph, or a part extracted from it, these sizes as its shapes and attributes. Nothing is
 /// reallocated, so pointers into the graph stay valid.
 void resize(Graph& graph, const Sizes& sizes);

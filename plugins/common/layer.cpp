@@ -266,6 +266,25 @@ void read_attributes(Layer& layer) {
   }
 }
 
+void read_lists_again(Layer& layer) {
+  switch (layer.op) {
+    case Op::kConv:
+      layer.window = read_window(layer.node, layer.node.input(1).dims().subspan(2));
+      return;
+    case Op::kQMatMul:
+      layer.quantisation.zeros = layer.node.integers("w_zero");
+      layer.quantisation.scales = layer.node.reals("multiplier");
+      return;
+    case Op::kAttention:
+    case Op::kDynamicQuantize:
+    case Op::kGemm:
+    case Op::kLayerNorm:
+    case Op::kRmsNorm:
+    case Op::kReshape: return;
+    default: read_attributes(layer);
+  }
+}
+
 Layer::Layer(const sdk::Node& source)
     : node(source), nodes{source.index()}, output(source.output()) {
   const Operator* known = std::ranges::find(kOperators, node.op(), &Operator::name);

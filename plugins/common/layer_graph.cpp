@@ -168,7 +168,7 @@ bool LayerGraph::rebind(const sdk::Graph& graph) {
     }
     move(layer.output);
     for (sdk::Value& output : layer.further_outputs) move(output);
-    read_attributes(layer);
+    read_lists_again(layer);
     if (layer.bias && multiplies_float_matrices(layer) && !is_row_of(*layer.bias, layer.output))
       return false;
     if (layer.nodes.size() == 1) continue;

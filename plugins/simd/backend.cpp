@@ -32,6 +32,7 @@ class Device : public sdk::Device {
     Partition partition(graph, open, allow_winograd_, schedule);
     partition.lower(schedule);
     Constants constants = constants_.load(schedule, host_);
+    constants.bind(schedule);
     Relower relower;
     if (open != nullptr) {
       relower = [this, half, threads, own = std::move(partition)](const sdk::Graph& reshaped,
@@ -39,6 +40,7 @@ class Device : public sdk::Device {
         Schedule next(kernels_, half, threads, &packed);
         own.reshape(reshaped);
         own.lower(next);
+        require_constants(next, reshaped);
         return next;
       };
     }

@@ -137,7 +137,7 @@ CpuGraph::CpuGraph(const sdk::Graph& graph)
       source(graph),
       dims(graph),
       has_zero_points_(graph.node_count()) {
-  read_dims();
+  for (std::uint32_t i = 0; i < graph.value_count(); ++i) dims[graph.value(i)] = graph.value(i).dims();
   for (const Layer& layer : layers) {
     require_kernel(layer);
     has_zero_points_[layer.node.index()] =
@@ -153,6 +153,11 @@ CpuGraph::CpuGraph(const sdk::Graph& graph)
   }
   update_readers();
   fuse_dynamic_products(graph, *this);
+  computed_.assign(graph.inputs().begin(), graph.inputs().end());
+  for (const Layer& layer : layers) {
+    computed_.push_back(layer.output.index());
+    for (const Value& output : layer.further_outputs) computed_.push_back(output.index());
+  }
 }
 
 bool CpuGraph::reshape(const sdk::Graph& graph) {
@@ -167,11 +172,9 @@ bool CpuGraph::reshape(const sdk::Graph& graph) {
 }
 
 void CpuGraph::read_dims() {
-  for (std::uint32_t i = 0; i < source.value_count(); ++i) {
+  for (const std::uint32_t i : computed_) {
     const std::span<const std::int64_t> given = source.value(i).dims();
-    Dims& own = dims[source.value(i)];
-    own.resize(given.size());
-    std::ranges::copy(given, own.begin());
+    std::ranges::copy(given, dims[source.value(i)].begin());
   }
   for (const Swap& swap : swaps_) {
     Dims& between = dims[source.value(swap.between)];

@@ -46,7 +46,9 @@ struct CpuGraph : common::LayerGraph {
   }
 
   sdk::Graph source;
-  PerValue<Dims> dims;  ///< The host's, except between two layers that were swapped.
+  /// Of the values that the layers read and write. They are the host's, except between two layers
+  /// that were swapped.
+  PerValue<Dims> dims;
 
  private:
   /// The value between two swapped layers has the pixels of the pool's input.
@@ -60,6 +62,7 @@ struct CpuGraph : common::LayerGraph {
   void pool_after_pointwise(Layer& pool, Layer& pointwise);
 
   std::vector<Swap> swaps_;
+  std::vector<std::uint32_t> computed_;  ///< The inputs and the layers' results.
   /// By node. There is one for each column, which is too many to look through for each shape.
   std::vector<bool> has_zero_points_;
 };

@@ -28,11 +28,18 @@ TensorPlaces::TensorPlaces(const CpuGraph& graph, Tables& tables, Schedule& sche
     return View::packed(place, tensor.dims(),
                         tensor.channels_last() ? kChannelsLast : dense_order(tensor.rank()));
   };
-  for (std::uint32_t i = 0; i < source.value_count(); ++i) {
+  schedule.add_constants(source);
+  // The constants keep their views from one shape to the next.
+  for (std::uint32_t i = 0, buffer = 0; schedule.is_first_shape() && i < source.value_count(); ++i) {
     const Value tensor = source.value(i);
-    views_[tensor].reset();
-    homes_[tensor].reset();
-    if (tensor.is_constant()) views_[tensor] = edge(schedule.add_constant(tensor), tensor);
+    if (tensor.is_constant()) views_[tensor] = edge({buffer++}, tensor);
+  }
+  for (const Layer& layer : graph.layers) {
+    views_[layer.output].reset();
+    for (const Value& output : layer.further_outputs) views_[output].reset();
+    if (layer.op != Op::kConcat) continue;
+    homes_[layer.output].reset();
+    for (const Value& input : layer.inputs) homes_[input].reset();
   }
   for (size_t i = 0; i < source.inputs().size(); ++i) {
     const Value tensor = source.value(source.inputs()[i]);

@@ -80,33 +80,42 @@ std::shared_ptr<const float> map_or_pack_block(std::span<const PackingJob> jobs,
 
 }  // namespace
 
-std::span<const Constants::Form> Constants::forms_of(const sdk::Value& value) const {
-  if (value.index() >= by_value_.size()) return {};
-  return by_value_[value.index()];
+std::span<const Constants::Form> Constants::forms_of(std::uint32_t value) const {
+  if (value >= by_value_.size()) return {};
+  return by_value_[value];
 }
 
-bool Constants::has(const sdk::Value& value, std::string_view kind) const {
+bool Constants::has(std::uint32_t value, std::string_view kind) const {
   return std::ranges::any_of(forms_of(value), [&](const Form& form) {
     return form.format.starts_with(kind) && form.format[kind.size()] == ':';
   });
 }
 
-void Constants::bind(Schedule& schedule) const {
-  for (const Phase& phase : schedule.phases) {
-    for (const size_t index : phase.reads) {
-      Buffer& buffer = schedule.buffers[index];
-      if (buffer.kind != Buffer::Kind::kConstant || buffer.data != nullptr) continue;
-      const Recipe& recipe = schedule.recipes[buffer.position];
-      const std::span<const Form> forms = forms_of(recipe.source);
-      const auto form = std::ranges::find(forms, recipe.packing.format, &Form::format);
-      if (form == forms.end()) {
-        throw sdk::Unsupported("this shape needs '" + std::string(recipe.source.name()) +
-                               "' in another layout");
-      }
-      buffer.data = form->data.get();
-    }
+const float* Constants::find(std::uint32_t value, std::string_view format) const {
+  const std::span<const Form> forms = forms_of(value);
+  const auto form = std::ranges::find(forms, format, &Form::format);
+  return form == forms.end() ? nullptr : form->data.get();
+}
+
+void Constants::bind(Schedule& schedule) {
+  for (Buffer& buffer : schedule.buffers) {
+    if (buffer.kind != Buffer::Kind::kConstant) continue;
+    const std::string& format = schedule.recipes[buffer.position].packing.format;
+    buffer.data = find(buffer.value, format);
+    if (format.empty() && buffer.may_be_packed) plain_.push_back(buffer);
   }
   schedule.recipes = {};
+}
+
+void require_constants(const Schedule& schedule, const sdk::Graph& graph) {
+  for (const Phase& phase : schedule.phases) {
+    for (const size_t index : phase.reads) {
+      const Buffer& buffer = schedule.buffers[index];
+      if (buffer.kind != Buffer::Kind::kConstant || buffer.data != nullptr) continue;
+      throw sdk::Unsupported("this shape needs '" + std::string(graph.value(buffer.value).name()) +
+                             "' in another layout");
+    }
+  }
 }
 
 Constants ConstantStore::load(const Schedule& schedule, sdk::Host host) {

@@ -16,10 +16,13 @@ namespace tandem::simd {
 class Constants {
  public:
   /// Whether the value has been packed by `packing_format(kind, ...)`.
-  bool has(const sdk::Value& value, std::string_view kind) const;
-  /// Gives its data to each constant buffer that a phase reads, and drops the recipes. Throws
-  /// sdk::Unsupported if the schedule needs a form that is not here.
-  void bind(Schedule& schedule) const;
+  bool has(std::uint32_t value, std::string_view kind) const;
+  /// Null if the first shape did not read the value in this format.
+  const float* find(std::uint32_t value, std::string_view format) const;
+  /// The buffers of the graph's constants, with which each further shape starts.
+  const std::vector<Buffer>& plain() const { return plain_; }
+  /// Gives the first shape's constant buffers their data, and drops the recipes.
+  void bind(Schedule& schedule);
 
  private:
   friend class ConstantStore;
@@ -28,10 +31,14 @@ class Constants {
     std::string format;
     std::shared_ptr<const float> data;
   };
-  std::span<const Form> forms_of(const sdk::Value& value) const;
+  std::span<const Form> forms_of(std::uint32_t value) const;
 
   std::vector<std::vector<Form>> by_value_;
+  std::vector<Buffer> plain_;
 };
+
+/// Throws sdk::Unsupported if a further shape reads a constant in a form that was not packed.
+void require_constants(const Schedule& schedule, const sdk::Graph& graph);
 
 class ConstantStore {
  public:

@@ -73,9 +73,8 @@ struct WorkShare {
 
 /// A schedule for one shape, with its memory laid out and its items shared among threads.
 struct ExecutionPlan {
-  ExecutionPlan(Schedule lowered, const Constants& constants)
+  explicit ExecutionPlan(Schedule lowered)
       : schedule(std::move(lowered)), arena_floats(plan_arena(schedule)) {
-    constants.bind(schedule);
     // Waking a thread takes about this long.
     constexpr double kLeastShareNs = 20e3;
     double cost_ns = 0;
@@ -116,7 +115,7 @@ struct ExecutionPlan {
 struct Program : sdk::Program {
   Program(Schedule schedule, Constants loaded, Relower lower, sdk::Host lender, ScratchPool& shared)
       : constants(std::move(loaded)),
-        first_plan(std::move(schedule), constants),
+        first_plan(std::move(schedule)),
         relower(std::move(lower)),
         host(lender),
         pool(shared) {}
@@ -146,7 +145,7 @@ class Instance : public sdk::Instance {
     // The old plan goes first, so that the new one gets its memory, which is in the cache.
     plan_ = &program_.first_plan;
     own_plan_.reset();
-    plan_ = &own_plan_.emplace(relower_(graph, program_.constants), program_.constants);
+    plan_ = &own_plan_.emplace(relower_(graph, program_.constants));
   }
 
   void run(const sdk::Arguments& arguments) override { run(arguments, nullptr); }

@@ -97,7 +97,7 @@ void Schedule::reserve(size_t step_count, size_t tensor_count) {
   step_nodes.reserve(tensor_count);
   phases.reserve(step_count + step_count / 2);
   buffers.reserve(tensor_count + step_count);
-  recipes.reserve(tensor_count);
+  if (is_first_shape()) recipes.reserve(tensor_count);
 }
 
 Place Schedule::add_buffer(const Buffer& buffer) {
@@ -110,6 +110,7 @@ Place Schedule::add_constant(Recipe recipe, size_t floats) {
   return add_buffer({.kind = Buffer::Kind::kConstant,
                      .floats = floats,
                      .position = recipes.size() - 1,
+                     .value = recipes.back().source.index(),
                      .may_be_packed = true});
 }
 
@@ -121,16 +122,20 @@ Place Schedule::as_variable(Place place) {
 }
 
 bool Schedule::can_pack(Place source, std::string_view kind) const {
-  return packed_ == nullptr || !is_constant(source) ||
-         packed_->has(recipes[buffers[source.buffer].position].source, kind);
+  return is_first_shape() || !is_constant(source) ||
+         packed_->has(buffers[source.buffer].value, kind);
 }
 
 Place Schedule::add_argument(Buffer::Kind kind, size_t position) {
   return add_buffer({.kind = kind, .position = position});
 }
 
-Place Schedule::add_constant(const sdk::Value& value) {
-  return add_constant(Recipe{value}, divide_up(value.bytes(), sizeof(float)));
+void Schedule::add_constants(const sdk::Graph& graph) {
+  if (!is_first_shape()) return buffers.assign(packed_->plain().begin(), packed_->plain().end());
+  for (std::uint32_t i = 0; i < graph.value_count(); ++i) {
+    const sdk::Value value = graph.value(i);
+    if (value.is_constant()) add_constant(Recipe{value}, divide_up(value.bytes(), sizeof(float)));
+  }
 }
 
 Place Schedule::add_temporary(size_t floats) {
@@ -156,8 +161,16 @@ Place Schedule::add_packed(const View& source, Packing packing) {
     append(packing.format, source.dims);
     append(packing.format, source.strides);
     append(packing.format, std::array{source.place.offset});
-    const sdk::Value value = recipes[buffers[source.place.buffer].position].source;
-    return add_constant({value, source.place.offset, std::move(packing)}, floats);
+    const Buffer& plain = buffers[source.place.buffer];
+    if (is_first_shape()) {
+      return add_constant({recipes[plain.position].source, source.place.offset, std::move(packing)},
+                          floats);
+    }
+    return add_buffer({.kind = Buffer::Kind::kConstant,
+                       .floats = floats,
+                       .data = packed_->find(plain.value, packing.format),
+                       .value = plain.value,
+                       .may_be_packed = true});
   }
   const Place packed = add_temporary(floats);
   add({.method = "pack",

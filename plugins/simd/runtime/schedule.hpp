@@ -125,6 +125,7 @@ struct Buffer {
   /// Among the run's inputs, its outputs or the schedule's recipes; or an offset in the arena.
   size_t position = 0;
   const float* data = nullptr;  ///< A constant's, once it is bound.
+  std::uint32_t value = 0;      ///< The graph's constant that it holds, packed or not.
   bool may_be_packed = false;
 };
 
@@ -181,11 +182,13 @@ class Schedule {
   /// For about so many steps and tensors.
   void reserve(size_t step_count, size_t tensor_count);
   Place add_argument(Buffer::Kind kind, size_t position);
-  Place add_constant(const sdk::Value& value);
+  /// Makes the graph's constants the first buffers, in their order. They are so in every shape.
+  void add_constants(const sdk::Graph& graph);
   Place add_temporary(size_t floats);
   View add_temporary(const Dims& dims, const Dims& order);
   /// Dense, for an 8-bit tensor.
   View add_byte_temporary(const Dims& dims, const Dims& order);
+  bool is_first_shape() const { return packed_ == nullptr; }
   bool is_constant(Place place) const { return buffers[place.buffer].may_be_packed; }
   /// For a part of a constant that changes with the shape: it is packed in each run, if at all.
   Place as_variable(Place place);
@@ -219,7 +222,7 @@ class Schedule {
   }
 
   std::vector<Buffer> buffers;
-  std::vector<Recipe> recipes;
+  std::vector<Recipe> recipes;  ///< Only of the first shape.
   std::vector<Phase> phases;
   std::vector<ProfileLine> steps;
   std::vector<std::uint32_t> step_nodes;

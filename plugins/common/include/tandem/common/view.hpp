@@ -161,9 +161,10 @@ struct View {
 
   /// With the last axis as the columns, if the strides allow.
   std::optional<Matrix<Index>> matrix() const {
-    const std::optional<View> flat = reshaped({elements() / dims.back(), dims.back()});
-    if (!flat || flat->strides[1] != 1) return std::nullopt;
-    return Matrix<Index>{place, flat->strides[0]};
+    const Index columns = dims.back();
+    const std::optional<Index> stride = joint_stride(0, rank() - 1);
+    if (!stride || (columns != 1 && strides.back() != 1)) return std::nullopt;
+    return Matrix<Index>{place, elements() == columns ? columns : *stride};
   }
 };
 

@@ -32,13 +32,16 @@ inline std::vector<ResizeTap> resize_taps(std::int64_t input, std::int64_t outpu
                                 : nearest_mode == "ceil"              ? unit - 1
                                 : nearest_mode == "round_prefer_ceil" ? unit / 2
                                                                       : unit / 2 - 1;
-  std::vector<ResizeTap> taps;
+  const bool is_nearest = mode == "nearest";
+  std::vector<ResizeTap> taps(static_cast<std::size_t>(output));
   for (std::int64_t i = 0; i < output; ++i) {
-    std::int64_t place = std::clamp<std::int64_t>(i * slope + offset, 0, (input - 1) * unit);
-    if (mode == "nearest") place = (place + rounding) / unit * unit;
+    const std::int64_t place = std::clamp<std::int64_t>(i * slope + offset, 0, (input - 1) * unit) +
+                               (is_nearest ? rounding : 0);
     const auto first = static_cast<std::int32_t>(place / unit);
-    const double weight = static_cast<double>(place % unit) / static_cast<double>(unit);
-    taps.push_back({first, weight == 0 ? first : first + 1, static_cast<float>(weight)});
+    const double weight =
+        is_nearest ? 0 : static_cast<double>(place % unit) / static_cast<double>(unit);
+    taps[static_cast<std::size_t>(i)] = {first, weight == 0 ? first : first + 1,
+                                         static_cast<float>(weight)};
   }
   return taps;
 }
