@@ -1,25 +1,9 @@
-"""TFLite files give LiteRT's numbers: real models, and generated ones for each operator."""
-
-import re
+"""A small generated TFLite graph for each operator, by the operator's name."""
 
 import numpy as np
-import pytest
 from ai_edge_litert import schema_py_generated as schema
-from programs import BIN, ROOT, SHARED, attempt, logits_of, relative_error, run_tandem, tandem
-from tflite_models import (
-    RELU,
-    RELU6,
-    RELU_N1_TO_1,
-    SAME,
-    VALID,
-    Maker,
-    options,
-    run_litert,
-    with_float_weights,
-)
+from tflite_models import RELU, RELU6, RELU_N1_TO_1, SAME, VALID, options
 
-MODELS = SHARED / "data/tflite"
-TOLERANCE = 1e-4
 SHAPE = (2, 6, 8, 12)
 F32, I32, I64 = np.float32, np.int32, np.int64
 
@@ -459,83 +443,3 @@ for mode in (0, 1):
     )
 for flags in [(False, False), (True, False), (False, True)]:
     CASES[f"BATCH_MATMUL {flags}"] = matrix_product(*flags)
-
-
-def compare(maker, outputs, folder):
-    file = folder / "model.tflite"
-    maker.save(outputs, file)
-    inputs = [folder / f"input_{i}.npy" for i in range(len(maker.arrays))]
-    for path, array in zip(inputs, maker.arrays, strict=True):
-        np.save(path, array)
-    tandem("run", file, *inputs, "--output-dir", folder, "--devices", "cpu")
-    for i, expected in enumerate(run_litert(file, maker.arrays)):
-        actual = np.load(folder / f"output_{i}.npy")
-        assert actual.dtype == expected.dtype
-        assert relative_error(actual.astype(float), expected.astype(float)) < TOLERANCE
-
-
-@pytest.mark.parametrize("after_pooling", [False, True], ids=["on the input", "channels first"])
-@pytest.mark.parametrize("case", CASES)
-def test_operator(case, after_pooling, tmp_path):
-    maker = Maker()
-    x = maker.input(*SHAPE)
-    if after_pooling:  # Which changes only the layout in which the importer holds the tensor.
-        pixel = options("Pool2D", filterHeight=1, filterWidth=1, strideH=1, strideW=1)
-        x = maker.op("MAX_POOL_2D", x, using=pixel)
-    compare(maker, CASES[case](maker, x), tmp_path)
-
-
-def test_the_manual_lists_the_operators_that_have_cases():
-    section = (ROOT / "docs/tflite.md").read_text().split("## Operators")[1].split("\n## ")[0]
-    # The operators that keep state have their cases in test_tflite_state.py.
-    lines = [line for line in section.splitlines() if "(#variables)" not in line]
-    rows = [line.split("|")[2] for line in lines if line.startswith("|")]
-    listed = set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", " ".join(rows)))
-    assert listed == {case.split()[0] for case in CASES}
-
-
-def test_open_batch_height_and_width(tmp_path):
-    maker = Maker()
-    x = maker.conv(maker.input(3, 9, 6, 2, open_axes=(0, 1, 2)), (4, 3, 3, 2), strideH=2, strideW=2)
-    compare(maker, flatten_by_shape(maker, x), tmp_path)
-
-
-needs_models = pytest.mark.skipif(not MODELS.is_dir(), reason="the folder of real models is absent")
-
-
-@needs_models
-@pytest.mark.parametrize("device", ["cpu", "opencl", "vulkan"])
-@pytest.mark.parametrize(
-    ("model", "shape", "low", "high"),
-    [
-        ("mobilenet_v1_0.25_224_float", (1, 224, 224, 3), -1, 1),
-        ("resnet8_cifar10_float", (1, 32, 32, 3), 100, 150),
-        ("resnet8_cifar10_float", (3, 32, 32, 3), 100, 150),
-    ],
-)
-def test_real_model(model, shape, low, high, device, tmp_path):
-    file = MODELS / f"{model}.tflite"
-    array = np.random.default_rng(0).uniform(low, high, shape).astype(F32)
-    actual = run_tandem(file, array, tmp_path, "--devices", device)
-    (expected,) = run_litert(file, [array])
-    assert relative_error(actual, expected) < TOLERANCE
-    assert relative_error(logits_of(actual), logits_of(expected)) < TOLERANCE
-
-
-@needs_models
-def test_a_real_model_with_its_weights_as_floats(tmp_path):
-    file = tmp_path / "edited.tflite"
-    with_float_weights(MODELS / "kws_ref_model_float32.tflite", file)
-    array = np.random.default_rng(0).uniform(0, 1, (1, 49, 10, 1)).astype(F32)
-    actual = run_tandem(file, array, tmp_path, "--devices", "cpu")
-    assert relative_error(actual, run_litert(file, [array])[0]) < TOLERANCE
-
-
-def test_a_layer_s_own_quantisation_scheme_is_refused(tmp_path):
-    m = Maker()
-    settings = options("FullyConnected", quantSpec=[1, 2, 3])
-    m.save(
-        m.op("FULLY_CONNECTED", m.input(1, 4), m.weights(2, 4), using=settings),
-        tmp_path / "m.tflite",
-    )
-    assert "scheme of its own" in attempt(BIN / "tandem", "plan", tmp_path / "m.tflite").stderr
