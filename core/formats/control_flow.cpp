@@ -110,10 +110,20 @@ class Stack {
   std::shared_ptr<std::byte> memory_;
 };
 
+bool reads_its_first_input(const graph::Procedure& body) {
+  const auto has_it = [&](const std::vector<graph::Slot>& slots) {
+    return std::ranges::count(slots, body.inputs.at(0)) != 0;
+  };
+  return (!body.outputs.empty() && has_it(body.outputs)) ||
+         std::ranges::any_of(body.stages, [&](const graph::Stage& stage) {
+           return has_it(stage.reads) || has_it(stage.captures);
+         });
+}
+
 class HostLoop {
  public:
-  HostLoop(bool is_counted, std::vector<StackedValue> stacked)
-      : is_counted_(is_counted), stack_count_(stacked.size()), stacked_(std::move(stacked)) {}
+  HostLoop(bool is_counted, bool reads_turn, std::vector<StackedValue> stacked)
+      : is_counted_(is_counted), reads_turn_(reads_turn), stack_count_(stacked.size()), stacked_(std::move(stacked)) {}
 
   Sketches sketch(Sketches values, const graph::SketchBody& sketch_body) {
     // A first turn is often special, as one that slices nothing off.
@@ -145,7 +155,7 @@ class HostLoop {
       if (turn == kMostTurns) reject_endless_loop();
       throw_if_cancelled();
       values[0] = truth_;
-      values.insert(values.begin(), scalar_tensor(turn));
+      values.insert(values.begin(), reads_turn_ ? scalar_tensor(turn) : Datum());
       values = run_body(0, std::move(values));
       goes_on = is_counted_ || integer_in(values[0], "body's condition") != 0;
       for (auto stack = stacks.rbegin(); stack != stacks.rend(); ++stack) {
@@ -173,6 +183,7 @@ class HostLoop {
   }
 
   const bool is_counted_;
+  const bool reads_turn_;
   const std::size_t stack_count_;
   const Tensor truth_ = scalar_tensor(true);
   mutable std::mutex mutex_;
@@ -195,7 +206,7 @@ graph::HostLayer branch_layer(graph::Procedure if_true, graph::Procedure if_fals
 
 graph::HostLayer loop_layer(graph::Procedure body, bool is_counted,
                             std::vector<StackedValue> stacked) {
-  const auto loop = std::make_shared<HostLoop>(is_counted, std::move(stacked));
+  const auto loop = std::make_shared<HostLoop>(is_counted, reads_its_first_input(body), std::move(stacked));
   graph::HostLayer layer{.sketch = std::bind_front(&HostLoop::sketch, loop),
                          .run = std::bind_front(&HostLoop::run, loop)};
   layer.bodies.push_back(std::move(body));

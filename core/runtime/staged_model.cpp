@@ -36,7 +36,8 @@ Occasion occasion_for(const graph::Graph& graph, double deadline_ns) {
                                                               : Occasion::kLoading;
 }
 
-void store(std::vector<Datum>& slots, const std::vector<Slot>& places, std::vector<Datum> data) {
+template <class Item>
+void store(std::vector<Datum>& slots, const std::vector<Slot>& places, std::vector<Item> data) {
   if (data.size() < places.size())
     fail("{} tensor(s) are needed, but {} are given", places.size(), data.size());
   for (std::size_t i = 0; i < places.size(); ++i)
@@ -272,17 +273,29 @@ std::vector<Datum> StagedModel::run_procedure(const Procedure& procedure, std::v
 
   for (const Stage& stage : procedure.stages) {
     throw_if_cancelled();
-    const Station& station = *stations_.at(&stage);
-    std::vector<Datum> read(stage.reads.size());
-    for (std::size_t i = 0; i < read.size(); ++i) {
-      if (station.may_take[i])
-        read[i] = std::move(slots[stage.reads[i]]);
-      else if (stage.reads[i] != kNoSlot)
-        read[i] = slots[stage.reads[i]];
+    Station& station = *stations_.at(&stage);
+    if (stage.build) {
+      std::vector<Tensor> read;
+      read.reserve(stage.reads.size());
+      for (const Slot slot : stage.reads) {
+        const Tensor& tensor = graph::tensor_in(slots[slot], procedure.names[slot]);
+        if (station.may_take[read.size()])
+          read.push_back(std::get<Tensor>(std::move(slots[slot])));
+        else
+          read.push_back(tensor);
+      }
+      if (options.watch) options.watch(procedure, stage, read);
+      store(slots, stage.writes, run_graph(*station.variants, read, options));
+    } else {
+      std::vector<Datum> read(stage.reads.size());
+      for (std::size_t i = 0; i < read.size(); ++i) {
+        if (station.may_take[i])
+          read[i] = std::move(slots[stage.reads[i]]);
+        else if (stage.reads[i] != kNoSlot)
+          read[i] = slots[stage.reads[i]];
+      }
+      store(slots, stage.writes, run_on_host(stage, std::move(read), slots, options));
     }
-    store(slots, stage.writes,
-          stage.build ? run_graph(procedure, stage, read, options)
-                      : run_on_host(stage, std::move(read), slots, options));
     for (const Slot slot : station.last_uses) slots[slot] = {};
   }
 
@@ -296,16 +309,9 @@ std::vector<Datum> StagedModel::run_procedure(const Procedure& procedure, std::v
   return outputs;
 }
 
-std::vector<Datum> StagedModel::run_graph(const Procedure& procedure, const Stage& stage,
-                                          const std::vector<Datum>& inputs,
-                                          const RunOptions& options) const {
-  std::vector<Tensor> tensors;
-  tensors.reserve(inputs.size());
-  for (std::size_t i = 0; i < inputs.size(); ++i)
-    tensors.push_back(graph::tensor_in(inputs[i], procedure.names[stage.reads[i]]));
-  if (options.watch) options.watch(procedure, stage, tensors);
-
-  std::vector<Tensor> results = stations_.at(&stage)->variants->on_an_engine(
+std::vector<Tensor> StagedModel::run_graph(Variants& variants, std::span<const Tensor> tensors,
+                                           const RunOptions& options) {
+  return variants.on_an_engine(
       tensors, options.stop, [&](Engine& engine, const Engine::SizingPtr& sizing) {
         const std::size_t replica =
             options.worker ? engine.replica_of(*options.worker) : options.replica;
@@ -317,7 +323,6 @@ std::vector<Datum> StagedModel::run_graph(const Procedure& procedure, const Stag
                           std::back_inserter(*options.profile));
         return outputs;
       });
-  return {std::make_move_iterator(results.begin()), std::make_move_iterator(results.end())};
 }
 
 std::vector<Datum> StagedModel::run_on_host(const Stage& stage, std::vector<Datum> inputs,

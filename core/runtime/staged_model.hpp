@@ -62,9 +62,8 @@ class StagedModel {
   std::vector<graph::Datum> run_procedure(const graph::Procedure& procedure,
                                           std::vector<graph::Datum> inputs,
                                           const RunOptions& options) const;
-  std::vector<graph::Datum> run_graph(const graph::Procedure& procedure, const graph::Stage& stage,
-                                      const std::vector<graph::Datum>& inputs,
-                                      const RunOptions& options) const;
+  static std::vector<Tensor> run_graph(Variants& variants, std::span<const Tensor> tensors,
+                                       const RunOptions& options);
   std::vector<graph::Datum> run_on_host(const graph::Stage& stage, std::vector<graph::Datum> inputs,
                                         const std::vector<graph::Datum>& slots,
                                         const RunOptions& options) const;

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <future>
+#include <set>
 
 #include "core/simulated.hpp"
 #include "formats/host_data.hpp"
@@ -94,6 +95,23 @@ TEST_CASE("control flow: both sides of a branch on an input are compiled at load
           (step < 5 ? std::vector<float>{-1, 2} : std::vector<float>{1, 0}));
   }
   CHECK(compilations_in(file.folder / "journal") == at_loading);
+}
+
+TEST_CASE("control flow: a random operator draws other numbers in each turn") {
+  LoopFile file("c", {{"draw", "RandomUniform", {}, {"noise"},
+                       {{"shape", integers({1, 2})}, {"seed", graph::Attribute(3.F)}, {"high", graph::Attribute(2.F)}}},
+                      {"join", "Concat", {"a", "noise"}, {"b"}, {{"axis", integer(0)}}}});
+  const Model model = Runtime(simulated({kOwnMemory}, {}, {{"journal", file.folder / "journal"}}))
+                          .load(file.load());
+  const auto at_loading = compilations_in(file.folder / "journal");
+  const std::vector<float> drawn = floats(model.run(LoopFile::inputs(4))[0]);
+  CHECK(std::set(drawn.begin(), drawn.end()).size() == 10);
+  CHECK(compilations_in(file.folder / "journal") == at_loading);
+
+  // Unrolled, it draws the same.
+  file.model.inputs.resize(1);
+  file.weight("turns", scalar_tensor<std::int64_t>(4));
+  CHECK(floats(file.run(LoopFile::inputs(4)[0])) == drawn);
 }
 
 TEST_CASE("control flow: a run can be cancelled inside a loop") {

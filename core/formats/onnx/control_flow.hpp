@@ -18,6 +18,8 @@ constexpr const char* kScanOutput = "Scan output";
 constexpr const char* kMappedItem = "SequenceMap item";
 /// Part `index` of a SplitToSequence.
 constexpr const char* kSplitPart = "SplitToSequence part";
+/// An attribute of a random operator: how many loops' turns follow its first input.
+constexpr const char* kEnclosingLoops = "enclosing loops";
 
 bool is_control_operator(const Node& node);
 /// Throws if the numbers of inputs and outputs, the attributes or the subgraphs do not suit one of

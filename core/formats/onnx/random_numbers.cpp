@@ -1,11 +1,14 @@
 // Lowers ONNX's random operators. A run has no state, so each layer draws the same numbers in all.
+// Inside loops, the numbers of their turns follow a layer's own input.
 #include <bit>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <random>
 
 #include "base/digest.hpp"
 #include "base/fail.hpp"
+#include "formats/onnx/control_flow.hpp"
 #include "formats/onnx/term.hpp"
 
 namespace tandem::onnx {
@@ -20,8 +23,12 @@ float draw_fraction(std::mt19937_64& engine) {
 Term draw(OnnxLayer& layer, const Dims& shape, bool is_normal) {
   const auto given = layer.take<float>("seed");
   const std::uint64_t seed = given ? std::bit_cast<std::uint32_t>(*given) : hash64(layer.name());
-  const auto fill = [=](std::span<const std::int64_t> /*sizes*/, std::span<float> numbers) {
+  Dims turns;
+  for (auto loop = layer.take_int(kEnclosingLoops, 0); loop > 0; --loop)
+    turns.push_back(layer.sizes_input(static_cast<std::size_t>(loop), "turn").at(0));
+  const auto fill = [=](std::span<const std::int64_t> counts, std::span<float> numbers) {
     std::mt19937_64 engine(seed);
+    for (const std::int64_t turn : counts) engine.seed(engine() + static_cast<std::uint64_t>(turn));
     for (float& number : numbers) {
       number = draw_fraction(engine);
       if (!is_normal) continue;
@@ -29,7 +36,7 @@ Term draw(OnnxLayer& layer, const Dims& shape, bool is_normal) {
       number = std::sqrt(-2 * std::log(1 - number)) * std::cos(angle);  // Box and Muller's method.
     }
   };
-  return {layer, layer.generated<float>(shape, {}, fill)};
+  return {layer, layer.generated<float>(shape, turns, fill)};
 }
 
 void set_drawn_output(OnnxLayer& layer, const Term& numbers) {
@@ -76,9 +83,16 @@ void lower_multinomial(OnnxLayer& layer) {
 }  // namespace
 
 OperatorTable random_operators() {
-  return {{"Bernoulli", {lower_bernoulli}},  {"Multinomial", {lower_multinomial}},
-          {"RandomNormal", {lower_random}},  {"RandomNormalLike", {lower_random}},
-          {"RandomUniform", {lower_random}}, {"RandomUniformLike", {lower_random}}};
+  constexpr std::size_t kMostLoops = 32;
+  std::vector<std::size_t> turns(kMostLoops);
+  std::iota(turns.begin(), turns.end(), 1);
+  const Operator random{lower_random, turns};
+  return {{"Bernoulli", {lower_bernoulli, turns}},
+          {"Multinomial", {lower_multinomial, turns}},
+          {"RandomNormal", random},
+          {"RandomNormalLike", random},
+          {"RandomUniform", random},
+          {"RandomUniformLike", random}};
 }
 
 }  // namespace tandem::onnx

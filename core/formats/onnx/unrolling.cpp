@@ -131,6 +131,7 @@ class Unroller {
     graph::check_layer_count(++visited_);
     for (std::string& input : node.inputs) input = std::string(frame[input]);
     if (node.domain.empty()) {
+      give_turns_to_random(node);
       const bool is_gone = in_context(fmt::format("layer '{}' ({})", node.name, node.op), [&] {
         check_control_node(node);
         if (node.op == "If") return add_branch(node, frame);
@@ -144,6 +145,16 @@ class Unroller {
     for (std::string& output : node.outputs) output = define(output, frame);
     if (node.domain.empty() && !node.outputs.empty()) learn(node);
     frame.target.nodes.push_back(std::move(node));
+  }
+
+  /// So that it draws other numbers in each turn.
+  void give_turns_to_random(Node& node) const {
+    static const OperatorTable kRandom = random_operators();
+    if (turns_.empty() || !kRandom.contains(node.op) || node.attributes.contains(kEnclosingLoops))
+      return;
+    node.inputs.resize(1);
+    node.inputs.insert(node.inputs.end(), turns_.begin(), turns_.end());
+    node.attributes[kEnclosingLoops] = graph::Attribute(std::int64_t{std::ssize(turns_)});
   }
 
   std::string add_step(const Node& layer, Frame& frame, const std::string& op, Names inputs,
@@ -294,10 +305,12 @@ class Unroller {
   bool add_loop(Node& node, Frame& frame) {
     edit_subgraphs(node, [&](Model& body) {
       body = rewritten(body, frame, [&](const Model& copy) {
+        turns_.push_back(copy.inputs[0].name);
         numbers_[copy.inputs[1].name] = 1;  // Otherwise the turn would not run.
         for (std::size_t i = 2; i < node.inputs.size(); ++i)
           if (non_tensors_.contains(node.inputs[i])) non_tensors_.insert(copy.inputs[i].name);
       });
+      turns_.pop_back();
       if (number(body.outputs[0].name) == 1) body.outputs[0].name = body.inputs[1].name;
     });
     const Model& body = *node.subgraphs.at("body");
@@ -372,6 +385,7 @@ class Unroller {
 
   UniqueNames values_;
   std::size_t visited_ = 0;
+  Names turns_;  ///< Of the loops around the node that is being added.
   std::unordered_map<std::string, std::vector<Dimension>> input_shapes_;
   std::unordered_map<std::string, std::int64_t>
       numbers_;                                   ///< Of constants of one integer or truth.
