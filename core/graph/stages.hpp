@@ -68,6 +68,9 @@ struct Stage {
   std::vector<Slot> captures;  ///< Each body takes them all, after its own inputs.
 };
 
+/// Builds a graph of a source that has offered layers, keeping those that a plugin takes.
+using Offer = std::function<Graph(const Source&, const std::vector<GivenInput>&)>;
+
 /// A model, or the body of a layer such as a loop. Its stages run in their order.
 struct Procedure {
   std::vector<std::string> names;  ///< One for each slot.
@@ -75,6 +78,8 @@ struct Procedure {
   std::vector<Slot> outputs;
   std::vector<std::pair<Slot, Tensor>> constants;  ///< That are read outside the graphs.
   std::vector<Stage> stages;
+  /// Set for a model whose graphs have offered layers. It gives the same stages with that builder.
+  std::function<Procedure(const Offer&)> offering;
 };
 
 /// A stage rejects the sizes that were made up for it, which a run's own sizes may yet suit.

@@ -70,20 +70,36 @@ std::set<std::string> claimed_layers(const graph::Source& source,
   return placement::find_claimed(whole, source.offered_layers, runtime.config, runtime.registry);
 }
 
-/// A staged model offers the layers that the host would run. It is one graph if plugins take all.
-Network unstaged_if_claimed(const Network& network, Internals::RuntimeState& runtime) {
-  if (!placement::may_take_custom_operators(runtime.config, runtime.registry)) return network;
+/// A staged model may offer the layers that the host would run. It is one graph if plugins take all
+/// of them. Otherwise each of its graphs offers its own layers.
+Network staged_for_devices(const Network& network,
+                           const std::shared_ptr<Internals::RuntimeState>& runtime) {
   const auto& staged = Internals::source(network);
-  std::vector<graph::GivenInput> sample;
-  for (const Shape& shape : first_shapes(*staged, staged->given_shapes)) sample.push_back({shape});
-  graph::make_up_sizes(*staged, sample);
-  if (claimed_layers(*staged, std::move(sample), runtime) != staged->offered_layers) return network;
+  if ((staged->offered_layers.empty() && !staged->stages->offering) ||
+      !placement::may_take_custom_operators(runtime->config, runtime->registry))
+    return network;
+  std::set<std::string> claimed;
+  if (!staged->offered_layers.empty()) {
+    std::vector<graph::GivenInput> sample;
+    for (const Shape& shape : first_shapes(*staged, staged->given_shapes)) sample.push_back({shape});
+    graph::make_up_sizes(*staged, sample);
+    claimed = claimed_layers(*staged, std::move(sample), *runtime);
+  }
   graph::Source source = *staged;
-  source.stages = nullptr;
   source.offered_layers.clear();
-  source.build = [staged](const auto& given) {
-    return staged->build_keeping(given, staged->offered_layers);
+  const auto needs_no_host = [&](const graph::Stage& stage) {
+    return stage.build || claimed.contains(stage.host.name);
   };
+  if (!claimed.empty() && std::ranges::all_of(staged->stages->stages, needs_no_host)) {
+    source.stages = nullptr;
+    source.build = [staged, claimed](const auto& given) {
+      return staged->build_keeping(given, claimed);
+    };
+  } else if (staged->stages->offering) {
+    graph::set_stages(source, staged->stages->offering([runtime](const auto& part, const auto& given) {
+      return part.build_keeping(given, claimed_layers(part, given, *runtime));
+    }));
+  }
   return Internals::network(std::move(source), staged->given_shapes);
 }
 
@@ -199,8 +215,8 @@ Network Internals::for_devices(const Network& network, const Runtime& runtime) {
   const auto& offering = network.source_;
   if (offering && offering->reopen)
     return for_devices(with_results_from_plugins(*offering, *runtime.state_), runtime);
+  if (is_staged(network)) return staged_for_devices(network, runtime.state_);
   if (!offering || offering->offered_layers.empty()) return network;
-  if (offering->stages) return unstaged_if_claimed(network, *runtime.state_);
   const auto is_kept = [&](const graph::Node& node) {
     return !node.domain.empty() && offering->offered_layers.contains(node.name);
   };

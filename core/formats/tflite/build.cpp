@@ -186,6 +186,14 @@ std::vector<std::string> layer_names(const Model& model) {
   return names;
 }
 
+std::set<std::string> replaceable_layers(const Model& model) {
+  const std::vector<std::string> names = layer_names(model);
+  std::set<std::string> layers;
+  for (std::size_t i = 0; i < names.size(); ++i)
+    if (model.operators[i].is_custom && has_lowering(model.operators[i])) layers.insert(names[i]);
+  return layers;
+}
+
 graph::Graph build_graph(const Model& model, const std::vector<graph::GivenInput>& given,
                          const std::set<std::string>& kept) {
   return Importer(model, kept).run(given);

@@ -20,6 +20,8 @@ bool is_list_of_integers(const TensorRecord& record);
 
 /// For each operator.
 std::vector<std::string> layer_names(const Model& model);
+/// The custom operators that have a lowering.
+std::set<std::string> replaceable_layers(const Model& model);
 
 /// The `kept` layers stay custom operators, though they have a lowering.
 graph::Graph build_graph(const Model& model, const std::vector<graph::GivenInput>& given,

@@ -94,8 +94,7 @@ class BodyBinder {
 
 template <graph::HostLayer (*kMake)(graph::Procedure, graph::Procedure)>
 graph::HostLayer make_caller(const HostSite& site) {
-  return kMake(cut_into_stages(*site.op.bodies[0], site.context),
-               cut_into_stages(*site.op.bodies[1], site.context));
+  return kMake(site.cut_body(*site.op.bodies[0]), site.cut_body(*site.op.bodies[1]));
 }
 
 }  // namespace

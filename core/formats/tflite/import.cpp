@@ -131,16 +131,20 @@ graph::Source source_of(const std::shared_ptr<const Model>& model,
   };
   if (needs_stages(*model)) {
     source.offered_layers = custom_host_layers(*model);
+    if (!source.offered_layers.empty()) source.offered_layers.merge(replaceable_layers(*model));
     source.decides_a_shape.resize(source.inputs.size());
-    in_context(file.string(),
-               [&] { graph::set_stages(source, cut_into_stages(*model, file.string())); });
+    const auto cut = [model, file](const graph::Offer& offer) {
+      return in_context(file.string(), [&] { return cut_into_stages(*model, file.string(), offer); });
+    };
+    graph::Procedure procedure = cut({});
+    for_each_subgraph(*model, [&](const Model& subgraph) {
+      if (!replaceable_layers(subgraph).empty()) procedure.offering = cut;
+    });
+    graph::set_stages(source, std::move(procedure));
     return source;
   }
   source.decides_a_shape = inputs_that_decide_shapes(*model);
-  for (std::size_t i = 0; i < model->operators.size(); ++i) {
-    const Operator& op = model->operators[i];
-    if (op.is_custom && has_lowering(op)) source.offered_layers.insert(source.layer_names[i]);
-  }
+  source.offered_layers = replaceable_layers(*model);
   source.build = [build = source.build_keeping](const auto& given) { return build(given, {}); };
   return source;
 }

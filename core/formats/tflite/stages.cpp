@@ -76,18 +76,26 @@ bool needs_stages(const Model& model) {
   return tandem::needs_stages(outline_of(model, tensors), tensors.names(lists));
 }
 
-graph::Procedure cut_into_stages(const Model& model, const std::string& context) {
+graph::Procedure cut_into_stages(const Model& model, const std::string& context,
+                                 const graph::Offer& offer) {
   const TensorNames tensors(model);
   const std::vector<std::string> names = layer_names(model);
   const auto make_graph = [&](const StagePart& part) -> graph::Stage::Build {
-    return [own = excerpt(model, tensors, part), context](const auto&, const auto& given) {
-      return in_context(context, [&] { return build_graph(own, given); });
+    const auto own = std::make_shared<const Model>(excerpt(model, tensors, part));
+    graph::Source source{.offered_layers = replaceable_layers(*own),
+                         .build_keeping = [own, context](const auto& given, const auto& kept) {
+                           return in_context(context, [&] { return build_graph(*own, given, kept); });
+                         }};
+    return [source = std::move(source), offer](const auto&, const auto& given) {
+      return offer && !source.offered_layers.empty() ? offer(source, given)
+                                                     : source.build_keeping(given, {});
     };
   };
+  const auto cut_body = [&](const Model& body) { return cut_into_stages(body, context, offer); };
   const auto make_host_layer = [&](std::size_t index, const auto&) {
     const Operator& op = model.operators[index];
     graph::HostLayer layer = in_context(fmt::format("layer '{}' ({})", names[index], op.name), [&] {
-      return host_operators().at(op.name)({model, op, context});
+      return host_operators().at(op.name)({model, op, cut_body});
     });
     layer.name = names[index];
     layer.op = op.name;

@@ -17,7 +17,7 @@ struct HostSite {
 
   const Model& model;
   const Operator& op;
-  const std::string& context;  ///< For cut_into_stages, if it has bodies.
+  const std::function<graph::Procedure(const Model&)> cut_body;
 };
 
 /// By the operator's name in the format.
@@ -29,7 +29,8 @@ void add_selection_operators(HostOperators& table);
 bool is_run_by_the_host(const Operator& op);
 bool needs_stages(const Model& model);
 /// The errors of the stages' graphs begin with `context`.
-graph::Procedure cut_into_stages(const Model& model, const std::string& context);
+graph::Procedure cut_into_stages(const Model& model, const std::string& context,
+                                 const graph::Offer& offer = {});
 
 /// Files record no shapes for the results of TFLite_Detection_PostProcess. This adds them.
 void declare_detections(Model& model);

@@ -24,8 +24,18 @@ TEST_CASE("a MediaPipe operator runs as core operators, and is still offered to 
   const graph::Graph whole = source.build_keeping({{{1, 1, 2, 1}}}, source.offered_layers);
   CHECK(whole.nodes.back().domain == "tflite.custom");
 
-  m.operators.back().custom_options.resize(8);
-  CHECK_THROWS_WITH(Runtime(on_devices({"cpu"})).load(m.load()), contains("options are cut short"));
+  SECTION("also in a model with stages") {
+    constexpr int kWhere = 109;
+    m.outputs = {y, m.op(kWhere, {y}, {}, DataType::kInt64)};
+    Config config = on_devices({"cpu", "detector"});
+    config.plugin_files = {build_path("test-plugins/tflite_detector.so")};
+    CHECK(floats(run(m.load(), config, {float_tensor({1, 1, 2, 1}, {2, 3})})[0])[0] == -1);
+  }
+  SECTION("unless its options are wrong") {
+    m.operators.back().custom_options.resize(8);
+    CHECK_THROWS_WITH(Runtime(on_devices({"cpu"})).load(m.load()),
+                      contains("options are cut short"));
+  }
 }
 
 TEST_CASE("a detector keeps the better of two boxes, unless a plugin takes it") {
