@@ -21,6 +21,8 @@ using graph::ValueId;
 constexpr float kHidingScore = -1e9F;
 /// Added to any score, this gives itself, so that the hidden keys of a query weigh the same.
 constexpr float kErasingScore = -1e30F;
+/// Added to kHidingScore, a smaller number changes nothing.
+constexpr float kVanishingScore = 16;
 
 Dims batch_axes_of(const Dims& matrices) { return {matrices.begin(), matrices.end() - 2}; }
 
@@ -74,7 +76,7 @@ class AttentionMatch {
         !surely_equal(heads_of(queries, product).value_or(0), heads_) || graph_.is_constant(keys) ||
         graph_.is_constant(values) || !std::isnormal(path->scale) ||
         !surely_equal(batch_axes_of(graph_.dims(last_.outputs[0])).count(), batch_ * heads_) ||
-        !can_add_up(path->terms)) {
+        !can_add_up(path->terms) || !(erases_scores(*path) || may_lower_fills(path->terms))) {
       return {};
     }
     path->parts.push_back(last_);
@@ -257,6 +259,35 @@ class AttentionMatch {
     return true;
   }
 
+  float fill_of(const MaskTerm& term) const {
+    return graph_.scalar(term.choice->inputs[3 - term.scores_side]).value() * term.factor;
+  }
+
+  /// A Where replaces a score, but the operator's mask is added to it. Where a query sees no key,
+  /// the two agree only if that sum rounds the score away.
+  bool erases_scores(const ScorePath& path) const {
+    return (path.softcap != 0 && path.softcap < kVanishingScore) ||
+           std::ranges::all_of(path.terms, [&](const MaskTerm& term) {
+             return !term.choice || fill_of(term) <= kErasingScore;
+           });
+  }
+
+  /// They may become kErasingScore if no other hidden key has to be weighed against them.
+  bool may_lower_fills(const std::vector<MaskTerm>& terms) const {
+    std::optional<float> fill;
+    return std::ranges::all_of(terms, [&](const MaskTerm& term) {
+      if (term.choice) {
+        if (!fill) fill = fill_of(term);
+        return *fill == fill_of(term);
+      }
+      if (!graph_.is_constant(term.value)) return false;
+      const Tensor content = graph_.constant(term.value).read();
+      return std::ranges::all_of(content.values<float>(), [&](float x) {
+        return std::abs(x * term.factor) < kVanishingScore || x == -INFINITY;
+      });
+    });
+  }
+
   ValueId number(float value) {
     Tensor content(DataType::kFloat32, {});
     content.values<float>()[0] = value;
@@ -264,13 +295,13 @@ class AttentionMatch {
   }
 
   /// A Where replaces all that was added before it, which shows where a query sees no key.
-  ValueId choose(const MaskTerm& term, std::optional<ValueId> earlier, bool is_alone) {
+  ValueId choose(const MaskTerm& term, std::optional<ValueId> earlier, bool lowers_fill) {
     const std::size_t fill_side = 3 - term.scores_side;
-    const float fill = graph_.scalar(term.choice->inputs[fill_side]).value() * term.factor;
+    const float fill = fill_of(term);
     std::vector<ValueId> inputs(3);
     inputs[0] = graph_.reshape(last_, term.value, *as_mask(term));
     inputs[term.scores_side] = earlier ? *earlier : number(0);
-    inputs[fill_side] = number(is_alone ? std::min(fill, kErasingScore) : fill);
+    inputs[fill_side] = number(lowers_fill ? std::min(fill, kErasingScore) : fill);
     return graph_.add(last_, "Where", inputs);
   }
 
@@ -278,7 +309,7 @@ class AttentionMatch {
     std::optional<ValueId> sum;
     for (auto term = terms.rbegin(); term != terms.rend(); ++term) {
       if (term->choice) {
-        sum = choose(*term, sum, terms.size() == 1);
+        sum = choose(*term, sum, may_lower_fills(terms));
         continue;
       }
       ValueId x = term->value;

@@ -192,11 +192,13 @@ SavedPlan carry_plan(const std::string& name, std::string_view text, const graph
 PlanEntries entries_of_plan(const std::string& name, std::string_view text) {
   const backends::TomlFile file(name, text, kFormatVersion);
   PlanEntries placements;
-  for (const toml::node& item : placements_in(file, name)) {
+  const auto add = [&](const toml::node& item) {
     auto& entries = placements.emplace_back();
     for (const auto& [layer, device] : file.table(item, "a placement"))
       entries.emplace(layer.str(), file.text(device, "a layer's device"));
-  }
+  };
+  for (const toml::node& item : placements_in(file, name)) add(item);
+  if (const toml::node* small = file.root()["small_inputs"]["placement"].node()) add(*small);
   return placements;
 }
 

@@ -119,7 +119,8 @@ std::set<std::string> find_unwelcome(const graph::Graph& joined, const graph::Gr
       if (!declined[id] || !graph::has_decomposition(joined.nodes[id])) continue;
       if (!sums) sums = find_taken_sums(*device, apart);
       const auto is_sum = [&](const std::string& name) { return sums->contains(name); };
-      if (std::ranges::any_of(joined.nodes[id].merged_names, is_sum)) is_missed[id] = true;
+      const graph::Node& node = joined.nodes[id];
+      if (is_sum(node.name) || std::ranges::any_of(node.merged_names, is_sum)) is_missed[id] = true;
     }
   }
   std::set<std::string> names;

@@ -14,6 +14,8 @@ namespace {
 
 bool settings_agree_on(const std::vector<graph::Node>& parts, const Config& config) {
   const auto tells_apart = [&](const auto& rule) {
+    // A plan lists the joined layer under this name.
+    if (rule.pattern == parts.back().name) return false;
     const auto count = std::ranges::count_if(parts, [&](const graph::Node& part) {
       return placement::matches_a_name(rule.pattern, {part.name}) ||
              placement::matches_a_name(rule.pattern, part.merged_names);

@@ -1,7 +1,10 @@
 // Attention and RMS normalisation, as exporters spell them out, become one layer.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tandem/verify.hpp>
 
 #include "core/simulated.hpp"
 #include "runtime/internals.hpp"
@@ -77,6 +80,17 @@ TEST_CASE("a choice that hides every key erases the scores, and the masks before
   SECTION("a choice") { x = g.op("Where", {g.flags({6, 1, 1, 5}), x, g.number(-1e9F)}); }
   SECTION("a sum") { x = g.op("Add", {x, g.constant(float_tensor({5}, {0, kUnseen, 0, 0, 0}))}); }
   CHECK(g.joined(g.attend(g.op("Where", {never, x, g.number(-1e9F)}), g.v)).size() == 1);
+}
+
+TEST_CASE("large scores do not show through several masks that hide every key") {
+  Spelling g;
+  ValueId x = g.op("Mul", {g.scores(g.q, g.k), g.number(100)});
+  const ValueId never = g.op("Less", {g.input({5, 1}), g.number(-100)});
+  const bool is_choice = GENERATE(false, true);
+  x = is_choice ? g.op("Where", {g.flags({6, 1, 1, 5}), x, g.number(-1e9F)})
+                : g.op("Add", {x, g.input({5, 5})});
+  CHECK(g.joined(g.attend(g.op("Where", {never, x, g.number(-1e9F)}), g.v)).size() ==
+        (is_choice ? 1 : 0));
 }
 
 TEST_CASE("the guard against NaN decides what a query that sees no key gives") {
@@ -166,6 +180,40 @@ TEST_CASE("a saved plan keeps attention apart only if it divides the parts") {
   const Runtime runtime(config);
   CHECK(std::ranges::equal(runtime.plan(network).layers, saved.layers, is_same));
   CHECK(std::ranges::equal(runtime.load(network).plan().layers, saved.layers, is_same));
+}
+
+TEST_CASE("pins may name joined attention and its steps as a plan lists them") {
+  Spelling g;
+  const ValueId scores = g.op("MatMul", {g.q, g.input({6, 4, 8, 5})});
+  const Network network = g.finish({g.attend(scores, g.v)});
+  const Plan listed = Runtime(simulated({kOwnMemory})).plan(network);
+  REQUIRE(listed.layers.size() == 2);
+  const Config config =
+      simulated({kOwnMemory, kShared, kSynchronous},
+                {{listed.layers[1].name, kShared}, {listed.layers[0].name, kSynchronous}});
+  CHECK(devices_of(Runtime(config).plan(network)) ==
+        std::vector<std::string>{kSynchronous, kShared});
+}
+
+TEST_CASE("a plan that divides attention only for small inputs is followed, and verified") {
+  Spelling g;
+  const Network network = g.finish({g.attend(g.scores(g.q, g.k), g.v)});
+  const TemporaryFolder folder;
+  const auto placement = [](const std::string& softmax) {
+    return fmt::format("Transpose_0 = '{0}'\nMatMul_1 = '{0}'\nSoftmax_2 = '{1}'\nMatMul_3 = '{0}'\n",
+                       kOwnMemory, softmax);
+  };
+  Config config = simulated({kOwnMemory, kShared});
+  config.plan_file = folder.write(
+      "plan.toml", "version = 2\n[[placements]]\n" + placement(kOwnMemory) +
+                       "[small_inputs]\nmax_elements = 9999\n[small_inputs.placement]\n" +
+                       placement(kShared));
+  CHECK(std::ranges::count(devices_of(Runtime(config).plan(network)), kShared) == 1);
+
+  const Verdict verdict = verify(network, config, random_inputs(network));
+  const auto softmax = std::ranges::find(verdict.layers, "Softmax_2", &Verdict::Layer::name);
+  REQUIRE(softmax != verdict.layers.end());
+  CHECK(softmax->device == kShared);
 }
 
 TEST_CASE("RMS normalisation is recognised with its scale") {
