@@ -123,7 +123,10 @@ bool reads_its_first_input(const graph::Procedure& body) {
 class HostLoop {
  public:
   HostLoop(bool is_counted, bool reads_turn, std::vector<StackedValue> stacked)
-      : is_counted_(is_counted), reads_turn_(reads_turn), stack_count_(stacked.size()), stacked_(std::move(stacked)) {}
+      : is_counted_(is_counted),
+        reads_turn_(reads_turn),
+        stack_count_(stacked.size()),
+        stacked_(std::move(stacked)) {}
 
   Sketches sketch(Sketches values, const graph::SketchBody& sketch_body) {
     // A first turn is often special, as one that slices nothing off.
@@ -206,7 +209,8 @@ graph::HostLayer branch_layer(graph::Procedure if_true, graph::Procedure if_fals
 
 graph::HostLayer loop_layer(graph::Procedure body, bool is_counted,
                             std::vector<StackedValue> stacked) {
-  const auto loop = std::make_shared<HostLoop>(is_counted, reads_its_first_input(body), std::move(stacked));
+  const auto loop =
+      std::make_shared<HostLoop>(is_counted, reads_its_first_input(body), std::move(stacked));
   graph::HostLayer layer{.sketch = std::bind_front(&HostLoop::sketch, loop),
                          .run = std::bind_front(&HostLoop::run, loop)};
   layer.bodies.push_back(std::move(body));

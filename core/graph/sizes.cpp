@@ -228,7 +228,8 @@ void for_each_open_number(Graph& graph,
   for (Value& value : graph.values) visit_list(value.open_dims, value.shape);
   for (Node& node : graph.nodes)
     for (auto& attribute : node.attributes)
-      if (auto* open = std::get_if<OpenInts>(&attribute.second)) visit_list(open->dims, open->sample);
+      if (auto* open = std::get_if<OpenInts>(&attribute.second))
+        visit_list(open->dims, open->sample);
 }
 
 void resize(Graph& graph, const Sizes& sizes) {

@@ -82,7 +82,7 @@ Decoder::Decoder(const Internals::ModelState& model, std::vector<CachePorts> cac
                       : std::make_shared<Compiler>(model.runtime, nullptr),
                   build_by_position(model.source, caches_)) {
   store_caches_by_position(for_one_token, caches_);
-  for_tokens_.load(std::move(for_one_token));
+  for_tokens_.add(std::move(for_one_token), Occasion::kLoading);
 }
 
 bool Decoder::stores_by_position(std::size_t input) const {

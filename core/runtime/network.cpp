@@ -81,7 +81,8 @@ Network staged_for_devices(const Network& network,
   std::set<std::string> claimed;
   if (!staged->offered_layers.empty()) {
     std::vector<graph::GivenInput> sample;
-    for (const Shape& shape : first_shapes(*staged, staged->given_shapes)) sample.push_back({shape});
+    for (const Shape& shape : first_shapes(*staged, staged->given_shapes))
+      sample.push_back({shape});
     graph::make_up_sizes(*staged, sample);
     claimed = claimed_layers(*staged, std::move(sample), *runtime);
   }
@@ -96,9 +97,10 @@ Network staged_for_devices(const Network& network,
       return staged->build_keeping(given, claimed);
     };
   } else if (staged->stages->offering) {
-    graph::set_stages(source, staged->stages->offering([runtime](const auto& part, const auto& given) {
-      return part.build_keeping(given, claimed_layers(part, given, *runtime));
-    }));
+    graph::set_stages(source,
+                      staged->stages->offering([runtime](const auto& part, const auto& given) {
+                        return part.build_keeping(given, claimed_layers(part, given, *runtime));
+                      }));
   }
   return Internals::network(std::move(source), staged->given_shapes);
 }

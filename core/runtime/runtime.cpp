@@ -3,6 +3,7 @@
 
 #include "base/cancellation.hpp"
 #include "base/fail.hpp"
+#include "base/file.hpp"
 #include "base/log.hpp"
 #include "graph/patterns.hpp"
 #include "isolation/isolate.hpp"
@@ -65,17 +66,21 @@ bool runs_on_the_cpu_alone(Internals::RuntimeState& runtime) {
          });
 }
 
+/// Whether the model is compiled for a batch of 1, although its user has left the batch open.
+bool has_only_its_batch_open(const graph::Graph& first, const graph::Source* source) {
+  const auto has_open_batch = [](const TensorInfo& input) {
+    return !input.shape.empty() && input.shape[0] == graph::kOpen;
+  };
+  return source != nullptr && !first.symbols && source->given_shapes.empty() &&
+         std::ranges::any_of(source->inputs, has_open_batch);
+}
+
 /// Where only the batch is open, a graph for all batches spares a later run the compiling. It
 /// replaces the optimised one for a batch of 1 if that costs nothing: it has the same layers, and
 /// the CPU plugin runs them the same way. A GPU plugin would build more kernels, and tune fewer.
 graph::Graph opened_if_free(graph::Graph fixed, Internals::ModelState& model) {
   const auto& source = model.source;
-  const auto has_open_batch = [](const TensorInfo& input) {
-    return !input.shape.empty() && input.shape[0] == graph::kOpen;
-  };
-  if (!source || fixed.symbols || !source->given_shapes.empty() ||
-      std::ranges::none_of(source->inputs, has_open_batch) ||
-      !runs_on_the_cpu_alone(*model.runtime))
+  if (!has_only_its_batch_open(fixed, source.get()) || !runs_on_the_cpu_alone(*model.runtime))
     return fixed;
   try {
     graph::Graph open =
@@ -95,6 +100,20 @@ graph::Graph opened_if_free(graph::Graph fixed, Internals::ModelState& model) {
   return fixed;
 }
 
+/// Beside the graph for a batch of 1. Many models take no other batch, whatever their file says.
+void add_larger_batches(Internals::ModelState& model) {
+  const graph::Source& source = *model.source;
+  std::vector<TensorInfo> inputs = source.inputs;
+  for (TensorInfo& input : inputs) std::ranges::replace(input.shape, graph::kOpen, 2);
+  try {
+    model.variants.add(build_typical(source, inputs, source.ranges), Occasion::kRunning);
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    log_debug(error.what());
+  }
+}
+
 /// A made-up size must not fail a model that the user runs only at smaller ones. False if those
 /// fail too, or if the failure is a device's own.
 bool load_at_small_sizes(Internals::ModelState& model, const Error& cause) {
@@ -106,7 +125,7 @@ bool load_at_small_sizes(Internals::ModelState& model, const Error& cause) {
   for (TensorInfo& input : inputs)
     std::ranges::replace(input.shape, graph::kOpen, input.shape.size() == 4 ? 32 : 2);
   try {
-    model.variants.load(build_typical(source, inputs, source.ranges));
+    model.variants.add(build_typical(source, inputs, source.ranges), Occasion::kLoading);
   } catch (const Cancelled&) {
     throw;
   } catch (const Error& error) {
@@ -217,8 +236,10 @@ Model Runtime::load(const Network& network) const {
   } else if (std::optional<graph::Graph> graph = try_first_graph(limited)) {
     try {
       const std::string& plan = model->variants.compiler().saved_plan();
-      model->variants.add_optimised(
-          opened_if_free(state_->optimise(*std::move(graph), plan), *model), Occasion::kLoading);
+      graph::Graph first = opened_if_free(state_->optimise(*std::move(graph), plan), *model);
+      const bool lacks_batches = has_only_its_batch_open(first, model->source.get());
+      model->variants.add_optimised(std::move(first), Occasion::kLoading);
+      if (lacks_batches) add_larger_batches(*model);
     } catch (const Cancelled&) {
       throw;
     } catch (const Error& error) {
@@ -236,10 +257,10 @@ Model Runtime::load(const std::filesystem::path& file, const InputShapes& shapes
 }
 
 graph::Graph Internals::optimise(const Runtime& runtime, const Network& network) {
+  const Config& config = runtime.state_->config;
   return runtime.state_->optimise(
-      first_graph(
-          for_devices(with_dimensions(network, runtime.state_->config.dimensions), runtime)),
-      {});
+      first_graph(for_devices(with_dimensions(network, config.dimensions), runtime)),
+      config.plan_file ? read_file(*config.plan_file) : "");
 }
 
 unsigned Internals::thread_count(const Runtime& runtime) {

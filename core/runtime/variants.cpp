@@ -22,8 +22,6 @@ Variants::Variants(std::shared_ptr<Internals::RuntimeState> runtime,
       compiler_(std::move(compiler)),
       build_for_(std::move(build_for)) {}
 
-void Variants::load(graph::Graph graph) { add(std::move(graph), Occasion::kLoading); }
-
 Engine* Variants::first() const {
   const std::lock_guard lock(looking_up_);
   return entries_.empty() ? nullptr : entries_[0].engine.get();

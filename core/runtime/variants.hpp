@@ -30,8 +30,8 @@ class Variants {
 
   Compiler& compiler() const { return *compiler_; }
   const std::shared_ptr<Compiler>& shared_compiler() const { return compiler_; }
-  /// Optimises, places and compiles. Only at loading.
-  void load(graph::Graph graph);
+  /// Optimises, places and compiles. Outside this class, these two are only for loading.
+  Match add(graph::Graph graph, Occasion occasion);
   Match add_optimised(graph::Graph graph, Occasion occasion);
   /// It lives as long as this. Null until there is an engine.
   Engine* first() const;
@@ -66,8 +66,6 @@ class Variants {
     std::uint64_t number = 0;
     std::uint64_t last_used = 0;
   };
-
-  Match add(graph::Graph graph, Occasion occasion);
 
   const std::shared_ptr<Internals::RuntimeState> runtime_;
   const std::shared_ptr<Compiler> compiler_;

@@ -75,7 +75,7 @@ class Verifier {
  public:
   Verifier(const Network& network, const Config& config, const std::vector<Tensor>& inputs,
            const Plan& plan)
-      : runtime_(without_planning(config)), graph_(Internals::optimise(runtime_, network)) {
+      : runtime_(without_planning(config)), graph_(Internals::optimise(Runtime(config), network)) {
     // The pieces keep the devices of the whole, which planning each anew would not.
     std::multimap<std::string, std::string> devices;
     for (const Plan::Layer& layer : plan.layers) devices.emplace(layer.name, layer.device);

@@ -200,8 +200,9 @@ TEST_CASE("a plan that divides attention only for small inputs is followed, and 
   const Network network = g.finish({g.attend(g.scores(g.q, g.k), g.v)});
   const TemporaryFolder folder;
   const auto placement = [](const std::string& softmax) {
-    return fmt::format("Transpose_0 = '{0}'\nMatMul_1 = '{0}'\nSoftmax_2 = '{1}'\nMatMul_3 = '{0}'\n",
-                       kOwnMemory, softmax);
+    return fmt::format(
+        "Transpose_0 = '{0}'\nMatMul_1 = '{0}'\nSoftmax_2 = '{1}'\nMatMul_3 = '{0}'\n", kOwnMemory,
+        softmax);
   };
   Config config = simulated({kOwnMemory, kShared});
   config.plan_file = folder.write(

@@ -98,8 +98,13 @@ TEST_CASE("control flow: both sides of a branch on an input are compiled at load
 }
 
 TEST_CASE("control flow: a random operator draws other numbers in each turn") {
-  LoopFile file("c", {{"draw", "RandomUniform", {}, {"noise"},
-                       {{"shape", integers({1, 2})}, {"seed", graph::Attribute(3.F)}, {"high", graph::Attribute(2.F)}}},
+  LoopFile file("c", {{"draw",
+                       "RandomUniform",
+                       {},
+                       {"noise"},
+                       {{"shape", integers({1, 2})},
+                        {"seed", graph::Attribute(3.F)},
+                        {"high", graph::Attribute(2.F)}}},
                       {"join", "Concat", {"a", "noise"}, {"b"}, {{"axis", integer(0)}}}});
   const Model model = Runtime(simulated({kOwnMemory}, {}, {{"journal", file.folder / "journal"}}))
                           .load(file.load());

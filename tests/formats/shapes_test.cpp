@@ -1,4 +1,5 @@
 // Graphs whose shapes depend on their inputs.
+#include "core/simulated.hpp"
 #include "formats/layer_writer.hpp"
 #include "formats/models.hpp"
 #include "runtime/internals.hpp"
@@ -42,7 +43,7 @@ TEST_CASE("an input whose value decides a shape may change from run to run") {
     CHECK(model.run({float_tensor({1}, {7}), constant_of(shape, {2}).read()})[0].shape() == shape);
 }
 
-TEST_CASE("on the CPU, another batch size builds nothing in its run") {
+TEST_CASE("another batch size builds nothing in its run") {
   OnnxFile file(17, {}, {{"", "Relu", {"x"}, {"y"}}});
   file.model.inputs[0].shape = {{.name = "batch"}, {.size = 2}};
   graph::Source source = *Internals::source(file.load());
@@ -51,10 +52,13 @@ TEST_CASE("on the CPU, another batch size builds nothing in its run") {
     ++builds;
     return build(inputs);
   };
-  const Model model = Runtime(on_devices({"cpu"})).load(Internals::network(source, {}));
+  const Config config = GENERATE(on_devices({"cpu"}), simulated({kOwnMemory}));
+  const Model model = Runtime(config).load(Internals::network(source, {}));
   CHECK(model.create_outputs().at(0).shape() == Shape{1, 2});
   builds = 0;
-  CHECK(floats(model.run({float_tensor({2, 2}, {1, -1, -2, 2})})[0]) == Floats{1, 0, 0, 2});
+  CHECK(floats(model.run({float_tensor({3, 2}, {1, -1, -2, 2, 3, 4})})[0]) ==
+        Floats{1, 0, 0, 2, 3, 4});
+  CHECK(floats(model.run({float_tensor({1, 2}, {1, -1})})[0]) == Floats{1, 0});
   CHECK(builds == 0);
 }
 

@@ -134,7 +134,8 @@ graph::Source source_of(const std::shared_ptr<const Model>& model,
     if (!source.offered_layers.empty()) source.offered_layers.merge(replaceable_layers(*model));
     source.decides_a_shape.resize(source.inputs.size());
     const auto cut = [model, file](const graph::Offer& offer) {
-      return in_context(file.string(), [&] { return cut_into_stages(*model, file.string(), offer); });
+      return in_context(file.string(),
+                        [&] { return cut_into_stages(*model, file.string(), offer); });
     };
     graph::Procedure procedure = cut({});
     for_each_subgraph(*model, [&](const Model& subgraph) {

@@ -84,7 +84,8 @@ graph::Procedure cut_into_stages(const Model& model, const std::string& context,
     const auto own = std::make_shared<const Model>(excerpt(model, tensors, part));
     graph::Source source{.offered_layers = replaceable_layers(*own),
                          .build_keeping = [own, context](const auto& given, const auto& kept) {
-                           return in_context(context, [&] { return build_graph(*own, given, kept); });
+                           return in_context(context,
+                                             [&] { return build_graph(*own, given, kept); });
                          }};
     return [source = std::move(source), offer](const auto&, const auto& given) {
       return offer && !source.offered_layers.empty() ? offer(source, given)

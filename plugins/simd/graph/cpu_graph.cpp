@@ -137,7 +137,8 @@ CpuGraph::CpuGraph(const sdk::Graph& graph)
       source(graph),
       dims(graph),
       has_zero_points_(graph.node_count()) {
-  for (std::uint32_t i = 0; i < graph.value_count(); ++i) dims[graph.value(i)] = graph.value(i).dims();
+  for (std::uint32_t i = 0; i < graph.value_count(); ++i)
+    dims[graph.value(i)] = graph.value(i).dims();
   for (const Layer& layer : layers) {
     require_kernel(layer);
     has_zero_points_[layer.node.index()] =

@@ -30,7 +30,8 @@ TensorPlaces::TensorPlaces(const CpuGraph& graph, Tables& tables, Schedule& sche
   };
   schedule.add_constants(source);
   // The constants keep their views from one shape to the next.
-  for (std::uint32_t i = 0, buffer = 0; schedule.is_first_shape() && i < source.value_count(); ++i) {
+  for (std::uint32_t i = 0, buffer = 0; schedule.is_first_shape() && i < source.value_count();
+       ++i) {
     const Value tensor = source.value(i);
     if (tensor.is_constant()) views_[tensor] = edge({buffer++}, tensor);
   }

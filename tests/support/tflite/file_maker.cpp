@@ -46,8 +46,9 @@ class Writer {
 
 Link write_tensor(Writer& out, const FileMaker::TensorEntry& tensor, int buffer) {
   const std::map<DataType, int> types{{DataType::kFloat32, 0}, {DataType::kFloat16, 1},
-                                      {DataType::kInt32, 2}, {DataType::kInt64, 4},   {DataType::kBool, 6},
-                                      {DataType::kInt16, 7},   {DataType::kInt8, 9}};
+                                      {DataType::kInt32, 2},   {DataType::kInt64, 4},
+                                      {DataType::kBool, 6},    {DataType::kInt16, 7},
+                                      {DataType::kInt8, 9}};
   const Link scales = out.list(std::vector<float>(tensor.has_scale ? 1 : 0, 0.5F));
   return out.table({{0, out.dims(tensor.shape)},
                     {1, types.at(tensor.type)},

@@ -35,9 +35,10 @@ struct Detector : sdk::Backend {
   sdk::Support query(std::uint32_t /*device*/, const sdk::Graph& /*graph*/,
                      const sdk::Node& node) override {
     if (node.domain() != "tflite.custom") throw sdk::Unsupported("it runs only custom operators");
-    for (const char* name : {"max_detections", "max_classes_per_detection", "num_classes",
-                             "use_regular_nms", "nms_score_threshold", "nms_iou_threshold",
-                             "y_scale", "x_scale", "h_scale", "w_scale", "_output_quantized", "custom_options"})
+    for (const char* name :
+         {"max_detections", "max_classes_per_detection", "num_classes", "use_regular_nms",
+          "nms_score_threshold", "nms_iou_threshold", "y_scale", "x_scale", "h_scale", "w_scale",
+          "_output_quantized", "custom_options"})
       node.acknowledge(name);
     return sdk::Support::yes(1);
   }
