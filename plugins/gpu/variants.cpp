@@ -70,12 +70,9 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
   }
   // A launch deals its groups out evenly. A chain's take places as they fall free, often all of a
   // unit's together.
-  int at_once = kernel.chained ? std::max(tile.places, 1) : 1;
-  const double overlap = at_once > 1 ? 0.82 : 1;
-  // Between attention's many groups, those of a large tile come in pairs, and slow each other.
-  if (kernel.chained && kernel.head > 0 && area >= 64 * 64) at_once = 2;
+  const int at_once = kernel.chained ? std::max(tile.places, 1) : 1;
   const double rounds = at_once * std::ceil(groups / at_once / limits.compute_units);
-  const double busiest = overlap * rounds * cost / std::max(groups, 1.0);
+  const double busiest = (at_once > 1 ? 0.82 : 1) * rounds * cost / std::max(groups, 1.0);
   const double longest = steps * (tile.step_latency + staging) + 1.45 * tile.fixed_cost;
   const double memory = bytes / kBytesPerUnitNs / limits.compute_units;
   const double saving = tile.is_light && batch[0].kind == Kind::kDepthwise ? kLightSavingNs : 0;

@@ -31,9 +31,7 @@
 #define PREDICATED_LOADS 1      // A load with a condition needs no branch.
 #define BARRIERS_IN_BRANCHES 0  // Some compilers mishandle them.
 #define OPAQUE_SUMS 0
-#if HALF && PTX && !GENERAL
-#define PACKED_TAPS
-#endif
+#define PACKED_TAPS (HALF && PTX && !GENERAL)
 
 #define UNROLL _Pragma("unroll")
 #define DONT_UNROLL _Pragma("unroll 1")

@@ -37,6 +37,10 @@ INLINE void store_int(Target base, int at, int v) { *INTO(int, base, at) = v; }
 INLINE void store_long(Target base, int at, Long v) { *INTO(long, base, at) = v; }
 INLINE void store_byte(Target base, int at, int v) { *INTO(uchar, base, at) = v; }
 
+INLINE uint2 load_packed_halves(Address base, int at) {
+  return *(global const uint2*)FROM(ushort, base, at);
+}
+
 #if PTX
 INLINE float2 unpack_pair(uint pair) {
   float low, high;
@@ -54,9 +58,6 @@ INLINE float4 unpack_halves(uint2 pairs) {
   return (float4)(unpack_pair(pairs.x), unpack_pair(pairs.y));
 }
 INLINE uint2 pack_halves(float4 v) { return (uint2)(pack_pair(v.x, v.y), pack_pair(v.z, v.w)); }
-INLINE uint2 load_packed_halves(Address base, int at) {
-  return *(global const uint2*)FROM(ushort, base, at);
-}
 INLINE float4 load_halves(Address base, int at) {
   return unpack_halves(load_packed_halves(base, at));
 }
@@ -64,6 +65,7 @@ INLINE void store_halves(Target base, int at, float4 v) {
   *(global uint2*)INTO(ushort, base, at) = pack_halves(v);
 }
 #else
+INLINE float4 unpack_halves(uint2 pairs) { return vloada_half4(0, (const half*)&pairs); }
 INLINE float4 load_halves(Address base, int at) {
   return vloada_half4(0, (global const half*)FROM(ushort, base, at));
 }

@@ -91,8 +91,9 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 
 // Where the best code differs between the APIs' compilers.
 #define SHORT_CODE true            // They inline every call, so long code must not be repeated.
-#define PREDICATED_LOADS false     // A load with a condition needs a branch.
+#define PREDICATED_LOADS (!GENERAL)  // Only a bare load can have a condition without a branch.
 #define BARRIERS_IN_BRANCHES true  // Where the whole work-group takes the same one.
+#define PACKED_TAPS (HALF && !GENERAL)
 #define OPAQUE_SUMS (MATRICES == MATRICES_KHR)
 #define WITH_ATTENTION 0  // In a chain it is slower than in a launch of its own.
 

@@ -39,7 +39,8 @@ vec4 load_constant_floats(Address base, int at) { return ConstantQuads(base).at[
 float load_half(Address base, int at) {
   return unpackHalf2x16(Words(base).at[at >> 1] >> 16 * (at & 1)).x;
 }
-vec4 load_halves(Address base, int at) { return unpack_halves(Pairs(base).at[at >> 2]); }
+uvec2 load_packed_halves(Address base, int at) { return Pairs(base).at[at >> 2]; }
+vec4 load_halves(Address base, int at) { return unpack_halves(load_packed_halves(base, at)); }
 int load_int(Address base, int at) { return int(Words(base).at[at]); }
 Long load_long(Address base, int at) { return Pairs(base).at[at]; }
 

@@ -20,7 +20,6 @@ vec4 multiply_halves(uvec4 a, uint b_front, uint b_back, vec4 c) {
   return vec4(sum[0], sum[1], sum[2], sum[3]);
 }
 
-uvec2 load_packed_halves(Address base, int at) { return Pairs(base).at[at >> 2]; }
 uvec4 load_chunk(Address base, int at) { return Chunks(base).at[at >> 3]; }
 
 // Eight bytes, or eight halves.
