@@ -101,6 +101,8 @@ void Command::arguments(const std::string& name, std::vector<std::string>& targe
   app_->add_option(name, target, help)->type_name("");
 }
 
+void refuse_command_line(const std::string& mistake) { throw CLI::ValidationError(mistake); }
+
 int run_program(const std::string& name, const std::string& description, int argc,
                 const char* const* argv, const std::function<void(Command&)>& declare) {
   const auto report = [&](const std::string& message, int status) {

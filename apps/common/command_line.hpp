@@ -89,6 +89,9 @@ class Command {
   CLI::App* app_;
 };
 
+/// For an action that finds its arguments at odds. The exit status is then 2.
+[[noreturn]] void refuse_command_line(const std::string& mistake);
+
 /// Lets `declare` describe the program, parses the arguments (--help and --version too) and runs
 /// the action. Returns the exit status: 0, 1 after a failure, or 2 for a wrong command line. Either
 /// error is one message on standard error.

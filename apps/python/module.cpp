@@ -239,6 +239,11 @@ class Calibration {
 void bind_tools(py::module_& module) {
   module.def("profile", &profile_json);
   module.def("verify", &verify_json);
+  module.def("quantize_weights",
+             [](const std::filesystem::path& source, const std::filesystem::path& file, int bits) {
+               call_interruptibly(
+                   [=](const std::stop_token& /*stop*/) { quantize_weights(source, file, bits); });
+             });
   module.def("quantization_errors", &errors_against);
   module.def("require_onnx_name", &require_onnx_name);
   py::class_<Calibration>(module, "Calibration")

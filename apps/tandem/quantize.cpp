@@ -14,8 +14,9 @@ namespace {
 
 struct QuantizeOptions : CommonOptions {
   ModelRequest model;
-  std::string source;
-  std::string file;
+  std::vector<std::string> paths;
+  bool weights_only = false;
+  std::optional<int> bits;
   bool is_signed = false;
   PictureOptions pictures;
 };
@@ -26,9 +27,30 @@ std::vector<std::filesystem::path> calibration_pictures(const std::filesystem::p
   return io::pictures_of(io::load_samples(source, source.parent_path()));
 }
 
+void quantize_only_weights(const QuantizeOptions& options) {
+  if (options.paths.size() != 1)
+    refuse_command_line("with --weights-only, give MODEL and OUT.onnx");
+  const LoadOptions& load = options.model.options;
+  if (options.is_signed || !options.model.shapes.empty() || !load.dimensions.empty() ||
+      !load.inputs.empty() || !load.outputs.empty())
+    refuse_command_line("--weights-only takes no --signed, --shape, --dim, --inputs or --outputs");
+  const std::string& file = options.paths[0];
+  require_onnx_name(file);
+  const int bits = options.bits.value_or(4);
+  quantize_weights(options.model.model, file, bits);
+  if (options.json)
+    print_json({{"file", file}, {"pictures", 0}});
+  else
+    fmt::print("Wrote {}, with {}-bit weights\n", file, bits);
+}
+
 void quantize(const QuantizeOptions& options) {
-  require_onnx_name(options.file);
-  const auto pictures = calibration_pictures(options.source);
+  if (options.weights_only) return quantize_only_weights(options);
+  if (options.bits) refuse_command_line("--bits needs --weights-only");
+  if (options.paths.size() != 2) refuse_command_line("give MODEL, PICTURES and OUT.onnx");
+  const std::string& file = options.paths[1];
+  require_onnx_name(file);
+  const auto pictures = calibration_pictures(options.paths[0]);
   const Config config = options.runtime.apply();
   const ModelSource source = open_fixed_model(options.model, config);
   Quantizer quantizer(Runtime(config), source.network);
@@ -39,23 +61,26 @@ void quantize(const QuantizeOptions& options) {
                            if (!options.runtime.quiet) bar.update(done);
                          });
   }();
-  quantizer.network(options.is_signed ? DataType::kInt8 : DataType::kUint8).save(options.file);
+  quantizer.network(options.is_signed ? DataType::kInt8 : DataType::kUint8).save(file);
   if (options.json)
-    print_json({{"file", options.file}, {"pictures", seen}});
+    print_json({{"file", file}, {"pictures", seen}});
   else
-    fmt::print("Wrote {}, calibrated on {}\n", options.file, counted(seen, "picture"));
+    fmt::print("Wrote {}, calibrated on {}\n", file, counted(seen, "picture"));
 }
 
 }  // namespace
 
 void add_quantize_command(Command& program) {
-  Command command =
-      program.subcommand("quantize", "Write an 8-bit copy of a model as standard ONNX");
+  Command command = program.subcommand("quantize", "Write a quantised copy of a model as ONNX");
   const auto options = std::make_shared<QuantizeOptions>();
   declare_model(command, options->model);
-  command.argument("PICTURES", options->source,
-                   "To calibrate on: a folder, or a list as for validate");
-  command.argument("OUT.onnx", options->file, "The file to write");
+  command.arguments("PATHS", options->paths,
+                    "PICTURES to calibrate on, as a folder or a list as for validate, and then "
+                    "OUT.onnx, the file to write");
+  command.flag("--weights-only", options->weights_only,
+               "Quantise only the weights of an ONNX file, by blocks. It takes no PICTURES");
+  command.choice<std::optional<int>, int>("--bits", options->bits, {{"4", 4}, {"8", 8}},
+                                          "Of each weight, with --weights-only; 4 by default");
   command.flag("--signed", options->is_signed, "Use int8 between layers, in place of uint8");
   options->pictures.declare(command);
   options->declare(command);

@@ -35,6 +35,7 @@ class RandomGraph {
     for (const ValueId map : maps_) {
       if (uses.readers[map].empty() || between(0, 7) == 0) outputs.push_back(map);
     }
+    if (seed % 2 == 0) std::ranges::copy(add_block_layers(maps_[0]), std::back_inserter(outputs));
     network.emplace(g_.finish(outputs));
   }
 
@@ -259,6 +260,44 @@ class RandomGraph {
       return g_.op("BitCast", {value}, {{"to", static_cast<std::int64_t>(type)}});
     };
     return g_.op("Sigmoid", {read_as(read_as(bins, DataType::kInt32), DataType::kFloat32)});
+  }
+
+  /// The input has only signs and the scales have few digits, so rounding them changes nothing.
+  std::vector<ValueId> add_block_layers(ValueId image) {
+    ValueId x = g_.op("Transpose", {g_.op("Sign", {image})}, {{"perm", Ints{0, 2, 3, 1}}});
+    x = g_.op("Concat", std::vector(between(1, 7), x), {{"axis", 3}});
+    if (between(0, 1) == 0)
+      x = g_.op("ReduceMax", {g_.op("ReduceMax", {x}, {{"axis", 1}})}, {{"axis", 2}});
+    const std::int64_t columns = between(1, 70);
+    const auto add = [&](const char* op, ValueId first, std::int64_t rows, std::int64_t width,
+                         graph::Attributes attributes) {
+      const std::int64_t bits = pick(Ints{4, 4, 8});
+      const std::int64_t block = pick(Ints{16, 32, 32, 64});
+      const Shape table{rows, (width + block - 1) / block};
+      const auto whole = [&](const Shape& shape, float end) {
+        return random_tensor(shape, engine_(), 0, end - 0.01F).converted(DataType::kUint8);
+      };
+      Tensor scales = whole(table, 16).converted(DataType::kFloat32);
+      for (float& scale : scales.values<float>())
+        scale = (scale - 7.5F) / static_cast<float>(16 << bits);
+      std::vector inputs{first, g_.constant(whole({rows, table[1] * block * bits / 8}, 256)),
+                         g_.constant(scales)};
+      if (between(0, 1) == 0)
+        inputs.push_back(g_.constant(whole(table, static_cast<float>(1 << bits))));
+      attributes.insert({{"bits", bits}, {"block", block}});
+      return g_.op(op, inputs, attributes);
+    };
+    const auto product = [&] {
+      const ValueId y =
+          add("BlockMatMul", x, columns, g_.shape(x)[3], {{"may_round", pick(Ints{0, 1, 1})}});
+      return between(0, 1) == 0 ? y : g_.op("Add", {y, g_.random_constant({columns})});
+    };
+    const ValueId gate = product();
+    const ValueId gated = g_.op("Mul", {g_.op("Mul", {gate, g_.op("Sigmoid", {gate})}), product()});
+    const ValueId indices =
+        g_.op("Cast", {x}, {{"to", static_cast<std::int64_t>(DataType::kInt32)}});
+    return {g_.op("Add", {product(), gated}),
+            add("BlockGather", indices, 21, columns % 23 + 1, {{"width", columns % 23 + 1}})};
   }
 
   ValueId add_head(ValueId x) {

@@ -104,3 +104,19 @@ def test_quantize(two_products, tmp_path, signed):
         tandem.quantize(model, [], file)
     with pytest.raises(tandem.Error, match="must be float32 1x4x16"):
         tandem.quantize(model, [sentence(4), sentence(5)], file)
+
+
+def test_quantize_weights(tmp_path):
+    random = np.random.default_rng(0)
+    weights = {"w": random.standard_normal((64, 64), "f")}
+    port = (np.float32, ["rows", 64])
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    source = save_model(tmp_path / "float.onnx", nodes, {"x": port}, {"y": port}, weights)
+    x = random.standard_normal((3, 64), "f")
+    expected = x @ weights["w"]
+    for bits, least, most in [(4, 0.05, 0.12), (8, 0, 0.015)]:
+        tandem.quantize_weights(source, tmp_path / "blocks.onnx", bits=bits)
+        y = tandem.load(tmp_path / "blocks.onnx", devices="cpu")(x)
+        assert least < np.linalg.norm(y - expected) / np.linalg.norm(expected) < most
+    with pytest.raises(tandem.Error, match="4 or 8 bits"):
+        tandem.quantize_weights(source, tmp_path / "blocks.onnx", bits=3)

@@ -26,6 +26,7 @@ from tandem._tools import (
     profile,
     quantization_errors,
     quantize,
+    quantize_weights,
     verify,
 )
 
@@ -70,6 +71,7 @@ __all__ = [
     "profile",
     "quantization_errors",
     "quantize",
+    "quantize_weights",
     "set_log_level",
     "verify",
 ]

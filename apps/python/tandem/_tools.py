@@ -104,6 +104,15 @@ def quantize(
         calibration.save(Path(file), signed)
 
 
+def quantize_weights(source: StrPath, file: StrPath, *, bits: int = 4) -> None:
+    """Copies a float ONNX file, with its large matrices in blocks of 4 or 8 bits.
+
+    It needs no samples, and open dimensions stay open. ONNX Runtime runs the copy too.
+    """
+    _native.require_onnx_name(Path(file))
+    _native.quantize_weights(Path(source), Path(file), bits)
+
+
 def quantization_errors(quantized: Model, original: Model, inputs: Inputs) -> dict[str, float]:
     """For each tensor that a QDQ model rounds, and each output, the relative L2 error."""
     arrays = _arranged(original, inputs)

@@ -83,12 +83,13 @@ struct Model {
   std::vector<Initializer> initializers;
   std::vector<Node> nodes;
   std::map<std::array<std::string, 3>, Function> functions;  ///< By domain, name and overload.
+  std::map<std::string, std::string> metadata;
   graph::ResultRule result_rule;  ///< For the custom operators whose results it does not declare.
 };
 
 /// Weights stay in their files.
 Model read_model(const std::filesystem::path& file);
-/// Holds one weight in memory at a time.
+/// Holds one weight in memory at a time. Those that would not fit go into `file` + ".data".
 void write_model(const Model& model, const std::filesystem::path& file);
 
 /// A file that holds one TensorProto, as ONNX's test data does.

@@ -128,6 +128,7 @@ class Reader {
     Model model = to_graph(source.graph());
     for (const auto& opset : source.opset_import())
       model.opsets[domain_name(opset.domain())] = opset.version();
+    for (const auto& entry : source.metadata_props()) model.metadata[entry.key()] = entry.value();
     for (const auto& function : source.functions()) add_function(function, model);
     return model;
   }

@@ -19,6 +19,7 @@ std::int64_t ir_version(std::int64_t opset) { return opset <= 18 ? 8 : opset <= 
 
 void fill(proto::ValueInfoProto& target, const ValueInfo& value) {
   target.set_name(value.name);
+  if (!value.type && !value.shape) return;
   auto& tensor = *target.mutable_type()->mutable_tensor_type();
   if (value.type) tensor.set_elem_type(static_cast<int>(*value.type));
   if (!value.shape) return;
@@ -107,6 +108,11 @@ std::string model_without_graph(const Model& model) {
     opset.set_domain(domain);
     opset.set_version(version);
   }
+  for (const auto& [key, value] : model.metadata) {
+    auto& entry = *target.add_metadata_props();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
   return target.SerializeAsString();
 }
 
@@ -128,15 +134,66 @@ std::string initializer_header(const std::string& name, const Constant& constant
   return field_header(kGraphInitializer, start.size() + bytes) + start;
 }
 
+void write_elements(std::ostream& stream, const Constant& constant) {
+  const Tensor content = constant.read();
+  stream.write(reinterpret_cast<const char*>(content.bytes().data()), std::ssize(content.bytes()));
+}
+
+/// Writes the large weights to a file of their own, lists them in `outline`, and gives the others.
+std::vector<Initializer> write_external_data(const Model& model, proto::GraphProto& outline,
+                                             const std::filesystem::path& file) {
+  // ONNX's shape inference reads only the tensors inside the model's file.
+  constexpr std::size_t kLeastBytes = 1024;
+  constexpr std::size_t kPageBytes = 4096;
+  std::vector<Initializer> rest;
+  replace_file(file, [&](std::ostream& stream) {
+    std::size_t offset = 0;
+    for (const Initializer& weight : model.initializers) {
+      const auto& constant = std::get<Constant>(weight.content);
+      const std::size_t bytes = byte_count(constant.type(), constant.shape());
+      if (bytes < kLeastBytes) {
+        rest.push_back(weight);
+        continue;
+      }
+      auto& tensor = *outline.add_initializer();
+      tensor.set_name(weight.name);
+      fill_without_elements(tensor, constant);
+      tensor.set_data_location(proto::TensorProto::EXTERNAL);
+      for (const auto& [key, value] : {std::pair{"location", file.filename().string()},
+                                       {"offset", std::to_string(offset)},
+                                       {"length", std::to_string(bytes)}}) {
+        auto& entry = *tensor.add_external_data();
+        entry.set_key(key);
+        entry.set_value(value);
+      }
+      write_elements(stream, constant);
+      const std::string padding((kPageBytes - bytes % kPageBytes) % kPageBytes, '\0');
+      stream << padding;
+      offset += bytes + padding.size();
+    }
+  });
+  return rest;
+}
+
 }  // namespace
 
 void write_model(const Model& model, const std::filesystem::path& file) {
   proto::GraphProto outline;
   fill_without_initializers(outline, model);
+  std::uint64_t total = outline.ByteSizeLong() + model_without_graph(model).size();
+  for (const auto& [name, content] : model.initializers) {
+    const auto& constant = std::get<Constant>(content);
+    total +=
+        initializer_header(name, constant).size() + byte_count(constant.type(), constant.shape());
+  }
+  const std::vector<Initializer> inside =
+      total + field_header(kModelGraph, total).size() > kMaxMessageBytes
+          ? write_external_data(model, outline, file.string() + ".data")
+          : model.initializers;
   const std::string graph = outline.SerializeAsString();
   std::vector<std::pair<std::string, Constant>> weights;
   std::uint64_t graph_bytes = graph.size();
-  for (const auto& [name, content] : model.initializers) {
+  for (const auto& [name, content] : inside) {
     const auto& constant = std::get<Constant>(content);
     weights.emplace_back(initializer_header(name, constant), constant);
     graph_bytes += weights.back().first.size() + byte_count(constant.type(), constant.shape());
@@ -149,10 +206,8 @@ void write_model(const Model& model, const std::filesystem::path& file) {
   replace_file(file, [&](std::ostream& stream) {
     stream << start << graph;
     for (const auto& [header, constant] : weights) {
-      const Tensor content = constant.read();
       stream << header;
-      stream.write(reinterpret_cast<const char*>(content.bytes().data()),
-                   std::ssize(content.bytes()));
+      write_elements(stream, constant);
     }
   });
 }

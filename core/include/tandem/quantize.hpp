@@ -1,6 +1,7 @@
-// Making an 8-bit copy of a float network. docs/quantisation.md describes the method.
+// Making a quantised copy of a float network. docs/quantisation.md describes the methods.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <tandem/runtime.hpp>
@@ -29,6 +30,11 @@ class TANDEM_API Quantizer {
 
   std::unique_ptr<State> state_;
 };
+
+/// Copies a float ONNX file, with its large matrices in blocks of 4 or 8 bits. It needs no samples,
+/// and open dimensions stay open. A copy of over 2 GiB has its weights in `file` + ".data".
+TANDEM_API void quantize_weights(const std::filesystem::path& source,
+                                 const std::filesystem::path& file, int bits = 4);
 
 struct TensorError {
   std::string name;
