@@ -60,7 +60,9 @@ def write_products(decoder: Decoder, accuracy_level: int, file: Path) -> int:
         queries = add("Slice", product(x, width, width + decoder.keys_and_values), *bounds)
         x = add("Add", x, product(queries, width, width))
         gate = product(x, width, decoder.hidden)
-        gated = add("Mul", add("Mul", gate, add("Sigmoid", gate)), product(x, width, decoder.hidden))
+        gated = add(
+            "Mul", add("Mul", gate, add("Sigmoid", gate)), product(x, width, decoder.hidden)
+        )
         x = add("Add", x, product(gated, decoder.hidden, width))
     ports = [
         [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows", width])]
@@ -122,7 +124,9 @@ def main() -> None:
     if options.perplexity:
         folder, text = options.perplexity
         for runtime in RUNTIMES:
-            print(f"{runtime}: {perplexity(runtime, folder, text.read_text(), options.threads):.3f}")
+            print(
+                f"{runtime}: {perplexity(runtime, folder, text.read_text(), options.threads):.3f}"
+            )
         return
     print("| Shapes | Input | Rows | Tandem, ms | ONNX Runtime, ms | Speed | GOP/s |")
     print("|---" * 7 + "|")

@@ -120,6 +120,15 @@ def test_the_input_is_rounded_only_where_that_is_allowed(tmp_path, bits, rows):
         assert 1e-3 < error < 0.01 if rounds else error < 1e-5
 
 
+@pytest.mark.parametrize("device", ["opencl", "vulkan"])
+def test_gpus_in_both_precisions(tmp_path, device):
+    for rows, precision, tolerance in [(1, "f32", 1e-5), (19, "f32", 1e-5), (9, "f16", 2e-3)]:
+        x = normal(rows, 72)
+        file = product(tmp_path, x, zeros="packed", bias=True)
+        actual = run_tandem(file, x, tmp_path, "--devices", device, "--precision", precision)
+        assert relative_error(actual, in_onnx_runtime(file, x)) < tolerance
+
+
 def test_an_export_keeps_the_blocks(tmp_path):
     x = normal(3, 96)
     file, copy = product(tmp_path, x, zeros="packed"), tmp_path / "copy.onnx"

@@ -20,7 +20,9 @@ def language_model(file, dtype=np.float32, **saving):
 
     def branch(name):
         node = helper.make_node("Gemm", ["e", "w", "b"], [name], transB=1)
-        return helper.make_graph([node], name, [], [helper.make_tensor_value_info(name, real, None)])
+        return helper.make_graph(
+            [node], name, [], [helper.make_tensor_value_info(name, real, None)]
+        )
 
     nodes = [
         helper.make_node("Gather", ["table", "x"], ["e"]),
@@ -57,7 +59,9 @@ def test_the_copy_runs_in_both_runtimes(tmp_path, bits, dtype, loss):
     stored = [tensor for tensor in written.graph.initializer if len(tensor.dims) == 3]
     assert sorted(tensor.dims[0] for tensor in stored) == [24, 70, 4096]
     assert {"table", "w", "down"}.isdisjoint(tensor.name for tensor in written.graph.initializer)
-    assert onnxruntime.InferenceSession(copy).get_modelmeta().custom_metadata_map["language"] == "en"
+    assert (
+        onnxruntime.InferenceSession(copy).get_modelmeta().custom_metadata_map["language"] == "en"
+    )
     for length in (1, 9):
         x = RANDOM.integers(0, 4096, length)
         actual = run_tandem(copy, x, tmp_path, "--devices", "cpu").astype(np.float32)
@@ -68,7 +72,9 @@ def test_the_copy_runs_in_both_runtimes(tmp_path, bits, dtype, loss):
 def test_mistakes_are_refused(tmp_path):
     source, copy = language_model(tmp_path / "float.onnx"), tmp_path / "copy.onnx"
     plain = onnx.load(source)
-    plain.graph.initializer[1].CopyFrom(numpy_helper.from_array(np.full((70, 64), np.inf, "f"), "w"))
+    plain.graph.initializer[1].CopyFrom(
+        numpy_helper.from_array(np.full((70, 64), np.inf, "f"), "w")
+    )
     onnx.save(plain, tmp_path / "infinite.onnx")
     tandem("quantize", source, copy, "--weights-only")
     for arguments, status, message in [
