@@ -88,13 +88,13 @@ void prepare_panel(float* panel, size_t kc) {
       zeros[j] += row[j] == 0 ? 1 : 0;
     }
   }
-  // A sparse matrix may only select or count, which the plain sum does exactly.
+  // A very sparse matrix may only select or count, which the plain sum does exactly.
   bool takes_pairs = true;
   float factors[kPairedNR];
   for (size_t j = 0; j < kPairedNR; ++j) {
     const bool is_finite = squares[j] <= DBL_MAX;
     const float scale = is_finite ? scale_for(squares[j] / static_cast<double>(kc)) : 1;
-    takes_pairs &= is_finite && (8 * zeros[j] < kc || zeros[j] == kc);
+    takes_pairs &= is_finite && (16 * zeros[j] < 15 * kc || zeros[j] == kc);
     factors[j] = 1 / scale;
     panel[j] = zeros[j] == kc ? 0 : scale;
   }
