@@ -164,8 +164,8 @@ def compare(
 ) -> Result:
     def bench(engine: str, *extra: object) -> tuple[Any, Any]:
         command = [sys.executable, HERE / "worker.py", engine]
-        if engine == "tandem":
-            command = [options.tandem, "bench", "--devices", "cpu", "--json"]
+        if device := {"tandem": "cpu", "reference": "reference"}.get(engine):
+            command = [options.tandem, "bench", "--devices", device, "--json"]
         arguments = [*files, "--threads", threads, "--output-dir", folder]
         arguments += ["--precision", "bf16" if options.precision == "bf16" else "f32"]
         report = json.loads(output_of(*command, *arguments, *extra))
@@ -185,9 +185,13 @@ def compare(
             collected.append(report)
     del errors["tandem"]
     # On AVX2 some peers let their 8-bit sums saturate. They are timed all the same.
-    if options.precision == "int8" and not min(errors.values()) < TOLERANCES["int8"]:
-        _, output = bench("exact-onnxruntime", "--seconds", 0)
-        errors["exact-onnxruntime"] = float(np.linalg.norm(ours - output) / np.linalg.norm(output))
+    # Random weights can magnify one rounding until no two runtimes agree. The judge is then Tandem's
+    # reference device, which rounds as the plugin must.
+    for engine in ["exact-onnxruntime", "reference"]:
+        if options.precision == "int8" and not min(errors.values()) < TOLERANCES["int8"]:
+            once = ["--runs", 1, "--warmup", 0] if engine == "reference" else ["--seconds", 0]
+            _, output = bench(engine, *once)
+            errors[engine] = float(np.linalg.norm(ours - output) / np.linalg.norm(output))
     judge = (min if options.precision == "int8" else max)(
         errors, key=lambda peer: np.nan_to_num(errors[peer], nan=np.inf)
     )
