@@ -185,8 +185,8 @@ def compare(
             collected.append(report)
     del errors["tandem"]
     # On AVX2 some peers let their 8-bit sums saturate. They are timed all the same.
-    # Random weights can magnify one rounding until no two runtimes agree. The judge is then Tandem's
-    # reference device, which rounds as the plugin must.
+    # Random weights can magnify one rounding until no two runtimes agree. The judge is then
+    # Tandem's reference device, which rounds as the plugin must.
     for engine in ["exact-onnxruntime", "reference"]:
         if options.precision == "int8" and not min(errors.values()) < TOLERANCES["int8"]:
             once = ["--runs", 1, "--warmup", 0] if engine == "reference" else ["--seconds", 0]
