@@ -110,6 +110,7 @@ class RandomByteGraph {
       case 5: return pair("QAdd", x, conv(x, channels, 1, channels % 2 == 0 ? 2 : 1));
       case 6: return look_up(pair("QAdd", x, conv(x, channels, 1)));
       case 7: return swish(conv(x, channels, 3, one_of({1, channels})));
+      case 8: return conv(conv(x, 48, 1), 48, 3, one_of({6, 12}));  // Narrow groups are joined.
       default: return conv(x, one_of({7, 16, 36, 70}), one_of({1, 3}));
     }
   }
