@@ -17,10 +17,16 @@ import torchvision
 from torch import nn
 
 # Tandem's kernels and cost models were tuned on this kind. The CPU's were also tuned on resnext50,
-# regnet_y, convnext_v2, deit_small, bert_base and deeplab_v3, and the GPUs' tiles on the products
-# of convnext_v2, deit_small and bert_base. The GPUs' attention and fusion were tuned on regnet_y,
-# convnext_v2, swin_tiny and whisper_tiny_encoder.
+# regnet_y, convnext_v2, deit_small, bert_base and deeplab_v3, and the GPUs' on those of the set.
 TUNED_ON = "classic"
+GPUS_TUNED_ON = {
+    "regnet_y",
+    "convnext_v2",
+    "deit_small",
+    "swin_tiny",
+    "bert_base",
+    "whisper_tiny_encoder",
+}
 PICTURE = (3, 224, 224)
 VOCABULARY = 30522
 

@@ -25,7 +25,8 @@ def count_work(model: nn.Module, sample: torch.Tensor) -> Work:
         output = model(sample)
     layers = [layer for layer in model.modules() if not isinstance(layer, nn.Embedding)]
     weights = sum(p.numel() for layer in layers for p in layer.parameters(recurse=False))
-    return Work(counter.get_total_flops(), weights, sample.nbytes + output.nbytes)
+    transferred = sum((x.float() if x.is_floating_point() else x).nbytes for x in (sample, output))
+    return Work(counter.get_total_flops(), weights, transferred)
 
 
 def rate(amount: int, action: Callable[[], object]) -> float:
