@@ -104,17 +104,34 @@ void exempt_deciding_products(Graph& graph) {
 }
 
 /// With fixed sizes these layers are folded, in float32. Position tables need that: 16 bits do not
-/// hold a large position.
+/// hold a large position. Layers that only look a table up lose nothing, and are spared a
+/// partition.
 void exempt_tables_of_sizes(Graph& graph) {
   std::vector<bool> is_table(graph.values.size());
+  std::vector<bool> is_exact(graph.values.size());
   const auto is_known = [&](ValueId id) {
     return id == graph::kNoValue || is_table[id] || graph.values[id].constant ||
            graph.values[id].generator;
   };
+  const auto has_exact = [&](const auto& values) {
+    return std::ranges::any_of(values,
+                               [&](ValueId id) { return id != graph::kNoValue && is_exact[id]; });
+  };
+  std::vector<Node*> layers;
   for (Node& node : graph.nodes) {
     if (!node.domain.empty() || !std::ranges::all_of(node.inputs, is_known)) continue;
-    exempt(node, "it computes a table from the sizes");
-    for (const ValueId output : node.outputs) is_table[output] = true;
+    layers.push_back(&node);
+    for (const ValueId output : node.outputs) {
+      is_table[output] = true;
+      is_exact[output] = !node.has(Trait::kMovesData) || has_exact(node.inputs);
+    }
+  }
+  for (auto node = layers.rbegin(); node != layers.rend(); ++node) {
+    if (!has_exact((*node)->outputs)) continue;
+    exempt(**node, "it computes a table from the sizes");
+    for (const ValueId input : (*node)->inputs) {
+      if (input != graph::kNoValue) is_exact[input] = true;
+    }
   }
 }
 
