@@ -23,6 +23,7 @@ include(cmake/Install.cmake)
 if(TANDEM_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(benchmarks/gpu)
   add_subdirectory(benchmarks/planner)
 endif()
 

@@ -19,7 +19,7 @@ bool saves(std::span<const Link> links) {
   return std::ranges::count(links, int{kSave}, &Link::operation) > 0;
 }
 
-LinkWords encoded(const Link& link) {
+LinkWords encoded(const Link& link, int type) {
   const int role = link.operand == Link::kNumber  ? kScales
                    : link.operand == Link::kSaved ? kPartials
                                                   : kSourceRoles[link.operand];
@@ -29,7 +29,8 @@ LinkWords encoded(const Link& link) {
           .number = link.number,
           .function = static_cast<float>(link.activation.kind),
           .alpha = link.activation.alpha,
-          .beta = link.activation.beta};
+          .beta = link.activation.beta,
+          .type = static_cast<float>(type)};
 }
 
 /// An axis other than `reduced`, along which all the views are aligned quads.
@@ -86,21 +87,46 @@ int Expression::index_of(const View& source) {
   return index;
 }
 
+void Expression::start_anew(const Expression& next) {
+  links_.push_back({kSave, index_of(next.sources_[0])});
+  for (Link link : next.links_) {
+    if (link.operand >= 0) link.operand = index_of(next.sources_[link.operand]);
+    links_.push_back(link);
+  }
+}
+
+std::optional<Expression> Expression::chosen(Expression condition, const Choice& if_true,
+                                             const Choice& if_false) {
+  const auto is_operand = [](const Choice& choice) {
+    return choice.index() == 0 || std::get<Expression>(choice).is_view();
+  };
+  const bool is_reversed = !is_operand(if_false);
+  const Choice& first = is_reversed ? if_false : if_true;
+  const Choice& second = is_reversed ? if_true : if_false;
+  for (const Choice* choice : {&first, &second}) {
+    const auto* tensor = std::get_if<Expression>(choice);
+    if (tensor != nullptr && (!tensor->is_bare() || tensor->dims() != condition.dims()))
+      return std::nullopt;
+  }
+  if (!is_operand(second)) return std::nullopt;
+  if (const auto* tensor = std::get_if<Expression>(&first)) {
+    condition.start_anew(*tensor);
+  } else {
+    condition.apply(kSave, std::get<float>(first));
+  }
+  if (const auto* tensor = std::get_if<Expression>(&second))
+    return std::move(condition.apply(kWhere, tensor->sources_[0], is_reversed));
+  return std::move(condition.apply(kWhere, std::get<float>(second), is_reversed));
+}
+
 std::optional<Expression> Expression::combined(int operation, Expression a, Expression b) {
   if (a.dims() != b.dims() && !b.reshape(a.dims()) && !a.reshape(b.dims())) return std::nullopt;
   // The simpler of the two is evaluated second.
   const bool is_reversed = !b.is_view() && (a.is_view() || !b.is_bare());
   if (is_reversed) std::swap(a, b);
   if (!b.is_bare()) return std::nullopt;
-  if (b.is_view()) {
-    a.links_.push_back({operation, a.index_of(b.sources_[0]), is_reversed && !commutes(operation)});
-    return a;
-  }
-  a.links_.push_back({kSave, a.index_of(b.sources_[0])});
-  for (Link link : b.links_) {
-    if (link.operand >= 0) link.operand = a.index_of(b.sources_[link.operand]);
-    a.links_.push_back(link);
-  }
+  if (b.is_view()) return std::move(a.apply(operation, b.sources_[0], is_reversed));
+  a.start_anew(b);
   a.links_.push_back({operation, Link::kSaved, !is_reversed && !commutes(operation)});
   return a;
 }
@@ -114,6 +140,11 @@ Expression& Expression::apply(int operation, float number, bool is_reversed) {
   return *this;
 }
 
+Expression& Expression::apply(int operation, const View& operand, bool is_reversed) {
+  links_.push_back({operation, index_of(operand), is_reversed && !commutes(operation)});
+  return *this;
+}
+
 Expression& Expression::activate(const Activation& activation) {
   if (is_identity(activation)) return *this;
   if (links_.empty() || !is_identity(links_.back().activation)) links_.emplace_back();
@@ -122,6 +153,9 @@ Expression& Expression::activate(const Activation& activation) {
 }
 
 Expression& Expression::normalise(int operation, float epsilon) {
+  // A scale and a bias mostly follow.
+  sources_.reserve(sources_.size() + 2);
+  links_.reserve(links_.size() + 3);
   links_.push_back({.operation = operation, .number = epsilon});
   return *this;
 }
@@ -198,16 +232,20 @@ Step Expression::map_step(Steps& steps, const View& target) const {
 
   // The job itself can hold a first link that takes the second source, the only one, or none.
   std::span<const Link> rest = links_;
-  if (!rest.empty() && !rest[0].is_reversed &&
+  if (!rest.empty() && !rest[0].is_reversed && rest[0].operation != kSave &&
       (rest[0].operation == kCopy || rest[0].operand == (sources_.size() > 1 ? 1 : 0))) {
     step.job.operation = rest[0].operation;
     step.job.activation = rest[0].activation;
     rest = rest.subspan(1);
   }
-  step.fits_a_chain = std::ranges::count(links_, int{kPower}, &Link::operation) == 0;
+  const auto holds_floats = [&](const View& source) { return steps.type(source) == kFloat; };
+  step.fits_a_chain = std::ranges::count(links_, int{kPower}, &Link::operation) == 0 &&
+                      std::ranges::all_of(sources_, holds_floats);
   if (rest.empty()) return step;
   std::vector<LinkWords> words(rest.size());
-  std::ranges::transform(rest, words.begin(), encoded);
+  std::ranges::transform(rest, words.begin(), [&](const Link& link) {
+    return encoded(link, link.operand >= 0 ? steps.type(sources_[link.operand]) : int{kFloat});
+  });
   step.job.depth = static_cast<int>(words.size());
   const int table = steps.add_storage(table_for_shape(std::as_bytes(std::span(words))));
   steps.bind(step, kScales, start_of(table), 0);
@@ -217,7 +255,9 @@ Step Expression::map_step(Steps& steps, const View& target) const {
 Step Expression::normalising_step(Steps& steps, const View& target,
                                   const std::optional<View>& kept) const {
   const std::size_t norm = normalisation();
-  std::vector<RoleView> operands{{kSource, sources_[0]}};
+  std::vector<RoleView> operands;
+  operands.reserve(sources_.size() + 1);
+  operands.push_back({kSource, sources_[0]});
   for (std::size_t i = 0; i < links_.size(); ++i) {
     const int role = i < norm ? kWeights : links_[i].operation == kAdd ? kAddend : int{kFourth};
     if (links_[i].operand > 0) operands.push_back({role, sources_[links_[i].operand]});
@@ -233,8 +273,10 @@ Step Expression::normalising_step(Steps& steps, const View& target,
 }
 
 void Expression::write(Steps& steps, const View& target, const std::optional<View>& kept) const {
-  Expression bound = *this;
-  steps.keep_one_input(bound.sources_);
+  std::optional<Expression> moved;
+  if (std::ranges::any_of(sources_, [&](const View& view) { return steps.space(view) == kInput; }))
+    steps.keep_one_input(moved.emplace(*this).sources_);
+  const Expression& bound = moved ? *moved : *this;
   Step step = normalisation() < links_.size() ? bound.normalising_step(steps, target, kept)
                                               : bound.map_step(steps, target);
   bound_offsets(step);

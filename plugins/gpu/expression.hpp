@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "gpu/steps.hpp"
@@ -32,9 +33,14 @@ class Expression {
     std::int64_t begin, count;
   };
 
+  using Choice = std::variant<float, Expression>;
+
   Expression(const View& source) : sources_{source} {}
   /// Empty if the two shapes have no common form.
   static std::optional<Expression> combined(int operation, Expression a, Expression b);
+  /// A Where. Empty unless all have one shape, and one of the choices is a number or a view.
+  static std::optional<Expression> chosen(Expression condition, const Choice& if_true,
+                                          const Choice& if_false);
 
   const Dims& dims() const { return sources_[0].dims; }
   std::span<const View> sources() const { return sources_; }
@@ -48,6 +54,8 @@ class Expression {
   bool is_prologue() const;
 
   Expression& apply(int operation, float number, bool is_reversed = false);
+  /// The operand has the expression's shape.
+  Expression& apply(int operation, const View& operand, bool is_reversed = false);
   Expression& activate(const Activation& activation);
   /// Along the last axis; `operation` is kNormalise or kNormaliseSquares.
   Expression& normalise(int operation, float epsilon);
@@ -77,6 +85,8 @@ class Expression {
   };
 
   bool is_bare() const;
+  /// Sets x aside, and goes on with a bare expression.
+  void start_anew(const Expression& next);
   int index_of(const View& source);
   std::size_t normalisation() const;
   bool is_prologue(const Link& link) const;

@@ -15,6 +15,7 @@ enum {
   kPoolLanes = 16,
   kStripPixels = 4,
   kBlockStripRows = 8,
+  kSliceChannels = 32,
   kCacheLineBytes = 128
 };
 
@@ -22,7 +23,8 @@ enum {
 // write there, and all but products and depthwise convolutions can read there.
 enum { kAbsent, kArena, kConstants, kInput, kOutput, kWideArena };
 
-// Only the kernels of Kind::kPick and those for 8-bit tensors know element types but the first.
+// Only the kernels of Kind::kPick and those for 8-bit tensors write element types but the first.
+// A map outside a chain reads them too.
 enum { kFloat, kInt64, kInt32, kUint8, kInt8, kBool };
 
 // The roles of a job's operands. The first kWalkedRoles of them can follow the job's axes.
@@ -66,10 +68,12 @@ enum {
   kConvolve,
   kBlend,
   kAddPatches,
+  kSqueeze,
+  kExcite,
   kMean,
   kNormalise,
   kNormaliseSquares,  // By the root of the mean square, without taking off the mean.
-  kLookUp,            // From here on, only Kind::kPick computes them.
+  kLookUp,            // From here on, Kind::kPick computes them. Links can be kWhere to kOr too.
   kWhere,
   kEqual,
   kLess,
@@ -91,7 +95,8 @@ enum {
   kRowRoutine,
   kHeldRowRoutine,
   kColumnRoutine,
-  kAttentionRoutine
+  kAttentionRoutine,
+  kExcitationRoutine
 };
 
 // Divides a number n below 2^31 as (mul_hi(n, multiplier) + n) >> shift.
@@ -116,13 +121,15 @@ typedef struct {
 } Activation;
 
 // One link of an element-wise chain, as two quads of floats. A map job has `depth` of them in its
-// operand kScales, and each computes x = function(operation(x, operand)).
+// operand kScales, and each computes x = function(operation(x, operand)). Truth is 1 or 0, and
+// kWhere keeps x if what kSave set aside is true.
 typedef struct {
   float operation;
   float role;  // Of the operand; kScales means `number`, and kPartials what kSave set aside.
   float is_reversed;
   float number;
-  float function, alpha, beta, padding;
+  float function, alpha, beta;
+  float type;  // Of the operand's elements.
 } LinkWords;
 
 typedef struct {

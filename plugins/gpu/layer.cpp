@@ -74,10 +74,28 @@ void require_kernel(const Layer& layer) {
   element_type(layer.output);
 }
 
-double estimate_ns(const Layer& layer, double work, const Limits& limits) {
+/// The kernel for attention computes the scores again for each 128 numbers of a value, so very wide
+/// heads go through it only where the scores would take much memory.
+bool is_faster_in_pieces(const Layer& attention) {
+  const sdk::Value& queries = attention.inputs[0];
+  const std::int64_t past = attention.further_outputs.empty() ? 0 : attention.inputs[4].dim(2);
+  const double scores = static_cast<double>(product(queries.dims().first(3))) *
+                        static_cast<double>(past + attention.inputs[1].dim(2));
+  return std::max(queries.dim(3), attention.output.dim(3)) > 256 && scores < 0x1p26;
+}
+
+/// The planner also compares these between two APIs for one GPU, so they tell what each lacks.
+double estimate_ns(const Layer& layer, double work, bool half, const Limits& limits) {
   const bool may_fuse = layer.op == Op::kFunction && is_float_map(layer);
-  const double launch_ns = may_fuse || layer.op == Op::kReshape ? 500 : 5000;
-  const double flops_per_ns = limits.emulated ? 4 : limits.matrix_units ? 200 : 30;
+  const bool has_matrices = half && limits.matrix_units;
+  const bool ends_a_chain = layer.op == Op::kAttention && has_matrices && !limits.chains_attention;
+  const double launch_ns = may_fuse || layer.has(common::kViewOnly) ? 500
+                           : ends_a_chain                           ? 20000
+                                                                    : 5000;
+  const double flops_per_ns = limits.emulated       ? 4
+                              : has_matrices        ? (limits.warpgroups ? 1500 : 900)
+                              : limits.matrix_units ? 200
+                                                    : 30;
   const double bytes_per_ns = limits.emulated ? 2 : limits.matrix_units ? 10 : 2;
   return launch_ns +
          (work / flops_per_ns + layer.output.bytes() / bytes_per_ns) / limits.compute_units;
@@ -86,6 +104,7 @@ double estimate_ns(const Layer& layer, double work, const Limits& limits) {
 }  // namespace
 
 Divisor make_divisor(std::int64_t value) {
+  if (value == 1) return {1, 1, 0};
   const auto divisor = static_cast<std::uint64_t>(value);
   const int shift = std::bit_width(divisor - 1);
   const std::uint64_t excess = (std::uint64_t{1} << shift) - divisor;
@@ -112,6 +131,14 @@ int operation_of(const Layer& layer) {
 
 bool is_float_map(const Layer& layer) {
   return layer.has(common::kElementwise) && layer.op != Op::kCast && operation_of(layer) < kLookUp;
+}
+
+bool is_global(const Layer& pool) {
+  const auto& [y, x] = pool.window;
+  const sdk::Value& image = pool.inputs[0];
+  return !pool.window.is_padded() && std::cmp_equal(y.taps, image.dim(2)) &&
+         std::cmp_equal(x.taps, image.dim(3)) && pool.output.dim(2) * pool.output.dim(3) == 1 &&
+         y.dilation * x.dilation == 1;
 }
 
 Activation activation_of(const Layer& layer) {
@@ -160,17 +187,17 @@ LayerGraph fused_layers(const sdk::Graph& graph) {
   return fused;
 }
 
-void check_sizes(const Layer& layer, const Limits& limits) {
-  const auto check = [&](const sdk::Value& value) {
-    const std::size_t elements = value.elements();
-    const std::size_t bytes = elements * sdk::element_size(value.type());
-    if (elements <= kMaxElements && bytes <= limits.max_buffer_bytes) return;
-    throw sdk::Unsupported("'" + std::string(value.name()) +
-                           "' is larger than the device's largest buffer");
-  };
-  layer.for_each_operand(check);
-  check(layer.output);
-  std::ranges::for_each(layer.further_outputs, check);
+void check_size(const sdk::Value& value, const Limits& limits) {
+  const std::size_t elements = value.elements();
+  const std::size_t bytes = elements * sdk::element_size(value.type());
+  if (elements <= kMaxElements && bytes <= limits.max_buffer_bytes) return;
+  throw sdk::Unsupported("'" + std::string(value.name()) +
+                         "' is larger than the device's largest buffer");
+}
+
+void check_results(const Layer& layer, const Limits& limits) {
+  check_size(layer.output, limits);
+  for (const sdk::Value& output : layer.further_outputs) check_size(output, limits);
   if (layer.op != Op::kConvTranspose) return;
   const std::int64_t pixels = product(layer.inputs[0].dims()) / layer.inputs[0].dim(1);
   const std::int64_t patch = layer.output.dim(1) * product(layer.inputs[1].dims().subspan(2));
@@ -206,17 +233,17 @@ const char* obstacle(const Layer& layer, Method method, bool half, const Limits&
 sdk::Support support(const sdk::Node& node, const Limits& limits) {
   const Layer layer(node);
   require_kernel(layer);
-  check_sizes(layer, limits);
-  if (layer.op == Op::kAttention &&
-      std::max(layer.inputs[0].dim(3), layer.output.dim(3)) > kWidestHead)
-    return sdk::Support::no("its heads have more than " + std::to_string(kWidestHead) + " numbers");
-  auto answer = sdk::Support::yes(estimate_ns(layer, node.work(), limits));
+  layer.for_each_operand([&](const sdk::Value& operand) { check_size(operand, limits); });
+  check_results(layer, limits);
+  if (layer.op == Op::kAttention && is_faster_in_pieces(layer))
+    return sdk::Support::no("with such wide heads and so few scores, two products are faster");
+  const bool asks_half = node.hint("precision") == "f16";
+  auto answer = sdk::Support::yes(estimate_ns(layer, node.work(), asks_half, limits));
   const auto judge = [&](const char* hint, const char* reason) {
     if (!node.hint(hint)) return;
     if (reason == nullptr) return answer.followed_hints.push_back(hint);
     answer.reason.append(answer.reason.empty() ? "" : "; ").append(reason);
   };
-  const bool asks_half = node.hint("precision") == "f16";
   judge("precision", asks_half ? nullptr : "the only reduced precision is f16");
   judge("method", layer.op == Op::kConv && layer.method == Method::kAny
                       ? "the method is unknown"

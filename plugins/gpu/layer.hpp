@@ -20,9 +20,6 @@ using common::PerValue;
 
 constexpr Activation kIdentity{kClamp, -kInfinity, kInfinity};
 
-/// In numbers. Attention with wider heads runs faster as two products.
-constexpr int kWidestHead = 128;
-
 inline bool is_identity(const Activation& a) {
   return a.kind == kClamp && a.alpha == -kInfinity && a.beta == kInfinity;
 }
@@ -45,6 +42,9 @@ inline bool is_normalisation(const Layer& layer) {
   return layer.op == Op::kLayerNorm || layer.op == Op::kRmsNorm;
 }
 
+/// Whether a pooling has one window, which is the whole image.
+bool is_global(const Layer& pool);
+
 inline bool has_computed_bias(const Layer& layer) {
   return layer.bias && !layer.bias->is_constant();
 }
@@ -56,8 +56,9 @@ inline bool computes_bytes(const Layer& layer) {
 
 /// Throws sdk::Unsupported if no kernel computes one of the nodes.
 LayerGraph fused_layers(const sdk::Graph& graph);
-/// Throws sdk::Unsupported if one of the layer's tensors is too large for the device.
-void check_sizes(const Layer& layer, const Limits& limits);
+/// These throw sdk::Unsupported if a tensor is too large for the device.
+void check_size(const sdk::Value& value, const Limits& limits);
+void check_results(const Layer& layer, const Limits& limits);
 /// A partition has one storage type, so it is half only if every node asks for that.
 bool wants_half(const sdk::Graph& graph);
 /// Why a layer cannot be computed by a method, or null if it can.

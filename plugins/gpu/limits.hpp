@@ -25,15 +25,18 @@ struct Limits {
   bool byte_matrix_units = false;
   /// Has the matrix units of NVIDIA's compute capability 9.0, which four warps use together.
   bool warpgroups = false;
+  /// Its kernel for squeeze-and-excite has not turned out wrong.
+  bool excites = true;
   /// Can run the 8-bit forms of the tiled kernels.
   bool dot_products = true;
   /// A work-group can read what another of the same launch wrote before an atomic operation.
   bool coherent = false;
   /// Besides, work-groups start in order, so one may wait for those before it.
   bool chains = false;
-  /// What one partition's chains hold besides products and windows: maps and rows, and attention
-  /// with heads of up to so many numbers.
+  /// What one partition's chains hold besides products and windows: maps and rows,
+  /// squeeze-and-excite, and attention with heads of up to so many numbers.
   bool chains_rows = false;
+  bool chains_excitation = false;
   int chained_head = 0;
   /// Launches that do not depend on each other run at once.
   bool overlaps = false;

@@ -1,23 +1,64 @@
 #include "gpu/lowering.hpp"
 
 #include <algorithm>
-#include <iterator>
 
 #include "gpu/half_storage.hpp"
 #include "gpu/packing.hpp"
 
 namespace tandem::gpu {
+namespace {
+
+constexpr std::size_t kUsualNodes = 6;  ///< In a step.
+
+/// Whether the layer's bools come out the same if it reads its inputs as floats.
+bool decides_in_floats(const Layer& layer) {
+  if (layer.op == Op::kAnd || layer.op == Op::kOr || layer.op == Op::kCast) return true;
+  const int type = element_type(layer.inputs[0]);
+  return (layer.op == Op::kEqual || layer.op == Op::kLess || layer.op == Op::kLessOrEqual) &&
+         type != kInt64 && type != kInt32;
+}
+
+void move_to(std::vector<std::uint32_t>& target, std::vector<std::uint32_t>& nodes) {
+  for (const std::uint32_t node : nodes) target.push_back(node);
+  nodes.clear();
+}
+
+}  // namespace
 
 LayerPlan::LayerPlan(const sdk::Graph& graph)
     : fused(fused_layers(graph)),
       half(wants_half(graph)),
       halves(choose_halves(graph, fused.layers)),
       numbers(graph),
+      mapped(graph),
       packings(graph.node_count()) {
+  find_maps();
+  for (const Layer& layer : fused.layers) {
+    const auto block = find_excitation(fused, layer);
+    packings[layer.nodes[0]].excites = block && pays(*block);
+  }
   for (std::uint32_t index = 0; index < graph.value_count(); ++index) {
     const sdk::Value value = graph.value(index);
     if (value.is_constant() && value.type() == TANDEM_FLOAT32 && value.elements() == 1)
       value.read_into(&numbers[value].emplace());
+  }
+}
+
+void LayerPlan::find_maps() {
+  const auto is_mapped = [&](std::uint32_t reader) -> bool {
+    return mapped[fused.layers[reader].output];
+  };
+  for (std::size_t i = fused.layers.size(); i-- > 0;) {
+    const Layer& layer = fused.layers[i];
+    const sdk::Value& output = layer.output;
+    if (output.type() != TANDEM_BOOL) {
+      mapped[output] = is_float_map(layer) || (output.type() == TANDEM_FLOAT32 &&
+                                               (layer.op == Op::kWhere || layer.op == Op::kCast));
+      continue;
+    }
+    // Truth is a float in an expression, and only other expressions can read that.
+    mapped[output] = decides_in_floats(layer) && !fused.is_output(output) &&
+                     std::ranges::all_of(fused.readers(output), is_mapped);
   }
 }
 
@@ -28,6 +69,7 @@ Lowering::Lowering(const sdk::Graph& graph, const LayerPlan& layers, const Limit
       channels_last_(graph),
       halves_(layers.halves),
       numbers_(layers.numbers),
+      mapped_(layers.mapped),
       shares_(graph),
       views_(graph),
       pending_(graph),
@@ -36,6 +78,7 @@ Lowering::Lowering(const sdk::Graph& graph, const LayerPlan& layers, const Limit
       steps_(layers.half) {
   steps_.list.reserve(fused_.layers.size() + graph.outputs().size());
   steps_.storages.reserve(2 * graph.value_count());
+  unread_products_.reserve(fused_.layers.size());
 }
 
 Steps Lowering::lower(const sdk::Graph& graph, const LayerPlan& layers, const Limits& limits) {
@@ -56,7 +99,7 @@ Steps Lowering::lower(const sdk::Graph& graph, const LayerPlan& layers, const Li
     const View& result = self.view(output);
     if (self.steps_.space(result) == kOutput) continue;
     self.steps_.copy(result, self.edge_view(kOutput, i, output));
-    self.report(self.unreported_[output]);
+    self.report(output);
   }
   return std::move(self.steps_);
 }
@@ -66,15 +109,13 @@ void Lowering::add_layer(const Layer& layer) {
   const sdk::Value& output = layer.output;
   lower_layer(layer);
 
-  std::vector<std::uint32_t>& nodes = unreported_[output];
-  layer.for_each_operand([&](const sdk::Value& operand) {
-    std::ranges::copy(std::exchange(unreported_[operand], {}), std::back_inserter(nodes));
-  });
-  nodes.insert(nodes.end(), layer.nodes.begin(), layer.nodes.end());
-  if (!pending_[output] && postponed_[output] == nullptr) report(nodes);
+  const bool waits = pending_[output] || postponed_[output] != nullptr;
+  std::vector<std::uint32_t>& nodes = waits ? unreported_[output] : reported_nodes();
+  layer.for_each_operand([&](const sdk::Value& operand) { move_to(nodes, unreported_[operand]); });
+  for (const std::uint32_t node : layer.nodes) nodes.push_back(node);
 
   const bool multiplies = layer.op == Op::kConv || layer.op == Op::kMatMul || layer.op == Op::kGemm;
-  if (multiplies && !pending_[output] && !shares_[output]) {
+  if (multiplies && !waits && !shares_[output]) {
     const Step& step = steps_.list.back();
     if (step.kind == Kind::kProduct || step.kind == Kind::kDepthwise)
       unread_products_.push_back(step.storages[kTarget]);
@@ -88,19 +129,23 @@ void Lowering::name_steps() {
     steps_.list[named_steps_].layer = layer_;
 }
 
-void Lowering::report(std::vector<std::uint32_t>& nodes) {
+std::vector<std::uint32_t>& Lowering::reported_nodes() {
   // A layer that moves no data is reported with the step before it, or else with the first.
-  std::ranges::copy(std::exchange(nodes, {}), std::back_inserter(stepless_nodes_));
-  if (steps_.list.empty()) return;
-  std::ranges::copy(stepless_nodes_, std::back_inserter(steps_.list.back().nodes));
-  stepless_nodes_.clear();
+  if (steps_.list.empty()) return stepless_nodes_;
+  std::vector<std::uint32_t>& nodes = steps_.list.back().nodes;
+  nodes.reserve(kUsualNodes);
+  move_to(nodes, stepless_nodes_);
+  return nodes;
 }
+
+void Lowering::report(const sdk::Value& value) { move_to(reported_nodes(), unreported_[value]); }
 
 void Lowering::choose_layouts() {
   for (const std::uint32_t input : graph_.inputs()) {
     channels_last_[graph_.value(input)] = graph_.value(input).channels_last();
   }
   for (const Layer& layer : fused_.layers) {
+    if (layer.output.rank() != 4) continue;
     const Op op = layer.op;
     const bool follows_inputs = op != Op::kMatMul && op != Op::kQMatMul && op != Op::kReshape &&
                                 op != Op::kTranspose && op != Op::kAttention &&
@@ -110,9 +155,8 @@ void Lowering::choose_layouts() {
     // A quantised picture then needs no copy of its own.
     if (const auto reader = fused_.sole_reader(layer.output); reader && op == Op::kQuantize)
       inherits |= fused_.layers[*reader].op == Op::kQConv;
-    const bool channels_last =
+    channels_last_[layer.output] =
         layer.has(common::kWindowed) || op == Op::kResize || (follows_inputs && inherits);
-    channels_last_[layer.output] = channels_last && layer.output.rank() == 4;
     if (op != Op::kConcat || layer.axis != 1 || !channels_last_[layer.output]) continue;
     // An input that is no layer's result never asks for its place, and is copied.
     std::int64_t channel = 0;
@@ -182,7 +226,12 @@ const View& Lowering::place(const sdk::Value& value) {
 }
 
 void Lowering::lower_layer(const Layer& layer) {
-  if (is_float_map(layer)) return lower_elementwise(layer);
+  if (postponed_[layer.output] != nullptr || postpone_excitation(layer)) return;
+  for (std::size_t i = 0; layer.op == Op::kMul && i < layer.inputs.size(); ++i) {
+    if (const Layer* pool = postponed_[layer.inputs[i]])
+      return lower_excitation(*find_excitation(fused_, *pool));
+  }
+  if (mapped_[layer.output]) return lower_elementwise(layer);
   if (layer.has(common::kReduction)) return lower_reduction(layer);
   if (is_normalisation(layer)) return lower_normalisation(layer);
   switch (layer.op) {

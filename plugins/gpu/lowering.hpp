@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "gpu/excitation.hpp"
 #include "gpu/expression.hpp"
 #include "gpu/layer.hpp"
 #include "gpu/limits.hpp"
@@ -17,17 +18,21 @@ namespace tandem::gpu {
 struct Packing {
   bool at_run_time = false;  ///< They come from a constant, but which part depends on the shape.
   std::int64_t piece = 0;    ///< If not 0, it overrules piece_of_depth.
+  bool excites = false;      ///< Of a pooling: the layers after it are packed as an Excitation.
 };
 
 /// What is decided about a partition's layers once, for all shapes.
 struct LayerPlan {
   explicit LayerPlan(const sdk::Graph& graph);
+  /// Decides which layers join expressions. Call it again after changing `fused`.
+  void find_maps();
 
   LayerGraph fused;
   bool half;
   PerValue<bool> halves;                   ///< Which values are stored as halves.
   PerValue<std::optional<float>> numbers;  ///< Of the constants that hold one float.
-  std::vector<Packing> packings;           ///< By each layer's first node.
+  PerValue<bool> mapped;          ///< Which values are the results of layers that join expressions.
+  std::vector<Packing> packings;  ///< By each layer's first node.
 };
 
 /// How many terms of a matrix product's sums are added up at a time.
@@ -68,8 +73,10 @@ class Lowering {
   void add_layer(const Layer& layer);
   /// Gives the steps that have no layer yet the one in hand.
   void name_steps();
-  /// Moves the nodes to the last step, with which a profile reports them.
-  void report(std::vector<std::uint32_t>& nodes);
+  /// Those of the last step, with which a profile reports them.
+  std::vector<std::uint32_t>& reported_nodes();
+  /// Moves the nodes that lead to the value there.
+  void report(const sdk::Value& value);
   /// Writes the value to memory first, if it is pending.
   const View& view(const sdk::Value& value);
   /// The constant that the view shows, if it is to be packed on the host.
@@ -101,9 +108,15 @@ class Lowering {
   View place_of_pending(const sdk::Value& value);
   void write_pending(const sdk::Value& value);
   void finish_pending(const sdk::Value& value);
+  /// An input of an element-wise layer, broadcast to its result.
+  Expression operand_of(const sdk::Value& value, const Dims& dims);
+  std::optional<Expression> try_where(const Layer& layer);
   std::optional<Expression> try_elementwise(const Layer& layer);
   void lower_elementwise(const Layer& layer);
   void lower_reshape(const Layer& layer);
+  /// The layer's result is what `change` makes of each view in its input.
+  template <class Change>
+  void define_as_view(const Layer& layer, const Change& change);
   void lower_transpose(const Layer& layer);
   void lower_slice(const Layer& layer);
   bool is_reordered(const sdk::Value& value) const;
@@ -143,6 +156,10 @@ class Lowering {
   void lower_pool(const Layer& layer);
   /// Applies only the window's height (axis 2) or width (axis 3).
   void pool_along(const Layer& layer, std::size_t axis, const View& source, const View& target);
+
+  /// If the pooling starts a squeeze-and-excite block, leaves that to the block's last layer.
+  bool postpone_excitation(const Layer& pool);
+  void lower_excitation(const Excitation& block);
 
   void lower_resize(const Layer& layer);
   void lower_conv_transpose(const Layer& layer);
@@ -209,13 +226,15 @@ class Lowering {
   PerValue<bool> channels_last_;
   const PerValue<bool>& halves_;
   const PerValue<std::optional<float>>& numbers_;
+  const PerValue<bool>& mapped_;
   std::uint32_t layer_ = 0;  ///< The first node of the layer in hand.
   Packing packing_;          ///< Of that layer.
   PerValue<std::optional<Share>> shares_;
   PerValue<std::optional<View>> views_;
-  PerValue<std::optional<Expression>> pending_;      ///< The values that are not in memory.
-  PerValue<const Layer*> postponed_;                 ///< The slices that is_reordered has found.
-  PerValue<std::vector<std::uint32_t>> unreported_;  ///< The nodes that lead to either.
+  PerValue<std::optional<Expression>> pending_;  ///< The values that are not in memory.
+  /// The slices that is_reordered has found, and for the values inside an Excitation its pooling.
+  PerValue<const Layer*> postponed_;
+  PerValue<std::vector<std::uint32_t>> unreported_;  ///< The nodes that lead to those.
   std::vector<std::uint32_t> stepless_nodes_;        ///< Those before the first step.
   std::size_t named_steps_ = 0;
   /// The storages that one product fills, and that only one value shows.

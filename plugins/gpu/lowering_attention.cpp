@@ -86,7 +86,9 @@ void Lowering::lower_attention(const Layer& layer) {
   const View keys = as_quads(with_past(layer, kKeys), false);
   const View values = as_quads(with_past(layer, kValues), false);
   const std::int64_t key_count = keys.dims[2];
-  std::vector<RoleView> operands{{kSource, queries}, {kWeights, keys}, {kAddend, values}};
+  std::vector<RoleView> operands;
+  operands.reserve(5);
+  operands.assign({{kSource, queries}, {kWeights, keys}, {kAddend, values}});
   std::int64_t period = 1;
   if (in.size() > kMask && numbers_[in[kMask]] != 0.F) {
     operands.push_back({kFourth, attention_mask(in[kMask], key_count)});

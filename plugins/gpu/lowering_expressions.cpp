@@ -7,6 +7,8 @@
 namespace tandem::gpu {
 namespace {
 
+constexpr std::int64_t kSmallResult = 512;  ///< Elements for each compute unit.
+
 /// The storage's elements, each once, in any order.
 bool covers(const View& view, const Storage& storage) {
   return view.elements() == storage.elements &&
@@ -37,7 +39,7 @@ bool Lowering::readers_meet(const sdk::Value& value) const {
   constexpr int kFarthest = 8;
   const auto path_from = [&](std::optional<std::size_t> layer) {
     std::vector<std::size_t> path;
-    for (; layer && is_float_map(fused_.layers[*layer]) && std::ssize(path) < kFarthest;
+    for (; layer && mapped_[fused_.layers[*layer].output] && std::ssize(path) < kFarthest;
          layer = fused_.sole_reader(fused_.layers[*layer].output))
       path.push_back(*layer);
     return path;
@@ -52,7 +54,7 @@ bool Lowering::readers_meet(const sdk::Value& value) const {
 }
 
 void Lowering::settle(const sdk::Value& value) {
-  if (value.type() != TANDEM_FLOAT32 || fused_.sole_reader(value)) return;
+  if ((value.type() != TANDEM_FLOAT32 && !pending_[value]) || fused_.sole_reader(value)) return;
   if (pending_[value] && !fold_into_product(value)) {
     const auto readers = fused_.readers(value);
     // A normalisation can write its input as well, as a residual sum needs.
@@ -61,8 +63,8 @@ void Lowering::settle(const sdk::Value& value) {
         (is_normalisation(fused_.layers[readers[0]]) || readers_meet(value) || is_reordered(value));
     if (!may_wait) view(value);
   }
-  const Expression shared = expression_of(value);
-  for (const View& source : shared.sources()) std::erase(unread_products_, source.place.buffer);
+  const auto sources = pending_[value] ? pending_[value]->sources() : std::span(&view(value), 1);
+  for (const View& source : sources) std::erase(unread_products_, source.place.buffer);
 }
 
 bool Lowering::fold_into_product(const sdk::Value& value) {
@@ -122,7 +124,7 @@ View Lowering::place_of_pending(const sdk::Value& value) {
     has_rows |= !layer.has(common::kElementwise) && !layer.has(common::kReduction) &&
                 layer.op != Op::kTranspose;
   }
-  View result = dense_scratch(value, dims);
+  View result = halves_[value] ? steps_.scratch(dims) : steps_.wide_scratch(dims);
   if (is_image && View::channels_last(0, dims).reshaped(expression.dims())) {
     result = View::channels_last(result.place.buffer, dims);
   } else if (!has_rows) {
@@ -145,37 +147,62 @@ void Lowering::write_pending(const sdk::Value& value) {
 
 void Lowering::finish_pending(const sdk::Value& value) {
   pending_[value].reset();
-  report(unreported_[value]);
+  report(value);
+}
+
+Expression Lowering::operand_of(const sdk::Value& value, const Dims& dims) {
+  if (pending_[value] && product(value.dims()) == product(dims)) {
+    Expression expression = *pending_[value];
+    expression.reshape(dims);
+    return expression;
+  }
+  // A broadcast computes it again for each element that it repeats, which for a small result still
+  // costs less than a step.
+  const bool is_small = product(dims) <= kSmallResult * limits_.compute_units;
+  if (!pending_[value] || pending_[value]->keeps_rows() || !is_small)
+    return view(value).broadcast(dims);
+  Expression expression = expression_in_shape(value);
+  expression.transform([&](const View& source) { return source.broadcast(dims); });
+  return expression;
+}
+
+std::optional<Expression> Lowering::try_where(const Layer& layer) {
+  const Dims dims = layer.output.dims();
+  const auto choice = [&](const sdk::Value& value) -> Expression::Choice {
+    if (numbers_[value]) return *numbers_[value];
+    return operand_of(value, dims);
+  };
+  const Expression::Choice if_true = choice(layer.inputs[1]);
+  const Expression::Choice if_false = choice(layer.inputs[2]);
+  return Expression::chosen(operand_of(layer.inputs[0], dims), if_true, if_false);
 }
 
 std::optional<Expression> Lowering::try_elementwise(const Layer& layer) {
   const Dims dims = layer.output.dims();
-  const auto operand = [&](const sdk::Value& value) -> Expression {
-    // A broadcast would compute it again for each element that it repeats.
-    if (!pending_[value] || product(value.dims()) != product(dims))
-      return view(value).broadcast(dims);
-    Expression expression = *pending_[value];
-    expression.reshape(dims);
-    return expression;
-  };
+  const auto operand = [&](const sdk::Value& value) { return operand_of(value, dims); };
   const std::vector<sdk::Value>& in = layer.inputs;
   const int operation = operation_of(layer);
   std::optional<Expression> result;
-  if (in.size() == 1) {
+  if (layer.op == Op::kWhere) {
+    result = try_where(layer);
+  } else if (layer.op == Op::kCast) {
+    // The link keeps a source of another type from being taken for a view of floats.
+    result = operand(in[0]).apply(layer.output.type() == TANDEM_BOOL ? kOr : kCopy, 0);
+  } else if (in.size() == 1) {
     result = operand(in[0]);
   } else if (numbers_[in[1]] || numbers_[in[0]]) {
     const int side = numbers_[in[1]] ? 1 : 0;
     result = operand(in[1 - side]).apply(operation, *numbers_[in[side]], side == 0);
   } else {
-    const Expression first = operand(in[0]);
-    result = Expression::combined(operation, first, operand(in[1]));
+    Expression first = operand(in[0]);
+    result = Expression::combined(operation, std::move(first), operand(in[1]));
   }
   if (!result || !result->activate(activation_of(layer)).fits_a_step()) return std::nullopt;
   return result;
 }
 
 void Lowering::lower_elementwise(const Layer& layer) {
-  if (!is_float_map(layer)) {
+  if (!mapped_[layer.output]) {
     std::vector<View> sources;
     sources.reserve(layer.inputs.size());
     for (const sdk::Value& input : layer.inputs)
@@ -194,17 +221,31 @@ void Lowering::lower_elementwise(const Layer& layer) {
 }
 
 void Lowering::lower_reshape(const Layer& layer) {
+  const sdk::Value& input = layer.inputs[0];
+  if (!pending_[input]) {
+    views_[layer.output] = view(input).reshaped(layer.output.dims());
+    if (views_[layer.output]) return;
+  }
   if (layer.output.type() == TANDEM_FLOAT32) {
-    Expression expression = expression_of(layer.inputs[0]);
+    Expression expression = expression_of(input);
     expression.reshape(layer.output.dims());
     return define(layer.output, std::move(expression));
   }
-  const View& source = view(layer.inputs[0]);
-  views_[layer.output] = source.reshaped(layer.output.dims());
-  if (views_[layer.output]) return;
+  const View& source = view(input);
   const View dense = dense_scratch(layer.output, source.dims);
   steps_.copy(source, dense);
   views_[layer.output] = dense.reshaped(layer.output.dims());
+}
+
+template <class Change>
+void Lowering::define_as_view(const Layer& layer, const Change& change) {
+  if (!pending_[layer.inputs[0]]) {
+    views_[layer.output] = change(view(layer.inputs[0]));
+    return;
+  }
+  Expression expression = expression_in_shape(layer.inputs[0]);
+  expression.transform(change);
+  define(layer.output, std::move(expression));
 }
 
 void Lowering::lower_transpose(const Layer& layer) {
@@ -212,9 +253,7 @@ void Lowering::lower_transpose(const Layer& layer) {
   if (pending_[input] && pending_[input]->keeps_rows() &&
       layer.permutation.back() + 1 != std::ssize(layer.permutation))
     view(input);
-  Expression expression = expression_in_shape(input);
-  expression.transform([&](const View& source) { return source.permuted(layer.permutation); });
-  define(layer.output, std::move(expression));
+  define_as_view(layer, [&](const View& source) { return source.permuted(layer.permutation); });
 }
 
 void Lowering::lower_slice(const Layer& layer) {
@@ -233,9 +272,7 @@ void Lowering::lower_slice(const Layer& layer) {
   if (pending_[input] && pending_[input]->keeps_rows() &&
       layer.output.dims().back() != input.dims().back())
     view(input);
-  Expression expression = expression_in_shape(input);
-  expression.transform(part_of);
-  define(layer.output, std::move(expression));
+  define_as_view(layer, part_of);
 }
 
 /// Whether the value is read only by slices along one axis, which are then joined along it again

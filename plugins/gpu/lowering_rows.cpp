@@ -32,11 +32,7 @@ Expression pieces_of(Expression whole, std::size_t axis, std::int64_t begin, std
 
 /// A reduction shares such a window among more work-items than the pooling kernel does.
 bool is_large_global_pool(const Layer& layer) {
-  const auto& [y, x] = layer.window;
-  const sdk::Value& image = layer.inputs[0];
-  return y.taps * x.taps > kLargestGlobalWindow && !layer.window.is_padded() &&
-         std::cmp_equal(y.taps, image.dim(2)) && std::cmp_equal(x.taps, image.dim(3)) &&
-         layer.output.dim(2) * layer.output.dim(3) == 1 && y.dilation * x.dilation == 1;
+  return layer.window.y.taps * layer.window.x.taps > kLargestGlobalWindow && is_global(layer);
 }
 
 /// Whether it is `a + b`, or `a * b` or `a / b` with perhaps a term added.
@@ -145,16 +141,16 @@ void Lowering::lower_normalisation(const Layer& layer) {
   Dims dims = input.dims().first(layer.axis);
   dims.push_back(product(input.dims().subspan(layer.axis)));
   std::vector<View> parameters;
+  parameters.reserve(layer.inputs.size() - 1);
   for (const sdk::Value& parameter : std::span(layer.inputs).subspan(1))
     parameters.push_back(flattened(view(parameter), 0));
   const auto with_parameters = [&](Expression rows) {
     for (std::size_t i = 0; i < parameters.size(); ++i)
-      rows = *Expression::combined(i == 0 ? kMultiply : kAdd, rows,
-                                   parameters[i].broadcast(rows.dims()));
+      rows.apply(i == 0 ? kMultiply : kAdd, parameters[i].broadcast(rows.dims()));
     return rows;
   };
   const auto normalised = [&](Expression rows) {
-    return with_parameters(rows.normalise(operation_of(layer), layer.epsilon));
+    return with_parameters(std::move(rows.normalise(operation_of(layer), layer.epsilon)));
   };
 
   std::optional<Expression> result;
@@ -162,7 +158,7 @@ void Lowering::lower_normalisation(const Layer& layer) {
     Expression rows = *pending_[input];
     const bool is_shared = !fused_.sole_reader(input);
     if (!is_shared) rows.reshape(dims);
-    if (rows.dims().back() == dims.back()) result = normalised(rows);
+    if (rows.dims().back() == dims.back()) result = normalised(std::move(rows));
     if (result && !result->fits_a_step()) result.reset();
     if (result && is_shared) {
       // The input has other readers, so the step writes that too, and cannot wait.
@@ -177,7 +173,7 @@ void Lowering::lower_normalisation(const Layer& layer) {
     result = is_long_row(dims.back()) ? with_parameters(normalise_long_rows(layer, rows))
                                       : normalised(rows);
   }
-  define(layer.output, *result);
+  define(layer.output, std::move(*result));
 }
 
 Expression Lowering::normalise_long_rows(const Layer& layer, View rows) {

@@ -1,7 +1,9 @@
 #include "gpu/open_plan.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <deque>
+#include <list>
 #include <tuple>
 #include <utility>
 
@@ -14,6 +16,8 @@ namespace {
 constexpr double kFarthestScale = 8;
 /// A tuned choice holds for a batch with up to this many times more or fewer results.
 constexpr double kTunedScale = 2;
+/// The most kinds of batch that a workspace keeps choices for, beyond those of one shape.
+constexpr std::size_t kMostChoices = 256;
 
 double result_count(const Batch& batch) {
   const Job& job = batch[0].job;
@@ -36,21 +40,32 @@ std::pair<double, double> scales_of(const sdk::Graph& graph, const sdk::OpenShap
   return {std::max(scales.first, 1 / kFarthestScale), std::min(scales.second, kFarthestScale)};
 }
 
-/// Whether `variants` gives the same list for both.
-bool are_alike(const Step& a, const Step& b) {
-  const auto sizes = [](const Step& step) {
-    const Job& job = step.job;
-    return std::tie(step.kind, job.rows, job.columns, job.depth, job.batches, job.channels.value);
+/// Sizes that the model need not tell apart become one.
+void coarsen(Kind kind, int& rows, int& columns, int& depth) {
+  const auto to_tiles = [](int& size) {
+    size = static_cast<int>(round_up(size, size < 16 ? 4 : 16));
   };
-  const auto form = [](const Step& step) {
-    const Window& w = step.job.window;
-    return std::tuple(step.fits_a_chain, step.job.routine, step.job.operation, step.method,
-                      step.for_matrix_units, step.bytes, step.is_general(), step.is_gated(),
-                      step.is_byte_level(), step.has(kAddend), step.job.operands[kTaps].space,
-                      w.height, w.kernel_height, w.kernel_width.value, w.stride_y, w.stride_x,
-                      w.dilation_y, w.dilation_x);
-  };
-  return sizes(a) == sizes(b) && form(a) == form(b);
+  if (kind == Kind::kProduct || kind == Kind::kRows || kind == Kind::kAttention) to_tiles(rows);
+  if (kind == Kind::kAttention) to_tiles(depth);
+  if (kind == Kind::kMap || kind == Kind::kPick) {
+    const auto eighth = std::bit_ceil(static_cast<unsigned>(columns)) / 8;
+    columns = static_cast<int>(round_up(columns, std::max(eighth, 1U)));
+  }
+}
+
+StepForm form_of(const Step& step) {
+  const Job& job = step.job;
+  const Window& w = job.window;
+  const auto numbers = [](auto... fields) { return StepForm{static_cast<int>(fields)...}; };
+  StepForm form =
+      numbers(job.rows, job.columns, job.depth, job.batches, step.kind, job.channels.value,
+              job.row_tiles.value, job.steps_per_split, step.fits_a_chain, job.routine,
+              job.operation, job.aligned, step.method, step.for_matrix_units, step.bytes,
+              step.is_general(), step.is_gated(), step.is_byte_level(), step.has(kAddend),
+              job.operands[kTaps].space, w.height > 0, w.kernel_height, w.kernel_width.value,
+              w.stride_y, w.stride_x, w.dilation_y, w.dilation_x);
+  coarsen(step.kind, form[0], form[1], form[2]);
+  return form;
 }
 
 /// Those that cheapest_sequence might take: the best of each chain, and the best of the rest.
@@ -111,7 +126,7 @@ OpenPlan::OpenPlan(const sdk::Graph& graph, const sdk::OpenShapes& open, Checked
   limits_ = typical.limits;
   algorithms_ = std::move(typical.algorithms);
   gather_constants(typical.plan);
-  for (const Launch& launch : typical.plan.launches) built_.insert(launch.kernel);
+  for (const Launch& launch : typical.plan.launches) note_built(launch.kernel);
   for (std::size_t i = 0; i < typical.batches.size(); ++i) {
     const Batch& batch = typical.batches[i];
     if (typical.tuned[i] && (!tuned_[batch[0].layer] || batch[0].kind == Kind::kProduct))
@@ -157,8 +172,12 @@ void OpenPlan::gather_constants(const LaunchPlan& typical) {
 void OpenPlan::build(const std::vector<Kernel>& wanted, CheckedKernels& kernels) {
   kernels.build(wanted);
   for (const Kernel& kernel : wanted) {
-    if (kernels.is_usable(kernel)) built_.insert(kernel);
+    if (kernels.is_usable(kernel)) note_built(kernel);
   }
+}
+
+void OpenPlan::note_built(const Kernel& kernel) {
+  if (std::ranges::count(built_, kernel) == 0) built_.push_back(kernel);
 }
 
 /// Builds what the model would choose if every step had `scale` times as many rows.
@@ -171,6 +190,8 @@ void OpenPlan::build_for_scale(std::vector<Batch> batches, double scale, Checked
         size = static_cast<int>(std::clamp(size * scale, 1.0, std::max<double>(size, 1 << 20)));
       };
       resize(step.kind == Kind::kSoftmax ? step.job.columns : step.job.rows);
+      if (step.kind == Kind::kExcitation)
+        step.job.row_tiles = make_divisor(divide_up(step.job.rows, step.job.steps_per_split));
       if (step.kind == Kind::kAttention) resize(step.job.depth);
     }
     all.push_back(kernels.usable(variants(batch, layers_.half, limits_, wanted_tile_)));
@@ -185,14 +206,14 @@ void OpenPlan::build_for_scale(std::vector<Batch> batches, double scale, Checked
 /// Sees to it that each step has a kernel, as far as the device has right ones.
 void OpenPlan::build_spares(const std::vector<Step>& steps, CheckedKernels& kernels) {
   for (;;) {
-    std::set<Kernel> planned = built_;
+    BuiltKernels planned = built_;
     std::vector<Kernel> wanted;
     for (const Step& step : steps) {
       if (!variants({step}, layers_.half, limits_, wanted_tile_, &planned).empty()) continue;
       const Variants list = kernels.usable(variants({step}, layers_.half, limits_, wanted_tile_));
       if (list.empty()) continue;
       wanted.push_back(list[0].kernel);
-      planned.insert(list[0].kernel);
+      planned.push_back(list[0].kernel);
     }
     if (wanted.empty()) return;
     build(wanted, kernels);
@@ -217,42 +238,46 @@ const Variant* OpenPlan::tuned_variant(const Batch& batch, const Variants& list)
   return found == list.end() ? nullptr : &*found;
 }
 
-std::vector<Variant> OpenPlan::choose(const std::vector<Batch>& batches) const {
-  // A network repeats its blocks, and the model is asked once about each kind of batch.
-  struct Known {
-    const Batch* batch;
-    Variants all, contenders;
-  };
-  std::deque<Known> known;
-  std::deque<Variants> tuned;
+std::vector<Variant> OpenPlan::choose(ShapeWorkspace& workspace) const {
+  auto& known = workspace.choices_;
+  if (known.size() > kMostChoices) known.clear();
+  std::list<Variants> tuned;
   std::vector<const Variants*> lists;
-  lists.reserve(batches.size());
-  for (const Batch& batch : batches) {
-    auto found = std::ranges::find_if(known, [&](const Known& other) {
-      return std::ranges::equal(batch, *other.batch, are_alike);
-    });
+  lists.reserve(workspace.batches_.size());
+  std::vector<StepForm> forms;
+  for (const Batch& batch : workspace.batches_) {
+    forms.resize(batch.size());
+    std::ranges::transform(batch, forms.begin(), form_of);
+    auto found = known.find(forms);
     if (found == known.end()) {
-      const Variants all = built_variants(batch);
+      // So that a shape's plan does not depend on the shapes before it.
+      Batch coarse = batch;
+      for (Step& step : coarse) coarsen(step.kind, step.job.rows, step.job.columns, step.job.depth);
+      const Variants all = built_variants(coarse);
       if (all.empty()) throw sdk::Unsupported("it needs a kernel that has not been built");
-      found = known.insert(found, {&batch, all, contenders(all, limits_)});
+      found = known.emplace(forms, ShapeWorkspace::Choices{all, contenders(all, limits_)}).first;
     }
-    const Variant* variant = tuned_variant(batch, found->all);
-    lists.push_back(variant != nullptr ? &tuned.emplace_back(1, *variant) : &found->contenders);
+    const auto& [all, best] = found->second;
+    const Variant* variant = tuned_variant(batch, all);
+    lists.push_back(variant != nullptr ? &tuned.emplace_back(1, *variant) : &best);
   }
   return cheapest_sequence(lists, *limits_.catalogue);
 }
 
-LaunchPlan OpenPlan::plan(const sdk::Graph& graph, std::optional<LayerPlan>& layers) const {
+LaunchPlan OpenPlan::plan(const sdk::Graph& graph, ShapeWorkspace& workspace) const {
+  std::optional<LayerPlan>& layers = workspace.layers_;
   if (!layers) layers = layers_;
   std::optional<LayerPlan> unfused;
   if (!layers->fused.rebind(graph)) {
     unfused = layers_;
     unfused->fused = fused_layers(graph);
+    unfused->find_maps();
   }
   const LayerPlan& current = unfused ? *unfused : *layers;
-  for (const Layer& layer : current.fused.layers) check_sizes(layer, limits_);
+  for (const std::uint32_t input : graph.inputs()) check_size(graph.value(input), limits_);
+  for (const Layer& layer : current.fused.layers) check_results(layer, limits_);
 
-  Steps steps = Lowering::lower(graph, current, limits_);
+  Steps& steps = workspace.steps_.emplace(Lowering::lower(graph, current, limits_));
   const auto answer = [&](bool Algorithm::* choice) {
     return [this, choice](const Step& step, const auto&...) {
       return algorithms_[step.layer].*choice;
@@ -260,14 +285,15 @@ LaunchPlan OpenPlan::plan(const sdk::Graph& graph, std::optional<LayerPlan>& lay
   };
   rewrite_convolutions(steps, {answer(&Algorithm::ignores_method), answer(&Algorithm::winograd),
                                answer(&Algorithm::takes_depthwise)});
-  std::vector<Batch> batches = batch_steps(std::exchange(steps.list, {}), steps, limits_);
+  std::vector<Batch>& batches = workspace.batches_;
+  batches = batch_steps(std::exchange(steps.list, {}), steps, limits_);
   // Each step has a spare kernel for being alone, but a mixture of steps may have none.
   part_batches(batches, [&](const Batch& batch) {
-    const auto differ = [](const Step& a, const Step& b) { return !are_alike(a, b); };
+    const auto differ = [](const Step& a, const Step& b) { return form_of(a) != form_of(b); };
     return std::ranges::adjacent_find(batch, differ) != batch.end() &&
            built_variants(batch).empty();
   });
-  LaunchPlan plan = make_plan(steps, join_chains(steps, batches, choose(batches), limits_),
+  LaunchPlan plan = make_plan(steps, join_chains(steps, batches, choose(workspace), limits_),
                               limits_.overlaps, &offsets_);
   if (plan.arena_bytes > limits_.max_buffer_bytes)
     throw sdk::Unsupported("its tensors do not fit one buffer");

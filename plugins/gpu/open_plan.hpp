@@ -2,14 +2,40 @@
 // once. Each shape then gets launches of its own, which use only those.
 #pragma once
 
+#include <array>
+#include <map>
 #include <optional>
-#include <set>
 #include <tandem/sdk/open_shapes.hpp>
 #include <vector>
 
 #include "gpu/planner.hpp"
 
 namespace tandem::gpu {
+
+/// All of a step that its variants depend on.
+using StepForm = std::array<int, 27>;
+
+/// What an instance keeps from one shape to the next.
+class ShapeWorkspace {
+ public:
+  /// Frees what the last plan was made of. That takes a while, so call it once the device has work.
+  void tidy() {
+    steps_.reset();
+    batches_.clear();
+  }
+
+ private:
+  friend class OpenPlan;
+  struct Choices {
+    Variants all, contenders;
+  };
+
+  std::optional<LayerPlan> layers_;
+  /// A network repeats its blocks, and similar shapes have the same best variants.
+  std::map<std::vector<StepForm>, Choices> choices_;
+  std::optional<Steps> steps_;
+  std::vector<Batch> batches_;
+};
 
 class OpenPlan {
  public:
@@ -21,9 +47,9 @@ class OpenPlan {
   /// Those of every launch, in every shape. They can be filled only while the graph is valid.
   ConstantBlock take_constants() { return std::move(constants_); }
 
-  /// `layers` is the caller's to keep from one shape to the next, and starts empty. Throws
-  /// sdk::Unsupported if the shape needs other kernels or constants. Safe from several threads.
-  LaunchPlan plan(const sdk::Graph& graph, std::optional<LayerPlan>& layers) const;
+  /// Throws sdk::Unsupported if the shape needs other kernels or constants. Safe from several
+  /// threads, each with its own workspace.
+  LaunchPlan plan(const sdk::Graph& graph, ShapeWorkspace& workspace) const;
 
  private:
   /// The tuner's choice for the batch that a layer leads.
@@ -38,9 +64,10 @@ class OpenPlan {
   void build_for_scale(std::vector<Batch> batches, double scale, CheckedKernels& kernels);
   void build_spares(const std::vector<Step>& steps, CheckedKernels& kernels);
   void build(const std::vector<Kernel>& wanted, CheckedKernels& kernels);
+  void note_built(const Kernel& kernel);
 
   Variants built_variants(const Batch& batch) const;
-  std::vector<Variant> choose(const std::vector<Batch>& batches) const;
+  std::vector<Variant> choose(ShapeWorkspace& workspace) const;
   const Variant* tuned_variant(const Batch& batch, const Variants& list) const;
 
   LayerPlan layers_;
@@ -48,7 +75,7 @@ class OpenPlan {
   Limits limits_;
   std::vector<Algorithm> algorithms_;
   std::vector<std::optional<Tuned>> tuned_;  ///< By each layer's first node.
-  std::set<Kernel> built_;
+  BuiltKernels built_;
   ConstantBlock constants_;
   ConstantOffsets offsets_;
 };

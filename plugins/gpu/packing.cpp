@@ -6,20 +6,22 @@
 #include <cmath>
 #include <numeric>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tandem::gpu {
 namespace {
 
 /// Not for reading: a new shape makes every key again, and printing numbers is slow.
-std::string make_key(const char* form, std::initializer_list<std::span<const std::int64_t>> lists) {
-  std::string key = form;
-  std::size_t bytes = key.size();
+std::string make_key(std::string_view form,
+                     std::initializer_list<std::span<const std::int64_t>> lists) {
+  std::size_t bytes = form.size();
   for (const auto list : lists) bytes += 1 + list.size_bytes();
-  key.reserve(bytes);
+  std::string key(bytes, '\0');
+  char* next = std::ranges::copy(form, key.data()).out;
   for (const auto list : lists) {
-    key += static_cast<char>(list.size());
-    key.append(reinterpret_cast<const char*>(list.data()), list.size_bytes());
+    *next++ = static_cast<char>(list.size());
+    next = std::copy_n(reinterpret_cast<const char*>(list.data()), list.size_bytes(), next);
   }
   return key;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <limits>
 #include <tandem/common/arena.hpp>
 #include <tuple>
@@ -12,6 +13,12 @@ namespace {
 constexpr std::int64_t kAlignment = 256;
 /// Each level's counter has a cache line to itself.
 constexpr int kCounterSpacing = 32;
+
+/// What a look-up leaves among the counters when it meets an index that is out of range.
+struct IndexFault {
+  std::int64_t raised;
+  std::int64_t index;
+};
 
 /// A small pooling costs less inside a product's launch than a launch of its own would.
 bool rides_along(const Step& step, const Step& first, const Limits& limits) {
@@ -80,6 +87,8 @@ class PlanMaker {
     launch.jobs.reserve(job_count);
     launch.waits = must_wait(levels[0]);
     if (launch.waits) unfinished_.clear();
+    // Nothing runs beside a chain.
+    const bool may_overlap = overlap_ && !launch.kernel.chained;
     int awaited_count = 0;
     for (const auto& [batch, variant] : levels) {
       // Launches that run at once are one moment in the lives of the tensors.
@@ -87,11 +96,12 @@ class PlanMaker {
       launch.kernel.widen_to(variant.kernel);
       const int level_counter = launch.kernel.chained ? take_counters(kCounterSpacing) : 0;
       const int awaited_counter = launch.jobs.empty() ? 0 : launch.jobs.back().level_counter;
+      const int deepest = deepest_product(*batch);
       int finishers = 0;
       for (const Step& step : *batch) {
-        finishers += add_job(step, variant, deepest_product(*batch), launch);
-        unfinished_.push_back(step.storages[kTarget]);
-        if (step.writes(kKept)) unfinished_.push_back(step.storages[kKept]);
+        finishers += add_job(step, variant, deepest, launch);
+        if (may_overlap) unfinished_.push_back(step.storages[kTarget]);
+        if (may_overlap && step.writes(kKept)) unfinished_.push_back(step.storages[kKept]);
         launch.jobs.back().level_counter = level_counter;
         launch.jobs.back().awaited_counter = awaited_counter;
         launch.jobs.back().awaited_count = awaited_count;
@@ -146,14 +156,15 @@ class PlanMaker {
     const int groups = cut_into_groups(job, step.kind, variant, deepest);
     job.first_group = launch.groups;
     launch.groups += groups;
-    launch.nodes.insert(launch.nodes.end(), step.nodes.begin(), step.nodes.end());
+    for (const std::uint32_t node : step.nodes) launch.nodes.push_back(node);
     auto& storages = job_storages_.emplace_back(step.storages);
     for (int role = 0; role < kOperandCount; ++role) {
       if (step.has(role)) use(step.storages[role], job.operands[role], launch);
     }
     if (job.operation == kLookUp) job.first_counter = take_counters(kCounterSpacing);
     if (step.checked_layer) {
-      launch.checks.push_back({*step.checked_layer, job.depth, job.first_counter});
+      plan_.checks.push_back({*step.checked_layer, job.depth, job.first_counter});
+      plan_.checked_launches = plan_.launches.size() + 1;
     }
     if (step.kind != Kind::kProduct) return groups;
     job.weight_lines =
@@ -228,26 +239,41 @@ std::size_t ConstantBlock::add(const Storage& storage) {
   return parts.back().first;
 }
 
-sdk::Failure IndexCheck::failure(const IndexFault& fault) const {
-  return {TANDEM_INVALID_ARGUMENT, "layer '" + layer + "': index " + std::to_string(fault.index) +
-                                       " is out of range for " + std::to_string(extent) +
-                                       " elements"};
+std::size_t LaunchPlan::checked_bytes() const {
+  return checks.back().counter * sizeof(int) + sizeof(IndexFault);
+}
+
+std::optional<sdk::Failure> LaunchPlan::index_failure(const std::byte* counted) const {
+  for (const auto& [layer, extent, counter] : checks) {
+    IndexFault fault{};
+    std::memcpy(&fault, counted + counter * sizeof(int), sizeof fault);
+    if (fault.raised == 0) continue;
+    return sdk::Failure(TANDEM_INVALID_ARGUMENT,
+                        "layer '" + layer + "': index " + std::to_string(fault.index) +
+                            " is out of range for " + std::to_string(extent) + " elements");
+  }
+  return std::nullopt;
 }
 
 void Launch::write_job_table(std::vector<std::byte>& table) const {
-  std::vector<int> indices;
-  for (int i = 0; kernel.chained && i < std::ssize(jobs); ++i) {
-    indices.resize(i + 1 < std::ssize(jobs) ? jobs[i + 1].first_group : groups, i);
-  }
-  for (const auto part : {std::as_bytes(std::span(jobs)), std::as_bytes(std::span(indices))}) {
-    table.insert(table.end(), part.begin(), part.end());
+  const std::size_t start = table.size();
+  const auto job_bytes = std::as_bytes(std::span(jobs));
+  table.insert(table.end(), job_bytes.begin(), job_bytes.end());
+  if (!kernel.chained) return;
+  table.resize(start + job_bytes.size() + groups * sizeof(int));
+  std::byte* owners = &table[start + job_bytes.size()];
+  for (int index = 0; index < std::ssize(jobs); ++index) {
+    const int end = index + 1 < std::ssize(jobs) ? jobs[index + 1].first_group : groups;
+    for (int group = jobs[index].first_group; group < end; ++group)
+      std::memcpy(owners + group * sizeof index, &index, sizeof index);
   }
 }
 
 std::string Launch::method() const {
-  constexpr std::array kNames{"map",         "softmax",      "lrn",       "pool",      "depthwise",
-                              "winograd-in", "winograd-out", "product",   "rows",      "resample",
-                              "pick",        "8-bit",        "8-bit map", "attention", "blocks"};
+  constexpr std::array kNames{"map",       "softmax",     "lrn",          "pool",
+                              "depthwise", "winograd-in", "winograd-out", "product",
+                              "rows",      "resample",    "pick",         "8-bit",
+                              "8-bit map", "attention",   "blocks",       "excitation"};
   const std::string type = kernel.bytes ? "8-bit " : "";
   if (levels > 1) return type + std::to_string(levels) + " levels " + Variant{kernel}.name();
   return type + (kernel.with_depthwise ? "depthwise+" : "") + kNames[static_cast<int>(first_kind)] +

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <tandem/sdk/failure.hpp>
 #include <unordered_map>
@@ -32,15 +33,8 @@ inline std::size_t constant_room(const Limits& limits) {
 /// Where each constant lies, by its key, in one block that serves every launch.
 using ConstantOffsets = std::unordered_map<std::string, std::size_t>;
 
-/// What a look-up leaves among the counters when it meets an index that is out of range.
-struct IndexFault {
-  std::int64_t raised;
-  std::int64_t index;
-};
-
+/// A look-up whose indices may be out of range. It gives zeros for those, and marks its counter.
 struct IndexCheck {
-  std::size_t offset() const { return counter * sizeof(int); }
-  sdk::Failure failure(const IndexFault& fault) const;
   std::string layer;
   int extent;
   int counter;
@@ -63,15 +57,21 @@ struct Launch {
   Kind first_kind = Kind::kMap;
   int splits = 1;  ///< Of its first level.
   int levels = 1;
-  std::vector<IndexCheck> checks;
 };
 
 struct LaunchPlan {
+  /// How many bytes of the counters the checks need, if there are any.
+  std::size_t checked_bytes() const;
+  /// From a copy of those bytes.
+  std::optional<sdk::Failure> index_failure(const std::byte* counted) const;
+
   std::vector<Launch> launches;
   std::vector<std::byte> arena_head;  ///< Tables, which the arena must start with.
   std::size_t arena_bytes = 0;
   std::size_t edge_bytes = 0;  ///< Of the largest input or output.
   std::size_t counters = 0;    ///< Integers that are zero before the first run.
+  std::vector<IndexCheck> checks;
+  std::size_t checked_launches = 0;  ///< All the checks are in so many of the first launches.
 };
 
 /// Puts each step of the list in the earliest batch that it can join.

@@ -65,6 +65,13 @@ class Planner {
         limits_.matrix_units = limits_.byte_matrix_units = false;
         return std::nullopt;
       }
+      const auto cannot_excite = [&](const Batch& batch) {
+        return batch[0].kind == Kind::kExcitation && !fault_of(batch).empty();
+      };
+      if (std::ranges::any_of(batches, cannot_excite)) {
+        limits_.excites = false;
+        return std::nullopt;
+      }
       decline_faulty_layers();
     }
     if (tuning_.effort != Effort::kOff) tune(batches);

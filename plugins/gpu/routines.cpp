@@ -10,6 +10,9 @@ namespace {
 constexpr int kWarp = 32;
 constexpr int kBlockQuads = 4;  ///< As in blocks.kernel.
 constexpr int kAttentionThreads = 128;
+constexpr int kWarpgroupRows = 64;  ///< Queries and keys, as in attention_warpgroups.cl.
+/// In numbers. Wider heads are taken in parts.
+constexpr int kWidestHead = 128;
 /// Wider heads would cost a chain's products their registers.
 constexpr int kWidestChainedHead = 64;
 
@@ -27,6 +30,7 @@ struct AttentionCosts {
 AttentionCosts costs_of(const Kernel& kernel) {
   const double queries = kernel.queries;
   if (kernel.chained) return {3000, 880, 800};
+  if (kernel.warpgroups) return {1500, 330, 600};
   if (kernel.engine == Engine::kMatrix)
     return {450 + 520 * queries, 210 + 215 * queries, 200 + 275 * queries};
   return {300 + 235 * queries, 600 + 470 * queries, 1000 + 450 * queries};
@@ -68,18 +72,20 @@ int cut_attention(Job& job, const Variant& variant) {
   const Kernel& kernel = variant.kernel;
   std::int64_t items = 1;  // For each tile.
   int tile_rows = 1;
-  if (kernel.engine == Engine::kDirect) {
-    job.column_tiles = make_divisor(divide_up(job.columns, kernel.head));
-    items = job.column_tiles.value;
+  job.column_tiles = make_divisor(divide_up(job.columns, kernel.head));
+  if (kernel.warpgroups) {
+    tile_rows = kWarpgroupRows;
+    items = kernel.threads;
   } else if (kernel.engine == Engine::kStaged) {
     tile_rows = kernel.threads / staged_across(kernel) * kernel.queries;
     items = kernel.threads;
-  } else {
+  } else if (kernel.engine == Engine::kMatrix) {
     job.lanes = variant.splits;
     tile_rows = 8 * kernel.queries;
     items = std::int64_t{kWarp} * job.lanes;
   }
   job.row_tiles = make_divisor(divide_up(job.rows, tile_rows));
+  items *= job.column_tiles.value;
   return static_cast<int>(divide_up(items * job.batches * job.row_tiles.value, kernel.threads));
 }
 
@@ -95,20 +101,21 @@ int head_for(const Batch& batch) {
 double estimate_attention(const Batch& batch, const Variant& variant, const Limits& limits) {
   const Kernel& kernel = variant.kernel;
   const AttentionCosts costs = costs_of(kernel);
-  const double width = kernel.head / 64.0;
+  const double width = (kernel.strips ? head_for(batch) : kernel.head) / 64.0;
   double busiest = 0;
   double longest = 0;
   for (const Step& step : batch) {
     Job job = step.job;
     const double rounds = divide_up(cut_attention(job, variant), limits.compute_units);
-    const int keys = kernel.engine == Engine::kStaged ? 4 * staged_across(kernel)
-                                                      : (kernel.chained ? 16 : 32) * job.lanes;
+    const int keys = kernel.warpgroups                  ? kWarpgroupRows
+                     : kernel.engine == Engine::kStaged ? 4 * staged_across(kernel)
+                                                        : (kernel.chained ? 16 : 32) * job.lanes;
     const double turns = divide_up(job.depth, keys);
     // In a chain, most of the fixed cost is the same for any width.
     busiest += rounds * (costs.fixed * (kernel.chained ? 1 : width) + turns * costs.turn * width);
     longest = std::max(longest, (turns + 0.5) * costs.latency * std::max(width, 0.7));
   }
-  return std::cbrt(std::pow(busiest, 3) + std::pow(longest, 3));
+  return smooth_maximum(busiest, longest);
 }
 
 double estimate_chained_walk(const Batch& batch, const Variant& variant, const Limits& limits) {
@@ -128,6 +135,21 @@ double estimate_chained_walk(const Batch& batch, const Variant& variant, const L
   const double rounds = std::ceil(groups / limits.compute_units);
   return std::max(rounds * (kChainedGroupNs + loads * kLoadNs) - kChainedGroupNs,
                   bytes / kWalkedBytesPerNs / limits.compute_units);
+}
+
+double estimate_excitation(const Batch& batch, const Variant& variant, const Limits& limits) {
+  // Alone, it has few registers, and several work-groups share a unit.
+  const Kernel& kernel = variant.kernel;
+  const int at_once = kernel.chained ? 1 : 768 / kernel.threads;
+  double groups = 0;
+  double loads = 0;
+  for (const Step& step : batch) {
+    Job job = step.job;
+    groups += cut_routine(job, step.kind, variant);
+    loads = std::max(loads, job.steps_per_split * int{kSliceChannels} / 16.0 / kernel.threads);
+  }
+  return std::ceil(groups / at_once / limits.compute_units) *
+         (kChainedGroupNs + (loads + 1) * kLoadNs);
 }
 
 void add_warp_variants(const Batch& batch, const Kernel& kernel, double start_ns,
@@ -151,18 +173,25 @@ bool suits_blocks(const Job& map) {
 
 int cut_routine(Job& job, Kind kind, const Variant& variant) {
   if (kind == Kind::kMap) return cut_map(job, variant.kernel);
+  // Its first step has a result for each work-group, so lowering has cut it.
+  if (kind == Kind::kExcitation) return job.batches * job.row_tiles.value * job.column_tiles.value;
   return kind == Kind::kRows ? cut_rows(job, variant.kernel) : cut_attention(job, variant);
 }
 
-std::size_t attention_bytes(const Kernel& kernel) {
+std::size_t routine_bytes(const Kernel& kernel) {
   int quads = 0;
-  if (kernel.engine == Engine::kMatrix && kernel.queries == 2) {
+  if (kernel.warpgroups) {
+    // The queries, and three stages of keys and values.
+    quads = 7 * kWarpgroupRows * kernel.head / 8;
+  } else if (kernel.engine == Engine::kMatrix && kernel.queries == 2) {
     quads = (kernel.head / 8 + 1) * kernel.threads;
   } else if (kernel.engine == Engine::kStaged) {
     const int across = staged_across(kernel);
     const int rows = kernel.threads / across * kernel.queries;
     quads = (rows + 4 * across) * (kernel.head / 4 + 1) + rows * (across + 1) + kernel.threads;
   }
+  if (kernel.kind == Kind::kExcitation || kernel.with_excitation)
+    quads = std::max(quads, kernel.threads + kMostHiddenUnits);
   return std::size_t{16} * quads;
 }
 
@@ -175,6 +204,7 @@ void choose_chained_routines(const Steps& steps, Limits& limits) {
   double elements = 0;
   double most_scores = 0;
   int head = 0;
+  limits.chains_excitation = false;
   for (const Step& step : steps.list) {
     const Job& job = step.job;
     // The copies at the partition's edges do not count.
@@ -184,6 +214,9 @@ void choose_chained_routines(const Steps& steps, Limits& limits) {
     if (step.kind == Kind::kAttention) {
       head = std::max(head, head_for({step}));
       most_scores = std::max(most_scores, 1.0 * job.batches * round_up(job.rows, 16) * job.depth);
+    } else if (step.kind == Kind::kExcitation) {
+      const int groups = job.batches * job.row_tiles.value * job.column_tiles.value;
+      limits.chains_excitation |= groups <= std::max(limits.compute_units, 16);
     } else if (has_routine(step.kind) && is_inside(kSource) && is_inside(kTarget)) {
       ++walks;
       elements += (job.routine == kColumnRoutine ? 4.0 : 1.0) * job.rows * job.columns;
@@ -198,6 +231,7 @@ void choose_chained_routines(const Steps& steps, Limits& limits) {
 
 bool can_chain_routine(const Batch& batch, const Limits& limits) {
   if (!std::ranges::all_of(batch, &Step::fits_a_chain)) return false;
+  if (batch[0].kind == Kind::kExcitation) return limits.chains_excitation;
   return batch[0].kind == Kind::kAttention ? head_for(batch) <= limits.chained_head
                                            : limits.chains_rows;
 }
@@ -208,27 +242,55 @@ void add_chained_routines(const Batch& batch, const Kernel& kernel, const Limits
   if (batch[0].kind == Kind::kAttention)
     return add_warp_variants(batch, kernel, level_ns, limits, list);
   Variant variant{kernel};
-  variant.estimate_ns = level_ns + estimate_chained_walk(batch, variant, limits);
+  variant.estimate_ns = level_ns + (batch[0].kind == Kind::kExcitation
+                                        ? estimate_excitation(batch, variant, limits)
+                                        : estimate_chained_walk(batch, variant, limits));
   list.push_back(variant);
+}
+
+Variants excitation_variants(const Batch& batch, bool half, const Limits& limits) {
+  Variants list;
+  for (const int threads : {256, 128, 64}) {
+    Variant& variant = list.emplace_back(
+        Variant{{.kind = Kind::kExcitation, .threads = threads, .lanes = threads, .half = half}});
+    variant.estimate_ns = limits.catalogue->launch_ns + estimate_excitation(batch, variant, limits);
+    // A small gain is not worth a second kernel.
+    if (threads < 256) variant.estimate_ns *= 256.0 / threads;
+  }
+  return list;
 }
 
 Variants attention_variants(const Batch& batch, bool half, const Limits& limits,
                             const Tile* wanted) {
   const int head = head_for(batch);
   const double launch_ns = limits.catalogue->launch_ns;
-  Kernel kernel{.kind = Kind::kAttention, .threads = kAttentionThreads, .half = half, .head = head};
+  Kernel kernel{.kind = Kind::kAttention,
+                .threads = kAttentionThreads,
+                .half = half,
+                .strips = head > kWidestHead,
+                .head = std::min(head, kWidestHead),
+                .engine = Engine::kMatrix};
   Variants list;
-  if (head <= kWidestHead) {
-    kernel.engine = Engine::kMatrix;
-    for (kernel.queries = 2; half && limits.matrix_units && limits.warps && kernel.queries <= 4 &&
-                             kernel.queries * head <= 256;
-         kernel.queries *= 2)
-      add_warp_variants(batch, kernel, launch_ns, limits, list);
-    kernel.engine = Engine::kStaged;
-    for (const int queries : {1, 2, 4}) {
-      kernel.queries = queries;
-      list.push_back({kernel, 1, launch_ns + estimate_attention(batch, {kernel}, limits)});
-    }
+  const bool has_warps = half && limits.matrix_units && limits.warps;
+  for (kernel.queries = 2; has_warps && kernel.queries <= 4 && kernel.queries * kernel.head <= 256;
+       kernel.queries *= 2)
+    add_warp_variants(batch, kernel, launch_ns, limits, list);
+  const auto add = [&](const Kernel& form) {
+    list.push_back({form, 1, launch_ns + estimate_attention(batch, {form}, limits)});
+  };
+  const auto has_chunks = [](const Step& step) { return step.job.aligned != 0; };
+  if (has_warps && limits.warpgroups && head <= kWarpgroupRows &&
+      std::ranges::all_of(batch, has_chunks)) {
+    Kernel form = kernel;
+    form.head = kWarpgroupRows;
+    form.queries = 2;
+    form.warpgroups = true;
+    add(form);
+  }
+  kernel.engine = Engine::kStaged;
+  for (const int queries : {1, 2, 4}) {
+    kernel.queries = queries;
+    add(kernel);
   }
   // The direct kernel is the slowest on a GPU, and the quickest to build.
   double ns = 0;
@@ -238,6 +300,7 @@ Variants attention_variants(const Batch& batch, bool half, const Limits& limits,
         0.05 * job.batches * job.rows * job.depth * head / limits.compute_units + 100.0 * job.depth;
   }
   kernel.engine = Engine::kDirect;
+  kernel.strips = false;
   kernel.head = 32;
   kernel.queries = 1;
   for (const int threads : {64, 16, 1}) {

@@ -6,9 +6,13 @@
 
 namespace tandem::gpu {
 
+/// The most hidden units in a squeeze-and-excite block that excitation.kernel takes.
+constexpr int kMostHiddenUnits = 256;
+
 /// Whether steps of this kind have a routine, which a chain can hold as well.
 constexpr bool has_routine(Kind kind) {
-  return kind == Kind::kMap || kind == Kind::kRows || kind == Kind::kAttention;
+  return kind == Kind::kMap || kind == Kind::kRows || kind == Kind::kAttention ||
+         kind == Kind::kExcitation;
 }
 
 inline bool normalises(const Step& step) {
@@ -20,8 +24,8 @@ bool suits_blocks(const Job& map);
 /// As cut_into_groups, for those kinds.
 int cut_routine(Job& job, Kind kind, const Variant& variant);
 
-/// The local memory that the kernel's attention takes.
-std::size_t attention_bytes(const Kernel& kernel);
+/// The local memory that the kernel's attention or squeeze-and-excite takes.
+std::size_t routine_bytes(const Kernel& kernel);
 
 /// Says in `limits` which routines the chains of this partition hold. All its chains are alike in
 /// that, so that any two levels can be joined.
@@ -34,5 +38,6 @@ void add_chained_routines(const Batch& batch, const Kernel& kernel, const Limits
 /// The ways to compute attention in a launch of its own. With `wanted`, by that engine if it can.
 Variants attention_variants(const Batch& batch, bool half, const Limits& limits,
                             const Tile* wanted);
+Variants excitation_variants(const Batch& batch, bool half, const Limits& limits);
 
 }  // namespace tandem::gpu

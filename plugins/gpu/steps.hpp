@@ -46,7 +46,8 @@ enum class Kind {
   kBytes,
   kByteMap,
   kAttention,
-  kBlocks
+  kBlocks,
+  kExcitation
 };
 
 /// Whether its work-items take, or share, whole rows.
@@ -65,10 +66,11 @@ struct Step {
     storages.fill(-1);
     job.activation = kIdentity;
     job.batches = 1;
-    job.routine = kind == Kind::kMap         ? kMapRoutine
-                  : kind == Kind::kRows      ? kRowRoutine
-                  : kind == Kind::kAttention ? kAttentionRoutine
-                                             : kWindowRoutine;
+    job.routine = kind == Kind::kMap          ? kMapRoutine
+                  : kind == Kind::kRows       ? kRowRoutine
+                  : kind == Kind::kAttention  ? kAttentionRoutine
+                  : kind == Kind::kExcitation ? kExcitationRoutine
+                                              : kWindowRoutine;
   }
 
   bool has(int role) const { return storages[role] >= 0; }
@@ -91,8 +93,8 @@ struct Step {
   bool for_matrix_units = false;  ///< The weights are halves or bytes, columns by depth.
   bool bytes = false;             ///< A product or a window over 8-bit tensors.
   bool may_use_winograd = false;
-  /// False for a routine that needs what only a kernel of its own has: a power, a cap on scores,
-  /// or a normalisation of rows that held_rows.kernel does not take.
+  /// False for a routine that needs what only a kernel of its own has: a power, a source of
+  /// integers, a cap on scores, or a normalisation of rows that held_rows.kernel does not take.
   bool fits_a_chain = true;
   std::optional<std::string> checked_layer;  ///< Of a look-up whose indices may be out of range.
 };

@@ -76,19 +76,24 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
   const double longest = steps * (tile.step_latency + staging) + 1.45 * tile.fixed_cost;
   const double memory = bytes / kBytesPerUnitNs / limits.compute_units;
   const double saving = tile.is_light && batch[0].kind == Kind::kDepthwise ? kLightSavingNs : 0;
-  return std::cbrt(std::pow(busiest, 3) + std::pow(longest, 3) + std::pow(memory, 3)) - saving +
+  return smooth_maximum(busiest, longest, memory) - saving +
          (splits > 1 ? costs.split_ns + splits * kShareReadNs * area : 0) +
          (kernel.chained ? costs.level_ns + costs.late_group_ns * std::max(rounds - 1, 0.0)
                          : costs.launch_ns);
 }
 
 /// Whether the kernel is among the built ones. If only a wider form is, it becomes that.
-bool admit(Kernel& kernel, const std::set<Kernel>* built) {
-  if (built == nullptr || built->contains(kernel)) return true;
+bool admit(Kernel& kernel, const BuiltKernels* built) {
+  const auto is_built = [&] { return std::ranges::find(*built, kernel) != built->end(); };
+  if (built == nullptr || is_built()) return true;
   kernel.widen_to({.general = false, .gated = true});
-  if (built->contains(kernel)) return true;
+  if (is_built()) return true;
   kernel.widen_to({});
-  return built->contains(kernel);
+  return is_built();
+}
+
+bool has_tile(const BuiltKernels* built, const Tile& tile) {
+  return built == nullptr || std::ranges::find(*built, &tile, &Kernel::tile) != built->end();
 }
 
 bool allows(const Batch& batch, const Tile& tile) {
@@ -108,7 +113,7 @@ bool has_room_for_routines(const Tile& tile) {
 
 /// Each with its own launch, or else as a level of a chain.
 void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, const Limits& limits,
-                       const std::set<Kernel>* built, Variants& list) {
+                       const BuiltKernels* built, Variants& list) {
   kernel.kind = Kind::kProduct;
   kernel.tile = &tile;
   kernel.threads = tile.threads();
@@ -117,6 +122,7 @@ void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, cons
   kernel.with_depthwise = is_product(batch[0]) && batch[0].has(kTaps);
   if (kernel.chained && !kernel.bytes && has_room_for_routines(tile)) {
     kernel.with_rows = limits.chains_rows;
+    kernel.with_excitation = limits.chains_excitation;
     if (tile.engine == kMatrix && limits.chained_head > 0) {
       kernel.head = limits.chained_head;
       kernel.queries = 2;
@@ -155,7 +161,7 @@ int strip_side(const Step& step) {
 }
 
 void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
-                        const std::set<Kernel>* built, Variants& list) {
+                        const BuiltKernels* built, Variants& list) {
   double bytes = 0;
   for (const Step& step : batch) bytes += traffic(step, kernel.half);
   const double ns = limits.catalogue->launch_ns + bytes / kBytesPerUnitNs / limits.compute_units;
@@ -198,7 +204,7 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
 /// Few rows are bound by memory, and are spread over as many work-items as can read at once. With
 /// more, a work-item unpacks each weight once for a strip of them.
 void add_block_variants(const Batch& batch, Kernel kernel, const Limits& limits,
-                        const std::set<Kernel>* built, Variants& list) {
+                        const BuiltKernels* built, Variants& list) {
   const bool multiplies = !batch[0].has(kTaps);
   kernel.strips = multiplies && batch[0].job.rows >= kBlockStripRows;
   // These only put the variants in order.
@@ -214,6 +220,10 @@ void add_block_variants(const Batch& batch, Kernel kernel, const Limits& limits,
     if (multiplies && !kernel.strips && threads >= 64)
       add(threads, limits.fast_local_memory ? 20 : -20);
   }
+}
+
+const char* attention_form(const Kernel& kernel) {
+  return kernel.warpgroups ? "warpgroups" : name_of(kernel.engine);
 }
 
 bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& limits) {
@@ -237,7 +247,7 @@ bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& li
 
 std::size_t Kernel::local_bytes() const {
   const std::size_t own = tile != nullptr ? tile->local_bytes() : lanes > 1 ? threads * 16 : 0;
-  return std::max(own, attention_bytes(*this));
+  return std::max(own, routine_bytes(*this));
 }
 
 void Kernel::widen_to(const Kernel& other) {
@@ -260,7 +270,8 @@ std::string Kernel::source_name() const {
     case Kind::kWinogradOut: return "winograd";
     case Kind::kBytes: return "bytes";
     case Kind::kByteMap: return "byte_map";
-    case Kind::kAttention: return std::string("attention_") + name_of(engine);
+    case Kind::kAttention: return std::string("attention_") + attention_form(*this);
+    case Kind::kExcitation: return "excite";
     case Kind::kProduct: break;
   }
   return tile->engine == kDirect ? "direct" : "staged";
@@ -272,7 +283,7 @@ std::string Variant::name() const {
            (splits > 1 ? '/' + std::to_string(splits) : "");
   }
   if (kernel.kind == Kind::kAttention) {
-    return name_of(kernel.engine) + std::to_string(kernel.head) + 'x' +
+    return attention_form(kernel) + std::to_string(kernel.head) + (kernel.strips ? "+x" : "x") +
            std::to_string(kernel.queries) + 'w' + std::to_string(kernel.threads) +
            (splits > 1 ? '/' + std::to_string(splits) : "");
   }
@@ -322,7 +333,7 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
 }
 
 Variants variants(const Batch& batch, bool half, const Limits& limits, const Tile* wanted,
-                  const std::set<Kernel>* built) {
+                  const BuiltKernels* built) {
   const Step& first = batch[0];
   Kernel kernel{.kind = first.kind, .half = half && !first.bytes, .bytes = first.bytes};
   if (is_product(first) || is_window(first) || first.kind == Kind::kWinogradOut) {
@@ -337,8 +348,10 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
   if (wanted != nullptr && is_product(first) && !allows(batch, *wanted)) wanted = nullptr;
 
   Variants list;
-  if (first.kind == Kind::kAttention) {
-    list = attention_variants(batch, half, limits, wanted);
+  list.reserve(kSplits.size() * 2);
+  if (first.kind == Kind::kAttention || first.kind == Kind::kExcitation) {
+    list = first.kind == Kind::kAttention ? attention_variants(batch, half, limits, wanted)
+                                          : excitation_variants(batch, half, limits);
     std::erase_if(list, [&](Variant& variant) { return !admit(variant.kernel, built); });
   } else if (first.kind == Kind::kBlocks) {
     add_block_variants(batch, kernel, limits, built, list);
@@ -348,7 +361,7 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
   kernel.bytes = has_byte_tiles;
   kernel.half = half && !has_byte_tiles;
   for (const Tile& tile : tiles) {
-    if (wanted != nullptr && wanted != &tile) continue;
+    if ((wanted != nullptr && wanted != &tile) || !has_tile(built, tile)) continue;
     if (tile.warpgroups && !limits.warpgroups) continue;
     kernel.chained = false;
     if (is_product(first) && allows(batch, tile))

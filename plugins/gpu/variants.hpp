@@ -1,9 +1,9 @@
 // The ways to launch a batch of steps, and a model of how long each takes.
 #pragma once
 
+#include <cmath>
 #include <compare>
 #include <cstddef>
-#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -41,12 +41,17 @@ struct Kernel {
   int strip_side = 3;
   bool chained = false;  ///< One launch computes a run of batches, each waiting for the one before.
   bool with_rows = false;  ///< The chain also holds maps, reductions and normalisations.
+  bool with_excitation = false;
 
   // Of attention, in a kernel of its own or in a chain. See scores.kernel.
   int head = 0;  ///< 0 if the kernel has none.
   int queries = 0;
   Engine engine = Engine::kDirect;
+  bool warpgroups = false;
 };
+
+/// They are few, so a list is the quickest to search.
+using BuiltKernels = std::vector<Kernel>;
 
 struct Variant {
   /// As profiles and tuning files have it.
@@ -61,6 +66,11 @@ struct Variant {
 /// The variants that a batch may use, the best first.
 using Variants = std::vector<Variant>;
 
+/// Of bounds on a time.
+inline double smooth_maximum(double a, double b, double c = 0) {
+  return std::cbrt(a * a * a + b * b * b + c * c * c);
+}
+
 /// Fills in how a job is cut into work-groups, and returns their number.
 int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest);
 int deepest_product(const Batch& batch);
@@ -68,7 +78,7 @@ int deepest_product(const Batch& batch);
 /// Those that the limits allow, the most promising first. If the batch can use the `wanted` tile,
 /// they all do. With `built`, only those that need no other kernel.
 Variants variants(const Batch& batch, bool half, const Limits& limits, const Tile* wanted,
-                  const std::set<Kernel>* built = nullptr);
+                  const BuiltKernels* built = nullptr);
 
 /// One variant for each batch, with the least time in all. Batches depend on each other only in
 /// that a chain saves a launch while it keeps its tile.

@@ -81,6 +81,11 @@ void Context::release_pinned(void* address) noexcept {
   if (entry) unmap_now(entry.mapped().memory.get(), address);
 }
 
+std::shared_ptr<std::byte> Context::pinned_block(std::size_t bytes) {
+  return {static_cast<std::byte*>(allocate_pinned(bytes)),
+          [this](std::byte* block) { release_pinned(block); }};
+}
+
 bool Context::is_pinned(const void* address, std::size_t bytes) const {
   const auto* begin = static_cast<const std::byte*>(address);
   const std::lock_guard lock(mutex_);

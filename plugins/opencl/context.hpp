@@ -35,6 +35,7 @@ class Context : public sdk::Object {
   /// Page-locked host memory, which the device's copy engines reach directly.
   void* allocate_pinned(std::size_t bytes);
   void release_pinned(void* address) noexcept;
+  std::shared_ptr<std::byte> pinned_block(std::size_t bytes);
   bool is_pinned(const void* address, std::size_t bytes) const;
 
  private:
@@ -66,6 +67,21 @@ class GrowingMemory {
 
  private:
   OwnedMemory memory_;
+  std::size_t bytes_ = 0;
+};
+
+/// The same for page-locked host memory, which is so slow to get that it grows in large steps.
+class GrowingPinned {
+ public:
+  void reserve(Context& context, std::size_t bytes) {
+    if (bytes <= bytes_) return;
+    memory_ = context.pinned_block(2 * bytes);
+    bytes_ = 2 * bytes;
+  }
+  std::byte* get() const { return memory_.get(); }
+
+ private:
+  std::shared_ptr<std::byte> memory_;
   std::size_t bytes_ = 0;
 };
 

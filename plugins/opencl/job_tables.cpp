@@ -1,29 +1,29 @@
 #include "opencl/job_tables.hpp"
 
-#include <utility>
-
 namespace tandem::opencl {
 
-void JobTables::lay_out(const Context& context, const gpu::LaunchPlan& plan,
+bool JobTables::lay_out(const Context& context, const gpu::LaunchPlan& plan,
                         std::size_t page_bytes) {
   for (Page& page : pages_) page.content.clear();
   places_.clear();
-  // Chained launches take the odd pages, so that no buffer of an even one outgrows constant memory.
-  std::size_t shared = 0;
-  std::size_t chained = 1;
+  pages_[0].content.resize(plan.counters * sizeof(cl_int));
+  std::size_t shared = 1;
   for (const gpu::Launch& launch : plan.launches) {
-    const std::size_t used = shared < pages_.size() ? pages_[shared].content.size() : 0;
+    const std::size_t used = pages_[shared].content.size();
     if (!launch.kernel.chained && used > 0 &&
-        used + launch.jobs.size() * sizeof(gpu::Job) > page_bytes) {
-      shared += 2;
+        used + launch.jobs.size() * sizeof(gpu::Job) > page_bytes && ++shared == pages_.size()) {
+      pages_.emplace_back();
     }
-    const std::size_t index = launch.kernel.chained ? std::exchange(chained, chained + 2) : shared;
-    if (index >= pages_.size()) pages_.resize(index + 1);
+    const std::size_t index = launch.kernel.chained ? 0 : shared;
     std::vector<std::byte>& content = pages_[index].content;
-    places_.push_back({index, static_cast<cl_int>(content.size() / sizeof(gpu::Job))});
+    const std::size_t first_job = (content.size() + sizeof(gpu::Job) - 1) / sizeof(gpu::Job);
+    content.resize(first_job * sizeof(gpu::Job));
+    places_.push_back({index, static_cast<cl_int>(first_job)});
     launch.write_job_table(content);
   }
-  for (Page& page : pages_) page.memory.reserve(context, page.content.size(), CL_MEM_READ_ONLY);
+  for (Page& page : std::span(pages_).subspan(1))
+    page.memory.reserve(context, page.content.size(), CL_MEM_READ_ONLY);
+  return pages_[0].memory.reserve(context, pages_[0].content.size());
 }
 
 void JobTables::upload(cl_command_queue queue) const {

@@ -1,4 +1,4 @@
-// The job tables of a plan's launches, in the device's memory.
+// What a plan's launches need in the device's memory besides tensors: job tables and counters.
 #pragma once
 
 #include <cstddef>
@@ -16,14 +16,16 @@ class JobTables {
     cl_int first_job;
   };
 
-  /// Launches share buffers of up to `page_bytes`, since each upload costs microseconds. Chained
-  /// launches, whose tables may be larger than constant memory, have one each.
-  void lay_out(const Context& context, const gpu::LaunchPlan& plan, std::size_t page_bytes);
-  /// The tables must stay as they are until the queue has got this far.
+  /// Each upload costs microseconds, so launches share buffers of up to `page_bytes`. Chained
+  /// launches, whose tables may be larger than constant memory, share that of the counters.
+  /// Returns whether that buffer has been replaced.
+  bool lay_out(const Context& context, const gpu::LaunchPlan& plan, std::size_t page_bytes);
+  /// Also clears the counters. The tables must stay as they are until the queue has got this far.
   void upload(cl_command_queue queue) const;
 
   const Place& place(std::size_t launch) const { return places_[launch]; }
   cl_mem memory(std::size_t launch) const { return pages_[places_[launch].page].memory.get(); }
+  cl_mem counters() const { return pages_[0].memory.get(); }
 
  private:
   struct Page {
@@ -31,7 +33,7 @@ class JobTables {
     GrowingMemory memory;
   };
 
-  std::vector<Page> pages_;
+  std::vector<Page> pages_ = std::vector<Page>(2);
   std::vector<Place> places_;
 };
 

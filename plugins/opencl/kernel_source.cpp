@@ -58,18 +58,18 @@ std::string label_of(const gpu::Kernel& kernel) {
 Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   const std::string file = kernel.source_name();
   Source source{.label = label_of(kernel)};
-  const bool has_routines = kernel.with_rows || kernel.head > 0;
-  source.text =
-      expand("job.h") + expand("dialect.cl") + expand("common.kernel") +
-      expand(file + (file == "staged" ? ".cl" : ".kernel"), has_routines ? "" : "levels.kernel") +
-      expand("entry.cl");
+  const bool has_routines = kernel.with_rows || kernel.with_excitation || kernel.head > 0;
+  source.text = expand("job.h") + expand("dialect.cl") + expand("common.kernel") +
+                expand(file + (file == "staged" || kernel.warpgroups ? ".cl" : ".kernel"),
+                       has_routines ? "" : "levels.kernel") +
+                expand("entry.cl");
 
   source.options = "-cl-std=CL1.2 -w";
   const auto define = [&](const char* name, int value) {
     source.options += std::string(" -D") + name + '=' + std::to_string(value);
   };
   define("PTX", ptx);
-  const bool has_warpgroups = kernel.tile != nullptr && kernel.tile->warpgroups;
+  const bool has_warpgroups = kernel.tile != nullptr ? kernel.tile->warpgroups : kernel.warpgroups;
   if (ptx && (has_warpgroups || kernel.local_bytes() > 48 << 10))
     source.sm_90a_local_bytes = kernel.local_bytes();
   define("SM_90A", source.sm_90a_local_bytes > 0);
@@ -86,14 +86,16 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   define("STRIP_SIDE", kernel.strip_side);
   define("CHAINED", kernel.chained);
   define("WITH_ROWS", kernel.with_rows);
+  define("WITH_EXCITATION", kernel.with_excitation);
   define("WITH_ATTENTION", kernel.head > 0);
   define("HEAD", std::max(kernel.head, 32));
   define("QUERIES", kernel.head > 0 ? kernel.queries : 2);
+  define("WARPGROUPS", has_warpgroups);
+  if (kernel.warpgroups) source.options += " -cl-nv-maxrregcount=128";
   if (kernel.tile == nullptr) return source;
 
   const gpu::Tile& tile = *kernel.tile;
   define("MATRIX_UNITS", tile.engine == Engine::kMatrix);
-  define("WARPGROUPS", tile.warpgroups);
   define("TILE_ROWS", tile.rows);
   define("TILE_COLUMNS", tile.columns);
   define("TILE_DEPTH", tile.depth);

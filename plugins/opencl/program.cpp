@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <limits>
 #include <map>
-#include <optional>
 #include <utility>
 
-#include "opencl/index_check.hpp"
 #include "opencl/job_tables.hpp"
 #include "opencl/queue.hpp"
 
@@ -67,7 +65,7 @@ class Program::Instance : public sdk::Instance {
 
   void reshape(const sdk::Graph& graph) override {
     if (!program_.open_) return sdk::Instance::reshape(graph);
-    reshaped_ = program_.open_->plan(graph, layers_);
+    reshaped_ = program_.open_->plan(graph, workspace_);
     load(reshaped_);
   }
 
@@ -75,8 +73,12 @@ class Program::Instance : public sdk::Instance {
   void upload(cl_command_queue queue) {
     if (is_uploaded_) return;
     job_tables_.upload(queue);
-    enqueue_write(queue, arena_.get(), plan_->arena_head);
-    enqueue_write(queue, counters_.get(), zeros_);
+    runs_.assign(launches_.size(), 0);
+    // Most shapes have the same head, and no launch writes there.
+    if (arena_head_ != plan_->arena_head) {
+      enqueue_write(queue, arena_.get(), plan_->arena_head);
+      arena_head_ = plan_->arena_head;
+    }
     is_uploaded_ = true;
   }
 
@@ -86,11 +88,16 @@ class Program::Instance : public sdk::Instance {
   }
 
   void enqueue_all(cl_command_queue queue) {
+    const bool is_new = !is_uploaded_;
     upload(queue);
-    for (std::size_t i = 0; i < launches_.size(); ++i) {
+    for (std::size_t i = 0; i < plan_->checked_launches; ++i) enqueue(queue, i, nullptr);
+    const OwnedEvent checked = read_checks(queue);
+    // The device goes on with the rest while the host waits for that.
+    for (std::size_t i = plan_->checked_launches; i < launches_.size(); ++i)
       enqueue(queue, i, nullptr);
-      check_indices(queue, counters_.get(), launches_[i]);
-    }
+    if (checked || is_new) check(clFlush(queue), "clFlush");
+    workspace_.tidy();
+    check_indices(queue, checked);
   }
 
   std::vector<sdk::StepTime> profile(const sdk::Arguments& arguments) override {
@@ -99,10 +106,8 @@ class Program::Instance : public sdk::Instance {
     check(clFinish(arguments.queue<Queue>().handle()), "clFinish");
     const OwnedQueue queue = program_.context_.create_queue(CL_QUEUE_PROFILING_ENABLE);
     std::vector<OwnedEvent> events(launches_.size());
-    for (std::size_t i = 0; i < events.size(); ++i) {
-      events[i] = enqueue_timed(queue.get(), i);
-      check_indices(queue.get(), counters_.get(), launches_[i]);
-    }
+    for (std::size_t i = 0; i < events.size(); ++i) events[i] = enqueue_timed(queue.get(), i);
+    check_indices(queue.get(), read_checks(queue.get()));
     check(clFinish(queue.get()), "clFinish");
     std::vector<sdk::StepTime> steps;
     steps.reserve(launches_.size());
@@ -149,24 +154,24 @@ class Program::Instance : public sdk::Instance {
   };
 
   void load(const gpu::LaunchPlan& plan) {
-    const Context& context = program_.context_;
+    Context& context = program_.context_;
     plan_ = &plan;
     launches_ = plan.launches;
     is_uploaded_ = false;
-    runs_.assign(launches_.size(), 0);
-    zeros_.resize(plan.counters * sizeof(cl_int));
     // The kernel objects name these buffers, and a failure must not leave them a freed one.
     auto objects = std::exchange(objects_, {});
     const bool has_new_arena = arena_.reserve(context, plan.arena_bytes);
     if (has_new_arena && program_.open_) gpu::report_arena(context.host(), plan);
-    const bool has_new_buffers = counters_.reserve(context, zeros_.size()) || has_new_arena;
+    if (has_new_arena) arena_head_.clear();
+    if (!plan.checks.empty()) counted_.reserve(context, plan.checked_bytes());
     const std::size_t page_bytes = std::min(kLargestPageOfJobs, context.hardware().constant_bytes);
-    job_tables_.lay_out(context, plan, program_.open_ ? page_bytes : 0);
+    const bool has_new_counters =
+        job_tables_.lay_out(context, plan, program_.open_ ? page_bytes : 0);
 
     kernels_.clear();
     for (auto& [kernel, list] : objects) {
       list.used = 0;
-      if (!has_new_buffers) continue;
+      if (!has_new_arena && !has_new_counters) continue;
       for (const OwnedKernel& object : list.all) set_buffers(object.get());
     }
     const std::vector<SharedMemory>& constants = program_.constants_;
@@ -190,8 +195,30 @@ class Program::Instance : public sdk::Instance {
   void set_buffers(cl_kernel kernel) const {
     set(kernel, kSourceArena, arena_.get());
     set(kernel, kTargetArena, arena_.get());
-    set(kernel, kCounters, counters_.get());
+    set(kernel, kCounters, job_tables_.counters());
     set_runs(kernel, 0);
+  }
+
+  /// Null if the plan checks no indices.
+  OwnedEvent read_checks(cl_command_queue queue) const {
+    if (plan_->checks.empty()) return nullptr;
+    cl_event event = nullptr;
+    check(clEnqueueReadBuffer(queue, job_tables_.counters(), CL_FALSE, 0, plan_->checked_bytes(),
+                              counted_.get(), 0, nullptr, &event),
+          "clEnqueueReadBuffer");
+    return OwnedEvent(event);
+  }
+
+  /// Waits for that, so that an index out of range can fail this run alone.
+  void check_indices(cl_command_queue queue, const OwnedEvent& checked) {
+    cl_event event = checked.get();
+    if (event == nullptr) return;
+    check(clWaitForEvents(1, &event), "clWaitForEvents");
+    if (const auto failure = plan_->index_failure(counted_.get())) {
+      is_uploaded_ = false;  // Which clears the counters.
+      check(clFinish(queue), "clFinish");
+      throw sdk::Failure(*failure);
+    }
   }
 
   void bind(const sdk::Arguments& arguments) {
@@ -217,13 +244,13 @@ class Program::Instance : public sdk::Instance {
   }
 
   const Program& program_;
-  std::optional<gpu::LayerPlan> layers_;
+  gpu::ShapeWorkspace workspace_;
   gpu::LaunchPlan reshaped_;
   const gpu::LaunchPlan* plan_ = nullptr;  ///< That one, or the program's.
   std::span<const gpu::Launch> launches_;
   GrowingMemory arena_;
-  GrowingMemory counters_;
-  std::vector<std::byte> zeros_;  ///< For the counters.
+  std::vector<std::byte> arena_head_;  ///< As the device has it.
+  GrowingPinned counted_;              ///< The host's copy of the counters that check indices.
   JobTables job_tables_;
   bool is_uploaded_ = false;
   std::vector<cl_uint> runs_;
@@ -231,7 +258,7 @@ class Program::Instance : public sdk::Instance {
   std::vector<cl_kernel> kernels_;  ///< Of each launch.
 };
 
-Program::Program(const Context& context, const KernelLibrary& library, gpu::LaunchPlan plan,
+Program::Program(Context& context, const KernelLibrary& library, gpu::LaunchPlan plan,
                  std::vector<SharedMemory> constants, std::unique_ptr<const gpu::OpenPlan> open)
     : context_(context),
       library_(library),

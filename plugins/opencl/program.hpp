@@ -17,7 +17,7 @@ class Program : public sdk::Program {
  public:
   /// `constants` holds each launch's block, or one for them all. With `open`, instances take other
   /// shapes.
-  Program(const Context& context, const KernelLibrary& library, gpu::LaunchPlan plan,
+  Program(Context& context, const KernelLibrary& library, gpu::LaunchPlan plan,
           std::vector<SharedMemory> constants, std::unique_ptr<const gpu::OpenPlan> open = nullptr);
 
   std::unique_ptr<sdk::Instance> instantiate() const override;
@@ -29,7 +29,7 @@ class Program : public sdk::Program {
  private:
   class Instance;
 
-  const Context& context_;
+  Context& context_;
   const KernelLibrary& library_;
   gpu::LaunchPlan plan_;
   std::vector<SharedMemory> constants_;

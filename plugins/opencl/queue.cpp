@@ -27,10 +27,9 @@ bool ends_within(cl_event event, std::uint64_t timeout_ns) {
 }  // namespace
 
 Queue::Queue(Context& context)
-    : context_(context), queue_(context.create_queue()), staging_([&context](std::size_t bytes) {
-        return gpu::Staging::Block(static_cast<std::byte*>(context.allocate_pinned(bytes)),
-                                   [&context](std::byte* block) { context.release_pinned(block); });
-      }) {}
+    : context_(context),
+      queue_(context.create_queue()),
+      staging_([&context](std::size_t bytes) { return context.pinned_block(bytes); }) {}
 
 Queue::~Queue() { clFinish(handle()); }
 

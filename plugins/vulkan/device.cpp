@@ -52,8 +52,8 @@ std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
 std::unique_ptr<sdk::Program> Device::compile_open(const sdk::Graph& graph,
                                                    const sdk::OpenShapes& open) {
   auto shapes = std::make_unique<gpu::OpenPlan>(graph, open, kernels_, tuning_, refusals_, host_);
-  std::optional<gpu::LayerPlan> layers;
-  gpu::LaunchPlan typical = shapes->plan(graph, layers);
+  gpu::ShapeWorkspace workspace;
+  gpu::LaunchPlan typical = shapes->plan(graph, workspace);
   refuse_long_loops(typical);
   std::vector constants{resident(shapes->take_constants())};
   return std::make_unique<Program>(*this, std::move(typical), std::move(constants),

@@ -1,9 +1,7 @@
 #include "program.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
-#include <optional>
 #include <span>
 #include <utility>
 
@@ -49,7 +47,7 @@ class Program::Instance : public sdk::Instance {
 
   void reshape(const sdk::Graph& graph) override {
     if (!program_.open_) return sdk::Instance::reshape(graph);
-    gpu::LaunchPlan plan = program_.open_->plan(graph, layers_);
+    gpu::LaunchPlan plan = program_.open_->plan(graph, workspace_);
     device_.refuse_long_loops(plan);
     reshaped_ = std::move(plan);
     load(reshaped_);
@@ -59,15 +57,20 @@ class Program::Instance : public sdk::Instance {
     run(arguments.queue<Queue>(), edges_of(arguments));
   }
 
-  void run(Queue& queue, Edges edges) {
+  void run(Queue& queue, const Edges& edges) {
     upload(queue);
-    Queue::Key key{serial_};
-    for (const auto* side : {&edges.inputs, &edges.outputs})
-      key.insert(key.end(), side->begin(), side->end());
-    queue.add(key, [this, edges = std::move(edges)](Commands& commands) {
-      record_launches(commands, edges);
-      copy_faults(commands);
-    });
+    if (plan_->checks.empty()) return add_launches(queue, edges, 0, launches_.size());
+    std::size_t checked = plan_->checked_launches;
+    while (checked < launches_.size() && !launches_[checked].waits) ++checked;
+    add_launches(queue, edges, 0, checked);
+    const std::uint64_t ticket = queue.signal();
+    if (checked < launches_.size()) {
+      // The device goes on with the rest while the host waits for that.
+      add_launches(queue, edges, checked, launches_.size());
+      queue.signal();
+    }
+    workspace_.tidy();
+    queue.wait(ticket, TANDEM_WAIT_FOREVER);
     check_indices(queue);
   }
 
@@ -114,17 +117,15 @@ class Program::Instance : public sdk::Instance {
     is_uploaded_ = false;
     tables_.clear();
     table_offsets_.clear();
-    checks_.clear();
     for (const gpu::Launch& launch : launches_) {
       table_offsets_.push_back(tables_.size());
       launch.write_job_table(tables_);
-      checks_.insert(checks_.end(), launch.checks.begin(), launch.checks.end());
     }
     if (reserve(arena_, device_.memory(), plan.arena_bytes) && program_.open_)
       gpu::report_arena(device_.host(), plan);
     reserve(job_tables_, device_.memory(), tables_.size());
     reserve(counters_, device_.memory(), plan.counters * sizeof(int));
-    if (!checks_.empty()) reserve(faults_, device_.pinned(), counters_->bytes);
+    if (!plan.checks.empty()) reserve(faults_, device_.pinned(), plan.checked_bytes());
   }
 
   /// Gives the device what the launches need besides their arguments, if it lacks that.
@@ -146,21 +147,32 @@ class Program::Instance : public sdk::Instance {
   }
 
   void copy_faults(Commands& commands) const {
-    if (checks_.empty()) return;
+    if (plan_->checks.empty()) return;
     commands.barrier();
-    commands.copy(*counters_, *faults_, counters_->bytes);
+    commands.copy(*counters_, *faults_, plan_->checked_bytes());
+  }
+
+  void add_launches(Queue& queue, const Edges& edges, std::size_t begin, std::size_t end) const {
+    Queue::Key key{serial_, begin};
+    for (const auto* side : {&edges.inputs, &edges.outputs})
+      key.insert(key.end(), side->begin(), side->end());
+    queue.add(key, [this, edges, begin, end](Commands& commands) {
+      record_launches(commands, edges, begin, end);
+      if (begin == 0) copy_faults(commands);
+    });
   }
 
   /// The launches between two barriers go in backwards. Their order is free, and this way a missing
   /// barrier shows even on a driver that runs one launch at a time.
-  void record_launches(Commands& commands, const Edges& edges) const {
+  void record_launches(Commands& commands, const Edges& edges, std::size_t begin,
+                       std::size_t end) const {
     const auto counts = [](const gpu::Launch& launch) {
       return launch.kernel.with_split || launch.kernel.chained ||
              launch.kernel.kind == gpu::Kind::kPick;
     };
-    if (plan_->counters > 0) commands.fill(*counters_, 0);
-    for (std::size_t first = 0, last = 0; first < launches_.size(); first = ++last) {
-      while (last + 1 < launches_.size() && !launches_[last + 1].waits) ++last;
+    if (begin == 0 && plan_->counters > 0) commands.fill(*counters_, 0);
+    for (std::size_t first = begin, last = begin; first < end; first = ++last) {
+      while (last + 1 < end && !launches_[last + 1].waits) ++last;
       // The first launches mostly change the input's layout, and need no counters.
       if (first > 0 || std::ranges::any_of(std::span(launches_).first(last + 1), counts))
         commands.barrier();
@@ -186,24 +198,21 @@ class Program::Instance : public sdk::Instance {
     commands.launch(launch.kernel, arguments, launch.groups);
   }
 
-  /// Waits if the plan looks up indices that may be wrong, so that one can fail this run alone.
+  /// The queue must have got past copy_faults.
   void check_indices(Queue& queue) const {
-    if (checks_.empty()) return;
-    queue.finish();
-    for (const gpu::IndexCheck& look_up : checks_) {
-      gpu::IndexFault fault{};
-      std::memcpy(&fault, faults_->mapped + look_up.offset(), sizeof fault);
-      if (fault.raised != 0) throw look_up.failure(fault);
+    if (plan_->checks.empty()) return;
+    if (const auto failure = plan_->index_failure(faults_->mapped)) {
+      queue.finish();
+      throw sdk::Failure(*failure);
     }
   }
 
   const Program& program_;
   Device& device_;
-  std::optional<gpu::LayerPlan> layers_;
+  gpu::ShapeWorkspace workspace_;
   gpu::LaunchPlan reshaped_;
   const gpu::LaunchPlan* plan_ = nullptr;  ///< That one, or the program's.
   std::span<const gpu::Launch> launches_;
-  std::vector<gpu::IndexCheck> checks_;
   std::vector<std::byte> tables_;  ///< The job tables, end to end.
   std::vector<std::size_t> table_offsets_;
   bool is_uploaded_ = false;

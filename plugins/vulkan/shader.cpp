@@ -4,6 +4,8 @@
 #include <string>
 #include <utility>
 
+#include "gpu/routines.hpp"
+
 namespace tandem::vulkan {
 namespace {
 
@@ -40,7 +42,8 @@ int shared_chunks(const gpu::Kernel& kernel, int stages) {
   const int stage = (tile.rows + tile.columns) * tile.depth / tile.chunk() + tile.rows +
                     (uses_matrices(kernel) ? tile.columns : 0);
   const int slices = tile.slices > 1 ? tile.slices * tile.rows * tile.columns / 4 : 0;
-  return std::max({stages * stage + kParkedChunks, slices, 2 * kernel.threads});
+  return std::max({stages * stage + kParkedChunks, slices, 2 * kernel.threads,
+                   static_cast<int>(gpu::routine_bytes(kernel) / kChunkBytes)});
 }
 
 }  // namespace
@@ -67,10 +70,10 @@ Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips
   const gpu::Tile tile =
       kernel.tile != nullptr ? *kernel.tile : gpu::Tile{Engine::kDirect, 16, 16, 16, 2, 4, 1};
   const bool attends = kernel.head > 0;
-  constants.insert(constants.end(),
-                   {tile.rows, tile.columns, tile.depth, tile.item_rows, tile.item_columns,
-                    tile.slices, stages, hardware.matrices.side, kernel.with_rows ? 1 : 0,
-                    attends ? kernel.head : 32, attends ? kernel.queries : 2});
+  constants.insert(constants.end(), {tile.rows, tile.columns, tile.depth, tile.item_rows,
+                                     tile.item_columns, tile.slices, stages, hardware.matrices.side,
+                                     kernel.with_rows ? 1 : 0, attends ? kernel.head : 32,
+                                     attends ? kernel.queries : 2, kernel.with_excitation ? 1 : 0});
   const std::string name = shader_name(kernel, hardware.matrices);
   return {shader_named(name), std::move(constants),
           uses_matrices(kernel) ? hardware.matrices.subgroup : 0,

@@ -37,7 +37,7 @@ macro(add_shader name file chained matrices)
 endmacro()
 
 foreach(name IN ITEMS attention_direct attention_staged
-    block_weights byte_map bytes direct lrn map pick resample rows slide softmax winograd)
+    block_weights byte_map bytes direct excite lrn map pick resample rows slide softmax winograd)
   add_shader(${name} ${name}.kernel 0 0)
 endforeach()
 add_shader(direct_8bit direct.kernel 0 0)

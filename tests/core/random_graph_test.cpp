@@ -171,6 +171,26 @@ class RandomGraph {
     return g_.op("Transpose", {y}, {{"perm", Ints{0, 3, 1, 2}}});
   }
 
+  ValueId add_excitation(ValueId input) {
+    const std::int64_t channels = 4 * between(1, 10);
+    const ValueId x = g_.conv(input, channels, 1, 1);
+    ValueId y = g_.op("AveragePool", {x}, {{"kernel_shape", Ints{g_.shape(x)[2], g_.shape(x)[3]}}});
+    y = g_.op(pick<std::string>({"Relu", "HardSwish"}), {g_.conv(y, between(1, 9), 1, 1)});
+    y = g_.op(pick<std::string>({"Sigmoid", "HardSigmoid"}), {g_.conv(y, channels, 1, 1)});
+    return g_.op("Mul", {x, y});
+  }
+
+  /// Both choices agree where the condition turns, so rounding cannot make a large difference.
+  ValueId add_choice(ValueId x) {
+    const ValueId bound = between(0, 1) == 0 ? g_.random_constant({}) : add_reduction(x);
+    const ValueId is_low = g_.op(pick<std::string>({"Less", "LessOrEqual"}), {x, bound});
+    const ValueId gap = g_.op("Sub", {bound, x});
+    if (between(0, 1) == 0)
+      return g_.op("Where", {is_low, g_.op("Add", {x, g_.op("Tanh", {gap})}), x});
+    const auto to = static_cast<std::int64_t>(DataType::kFloat32);
+    return g_.op("Add", {x, g_.op("Mul", {gap, g_.op("Cast", {is_low}, {{"to", to}})})});
+  }
+
   ValueId add_rms_norm(ValueId x) {
     if (between(0, 1) == 0)
       return g_.op("RMSNormalization", {x}, {{"axis", between(2, 3)}, {"epsilon", 0.1F}});
@@ -212,7 +232,7 @@ class RandomGraph {
   ValueId add_layer(ValueId x) {
     const Shape shape = g_.shape(x);
     const Shape channels{shape[1]};
-    switch (between(0, 14)) {
+    switch (between(0, 15)) {
       case 0: return add_pool(x);
       case 1: {
         const ValueId y = g_.op("Relu", {x});
@@ -242,6 +262,8 @@ class RandomGraph {
         }
       case 10: return between(0, 2) == 0 ? add_rms_norm(x) : add_attention(x);
       case 11: return between(0, 2) == 0 ? add_spelt_attention(x) : add_token_layers(x);
+      // A window over the whole picture holds for one size.
+      case 15: return has_head_ && between(0, 1) == 0 ? add_excitation(x) : add_choice(x);
       default: return between(0, 11) == 0 ? add_recurrence(x) : add_conv(x);
     }
   }

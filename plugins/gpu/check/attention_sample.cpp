@@ -37,13 +37,17 @@ void add_attention_steps(Sample& sample) {
   const Kernel& kernel = sample.kernel;
   if (kernel.head == 0) return;
   const std::int64_t head = kernel.head;
-  const std::int64_t widest = kernel.engine == Engine::kDirect ? head + 8 : head;
-  const bool has_slices = kernel.engine == Engine::kMatrix && kernel.queries == 2;
+  const std::int64_t widest = kernel.engine == Engine::kDirect || kernel.strips ? head + 8 : head;
+  const bool has_slices =
+      kernel.engine == Engine::kMatrix && kernel.queries == 2 && !kernel.warpgroups;
   if (!sample.levels.back().batch.empty()) sample.next_level();
   sample.levels.back().splits = 1;
   sample.add(attention_step(sample, {37, 71, widest, widest}, kConstants, kArena));
-  Step causal = attention_step(sample, {67, 70, 12, 20}, kAbsent, kOutput);
-  causal.job.lookahead = 3;
+  // The kernel for warpgroups takes only whole chunks, and has a ring of three stages to go round.
+  const AttentionSizes sizes =
+      kernel.warpgroups ? AttentionSizes{67, 270, 16, 24} : AttentionSizes{67, 70, 12, 20};
+  Step causal = attention_step(sample, sizes, kAbsent, kOutput);
+  causal.job.lookahead = static_cast<int>(sizes.keys - sizes.queries);
   if (!kernel.chained) causal.job.beta = 1.5F;
   sample.add(causal);
   if (!has_slices) return;

@@ -103,6 +103,7 @@ std::string CheckedKernels::verdict_on(const Kernel& kernel) {
   add_element_steps(sample);
   add_attention_steps(sample);
   add_block_steps(sample);
+  add_excitation_steps(sample);
   Spaces device = sample.memory;
   workbench_.run(sample.plan(), device);
   const std::string difference = first_difference(sample, device);

@@ -31,6 +31,27 @@ class ElementSteps {
       sample_.add(step);
     }
     for (const std::int64_t columns : {7, 76}) add_chain({3, columns});
+    add_choices({3, 22});
+  }
+
+  void add_choices(const Dims& dims) {
+    for (const int type : {kInt64, kInt32, kInt8, kBool}) {
+      const int read = kernel_.chained ? kFloat : type;
+      const auto truth = static_cast<float>(type == kInt64   ? kLess
+                                            : type == kInt32 ? kEqual
+                                                             : kLessOrEqual);
+      const LinkWords links[] = {{truth, kScales, 0, 1, kClamp, -9, 9},
+                                 {static_cast<float>(type == kInt8 ? kAnd : kOr), kAddend, 0, 0,
+                                  kClamp, -9, 9, static_cast<float>(read)},
+                                 {kSave, kWeights, 0, 0, kClamp, -9, 9},
+                                 {kWhere, kScales, type == kBool ? 1.F : 0.F, 3, kClamp, -9, 9}};
+      Step step =
+          walk(kCopy, {source(dims, {0, 3}, read), source(dims), source(dims, {0, 2}, read)},
+               target(dims));
+      step.job.depth = std::size(links);
+      sample_.steps.bind(step, kScales, sample_.table(std::as_bytes(std::span(links))), 0);
+      sample_.add(step);
+    }
   }
 
   void add_chain(const Dims& dims) {

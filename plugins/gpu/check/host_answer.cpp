@@ -13,11 +13,6 @@ namespace {
 
 using Index = std::int64_t;
 
-double activate(const Activation& a, double x) {
-  if (a.kind == kInverseSqrt) return 1 / std::sqrt(x + a.alpha);
-  return common::Activation{static_cast<common::Function>(a.kind), a.alpha, a.beta}(x);
-}
-
 double combine(const Job& job, double a, double b, double c = 0) {
   switch (job.operation) {
     case kAdd:
@@ -82,7 +77,8 @@ class HostKernel {
       case Kind::kWinogradOut: return winograd_output();
       case Kind::kBytes: return quantised();
       case Kind::kBlocks:
-      case Kind::kAttention: return;
+      case Kind::kAttention:
+      case Kind::kExcitation: return;
     }
   }
 
@@ -159,8 +155,10 @@ class HostKernel {
                                                  : element(role, i);
       if (static_cast<int>(link.operation) == kSave) saved = std::exchange(x, operand);
       const Job step{.operation = static_cast<int>(link.operation)};
+      const double a = link.is_reversed != 0 ? operand : x;
+      const double b = link.is_reversed != 0 ? x : operand;
       x = activate({static_cast<int>(link.function), link.alpha, link.beta},
-                   link.is_reversed != 0 ? combine(step, operand, x) : combine(step, x, operand));
+                   step.operation == kWhere ? combine(step, saved, a, b) : combine(step, a, b));
     }
     return x;
   }
@@ -455,9 +453,16 @@ class HostKernel {
 
 }  // namespace
 
+double activate(const Activation& activation, double x) {
+  const auto& [kind, alpha, beta] = activation;
+  if (kind == kInverseSqrt) return 1 / std::sqrt(x + alpha);
+  return common::Activation{static_cast<common::Function>(kind), alpha, beta}(x);
+}
+
 std::vector<Result> host_answer(const Step& step, const Steps& steps, const Spaces& memory) {
   if (step.kind == Kind::kAttention) return attention_answer(step, steps, memory);
   if (step.kind == Kind::kBlocks) return block_answer(step, steps, memory);
+  if (step.kind == Kind::kExcitation) return excitation_answer(step, steps, memory);
   return HostKernel(step, steps, memory).run();
 }
 

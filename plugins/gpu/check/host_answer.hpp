@@ -16,9 +16,12 @@ struct Result {
 
 /// Every element that the step writes. It knows only ordinary numbers, as samples have.
 std::vector<Result> host_answer(const Step& step, const Steps& steps, const Spaces& memory);
-/// The same, for steps of Kind::kAttention and Kind::kBlocks.
+/// The same, for steps of those kinds.
 std::vector<Result> attention_answer(const Step& step, const Steps& steps, const Spaces& memory);
 std::vector<Result> block_answer(const Step& step, const Steps& steps, const Spaces& memory);
+std::vector<Result> excitation_answer(const Step& step, const Steps& steps, const Spaces& memory);
+
+double activate(const Activation& activation, double x);
 
 /// Where a row of a job with axes starts in each operand.
 std::array<std::int64_t, kWalkedRoles> row_starts(const Job& job, int row);

@@ -11,7 +11,7 @@
 namespace tandem::gpu {
 
 /// Raise it whenever the samples or their answers change, so that cached verdicts lapse.
-constexpr int kSampleVersion = 10;
+constexpr int kSampleVersion = 11;
 
 struct Interval {
   double low = -1;
@@ -69,5 +69,6 @@ void add_image_steps(Sample& sample);
 void add_element_steps(Sample& sample);
 void add_attention_steps(Sample& sample);
 void add_block_steps(Sample& sample);
+void add_excitation_steps(Sample& sample);
 
 }  // namespace tandem::gpu

@@ -133,6 +133,7 @@ layout(constant_id = 23) const int MATRIX_SIDE = 16;
 layout(constant_id = 24) const bool WITH_ROWS = false;
 layout(constant_id = 25) const int HEAD = 32;
 layout(constant_id = 26) const int QUERIES = 2;
+layout(constant_id = 27) const bool WITH_EXCITATION = false;
 
 #define Address uvec2
 #define Target uvec2

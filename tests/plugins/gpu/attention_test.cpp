@@ -104,10 +104,17 @@ TEST_CASE("attention through local memory gives the same", "[large]") {
                   "staged", precision == Precision::kFloat32 ? 24 : 40);
 }
 
+TEST_CASE("attention takes a wide head in parts", "[large]") {
+  const Network network = attention_of({{1, 2, 9, 136}, {1, 1, 70, 136}, {1, 1, 70, 200}, {9, 70}});
+  const Config staged = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "false"}});
+  for (const Config& config : {staged, on_gpu({{"local_memory", "false"}})})
+    CHECK(count_of(checked_launches(network, config), "attention") == 1);
+}
+
 TEST_CASE("attention on the matrix units gives the same", "[large]") {
   SKIP_UNLESS(device_is("NVIDIA"), "it needs an NVIDIA GPU");
-  const std::int64_t size = GENERATE(8, 36, 64, 128);
-  check_attention(on_gpu({{"chain", "false"}}, Precision::kFloat16), "matrix", size);
+  const std::int64_t size = GENERATE(8, 36, 64, 128, 200);
+  check_attention(on_gpu({{"chain", "false"}}, Precision::kFloat16), "", size);
 }
 
 TEST_CASE("a query that sees no key gives zeros, and one whose keys are all masked their mean") {

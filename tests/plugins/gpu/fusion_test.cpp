@@ -89,6 +89,69 @@ TEST_CASE("an expression with more tensors than a launch reads is computed in pa
   CHECK(checked_launches(g.finish({y}), on_gpu({{"chain", "false"}})).size() == 3);
 }
 
+TEST_CASE("comparisons, casts and Where join an expression") {
+  GraphMaker g;
+  const auto to = [](DataType type) {
+    return graph::Attributes{{"to", static_cast<std::int64_t>(type)}};
+  };
+  const auto x = g.input({3, 10});
+  const auto is_small =
+      g.op("And", {g.op("Less", {x, g.random_constant({10})}),
+                   g.op("LessOrEqual", {g.random_constant({}, -0.6F, -0.5F), x})});
+  const auto y = g.op("Where", {is_small, x, g.op("Mul", {x, g.random_constant({3, 1})})});
+  const auto z = g.op("Sub", {g.op("Tanh", {y}), g.random_constant({})});
+  CHECK(checked_launches(g.finish({z}), on_gpu()).size() == 1);
+
+  // A mask that is an output too is in memory as bools, and two choices that are both computed
+  // do not fit one expression.
+  const auto mask = g.op("Less", {x, g.random_constant({})});
+  const auto whole =
+      g.op("Cast", {g.op("Mul", {x, g.random_constant({}, 5, 9)})}, to(DataType::kInt64));
+  const auto sum = g.op("Add", {g.op("Cast", {whole}, to(DataType::kFloat32)),
+                                g.op("Cast", {mask}, to(DataType::kFloat32))});
+  const auto either = g.op("Where", {g.op("Cast", {whole}, to(DataType::kBool)), g.op("Tanh", {x}),
+                                     g.op("Sigmoid", {x})});
+  const auto numbers = g.op("Where", {mask, g.random_constant({}), g.random_constant({})});
+  checked_launches(g.finish({mask, sum, either, numbers}), on_gpu());
+}
+
+TEST_CASE("a small result computes what it broadcasts") {
+  GraphMaker g;
+  const auto x = g.input({2, 3, 8});
+  const auto largest = g.op("ReduceMax", {g.op("Mul", {x, x})}, {{"axis", 2}});
+  const auto y = g.op("Div", {x, g.op("Add", {largest, g.random_constant({}, 1, 2)})});
+  CHECK(checked_launches(g.finish({y}), on_gpu({{"chain", "false"}})).size() == 2);
+}
+
+TEST_CASE("squeeze-and-excite takes two steps", "[large][coherent]") {
+  const bool is_dense = GENERATE(false, true);
+  GraphMaker g;
+  const auto x = g.conv(g.input({2, 4, 13, 11}), 36, 1, 1);
+  auto y = g.op("AveragePool", {x}, {{"kernel_shape", Ints{13, 11}}});
+  if (is_dense) {
+    y = g.op("Reshape", {y}, {{"shape", Ints{2, 36}}});
+    y = g.op("Relu", {g.op("MatMul", {y, g.random_constant({36, 5})})});
+    y = g.op("Gemm", {y, g.random_constant({36, 5}), g.random_constant({36})}, {{"transB", 1}});
+    y = g.op("Reshape", {g.op("HardSigmoid", {y})}, {{"shape", Ints{2, 36, 1, 1}}});
+  } else {
+    y = g.op("Sigmoid", {g.conv(g.op("HardSwish", {g.conv(y, 9, 1, 1)}), 36, 1, 1)});
+  }
+  const auto scaled = g.op("Relu", {g.op("Mul", {y, x})});
+  const Network network = g.finish({g.conv(scaled, 4, 1, 1)});
+  const Precision precision = is_dense ? Precision::kFloat16 : Precision::kFloat32;
+  const Methods methods = checked_launches(network, on_gpu({{"chain", "false"}}, precision));
+  CHECK(count_of(methods, "excitation") == 2);
+  CHECK(count_of(methods, "product") == 2);
+  if (has_coherent_groups()) checked_launches(network, on_gpu({{"chain", "true"}}, precision));
+  if (is_dense) return;
+  CHECK(count_of(checked_launches(network, on_gpu({{"local_memory", "false"}})), "excitation") ==
+        0);
+  // Behind three channels, its place in a concatenation is not aligned.
+  checked_launches(g.finish({g.op("Concat", {g.conv(x, 3, 1, 1), scaled}, kChannels)}), on_gpu());
+  // The gates have a second reader.
+  CHECK(count_of(checked_launches(g.finish({scaled, y}), on_gpu()), "excitation") == 0);
+}
+
 TEST_CASE("a reduction takes the square before it and the root after it") {
   GraphMaker g;
   const auto x = g.input({2, 9, 8});

@@ -21,10 +21,12 @@ class Dims {
   static constexpr std::size_t kCapacity = 12;
 
   constexpr Dims() = default;
-  constexpr explicit Dims(std::size_t count, Index value = 0) { resize(count, value); }
+  constexpr explicit Dims(std::size_t count) { set_size(count); }
+  constexpr Dims(std::size_t count, Index value) { resize(count, value); }
   template <std::forward_iterator Iterator>
   constexpr Dims(Iterator first, Iterator last) {
-    for (; first != last; ++first) push_back(static_cast<Index>(*first));
+    set_size(static_cast<std::size_t>(std::distance(first, last)));
+    for (Index* item = items_.data(); first != last; ++first) *item++ = static_cast<Index>(*first);
   }
   constexpr Dims(std::initializer_list<Index> list) : Dims(list.begin(), list.end()) {}
   constexpr Dims(std::span<const std::int64_t> list) : Dims(list.begin(), list.end()) {}
@@ -52,11 +54,14 @@ class Dims {
   }
 
   constexpr void resize(std::size_t count, Index value = 0) {
-    if (count > kCapacity) throw std::length_error("a tensor has too many axes");
+    if (count > kCapacity) overflow();
     while (size_ < count) items_[size_++] = value;
     size_ = count;
   }
-  constexpr void push_back(Index value) { resize(size_ + 1, value); }
+  constexpr void push_back(Index value) {
+    set_size(size_ + 1);
+    items_[size_ - 1] = value;
+  }
   /// Puts the numbers before the one at `axis`.
   void insert(std::size_t axis, const Dims& numbers) {
     const std::size_t kept = size_;
@@ -69,6 +74,12 @@ class Dims {
   }
 
  private:
+  [[noreturn]] static void overflow() { throw std::length_error("a tensor has too many axes"); }
+  constexpr void set_size(std::size_t count) {
+    if (count > kCapacity) overflow();
+    size_ = count;
+  }
+
   std::array<Index, kCapacity> items_{};
   std::size_t size_ = 0;
 };

@@ -44,7 +44,11 @@ struct View {
     return view;
   }
   static View dense(Index buffer, const Dims<Index>& extents) {
-    return packed({buffer}, extents, Dims<Index>::dense_order(extents.size()));
+    View view{{buffer}, extents, Dims<Index>(extents.size())};
+    Index stride = 1;
+    for (std::size_t axis = extents.size(); axis-- > 0; stride *= extents[axis])
+      view.strides[axis] = stride;
+    return view;
   }
   /// `extents` is N, C, H, W.
   static View channels_last(Index buffer, const Dims<Index>& extents) {

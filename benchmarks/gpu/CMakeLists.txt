@@ -1,0 +1,3 @@
+add_executable(new_shape_benchmark new_shape_benchmark.cpp)
+target_link_libraries(new_shape_benchmark PRIVATE tandem)
+add_dependencies(new_shape_benchmark tandem_plugins)
