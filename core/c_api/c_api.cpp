@@ -37,8 +37,8 @@ struct Ports {
 /// A model or a context.
 template <class Runner>
 struct Runnable {
-  explicit Runnable(Runner given)
-      : runner(std::move(given)),
+  explicit Runnable(const Runner& given)
+      : runner(given),
         inputs(runner.inputs()),
         outputs(std::make_shared<const Ports>(runner.outputs())) {}
 

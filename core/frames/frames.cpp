@@ -17,7 +17,7 @@ using graph::Graph;
 
 /// Wraps a function that builds a graph from its inputs' sizes and from further arguments.
 template <class Build>
-auto framed_build(const FrameLayers& layers, std::size_t input, Build build) {
+auto framed_build(const FrameLayers& layers, std::size_t input, const Build& build) {
   return [=](std::vector<GivenInput> given, const auto&... more) {
     given.at(input) = {layers.picture().shape};
     Graph graph = build(given, more...);

@@ -12,6 +12,6 @@ target_compile_options(run_model PRIVATE -std=c99 -Wpedantic)
 target_link_libraries(run_model PRIVATE Tandem::c)
 
 tandem_add_plugin(thin plugins/thin.cpp)
-tandem_add_test(sdk DEPENDS toy cube dense thin tandem core_test_plugins)
-target_link_libraries(test_sdk PRIVATE Tandem::c)
+tandem_add_test(sdk LIBRARIES tandem_c_objects
+  DEPENDS toy cube dense thin tandem tandem_c core_test_plugins)
 target_compile_definitions(test_sdk PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")

@@ -1,4 +1,4 @@
-// The C API, through the shared library.
+// The C API. install_test.cpp runs its examples on the shared library.
 #include <tandem/tandem.h>
 
 #include <array>
@@ -25,7 +25,8 @@ std::string text_of(TandemError* error) {
 
 std::vector<float> floats_of(const TandemArray* array) {
   const auto* const first = static_cast<const float*>(array->data);
-  return {first, first + array->size / sizeof(float)};
+  const std::span values(first, array->size / sizeof(float));
+  return {values.begin(), values.end()};
 }
 
 /// From `step` and `state`, to `difference` and their sum `stateN`.
