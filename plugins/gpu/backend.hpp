@@ -7,6 +7,7 @@
 #include <tandem/sdk/host.hpp>
 #include <vector>
 
+#include "gpu/device_list.hpp"
 #include "gpu/layer.hpp"
 #include "gpu/planner.hpp"
 
@@ -18,10 +19,27 @@ template <class Settings, class Hardware, class Device, const Catalogue& kCatalo
 class Backend : public sdk::Backend {
  public:
   Backend(const sdk::Host& host, sdk::Options& options)
-      : host_(host), settings_(options), tuning_(host, options, kCatalogue) {}
+      : host_(host), settings_(options), tuning_(host, options, kCatalogue),
+        list_(host, settings_.cache, settings_.zero_copy ? "zero_copy" : "", [this](const sdk::Host& logger) { return search(logger); }) {}
 
-  std::vector<sdk::DeviceInfo> devices() override {
-    hardware_ = find_hardware(settings_, host_);
+  std::vector<sdk::DeviceInfo> devices() override { return list_.devices(); }
+
+  sdk::Support query(std::uint32_t device, const sdk::Graph& /*graph*/,
+                     const sdk::Node& node) override {
+    list_.start_drivers();
+    if (auto reason = refusals_[device].reason_for(node)) return sdk::Support::no(*reason);
+    return support(node, hardware_[device].limits);
+  }
+
+  std::unique_ptr<sdk::Device> open(std::uint32_t device) override {
+    list_.start_drivers();
+    return std::make_unique<Device>(hardware_[device], settings_, tuning_, refusals_[device],
+                                    host_);
+  }
+
+ private:
+  std::vector<sdk::DeviceInfo> search(const sdk::Host& logger) {
+    hardware_ = find_hardware(settings_, logger);
     refusals_.resize(hardware_.size());
     std::vector<sdk::DeviceInfo> list;
     list.reserve(hardware_.size());
@@ -29,23 +47,12 @@ class Backend : public sdk::Backend {
     return list;
   }
 
-  sdk::Support query(std::uint32_t device, const sdk::Graph& /*graph*/,
-                     const sdk::Node& node) override {
-    if (auto reason = refusals_[device].reason_for(node)) return sdk::Support::no(*reason);
-    return support(node, hardware_[device].limits);
-  }
-
-  std::unique_ptr<sdk::Device> open(std::uint32_t device) override {
-    return std::make_unique<Device>(hardware_[device], settings_, tuning_, refusals_[device],
-                                    host_);
-  }
-
- private:
   sdk::Host host_;
   Settings settings_;
   Tuning tuning_;
   std::vector<Hardware> hardware_;
   std::deque<Refusals> refusals_;
+  DeviceList list_;
 };
 
 }  // namespace tandem::gpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 
 #include "helpers.hpp"
 
@@ -61,6 +62,33 @@ TEST_CASE("a driver that cannot load is reported with the loader's reason", "[la
     CHECK(error_against_reference(small_network(), with_options) < 1e-5);
   };
   CHECK_THAT(log_of(run_on_cpu), !contains("warning"));
+}
+
+TEST_CASE("without a GPU, drivers start only when their device is used", "[large][remembered]") {
+  const auto has_driver = [] {
+    const char* const name = gpu_plugin() == "opencl" ? "libpocl" : "libvulkan_lvp";
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+      if (line.find(name) != std::string::npos) return true;
+    }
+    return false;
+  };
+  const auto description = [] { return gpu_plugin_info().devices.at(0).description; };
+  if (const char* const listed = std::getenv("TANDEM_TEST_DEVICE")) {
+    CHECK(description() == listed);
+    CHECK(error_against_reference(small_network(), {}) < 1e-5);
+    CHECK_FALSE(has_driver());
+    CHECK(error_against_reference(small_network(), on_gpu()) < 1e-5);
+    CHECK(has_driver());
+    return;
+  }
+  const TemporaryFolder folder;
+  Config config;
+  config.cache_folder = folder.path();
+  Runtime(config).plugins();
+  SKIP_UNLESS(std::filesystem::exists(folder / gpu_plugin()),
+              "the machine has a GPU, or its environment chooses the drivers");
+  CHECK(run_again("TANDEM_TEST_DEVICE='" + description() + "'", "[remembered]") == 0);
 }
 
 TEST_CASE("a driver that cannot load leaves the others in use", "[large][beside]") {
