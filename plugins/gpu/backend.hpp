@@ -19,8 +19,11 @@ template <class Settings, class Hardware, class Device, const Catalogue& kCatalo
 class Backend : public sdk::Backend {
  public:
   Backend(const sdk::Host& host, sdk::Options& options)
-      : host_(host), settings_(options), tuning_(host, options, kCatalogue),
-        list_(host, settings_.cache, settings_.zero_copy ? "zero_copy" : "", [this](const sdk::Host& logger) { return search(logger); }) {}
+      : host_(host),
+        settings_(options),
+        tuning_(host, options, kCatalogue),
+        list_(host, settings_.cache, settings_.zero_copy ? "zero_copy" : "",
+              [this](const sdk::Host& logger) { return search(logger); }) {}
 
   std::vector<sdk::DeviceInfo> devices() override { return list_.devices(); }
 

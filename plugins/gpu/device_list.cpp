@@ -45,7 +45,8 @@ std::string describe_surroundings() {
   for (char** next = environ; next != nullptr && *next != nullptr; ++next) {
     if (starts_with_any(*next, {"LD_LIBRARY_PATH=", "LP_", "GALLIUM_", "VK_INSTANCE_LAYERS="})) {
       text.append(*next) += '\n';
-    } else if (starts_with_any(*next, {"OCL", "OPENCL_", "POCL_", "RUSTICL_", "VK_", "MESA_", "LD_PRELOAD="})) {
+    } else if (starts_with_any(
+                   *next, {"OCL", "OPENCL_", "POCL_", "RUSTICL_", "VK_", "MESA_", "LD_PRELOAD="})) {
       return {};
     }
   }
@@ -60,7 +61,8 @@ std::string describe_surroundings() {
   std::string bases = "/etc:/etc/xdg:/usr/local/etc:/usr/local/share:/usr/share";
   if (const char* home = std::getenv("HOME"))
     bases.append(":").append(home).append("/.config:").append(home).append("/.local/share");
-  for (const char* name : {"XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "XDG_DATA_HOME", "XDG_DATA_DIRS"}) {
+  for (const char* name :
+       {"XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "XDG_DATA_HOME", "XDG_DATA_DIRS"}) {
     if (const char* further = std::getenv(name)) bases.append(":").append(further);
   }
   std::istringstream list(bases);
@@ -132,13 +134,15 @@ void DeviceList::start_drivers() {
     has_searched_ = true;
   }
   if (was_wrong_)
-    throw sdk::Failure(TANDEM_DEVICE_LOST, "its drivers have changed since they were listed; try again");
+    throw sdk::Failure(TANDEM_DEVICE_LOST,
+                       "its drivers have changed since they were listed; try again");
 }
 
 // An empty entry stands for a list that must not be remembered.
 DeviceInfos DeviceList::search_and_remember() {
   const auto remember = [&](const std::string& entry) {
-    if (!key_.empty() && host_.cache_load(key_).value_or("") != entry) host_.cache_store(key_, entry);
+    if (!key_.empty() && host_.cache_load(key_).value_or("") != entry)
+      host_.cache_store(key_, entry);
   };
   WatchedLog log(host_);
   DeviceInfos found;
@@ -151,7 +155,9 @@ DeviceInfos DeviceList::search_and_remember() {
   const bool are_emulated = std::ranges::all_of(found, [](const sdk::DeviceInfo& device) {
     return (device.flags & TANDEM_DEVICE_ONLY_WHEN_NAMED) != 0;
   });
-  remember(log.has_warned || !are_emulated ? "" : found.empty() ? std::string(kNoDevices) : list_text(found));
+  remember(log.has_warned || !are_emulated ? ""
+           : found.empty()                 ? std::string(kNoDevices)
+                                           : list_text(found));
   return found;
 }
 

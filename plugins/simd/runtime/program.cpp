@@ -206,8 +206,8 @@ class Instance : public sdk::Instance {
   /// A thread waits only once every item of the phase is taken, so the run ends even if the other
   /// threads come late or never.
   void work(size_t thread, Clock::time_point* phase_ends) {
-    const Frame frame{addresses_.data(),
-                      memory_ + plan_->arena_floats + thread * plan_->scratch_floats, &fault_};
+    Frame frame{addresses_.data(), memory_ + plan_->arena_floats + thread * plan_->scratch_floats,
+                &fault_};
     size_t target = 0;
     for (size_t phase = 0; phase < plan_->schedule.phases.size(); ++phase) {
       target += plan_->schedule.phases[phase].items;
@@ -215,7 +215,7 @@ class Instance : public sdk::Instance {
       // A thread with no share of a small phase leaves it to the others, unless they are absent.
       if (thread >= sharers) linger(target);
       for (size_t i = 0; i < sharers; ++i) {
-        const size_t done = drain(phase, (thread + i) % sharers, frame);
+        const size_t done = drain(phase, (thread + i) % sharers, thread, frame);
         const size_t finished = done == 0 ? finished_items_.value.load(std::memory_order_relaxed)
                                           : finished_items_.value.fetch_add(done) + done;
         if (finished < target) continue;
@@ -235,17 +235,36 @@ class Instance : public sdk::Instance {
   }
 
   /// Runs what is left of a phase in one queue, and returns how many items that was.
-  size_t drain(size_t phase, size_t queue, const Frame& frame) {
+  size_t drain(size_t phase, size_t queue, size_t thread, Frame& frame) {
     const WorkShare& work_share = plan_->work_shares[phase * plan_->threads + queue];
     std::atomic<size_t>& next = next_tickets_[queue].value;
     size_t done = 0;
     for (size_t ticket = next.load(std::memory_order_relaxed); ticket < work_share.tickets.end;) {
       if (!next.compare_exchange_weak(ticket, ticket + 1, std::memory_order_relaxed)) continue;
-      plan_->schedule.phases[phase].run(
-          frame, work_share.first_item + ticket++ - work_share.tickets.begin);
+      const Range items{work_share.first_item + ticket++ - work_share.tickets.begin,
+                        work_share.first_item + work_share.tickets.size()};
+      frame.next_weights = weights_after(phase, items, thread, frame);
+      plan_->schedule.phases[phase].run(frame, items.begin);
       ++done;
     }
     return done;
+  }
+
+  /// The weights that a thread will probably need after those of the first of `items`. With many
+  /// threads they are seldom the next in memory, since those go to another thread.
+  std::span<const float> weights_after(size_t phase, Range items, size_t thread,
+                                       const Frame& frame) const {
+    const std::vector<Phase>& phases = plan_->schedule.phases;
+    const auto& weights_of = phases[phase].first_weights;
+    if (!weights_of) return {};
+    if (items.size() > 1) return weights_of(frame, items.begin + 1);
+    constexpr size_t kPhasesAhead = 4;
+    for (size_t next = phase + 1; next < std::min(phases.size(), phase + kPhasesAhead); ++next) {
+      const WorkShare& own = plan_->work_shares[next * plan_->threads + thread];
+      if (phases[next].first_weights && own.tickets.size() != 0)
+        return phases[next].first_weights(frame, own.first_item);
+    }
+    return {};
   }
 
   const Program& program_;

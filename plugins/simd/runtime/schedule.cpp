@@ -63,6 +63,11 @@ const HalfKernels* Schedule::half_for(size_t channels) const {
   return channels % 2 == 0 && channels >= kLeastChannels ? half_ : nullptr;
 }
 
+bool Schedule::has_many_threads() const {
+  constexpr size_t kManyThreads = 8;
+  return threads_ >= kManyThreads;
+}
+
 size_t Schedule::threads_for(double cost_ns) const {
   // Less than this does not pay for moving its data to another core.
   constexpr double kLeastShareNs = 1500;

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tandem/sdk/graph.hpp>
@@ -54,6 +55,8 @@ struct Frame {
   float* const* buffers;
   float* scratch;
   Fault* fault;
+  /// What this thread's next item starts with, for the present one to prefetch. It may be empty.
+  std::span<const float> next_weights = {};
 
   float* at(Place place) const { return buffers[place.buffer] + place.offset; }
   /// For a tensor of another type, whose offsets count its own elements.
@@ -104,6 +107,8 @@ struct Phase {
   /// A buffer that is written, and one whose memory it may take over if nothing reads that later.
   std::optional<std::pair<size_t, size_t>> in_place;
   std::function<void(const Frame&, size_t item)> run;
+  /// The weights that an item reads first. Only worth setting if the schedule `has_many_threads`.
+  std::function<std::span<const float>(const Frame&, size_t item)> first_weights;
 };
 
 /// Turns a tensor into the form that a kernel wants, in parts that can be made at once.
@@ -168,6 +173,8 @@ class Schedule {
   /// The widest kernels whose vectors so many channels fill, or else the narrowest.
   const Kernels& kernels_within(size_t channels) const;
   size_t threads() const { return threads_; }
+  /// Each then has only a few items of a phase, and waits long for what another core wrote.
+  bool has_many_threads() const;
   /// How many threads so much work is worth.
   size_t threads_for(double cost_ns) const;
   /// Estimates for one thread.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "simd/runtime/caches.hpp"
 #include "simd/runtime/memory.hpp"
 #include "simd/steps/elementwise.hpp"
 #include "simd/steps/paired_gemm.hpp"
@@ -13,8 +14,8 @@ namespace tandem::simd {
 namespace {
 
 // A KC x NR block of B and an MC x KC block of A share the L2 cache.
-constexpr size_t kKcTimesNrFloats = 32 << 10;
-constexpr size_t kMcTimesKcFloats = 48 << 10;
+size_t kc_times_nr_floats() { return l2_floats() / 8; }
+size_t mc_times_kc_floats() { return l2_floats() * 3 / 16; }
 
 /// As pack_panel, with each pair of channels rounded into one float's room.
 void pack_half_panel(const HalfKernels& half, const float* source, const View& weights,
@@ -33,6 +34,12 @@ void pack_half_panel(const HalfKernels& half, const float* source, const View& w
       half.narrow({1, 2 * width, pairs, 0, panel + (tap * dims[1] + c) / 2 * width, 0});
     }
   }
+}
+
+void prefetch_instead(GemmArgs& args, std::span<const float> next) {
+  if (next.empty()) return;
+  args.next_weights = next.data();
+  args.next_weights_size = next.size();
 }
 
 }  // namespace
@@ -93,7 +100,8 @@ double gemm_cost_ns(const Schedule& schedule, size_t rows, size_t depth, size_t 
 }
 
 void batched_gemm(const Kernels& kernels, const BatchShape& shape, const MatrixBatch& left,
-                  const float* panels, const MatrixBatch& output) {
+                  const float* panels, const MatrixBatch& output,
+                  std::span<const float> next_weights) {
   const Segment segment{0, shape.depth};
   GemmArgs args{.m = shape.rows,
                 .nr = shape.width,
@@ -109,6 +117,7 @@ void batched_gemm(const Kernels& kernels, const BatchShape& shape, const MatrixB
     args.output = output.data + i * output.matrix_stride;
     args.panel = args.next_weights;
     args.next_weights += args.next_weights_size;
+    if (i + 1 == shape.matrices) prefetch_instead(args, next_weights);
     kernels.gemm(args);
   }
 }
@@ -121,7 +130,7 @@ PackedGemm::PackedGemm(const Kernels& kernels, const HalfKernels* half, size_t r
       rows_(rows),
       k_blocks_(1) {
   for (const Segment& segment : segments) depth_ += segment.length;
-  const size_t deepest = kKcTimesNrFloats / (tiling_.nr_vectors * tiling_.lanes);
+  const size_t deepest = kc_times_nr_floats() / (tiling_.nr_vectors * tiling_.lanes);
   const size_t kc = round_up(divide_up(depth_, divide_up(depth_, deepest)), tiling_.lanes);
   for (Segment segment : segments) {
     while (segment.length != 0) {
@@ -185,6 +194,7 @@ void PackedGemm::multiply(const Frame& frame, GemmInput a, Range rows, Range pan
       if (&block == &k_blocks_.back()) {
         args.clamp = clamp_of(to.function.activation);
         if (ends_matrix && i + 1 < panel_count_) args.next_weights = frame.at(matrix[1].weights);
+        if (i + 1 == panels.end) prefetch_instead(args, frame.next_weights);
       }
       if (prefetches_a) {
         const Range part = share(a.next.size(), panels.size(), i - panels.begin);
@@ -216,7 +226,7 @@ GemmBlocking::GemmBlocking(const Schedule& schedule, const GemmTiling& tiling, d
     };
     while (!is_even(row_blocks_ * panels) && 2 * (row_blocks_ + 1) <= most_blocks) ++row_blocks_;
   } else {
-    const size_t height = std::clamp(kMcTimesKcFloats / depth, 8 * tile, 32 * tile);
+    const size_t height = std::clamp(mc_times_kc_floats() / depth, 8 * tile, 32 * tile);
     row_blocks_ = std::min(round_up(divide_up(rows, height), threads), most_blocks);
   }
   // Items are at least this long, so that taking one costs next to nothing.
@@ -269,6 +279,16 @@ void PackedGemm::add_to(Schedule& schedule, Phase phase, const Matrix& a,
                               panel_count_);
   phase.items = blocking.items();
   phase.scratch_floats = origins.scratch_floats(blocking.most_rows());
+  if (schedule.has_many_threads()) {
+    phase.first_weights = [matrices = matrices_, depth = depth_, kc = k_blocks_[0].depth, blocking](
+                              const Frame& frame, size_t item) {
+      const size_t i = blocking.panels(item).begin;
+      const Columns& matrix = std::ranges::upper_bound(matrices, i, {}, &Columns::first_panel)[-1];
+      const Range padded = matrix.panels.padded(i - matrix.first_panel);
+      return std::span<const float>(frame.at(matrix.weights + padded.begin * depth),
+                                    kc * padded.size());
+    };
+  }
   phase.run = [gemm = std::move(*this), blocking, a, origins](const Frame& frame, size_t item) {
     const Range rows = blocking.rows(item);
     gemm.multiply(frame,

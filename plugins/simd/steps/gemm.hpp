@@ -149,9 +149,11 @@ struct BatchShape {
   size_t width;  ///< Of one panel, in whole vectors.
 };
 
-/// Multiplies each matrix with a panel of its own. The panels follow each other in memory.
+/// Multiplies each matrix with a panel of its own. The panels follow each other in memory, and
+/// so does what is prefetched after them, unless `next_weights` names something else.
 void batched_gemm(const Kernels& kernels, const BatchShape& shape, const MatrixBatch& left,
-                  const float* panels, const MatrixBatch& output);
+                  const float* panels, const MatrixBatch& output,
+                  std::span<const float> next_weights = {});
 
 /// One matrix A times any number of weight matrices, each with a destination of its own.
 class PackedGemm {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "simd/runtime/caches.hpp"
 #include "simd/runtime/memory.hpp"
 #include "simd/steps/elementwise.hpp"
 
@@ -56,10 +57,10 @@ Strassen::Blocks choose_blocks(const Schedule& schedule, const Dims& image,
   const Kernels& kernels = schedule.kernels();
   const size_t threads = schedule.threads();
   const size_t rows = product_of(image) / image[3];
-  constexpr size_t kBlockFloats = 96 << 10;
+  const size_t block_floats = l2_floats() * 3 / 8;
   const size_t least_rows = 16 * kernels.mr;
   if (rows >= threads * least_rows) {
-    const size_t height = std::clamp(kBlockFloats / image[3], 2 * least_rows, 4 * least_rows);
+    const size_t height = std::clamp(block_floats / image[3], 2 * least_rows, 4 * least_rows);
     return {round_up(divide_up(rows, height), threads), 1};
   }
   const size_t of_panels = std::min(count_panels(kernels, filters), threads);
@@ -82,6 +83,8 @@ bool Strassen::pays(const Schedule& schedule, const Dims& image, const std::vect
   };
   if (!all_can(kStrassenPacking)) return false;
   if (!all_can(kPanelPacking)) return true;
+  // Threads that share rows would each fetch them from many other cores, with nothing to hide that.
+  if (schedule.has_many_threads() && blocks.of_panels > 1) return false;
   // Each image would be multiplied apart, with a row to spare.
   if (image[0] > 1 && image[1] * image[2] % 2 != 0) return false;
   size_t columns = 0;

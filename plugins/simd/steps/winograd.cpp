@@ -92,6 +92,11 @@ struct Winograd {
     return {data, staggered(tiles * width(panel)), width(panel)};
   }
 
+  Place weights_of(size_t group, size_t point, Range panel) const {
+    return weights + (group * (plan.weight_floats / shape.groups) +
+                      (panel.begin * plan.points() + point * width(panel)) * plan.channels);
+  }
+
   struct Position {
     size_t image;
     size_t y;
@@ -193,14 +198,13 @@ void Winograd::transform_output(const Frame& frame, size_t group, size_t tile,
 
 void Winograd::multiply(const Frame& frame, size_t group, Range points, size_t tiles,
                         const MatrixBatch& input, Range panel, const MatrixBatch& sums) const {
-  const size_t offset = group * (plan.weight_floats / shape.groups) +
-                        (panel.begin * plan.points() + points.begin * width(panel)) * plan.channels;
   const auto from_first_point = [&](const MatrixBatch& stack) {
     return MatrixBatch{stack.data + points.begin * stack.matrix_stride, stack.matrix_stride,
                        stack.row_stride};
   };
   batched_gemm(*kernels, {points.size(), tiles, plan.channels, width(panel)},
-               from_first_point(input), frame.at(weights + offset), from_first_point(sums));
+               from_first_point(input), frame.at(weights_of(group, points.begin, panel)),
+               from_first_point(sums), frame.next_weights);
 }
 
 /// Each item takes a block of tiles from the image to the output.
@@ -262,6 +266,15 @@ Phase in_phases(Schedule& schedule, const Winograd& winograd, Phase phase) {
   phase.reads = {inputs, winograd.weights};
   phase.writes = {sums};
   phase.items = panels * parts;
+  if (schedule.has_many_threads()) {
+    phase.first_weights = [=](const Frame& frame, size_t item) {
+      const size_t index = item / parts;
+      const Range panel = winograd.panels[index % winograd.panels.size()];
+      const Place first = winograd.weights_of(
+          index / winograd.panels.size(), share(plan.points(), parts, item % parts).begin, panel);
+      return std::span<const float>(frame.at(first), plan.channels * winograd.width(panel));
+    };
+  }
   phase.run = [=](const Frame& frame, size_t item) {
     const size_t index = item / parts;
     const size_t group = index / winograd.panels.size();
@@ -272,6 +285,7 @@ Phase in_phases(Schedule& schedule, const Winograd& winograd, Phase phase) {
   };
   schedule.add(Phase(phase));
 
+  phase.first_weights = nullptr;
   phase.reads = {sums};
   phase.writes = {};
   phase.items = std::min(panels * plan.tiles, 2 * schedule.threads());

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <span>
 
+#include "simd/runtime/caches.hpp"
 #include "simd/steps/gemm.hpp"
 
 namespace tandem::simd {
@@ -48,9 +49,11 @@ void divide_among_threads(const Schedule& schedule, const ConvolutionShape& shap
   };
 
   // A block's transformed tiles should stay in the L2 cache, and so may its weights.
-  constexpr size_t kCachedFloats = 128 << 10;
+  // With less room than this, reading the weights for more blocks loses more than the cache gains.
+  constexpr size_t kLeastCachedFloats = 128 << 10;
+  const size_t cached_floats = std::max(l2_floats() / 2, kLeastCachedFloats);
   const size_t panel = kernels.nr_vectors * kernels.lanes;
-  const size_t height = std::clamp(kCachedFloats / (plan.points() * (plan.channels + panel)),
+  const size_t height = std::clamp(cached_floats / (plan.points() * (plan.channels + panel)),
                                    3 * kernels.mr, 8 * kernels.mr);
   const size_t multiple = threads / std::gcd(threads, shape.groups);
   plan.tile_blocks = std::min(plan.tiles, round_up(divide_up(plan.tiles, height), multiple));
@@ -59,7 +62,7 @@ void divide_among_threads(const Schedule& schedule, const ConvolutionShape& shap
   plan.cost_ns = cost_ns(plan.tile_blocks,
                          static_cast<double>(turns * divide_up(plan.tiles, plan.tile_blocks)) /
                              static_cast<double>(plan.tiles * shape.groups),
-                         group_weights * (group_weights > kCachedFloats ? turns : 1));
+                         group_weights * (group_weights > cached_floats ? turns : 1));
   if (threads == 1) return;
 
   // In phases, the transformed tiles are written by one core and read by another.
