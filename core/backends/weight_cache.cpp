@@ -79,19 +79,29 @@ Mapping map_entry(const OpenEntry& file, std::size_t bytes) {
 }
 
 /// Once the start of a huge page has been read, reading its middle causes no page fault.
-bool is_mostly_in_small_pages(const void* start, std::size_t bytes) {
-  const std::size_t pages = bytes / kHugePageBytes;
-  const auto faults_after_reading = [&](std::size_t offset) {
-    for (std::size_t i = 0; i < pages; ++i) {
-      [[maybe_unused]] const char first =
-          static_cast<const volatile char*>(start)[i * kHugePageBytes + offset];
-    }
+bool is_a_huge_page(char* page) {
+  const auto faults_after_reading = [](const volatile char* address) {
+    [[maybe_unused]] const char content = *address;
     rusage usage{};
     getrusage(RUSAGE_THREAD, &usage);
-    return static_cast<std::size_t>(usage.ru_minflt + usage.ru_majflt);
+    return usage.ru_minflt + usage.ru_majflt;
   };
-  const std::size_t before = faults_after_reading(0);
-  return 2 * (faults_after_reading(kHugePageBytes / 2) - before) > pages;
+  const auto before = faults_after_reading(page);
+  const bool is_huge = faults_after_reading(page + kHugePageBytes / 2) == before;
+  // Or it would count towards the process's memory beside the block that was packed.
+  madvise(page, kHugePageBytes, MADV_DONTNEED);
+  return is_huge;
+}
+
+bool is_mostly_in_small_pages(const Mapping& entry, std::size_t bytes) {
+  const std::size_t pages = bytes / kHugePageBytes;
+  const std::size_t samples = std::min<std::size_t>(pages, 8);
+  std::size_t huge = 0;
+  for (std::size_t i = 0; i < samples; ++i) {
+    if (is_a_huge_page(static_cast<char*>(entry.get()) + i * pages / samples * kHugePageBytes))
+      ++huge;
+  }
+  return 2 * huge < samples;
 }
 
 /// Some file systems map only small pages, with which runs take up to a tenth longer.
@@ -101,7 +111,7 @@ bool is_faster_as_a_copy(const Mapping& entry, std::size_t bytes) {
     std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
     return !modes.empty() && modes.find("[never]") == std::string::npos;
   }();
-  return kMemoryHasHugePages && is_mostly_in_small_pages(entry.get(), bytes);
+  return kMemoryHasHugePages && is_mostly_in_small_pages(entry, bytes);
 }
 
 /// What cannot be read stays zero, for the checksum to find.
