@@ -1,1 +1,1 @@
-tandem_add_test(cache)
+tandem_add_test(cache LIBRARIES tandem_simd)
