@@ -29,6 +29,7 @@ class Device : public sdk::Device {
     const HalfKernels* half = common_half(graph);
     const size_t threads = host_.thread_count();
     Schedule schedule(kernels_, half, threads);
+    if (open != nullptr) schedule.prefer_packings_of(constants_);
     Partition partition(graph, open, allow_winograd_, schedule);
     partition.lower(schedule);
     Constants constants = constants_.load(schedule, host_);

@@ -5,9 +5,11 @@
 namespace tandem::simd {
 namespace {
 
-std::string key_of(const Recipe& recipe) {
-  return std::to_string(recipe.source.constant_id()) + " " + recipe.packing.format;
+std::string key_of(const sdk::Value& constant, std::string_view format) {
+  return std::to_string(constant.constant_id()).append(" ").append(format);
 }
+
+std::string key_of(const Recipe& recipe) { return key_of(recipe.source, recipe.packing.format); }
 
 std::vector<size_t> constants_in_use(const Schedule& schedule) {
   std::vector<bool> seen(schedule.buffers.size());
@@ -116,6 +118,16 @@ void require_constants(const Schedule& schedule, const sdk::Graph& graph) {
                              "' in another layout");
     }
   }
+}
+
+bool ConstantStore::has(const sdk::Value& constant, std::string_view kind) {
+  const std::string start = key_of(constant, kind) + ':';
+  const std::scoped_lock lock(mutex_);
+  for (auto entry = loaded_.lower_bound(start);
+       entry != loaded_.end() && entry->first.starts_with(start); ++entry) {
+    if (!entry->second.expired()) return true;
+  }
+  return false;
 }
 
 Constants ConstantStore::load(const Schedule& schedule, sdk::Host host) {

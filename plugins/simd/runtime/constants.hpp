@@ -49,6 +49,8 @@ class ConstantStore {
   /// Reads and packs each constant that a phase reads, unless another program or an earlier process
   /// has done so.
   Constants load(const Schedule& schedule, sdk::Host host);
+  /// Whether a living program has the constant packed by `packing_format(kind, ...)`.
+  bool has(const sdk::Value& constant, std::string_view kind);
 
  private:
   std::string packer_;

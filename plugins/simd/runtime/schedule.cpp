@@ -131,6 +131,12 @@ bool Schedule::can_pack(Place source, std::string_view kind) const {
          packed_->has(buffers[source.buffer].value, kind);
 }
 
+bool Schedule::is_stored_as(Place source, std::string_view kind) const {
+  if (store_ == nullptr) return false;
+  const std::optional<sdk::Value> constant = readable_constant(source);
+  return constant && store_->has(*constant, kind);
+}
+
 Place Schedule::add_argument(Buffer::Kind kind, size_t position) {
   return add_buffer({.kind = kind, .position = position});
 }

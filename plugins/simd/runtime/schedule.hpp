@@ -148,6 +148,7 @@ struct ProfileLine {
 };
 
 class Constants;
+class ConstantStore;
 
 class Schedule {
  public:
@@ -202,6 +203,10 @@ class Schedule {
   /// Whether a step may ask for this kind of packing. Once the weights are packed, that depends on
   /// what the first shape chose.
   bool can_pack(Place source, std::string_view kind) const;
+  /// For an open graph, whose variants would otherwise each choose a packing for their own sizes.
+  void prefer_packings_of(ConstantStore& store) { store_ = &store; }
+  /// Whether that store has this kind of packing already.
+  bool is_stored_as(Place source, std::string_view kind) const;
   /// The constant at this place while its content may still be read, which is at the first shape.
   std::optional<sdk::Value> readable_constant(Place place) const {
     if (packed_ != nullptr || !is_constant(place)) return std::nullopt;
@@ -246,6 +251,7 @@ class Schedule {
   const HalfKernels* half_;
   size_t threads_;
   const Constants* packed_;
+  ConstantStore* store_ = nullptr;
 };
 
 }  // namespace tandem::simd

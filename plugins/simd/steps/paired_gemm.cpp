@@ -44,7 +44,9 @@ std::optional<PairedGemm::Blocks> PairedGemm::plan(const Schedule& schedule, siz
   for (const Filter& filter : filters) {
     const Place weights = filter.weights.place;
     if (!schedule.is_constant(weights) || !schedule.can_pack(weights, kPairedPacking)) return {};
-    has_choice &= schedule.can_pack(weights, kPanelPacking);
+    const bool is_stored = schedule.is_stored_as(weights, kPairedPacking);
+    if (!is_stored && schedule.is_stored_as(weights, kPanelPacking)) return {};
+    has_choice &= !is_stored && schedule.can_pack(weights, kPanelPacking);
     panels += divide_up(filter.weights.dims[0], kPairedNR);
     plain_columns += round_up(filter.weights.dims[0], schedule.kernels().lanes);
   }

@@ -441,6 +441,27 @@ TEST_CASE("weights packed for fewer products serve small images and odd batches"
       std::none_of(y.begin() + std::ssize(y) / 3, y.end(), [](float v) { return std::isnan(v); }));
 }
 
+TEST_CASE("open graphs that are compiled for different sizes share one packing") {
+  OpenImages open;
+  open.maker.graph.add_output("y", open.conv(open.maker.input({1, 168, 4, 4}), 160, 1));
+  Config config = cpu(1);
+  config.dimensions = {{"height", {1, 4}}};
+  const Runtime runtime(config);
+  const auto load = [&](std::int64_t width) {
+    open.source = graph::replayed(open.maker.graph, {{1, 168, graph::kOpen, width}});
+    open.source.input_dimensions[open.source.inputs[0].name] = {"", "", "height", ""};
+    return runtime.load(Internals::network(open.source, {}));
+  };
+  const std::int64_t first_width = GENERATE(1, 48);
+  const std::int64_t second_width = 48 / first_width;
+  const Model first = load(first_width);
+  const int reads = *open.reads;
+  const Model second = load(second_width);
+  CHECK(*open.reads == reads);
+  const Tensor input = random_tensor({1, 168, 3, second_width}, 1);
+  CHECK(relative_error(second.run({input})[0], open.expected(input)) < kTolerance);
+}
+
 TEST_CASE("options are checked") {
   GraphMaker maker;
   const Network network = maker.finish({maker.op("Relu", {maker.input({4})})});
