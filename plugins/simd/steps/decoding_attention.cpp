@@ -71,13 +71,13 @@ class DecodingStep {
   /// `vectors` and `scores` have a row for each query of the bundle.
   void pass_over(const Frame& frame, const KeySequence& sequence, size_t bundle, Range keys,
                  void (*kernel)(const CachePass&), float* vectors, float* scores) const {
-    // The groups of a bundle take turns, which stay within what the kernel has prefetched.
+    // The groups of a bundle take turns, and so do the columns of wide values. Short turns keep
+    // the reads from memory in order.
     constexpr size_t kTurn = 16;
     const size_t size = sequence.added.dims[kElement];
     for (size_t key = keys.begin; key < keys.end;) {
       const auto [view, position] = sequence.find(key);
-      size_t count = std::min(keys.end - key, view.dims[kSequence] - position);
-      if (bundle_ > 1) count = std::min(count, kTurn);
+      const size_t count = std::min({keys.end - key, view.dims[kSequence] - position, kTurn});
       const float* const first = Attention::row_of(frame, view, bundle * bundle_, position);
       for (size_t i = 0; i < bundle_; ++i) {
         kernel({rows_, count, size, first + i * view.strides[kHead], view.strides[kSequence],
