@@ -116,7 +116,7 @@ def genai_generator(folder: Path, threads: int, capacity: int) -> Stream:
     return Stream(generator.append_tokens, lambda: generator.rewind_to(0))
 
 
-def llama_cpp(file: Path, threads: int, capacity: int) -> Stream:
+def llama_cpp(file: Path, threads: int, capacity: int, *, flash: bool) -> Stream:
     from llama_cpp import Llama
 
     model = Llama(
@@ -125,7 +125,7 @@ def llama_cpp(file: Path, threads: int, capacity: int) -> Stream:
         n_batch=PROMPT_PART,
         n_threads=threads,
         n_threads_batch=threads,
-        flash_attn=True,
+        flash_attn=flash,
         verbose=False,
     )
     return Stream(model.eval, model.reset)
@@ -147,8 +147,8 @@ def time_language_model(runtime: str, options: argparse.Namespace) -> dict[str, 
         stream = tandem_context(options.folder, options.threads, capacity)
     elif runtime == "onnxruntime-genai":
         stream = genai_generator(options.folder, options.threads, capacity)
-    elif runtime == "llama.cpp":
-        stream = llama_cpp(options.gguf, options.threads, capacity)
+    elif runtime.startswith("llama.cpp"):
+        stream = llama_cpp(options.gguf, options.threads, capacity, flash=runtime.endswith("flash"))
     else:
         stream = plain_loop(runtime, options.folder, options.threads)
     part = list(range(100, 100 + PROMPT_PART))
@@ -221,6 +221,7 @@ def main() -> None:
         "onnxruntime": True,
         "onnxruntime-genai": (options.folder / "genai_config.json").exists(),
         "llama.cpp": options.gguf is not None,
+        "llama.cpp-flash": options.gguf is not None,
     }
     runtimes = options.runtimes or [name for name, can_run in possible.items() if can_run]
     turns: dict[str, list[dict[str, float]]] = {runtime: [] for runtime in runtimes}
