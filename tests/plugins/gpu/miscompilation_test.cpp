@@ -32,7 +32,7 @@ class Miscompilation {
 constexpr const char* kEveryProduct = "accumulate";
 constexpr const char* kStagedProducts = "deposit";
 constexpr const char* kSlidingWindows = "fold_strip";
-constexpr const char* kWalksOverAxes = "find_row";
+constexpr const char* kMaps = "evaluate";
 
 const std::map<std::string, std::string> kOneTile{{"test_tile", "direct32x32"}};
 
@@ -111,7 +111,7 @@ TEST_CASE("kernels other than products are checked too", "[.planted]") {
   };
   CHECK_THROWS_WITH(load({"stride_y stride_x", kSlidingWindows}),
                     contains("no device takes layer 'MaxPool_1'") && blames("plain128"));
-  CHECK_THROWS_WITH(load({"pitch batch_pitch", kWalksOverAxes}),
+  CHECK_THROWS_WITH(load({"pitch batch_pitch", kMaps}),
                     contains("no device takes layer 'Conv_0'") && contains("kernel 'map"));
 }
 
