@@ -27,6 +27,8 @@ constexpr size_t kHeaderFloats = simd::kPairedHeaderRows * kPairedNR;
 constexpr float kNan = __builtin_nanf("");
 /// The largest result of a row in a panel must reach this share of sqrt(K).
 constexpr float kLeastResult = 0.125F;
+/// A column whose scale is more than this many times below the panel's largest must reach more.
+constexpr float kScaleSpread = 16;
 
 using PairedTile = __m256[kPairedMR][2];
 
@@ -283,20 +285,38 @@ TANDEM_INLINE void store_tile(float* destination, const PairedTile& sums) {
       _mm256_storeu_ps(destination + i * kHalfPanel, sums[i / 2][i % 2]);
 }
 
-TANDEM_INLINE bool reaches(__m256 sums, float least) {
+/// How many times its row's least result each column of a panel must reach. A result of tiny weights
+/// is itself tiny, so it does not outweigh the errors of the other columns.
+struct ColumnDemands {
+  explicit ColumnDemands(const float* scales) {
+    const __m256 low = _mm256_loadu_ps(scales);
+    const __m256 high = _mm256_loadu_ps(scales + kHalfPanel);
+    __m256 largest = _mm256_max_ps(low, high);
+    largest = _mm256_max_ps(largest, _mm256_permute2f128_ps(largest, largest, 1));
+    largest = _mm256_max_ps(largest, _mm256_permute_ps(largest, 0x4e));
+    largest = _mm256_max_ps(largest, _mm256_permute_ps(largest, 0xb1)) * (1 / kScaleSpread);
+    halves[0] = _mm256_max_ps(largest / low, _mm256_set1_ps(1));
+    halves[1] = _mm256_max_ps(largest / high, _mm256_set1_ps(1));
+  }
+
+  __m256 halves[2];
+};
+
+TANDEM_INLINE bool reaches(__m256 sums, __m256 least) {
   const __m256 magnitudes = _mm256_andnot_ps(_mm256_set1_ps(-0.F), sums);
-  return _mm256_movemask_ps(_mm256_cmp_ps(magnitudes, _mm256_set1_ps(least), _CMP_GE_OQ)) != 0;
+  return _mm256_movemask_ps(_mm256_cmp_ps(magnitudes, least, _CMP_GE_OQ)) != 0;
 }
 
 /// Replaces the sums of those rows of a tile that cannot be trusted, and only those, so that no
 /// row's result depends on another row.
 [[gnu::noinline]] void sum_without_pairs(const Workspace& space, size_t tile, const float* panel,
-                                         float* sums) {
+                                         const ColumnDemands& demands, float* sums) {
   unsigned doubtful = 0;
   for (size_t i = 0; i < kPairedMR; ++i) {
     const float least = space.facts[tile].least_results[i];
     const float* row = sums + i * kPairedNR;
-    if (!reaches(_mm256_loadu_ps(row), least) && !reaches(_mm256_loadu_ps(row + kHalfPanel), least))
+    if (!reaches(_mm256_loadu_ps(row), demands.halves[0] * least) &&
+        !reaches(_mm256_loadu_ps(row + kHalfPanel), demands.halves[1] * least))
       doubtful |= 1U << i;
   }
   if (doubtful == 0) return;
@@ -387,6 +407,7 @@ class PairedEpilogue {
 void paired_gemm(const GemmArgs& args, float* workspace) {
   const PairedEpilogue epilogue(args);
   const Workspace space(args, workspace);
+  const ColumnDemands demands(args.panel);
   const float* const own_products = args.panel + kPairedNR;
   const float* const weights = args.panel + kHeaderFloats;
   // Sums that start from NaN are all made again, so they need no steps.
@@ -428,10 +449,10 @@ void paired_gemm(const GemmArgs& args, float* workspace) {
       }
       bool is_trusted = true;
       TANDEM_UNROLL for (size_t i = 0; i < kPairedMR; ++i) is_trusted &=
-          reaches(sums[i][0], facts.least_results[i]);
+          reaches(sums[i][0], demands.halves[0] * facts.least_results[i]);
       if (!is_trusted) [[unlikely]] {
         store_tile(partial, sums);
-        sum_without_pairs(space, tile, weights, partial);
+        sum_without_pairs(space, tile, weights, demands, partial);
         load_tile(sums, partial);
       }
       epilogue.finish_tile(tile * kPairedMR, sums, facts.scales);

@@ -105,6 +105,24 @@ TEST_CASE("pairs keep float32's accuracy whatever the sizes of the numbers") {
   CHECK(p.worst_error() < 1e-6);
 }
 
+TEST_CASE("pairs keep float32's accuracy where one column is unlike its neighbours") {
+  SKIP_UNLESS(multiplies_in_pairs(paired_config()), kNoPairs);
+  PairedProduct p;
+  const std::int64_t column = GENERATE(3, 28);
+  SECTION("it has a huge weight for an input that is always zero") {
+    for (std::int64_t i = 0; i < p.kRows; ++i) p.x_at(i, 0) = 0;
+    p.w_at(0, column) = 1e6F;
+  }
+  SECTION("all its weights are as tiny as those of a huge input") {
+    // In the last pair, or a plain sum too would round each tiny term against its product.
+    const std::int64_t huge = p.kDepth - 3;
+    for (std::int64_t k = 0; k < p.kDepth; ++k) p.w_at(k, column) *= 1e-6F;
+    for (std::int64_t i = 0; i < p.kRows; ++i) p.x_at(i, huge) = 1e6F;
+    for (std::int64_t j = 0; j < p.kColumns; ++j) p.w_at(huge, j) = 1e-6F;
+  }
+  CHECK(p.worst_error() < 1e-6);
+}
+
 TEST_CASE("pairs let a sparse matrix select exactly") {
   SKIP_UNLESS(multiplies_in_pairs(paired_config()), kNoPairs);
   PairedProduct p;
