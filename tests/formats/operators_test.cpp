@@ -1,6 +1,7 @@
 // The meanings of ONNX's operators where its own test data does not show them.
 #include <numeric>
 
+#include "formats/layer_writer.hpp"
 #include "formats/models.hpp"
 #include "runtime/internals.hpp"
 #include "support/catch.hpp"
@@ -163,4 +164,25 @@ TEST_CASE("a scatter with expanded indices moves whole rows") {
   const std::vector inputs{float_tensor({2, 2, 2}, {1, 2, 3, 4, 5, 6, 7, 8}),
                            float_tensor({2, 1, 1}, {-1, 0}).converted(DataType::kInt64)};
   CHECK(floats(run(file.load(), on_devices({"cpu"}), inputs).at(0)) == expected);
+}
+
+TEST_CASE("GroupQueryAttention reads only the first position of a first prompt") {
+  const auto keys_at = [](const graph::Ints& positions) {
+    const graph::Attribute one = std::int64_t{1};
+    OnnxFile file(
+        17, {1, 3, 12},
+        {{.op = "GroupQueryAttention",
+          .inputs = {"x", "", "", "", "", "last", "total", "table", "table", "positions"},
+          .outputs = {"attended", "y"},
+          .attributes = {{"num_heads", one}, {"kv_num_heads", one}, {"do_rotary", one}},
+          .domain = "com.microsoft"}});
+    file.model.opsets["com.microsoft"] = 1;
+    file.weight("last", constant_of<std::int32_t>({2}, {1}).read())
+        .weight("total", constant_of<std::int32_t>({3}, {1}).read())
+        .weight("table", random_tensor({8, 2}, 1))
+        .weight("positions", constant_of(positions, {1, 3}).read());
+    return floats(file.run(random_tensor({1, 3, 12}, 2)));
+  };
+  CHECK(keys_at({3, 7, 0}) == keys_at({3, 4, 5}));
+  CHECK(keys_at({0, 1, 2}) != keys_at({3, 4, 5}));
 }

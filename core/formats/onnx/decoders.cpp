@@ -126,9 +126,18 @@ class GroupQueryAttention {
     });
   }
 
+  /// A first prompt counts on from the first of the given positions, and ignores the others.
+  Term given_positions() const {
+    const Term given = operand(layer_, kPositions, 2);
+    if (past_ != 0) return given;
+    return shared(fmt::format("positions from {}", given.id()), [&] {
+      return given.slice(0, 0, 1).slice(1, 0, 1) + counting(layer_, length_, given.type());
+    });
+  }
+
   /// The rows of a table of cosines or sines for the new tokens.
   Term angles(Input table) const {
-    const Term rows = layer_.has_input(kPositions) ? operand(layer_, kPositions, 2) : positions();
+    const Term rows = layer_.has_input(kPositions) ? given_positions() : positions();
     return shared(fmt::format("rows {} of {}", rows.id(), layer_.input(table)),
                   [&] { return operand(layer_, table, 2).gather(0, rows).unsqueeze(2); });
   }
