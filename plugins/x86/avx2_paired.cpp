@@ -285,8 +285,8 @@ TANDEM_INLINE void store_tile(float* destination, const PairedTile& sums) {
       _mm256_storeu_ps(destination + i * kHalfPanel, sums[i / 2][i % 2]);
 }
 
-/// How many times its row's least result each column of a panel must reach. A result of tiny weights
-/// is itself tiny, so it does not outweigh the errors of the other columns.
+/// How many times its row's least result each column of a panel must reach. A result of tiny
+/// weights is itself tiny, so it does not outweigh the errors of the other columns.
 struct ColumnDemands {
   explicit ColumnDemands(const float* scales) {
     const __m256 low = _mm256_loadu_ps(scales);

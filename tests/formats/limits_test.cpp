@@ -24,6 +24,15 @@ TEST_CASE("a rank or a size past the limit is refused") {
   CHECK_THROWS_WITH(OnnxFile(17, shape, {{"", "Relu", {"x"}, {"y"}}}).load(), contains(cause));
 }
 
+TEST_CASE("a huge model is not written over the weights of one that was renamed") {
+  OnnxFile file(17, {1}, {{"", "Add", {"x", "huge"}, {"y"}}});
+  file.model.initializers.push_back(
+      {"huge", graph::Constant(DataType::kFloat32, {1 << 29}, [](std::span<std::byte>) {})});
+  const auto weights = file.folder.write("model.onnx.data", "kept");
+  CHECK_THROWS_WITH(file.write(), contains("model.onnx.data may hold another model's weights"));
+  CHECK(std::filesystem::file_size(weights) == 4);
+}
+
 TEST_CASE("a huge constant is not computed while the file is read") {
   OnnxFile file(
       17, {1}, {{"", "ConstantOfShape", {"size"}, {"huge"}}, {"", "Add", {"huge", "huge"}, {"y"}}});

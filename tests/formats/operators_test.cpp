@@ -169,13 +169,12 @@ TEST_CASE("a scatter with expanded indices moves whole rows") {
 TEST_CASE("GroupQueryAttention reads only the first position of a first prompt") {
   const auto keys_at = [](const graph::Ints& positions) {
     const graph::Attribute one = std::int64_t{1};
-    OnnxFile file(
-        17, {1, 3, 12},
-        {{.op = "GroupQueryAttention",
-          .inputs = {"x", "", "", "", "", "last", "total", "table", "table", "positions"},
-          .outputs = {"attended", "y"},
-          .attributes = {{"num_heads", one}, {"kv_num_heads", one}, {"do_rotary", one}},
-          .domain = "com.microsoft"}});
+    OnnxFile file(17, {1, 3, 12},
+                  {{.op = "GroupQueryAttention",
+                    .inputs = {"x", "", "", "", "", "last", "total", "table", "table", "positions"},
+                    .outputs = {"attended", "y"},
+                    .attributes = {{"num_heads", one}, {"kv_num_heads", one}, {"do_rotary", one}},
+                    .domain = "com.microsoft"}});
     file.model.opsets["com.microsoft"] = 1;
     file.weight("last", constant_of<std::int32_t>({2}, {1}).read())
         .weight("total", constant_of<std::int32_t>({3}, {1}).read())

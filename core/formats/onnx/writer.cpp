@@ -145,6 +145,11 @@ std::vector<Initializer> write_external_data(const Model& model, proto::GraphPro
   // ONNX's shape inference reads only the tensors inside the model's file.
   constexpr std::size_t kLeastBytes = 1024;
   constexpr std::size_t kPageBytes = 4096;
+  // A model that was renamed still reads its weights under the old name.
+  if (std::error_code absent; std::filesystem::exists(file, absent) &&
+                              !std::filesystem::exists(file.parent_path() / file.stem(), absent)) {
+    fail("{} may hold another model's weights; delete it, or choose another name", file.string());
+  }
   std::vector<Initializer> rest;
   replace_file(file, [&](std::ostream& stream) {
     std::size_t offset = 0;
