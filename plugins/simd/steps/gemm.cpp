@@ -8,7 +8,6 @@
 #include "simd/runtime/caches.hpp"
 #include "simd/runtime/memory.hpp"
 #include "simd/steps/elementwise.hpp"
-#include "simd/steps/paired_gemm.hpp"
 
 namespace tandem::simd {
 namespace {
@@ -372,14 +371,6 @@ void add_matmul(Schedule& schedule, View left, const View& right, const Dims& ba
   // With one right matrix, the left ones stack into one.
   const bool stacked = right.elements() == depth * columns;
   if (stacked || (left.strides.back() != 1 && depth != 1)) left = as_rows(schedule, left);
-  if (stacked && schedule.paired() != nullptr) {
-    const size_t height = left.elements() / depth;
-    const size_t stride = left.matrix()->stride;
-    const View image{left.place, {1, height, 1, depth}, {height * stride, stride, stride, 1}};
-    if (try_paired_gemm(schedule, {{}, 1, image.dims, {1, height, 1, columns}}, image,
-                        {{*weights.reshaped({columns, depth, 1, 1}), destination}}, scale))
-      return;
-  }
   const HalfKernels* half =
       stacked && schedule.is_constant(right.place) ? schedule.half_for(depth) : nullptr;
   const PackedWeights packed = pack_weights(schedule, schedule.kernels(), half, weights, scale);

@@ -1,8 +1,6 @@
 #include "simd/steps/paired_gemm.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cstdint>
 
 #include "simd/runtime/memory.hpp"
 
@@ -69,7 +67,7 @@ std::optional<PairedGemm::Blocks> PairedGemm::plan(const Schedule& schedule, siz
 }
 
 PairedGemm::PairedGemm(Schedule& schedule, Phase& phase, size_t rows, std::vector<Segment> segments,
-                       const std::vector<Filter>& filters, float scale)
+                       const std::vector<Filter>& filters)
     : kernels_(&schedule.kernels()),
       paired_(schedule.paired()),
       rows_(rows),
@@ -77,19 +75,19 @@ PairedGemm::PairedGemm(Schedule& schedule, Phase& phase, size_t rows, std::vecto
       segments_(std::move(segments)) {
   for (const Filter& filter : filters) {
     const size_t panels = divide_up(filter.weights.dims[0], kPairedNR);
-    const auto pack = [weights = filter.weights, scale, depth = depth_, floats = panel_floats(),
+    const auto pack = [weights = filter.weights, depth = depth_, floats = panel_floats(),
                        prepare = paired_->prepare_panel](const float* source, float* packed,
                                                          size_t part) {
       const size_t first = part * kPairedNR;
       float* const panel = packed + part * floats;
       pack_panel(source + first * weights.strides[0], weights,
-                 std::min(kPairedNR, weights.dims[0] - first), kPairedNR, scale,
+                 std::min(kPairedNR, weights.dims[0] - first), kPairedNR, 1,
                  panel + kPairedHeaderRows * kPairedNR);
       prepare(panel, depth);
     };
     const Place place = schedule.add_packed(
-        filter.weights, {packing_format(kPairedPacking, {std::bit_cast<std::uint32_t>(scale)}),
-                         panels * panel_floats(), panels, pack});
+        filter.weights,
+        {packing_format(kPairedPacking, {}), panels * panel_floats(), panels, pack});
     matrices_.push_back({filter.weights.dims[0], panel_count_, place, filter.destination});
     panel_count_ += panels;
     phase.reads.push_back(place);
@@ -178,7 +176,7 @@ void PairedGemm::add_to(Schedule& schedule, Phase phase, const Matrix& a,
 }
 
 bool try_paired_gemm(Schedule& schedule, const ConvolutionShape& shape, const View& image,
-                     const std::vector<Filter>& filters, float scale) {
+                     const std::vector<Filter>& filters) {
   if (shape.groups != 1) return false;
   const std::optional<PairedGemm::Blocks> blocks =
       PairedGemm::plan(schedule, shape.pixels(), filters);
@@ -186,7 +184,7 @@ bool try_paired_gemm(Schedule& schedule, const ConvolutionShape& shape, const Vi
   const View padded = as_padded_rows(schedule, image, shape.window);
   Phase phase{.reads = {padded.place}};
   PairedGemm gemm(schedule, phase, shape.pixels(),
-                  window_segments(shape.window, padded, shape.input[3]), filters, scale);
+                  window_segments(shape.window, padded, shape.input[3]), filters);
   std::move(gemm).add_to(schedule, std::move(phase), *padded.matrix(), {shape, padded}, *blocks);
   return true;
 }

@@ -1,4 +1,4 @@
-// Convolutions and matrix products by the paired GEMM of paired_kernels.hpp.
+// Convolutions by the paired GEMM of paired_kernels.hpp.
 #pragma once
 
 #include "simd/steps/gemm.hpp"
@@ -19,9 +19,9 @@ class PairedGemm {
                                     const std::vector<Filter>& filters,
                                     std::optional<size_t> bands = std::nullopt);
 
-  /// Packs the filters times `scale`, and declares them in the phase. The segments make up a row.
+  /// Packs the filters, and declares them in the phase. The segments make up a row.
   PairedGemm(Schedule& schedule, Phase& phase, size_t rows, std::vector<Segment> segments,
-             const std::vector<Filter>& filters, float scale = 1);
+             const std::vector<Filter>& filters);
 
   /// Multiplies each channel of each image of A by its factor first.
   void gate(const Matrix& factors, size_t image_rows) {
@@ -62,9 +62,9 @@ class PairedGemm {
   std::vector<Columns> matrices_;
 };
 
-/// Adds a convolution, with its weights times `scale`, unless the plain GEMM is faster.
+/// Adds a convolution, unless the plain GEMM is faster.
 bool try_paired_gemm(Schedule& schedule, const ConvolutionShape& shape, const View& image,
-                     const std::vector<Filter>& filters, float scale = 1);
+                     const std::vector<Filter>& filters);
 
 /// Adds a pointwise convolution of an image that is a matrix, times a row of `gates` for each
 /// image.

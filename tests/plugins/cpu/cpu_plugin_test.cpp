@@ -220,8 +220,7 @@ TEST_CASE("a linear layer takes its bias and residual, and never Strassen's algo
   const ValueId x = maker.input({2, 98, 384});
   const ValueId product = maker.op("MatMul", {x, maker.random_constant({384, 384})});
   const ValueId y = maker.op("Add", {maker.op("Add", {maker.random_constant({384}), product}), x});
-  CHECK(checked_methods(maker.finish({y}), cpu()) ==
-        Methods{multiplies_in_pairs(cpu()) ? "paired gemm" : "gemm"});
+  CHECK(checked_methods(maker.finish({y}), cpu()) == Methods{"gemm"});
 }
 
 TEST_CASE("a NaN in one image leaves the rest of the batch alone") {

@@ -32,20 +32,25 @@ Tensor run_by(const std::string& method, const Network& network, const std::vect
   return outputs[0];
 }
 
-/// A product that is large enough for pairs. Its last tile and its last panel are ragged.
+/// A 1x1 convolution that is large enough for pairs. Its last tile and its last panel are ragged.
 struct PairedProduct {
   static constexpr std::int64_t kRows = 47;
   static constexpr std::int64_t kDepth = 208;
   static constexpr std::int64_t kColumns = 158;
 
-  float& x_at(std::int64_t row, std::int64_t k) { return x.values<float>()[row * kDepth + k]; }
+  float& x_at(std::int64_t row, std::int64_t k) { return x.values<float>()[k * kRows + row]; }
   float& w_at(std::int64_t k, std::int64_t column) {
-    return w.values<float>()[k * kColumns + column];
+    return w.values<float>()[column * kDepth + k];
   }
+  /// Gives the results row by row.
   std::vector<float> multiply() const {
     GraphMaker maker;
-    const auto y = maker.op("MatMul", {maker.input(x.shape()), maker.constant(w)});
-    return floats(run_by("paired gemm", maker.finish({y}), {x}));
+    const auto y = maker.op("Conv", {maker.input(x.shape()), maker.constant(w)});
+    const std::vector<float> columns = floats(run_by("paired gemm", maker.finish({y}), {x}));
+    std::vector<float> rows(columns.size());
+    for (std::int64_t i = 0; i < kRows * kColumns; ++i)
+      rows[i] = columns[i % kColumns * kRows + i / kColumns];
+    return rows;
   }
 
   /// The largest error, as a share of the sum of its terms' magnitudes. A result that is not finite
@@ -59,8 +64,8 @@ struct PairedProduct {
       double sum = 0;
       double magnitudes = 0;
       for (std::int64_t k = 0; k < kDepth; ++k) {
-        const double term = static_cast<double>(left[i / kColumns * kDepth + k]) *
-                            right[k * kColumns + i % kColumns];
+        const double term =
+            static_cast<double>(left[k * kRows + i / kColumns]) * right[i % kColumns * kDepth + k];
         sum += term;
         magnitudes += std::abs(term);
       }
@@ -71,8 +76,8 @@ struct PairedProduct {
     return worst;
   }
 
-  Tensor x = random_tensor({kRows, kDepth}, 1);
-  Tensor w = random_tensor({kDepth, kColumns}, 2);
+  Tensor x = random_tensor({1, kDepth, kRows, 1}, 1);
+  Tensor w = random_tensor({kColumns, kDepth, 1, 1}, 2);
 };
 
 TEST_CASE("pairs keep float32's accuracy whatever the sizes of the numbers") {
@@ -123,6 +128,21 @@ TEST_CASE("pairs keep float32's accuracy where one column is unlike its neighbou
   CHECK(p.worst_error() < 1e-6);
 }
 
+TEST_CASE("a MatMul keeps the digits of a small result beside huge ones") {
+  constexpr std::int64_t kDepth = 208;
+  constexpr std::int64_t kColumns = 160;
+  Tensor x = random_tensor({48, kDepth}, 1);
+  Tensor w = random_tensor({kDepth, kColumns}, 2);
+  // The first column alone ignores a huge feature.
+  x.values<float>()[0] = 1e6F;
+  w.values<float>()[0] = 0;
+  GraphMaker maker;
+  const auto y = maker.op("MatMul", {maker.input(x.shape()), maker.constant(w)});
+  const Network network = maker.finish({y});
+  const float expected = floats(run(network, on_devices({"reference"}), {x})[0])[0];
+  CHECK(std::abs(floats(run(network, paired_config(), {x})[0])[0] - expected) < 1e-5);
+}
+
 TEST_CASE("pairs let a sparse matrix select exactly") {
   SKIP_UNLESS(multiplies_in_pairs(paired_config()), kNoPairs);
   PairedProduct p;
@@ -171,10 +191,7 @@ TEST_CASE("random layers by pairs match the reference", "[large]") {
     CHECK(error_against_reference(network, paired_config(2)) < 1e-6);
     return;
   } else {
-    x = maker.op("Reshape", {x}, {{"shape", graph::Ints{-1, channels}}});
-    y = maker.op("Gemm",
-                 {x, maker.random_constant({columns, channels}), maker.random_constant({columns})},
-                 {{"transB", std::int64_t{1}}, {"alpha", 0.3F}});
+    y = maker.conv(x, columns, 1, 1);
   }
   if (below(2) == 0) y = maker.op("Add", {y, maker.input(maker.shape(y))});
   const Network network = maker.finish({maker.op(below(2) == 0 ? "Relu" : "HardSwish", {y})});
