@@ -43,8 +43,9 @@ def write_products(decoder: Decoder, accuracy_level: int, file: Path) -> int:
         return name
 
     def constant(content: np.ndarray) -> str:
-        stored.append(numpy_helper.from_array(content, f"c{len(stored)}"))
-        return stored[-1].name
+        name = f"c{len(stored)}"
+        stored.append(numpy_helper.from_array(content, name))
+        return name
 
     def product(x: str, depth: int, columns: int) -> str:
         counts.append(depth * columns)
