@@ -129,6 +129,18 @@ ValueId feed_forward(Case& c, ValueId x) {
   return linear(c, c.op("Gelu", {linear(c, normalised(c, x), 2 * width)}), width);
 }
 
+/// In 16 bits the sum stays in float32, and a GPU may normalise it in the launch that writes it.
+void add_embeddings(Cases& cases) {
+  Case& c = cases.emplace_back(kGraphs, "embeddings", Accuracy::kSummed);
+  const auto looked_up = [&] {
+    const ValueId tokens = c.input({1, 9}, one_of({0, 1, 2}), DataType::kInt64);
+    return c.op("Gather", {c.constant({3, 384}), tokens});
+  };
+  const ValueId sum = c.op("Add", {looked_up(), looked_up()});
+  c.output(linear(c, normalised(c, c.op("Add", {sum, c.constant({1, 9, 384})})), 32));
+  c.thorough = true;
+}
+
 void add_encoder(Cases& cases) {
   Case& c = cases.emplace_back(kGraphs, "encoder", Accuracy::kSummed);
   const ValueId tokens = c.input({2, 19}, one_of({0, 3, 4, 9}), DataType::kInt64);
@@ -165,6 +177,7 @@ void add_transformer_cases(Cases& cases) {
   add_decompositions(cases, first_whole);
   add_running_totals(cases);
   add_reductions(cases);
+  add_embeddings(cases);
   add_encoder(cases);
   add_channel_mixer(cases);
 }

@@ -1,10 +1,12 @@
 // The kernel of every program. A launch holds several jobs; a work-group finds its own and hands it
 // to the program's work().
 
+// A chain reads what it has written. If an address may come from a `restrict` pointer, NVIDIA's
+// compiler takes the load as read-only, and moves it before the wait, even for the arena.
 #if CHAINED
-#define SOURCE_QUALIFIER
+#define READ_ONLY
 #else
-#define SOURCE_QUALIFIER restrict
+#define READ_ONLY restrict
 #endif
 
 // Given the size, NVIDIA's assembler ignores the limit on registers. It may then spill some, to
@@ -16,9 +18,9 @@
 #endif
 
 kernel FIXED_SIZE void run(
-    global const float* SOURCE_QUALIFIER source, global float* target,
-    global const float* restrict constants, TABLE_SPACE Job* jobs, int8 first_groups,
-    global int* counters, global const float* restrict input, global float* output, uint runs) {
+    global const float* READ_ONLY source, global float* target,
+    global const float* READ_ONLY constants, TABLE_SPACE Job* jobs, int8 first_groups,
+    global int* counters, global const float* READ_ONLY input, global float* output, uint runs) {
 #if SM_90A
   LOCAL_MEMORY_FOR_SM_90A(chunks);
 #elif LOCAL_BYTES
