@@ -1,7 +1,6 @@
 #include "placement/planner.hpp"
 
 #include <algorithm>
-#include <future>
 #include <optional>
 #include <set>
 #include <utility>
@@ -23,8 +22,6 @@ namespace {
 // Within the noise of a short timing, one device is the safer plan.
 constexpr double kLeastGain = 1.02;
 constexpr double kHopeless = 1.5;
-// Two APIs for one GPU are estimated alike, so a small difference between them counts.
-constexpr double kHopelessRival = 1.1;
 constexpr int kTimingRounds = 3;
 // Inputs are all zeros, which suit an index, and failing that all ones, which suit a divisor.
 constexpr int kLastFiller = 1;
@@ -44,10 +41,6 @@ std::string device_list(const std::vector<partition::Choice>& choices) {
       names.push_back(choice.device->name());
   }
   return names.empty() ? "no device" : join(names, " + ");
-}
-
-bool are_one_gpu(const backends::Device& a, const backends::Device& b) {
-  return a.info().kind == TANDEM_KIND_GPU && a.hardware() == b.hardware();
 }
 
 class Planner {
@@ -104,26 +97,6 @@ class Planner {
     const backends::AbiGraph abi(graph_);
     for (const DevicePtr& device : eligible_) add_costs(device, abi);
     for (const partition::Choice& choice : listed_) add_costs(choice.device, abi);
-    if (config_.devices.empty() && config_.goal != Goal::kListed)
-      std::erase_if(eligible_, [&](const DevicePtr& device) { return is_outdone(device); });
-  }
-
-  /// Whether another API for the same GPU takes all its layers, and expects to be clearly faster.
-  /// Building its kernels would then only cost seconds.
-  bool is_outdone(const DevicePtr& device) {
-    const DeviceCosts& own = costs_of(device);
-    return std::ranges::any_of(costs_, [&](const DeviceCosts& rival) {
-      if (!are_one_gpu(*device, *rival.device())) return false;
-      double own_ns = 0;
-      double rival_ns = 0;
-      for (graph::NodeId id = 0; id < graph_.nodes.size(); ++id) {
-        if (!own.answer(id).supported) continue;
-        if (!rival.answer(id).supported) return false;
-        own_ns += own.answer(id).cost_ns;
-        rival_ns += rival.answer(id).cost_ns;
-      }
-      return own_ns > kHopelessRival * rival_ns;
-    });
   }
 
   std::string cache_key() const {
@@ -364,28 +337,6 @@ class Planner {
     return singles;
   }
 
-  /// A driver builds a large kernel on one core, so two APIs for one GPU build side by side.
-  void compile_rivals(std::vector<Candidate>& singles) {
-    const auto gpu_of = [](const Candidate& single) {
-      const auto& choices = single.placements[0].choices;
-      const auto found =
-          std::ranges::find(choices, TANDEM_KIND_GPU,
-                            [](const partition::Choice& c) { return c.device->info().kind; });
-      return found == choices.end() ? nullptr : found->device;
-    };
-    std::vector<std::future<Executors>> compiled;
-    for (Candidate& single : singles) {
-      const DevicePtr gpu = gpu_of(single);
-      const auto is_rival = [&](const Candidate& other) {
-        const DevicePtr rival = gpu_of(other);
-        return gpu && rival && rival != gpu && are_one_gpu(*gpu, *rival);
-      };
-      if (std::ranges::any_of(singles, is_rival) && may_measure())
-        compiled.push_back(std::async(std::launch::async, [&] { return compile(single); }));
-    }
-    for (std::future<Executors>& executors : compiled) executors.get();
-  }
-
   DeviceCosts& costs_of(const DevicePtr& device) {
     return *std::ranges::find(costs_, device->name(),
                               [](const DeviceCosts& costs) { return costs.device()->name(); });
@@ -476,7 +427,6 @@ class Planner {
   Decision search(const Units& units) {
     deadline_ = now_ns() + config_.planning_seconds * 1e9;
     std::vector<Candidate> candidates = single_device_candidates(units);
-    compile_rivals(candidates);
     for (Candidate& single : candidates) measure_layers(single);
 
     CostModel model = units.model();
