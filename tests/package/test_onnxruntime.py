@@ -290,6 +290,23 @@ def test_a_missing_operator_is_named(file):
         tandem.onnxruntime.InferenceSession(file.read_bytes().replace(b"Relu", b"Relx"))
 
 
+def test_a_model_with_an_external_constant_is_not_copied(tmp_path):
+    value = onnx.numpy_helper.from_array(A, "value")
+    node = helper.make_node("Constant", [], ["y"], value=value)
+    output = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, A.shape)
+    onnx.save(
+        helper.make_model(helper.make_graph([node], "g", [], [output])),
+        tmp_path / "m.onnx",
+        save_as_external_data=True,
+        size_threshold=0,
+        convert_attribute=True,
+    )
+    ort = tandem.onnxruntime
+    options = made(ort.SessionOptions, optimized_model_filepath=str(tmp_path / "o.onnx"))
+    with pytest.raises(ort.capi._pybind_state.NotImplemented, match="external"):
+        ort.InferenceSession(tmp_path / "m.onnx", options, CPU)
+
+
 def test_the_files_that_options_ask_for_are_written(file, tmp_path):
     ort = tandem.onnxruntime
     names = {"profile_file_prefix": tmp_path / "p", "optimized_model_filepath": tmp_path / "o.onnx"}
@@ -327,7 +344,9 @@ def test_providers_choose_the_devices(file, tmp_path, monkeypatch):
 
     (tmp_path / "a.toml").write_text('version = 1\ndevices = ["reference"]')
     monkeypatch.setenv("TANDEM_STAND_IN_CONFIG", str(tmp_path / "a.toml"))
-    assert devices_of(ort.InferenceSession(file, providers=CPU)) == {"reference"}
+    session = ort.InferenceSession(file, providers=CPU)
+    assert devices_of(session) == {"reference"}
+    assert session.get_providers() == ["TandemExecutionProvider", *CPU]
 
 
 def test_another_thread_terminates_a_run(slow_file):

@@ -144,4 +144,6 @@ def read_outline(source: Path | bytes) -> Outline:
 
 def has_external_data(source: Path | bytes) -> bool:
     with mapped(source) as content:
-        return any(weight.number(14) for weight in _Message(content, 0, len(content)).all(7, 5))
+        model = _Message(content, 0, len(content))
+        # The initialisers, and the tensors in the nodes' attributes.
+        return any(tensor.number(14) for tensor in model.all(7, 5) + model.all(7, 1, 5, 5))

@@ -84,9 +84,10 @@ def place(providers: Sequence[Provider], options: Sequence[dict[Any, Any]] | Non
         known = ", ".join(TANDEM_OPTIONS)
         raise _errors.InvalidArgument(f"{TANDEM_PROVIDER} has no option '{key}'; it has {known}")
     settings: dict[str, Any] = {"config": config_file(), **own}
-    reported = {TANDEM_PROVIDER: own} if TANDEM_PROVIDER in requested else {}
     # The user's config overrides a program, which seldom lets its providers be chosen.
-    if requested and not reported and not read_config(config_file()).devices:
+    is_chosen = TANDEM_PROVIDER in requested or read_config(config_file()).devices
+    reported = {TANDEM_PROVIDER: own} if is_chosen else {}
+    if requested and not is_chosen:
         gpus: list[str] = []
         for name, given in requested.items():
             gpus += [] if name in PROVIDERS_ON_THE_CPU else _gpus_for(name, given)
