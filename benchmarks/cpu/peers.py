@@ -10,6 +10,7 @@ the models of one folder count as one kind.
 """
 
 import argparse
+import hashlib
 import json
 import os
 import statistics
@@ -317,7 +318,9 @@ def main() -> None:
         for model in options.models:
             files = prepare(model, options, folder)
             if options.precision == "int8":
-                files = quantised(files, options, (options.keep or folder) / Path(model).stem)
+                with files[0].open("rb") as content:
+                    digest = hashlib.file_digest(content, "sha256").hexdigest()
+                files = quantised(files, options, (options.keep or folder) / digest)
             for threads in options.threads:
                 results.append(compare(model, files, threads, options, folder))
                 print_result(results[-1], options.peers, peak)

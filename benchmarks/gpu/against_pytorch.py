@@ -15,6 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -200,6 +201,8 @@ def parse_options() -> argparse.Namespace:
         default=[("f16", 1), ("f16", 16), ("f32", 1)],
         metavar="PRECISION:BATCH",
     )
+    parser.add_argument("--batches", nargs="+", type=int, help="in place of --settings")
+    parser.add_argument("--precisions", nargs="+", choices=DTYPES, help="with each of the batches")
     parser.add_argument("--seconds", type=float, default=0.1, help="for which each side is timed")
     parser.add_argument(
         "--tuner", choices=["rapid", "normal", "exhaustive"], help="add OpenCL, tuned this hard"
@@ -208,7 +211,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--int8", action="store_true", help="set int8 against f16, for pictures")
     parser.add_argument("--loads", action="store_true", help="add a cold and a warm load")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.batches or options.precisions:
+        options.settings = list(product(options.precisions or DTYPES, options.batches or [1, 32]))
+    return options
 
 
 def main() -> None:
