@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <tandem/plan.hpp>
 #include <vector>
 
 namespace tandem::backends {
@@ -21,6 +22,7 @@ struct Choice {
   bool is_fixed = false;  ///< By a pin or a hint, so the planner leaves it.
   std::string reason;
   std::vector<std::string> warnings;
+  Plan::Sharing sharing{};  ///< If the layer is shared, `device` has the largest share.
 };
 
 }  // namespace tandem::partition

@@ -42,6 +42,9 @@ struct Crossing {
   bool is_callers = false;
   std::size_t host_slot = kNone;
   std::vector<Residence> residences;
+  std::string name;
+  /// Of a Concat that nobody runs, because these values are written in a row into its host slot.
+  std::vector<graph::ValueId> pieces;
 
   /// Its index in `residences`, or kNone for a device on host memory.
   std::size_t residence_on(const DevicePtr& device) const;
@@ -54,10 +57,21 @@ struct Slot {
   DevicePtr copied_by;  ///< Whose pinned memory suits a host slot.
 };
 
+/// What a node stands for, in a graph whose shared layers have been divided.
+struct Origin {
+  graph::NodeId layer = graph::kNoNode;
+  double portion = 1;  ///< Of that layer's work. It is 0 for a node that cuts or joins parts.
+};
+
 struct Partitioning {
   std::vector<Partition> partitions;
   std::map<graph::ValueId, Crossing> crossings;
   std::vector<Slot> slots;
+  std::vector<Origin> origins;  ///< For each node, or empty if no layer is shared.
+
+  Origin origin_of(graph::NodeId node) const {
+    return origins.empty() ? Origin{node} : origins[node];
+  }
 
   /// Whether any two partitions of one request can run at once.
   bool can_overlap() const;

@@ -19,6 +19,23 @@ struct TANDEM_API Plan {
     bool is_measured = false;  ///< Or else the plugin's estimate.
   };
 
+  struct Share {
+    std::string device;
+    double fraction = 0;
+
+    bool operator==(const Share&) const = default;
+  };
+
+  /// How a layer is divided between devices.
+  struct Sharing {
+    std::string by;             ///< "rows", "channels" or "batch".
+    std::vector<Share> shares;  ///< In the order of the parts. Empty if the layer is whole.
+    /// How many rows of its result two devices may both compute, rather than meet to exchange them.
+    std::size_t overlap = 0;
+
+    bool operator==(const Sharing&) const = default;
+  };
+
   struct Layer {
     std::string name;
     std::string op;
@@ -32,6 +49,8 @@ struct TANDEM_API Plan {
     std::vector<Offer> offers;
     /// The layers whose results it reads.
     std::vector<std::size_t> after{};
+    /// If it is shared, `device` and `partition` are those of its largest share.
+    Sharing sharing{};
   };
 
   /// Layers that one device runs as a unit.
