@@ -333,6 +333,17 @@ bool Device::wait(TandemQueue* queue, std::uint64_t ticket, std::uint64_t timeou
   return attempt(tolerated, name_, "finish its work", api_.wait, queue, ticket, timeout_ns);
 }
 
+std::optional<std::uint64_t> Device::limit_memory() {
+  const auto* table = extension<TandemMemoryLimitApi>(api_, TANDEM_EXTENSION_MEMORY_LIMIT);
+  std::uint64_t left = 0;
+  if (table == nullptr || table->limit == nullptr ||
+      !attempt(TANDEM_UNSUPPORTED, name_, "limit its memory", table->limit, opened(),
+               ledger_.limit(), &left)) {
+    return std::nullopt;
+  }
+  return left;
+}
+
 Owned<TandemBuffer> Device::allocate(std::size_t bytes) {
   TandemBuffer* buffer = nullptr;
   call(name_, "allocate a buffer", api_.allocate_buffer, opened(), bytes, &buffer);

@@ -18,6 +18,7 @@
 
 #include "backends/abi_graph.hpp"
 #include "backends/host_services.hpp"
+#include "backends/memory_ledger.hpp"
 
 namespace tandem::backends {
 
@@ -122,6 +123,12 @@ class Device : public std::enable_shared_from_this<Device> {
   bool wait(TandemQueue* queue, std::uint64_t ticket,
             std::uint64_t timeout_ns = TANDEM_WAIT_FOREVER) const;
 
+  /// The user's limit, and what the host reckons is in use if the plugin does not count that.
+  MemoryLedger& ledger() { return ledger_; }
+  /// Opens the device, and has the plugin keep that limit. Gives the bytes that are left within it
+  /// and within the device's own, or nothing if the plugin does not count its memory.
+  std::optional<std::uint64_t> limit_memory();
+
   Owned<TandemBuffer> allocate(std::size_t bytes);
   /// Null if the device declines this memory.
   Owned<TandemBuffer> import(void* address, std::size_t bytes, std::int32_t access);
@@ -140,6 +147,7 @@ class Device : public std::enable_shared_from_this<Device> {
   std::uint32_t index_;
   std::string name_;
   TandemDeviceInfo info_{};
+  MemoryLedger ledger_;
   std::mutex opening_;
   std::optional<TandemDevice*> handle_;
 };

@@ -2,12 +2,17 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <vector>
 
 namespace tandem {
 
+/// Tests set it, so that what they find does not depend on real times.
+inline std::atomic<double (*)()> simulated_clock = nullptr;
+
 inline double now_ns() {
+  if (const auto simulated = simulated_clock.load(std::memory_order_relaxed)) return simulated();
   const auto since_start = std::chrono::steady_clock::now().time_since_epoch();
   return std::chrono::duration<double, std::nano>(since_start).count();
 }

@@ -1,3 +1,4 @@
+#include <charconv>
 #include <cstdlib>
 #include <tandem/config.hpp>
 
@@ -163,6 +164,20 @@ class ConfigReader : backends::TomlFile {
 };
 
 }  // namespace
+
+void Config::limit_memory(const std::string& device, const std::string& size) {
+  constexpr std::string_view kUnits = "KMG";
+  constexpr double kTooMany = 0x1p63;
+  const std::size_t unit = size.empty() ? std::string_view::npos : kUnits.find(size.back());
+  const bool has_unit = unit != std::string_view::npos;
+  const char* const end = size.data() + size.size() - (has_unit ? 1 : 0);
+  double bytes = 0;
+  const auto parsed = std::from_chars(size.data(), end, bytes, std::chars_format::fixed);
+  if (has_unit) bytes *= static_cast<double>(1024 << (10 * unit));
+  if (parsed.ec != std::errc() || parsed.ptr != end || !(bytes >= 0 && bytes < kTooMany))
+    fail("expected a size such as 512M or 1.5G, but found '{}'", size);
+  memory[device] = static_cast<std::uint64_t>(bytes);
+}
 
 Config Config::load(const fs::path& toml_file) { return ConfigReader(toml_file).read(); }
 

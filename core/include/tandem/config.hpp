@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <tandem/error.hpp>
+#include <tandem/tensor.hpp>
 #include <vector>
 
 namespace tandem {
@@ -54,6 +55,9 @@ enum class Goal {
 struct TANDEM_API Config {
   static Config load(const std::filesystem::path& toml_file);
 
+  /// Sets an entry of `memory` from a size such as "512M". K, M and G are powers of 1024.
+  void limit_memory(const std::string& device, const std::string& size);
+
   /// Searched before the folder of the installed plugins.
   std::vector<std::filesystem::path> plugin_folders;
   /// Loaded first. One that cannot be loaded is an error.
@@ -94,6 +98,18 @@ struct TANDEM_API Config {
 
   /// The cache folder's size. The entries that were used longest ago make room for others.
   unsigned cache_mebibytes = 4096;
+
+  /// By device, the most bytes that this runtime's models may hold there. Layers that do not fit
+  /// run elsewhere.
+  std::map<std::string, std::uint64_t> memory{};
+  /// Moves work between the devices of a measured plan when their speeds change. Results may then
+  /// differ in their last bits from one request to the next.
+  bool adapt = true;
+  /// Above 0, loading chooses each layer's precision: the fastest way in which no output on any of
+  /// the `samples` has a larger relative L2 error against float32.
+  double max_error = 0;
+  /// Each has all of a model's inputs, in order.
+  std::vector<std::vector<Tensor>> samples{};
 };
 
 }  // namespace tandem

@@ -84,6 +84,24 @@ struct TANDEM_API Plan {
     std::vector<std::string> devices;  ///< One for each layer.
   };
 
+  /// What Config::max_error led to.
+  struct Accuracy {
+    /// One precision for a convolution or matrix product, and the layers that follow from it.
+    struct Option {
+      std::string layer;
+      std::string precision;  ///< "f32", "f16", "bf16" or "int8"
+      double milliseconds = 0;
+      /// Of the outputs, with all else in float32. Unset if it was not tried, as it saves no time.
+      std::optional<double> error;
+      bool is_chosen = false;
+    };
+
+    double error = 0;  ///< Of the worst output, on the worst sample.
+    double milliseconds = 0;
+    double float32_milliseconds = 0;
+    std::vector<Option> options;
+  };
+
   /// Writes a file for Config::plan_file.
   void save(const std::filesystem::path& toml_file) const;
 
@@ -95,6 +113,7 @@ struct TANDEM_API Plan {
   /// The chosen one first, then those that it beat.
   std::vector<Candidate> candidates;
   std::optional<SmallInputs> small_inputs;
+  std::optional<Accuracy> accuracy{};
 };
 
 }  // namespace tandem

@@ -433,6 +433,17 @@ typedef struct TandemCustomResultsApi {
                                    void* context, TandemText* error);
 } TandemCustomResultsApi;
 
+/* A limit on a device's memory; since ABI 1.1. Without it, the host goes by its own estimate. */
+#define TANDEM_EXTENSION_MEMORY_LIMIT "tandem.memory_limit"
+typedef struct TandemMemoryLimitApi {
+  uint32_t size;
+  uint32_t reserved;
+  /* From now on, a call fails with TANDEM_OUT_OF_MEMORY if the device's programs, instances and
+   * buffers would hold more than `most` bytes, or more than the device has. Sets *left to what they
+   * may still take. On TANDEM_UNSUPPORTED the host goes by its estimate. */
+  TandemStatus (*limit)(TandemDevice* device, uint64_t most, uint64_t* left, TandemText* error);
+} TandemMemoryLimitApi;
+
 /* The one exported symbol. The table lives as long as the library. */
 __attribute__((visibility("default"))) const TandemPluginApi* tandem_plugin_entry(void);
 

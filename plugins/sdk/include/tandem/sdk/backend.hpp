@@ -124,6 +124,10 @@ class Device : public Object {
     throw Unsupported("this device has no pinned memory");
   }
   virtual void release_pinned(void* /*address*/) noexcept {}
+  /// Gives the bytes that are left within the limit.
+  virtual std::uint64_t limit_memory(std::uint64_t /*most*/) {
+    throw Unsupported("this device does not count its memory");
+  }
 };
 
 struct DeviceInfo {
