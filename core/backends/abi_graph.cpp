@@ -41,6 +41,16 @@ TandemStatus read_constant(const TandemGraph* abi, std::uint32_t index, void* de
   });
 }
 
+/// The value of the hint "weights", or null. It comes last, since a plugin answers hints by number.
+const char* stored_precision(const graph::Graph& graph, const graph::Node& node) {
+  constexpr std::size_t kMostHints = 32;
+  const bool is_product = node.is("Conv") || node.is("Gemm") || node.is("MatMul");
+  if ((!is_product && !node.is("Gather")) || node.hints.size() >= kMostHints) return nullptr;
+  const auto& weights = graph.values[node.inputs[is_product ? 1 : 0]].constant;
+  if (!weights || weights->stored_type() == weights->type()) return nullptr;
+  return weights->stored_type() == DataType::kFloat16 ? "f16" : "bf16";
+}
+
 }  // namespace
 
 AbiGraph::AbiGraph(const graph::Graph& graph, const std::vector<graph::ValueId>& channels_last)
@@ -65,11 +75,13 @@ AbiGraph::AbiGraph(const graph::Graph& graph, const std::vector<graph::ValueId>&
     for (const auto& [name, wish] : node.hints) {
       hints_[i].items.push_back({sizeof(TandemOption), 0, name.c_str(), wish.c_str()});
     }
+    if (const char* precision = stored_precision(graph, node))
+      hints_[i].items.push_back({sizeof(TandemOption), 0, "weights", precision});
     nodes_.items.push_back({.size = sizeof(TandemNode),
                             .input_count = count_of(node.inputs),
                             .output_count = count_of(node.outputs),
                             .attribute_count = count_of(node.attributes),
-                            .hint_count = count_of(node.hints),
+                            .hint_count = count_of(hints_[i].items),
                             .name = node.name.c_str(),
                             .domain = node.domain.c_str(),
                             .op = node.op.c_str(),

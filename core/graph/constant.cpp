@@ -28,6 +28,7 @@ std::uint64_t next_id() {
 Constant::Constant(DataType type, Shape shape, Reader reader)
     : id_(next_id()),
       type_(type),
+      stored_type_(type),
       shape_(std::move(shape)),
       reader_(std::make_shared<const Reader>(std::move(reader))) {
   byte_count(type_, shape_);  // Checks the limits.
@@ -77,12 +78,15 @@ Tensor Constant::read() const {
 
 Constant Constant::converted(DataType type) const {
   if (type == type_) return *this;
-  return derived(
+  Constant result = derived(
       type, shape_, fmt::format("converted {}", id_),
       [source = *this, type](std::span<std::byte> destination) {
         convert_elements(source.type(), source.read().bytes(), type, destination);
       },
       this);
+  if (type == DataType::kFloat32 && (type_ == DataType::kFloat16 || type_ == DataType::kBfloat16))
+    result.stored_type_ = type_;
+  return result;
 }
 
 Constant Constant::reshaped(Shape shape) const {
@@ -94,6 +98,7 @@ Constant Constant::reshaped(Shape shape) const {
   Constant result =
       derived(type_, std::move(shape), fmt::format("reshaped {}", origin), *reader_, this);
   result.unshaped_id_ = origin;
+  result.stored_type_ = stored_type_;
   return result;
 }
 

@@ -36,6 +36,10 @@ class Constant {
   static bool is_lasting(std::uint64_t id);
   DataType type() const { return type_; }
   const Shape& shape() const { return shape_; }
+  /// The 16-bit type that these floats were widened from, and so fit in exactly. Otherwise `type`.
+  DataType stored_type() const { return stored_type_; }
+  /// For a constant whose elements are all copies of those of `source`.
+  void inherit_stored_type(const Constant& source) { stored_type_ = source.stored_type_; }
 
   void read_into(std::span<std::byte> destination) const;
   Tensor read() const;
@@ -48,6 +52,7 @@ class Constant {
   std::uint64_t id_;
   std::uint64_t unshaped_id_ = 0;  ///< Of the constant that this is a reshape of, if any.
   DataType type_;
+  DataType stored_type_;
   Shape shape_;
   std::shared_ptr<const Reader> reader_;
 };

@@ -73,6 +73,8 @@ bool fold_any_node(Graph& graph, graph::NodeId id) {
     evaluate(layer, result.bytes());
     output.constant = Constant::derived(result);
   }
+  if (node.has(graph::Trait::kSelectsFromFirst) && !node.is("Pad"))
+    output.constant->inherit_stored_type(first);
   return true;
 }
 

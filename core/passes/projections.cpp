@@ -111,6 +111,8 @@ std::optional<ValueId> with_factor(Rewriter& graph, ValueId value, float factor,
   if (graph.reader_count(value) != 1 || depth == 0) return {};
   if (const auto projection = projection_of(graph, value)) {
     const graph::Constant weights = graph.constant(projection->product.inputs[1]);
+    // Scaled weights would no longer fit in 16 bits.
+    if (weights.stored_type() != weights.type()) return {};
     if (!budget.admits(weights, scaled(weights, {factor}, false))) return {};
     return projection->rebuild(graph, [&](ValueId id) {
       return graph.add_constant(projection->product.name + "/scaled",
