@@ -2,10 +2,14 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "gpu/tiles.hpp"
 
 namespace tandem::gpu {
+
+/// The GPUs of Arm boards.
+enum class Family { kOther, kMali, kAdreno, kVideoCore };
 
 struct Limits {
   const Catalogue* catalogue = nullptr;
@@ -42,6 +46,11 @@ struct Limits {
   bool overlaps = false;
   /// Kernels build slowly, and speed matters little: prefer few, general kernels.
   bool emulated = false;
+  Family family = Family::kOther;
+  /// The most multiply-adds that one submission may hold, lest a watchdog end it. 0 is no limit.
+  std::int64_t submission_work = 0;
+  /// False for a driver that compiles kernels but executes nothing.
+  bool checks_kernels = true;
 };
 
 }  // namespace tandem::gpu

@@ -98,6 +98,7 @@ std::string CheckedKernels::describe_fault(const Kernel& kernel, const std::stri
 
 std::string CheckedKernels::verdict_on(const Kernel& kernel) {
   if (workbench_.is_too_large(kernel)) return "too large to run";
+  if (!workbench_.limits().checks_kernels) return "not checked";
   Sample sample(kernel);
   add_image_steps(sample);
   add_element_steps(sample);

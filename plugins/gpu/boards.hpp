@@ -1,0 +1,14 @@
+// What is known of the GPUs of Arm boards, beyond what their drivers say.
+#pragma once
+
+#include <string_view>
+
+#include "gpu/limits.hpp"
+
+namespace tandem::gpu {
+
+/// Recognises the GPU by a driver's name for it, and mends the limits that drivers misstate.
+/// `states_units` is false if the count of compute units is only a guess.
+void fit_to_board(Limits& limits, std::string_view device_name, bool states_units);
+
+}  // namespace tandem::gpu
