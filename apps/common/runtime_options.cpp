@@ -45,7 +45,7 @@ std::vector<std::string> parse_devices(const std::string& text) {
 
 }  // namespace
 
-void RuntimeOptions::declare(Command& command) {
+void RuntimeOptions::declare_devices(Command& command) {
   command.heading("Runtime");
   command.option("--config", "FILE.toml", config_file, "Settings that these options override");
   command.option("--plugin", "FILE.so", plugin_files, "Load this plugin too (repeatable)");
@@ -57,9 +57,6 @@ void RuntimeOptions::declare(Command& command) {
       "--devices", "A,B", [this](const std::string& text) { devices = parse_devices(text); },
       "Use only these devices");
   command.handled_option(
-      "--pin", "GLOB=DEVICE", [this](const std::string& text) { pins.push_back(parse_pin(text)); },
-      "Put layers on a device (repeatable; the last match wins)");
-  command.handled_option(
       "--core-group", "NAME=0-3",
       [this](const std::string& text) {
         const std::size_t equals = text.find('=');
@@ -67,6 +64,13 @@ void RuntimeOptions::declare(Command& command) {
         core_groups[text.substr(0, equals)] = core_numbers(text.substr(equals + 1));
       },
       "Make these cores a device of their own (repeatable)");
+}
+
+void RuntimeOptions::declare(Command& command) {
+  declare_devices(command);
+  command.handled_option(
+      "--pin", "GLOB=DEVICE", [this](const std::string& text) { pins.push_back(parse_pin(text)); },
+      "Put layers on a device (repeatable; the last match wins)");
   command.choice<std::optional<Goal>, Goal>(
       "--goal", goal,
       {{"latency", Goal::kLatency}, {"throughput", Goal::kThroughput}, {"listed", Goal::kListed}},

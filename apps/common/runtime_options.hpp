@@ -14,6 +14,8 @@ namespace tandem::app {
 struct RuntimeOptions {
   /// --config, and a flag for each setting of that file that changes from run to run.
   void declare(Command& command);
+  /// Only those of them that say which devices there are, and hold for any model.
+  void declare_devices(Command& command);
   /// --precision, which is apart because the graph_* programs call it --type.
   void declare_precision(Command& command);
 

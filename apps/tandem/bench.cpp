@@ -10,6 +10,7 @@
 #include "commands.hpp"
 #include "common/reports.hpp"
 #include "common/terminal.hpp"
+#include "common/timed_runs.hpp"
 #include "drawings.hpp"
 #include "fixed_model.hpp"
 #include "io/messages.hpp"
@@ -54,20 +55,6 @@ double peak_rss_mib() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   return static_cast<double>(usage.ru_maxrss) / 1024;
-}
-
-/// Until either limit is reached. Returns the time of each run.
-std::vector<double> time_runs(const std::function<void()>& run, std::optional<unsigned> runs,
-                              std::optional<double> seconds) {
-  std::vector<double> times;
-  const Stopwatch total;
-  while (!runs || times.size() < *runs) {
-    const Stopwatch one;
-    run();
-    times.push_back(one.milliseconds());
-    if (seconds && total.milliseconds() >= 1000 * *seconds) break;
-  }
-  return times;
 }
 
 /// Requests a second, with as many in flight as the model takes.

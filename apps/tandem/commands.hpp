@@ -14,6 +14,7 @@ void add_verify_command(Command& program);
 void add_quantize_command(Command& program);
 void add_export_command(Command& program);
 void add_check_plugin_command(Command& program);
+void add_doctor_command(Command& program);
 /// Also makes it what the program does without a subcommand.
 void add_example_command(Command& program);
 

@@ -14,5 +14,6 @@ int main(int argc, char** argv) {
                        add_export_command(program);
                        add_quantize_command(program);
                        add_check_plugin_command(program);
+                       add_doctor_command(program);
                      });
 }
