@@ -50,9 +50,10 @@ void examine(const DoctorOptions& options) {
   report.heading("Summary");
   report.add("Failures", std::to_string(report.failures()));
   if (report.unfinished() != 0) {
-    report.add("Out of time",
-               fmt::format("{}; a second run finds its kernels compiled, and --seconds gives longer",
-                           counted(report.unfinished(), "step")));
+    report.add(
+        "Out of time",
+        fmt::format("{}; a second run finds its kernels compiled, and --seconds gives longer",
+                    counted(report.unfinished(), "step")));
   }
   fmt::print("\nThis report is in {}. Nothing was sent.\n", options.report_file.string());
   if (report.failures() != 0) fail("the report has {}", counted(report.failures(), "failure"));

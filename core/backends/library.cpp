@@ -7,6 +7,7 @@
 #include <boost/dll/runtime_symbol_info.hpp>
 #include <boost/dll/shared_library.hpp>
 #include <cstring>
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -15,6 +16,14 @@
 #include "base/fail.hpp"
 
 namespace tandem::backends {
+
+// The linker marks both ends of the section that cmake/LinkedPlugins.cmake fills, if there is one.
+using PluginEntry = decltype(&tandem_plugin_entry);
+[[gnu::weak, gnu::visibility("hidden")]] extern const PluginEntry first_linked_entry[] asm(
+    "__start_tandem_plugins");
+[[gnu::weak, gnu::visibility("hidden")]] extern const PluginEntry linked_entries_end[] asm(
+    "__stop_tandem_plugins");
+
 namespace {
 
 namespace dll = boost::dll;
@@ -83,34 +92,26 @@ std::string build_id_among(const dl_phdr_info& module, const ElfW(Phdr) & notes)
   return {};
 }
 
-}  // namespace
-
-std::string build_id(const void* address) {
+/// Calls `use` with the loaded library or program that holds this address.
+void with_module_at(const void* address, std::function<void(const dl_phdr_info&)> use) {
   struct Search {
     std::uintptr_t address;
-    std::string id;
-  } search{reinterpret_cast<std::uintptr_t>(address)};
+    std::function<void(const dl_phdr_info&)> use;
+  } search{reinterpret_cast<std::uintptr_t>(address), std::move(use)};
   const auto visit = [](dl_phdr_info* module, std::size_t /*size*/, void* context) {
-    Search& wanted = *static_cast<Search*>(context);
-    const std::span segments(module->dlpi_phdr, module->dlpi_phnum);
+    const Search& wanted = *static_cast<Search*>(context);
     const auto holds_it = [&](const auto& segment) {
       return segment.p_type == PT_LOAD &&
              wanted.address - (module->dlpi_addr + segment.p_vaddr) < segment.p_memsz;
     };
-    if (std::ranges::none_of(segments, holds_it)) return 0;
-    for (const auto& segment : segments) {
-      if (segment.p_type == PT_NOTE) wanted.id += build_id_among(*module, segment);
-    }
+    if (std::ranges::none_of(std::span(module->dlpi_phdr, module->dlpi_phnum), holds_it)) return 0;
+    wanted.use(*module);
     return 1;
   };
   dl_iterate_phdr(visit, &search);
-  return search.id;
 }
 
-TandemPluginApi load_library(const std::filesystem::path& file) {
-  const dll::shared_library library = open_library(file);
-  if (!library.has(kEntry)) fail("is not a Tandem plugin: it has no symbol {}", kEntry);
-  const TandemPluginApi* table = library.get<decltype(tandem_plugin_entry)>(kEntry)();
+TandemPluginApi checked_copy(const TandemPluginApi* table) {
   if (table == nullptr) fail("{} gave no table", kEntry);
   if (TANDEM_HAS_FIELD(TandemPluginApi, table, abi_minor) && table->abi_major != TANDEM_ABI_MAJOR) {
     fail("was built for ABI {}.{}, but this runtime has ABI {}.{}", table->abi_major,
@@ -126,16 +127,41 @@ TandemPluginApi load_library(const std::filesystem::path& file) {
   return api;
 }
 
+}  // namespace
+
+std::string build_id(const void* address) {
+  std::string id;
+  with_module_at(address, [&](const dl_phdr_info& module) {
+    for (const auto& segment : std::span(module.dlpi_phdr, module.dlpi_phnum)) {
+      if (segment.p_type == PT_NOTE) id += build_id_among(module, segment);
+    }
+  });
+  return id;
+}
+
+TandemPluginApi load_library(const std::filesystem::path& file) {
+  const dll::shared_library library = open_library(file);
+  if (!library.has(kEntry)) fail("is not a Tandem plugin: it has no symbol {}", kEntry);
+  return checked_copy(library.get<decltype(tandem_plugin_entry)>(kEntry)());
+}
+
+std::vector<TandemPluginApi> linked_plugins() {
+  std::vector<TandemPluginApi> tables;
+  for (const PluginEntry* entry = first_linked_entry; entry != linked_entries_end; ++entry)
+    tables.push_back(in_context("a linked plugin", [&] { return checked_copy((*entry)()); }));
+  return tables;
+}
+
+std::filesystem::path own_file() {
+  // The loader gives a program no name.
+  std::filesystem::path library;
+  with_module_at(kEntry, [&](const dl_phdr_info& module) { library = module.dlpi_name; });
+  return library.empty() ? dll::program_location() : library;
+}
+
 std::filesystem::path installed_plugin_folder() {
-  // This code is in lib/libtandem.so, or in a program in bin/, for which the loader knows only the
-  // name that it was started by.
-  Dl_info symbol{};
-  link_map* module = nullptr;
-  dladdr1(kEntry, &symbol, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP);
-  const bool in_library = module != nullptr && module->l_name[0] != '\0';
-  const auto self =
-      std::filesystem::canonical(in_library ? module->l_name : dll::program_location());
-  return self.parent_path().parent_path() / "lib" / "tandem";
+  // This code is in lib/libtandem.so, or in a program in bin/.
+  return std::filesystem::canonical(own_file()).parent_path().parent_path() / "lib" / "tandem";
 }
 
 }  // namespace tandem::backends

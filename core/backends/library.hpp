@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace tandem::backends {
 
@@ -12,9 +13,15 @@ namespace tandem::backends {
 /// loaded for good. Throws with the cause; the caller names the file.
 TandemPluginApi load_library(const std::filesystem::path& file);
 
+/// The same for the plugins that are linked into this library or program.
+std::vector<TandemPluginApi> linked_plugins();
+
 /// The linker's hash of the loaded library or program that holds this address; empty if it has
 /// none.
 std::string build_id(const void* address);
+
+/// The library or program that this code is in.
+std::filesystem::path own_file();
 
 /// lib/tandem in the tree that this code runs from.
 std::filesystem::path installed_plugin_folder();

@@ -12,6 +12,9 @@ namespace {
 /// says.
 const TandemPluginApi& reference_table() {
   static const TandemPluginApi api = [] {
+    for (const TandemPluginApi& linked : linked_plugins()) {
+      if (std::string_view(linked.name) == "reference") return linked;
+    }
     const auto file = installed_plugin_folder() / "reference.so";
     return in_context(file.string(), [&] { return load_library(file); });
   }();

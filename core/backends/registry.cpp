@@ -80,7 +80,7 @@ Registry::Registry(const Config& config, std::shared_ptr<ThreadPool> threads, Is
     if (!entry.refusal.empty()) fail("plugin {}: {}", file.string(), entry.refusal);
   }
   for (const fs::path& folder : config.plugin_folders) add_folder(folder);
-  add_folder(installed_plugin_folder());
+  add_own_plugins();
   for (const auto& [name, settings] : settings_) configure(name, settings);
   for (const auto& [name, cores] : config.core_groups) {
     in_context(fmt::format("core group '{}'", name), [&] { add_core_group(name, cores); });
@@ -152,9 +152,12 @@ Registry::Entry& Registry::add_file(const fs::path& file) {
   for (Entry& entry : entries_) {
     if (fs::equivalent(entry.file, file, absent)) return entry;
   }
-  Entry entry{.file = file};
+  return add({.file = file});
+}
+
+Registry::Entry& Registry::add(Entry entry) {
   try {
-    load(entry);
+    if (!entry.is_linked) load(entry);
     if (const Entry* earlier = entry_named(entry.api.name)) {
       entry.refusal =
           fmt::format("{} came first with the name '{}'", earlier->file.string(), entry.api.name);
@@ -178,6 +181,16 @@ void Registry::add_folder(const fs::path& folder) {
   for (const fs::path& file : files) add_file(file);
 }
 
+void Registry::add_own_plugins() {
+  const std::vector<TandemPluginApi> linked = linked_plugins();
+  for (const TandemPluginApi& api : linked)
+    add({.file = own_file(), .api = api, .is_linked = true});
+  // A library with its plugins inside is shipped alone.
+  std::error_code absent;
+  if (linked.empty() || fs::exists(installed_plugin_folder(), absent))
+    add_folder(installed_plugin_folder());
+}
+
 void Registry::configure(const std::string& name, const PluginConfig& settings) {
   Entry* entry = entry_named(name);
   if (entry == nullptr) {
@@ -188,6 +201,8 @@ void Registry::configure(const std::string& name, const PluginConfig& settings) 
   } else if (!settings.enabled) {
     entry->disabled = true;
     entry->refusal = "the config disables it";
+  } else if (settings.isolate && entry->is_linked) {
+    fail("plugin '{}' cannot be isolated, since it is linked into {}", name, entry->file.string());
   } else if (!settings.options.empty()) {
     // Only the plugin can tell a wrong option, so it starts now even if it goes unused.
     entry->options = settings.options;

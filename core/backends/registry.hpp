@@ -38,6 +38,7 @@ class Registry {
     std::shared_ptr<const IsolatedPlugin> isolated;
     std::string name;
     std::string refusal;
+    bool is_linked = false;
     bool disabled = false;
     bool was_reported = false;
     std::map<std::string, std::string> options;
@@ -48,7 +49,9 @@ class Registry {
   std::vector<std::shared_ptr<Device>> start(const Entry& entry,
                                              std::shared_ptr<ThreadPool> threads) const;
   Entry& add_file(const std::filesystem::path& file);
+  Entry& add(Entry entry);
   void add_folder(const std::filesystem::path& folder);
+  void add_own_plugins();
   void configure(const std::string& name, const PluginConfig& settings);
   void add_core_group(const std::string& name, Cores cores);
   std::shared_ptr<Device> start_cpu_on(std::shared_ptr<ThreadPool> threads);

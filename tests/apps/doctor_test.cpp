@@ -47,10 +47,10 @@ TEST_CASE("the doctor measures a hand-over, and names what it had no time for", 
 }
 
 TEST_CASE("the doctor outlives a device that is wrong or crashes", "[large]") {
-  const auto [fault, finding] = GENERATE(table<std::string, std::string>(
-      {{"wrong-value", "came back wrong"},
-       {"crash", "it crashed: Aborted"},
-       {"error", "the chip is on fire"}}));
+  const auto [fault, finding] =
+      GENERATE(table<std::string, std::string>({{"wrong-value", "came back wrong"},
+                                                {"crash", "it crashed: Aborted"},
+                                                {"error", "the chip is on fire"}}));
   const Examination examined = examine_specimen("fault=" + fault);
   CAPTURE(examined.report);
   CHECK(examined.outcome.status == 1);

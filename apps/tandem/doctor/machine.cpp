@@ -68,12 +68,12 @@ Fields list_devices(const Config& config) {
       const bool is_chosen = config.devices.empty()
                                  ? !device.only_when_named && plugin.name != "reference"
                                  : std::ranges::any_of(config.devices, names_it);
-      fields.insert(fields.end(),
-                    {device.name,
-                     fmt::format("{}; {} memory; plugin {}{}", device.description, device.memory,
-                                 plugin.version, is_chosen ? "" : "; not examined"),
-                     plugin.name, plugin.file.string(), device.kind, device.memory,
-                     is_chosen ? "yes" : ""});
+      fields.insert(
+          fields.end(),
+          {device.name,
+           fmt::format("{}; {} memory; plugin {}{}", device.description, device.memory,
+                       plugin.version, is_chosen ? "" : "; not examined"),
+           plugin.name, plugin.file.string(), device.kind, device.memory, is_chosen ? "yes" : ""});
     }
   }
   return fields;
@@ -98,17 +98,17 @@ void report_machine(Report& report) {
   uname(&system);
   report.add("System", fmt::format("{}, {} {}, {}", value_in("/etc/os-release", "PRETTY_NAME="),
                                    system.sysname, system.release, system.machine));
-  report.add("Memory", fmt::format("{}, of which {} is available",
-                                   value_in("/proc/meminfo", "MemTotal:"),
-                                   value_in("/proc/meminfo", "MemAvailable:")));
+  report.add("Memory",
+             fmt::format("{}, of which {} is available", value_in("/proc/meminfo", "MemTotal:"),
+                         value_in("/proc/meminfo", "MemAvailable:")));
   report.add("Load average", value_in("/proc/loadavg"));
   report_cores(report);
 }
 
 std::vector<Device> report_devices(Report& report, const Config& config) {
   report.heading("Devices");
-  const std::optional<Fields> fields = report.attempt(
-      "Starting the plugins", kShortestLimitSeconds, [&] { return list_devices(config); });
+  const std::optional<Fields> fields = report.attempt("Starting the plugins", kShortestLimitSeconds,
+                                                      [&] { return list_devices(config); });
   if (!fields) {
     report.add("Next", "to find a plugin that crashes, disable one at a time with --config");
     return {};

@@ -105,7 +105,8 @@ struct Setting {
 
 /// Small cases miss what goes wrong only at real sizes, so each result is compared with the first.
 void report_network(Report& report, const networks::BuiltIn& network,
-                    const std::vector<Setting>& settings, const std::function<double()>& time_left) {
+                    const std::vector<Setting>& settings,
+                    const std::function<double()>& time_left) {
   std::string first_setting;
   std::vector<double> first_scores;
   for (const Setting& setting : settings) {
@@ -125,8 +126,8 @@ void report_network(Report& report, const networks::BuiltIn& network,
       first_scores = scores;
     } else if (const double error = relative_error(scores, first_scores);
                !(error <= kLargestDifference)) {
-      report.add_failure(
-          subject, fmt::format("its result differs by {:.1e} from that on {}", error, first_setting));
+      report.add_failure(subject, fmt::format("its result differs by {:.1e} from that on {}", error,
+                                              first_setting));
     }
   }
 }
