@@ -6,7 +6,7 @@ find_package(spdlog REQUIRED)
 find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-set(stages base config graph passes passes/quantise backends partition execute placement
+set(stages base config graph passes passes/quantise backends partition sharing execute placement
   runtime tools)
 list(TRANSFORM stages APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})

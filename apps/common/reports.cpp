@@ -28,7 +28,25 @@ Json offers_json(const Plan::Layer& layer) {
   return offers;
 }
 
+Json sharing_json(const Plan::Sharing& sharing) {
+  if (sharing.shares.empty()) return {};
+  Json::Object shares;
+  for (const Plan::Share& share : sharing.shares) shares.emplace_back(share.device, share.fraction);
+  return Json::Object{{"by", sharing.by}, {"shares", shares}, {"overlap", sharing.overlap}};
+}
+
 }  // namespace
+
+std::string device_text(const Plan::Layer& layer) {
+  std::vector<std::string> shares;
+  shares.reserve(layer.sharing.shares.size());
+  for (const Plan::Share& share : layer.sharing.shares)
+    shares.push_back(fmt::format("{} {:.2g}", share.device, share.fraction));
+  if (shares.empty()) return layer.device;
+  const std::size_t overlap = layer.sharing.overlap;
+  return fmt::format("{}({}){}", layer.sharing.by, join(shares, " + "),
+                     overlap == 0 ? "" : fmt::format(" overlap {}", overlap));
+}
 
 Json candidates_json(const Plan& plan) {
   Json::Array candidates;
@@ -43,8 +61,15 @@ Json candidates_json(const Plan& plan) {
 
 std::string placement_summary(const Plan& plan) {
   std::vector<std::string> parts;
-  for (const auto& [device, count] : layers_by_device(plan))
-    parts.push_back(counted(count, "layer") + " on " + device);
+  std::map<std::string, std::size_t> counts;
+  for (const Plan::Layer& layer : plan.layers) {
+    std::vector<std::string> sharers;
+    sharers.reserve(layer.sharing.shares.size());
+    for (const Plan::Share& share : layer.sharing.shares) sharers.push_back(share.device);
+    ++counts[sharers.empty() ? " on " + layer.device : " shared by " + join(sharers, " + ")];
+  }
+  parts.reserve(counts.size() + 1);
+  for (const auto& [place, count] : counts) parts.push_back(counted(count, "layer") + place);
   if (!plan.replicas.empty()) parts.push_back("with " + counted(plan.replicas.size(), "replica"));
   return parts.empty() ? "no layers" : join(parts);
 }
@@ -64,7 +89,8 @@ Json::Object plan_json(const Plan& plan) {
                                      {"partition", layer.partition},
                                      {"merged", layer.merged},
                                      {"warnings", layer.warnings},
-                                     {"offers", offers_json(layer)}});
+                                     {"offers", offers_json(layer)},
+                                     {"sharing", sharing_json(layer.sharing)}});
   for (const Plan::Partition& partition : plan.partitions) {
     Json::Array names;
     for (const std::size_t layer : partition.layers) names.emplace_back(plan.layers[layer].name);

@@ -10,6 +10,9 @@
 
 namespace tandem::app {
 
+/// Its device, or its shares as a pin would state them.
+std::string device_text(const Plan::Layer& layer);
+
 /// "5 layers on x86:0, 2 layers on opencl:0".
 std::string placement_summary(const Plan& plan);
 /// The number of layers on each device.

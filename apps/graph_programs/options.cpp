@@ -106,8 +106,11 @@ Config GraphOptions::config() const {
     // The strict list must hold the pins' devices too, while other layers stay on the target.
     config.devices = {target.value_or("cpu")};
     config.goal = runtime.goal.value_or(Goal::kListed);
-    for (const Pin& pin : config.pins)
-      if (std::ranges::count(config.devices, pin.device) == 0) config.devices.push_back(pin.device);
+    for (const Pin& pin : config.pins) {
+      const bool states_shares = pin.device.find(' ') != std::string::npos;
+      if (!states_shares && std::ranges::count(config.devices, pin.device) == 0)
+        config.devices.push_back(pin.device);
+    }
     if (config.devices.size() > 1)
       config.pins.insert(config.pins.begin(), {"*", config.devices[0]});
   }

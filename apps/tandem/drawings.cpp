@@ -5,6 +5,7 @@
 #include <map>
 
 #include "common/json.hpp"
+#include "common/reports.hpp"
 #include "io/messages.hpp"
 
 namespace tandem::app {
@@ -35,7 +36,7 @@ void write_dot(const std::filesystem::path& file, const Plan& plan) {
     const char* colour =
         colours.try_emplace(layer.device, kColours[colours.size() % kColours.size()]).first->second;
     dot += fmt::format("  n{} [label=\"{}\\n{} on {}\", fillcolor=\"{}\"];\n", id,
-                       escaped(layer.name), escaped(layer.op), escaped(layer.device), colour);
+                       escaped(layer.name), escaped(layer.op), escaped(device_text(layer)), colour);
     for (const std::size_t source : layer.after) {
       const bool changes_device = plan.layers[source].device != layer.device;
       dot += fmt::format("  n{} -> n{}{};\n", source, id, changes_device ? " [style=dashed]" : "");

@@ -29,8 +29,8 @@ void print_layers(const Plan& plan) {
   for (const Plan::Offer& offer : plan.layers[0].offers) rows[0].push_back(offer.device);
   rows[0].emplace_back("Why");
   for (const Plan::Layer& layer : plan.layers) {
-    Row& row =
-        rows.emplace_back(Row{layer.name, layer.op, layer.device, std::to_string(layer.partition)});
+    Row& row = rows.emplace_back(
+        Row{layer.name, layer.op, device_text(layer), std::to_string(layer.partition)});
     std::vector<std::string> notes{layer.reason};
     for (const Plan::Offer& offer : layer.offers) {
       row.push_back(offer_text(offer));

@@ -81,16 +81,21 @@ Registry::Registry(const Config& config, std::shared_ptr<ThreadPool> threads, Is
   }
   for (const fs::path& folder : config.plugin_folders) add_folder(folder);
   add_own_plugins();
-  for (const auto& [name, settings] : settings_) configure(name, settings);
+  for (const auto& [name, settings] : settings_) {
+    if (!config.core_groups.contains(name)) configure(name, settings);
+  }
   for (const auto& [name, cores] : config.core_groups) {
     in_context(fmt::format("core group '{}'", name), [&] { add_core_group(name, cores); });
   }
 }
 
-std::shared_ptr<Device> Registry::start_cpu_on(std::shared_ptr<ThreadPool> threads) {
+std::shared_ptr<Device> Registry::start_cpu_on(std::shared_ptr<ThreadPool> threads,
+                                               std::map<std::string, std::string> options) {
   const Entry* cpu = entry_named("cpu");
   if (cpu == nullptr || !cpu->refusal.empty()) fail("needs the plugin '{}'", kCpuPlugin);
-  return start(*cpu, std::move(threads)).at(0);
+  options.insert(cpu->options.begin(), cpu->options.end());
+  return Device::start_plugin(cpu->api, options, std::move(threads), cache_folder_, cpu->isolated)
+      .at(0);
 }
 
 void Registry::add_core_group(const std::string& name, Cores cores) {
@@ -115,7 +120,9 @@ void Registry::add_core_group(const std::string& name, Cores cores) {
   if (total > usable_cores()) {
     fail("brings the groups to {} cores, but the container allows {}", total, usable_cores());
   }
-  core_groups_.push_back(start_cpu_on(std::make_shared<ThreadPool>(cores)));
+  const PluginConfig own = settings_.contains(name) ? settings_.at(name) : PluginConfig();
+  if (!own.enabled || own.isolate) fail("of a plugin's settings, a group takes only the options");
+  core_groups_.push_back(start_cpu_on(std::make_shared<ThreadPool>(cores), own.options));
   core_groups_.back()->rename(name);
 }
 

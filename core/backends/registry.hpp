@@ -54,7 +54,9 @@ class Registry {
   void add_own_plugins();
   void configure(const std::string& name, const PluginConfig& settings);
   void add_core_group(const std::string& name, Cores cores);
-  std::shared_ptr<Device> start_cpu_on(std::shared_ptr<ThreadPool> threads);
+  /// `options` come before the plugin's own.
+  std::shared_ptr<Device> start_cpu_on(std::shared_ptr<ThreadPool> threads,
+                                       std::map<std::string, std::string> options = {});
   Entry* entry_named(std::string_view name);
   std::string what_was_found() const;
   const std::vector<std::shared_ptr<Device>>& devices_of(Entry& entry);

@@ -39,7 +39,7 @@ bool Storage::resize(const graph::Sizes& sizes) {
     for (const partition::Residence& residence : place.plan->residences)
       fit(residence.slot, place.bytes);
   }
-  if (has_grown) settle();
+  has_grown ? settle() : line_up_pieces();
   return has_grown;
 }
 
@@ -59,6 +59,17 @@ void Storage::settle() {
       if (residence.route == Route::kImport) continue;
       if (!device_slots_[residence.slot]) place.copies[i].is_mapped = false;
       place.copies[i].buffer = slot_buffer(residence.slot);
+    }
+  }
+  line_up_pieces();
+}
+
+void Storage::line_up_pieces() {
+  for (const auto& [id, place] : places_) {
+    auto* next = static_cast<std::byte*>(place.host);
+    for (const graph::ValueId piece : place.plan->pieces) {
+      places_.at(piece).host = next;
+      next += places_.at(piece).bytes;
     }
   }
 }

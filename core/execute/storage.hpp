@@ -51,6 +51,8 @@ class Storage {
 
   /// Gives each value its slots, and allocates those that have no memory.
   void settle();
+  /// Puts the pieces of each value that is joined in place at their offsets in it.
+  void line_up_pieces();
   TandemBuffer* slot_buffer(std::size_t slot);
   bool try_import(Place& place, std::size_t residence, std::int32_t access);
 

@@ -57,6 +57,18 @@ bool can_be_channels_last(const Partitioning& schedule, const Crossing& crossing
          std::ranges::all_of(crossing.readers, accepts);
 }
 
+/// For each value, whether it is the result of a convolution, with its axes still in their order.
+std::vector<bool> find_images(const graph::Graph& graph) {
+  std::vector<bool> is_image(graph.values.size());
+  for (const graph::Node& node : graph.nodes) {
+    const bool follows_one = std::ranges::any_of(
+        node.inputs, [&](graph::ValueId id) { return id != graph::kNoValue && is_image[id]; });
+    is_image[node.outputs[0]] = node.is("Conv") || node.is("QConv") || node.is("ConvTranspose") ||
+                                (follows_one && !node.has(graph::Trait::kRearranges));
+  }
+  return is_image;
+}
+
 }  // namespace
 
 std::size_t Crossing::residence_on(const DevicePtr& device) const {
@@ -71,18 +83,25 @@ bool Partitioning::can_overlap() const {
   return false;
 }
 
-Partitioning schedule(const graph::Graph& graph, const std::vector<Choice>& choices) {
-  Partitioning result{partition(graph, choices)};
+Partitioning schedule(const graph::Graph& graph, const std::vector<Choice>& choices,
+                      std::vector<Origin> origins) {
+  Partitioning result{.partitions = partition(graph, choices), .origins = std::move(origins)};
+  // Parts of attention's heads lie in a row only in their plain order.
+  const std::vector<bool> may_be_turned =
+      result.origins.empty() ? std::vector(graph.values.size(), true) : find_images(graph);
   find_crossings(graph, result);
   for (auto& [id, crossing] : result.crossings) {
+    crossing.name = graph.values[id].name;
     crossing.type = graph.values[id].type;
     crossing.bytes = graph.values[id].bytes();
     crossing.dims = graph.values[id].dims();
-    crossing.channels_last = can_be_channels_last(result, crossing, graph.values[id]);
+    crossing.channels_last =
+        may_be_turned[id] && can_be_channels_last(result, crossing, graph.values[id]);
     for (Residence& residence : crossing.residences) {
       residence.route = choose_route(result, crossing, residence);
     }
   }
+  if (!result.origins.empty()) join_in_place(graph, result);
   assign_slots(result);
   return result;
 }
@@ -98,7 +117,8 @@ Plan describe(const graph::Graph& graph, const std::vector<Choice>& choices,
                            .device = choices[id].device->name(),
                            .reason = choices[id].reason,
                            .merged = node.merged_names,
-                           .warnings = choices[id].warnings});
+                           .warnings = choices[id].warnings,
+                           .sharing = choices[id].sharing});
     std::set<std::size_t> sources;
     for (const graph::ValueId input : node.inputs) {
       if (input != graph::kNoValue) sources.insert(uses.producer[input]);
@@ -106,18 +126,24 @@ Plan describe(const graph::Graph& graph, const std::vector<Choice>& choices,
     sources.erase(graph::kNoNode);
     plan.layers.back().after.assign(sources.begin(), sources.end());
   }
+  std::vector<bool> is_at_home(plan.layers.size());
   for (const Partition& partition : schedule.partitions) {
-    for (const graph::NodeId id : partition.nodes)
-      plan.layers[id].partition = plan.partitions.size();
-    plan.partitions.push_back({partition.device->name(),
-                               {partition.nodes.begin(), partition.nodes.end()},
-                               partition.after});
+    std::set<std::size_t> layers;
+    for (const graph::NodeId id : partition.nodes) {
+      const Origin origin = schedule.origin_of(id);
+      layers.insert(origin.layer);
+      if (origin.portion == 0 || is_at_home[origin.layer]) continue;
+      plan.layers[origin.layer].partition = plan.partitions.size();
+      is_at_home[origin.layer] = plan.layers[origin.layer].device == partition.device->name();
+    }
+    plan.partitions.push_back(
+        {partition.device->name(), {layers.begin(), layers.end()}, partition.after});
   }
   for (const auto& [id, crossing] : schedule.crossings) {
     for (const Residence& residence : crossing.residences) {
       if (residence.route == Route::kStay) continue;
-      Plan::Transfer transfer{graph.values[id].name, residence.device->name(), "host",
-                              crossing.bytes, residence.route == Route::kCopy ? "copy" : "map"};
+      Plan::Transfer transfer{crossing.name, residence.device->name(), "host", crossing.bytes,
+                              residence.route == Route::kCopy ? "copy" : "map"};
       if (schedule.is_upload(crossing, residence)) std::swap(transfer.from, transfer.to);
       plan.transfers.push_back(std::move(transfer));
     }

@@ -80,11 +80,17 @@ struct Partitioning {
   }
 };
 
-Partitioning schedule(const graph::Graph& graph, const std::vector<Choice>& choices);
+Partitioning schedule(const graph::Graph& graph, const std::vector<Choice>& choices,
+                      std::vector<Origin> origins = {});
+
+/// Takes the Concats that join a shared layer's parts out of their partitions, where the parts can
+/// be written in a row instead.
+void join_in_place(const graph::Graph& graph, Partitioning& schedule);
 
 /// Gives every crossing its slots.
 void assign_slots(Partitioning& schedule);
 
+/// The graph and the choices are those of the whole layers, even if the schedule is of their parts.
 Plan describe(const graph::Graph& graph, const std::vector<Choice>& choices,
               const Partitioning& schedule);
 

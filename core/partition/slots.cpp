@@ -18,11 +18,17 @@ constexpr std::size_t kMostSlotsTried = 64;
 class SlotPlanner {
  public:
   explicit SlotPlanner(Partitioning& schedule)
-      : slots_(schedule.slots), left_after_(schedule.partitions.size()) {
+      : crossings_(schedule.crossings),
+        slots_(schedule.slots),
+        left_after_(schedule.partitions.size()) {
     for (const Partition& partition : schedule.partitions) {
       boost::dynamic_bitset<> before(schedule.partitions.size());
       for (const std::size_t source : partition.after) (before |= ancestors_[source]).set(source);
       ancestors_.push_back(std::move(before));
+    }
+    for (auto& [id, crossing] : schedule.crossings) {
+      for (const graph::ValueId piece : crossing.pieces)
+        joins_of_[&crossings_.at(piece)].push_back(&crossing);
     }
   }
 
@@ -40,7 +46,9 @@ class SlotPlanner {
     }
     if (!needs_host_slot) return;
     // An import lasts until the request ends.
-    crossing.host_slot = take(crossing, nullptr, !is_imported);
+    const auto joins = joins_of_.find(&crossing);
+    crossing.host_slot =
+        joins == joins_of_.end() ? take(crossing, nullptr, !is_imported) : slot_of(joins->second);
     if (copied_by) slots_[crossing.host_slot].copied_by = copied_by;
   }
 
@@ -56,10 +64,22 @@ class SlotPlanner {
     const Crossing* value = nullptr;
   };
 
+  /// The results of Concats of the same pieces are one block, which the first piece takes.
+  std::size_t slot_of(const std::vector<Crossing*>& joins) {
+    const std::size_t slot =
+        joins[0]->host_slot != kNone ? joins[0]->host_slot : take(*joins[0], nullptr, true);
+    for (Crossing* join : joins) join->host_slot = slot;
+    return slot;
+  }
+
   /// An upload is known to be over only when a partition that reads it is, so every reader counts,
   /// on whatever device.
   bool is_over_before(const Crossing& old, const Crossing& next) const {
     if (next.producer == kNone) return false;
+    if (!next.pieces.empty()) {
+      return std::ranges::all_of(
+          next.pieces, [&](graph::ValueId id) { return is_over_before(old, crossings_.at(id)); });
+    }
     const auto precedes = [&](std::size_t user) { return ancestors_[next.producer].test(user); };
     return (old.producer == kNone || precedes(old.producer)) &&
            std::ranges::all_of(old.readers, precedes);
@@ -92,6 +112,8 @@ class SlotPlanner {
     return best;
   }
 
+  const std::map<graph::ValueId, Crossing>& crossings_;
+  std::map<const Crossing*, std::vector<Crossing*>> joins_of_;
   std::vector<Slot>& slots_;
   std::vector<boost::dynamic_bitset<>> ancestors_;
   /// By the last partition that uses the value.

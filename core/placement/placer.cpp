@@ -9,6 +9,7 @@
 #include "base/fail.hpp"
 #include "graph/patterns.hpp"
 #include "partition/partitions.hpp"
+#include "sharing/notation.hpp"
 
 namespace tandem::placement {
 namespace {
@@ -20,6 +21,19 @@ using graph::NodeId;
 std::string title(const Node& node) {
   return fmt::format("layer '{}' ({}{}{})", node.name, node.domain,
                      node.domain.empty() ? "" : "::", node.op);
+}
+
+/// The device of a text or of its largest share, and any shares under their devices' own names.
+std::pair<DevicePtr, Plan::Sharing> resolve(const std::string& text, backends::Registry& registry) {
+  Plan::Sharing shared = sharing::parse_sharing(text);
+  if (shared.shares.empty()) return {registry.find(text), {}};
+  for (Plan::Share& share : shared.shares) {
+    share.device = registry.find(share.device)->name();
+    if (std::ranges::count(shared.shares, share.device, &Plan::Share::device) > 1)
+      fail("'{}': {} has two shares", text, share.device);
+  }
+  const DevicePtr largest = registry.find(sharing::largest_share(shared).device);
+  return {largest, shared.shares.size() > 1 ? std::move(shared) : Plan::Sharing()};
 }
 
 class Placer {
@@ -58,6 +72,7 @@ class Placer {
     DevicePtr device;
     std::string reason;
     std::string demanded_by;  ///< If a refusal is an error, its context.
+    Plan::Sharing sharing{};
   };
 
   bool is_strict() const { return !config_.devices.empty(); }
@@ -72,9 +87,10 @@ class Placer {
 
   void wish_by_pin(const Pin& pin) {
     const std::string context = title_of(pin);
-    const DevicePtr device = find_allowed(pin.device, context, config_, registry_);
+    devices_of(pin, config_, registry_);
+    const auto [device, shares] = resolve(pin.device, registry_);
     for (const NodeId id : graph::match_layers(graph_, pin.pattern, context, is_first_pass_)) {
-      wishes_[id] = {device, fmt::format("pinned by '{}'", pin.pattern), context};
+      wishes_[id] = {device, fmt::format("pinned by '{}'", pin.pattern), context, shares};
     }
   }
 
@@ -103,11 +119,16 @@ class Placer {
       // Left to the order of the list, a fall to the reference is reported.
       if (choices_[id].device || (!preference.is_saved && backends::is_reference(*device)))
         continue;
-      if (!is_allowed(device)) {
-        fail("{}: device '{}' is not among those listed: {}", preference.reason, device->name(),
-             join(config_.devices));
-      }
       wishes_[id] = {device, preference.reason};
+      if (!preference.sharings.empty()) wishes_[id].sharing = preference.sharings[id];
+      const auto require_allowed = [&](const DevicePtr& used) {
+        if (is_allowed(used)) return;
+        fail("{}: device '{}' is not among those listed: {}", preference.reason, used->name(),
+             join(config_.devices));
+      };
+      require_allowed(device);
+      for (const Plan::Share& share : wishes_[id].sharing.shares)
+        require_allowed(registry_.find(share.device));
     }
     grant_wishes();
   }
@@ -118,8 +139,10 @@ class Placer {
     const auto join_neighbour = [&](NodeId id, NodeId neighbour) {
       if (choices_[id].device || wishes_[id].device || neighbour == graph::kNoNode) return;
       const DevicePtr& device = taken_by(neighbour);
-      if (device && device != plan.devices[id] && !backends::is_reference(*device))
-        wishes_[id] = {device, fmt::format("beside '{}'", graph_.nodes[neighbour].name)};
+      if (!device || device == plan.devices[id] || backends::is_reference(*device)) return;
+      wishes_[id] = {
+          device, fmt::format("beside '{}'", graph_.nodes[neighbour].name), "",
+          (choices_[neighbour].device ? choices_[neighbour].sharing : wishes_[neighbour].sharing)};
     };
     for (NodeId id = 0; id < choices_.size(); ++id) {
       if (plan.reports_gaps && !choices_[id].device && !plan.devices[id])
@@ -150,16 +173,31 @@ class Placer {
         Wish wish = std::exchange(wishes_[id], {});
         const Answer& answer = answers.by_node.at(id);
         if (answer.supported) {
-          assign(id, device, answers, std::move(wish.reason));
-        } else if (!wish.demanded_by.empty()) {
-          fail("{}: {} refuses {}: {}", wish.demanded_by, device->name(), title(graph_.nodes[id]),
-               answer.reason);
+          assign(id, device, answers, wish.reason);
+          grant_shares(id, wish);
         } else {
-          choices_[id].warnings.push_back(
-              fmt::format("{} ({}) refuses it: {}", device->name(), wish.reason, answer.reason));
+          refuse(id, wish, device->name(), answer.reason);
         }
       }
     }
+  }
+
+  void refuse(NodeId id, const Wish& wish, const std::string& device, const std::string& reason) {
+    if (!wish.demanded_by.empty())
+      fail("{}: {} refuses {}: {}", wish.demanded_by, device, title(graph_.nodes[id]), reason);
+    choices_[id].warnings.push_back(
+        fmt::format("{} ({}) refuses it: {}", device, wish.reason, reason));
+  }
+
+  /// The layer stays whole unless each device of its shares would take it whole.
+  void grant_shares(NodeId id, const Wish& wish) {
+    for (const Plan::Share& share : wish.sharing.shares) {
+      std::vector<Answer>& answers = sharers_answers_[share.device];
+      if (answers.empty())
+        answers = backends::offer_layers(*registry_.find(share.device), backends::AbiGraph(graph_));
+      if (!answers[id].supported) return refuse(id, wish, share.device, answers[id].reason);
+    }
+    choices_[id].sharing = wish.sharing;
   }
 
   void offer_the_rest(const DevicePtr& device) {
@@ -241,6 +279,7 @@ class Placer {
   std::vector<Choice> choices_;
   std::vector<Wish> wishes_;
   std::vector<std::vector<std::string>> refusals_;
+  std::map<std::string, std::vector<Answer>> sharers_answers_;
   std::uint32_t group_count_ = 0;
   bool is_first_pass_ = true;
 };
@@ -255,6 +294,33 @@ DevicePtr find_allowed(const std::string& device, const std::string& setting, co
     fail("{}: the device is not among those listed: {}", setting, join(config.devices));
   }
   return found;
+}
+
+std::vector<DevicePtr> devices_of(const Pin& pin, const Config& config,
+                                  backends::Registry& registry) {
+  const std::string context = title_of(pin);
+  std::vector<DevicePtr> devices;
+  for (const std::string& name :
+       in_context(context, [&] { return sharing::devices_in(pin.device); }))
+    devices.push_back(find_allowed(name, context, config, registry));
+  return devices;
+}
+
+void Preference::set_placement(const std::vector<std::string>& texts,
+                               backends::Registry& registry) {
+  devices.assign(texts.size(), nullptr);
+  sharings.assign(texts.size(), {});
+  for (std::size_t id = 0; id < texts.size(); ++id) {
+    if (!texts[id].empty()) std::tie(devices[id], sharings[id]) = resolve(texts[id], registry);
+  }
+}
+
+std::string placement_text(const Choice& choice) {
+  return sharing::placement_text(choice.device->name(), choice.sharing);
+}
+
+std::string placement_text(const Plan::Layer& layer) {
+  return sharing::placement_text(layer.device, layer.sharing);
 }
 
 std::string title_of(const Pin& pin) { return fmt::format("pin '{}={}'", pin.pattern, pin.device); }

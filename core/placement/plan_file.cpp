@@ -11,6 +11,7 @@
 #include "base/file.hpp"
 #include "config/toml_file.hpp"
 #include "placement/layer_names.hpp"
+#include "sharing/notation.hpp"
 
 namespace tandem {
 namespace placement {
@@ -18,7 +19,8 @@ namespace {
 
 using backends::toml_string;
 
-/// Version 2 adds [small_inputs]. A plan without that says 1, so that every release reads it.
+/// Version 2 adds [small_inputs] and shares. A plan without those says 1, so that every release
+/// reads it.
 constexpr std::int64_t kFormatVersion = 2;
 
 /// Layers of one name are told apart by " #2", " #3" and so on.
@@ -79,6 +81,11 @@ DeviceNames read_placement(const backends::TomlFile& file, const toml::node& ite
   for (const auto& [name, device] : layers) {
     device_of[name.str()] = file.text(device, "a layer's device");
     if (device_of[name.str()].empty()) file.reject(device, "a layer's device has no name");
+    try {
+      sharing::parse_sharing(device_of[name.str()]);
+    } catch (const Error& error) {
+      file.reject(device, error.what());
+    }
   }
   std::map<std::string_view, std::string> unused = device_of;
   // A layer that the plan knows only in steps goes where one of those did.
@@ -150,7 +157,16 @@ SavedPlan read_plan(const std::string& name, std::string_view text, const graph:
 }  // namespace
 
 std::string plan_text(const Plan& plan) {
-  std::string text = fmt::format("version = {}\n", plan.small_inputs ? kFormatVersion : 1);
+  std::vector<DeviceNames> placements(1);
+  for (const Plan::Layer& layer : plan.layers)
+    placements[0].push_back(sharing::placement_text(layer.device, layer.sharing));
+  placements.insert(placements.end(), plan.replicas.begin(), plan.replicas.end());
+  bool has_shares = false;
+  for (const DeviceNames& devices : placements) {
+    for (const std::string& device : devices) has_shares |= sharing::devices_in(device).size() > 1;
+  }
+  std::string text =
+      fmt::format("version = {}\n", plan.small_inputs || has_shares ? kFormatVersion : 1);
   text += "\n# What the planner compared, best first. For the reader only.\n";
   for (const Plan::Candidate& candidate : plan.candidates) {
     text += fmt::format("[[candidates]]\ndescription = {}\npredicted_ms = {:.4f}\n",
@@ -161,11 +177,10 @@ std::string plan_text(const Plan& plan) {
   }
   text += "# A device for each layer. Further placements take submitted requests in turn.";
   const std::vector<std::string> names = distinct_names(plan.layers);
-  for (std::size_t placement = 0; placement <= plan.replicas.size(); ++placement) {
+  for (const DeviceNames& devices : placements) {
     text += "\n[[placements]]\n";
     for (std::size_t id = 0; id < names.size(); ++id) {
-      const std::string& device =
-          placement == 0 ? plan.layers[id].device : plan.replicas[placement - 1].at(id);
+      const std::string& device = devices.at(id);
       if (device == kHost) continue;
       text += fmt::format("{} = {}\n", toml_string(names[id]), toml_string(device));
     }
@@ -211,7 +226,8 @@ std::set<std::string> check_plan(const std::string& name, std::string_view text,
 
   std::set<std::string> devices;
   for (const auto& entries : entries_of_plan(name, text)) {
-    for (const auto& [layer, device] : entries) devices.insert(device);
+    for (const auto& [layer, placed] : entries)
+      std::ranges::copy(sharing::devices_in(placed), std::inserter(devices, devices.end()));
   }
   return devices;
 }

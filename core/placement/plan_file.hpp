@@ -15,7 +15,7 @@ namespace tandem::placement {
 /// In a plan, the device of a layer that the host runs. A file leaves such layers out.
 constexpr std::string_view kHost = "host";
 
-/// A device's name for each node, or "" where a plan gives none.
+/// For each node a device's name or shares in their notation, or "" where a plan gives none.
 using DeviceNames = std::vector<std::string>;
 
 struct SavedPlan {

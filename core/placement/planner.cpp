@@ -13,6 +13,8 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "placement/plan_file.hpp"
+#include "placement/share_search.hpp"
+#include "placement/shared_layers.hpp"
 #include "placement/timing.hpp"
 #include "placement/units.hpp"
 
@@ -36,9 +38,12 @@ struct Candidate {
 
 std::string device_list(const std::vector<partition::Choice>& choices) {
   std::vector<std::string> names;
+  const auto add = [&](const std::string& name) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  };
   for (const partition::Choice& choice : choices) {
-    if (std::ranges::count(names, choice.device->name()) == 0)
-      names.push_back(choice.device->name());
+    for (const Plan::Share& share : choice.sharing.shares) add(share.device);
+    add(choice.device->name());
   }
   return names.empty() ? "no device" : join(names, " + ");
 }
@@ -106,7 +111,7 @@ class Planner {
       const graph::Node& node = graph_.nodes[id];
       text += fmt::format("\n{} {} {} {}", node.name, signatures_[id],
                           digest(std::as_bytes(std::span(node.inputs))),
-                          listed_[id].is_fixed ? listed_[id].device->name() : "");
+                          listed_[id].is_fixed ? placement_text(listed_[id]) : "");
     }
     for (const graph::Port& port : graph_.outputs) text += fmt::format(" {}", port.value);
     return "plan 1 " + digest(text);
@@ -128,26 +133,28 @@ class Planner {
   }
 
   /// A thread that waits for a GPU keeps a core busy, which the CPU plugin must then leave free.
-  std::vector<Placement> realise(std::vector<std::vector<partition::Choice>> all_choices) const {
+  std::vector<Placement> realise(std::vector<std::vector<partition::Choice>> all_choices,
+                                 const graph::Graph* stand_in = nullptr) const {
+    std::vector<Placement> placements;
     std::set<DevicePtr> waited_for;
-    for (const auto& choices : all_choices) {
-      for (const partition::Choice& choice : choices) {
-        if (choice.device->info().kind != TANDEM_KIND_CPU) waited_for.insert(choice.device);
+    for (auto& choices : all_choices) {
+      placements.push_back(arrange(stand_in != nullptr ? *stand_in : graph_, std::move(choices),
+                                   config_, registry_));
+      for (const partition::Partition& partition : placements.back().schedule.partitions) {
+        if (partition.device->info().kind != TANDEM_KIND_CPU) waited_for.insert(partition.device);
       }
     }
     const bool requests_overlap = for_throughput() || all_choices.size() > 1;
     unsigned waiters = 0;
     for (const DevicePtr& device : waited_for)
       waiters += requests_overlap ? device->useful_requests() : 1;
-    std::vector<Placement> placements;
-    for (auto& choices : all_choices) {
-      partition::Partitioning schedule = partition::schedule(graph_, choices);
+    for (Placement& placement : placements) {
+      partition::Partitioning& schedule = placement.schedule;
       if (waiters != 0 && (requests_overlap || schedule.can_overlap())) {
         for (partition::Partition& partition : schedule.partitions) {
           partition.device = registry_.leaving_cores(partition.device, waiters);
         }
       }
-      placements.push_back({std::move(choices), std::move(schedule)});
     }
     return placements;
   }
@@ -165,7 +172,7 @@ class Planner {
         for (const std::string& warning : choice.warnings) {
           if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
         }
-        names.push_back(choice.device->name());
+        names.push_back(placement_text(choice));
       }
     }
     return {std::move(plan), std::move(placements)};
@@ -210,9 +217,7 @@ class Planner {
   Decision follow(const SavedPlan& saved, Preference preference) {
     const backends::AbiGraph abi(graph_);
     const auto choices_for = [&](const DeviceNames& names) {
-      preference.devices.clear();
-      for (const std::string& name : names)
-        preference.devices.push_back(name.empty() ? nullptr : registry_.find(name));
+      preference.set_placement(names, registry_);
       auto choices = placement::place(graph_, config_, registry_, preference);
       for (const partition::Choice& choice : choices) add_costs(choice.device, abi);
       return choices;
@@ -234,7 +239,7 @@ class Planner {
     Decision decision = conclude(realise(std::move(all_choices)), saved.candidates);
     decision.plan.small_inputs = {saved.small_inputs->max_elements};
     for (const partition::Choice& choice : small)
-      decision.plan.small_inputs->devices.push_back(choice.device->name());
+      decision.plan.small_inputs->devices.push_back(placement_text(choice));
     decision.small_inputs = std::move(realise({std::move(small)})[0]);
     return decision;
   }
@@ -281,8 +286,9 @@ class Planner {
 
   StepsByDevice time_steps_of(Candidate& candidate) {
     const Executors executors = compile(candidate);
-    return on_made_up_inputs([&](int filler) { return time_steps(*executors[0], filler); })
-        .value_or(StepsByDevice{});
+    const auto steps =
+        on_made_up_inputs([&](int filler) { return time_steps(*executors[0], filler); });
+    return steps_of_whole_layers(steps.value_or(StepsByDevice{}), candidate.placements[0]);
   }
 
   /// Its latency, or for throughput the time between its requests.
@@ -404,6 +410,35 @@ class Planner {
     split.report.predicted_ms = predict(model, split.assignments);
   }
 
+  /// It is tried at the sample sizes alone, since dividing an open graph narrows its guards.
+  void add_shared_candidate(const Units& units, const CostModel& model,
+                            std::vector<Candidate>& candidates) {
+    if (for_throughput() || !may_measure()) return;
+    std::optional<graph::Graph> fixed;
+    const ShareTrials trials{
+        [&](const DeviceNames& names) {
+          if (graph_.symbols && !fixed) fixed = at_sample_sizes(graph_);
+          Preference preference{{}, planned_reason()};
+          preference.set_placement(names, registry_);
+          return std::move(realise({placement::place(graph_, config_, registry_, preference)},
+                                   fixed ? &*fixed : nullptr)[0]);
+        },
+        [&](Placement& placement) -> std::optional<ShareTrials::Timing> {
+          if (!may_measure()) return std::nullopt;
+          Candidate trial{.placements = {placement}};
+          execute::Executor& executor = *(placement.executor = compile(trial)[0]);
+          return on_made_up_inputs([&](int filler) {
+            return ShareTrials::Timing{time_steps(executor, filler),
+                                       time_latency(executor, filler)};
+          });
+        }};
+    const Candidate& best = candidates[0];
+    std::optional<SharedPlan> shared =
+        search_shares(graph_, units.sharers(model), best.placements[0].choices,
+                      best.report.predicted_ms * 1e6, trials);
+    if (shared) candidates.push_back({{}, false, shared->report, {std::move(shared->placement)}});
+  }
+
   /// In rounds, so that a disturbance does not fall on one alone.
   void time_candidates(std::vector<Candidate>& candidates) {
     double best = kNever;
@@ -439,6 +474,7 @@ class Planner {
     for (Candidate& candidate : candidates) place(candidate, units);
     if (!for_throughput() && !candidates.back().is_single)
       predict_from_own_steps(candidates.back(), units, model);
+    add_shared_candidate(units, model, candidates);
     time_candidates(candidates);
 
     // What was timed comes first: a prediction is trusted only when nothing was.
@@ -450,7 +486,11 @@ class Planner {
     std::vector<Plan::Candidate> reports;
     reports.reserve(candidates.size());
     for (const Candidate& candidate : candidates) reports.push_back(candidate.report);
-    return conclude(std::move(candidates[0].placements), std::move(reports));
+    std::vector<Placement> chosen = std::move(candidates[0].placements);
+    candidates.clear();
+    if (chosen[0].parts && chosen[0].parts->symbols != graph_.symbols)
+      chosen = realise({chosen[0].choices});
+    return conclude(std::move(chosen), std::move(reports));
   }
 
   const graph::Graph& graph_;
@@ -472,7 +512,8 @@ class Planner {
 const std::shared_ptr<execute::Executor>& Placement::compiled(const graph::Graph& graph,
                                                               backends::Registry& registry) {
   if (!executor)
-    executor = std::make_shared<execute::Executor>(graph, schedule, registry.threads());
+    executor =
+        std::make_shared<execute::Executor>(parts ? *parts : graph, schedule, registry.threads());
   return executor;
 }
 

@@ -20,6 +20,8 @@ struct Placement {
   std::vector<partition::Choice> choices;
   partition::Partitioning schedule;
   std::shared_ptr<execute::Executor> executor;  ///< If measuring has compiled it already.
+  /// What the schedule is of, if layers are shared. The choices are for the whole layers.
+  std::shared_ptr<const graph::Graph> parts{};
 
   const std::shared_ptr<execute::Executor>& compiled(const graph::Graph& graph,
                                                      backends::Registry& registry);

@@ -7,6 +7,7 @@
 #include "base/digest.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "placement/placer.hpp"
 #include "placement/plan_file.hpp"
 #include "placement/timing.hpp"
 
@@ -19,7 +20,7 @@ constexpr double kLeastGainForSmall = 1.05;
 DeviceNames device_names(const Plan& plan) {
   DeviceNames names;
   names.reserve(plan.layers.size());
-  for (const Plan::Layer& layer : plan.layers) names.push_back(layer.device);
+  for (const Plan::Layer& layer : plan.layers) names.push_back(placement_text(layer));
   return names;
 }
 

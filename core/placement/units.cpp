@@ -130,6 +130,27 @@ void Units::correct(CostModel& model, const Assignment& assignment,
   for (const auto& [unit, time] : times) model.units[unit].cost[assignment[unit]] = time;
 }
 
+std::vector<Sharer> Units::sharers(const CostModel& model) const {
+  std::vector<Sharer> sharers;
+  for (std::size_t device = 0; device < costs_.size(); ++device) {
+    Sharer& sharer =
+        sharers.emplace_back(Sharer{costs_[device].device()->name(), model.devices[device]});
+    double measured = 1;
+    double scaled = 1;
+    for (const CostModel::Unit& unit : model.units)
+      scaled += unit.cost[device] == kNever ? 0 : unit.cost[device];
+    for (NodeId id = 0; id < unit_of_.size(); ++id) {
+      const bool has_a_choice = std::ranges::count(open_[unit_of_[id]], true) > 1;
+      const double time = is_open_to(id, device) ? costs_[device].nanoseconds(id) : 0;
+      measured += time;
+      sharer.layer_ns.push_back(is_open_to(id, device) && has_a_choice ? time : kNever);
+    }
+    sharer.step_scale = scaled / measured;
+    for (double& time : sharer.layer_ns) time *= sharer.step_scale;
+  }
+  return sharers;
+}
+
 std::vector<partition::DevicePtr> Units::devices(const Assignment& assignment) const {
   std::vector<partition::DevicePtr> devices;
   devices.reserve(unit_of_.size());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "placement/costs.hpp"
+#include "placement/share_search.hpp"
 
 namespace tandem::placement {
 
@@ -26,6 +27,8 @@ class Units {
   /// Replaces the costs of units on their devices with their shares of these steps.
   void correct(CostModel& model, const Assignment& assignment,
                const std::vector<backends::StepTime>& steps) const;
+  /// Each device with its layers' times, scaled as they are in `model`.
+  std::vector<Sharer> sharers(const CostModel& model) const;
   /// A device for each node.
   std::vector<partition::DevicePtr> devices(const Assignment& assignment) const;
   /// The reverse, with a unit going where its first layer does.

@@ -20,8 +20,9 @@ Claimants allowed_devices(const Config& config, backends::Registry& registry) {
   Claimants devices = config.devices.empty() ? registry.default_devices() : Claimants();
   for (const std::string& name : config.devices) devices.push_back(registry.find(name));
   for (const Pin& pin : config.pins) {
-    const auto device = find_allowed(pin.device, title_of(pin), config, registry);
-    if (std::ranges::count(devices, device) == 0) devices.push_back(device);
+    for (const DevicePtr& device : devices_of(pin, config, registry)) {
+      if (std::ranges::count(devices, device) == 0) devices.push_back(device);
+    }
   }
   return devices;
 }
@@ -158,7 +159,8 @@ std::set<std::string> find_claimed(const graph::Graph& graph, const std::set<std
     bool is_allowed = true;
     for (const Pin& pin : config.pins) {
       if (pin.pattern.starts_with(layer + "/")) return false;
-      if (matches_a_name(pin.pattern, {layer})) is_allowed = registry.find(pin.device) == device;
+      if (matches_a_name(pin.pattern, {layer}))
+        is_allowed = devices_of(pin, config, registry) == std::vector{device};
     }
     return is_allowed;
   };

@@ -9,6 +9,7 @@
 #include "graph/patterns.hpp"
 #include "runtime/state.hpp"
 #include "runtime/typical_sizes.hpp"
+#include "sharing/notation.hpp"
 
 namespace tandem {
 namespace {
@@ -127,14 +128,17 @@ Config Compiler::config_without(const std::vector<Model::Fallback>& lost) const 
   Config reduced = config();
   reduced.plan_file.reset();
   if (reduced.devices.empty()) {
-    for (const Pin& pin : reduced.pins) reduced.devices.push_back(pin.device);
+    for (const Pin& pin : reduced.pins)
+      std::ranges::copy(sharing::devices_in(pin.device), std::back_inserter(reduced.devices));
     for (const auto& device : registry.default_devices()) reduced.devices.push_back(device->name());
     std::ranges::stable_partition(reduced.devices, [&](const std::string& name) {
       return !backends::is_reference(*registry.find(name));
     });
   }
   std::erase_if(reduced.devices, is_lost);
-  std::erase_if(reduced.pins, [&](const Pin& pin) { return is_lost(pin.device); });
+  std::erase_if(reduced.pins, [&](const Pin& pin) {
+    return std::ranges::any_of(sharing::devices_in(pin.device), is_lost);
+  });
   if (reduced.devices.empty()) fail("no other device is listed");
   return reduced;
 }

@@ -31,7 +31,7 @@ void check_settings(const graph::Source& source, const Config& config, std::stri
     check_pattern(source, rule.pattern, placement::title_of(rule));
   }
   for (const Pin& pin : config.pins) {
-    placement::find_allowed(pin.device, placement::title_of(pin), config, registry);
+    placement::devices_of(pin, config, registry);
     check_pattern(source, pin.pattern, placement::title_of(pin));
   }
   if (!config.plan_file) return;

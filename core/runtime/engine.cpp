@@ -299,8 +299,9 @@ std::vector<StepProfile> Engine::profile(const SizingPtr& sizing, std::span<cons
     for (const backends::StepTime& time : times.steps) {
       StepProfile& step = add(time.method, time.nanoseconds);
       for (const std::uint32_t node : time.nodes) {
-        step.layers.push_back(sizing->deployment->plan->layers[partition.nodes[node]].name);
-        step.work += work[partition.nodes[node]];
+        const partition::Origin origin = executor.schedule().origin_of(partition.nodes[node]);
+        step.layers.push_back(sizing->deployment->plan->layers[origin.layer].name);
+        step.work += work[origin.layer] * origin.portion;
       }
     }
     if (times.downloads_ns) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/fail.hpp"
+#include "placement/placer.hpp"
 #include "placement/plan_file.hpp"
 
 namespace tandem {
@@ -76,13 +77,15 @@ class PlanJoiner {
     }
     while (joined_.replicas.size() < part.replicas.size()) {
       auto& devices = joined_.replicas.emplace_back();
-      for (const Plan::Layer& layer : joined_.layers) devices.push_back(layer.device);
+      for (const Plan::Layer& layer : joined_.layers)
+        devices.push_back(placement::placement_text(layer));
     }
     for (Plan::Layer layer : part.layers) {
       for (std::size_t replica = 0; replica < joined_.replicas.size(); ++replica) {
         const std::size_t own = (replica + 1) % (part.replicas.size() + 1);
         joined_.replicas[replica].push_back(
-            own == 0 ? layer.device : part.replicas[own - 1][joined_.layers.size() - first_layer]);
+            own == 0 ? placement::placement_text(layer)
+                     : part.replicas[own - 1][joined_.layers.size() - first_layer]);
       }
       layer.partition += first_partition;
       for (std::size_t& earlier : layer.after) earlier += first_layer;

@@ -15,6 +15,8 @@ namespace {
 using graph::Ints;
 using graph::ValueId;
 
+enum class Layers { kWhole, kShared };
+
 /// Draws with the engine alone, because the standard's distributions differ between libraries.
 class RandomGraph {
  public:
@@ -40,11 +42,13 @@ class RandomGraph {
   }
 
   /// Layers often follow the one before, so that partitions are large enough for fusion.
-  std::vector<Pin> random_pins(const std::vector<std::string>& devices) {
+  std::vector<Pin> random_pins(const std::vector<std::string>& devices, Layers layers) {
     std::vector<Pin> pins;
-    std::string device = pick(devices);
+    const bool shares = layers == Layers::kShared;
+    std::string device = shares ? random_shares(devices) : pick(devices);
     for (const Plan::Layer& layer : Runtime(on_devices({"reference"})).plan(*network).layers) {
-      if (between(0, 1) == 0) device = pick(devices);
+      if (between(0, shares ? 15 : 1) == 0)
+        device = shares ? random_shares(devices) : pick(devices);
       pins.push_back({layer.name, device});
     }
     return pins;
@@ -60,6 +64,16 @@ class RandomGraph {
   template <class T>
   T pick(const std::vector<T>& choices) {
     return choices[engine_() % choices.size()];
+  }
+
+  /// A share may be 0, so some layers stay whole.
+  std::string random_shares(std::vector<std::string> devices) {
+    std::ranges::rotate(devices, devices.begin() + between(0, std::ssize(devices) - 1));
+    std::string text = pick<std::string>({"rows(", "rows(", "channels(", "batch("});
+    text += devices[0] + " 3";
+    for (const std::string& device : std::span(devices).subspan(1))
+      text += " + " + device + " " + std::to_string(between(0, 5));
+    return text + ") overlap " + std::to_string(pick(Ints{0, 0, 2, 4, 99}));
   }
 
   ValueId recent_map() { return between(0, 1) == 0 ? maps_.back() : pick(maps_); }
@@ -334,11 +348,12 @@ class RandomGraph {
   std::vector<ValueId> maps_;
 };
 
-void check_random_graphs(Config config, std::uint32_t first_seed, std::uint32_t count) {
+void check_random_graphs(Config config, std::uint32_t first_seed, std::uint32_t count,
+                         Layers layers = Layers::kWhole) {
   for (std::uint32_t seed = first_seed; seed < first_seed + count; ++seed) {
     RandomGraph random(seed, config);
     const Network& network = *random.network;
-    config.pins = random.random_pins(config.devices);
+    config.pins = random.random_pins(config.devices, layers);
     const Model oracle = Runtime(on_devices({"reference"})).load(network);
     for (const unsigned threads : {1, 0}) {
       CAPTURE(seed, threads);
@@ -359,7 +374,8 @@ void check_random_graphs(Config config, std::uint32_t first_seed, std::uint32_t 
 
 /// Each graph is loaded once, with its batch, height and width open, and compared at several sizes
 /// with the reference on a graph that was built for just those.
-void check_open_random_graphs(Config config, std::uint32_t first_seed, std::uint32_t count) {
+void check_open_random_graphs(Config config, std::uint32_t first_seed, std::uint32_t count,
+                              Layers layers = Layers::kWhole) {
   std::uint32_t compared = 0;
   for (std::uint32_t seed = first_seed; seed < first_seed + count; ++seed) {
     RandomGraph random(seed, config, false);
@@ -368,7 +384,7 @@ void check_open_random_graphs(Config config, std::uint32_t first_seed, std::uint
                                            {{graph::kOpen, first[1], graph::kOpen, graph::kOpen}});
     source.input_dimensions[source.inputs[0].name] = {"batch", "", "", ""};
     config.dimensions = {{"batch", {1, 3}}};
-    config.pins = random.random_pins(config.devices);
+    config.pins = random.random_pins(config.devices, layers);
     // The open graph may keep a layer that the fixed one folds away.
     config.pins.insert(config.pins.begin(), {"*", config.devices[0]});
     const Model model =
@@ -420,6 +436,32 @@ TEST_CASE("random graphs over simulated devices of every kind match the referenc
   check_random_graphs(simulated({kQueued, kOwnMemory, kOtherOwnMemory, kShared, kOtherShared}), 100,
                       12);
   check_random_graphs(simulated({"cpu", kShared, "reference"}, {}, {{"imports", "false"}}), 200, 6);
+}
+
+TEST_CASE("random graphs with shared layers match the reference") {
+  check_random_graphs(simulated({"cpu", kSynchronous}), 10'000, 8, Layers::kShared);
+  check_random_graphs(simulated({"cpu", kOwnMemory, kShared}), 10'100, 4, Layers::kShared);
+  check_open_random_graphs(simulated({"cpu", kSynchronous}), 10'200, 2, Layers::kShared);
+}
+
+TEST_CASE("more random graphs with shared layers match it, at several shapes too", "[large]") {
+  for (const Config& config :
+       {simulated({"cpu", kSynchronous}), simulated({"cpu", kQueued, kOwnMemory, kShared})}) {
+    check_random_graphs(config, 11'000, 40, Layers::kShared);
+    check_open_random_graphs(config, 12'000, 15, Layers::kShared);
+  }
+}
+
+TEST_CASE("many more random graphs with shared layers match it", "[full]") {
+  for (const Config& config :
+       {simulated({"cpu", kSynchronous}), simulated({"cpu", kQueued, kOwnMemory, kShared})}) {
+    check_random_graphs(config, 13'000, 200, Layers::kShared);
+    check_open_random_graphs(config, 14'000, 80, Layers::kShared);
+  }
+}
+
+TEST_CASE("random graphs shared between all built devices match the reference", "[full]") {
+  check_random_graphs(on_devices(built_devices()), 15'000, 8, Layers::kShared);
 }
 
 TEST_CASE("random graphs wholly on the CPU match the reference") {

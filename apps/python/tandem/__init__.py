@@ -10,7 +10,7 @@ from tandem._error import Error
 from tandem._frames import FrameMapping, Frames
 from tandem._model import Model, load
 from tandem._pictures import example_pictures, pictures_in
-from tandem._plan import Candidate, Layer, Offer, Partition, Plan, SmallInputs, Transfer
+from tandem._plan import Candidate, Layer, Offer, Partition, Plan, Sharing, SmallInputs, Transfer
 from tandem._runtime import Device, devices, set_log_level
 from tandem._session import (
     GraphOptimizationLevel,
@@ -58,6 +58,7 @@ __all__ = [
     "Partition",
     "Plan",
     "SessionOptions",
+    "Sharing",
     "SmallInputs",
     "StepProfile",
     "TensorInfo",

@@ -19,6 +19,17 @@ class Offer:
 
 
 @dataclass(frozen=True)
+class Sharing:
+    """How a layer is divided between devices."""
+
+    by: Literal["rows", "channels", "batch"]
+    shares: dict[str, float]
+    """Each device's fraction."""
+    overlap: int
+    """How many rows two devices may both compute, rather than meet to exchange them."""
+
+
+@dataclass(frozen=True)
 class Layer:
     name: str
     op: str
@@ -29,6 +40,8 @@ class Layer:
     """Layers that were folded into this one, such as its batch norm."""
     warnings: list[str]
     offers: list[Offer]
+    sharing: Sharing | None = None
+    """If it is shared, `device` and `partition` are those of its largest share."""
 
 
 @dataclass(frozen=True)
@@ -89,12 +102,15 @@ class Plan:
         return draw([Box(part.device, part.layers, part.after) for part in self.partitions])
 
 
+def read_layer(layer: dict[str, Any]) -> Layer:
+    offers = [Offer(**offer) for offer in layer["offers"]]
+    sharing = Sharing(**layer["sharing"]) if layer["sharing"] else None
+    return Layer(**layer | {"offers": offers, "sharing": sharing})
+
+
 def read_plan(plan: dict[str, Any]) -> Plan:
     return Plan(
-        [
-            Layer(**layer | {"offers": [Offer(**offer) for offer in layer["offers"]]})
-            for layer in plan["layers"]
-        ],
+        [read_layer(layer) for layer in plan["layers"]],
         [Partition(**partition) for partition in plan["partitions"]],
         [
             Transfer(move["value"], move["from"], move["to"], move["bytes"], move["method"])
