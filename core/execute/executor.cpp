@@ -48,10 +48,9 @@ std::size_t Executor::useful_requests() const {
 Tensor Executor::create_tensor(graph::ValueId value, DataType type, const Shape& shape) const {
   const auto crossing = schedule_.crossings.find(value);
   if (crossing == schedule_.crossings.end()) return {type, shape};
-  for (const partition::Residence& residence : crossing->second.residences) {
-    if (residence.route != partition::Route::kCopy) continue;
+  if (const partition::DevicePtr device = crossing->second.pinning_device()) {
     const std::size_t bytes = byte_count(type, shape);
-    if (auto pinned = residence.device->allocate_pinned(bytes)) {
+    if (auto pinned = device->allocate_pinned(bytes)) {
       const std::span memory(pinned.get(), bytes);
       std::ranges::fill(memory, std::byte{});
       return {type, shape, memory, abandon_at_exit(std::move(pinned))};

@@ -47,7 +47,7 @@ void Storage::settle() {
   for (std::size_t i = 0; i < schedule_.slots.size(); ++i) {
     const partition::Slot& slot = schedule_.slots[i];
     if (slot.device || host_slots_[i]) continue;
-    if (slot.copied_by) host_slots_[i] = slot.copied_by->allocate_pinned(slot_bytes_[i]);
+    if (slot.pinned_by) host_slots_[i] = slot.pinned_by->allocate_pinned(slot_bytes_[i]);
     if (!host_slots_[i]) host_slots_[i] = allocate_aligned(slot_bytes_[i]);
   }
   for (auto& [id, place] : places_) {

@@ -76,6 +76,14 @@ std::size_t Crossing::residence_on(const DevicePtr& device) const {
   return found == residences.end() ? kNone : found - residences.begin();
 }
 
+DevicePtr Crossing::pinning_device() const {
+  for (const Route route : {Route::kCopy, Route::kImport}) {
+    const auto found = std::ranges::find(residences, route, &Residence::route);
+    if (found != residences.end()) return found->device;
+  }
+  return nullptr;
+}
+
 bool Partitioning::can_overlap() const {
   for (std::size_t i = 1; i < partitions.size(); ++i) {
     if (std::ranges::count(partitions[i].after, i - 1) == 0) return true;

@@ -48,13 +48,16 @@ struct Crossing {
 
   /// Its index in `residences`, or kNone for a device on host memory.
   std::size_t residence_on(const DevicePtr& device) const;
+  /// The device that should provide its host memory, if any: one that copies it, or else one that
+  /// imports it.
+  DevicePtr pinning_device() const;
 };
 
 /// A block of memory that values use one after another. Which values do is the same for all shapes.
 struct Slot {
   DevicePtr device;  ///< Null for host memory.
   std::size_t bytes = 0;
-  DevicePtr copied_by;  ///< Whose pinned memory suits a host slot.
+  DevicePtr pinned_by;  ///< Whose pinned memory suits a host slot.
 };
 
 /// What a node stands for, in a graph whose shared layers have been divided.

@@ -6,6 +6,7 @@
 #include <boost/dynamic_bitset.hpp>
 #include <map>
 #include <tuple>
+#include <utility>
 
 #include "partition/schedule.hpp"
 
@@ -35,21 +36,20 @@ class SlotPlanner {
   void place(Crossing& crossing) {
     bool needs_host_slot = !crossing.is_callers;
     bool is_imported = false;
-    DevicePtr copied_by;
     for (Residence& residence : crossing.residences) {
       // A mapped buffer keeps its state from run to run, so it serves one value.
       residence.slot = take(crossing, residence.device,
                             residence.route == Route::kCopy || residence.route == Route::kStay);
       needs_host_slot &= residence.route != Route::kStay && residence.route != Route::kMap;
       is_imported |= residence.route == Route::kImport;
-      if (residence.route == Route::kCopy) copied_by = residence.device;
     }
     if (!needs_host_slot) return;
     // An import lasts until the request ends.
     const auto joins = joins_of_.find(&crossing);
     crossing.host_slot =
         joins == joins_of_.end() ? take(crossing, nullptr, !is_imported) : slot_of(joins->second);
-    if (copied_by) slots_[crossing.host_slot].copied_by = copied_by;
+    if (DevicePtr device = crossing.pinning_device())
+      slots_[crossing.host_slot].pinned_by = std::move(device);
   }
 
   /// Call it for each partition in turn, after placing its outputs.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <string>
 
 namespace tandem::gpu {
 namespace {
@@ -26,10 +27,28 @@ int adreno_shader_processors(std::string_view name) {
   return model < 730 ? 2 : model < 740 ? 4 : 6;
 }
 
+void shrink_to_imitate(Limits& limits) {
+  limits.emulated = false;
+  limits.compute_units = 4;
+  limits.max_threads = std::min(limits.max_threads, limits.family == Family::kAdreno ? 1024 : 256);
+  limits.local_bytes = std::min<std::size_t>(
+      limits.local_bytes, limits.family == Family::kVideoCore ? 16 << 10 : 32 << 10);
+  limits.submission_work = 1 << 20;  // So that small networks are split too.
+}
+
 }  // namespace
 
-void fit_to_board(Limits& limits, std::string_view device_name, bool states_units) {
-  limits.family = family_named(device_name);
+BoardSettings::BoardSettings(sdk::Options& options) : checks_kernels(options.flag("check", true)) {
+  const std::string name = options.choice("imitate", {"none", "mali", "adreno", "videocore"});
+  if (name == "mali") imitated = Family::kMali;
+  if (name == "adreno") imitated = Family::kAdreno;
+  if (name == "videocore") imitated = Family::kVideoCore;
+}
+
+void fit_to_board(Limits& limits, std::string_view device_name, bool states_units,
+                  const BoardSettings& settings) {
+  limits.checks_kernels = settings.checks_kernels;
+  limits.family = settings.imitates() ? settings.imitated : family_named(device_name);
   if (limits.family == Family::kOther) return;
   const bool is_adreno = limits.family == Family::kAdreno;
   if (is_adreno && (!states_units || limits.compute_units > kMostBelievedUnits))
@@ -38,6 +57,7 @@ void fit_to_board(Limits& limits, std::string_view device_name, bool states_unit
   // Linux ends a job after 0.5 s on the slowest of them. These take about a quarter of that at an
   // assumed 1 and 4 billion multiply-adds a second.
   limits.submission_work = limits.family == Family::kVideoCore ? 1 << 27 : 1 << 29;
+  if (settings.imitates()) shrink_to_imitate(limits);
 }
 
 }  // namespace tandem::gpu

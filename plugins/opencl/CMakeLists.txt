@@ -1,7 +1,8 @@
 if(NOT TANDEM_BUILD_OPENCL)
   return()
 endif()
-find_package(OpenCL REQUIRED)
+# The loader is opened at run time, so only the headers are needed.
+find_path(OpenCL_INCLUDE_DIR CL/cl.h REQUIRED)
 
 # Each kernel file becomes an entry {"name", "text"} of a list that kernel_source.cpp includes.
 get_target_property(shared tandem_gpu KERNEL_FOLDERS)
@@ -20,6 +21,7 @@ tandem_add_builtin_plugin(opencl
   api.cpp backend.cpp context.cpp device.cpp drivers.cpp hardware.cpp job_tables.cpp
   kernel_library.cpp kernel_source.cpp program.cpp queue.cpp)
 target_include_directories(tandem_plugin_opencl PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(tandem_plugin_opencl SYSTEM PRIVATE ${OpenCL_INCLUDE_DIR})
 target_compile_definitions(tandem_plugin_opencl PRIVATE
   CL_TARGET_OPENCL_VERSION=120 TANDEM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tandem_plugin_opencl PRIVATE tandem_gpu OpenCL::OpenCL ${CMAKE_DL_LIBS})
+target_link_libraries(tandem_plugin_opencl PRIVATE tandem_gpu ${CMAKE_DL_LIBS})

@@ -9,15 +9,37 @@
 
 namespace tandem::opencl {
 
+// The functions that the plugin calls. Each is a pointer, which hides the header's declaration.
+// clang-format off
+#define TANDEM_OPENCL_FUNCTIONS(X) \
+  X(clBuildProgram) X(clCreateBuffer) X(clCreateCommandQueue) X(clCreateContext) \
+  X(clCreateKernel) X(clCreateProgramWithBinary) X(clCreateProgramWithSource) \
+  X(clEnqueueFillBuffer) X(clEnqueueMapBuffer) X(clEnqueueMarkerWithWaitList) \
+  X(clEnqueueNDRangeKernel) X(clEnqueueReadBuffer) X(clEnqueueUnmapMemObject) \
+  X(clEnqueueWriteBuffer) X(clFinish) X(clFlush) X(clGetDeviceIDs) X(clGetDeviceInfo) \
+  X(clGetEventInfo) X(clGetEventProfilingInfo) X(clGetKernelWorkGroupInfo) \
+  X(clGetMemObjectInfo) X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetProgramBuildInfo) \
+  X(clGetProgramInfo) X(clReleaseCommandQueue) X(clReleaseContext) X(clReleaseEvent) \
+  X(clReleaseKernel) X(clReleaseMemObject) X(clReleaseProgram) X(clRetainMemObject) \
+  X(clSetKernelArg) X(clWaitForEvents)
+// clang-format on
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
+#define TANDEM_DECLARE(name) inline decltype(&::name) name = nullptr;
+TANDEM_OPENCL_FUNCTIONS(TANDEM_DECLARE)
+#undef TANDEM_DECLARE
+
+/// Sets them, once. False if the machine has no OpenCL.
+bool open_loader();
+
 /// Throws sdk::Failure, naming the call, unless the status is CL_SUCCESS.
 void check(cl_int status, const char* call);
 
-template <auto Release>
+template <auto& Release>
 struct Releaser {
   void operator()(auto* object) const { Release(object); }
 };
 
-template <class Handle, auto Release>
+template <class Handle, auto& Release>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<Release>>;
 
 using OwnedContext = Owned<cl_context, clReleaseContext>;

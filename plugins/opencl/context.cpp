@@ -86,6 +86,14 @@ std::shared_ptr<std::byte> Context::pinned_block(std::size_t bytes) {
           [this](std::byte* block) { release_pinned(block); }};
 }
 
+OwnedMemory Context::pinned_buffer(const void* address, std::size_t bytes) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = pinned_.find(static_cast<const std::byte*>(address));
+  if (found == pinned_.end() || found->second.bytes != bytes) return nullptr;
+  check(clRetainMemObject(found->second.memory.get()), "clRetainMemObject");
+  return OwnedMemory(found->second.memory.get());
+}
+
 bool Context::is_pinned(const void* address, std::size_t bytes) const {
   const auto* begin = static_cast<const std::byte*>(address);
   const std::lock_guard lock(mutex_);

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <utility>
 
 #include "opencl/hardware.hpp"
 
@@ -36,6 +37,9 @@ class Context : public sdk::Object {
   void* allocate_pinned(std::size_t bytes);
   void release_pinned(void* address) noexcept;
   std::shared_ptr<std::byte> pinned_block(std::size_t bytes);
+  /// The buffer whose whole mapping that is, or else null. The host may be working on the rest of a
+  /// longer one.
+  OwnedMemory pinned_buffer(const void* address, std::size_t bytes) const;
   bool is_pinned(const void* address, std::size_t bytes) const;
 
  private:
@@ -89,6 +93,12 @@ class Buffer : public sdk::Buffer {
  public:
   Buffer(const Context& context, std::size_t size, cl_mem_flags flags, void* host_memory)
       : memory(context.allocate(size, flags, host_memory)), bytes(size), context_(context) {}
+  /// Over pinned memory, which is mapped except while a run uses it.
+  Buffer(const Context& context, OwnedMemory pinned, void* address)
+      : memory(std::move(pinned)),
+        bytes(info<std::size_t>(clGetMemObjectInfo, memory.get(), CL_MEM_SIZE)),
+        pinned_at(address),
+        context_(context) {}
   ~Buffer() override {
     if (mapped != nullptr) context_.unmap_now(memory.get(), mapped);
   }
@@ -97,6 +107,7 @@ class Buffer : public sdk::Buffer {
   std::shared_ptr<const std::span<const std::byte>> borrowed;
   const OwnedMemory memory;
   const std::size_t bytes;
+  void* const pinned_at = nullptr;
   void* mapped = nullptr;
 
  private:

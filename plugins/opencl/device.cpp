@@ -68,9 +68,12 @@ std::unique_ptr<sdk::Buffer> Device::allocate(std::size_t bytes) {
 }
 
 std::unique_ptr<sdk::Buffer> Device::import(void* address, std::size_t bytes, std::int32_t access) {
-  if (!shares_memory()) throw sdk::Unsupported("the device does not share the host's memory");
+  OwnedMemory pinned;
+  if (in_place() == InPlace::kOwnMemory) pinned = context_.pinned_buffer(address, bytes);
+  if (!pinned && in_place() != InPlace::kAnyMemory)
+    throw sdk::Unsupported("the device cannot work on this memory in place");
   const std::size_t alignment = context_.hardware().alignment;
-  if (reinterpret_cast<std::uintptr_t>(address) % alignment != 0) {
+  if (!pinned && reinterpret_cast<std::uintptr_t>(address) % alignment != 0) {
     throw sdk::Unsupported("the address is no multiple of " + std::to_string(alignment));
   }
   const cl_mem_flags use = access == TANDEM_ACCESS_READ ? CL_MEM_READ_ONLY : CL_MEM_READ_WRITE;
@@ -86,14 +89,27 @@ std::unique_ptr<sdk::Buffer> Device::import(void* address, std::size_t bytes, st
       throw sdk::Unsupported("another buffer lies over this memory");
     }
   }
-  auto buffer = std::make_unique<Buffer>(context_, bytes, use | CL_MEM_USE_HOST_PTR, address);
+  auto buffer = pinned
+                    ? std::make_unique<Buffer>(context_, std::move(pinned), address)
+                    : std::make_unique<Buffer>(context_, bytes, use | CL_MEM_USE_HOST_PTR, address);
   borrowed_.push_back(buffer->borrowed = range);
   return buffer;
 }
 
+std::align_val_t Device::import_alignment() const {
+  return std::align_val_t{std::max<std::size_t>(context_.hardware().alignment, 4096)};
+}
+
 void* Device::allocate_pinned(std::size_t bytes) {
-  if (shares_memory()) throw sdk::Unsupported("the device reads ordinary memory in place");
+  if (in_place() == InPlace::kAnyMemory) return ::operator new(bytes, import_alignment());
+  if (shares_memory() && in_place() == InPlace::kNone)
+    throw sdk::Unsupported("the device copies all memory alike");
   return context_.allocate_pinned(bytes);
+}
+
+void Device::release_pinned(void* address) noexcept {
+  if (in_place() == InPlace::kAnyMemory) return ::operator delete(address, import_alignment());
+  context_.release_pinned(address);
 }
 
 }  // namespace tandem::opencl

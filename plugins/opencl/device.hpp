@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <mutex>
+#include <new>
 #include <string>
 
 #include "gpu/once_map.hpp"
@@ -26,7 +27,7 @@ class Device : public sdk::Device, private gpu::Workbench {
   std::unique_ptr<sdk::Buffer> import(void* address, std::size_t bytes,
                                       std::int32_t access) override;
   void* allocate_pinned(std::size_t bytes) override;
-  void release_pinned(void* address) noexcept override { context_.release_pinned(address); }
+  void release_pinned(void* address) noexcept override;
 
  private:
   const gpu::Limits& limits() const override { return library_.limits(); }
@@ -50,6 +51,9 @@ class Device : public sdk::Device, private gpu::Workbench {
   std::vector<double> measure(const gpu::LaunchPlan& plan, int repeats) override;
 
   bool shares_memory() const { return context_.hardware().info.memory == TANDEM_MEMORY_SHARED; }
+  InPlace in_place() const { return context_.hardware().in_place; }
+  /// For memory that is to be imported. Some drivers copy whatever does not start a page.
+  std::align_val_t import_alignment() const;
   /// Packs and uploads a block, unless a living program already has.
   SharedMemory resident(const gpu::ConstantBlock& block);
 

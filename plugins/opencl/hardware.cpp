@@ -32,7 +32,8 @@ std::string identity(cl_device_id device, const std::string& name) {
   return gpu::identity(property<std::array<cl_uchar, 16>>(device, CL_DEVICE_UUID_KHR));
 }
 
-gpu::Limits read_limits(cl_device_id device, bool is_cpu, const Settings& settings) {
+gpu::Limits read_limits(cl_device_id device, const std::string& platform, bool is_cpu,
+                        const Settings& settings) {
   gpu::Limits limits{&gpu::kOpenClCatalogue};
   limits.compute_units = static_cast<int>(property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS));
   limits.max_threads = static_cast<int>(
@@ -41,11 +42,14 @@ gpu::Limits read_limits(cl_device_id device, bool is_cpu, const Settings& settin
   limits.max_buffer_bytes = property<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
   if (settings.local_memory) {
     limits.local_bytes = property<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE);
+    // Rusticl calls it global on every chip.
     limits.fast_local_memory =
-        property<cl_device_local_mem_type>(device, CL_DEVICE_LOCAL_MEM_TYPE) == CL_LOCAL;
+        property<cl_device_local_mem_type>(device, CL_DEVICE_LOCAL_MEM_TYPE) == CL_LOCAL ||
+        (platform == "rusticl" && !is_cpu);
   }
   // Until the device is open and the probe kernel has been built, this is only an expectation.
-  limits.matrix_units = settings.ptx && has_extension(device, "cl_nv_device_attribute_query") &&
+  limits.matrix_units = settings.ptx && !settings.board.imitates() &&
+                        has_extension(device, "cl_nv_device_attribute_query") &&
                         property<cl_uint>(device, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= 8;
   limits.byte_matrix_units = limits.matrix_units;
   limits.warpgroups = limits.matrix_units && settings.local_memory &&
@@ -58,8 +62,18 @@ gpu::Limits read_limits(cl_device_id device, bool is_cpu, const Settings& settin
   limits.warps = limits.chains_attention = limits.matrix_units;
   limits.chains =
       limits.matrix_units ? settings.chain != "false" : simulated && settings.chain == "true";
+  limits.chains &= !settings.board.imitates();
   limits.coherent = limits.matrix_units || limits.chains;
+  gpu::fit_to_board(limits, property<std::string>(device, CL_DEVICE_NAME), true, settings.board);
   return limits;
+}
+
+/// The boards' drivers accept CL_MEM_USE_HOST_PTR, but then allocate a buffer and copy.
+InPlace in_place_on(gpu::Family family, const std::string& platform) {
+  if (family == gpu::Family::kOther) return InPlace::kAnyMemory;
+  const bool keeps_addresses =
+      platform == "ARM Platform" || platform == "Portable Computing Language";
+  return family == gpu::Family::kMali && keeps_addresses ? InPlace::kOwnMemory : InPlace::kNone;
 }
 
 Hardware describe(cl_platform_id platform, cl_device_id device, const Settings& settings) {
@@ -73,15 +87,12 @@ Hardware describe(cl_platform_id platform, cl_device_id device, const Settings& 
   }
   // All of these hold on a little-endian device of the full profile.
   constexpr cl_device_fp_config kRounding = CL_FP_ROUND_TO_NEAREST | CL_FP_INF_NAN;
-  const bool is_embedded = property<std::string>(device, CL_DEVICE_PROFILE) != "FULL_PROFILE";
   if (property<cl_bool>(device, CL_DEVICE_ENDIAN_LITTLE) == CL_FALSE ||
       (property<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) & kRounding) !=
           kRounding ||
       property<cl_ulong>(device, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE) <
-          gpu::kMaxJobsPerLevel * sizeof(gpu::Job) ||
-      (is_embedded && !has_extension(device, "cles_khr_int64"))) {
-    throw sdk::Unsupported(
-        "it is big-endian, or lacks IEEE rounding, 64-bit integers or constant memory");
+          gpu::kMaxJobsPerLevel * sizeof(gpu::Job)) {
+    throw sdk::Unsupported("it is big-endian, or lacks IEEE rounding or constant memory");
   }
   const auto type = property<cl_device_type>(device, CL_DEVICE_TYPE);
   const bool is_gpu = (type & CL_DEVICE_TYPE_GPU) != 0;
@@ -92,11 +103,18 @@ Hardware describe(cl_platform_id platform, cl_device_id device, const Settings& 
   Hardware found{.id = device, .name = property<std::string>(device, CL_DEVICE_NAME)};
   found.driver = property<std::string>(device, CL_DRIVER_VERSION) + ' ' + version + ' ' +
                  info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_VERSION);
-  found.limits = read_limits(device, is_cpu, settings);
+  const auto platform_name = info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_NAME);
+  found.limits = read_limits(device, platform_name, is_cpu, settings);
+  const gpu::Family imitated = settings.board.imitated;
+  found.has_int64 = (property<std::string>(device, CL_DEVICE_PROFILE) == "FULL_PROFILE" ||
+                     has_extension(device, "cles_khr_int64")) &&
+                    imitated != gpu::Family::kVideoCore;
+  found.has_clock = property<std::size_t>(device, CL_DEVICE_PROFILING_TIMER_RESOLUTION) > 0 &&
+                    imitated != gpu::Family::kMali && imitated != gpu::Family::kVideoCore;
+  if (shared) found.in_place = in_place_on(found.limits.family, platform_name);
   found.constant_bytes = property<cl_ulong>(device, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
   found.has_arm_dot = has_extension(device, "cl_arm_integer_dot_product_int8");
   found.alignment = property<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
-  const auto platform_name = info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_NAME);
   found.driver_name = platform_name + ' ' + property<std::string>(device, CL_DRIVER_VERSION);
   found.info.description = found.name + " (" + platform_name + ')';
   found.info.hardware = is_cpu ? "cpu" : identity(device, found.name);
@@ -125,13 +143,15 @@ Settings::Settings(sdk::Options& options)
       zero_copy(options.flag("zero_copy", true)),
       local_memory(options.flag("local_memory", true)),
       ptx(options.flag("ptx", true)),
-      chain(options.choice("chain", {"auto", "true", "false"})) {}
+      chain(options.choice("chain", {"auto", "true", "false"})),
+      board(options) {}
 
 std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& host) {
   // Some drivers give an empty list to a thread that asks while another starts them.
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   std::vector<Hardware> found;
+  if (!open_loader()) return found;
   for (cl_platform_id platform : list<cl_platform_id>(clGetPlatformIDs)) {
     for (cl_device_id device : list<cl_device_id>(clGetDeviceIDs, platform, CL_DEVICE_TYPE_ALL)) {
       try {

@@ -7,6 +7,7 @@
 #include <tandem/sdk/host.hpp>
 #include <vector>
 
+#include "gpu/boards.hpp"
 #include "gpu/limits.hpp"
 #include "opencl/api.hpp"
 
@@ -21,6 +22,14 @@ struct Settings {
   bool local_memory;
   bool ptx;
   std::string chain;
+  gpu::BoardSettings board;
+};
+
+/// Which of the host's memory a device that shares it can work on without a copy.
+enum class InPlace {
+  kAnyMemory,  ///< At its alignment.
+  kOwnMemory,  ///< What the driver has allocated, and maps at the same address each time.
+  kNone
 };
 
 struct Hardware {
@@ -30,6 +39,9 @@ struct Hardware {
   std::string driver_name;  ///< For messages.
   sdk::DeviceInfo info;
   bool has_arm_dot = false;
+  bool has_int64 = true;
+  bool has_clock = true;
+  InPlace in_place = InPlace::kNone;
   gpu::Limits limits;
   std::size_t constant_bytes = 0;  ///< The largest buffer in constant memory.
   std::size_t alignment = 0;       ///< Of a buffer's address, in bytes.

@@ -66,6 +66,8 @@ Source KernelLibrary::source_of(const gpu::Kernel& kernel) const {
   Source source = kernel_source(kernel, limits_.matrix_units);
   if (has_fences_) source.options += " -DFENCES=1";
   if (kernel.bytes && context_.hardware().has_arm_dot) source.options += " -DARM_DOT=1";
+  if (!context_.hardware().has_int64) source.options += " -DNO_INT64=1";
+  if (limits_.submission_work > 0) source.options += " -DIN_PARTS=1";
   return source;
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "gpu/submissions.hpp"
 #include "opencl/job_tables.hpp"
 #include "opencl/queue.hpp"
 
@@ -51,13 +52,34 @@ double nanoseconds(const OwnedEvent& from, cl_profiling_info moment, const Owned
       info<cl_ulong>(clGetEventProfilingInfo, from.get(), moment));
 }
 
+/// Calls `use` while the run's buffers are the device's.
+template <class Use>
+void with_buffers(const sdk::Arguments& arguments, const Use& use) {
+  auto& queue = arguments.queue<Queue>();
+  const auto for_each = [&](void (Queue::*hand_over)(const Buffer&)) {
+    for (std::size_t i = 0; i < arguments.input_count(); ++i)
+      (queue.*hand_over)(arguments.input_buffer<Buffer>(i));
+    for (std::size_t i = 0; i < arguments.output_count(); ++i)
+      (queue.*hand_over)(arguments.output_buffer<Buffer>(i));
+  };
+  for_each(&Queue::take_from_host);
+  try {
+    use(queue.handle());
+  } catch (...) {
+    for_each(&Queue::return_to_host);
+    clFinish(queue.handle());
+    throw;
+  }
+  for_each(&Queue::return_to_host);
+}
+
 }  // namespace
 
 /// Arguments are set once for a shape; a run sets only the partition's inputs and outputs.
 class Program::Instance : public sdk::Instance {
  public:
   /// With open shapes, the typical one may never be run, and so gets no memory yet.
-  explicit Instance(const Program& program) : program_(program) {
+  explicit Instance(const Program& program) : program_(program), backlog_(limits()) {
     if (!program.open_) load(program.plan_);
   }
 
@@ -84,11 +106,12 @@ class Program::Instance : public sdk::Instance {
 
   void run(const sdk::Arguments& arguments) override {
     bind(arguments);
-    enqueue_all(arguments.queue<Queue>().handle());
+    with_buffers(arguments, [&](cl_command_queue queue) { enqueue_all(queue); });
   }
 
   void enqueue_all(cl_command_queue queue) {
     const bool is_new = !is_uploaded_;
+    backlog_ = gpu::Backlog(limits());
     upload(queue);
     for (std::size_t i = 0; i < plan_->checked_launches; ++i) enqueue(queue, i, nullptr);
     const OwnedEvent checked = read_checks(queue);
@@ -102,19 +125,12 @@ class Program::Instance : public sdk::Instance {
 
   std::vector<sdk::StepTime> profile(const sdk::Arguments& arguments) override {
     bind(arguments);
-    upload(arguments.queue<Queue>().handle());
+    std::vector<double> times;
+    with_buffers(arguments, [&](cl_command_queue queue) { times = time_once(queue); });
     check(clFinish(arguments.queue<Queue>().handle()), "clFinish");
-    const OwnedQueue queue = program_.context_.create_queue(CL_QUEUE_PROFILING_ENABLE);
-    std::vector<OwnedEvent> events(launches_.size());
-    for (std::size_t i = 0; i < events.size(); ++i) events[i] = enqueue_timed(queue.get(), i);
-    check_indices(queue.get(), read_checks(queue.get()));
-    check(clFinish(queue.get()), "clFinish");
-    std::vector<sdk::StepTime> steps;
-    steps.reserve(launches_.size());
-    for (std::size_t i = 0; i < launches_.size(); ++i) {
-      steps.push_back({launches_[i].nodes, launches_[i].method(),
-                       nanoseconds(events[i], CL_PROFILING_COMMAND_START, events[i])});
-    }
+    std::vector<sdk::StepTime> steps(times.size());
+    for (std::size_t i = 0; i < steps.size(); ++i)
+      steps[i] = {launches_[i].nodes, launches_[i].method(), times[i]};
     return steps;
   }
 
@@ -130,8 +146,9 @@ class Program::Instance : public sdk::Instance {
   /// The time from each launch's end to its next, when it is repeated. Events cost microseconds
   /// each, so only the ends of a series have one.
   std::vector<double> time_series(cl_command_queue queue, int repeats) {
-    std::vector<std::pair<OwnedEvent, OwnedEvent>> series(launches_.size());
     upload(queue);
+    if (!can_use_clock()) return time_without_clock(queue, repeats);
+    std::vector<std::pair<OwnedEvent, OwnedEvent>> series(launches_.size());
     for (std::size_t i = 0; i < launches_.size(); ++i) {
       series[i].first = enqueue_timed(queue, i);
       for (int repeat = 1; repeat < repeats; ++repeat) enqueue(queue, i, nullptr);
@@ -153,10 +170,43 @@ class Program::Instance : public sdk::Instance {
     std::size_t used = 0;
   };
 
+  const gpu::Limits& limits() const { return program_.library_.limits(); }
+
+  /// An event times only one part of a launch.
+  bool can_use_clock() const {
+    return program_.context_.hardware().has_clock && parts_.size() == launches_.size();
+  }
+
+  std::vector<double> time_without_clock(cl_command_queue queue, int repeats) {
+    return gpu::time_on_host(
+        launches_.size(), repeats, [&](std::size_t i) { enqueue(queue, i, nullptr); },
+        [&] { check(clFinish(queue), "clFinish"); });
+  }
+
+  std::vector<double> time_once(cl_command_queue request) {
+    upload(request);
+    check(clFinish(request), "clFinish");
+    if (!can_use_clock()) {
+      std::vector<double> times = time_without_clock(request, 1);
+      check_indices(request, read_checks(request));
+      return times;
+    }
+    const OwnedQueue queue = program_.context_.create_queue(CL_QUEUE_PROFILING_ENABLE);
+    std::vector<OwnedEvent> events(launches_.size());
+    for (std::size_t i = 0; i < events.size(); ++i) events[i] = enqueue_timed(queue.get(), i);
+    check_indices(queue.get(), read_checks(queue.get()));
+    check(clFinish(queue.get()), "clFinish");
+    std::vector<double> times(events.size());
+    for (std::size_t i = 0; i < events.size(); ++i)
+      times[i] = nanoseconds(events[i], CL_PROFILING_COMMAND_START, events[i]);
+    return times;
+  }
+
   void load(const gpu::LaunchPlan& plan) {
     Context& context = program_.context_;
     plan_ = &plan;
     launches_ = plan.launches;
+    parts_ = gpu::cut_launches(launches_, limits());
     is_uploaded_ = false;
     // The kernel objects name these buffers, and a failure must not leave them a freed one.
     auto objects = std::exchange(objects_, {});
@@ -236,18 +286,24 @@ class Program::Instance : public sdk::Instance {
   void enqueue(cl_command_queue queue, std::size_t i, cl_event* event) {
     if (launches_[i].kernel.chained) set_runs(kernels_[i], runs_[i] + 1);
     const std::size_t local = launches_[i].kernel.threads;
-    const std::size_t global = local * launches_[i].groups;
-    check(
-        clEnqueueNDRangeKernel(queue, kernels_[i], 1, nullptr, &global, &local, 0, nullptr, event),
-        "clEnqueueNDRangeKernel");
+    for (const gpu::LaunchPart& part : gpu::parts_of(parts_, i)) {
+      if (backlog_.overflows_with(part)) check(clFlush(queue), "clFlush");
+      const std::size_t offset = local * part.first_group;
+      const std::size_t global = local * part.groups;
+      check(clEnqueueNDRangeKernel(queue, kernels_[i], 1, offset > 0 ? &offset : nullptr, &global,
+                                   &local, 0, nullptr, event),
+            "clEnqueueNDRangeKernel");
+    }
     ++runs_[i];
   }
 
   const Program& program_;
+  gpu::Backlog backlog_;
   gpu::ShapeWorkspace workspace_;
   gpu::LaunchPlan reshaped_;
   const gpu::LaunchPlan* plan_ = nullptr;  ///< That one, or the program's.
   std::span<const gpu::Launch> launches_;
+  std::vector<gpu::LaunchPart> parts_;
   GrowingMemory arena_;
   std::vector<std::byte> arena_head_;  ///< As the device has it.
   GrowingPinned counted_;              ///< The host's copy of the counters that check indices.

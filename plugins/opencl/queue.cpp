@@ -101,6 +101,7 @@ void* Queue::map(sdk::Buffer& buffer, std::int32_t access) {
   if (access == TANDEM_ACCESS_READ) flags = CL_MAP_READ;
   if (access == TANDEM_ACCESS_WRITE) flags = CL_MAP_WRITE_INVALIDATE_REGION;
   Buffer& own_buffer = own(buffer);
+  if (own_buffer.pinned_at != nullptr) return own_buffer.pinned_at;
   own_buffer.mapped =
       create("clEnqueueMapBuffer", clEnqueueMapBuffer, handle(), own_buffer.memory.get(), CL_FALSE,
              flags, 0, own_buffer.bytes, 0, nullptr, nullptr);
@@ -109,10 +110,29 @@ void* Queue::map(sdk::Buffer& buffer, std::int32_t access) {
 
 void Queue::unmap(sdk::Buffer& buffer) {
   Buffer& own_buffer = own(buffer);
+  if (own_buffer.pinned_at != nullptr) return;
   check(clEnqueueUnmapMemObject(handle(), own_buffer.memory.get(), own_buffer.mapped, 0, nullptr,
                                 nullptr),
         "clEnqueueUnmapMemObject");
   own_buffer.mapped = nullptr;
+}
+
+void Queue::take_from_host(const Buffer& buffer) {
+  if (buffer.pinned_at == nullptr) return;
+  check(
+      clEnqueueUnmapMemObject(handle(), buffer.memory.get(), buffer.pinned_at, 0, nullptr, nullptr),
+      "clEnqueueUnmapMemObject");
+}
+
+void Queue::return_to_host(const Buffer& buffer) {
+  if (buffer.pinned_at == nullptr) return;
+  const void* address =
+      create("clEnqueueMapBuffer", clEnqueueMapBuffer, handle(), buffer.memory.get(), CL_FALSE,
+             CL_MAP_READ | CL_MAP_WRITE, 0, buffer.bytes, 0, nullptr, nullptr);
+  if (address != buffer.pinned_at) {
+    throw sdk::Failure(TANDEM_DEVICE_LOST,
+                       "the driver has moved a mapped tensor; set the option zero_copy=false");
+  }
 }
 
 }  // namespace tandem::opencl

@@ -29,6 +29,9 @@ class Queue : public sdk::Queue {
   void read(sdk::Buffer& buffer, void* destination, std::size_t bytes) override;
   void* map(sdk::Buffer& buffer, std::int32_t access) override;
   void unmap(sdk::Buffer& buffer) override;
+  /// Before and after a run. They do nothing unless the buffer lies over pinned memory.
+  void take_from_host(const Buffer& buffer);
+  void return_to_host(const Buffer& buffer);
 
  private:
   bool needs_staging(const void* address, std::size_t bytes) const;

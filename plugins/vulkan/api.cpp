@@ -4,7 +4,30 @@
 #include <string>
 #include <tandem/sdk/failure.hpp>
 
+#include "gpu/loader.hpp"
+
 namespace tandem::vulkan {
+namespace {
+
+bool find_functions() {
+  // The second is Android's.
+  for (const char* file : {"libvulkan.so.1", "libvulkan.so"}) {
+    const gpu::Loader loader(file);
+    if (!loader.exists()) continue;
+#define TANDEM_FIND(name) name = loader.require(loader.find<PFN_##name>(#name), #name);
+    TANDEM_VULKAN_FUNCTIONS(TANDEM_FIND)
+#undef TANDEM_FIND
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+bool open_loader() {
+  static const bool is_open = find_functions();
+  return is_open;
+}
 
 void check(VkResult result, const char* call) {
   if (result >= VK_SUCCESS) return;

@@ -9,6 +9,37 @@
 
 namespace tandem::vulkan {
 
+// The functions of Vulkan 1.0 that the plugin calls. Each is a pointer of the same name.
+// clang-format off
+#define TANDEM_VULKAN_FUNCTIONS(X) \
+  X(vkAllocateCommandBuffers) X(vkAllocateDescriptorSets) X(vkAllocateMemory) \
+  X(vkBeginCommandBuffer) X(vkBindBufferMemory) X(vkCmdBindDescriptorSets) \
+  X(vkCmdBindPipeline) X(vkCmdCopyBuffer) X(vkCmdDispatch) X(vkCmdFillBuffer) \
+  X(vkCmdPipelineBarrier) X(vkCmdPushConstants) X(vkCmdResetQueryPool) X(vkCmdWriteTimestamp) \
+  X(vkCreateBuffer) X(vkCreateCommandPool) X(vkCreateComputePipelines) \
+  X(vkCreateDescriptorPool) X(vkCreateDescriptorSetLayout) X(vkCreateDevice) \
+  X(vkCreateInstance) X(vkCreatePipelineCache) X(vkCreatePipelineLayout) X(vkCreateQueryPool) \
+  X(vkCreateSemaphore) X(vkCreateShaderModule) X(vkDestroyBuffer) X(vkDestroyCommandPool) \
+  X(vkDestroyDescriptorPool) X(vkDestroyDescriptorSetLayout) X(vkDestroyDevice) \
+  X(vkDestroyInstance) X(vkDestroyPipeline) X(vkDestroyPipelineCache) \
+  X(vkDestroyPipelineLayout) X(vkDestroyQueryPool) X(vkDestroySemaphore) \
+  X(vkDestroyShaderModule) X(vkEndCommandBuffer) X(vkEnumerateDeviceExtensionProperties) \
+  X(vkEnumerateInstanceExtensionProperties) X(vkEnumeratePhysicalDevices) \
+  X(vkFlushMappedMemoryRanges) X(vkFreeMemory) X(vkGetBufferMemoryRequirements) \
+  X(vkGetDeviceProcAddr) X(vkGetDeviceQueue) X(vkGetInstanceProcAddr) \
+  X(vkGetPhysicalDeviceFeatures) X(vkGetPhysicalDeviceMemoryProperties) \
+  X(vkGetPhysicalDeviceProperties) X(vkGetPhysicalDeviceQueueFamilyProperties) \
+  X(vkGetPipelineCacheData) X(vkGetQueryPoolResults) X(vkInvalidateMappedMemoryRanges) \
+  X(vkMapMemory) X(vkQueueSubmit) X(vkResetCommandPool) X(vkResetDescriptorPool) \
+  X(vkUpdateDescriptorSets)
+// clang-format on
+#define TANDEM_DECLARE(name) inline PFN_##name name = nullptr;
+TANDEM_VULKAN_FUNCTIONS(TANDEM_DECLARE)
+#undef TANDEM_DECLARE
+
+/// Sets them, once. False if the machine has no Vulkan.
+bool open_loader();
+
 /// Throws sdk::Failure, naming the call, if the result is an error.
 void check(VkResult result, const char* call);
 
@@ -16,7 +47,7 @@ void check(VkResult result, const char* call);
 std::uint64_t new_serial();
 
 /// An object of a device.
-template <class Handle, auto Destroy>
+template <class Handle, auto& Destroy>
 class Owned {
  public:
   /// Takes a function of the form vkCreateThing(device, info, allocator, thing).

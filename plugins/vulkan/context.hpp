@@ -18,10 +18,18 @@ class Context : public sdk::Object {
     std::mutex mutex;
   };
 
+  /// Those that Vulkan 1.0 lacks, or has under other names.
+  struct Functions {
+    PFN_vkWaitSemaphores wait_for_semaphores;
+    PFN_vkGetSemaphoreCounterValue get_semaphore_value;
+    PFN_vkGetBufferDeviceAddress get_buffer_address;  ///< Not for basic shaders.
+  };
+
   explicit Context(Hardware hardware);
 
   const Hardware& hardware() const { return hardware_; }
   VkDevice device() const { return device_.get(); }
+  const Functions& functions() const { return functions_; }
   /// Each in turn.
   Lane& next_lane() { return lanes_[turn_++ % lanes_.size()]; }
 
@@ -29,6 +37,7 @@ class Context : public sdk::Object {
   Hardware hardware_;
   std::deque<Lane> lanes_;
   std::shared_ptr<VkDevice_T> device_;
+  Functions functions_{};
   std::atomic<std::size_t> turn_ = 0;
 };
 

@@ -8,12 +8,6 @@
 #include "queue.hpp"
 
 namespace tandem::vulkan {
-namespace {
-
-constexpr VkMemoryPropertyFlags kMappable =
-    VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-
-}  // namespace
 
 Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
                gpu::Refusals& refusals, const sdk::Host& host)
@@ -23,9 +17,12 @@ Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& 
       context_(hardware),
       pipelines_(context_, host, settings.cache),
       kernels_(*this, host, settings.cache),
-      memory_(context_, hardware.info.memory == TANDEM_MEMORY_SHARED ? kMappable : 0,
-              VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT),
-      pinned_(context_, kMappable, VK_MEMORY_PROPERTY_HOST_CACHED_BIT),
+      memory_(context_, shares_memory() ? kCoherentMemory : 0, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT),
+      pinned_(context_, kCoherentMemory, kCachedMemory),
+      handed_over_(
+          context_,
+          hardware.host_memory == HostMemory::kCachedIncoherent ? kCachedMemory : kCoherentMemory,
+          kCachedMemory),
       uploads_(context_, pipelines_, pinned_) {
   // The test itself runs without the fences.
   skips_acquire_ = hardware.limits.chains;
@@ -90,10 +87,16 @@ void Device::refuse_long_loops(const gpu::LaunchPlan& plan) const {
 
 Block Device::upload(std::size_t bytes, const std::function<void(std::byte*)>& fill) {
   Block block = memory_.allocate(bytes);
-  const Block mapped = block->mapped != nullptr ? block : pinned_.allocate(bytes);
+  if (block->mapped != nullptr) {
+    // The block may be uncached, and packing reads and writes here and there.
+    std::vector<std::byte> content(bytes);
+    fill(content.data());
+    std::ranges::copy(content, block->mapped);
+    return block;
+  }
+  const Block mapped = pinned_.allocate(bytes);
   std::fill_n(mapped->mapped, bytes, std::byte{});
   fill(mapped->mapped);
-  if (mapped == block) return block;
   const std::lock_guard lock(uploading_);
   uploads_.copy(*mapped, *block, bytes);
   uploads_.finish();
@@ -131,10 +134,27 @@ std::unique_ptr<sdk::Queue> Device::create_queue() {
 }
 
 std::unique_ptr<sdk::Buffer> Device::allocate(std::size_t bytes) {
-  return std::make_unique<Buffer>(memory_.allocate(bytes));
+  if (!shares_memory()) return std::make_unique<Buffer>(memory_.allocate(bytes));
+  Block block = handed_over_.allocate(bytes);
+  // What its last owner left in the host's caches must not land on the device's results.
+  flush(context_, *block, block->bytes);
+  return std::make_unique<Buffer>(std::move(block));
+}
+
+std::unique_ptr<sdk::Buffer> Device::import(void* address, std::size_t bytes, std::int32_t access) {
+  std::optional<Range> range = shares_memory() ? pinned_.find(address, bytes) : std::nullopt;
+  if (!range || reinterpret_cast<std::uintptr_t>(address) % kBlockAlignment != 0)
+    throw sdk::Unsupported("the device works in place only on aligned memory that it allocated");
+  // Shaders write whole words, and the host may be working on the bytes that follow.
+  if (access != TANDEM_ACCESS_READ && bytes % 4 != 0)
+    throw sdk::Unsupported("the memory ends within a word");
+  range->bytes = gpu::round_up(static_cast<std::int64_t>(bytes), kBlockAlignment);
+  return std::make_unique<Buffer>(std::make_shared<Range>(*range));
 }
 
 void* Device::allocate_pinned(std::size_t bytes) {
+  if (context_.hardware().host_memory != HostMemory::kCached)
+    throw sdk::Unsupported("the device has no memory that is both cached and coherent");
   const Block block = pinned_.allocate(bytes);
   const std::lock_guard lock(mutex_);
   return lent_.emplace(block->mapped, block).first->first;

@@ -35,6 +35,8 @@ class Device final : public sdk::Device, private gpu::Workbench {
                                              const sdk::OpenShapes& open) override;
   std::unique_ptr<sdk::Queue> create_queue() override;
   std::unique_ptr<sdk::Buffer> allocate(std::size_t bytes) override;
+  std::unique_ptr<sdk::Buffer> import(void* address, std::size_t bytes,
+                                      std::int32_t access) override;
   void* allocate_pinned(std::size_t bytes) override;
   void release_pinned(void* address) noexcept override;
 
@@ -59,6 +61,7 @@ class Device final : public sdk::Device, private gpu::Workbench {
   void run(const gpu::LaunchPlan& plan, gpu::Spaces& memory) override;
   std::vector<double> measure(const gpu::LaunchPlan& plan, int repeats) override;
 
+  bool shares_memory() const { return context_.hardware().info.memory == TANDEM_MEMORY_SHARED; }
   Recipe recipe(const gpu::Kernel& kernel) const {
     return recipe_of(kernel, context_.hardware(), skips_acquire_);
   }
@@ -75,6 +78,7 @@ class Device final : public sdk::Device, private gpu::Workbench {
   gpu::CheckedKernels kernels_;
   Pool memory_;
   Pool pinned_;
+  Pool handed_over_;  ///< For the buffers between partitions, on a device that shares memory.
   std::mutex uploading_;
   Queue uploads_;
   gpu::OnceMap<std::string, const Range, std::weak_ptr> constants_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "api.hpp"
+#include "gpu/boards.hpp"
 #include "gpu/limits.hpp"
 
 namespace tandem::vulkan {
@@ -22,6 +23,7 @@ struct Settings {
   bool local_memory;
   bool matrices;
   std::string chain;
+  gpu::BoardSettings board;
 };
 
 /// The cooperative matrices that both the device and the built shaders have.
@@ -33,11 +35,21 @@ struct Matrices {
   bool as_khr = false;  ///< The NV shaders are rewritten; see khr_matrices.hpp.
 };
 
+/// The best memory that the host can map.
+enum class HostMemory {
+  kCached,
+  kCachedIncoherent,  ///< The host must flush and invalidate its caches.
+  kUncached           ///< Reading it is many times slower, so CPU kernels must not work in it.
+};
+
 struct Hardware {
   std::shared_ptr<VkInstance_T> instance;
   VkPhysicalDevice id = nullptr;
   VkPhysicalDeviceProperties properties{};
+  std::uint32_t version = 0;  ///< Of Vulkan: the lesser of the device's and the instance's.
+  bool is_basic = false;      ///< It gets the shaders that need no more than Vulkan 1.0.
   VkPhysicalDeviceMemoryProperties memory{};
+  HostMemory host_memory = HostMemory::kCached;
   std::uint32_t family_index = 0;
   VkQueueFamilyProperties family{};
   Matrices matrices;

@@ -23,7 +23,31 @@ std::uint32_t memory_type(const Hardware& hardware, std::uint32_t allowed,
   throw sdk::Failure(TANDEM_FAILED, "the device has no memory for storage buffers");
 }
 
+VkBufferUsageFlags buffer_usage(const Hardware& hardware) {
+  const VkBufferUsageFlags usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+                                   VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                   VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+  return hardware.is_basic ? usage : usage | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+}
+
+void maintain_caches(PFN_vkFlushMappedMemoryRanges maintain, const Context& context,
+                     const Range& range, std::size_t bytes) {
+  if (range.incoherent == VK_NULL_HANDLE || bytes == 0) return;
+  const VkMappedMemoryRange lines{
+      VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, range.incoherent, range.offset,
+      static_cast<VkDeviceSize>(gpu::round_up(static_cast<std::int64_t>(bytes), kBlockAlignment))};
+  check(maintain(context.device(), 1, &lines), "maintaining the host's caches");
+}
+
 }  // namespace
+
+void flush(const Context& context, const Range& range, std::size_t bytes) {
+  maintain_caches(vkFlushMappedMemoryRanges, context, range, bytes);
+}
+
+void invalidate(const Context& context, const Range& range, std::size_t bytes) {
+  maintain_caches(vkInvalidateMappedMemoryRanges, context, range, bytes);
+}
 
 /// One allocation, with one buffer over all of it.
 class Pool::Slab {
@@ -32,12 +56,10 @@ class Pool::Slab {
       : buffer_("vkCreateBuffer", vkCreateBuffer, pool.context_.device(),
                 VkBufferCreateInfo{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                    .size = bytes + kBlockAlignment,
-                                   .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
-                                            VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
-                                            VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-                                            VK_BUFFER_USAGE_TRANSFER_DST_BIT}),
+                                   .usage = buffer_usage(pool.context_.hardware())}),
         memory_("vkAllocateMemory", vkAllocateMemory, pool.context_.device(), allocation(pool)) {
     VkDevice device = pool.context_.device();
+    const Hardware& hardware = pool.context_.hardware();
     check(vkBindBufferMemory(device, buffer_.get(), memory_.get(), 0), "vkBindBufferMemory");
     const VkBufferDeviceAddressInfo info{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr,
                                          buffer_.get()};
@@ -48,11 +70,17 @@ class Pool::Slab {
     whole_ = {buffer_.get(),
               0,
               bytes + kBlockAlignment,
-              vkGetBufferDeviceAddress(device, &info),
+              hardware.is_basic ? 0 : pool.context_.functions().get_buffer_address(device, &info),
               static_cast<std::byte*>(mapped),
-              new_serial()};
+              new_serial(),
+              pool.needed_ == kCachedMemory ? memory_.get() : VK_NULL_HANDLE};
     // A driver may map at any multiple of 64.
     whole_ = whole_.from(-reinterpret_cast<std::uintptr_t>(mapped) % kBlockAlignment);
+    const VkPhysicalDeviceLimits& limits = hardware.properties.limits;
+    if ((hardware.is_basic && whole_.offset % limits.minStorageBufferOffsetAlignment != 0) ||
+        (pool.needed_ == kCachedMemory && whole_.offset % limits.nonCoherentAtomSize != 0)) {
+      throw sdk::Failure(TANDEM_FAILED, "the driver maps memory at less than its own alignment");
+    }
     whole_.bytes = gaps_[0] = bytes;
   }
 
@@ -90,7 +118,8 @@ class Pool::Slab {
     VkMemoryRequirements needs;
     vkGetBufferMemoryRequirements(pool.context_.device(), buffer_.get(), &needs);
     return {
-        VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &kAddressed, needs.size,
+        VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+        pool.context_.hardware().is_basic ? nullptr : &kAddressed, needs.size,
         memory_type(pool.context_.hardware(), needs.memoryTypeBits, pool.needed_, pool.wanted_)};
   }
 
@@ -106,7 +135,8 @@ Range Range::from(std::size_t skipped) const {
           bytes - skipped,
           address + skipped,
           mapped == nullptr ? nullptr : mapped + skipped,
-          slab};
+          slab,
+          incoherent};
 }
 
 Pool::Pool(const Context& context, VkMemoryPropertyFlags needed, VkMemoryPropertyFlags wanted)

@@ -13,6 +13,10 @@
 namespace tandem::vulkan {
 
 constexpr std::size_t kBlockAlignment = 256;
+constexpr VkMemoryPropertyFlags kCoherentMemory =
+    VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+constexpr VkMemoryPropertyFlags kCachedMemory =
+    VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
 
 struct Range {
   Range from(std::size_t skipped) const;
@@ -21,9 +25,14 @@ struct Range {
   std::size_t offset = 0;
   std::size_t bytes = 0;
   VkDeviceAddress address = 0;
-  std::byte* mapped = nullptr;  ///< Null if the host cannot reach it.
-  std::uint64_t slab = 0;       ///< Its serial.
+  std::byte* mapped = nullptr;                 ///< Null if the host cannot reach it.
+  std::uint64_t slab = 0;                      ///< Its serial.
+  VkDeviceMemory incoherent = VK_NULL_HANDLE;  ///< Its memory, if that needs the next two.
 };
+
+/// After the host has written the first bytes of a range, and before it reads them.
+void flush(const Context& context, const Range& range, std::size_t bytes);
+void invalidate(const Context& context, const Range& range, std::size_t bytes);
 
 /// Goes back to its pool with its last owner.
 using Block = std::shared_ptr<const Range>;

@@ -9,17 +9,31 @@ namespace {
 
 constexpr VkPushConstantRange kArguments{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(Arguments)};
 
+constexpr VkDescriptorSetLayoutBinding storage_binding(std::uint32_t number) {
+  return {number, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, kBindingSizes[number],
+          VK_SHADER_STAGE_COMPUTE_BIT};
+}
+
+constexpr std::array kBindings{storage_binding(0), storage_binding(1), storage_binding(2)};
+
 }  // namespace
 
 Pipelines::Pipelines(const Context& context, const sdk::Host& host, bool use_cache)
     : context_(context),
       host_(host),
       use_cache_(use_cache),
+      set_layout_("vkCreateDescriptorSetLayout", vkCreateDescriptorSetLayout, context.device(),
+                  VkDescriptorSetLayoutCreateInfo{
+                      .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+                      .bindingCount = kBindings.size(),
+                      .pBindings = kBindings.data()}),
       layout_("vkCreatePipelineLayout", vkCreatePipelineLayout, context.device(),
               VkPipelineLayoutCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                         .setLayoutCount = context.hardware().is_basic ? 1U : 0U,
+                                         .pSetLayouts = &set_layout_.get(),
                                          .pushConstantRangeCount = 1,
                                          .pPushConstantRanges = &kArguments}),
-      mover_(build_mover()) {}
+      mover_(context.hardware().is_basic ? nullptr : build_mover()) {}
 
 bool Pipelines::is_too_large(const gpu::Kernel& kernel) const {
   return shared_bytes(kernel) > context_.hardware().limits.local_bytes;

@@ -15,6 +15,8 @@ class Pipelines {
   Pipelines(const Context& context, const sdk::Host& host, bool use_cache);
 
   VkPipelineLayout layout() const { return layout_.get(); }
+  /// Only basic shaders have a descriptor set.
+  VkDescriptorSetLayout set_layout() const { return set_layout_.get(); }
   // As gpu::Workbench has them.
   bool is_too_large(const gpu::Kernel& kernel) const;
   std::string cache_key(const Recipe& recipe) const;
@@ -22,7 +24,7 @@ class Pipelines {
                                    const std::optional<std::string>& binary);
 
   VkPipeline of(const gpu::Kernel& built) const { return built_.find(built)->get(); }
-  /// For small copies and fills.
+  /// For small copies and fills, unless the shaders are basic.
   VkPipeline mover() const { return mover_->get(); }
 
  private:
@@ -40,6 +42,7 @@ class Pipelines {
   const Context& context_;
   sdk::Host host_;
   bool use_cache_;
+  Owned<VkDescriptorSetLayout, vkDestroyDescriptorSetLayout> set_layout_;
   Owned<VkPipelineLayout, vkDestroyPipelineLayout> layout_;
   std::shared_ptr<Pipeline> mover_;
   gpu::OnceMap<gpu::Kernel, Pipeline, std::shared_ptr> built_;

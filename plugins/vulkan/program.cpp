@@ -1,7 +1,6 @@
 #include "program.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <span>
 #include <utility>
 
@@ -14,17 +13,17 @@ namespace {
 
 /// Where a partition's inputs and outputs lie.
 struct Edges {
-  std::vector<VkDeviceAddress> inputs;
-  std::vector<VkDeviceAddress> outputs;
+  std::vector<Range> inputs;
+  std::vector<Range> outputs;
 };
 
 Edges edges_of(const sdk::Arguments& arguments) {
-  Edges edges{std::vector<VkDeviceAddress>(arguments.input_count()),
-              std::vector<VkDeviceAddress>(arguments.output_count())};
+  Edges edges{std::vector<Range>(arguments.input_count()),
+              std::vector<Range>(arguments.output_count())};
   for (std::size_t i = 0; i < edges.inputs.size(); ++i)
-    edges.inputs[i] = arguments.input_buffer<Buffer>(i).block->address;
+    edges.inputs[i] = *arguments.input_buffer<Buffer>(i).block;
   for (std::size_t i = 0; i < edges.outputs.size(); ++i)
-    edges.outputs[i] = arguments.output_buffer<Buffer>(i).block->address;
+    edges.outputs[i] = *arguments.output_buffer<Buffer>(i).block;
   return edges;
 }
 
@@ -58,20 +57,16 @@ class Program::Instance : public sdk::Instance {
   }
 
   void run(Queue& queue, const Edges& edges) {
+    for (const Range& output : edges.outputs) queue.prepare_to_write(output);
     upload(queue);
-    if (plan_->checks.empty()) return add_launches(queue, edges, 0, launches_.size());
-    std::size_t checked = plan_->checked_launches;
-    while (checked < launches_.size() && !launches_[checked].waits) ++checked;
-    add_launches(queue, edges, 0, checked);
-    const std::uint64_t ticket = queue.signal();
-    if (checked < launches_.size()) {
-      // The device goes on with the rest while the host waits for that.
-      add_launches(queue, edges, checked, launches_.size());
-      queue.signal();
+    if (plan_->checks.empty()) {
+      add_parts(queue, edges, 0, parts_.size());
+    } else {
+      run_checking_indices(queue, edges);
     }
-    workspace_.tidy();
-    queue.wait(ticket, TANDEM_WAIT_FOREVER);
-    check_indices(queue);
+    for (const auto* side : {&edges.inputs, &edges.outputs}) {
+      for (const Range& range : *side) queue.note_use(range);
+    }
   }
 
   std::vector<sdk::StepTime> profile(const sdk::Arguments& arguments) override {
@@ -87,6 +82,10 @@ class Program::Instance : public sdk::Instance {
   /// Runs each launch alone, `repeats` times over.
   std::vector<double> time_launches(Queue& queue, const Edges& edges, int repeats) {
     upload(queue);
+    // The clock's way is one long submission.
+    const Hardware& hardware = device_.context().hardware();
+    if (hardware.family.timestampValidBits == 0 || hardware.limits.submission_work > 0)
+      return time_without_clock(queue, edges, repeats);
     Timer timer(device_.context(), launches_.size());
     queue.add({new_serial()}, [&](Commands& commands) {
       clear_counters(commands);
@@ -94,7 +93,7 @@ class Program::Instance : public sdk::Instance {
       for (std::size_t i = 0; i < launches_.size(); ++i) {
         for (int repeat = 0; repeat < repeats; ++repeat) {
           if (repeat > 0 && launches_[i].kernel.chained) clear_counters(commands);
-          dispatch(commands, i, edges);
+          dispatch(commands, parts_[i], edges);
           commands.barrier();
         }
         timer.lap(commands);
@@ -110,14 +109,56 @@ class Program::Instance : public sdk::Instance {
   const Block& arena() const { return arena_; }
 
  private:
+  const gpu::Limits& limits() const { return device_.context().hardware().limits; }
+
+  void run_checking_indices(Queue& queue, const Edges& edges) {
+    std::size_t checked = 0;
+    while (checked < parts_.size() &&
+           (parts_[checked].launch < plan_->checked_launches || !waits(parts_[checked])))
+      ++checked;
+    add_parts(queue, edges, 0, checked);
+    const std::uint64_t ticket = queue.signal();
+    if (checked < parts_.size()) {
+      // The device goes on with the rest while the host waits for that.
+      add_parts(queue, edges, checked, parts_.size());
+      queue.signal();
+    }
+    workspace_.tidy();
+    queue.wait(ticket, TANDEM_WAIT_FOREVER);
+    check_indices(queue);
+  }
+
+  std::vector<double> time_without_clock(Queue& queue, const Edges& edges, int repeats) {
+    const auto add = [&](Queue::Recorder record) { queue.add({new_serial()}, std::move(record)); };
+    add([&](Commands& commands) { clear_counters(commands); });
+    gpu::Backlog backlog(limits());
+    const auto enqueue = [&](std::size_t launch) {
+      if (launches_[launch].kernel.chained)
+        add([&](Commands& commands) { clear_counters(commands); });
+      for (const gpu::LaunchPart& part : gpu::parts_of(parts_, launch)) {
+        if (backlog.overflows_with(part)) queue.submit_part();
+        add([this, &edges, part](Commands& commands) { dispatch(commands, part, edges); });
+      }
+    };
+    std::vector<double> times =
+        gpu::time_on_host(launches_.size(), repeats, enqueue, [&] { queue.finish(); });
+    add([&](Commands& commands) { copy_faults(commands); });
+    queue.finish();
+    return times;
+  }
+
   void load(const gpu::LaunchPlan& plan) {
     plan_ = &plan;
     launches_ = plan.launches;
+    parts_ = gpu::cut_launches(launches_, limits());
     serial_ = new_serial();
     is_uploaded_ = false;
     tables_.clear();
     table_offsets_.clear();
     for (const gpu::Launch& launch : launches_) {
+      // A descriptor's range must start at the driver's alignment.
+      if (device_.context().hardware().is_basic)
+        tables_.resize(gpu::round_up(std::ssize(tables_), kBlockAlignment));
       table_offsets_.push_back(tables_.size());
       launch.write_job_table(tables_);
     }
@@ -133,8 +174,7 @@ class Program::Instance : public sdk::Instance {
     if (plan_ == nullptr) load(program_.plan_);
     if (is_uploaded_) return;
     const auto write = [&](const Block& block, std::span<const std::byte> content) {
-      Buffer buffer(block);
-      if (!content.empty()) queue.write(buffer, content.data(), content.size());
+      if (!content.empty()) queue.send(*block, content.data(), content.size());
     };
     write(job_tables_, tables_);
     write(arena_, plan_->arena_head);
@@ -152,14 +192,34 @@ class Program::Instance : public sdk::Instance {
     commands.copy(*counters_, *faults_, plan_->checked_bytes());
   }
 
-  void add_launches(Queue& queue, const Edges& edges, std::size_t begin, std::size_t end) const {
+  /// Submits all but the last of the submissions that these parts need.
+  void add_parts(Queue& queue, const Edges& edges, std::size_t begin, std::size_t end) const {
+    gpu::Backlog backlog(limits());
+    std::size_t first = begin;
+    for (std::size_t i = begin; i < end; ++i) {
+      if (!backlog.overflows_with(parts_[i])) continue;
+      add_submission(queue, edges, first, i, false);
+      queue.submit_part();
+      first = i;
+    }
+    add_submission(queue, edges, first, end, begin == 0);
+  }
+
+  void add_submission(Queue& queue, const Edges& edges, std::size_t begin, std::size_t end,
+                      bool ends_checks) const {
     Queue::Key key{serial_, begin};
-    for (const auto* side : {&edges.inputs, &edges.outputs})
-      key.insert(key.end(), side->begin(), side->end());
-    queue.add(key, [this, edges, begin, end](Commands& commands) {
+    for (const auto* side : {&edges.inputs, &edges.outputs}) {
+      for (const Range& range : *side)
+        key.insert(key.end(), {range.slab, range.offset, range.bytes});
+    }
+    queue.add(key, [this, edges, begin, end, ends_checks](Commands& commands) {
       record_launches(commands, edges, begin, end);
-      if (begin == 0) copy_faults(commands);
+      if (ends_checks) copy_faults(commands);
     });
+  }
+
+  bool waits(const gpu::LaunchPart& part) const {
+    return part.first_group == 0 && launches_[part.launch].waits;
   }
 
   /// The launches between two barriers go in backwards. Their order is free, and this way a missing
@@ -172,30 +232,24 @@ class Program::Instance : public sdk::Instance {
     };
     if (begin == 0 && plan_->counters > 0) commands.fill(*counters_, 0);
     for (std::size_t first = begin, last = begin; first < end; first = ++last) {
-      while (last + 1 < end && !launches_[last + 1].waits) ++last;
+      while (last + 1 < end && !waits(parts_[last + 1])) ++last;
       // The first launches mostly change the input's layout, and need no counters.
-      if (first > 0 || std::ranges::any_of(std::span(launches_).first(last + 1), counts))
+      if (first > 0 || std::ranges::any_of(launches_.first(parts_[last].launch + 1), counts))
         commands.barrier();
-      for (std::size_t i = last + 1; i-- > first;) dispatch(commands, i, edges);
+      for (std::size_t i = last + 1; i-- > first;) dispatch(commands, parts_[i], edges);
     }
   }
 
-  void dispatch(Commands& commands, std::size_t i, const Edges& edges) const {
-    const gpu::Launch& launch = launches_[i];
-    const VkDeviceAddress jobs = job_tables_->address + table_offsets_[i];
-    Arguments arguments{
-        .arena = arena_->address,
-        .constants = program_.constants_[program_.constants_.size() > 1 ? i : 0]->address,
-        .input = launch.input < 0 ? 0 : edges.inputs[launch.input],
-        .output = launch.output < 0 ? 0 : edges.outputs[launch.output],
-        .jobs = jobs,
-        .owners = jobs + launch.jobs.size() * sizeof(gpu::Job),
-        .counters = counters_->address};
-    arguments.first_groups.fill(std::numeric_limits<std::int32_t>::max());
-    if (!launch.kernel.chained) {
-      std::ranges::transform(launch.jobs, arguments.first_groups.begin(), &gpu::Job::first_group);
-    }
-    commands.launch(launch.kernel, arguments, launch.groups);
+  void dispatch(Commands& commands, const gpu::LaunchPart& part, const Edges& edges) const {
+    const gpu::Launch& launch = launches_[part.launch];
+    commands.launch(
+        launch, part,
+        {.arena = *arena_,
+         .constants = *program_.constants_[program_.constants_.size() > 1 ? part.launch : 0],
+         .input = launch.input < 0 ? Range{} : edges.inputs[launch.input],
+         .output = launch.output < 0 ? Range{} : edges.outputs[launch.output],
+         .jobs = job_tables_->from(table_offsets_[part.launch]),
+         .counters = *counters_});
   }
 
   /// The queue must have got past copy_faults.
@@ -213,6 +267,7 @@ class Program::Instance : public sdk::Instance {
   gpu::LaunchPlan reshaped_;
   const gpu::LaunchPlan* plan_ = nullptr;  ///< That one, or the program's.
   std::span<const gpu::Launch> launches_;
+  std::vector<gpu::LaunchPart> parts_;
   std::vector<std::byte> tables_;  ///< The job tables, end to end.
   std::vector<std::size_t> table_offsets_;
   bool is_uploaded_ = false;
@@ -247,7 +302,7 @@ void Program::run(gpu::Spaces& memory) const {
   for (const auto& [buffer, content] : spaces) {
     if (!content.empty()) queue.write(buffer, content.data(), content.size());
   }
-  instance.run(queue, {{input.block->address}, {output.block->address}});
+  instance.run(queue, {{*input.block}, {*output.block}});
   for (const auto& [buffer, content] : spaces) {
     if (!content.empty()) queue.read(buffer, content.data(), content.size());
   }
@@ -260,10 +315,8 @@ std::vector<double> Program::measure(int repeats) const {
   const Block output = device_.memory().allocate(plan_.edge_bytes);
   Edges edges;
   for (const gpu::Launch& launch : plan_.launches) {
-    edges.inputs.resize(std::max<std::size_t>(edges.inputs.size(), launch.input + 1),
-                        input->address);
-    edges.outputs.resize(std::max<std::size_t>(edges.outputs.size(), launch.output + 1),
-                         output->address);
+    edges.inputs.resize(std::max<std::size_t>(edges.inputs.size(), launch.input + 1), *input);
+    edges.outputs.resize(std::max<std::size_t>(edges.outputs.size(), launch.output + 1), *output);
   }
   Queue queue(device_.context(), device_.pipelines(), device_.pinned());
   queue.add({new_serial()}, [&](Commands& commands) {

@@ -12,6 +12,7 @@
 
 #include "commands.hpp"
 #include "gpu/staging.hpp"
+#include "host_copies.hpp"
 
 namespace tandem::vulkan {
 
@@ -19,6 +20,9 @@ struct Buffer : sdk::Buffer {
   explicit Buffer(Block memory) : block(std::move(memory)) {}
 
   const Block block;
+  /// What a mapping gives in the place of uncached memory.
+  std::shared_ptr<std::byte> stand_in;
+  bool is_mapped_for_writing = false;
 };
 
 class Queue : public sdk::Queue {
@@ -34,14 +38,22 @@ class Queue : public sdk::Queue {
   /// equal commands.
   void add(const Key& key, Recorder record);
   void copy(const Range& from, const Range& to, std::size_t bytes);
+  /// A write that keeps its place among the commands, whichever of them use the range.
+  void send(const Range& to, const void* source, std::size_t bytes);
+  /// A run calls the first for each output before it adds its commands, and the second for each
+  /// input and output afterwards.
+  void prepare_to_write(const Range& range);
+  void note_use(const Range& range) { host_copies_.note_use(range, next_ticket_); }
+  /// Submits the commands so far, which are only the start of a run.
+  void submit_part() { submit(true); }
   void finish() { wait(signal(), TANDEM_WAIT_FOREVER); }
 
-  std::uint64_t signal() override;
+  std::uint64_t signal() override { return submit(false); }
   bool wait(std::uint64_t ticket, std::uint64_t timeout_ns) override;
   void write(sdk::Buffer& buffer, const void* source, std::size_t bytes) override;
   void read(sdk::Buffer& buffer, void* destination, std::size_t bytes) override;
   void* map(sdk::Buffer& buffer, std::int32_t access) override;
-  void unmap(sdk::Buffer& /*buffer*/) override {}
+  void unmap(sdk::Buffer& buffer) override;
 
  private:
   struct Recording {
@@ -50,10 +62,12 @@ class Queue : public sdk::Queue {
     Commands commands;
     Key key;
     std::uint64_t ticket = 0;  ///< Of its last submission.
+    bool is_part = false;
   };
 
   /// Of what has gathered, which it takes.
-  VkCommandBuffer recording();
+  VkCommandBuffer recording(bool is_part);
+  std::uint64_t submit(bool is_part);
   VkResult await(std::uint64_t ticket, std::uint64_t timeout_ns) const;
 
   const Context& context_;
@@ -62,6 +76,7 @@ class Queue : public sdk::Queue {
   Pool& pinned_;
   Owned<VkSemaphore, vkDestroySemaphore> timeline_;
   gpu::Staging staging_;
+  HostCopies host_copies_;
   std::vector<Recorder> gathered_;
   Key gathered_key_;
   std::list<Recording> recordings_;  ///< The last submitted last.

@@ -75,7 +75,7 @@ Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips
                                      kernel.with_rows ? 1 : 0, attends ? kernel.head : 32,
                                      attends ? kernel.queries : 2, kernel.with_excitation ? 1 : 0});
   const std::string name = shader_name(kernel, hardware.matrices);
-  return {shader_named(name), std::move(constants),
+  return {shader_named(hardware.is_basic ? name + "_basic" : name), std::move(constants),
           uses_matrices(kernel) ? hardware.matrices.subgroup : 0,
           name + ' ' + gpu::Variant{kernel}.name()};
 }

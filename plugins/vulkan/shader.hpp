@@ -25,6 +25,10 @@ struct Arguments {
   std::array<std::int32_t, gpu::kMaxJobsPerLevel> first_groups;
 };
 
+/// The buffers of each binding in descriptors.glsl, and their sum.
+constexpr std::array<std::uint32_t, 3> kBindingSizes{4, 1, 1};
+constexpr std::uint32_t kBoundBuffers = 6;
+
 /// The push constants of move.comp.
 struct Move {
   VkDeviceAddress from, to;

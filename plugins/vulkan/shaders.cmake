@@ -7,7 +7,7 @@ write_job_as_glsl(${job_header} job.glsl)
 get_target_property(shared tandem_gpu KERNEL_FOLDERS)
 set(shaders ${CMAKE_CURRENT_SOURCE_DIR}/shaders)
 list(TRANSFORM shared PREPEND -I OUTPUT_VARIABLE includes)
-set(compile ${Vulkan_GLSLANG_VALIDATOR_EXECUTABLE} --quiet --target-env vulkan1.2
+set(compile ${Vulkan_GLSLANG_VALIDATOR_EXECUTABLE} --quiet
   -I${CMAKE_CURRENT_BINARY_DIR} -I${shaders} ${includes})
 list(TRANSFORM shared APPEND /*.kernel)
 file(GLOB included CONFIGURE_DEPENDS ${shaders}/* ${shared})
@@ -23,10 +23,16 @@ macro(compile_shader name)
   string(APPEND entries "{\"${name}\", k_${name}},\n")
 endmacro()
 
+set(full --target-env vulkan1.2 -DBASIC=0)
+set(basic --target-env vulkan1.0 -DBASIC=1)
+
 macro(add_shader name file chained matrices)
   string(REGEX MATCH "_8bit" bytes ${name})
-  compile_shader(${name} -DCHAINS=${chained} -DMATRICES=${matrices} -DEIGHT_BIT=$<BOOL:${bytes}>
-    ${name}.comp)
+  set(switches -DCHAINS=${chained} -DMATRICES=${matrices} -DEIGHT_BIT=$<BOOL:${bytes}>)
+  compile_shader(${name} ${full} ${switches} ${name}.comp)
+  if("${chained}${matrices}" STREQUAL "00")
+    compile_shader(${name}_basic ${basic} ${switches} ${name}.comp)
+  endif()
   file(CONFIGURE OUTPUT ${name}.comp CONTENT "#version 460
 #extension GL_GOOGLE_include_directive : require
 #include \"dialect.glsl\"
@@ -47,14 +53,14 @@ foreach(name IN ITEMS staged staged_8bit)
   add_shader(${name}_chained staged.glsl 1 0)
 endforeach()
 add_shader(litmus litmus.glsl 1 0)
-compile_shader(move ${shaders}/move.comp)
+compile_shader(move ${full} ${shaders}/move.comp)
 
 # Debian 12's compiler knows only NVIDIA's extension for cooperative matrices.
 foreach(extension IN ITEMS KHR NV)
   file(CONFIGURE OUTPUT probe.comp CONTENT
     "#version 460\n#extension GL_${extension}_cooperative_matrix : require\nvoid main() {}\n")
-  execute_process(COMMAND ${compile} probe.comp -o probe.spv RESULT_VARIABLE failed OUTPUT_QUIET
-    WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  execute_process(COMMAND ${compile} ${full} probe.comp -o probe.spv
+    RESULT_VARIABLE failed OUTPUT_QUIET WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   if(NOT failed)
     add_shader(matrix_${extension} staged.glsl 0 MATRICES_${extension})
     add_shader(matrix_${extension}_chained staged.glsl 1 MATRICES_${extension})

@@ -8,10 +8,7 @@ Timer::Timer(const Context& context, std::size_t laps)
       pool_("vkCreateQueryPool", vkCreateQueryPool, context.device(),
             VkQueryPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                   .queryType = VK_QUERY_TYPE_TIMESTAMP,
-                                  .queryCount = capacity_}) {
-  if (context.hardware().family.timestampValidBits == 0)
-    throw sdk::Unsupported("the device has no clock");
-}
+                                  .queryCount = capacity_}) {}
 
 void Timer::start(const Commands& commands) {
   vkCmdResetQueryPool(commands.handle(), pool_.get(), 0, capacity_);

@@ -1,4 +1,4 @@
-// A stopwatch on the device.
+// A stopwatch on a device that has a clock.
 #pragma once
 
 #include <cstddef>

@@ -207,7 +207,7 @@ TEST_CASE("the Debian package names its dependencies and works", "[large]") {
        {"libtbb12", "libspdlog", "libprotobuf-lite", "libexif12", "libminizip1"}) {
     CHECK_THAT(depends, contains(package));
   }
-  if (fs::exists(build_path("lib/tandem/opencl.so"))) CHECK_THAT(depends, contains("libopencl"));
+  CHECK_THAT(depends, !contains("libopencl") && !contains("libvulkan"));
   CHECK_THAT(workshop.shell(R"(dpkg-deb --extract tandem_*.deb root
                                test -f root/usr/include/tandem/plugin.h
                                root/usr/bin/tandem devices)"),

@@ -75,11 +75,18 @@ INLINE uint add_dot(uint sum, uint a, uint b) {
 #endif
 }
 
+#if NO_INT64
+#define bit_width(word) (32 - (int)clz(word))
+#include "long_words.kernel"
+#else
 typedef long Long;
 
 INLINE Long long_from_int(int n) { return n; }
 INLINE Long long_from_float(float x) { return isnan(x) ? 0 : convert_long_sat(x); }
 INLINE float long_to_float(Long n) { return n; }
+INLINE int saturated_int(Long n) { return convert_int_sat(n); }
+INLINE bool long_equal(Long a, Long b) { return a == b; }
 INLINE bool long_less(Long a, Long b) { return a < b; }
 INLINE int low_word(Long n) { return n; }
 INLINE int high_word(Long n) { return n >> 32; }
+#endif

@@ -3,7 +3,15 @@
 //   SM_90A   besides, the kernel is for that target
 //   FENCES   besides, it has a fence that only acquires
 //   ARM_DOT  the device has Arm's dot product; some compilers define its macro for any device
+//   NO_INT64 the device has no 64-bit integers
+//   IN_PARTS a launch may be cut into parts, each with its own global offset
 #include "sm_90a.cl"
+
+// So that a device which has them can show that no kernel needs them.
+#if NO_INT64
+#define long no_64_bit_integers
+#define ulong no_64_bit_integers
+#endif
 
 #define INLINE static inline __attribute__((always_inline))
 #define OUT_OF_LINE static __attribute__((noinline))

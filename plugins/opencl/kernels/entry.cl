@@ -33,7 +33,11 @@ kernel FIXED_SIZE void run(
 #else
   Quad* accumulators = 0;
 #endif
+#if IN_PARTS
+  const int index = get_group_id(0) + get_global_offset(0) / THREADS;
+#else
   const int index = get_group_id(0);
+#endif
   // s0 is where the launch's table starts in the buffer, counted in jobs.
   jobs += first_groups.s0;
 #if CHAINED

@@ -12,7 +12,7 @@ INLINE float load_half(Address base, int at) {
   return vload_half(0, (global const half*)FROM(ushort, base, at));
 }
 INLINE int load_int(Address base, int at) { return *FROM(int, base, at); }
-INLINE Long load_long(Address base, int at) { return *FROM(long, base, at); }
+INLINE Long load_long(Address base, int at) { return *FROM(Long, base, at); }
 INLINE int load_byte(Address base, int at, bool is_signed) {
   return is_signed ? *FROM(char, base, at) : *FROM(uchar, base, at);
 }
@@ -34,7 +34,7 @@ INLINE void store_half(Target base, int at, float v) {
   vstore_half(v, 0, (global half*)INTO(ushort, base, at));
 }
 INLINE void store_int(Target base, int at, int v) { *INTO(int, base, at) = v; }
-INLINE void store_long(Target base, int at, Long v) { *INTO(long, base, at) = v; }
+INLINE void store_long(Target base, int at, Long v) { *INTO(Long, base, at) = v; }
 INLINE void store_byte(Target base, int at, int v) { *INTO(uchar, base, at) = v; }
 
 INLINE uint2 load_packed_halves(Address base, int at) {

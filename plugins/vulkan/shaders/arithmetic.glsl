@@ -4,6 +4,16 @@
 const float INFINITY = 1.0 / 0.0;
 #define NAN uintBitsToFloat(0x7fc00000u)
 
+#if BASIC
+// Without float controls, a compiler may take the built-in tests to be always false.
+bool has_nan_bits(float x) { return floatBitsToUint(x) << 1 > 0xff000000u; }
+bool has_infinite_bits(float x) { return floatBitsToUint(x) << 1 == 0xff000000u; }
+bvec4 has_nan_bits(vec4 x) { return greaterThan(floatBitsToUint(x) << 1, uvec4(0xff000000u)); }
+bvec4 has_infinite_bits(vec4 x) { return equal(floatBitsToUint(x) << 1, uvec4(0xff000000u)); }
+#define isnan has_nan_bits
+#define isinf has_infinite_bits
+#endif
+
 // Unlike clamp(), min() and max(), these three keep a NaN.
 float clip(float x, float low, float high) { return mix(min(max(x, low), high), x, isnan(x)); }
 float smaller(float a, float b) { return mix(mix(min(a, b), a, isnan(a)), b, isnan(b)); }

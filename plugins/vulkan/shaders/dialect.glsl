@@ -1,15 +1,18 @@
-// What the kernels of plugins/gpu need of GLSL; common.kernel explains the names. Three things change
+// What the kernels of plugins/gpu need of GLSL; common.kernel explains the names. Four things change
 // the code, and so are macros:
+//   BASIC     1 for Vulkan 1.0: no buffer addresses, memory model, float controls or dot products
 //   CHAINS    1 for a chained kernel
 //   EIGHT_BIT 1 for a kernel with BYTES
 //   MATRICES  0, or the extension for cooperative matrices: MATRICES_KHR or MATRICES_NV
 
+#extension GL_EXT_control_flow_attributes : require
+#if !BASIC
 #pragma use_vulkan_memory_model
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require
-#extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_spirv_intrinsics : require
 #extension GL_KHR_memory_scope_semantics : require
+#endif
 
 #define MATRICES_KHR 1
 #define MATRICES_NV 2
@@ -28,8 +31,10 @@
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
 
+#if !BASIC
 // SignedZeroInfNanPreserve for 32 bits: without it a driver may assume that there is no NaN.
 spirv_execution_mode(capabilities = [4466], 4461, 32);
+#endif
 
 #define BYTES (EIGHT_BIT != 0)
 #define CHAINED (CHAINS != 0)
@@ -135,9 +140,13 @@ layout(constant_id = 25) const int HEAD = 32;
 layout(constant_id = 26) const int QUERIES = 2;
 layout(constant_id = 27) const bool WITH_EXCITATION = false;
 
+#define LocalPointer int
+
+#if BASIC
+#include "descriptors.glsl"
+#else
 #define Address uvec2
 #define Target uvec2
-#define LocalPointer int
 #define REFERENCE(alignment) layout(buffer_reference, std430, buffer_reference_align = alignment)
 
 REFERENCE(4) restrict readonly buffer Jobs { TableEntry at[]; };
@@ -155,13 +164,18 @@ layout(push_constant) uniform Arguments {
   int first_groups[kMaxJobsPerLevel];
 } launch;
 
+#define pushed launch
+#define JOB_TABLE launch.jobs
+#define COUNTERS launch.counters
+#endif
+
 shared uvec4 shared_chunks[SHARED_CHUNKS];
 
 // GLSL keeps a work-item's state in globals, so the context is only a token.
 #define Context const int
 #define writable_arena arena
-#define JOB_IN_TABLE launch.jobs.at[job_index].fields
-#define AXES launch.jobs.at[job_index].axes
+#define JOB_IN_TABLE JOB_TABLE.at[job_index].fields
+#define AXES JOB_TABLE.at[job_index].axes
 #define LOCAL_MEMORY 0
 
 // Compilers keep only the fields in use, and load each once.

@@ -1,13 +1,13 @@
 // A launch holds several jobs; a work-group finds its own and hands it to the shader's work().
 
 void main() {
-  group = launch.skipped_groups + int(gl_WorkGroupID.x);
+  group = pushed.skipped_groups + int(gl_WorkGroupID.x);
 #if CHAINED
   job_index = launch.owners.at[group];
 #else
   job_index = 0;
   UNROLL for (int i = 1; i < kMaxJobsPerLevel; ++i) {
-    job_index += int(group >= launch.first_groups[i]);
+    job_index += int(group >= pushed.first_groups[i]);
   }
 #endif
   job = JOB_IN_TABLE;

@@ -10,6 +10,7 @@
 #define HANDED_OVER
 #endif
 
+#if !BASIC
 REFERENCE(4) UNCHANGING buffer Words { HANDED_OVER uint at[]; };
 REFERENCE(8) UNCHANGING buffer Pairs { HANDED_OVER uvec2 at[]; };
 REFERENCE(16) UNCHANGING buffer Chunks { HANDED_OVER uvec4 at[]; };
@@ -18,6 +19,7 @@ REFERENCE(8) buffer TargetPairs { HANDED_OVER uvec2 at[]; };
 REFERENCE(16) buffer TargetChunks { HANDED_OVER uvec4 at[]; };
 REFERENCE(8) restrict readonly buffer ConstantPairs { uvec2 at[]; };
 REFERENCE(16) restrict readonly buffer ConstantQuads { vec4 at[]; };
+#endif
 
 // For a driver whose conversion may cut digits off.
 vec4 round_to_halves(vec4 v) {

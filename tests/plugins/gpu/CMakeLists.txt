@@ -3,8 +3,10 @@ if(TARGET tandem_plugin_opencl OR TARGET tandem_plugin_vulkan)
   add_library(miscompiler MODULE planted/miscompiler.cpp)
   target_link_libraries(miscompiler PRIVATE ${CMAKE_DL_LIBS})
   add_library(unbound_driver MODULE planted/unbound_driver.c)
-  tandem_add_test(gpu NO_CASES LIBRARIES tandem_gpu
-    DEPENDS miscompiler unbound_driver core_test_missing_dependency tandem_plugin_host)
+  add_library(pixel_loader MODULE planted/pixel_loader.c)
+  target_link_libraries(pixel_loader PRIVATE ${CMAKE_DL_LIBS})
+  tandem_add_test(gpu NO_CASES LIBRARIES tandem_gpu ${CMAKE_DL_LIBS}
+    DEPENDS miscompiler unbound_driver pixel_loader core_test_missing_dependency tandem_plugin_host)
 endif()
 
 foreach(plugin IN ITEMS opencl vulkan)

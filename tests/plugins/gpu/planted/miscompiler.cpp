@@ -3,8 +3,10 @@
 //   MISCOMPILE         the two fields, parted by a blank
 //   MISCOMPILE_IN      only in kernels that have this function
 //   MISCOMPILE_NOT_IN  and not this one
+// It also counts submissions.
 #include <dlfcn.h>
 
+#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <map>
@@ -16,6 +18,8 @@
 #include <vector>
 
 namespace {
+
+std::atomic<int> submissions;
 
 using Fields = std::pair<std::string, std::string>;
 
@@ -96,6 +100,19 @@ extern "C" std::int32_t vkCreateShaderModule(void* device, const ModuleInfo* giv
   info.code = words.data();
   return real<decltype(vkCreateShaderModule)>("libvulkan.so.1", __func__)(device, &info, allocator,
                                                                           module);
+}
+
+extern "C" int submissions_so_far() { return submissions; }
+
+extern "C" std::int32_t clFlush(void* queue) {
+  ++submissions;
+  return real<decltype(clFlush)>("libOpenCL.so.1", __func__)(queue);
+}
+
+extern "C" std::int32_t vkQueueSubmit(void* queue, std::uint32_t count, const void* batches,
+                                      std::uint64_t fence) {
+  ++submissions;
+  return real<decltype(vkQueueSubmit)>("libvulkan.so.1", __func__)(queue, count, batches, fence);
 }
 
 #pragma GCC visibility pop

@@ -1,0 +1,37 @@
+// Preloaded before Mesa's V3D shim, which stands for a Raspberry Pi 4 with an old kernel. It
+// answers the driver's questions as a Raspberry Pi 5 with a recent one would.
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <sys/ioctl.h>
+
+// As Linux's v3d_drm.h has them.
+struct Question {
+  uint32_t parameter, padding;
+  uint64_t answer;
+};
+enum { kHubIdent3 = 3, kCoreIdent0 = 4, kCoreIdent1 = 5, kSupportsTfu = 7, kSupportsCpuQueue = 12 };
+static const unsigned kGetParameter = _IOWR('d', 0x44, struct Question);
+
+static uint64_t answer_to(uint32_t parameter) {
+  switch (parameter) {
+    case kHubIdent3: return 0x00000700;   // Revision 7.
+    case kCoreIdent0: return 0x07443356;  // Major version 7.
+    case kCoreIdent1: return 0x81001441;  // Minor version 1, and four slices of four processors.
+    default: return parameter >= kSupportsTfu && parameter <= kSupportsCpuQueue;
+  }
+}
+
+int ioctl(int file, unsigned long request, ...) {
+  va_list rest;
+  va_start(rest, request);
+  struct Question* question = va_arg(rest, void*);
+  va_end(rest);
+  if ((unsigned)request == kGetParameter && question->parameter >= kHubIdent3) {
+    question->answer = answer_to(question->parameter);
+    return 0;
+  }
+  int (*next)(int, unsigned long, ...) = 0;
+  *(void**)&next = dlsym(RTLD_NEXT, "ioctl");
+  return next(file, request, question);
+}
