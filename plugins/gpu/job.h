@@ -99,6 +99,20 @@ enum {
   kExcitationRoutine
 };
 
+// The parts that a chain or a map can be built without, if no job needs them.
+enum {
+  kMapCode = 1,
+  kExpressionCode = 2,  // All that a map does besides copying.
+  kReductionCode = 4,
+  kNormalisationCode = 8,
+  kDepthwiseCode = 16,
+  kMaxPoolCode = 32,
+  kAveragePoolCode = 64,
+  kNarrowPoolCode = 128,
+  kWidePoolCode = 256,
+  kOptionalCode = 511
+};
+
 // Divides a number n below 2^31 as (mul_hi(n, multiplier) + n) >> shift.
 typedef struct {
   int value;

@@ -42,10 +42,14 @@ struct Limits {
   bool chains_rows = false;
   bool chains_excitation = false;
   int chained_head = 0;
+  /// The code that one partition's kernels do without, as job.h's bits.
+  int omitted = 0;
   /// Launches that do not depend on each other run at once.
   bool overlaps = false;
   /// Kernels build slowly, and speed matters little: prefer few, general kernels.
   bool emulated = false;
+  /// If not 0, kernels are built one at a time, and a partition's should take no longer than this.
+  double build_seconds = 0;
   Family family = Family::kOther;
   /// The most multiply-adds that one submission may hold, lest a watchdog end it. 0 is no limit.
   std::int64_t submission_work = 0;

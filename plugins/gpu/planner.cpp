@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "gpu/algorithms.hpp"
+#include "gpu/build_time.hpp"
 #include "gpu/lowering.hpp"
 #include "gpu/routines.hpp"
 
@@ -53,6 +54,7 @@ class Planner {
   std::optional<Decisions> attempt() {
     steps_ = Lowering::lower(graph_, layers_, limits_);
     choose_chained_routines(steps_, limits_);
+    limits_.omitted = limits_.emulated ? 0 : code_to_omit(steps_.list);
     std::vector<Algorithm> algorithms = choose_algorithms();
     std::vector<Batch> batches = batch_steps(steps_.list, steps_, limits_);
     if (kernels_.fault_count() > 0) {
@@ -237,6 +239,8 @@ class Planner {
     std::vector<Variants> all(batches.size());
     std::vector<const Variants*> lists(batches.size());
     for (std::size_t i = 0; i < batches.size(); ++i) lists[i] = &(all[i] = options(batches[i]));
+    if (limits_.build_seconds > 0 && tuning_.effort == Effort::kOff)
+      return cheapest_within(limits_.build_seconds, all, *limits_.catalogue);
     return cheapest_sequence(lists, *limits_.catalogue);
   }
 

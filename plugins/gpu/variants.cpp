@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "gpu/build_time.hpp"
 #include "gpu/routines.hpp"
 
 namespace tandem::gpu {
@@ -26,8 +27,6 @@ bool is_product(const Step& step) { return step.kind == Kind::kProduct; }
 bool is_window(const Step& step) {
   return step.kind == Kind::kPool || step.kind == Kind::kDepthwise;
 }
-
-bool is_wide(const Job& pooling) { return pooling.depth >= 32; }
 
 /// Bytes through memory, if every operand passes once.
 double traffic(const Step& step, bool half) {
@@ -86,10 +85,16 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
 bool admit(Kernel& kernel, const BuiltKernels* built) {
   const auto is_built = [&] { return std::ranges::find(*built, kernel) != built->end(); };
   if (built == nullptr || is_built()) return true;
+  if (!kernel.chained) kernel.omitted = 0;
   kernel.widen_to({.general = false, .gated = true});
   if (is_built()) return true;
   kernel.widen_to({});
   return is_built();
+}
+
+bool can_omit(const Batch& batch, int code) {
+  return std::ranges::none_of(batch,
+                              [&](const Step& step) { return (code_needed(step) & code) != 0; });
 }
 
 bool has_tile(const BuiltKernels* built, const Tile& tile) {
@@ -120,6 +125,7 @@ void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, cons
   kernel.with_split = limits.coherent && tile.engine != kDirect;
   kernel.with_pooling = !kernel.chained && !std::ranges::all_of(batch, is_product);
   kernel.with_depthwise = is_product(batch[0]) && batch[0].has(kTaps);
+  if (kernel.chained) kernel.omitted = limits.omitted;
   if (kernel.chained && !kernel.bytes && has_room_for_routines(tile)) {
     kernel.with_rows = limits.chains_rows;
     kernel.with_excitation = limits.chains_excitation;
@@ -169,7 +175,7 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
   const bool may_share = by_rows(kernel.kind) || kernel.kind == Kind::kPool;
   const int shortest_shared = kernel.kind == Kind::kSoftmax ? 64 : 17;
   const bool should_share = limits.fast_local_memory &&
-                            (by_rows(kernel.kind) ? job.columns >= shortest_shared : is_wide(job));
+                            (by_rows(kernel.kind) ? job.columns >= shortest_shared : is_wide_pool(job));
   const int side = is_window(batch[0]) ? strip_side(batch[0]) : 0;
   const bool may_strip =
       side > 0 && std::ranges::count(batch, side, strip_side) == std::ssize(batch);
@@ -179,6 +185,8 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
       std::ranges::all_of(batch, normalises) && std::ranges::all_of(batch, &Step::fits_a_chain);
   if (kernel.kind == Kind::kRows)
     kernel.general = limits.emulated || std::ranges::any_of(batch, normalises);
+  if (kernel.kind == Kind::kMap && can_omit(batch, kExpressionCode))
+    kernel.omitted = limits.omitted & kExpressionCode;
   // The times differ too little for a model, so these only put the variants in order.
   double rank = 0;
   for (const int threads : {128, 256, 64, 16, 1}) {
@@ -227,7 +235,7 @@ const char* attention_form(const Kernel& kernel) {
 }
 
 bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& limits) {
-  if (!limits.chains || tile.engine == kDirect) return false;
+  if (!limits.chains || tile.engine == kDirect || !can_omit(batch, limits.omitted)) return false;
   const bool bytes = tile.packing > 1;
   if (bytes && (!limits.dot_products || tile.warpgroups)) return false;
   if (is_product(batch[0])) return allows(batch, tile) && !batch[0].has(kTaps);
@@ -320,7 +328,7 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
                         kind == Kind::kResample || kind == Kind::kBytes || kind == Kind::kByteMap;
   const int item_columns = by_rows(kind) ? job.columns : by_quads ? 4 : 1;
   job.column_tiles = make_divisor(divide_up(job.columns, item_columns));
-  job.lanes = kernel.chained && kind == Kind::kPool && is_wide(job) ? kPoolLanes : kernel.lanes;
+  job.lanes = kernel.chained && kind == Kind::kPool && is_wide_pool(job) ? kPoolLanes : kernel.lanes;
   std::int64_t rows = job.rows;
   if (kernel.strips) {
     job.row_tiles = make_divisor(divide_up(job.window.output_width.value, kStripPixels));

@@ -42,6 +42,7 @@ struct Kernel {
   bool chained = false;  ///< One launch computes a run of batches, each waiting for the one before.
   bool with_rows = false;  ///< The chain also holds maps, reductions and normalisations.
   bool with_excitation = false;
+  int omitted = 0;  ///< The bits of job.h for the code that it lacks.
 
   // Of attention, in a kernel of its own or in a chain. See scores.kernel.
   int head = 0;  ///< 0 if the kernel has none.
@@ -65,6 +66,9 @@ struct Variant {
 
 /// The variants that a batch may use, the best first.
 using Variants = std::vector<Variant>;
+
+/// Whether work-items had better share each of its windows.
+inline bool is_wide_pool(const Job& pooling) { return pooling.depth >= 32; }
 
 /// Of bounds on a time.
 inline double smooth_maximum(double a, double b, double c = 0) {

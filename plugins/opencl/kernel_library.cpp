@@ -22,6 +22,8 @@ std::string binary_of(cl_program program) {
 KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool use_cache)
     : context_(context), host_(host), use_cache_(use_cache), limits_(context.hardware().limits) {
   if (!limits_.matrix_units) return;
+  // With the driver's start and the weights, a first load then takes under three seconds.
+  limits_.build_seconds = 1.8;
   try {
     has_fences_ = has_acquire_fence(binary_of(build_probe(probe_source()).get()));
   } catch (const sdk::Failure& failure) {

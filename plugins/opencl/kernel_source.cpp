@@ -85,6 +85,7 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   define("STRIPS", kernel.strips);
   define("STRIP_SIDE", kernel.strip_side);
   define("CHAINED", kernel.chained);
+  define("OMITTED", kernel.omitted);
   define("WITH_ROWS", kernel.with_rows);
   define("WITH_EXCITATION", kernel.with_excitation);
   define("WITH_ATTENTION", kernel.head > 0);

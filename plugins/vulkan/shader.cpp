@@ -74,6 +74,7 @@ Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips
                                      tile.item_columns, tile.slices, stages, hardware.matrices.side,
                                      kernel.with_rows ? 1 : 0, attends ? kernel.head : 32,
                                      attends ? kernel.queries : 2, kernel.with_excitation ? 1 : 0});
+  constants.push_back(kernel.omitted);
   const std::string name = shader_name(kernel, hardware.matrices);
   return {shader_named(hardware.is_basic ? name + "_basic" : name), std::move(constants),
           uses_matrices(kernel) ? hardware.matrices.subgroup : 0,

@@ -18,6 +18,8 @@ class ElementSteps {
     const View planes = sample_.tensor(kInput, {2, 3, height, 5}).permuted({0, 2, 3, 1});
     add(kCopy, {planes}, sample_.tensor(kArena, {2, height, 5, 4}));
     add(kCopy, {sample_.tensor(kArena, {3, 5})}, sample_.tensor(kArena, {4, 12}));
+    for (const std::int64_t columns : {7, 76})
+      sample_.add(gather(kCopy, {3, columns}, {}, target({3, columns})));
     for (int operation = kAdd; operation <= kPRelu; ++operation) {
       if (operation == kPower && kernel_.chained) continue;
       const Dims dims{2, 3, operation % 2 == 0 ? 8 : 7};

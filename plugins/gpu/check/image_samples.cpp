@@ -341,7 +341,8 @@ class ImageSteps {
     sample_.next_level(kernel_.with_split ? 2 : 1);
     x = convolve(x, kPadded3x3, 8, kResidual);
     sample_.next_level();
-    pool(x, {3, 11, 1, 1, 1, 1, 1, 3, 1, 3}, kAveragePool, {.space = kOutput});
+    for (const int operation : {kAveragePool, kMaxPool})
+      pool(x, {3, 11, 1, 1, 1, 1, 1, 3, 1, 3}, operation, {.space = kOutput});
     sample_.next_level();
   }
 

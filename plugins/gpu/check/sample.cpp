@@ -6,6 +6,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "gpu/build_time.hpp"
 #include "gpu/packing.hpp"
 
 namespace tandem::gpu {
@@ -93,6 +94,7 @@ View Sample::table(std::span<const std::byte> content) {
 }
 
 void Sample::add(const Step& step) {
+  if ((code_needed(step) & kernel.omitted) != 0) return;
   if (levels.back().batch.size() == kMaxJobsPerLevel) next_level(levels.back().splits);
   levels.back().batch.push_back(step);
 }
@@ -100,6 +102,7 @@ void Sample::add(const Step& step) {
 LaunchPlan Sample::plan() const {
   LaunchLevels schedule;
   for (const auto& [batch, splits] : levels) {
+    if (batch.empty()) continue;
     if (schedule.empty() || !kernel.chained) schedule.emplace_back();
     schedule.back().push_back({&batch, {kernel, splits}});
   }

@@ -11,7 +11,7 @@
 namespace tandem::gpu {
 
 /// Raise it whenever the samples or their answers change, so that cached verdicts lapse.
-constexpr int kSampleVersion = 11;
+constexpr int kSampleVersion = 12;
 
 struct Interval {
   double low = -1;
@@ -33,6 +33,7 @@ class Sample {
 
   /// Later steps may read the results of those so far. Their products are split so many ways.
   void next_level(int splits = 1) { levels.push_back({{}, splits}); }
+  /// Leaves it out if the kernel omits its code. Its target then keeps its random numbers.
   void add(const Step& step);
   /// One launch for each level, or one in all if the kernel is chained.
   LaunchPlan plan() const;

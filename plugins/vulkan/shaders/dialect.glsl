@@ -139,6 +139,7 @@ layout(constant_id = 24) const bool WITH_ROWS = false;
 layout(constant_id = 25) const int HEAD = 32;
 layout(constant_id = 26) const int QUERIES = 2;
 layout(constant_id = 27) const bool WITH_EXCITATION = false;
+layout(constant_id = 28) const int OMITTED = 0;
 
 #define LocalPointer int
 
