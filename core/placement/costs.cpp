@@ -89,10 +89,12 @@ Plan::Offer DeviceCosts::offer(graph::NodeId id) const {
   return {device_->name(), {}, nanoseconds(id) / 1e6, is_measured(id)};
 }
 
+CostModel::Device DeviceCosts::estimated_links() const {
+  return device_->has_host_memory() ? kHostEstimate : kQueuedEstimate;
+}
+
 CostModel::Device DeviceCosts::links() const {
-  if (!measured_.contains("handover")) {
-    return device_->has_host_memory() ? kHostEstimate : kQueuedEstimate;
-  }
+  if (!measured_.contains("handover")) return estimated_links();
   return {0,
           device_->has_host_memory(),
           measured_.at("handover"),

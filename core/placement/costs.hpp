@@ -32,6 +32,8 @@ class DeviceCosts {
   Plan::Offer offer(graph::NodeId id) const;
   /// Its transfer and hand-over times; the resource is left to the caller.
   CostModel::Device links() const;
+  /// The same, whatever has been measured.
+  CostModel::Device estimated_links() const;
 
   /// Shares each step's time among the layers fused in it. Layers measured before keep their times.
   void record(const std::vector<backends::StepTime>& steps);

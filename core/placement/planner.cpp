@@ -1,6 +1,7 @@
 #include "placement/planner.hpp"
 
 #include <algorithm>
+#include <future>
 #include <optional>
 #include <set>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "placement/contenders.hpp"
 #include "placement/plan_file.hpp"
 #include "placement/share_search.hpp"
 #include "placement/shared_layers.hpp"
@@ -75,7 +77,10 @@ class Planner {
                     {{}, planned_reason(), true, false});
     }
     if (const auto cached = cached_plan()) return follow(*cached, {{}, planned_reason(), false});
-    Decision decision = search(units);
+    if (config_.devices.empty()) leave_out_the_outclassed();
+    const Units contenders(graph_, listed_, costs_, eligible_);
+    if (!contenders.has_a_choice()) return without_measuring(listed_);
+    Decision decision = search(contenders);
     // The runs may have failed for a passing reason, so the next load tries them again.
     if (precedent_.may_measure && filler_ <= kLastFiller) {
       backends::store_cached(cache_folder_, cache_key(), plan_text(decision.plan));
@@ -102,6 +107,19 @@ class Planner {
     const backends::AbiGraph abi(graph_);
     for (const DevicePtr& device : eligible_) add_costs(device, abi);
     for (const partition::Choice& choice : listed_) add_costs(choice.device, abi);
+  }
+
+  void leave_out_the_outclassed() {
+    while (const auto loser = find_outclassed(graph_, costs_, eligible_, listed_, config_.goal)) {
+      log_info(fmt::format("planning: leaving out {}, which expects {:.1f} times the time of {}",
+                           loser->device->name(), loser->times_as_slow, loser->by->name()));
+      std::erase(eligible_, loser->device);
+      std::vector<DevicePtr> devices(listed_.size());
+      std::ranges::transform(listed_, devices.begin(), &partition::Choice::device);
+      if (std::ranges::count(devices, loser->device) == 0) continue;
+      std::ranges::replace(devices, loser->device, loser->by);
+      listed_ = prefer(std::move(devices), "expected to be the fastest");
+    }
   }
 
   std::string cache_key() const {
@@ -343,6 +361,22 @@ class Planner {
     return singles;
   }
 
+  /// A driver builds a kernel on one core, so the APIs of one GPU build side by side. Returns whether
+  /// they are all the candidates, and need no other device: then no mixture is worth a search.
+  bool compile_rivals(std::vector<Candidate>& singles) {
+    std::vector<std::future<Executors>> compiled;
+    for (Candidate& single : singles) {
+      const auto is_rival = [&](const Candidate& other) {
+        return are_rivals(single.placements[0].choices, other.placements[0].choices);
+      };
+      // Compiling an open graph may add to its guards, which is for one thread to do.
+      if (!graph_.symbols && std::ranges::any_of(singles, is_rival) && may_measure())
+        compiled.push_back(std::async(std::launch::async, [&] { return compile(single); }));
+    }
+    for (std::future<Executors>& executors : compiled) executors.get();
+    return compiled.size() == singles.size() && !singles.empty();
+  }
+
   DeviceCosts& costs_of(const DevicePtr& device) {
     return *std::ranges::find(costs_, device->name(),
                               [](const DeviceCosts& costs) { return costs.device()->name(); });
@@ -462,6 +496,10 @@ class Planner {
   Decision search(const Units& units) {
     deadline_ = now_ns() + config_.planning_seconds * 1e9;
     std::vector<Candidate> candidates = single_device_candidates(units);
+    if (compile_rivals(candidates)) {
+      time_candidates(candidates);
+      return fastest_of(std::move(candidates));
+    }
     for (Candidate& single : candidates) measure_layers(single);
 
     CostModel model = units.model();
@@ -476,7 +514,10 @@ class Planner {
       predict_from_own_steps(candidates.back(), units, model);
     add_shared_candidate(units, model, candidates);
     time_candidates(candidates);
+    return fastest_of(std::move(candidates));
+  }
 
+  Decision fastest_of(std::vector<Candidate> candidates) {
     // What was timed comes first: a prediction is trusted only when nothing was.
     std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) {
       const Plan::Candidate& report = candidate.report;

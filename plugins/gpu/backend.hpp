@@ -46,7 +46,13 @@ class Backend : public sdk::Backend {
     refusals_.resize(hardware_.size());
     std::vector<sdk::DeviceInfo> list;
     list.reserve(hardware_.size());
-    for (const Hardware& hardware : hardware_) list.push_back(hardware.info);
+    // The estimates know nothing of tuned kernels.
+    const bool is_tuned = tuning_.effort != Effort::kOff || !tuning_.file.empty();
+    for (const Hardware& hardware : hardware_) {
+      list.push_back(hardware.info);
+      if (hardware.limits.matrix_units && hardware.limits.chains && !is_tuned)
+        list.back().flags |= TANDEM_DEVICE_CALIBRATED;
+    }
     return list;
   }
 

@@ -48,10 +48,12 @@ struct Sequence {
   double seconds = 0;
 };
 
-/// Whether a launch with the variant is sure to need `kernel`, or a wider form of it.
+bool is_general_chain(const Kernel& kernel) { return kernel.chained && kernel.general; }
+
+/// Whether the variant must go for the sequence to be rid of `kernel`.
 bool leads_to(const Variant& variant, const Kernel& kernel) {
   if (!kernel.chained) return variant.kernel == kernel;
-  return chain_of(variant) == kernel.tile && (variant.kernel.general || !kernel.general);
+  return kernel.general ? is_general_chain(variant.kernel) : chain_of(variant) == kernel.tile;
 }
 
 /// Other kernels of the sequence take over, or else any others. Nothing if a batch has none.
@@ -102,8 +104,7 @@ int code_needed(const Step& step) {
   switch (step.kind) {
     case Kind::kMap: {
       const bool copies = job.operation == kCopy && job.depth == 0 &&
-                          job.types[kSource] == kFloat && job.activation.kind == kClamp &&
-                          job.activation.alpha == -kInfinity && job.activation.beta == kInfinity;
+                          job.types[kSource] == kFloat && is_identity(job.activation);
       return copies ? kMapCode : kMapCode | kExpressionCode;
     }
     case Kind::kRows: return normalises(step) ? kNormalisationCode : kReductionCode;
@@ -127,9 +128,10 @@ double build_seconds(const Kernel& kernel) {
   const auto part = [&](int code, double seconds) {
     return (kernel.omitted & code) == 0 ? seconds : 0;
   };
-  if (kernel.kind == Kind::kMap) return 0.12 + part(kExpressionCode, 0.2);
+  if (kernel.kind == Kind::kMap) return 0.15 + part(kExpressionCode, 0.15);
+  if (kernel.tile == nullptr) return kernel.kind == Kind::kAttention || kernel.strips ? 0.3 : 0.2;
   double seconds = kernel.gated ? 0.4 : 0.3;
-  if (kernel.tile != nullptr && kernel.general) seconds += 0.15;
+  if (kernel.general) seconds += 0.15;
   if (!kernel.chained) return seconds;
   seconds += (kernel.general ? 2 : 1) *
              (part(kDepthwiseCode, 0.1) + part(kMaxPoolCode, 0.05) + part(kAveragePoolCode, 0.05));
@@ -147,6 +149,12 @@ std::vector<Variant> cheapest_within(double seconds, const std::vector<Variants>
   Sequence sequence(std::move(lists), costs);
   const double slowest = kMostSlowdown * sequence.ns;
   if (sequence.seconds > seconds) sequence = with_shared_gates(std::move(sequence), costs);
+  // A few levels make a whole chain general, which slows the others more than the model knows.
+  const auto general = std::ranges::find_if(sequence.kernels, is_general_chain);
+  if (sequence.seconds > seconds && general != sequence.kernels.end()) {
+    std::optional<Sequence> other = without(sequence, *general, costs);
+    if (other && other->ns <= slowest) sequence = with_shared_gates(std::move(*other), costs);
+  }
   while (sequence.seconds > seconds) {
     const auto loss_for_a_second = [&](const Sequence& other) {
       return (other.ns - sequence.ns) / (sequence.seconds - other.seconds);

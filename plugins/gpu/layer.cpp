@@ -88,9 +88,13 @@ bool is_faster_in_pieces(const Layer& attention) {
 double estimate_ns(const Layer& layer, double work, bool half, const Limits& limits) {
   const bool may_fuse = layer.op == Op::kFunction && is_float_map(layer);
   const bool has_matrices = half && limits.matrix_units;
-  const bool ends_a_chain = layer.op == Op::kAttention && has_matrices && !limits.chains_attention;
+  const bool needs_a_routine = layer.has(common::kReduction) || layer.op == Op::kAttention ||
+                               layer.op == Op::kLayerNorm || layer.op == Op::kRmsNorm ||
+                               layer.op == Op::kMul;
+  // Vulkan's chains gain less from their routines than OpenCL's.
+  const bool is_slow_routine = needs_a_routine && limits.matrix_units && !limits.chains_attention;
   const double launch_ns = may_fuse || layer.has(common::kViewOnly) ? 500
-                           : ends_a_chain                           ? 20000
+                           : is_slow_routine                         ? 20000
                                                                     : 5000;
   const double flops_per_ns = limits.emulated       ? 4
                               : has_matrices        ? (limits.warpgroups ? 1500 : 900)

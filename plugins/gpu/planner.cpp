@@ -37,12 +37,12 @@ class Planner {
         limits_(workbench_.limits()) {}
 
   /// Only a built kernel shows itself too large or wrong. It then gives way to the next best.
-  Decisions decide() {
+  Decisions decide(const std::function<void(const LaunchPlan&)>& meanwhile) {
     tuning_.report_unknown_problems(workbench_.name());
     for (;;) {
       const int faults = kernels_.fault_count();
       try {
-        if (std::optional<Decisions> decisions = attempt()) return std::move(*decisions);
+        if (std::optional<Decisions> decisions = attempt(meanwhile)) return std::move(*decisions);
       } catch (const sdk::Unsupported&) {
         // The tuner can run out of variants before the steps have been fitted to that.
         if (kernels_.fault_count() == faults) throw;
@@ -51,7 +51,7 @@ class Planner {
   }
 
  private:
-  std::optional<Decisions> attempt() {
+  std::optional<Decisions> attempt(const std::function<void(const LaunchPlan&)>& meanwhile) {
     steps_ = Lowering::lower(graph_, layers_, limits_);
     choose_chained_routines(steps_, limits_);
     limits_.omitted = limits_.emulated ? 0 : code_to_omit(steps_.list);
@@ -82,7 +82,9 @@ class Planner {
         make_plan(steps_, join_chains(steps_, batches, chosen, limits_), limits_.overlaps);
     std::vector<Kernel> kernels(plan.launches.size());
     std::ranges::transform(plan.launches, kernels.begin(), &Launch::kernel);
-    kernels_.build(kernels);
+    workbench_.for_each(meanwhile ? 2 : 1, [&](std::size_t task) {
+      task == 0 ? kernels_.build(kernels) : meanwhile(plan);
+    });
     const auto is_usable = [&](const Kernel& kernel) { return kernels_.is_usable(kernel); };
     if (!std::ranges::all_of(kernels, is_usable)) return std::nullopt;
     std::vector<bool> tuned(batches.size());
@@ -329,11 +331,11 @@ class Planner {
 }  // namespace
 
 Decisions plan_partition(const sdk::Graph& graph, const LayerPlan& layers, CheckedKernels& kernels,
-                         Tuning& tuning, Refusals& refusals, const sdk::Host& host) {
+                         Tuning& tuning, Refusals& refusals, const sdk::Host& host, const std::function<void(const LaunchPlan&)>& meanwhile) {
   // With the tuner off nothing writes to the file.
   std::unique_lock lock(tuning.mutex, std::defer_lock);
   if (tuning.effort != Effort::kOff) lock.lock();
-  return Planner(graph, layers, kernels, tuning, refusals, host).decide();
+  return Planner(graph, layers, kernels, tuning, refusals, host).decide(meanwhile);
 }
 
 }  // namespace tandem::gpu

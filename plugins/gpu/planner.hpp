@@ -2,6 +2,7 @@
 // tuning file, by measuring, or else by the model.
 #pragma once
 
+#include <functional>
 #include <tandem/sdk/host.hpp>
 
 #include "gpu/check/checked_kernels.hpp"
@@ -30,8 +31,10 @@ struct Decisions {
 };
 
 /// The plan's kernels are built and checked when this returns. If a layer has no right kernel, it
-/// is added to `refusals` and this throws sdk::Unsupported.
+/// is added to `refusals` and this throws sdk::Unsupported. `meanwhile` is called with each plan
+/// while its kernels are built, and last with the one that is returned.
 Decisions plan_partition(const sdk::Graph& graph, const LayerPlan& layers, CheckedKernels& kernels,
-                         Tuning& tuning, Refusals& refusals, const sdk::Host& host);
+                         Tuning& tuning, Refusals& refusals, const sdk::Host& host,
+ const std::function<void(const LaunchPlan&)>& meanwhile = {});
 
 }  // namespace tandem::gpu

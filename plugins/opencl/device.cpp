@@ -17,11 +17,14 @@ Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& 
       kernels_(*this, host, settings.cache) {}
 
 std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
+  std::vector<SharedMemory> constants;
+  const auto pack = [&](const gpu::LaunchPlan& plan) {
+    constants.assign(plan.launches.size(), nullptr);
+    context_.for_each(constants.size(),
+                      [&](std::size_t i) { constants[i] = resident(plan.launches[i].constants); });
+  };
   gpu::LaunchPlan plan =
-      gpu::plan_partition(graph, gpu::LayerPlan(graph), kernels_, tuning_, refusals_, host_).plan;
-  std::vector<SharedMemory> constants(plan.launches.size());
-  context_.for_each(constants.size(),
-                    [&](std::size_t i) { constants[i] = resident(plan.launches[i].constants); });
+      gpu::plan_partition(graph, gpu::LayerPlan(graph), kernels_, tuning_, refusals_, host_, pack).plan;
   return std::make_unique<Program>(context_, library_, std::move(plan), std::move(constants));
 }
 

@@ -82,7 +82,8 @@ std::vector<sdk::DeviceInfo> Backend::devices() {
                             " kernels; 8 bits by " + kernels_.integers->name;
   for (const HalfKernels* half : kernels_.halves) description.append("; ").append(half->precision);
   if (kernels_.paired != nullptr) description += "; paired GEMM";
-  return {{.description = description, .flags = TANDEM_DEVICE_CHANNELS_LAST}};
+  return {{.description = description,
+           .flags = TANDEM_DEVICE_CHANNELS_LAST | TANDEM_DEVICE_CALIBRATED}};
 }
 
 sdk::Support Backend::query(std::uint32_t /*device*/, const sdk::Graph& /*graph*/,

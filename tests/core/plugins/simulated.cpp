@@ -9,16 +9,22 @@
 // time for each element, and the others for each run). `journal` is a file that gets a letter for
 // each call: Allocate, Compile, compile_Open, create_Instance, Reshape, and x for a run. Two
 // partitions that start with a layer named "meet" wait for each other.
+//
+// With `estimates`, there are only two devices, which are one GPU. It gives each one's time for a
+// layer, with a minus if that is not calibrated. `first_refuses` is an operator, and with
+// `meet_compiles` two compilations wait for each other.
 
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <condition_variable>
 #include <cstring>
 #include <fstream>
 #include <functional>
 #include <future>
 #include <mutex>
+#include <sstream>
 #include <tandem/plugin.hpp>
 
 namespace {
@@ -68,6 +74,7 @@ struct World {
   TandemDevice* computer = nullptr;
   bool imports = true;
   bool meet_writes = false;
+  bool meet_compiles = false;
   bool is_slow = false;
   bool is_paced = false;
   bool takes_shapes = true;
@@ -265,6 +272,7 @@ class Program : public sdk::Program {
         bytes_(argument_bytes(graph)) {
     world.note(open != nullptr ? 'o' : 'c');
     world.fail_once_in("compile");
+    if (world.meet_compiles) world.meet();
     if (open != nullptr) {
       call(world.reference_shapes().compile_open, world.computer, &graph.abi(), open, &inner_);
     } else {
@@ -324,6 +332,10 @@ class Backend : public sdk::Backend {
       : refused_(options.text("refuse").value_or("")), groups_(options.flag("group", false)) {
     world_.imports = options.flag("imports", true);
     world_.meet_writes = options.flag("meet_writes", false);
+    world_.meet_compiles = options.flag("meet_compiles", false);
+    std::istringstream estimates(options.text("estimates").value_or(""));
+    for (double ns = 0; estimates >> ns;) estimates_.push_back(ns);
+    first_refuses_ = options.text("first_refuses").value_or("");
     world_.is_slow = options.flag("slow", false);
     world_.is_paced = options.flag("paced", false);
     world_.takes_shapes = options.flag("shapes", true);
@@ -346,13 +358,18 @@ class Backend : public sdk::Backend {
 
   std::vector<sdk::DeviceInfo> devices() override {
     std::vector<sdk::DeviceInfo> infos;
+    for (const double ns : estimates_) {
+      infos.push_back({"simulated GPU", "simulated", TANDEM_KIND_GPU, TANDEM_MEMORY_HOST});
+      if (ns > 0) infos.back().flags = TANDEM_DEVICE_CALIBRATED;
+    }
+    if (!infos.empty()) return infos;
     for (const Kind& kind : kKinds) {
       infos.push_back({kind.description, "simulated", TANDEM_KIND_ACCELERATOR, kind.memory});
     }
     return infos;
   }
 
-  sdk::Support query(std::uint32_t /*device*/, const sdk::Graph& graph,
+  sdk::Support query(std::uint32_t device, const sdk::Graph& graph,
                      const sdk::Node& node) override {
     const TandemNode& raw = *graph.abi().nodes[node.index()];
     for (std::uint32_t i = 0; i < raw.attribute_count; ++i)
@@ -361,7 +378,8 @@ class Backend : public sdk::Backend {
     const std::string word = " " + std::string(node.op()) + " ";
     if (node.domain().empty() && (" " + refused_ + " ").find(word) != std::string::npos)
       return sdk::Support::no("it was told to refuse this");
-    sdk::Support support = sdk::Support::yes(1);
+    if (device == 0 && node.op() == first_refuses_) return sdk::Support::no("only the other can");
+    sdk::Support support = sdk::Support::yes(estimates_.empty() ? 1 : std::abs(estimates_[device]));
     if (!groups_) return support;
     for (std::uint32_t i = 1; i < graph.node_count(); ++i) {
       if (graph.node(i).is("Relu") && (node.index() == i || node.index() == i - 1))
@@ -380,6 +398,8 @@ class Backend : public sdk::Backend {
   TandemPlugin* inner_ = nullptr;
   std::string absent_if_;
   std::string refused_;
+  std::string first_refuses_;
+  std::vector<double> estimates_;
   std::size_t query_limit_ = 0;
   bool groups_;
 };
