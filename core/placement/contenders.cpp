@@ -10,7 +10,9 @@ constexpr double kOutclassedRival = 1.1;
 // Beyond this, a second chip's share of one request does not repay the hand-overs.
 constexpr double kOutclassedChip = 4;
 
-bool is_calibrated(const backends::Device& device) { return device.has_flag(TANDEM_DEVICE_CALIBRATED); }
+bool is_calibrated(const backends::Device& device) {
+  return device.has_flag(TANDEM_DEVICE_CALIBRATED);
+}
 
 /// For the layers that `taker` takes, with the caller's tensors. kNever if the device lacks one.
 double estimated_ns(const graph::Graph& graph, const DeviceCosts& costs, const DeviceCosts& taker) {

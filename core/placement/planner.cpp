@@ -361,8 +361,9 @@ class Planner {
     return singles;
   }
 
-  /// A driver builds a kernel on one core, so the APIs of one GPU build side by side. Returns whether
-  /// they are all the candidates, and need no other device: then no mixture is worth a search.
+  /// A driver builds a kernel on one core, so the APIs of one GPU build side by side. Returns
+  /// whether they are all the candidates, and need no other device: then no mixture is worth a
+  /// search.
   bool compile_rivals(std::vector<Candidate>& singles) {
     std::vector<std::future<Executors>> compiled;
     for (Candidate& single : singles) {

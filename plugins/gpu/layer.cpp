@@ -94,7 +94,7 @@ double estimate_ns(const Layer& layer, double work, bool half, const Limits& lim
   // Vulkan's chains gain less from their routines than OpenCL's.
   const bool is_slow_routine = needs_a_routine && limits.matrix_units && !limits.chains_attention;
   const double launch_ns = may_fuse || layer.has(common::kViewOnly) ? 500
-                           : is_slow_routine                         ? 20000
+                           : is_slow_routine                        ? 20000
                                                                     : 5000;
   const double flops_per_ns = limits.emulated       ? 4
                               : has_matrices        ? (limits.warpgroups ? 1500 : 900)

@@ -331,7 +331,8 @@ class Planner {
 }  // namespace
 
 Decisions plan_partition(const sdk::Graph& graph, const LayerPlan& layers, CheckedKernels& kernels,
-                         Tuning& tuning, Refusals& refusals, const sdk::Host& host, const std::function<void(const LaunchPlan&)>& meanwhile) {
+                         Tuning& tuning, Refusals& refusals, const sdk::Host& host,
+                         const std::function<void(const LaunchPlan&)>& meanwhile) {
   // With the tuner off nothing writes to the file.
   std::unique_lock lock(tuning.mutex, std::defer_lock);
   if (tuning.effort != Effort::kOff) lock.lock();

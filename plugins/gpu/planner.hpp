@@ -35,6 +35,6 @@ struct Decisions {
 /// while its kernels are built, and last with the one that is returned.
 Decisions plan_partition(const sdk::Graph& graph, const LayerPlan& layers, CheckedKernels& kernels,
                          Tuning& tuning, Refusals& refusals, const sdk::Host& host,
- const std::function<void(const LaunchPlan&)>& meanwhile = {});
+                         const std::function<void(const LaunchPlan&)>& meanwhile = {});
 
 }  // namespace tandem::gpu

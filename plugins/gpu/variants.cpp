@@ -174,8 +174,9 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
   const Job& job = batch[0].job;
   const bool may_share = by_rows(kernel.kind) || kernel.kind == Kind::kPool;
   const int shortest_shared = kernel.kind == Kind::kSoftmax ? 64 : 17;
-  const bool should_share = limits.fast_local_memory &&
-                            (by_rows(kernel.kind) ? job.columns >= shortest_shared : is_wide_pool(job));
+  const bool should_share =
+      limits.fast_local_memory &&
+      (by_rows(kernel.kind) ? job.columns >= shortest_shared : is_wide_pool(job));
   const int side = is_window(batch[0]) ? strip_side(batch[0]) : 0;
   const bool may_strip =
       side > 0 && std::ranges::count(batch, side, strip_side) == std::ssize(batch);
@@ -328,7 +329,8 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
                         kind == Kind::kResample || kind == Kind::kBytes || kind == Kind::kByteMap;
   const int item_columns = by_rows(kind) ? job.columns : by_quads ? 4 : 1;
   job.column_tiles = make_divisor(divide_up(job.columns, item_columns));
-  job.lanes = kernel.chained && kind == Kind::kPool && is_wide_pool(job) ? kPoolLanes : kernel.lanes;
+  job.lanes =
+      kernel.chained && kind == Kind::kPool && is_wide_pool(job) ? kPoolLanes : kernel.lanes;
   std::int64_t rows = job.rows;
   if (kernel.strips) {
     job.row_tiles = make_divisor(divide_up(job.window.output_width.value, kStripPixels));

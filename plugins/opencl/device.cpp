@@ -24,7 +24,8 @@ std::unique_ptr<sdk::Program> Device::compile(const sdk::Graph& graph) {
                       [&](std::size_t i) { constants[i] = resident(plan.launches[i].constants); });
   };
   gpu::LaunchPlan plan =
-      gpu::plan_partition(graph, gpu::LayerPlan(graph), kernels_, tuning_, refusals_, host_, pack).plan;
+      gpu::plan_partition(graph, gpu::LayerPlan(graph), kernels_, tuning_, refusals_, host_, pack)
+          .plan;
   return std::make_unique<Program>(context_, library_, std::move(plan), std::move(constants));
 }
 

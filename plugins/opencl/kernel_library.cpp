@@ -23,7 +23,7 @@ KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool
     : context_(context), host_(host), use_cache_(use_cache), limits_(context.hardware().limits) {
   if (!limits_.matrix_units) return;
   // With the driver's start and the weights, a first load then takes under three seconds.
-  limits_.build_seconds = 1.5;
+  limits_.build_seconds = 1.65;
   try {
     has_fences_ = has_acquire_fence(binary_of(build_probe(probe_source()).get()));
   } catch (const sdk::Failure& failure) {

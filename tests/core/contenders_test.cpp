@@ -7,7 +7,8 @@ namespace tandem::test {
 namespace {
 
 /// `estimates` is as plugins/simulated.cpp reads it. The first two devices are one GPU.
-Config with_two_apis(const std::string& estimates, std::map<std::string, std::string> options = {}) {
+Config with_two_apis(const std::string& estimates,
+                     std::map<std::string, std::string> options = {}) {
   options["estimates"] = estimates;
   Config config = simulated({}, {}, std::move(options));
   config.goal = Goal::kLatency;
