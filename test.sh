@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests of the C++ code and of the Python package.
-#   --full        adds the long runs, a second OpenCL driver, and the comparisons with other
-#                 frameworks (downloads parts of Debian 13, and PyTorch)
+#   --full        adds the long runs, a second OpenCL driver, the comparisons with other
+#                 frameworks, and the drivers of Arm boards (downloads parts of Debian 13, and PyTorch)
 #   --package ... runs only the Python package's tests; further arguments go to pytest
 # Any other arguments go to CTest, which then runs alone.
 set -euo pipefail
@@ -28,6 +28,15 @@ test_package() {
   test_with_wheel package tests/package "$@"
 }
 
+test_boards() {
+  scripts/check-rusticl.sh --plugin-option imitate=videocore \
+    --case 'contract/memory/*' --case 'edges/Cast/*' --case 'edges/Gather/*'
+  python_environment tests tests/python/requirements.txt
+  build/venv-tests/bin/python benchmarks/networks.py build/networks >/dev/null
+  scripts/check-boards.sh build/networks/*/*.onnx
+  APIS=opencl scripts/check-boards.sh lenet5
+}
+
 case ${1:-} in
   "")
     test_native --label-exclude full
@@ -41,6 +50,7 @@ case ${1:-} in
     test_package
     test_with_wheel tests tests/python --ignore tests/python/stand_ins
     test_with_wheel stand-ins tests/python/stand_ins
+    test_boards
     ;;
   *) test_native --label-exclude full "$@" ;;
 esac

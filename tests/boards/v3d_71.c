@@ -1,5 +1,6 @@
 // Preloaded before Mesa's V3D shim, which stands for a Raspberry Pi 4 with an old kernel. It
-// answers the driver's questions as a Raspberry Pi 5 with a recent one would.
+// answers the driver's questions as a Raspberry Pi 5 with a recent one would, and accepts compute
+// jobs.
 #include <dlfcn.h>
 #include <stdarg.h>
 #include <stdint.h>
@@ -12,6 +13,7 @@ struct Question {
 };
 enum { kHubIdent3 = 3, kCoreIdent0 = 4, kCoreIdent1 = 5, kSupportsTfu = 7, kSupportsCpuQueue = 12 };
 static const unsigned kGetParameter = _IOWR('d', 0x44, struct Question);
+enum { kSubmitCompute = 0x47 };
 
 static uint64_t answer_to(uint32_t parameter) {
   switch (parameter) {
@@ -31,6 +33,7 @@ int ioctl(int file, unsigned long request, ...) {
     question->answer = answer_to(question->parameter);
     return 0;
   }
+  if (_IOC_TYPE(request) == 'd' && _IOC_NR(request) == kSubmitCompute) return 0;
   int (*next)(int, unsigned long, ...) = 0;
   *(void**)&next = dlsym(RTLD_NEXT, "ioctl");
   return next(file, request, question);
