@@ -25,6 +25,12 @@ struct Avx2 : VectorBase<Avx2> {
   static void store_first(float* destination, Floats x, size_t count) {
     _mm256_maskstore_ps(destination, first(count), x);
   }
+  static Bits load_shorts(const void* source) {
+    return Bits(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(source))));
+  }
+  static Floats load_float16(const void* source) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(source)));
+  }
   static Floats broadcast(float x) { return _mm256_set1_ps(x); }
   static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
   static Floats sqrt(Floats x) { return _mm256_sqrt_ps(x); }

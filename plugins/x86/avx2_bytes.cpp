@@ -1,65 +1,10 @@
-#include <immintrin.h>
-
-#include "x86/byte_base.hpp"
+#include "x86/avx2_byte_base.hpp"
 #include "x86/tables.hpp"
 
 namespace tandem::x86 {
 namespace {
 
-struct Avx2Bytes : ByteBase<Avx2Bytes>, simd::WithoutMasks<Avx2Bytes> {
-  using Ints [[gnu::vector_size(32)]] = int;
-  using Floats [[gnu::vector_size(32)]] = float;
-  using Bytes [[gnu::vector_size(32)]] = simd::Byte;
-  using Shorts [[gnu::vector_size(32)]] = short;
-  using UnsignedShorts [[gnu::vector_size(32)]] = unsigned short;
-  static constexpr size_t kLanes = 8;
-  static constexpr size_t kMR[] = {4, 4};
-
-  static Ints multiply_pairs(UnsignedShorts x, Shorts w) {
-    return Ints(_mm256_madd_epi16(__m256i(x), __m256i(w)));
-  }
-  static Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
-  static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
-  static Ints round(Floats x) { return Ints(_mm256_cvtps_epi32(x)); }
-  static Ints widen(const void* source, simd::Byte flip) {
-    return Ints(_mm256_cvtepu8_epi32(_mm_loadu_si64(source))) ^ flip;
-  }
-  /// A copy through memory would stall the load after it, and its call would spill every register.
-  TANDEM_INLINE static Bytes load_first(const void* source, size_t count) {
-    if (count % simd::kWordBytes != 0) [[unlikely]]
-      return WithoutMasks::load_first(source, count);
-    const Ints wanted = Ints{0, 4, 8, 12, 16, 20, 24, 28} < static_cast<int>(count);
-    return Bytes(_mm256_maskload_epi32(static_cast<const int*>(source), __m256i(wanted)));
-  }
-  /// A masked store is slow on AMD's cores.
-  TANDEM_INLINE static void store_range(void* destination, Bytes bytes, size_t first,
-                                        size_t count) {
-    if (first != 0 || (count != 8 && count != 16)) [[unlikely]]
-      return WithoutMasks::store_range(destination, bytes, first, count);
-    const __m128i low = _mm256_castsi256_si128(__m256i(bytes));
-    count == 8 ? _mm_storeu_si64(destination, low)
-               : _mm_storeu_si128(static_cast<__m128i*>(destination), low);
-  }
-  static Bytes straighten(Bytes x) {
-    return Bytes(__builtin_shufflevector(Ints(x), Ints(x), 0, 4, 1, 5, 2, 6, 3, 7));
-  }
-  TANDEM_INLINE static void interleave(const Bytes (&x)[4], Ints (&words)[4]) {
-    const __m256i low = _mm256_unpacklo_epi8(__m256i(x[0]), __m256i(x[1]));
-    const __m256i high = _mm256_unpackhi_epi8(__m256i(x[0]), __m256i(x[1]));
-    const __m256i next_low = _mm256_unpacklo_epi8(__m256i(x[2]), __m256i(x[3]));
-    const __m256i next_high = _mm256_unpackhi_epi8(__m256i(x[2]), __m256i(x[3]));
-    words[0] = Ints(_mm256_unpacklo_epi16(low, next_low));
-    words[1] = Ints(_mm256_unpackhi_epi16(low, next_low));
-    words[2] = Ints(_mm256_unpacklo_epi16(high, next_high));
-    words[3] = Ints(_mm256_unpackhi_epi16(high, next_high));
-  }
-  TANDEM_INLINE static Bytes narrow(const Ints (&q)[4], Ints zero) {
-    const __m256i low = _mm256_packs_epi32(__m256i(q[0]), __m256i(q[1]));
-    const __m256i high = _mm256_packs_epi32(__m256i(q[2]), __m256i(q[3]));
-    return Bytes(_mm256_packus_epi16(_mm256_adds_epi16(low, __m256i(zero)),
-                                     _mm256_adds_epi16(high, __m256i(zero))));
-  }
-};
+struct Avx2Bytes : Avx2ByteBase<Avx2Bytes> {};
 
 /// Multiplications bound the loop. A word takes two, and one and a half if it joins its neighbour.
 /// With intrinsics, GCC 12 would copy each sum to another register and back.
@@ -146,53 +91,6 @@ struct Avx2SmallWeights : Avx2Bytes {
   }
 };
 
-struct Avx2Wide : Avx2Bytes {
-  static constexpr size_t kMR[] = {6, 4};
-
-  template <size_t MR, size_t NV>
-  TANDEM_INLINE static void accumulate(Ints (&sums)[MR][NV], const simd::Byte* const (&a_rows)[MR],
-                                       size_t k, size_t end, const int*& panel,
-                                       simd::Prefetcher& ahead) {
-    const auto broadcast = [&](size_t row, size_t at) {
-      return Ints{} + simd::load_as<Avx2Wide, int>(a_rows[row] + at);
-    };
-    for (; k != end; k += 2 * simd::kWordBytes, panel += NV * kLanes) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
-      ahead.address += simd::kPrefetchesPerStep * ahead.step;
-      Shorts even[NV];
-      Shorts odd[NV];
-      TANDEM_UNROLL for (size_t j = 0; j < NV; ++j) {
-        const int* words = panel + j * kLanes;
-        even[j] = Shorts(_mm256_cvtepi8_epi16(simd::load_as<Avx2Wide, __m128i>(words)));
-        odd[j] = Shorts(_mm256_cvtepi8_epi16(simd::load_as<Avx2Wide, __m128i>(words + kLanes / 2)));
-      }
-      TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) {
-        Ints even_x = broadcast(i, k);
-        Ints odd_x = broadcast(i, k + simd::kWordBytes);
-        Shorts a;
-        Shorts b;
-        // With intrinsics, GCC 12 copies each sum to another register and back.
-        if constexpr (NV == 1) {
-          asm("vpaddw %3, %4, %1; vpaddw %5, %6, %2; vpmaddwd %1, %2, %1; vpaddd %1, %0, %0"
-              : "+x"(sums[i][0]), "=&x"(a), "=&x"(b)
-              : "x"(even_x), "x"(odd[0]), "x"(odd_x), "x"(even[0]));
-        } else {
-          // The multiplications go together, which leaves their two pipes the fewest additions.
-          asm("vpaddw %4, %6, %2; vpaddw %5, %7, %3; vpaddw %4, %8, %4; vpaddw %5, %9, %5;"
-              "vpmaddwd %2, %3, %2; vpmaddwd %4, %5, %4; vpaddd %2, %0, %0; vpaddd %4, %1, %1"
-              : "+x"(sums[i][0]), "+x"(sums[i][1]), "=&x"(a), "=&x"(b), "+&x"(even_x), "+&x"(odd_x)
-              : "x"(odd[0]), "x"(even[0]), "x"(odd[1]), "x"(even[1]));
-        }
-      }
-    }
-    TANDEM_UNROLL for (size_t i = 0; i < MR * NV; ++i) {
-      Ints& sum = sums[i / NV][i % NV];
-      sum = simd::wrapping_sum<Avx2Wide>(sum, broadcast(i / NV, end), -1);
-    }
-  }
-};
-
 /// The assembler alone needs to know the instruction, so this file serves AVX-VNNI too.
 struct AvxVnni : Avx2Bytes {
   static constexpr size_t kMR[] = {8, 6};
@@ -207,30 +105,6 @@ struct AvxVnni : Avx2Bytes {
     simd::accumulate_words<AvxVnni>(arguments...);
   }
 };
-
-/// Each word becomes x0, x2, x1, x3.
-void widen_pixel(const simd::Byte* pixel, size_t channels, simd::Byte* wide) {
-  using V = Avx2Bytes;
-  constexpr size_t kAtOnce = sizeof(__m128i);
-  V::Ints products{};
-  const auto add = [&](__m128i bytes) {
-    const __m256i x = _mm256_cvtepu8_epi16(_mm_shuffle_epi8(
-        bytes, _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15)));
-    products =
-        simd::wrapping_sum<V>(products, V::Ints(_mm256_madd_epi16(x, _mm256_srli_epi64(x, 32))));
-    return x;
-  };
-  size_t c = 0;
-  for (; c + kAtOnce <= channels; c += kAtOnce)
-    simd::store_bytes<V>(wide + 2 * c, add(simd::load_as<V, __m128i>(pixel + c)), 2 * kAtOnce);
-  for (; c != channels; c += simd::kWordBytes)
-    _mm_storeu_si64(wide + 2 * c, _mm256_castsi256_si128(add(_mm_loadu_si32(pixel + c))));
-  unsigned sum = 0;
-  for (size_t lane = 0; lane < V::kLanes; lane += 2) sum += static_cast<unsigned>(products[lane]);
-  __builtin_memcpy(wide + 2 * channels, &sum, sizeof sum);
-}
-
-constexpr simd::InnerProductKernels kWide{widen_pixel, simd::qgemm<Avx2Wide>};
 
 /// Lets the float GEMM multiply pairs of 16-bit numbers, since it only moves what it does not
 /// multiply.
@@ -366,9 +240,9 @@ void look_up_by_shuffles(const simd::Byte* table, const simd::Byte* input, simd:
   for (; at < length; ++at) output[at] = table[input[at]];
 }
 
-constinit const simd::IntegerKernels kAvx2Bytes =
-    simd::make_integer_kernels<Avx2Bytes>("avx2", kMultiplicationsPerNs, look_up_by_shuffles,
-                                          &kWide, &kByteWinograd, simd::qgemm<Avx2SmallWeights>);
+constinit const simd::IntegerKernels kAvx2Bytes = simd::make_integer_kernels<Avx2Bytes>(
+    "avx2", kMultiplicationsPerNs, look_up_by_shuffles, &kAvx2Outliers, &kByteWinograd,
+    simd::qgemm<Avx2SmallWeights>);
 constinit const simd::IntegerKernels kAvxVnni =
     simd::make_integer_kernels<AvxVnni>("avxvnni", kVnniMultiplicationsPerNs, look_up_by_shuffles);
 

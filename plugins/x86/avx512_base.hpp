@@ -26,6 +26,13 @@ struct Avx512Base : VectorBase<V> {
   static void store_first(float* destination, Floats x, size_t count) {
     _mm512_mask_storeu_ps(destination, first(count), x);
   }
+  static Bits load_shorts(const void* source) {
+    return Bits(
+        _mm512_maskz_cvtepu16_epi32(kAll, _mm256_loadu_si256(static_cast<const __m256i*>(source))));
+  }
+  static Floats load_float16(const void* source) {
+    return _mm512_maskz_cvtph_ps(kAll, _mm256_loadu_si256(static_cast<const __m256i*>(source)));
+  }
   static Floats broadcast(float x) { return _mm512_set1_ps(x); }
   static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
   static Floats sqrt(Floats x) { return _mm512_maskz_sqrt_ps(kAll, x); }

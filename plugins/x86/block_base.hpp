@@ -16,7 +16,7 @@ struct BlockBase {
                                      size_t k) {
     TANDEM_UNROLL for (size_t half = 0; half < 2; ++half) {
       TANDEM_UNROLL for (size_t i = 0; i < MR; ++i) {
-        const Ints inputs = Ints{} + simd::load_bits<V, int>(x[i].numbers + k + 4 * half);
+        const Ints inputs = Ints{} + simd::load_as<V, int>(x[i].numbers + k + 4 * half);
         TANDEM_UNROLL for (size_t j = 0; j < kNV; ++j) {
           sums[i][j] = V::template dot<IsSmall>(sums[i][j], half == 0 ? low[j] : high[j], inputs);
           // Or the additions are regrouped, and the tile spills.

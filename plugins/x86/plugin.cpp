@@ -21,6 +21,15 @@ struct Extensions {
   unsigned edx = 0;
 };
 
+/// The kernels for AVX2 also use FMA and F16C.
+bool has_avx2() {
+  unsigned features = 0;
+  unsigned unused = 0;
+  __get_cpuid(1, &unused, &unused, &features, &unused);
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+         (features & unsigned{bit_F16C}) != 0;
+}
+
 bool has_avx_vnni() {
   constexpr unsigned kAvxVnniBit = 1U << 4U;
   return (Extensions(1).eax & kAvxVnniBit) != 0;
@@ -48,8 +57,7 @@ bool enable_amx() {
 /// The widest instruction set that both the processor and the `isa` option allow.
 simd::KernelSet choose_kernels(sdk::Options& options) {
   const std::string cap = options.choice("isa", {"amx", "avx512", "avxvnni", "avx2", "sse2"});
-  if (cap == "sse2" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
-    return {&kSse2, &kSse2Bytes, &kSse2Blocks};
+  if (cap == "sse2" || !has_avx2()) return {&kSse2, &kSse2Bytes, &kSse2Blocks};
   simd::KernelSet set{&kAvx2, &kAvx2Bytes, &kAvx2Blocks};
   if (cap != "avx2" && has_avx_vnni()) set = {&kAvx2, &kAvxVnni, &kAvxVnniBlocks};
   if (cap == "avx2" || cap == "avxvnni" || !__builtin_cpu_supports("avx512f")) {

@@ -6,6 +6,8 @@
 
 #include "simd/graph/cpu_graph.hpp"
 #include "simd/graph/lower_blocks.hpp"
+#include "simd/graph/lower_movement.hpp"
+#include "simd/graph/lower_products.hpp"
 #include "simd/graph/lower_quantised.hpp"
 #include "simd/graph/methods.hpp"
 #include "simd/graph/tensor_places.hpp"
@@ -14,24 +16,13 @@
 #include "simd/steps/normalize.hpp"
 #include "simd/steps/number_rows.hpp"
 #include "simd/steps/numbers.hpp"
-#include "simd/steps/paired_gemm.hpp"
+#include "simd/steps/outlet.hpp"
 #include "simd/steps/recurrence.hpp"
 #include "simd/steps/roi_align.hpp"
 #include "simd/steps/sliding.hpp"
-#include "simd/steps/strassen.hpp"
-#include "simd/steps/taps.hpp"
-#include "simd/steps/upsample.hpp"
-#include "simd/steps/winograd.hpp"
 
 namespace tandem::simd {
 namespace {
-
-/// With leading axes of extent 1 added.
-View with_rank(const View& view, size_t rank) {
-  Dims dims = view.dims;
-  dims.insert(0, Dims(rank - view.rank(), 1));
-  return view.broadcast(dims);
-}
 
 /// The axes of `order` outside `last`, then those in it.
 Dims ending_with(const Dims& order, Range last) {
@@ -55,9 +46,11 @@ class Partition::Lowering {
  public:
   Lowering(Partition& partition, Schedule& schedule)
       : schedule_(schedule),
-        partition_(partition),
         graph_(partition.graph_),
         tensors_(graph_, partition.tables_, schedule),
+        products_(graph_, partition.winograd_, partition.allow_winograd_, tensors_, schedule,
+                  later_),
+        movement_(graph_, tensors_, schedule, partition.is_open_),
         quantised_(graph_, partition.flips_, tensors_, schedule, partition.is_open_),
         lowered_(graph_.layers.size()) {}
 
@@ -68,6 +61,7 @@ class Partition::Lowering {
       lower_layer(take(i));
     }
     tensors_.deliver_outputs();
+    Outlet::drop_unread_floats(schedule_);
   }
 
  private:
@@ -88,132 +82,6 @@ class Partition::Lowering {
       ready &= &operand == layer.inputs.data() || tensors_.exists(operand);
     });
     return ready;
-  }
-
-  std::optional<Place> bias_of(const Layer& layer) {
-    if (!layer.bias) return std::nullopt;
-    return tensors_.read_rows(*layer.bias, dense_order(layer.bias->rank())).place;
-  }
-
-  OutputFunction function_of(const Layer& layer) const {
-    OutputFunction function{layer.activation};
-    for (const common::Link& link : layer.chain)
-      (link.op == Op::kMul ? function.scale : function.shift) = tensors_[*link.operand].place;
-    return function;
-  }
-
-  Destination destination_of(const Layer& layer, const Dims& order) {
-    Destination destination{.bias = bias_of(layer), .function = function_of(layer)};
-    if (layer.addend) {
-      View addend = tensors_[*layer.addend];
-      if (layer.addend_scale != 1) {
-        const View scaled = schedule_.add_temporary(addend.dims, addend.order());
-        add_activation(schedule_, {.function = Function::kScale, .alpha = layer.addend_scale},
-                       addend, scaled);
-        addend = scaled;
-      }
-      addend = addend.broadcast(graph_.dims[layer.output]).permuted(order);
-      destination.addend = as_rows(schedule_, addend).matrix();
-    }
-    destination.output = *tensors_.write_rows(layer.output, order).matrix();
-    return destination;
-  }
-
-  Filter filter_of(const Layer& layer) {
-    return {tensors_[layer.inputs[1]], destination_of(layer, kChannelsLast)};
-  }
-
-  bool allows_strassen(const Layer& layer) const {
-    if (!partition_.allow_winograd_ || !suits_strassen(layer)) return false;
-    return schedule_.half_for(graph_.dims[layer.inputs[1]][1]) == nullptr;
-  }
-
-  void lower_convolution(const Layer& layer) {
-    const std::optional<WinogradPlan>& plan = partition_.winograd_[layer.node.index()];
-    const ConvolutionShape shape = graph_.shape(layer);
-    if (slides(schedule_, layer, shape)) return lower_sliding(layer, Reduction::kWeightedSum);
-    const Value& input = layer.inputs[0];
-    // A convolution that copies its input anyway, to pad it, changes the layout on the way.
-    const bool pads = plan ? plan->folded : shape.window.is_padded();
-    const View image =
-        pads ? tensors_[input].permuted(kChannelsLast) : tensors_.read_rows(input, kChannelsLast);
-    if (plan)
-      return add_winograd(schedule_, plan_winograd(schedule_, shape, plan->y, plan->x), shape,
-                          image, filter_of(layer));
-
-    if (suits_taps(shape))
-      return add_convolution_by_taps(schedule_, shape, image, filter_of(layer));
-
-    std::vector<size_t> siblings;
-    bool strassen = allows_strassen(layer);
-    bool is_plain = asks_for_plain_gemm(layer);
-    for (const size_t reader : graph_.readers(input)) {
-      const Layer& other = graph_.layers[reader];
-      if (is_pointwise(layer) && is_pointwise(other) && other.inputs[0] == input && !other.addend &&
-          is_ready(reader)) {
-        strassen &= allows_strassen(take(reader));
-        is_plain |= asks_for_plain_gemm(other);
-        siblings.push_back(reader);
-      }
-    }
-    std::vector<Filter> filters{filter_of(layer)};
-    for (const size_t sibling : siblings) filters.push_back(filter_of(graph_.layers[sibling]));
-    if (!is_plain && try_paired_gemm(schedule_, shape, image, filters)) return;
-    if (strassen && try_strassen(schedule_, image, filters)) return;
-    add_convolution(schedule_, shape, image, filters);
-  }
-
-  void lower_sliding(const Layer& layer, Reduction reduction) {
-    ConvolutionShape shape = graph_.shape(layer);
-    const size_t multiplier = shape.output[3] / shape.input[3];
-    const Value& input = layer.inputs[0];
-    const View image =
-        multiplier == 1
-            ? tensors_.read_rows(input, kChannelsLast)
-            : repeat_channels(schedule_, tensors_[input].permuted(kChannelsLast), multiplier);
-    const SlidingWindow sliding(
-        schedule_, reduction, shape, image,
-        layer.op == Op::kConv ? std::optional(tensors_[layer.inputs[1]]) : std::nullopt,
-        layer.counts_padding, bias_of(layer), function_of(layer));
-    if (const auto reader = graph_.sole_reader(layer.output)) {
-      const Layer& next = graph_.layers[*reader];
-      if (is_pointwise(next) && next.inputs[0] == layer.output && is_ready(*reader) &&
-          SlidingWindow::suits_pointwise(schedule_, shape)) {
-        return sliding.add_with_pointwise(schedule_, filter_of(take(*reader)),
-                                          allows_strassen(next));
-      }
-    }
-    sliding.add_to(schedule_, *tensors_.write_rows(layer.output, kChannelsLast).matrix());
-  }
-
-  /// A product with a factor for each channel goes into the pointwise convolution that reads it.
-  bool lower_gate(const Layer& product) {
-    const std::optional<size_t> side = gated_input(graph_, product);
-    const auto reader = side ? graph_.sole_reader(product.output) : std::nullopt;
-    if (!reader) return false;
-    const Layer& next = graph_.layers[*reader];
-    if (!suits_strassen(next) || next.inputs[0] != product.output || !is_ready(*reader))
-      return false;
-    const auto blocks =
-        PairedGemm::plan(schedule_, graph_.shape(next).pixels(), {{tensors_[next.inputs[1]]}});
-    if (!blocks) return false;
-    const View image = tensors_.read_rows(product.inputs[*side], kChannelsLast);
-    const View gates = tensors_.read_rows(product.inputs[1 - *side], kChannelsLast);
-    add_gated_convolution(schedule_, image, *gates.matrix(), filter_of(take(*reader)), *blocks);
-    return true;
-  }
-
-  void lower_matrix_product(const Layer& layer) {
-    const Dims& dims = graph_.dims[layer.output];
-    const auto operand = [&](size_t input, bool transposed) {
-      const View& view = tensors_[layer.inputs[input]];
-      return transposed ? view.permuted({1, 0}) : with_rank(view, dims.size());
-    };
-    const View left = operand(0, layer.transposes_left);
-    const View right = operand(1, layer.transposes_right);
-    const Destination destination = destination_of(layer, dense_order(dims.size()));
-    add_matmul(schedule_, left, right, Dims(dims.begin(), dims.end() - 2), layer.product_scale,
-               destination);
   }
 
   void lower_along_axis(const Layer& layer, size_t axis) {
@@ -315,18 +183,6 @@ class Partition::Lowering {
     add_attention(schedule_, attention);
   }
 
-  void lower_upsampling(const Layer& layer) {
-    const View image = tensors_.read_rows(layer.inputs[0], kChannelsLast);
-    if (layer.op == Op::kResize) {
-      return add_resize(schedule_, image, sdk::resize_taps(layer.node, 0),
-                        sdk::resize_taps(layer.node, 1),
-                        tensors_.write_rows(layer.output, kChannelsLast));
-    }
-    const Destination destination = destination_of(layer, kChannelsLast);
-    add_transposed_convolution(schedule_, graph_.shape(layer), image, tensors_[layer.inputs[1]],
-                               destination);
-  }
-
   void lower_roi_align(const Layer& layer) {
     const View images = tensors_.read_rows(layer.inputs[0], kChannelsLast);
     const Place boxes = tensors_.read_dense(layer.inputs[1], {0, 1}).view.place;
@@ -382,102 +238,42 @@ class Partition::Lowering {
                      may_divide ? layer.node.name() : "");
   }
 
-  void lower_scatter(const Layer& layer) {
-    const TypedView target{tensors_.write_elements(layer.output, tensors_[layer.inputs[0]].order()),
-                           layer.output.type()};
-    tensors_.copy(layer.inputs[0], target.view);
-    add_scatter_elements(schedule_, target, layer.axis, tensors_.typed(layer.inputs[1]),
-                         tensors_[layer.inputs[2]],
-                         layer.reduction ? scatter_update(*layer.reduction, target.type) : nullptr,
-                         std::string(layer.node.name()));
-  }
-
-  /// In an open graph, a view of a constant may change with the shape, and so cannot be packed
-  /// once.
-  void alias(const Layer& layer, View view) {
-    if (partition_.is_open_) view.place = schedule_.as_variable(view.place);
-    tensors_.alias(layer.output, view);
-    // At once, so that the tensor which it views need not live to the end.
-    if (graph_.is_output(layer.output)) tensors_.deliver(layer.output);
-  }
-
-  void lower_reshape(const Layer& layer) {
-    const View input = tensors_[layer.inputs[0]];
-    const Dims& dims = graph_.dims[layer.output];
-    std::optional<View> view = input.reshaped(dims);
-    if (!view) {
-      view =
-          tensors_.read_dense(layer.inputs[0], dense_order(input.dims.size())).view.reshaped(dims);
-    }
-    alias(layer, *view);
-  }
-
-  void lower_slice(const Layer& layer) {
-    TypedView part = tensors_.typed(layer.inputs[0]);
-    const Dims order = part.view.order();
-    for (size_t axis = 0; axis < layer.starts.size(); ++axis) {
-      part.view = part.view.sliced(axis, layer.starts[axis], graph_.dims[layer.output][axis],
-                                   layer.steps[axis]);
-    }
-    if (std::ranges::all_of(layer.steps, [](std::int64_t step) { return step > 0; })) {
-      return alias(layer, part.view);
-    }
-    add_scalar_copy(schedule_, part, tensors_.write_elements(layer.output, order));
-  }
-
-  void lower_gather(const Layer& layer) {
-    const size_t rank = graph_.dims[layer.inputs[0]].size();
-    const size_t output_rank = graph_.dims[layer.output].size();
-    // A list of indices keeps the rank, so the data can keep its layout.
-    const bool keeps_layout = layer.op == Op::kGather && rank == output_rank;
-    const Dims order = keeps_layout ? tensors_[layer.inputs[0]].order() : dense_order(rank);
-    const auto axis = static_cast<size_t>(std::ranges::find(order, layer.axis) - order.begin());
-    const TypedView input = tensors_.read_dense(layer.inputs[0], order);
-    const View output =
-        tensors_.write_dense(layer.output, keeps_layout ? order : dense_order(output_rank));
-    const auto add = layer.op == Op::kGather ? add_gather : add_gather_elements;
-    add(schedule_, input, axis, tensors_.typed(layer.inputs[1]), output,
-        std::string(layer.node.name()));
-  }
-
   void lower_layer(const Layer& layer) {
     if (computes_bytes(layer)) return quantised_.lower(layer);
     if (layer.has(common::kReduction)) return lower_reduction(layer);
     if (uses_number_loops(layer)) return lower_numbers(layer);
-    if (layer.op == Op::kMul && lower_gate(layer)) return;
+    if (layer.op == Op::kMul && products_.lower_gate(layer)) return;
     const View& input = tensors_[layer.inputs[0]];
     switch (layer.op) {
-      case Op::kConv: return lower_convolution(layer);
+      case Op::kConv: return products_.lower_convolution(layer);
       case Op::kGemm:
-      case Op::kMatMul: return lower_matrix_product(layer);
+      case Op::kMatMul: return products_.lower_matrix_product(layer);
       case Op::kBlockMatMul:
-        return lower_block_products(graph_, tensors_, schedule_, layer,
-                                    {[this](size_t i) { return is_ready(i); },
-                                     [this](size_t i) -> const Layer& { return take(i); }});
+        return lower_block_products(graph_, tensors_, schedule_, layer, later_);
       case Op::kBlockGather: return lower_block_gather(tensors_, schedule_, layer);
-      case Op::kMaxPool: return lower_sliding(layer, Reduction::kMax);
-      case Op::kAveragePool: return lower_sliding(layer, Reduction::kMean);
+      case Op::kMaxPool: return products_.lower_sliding(layer, Reduction::kMax);
+      case Op::kAveragePool: return products_.lower_sliding(layer, Reduction::kMean);
       case Op::kLrn: return lower_along_axis(layer, 1);
       case Op::kTopK:
       case Op::kCumSum:
       case Op::kCumProd:
       case Op::kSoftmax: return lower_along_axis(layer, layer.axis);
-      case Op::kScatterElements: return lower_scatter(layer);
+      case Op::kScatterElements: return movement_.lower_scatter(layer);
       case Op::kAttention: return lower_attention(layer);
       case Op::kRmsNorm:
       case Op::kLayerNorm: return lower_layer_norm(layer);
       case Op::kRecurrence: return lower_recurrence(layer);
       case Op::kConvTranspose:
-      case Op::kResize: return lower_upsampling(layer);
+      case Op::kResize: return products_.lower_upsampling(layer);
       case Op::kRoiAlign: return lower_roi_align(layer);
       case Op::kConcat: return tensors_.concatenate(layer);
-      case Op::kReshape: return lower_reshape(layer);
-      case Op::kSlice: return lower_slice(layer);
+      case Op::kReshape: return movement_.lower_reshape(layer);
+      case Op::kSlice: return movement_.lower_slice(layer);
       case Op::kGather:
-      case Op::kGatherElements: return lower_gather(layer);
-      case Op::kBitCast: return alias(layer, input);
-      case Op::kTranspose: return alias(layer, input.permuted(layer.permutation));
-      case Op::kExpand: return alias(layer, input.broadcast(graph_.dims[layer.output]));
+      case Op::kGatherElements: return movement_.lower_gather(layer);
+      case Op::kBitCast: return movement_.alias(layer, input);
+      case Op::kTranspose: return movement_.alias(layer, input.permuted(layer.permutation));
+      case Op::kExpand: return movement_.alias(layer, input.broadcast(graph_.dims[layer.output]));
       case Op::kPad:
         return add_pad(schedule_, input, layer.pads.first(input.rank()), layer.fill,
                        tensors_.write_elements(layer.output, input.order()));
@@ -487,9 +283,12 @@ class Partition::Lowering {
   }
 
   Schedule& schedule_;
-  const Partition& partition_;
   const CpuGraph& graph_;
   TensorPlaces tensors_;
+  LaterLayers later_{[this](size_t i) { return is_ready(i); },
+                     [this](size_t i) -> const Layer& { return take(i); }};
+  ProductLowering products_;
+  MovementLowering movement_;
   QuantisedLowering quantised_;
   std::vector<bool> lowered_;
 };

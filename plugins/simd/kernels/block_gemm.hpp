@@ -11,7 +11,7 @@
 #include <cstdint>
 
 #include "simd/kernels/block_kernels.hpp"
-#include "simd/kernels/vector.hpp"
+#include "simd/kernels/byte_vector.hpp"
 
 namespace tandem::simd {
 
@@ -21,28 +21,16 @@ enum class BlockForm { kNibbles, kUnpacked, kBytes };
 template <class V>
 inline constexpr size_t kBlockNR = V::kNV * V::kLanes;
 
-template <class V, class T>
-TANDEM_INLINE T load_bits(const void* source) {
-  T value;
-  __builtin_memcpy(&value, source, sizeof value);
-  return value;
-}
-
 template <class V>
 TANDEM_INLINE Floats<V> splat(float x) {
   return x - Floats<V>{};
-}
-
-template <class V, class Integers>
-TANDEM_INLINE Floats<V> to_floats(Integers x) {
-  return __builtin_convertvector(typename V::Ints(x), Floats<V>);
 }
 
 /// Touches no more than `count` floats.
 template <class V>
 TANDEM_INLINE Floats<V> load_columns(const float* source, size_t count) {
   if (count >= V::kLanes) [[likely]]
-    return load_bits<V, Floats<V>>(source);
+    return load_as<V, Floats<V>>(source);
   Floats<V> part{};
   __builtin_memcpy(&part, source, count * sizeof(float));
   return part;
@@ -51,9 +39,9 @@ TANDEM_INLINE Floats<V> load_columns(const float* source, size_t count) {
 template <class V>
 TANDEM_INLINE Floats<V> load_table(const BlockTable& table, size_t block, size_t vector) {
   if (!table.is_short)
-    return load_bits<V, Floats<V>>(table.words + (block * V::kNV + vector) * V::kLanes);
+    return load_as<V, Floats<V>>(table.words + (block * V::kNV + vector) * V::kLanes);
   const auto pairs =
-      load_bits<V, typename V::Words>(table.words + (block * V::kNV + vector) / 2 * V::kLanes);
+      load_as<V, typename V::Words>(table.words + (block * V::kNV + vector) / 2 * V::kLanes);
   return Floats<V>(vector % 2 == 0 ? pairs << 16 : pairs & 0xffff0000);
 }
 
@@ -74,7 +62,7 @@ void store_block_row(const BlockGemmArgs& args, size_t row, size_t column, const
   for (size_t j = 0; j < V::kNV && column < args.n; ++j, column += V::kLanes) {
     const size_t count = args.n - column;
     float* output = args.output + row * args.output_stride + column;
-    auto y = load_bits<V, Floats<V>>(static_cast<const float*>(sums) + j * V::kLanes);
+    auto y = load_as<V, Floats<V>>(static_cast<const float*>(sums) + j * V::kLanes);
     if (args.bias != nullptr) y += load_columns<V>(args.bias + column, count);
     if (args.addend != nullptr)
       y += load_columns<V>(args.addend + row * args.addend_stride + column, count);
@@ -117,7 +105,7 @@ TANDEM_INLINE void round_group(const float* x, RoundedGroup& group) {
   const auto larger = [](auto a, auto b) { return a > b ? a : b; };
   Ints peaks{};
   TANDEM_UNROLL for (size_t i = 0; i < kVectors; ++i) peaks =
-      larger(peaks, load_bits<V, Ints>(x + i * V::kLanes) & 0x7fffffff);
+      larger(peaks, load_as<V, Ints>(x + i * V::kLanes) & 0x7fffffff);
   const auto peak = __builtin_bit_cast(float, fold_lanes<V>(peaks, larger));
   constexpr float kLeastPeak = 1e-36F;
   const Floats<V> inverse = splat<V>(peak > kLeastPeak ? 127 / peak : 0);
@@ -126,7 +114,7 @@ TANDEM_INLINE void round_group(const float* x, RoundedGroup& group) {
   Ints numbers[kVectors];
   Ints sums{};
   TANDEM_UNROLL for (size_t i = 0; i < kVectors; ++i) {
-    const Floats<V> shifted = V::fma(load_bits<V, Floats<V>>(x + i * V::kLanes), inverse, shifter);
+    const Floats<V> shifted = V::fma(load_as<V, Floats<V>>(x + i * V::kLanes), inverse, shifter);
     numbers[i] = Ints(typename V::Words(shifted) << 24) >> 24;
     sums += numbers[i];
   }
@@ -176,14 +164,14 @@ TANDEM_INLINE void multiply_group(typename V::Ints (&sums)[MR][V::kNV], const un
     Ints low[V::kNV];
     Ints high[V::kNV];
     TANDEM_UNROLL for (size_t j = 0; j < V::kNV; ++j) {
-      const auto words = load_bits<V, Words>(weights + j * V::kLanes);
+      const auto words = load_as<V, Words>(weights + j * V::kLanes);
       if constexpr (Form == BlockForm::kNibbles) {
         low[j] = Ints(words & 0x0f0f0f0f);
         high[j] = Ints(words >> 4 & 0x0f0f0f0f);
       } else {
         constexpr unsigned kFlip = Form == BlockForm::kBytes ? V::kByteOffset * 0x01010101U : 0;
         low[j] = Ints(words ^ kFlip);
-        high[j] = Ints(load_bits<V, Words>(weights + kBlockNR<V> + j * V::kLanes) ^ kFlip);
+        high[j] = Ints(load_as<V, Words>(weights + kBlockNR<V> + j * V::kLanes) ^ kFlip);
       }
     }
     weights += (Form == BlockForm::kNibbles ? 1 : 2) * kBlockNR<V>;
@@ -246,7 +234,7 @@ void unpack_nibbles(const unsigned* nibbles, size_t steps, float* bytes) {
   using Words = typename V::Words;
   for (size_t step = 0; step < steps; ++step, nibbles += kBlockNR<V>, bytes += 2 * kBlockNR<V>) {
     TANDEM_UNROLL for (size_t j = 0; j < kBlockNR<V>; j += V::kLanes) {
-      const auto words = load_bits<V, Words>(nibbles + j);
+      const auto words = load_as<V, Words>(nibbles + j);
       const Words low = words & 0x0f0f0f0f;
       const Words high = words >> 4 & 0x0f0f0f0f;
       __builtin_memcpy(bytes + j, &low, sizeof low);
@@ -316,9 +304,9 @@ void gemv_panel(const BlockGemmArgs& args, size_t row, size_t panel) {
       TANDEM_UNROLL for (size_t field = 0; field < 2 * kPlaces; ++field) {
         const size_t place = field % kPlaces;
         TANDEM_UNROLL for (size_t j = 0; j < V::kNV; ++j) {
-          const auto half = load_bits<V, typename V::Words>(weights + j * V::kLanes) >>
-                            (field < kPlaces ? 0 : 16);
-          sums[j][place] = V::fma(to_floats<V>(half & ((1U << Bits) - 1) << place * Bits),
+          const auto half =
+              load_as<V, typename V::Words>(weights + j * V::kLanes) >> (field < kPlaces ? 0 : 16);
+          sums[j][place] = V::fma(to_floats<V>(Ints<V>(half & ((1U << Bits) - 1) << place * Bits)),
                                   splat<V>(x[weight_in_field<V, Bits>(field)]), sums[j][place]);
         }
       }
@@ -346,7 +334,7 @@ void block_gemv(const BlockGemmArgs& args) {
     for (size_t block = 0; block < args.b.blocks; ++block) {
       using Four [[gnu::vector_size(16)]] = float;
       Four sums{};
-      for (size_t k = 0; k < args.b.block; k += 4, x += 4) sums += load_bits<V, Four>(x);
+      for (size_t k = 0; k < args.b.block; k += 4, x += 4) sums += load_as<V, Four>(x);
       args.scratch[padded + block] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     }
     for (size_t panel = 0; panel * kBlockNR<V> < args.n; ++panel)
@@ -364,12 +352,12 @@ void dequantise_fields(const BlockPanels& b, size_t first, size_t count, float* 
     if (k == (block + 1) * b.block) ++block;
     prefetch_address<V>(reinterpret_cast<std::uintptr_t>(weights) + kStreamAheadBytes);
     TANDEM_UNROLL for (size_t j = 0; j < V::kNV; ++j) {
-      const auto words = load_bits<V, typename V::Words>(weights + j * V::kLanes);
+      const auto words = load_as<V, typename V::Words>(weights + j * V::kLanes);
       const Floats<V> zero = load_zeros<V>(b, block, j);
       const Floats<V> scale = load_table<V>(b.scales, block, j);
       TANDEM_UNROLL for (size_t field = 0; field < kFields; ++field) {
         const Floats<V> real =
-            (to_floats<V>(words >> field * Bits & ((1U << Bits) - 1)) - zero) * scale;
+            (to_floats<V>(Ints<V>(words >> field * Bits & ((1U << Bits) - 1))) - zero) * scale;
         __builtin_memcpy(panel + weight_in_field<V, Bits>(field) * kBlockNR<V> + j * V::kLanes,
                          &real, sizeof real);
       }

@@ -82,7 +82,7 @@ void dequantize(const Byte* input, float scale, const QuantParams& given, float*
 template <class V>
 consteval IntegerKernels make_integer_kernels(
     const char* name, double multiplications_per_ns,
-    decltype(IntegerKernels::look_up) look_up = nullptr, const InnerProductKernels* wide = nullptr,
+    decltype(IntegerKernels::look_up) look_up = nullptr, const OutlierKernels* outliers = nullptr,
     const ByteWinogradKernels* winograd = nullptr,
     void (*small_weight_qgemm)(const QGemmArgs&) = nullptr) {
   static_assert(sizeof(Ints<V>) == kBlockBytes<V> && sizeof(Bytes<V>) == kBlockBytes<V>);
@@ -101,7 +101,7 @@ consteval IntegerKernels make_integer_kernels(
           .dequantize = dequantize<V>,
           .cast_to_uint8 = cast_to_uint8<V>,
           .look_up = look_up,
-          .wide = wide,
+          .outliers = outliers,
           .winograd = winograd,
           .small_weight_qgemm = small_weight_qgemm};
 }

@@ -60,7 +60,7 @@ TANDEM_INLINE void accumulate_in_streams(Floats<V> (&sums)[MR][NV],
   for (size_t turn = 0; turn <= turns; ++turn) {
     const size_t k =
         turn == turns ? kStreams * part : turn % kStreams * part + turn / kStreams * kSteps;
-    const float* panel = args.panel + k * NV * V::kLanes;
+    const float* panel = args.panel + k * NV * V::kLanes / (requires { V::kShortType; } ? 2 : 1);
     V::accumulate(sums, a_rows, offset + k, offset + (turn == turns ? args.kc : k + kSteps), panel,
                   idle);
   }

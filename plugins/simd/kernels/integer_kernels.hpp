@@ -71,6 +71,7 @@ struct QGemmArgs {
   /// If not null, the output is the sums as floats, times a factor and plus a term for each column.
   const float* scales;
   const float* shifts;
+  int centre;  ///< For OutlierKernels, less the zero point that is known before the run.
 };
 
 /// Output pixels of a depthwise convolution or a pooling, whose windows meet the padding alike.
@@ -133,15 +134,25 @@ struct BytePair {
   QuantParams quant;
 };
 
-/// Winograd's inner product, (x0 + w1)(x1 + w0) - x0 x1 - w0 w1, has half the multiplications. It
-/// reads pixels that are widened to 16 bits, each followed by the sum of its x0 x1. The offsets of
-/// the panel take off the sum of w0 w1. In each vector of a panel, the even bytes of all its words
-/// come before the odd ones.
-struct InnerProductKernels {
-  /// `channels` is whole words.
-  void (*widen)(const Byte* pixel, size_t channels, Byte* wide_pixel);
-  /// Each segment is one widened pixel, without its sum.
-  void (*qgemm)(const QGemmArgs&);
+/// The outlier GEMM takes this many bytes of a row at a time.
+inline constexpr size_t kOutlierStep = 2 * kWordBytes;
+
+/// A GEMM that is exact for any numbers, and fastest if most of A lies near one number, its centre.
+/// Its panel has whole steps, and the sums of its columns in place of the offsets.
+struct OutlierKernels {
+  struct Form {
+    /// Reads only what describes A. Writes its rows less the centre, and their sums. Gives the
+    /// centre.
+    int (*prepare)(const QGemmArgs&, int zero_point, Byte* prepared, int* sums);
+    /// Each row of A is a prepared one, as one segment.
+    void (*qgemm)(const QGemmArgs&);
+  };
+
+  /// Of a prepared row with so many numbers, in whole steps.
+  size_t (*row_bytes)(size_t depth);
+  Form around_zero;
+  /// Its centre is near the zero point. The panel's weights and their zero points are 128 higher.
+  Form centred;
 };
 
 /// Winograd's F(2x2, 3x3) for unsigned bytes. Each of its 16 points has a matrix, with a row for
@@ -187,7 +198,7 @@ struct IntegerKernels {
   void (*cast_to_uint8)(const float* input, Byte* output, size_t length);
   /// In a table of 256 bytes. Null where a plain loop is as fast.
   void (*look_up)(const Byte* table, const Byte* input, Byte* output, size_t length);
-  const InnerProductKernels* wide;      ///< Null where an instruction multiplies bytes.
+  const OutlierKernels* outliers;       ///< Null where an instruction sums bytes in 32 bits.
   const ByteWinogradKernels* winograd;  ///< Likewise.
   /// For a panel whose words are followed by their marks. Null where that gains
   /// nothing.

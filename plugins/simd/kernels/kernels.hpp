@@ -8,6 +8,7 @@
 #include <tandem/common/functions.h>
 
 #include <cstddef>
+#include <cstdint>
 
 namespace tandem::simd {
 
@@ -257,6 +258,18 @@ struct HalfKernels {
   void (*narrow)(const Rows&);
 };
 
+/// The types in which a file may hold float weights, for a float32 GEMM to widen as it goes.
+enum class ShortFloat { kFloat16, kBfloat16 };
+
+/// With no more rows, each weight is widened in a register.
+inline constexpr size_t kThinRows = 4;
+
+struct ShortWeightKernels {
+  void (*widen)(const std::uint16_t* numbers, size_t count, float* floats);
+  /// Each float of the panel stands for two weights that are neighbours along N.
+  void (*thin_gemm)(const GemmArgs&);
+};
+
 struct GateArgs;
 
 struct Kernels : GemmTiling {
@@ -266,6 +279,7 @@ struct Kernels : GemmTiling {
   const Kernels* narrower;
 
   void (*gemm)(const GemmArgs&);
+  ShortWeightKernels short_weights[2];  ///< By ShortFloat.
   /// Writes the left operands of Strassen's products. Half a row is whole vectors.
   void (*strassen_input)(const Rows&, size_t product_stride);
   void (*strassen_output)(const StrassenOutput&);

@@ -62,6 +62,8 @@ class QGemmEpilogue {
     for (size_t j = 0; j < NV; ++j) {
       const size_t first = j * V::kLanes;
       offsets[j] = load_as<V, Ints<V>>(args.panel + first);
+      if constexpr (requires { V::kHasColumnSums; })
+        offsets[j] = wrapping_sum<V>(Ints<V>{}, offsets[j], args.centre);
       if (args.bias != nullptr) {
         offsets[j] = wrapping_sum<V>(
             offsets[j],

@@ -5,6 +5,7 @@
 #include "simd/kernels/gates.hpp"
 #include "simd/kernels/gemm.hpp"
 #include "simd/kernels/rowwise.hpp"
+#include "simd/kernels/short_weights.hpp"
 #include "simd/kernels/strassen.hpp"
 #include "simd/kernels/window.hpp"
 #include "simd/kernels/winograd.hpp"
@@ -22,6 +23,8 @@ consteval Kernels make_kernels(const char* name, Throughput throughput,
   table.memory_bytes_per_ns = throughput.memory_bytes_per_ns;
   table.narrower = narrower;
   table.gemm = gemm<V>;
+  add_short_weight_kernels<V, ShortFloat::kFloat16>(table);
+  add_short_weight_kernels<V, ShortFloat::kBfloat16>(table);
   table.strassen_input = strassen_input<V>;
   table.strassen_output = strassen_output<V>;
   table.window_row = window_row<V>;

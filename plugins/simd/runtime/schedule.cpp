@@ -143,9 +143,19 @@ Place Schedule::add_argument(Buffer::Kind kind, size_t position) {
 
 void Schedule::add_constants(const sdk::Graph& graph) {
   if (!is_first_shape()) return buffers.assign(packed_->plain().begin(), packed_->plain().end());
+  std::map<std::uint32_t, ShortFloat> short_types;
+  for (std::uint32_t i = 0; i < graph.node_count(); ++i) {
+    const sdk::Node node = graph.node(i);
+    const std::string_view type = node.hint("weights").value_or("");
+    if (type != "f16" && type != "bf16") continue;
+    short_types[node.input(node.is("Gather") ? 0 : 1).index()] =
+        type == "f16" ? ShortFloat::kFloat16 : ShortFloat::kBfloat16;
+  }
   for (std::uint32_t i = 0; i < graph.value_count(); ++i) {
     const sdk::Value value = graph.value(i);
-    if (value.is_constant()) add_constant(Recipe{value}, divide_up(value.bytes(), sizeof(float)));
+    if (!value.is_constant()) continue;
+    add_constant(Recipe{value}, divide_up(value.bytes(), sizeof(float)));
+    if (short_types.contains(i)) buffers.back().stored_as = short_types[i];
   }
 }
 

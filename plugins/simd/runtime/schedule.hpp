@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -57,6 +58,8 @@ struct Frame {
   Fault* fault;
   /// What this thread's next item starts with, for the present one to prefetch. It may be empty.
   std::span<const float> next_weights = {};
+  /// A step and a number of its choice, by which an item knows what the last one left in `scratch`.
+  mutable std::pair<const void*, size_t> scratch_content = {};
 
   float* at(Place place) const { return buffers[place.buffer] + place.offset; }
   /// For a tensor of another type, whose offsets count its own elements.
@@ -132,6 +135,7 @@ struct Buffer {
   const float* data = nullptr;  ///< A constant's, once it is bound.
   std::uint32_t value = 0;      ///< The graph's constant that it holds, packed or not.
   bool may_be_packed = false;
+  std::optional<ShortFloat> stored_as = {};  ///< For a constant that came in 16 bits.
 };
 
 /// How to fill a constant buffer. It is valid only during the host's call.
@@ -149,6 +153,7 @@ struct ProfileLine {
 
 class Constants;
 class ConstantStore;
+class Outlet;
 
 class Schedule {
  public:
@@ -169,6 +174,8 @@ class Schedule {
   const BlockKernels& block_kernels() const { return *blocks_; }
   BlockInputs block_inputs() const { return block_inputs_; }
   const PairedKernels* paired() const { return paired_; }
+  /// The 16-bit kernels, or null if they were not asked for.
+  const HalfKernels* half() const { return half_; }
   /// The 16-bit kernels, if they were asked for and suit a product over so many channels.
   const HalfKernels* half_for(size_t channels) const;
   /// The widest kernels whose vectors so many channels fill, or else the narrowest.
@@ -238,6 +245,8 @@ class Schedule {
   std::vector<Phase> phases;
   std::vector<ProfileLine> steps;
   std::vector<std::uint32_t> step_nodes;
+  /// By the buffer and the offset of their floats.
+  std::map<std::pair<size_t, size_t>, std::shared_ptr<Outlet>> outlets;
 
  private:
   Place add_buffer(const Buffer& buffer);

@@ -34,4 +34,11 @@ inline size_t product_of(const Dims& dims) { return dims.product(); }
 inline Dims dense_order(size_t rank) { return Dims::dense_order(rank); }
 inline constexpr Dims kChannelsLast{0, 2, 3, 1};
 
+/// With leading axes of extent 1 added.
+inline View with_rank(const View& view, size_t rank) {
+  Dims dims = view.dims;
+  dims.insert(0, Dims(rank - view.rank(), 1));
+  return view.broadcast(dims);
+}
+
 }  // namespace tandem::simd

@@ -24,10 +24,18 @@ class AttentionStep {
         kernels_(&schedule.kernels_within(std::max(a_.rows(), kMaxLanes / 2))),
         tiles_(*kernels_, a_.rows()) {}
 
-  void add_to(Schedule& schedule) const {
+  void add_to(Schedule& schedule) && {
     const size_t width = kernels_->nr_vectors * kernels_->lanes;
     Phase phase = a_.make_phase(schedule);
     phase.scratch_floats = width * (key_size_ + value_size_ + 2 + 2 * kKeyBlock);
+    const View by_token = a_.output.permuted({kBatch, kSequence, kHead, kElement});
+    if (value_size_ % 2 == 0 &&
+        by_token == View::packed(by_token.place, by_token.dims, dense_order(4))) {
+      const size_t columns = a_.output.dims[kHead] * value_size_;
+      outlet_ = Outlet::offer(schedule, phase, {by_token.place, columns},
+                              by_token.elements() / columns, columns);
+    }
+    if (outlet_) phase.scratch_floats += width * value_size_;
     phase.divides_columns = a_.queries.dims[kBatch] == 1;
     // Later causal tiles see more keys, so there must be enough items for threads to even that out.
     constexpr double kLeastItemNs = 4000;
@@ -155,10 +163,24 @@ class AttentionStep {
                           block.sums,
                           width});
     for_each_run(group, rows, [&](const Run& run) {
-      copy_block(run.count, value_size_, block.sums + run.lane, {1, width},
-                 Attention::row_of(frame, a_.output, run.head, run.query),
-                 {a_.output.strides[kSequence], a_.output.strides[kElement]});
+      write_results(frame, run, block, block.scores + 2 * kKeyBlock * width);
     });
+  }
+
+  /// With an outlet, `spare` has room for the run's results.
+  void write_results(const Frame& frame, const Run& run, const AttentionBlock& block,
+                     float* spare) const {
+    const bool keeps_floats = !outlet_ || outlet_->keeps_floats();
+    float* const results =
+        keeps_floats ? Attention::row_of(frame, a_.output, run.head, run.query) : spare;
+    const size_t stride = keeps_floats ? a_.output.strides[kSequence] : value_size_;
+    copy_block(run.count, value_size_, block.sums + run.lane, {1, block.width}, results,
+               {stride, a_.output.strides[kElement]});
+    if (!outlet_) return;
+    const size_t heads = a_.output.dims[kHead];
+    const size_t row = run.head / heads * queries_ + run.query;
+    const size_t column = run.head % heads * value_size_;
+    outlet_->write(frame, results, stride, {row, row + run.count}, {column, column + value_size_});
   }
 
   Attention a_;
@@ -168,6 +190,7 @@ class AttentionStep {
   size_t group_heads_;
   const Kernels* kernels_;
   Panels tiles_;
+  std::shared_ptr<const Outlet> outlet_;
 };
 
 bool has_consecutive_elements(const View& view) {

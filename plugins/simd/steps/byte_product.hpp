@@ -49,6 +49,11 @@ class ByteOutput {
   /// Sets the part of `args` that the epilogue reads, for one panel from this row on.
   void describe(const Frame& frame, size_t row, Range columns, QGemmArgs& args,
                 ColumnTerms& terms) const;
+  /// The zero point of A that only the run gives, or 0.
+  int dynamic_zero_point(const Frame& frame) const {
+    const std::optional<DynamicOutput>& dynamic = filter_.dynamic;
+    return dynamic && dynamic->zero_point ? *frame.typed(*dynamic->zero_point) : 0;
+  }
   /// Adds the residual to a float output and applies its activation, while the block is in the
   /// cache.
   void finish(const Frame& frame, Range rows, Range columns) const;

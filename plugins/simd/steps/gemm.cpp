@@ -8,6 +8,7 @@
 #include "simd/runtime/caches.hpp"
 #include "simd/runtime/memory.hpp"
 #include "simd/steps/elementwise.hpp"
+#include "simd/steps/short_weights.hpp"
 
 namespace tandem::simd {
 namespace {
@@ -15,6 +16,9 @@ namespace {
 // A KC x NR block of B and an MC x KC block of A share the L2 cache.
 size_t kc_times_nr_floats() { return l2_floats() / 8; }
 size_t mc_times_kc_floats() { return l2_floats() * 3 / 16; }
+
+/// Weights that stay in 16 bits are widened a block at a time, for the L1 cache to hold.
+constexpr size_t kWidenedFloats = 8 << 10;
 
 /// As pack_panel, with each pair of channels rounded into one float's room.
 void pack_half_panel(const HalfKernels& half, const float* source, const View& weights,
@@ -62,27 +66,35 @@ void pack_panel(const float* source, const View& weights, size_t columns, size_t
 }
 
 PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const HalfKernels* half,
-                           const View& weights, float scale) {
+                           const View& weights, float scale, std::optional<ShortFloat> stored_as) {
   const GemmTiling& tiling = half != nullptr ? half->tiling : kernels;
   const size_t lanes = tiling.lanes;
   const size_t axis = weights.dims.size() - 4;
   const size_t columns = weights.dims[axis];
   const size_t terms = weights.dims[axis + 1] * weights.dims[axis + 2] * weights.dims[axis + 3];
   const size_t depth = half != nullptr ? terms / 2 : terms;
+  const size_t shrinkage = stored_as ? 2 : 1;
   const size_t groups = weights.elements() / columns / terms;
-  const size_t group_floats = round_up(columns, lanes) * depth;
+  const size_t group_floats = round_up(columns, lanes) * depth / shrinkage;
   const Panels panels(tiling, columns);
   const Place place = schedule.add_packed(
       weights, {packing_format(half != nullptr ? kHalfPanelPacking : kPanelPacking,
-                               {lanes, std::bit_cast<std::uint32_t>(scale)})
+                               {lanes, std::bit_cast<std::uint32_t>(scale),
+                                stored_as ? 1 + static_cast<size_t>(*stored_as) : 0})
                     .append(half != nullptr ? half->precision : ""),
                 groups * group_floats, groups * panels.size(),
                 [=](const float* source, float* packed, size_t part) {
                   const size_t group = part / panels.size();
                   const Range panel = panels[part % panels.size()];
                   source += weights.offset_of(group, axis) + panel.begin * weights.strides[axis];
-                  packed += group * group_floats + panel.begin * depth;
+                  packed += group * group_floats + panel.begin * depth / shrinkage;
                   const size_t width = round_up(panel.size(), lanes);
+                  if (stored_as) {
+                    std::vector<float> floats(width * depth);
+                    pack_panel(source, weights, panel.size(), width, 1, floats.data());
+                    return shorten(*stored_as, floats.data(), floats.size(),
+                                   reinterpret_cast<std::uint16_t*>(packed));
+                  }
                   if (half == nullptr)
                     return pack_panel(source, weights, panel.size(), width, scale, packed);
                   pack_half_panel(*half, source, weights, panel.size(), width, scale, packed);
@@ -122,14 +134,19 @@ void batched_gemm(const Kernels& kernels, const BatchShape& shape, const MatrixB
 }
 
 PackedGemm::PackedGemm(const Kernels& kernels, const HalfKernels* half, size_t rows,
-                       const std::vector<Segment>& segments)
+                       const std::vector<Segment>& segments, std::optional<ShortFloat> stored_as)
     : kernels_(&kernels),
       half_(half),
+      shorts_(stored_as ? &kernels.short_weights[static_cast<size_t>(*stored_as)] : nullptr),
       tiling_(half != nullptr ? half->tiling : kernels),
       rows_(rows),
       k_blocks_(1) {
   for (const Segment& segment : segments) depth_ += segment.length;
-  const size_t deepest = kc_times_nr_floats() / (tiling_.nr_vectors * tiling_.lanes);
+  const size_t width = tiling_.nr_vectors * tiling_.lanes;
+  constexpr size_t kDeepestWidened = 256;
+  const size_t deepest = stored_as && rows > kThinRows
+                             ? std::min(kWidenedFloats / width, kDeepestWidened)
+                             : kc_times_nr_floats() / width;
   const size_t kc = round_up(divide_up(depth_, divide_up(depth_, deepest)), tiling_.lanes);
   for (Segment segment : segments) {
     while (segment.length != 0) {
@@ -149,17 +166,27 @@ PackedGemm::PackedGemm(const Kernels& kernels, const HalfKernels* half, size_t r
 }
 
 void PackedGemm::add_columns(const PackedWeights& weights, size_t group, size_t a_offset,
-                             const Destination& destination) {
+                             const Destination& destination, std::shared_ptr<const Outlet> outlet) {
+  has_outlets_ |= outlet != nullptr;
   const Panels panels(tiling_, weights.columns);
-  matrices_.push_back(
-      {panels, panel_count_, a_offset, weights.place + group * weights.group_floats, destination});
+  matrices_.push_back({panels, panel_count_, a_offset, weights.place + group * weights.group_floats,
+                       destination, std::move(outlet), group * weights.columns});
   panel_count_ += panels.size();
   padded_columns_ += panels.padded_columns();
 }
 
 double PackedGemm::cost_ns(const Schedule& schedule) const {
-  return std::max(schedule.multiplying_ns(rows_ * weight_floats()),
+  return std::max(schedule.multiplying_ns(rows_ * depth_ * padded_columns_),
                   schedule.passing_ns(weight_floats()));
+}
+
+void PackedGemm::multiply_by_shorts(GemmArgs args, size_t width) const {
+  if (rows_ <= kThinRows) return shorts_->thin_gemm(args);
+  TANDEM_PRECONDITION(args.kc * width <= kWidenedFloats);
+  alignas(kCacheLineBytes) float widened[kWidenedFloats];
+  shorts_->widen(reinterpret_cast<const std::uint16_t*>(args.panel), args.kc * width, widened);
+  args.panel = widened;
+  kernels_->gemm(args);
 }
 
 void PackedGemm::multiply(const Frame& frame, GemmInput a, Range rows, Range panels) const {
@@ -176,19 +203,23 @@ void PackedGemm::multiply(const Frame& frame, GemmInput a, Range rows, Range pan
     const Destination& to = matrix->destination;
     args.nr = ends_matrix ? matrix->panels[i - matrix->first_panel].size() : padded.size();
     args.a = a.data + matrix->a_offset;
-    args.panel = frame.at(matrix->weights + padded.begin * depth_);
+    args.panel = frame.at(matrix->weights + floats_of(padded.begin * depth_));
     args.bias = to.bias ? frame.at(*to.bias + padded.begin) : nullptr;
     args.addend = to.addend ? frame.at(to.addend->from(rows.begin, padded.begin).place) : nullptr;
     args.addend_stride = to.addend ? to.addend->stride : 0;
-    args.output = frame.at(to.output.from(rows.begin, padded.begin).place);
-    args.output_stride = to.output.stride;
+    const Outlet* const outlet = matrix->outlet.get();
+    const bool keeps_floats = outlet == nullptr || outlet->keeps_floats();
+    args.output =
+        keeps_floats ? frame.at(to.output.from(rows.begin, padded.begin).place) : frame.scratch;
+    args.output_stride = keeps_floats ? to.output.stride : padded.size();
     args.clamp = {};
     for (const KBlock& block : k_blocks_) {
       args.segments = block.segments.data();
       args.segment_count = block.segments.size();
       args.kc = block.depth;
       args.streams_weights = streams && block.segments.size() == 1;
-      args.next_weights_size = block.depth * padded.size();
+      const size_t block_floats = floats_of(block.depth * padded.size());
+      args.next_weights_size = block_floats;
       args.next_weights = args.panel + args.next_weights_size;
       if (&block == &k_blocks_.back()) {
         args.clamp = clamp_of(to.function.activation);
@@ -200,30 +231,41 @@ void PackedGemm::multiply(const Frame& frame, GemmInput a, Range rows, Range pan
         args.next_weights = a.next.data() + part.begin;
         args.next_weights_size = part.size();
       }
-      (half_ != nullptr ? half_->gemm : kernels_->gemm)(args);
-      args.panel += block.depth * padded.size();
+      if (shorts_ != nullptr) {
+        multiply_by_shorts(args, padded.size());
+      } else {
+        (half_ != nullptr ? half_->gemm : kernels_->gemm)(args);
+      }
+      args.panel += block_floats;
       args.bias = nullptr;
       args.addend = args.output;
       args.addend_stride = args.output_stride;
     }
     to.function.finish(*kernels_, frame, args.output, args.m, args.nr, args.output_stride);
+    if (outlet == nullptr) continue;
+    const size_t column = matrix->first_column + padded.begin;
+    outlet->write(frame, args.output, args.output_stride, rows, {column, column + args.nr});
   }
 }
 
 GemmBlocking::GemmBlocking(const Schedule& schedule, const GemmTiling& tiling, double cost_ns,
-                           size_t rows, size_t depth, size_t columns, size_t panels)
+                           size_t rows, size_t depth, size_t columns, size_t panels,
+                           bool prepares_rows)
     // Threads divide the larger of the two matrices, and each reads all of the smaller.
     : rows_(rows), panels_(panels), panels_outermost_(columns > rows) {
   const size_t threads = schedule.threads_for(cost_ns);
   const size_t tile = tiling.mr;
   const size_t most_blocks = std::max<size_t>(rows / tile, 1);
+  constexpr size_t kLeastOwnTiles = 8;
+  if (prepares_rows && most_blocks >= kLeastOwnTiles * threads) panels_outermost_ = false;
   if (panels_outermost_) {
     constexpr double kEvenEnough = 0.95;
     const auto is_even = [&](size_t items) {
       return static_cast<double>(items) >=
              kEvenEnough * static_cast<double>(round_up(items, threads));
     };
-    while (!is_even(row_blocks_ * panels) && 2 * (row_blocks_ + 1) <= most_blocks) ++row_blocks_;
+    while (!prepares_rows && !is_even(row_blocks_ * panels) && 2 * (row_blocks_ + 1) <= most_blocks)
+      ++row_blocks_;
   } else {
     const size_t height = std::clamp(mc_times_kc_floats() / depth, 8 * tile, 32 * tile);
     row_blocks_ = std::min(round_up(divide_up(rows, height), threads), most_blocks);
@@ -272,28 +314,33 @@ std::vector<Segment> window_segments(const Window& window, const View& image, si
 
 void PackedGemm::add_to(Schedule& schedule, Phase phase, const Matrix& a,
                         const WindowOrigins& origins) && {
-  phase.method = half_ != nullptr ? std::string(half_->precision) + " gemm" : "gemm";
+  phase.method = half_ != nullptr     ? std::string(half_->precision) + " gemm"
+                 : shorts_ != nullptr ? "gemm of 16-bit weights"
+                                      : "gemm";
   phase.cost_ns = cost_ns(schedule);
   const GemmBlocking blocking(schedule, tiling_, phase.cost_ns, rows_, depth_, padded_columns_,
                               panel_count_);
   phase.items = blocking.items();
-  phase.scratch_floats = origins.scratch_floats(blocking.most_rows());
+  const size_t own_scratch = scratch_floats(blocking.most_rows());
+  phase.scratch_floats = own_scratch + origins.scratch_floats(blocking.most_rows());
   if (schedule.has_many_threads()) {
-    phase.first_weights = [matrices = matrices_, depth = depth_, kc = k_blocks_[0].depth, blocking](
-                              const Frame& frame, size_t item) {
+    phase.first_weights = [matrices = matrices_, depth = depth_, kc = k_blocks_[0].depth, blocking,
+                           shrinkage = shorts_ != nullptr ? 2U : 1U](const Frame& frame,
+                                                                     size_t item) {
       const size_t i = blocking.panels(item).begin;
       const Columns& matrix = std::ranges::upper_bound(matrices, i, {}, &Columns::first_panel)[-1];
       const Range padded = matrix.panels.padded(i - matrix.first_panel);
-      return std::span<const float>(frame.at(matrix.weights + padded.begin * depth),
-                                    kc * padded.size());
+      return std::span<const float>(frame.at(matrix.weights + padded.begin * depth / shrinkage),
+                                    kc * padded.size() / shrinkage);
     };
   }
-  phase.run = [gemm = std::move(*this), blocking, a, origins](const Frame& frame, size_t item) {
+  phase.run = [gemm = std::move(*this), blocking, a, origins, own_scratch](const Frame& frame,
+                                                                           size_t item) {
     const Range rows = blocking.rows(item);
     gemm.multiply(frame,
-                  origins.empty()
-                      ? GemmInput{frame.at(a.from(rows.begin, 0).place), a.stride}
-                      : GemmInput{frame.at(a.place), 0, origins.write(rows, frame.scratch)},
+                  origins.empty() ? GemmInput{frame.at(a.from(rows.begin, 0).place), a.stride}
+                                  : GemmInput{frame.at(a.place), 0,
+                                              origins.write(rows, frame.scratch + own_scratch)},
                   rows, blocking.panels(item));
   };
   schedule.add(std::move(phase));
@@ -322,20 +369,27 @@ PackedGemm convolution_gemm(Schedule& schedule, Phase& phase, const ConvolutionS
   const HalfKernels* half = half_for(schedule, shape, filters);
   const size_t group_floats = shape.group_inputs() / (half != nullptr ? 2 : 1);
   size_t widest = 0;
+  std::optional<ShortFloat> stored_as = short_type_of(schedule, filters[0].weights);
   for (const Filter& filter : filters) {
     widest = std::max(widest, filter.weights.dims[0] / shape.groups);
+    if (half != nullptr || short_type_of(schedule, filter.weights) != stored_as) stored_as.reset();
   }
   const Kernels& kernels = schedule.kernels_within(std::bit_ceil(widest));
-  PackedGemm gemm(kernels, half, shape.pixels(),
-                  window_segments(shape.window, image, group_floats));
+  PackedGemm gemm(kernels, half, shape.pixels(), window_segments(shape.window, image, group_floats),
+                  stored_as);
   for (const Filter& filter : filters) {
     const size_t columns = filter.weights.dims[0] / shape.groups;
     const PackedWeights weights = pack_weights(
         schedule, kernels, half,
-        *filter.weights.reshaped({shape.groups, columns, shape.group_inputs(), y.taps, x.taps}));
+        *filter.weights.reshaped({shape.groups, columns, shape.group_inputs(), y.taps, x.taps}), 1,
+        stored_as);
+    const std::shared_ptr<const Outlet> outlet =
+        columns % 2 != 0 ? nullptr
+                         : Outlet::offer(schedule, phase, filter.destination.output, shape.pixels(),
+                                         filter.weights.dims[0]);
     for (size_t group = 0; group < shape.groups; ++group) {
       gemm.add_columns(weights, group, group * group_floats,
-                       filter.destination.from(0, group * columns));
+                       filter.destination.from(0, group * columns), outlet);
     }
     phase.reads.push_back(weights.place);
     filter.destination.declare(phase);
@@ -347,8 +401,8 @@ PackedGemm convolution_gemm(Schedule& schedule, Phase& phase, const ConvolutionS
 
 void add_convolution(Schedule& schedule, const ConvolutionShape& shape, View image,
                      const std::vector<Filter>& filters) {
-  if (const HalfKernels* half = half_for(schedule, shape, filters)) {
-    image = add_narrowing(schedule, *half, as_rows(schedule, image), shape.window);
+  if (half_for(schedule, shape, filters) != nullptr) {
+    image = Outlet::rounded(schedule, as_rows(schedule, image), shape.window);
   } else {
     image = as_padded_rows(schedule, image, shape.window);
   }
@@ -373,13 +427,15 @@ void add_matmul(Schedule& schedule, View left, const View& right, const Dims& ba
   if (stacked || (left.strides.back() != 1 && depth != 1)) left = as_rows(schedule, left);
   const HalfKernels* half =
       stacked && schedule.is_constant(right.place) ? schedule.half_for(depth) : nullptr;
-  const PackedWeights packed = pack_weights(schedule, schedule.kernels(), half, weights, scale);
+  const std::optional<ShortFloat> stored_as =
+      half == nullptr && scale == 1 ? short_type_of(schedule, right) : std::nullopt;
+  const PackedWeights packed =
+      pack_weights(schedule, schedule.kernels(), half, weights, scale, stored_as);
   if (half != nullptr) {
     Dims dims = left.dims;
     dims.back() /= 2;
-    left =
-        *add_narrowing(schedule, *half, *left.reshaped({1, left.elements() / depth, 1, depth}), {})
-             .reshaped(dims);
+    left = *Outlet::rounded(schedule, *left.reshaped({1, left.elements() / depth, 1, depth}), {})
+                .reshaped(dims);
   }
   const size_t count = stacked ? 1 : product_of(batch);
   const size_t rows = product_of(batch) * left.dims[rank] / count;
@@ -387,12 +443,14 @@ void add_matmul(Schedule& schedule, View left, const View& right, const Dims& ba
   const View lefts = View{{}, leading(left.dims), leading(left.strides)}.broadcast(batch);
   const View groups = View::packed({}, leading(right.dims), dense_order(rank)).broadcast(batch);
 
-  PackedGemm gemm(schedule.kernels(), half, rows, {{0, left.dims.back()}});
+  PackedGemm gemm(schedule.kernels(), half, rows, {{0, left.dims.back()}}, stored_as);
+  Phase phase{.reads = {left.place, packed.place}};
+  const std::shared_ptr<const Outlet> outlet =
+      stacked ? Outlet::offer(schedule, phase, destination.output, rows, columns) : nullptr;
   for (size_t i = 0; i < count; ++i) {
     gemm.add_columns(packed, groups.offset_of(i, rank), lefts.offset_of(i, rank),
-                     destination.from(i * rows, 0));
+                     destination.from(i * rows, 0), outlet);
   }
-  Phase phase{.reads = {left.place, packed.place}};
   destination.declare(phase);
   destination.allow_in_place(schedule, phase, count * rows, columns);
   std::move(gemm).add_to(schedule, std::move(phase),

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "simd/steps/geometry.hpp"
+#include "simd/steps/outlet.hpp"
 
 namespace tandem::simd {
 
@@ -43,9 +43,10 @@ class Panels {
 /// Divides a GEMM into work items, each a block of A's rows times a range of B's panels.
 class GemmBlocking {
  public:
-  /// `depth` counts floats, or words of that size.
+  /// `depth` counts floats, or words of that size. If a thread `prepares_rows` before it multiplies
+  /// them, its items share their rows where they can.
   GemmBlocking(const Schedule& schedule, const GemmTiling& tiling, double cost_ns, size_t rows,
-               size_t depth, size_t columns, size_t panels);
+               size_t depth, size_t columns, size_t panels, bool prepares_rows = false);
 
   size_t most_rows() const { return divide_up(rows_, row_blocks_); }
   bool divides_columns() const { return panels_outermost_; }
@@ -115,8 +116,10 @@ void pack_panel(const float* source, const View& weights, size_t columns, size_t
                 float* panel);
 
 /// The weights' axes are any number that count groups, then column, channel, tap row, tap column.
+/// They stay `stored_as` they came, if that is given, and `half` is then null.
 PackedWeights pack_weights(Schedule& schedule, const Kernels& kernels, const HalfKernels* half,
-                           const View& weights, float scale = 1);
+                           const View& weights, float scale = 1,
+                           std::optional<ShortFloat> stored_as = {});
 
 /// The kinds of packing that a plain GEMM asks for.
 inline constexpr std::string_view kPanelPacking = "panels";
@@ -160,11 +163,12 @@ class PackedGemm {
  public:
   /// The segments make up a row of A, which holds pairs if `half` is given.
   PackedGemm(const Kernels& kernels, const HalfKernels* half, size_t rows,
-             const std::vector<Segment>& segments);
+             const std::vector<Segment>& segments, std::optional<ShortFloat> stored_as);
 
-  /// Multiplies one group of the weights with the part of A that starts at `a_offset`.
+  /// Multiplies one group of the weights with the part of A that starts at `a_offset`. The outlet
+  /// may be null, and otherwise is for the columns of all groups.
   void add_columns(const PackedWeights& weights, size_t group, size_t a_offset,
-                   const Destination& destination);
+                   const Destination& destination, std::shared_ptr<const Outlet> outlet);
 
   /// Adds the phase that computes it all.
   void add_to(Schedule& schedule, Phase phase, const Matrix& a,
@@ -173,7 +177,7 @@ class PackedGemm {
   // For a phase that makes A itself.
 
   double cost_ns(const Schedule& schedule) const;
-  size_t weight_floats() const { return depth_ * padded_columns_; }
+  size_t scratch_floats(size_t rows) const { return has_outlets_ ? rows * kMaxNR : 0; }
   Range all_panels() const { return {0, panel_count_}; }
   /// `a` starts at the first of `rows`.
   void multiply(const Frame& frame, GemmInput a, Range rows, Range panels) const;
@@ -186,6 +190,8 @@ class PackedGemm {
     size_t a_offset;
     Place weights;
     Destination destination;
+    std::shared_ptr<const Outlet> outlet;
+    size_t first_column;  ///< In the outlet.
   };
   /// KC steps along K. A KC x NR block of B stays in the cache while all rows of A pass over it.
   struct KBlock {
@@ -193,8 +199,15 @@ class PackedGemm {
     size_t depth = 0;
   };
 
+  size_t floats_of(size_t weights) const { return shorts_ != nullptr ? weights / 2 : weights; }
+  size_t weight_floats() const { return floats_of(depth_ * padded_columns_); }
+  /// One block of K for one panel, which is `width` wide.
+  void multiply_by_shorts(GemmArgs args, size_t width) const;
+
   const Kernels* kernels_;
   const HalfKernels* half_;
+  const ShortWeightKernels* shorts_;  ///< Null unless the weights stay in 16 bits for `kernels_`.
+  bool has_outlets_ = false;
   GemmTiling tiling_;
   size_t rows_;
   size_t depth_ = 0;

@@ -85,31 +85,6 @@ View as_padded_rows(Schedule& schedule, const View& image, const Window& window)
                      x.pad + image.dims[2] + x.pad_end, false);
 }
 
-View add_narrowing(Schedule& schedule, const HalfKernels& half, const View& image,
-                   const Window& window) {
-  const size_t height = window.y.pad + image.dims[1] + window.y.pad_end;
-  const size_t width = window.x.pad + image.dims[2] + window.x.pad_end;
-  const size_t pairs = image.dims[3] / 2;
-  View narrow = schedule.add_temporary({image.dims[0], height, width, pairs}, dense_order(4));
-  const auto narrow_row = [=, convert = half.narrow](const Frame& frame, size_t row) {
-    float* pixels = frame.at(narrow.place + row * width * pairs);
-    const size_t y = row % height - window.y.pad;
-    const bool is_padding = y >= image.dims[1];
-    std::fill_n(pixels, (is_padding ? width : window.x.pad) * pairs, 0.F);
-    if (is_padding) return;
-    convert({image.dims[2], image.dims[3],
-             frame.at(image.place + (row / height * image.strides[0] + y * image.strides[1])),
-             image.strides[2], pixels + window.x.pad * pairs, pairs});
-    std::fill_n(pixels + (width - window.x.pad_end) * pairs, window.x.pad_end * pairs, 0.F);
-  };
-  schedule.add_loop({.method = "round",
-                     .cost_ns = schedule.passing_ns(2 * narrow.elements()),
-                     .reads = {image.place},
-                     .writes = {narrow.place}},
-                    image.dims[0] * height, narrow_row);
-  return narrow;
-}
-
 Range taps_within(const Axis& axis, size_t position, Range area) {
   const size_t start = position * axis.stride;
   const auto taps_before = [&](size_t edge) {

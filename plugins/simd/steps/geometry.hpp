@@ -48,10 +48,6 @@ View add_padding(Schedule& schedule, const View& image, const Window& window, si
 /// The image as a matrix with the window's padding, which is a copy only if it must be.
 View as_padded_rows(Schedule& schedule, const View& image, const Window& window);
 
-/// Copies an image that is a matrix into one of 16-bit pairs, with the window's padding.
-View add_narrowing(Schedule& schedule, const HalfKernels& half, const View& image,
-                   const Window& window);
-
 /// The taps of one window that fall in `area`, which counts from the start of the padding.
 Range taps_within(const Axis& axis, size_t position, Range area);
 /// What a mean divides by.

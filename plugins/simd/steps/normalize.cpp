@@ -3,28 +3,36 @@
 #include <algorithm>
 #include <cmath>
 
-#include "simd/steps/elementwise.hpp"
+#include "simd/steps/outlet.hpp"
 
 namespace tandem::simd {
 namespace {
 
-/// Calls body(rows, frame) for at most `height` rows at a time.
+/// Calls body(rows, frame) for at most `height` rows at a time. With an outlet, the scratch memory
+/// must have room for them.
 template <class Body>
 void add_by_rows(Schedule& schedule, Phase phase, const View& input, const View& output,
-                 size_t height, Body body) {
+                 size_t height, Body body, const std::shared_ptr<const Outlet>& outlet = nullptr) {
   const size_t length = input.dims.back();
   const size_t count = input.elements() / length;
   phase.cost_ns = 2 * schedule.passing_ns(input.elements());
   phase.items = std::min(count, 4 * schedule.threads_for(phase.cost_ns));
   phase.reads.push_back(input.place);
-  phase.writes = {output.place};
+  phase.writes.push_back(output.place);
   phase.run = [=, from = *input.matrix(), to = *output.matrix(), items = phase.items](
                   const Frame& frame, size_t item) {
     const Range range = share(count, items, item);
     for (size_t row = range.begin; row < range.end; row += height) {
-      body(Rows{std::min(height, range.end - row), length, frame.at(from.from(row, 0).place),
-                from.stride, frame.at(to.from(row, 0).place), to.stride},
-           frame);
+      const bool keeps_floats = !outlet || outlet->keeps_floats();
+      const Rows rows{std::min(height, range.end - row),
+                      length,
+                      frame.at(from.from(row, 0).place),
+                      from.stride,
+                      keeps_floats ? frame.at(to.from(row, 0).place) : frame.scratch,
+                      keeps_floats ? to.stride : length};
+      body(rows, frame);
+      if (outlet)
+        outlet->write(frame, rows.output, rows.output_stride, {row, row + rows.count}, {0, length});
     }
   };
   schedule.add(std::move(phase));
@@ -52,12 +60,19 @@ void add_layer_norm(Schedule& schedule, bool centres, const View& input, std::op
   Phase phase{.method = centres ? "layer norm" : "rms norm"};
   if (scale) phase.reads.push_back(*scale);
   if (bias) phase.reads.push_back(*bias);
+  const size_t length = input.dims.back();
+  const auto outlet =
+      Outlet::offer(schedule, phase, *output.matrix(), input.elements() / length, length);
+  constexpr size_t kCachedFloats = 2 << 10;
+  const size_t height = outlet ? divide_up(kCachedFloats, length) : input.elements();
+  if (outlet) phase.scratch_floats = height * length;
   add_by_rows(
-      schedule, std::move(phase), input, output, input.elements(),
+      schedule, std::move(phase), input, output, height,
       [=, layer_norm = schedule.kernels().layer_norm](const Rows& rows, const Frame& frame) {
         layer_norm(rows, scale ? frame.at(*scale) : nullptr, bias ? frame.at(*bias) : nullptr,
                    epsilon, centres);
-      });
+      },
+      outlet);
 }
 
 void add_reduction(Schedule& schedule, Arithmetic arithmetic, bool averages, const View& input,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "simd/runtime/memory.hpp"
+#include "simd/steps/short_weights.hpp"
 
 namespace tandem::simd {
 namespace {
@@ -42,6 +43,7 @@ std::optional<PairedGemm::Blocks> PairedGemm::plan(const Schedule& schedule, siz
   for (const Filter& filter : filters) {
     const Place weights = filter.weights.place;
     if (!schedule.is_constant(weights) || !schedule.can_pack(weights, kPairedPacking)) return {};
+    if (must_stay_short(schedule, filter.weights)) return {};
     const bool is_stored = schedule.is_stored_as(weights, kPairedPacking);
     if (!is_stored && schedule.is_stored_as(weights, kPanelPacking)) return {};
     has_choice &= !is_stored && schedule.can_pack(weights, kPanelPacking);

@@ -2,50 +2,53 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "simd/runtime/memory.hpp"
 #include "simd/steps/byte_product.hpp"
 #include "simd/steps/plain_loops.hpp"
 
 namespace tandem::simd {
 namespace {
 
-/// By tap, then word of channels, then column. `zero_points` is empty if all are 0. `wide_lanes` is
-/// 0 unless the panel is for InnerProductKernels.
+/// By tap, then word of channels, then column, into zeros. `zero_points` is empty if all are 0. The
+/// panel's group is so many `merged` groups of the filter, whose columns ignore each other's
+/// channels.
 void pack_byte_panel(const std::int8_t* source, const View& filter,
                      const std::vector<int>& zero_points, const BytePanel& panel,
-                     int input_zero_point, size_t wide_lanes, int* packed) {
+                     int input_zero_point, size_t merged, size_t own_columns, int* packed) {
   const Dims& dims = filter.dims;
   const Dims& strides = filter.strides;
   const size_t channels = dims[1];
   const size_t step = strides[1];
   const size_t taps = dims[2] * dims[3];
-  const size_t tap_words = divide_up(channels, kWordBytes);
+  const size_t tap_words = divide_up(merged * channels, kWordBytes);
   const size_t width = panel.width;
-  std::fill_n(packed, (kHeaderRows + taps * tap_words) * width, 0);
   for (size_t column = 0; column < panel.channels.size(); ++column) {
     const size_t filter_index = panel.channels.begin + column;
     const int zero = zero_points.empty() ? 0 : zero_points[filter_index];
+    const size_t first = filter_index / own_columns % merged * channels;
     std::int64_t sum = -zero * static_cast<std::int64_t>(taps * channels);
-    std::int64_t own_products = 0;
-    size_t places[kWordBytes];
-    for (size_t i = 0; i < kWordBytes; ++i) {
-      places[i] = wide_lanes == 0 ? column * kWordBytes + i
-                                  : column / wide_lanes * wide_lanes * kWordBytes +
-                                        (i % 2 * wide_lanes + column % wide_lanes) * 2 + i / 2;
-    }
     for (size_t tap = 0; tap < taps; ++tap) {
       const std::int8_t* weights = source + filter.place.offset + filter_index * strides[0] +
                                    tap / dims[3] * strides[2] + tap % dims[3] * strides[3];
       auto* words =
           reinterpret_cast<std::int8_t*>(packed + (kHeaderRows + tap * tap_words) * width);
-      for (size_t c = 0; c < channels; ++c)
-        sum += words[c / kWordBytes * width * kWordBytes + places[c % kWordBytes]] =
-            weights[c * step];
-      for (size_t c = 1; wide_lanes != 0 && c < channels; c += 2)
-        own_products += weights[(c - 1) * step] * weights[c * step];
+      const auto weight = [&](size_t c) -> std::int8_t& {
+        return words[(c / kWordBytes * width + column) * kWordBytes + c % kWordBytes];
+      };
+      for (size_t c = 0; zero != 0 && c < tap_words * kWordBytes; ++c)
+        weight(c) = static_cast<std::int8_t>(zero);
+      for (size_t c = 0; c < channels; ++c) sum += weight(first + c) = weights[c * step];
     }
-    packed[column] = static_cast<int>(-input_zero_point * sum - own_products);
+    packed[column] = static_cast<int>(-input_zero_point * sum);
     packed[width + column] = zero;
   }
+}
+
+/// For the centred form of OutlierKernels.
+void make_weights_unsigned(int* packed, size_t words, size_t width) {
+  std::for_each_n(packed + width, width, [](int& zero_point) { zero_point += kSignFlip; });
+  std::for_each_n(reinterpret_cast<Byte*>(packed + kHeaderRows * width), words * width * kWordBytes,
+                  [](Byte& weight) { weight ^= kSignFlip; });
 }
 
 /// Writes the mark of each row of words, after the last row. See kSaturates.
@@ -77,16 +80,16 @@ void append_marks(int* packed, size_t words, size_t width) {
   }
 }
 
-/// Whether the products save more than the pass that widens the image costs.
-bool gains_by_widening(const ConvolutionShape& shape) {
-  const auto& [y, x] = shape.window;
-  const size_t uses = shape.group_outputs() * y.taps * x.taps / (y.stride * x.stride);
-  return shape.group_inputs() >= 16 && uses >= (shape.groups == 1 ? 64 : 128);
+/// Whether the products save more than it costs to prepare the rows.
+bool gains_by_outliers(const ConvolutionShape& shape) {
+  constexpr size_t kLeastInputs = 16;
+  constexpr size_t kLeastOutputs = 24;
+  return shape.group_inputs() >= kLeastInputs && shape.group_outputs() >= kLeastOutputs;
 }
 
-/// The three ways to multiply bytes, each with a packing of its own.
-enum class ByteMethod { kPlain, kWide, kSmallWeights };
-constexpr const char* kBytePackings[] = {"words", "wide words", "small words"};
+/// The ways to multiply bytes, each with a packing of its own.
+enum class ByteMethod { kPlain, kOutliers, kCentredOutliers, kSmallWeights };
+constexpr const char* kBytePackings[] = {"words", "steps", "unsigned steps", "small words"};
 
 /// Whether few of their words saturate. Weights have 7 bits if the quantiser's `reduce_range` was
 /// set, and most are small if one scale serves the whole tensor.
@@ -113,35 +116,16 @@ bool has_small_weights(const Schedule& schedule, const View& weights) {
 }
 
 ByteMethod choose_byte_method(const Schedule& schedule, const ConvolutionShape& shape,
-                              const ByteFilter& filter) {
+                              const ByteView& image, const ByteFilter& filter) {
   const IntegerKernels& kernels = schedule.integers();
   if (kernels.small_weight_qgemm != nullptr && has_small_weights(schedule, filter.weights))
     return ByteMethod::kSmallWeights;
-  return kernels.wide != nullptr && gains_by_widening(shape) ? ByteMethod::kWide
-                                                             : ByteMethod::kPlain;
-}
-
-size_t wide_bytes(size_t channels) { return 2 * channels + sizeof(int); }
-
-/// Each group of a pixel is widened as a pixel of its own.
-View add_widening(Schedule& schedule, const View& image, size_t groups) {
-  const size_t channels = image.dims[3] / groups;
-  Dims dims = image.dims;
-  dims[3] = groups * wide_bytes(channels);
-  View wide = schedule.add_byte_temporary(dims, dense_order(4));
-  schedule.add_loop({.method = "widen",
-                     .cost_ns = schedule.passing_ns(wide.elements() / 2),
-                     .reads = {image.place},
-                     .writes = {wide.place}},
-                    image.elements() / image.dims[3],
-                    [channels, groups, from = *image.matrix(), to = *wide.matrix(),
-                     widen = schedule.integers().wide->widen](const Frame& frame, size_t pixel) {
-                      for (size_t i = 0; i < groups; ++i) {
-                        widen(frame.typed(from.from(pixel, i * channels).place), channels,
-                              frame.typed(to.from(pixel, i * wide_bytes(channels)).place));
-                      }
-                    });
-  return wide;
+  if (kernels.outliers == nullptr || !gains_by_outliers(shape)) return ByteMethod::kPlain;
+  // Up to here, numbers that are not centred have fewer outliers, since they may be twice as large.
+  constexpr int kLowZeroPoint = 32;
+  const bool is_low =
+      image.stored_zero_point() <= kLowZeroPoint && !(filter.dynamic && filter.dynamic->zero_point);
+  return is_low ? ByteMethod::kOutliers : ByteMethod::kCentredOutliers;
 }
 
 class PackedQGemm {
@@ -150,39 +134,45 @@ class PackedQGemm {
   PackedQGemm(Schedule& schedule, const ConvolutionShape& shape, const ByteView& image,
               const ByteFilter& filter, ByteMethod method)
       : kernels_(&schedule.integers()),
-        multiply_(method == ByteMethod::kWide           ? kernels_->wide->qgemm
+        outliers_(method == ByteMethod::kOutliers          ? &kernels_->outliers->around_zero
+                  : method == ByteMethod::kCentredOutliers ? &kernels_->outliers->centred
+                                                           : nullptr),
+        multiply_(outliers_ != nullptr                  ? outliers_->qgemm
                   : method == ByteMethod::kSmallWeights ? kernels_->small_weight_qgemm
                                                         : kernels_->qgemm),
         has_marks_(method == ByteMethod::kSmallWeights),
+        zero_point_(image.stored_zero_point()),
         output_(schedule, filter),
         left_(*image.view.matrix()),
         rows_(shape.pixels()),
         group_stride_(image.view.dims[3] / shape.groups),
         depth_(round_up(shape.group_inputs(), kWordBytes) * shape.window.y.taps *
                shape.window.x.taps),
-        segments_(window_segments(shape.window, image.view,
-                                  group_stride_ - (method == ByteMethod::kWide ? sizeof(int) : 0))),
+        segments_(window_segments(shape.window, image.view, group_stride_)),
         origins_(shape, image.view),
-        has_weight_zero_points_(filter.has_weight_zero_points()),
+        sums_rows_(method == ByteMethod::kCentredOutliers || filter.has_weight_zero_points()),
         panels_{{kernels_->tiling, shape.group_outputs()},
                 shape.groups,
                 shape.group_outputs(),
                 panel_rows()},
         columns_(panels_.columns()) {
-    const GemmTiling& tiling = kernels_->tiling;
-    Packing packing{filter.format(kBytePackings[static_cast<int>(method)],
-                                  image.stored_zero_point(), shape.groups),
+    const size_t merged = shape.group_inputs() / filter.weights.dims[1];
+    // With a zero point of -1, the offsets are the sums of the columns.
+    const int zero = outliers_ != nullptr ? -1 : zero_point_;
+    Packing packing{filter.format(kBytePackings[static_cast<int>(method)], zero, shape.groups),
                     columns_ * panel_rows(), panels_.size()};
     packing.pack = [weights = filter.weights,
                     zero_points = std::vector<int>(filter.weight_zero_points.begin(),
                                                    filter.weight_zero_points.end()),
-                    panels = panels_, zero = image.stored_zero_point(), method,
-                    lanes = tiling.lanes,
+                    panels = panels_, zero, method, merged,
+                    own_columns = shape.group_outputs() / merged, rows = panel_rows(),
                     words = depth_ / kWordBytes](const float* source, float* packed, size_t part) {
       const BytePanel panel = panels[part];
       int* const start = reinterpret_cast<int*>(packed) + panel.offset;
+      std::fill_n(start, rows * panel.width, 0);
       pack_byte_panel(reinterpret_cast<const std::int8_t*>(source), weights, zero_points, panel,
-                      zero, method == ByteMethod::kWide ? lanes : 0, start);
+                      zero, merged, own_columns, start);
+      if (method == ByteMethod::kCentredOutliers) make_weights_unsigned(start, words, panel.width);
       if (method == ByteMethod::kSmallWeights)
         append_marks(start + kHeaderRows * panel.width, words, panel.width);
     };
@@ -193,18 +183,22 @@ class PackedQGemm {
     // Requantising a sum costs as much as this many of its products.
     constexpr size_t kEndCost = 24;
     const GemmTiling& tiling = kernels_->tiling;
-    Phase phase{.method = "8-bit gemm",
+    Phase phase{.method = outliers_ != nullptr ? "8-bit outlier gemm" : "8-bit gemm",
                 .cost_ns = std::max(static_cast<double>(rows_ * (depth_ + kEndCost) * columns_) /
                                         tiling.multiplications_per_ns,
                                     schedule.passing_ns(columns_ * panel_rows())),
                 .reads = {left_.place, weights_}};
     output_.declare(phase);
     const GemmBlocking split(schedule, tiling, phase.cost_ns, rows_, depth_ / kWordBytes, columns_,
-                             panels_.size());
+                             panels_.size(), outliers_ != nullptr);
     phase.items = split.items();
     phase.divides_columns = split.divides_columns();
-    phase.scratch_floats = origins_.scratch_floats(split.most_rows()) +
-                           (has_weight_zero_points_ ? split.most_rows() : 0);
+    const size_t height = split.most_rows();
+    if (outliers_ != nullptr)
+      prepared_stride_ = kernels_->outliers->row_bytes(prepared_row_.length);
+    sums_start_ = height * prepared_stride_ / sizeof(float);
+    origins_start_ = sums_start_ + round_up(height + 1, kCacheLineFloats);
+    phase.scratch_floats = origins_start_ + origins_.scratch_floats(height);
     phase.run = [self = std::move(*this), split](const Frame& frame, size_t item) {
       self.multiply(frame, split.rows(item), split.panels(item));
     };
@@ -214,27 +208,53 @@ class PackedQGemm {
  private:
   size_t panel_rows() const {
     const size_t words = depth_ / kWordBytes;
+    if (outliers_ != nullptr) return kHeaderRows + round_up(words, kOutlierStep / kWordBytes);
     return kHeaderRows + words +
            (has_marks_ ? divide_up(words, kernels_->tiling.lanes * kWordBytes) : 0);
   }
 
+  /// Sets the part of `args` that describes A. What that takes in the scratch memory also serves
+  /// the thread's next item, if it has the same rows.
+  void describe_rows(const Frame& frame, Range rows, size_t group, QGemmArgs& args) const {
+    const auto content = std::pair<const void*, size_t>(this, group * rows_ + rows.begin);
+    const auto last = std::exchange(frame.scratch_content, content);
+    float* const origins = frame.scratch + origins_start_;
+    if (!origins_.empty() && (last.first != this || last.second % rows_ != rows.begin))
+      origins_.write(rows, origins);
+    args.a =
+        frame.typed(left_.from(origins_.empty() ? rows.begin : 0, group * group_stride_).place);
+    args.a_stride = left_.stride;
+    args.a_offsets = origins_.empty() ? nullptr : reinterpret_cast<const size_t*>(origins);
+    args.segments = segments_.data();
+    args.segment_count = segments_.size();
+    args.kc = depth_;
+    auto* const sums = reinterpret_cast<int*>(frame.scratch + sums_start_);
+    if (sums_rows_) args.row_sums = sums;
+    if (outliers_ == nullptr) {
+      if (sums_rows_ && last != content) kernels_->sum_rows(args, sums);
+      return;
+    }
+    auto* const prepared = reinterpret_cast<Byte*>(frame.scratch);
+    int& centre = sums[rows.size()];
+    if (last != content) {
+      centre =
+          outliers_->prepare(args, zero_point_ + output_.dynamic_zero_point(frame), prepared, sums);
+    }
+    args.centre = centre - zero_point_;
+    args.a = prepared;
+    args.a_stride = prepared_stride_;
+    args.a_offsets = nullptr;
+    args.segments = &prepared_row_;
+    args.segment_count = 1;
+    args.kc = prepared_row_.length;
+  }
+
   void multiply(const Frame& frame, Range rows, Range panels) const {
-    QGemmArgs args{.m = rows.size(),
-                   .a_stride = left_.stride,
-                   .a_offsets = origins_.empty() ? nullptr : origins_.write(rows, frame.scratch),
-                   .segments = segments_.data(),
-                   .segment_count = segments_.size(),
-                   .kc = depth_};
+    QGemmArgs args{.m = rows.size()};
     ByteOutput::ColumnTerms terms;
-    for (size_t i = panels.begin; i < panels.end; ++i) {
+    for (size_t i = panels.begin, group = SIZE_MAX; i < panels.end; ++i) {
       const BytePanel panel = panels_[i];
-      args.a = frame.typed(
-          left_.from(origins_.empty() ? rows.begin : 0, panel.group * group_stride_).place);
-      if (has_weight_zero_points_ && (i == panels.begin || panels_[i - 1].group != panel.group)) {
-        auto* sums = reinterpret_cast<int*>(frame.scratch + origins_.scratch_floats(rows.size()));
-        kernels_->sum_rows(args, sums);
-        args.row_sums = sums;
-      }
+      if (std::exchange(group, panel.group) != panel.group) describe_rows(frame, rows, group, args);
       args.panel = frame.typed<int>(weights_ + panel.offset);
       output_.describe(frame, rows.begin, panel.channels, args, terms);
       args.next_weights_size = panel.width * panel_rows();
@@ -246,8 +266,10 @@ class PackedQGemm {
   }
 
   const IntegerKernels* kernels_;
+  const OutlierKernels::Form* outliers_;  ///< Null for the other methods.
   void (*multiply_)(const QGemmArgs&);
   bool has_marks_;
+  int zero_point_;
   ByteOutput output_;
   Matrix left_;
   size_t rows_;
@@ -255,10 +277,15 @@ class PackedQGemm {
   size_t depth_;
   std::vector<Segment> segments_;
   WindowOrigins origins_;
-  bool has_weight_zero_points_;
+  bool sums_rows_;
   BytePanels panels_;
   size_t columns_;
   Place weights_;
+  // The scratch memory holds the prepared rows, their sums with the centre, and their origins.
+  Segment prepared_row_{0, round_up(depth_, kOutlierStep)};
+  size_t prepared_stride_ = 0;
+  size_t sums_start_ = 0;
+  size_t origins_start_ = 0;
 };
 
 }  // namespace
@@ -285,9 +312,12 @@ void drop_idle_taps(ConvolutionShape& shape, View& weights) {
   }
 }
 
-void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image,
+void add_byte_convolution(Schedule& schedule, ConvolutionShape shape, ByteView image,
                           const ByteFilter& filter) {
   if (try_byte_winograd(schedule, shape, image, filter)) return;
+  // Narrow groups share a vector, at no cost in products.
+  while (shape.groups % 2 == 0 && 2 * shape.group_outputs() <= schedule.integers().tiling.lanes)
+    shape.groups /= 2;
   const Byte native = schedule.integers().native_flip;
   if (shape.window.is_padded() || !image.view.matrix() || shape.group_inputs() % kWordBytes != 0 ||
       image.quant.flip != native) {
@@ -295,9 +325,8 @@ void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, Byt
                                   image.quant.zero_point ^ native);
     image.quant.flip = native;
   }
-  const ByteMethod method = choose_byte_method(schedule, shape, filter);
-  if (method == ByteMethod::kWide) image.view = add_widening(schedule, image.view, shape.groups);
-  PackedQGemm(schedule, shape, image, filter, method).add_to(schedule);
+  PackedQGemm(schedule, shape, image, filter, choose_byte_method(schedule, shape, image, filter))
+      .add_to(schedule);
 }
 
 }  // namespace tandem::simd

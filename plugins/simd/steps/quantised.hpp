@@ -55,7 +55,7 @@ struct ByteFilter {
 /// Cuts off the outer taps that meet only padding, as a large dilation on a small image makes them.
 void drop_idle_taps(ConvolutionShape& shape, View& weights);
 
-void add_byte_convolution(Schedule& schedule, const ConvolutionShape& shape, ByteView image,
+void add_byte_convolution(Schedule& schedule, ConvolutionShape shape, ByteView image,
                           const ByteFilter& filter);
 
 // For these three, the image must be a matrix with a channel for each of the output's.

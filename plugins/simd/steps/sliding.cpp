@@ -173,12 +173,21 @@ void SlidingWindow::add_to(Schedule& schedule, const Matrix& output) const {
   const size_t row_blocks = std::min(rows, 4 * threads / channel_blocks);
   phase.items = channel_blocks * row_blocks;
   phase.writes = {output.place};
+  const size_t width = shape_.output[2];
+  const auto outlet = Outlet::offer(schedule, phase, output, shape_.pixels(), channels);
+  if (outlet) phase.scratch_floats = width * channels;
   phase.run = [=, self = *this](const Frame& frame, size_t item) {
     const Range band = share(rows, row_blocks, item % row_blocks);
     const Range part = share(groups, channel_blocks, item / row_blocks);
-    self.run(frame, band,
-             {part.begin * kCacheLineFloats, std::min(part.end * kCacheLineFloats, channels)},
-             frame.at(output.from(band.begin * self.shape_.output[2], 0).place), output.stride);
+    const Range own{part.begin * kCacheLineFloats, std::min(part.end * kCacheLineFloats, channels)};
+    const auto line_at = [&](size_t i) { return frame.at(output.from(i * width, 0).place); };
+    if (!outlet) return self.run(frame, band, own, line_at(band.begin), output.stride);
+    for (size_t i = band.begin; i < band.end; ++i) {
+      float* const line = outlet->keeps_floats() ? line_at(i) : frame.scratch;
+      const size_t stride = outlet->keeps_floats() ? output.stride : channels;
+      self.run(frame, {i, i + 1}, own, line, stride);
+      outlet->write(frame, line + own.begin, stride, {i * width, (i + 1) * width}, own);
+    }
   };
   schedule.add(std::move(phase));
 }
@@ -211,6 +220,7 @@ void SlidingWindow::add_with_pointwise(Schedule& schedule, const Filter& filter,
   const HalfKernels* half = half_for(schedule, pointwise, {filter});
   const auto finish = [&](const auto& product) {
     phase.cost_ns += product.cost_ns(schedule);
+    phase.scratch_floats += product.scratch_floats(band_pixels);
     phase.run = [=, self = *this](const Frame& frame, size_t item) {
       const Range band = share(rows, bands, item);
       self.run(frame, band, {0, channels}, frame.scratch, stride);
@@ -225,13 +235,11 @@ void SlidingWindow::add_with_pointwise(Schedule& schedule, const Filter& filter,
   if (saves_products && PairedGemm::plan(schedule, shape_.pixels(), {filter}, bands)) {
     const PairedGemm paired(schedule, phase, shape_.pixels(), {{0, channels}}, {filter});
     phase.method += " and paired gemm in bands";
-    phase.scratch_floats += paired.scratch_floats(band_pixels);
     return finish(paired);
   }
   if (saves_products && Strassen::pays(schedule, shape_.output, {filter}, {bands, 1})) {
     const Strassen strassen(schedule, phase, shape_.output, {filter});
     phase.method += " and strassen in bands";
-    phase.scratch_floats += strassen.scratch_floats(band_pixels);
     return finish(strassen);
   }
   phase.method += half != nullptr ? " and " + std::string(half->precision) + " gemm in bands"

@@ -125,7 +125,7 @@ void add_convolution_by_taps(Schedule& schedule, const ConvolutionShape& shape, 
   const HalfKernels* half = half_for(schedule, shape, {filter});
   const Kernels& kernels = schedule.kernels_within(std::bit_ceil(columns));
   image = as_rows(schedule, image);
-  if (half != nullptr) image = add_narrowing(schedule, *half, image, {});
+  if (half != nullptr) image = Outlet::rounded(schedule, image, {});
   const TapConvolution convolution{
       &kernels,
       half != nullptr ? half->gemm : kernels.gemm,
