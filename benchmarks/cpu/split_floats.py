@@ -10,21 +10,23 @@ import json
 import statistics
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from benchmarks.cpu.peers import HERE, output_of, print_row
 
-SHAPES = [(128, 768, 3072), (1500, 384, 1536), (784, 512, 128), (49, 2048, 512)]
+SHAPES = [(128, 768, 3072), (1500, 384, 1536), (784, 512, 128)]
 # The parts of the input and of the weights that are multiplied, with the smallest products first.
 PAIRS = [(2, 0), (1, 1), (0, 2), (1, 0), (0, 1), (0, 0)]
 ROUNDS = 3
 
+Floats = NDArray[np.float32]
 
-def parts_of(x: Any) -> list[Any]:
+
+def parts_of(x: Floats) -> list[Floats]:
     parts = []
     for _ in range(3):
         parts.append(((x.view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32))
@@ -32,7 +34,7 @@ def parts_of(x: Any) -> list[Any]:
     return parts
 
 
-def write_product(x: Any, weights: Any, folder: Path) -> None:
+def write_product(x: Floats, weights: Floats, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     graph = helper.make_graph(
         [helper.make_node("MatMul", ["x", "w"], ["y"])],

@@ -17,9 +17,6 @@ namespace {
 size_t kc_times_nr_floats() { return l2_floats() / 8; }
 size_t mc_times_kc_floats() { return l2_floats() * 3 / 16; }
 
-/// Weights that stay in 16 bits are widened a block at a time, for the L1 cache to hold.
-constexpr size_t kWidenedFloats = 8 << 10;
-
 /// As pack_panel, with each pair of channels rounded into one float's room.
 void pack_half_panel(const HalfKernels& half, const float* source, const View& weights,
                      size_t columns, size_t width, float scale, float* panel) {
@@ -143,11 +140,13 @@ PackedGemm::PackedGemm(const Kernels& kernels, const HalfKernels* half, size_t r
       k_blocks_(1) {
   for (const Segment& segment : segments) depth_ += segment.length;
   const size_t width = tiling_.nr_vectors * tiling_.lanes;
-  constexpr size_t kDeepestWidened = 256;
-  const size_t deepest = stored_as && rows > kThinRows
-                             ? std::min(kWidenedFloats / width, kDeepestWidened)
-                             : kc_times_nr_floats() / width;
+  // Few rows cannot repay a block of widened weights that leaves the L1 cache.
+  constexpr size_t kFewRows = 32;
+  constexpr size_t kWidenedFloats = 4 << 10;
+  const bool stays_in_l1 = stored_as && rows > kThinRows && rows <= kFewRows;
+  const size_t deepest = (stays_in_l1 ? kWidenedFloats : kc_times_nr_floats()) / width;
   const size_t kc = round_up(divide_up(depth_, divide_up(depth_, deepest)), tiling_.lanes);
+  if (stored_as && rows > kThinRows) widened_floats_ = round_up(kc * width, kCacheLineFloats);
   for (Segment segment : segments) {
     while (segment.length != 0) {
       if (k_blocks_.back().depth == kc) k_blocks_.emplace_back();
@@ -180,10 +179,8 @@ double PackedGemm::cost_ns(const Schedule& schedule) const {
                   schedule.passing_ns(weight_floats()));
 }
 
-void PackedGemm::multiply_by_shorts(GemmArgs args, size_t width) const {
+void PackedGemm::multiply_by_shorts(GemmArgs args, size_t width, float* widened) const {
   if (rows_ <= kThinRows) return shorts_->thin_gemm(args);
-  TANDEM_PRECONDITION(args.kc * width <= kWidenedFloats);
-  alignas(kCacheLineBytes) float widened[kWidenedFloats];
   shorts_->widen(reinterpret_cast<const std::uint16_t*>(args.panel), args.kc * width, widened);
   args.panel = widened;
   kernels_->gemm(args);
@@ -209,8 +206,8 @@ void PackedGemm::multiply(const Frame& frame, GemmInput a, Range rows, Range pan
     args.addend_stride = to.addend ? to.addend->stride : 0;
     const Outlet* const outlet = matrix->outlet.get();
     const bool keeps_floats = outlet == nullptr || outlet->keeps_floats();
-    args.output =
-        keeps_floats ? frame.at(to.output.from(rows.begin, padded.begin).place) : frame.scratch;
+    args.output = keeps_floats ? frame.at(to.output.from(rows.begin, padded.begin).place)
+                               : frame.scratch + widened_floats_;
     args.output_stride = keeps_floats ? to.output.stride : padded.size();
     args.clamp = {};
     for (const KBlock& block : k_blocks_) {
@@ -232,7 +229,7 @@ void PackedGemm::multiply(const Frame& frame, GemmInput a, Range rows, Range pan
         args.next_weights_size = part.size();
       }
       if (shorts_ != nullptr) {
-        multiply_by_shorts(args, padded.size());
+        multiply_by_shorts(args, padded.size(), frame.scratch);
       } else {
         (half_ != nullptr ? half_->gemm : kernels_->gemm)(args);
       }

@@ -177,7 +177,9 @@ class PackedGemm {
   // For a phase that makes A itself.
 
   double cost_ns(const Schedule& schedule) const;
-  size_t scratch_floats(size_t rows) const { return has_outlets_ ? rows * kMaxNR : 0; }
+  size_t scratch_floats(size_t rows) const {
+    return widened_floats_ + (has_outlets_ ? rows * kMaxNR : 0);
+  }
   Range all_panels() const { return {0, panel_count_}; }
   /// `a` starts at the first of `rows`.
   void multiply(const Frame& frame, GemmInput a, Range rows, Range panels) const;
@@ -202,11 +204,13 @@ class PackedGemm {
   size_t floats_of(size_t weights) const { return shorts_ != nullptr ? weights / 2 : weights; }
   size_t weight_floats() const { return floats_of(depth_ * padded_columns_); }
   /// One block of K for one panel, which is `width` wide.
-  void multiply_by_shorts(GemmArgs args, size_t width) const;
+  void multiply_by_shorts(GemmArgs args, size_t width, float* widened) const;
 
   const Kernels* kernels_;
   const HalfKernels* half_;
   const ShortWeightKernels* shorts_;  ///< Null unless the weights stay in 16 bits for `kernels_`.
+  // The scratch memory holds a block of widened weights, and then one of results for an outlet.
+  size_t widened_floats_ = 0;
   bool has_outlets_ = false;
   GemmTiling tiling_;
   size_t rows_;

@@ -60,7 +60,7 @@ TEST_CASE("weights in 16 bits stay so in random float32 products", "[large]") {
   std::mt19937 random(seed);
   const auto below = [&](int count) { return static_cast<std::int64_t>(random() % count); };
   const DataType type = seed % 2 == 0 ? DataType::kFloat16 : DataType::kBfloat16;
-  const std::int64_t rows = std::array{1, 2, 4, 5, 3, 13}[seed / 2];
+  const std::int64_t rows = std::array{1, 2, 4, 5, 13, 34}[seed / 2];
   // The first two are large enough to be read in streams.
   const std::int64_t depth = (seed < 2 ? 2100 : 270) + below(9);
   const std::int64_t columns = 125 + below(20);
