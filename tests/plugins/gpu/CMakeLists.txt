@@ -26,6 +26,10 @@ if(TARGET tandem_plugin_vulkan)
   set_tests_properties("vulkan: with chains and splits" PROPERTIES LABELS large TIMEOUT 900
     ENVIRONMENT "TANDEM_TEST_PLUGIN=vulkan;LP_NUM_THREADS=1"
     FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)|SKIPPED")
+  add_test(NAME "vulkan: with a Mali's basic shaders" COMMAND test_gpu
+    "[simulate],*NaN*,random 8-bit graphs*,attention is one launch*,a transformer takes new*")
+  set_tests_properties("vulkan: with a Mali's basic shaders" PROPERTIES LABELS full TIMEOUT 1800
+    ENVIRONMENT "TANDEM_TEST_PLUGIN=vulkan;TANDEM_TEST_BOARD=mali" ${validated})
 endif()
 
 if(NOT TARGET tandem_plugin_opencl)

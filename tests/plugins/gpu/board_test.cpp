@@ -20,9 +20,7 @@ Network handed_over_network() {
   GraphMaker g;
   const auto x = g.conv(g.input({1, 16, 24, 24}), 32, 3, 3, kPadded);
   const auto pooled = g.op("MaxPool", {x}, {{"kernel_shape", Ints{2, 2}}});
-  const auto again =
-      g.op("MaxPool", {pooled}, {{"kernel_shape", Ints{3, 3}}, {"pads", Ints{1, 1, 1, 1}}});
-  return g.finish({g.op("Add", {pooled, again})});
+  return g.finish({g.op("Abs", {g.op("Add", {pooled, g.op("Sigmoid", {pooled})})})});
 }
 
 gpu::Limits limits_after_fitting(const std::string& name, int units, bool has_fast_local_memory) {
@@ -72,7 +70,7 @@ TEST_CASE("tensors change hands rightly on each board, in place where it can", "
   const Network network = handed_over_network();
   Config config = on_board(family);
   config.devices.emplace_back("reference");
-  config.pins = {{"MaxPool*", "reference"}};
+  config.pins = {{"MaxPool*", "reference"}, {"Add*", "reference"}};
   const Model model = Runtime(config).load(network);
   const Model oracle = Runtime(on_devices({"reference"})).load(network);
   const std::vector<Tensor> inputs = model.create_inputs();
@@ -85,6 +83,7 @@ TEST_CASE("tensors change hands rightly on each board, in place where it can", "
   }
   if (gpu_device().memory == "shared") {
     const bool is_in_place = family == "none" || (family == "mali" && device_is("Portable"));
+    // The input, the pooled tensor and the output. The others are mapped.
     const std::size_t elements = 16 * 24 * 24 + 2 * 32 * 23 * 23;
     CHECK(model.bytes_copied() == (is_in_place ? 0 : 3 * elements * sizeof(float)));
   }

@@ -49,6 +49,8 @@ std::string matrix_option() { return gpu_plugin() == "opencl" ? "ptx" : "matrice
 Config on_gpu(const std::map<std::string, std::string>& options, Precision precision) {
   Config config = on_devices({gpu_plugin()});
   config.plugins[gpu_plugin()].options = options;
+  if (const char* board = std::getenv("TANDEM_TEST_BOARD"))
+    config.plugins[gpu_plugin()].options.emplace("imitate", board);
   config.precision = precision;
   return config;
 }

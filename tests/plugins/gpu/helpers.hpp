@@ -23,6 +23,7 @@ std::string gpu_plugin();
 /// Its option that allows the matrix units.
 std::string matrix_option();
 
+/// The device imitates TANDEM_TEST_BOARD, if that is set.
 Config on_gpu(const std::map<std::string, std::string>& options = {},
               Precision precision = Precision::kFloat32);
 
