@@ -35,6 +35,20 @@ Json sharing_json(const Plan::Sharing& sharing) {
   return Json::Object{{"by", sharing.by}, {"shares", shares}, {"overlap", sharing.overlap}};
 }
 
+Json::Object accuracy_json(const Plan::Accuracy& accuracy) {
+  Json::Array options;
+  for (const Plan::Accuracy::Option& option : accuracy.options)
+    options.emplace_back(Json::Object{{"layer", option.layer},
+                                      {"precision", option.precision},
+                                      {"ms", option.milliseconds},
+                                      {"error", option.error},
+                                      {"chosen", option.is_chosen}});
+  return {{"error", accuracy.error},
+          {"ms", accuracy.milliseconds},
+          {"float32_ms", accuracy.float32_milliseconds},
+          {"options", options}};
+}
+
 }  // namespace
 
 std::string device_text(const Plan::Layer& layer) {
@@ -109,6 +123,7 @@ Json::Object plan_json(const Plan& plan) {
           {"transfers", transfers},
           {"replicas", plan.replicas},
           {"candidates", candidates_json(plan)},
+          {"accuracy", plan.accuracy ? Json(accuracy_json(*plan.accuracy)) : Json()},
           {"small_inputs", small ? Json(Json::Object{{"max_elements", small->max_elements},
                                                      {"devices", small->devices}})
                                  : Json()}};

@@ -1,6 +1,7 @@
 #include "common/runtime_options.hpp"
 
 #include <algorithm>
+#include <tandem/npy.hpp>
 #include <tandem/runtime.hpp>
 
 #include "io/messages.hpp"
@@ -78,6 +79,15 @@ void RuntimeOptions::declare(Command& command) {
   command.option("--planning-seconds", "S", planning_seconds,
                  "Stop measuring after this long (30)");
   command.option("--plan", "FILE.toml", plan_file, "Follow a saved plan");
+  command.handled_option(
+      "--memory", "DEVICE=512M",
+      [this](const std::string& text) {
+        const std::size_t equals = text.find('=');
+        if (equals == std::string::npos) fail("expected DEVICE=SIZE, but found '{}'", text);
+        limits.limit_memory(text.substr(0, equals), text.substr(equals + 1));
+      },
+      "Hold no more than this on a device, and run other layers elsewhere (repeatable)");
+  command.flag("--no-adapt", no_adapt, "Keep the plan when a device's speed changes");
   command.option("--threads", "N", threads, "CPU threads; 0 means every core");
   command.option("--isolate", "PLUGIN", isolated,
                  "Run a plugin in a process of its own (repeatable)");
@@ -93,6 +103,10 @@ void RuntimeOptions::declare_precision(Command& command) {
       "--layer-precision", "GLOB=f32|f16|bf16",
       [this](const std::string& text) { layer_precisions.push_back(parse_layer_precision(text)); },
       "An exception to that (repeatable; the last match wins)");
+  command.option("--max-error", "E", max_error,
+                 "Choose each layer's precision, for the least time within this error");
+  command.option("--sample", "A.npy[,B.npy]", samples,
+                 "For --max-error: a file for each input (repeatable)");
 }
 
 Config RuntimeOptions::apply() const {
@@ -116,6 +130,14 @@ Config RuntimeOptions::apply() const {
                                  layer_precisions.end());
   for (const std::string& plugin : isolated) config.plugins[plugin].isolate = true;
   config.fallback |= fallback;
+  for (const auto& [device, bytes] : limits.memory) config.memory[device] = bytes;
+  config.adapt &= !no_adapt;
+  config.max_error = max_error.value_or(config.max_error);
+  if (!samples.empty()) config.samples.clear();
+  for (const std::string& files : samples) {
+    std::vector<Tensor>& inputs = config.samples.emplace_back();
+    for (const std::string& file : split(files, ',')) inputs.push_back(load_npy(file));
+  }
   return config;
 }
 

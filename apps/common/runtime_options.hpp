@@ -43,6 +43,10 @@ struct RuntimeOptions {
   std::optional<Precision> precision;
   std::vector<LayerPrecision> layer_precisions;
   std::vector<std::string> isolated;
+  Config limits;  ///< Only its `memory` is used.
+  std::optional<double> max_error;
+  std::vector<std::string> samples;
+  bool no_adapt = false;
   bool fallback = false;
   bool verbose = false;
   bool quiet = false;

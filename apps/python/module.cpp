@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 
+#include <tandem/npy.hpp>
 #include <tandem/profile.hpp>
 #include <tandem/quantize.hpp>
 
@@ -92,6 +93,14 @@ void translate_error(std::exception_ptr thrown) {
   }
 }
 
+void load_samples(Config& config, const std::vector<std::vector<std::filesystem::path>>& samples) {
+  config.samples.clear();
+  for (const auto& files : samples) {
+    std::vector<Tensor>& inputs = config.samples.emplace_back();
+    for (const std::filesystem::path& file : files) inputs.push_back(load_npy(file));
+  }
+}
+
 void bind_config(py::module_& module) {
   py::class_<Pin>(module, "Pin").def(py::init<std::string, std::string>());
   py::enum_<Precision>(module, "Precision")
@@ -110,7 +119,11 @@ void bind_config(py::module_& module) {
       .def_readwrite("precision", &Config::precision)
       .def_readwrite("goal", &Config::goal)
       .def_readwrite("threads", &Config::threads)
-      .def_readwrite("plan_file", &Config::plan_file);
+      .def_readwrite("plan_file", &Config::plan_file)
+      .def_readwrite("adapt", &Config::adapt)
+      .def_readwrite("max_error", &Config::max_error)
+      .def("limit_memory", &Config::limit_memory)
+      .def("load_samples", &load_samples);
   py::enum_<LogLevel>(module, "LogLevel")
       .value("debug", LogLevel::kDebug)
       .value("info", LogLevel::kInfo)

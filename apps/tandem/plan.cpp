@@ -89,6 +89,21 @@ void print_small_inputs(const Plan& plan) {
              placement_summary(small));
 }
 
+void print_accuracy(const Plan& plan) {
+  if (!plan.accuracy) return;
+  std::vector<Row> rows{{"Name", "Precision", "Milliseconds", "Error", ""}};
+  for (const Plan::Accuracy::Option& option : plan.accuracy->options) {
+    rows.push_back({option.precision == "f32" ? option.layer : "", option.precision,
+                    fmt::format("{:.3f}", option.milliseconds), fmt::format("{:.1e}", option.error),
+                    option.is_chosen ? "chosen" : ""});
+  }
+  fmt::print("\nPrecisions, with the error that each alone gives the outputs\n");
+  print_table("<<>><", rows);
+  fmt::print("\nTogether: an error of {:.1e} in {:.3f} ms, against {:.3f} ms in f32\n",
+             plan.accuracy->error, plan.accuracy->milliseconds,
+             plan.accuracy->float32_milliseconds);
+}
+
 void show_plan(const PlanOptions& options) {
   const Config config = options.runtime.apply();
   const Runtime runtime(config);
@@ -104,6 +119,7 @@ void show_plan(const PlanOptions& options) {
   print_transfers(plan);
   print_candidates(plan, config.goal);
   print_small_inputs(plan);
+  print_accuracy(plan);
   fmt::print("\n{}; {}; {}\n", placement_summary(plan),
              counted(plan.partitions.size(), "partition"),
              counted(plan.transfers.size(), "transfer"));

@@ -13,3 +13,7 @@ add_executable(share_benchmark share_benchmark.cpp)
 target_link_libraries(share_benchmark PRIVATE tandem_internal)
 target_compile_definitions(share_benchmark PRIVATE QUEUED_PLUGIN="$<TARGET_FILE:queued>")
 add_dependencies(share_benchmark tandem_plugins queued)
+
+add_executable(fit_benchmark fit_benchmark.cpp)
+target_link_libraries(fit_benchmark PRIVATE tandem_networks tandem_test_support)
+add_dependencies(fit_benchmark tandem_plugins)

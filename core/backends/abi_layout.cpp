@@ -147,6 +147,8 @@ FIELD(TandemShapesApi, reshape, 16, 8);
 
 FIELD(TandemCustomResultsApi, size, 0, 4);
 FIELD(TandemCustomResultsApi, describe_results, 8, 8);
+FIELD(TandemMemoryLimitApi, size, 0, 4);
+FIELD(TandemMemoryLimitApi, limit, 8, 8);
 
 static_assert(TANDEM_OK == 0 && TANDEM_FAILED == 1 && TANDEM_INVALID_ARGUMENT == 2 &&
               TANDEM_UNSUPPORTED == 3 && TANDEM_OUT_OF_MEMORY == 4 && TANDEM_DEVICE_LOST == 5 &&

@@ -6,6 +6,7 @@
 
 #include "backends/disk_cache.hpp"
 #include "backends/library.hpp"
+#include "base/core_kinds.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
 
@@ -124,6 +125,22 @@ void Registry::add_core_group(const std::string& name, Cores cores) {
   if (!own.enabled || own.isolate) fail("of a plugin's settings, a group takes only the options");
   core_groups_.push_back(start_cpu_on(std::make_shared<ThreadPool>(cores), own.options));
   core_groups_.back()->rename(name);
+}
+
+const std::vector<std::shared_ptr<Device>>& Registry::kinds_of_cores() {
+  if (kinds_of_cores_) return *kinds_of_cores_;
+  std::vector<std::shared_ptr<Device>> groups;
+  const Cores allowed = allowed_cores();
+  // Under a container's limit, a thread on each core would be throttled.
+  const bool may_group = core_groups_.empty() && allowed.size() <= usable_cores();
+  const CoreKinds kinds = may_group ? core_kinds(allowed) : CoreKinds();
+  for (const auto& [name, cores] :
+       {std::pair("big", kinds.big), std::pair("little", kinds.little)}) {
+    if (cores.empty() || entry_named(name) != nullptr) continue;
+    groups.push_back(start_cpu_on(std::make_shared<ThreadPool>(cores)));
+    groups.back()->rename(name);
+  }
+  return kinds_of_cores_.emplace(std::move(groups));
 }
 
 std::shared_ptr<Device> Registry::leaving_cores(const std::shared_ptr<Device>& device,
@@ -262,6 +279,10 @@ std::vector<PluginInfo> Registry::describe() {
     if (&entry == entry_named("cpu")) {
       for (const auto& group : core_groups_) info.devices.push_back(describe_device(*group));
     }
+    if (&entry == entry_named("cpu") && entry.refusal.empty()) {
+      for (const auto& group : kinds_of_cores())
+        info.devices.emplace_back(describe_device(*group)).only_when_named = true;
+    }
     info.refusal = entry.refusal;
     plugins.push_back(std::move(info));
   }
@@ -272,6 +293,14 @@ std::shared_ptr<Device> Registry::find(const std::string& name) {
   const std::lock_guard lock(mutex_);
   for (const auto& group : core_groups_) {
     if (group->name() == name) return group;
+  }
+  if ((name == "big" || name == "little") && entry_named(name) == nullptr) {
+    for (const auto& group : kinds_of_cores()) {
+      if (group->name() == name) return group;
+    }
+    fail("device '{}' is not available: {}", name,
+         core_groups_.empty() ? "the cores that this process may use in full are alike"
+                              : "the config has core groups, and none of that name");
   }
   const std::size_t index = parse_index(name);
   Entry* entry = entry_named(name.substr(0, name.find(':')));

@@ -54,6 +54,8 @@ class Registry {
   void add_own_plugins();
   void configure(const std::string& name, const PluginConfig& settings);
   void add_core_group(const std::string& name, Cores cores);
+  /// `big` and `little`, if the cores differ and the config makes no groups of its own.
+  const std::vector<std::shared_ptr<Device>>& kinds_of_cores();
   /// `options` come before the plugin's own.
   std::shared_ptr<Device> start_cpu_on(std::shared_ptr<ThreadPool> threads,
                                        std::map<std::string, std::string> options = {});
@@ -68,6 +70,7 @@ class Registry {
   std::mutex mutex_;
   std::vector<Entry> entries_;
   std::vector<std::shared_ptr<Device>> core_groups_;
+  std::optional<std::vector<std::shared_ptr<Device>>> kinds_of_cores_;
   std::map<unsigned, std::shared_ptr<Device>> cpu_by_threads_;
 };
 

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <functional>
 #include <string_view>
+#include <tandem/npy.hpp>
 #include <tandem/runtime.hpp>
 #include <utility>
 
@@ -41,6 +42,13 @@ Count to_count(Text text) {
   if (error != std::errc() || end != text.data() + text.size() || text.starts_with('-'))
     fail("'{}' is not a count", text);
   return count;
+}
+
+double to_number(Text text) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) fail("'{}' is not a number", text);
+  return number;
 }
 
 std::vector<std::string> split(Text text, std::string_view separator) {
@@ -84,6 +92,15 @@ Config runtime_options(const char* const* list) {
     const auto [pattern, device] = sides(text, "conv*=opencl");
     config.pins.push_back({pattern, device});
   };
+  const auto limit_memory = [&](Text text) {
+    const auto [device, size] = sides(text, "opencl=512M");
+    config.limit_memory(device, size);
+  };
+  const auto add_sample = [&](Text files) {
+    std::vector<Tensor>& inputs = config.samples.emplace_back();
+    for (Text file : split(files, ",")) inputs.push_back(load_npy(file));
+  };
+  const Choices<bool> truths{{"true", true}, {"false", false}};
   apply(list, {{"config", load_file},
                {"devices", [&](Text text) { config.devices = split(text, ","); }},
                {"pin", add_pin},
@@ -91,6 +108,10 @@ Config runtime_options(const char* const* list) {
                {"goal", [&](Text word) { config.goal = choose(word, goals); }},
                {"threads", [&](Text text) { config.threads = to_count<unsigned>(text); }},
                {"plan", [&](Text file) { config.plan_file = file; }},
+               {"memory", limit_memory},
+               {"adapt", [&](Text word) { config.adapt = choose(word, truths); }},
+               {"max_error", [&](Text text) { config.max_error = to_number(text); }},
+               {"sample", add_sample},
                {"log_level", [&](Text word) { set_log_level(choose(word, levels)); }}});
   return config;
 }

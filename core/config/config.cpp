@@ -1,6 +1,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <tandem/config.hpp>
+#include <tandem/npy.hpp>
 
 #include "base/cores.hpp"
 #include "base/fail.hpp"
@@ -21,15 +22,21 @@ class ConfigReader : backends::TomlFile {
         folder_(fs::absolute(file).parent_path()) {}
 
   Config read() const {
-    allow_keys(root(), {"version", "plugin_folders", "plugin_files", "plugins", "core_groups",
-                        "devices", "pins", "goal", "planning_seconds", "plan_file", "max_in_flight",
-                        "threads", "precision", "layer_precisions", "fallback", "cache_folder",
-                        "cache_mebibytes", "dimensions"});
+    allow_keys(root(), {"version",          "plugin_folders",   "plugin_files",  "plugins",
+                        "core_groups",      "devices",          "pins",          "goal",
+                        "planning_seconds", "plan_file",        "max_in_flight", "threads",
+                        "precision",        "layer_precisions", "fallback",      "cache_folder",
+                        "cache_mebibytes",  "dimensions",       "memory",        "adapt",
+                        "max_error",        "samples"});
     Config config;
     read_devices(config);
     read_settings(config);
     for (const auto& [name, item] : table_at(root(), "dimensions"))
       config.dimensions[std::string(name)] = range(item);
+    for (const auto& [name, item] : table_at(root(), "memory"))
+      limit_memory(config, std::string(name), item);
+    for (const toml::node& item : list_at(root(), "samples"))
+      config.samples.push_back(sample(item));
     return config;
   }
 
@@ -65,6 +72,10 @@ class ConfigReader : backends::TomlFile {
           config.layer_precisions.push_back(layer_precision(rule));
       } else if (key == "fallback") {
         config.fallback = flag(item, role);
+      } else if (key == "adapt") {
+        config.adapt = flag(item, role);
+      } else if (key == "max_error") {
+        config.max_error = amount(item, role);
       } else if (key == "planning_seconds") {
         config.planning_seconds = amount(item, role);
       } else if (key == "plan_file") {
@@ -100,6 +111,23 @@ class ConfigReader : backends::TomlFile {
     } catch (const Error& error) {
       reject(item, error.what());
     }
+  }
+
+  void limit_memory(Config& config, const std::string& device, const toml::node& item) const {
+    const std::string size = item.is_integer() ? option(item) : text(item, "a limit on memory");
+    try {
+      config.limit_memory(device, size);
+    } catch (const Error& error) {
+      reject(item, error.what());
+    }
+  }
+
+  std::vector<Tensor> sample(const toml::node& item) const {
+    const toml::array* files = item.as_array();
+    if (files == nullptr) return {load_npy(path(item, "a sample that is no list"))};
+    std::vector<Tensor> inputs;
+    for (const toml::node& file : *files) inputs.push_back(load_npy(path(file, "a sample's file")));
+    return inputs;
   }
 
   DimensionRange range(const toml::node& item) const {

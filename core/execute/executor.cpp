@@ -12,7 +12,10 @@ namespace tandem::execute {
 
 Executor::Executor(const graph::Graph& graph, partition::Partitioning schedule,
                    std::shared_ptr<backends::ThreadPool> threads)
-    : threads_(std::move(threads)), schedule_(std::move(schedule)), memory_(graph, schedule_) {
+    : threads_(std::move(threads)),
+      schedule_(std::move(schedule)),
+      memory_(graph, schedule_),
+      device_memory_(graph, schedule_) {
   memory_.require(nullptr);
   for (const partition::Partition& partition : schedule_.partitions) {
     throw_if_cancelled();
@@ -79,7 +82,8 @@ void Executor::put_back(std::unique_ptr<Request> request) {
 }
 
 void Executor::run(std::span<const Binding> bindings, const graph::Sizes* sizes, Timeline* timeline,
-                   const std::stop_token& stop) {
+                   const std::stop_token& stop, std::vector<double>* busy_ns) {
+  const DeviceMemory::Admission admission(device_memory_, sizes);
   std::unique_ptr<Request> request = take_request(sizes);
   if (sizes != nullptr && !request->has(*sizes)) {
     try {
@@ -91,6 +95,8 @@ void Executor::run(std::span<const Binding> bindings, const graph::Sizes* sizes,
     }
   }
   request->run(bindings, timeline, stop);
+  for (std::size_t i = 0; busy_ns != nullptr && i < programs_.size(); ++i)
+    busy_ns->push_back(request->busy_ns(i));
   put_back(std::move(request));
 }
 

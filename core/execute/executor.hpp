@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "execute/device_memory.hpp"
 #include "execute/memory_need.hpp"
 #include "execute/request.hpp"
 
@@ -32,8 +33,10 @@ class Executor {
 
   /// Each concurrent caller gets a request of its own. An open graph needs `sizes`, unless all its
   /// runs so far have been at its sample sizes. Throws ShapeRefused before anything has run.
+  /// `busy_ns` gets the time of each partition.
   void run(std::span<const Binding> bindings, const graph::Sizes* sizes = nullptr,
-           Timeline* timeline = nullptr, const std::stop_token& stop = {});
+           Timeline* timeline = nullptr, const std::stop_token& stop = {},
+           std::vector<double>* busy_ns = nullptr);
 
  private:
   std::unique_ptr<Request> make_request();
@@ -43,6 +46,7 @@ class Executor {
   std::shared_ptr<backends::ThreadPool> threads_;
   partition::Partitioning schedule_;
   MemoryNeed memory_;
+  DeviceMemory device_memory_;
   std::deque<Program> programs_;
   std::atomic<std::uint64_t> bytes_copied_ = 0;
   std::mutex mutex_;

@@ -100,6 +100,7 @@ Task Request::partition_task(std::size_t index, bool in_flow_graph) {
   task.finish = unless_failed([this, index, &device, &lane] {
     if (timeline_ != nullptr) return time_partition(index);
     device->wait(lane.queue.get(), running_[index].ticket);
+    running_[index].busy_ns = now_ns() - running_[index].started_ns;
   });
   if (in_flow_graph) task.finisher = lane.waiter ? &*lane.waiter : &lane.waiter.emplace();
   return task;
@@ -124,10 +125,12 @@ void Request::start_partition(std::size_t index) {
   std::unique_lock lock(lane.enqueueing, std::defer_lock);
   if (queue != nullptr) lock.lock();
 
+  running.started_ns = now_ns();
   storage_.before_run(partition, queue, running.inputs, running.outputs);
   partition.device->run(running.instance.get(), queue, running.inputs, running.outputs);
   storage_.after_run(partition, queue);
   if (queue != nullptr) running.ticket = partition.device->signal(queue);
+  running.busy_ns = now_ns() - running.started_ns;
 }
 
 void Request::time_partition(std::size_t index) {

@@ -46,6 +46,8 @@ class Request {
   void resize(const graph::Sizes& sizes, const std::stop_token& stop);
   /// With a timeline, each partition measures its steps, which makes the run a little slower.
   void run(std::span<const Binding> bindings, Timeline* timeline, const std::stop_token& stop);
+  /// In the last run without a timeline, from a partition's start to the end of its downloads.
+  double busy_ns(std::size_t partition) const { return running_[partition].busy_ns; }
 
  private:
   /// A queue, which the uploads and partitions of one device share so that neither waits for the
@@ -63,6 +65,8 @@ class Request {
     std::vector<TandemBuffer*> inputs;
     std::vector<TandemBuffer*> outputs;
     std::uint64_t ticket = 0;
+    double started_ns = 0;
+    double busy_ns = 0;
   };
 
   void map_uploads();

@@ -23,6 +23,7 @@ enum class Call {
   kDescribeResults,
   kOpenDevice,
   kCloseDevice,
+  kLimitMemory,
   kCompile,
   kCompileOpen,
   kDestroyProgram,

@@ -144,6 +144,12 @@ const void* get_extension(const char* name) {
           }
         });
       }};
+  static const TandemMemoryLimitApi memory_limit{
+      sizeof(TandemMemoryLimitApi), 0,
+      [](TandemDevice* device, std::uint64_t most, std::uint64_t* left, TandemText* error) {
+        return guarded(error, [&] { *left = remote(device).limit_memory(most); });
+      }};
+  if (std::string_view(name) == TANDEM_EXTENSION_MEMORY_LIMIT) return &memory_limit;
   if (std::string_view(name) == TANDEM_EXTENSION_CUSTOM_RESULTS) return &custom_results;
   if (std::string_view(name) == TANDEM_EXTENSION_SHAPES) return &shapes;
   if (std::string_view(name) == TANDEM_EXTENSION_PINNED_MEMORY) return &pinned_memory;

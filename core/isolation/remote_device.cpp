@@ -80,8 +80,18 @@ OpenDevice RemoteDevice::revived() {
   if (!open_ || open_->process != process) {
     open_ = std::make_shared<Remote<TandemDevice>>(process, Message::of(Call::kOpenDevice, index_),
                                                    Call::kCloseDevice);
+    if (memory_limit_)
+      process->call(Message::of(Call::kLimitMemory, open_->handle, *memory_limit_));
   }
   return open_;
+}
+
+std::uint64_t RemoteDevice::limit_memory(std::uint64_t most) {
+  const OpenDevice open = revived();
+  Message left = open->process->call(Message::of(Call::kLimitMemory, open->handle, most));
+  const std::lock_guard lock(mutex_);
+  memory_limit_ = most;
+  return left.get<std::uint64_t>();
 }
 
 void* RemoteDevice::allocate_pinned(std::size_t bytes) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -44,6 +45,8 @@ class RemoteDevice {
   /// In a running process.
   OpenDevice revived();
 
+  /// It holds in later processes too.
+  std::uint64_t limit_memory(std::uint64_t most);
   void* allocate_pinned(std::size_t bytes);
   void release_pinned(void* address);
 
@@ -52,6 +55,7 @@ class RemoteDevice {
   const std::uint32_t index_;
   std::mutex mutex_;
   OpenDevice open_;
+  std::optional<std::uint64_t> memory_limit_;
   std::map<void*, std::shared_ptr<std::byte>> pinned_;
 };
 

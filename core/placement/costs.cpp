@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "backends/disk_cache.hpp"
-#include "backends/negotiation.hpp"
 #include "base/digest.hpp"
 #include "base/fail.hpp"
 #include "placement/timing.hpp"
@@ -61,11 +60,12 @@ std::vector<std::string> layer_signatures(const graph::Graph& graph) {
 
 DeviceCosts::DeviceCosts(partition::DevicePtr device, const backends::AbiGraph& graph,
                          const std::vector<std::string>& signatures,
-                         const std::filesystem::path& cache_folder)
+                         const std::filesystem::path& cache_folder, const Conditions& conditions)
     : device_(std::move(device)),
-      answers_(backends::offer_layers(*device_, graph)),
+      answers_(conditions.answers(*device_, graph)),
       signatures_(signatures),
-      cache_folder_(cache_folder) {
+      cache_folder_(cache_folder),
+      slowdown_(slowdown_of(conditions.slowdowns, device_->name())) {
   std::istringstream entries(backends::load_cached(cache_folder_, cache_key()).value_or(""));
   entries.imbue(std::locale::classic());
   std::string name;
@@ -75,13 +75,19 @@ DeviceCosts::DeviceCosts(partition::DevicePtr device, const backends::AbiGraph& 
   for (const char* link : {"upload", "download", "hop"}) {
     if (!measured_.contains(link)) measured_.erase("handover");
   }
+  for (std::size_t id = 0; conditions.timed != nullptr && id < signatures.size(); ++id) {
+    for (const Plan::Offer& known : conditions.timed->layers[id].offers) {
+      if (known.device == device_->name() && known.is_measured)
+        measured_.try_emplace(signatures[id], known.milliseconds * 1e6);
+    }
+  }
 }
 
 std::string DeviceCosts::cache_key() const { return "costs 1 " + device_->identity(); }
 
 double DeviceCosts::nanoseconds(graph::NodeId id) const {
   const auto found = measured_.find(signatures_[id]);
-  return found != measured_.end() ? found->second : answers_[id].cost_ns;
+  return slowdown_ * (found != measured_.end() ? found->second : answers_[id].cost_ns);
 }
 
 Plan::Offer DeviceCosts::offer(graph::NodeId id) const {

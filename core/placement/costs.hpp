@@ -9,6 +9,7 @@
 
 #include "backends/device.hpp"
 #include "graph/graph.hpp"
+#include "placement/conditions.hpp"
 #include "placement/cost_model.hpp"
 #include "placement/placer.hpp"
 
@@ -22,8 +23,8 @@ class DeviceCosts {
  public:
   /// Asks the plugin and reads the cache; the device is not opened.
   DeviceCosts(partition::DevicePtr device, const backends::AbiGraph& graph,
-              const std::vector<std::string>& signatures,
-              const std::filesystem::path& cache_folder);
+              const std::vector<std::string>& signatures, const std::filesystem::path& cache_folder,
+              const Conditions& conditions = {});
 
   const partition::DevicePtr& device() const { return device_; }
   const backends::Answer& answer(graph::NodeId id) const { return answers_[id]; }
@@ -47,6 +48,7 @@ class DeviceCosts {
   std::vector<backends::Answer> answers_;
   const std::vector<std::string>& signatures_;
   std::filesystem::path cache_folder_;
+  double slowdown_;
   std::map<std::string, double> measured_;  ///< By signature, with the links beside them.
 };
 

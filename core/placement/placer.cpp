@@ -4,7 +4,6 @@
 #include <map>
 #include <utility>
 
-#include "backends/negotiation.hpp"
 #include "backends/registry.hpp"
 #include "base/fail.hpp"
 #include "graph/patterns.hpp"
@@ -38,11 +37,13 @@ std::pair<DevicePtr, Plan::Sharing> resolve(const std::string& text, backends::R
 
 class Placer {
  public:
-  Placer(const graph::Graph& graph, const Config& config, backends::Registry& registry)
+  Placer(const graph::Graph& graph, const Config& config, backends::Registry& registry,
+         const Conditions& conditions)
       : graph_(graph),
         uses_(graph),
         config_(config),
         registry_(registry),
+        conditions_(conditions),
         choices_(graph.nodes.size()),
         wishes_(graph.nodes.size()),
         refusals_(graph.nodes.size()) {
@@ -194,7 +195,7 @@ class Placer {
     for (const Plan::Share& share : wish.sharing.shares) {
       std::vector<Answer>& answers = sharers_answers_[share.device];
       if (answers.empty())
-        answers = backends::offer_layers(*registry_.find(share.device), backends::AbiGraph(graph_));
+        answers = conditions_.answers(*registry_.find(share.device), backends::AbiGraph(graph_));
       if (!answers[id].supported) return refuse(id, wish, share.device, answers[id].reason);
     }
     choices_[id].sharing = wish.sharing;
@@ -233,7 +234,7 @@ class Placer {
     }
     const partition::Edge edge = partition::edge_of(graph_, uses_, open);
     const graph::Graph part = graph::extract(graph_, open, edge.inputs, edge.outputs);
-    std::vector<Answer> given = backends::offer_layers(*device, backends::AbiGraph(part));
+    std::vector<Answer> given = conditions_.answers(*device, backends::AbiGraph(part));
     Answers answers;
     for (std::size_t i = 0; i < open.size(); ++i) {
       if (given[i].group != 0) answers.groups.emplace(given[i].group, open[i]);
@@ -275,6 +276,7 @@ class Placer {
   const graph::Uses uses_;
   const Config& config_;
   backends::Registry& registry_;
+  const Conditions& conditions_;
   std::vector<DevicePtr> listed_;
   std::vector<Choice> choices_;
   std::vector<Wish> wishes_;
@@ -330,8 +332,9 @@ std::string title_of(const LayerPrecision& rule) {
 }
 
 std::vector<Choice> place(const graph::Graph& graph, const Config& config,
-                          backends::Registry& registry, const Preference& preference) {
-  return Placer(graph, config, registry).place(preference);
+                          backends::Registry& registry, const Preference& preference,
+                          const Conditions& conditions) {
+  return Placer(graph, config, registry, conditions).place(preference);
 }
 
 }  // namespace tandem::placement

@@ -7,6 +7,7 @@
 
 #include "graph/graph.hpp"
 #include "partition/choice.hpp"
+#include "placement/conditions.hpp"
 
 namespace tandem::backends {
 class Registry;
@@ -49,6 +50,7 @@ std::string title_of(const LayerPrecision& rule);
 /// One for each node. Pins come first, then the layers' own hints, then the preference, then the
 /// first listed device that takes the layer.
 std::vector<Choice> place(const graph::Graph& graph, const Config& config,
-                          backends::Registry& registry, const Preference& preference = {});
+                          backends::Registry& registry, const Preference& preference = {},
+                          const Conditions& conditions = {});
 
 }  // namespace tandem::placement

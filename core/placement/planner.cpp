@@ -63,7 +63,7 @@ class Planner {
 
   Decision decide() {
     if (config_.plan_file) return follow_file(config_.plan_file->string());
-    listed_ = placement::place(graph_, config_, registry_);
+    listed_ = placement::place(graph_, config_, registry_, {}, precedent_.conditions);
     survey();
     // Whoever lists the reference before a real device is not asking for speed.
     const auto is_real = [](const DevicePtr& device) { return !backends::is_reference(*device); };
@@ -77,7 +77,9 @@ class Planner {
                     {{}, planned_reason(), true, false});
     }
     if (const auto cached = cached_plan()) return follow(*cached, {{}, planned_reason(), false});
-    if (config_.devices.empty()) leave_out_the_outclassed();
+    // The plugins' estimates know nothing of a slowdown.
+    if (config_.devices.empty() && precedent_.conditions.slowdowns.empty())
+      leave_out_the_outclassed();
     const Units contenders(graph_, listed_, costs_, eligible_);
     if (!contenders.has_a_choice()) return without_measuring(listed_);
     Decision decision = search(contenders);
@@ -96,7 +98,7 @@ class Planner {
 
   void add_costs(const DevicePtr& device, const backends::AbiGraph& abi) {
     if (std::ranges::count(costs_, device, &DeviceCosts::device) != 0) return;
-    costs_.emplace_back(device, abi, signatures_, cache_folder_);
+    costs_.emplace_back(device, abi, signatures_, cache_folder_, precedent_.conditions);
   }
 
   void survey() {
@@ -132,7 +134,7 @@ class Planner {
                           listed_[id].is_fixed ? placement_text(listed_[id]) : "");
     }
     for (const graph::Port& port : graph_.outputs) text += fmt::format(" {}", port.value);
-    return "plan 1 " + digest(text);
+    return "plan 1 " + digest(text + precedent_.conditions.text());
   }
 
   std::optional<SavedPlan> cached_plan() const {
@@ -147,7 +149,7 @@ class Planner {
 
   std::vector<partition::Choice> prefer(std::vector<DevicePtr> devices, std::string reason) const {
     return placement::place(graph_, config_, registry_,
-                            {std::move(devices), std::move(reason), false});
+                            {std::move(devices), std::move(reason), false}, precedent_.conditions);
   }
 
   /// A thread that waits for a GPU keeps a core busy, which the CPU plugin must then leave free.
@@ -236,7 +238,8 @@ class Planner {
     const backends::AbiGraph abi(graph_);
     const auto choices_for = [&](const DeviceNames& names) {
       preference.set_placement(names, registry_);
-      auto choices = placement::place(graph_, config_, registry_, preference);
+      auto choices =
+          placement::place(graph_, config_, registry_, preference, precedent_.conditions);
       for (const partition::Choice& choice : choices) add_costs(choice.device, abi);
       return choices;
     };
@@ -335,8 +338,10 @@ class Planner {
     std::optional<backends::WeightCache::Pause> pause;
     if (!candidate.is_single) pause.emplace();
     Executors executors;
-    for (Placement& placement : candidate.placements)
+    for (Placement& placement : candidate.placements) {
       executors.push_back(placement.compiled(graph_, registry_));
+      if (precedent_.conditions.is_memory_short()) placement.executor.reset();
+    }
     return executors;
   }
 
@@ -455,13 +460,16 @@ class Planner {
           if (graph_.symbols && !fixed) fixed = at_sample_sizes(graph_);
           Preference preference{{}, planned_reason()};
           preference.set_placement(names, registry_);
-          return std::move(realise({placement::place(graph_, config_, registry_, preference)},
-                                   fixed ? &*fixed : nullptr)[0]);
+          return std::move(realise(
+              {placement::place(graph_, config_, registry_, preference, precedent_.conditions)},
+              fixed ? &*fixed : nullptr)[0]);
         },
         [&](Placement& placement) -> std::optional<ShareTrials::Timing> {
           if (!may_measure()) return std::nullopt;
           Candidate trial{.placements = {placement}};
-          execute::Executor& executor = *(placement.executor = compile(trial)[0]);
+          const Executors executors = compile(trial);
+          execute::Executor& executor = *executors[0];
+          placement.executor = trial.placements[0].executor;
           return on_made_up_inputs([&](int filler) {
             return ShareTrials::Timing{time_steps(executor, filler),
                                        time_latency(executor, filler)};

@@ -12,6 +12,7 @@
 
 #include "backends/registry.hpp"
 #include "execute/executor.hpp"
+#include "placement/conditions.hpp"
 
 namespace tandem::placement {
 
@@ -40,6 +41,7 @@ struct Precedent {
   const Plan* earlier = nullptr;
   /// Or else a choice goes by the cached costs and the plugins' estimates.
   bool may_measure = true;
+  Conditions conditions{};
 };
 
 Decision decide(const graph::Graph& graph, const Config& config, const Precedent& precedent,

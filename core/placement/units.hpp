@@ -18,6 +18,7 @@ class Units {
 
   /// Whether any unit can run on more than one device.
   bool has_a_choice() const;
+  std::uint32_t unit_of(graph::NodeId id) const { return unit_of_[id]; }
   bool is_open_to(graph::NodeId id, std::size_t device) const {
     return open_[unit_of_[id]][device];
   }

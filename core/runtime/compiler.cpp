@@ -50,6 +50,19 @@ std::map<std::string, std::string> one_shape_devices(const Deployment& deploymen
   return reasons;
 }
 
+/// Adds the devices that are the same chip as one that was watched.
+placement::Slowdowns by_hardware(const placement::Slowdowns& watched, const Plan& plan,
+                                 backends::Registry& registry) {
+  placement::Slowdowns all = watched;
+  for (const auto& [name, slowdown] : watched) {
+    for (const Plan::Offer& offer : plan.layers[0].offers) {
+      if (registry.find(offer.device)->hardware() == registry.find(name)->hardware())
+        all.try_emplace(offer.device, slowdown);
+    }
+  }
+  return all;
+}
+
 bool lists(const std::vector<Model::Fallback>& lost, const std::string& device) {
   return std::ranges::count(lost, device, &Model::Fallback::device) != 0;
 }
@@ -85,9 +98,15 @@ std::vector<Model::Fallback> Compiler::fallbacks() const {
   return given_up_;
 }
 
+void Compiler::use_precisions(std::shared_ptr<const ChosenPrecisions> chosen, const Plan* plan) {
+  precisions_ = std::move(chosen);
+  if (plan != nullptr) model_plan_ = std::make_shared<const Plan>(*plan);
+}
+
 Plan Compiler::plan(const graph::Graph& graph, Occasion occasion) const {
-  return placement::again_after_refusals(
-      [&] { return decide(graph, config(), occasion, nullptr).plan; });
+  placement::MemoryFit fit;
+  fit.heed_limits(config(), runtime_->registry);
+  return *fit_memory(graph, config(), occasion, nullptr, fit, false).plan;
 }
 
 Deployment Compiler::deploy(const graph::Graph& graph, Occasion occasion,
@@ -103,8 +122,10 @@ Deployment Compiler::deploy(const graph::Graph& graph, Occasion occasion,
     }
     try {
       const Config settings = lost.empty() ? config() : config_without(lost);
-      Deployment deployment = placement::again_after_refusals(
-          [&] { return compile(graph, decide(graph, settings, occasion, earlier.get())); });
+      // A later graph may share the weights that are there, which only compiling it shows.
+      placement::MemoryFit fit;
+      if (!earlier) fit.heed_limits(settings, runtime_->registry);
+      Deployment deployment = fit_memory(graph, settings, occasion, earlier.get(), fit);
       accept(deployment, lost);
       return deployment;
     } catch (const backends::DeviceFailure& next) {
@@ -117,6 +138,73 @@ Deployment Compiler::deploy(const graph::Graph& graph, Occasion occasion,
       fail("{}; and no fallback is possible: {}", failure->what(), error.what());
     }
   }
+}
+
+Deployment Compiler::fit_memory(const graph::Graph& graph, const Config& config, Occasion occasion,
+                                const Plan* earlier, placement::MemoryFit fit,
+                                bool compiles) const {
+  for (std::optional<backends::DeviceFailure> lack;;) {
+    const placement::Conditions conditions = fit.conditions(
+        graph, for_graph(config, graph), occasion == Occasion::kLoading, runtime_->registry);
+    if (lack && fit.is_futile()) throw backends::DeviceFailure(*lack);
+    if (lack) log_info(fmt::format("planning for less memory, after: {}", lack->what()));
+    try {
+      Deployment deployment = placement::again_after_refusals([&] {
+        placement::Decision decision = decide(graph, config, occasion, earlier, conditions);
+        return compiles ? compile(graph, std::move(decision))
+                        : Deployment{std::make_shared<const Plan>(std::move(decision.plan))};
+      });
+      deployment.memory = std::move(fit);
+      deployment.conditions = conditions;
+      return deployment;
+    } catch (const backends::DeviceFailure& failure) {
+      if (!fit.note(failure)) throw;
+      lack = failure;
+      if (!config.plan_file) earlier = nullptr;
+    }
+  }
+}
+
+Deployment Compiler::deploy_within(const graph::Graph& graph, placement::MemoryFit fit) const {
+  // With that, a saved plan is followed without the checks that its first graph has passed.
+  const Plan checked;
+  const Config settings = present_config();
+  return fit_memory(graph, settings, Occasion::kRunning, settings.plan_file ? &checked : nullptr,
+                    std::move(fit));
+}
+
+std::optional<Deployment> Compiler::deploy_at_speeds(const graph::Graph& graph,
+                                                     const Deployment& home,
+                                                     const placement::Slowdowns& slowdowns,
+                                                     const Plan* moved, const Plan& serving) const {
+  placement::Decision decision =
+      decide(graph, present_config(), Occasion::kRunning, moved,
+             {home.conditions.barred, by_hardware(slowdowns, *home.plan, runtime_->registry),
+              home.plan.get()});
+  const auto is_same = [](const Plan::Layer& a, const Plan::Layer& b) {
+    return a.device == b.device && a.sharing == b.sharing;
+  };
+  if (std::ranges::equal(decision.plan.layers, serving.layers, is_same) &&
+      decision.plan.replicas == serving.replicas)
+    return std::nullopt;
+  // It is of no use to a later process.
+  const backends::WeightCache::Pause pause;
+  Deployment deployment = compile(graph, std::move(decision));
+  deployment.memory = home.memory;
+  return deployment;
+}
+
+Config Compiler::present_config() const {
+  const std::vector<Model::Fallback> lost = fallbacks();
+  return lost.empty() ? config() : config_without(lost);
+}
+
+// A model with stages has checked the settings as a whole.
+Config Compiler::for_graph(Config config, const graph::Graph& graph) const {
+  std::erase_if(config.pins, [&](const Pin& pin) {
+    return is_for_a_stage_ && !graph::matches_a_layer(graph, pin.pattern);
+  });
+  return config;
 }
 
 // Pins to a lost device lapse, and so does a saved plan.
@@ -143,19 +231,20 @@ Config Compiler::config_without(const std::vector<Model::Fallback>& lost) const 
   return reduced;
 }
 
-placement::Decision Compiler::decide(const graph::Graph& graph, Config config, Occasion occasion,
-                                     const Plan* earlier) const {
+placement::Decision Compiler::decide(const graph::Graph& graph, const Config& config,
+                                     Occasion occasion, const Plan* earlier,
+                                     placement::Conditions conditions) const {
   const bool is_loading = occasion == Occasion::kLoading;
+  const bool has_room = !conditions.is_memory_short();
   const Plan whole_model;
-  if (is_for_a_stage_) {
-    // The model has checked the settings as a whole.
-    std::erase_if(config.pins,
-                  [&](const Pin& pin) { return !graph::matches_a_layer(graph, pin.pattern); });
-    if (config.plan_file) earlier = &whole_model;
-  }
-  placement::Decision decision =
-      placement::decide(graph, config, {saved_plan_, earlier, is_loading}, runtime_->registry);
-  if (is_loading && source_ && graph.symbols && !config.plan_file && has_a_range(source_->ranges)) {
+  if (is_for_a_stage_ && config.plan_file) earlier = &whole_model;
+  placement::Decision decision = placement::decide(
+      graph, for_graph(config, graph), {saved_plan_, earlier, is_loading, std::move(conditions)},
+      runtime_->registry);
+  if (precisions_) decision.plan.accuracy = precisions_->report;
+  // A second placement needs memory of its own, and could have another error.
+  if (is_loading && has_room && !precisions_ && source_ && graph.symbols && !config.plan_file &&
+      has_a_range(source_->ranges)) {
     const graph::SizeProgram program(graph);
     placement::plan_for_small_inputs(decision, graph,
                                      ladder_of(graph, program, *source_, source_->ranges), config,
@@ -191,6 +280,7 @@ void Compiler::accept(const Deployment& deployment, const std::vector<Model::Fal
   if (given_up_.size() != given_up_before) model_plan_.reset();
   if (!model_plan_ && lost.size() == given_up_.size()) model_plan_ = deployment.plan;
 
+  if (precisions_ && !precisions_->report) return;  // It is only a trial.
   for (const std::string& warning : warnings_of(plan)) log_once(log_warning, warning);
   for (const auto& [device, reason] : one_shape_devices(deployment))
     log_once(log_info, fmt::format("{} is compiled again for each shape: {}", device, reason));

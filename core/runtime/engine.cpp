@@ -8,6 +8,7 @@
 #include "base/cancellation.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/memory_limit.hpp"
 #include "graph/operators.hpp"
 
@@ -47,6 +48,18 @@ execute::Executor& executor_for(const Engine::Sizing& sizing, std::size_t replic
       sizing.input_elements <= deployment.plan->small_inputs->max_elements)
     return *deployment.for_small_inputs;
   return *deployment.executors[replica % deployment.executors.size()];
+}
+
+/// The CPU has nowhere to send its layers for lack of memory.
+bool may_be_placed_again(const Deployment& deployment, const Config& config) {
+  const auto may_run_out = [&](const partition::Partition& partition) {
+    return config.devices.size() != 1 &&
+           (partition.device->info().kind != TANDEM_KIND_CPU || !config.memory.empty());
+  };
+  return config.fallback || Adapter::may_move(deployment, config) ||
+         std::ranges::any_of(deployment.executors, [&](const auto& executor) {
+           return std::ranges::any_of(executor->schedule().partitions, may_run_out);
+         });
 }
 
 }  // namespace
@@ -98,9 +111,16 @@ Engine::Engine(graph::Graph graph, std::shared_ptr<Compiler> compiler, Occasion 
       outputs_(describe(graph, graph.outputs)) {
   for (const graph::Port& port : std::span(graph.inputs).subspan(inputs_.values.size()))
     hidden_inputs_.push_back(port.value);
-  adopt(compiler_->deploy(graph, occasion));
+  auto first = std::make_shared<const Deployment>(compiler_->deploy(graph, occasion));
   find_homes(graph);
-  if (graph.symbols || compiler_->config().fallback) graph_ = std::move(graph);
+  const bool may_change = may_be_placed_again(*first, compiler_->config());
+  if (graph.symbols || may_change) graph_ = std::move(graph);
+  if (may_change) {
+    adapter_.emplace(*compiler_, *graph_, compiling_, std::bind_front(&Engine::serve, this));
+    adapter_->settle(std::move(first));
+  } else {
+    serve(std::move(first), true);
+  }
 }
 
 void Engine::find_homes(const graph::Graph& graph) {
@@ -124,19 +144,49 @@ Engine::DeploymentPtr Engine::current() const {
   return deployment_;
 }
 
-void Engine::adopt(Deployment deployment) {
-  DeploymentPtr other = std::make_shared<const Deployment>(std::move(deployment));
+const Plan& Engine::plan() const {
   const std::lock_guard lock(replacing_);
-  last_sizing_.reset();
-  copied_offset_ += (deployment_ ? deployment_->bytes_copied() : 0) - other->bytes_copied();
-  plans_.push_back(other->plan);
-  deployment_.swap(other);
+  return *plans_.back();
 }
 
-void Engine::fall_back(const DeploymentPtr& failed, const backends::DeviceFailure& failure) {
+void Engine::serve(DeploymentPtr deployment, bool is_for_good) {
+  const std::lock_guard lock(replacing_);
+  last_sizing_.reset();
+  copied_offset_ += (deployment_ ? deployment_->bytes_copied() : 0) - deployment->bytes_copied();
+  if (is_for_good) plans_.push_back(deployment->plan);
+  deployment_.swap(deployment);
+}
+
+bool Engine::recover(const DeploymentPtr& failed, const backends::DeviceFailure& failure) {
+  const bool may_fall_back = compiler_->config().fallback;
+  if (!adapter_) return false;
+  if (adapter_->retreat_from(*failed)) return true;
+  if (!may_fall_back && failure.status != TANDEM_OUT_OF_MEMORY) return false;
   // Of the requests that met one failure, the first plans again and the others wait for it.
-  const std::lock_guard lock(falling_back_);
-  if (current() == failed) adopt(compiler_->deploy(*graph_, Occasion::kRunning, failure));
+  const std::lock_guard lock(compiling_);
+  if (adapter_->retreat_from(*failed) || vacate(failed, failure)) return true;
+  if (!may_fall_back) return false;
+  adapter_->settle(
+      std::make_shared<const Deployment>(compiler_->deploy(*graph_, Occasion::kRunning, failure)));
+  return true;
+}
+
+// The failed deployment holds the device's memory until its requests have ended.
+bool Engine::vacate(const DeploymentPtr& failed, const backends::DeviceFailure& failure) {
+  placement::MemoryFit fit = failed->memory;
+  if (!fit.note(failure)) return false;
+  placement::MemoryFit for_now = fit;
+  for_now.vacate(failure.device);
+  try {
+    auto vacated = std::make_shared<const Deployment>(compiler_->deploy_within(*graph_, for_now));
+    if (vacated->memory.is_futile()) return false;
+    log_warning(fmt::format("planning for less memory, after: {}", failure.what()));
+    adapter_->settle_for_now(std::move(vacated), failed, std::move(fit));
+    return true;
+  } catch (const backends::DeviceFailure& next) {
+    log_debug(next.what());
+    return false;
+  }
 }
 
 std::uint64_t Engine::bytes_copied() const {
@@ -226,9 +276,8 @@ void Engine::run_with_fallback(SizingPtr sizing, std::span<const Tensor> inputs,
     try {
       return run_on(executor_for(*sizing, replica), *sizing, inputs, outputs, stop, nullptr);
     } catch (const backends::DeviceFailure& failure) {
-      if (!compiler_->config().fallback) throw;
       const CancellationScope scope(stop);
-      fall_back(sizing->deployment, failure);
+      if (!recover(sizing->deployment, failure)) throw;
     }
     sizing = size_for(inputs);
     if (!sizing) throw execute::ShapeRefused(why_not(inputs));
@@ -264,7 +313,13 @@ void Engine::run_on(execute::Executor& executor, const Sizing& sizing,
                                      : converted.emplace_back(type, outputs[i].shape()));
   }
 
-  executor.run(homes, &sizing.sizes, timeline, stop);
+  const auto run_it = [&](std::vector<double>* busy_ns) {
+    executor.run(homes, &sizing.sizes, timeline, stop, busy_ns);
+  };
+  const bool is_watched =
+      adapter_ && timeline == nullptr && &executor == sizing.deployment->executors[0].get();
+  is_watched ? adapter_->watch(*sizing.deployment, sizing.sizes, std::ref(run_it))
+             : run_it(nullptr);
 
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const auto* home = static_cast<const std::byte*>(homes[home_of_output_[i]].address);

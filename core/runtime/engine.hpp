@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/adapter.hpp"
 #include "runtime/compiler.hpp"
 
 namespace tandem {
@@ -41,7 +42,8 @@ class Engine {
   };
   using SizingPtr = std::shared_ptr<const Sizing>;
 
-  const Plan& plan() const { return *current()->plan; }
+  /// Work that moves as the devices' speeds change leaves it as it is.
+  const Plan& plan() const;
   /// How many submitted requests keep its devices busy, and the placement for each of those.
   std::size_t worker_count() const { return current()->replica_of_worker.size(); }
   std::size_t replica_of(std::size_t worker) const;
@@ -67,8 +69,10 @@ class Engine {
 
   void find_homes(const graph::Graph& graph);
   DeploymentPtr current() const;
-  void adopt(Deployment deployment);
-  void fall_back(const DeploymentPtr& failed, const backends::DeviceFailure& failure);
+  void serve(DeploymentPtr deployment, bool is_for_good);
+  /// False if no other deployment can do better.
+  bool recover(const DeploymentPtr& failed, const backends::DeviceFailure& failure);
+  bool vacate(const DeploymentPtr& failed, const backends::DeviceFailure& failure);
   std::vector<Tensor> create_tensors(const Ports& ports,
                                      const std::vector<TensorInfo>& infos) const;
   void run_with_fallback(SizingPtr sizing, std::span<const Tensor> inputs,
@@ -78,7 +82,7 @@ class Engine {
               std::span<Tensor> outputs, const std::stop_token& stop, execute::Timeline* timeline);
 
   std::shared_ptr<Compiler> compiler_;
-  std::optional<graph::Graph> graph_;  ///< Kept only if it is open, or a fallback may need it.
+  std::optional<graph::Graph> graph_;  ///< Kept only if it is open, or may be placed again.
   std::vector<double> layer_work_;     ///< At the graph's sample sizes.
   Ports inputs_;
   Ports outputs_;
@@ -87,13 +91,14 @@ class Engine {
   /// Homes are numbered through the caller's inputs, the hidden ones, the constant outputs, and
   /// then the other outputs.
   std::vector<std::size_t> home_of_output_;
-  std::mutex falling_back_;
+  std::mutex compiling_;
   mutable std::mutex replacing_;
   DeploymentPtr deployment_;
   SizingPtr last_sizing_;
   std::vector<std::shared_ptr<const Plan>> plans_;  ///< All so far, since callers hold references.
   /// What earlier deployments copied, less what planning did. It may wrap around.
   std::uint64_t copied_offset_ = 0;
+  std::optional<Adapter> adapter_;  ///< If the graph may be placed again. Last, for its thread.
 };
 
 }  // namespace tandem

@@ -32,6 +32,7 @@ struct Internals {
 
   /// The graph that `load` would place: after folding, with the precision hints on it.
   static graph::Graph optimise(const Runtime& runtime, const Network& network);
+  static Model load_without_max_error(const Runtime& runtime, const Network& network);
   static unsigned thread_count(const Runtime& runtime);
 
   /// One run, with partitions overlapping as usual. One whose plugin does not time its steps is a

@@ -10,6 +10,7 @@
 #include "passes/passes.hpp"
 #include "passes/precision.hpp"
 #include "placement/whole_layers.hpp"
+#include "runtime/accuracy.hpp"
 #include "runtime/dimensions.hpp"
 #include "runtime/early_checks.hpp"
 #include "runtime/recognition.hpp"
@@ -85,7 +86,8 @@ graph::Graph opened_if_free(graph::Graph fixed, Internals::ModelState& model) {
   try {
     graph::Graph open =
         model.runtime->optimise(build_typical(*source, expected_inputs(*source), source->ranges),
-                                model.variants.compiler().saved_plan());
+                                model.variants.compiler().saved_plan(), false,
+                                model.variants.compiler().precisions().get());
     const auto is_same = [](const graph::Node& a, const graph::Node& b) {
       return a.name == b.name && a.op == b.op && a.hints == b.hints;
     };
@@ -142,6 +144,35 @@ Network as_loaded(const Network& network, const Runtime& runtime, const Config& 
       Internals::with_variables(Internals::with_dimensions(network, config.dimensions)), runtime);
 }
 
+/// `limited` is the network as it is loaded.
+Model load_model(const std::shared_ptr<Internals::RuntimeState>& runtime, const Network& network,
+                 const Network& limited, const ChosenPrecisions* chosen = nullptr,
+                 const Plan* plan = nullptr) {
+  const auto& source = Internals::source(network);
+  const auto model = std::make_shared<Internals::ModelState>(
+      runtime, limited, source ? source->variables : std::span<const graph::Constant>());
+  Compiler& compiler = model->variants.compiler();
+  if (chosen != nullptr) compiler.use_precisions(std::make_shared<ChosenPrecisions>(*chosen), plan);
+  if (model->staged) {
+    model->staged->load();
+  } else if (std::optional<graph::Graph> graph = try_first_graph(limited)) {
+    try {
+      graph::Graph first = opened_if_free(
+          runtime->optimise(*std::move(graph), compiler.saved_plan(), false, chosen), *model);
+      const bool lacks_batches = has_only_its_batch_open(first, model->source.get());
+      model->variants.add_optimised(std::move(first), Occasion::kLoading);
+      if (lacks_batches && (chosen == nullptr || chosen->report)) add_larger_batches(*model);
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const Error& error) {
+      if (!load_at_small_sizes(*model, error)) throw;
+    }
+  } else {
+    check_settings(*model->source, runtime->config, compiler.saved_plan(), runtime->registry);
+  }
+  return Internals::model(model);
+}
+
 }  // namespace
 
 InputShapes Network::typical_shapes() const {
@@ -181,10 +212,15 @@ Runtime::State::State(Config given)
       registry(config, std::make_shared<backends::ThreadPool>(config.threads), isolation::isolate) {
   if (!(config.planning_seconds >= 0)) fail("planning_seconds must be 0 or more");
   for (const std::string& name : config.devices) registry.find(name);
+  for (const auto& [name, bytes] : config.memory)
+    in_context("the limit on memory", [&, &device = name] { return registry.find(device); })
+        ->ledger()
+        .set_limit(bytes);
+  check_accuracy_settings(config);
 }
 
 graph::Graph Runtime::State::optimise(graph::Graph graph, std::string_view saved_plan,
-                                      bool is_a_stage) {
+                                      bool is_a_stage, const ChosenPrecisions* chosen) {
   process.require_same_process();
   throw_if_cancelled();
   passes::optimise(graph);
@@ -198,6 +234,7 @@ graph::Graph Runtime::State::optimise(graph::Graph graph, std::string_view saved
   }
   for (graph::Node& node : graph.nodes) hint_precision(node, config.precision);
   passes::exempt_fragile_layers(graph, config.precision);
+  if (chosen != nullptr) chosen->hint(graph);
   for (const LayerPrecision& rule : config.layer_precisions) {
     if (is_a_stage && !graph::matches_a_layer(graph, rule.pattern)) continue;
     const std::string context = placement::title_of(rule);
@@ -206,6 +243,7 @@ graph::Graph Runtime::State::optimise(graph::Graph graph, std::string_view saved
     }
   }
   for (graph::Node* node : exact) hint_precision(*node, Precision::kFloat32);
+  if (chosen != nullptr) chosen->quantise(graph);
   return graph;
 }
 
@@ -218,6 +256,7 @@ std::vector<PluginInfo> Runtime::plugins() const {
 
 Plan Runtime::plan(const Network& network) const {
   state_->process.require_same_process();
+  if (state_->config.max_error != 0) return load(network).plan();
   const Network limited = as_loaded(network, *this, state_->config);
   if (Internals::is_staged(limited))
     return StagedModel(state_, Internals::source(limited)).plan_only();
@@ -226,30 +265,20 @@ Plan Runtime::plan(const Network& network) const {
 }
 
 Model Runtime::load(const Network& network) const {
+  if (state_->config.max_error == 0) return Internals::load_without_max_error(*this, network);
   state_->process.require_same_process();
   const Network limited = as_loaded(network, *this, state_->config);
-  const auto& source = Internals::source(network);
-  const auto model = std::make_shared<Internals::ModelState>(
-      state_, limited, source ? source->variables : std::span<const graph::Constant>());
-  if (model->staged) {
-    model->staged->load();
-  } else if (std::optional<graph::Graph> graph = try_first_graph(limited)) {
-    try {
-      const std::string& plan = model->variants.compiler().saved_plan();
-      graph::Graph first = opened_if_free(state_->optimise(*std::move(graph), plan), *model);
-      const bool lacks_batches = has_only_its_batch_open(first, model->source.get());
-      model->variants.add_optimised(std::move(first), Occasion::kLoading);
-      if (lacks_batches) add_larger_batches(*model);
-    } catch (const Cancelled&) {
-      throw;
-    } catch (const Error& error) {
-      if (!load_at_small_sizes(*model, error)) throw;
-    }
-  } else {
-    check_settings(*model->source, state_->config, model->variants.compiler().saved_plan(),
-                   state_->registry);
-  }
-  return Internals::model(model);
+  if (Internals::is_staged(limited))
+    fail("max_error is not for a model whose sizes or branches depend on data");
+  return load_within_error(state_->optimise(first_graph(limited), ""), state_->config,
+                           state_->registry, [&](const ChosenPrecisions& chosen, const Plan* plan) {
+                             return load_model(state_, network, limited, &chosen, plan);
+                           });
+}
+
+Model Internals::load_without_max_error(const Runtime& runtime, const Network& network) {
+  runtime.state_->process.require_same_process();
+  return load_model(runtime.state_, network, as_loaded(network, runtime, runtime.state_->config));
 }
 
 Model Runtime::load(const std::filesystem::path& file, const InputShapes& shapes) const {

@@ -18,7 +18,8 @@ struct [[gnu::visibility("hidden")]] Runtime::State {
   explicit State(Config given);
 
   /// Settings may name layers that a stage lacks.
-  graph::Graph optimise(graph::Graph graph, std::string_view saved_plan, bool is_a_stage = false);
+  graph::Graph optimise(graph::Graph graph, std::string_view saved_plan, bool is_a_stage = false,
+                        const ChosenPrecisions* chosen = nullptr);
 
   ProcessCheck process;
   const Config config;

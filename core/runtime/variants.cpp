@@ -73,7 +73,8 @@ Variants::Match Variants::find_or_make(std::span<const Tensor> inputs, const std
 
 Variants::Match Variants::add(graph::Graph graph, Occasion occasion) {
   return add_optimised(
-      runtime_->optimise(std::move(graph), compiler_->saved_plan(), compiler_->is_for_a_stage()),
+      runtime_->optimise(std::move(graph), compiler_->saved_plan(), compiler_->is_for_a_stage(),
+                         compiler_->precisions().get()),
       occasion);
 }
 

@@ -1,284 +1,62 @@
-#include <algorithm>
-#include <cmath>
 #include <tandem/quantize.hpp>
 
-#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "passes/passes.hpp"
-#include "passes/quantise/quantised.hpp"
+#include "passes/quantise/qdq_form.hpp"
 #include "runtime/internals.hpp"
 
 namespace tandem {
 namespace {
 
-using graph::Graph;
-using graph::Grid;
-using graph::Ints;
-using graph::kNoValue;
-using graph::Node;
-using graph::ValueId;
-
-bool has_weights_to_quantise(const Graph& graph, const Node& node) {
-  if (!passes::is_plain_product(node) || graph.values[node.inputs[0]].constant) return false;
-  return std::ranges::all_of(std::span(node.inputs).subspan(1),
-                             [&](ValueId id) { return graph.values[id].constant.has_value(); });
+graph::Graph optimised_float_graph(const Network& network) {
+  graph::Graph graph = Internals::graph(network);
+  for (const graph::Node& node : graph.nodes) {
+    if (node.is("Quantize") || node.is("Dequantize"))
+      fail("the model is quantised already, at layer '{}'", node.name);
+  }
+  passes::optimise(graph);
+  return graph;
 }
 
-bool is_clamp(const Node& node) { return node.is("Relu") || node.is("Clip"); }
-bool keeps_its_grid(const Node& node) {
-  return node.has(graph::Trait::kSelectsFromFirst) || node.is("Concat");
+Model load_probe(const Runtime& runtime, graph::Graph graph,
+                 const std::vector<graph::ValueId>& watched) {
+  if (watched.empty()) fail("the model has no convolution or matrix product with constant weights");
+  graph.outputs.clear();
+  for (const graph::ValueId value : watched) graph.add_output(graph.values[value].name, value);
+  return Internals::load_without_max_error(runtime, Internals::network(std::move(graph)));
 }
-
-/// The tensors that must be 8-bit for the layer to work on integers; none if it cannot.
-std::vector<ValueId> byte_operands(const Graph& graph, const Node& node) {
-  if (has_weights_to_quantise(graph, node) || node.has(graph::Trait::kSelectsFromFirst) ||
-      node.is("AveragePool"))
-    return {node.inputs[0]};
-  if (node.is("Concat")) return node.inputs;
-  if (!node.has(graph::Trait::kElementwise)) return {};
-  std::vector<ValueId> operands = node.inputs;
-  std::erase_if(operands, [&](ValueId id) {
-    return graph.values[id].constant && element_count(graph.values[id].shape) == 1;
-  });
-  const bool has_operator =
-      operands.size() == 1 || node.is("Add") || node.is("Sub") || node.is("Mul");
-  return has_operator ? operands : std::vector<ValueId>{};
-}
-
-Grid grid_between(float low, float high, DataType type) {
-  Grid grid{type, high / 255 - low / 255};
-  if (!std::isnormal(grid.scale)) grid.scale = 1;
-  grid.zero = grid.lowest() + std::clamp(std::lrint(-low / grid.scale), 0L, 255L);
-  return grid;
-}
-
-class QdqWriter {
- public:
-  explicit QdqWriter(const Graph& from)
-      : from_(from), reals_(from.values.size(), kNoValue), rounded_(reals_) {
-    for (const graph::Port& port : from.inputs)
-      reals_[port.value] = to_.add_input(port.name, from.values[port.value].type,
-                                         from.values[port.value].shape, port.type);
-  }
-
-  /// Adds a Quantize and a Dequantize. If all readers take their result, the layer before can fuse.
-  void round(ValueId value, const Grid& grid, bool for_all_readers) {
-    const std::string& name = from_.values[value].name;
-    const ValueId bytes =
-        to_.add_node({name + "/quantize", "Quantize", {real(value)}, grid.quantize_attributes()});
-    rounded_[value] =
-        to_.add_node({name + "/dequantize", "Dequantize", {bytes}, grid.dequantize_attributes()});
-    scales_[value] = grid.scale;
-    if (for_all_readers) reals_[value] = rounded_[value];
-  }
-
-  void add(const Node& original, bool in_integers) {
-    Node node = original;
-    node.outputs.clear();
-    for (ValueId& input : node.inputs) {
-      if (input != kNoValue)
-        input = in_integers && rounded_[input] != kNoValue ? rounded_[input] : real(input);
-    }
-    if (has_weights_to_quantise(from_, original)) quantise_weights(original, node);
-    std::vector<TensorInfo> results;
-    results.reserve(original.outputs.size());
-    for (const ValueId id : original.outputs)
-      results.push_back({from_.values[id].name, from_.values[id].type, from_.values[id].shape});
-    const auto added = node.domain.empty() ? std::vector{to_.add_node(node, results[0].name)}
-                                           : to_.add_custom_node(node, results);
-    for (std::size_t i = 0; i < added.size(); ++i) reals_[original.outputs[i]] = added[i];
-  }
-
-  Graph finish() && {
-    for (const graph::Port& port : from_.outputs)
-      to_.add_output(port.name, real(port.value), port.type);
-    to_.removed_layers = from_.removed_layers;
-    return std::move(to_);
-  }
-
- private:
-  ValueId real(ValueId id) {
-    if (reals_[id] == kNoValue)
-      reals_[id] = to_.add_constant(from_.values[id].name, *from_.values[id].constant);
-    return reals_[id];
-  }
-
-  ValueId add_dequantised(const std::string& name, const Tensor& integers,
-                          const std::vector<float>& scales, std::int64_t axis) {
-    return to_.add_node({name + "/dequantize",
-                         "Dequantize",
-                         {to_.add_constant(name, graph::Constant(integers))},
-                         {{"scale", scales}, {"zero", Ints(scales.size())}, {"axis", axis}}});
-  }
-
-  void quantise_weights(const Node& original, Node& node) {
-    const Tensor weights = from_.values[original.inputs[1]].constant->read();
-    const Shape& shape = weights.shape();
-    const bool channels_first =
-        node.is("Conv") || (node.is("Gemm") && node.get<std::int64_t>("transB") == 1);
-    const std::int64_t axis = channels_first ? 0 : std::ssize(shape) - 1;
-    const std::span<const float> reals = weights.values<float>();
-    const std::size_t channels = shape[axis];
-    const std::size_t run = channels_first ? reals.size() / channels : 1;
-    const float input_scale = scales_.at(original.inputs[0]);
-
-    std::vector<float> scales(channels, 0);
-    for (std::size_t i = 0; i < reals.size(); ++i) {
-      if (!std::isfinite(reals[i])) fail("layer '{}' has a weight that is not finite", node.name);
-      scales[i / run % channels] = std::max(scales[i / run % channels], std::abs(reals[i]) / 127);
-    }
-    std::ranges::replace(scales, 0.F, 1.F / 127);
-    const bool has_bias =
-        node.inputs.size() == 3 && from_.values[original.inputs[2]].shape == Shape{shape[axis]};
-    if (has_bias) {
-      const Tensor bias = from_.values[original.inputs[2]].constant->read();
-      Tensor steps(DataType::kInt32, bias.shape());
-      std::vector<float> units(channels);
-      for (std::size_t c = 0; c < channels; ++c) {
-        const float term = bias.values<float>()[c];
-        // A channel that batch norm has all but switched off gets coarser weights, so its bias
-        // fits.
-        scales[c] = std::max({scales[c], std::abs(term) / input_scale * 0x1p-24F, 0x1p-40F});
-        units[c] = scales[c] * input_scale;
-        steps.values<std::int32_t>()[c] = static_cast<std::int32_t>(std::lrint(term / units[c]));
-      }
-      node.inputs[2] = add_dequantised(node.name + "/bias", steps, units, 0);
-    }
-    Tensor bytes(DataType::kInt8, shape);
-    for (std::size_t i = 0; std::int8_t& byte : bytes.values<std::int8_t>()) {
-      byte = static_cast<std::int8_t>(
-          std::clamp(std::nearbyint(reals[i] / scales[i / run % channels]), -127.F, 127.F));
-      ++i;
-    }
-    node.inputs[1] = add_dequantised(node.name + "/weights", bytes, scales, axis);
-  }
-
-  const Graph& from_;
-  Graph to_;
-  // These go by the values of `from_`.
-  std::vector<ValueId> reals_;
-  std::vector<ValueId> rounded_;
-  std::map<ValueId, float> scales_;
-};
 
 }  // namespace
 
 class [[gnu::visibility("hidden")]] Quantizer::State {
  public:
   State(const Runtime& runtime, const Network& network)
-      : graph_(Internals::graph(network)), probe_(load_probe(runtime)) {}
+      : graph_(optimised_float_graph(network)),
+        form_(graph_),
+        watched_(form_.rounded_values()),
+        probe_(load_probe(runtime, graph_, watched_)) {}
 
-  void observe(const std::vector<Tensor>& inputs);
-  Network finish(DataType type) const;
+  void observe(const std::vector<Tensor>& inputs) {
+    const std::vector<Tensor> results = probe_.run(inputs);
+    for (std::size_t i = 0; i < watched_.size(); ++i)
+      ranges_[watched_[i]].include(results[i], graph_.values[watched_[i]].name);
+  }
+
+  Network finish(DataType type) const {
+    if (type != DataType::kUint8 && type != DataType::kInt8)
+      fail("activations must be uint8 or int8, not {}", to_string(type));
+    if (ranges_.size() < watched_.size())
+      fail("quantising needs at least one sample of the inputs");
+    return Internals::network(form_.write([&](graph::ValueId id) { return ranges_.at(id); }, type));
+  }
 
  private:
-  struct Range {
-    float low = 0;
-    float high = 0;
-  };
-
-  void choose_layers();
-  Model load_probe(const Runtime& runtime);
-  ValueId grid_owner(ValueId value) const;
-
-  Graph graph_;
-  std::vector<bool> in_integers_;  ///< By layer.
-  /// By value: another that must have the same grid, or itself. kNoValue if it needs none.
-  std::vector<ValueId> shares_grid_with_;
-  std::vector<ValueId> watched_;
-  std::vector<Range> ranges_;  ///< By the value that owns the grid.
-  bool has_observed_ = false;
+  const graph::Graph graph_;
+  const passes::QdqForm form_;
+  const std::vector<graph::ValueId> watched_;
   Model probe_;
+  std::map<graph::ValueId, passes::ValueRange> ranges_;
 };
-
-Model Quantizer::State::load_probe(const Runtime& runtime) {
-  for (const Node& node : graph_.nodes) {
-    if (node.is("Quantize") || node.is("Dequantize"))
-      fail("the model is quantised already, at layer '{}'", node.name);
-  }
-  passes::optimise(graph_);
-  choose_layers();
-  Graph probe = graph_;
-  probe.outputs.clear();
-  for (ValueId value = 0; value < graph_.values.size(); ++value) {
-    if (shares_grid_with_[value] == kNoValue) continue;
-    watched_.push_back(value);
-    probe.add_output(graph_.values[value].name, value);
-  }
-  if (watched_.empty())
-    fail("the model has no convolution or matrix product with constant weights");
-  ranges_.resize(graph_.values.size());
-  return runtime.load(Internals::network(std::move(probe)));
-}
-
-// A layer works on integers if it has weights, or lies on a path between two layers that have. So
-// the last product's sums, and with them the scores, are never rounded to 8 bits.
-void Quantizer::State::choose_layers() {
-  const graph::Uses uses(graph_);
-  std::vector<bool> follows_weights(graph_.values.size());
-  for (const Node& node : graph_.nodes) {
-    const std::vector<ValueId> operands = byte_operands(graph_, node);
-    follows_weights[node.outputs[0]] =
-        has_weights_to_quantise(graph_, node) ||
-        (!operands.empty() &&
-         std::ranges::all_of(operands, [&](ValueId id) { return follows_weights[id]; }));
-  }
-  in_integers_.resize(graph_.nodes.size());
-  shares_grid_with_.assign(graph_.values.size(), kNoValue);
-  std::vector<bool> is_wanted(graph_.values.size());
-  for (std::size_t id = graph_.nodes.size(); id-- > 0;) {
-    const Node& node = graph_.nodes[id];
-    const ValueId result = node.outputs[0];
-    in_integers_[id] =
-        has_weights_to_quantise(graph_, node) || (is_wanted[result] && follows_weights[result]);
-    if (!in_integers_[id]) continue;
-    for (const ValueId operand : byte_operands(graph_, node)) {
-      is_wanted[operand] = true;
-      const bool fuses =
-          is_clamp(node) && uses.readers[operand].size() == 1 && !uses.is_output[operand];
-      if (fuses) continue;
-      if (shares_grid_with_[operand] == kNoValue) shares_grid_with_[operand] = operand;
-      if (keeps_its_grid(node) && shares_grid_with_[result] != kNoValue)
-        shares_grid_with_[grid_owner(operand)] = grid_owner(result);
-    }
-  }
-}
-
-ValueId Quantizer::State::grid_owner(ValueId value) const {
-  while (shares_grid_with_[value] != value) value = shares_grid_with_[value];
-  return value;
-}
-
-void Quantizer::State::observe(const std::vector<Tensor>& inputs) {
-  const std::vector<Tensor> results = probe_.run(inputs);
-  for (std::size_t i = 0; i < watched_.size(); ++i) {
-    Range& range = ranges_[grid_owner(watched_[i])];
-    for (const float real : results[i].values<float>()) {
-      if (!std::isfinite(real))
-        fail("tensor '{}' holds {}, which 8 bits cannot", graph_.values[watched_[i]].name, real);
-      range = {std::min(range.low, real), std::max(range.high, real)};
-    }
-  }
-  has_observed_ = true;
-}
-
-Network Quantizer::State::finish(DataType type) const {
-  if (type != DataType::kUint8 && type != DataType::kInt8)
-    fail("activations must be uint8 or int8, not {}", to_string(type));
-  if (!has_observed_) fail("quantising needs at least one sample of the inputs");
-  QdqWriter writer(graph_);
-  const auto round_if_wanted = [&](ValueId value, bool for_all_readers) {
-    if (shares_grid_with_[value] == kNoValue) return;
-    const auto [low, high] = ranges_[grid_owner(value)];
-    writer.round(value, grid_between(low, high, type), for_all_readers);
-  };
-  for (const graph::Port& port : graph_.inputs) round_if_wanted(port.value, false);
-  for (std::size_t id = 0; id < graph_.nodes.size(); ++id) {
-    writer.add(graph_.nodes[id], in_integers_[id]);
-    for (const ValueId result : graph_.nodes[id].outputs) round_if_wanted(result, in_integers_[id]);
-  }
-  return Internals::network(std::move(writer).finish());
-}
 
 Quantizer::Quantizer(const Runtime& runtime, const Network& network)
     : state_(std::make_unique<State>(runtime, network)) {}

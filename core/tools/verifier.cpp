@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/relative_error.hpp"
 #include "runtime/internals.hpp"
 
 namespace tandem {
@@ -17,25 +18,6 @@ using graph::Graph;
 using graph::NodeId;
 using graph::ValueId;
 using Values = std::map<ValueId, Tensor>;
-
-double relative_error(const Tensor& actual, const Tensor& expected) {
-  const Tensor actual_doubles = actual.converted(DataType::kFloat64);
-  const Tensor expected_doubles = expected.converted(DataType::kFloat64);
-  const std::span<const double> got = actual_doubles.values<double>();
-  double difference = 0;
-  double magnitude = 0;
-  for (std::size_t index = 0; const double wanted : expected_doubles.values<double>()) {
-    const double value = got[index++];
-    if (std::isfinite(value) && std::isfinite(wanted)) {
-      difference += (value - wanted) * (value - wanted);
-      magnitude += wanted * wanted;
-    } else if (value != wanted && !(std::isnan(value) && std::isnan(wanted))) {
-      return std::numeric_limits<double>::infinity();
-    }
-  }
-  // Against all zeros there is only an absolute error.
-  return std::sqrt(magnitude > 0 ? difference / magnitude : difference);
-}
 
 /// Makes every layer's result an output.
 Graph exposed(Graph graph) {
@@ -48,6 +30,8 @@ Graph exposed(Graph graph) {
 Config without_planning(Config config) {
   config.goal = Goal::kListed;
   config.plan_file.reset();
+  config.max_error = 0;
+  config.samples.clear();
   return config;
 }
 
@@ -115,9 +99,9 @@ class Verifier {
       Verdict::Layer& layer =
           layers.emplace_back(Verdict::Layer{node.name, node.op, devices[node.name]});
       for (const ValueId value : node.outputs) {
-        layer.error = std::max(layer.error, relative_error(results[index], expected_.at(value)));
-        layer.accumulated =
-            std::max(layer.accumulated, relative_error(in_sequence[index++], expected_.at(value)));
+        layer.error = std::max(layer.error, relative_l2_error(results[index], expected_.at(value)));
+        layer.accumulated = std::max(layer.accumulated,
+                                     relative_l2_error(in_sequence[index++], expected_.at(value)));
       }
     }
     return layers;
@@ -148,7 +132,7 @@ class Verifier {
         runtime_.load(Internals::network(std::move(first))).run(tensors(graph_.inputs));
     double error = 0;
     for (std::size_t index = 0; index < outputs.size(); ++index)
-      error = std::max(error, relative_error(results[index], expected_.at(outputs[index])));
+      error = std::max(error, relative_l2_error(results[index], expected_.at(outputs[index])));
     return error;
   }
 
@@ -160,7 +144,7 @@ class Verifier {
       if (expected == expected_.end()) continue;
       if (result.shape() != expected->second.shape())
         return std::numeric_limits<double>::infinity();
-      error = std::max(error, relative_error(result, expected->second.converted(result.type())));
+      error = std::max(error, relative_l2_error(result, expected->second.converted(result.type())));
     }
     return error;
   }
@@ -210,6 +194,8 @@ Verifier verifier_for(const Network& network, const Config& config, std::vector<
 
 Verdict verify(const Network& network, const Config& config, const std::vector<Tensor>& inputs,
                std::optional<double> tolerance) {
+  if (config.max_error != 0)
+    fail("verifying takes no max_error; the plan gives the error that it leads to");
   const double limit = tolerance.value_or(default_tolerance(config));
   if (!(limit >= 0)) fail("`tolerance` must be 0 or more");
   const Verifier verifier = verifier_for(network, config, inputs);
@@ -276,7 +262,7 @@ std::vector<TensorError> quantization_errors(const Network& quantized, const Net
   const std::vector<Tensor> exact = runtime.load(Internals::network(floats)).run(inputs);
   std::vector<TensorError> losses(exact.size());
   for (std::size_t i = 0; i < exact.size(); ++i)
-    losses[i] = {bytes.outputs[i].name, relative_error(rounded[i], exact[i])};
+    losses[i] = {bytes.outputs[i].name, relative_l2_error(rounded[i], exact[i])};
   return losses;
 }
 

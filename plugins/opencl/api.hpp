@@ -44,10 +44,19 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<Release>>;
 
 using OwnedContext = Owned<cl_context, clReleaseContext>;
 using OwnedQueue = Owned<cl_command_queue, clReleaseCommandQueue>;
-using OwnedMemory = Owned<cl_mem, clReleaseMemObject>;
 using OwnedProgram = Owned<cl_program, clReleaseProgram>;
 using OwnedKernel = Owned<cl_kernel, clReleaseKernel>;
 using OwnedEvent = Owned<cl_event, clReleaseEvent>;
+
+struct MemoryReleaser {
+  void operator()(cl_mem memory) {
+    clReleaseMemObject(memory);
+    charge.reset();
+  }
+
+  std::shared_ptr<void> charge;  ///< From the device's MemoryAccount.
+};
+using OwnedMemory = std::unique_ptr<_cl_mem, MemoryReleaser>;
 
 /// Calls a function whose last parameter receives its status.
 template <class Function, class... Arguments>

@@ -19,6 +19,7 @@ cl_context open_context(cl_device_id device) {
 Context::Context(Hardware hardware, const sdk::Host& host)
     : hardware_(std::move(hardware)),
       host_(host),
+      account_(info<cl_ulong>(clGetDeviceInfo, hardware_.id, CL_DEVICE_GLOBAL_MEM_SIZE)),
       context_(open_context(hardware_.id)),
       chores_(create_queue()) {}
 
@@ -42,7 +43,12 @@ OwnedMemory Context::allocate(std::size_t bytes, cl_mem_flags flags, void* host_
                                                  "that the device allows is " +
                                                  std::to_string(hardware_.limits.max_buffer_bytes));
   }
-  return OwnedMemory(create("clCreateBuffer", clCreateBuffer, handle(), flags, bytes, host_memory));
+  const bool is_pinned_for_copies =
+      (flags & CL_MEM_ALLOC_HOST_PTR) != 0 && hardware_.info.memory != TANDEM_MEMORY_SHARED;
+  MemoryReleaser releaser{
+      account_.charge(host_memory != nullptr || is_pinned_for_copies ? 0 : bytes)};
+  return {create("clCreateBuffer", clCreateBuffer, handle(), flags, bytes, host_memory),
+          std::move(releaser)};
 }
 
 OwnedMemory Context::upload(std::span<const std::byte> content, cl_mem_flags flags) const {

@@ -9,6 +9,7 @@
 #include <span>
 #include <utility>
 
+#include "gpu/memory_account.hpp"
 #include "opencl/hardware.hpp"
 
 namespace tandem::opencl {
@@ -19,6 +20,7 @@ class Context : public sdk::Object {
 
   const Hardware& hardware() const { return hardware_; }
   const sdk::Host& host() const { return host_; }
+  gpu::MemoryAccount& account() { return account_; }
   cl_context handle() const { return context_.get(); }
   OwnedQueue create_queue(cl_command_queue_properties properties = 0) const;
 
@@ -50,6 +52,7 @@ class Context : public sdk::Object {
 
   Hardware hardware_;
   sdk::Host host_;
+  gpu::MemoryAccount account_;
   OwnedContext context_;
   OwnedQueue chores_;
   mutable std::mutex mutex_;

@@ -28,6 +28,9 @@ class Device : public sdk::Device, private gpu::Workbench {
                                       std::int32_t access) override;
   void* allocate_pinned(std::size_t bytes) override;
   void release_pinned(void* address) noexcept override;
+  std::uint64_t limit_memory(std::uint64_t most) override {
+    return context_.account().set_limit(most);
+  }
 
  private:
   const gpu::Limits& limits() const override { return library_.limits(); }

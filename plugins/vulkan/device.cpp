@@ -1,6 +1,7 @@
 #include "device.hpp"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "litmus.hpp"
@@ -8,6 +9,20 @@
 #include "queue.hpp"
 
 namespace tandem::vulkan {
+namespace {
+
+std::uint64_t largest_heap(const Hardware& hardware) {
+  std::uint64_t own = 0;
+  for (const VkMemoryHeap& heap :
+       std::span(hardware.memory.memoryHeaps, hardware.memory.memoryHeapCount)) {
+    if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0 ||
+        hardware.info.memory == TANDEM_MEMORY_SHARED)
+      own = std::max<std::uint64_t>(own, heap.size);
+  }
+  return own;
+}
+
+}  // namespace
 
 Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& tuning,
                gpu::Refusals& refusals, const sdk::Host& host)
@@ -17,16 +32,24 @@ Device::Device(const Hardware& hardware, const Settings& settings, gpu::Tuning& 
       context_(hardware),
       pipelines_(context_, host, settings.cache),
       kernels_(*this, host, settings.cache),
-      memory_(context_, shares_memory() ? kCoherentMemory : 0, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT),
+      account_(largest_heap(hardware)),
+      memory_(context_, shares_memory() ? kCoherentMemory : 0, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
+              &account_),
       pinned_(context_, kCoherentMemory, kCachedMemory),
       handed_over_(
           context_,
           hardware.host_memory == HostMemory::kCachedIncoherent ? kCachedMemory : kCoherentMemory,
-          kCachedMemory),
+          kCachedMemory, &account_),
       uploads_(context_, pipelines_, pinned_) {
   // The test itself runs without the fences.
   skips_acquire_ = hardware.limits.chains;
   if (skips_acquire_) skips_acquire_ = passes_litmus_test(*this, host, settings.cache);
+}
+
+std::uint64_t Device::limit_memory(std::uint64_t most) {
+  memory_.free_spare_slabs();
+  handed_over_.free_spare_slabs();
+  return account_.set_limit(most);
 }
 
 std::string Device::name() const {

@@ -39,6 +39,7 @@ class Device final : public sdk::Device, private gpu::Workbench {
                                       std::int32_t access) override;
   void* allocate_pinned(std::size_t bytes) override;
   void release_pinned(void* address) noexcept override;
+  std::uint64_t limit_memory(std::uint64_t most) override;
 
  private:
   const gpu::Limits& limits() const override { return context_.hardware().limits; }
@@ -76,6 +77,7 @@ class Device final : public sdk::Device, private gpu::Workbench {
   Context context_;
   Pipelines pipelines_;
   gpu::CheckedKernels kernels_;
+  gpu::MemoryAccount account_;
   Pool memory_;
   Pool pinned_;
   Pool handed_over_;  ///< For the buffers between partitions, on a device that shares memory.

@@ -53,7 +53,8 @@ void invalidate(const Context& context, const Range& range, std::size_t bytes) {
 class Pool::Slab {
  public:
   Slab(const Pool& pool, std::size_t bytes)
-      : buffer_("vkCreateBuffer", vkCreateBuffer, pool.context_.device(),
+      : charge_(pool.account_ != nullptr ? pool.account_->charge(bytes) : nullptr),
+        buffer_("vkCreateBuffer", vkCreateBuffer, pool.context_.device(),
                 VkBufferCreateInfo{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                    .size = bytes + kBlockAlignment,
                                    .usage = buffer_usage(pool.context_.hardware())}),
@@ -123,6 +124,7 @@ class Pool::Slab {
         memory_type(pool.context_.hardware(), needs.memoryTypeBits, pool.needed_, pool.wanted_)};
   }
 
+  gpu::MemoryCharge charge_;
   Owned<VkBuffer, vkDestroyBuffer> buffer_;
   Owned<VkDeviceMemory, vkFreeMemory> memory_;
   Range whole_;
@@ -139,10 +141,24 @@ Range Range::from(std::size_t skipped) const {
           incoherent};
 }
 
-Pool::Pool(const Context& context, VkMemoryPropertyFlags needed, VkMemoryPropertyFlags wanted)
-    : context_(context), needed_(needed), wanted_(wanted) {}
+Pool::Pool(const Context& context, VkMemoryPropertyFlags needed, VkMemoryPropertyFlags wanted,
+           const gpu::MemoryAccount* account)
+    : context_(context), needed_(needed), wanted_(wanted), account_(account) {}
 
 Pool::~Pool() = default;
+
+// What is unused in a slab counts against the limit too.
+std::size_t Pool::slab_bytes() const {
+  constexpr std::uint64_t kSlabsInALimit = 32;
+  if (account_ == nullptr) return kSlabBytes;
+  return std::min<std::uint64_t>(
+      kSlabBytes, account_->limit() / kSlabsInALimit / kBlockAlignment * kBlockAlignment);
+}
+
+void Pool::free_spare_slabs() {
+  const std::lock_guard lock(mutex_);
+  slabs_.remove_if([](const Slab& slab) { return slab.is_unused(); });
+}
 
 Block Pool::allocate(std::size_t bytes) {
   if (const std::size_t most = context_.hardware().limits.max_buffer_bytes; bytes > most) {
@@ -155,7 +171,7 @@ Block Pool::allocate(std::size_t bytes) {
       gpu::round_up(std::max<std::int64_t>(static_cast<std::int64_t>(bytes), 1), kBlockAlignment);
   std::unique_lock lock(mutex_);
   for (auto slab = slabs_.begin();; ++slab) {
-    if (slab == slabs_.end()) slab = slabs_.emplace(slab, *this, std::max(bytes, kSlabBytes));
+    if (slab == slabs_.end()) slab = slabs_.emplace(slab, *this, std::max(bytes, slab_bytes()));
     const std::optional<Range> range = slab->take(bytes);
     if (!range) continue;
     lock.unlock();
@@ -171,7 +187,7 @@ void Pool::release(Slab& slab, const Range& range) {
   slab.give_back(range);
   // One spare slab saves a program that allocates and frees in a loop from the driver.
   if (slab.is_unused() &&
-      (slab.whole().bytes > kSlabBytes || std::ranges::count_if(slabs_, &Slab::is_unused) > 1)) {
+      (slab.whole().bytes > slab_bytes() || std::ranges::count_if(slabs_, &Slab::is_unused) > 1)) {
     slabs_.remove_if([&](const Slab& other) { return &other == &slab; });
   }
 }

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "context.hpp"
+#include "gpu/memory_account.hpp"
 
 namespace tandem::vulkan {
 
@@ -40,22 +41,26 @@ using Block = std::shared_ptr<const Range>;
 class Pool : public sdk::Object {
  public:
   /// Uses the first type of memory that has the `needed` properties, and if possible the `wanted`.
-  Pool(const Context& context, VkMemoryPropertyFlags needed, VkMemoryPropertyFlags wanted);
+  Pool(const Context& context, VkMemoryPropertyFlags needed, VkMemoryPropertyFlags wanted,
+       const gpu::MemoryAccount* account = nullptr);
   ~Pool() override;
 
   /// At least `bytes`, in whole units of the alignment.
   Block allocate(std::size_t bytes);
   /// The range that is mapped at this address, if it is the pool's.
   std::optional<Range> find(const void* address, std::size_t bytes) const;
+  void free_spare_slabs();
 
  private:
   class Slab;
 
+  std::size_t slab_bytes() const;
   void release(Slab& slab, const Range& range);
 
   const Context& context_;
   VkMemoryPropertyFlags needed_;
   VkMemoryPropertyFlags wanted_;
+  const gpu::MemoryAccount* account_;  ///< Null for the host's memory.
   mutable std::mutex mutex_;
   std::list<Slab> slabs_;
 };

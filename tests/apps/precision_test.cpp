@@ -1,4 +1,6 @@
 // Quantising a model, running it, and seeing what 8 or 16 bits lose.
+#include <tandem/npy.hpp>
+
 #include "apps/program.hpp"
 #include "support/catch.hpp"
 #include "support/networks.hpp"
@@ -27,6 +29,22 @@ TEST_CASE("quantize: the example keeps its answers, and multiplies only integers
   CHECK(std::ranges::count(plan.layers, "QConv", &Plan::Layer::op) == 2);
   CHECK(std::ranges::count(plan.layers, "QMatMul", &Plan::Layer::op) == 2);
   CHECK(std::ranges::count(plan.layers, "Quantize", &Plan::Layer::op) == 1);
+}
+
+TEST_CASE("plan: limits on the error and on memory reach the runtime") {
+  const TemporaryFolder folder;
+  GraphMaker g;
+  const Network network = g.finish({g.conv(g.input({1, 8, 4, 4}), 8, 1, 1)});
+  const std::string model = folder / "model.onnx";
+  const std::string sample = folder / "sample.npy";
+  network.save(model);
+  save_npy(sample, random_inputs(network)[0]);
+  const auto plan = tandem_ok({"plan", model, "--devices=cpu", "--max-error=1e-9", "--sample",
+                               sample, "--no-adapt", "--json"});
+  CHECK(plan.number("/accuracy/error") == 0);
+  CHECK(plan.number("/accuracy/options/1/error") > 1e-9);
+  CHECK_THAT(tandem_error({"run", model, sample, "--devices=cpu", "--memory=cpu=0.1K"}),
+             contains("its limit of 102 bytes"));
 }
 
 TEST_CASE("quantize: what cannot be calibrated is refused") {

@@ -28,6 +28,23 @@ def sentence(length, seed=0):
     return np.random.default_rng(seed).standard_normal((1, length, 16), "f")
 
 
+def test_precisions_are_chosen_within_an_error(two_products):
+    samples = [sentence(4, 1), (sentence(7, 2),)]
+    exact = tandem.load(two_products, devices="cpu", adapt=False)
+    model = tandem.load(two_products, devices="cpu", max_error=2e-2, samples=samples)
+    report = pickle.loads(pickle.dumps(model)).plan.accuracy
+    assert exact.plan.accuracy is None
+    assert [option.layer for option in report.options if option.chosen] == ["first", "second"]
+    assert all(option.error > 0 for option in report.options if option.precision == "int8")
+    error = np.linalg.norm(model(samples[0]) - exact(samples[0]))
+    assert error <= 2e-2 * np.linalg.norm(exact(samples[0]))
+
+
+def test_memory_is_limited(two_products):
+    with pytest.raises(tandem.Error, match="limit of 1024 bytes"):
+        tandem.load(two_products, devices="cpu", memory={"cpu": "1K"}, shapes={"x": (1, 4, 16)})
+
+
 def test_dimensions_are_fixed_or_limited(two_products):
     model = tandem.load(two_products, devices="cpu", dimensions={"batch": 1, "sequence": (2, 5)})
     assert model.inputs[0].shape == model.outputs[0].shape == (1, "sequence", 16)

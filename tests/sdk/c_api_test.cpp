@@ -160,6 +160,11 @@ TEST_CASE("the C API reports wrong options as text") {
   CHECK_THAT(of_runtime({"threads", "-1", nullptr}), contains("'-1' is not a count"));
   CHECK_THAT(of_runtime({"devices", "cpu,", nullptr}), contains("has an empty part"));
   CHECK_THAT(of_runtime({"pin", "cpu", nullptr}), contains("like 'conv*=opencl'"));
+  CHECK_THAT(of_runtime({"memory", "cpu=5X", nullptr}), contains("such as 512M"));
+  CHECK_THAT(of_runtime({"memory", "absent=5M", nullptr}), contains("the limit on memory"));
+  CHECK_THAT(of_runtime({"adapt", "no", nullptr}), contains("one of true, false"));
+  CHECK_THAT(of_runtime({"max_error", "1e-2", nullptr}), contains("at least one sample"));
+  CHECK_THAT(of_runtime({"sample", "absent.npy", nullptr}), contains("absent.npy"));
   CHECK_THAT(of_runtime({"precision", "f8", nullptr}), contains("one of f32, f16, bf16"));
   CHECK_THAT(of_runtime({"goal", "listed", "config", "a", nullptr}), contains("must come first"));
 

@@ -10,7 +10,18 @@ from tandem._error import Error
 from tandem._frames import FrameMapping, Frames
 from tandem._model import Model, load
 from tandem._pictures import example_pictures, pictures_in
-from tandem._plan import Candidate, Layer, Offer, Partition, Plan, Sharing, SmallInputs, Transfer
+from tandem._plan import (
+    Accuracy,
+    Candidate,
+    Layer,
+    Offer,
+    Partition,
+    Plan,
+    PrecisionOption,
+    Sharing,
+    SmallInputs,
+    Transfer,
+)
 from tandem._runtime import Device, devices, set_log_level
 from tandem._session import (
     GraphOptimizationLevel,
@@ -42,6 +53,7 @@ if not _TYPE_CHECKING:
 
 
 __all__ = [
+    "Accuracy",
     "Candidate",
     "Context",
     "Device",
@@ -57,6 +69,7 @@ __all__ = [
     "Offer",
     "Partition",
     "Plan",
+    "PrecisionOption",
     "SessionOptions",
     "Sharing",
     "SmallInputs",

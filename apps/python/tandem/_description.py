@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tandem._error import Error, choose
 from tandem._frames import Frames, native_frames
 from tandem._runtime import read_config, require_own_process
@@ -30,6 +33,10 @@ class Description:
     outputs: list[str] = field(default_factory=list)
     signature: str = ""
     frames: dict[str, Any] | None = None
+    memory: dict[str, str] = field(default_factory=dict)
+    adapt: bool | None = None
+    max_error: float | None = None
+    samples: list[list[NDArray[Any]]] = field(default_factory=list)
 
     def load(self) -> _native.LoadedModel:
         require_own_process()
@@ -85,4 +92,22 @@ class Description:
             config.threads = self.threads
         if self.plan is not None:
             config.plan_file = self.plan
+        for device, size in self.memory.items():
+            config.limit_memory(device, size)
+        if self.adapt is not None:
+            config.adapt = self.adapt
+        if self.max_error is not None:
+            config.max_error = self.max_error
+        if self.samples:
+            self._give_samples(config)
         return config
+
+    def _give_samples(self, config: _native.Config) -> None:
+        """As .npy files, which the runtime reads in any type, byte order and layout."""
+        with tempfile.TemporaryDirectory() as folder:
+            files: list[list[Path]] = []
+            for number, sample in enumerate(self.samples, 1):
+                files.append([Path(folder, f"sample {number}.{i}.npy") for i in range(len(sample))])
+                for file, array in zip(files[-1], sample, strict=True):
+                    np.save(file, array)
+            config.load_samples(files)

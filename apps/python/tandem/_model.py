@@ -7,12 +7,13 @@ import threading
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tandem._arrays import TensorInfo, arrange, as_array, read_ports, unpack
@@ -27,7 +28,7 @@ from tandem._runtime import StrPath, require_own_process
 from tandem._waiters import waiters
 from tandem.lib import _native
 
-# Format 2 adds dimensions, inputs, outputs, signature and frames.
+# Format 2 adds the fields of Description that have defaults.
 PICKLE_VERSION = 2
 
 
@@ -239,6 +240,13 @@ def _names(names: str | Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
+def _copied(sample: ArrayLike | tuple[ArrayLike, ...]) -> list[NDArray[Any]]:
+    if isinstance(sample, Mapping):
+        raise Error("a sample is an array, or a tuple with one for each input in order")
+    arrays = sample if isinstance(sample, tuple) else (sample,)
+    return [np.asarray(array).copy() for array in arrays]
+
+
 def load(
     model: StrPath | bytes,
     *,
@@ -254,6 +262,10 @@ def load(
     precision: Literal["f32", "f16", "bf16"] | None = None,
     goal: Literal["latency", "throughput", "listed"] | None = None,
     threads: int | None = None,
+    memory: Mapping[str, int | str] | None = None,
+    adapt: bool | None = None,
+    max_error: float | None = None,
+    samples: Iterable[ArrayLike | tuple[ArrayLike, ...]] | None = None,
     plan: StrPath | None = None,
     config: StrPath | None = None,
 ) -> Model:
@@ -272,6 +284,10 @@ def load(
         precision: What to compute in, on the devices that have it.
         goal: "throughput" plans for `submit`; "listed" prefers the first device, unmeasured.
         threads: For the CPU. 0 means every core.
+        memory: For each device, the most that the model may hold there, in bytes or as "512M".
+        adapt: False keeps the plan when a device's speed changes, so that results repeat exactly.
+        max_error: Chooses each layer's precision, for the least time within this relative error.
+        samples: What that error is measured on: arrays, or tuples with one for each input.
         plan: A file from `Model.save_plan` to follow.
         config: A TOML file with further settings, which the other arguments override.
     """
@@ -293,6 +309,10 @@ def load(
         outputs=_names(outputs),
         signature=signature or "",
         frames=None if frames is None else asdict(frames),
+        memory={device: str(size) for device, size in (memory or {}).items()},
+        adapt=adapt,
+        max_error=max_error,
+        samples=[] if samples is None else [_copied(sample) for sample in samples],
     )
     loaded = Model(description, uuid.uuid4().hex)
     loaded._loaded()

@@ -1,5 +1,6 @@
 """A model's plan as data."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -82,6 +83,28 @@ class SmallInputs:
     """One for each layer."""
 
 
+@dataclass(frozen=True)
+class PrecisionOption:
+    """One precision for a convolution or matrix product, and the layers that follow from it."""
+
+    layer: str
+    precision: Literal["f32", "f16", "bf16", "int8"]
+    ms: float
+    error: float
+    """Of the outputs, with all else in float32."""
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """What `max_error` led to."""
+
+    error: float
+    ms: float
+    float32_ms: float
+    options: list[PrecisionOption]
+
+
 @dataclass(frozen=True, repr=False)
 class Plan:
     layers: list[Layer]
@@ -92,6 +115,7 @@ class Plan:
     candidates: list[Candidate]
     """The chosen way to run the model, then those that it beat."""
     small_inputs: SmallInputs | None = None
+    accuracy: Accuracy | None = None
 
     def __repr__(self) -> str:
         counts = Counter(layer.device for layer in self.layers)
@@ -108,6 +132,15 @@ def read_layer(layer: dict[str, Any]) -> Layer:
     return Layer(**layer | {"offers": offers, "sharing": sharing})
 
 
+def _read_accuracy(accuracy: dict[str, Any]) -> Accuracy:
+    # JSON has no infinity, so one arrives as None.
+    options = [
+        PrecisionOption(**option | ({"error": math.inf} if option["error"] is None else {}))
+        for option in accuracy["options"]
+    ]
+    return Accuracy(**accuracy | {"options": options})
+
+
 def read_plan(plan: dict[str, Any]) -> Plan:
     return Plan(
         [read_layer(layer) for layer in plan["layers"]],
@@ -119,4 +152,5 @@ def read_plan(plan: dict[str, Any]) -> Plan:
         plan["replicas"],
         [Candidate(**candidate) for candidate in plan["candidates"]],
         SmallInputs(**plan["small_inputs"]) if plan["small_inputs"] else None,
+        _read_accuracy(plan["accuracy"]) if plan["accuracy"] else None,
     )

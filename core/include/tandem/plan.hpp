@@ -91,8 +91,7 @@ struct TANDEM_API Plan {
       std::string layer;
       std::string precision;  ///< "f32", "f16", "bf16" or "int8"
       double milliseconds = 0;
-      /// Of the outputs, with all else in float32. Unset if it was not tried, as it saves no time.
-      std::optional<double> error;
+      double error = 0;  ///< Of the outputs, with all else in float32.
       bool is_chosen = false;
     };
 

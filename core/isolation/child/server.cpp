@@ -125,6 +125,10 @@ void Server::perform(Call call, Exchange& exchange) {
       return reply.put(device);
     }
     case Call::kCloseDevice: return api_.close_device(request.get<TandemDevice*>());
+    case Call::kLimitMemory:
+      return enter_to_make<std::uint64_t, TandemDevice*, std::uint64_t>(
+          required_extension<TandemMemoryLimitApi>(api_, TANDEM_EXTENSION_MEMORY_LIMIT).limit,
+          request, reply);
     case Call::kCompile:
     case Call::kCompileOpen: return compile(call, exchange);
     case Call::kReshape: return reshape(exchange);

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "simd/runtime/arena.hpp"
+#include "simd/runtime/little_cores.hpp"
 #include "simd/runtime/memory.hpp"
 
 namespace tandem::simd {
@@ -127,6 +128,7 @@ struct Program : sdk::Program {
   Relower relower;
   sdk::Host host;
   ScratchPool& pool;
+  const CoreSpeeds speeds = core_speeds();
 };
 
 class Instance : public sdk::Instance {
@@ -203,19 +205,21 @@ class Instance : public sdk::Instance {
     fault_.throw_if_reported();
   }
 
-  /// A thread waits only once every item of the phase is taken, so the run ends even if the other
-  /// threads come late or never.
+  /// A thread waits only once every item of the phase is taken, or left to a thread at work on a
+  /// big core, so the run ends even if the other threads come late or never.
   void work(size_t thread, Clock::time_point* phase_ends) {
     Frame frame{addresses_.data(), memory_ + plan_->arena_floats + thread * plan_->scratch_floats,
                 &fault_};
+    CrewMember member(crew_, program_.speeds, thread == 0);
     size_t target = 0;
     for (size_t phase = 0; phase < plan_->schedule.phases.size(); ++phase) {
       target += plan_->schedule.phases[phase].items;
       const size_t sharers = plan_->sharers_of_phase[phase];
+      member.start_phase();
       // A thread with no share of a small phase leaves it to the others, unless they are absent.
-      if (thread >= sharers) linger(target);
+      if (thread >= sharers && !member.stands_in()) linger(target);
       for (size_t i = 0; i < sharers; ++i) {
-        const size_t done = drain(phase, (thread + i) % sharers, thread, frame);
+        const size_t done = drain(phase, (thread + i) % sharers, thread, member, frame);
         const size_t finished = done == 0 ? finished_items_.value.load(std::memory_order_relaxed)
                                           : finished_items_.value.fetch_add(done) + done;
         if (finished < target) continue;
@@ -234,12 +238,24 @@ class Instance : public sdk::Instance {
     }
   }
 
+  size_t untaken_items(size_t phase) const {
+    size_t untaken = 0;
+    for (size_t queue = 0; queue < plan_->sharers_of_phase[phase]; ++queue) {
+      const size_t end = plan_->work_shares[phase * plan_->threads + queue].tickets.end;
+      untaken += end - std::min(end, next_tickets_[queue].value.load(std::memory_order_relaxed));
+    }
+    return untaken;
+  }
+
   /// Runs what is left of a phase in one queue, and returns how many items that was.
-  size_t drain(size_t phase, size_t queue, size_t thread, Frame& frame) {
+  size_t drain(size_t phase, size_t queue, size_t thread, const CrewMember& member, Frame& frame) {
     const WorkShare& work_share = plan_->work_shares[phase * plan_->threads + queue];
     std::atomic<size_t>& next = next_tickets_[queue].value;
     size_t done = 0;
     for (size_t ticket = next.load(std::memory_order_relaxed); ticket < work_share.tickets.end;) {
+      if (!member.may_take(plan_->schedule.phases[phase].items,
+                           [&] { return untaken_items(phase); }))
+        break;
       if (!next.compare_exchange_weak(ticket, ticket + 1, std::memory_order_relaxed)) continue;
       const Range items{work_share.first_item + ticket++ - work_share.tickets.begin,
                         work_share.first_item + work_share.tickets.size()};
@@ -275,6 +291,7 @@ class Instance : public sdk::Instance {
   std::vector<float*> addresses_;
   std::vector<Counter> next_tickets_;
   Fault fault_;
+  Crew crew_;
   Counter finished_items_;
   PhaseBarrier barrier_;
 };

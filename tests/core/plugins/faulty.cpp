@@ -49,7 +49,7 @@ Result intercept(Arguments... arguments) {
   if constexpr (std::is_same_v<Result, TandemStatus>) {
     if (fails) {
       std::strcpy(std::get<TandemText*>(std::tuple(arguments...))->text, "the planted fault");
-      return calls % 2 == 0 ? TANDEM_OUT_OF_MEMORY : TANDEM_DEVICE_LOST;
+      return calls % 2 == 0 ? TANDEM_FAILED : TANDEM_DEVICE_LOST;
     }
   }
   return (inner.*Entry)(arguments...);

@@ -25,6 +25,10 @@ class Config:
     goal: Goal
     threads: int
     plan_file: Path | None
+    adapt: bool
+    max_error: float
+    def limit_memory(self, device: str, size: str, /) -> None: ...
+    def load_samples(self, files: list[list[Path]], /) -> None: ...
     @staticmethod
     def load(file: Path, /) -> Config: ...
 
