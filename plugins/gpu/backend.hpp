@@ -2,7 +2,10 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <string>
 #include <tandem/sdk/backend.hpp>
 #include <tandem/sdk/host.hpp>
 #include <vector>
@@ -36,11 +39,25 @@ class Backend : public sdk::Backend {
 
   std::unique_ptr<sdk::Device> open(std::uint32_t device) override {
     list_.start_drivers();
-    return std::make_unique<Device>(hardware_[device], settings_, tuning_, refusals_[device],
+    return std::make_unique<Device>(hardware_[device], settings_, tuning_for(hardware_[device]), refusals_[device],
                                     host_);
   }
 
  private:
+  /// The cost model knows NVIDIA's GPUs. Any other is tuned as it is used.
+  Tuning& tuning_for(const Hardware& hardware) {
+    const sdk::DeviceInfo& info = hardware.info;
+    const bool is_unknown = hardware.limits.family != Family::kOther ||
+                            ((info.flags & TANDEM_DEVICE_ONLY_WHEN_NAMED) == 0 &&
+                             info.description.find("NVIDIA") == std::string::npos);
+    if (!is_unknown || !tuning_.is_left_open() || !settings_.cache || !hardware.limits.checks_kernels)
+      return tuning_;
+    const std::string name = info.description + '\n' + hardware.driver_name + '\n' +
+                             std::to_string(static_cast<int>(hardware.limits.family));
+    const std::lock_guard lock(mutex_);
+    return short_tunings_.try_emplace(name, host_, name).first->second;
+  }
+
   std::vector<sdk::DeviceInfo> search(const sdk::Host& logger) {
     hardware_ = find_hardware(settings_, logger);
     refusals_.resize(hardware_.size());
@@ -59,6 +76,8 @@ class Backend : public sdk::Backend {
   sdk::Host host_;
   Settings settings_;
   Tuning tuning_;
+  std::mutex mutex_;
+  std::map<std::string, Tuning> short_tunings_;
   std::vector<Hardware> hardware_;
   std::deque<Refusals> refusals_;
   DeviceList list_;

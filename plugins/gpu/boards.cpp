@@ -54,6 +54,7 @@ void fit_to_board(Limits& limits, std::string_view device_name, bool states_unit
   if (is_adreno && (!states_units || limits.compute_units > kMostBelievedUnits))
     limits.compute_units = adreno_shader_processors(device_name);
   limits.fast_local_memory = is_adreno && limits.local_bytes > 0;
+  limits.excites = false;  // Its kernel spills.
   // Linux ends a job after 0.5 s on the slowest of them. These take about a quarter of that at an
   // assumed 1 and 4 billion multiply-adds a second.
   limits.submission_work = limits.family == Family::kVideoCore ? 1 << 27 : 1 << 29;

@@ -12,7 +12,7 @@ namespace tandem::gpu {
 namespace {
 
 constexpr std::size_t kFewestStepsToOmit = 20;
-constexpr double kMostSlowdown = 1.03;
+constexpr double kMostSlowdown = 1.05;
 
 const Tile* chain_of(const Variant& variant) {
   return variant.kernel.chained ? variant.kernel.tile : nullptr;
@@ -75,16 +75,36 @@ std::optional<Sequence> without(const Sequence& sequence, const Kernel& dropped,
   return Sequence(std::move(lists), costs);
 }
 
-/// A gated kernel computes all that its plain form does, in about the same time.
-Sequence with_shared_gates(Sequence sequence, const Catalogue& costs) {
+/// Uses the kernels of the sequence that are as wide as `width` in place of their narrower forms.
+Sequence widened(Sequence sequence, const Kernel& width, const Catalogue& costs) {
   for (Variants& list : sequence.lists) {
     for (Variant& variant : list) {
-      Kernel gated = variant.kernel;
-      gated.widen_to({.general = false, .gated = true});
-      if (sequence.kernels.contains(gated)) variant.kernel = gated;
+      Kernel wider = variant.kernel;
+      wider.widen_to(width);
+      if (sequence.kernels.contains(wider)) variant.kernel = wider;
     }
   }
   return {std::move(sequence.lists), costs};
+}
+
+/// Drops the kernel that loses least for each second saved, again and again.
+Sequence trimmed(Sequence sequence, double seconds, double slowest, const Catalogue& costs) {
+  // A gated kernel computes all that its plain form does, in about the same time.
+  sequence = widened(std::move(sequence), {.general = false, .gated = true}, costs);
+  while (sequence.seconds > seconds) {
+    const auto loss_for_a_second = [&](const Sequence& other) {
+      return (other.ns - sequence.ns) / (sequence.seconds - other.seconds);
+    };
+    std::optional<Sequence> best;
+    for (const Kernel& kernel : sequence.kernels) {
+      std::optional<Sequence> other = without(sequence, kernel, costs);
+      if (!other || other->ns > slowest || other->seconds >= sequence.seconds) continue;
+      if (!best || loss_for_a_second(*other) < loss_for_a_second(*best)) best = std::move(other);
+    }
+    if (!best) break;
+    sequence = std::move(*best);
+  }
+  return sequence;
 }
 
 /// The first with each kernel, which is the fastest.
@@ -147,27 +167,18 @@ std::vector<Variant> cheapest_within(double seconds, const std::vector<Variants>
   std::vector<Variants> lists(batches.size());
   std::ranges::transform(batches, lists.begin(), one_for_each_kernel);
   Sequence sequence(std::move(lists), costs);
+  if (sequence.seconds <= seconds) return std::move(sequence.chosen);
   const double slowest = kMostSlowdown * sequence.ns;
-  if (sequence.seconds > seconds) sequence = with_shared_gates(std::move(sequence), costs);
-  // A few levels make a whole chain general, which slows the others more than the model knows.
   const auto general = std::ranges::find_if(sequence.kernels, is_general_chain);
-  if (sequence.seconds > seconds && general != sequence.kernels.end()) {
-    std::optional<Sequence> other = without(sequence, *general, costs);
-    if (other && other->ns <= slowest) sequence = with_shared_gates(std::move(*other), costs);
+  if (general != sequence.kernels.end()) {
+    // A few levels make a whole chain general, which slows the others more than the model knows.
+    // So those levels leave the chains, and only failing that do all chains become general.
+    std::optional<Sequence> apart = without(sequence, *general, costs);
+    if (apart) apart = trimmed(std::move(*apart), seconds, slowest, costs);
+    if (apart && apart->ns <= slowest && apart->seconds <= seconds) return std::move(apart->chosen);
+    sequence = widened(std::move(sequence), *general, costs);
   }
-  while (sequence.seconds > seconds) {
-    const auto loss_for_a_second = [&](const Sequence& other) {
-      return (other.ns - sequence.ns) / (sequence.seconds - other.seconds);
-    };
-    std::optional<Sequence> best;
-    for (const Kernel& kernel : sequence.kernels) {
-      std::optional<Sequence> other = without(sequence, kernel, costs);
-      if (!other || other->ns > slowest || other->seconds >= sequence.seconds) continue;
-      if (!best || loss_for_a_second(*other) < loss_for_a_second(*best)) best = std::move(other);
-    }
-    if (!best) break;
-    sequence = std::move(*best);
-  }
+  sequence = trimmed(std::move(sequence), seconds, slowest, costs);
   return std::move(sequence.chosen);
 }
 

@@ -51,6 +51,9 @@ struct Limits {
   /// If not 0, kernels are built one at a time, and a partition's should take no longer than this.
   double build_seconds = 0;
   Family family = Family::kOther;
+  /// A board that multiplies halves, and one whose texture cache is the faster way to weights.
+  bool half_arithmetic = false;
+  bool weight_images = false;
   /// The most multiply-adds that one submission may hold, lest a watchdog end it. 0 is no limit.
   std::int64_t submission_work = 0;
   /// False for a driver that compiles kernels but executes nothing.

@@ -62,7 +62,7 @@ StepForm form_of(const Step& step) {
               job.row_tiles.value, job.steps_per_split, step.fits_a_chain, job.routine,
               job.operation, job.aligned, step.method, step.for_matrix_units, step.bytes,
               step.is_general(), step.is_gated(), step.is_byte_level(), step.has(kAddend),
-              job.operands[kTaps].space, w.height > 0, w.kernel_height, w.kernel_width.value,
+              job.operands[kTaps].space, job.operands[kWeights].space, w.height > 0, w.kernel_height, w.kernel_width.value,
               w.stride_y, w.stride_x, w.dilation_y, w.dilation_x);
   coarsen(step.kind, form[0], form[1], form[2]);
   return form;

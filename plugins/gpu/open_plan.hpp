@@ -13,7 +13,7 @@
 namespace tandem::gpu {
 
 /// All of a step that its variants depend on.
-using StepForm = std::array<int, 27>;
+using StepForm = std::array<int, 28>;
 
 /// What an instance keeps from one shape to the next.
 class ShapeWorkspace {

@@ -23,7 +23,7 @@ struct IndexFault {
 /// A small pooling costs less inside a product's launch than a launch of its own would.
 bool rides_along(const Step& step, const Step& first, const Limits& limits) {
   return step.kind == Kind::kPool && first.kind == Kind::kProduct && !limits.emulated &&
-         !first.has(kTaps) && step.bytes == first.bytes && step.job.depth <= 9 &&
+         limits.family == Family::kOther &&         !first.has(kTaps) && step.bytes == first.bytes && step.job.depth <= 9 &&
          std::int64_t{step.job.rows} * step.job.columns <= 8192 * limits.compute_units;
 }
 
@@ -274,7 +274,8 @@ std::string Launch::method() const {
                               "depthwise", "winograd-in", "winograd-out", "product",
                               "rows",      "resample",    "pick",         "8-bit",
                               "8-bit map", "attention",   "blocks",       "excitation"};
-  const std::string type = kernel.bytes ? "8-bit " : "";
+  std::string type = kernel.bytes ? "8-bit " : kernel.half_products ? "16-bit " : "";
+  if (kernel.weight_image) type += "textured ";
   if (levels > 1) return type + std::to_string(levels) + " levels " + Variant{kernel}.name();
   return type + (kernel.with_depthwise ? "depthwise+" : "") + kNames[static_cast<int>(first_kind)] +
          (kernel.with_pooling ? "+pool " : " ") + Variant{kernel, splits}.name();

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "gpu/algorithms.hpp"
+#include "gpu/board_tiles.hpp"
 #include "gpu/build_time.hpp"
 #include "gpu/lowering.hpp"
 #include "gpu/routines.hpp"
@@ -17,6 +18,19 @@ namespace tandem::gpu {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+// A short tuning times only products of so many multiply-adds, and stops after so long.
+constexpr double kLeastTunedWork = 1 << 22;
+constexpr std::chrono::seconds kShortTuning{5};
+
+double product_work(const Batch& batch) {
+  double work = 0;
+  for (const Step& step : batch) {
+    const Job& job = step.job;
+    if (step.kind == Kind::kProduct) work += 1.0 * job.batches * job.rows * job.columns * job.depth;
+  }
+  return work;
+}
 
 std::size_t trial_count(Effort effort, std::size_t variants) {
   if (effort == Effort::kExhaustive) return variants;
@@ -141,12 +155,19 @@ class Planner {
     Variants list;
     for (const Variant& variant : all) {
       if (variant.estimate_ns > 20 * all[0].estimate_ns) continue;
+      if (tuning_.is_short() && !list.empty() && !suits_board(variant.kernel, limits_)) continue;
       const bool new_chain =
           variant.kernel.chained && std::ranges::count(list, variant.kernel, &Variant::kernel) == 0;
       if (new_chain || list.size() < trial_count(tuning_.effort, all.size()))
         list.push_back(variant);
     }
     return list;
+  }
+
+  bool may_time(const Batch& batch) const {
+    if (!tuning_.is_short()) return tuning_.effort != Effort::kOff;
+    return tuning_.effort != Effort::kOff && product_work(batch) >= kLeastTunedWork &&
+           time_spent_ < kShortTuning;
   }
 
   void build_trials(const std::vector<Batch>& batches) {
@@ -165,6 +186,7 @@ class Planner {
     while (has_idled && Clock::now() < start + 500ms) workbench_.measure(plan, repeats);
     std::vector<double> times = workbench_.measure(plan, repeats);
     last_measured_ = Clock::now();
+    time_spent_ += last_measured_ - start;
     return times;
   }
 
@@ -199,10 +221,12 @@ class Planner {
   void tune(const std::vector<Batch>& batches) {
     std::vector<Batch> open;
     std::ranges::copy_if(batches, std::back_inserter(open), [&](const Batch& batch) {
-      return recorded(problem(kWhichVariant, batch)) == nullptr;
+      return recorded(problem(kWhichVariant, batch)) == nullptr && may_time(batch);
     });
+    if (tuning_.is_short() && open.empty() && measured_.empty()) return;
+    std::ranges::stable_sort(open, std::greater{}, product_work);
     build_trials(open);
-    for (std::size_t i = 0; i < open.size(); ++i) {
+    for (std::size_t i = 0; i < open.size() && may_time(open[i]); ++i) {
       host_.log(TANDEM_LOG_INFO,
                 "tuning step " + std::to_string(i + 1) + " of " + std::to_string(open.size()));
       measured(open[i]);
@@ -213,7 +237,7 @@ class Planner {
       if (recorded(key) != nullptr) continue;
       tuning_.file.record(workbench_.name(), key, {chosen[i].name(), tuning_.effort});
     }
-    tuning_.file.save();
+    tuning_.save();
   }
 
   Variants options(const Batch& batch) {
@@ -230,8 +254,8 @@ class Planner {
                                 : "this version has no such kernel for it, with these options");
     } else if (tuning_.effort == Effort::kOff) {
       tuning_.report_untuned(workbench_.name(), key);
-    } else if (Variants timed = kernels_.usable(measured(batch)); !timed.empty()) {
-      return timed;
+    } else if (measured_.contains(key) || may_time(batch)) {
+      if (Variants timed = kernels_.usable(measured(batch)); !timed.empty()) return timed;
     }
     if (limits_.emulated) list.resize(1);
     return list;
@@ -247,14 +271,14 @@ class Planner {
   }
 
   /// Infinite if a step has no kernel or a tensor would not fit.
-  double time_of(const std::vector<Step>& steps) {
+  double time_of(const std::vector<Step>& steps, bool measures) {
     double ns = 0;
     for (const Step& step : steps) {
       const bool fits = std::ranges::all_of(step.storages, [&](int storage) {
         return storage < 0 || steps_.storages[storage].bytes() <= limits_.max_buffer_bytes / 4;
       });
       if (!fits) return kInfinity;
-      const Variants list = tuning_.effort == Effort::kOff ? candidates({step}) : measured({step});
+      const Variants list = measures ? measured({step}) : candidates({step});
       double least = kInfinity;
       for (const Variant& variant : list) {
         // Between chained levels, a launch of its own also makes them start anew.
@@ -284,11 +308,21 @@ class Planner {
                             choice->name == "yes" ? "the device has no right kernel for it"
                                                   : "this version knows only 'yes' and 'no'");
     }
-    if (choice != nullptr || tuning_.effort == Effort::kOff) {
-      return !limits_.emulated && time_of(rewritten) < 0.95 * time_of(plain);
+    const auto suits = [&](const Step& step) {
+      const Variants list = candidates({step});
+      return !list.empty() && suits_board(list[0].kernel, limits_);
+    };
+    const bool is_ruled_out = tuning_.is_short() && !std::ranges::all_of(rewritten, suits);
+    if (choice != nullptr || !may_time(plain) || is_ruled_out) {
+      const bool may_measure = tuning_.effort != Effort::kOff && !tuning_.is_short();
+      const bool gains = !limits_.emulated && time_of(rewritten, may_measure) < 0.95 * time_of(plain, may_measure);
+      // So that a later load does not take up what this one had no time for.
+      if (tuning_.is_short() && choice == nullptr && !measured_.empty())
+        tuning_.file.record(workbench_.name(), key, {gains ? "yes" : "no", tuning_.effort});
+      return gains;
     }
     host_.log(TANDEM_LOG_INFO, "tuning: trying " + std::string(question));
-    const bool faster = time_of(rewritten) < time_of(plain);
+    const bool faster = time_of(rewritten, true) < time_of(plain, true);
     tuning_.file.record(workbench_.name(), key, {faster ? "yes" : "no", tuning_.effort});
     return faster;
   }
@@ -326,6 +360,7 @@ class Planner {
   Steps steps_{false};
   std::map<std::string, Variants> measured_;
   Clock::time_point last_measured_;
+  Clock::duration time_spent_{};
 };
 
 }  // namespace

@@ -15,6 +15,9 @@ constexpr Tile kOpenClTiles[] = {
     {kDirect, 64, 64, 4, 4, 8, 1, 0, 0, 201, 339, 410},
     {kDirect, 4, 64, 4, 1, 4, 1, 0, 0, 26, 70, 357},
     {kDirect, 4, 4, 4, 4, 4, 1, 0, 0, 28, 59, 358},
+    // For boards, with the figures of the first.
+    {kDirect, 64, 16, 4, 4, 4, 1, 0, 0, 64, 162, 362},
+    {kDirect, 16, 32, 4, 2, 4, 1, 0, 0, 64, 162, 362},
     {kStaged, 32, 32, 16, 4, 4, 1, 2, 0, 128, 161, 286},
     {kStaged, 16, 32, 64, 4, 4, 4, 3, 0, 283, 457, 349},
     {kStaged, 64, 32, 32, 8, 4, 4, 3, 2, 488, 891, 251},
@@ -47,6 +50,8 @@ constexpr Tile kVulkanTiles[] = {
     {kDirect, 64, 64, 4, 4, 8, 1, 0, 0, 208, 493, 558},
     {kDirect, 4, 64, 4, 1, 4, 1, 0, 0, 27, 71, 226},
     {kDirect, 4, 4, 4, 4, 4, 1, 0, 0, 31, 269, 302},
+    {kDirect, 64, 16, 4, 4, 4, 1, 0, 0, 60, 126, 468},
+    {kDirect, 16, 32, 4, 2, 4, 1, 0, 0, 60, 126, 468},
     {kStaged, 32, 32, 16, 4, 4, 1, 1, 0, 142, 234, 301},
     {kStaged, 16, 32, 64, 4, 4, 4, 1, 0, 276, 412, 343},
     {kStaged, 32, 32, 32, 4, 4, 2, 1, 4, 248, 383, 306},
@@ -69,7 +74,7 @@ constexpr Tile kVulkanTiles[] = {
 /// What the GEMM kernels take for granted.
 constexpr bool suits_kernels(const Tile& tile) {
   const bool slices_finish_equal_parts = tile.item_rows * tile.item_columns / 4 % tile.slices == 0;
-  if (tile.engine == kDirect) return slices_finish_equal_parts;
+  if (tile.engine == kDirect) return slices_finish_equal_parts && tile.item_rows <= 4;
   if (tile.engine == kMatrix && tile.item_columns % 8 != 0) return false;
   if (tile.warpgroups && (tile.depth != 64 || tile.threads() != 2 * tile.rows)) return false;
   const int row_chunks = tile.depth / tile.chunk();

@@ -61,14 +61,31 @@ std::string tuning_problem(std::string_view question, bool half, std::span<const
 }
 
 Tuning::Tuning(const sdk::Host& host, sdk::Options& options, const Catalogue& catalogue)
-    : effort(*effort_named(options.choice("tuner", {"off", "rapid", "normal", "exhaustive"}))),
-      tile(read_tile(options, catalogue)),
+    : tile(read_tile(options, catalogue)),
       file(options.text("tuner_file").value_or("")),
       host_(host) {
+  const auto asked = effort_named(options.choice("tuner", {"auto", "off", "rapid", "normal", "exhaustive"}));
+  is_auto_ = !asked;
+  effort = asked.value_or(Effort::kOff);
   if (effort == Effort::kOff && !file.path().empty() && file.empty()) {
     host.log(TANDEM_LOG_WARNING,
              "tuning file '" + file.path() + "' is missing or empty, and the tuner is off");
   }
+}
+
+Tuning::Tuning(const sdk::Host& host, const std::string& device_and_driver)
+    : file(""), host_(host), cache_key_("tuning 1\n" + device_and_driver) {
+  save();
+  // Without a cache every load would tune, and might choose differently.
+  if (host.cache_load(cache_key_)) effort = Effort::kRapid;
+}
+
+void Tuning::save() {
+  if (!is_short()) return file.save();
+  const std::string cached = host_.cache_load(cache_key_).value_or("");
+  std::istringstream stream(cached);
+  file.add_from(stream);
+  if (const std::string text = file.text(); text != cached) host_.cache_store(cache_key_, text);
 }
 
 bool Tuning::is_news(const std::string& subject) {

@@ -89,6 +89,10 @@ void TuningFile::add_from_file() {
   if (path_.empty() || !fs::exists(path_, error)) return;
   std::ifstream stream(path_);
   if (!stream || fs::is_directory(path_, error)) reject(path_, "it cannot be read");
+  add_from(stream);
+}
+
+void TuningFile::add_from(std::istream& stream) {
   std::string text;
   for (int number = 1; std::getline(stream, text); ++number) {
     const std::string_view line = tidy(text);
@@ -106,17 +110,22 @@ void TuningFile::add_from_file() {
   }
 }
 
+std::string TuningFile::text() const {
+  std::string lines = std::string(kHeading) + '\n';
+  for (const auto& [key, choice] : choices_) {
+    lines.append(key).append("\t").append(choice.name).append("\t");
+    lines.append(kEfforts[static_cast<int>(choice.effort)]).append("\n");
+  }
+  return lines;
+}
+
 void TuningFile::save() {
   if (path_.empty() || !changed_) return;
   add_from_file();
   const std::string draft = path_ + '.' + std::to_string(getpid()) + '.' +
                             std::to_string(reinterpret_cast<std::uintptr_t>(this));
   std::ofstream stream(draft);
-  stream << kHeading << '\n';
-  for (const auto& [key, choice] : choices_) {
-    stream << key << '\t' << choice.name << '\t' << kEfforts[static_cast<int>(choice.effort)]
-           << '\n';
-  }
+  stream << text();
   stream.close();
   std::error_code error;
   const bool is_stored = stream && reaches_disk(draft);

@@ -1,6 +1,7 @@
 // The tuner's choices, and the text file that keeps them.
 #pragma once
 
+#include <iosfwd>
 #include <map>
 #include <optional>
 #include <string>
@@ -31,6 +32,9 @@ class TuningFile {
   void record(const std::string& device, const std::string& problem, Choice choice);
   /// Replaces the file in one step, keeping what other processes have added to it.
   void save();
+  /// As a file has them. Choices that it has already stay.
+  std::string text() const;
+  void add_from(std::istream& stream);
 
  private:
   void add_from_file();

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "gpu/board_tiles.hpp"
 #include "gpu/build_time.hpp"
 #include "gpu/routines.hpp"
 
@@ -125,6 +126,7 @@ void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, cons
   kernel.with_split = limits.coherent && tile.engine != kDirect;
   kernel.with_pooling = !kernel.chained && !std::ranges::all_of(batch, is_product);
   kernel.with_depthwise = is_product(batch[0]) && batch[0].has(kTaps);
+  use_board_features(kernel, batch, limits);
   if (kernel.chained) kernel.omitted = limits.omitted;
   if (kernel.chained && !kernel.bytes && has_room_for_routines(tile)) {
     kernel.with_rows = limits.chains_rows;
@@ -383,6 +385,7 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
     return variant.kernel.threads > limits.max_threads ||
            variant.kernel.local_bytes() > limits.local_bytes;
   });
+  estimate_for_board(list, batch, limits);
   // An emulated device keeps to the order of the table, and so to one kernel.
   if (!limits.emulated || !is_product(first)) {
     std::ranges::stable_sort(list, {}, &Variant::estimate_ns);

@@ -22,6 +22,9 @@ struct Kernel {
   std::size_t local_bytes() const;
   /// The file in kernels/ that it starts from. Each plugin has its own "staged".
   std::string source_name() const;
+  bool changes_its_job() const {
+    return chained || engine != Engine::kDirect || (tile != nullptr && tile->engine != Engine::kDirect);
+  }
   /// Makes it handle what the other does, as one kernel must for all the levels of a chain.
   void widen_to(const Kernel& other);
   auto operator<=>(const Kernel&) const = default;
@@ -36,6 +39,8 @@ struct Kernel {
   bool bytes = false;
   bool with_split = false;
   bool with_pooling = false;
+  bool half_products = false;  ///< Of a direct product, as is the next.
+  bool weight_image = false;
   bool with_depthwise = false;
   bool strips = false;
   int strip_side = 3;

@@ -68,6 +68,19 @@ gpu::Limits read_limits(cl_device_id device, const std::string& platform, bool i
   return limits;
 }
 
+void find_board_features(cl_device_id device, gpu::Limits& limits) {
+  if (limits.family == gpu::Family::kOther) return;
+  limits.half_arithmetic = has_extension(device, "cl_khr_fp16");
+  // Of an Adreno's paths to memory, only that for images has a first-level cache.
+  if (limits.family != gpu::Family::kAdreno ||
+      property<cl_bool>(device, CL_DEVICE_IMAGE_SUPPORT) == CL_FALSE)
+    return;
+  const std::size_t reach =
+      property<std::size_t>(device, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE) * 4 * sizeof(cl_half);
+  limits.weight_images = reach >= std::min(limits.max_buffer_bytes, std::size_t{1} << 29);
+  if (limits.weight_images) limits.max_buffer_bytes = std::min(limits.max_buffer_bytes, reach);
+}
+
 /// The boards' drivers accept CL_MEM_USE_HOST_PTR, but then allocate a buffer and copy.
 InPlace in_place_on(gpu::Family family, const std::string& platform) {
   if (family == gpu::Family::kOther) return InPlace::kAnyMemory;
@@ -114,6 +127,10 @@ Hardware describe(cl_platform_id platform, cl_device_id device, const Settings& 
   if (shared) found.in_place = in_place_on(found.limits.family, platform_name);
   found.constant_bytes = property<cl_ulong>(device, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
   found.has_arm_dot = has_extension(device, "cl_arm_integer_dot_product_int8");
+  found.has_khr_dot = found.limits.family != gpu::Family::kOther && !found.has_arm_dot &&
+                      version.starts_with("OpenCL 3") && has_extension(device, "cl_khr_integer_dot_product");
+  found.is_compact = found.limits.family != gpu::Family::kOther || platform_name == "rusticl";
+  find_board_features(device, found.limits);
   found.alignment = property<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
   found.driver_name = platform_name + ' ' + property<std::string>(device, CL_DRIVER_VERSION);
   found.info.description = found.name + " (" + platform_name + ')';

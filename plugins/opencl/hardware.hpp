@@ -39,6 +39,8 @@ struct Hardware {
   std::string driver_name;  ///< For messages.
   sdk::DeviceInfo info;
   bool has_arm_dot = false;
+  bool has_khr_dot = false;
+  bool is_compact = false;  ///< See COMPACT in common.kernel.
   bool has_int64 = true;
   bool has_clock = true;
   InPlace in_place = InPlace::kNone;

@@ -68,6 +68,13 @@ Source KernelLibrary::source_of(const gpu::Kernel& kernel) const {
   Source source = kernel_source(kernel, limits_.matrix_units);
   if (has_fences_) source.options += " -DFENCES=1";
   if (kernel.bytes && context_.hardware().has_arm_dot) source.options += " -DARM_DOT=1";
+  if (kernel.bytes && context_.hardware().has_khr_dot) {
+    source.options.replace(source.options.find("CL1.2"), 5, "CL3.0");
+    source.options += " -DKHR_DOT=1";
+  }
+  const bool is_compact = context_.hardware().is_compact;
+  source.options += is_compact ? " -DCOMPACT=1" : " -DCOMPACT=0";
+  if (is_compact && !kernel.changes_its_job()) source.options += " -DLAZY_JOB=1";
   if (!context_.hardware().has_int64) source.options += " -DNO_INT64=1";
   if (limits_.submission_work > 0) source.options += " -DIN_PARTS=1";
   return source;

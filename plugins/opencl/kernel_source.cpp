@@ -97,6 +97,8 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
 
   const gpu::Tile& tile = *kernel.tile;
   define("MATRIX_UNITS", tile.engine == Engine::kMatrix);
+  define("HALF_PRODUCTS", kernel.half_products);
+  define("WEIGHT_IMAGE", kernel.weight_image);
   define("TILE_ROWS", tile.rows);
   define("TILE_COLUMNS", tile.columns);
   define("TILE_DEPTH", tile.depth);

@@ -25,7 +25,8 @@ enum Parameter : cl_uint {
   kCounters,
   kInputBuffer,
   kOutputBuffer,
-  kRuns
+  kRuns,
+  kTexels
 };
 
 void set(cl_kernel kernel, Parameter parameter, cl_mem memory) {
@@ -232,7 +233,9 @@ class Program::Instance : public sdk::Instance {
         set_buffers(list.all.back().get());
       }
       cl_kernel kernel = kernels_.emplace_back(list.all[list.used++].get());
-      set(kernel, kConstantBlock, constants[constants.size() > 1 ? i : 0].get());
+      cl_mem block = constants[constants.size() > 1 ? i : 0].get();
+      set(kernel, kConstantBlock, block);
+      if (launches_[i].kernel.weight_image) set(kernel, kTexels, image_over(block, launches_[i].kernel));
       set(kernel, kJobs, job_tables_.memory(i));
       set_first_groups(kernel, launches_[i], job_tables_.place(i).first_job);
       // Those of an earlier shape may be gone.
@@ -240,6 +243,21 @@ class Program::Instance : public sdk::Instance {
       set(kernel, kOutputBuffer, nullptr);
     }
     objects_ = std::move(objects);
+  }
+
+  /// With a quad of the kernel's weights in each texel.
+  cl_mem image_over(cl_mem block, const gpu::Kernel& kernel) {
+    const cl_channel_type type = kernel.bytes ? CL_UNSIGNED_INT32 : kernel.half ? CL_HALF_FLOAT : CL_FLOAT;
+    OwnedMemory& image = images_[{block, type}];
+    if (image) return image.get();
+    const cl_image_format format{CL_RGBA, type};
+    cl_image_desc shape{};
+    shape.image_type = CL_MEM_OBJECT_IMAGE1D_BUFFER;
+    shape.image_width = info<std::size_t>(clGetMemObjectInfo, block, CL_MEM_SIZE) / (kernel.half ? 8 : 16);
+    shape.buffer = block;
+    image.reset(create("clCreateImage", clCreateImage, program_.context_.handle(), CL_MEM_READ_ONLY,
+                       &format, &shape, nullptr));
+    return image.get();
   }
 
   void set_buffers(cl_kernel kernel) const {
@@ -310,6 +328,7 @@ class Program::Instance : public sdk::Instance {
   JobTables job_tables_;
   bool is_uploaded_ = false;
   std::vector<cl_uint> runs_;
+  std::map<std::pair<cl_mem, cl_channel_type>, OwnedMemory> images_;
   std::map<gpu::Kernel, KernelObjects> objects_;
   std::vector<cl_kernel> kernels_;  ///< Of each launch.
 };

@@ -59,6 +59,7 @@ VkDevice open_device(const Hardware& hardware, std::uint32_t queue_count) {
   // Older headers lack the name of this number.
   if (is_khr) matrices.sType = static_cast<VkStructureType>(1000506000);
   const char* extension_name = is_khr ? "VK_KHR_cooperative_matrix" : "VK_NV_cooperative_matrix";
+  if (hardware.limits.half_arithmetic) features.shaderFloat16 = VK_TRUE;
   if (hardware.limits.matrix_units) {
     features.shaderFloat16 = VK_TRUE;
     features.shaderInt8 = hardware.matrices.takes_bytes ? VK_TRUE : VK_FALSE;

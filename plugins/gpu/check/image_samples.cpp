@@ -280,6 +280,7 @@ class ImageSteps {
 
   View convolve(const View& source, WindowShape shape, int columns, const Epilogue& epilogue,
                 int groups = 1, int weight_space = kConstants) {
+    if (kernel_.weight_image) weight_space = kConstants;
     if (kernel_.with_depthwise) {
       shape = shape.stride_x == 1 ? kPadded3x3 : WindowShape{3, 3, 1, 2, 2, 1, 2, 0, 1, 2};
       groups = 1;

@@ -67,6 +67,8 @@ INLINE uint add_dot(uint sum, uint a, uint b) {
 #if PTX
   __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
   return sum;
+#elif KHR_DOT
+  return sum + dot(as_char4(a), as_char4(b));
 #elif ARM_DOT
   return sum + arm_dot(as_char4(a), as_char4(b));
 #else

@@ -5,6 +5,8 @@
 //   ARM_DOT  the device has Arm's dot product; some compilers define its macro for any device
 //   NO_INT64 the device has no 64-bit integers
 //   IN_PARTS a launch may be cut into parts, each with its own global offset
+//   KHR_DOT  it has that of cl_khr_integer_dot_product
+//   WEIGHT_IMAGE  the kernel reads its weights through the texture cache
 #include "sm_90a.cl"
 
 // So that a device which has them can show that no kernel needs them.
@@ -35,15 +37,19 @@
 #define part_of(v, i) ((i) == 0 ? (v).x : (i) == 1 ? (v).y : (i) == 2 ? (v).z : (v).w)
 
 // Where the best code differs between the APIs' compilers.
-#define SHORT_CODE 0            // Long code must not be repeated.
-#define PREDICATED_LOADS 1      // A load with a condition needs no branch.
+#define SHORT_CODE COMPACT      // Long code must not be repeated.
+#define PREDICATED_LOADS (!COMPACT)  // A load with a condition needs no branch.
 #define BARRIERS_IN_BRANCHES 0  // Some compilers mishandle them.
 #define OPAQUE_SUMS 0
 #define PACKED_TAPS (HALF && PTX && !GENERAL)
 
 #define UNROLL _Pragma("unroll")
 #define DONT_UNROLL _Pragma("unroll 1")
+#if COMPACT
+#define UNROLL_CALLS DONT_UNROLL
+#else
 #define UNROLL_CALLS UNROLL
+#endif
 #if PTX
 #define UNROLL_TAPS _Pragma("unroll 4")
 #else
@@ -97,7 +103,11 @@ typedef struct {
 } Context;
 
 #define launch cx
+#if LAZY_JOB
+#define job JOB_IN_TABLE
+#else
 #define job (*cx.job_copy)
+#endif
 #define group cx.group_index
 #define thread cx.thread_index
 #define sums cx.accumulators
@@ -107,8 +117,12 @@ typedef struct {
 
 // So that the epilogue's fields take no registers while the sums need them all.
 INLINE void reload_job(Context cx) {
-  if (!CHAINED) job = JOB_IN_TABLE;
+#if !CHAINED && !LAZY_JOB
+  job = JOB_IN_TABLE;
+#endif
 }
+
+INLINE void forget_job(Context cx, int count) {}
 
 INLINE int divmod_at(int* n, Divisor divisor) {
   const int quotient = (mul_hi((uint)*n, divisor.multiplier) + (uint)*n) >> divisor.shift;

@@ -20,7 +20,8 @@
 kernel FIXED_SIZE void run(
     global const float* READ_ONLY source, global float* target,
     global const float* READ_ONLY constants, TABLE_SPACE Job* jobs, int8 first_groups,
-    global int* counters, global const float* READ_ONLY input, global float* output, uint runs) {
+    global int* counters, global const float* READ_ONLY input, global float* output,
+    uint runs TEXELS_PARAMETER) {
 #if SM_90A
   LOCAL_MEMORY_FOR_SM_90A(chunks);
 #elif LOCAL_BYTES
@@ -50,10 +51,17 @@ kernel FIXED_SIZE void run(
             (index >= first_groups.s7);
   }
 #endif
-  Job copy = *jobs;
+#if LAZY_JOB
+  Job* const copy = 0;
+  const int first_group = jobs->first_group;
+#else
+  Job fields = *jobs;
+  Job* const copy = &fields;
+  const int first_group = fields.first_group;
+#endif
   // Told the range of the work-item's number, NVIDIA's compiler turns the additions in addresses
   // into bitwise operations, which loads cannot take as offsets.
-  const Context cx = {source, target, constants,    input, output, counters, chunks, jobs, &copy,
-                      accumulators, index - copy.first_group, get_local_id(0), runs};
-  work(cx);
+  const Context cx = {source, target, constants,    input, output, counters, chunks, jobs, copy,
+                      accumulators, index - first_group, get_local_id(0), runs};
+  work(cx TEXELS);
 }

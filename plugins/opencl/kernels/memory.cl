@@ -90,6 +90,30 @@ INLINE float4 load_taps(Pointer p, int at) { return quad_bits(load_weights(p, at
 INLINE Pointer pointer_to(Address base, int at) { return (Pointer)base + at; }
 INLINE Pointer advance(Pointer p, int count) { return p + count; }
 
+#if HALF_PRODUCTS
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define Halves half4
+#define make_halves (half4)
+INLINE half4 read_halves(Address base, int at) { return as_half4(load_packed_halves(base, at)); }
+#endif
+
+// The image lies over the launch's constants, with a quad in each texel.
+#if WEIGHT_IMAGE
+#define TEXELS , texels
+#define TEXELS_PARAMETER , read_only image1d_buffer_t texels
+#define read_half_weights(base, at) read_imageh(texels, over(at, 4))
+#if BYTES
+#define read_weights(base, at) read_imageui(texels, over(at, 16))
+#else
+#define read_weights(base, at) read_imagef(texels, over(at, 4))
+#endif
+#else
+#define TEXELS
+#define TEXELS_PARAMETER
+#define read_half_weights read_halves
+#define read_weights(base, at) load_weights((Pointer)(base), at)
+#endif
+
 INLINE float4 load_local(LocalPointer p) { return *p; }
 INLINE void store_local(LocalPointer p, float4 v) { *p = v; }
 INLINE float load_local_float(Context cx, int at) { return ((local float*)LOCAL_MEMORY)[at]; }

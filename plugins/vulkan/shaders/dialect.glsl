@@ -14,6 +14,15 @@
 #extension GL_KHR_memory_scope_semantics : require
 #endif
 
+#ifndef LAZY_JOB
+#define LAZY_JOB 0
+#endif
+#ifndef HALF_PRODUCTS
+#define HALF_PRODUCTS 0
+#else
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#endif
+
 #define MATRICES_KHR 1
 #define MATRICES_NV 2
 #if MATRICES && EIGHT_BIT
@@ -96,7 +105,9 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 
 // Where the best code differs between the APIs' compilers.
 #define SHORT_CODE true            // They inline every call, so long code must not be repeated.
-#define PREDICATED_LOADS (!GENERAL)  // Only a bare load can have a condition without a branch.
+#define COMPACT (LAZY_JOB != 0)
+// Only a bare load can have a condition without a branch.
+#define PREDICATED_LOADS (!GENERAL && !COMPACT)
 #define BARRIERS_IN_BRANCHES true  // Where the whole work-group takes the same one.
 #define PACKED_TAPS (HALF && !GENERAL)
 #define OPAQUE_SUMS (MATRICES == MATRICES_KHR)
@@ -179,14 +190,29 @@ shared uvec4 shared_chunks[SHARED_CHUNKS];
 #define AXES JOB_TABLE.at[job_index].axes
 #define LOCAL_MEMORY 0
 
+#if LAZY_JOB
+#define job JOB_IN_TABLE
+#else
 // Compilers keep only the fields in use, and load each once.
 Job job;
+#endif
 int job_index, group, thread;
 const int SUMS = ITEM_ROWS * ITEM_COLUMNS / 4;
 Quad sums[SUMS];
 
 // parking.glsl serves this purpose.
 void reload_job(Context cx) {}
+
+// No compiler knows that the shift gives 0, so what it has read of the job need not be kept.
+void forget_job(Context cx, int count) {
+  job_index += count >> 31;
+#if !LAZY_JOB
+  job = JOB_IN_TABLE;
+#endif
+}
+
+#define TEXELS
+#define TEXELS_PARAMETER
 
 int divmod(inout int n, Divisor divisor) {
   uint high, low;

@@ -10,7 +10,9 @@ void main() {
     job_index += int(group >= pushed.first_groups[i]);
   }
 #endif
+#if !LAZY_JOB
   job = JOB_IN_TABLE;
+#endif
   group -= job.first_group;
 #if MATRICES
   thread = int(gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID);

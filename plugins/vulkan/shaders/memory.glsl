@@ -92,6 +92,18 @@ Quad load_weights(Pointer p, int at) {
 #endif
 }
 
+Quad read_weights(Address base, int at) { return load_weights(Pointer(base, 0), at); }
+
+#if HALF_PRODUCTS
+#define Halves f16vec4
+#define make_halves f16vec4
+Halves read_halves(Address base, int at) {
+  const uvec2 pairs = load_packed_halves(base, at);
+  return Halves(unpackFloat2x16(pairs.x), unpackFloat2x16(pairs.y));
+}
+#define read_half_weights read_halves
+#endif
+
 // A chain takes only constant taps, which may then stay in the nearest cache.
 vec4 load_taps(Pointer p, int at) {
   if (!CHAINED) return quad_bits(load_weights(p, at));
