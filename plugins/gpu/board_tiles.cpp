@@ -57,7 +57,7 @@ bool suits_board(const Kernel& kernel, const Limits& limits) {
     case Kind::kMap:
     case Kind::kRows: return !kernel.strips;
     case Kind::kPool:
-    case Kind::kDepthwise: return !kernel.strips || (kernel.strip_side == 3 && !kernel.general);
+    case Kind::kDepthwise: return !kernel.strips || (limits.family == Family::kAdreno && kernel.strip_side == 3 && !kernel.general);
     default: return true;
   }
 }

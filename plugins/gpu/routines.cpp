@@ -301,7 +301,8 @@ Variants attention_variants(const Batch& batch, bool half, const Limits& limits,
   }
   kernel.engine = Engine::kDirect;
   kernel.strips = false;
-  kernel.head = 32;
+  // These have too few registers for more sums.
+  kernel.head = limits.family == Family::kMali || limits.family == Family::kVideoCore ? 16 : 32;
   kernel.queries = 1;
   for (const int threads : {64, 16, 1}) {
     kernel.threads = threads;

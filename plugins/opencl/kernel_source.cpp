@@ -89,7 +89,7 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   define("WITH_ROWS", kernel.with_rows);
   define("WITH_EXCITATION", kernel.with_excitation);
   define("WITH_ATTENTION", kernel.head > 0);
-  define("HEAD", std::max(kernel.head, 32));
+  define("HEAD", kernel.head > 0 ? kernel.head : 32);
   define("QUERIES", kernel.head > 0 ? kernel.queries : 2);
   define("WARPGROUPS", has_warpgroups);
   if (kernel.warpgroups) source.options += " -cl-nv-maxrregcount=128";
