@@ -39,8 +39,8 @@ class Backend : public sdk::Backend {
 
   std::unique_ptr<sdk::Device> open(std::uint32_t device) override {
     list_.start_drivers();
-    return std::make_unique<Device>(hardware_[device], settings_, tuning_for(hardware_[device]), refusals_[device],
-                                    host_);
+    return std::make_unique<Device>(hardware_[device], settings_, tuning_for(hardware_[device]),
+                                    refusals_[device], host_);
   }
 
  private:
@@ -50,7 +50,8 @@ class Backend : public sdk::Backend {
     const bool is_unknown = hardware.limits.family != Family::kOther ||
                             ((info.flags & TANDEM_DEVICE_ONLY_WHEN_NAMED) == 0 &&
                              info.description.find("NVIDIA") == std::string::npos);
-    if (!is_unknown || !tuning_.is_left_open() || !settings_.cache || !hardware.limits.checks_kernels)
+    if (!is_unknown || !tuning_.is_left_open() || !settings_.cache ||
+        !hardware.limits.checks_kernels)
       return tuning_;
     const std::string name = info.description + '\n' + hardware.driver_name + '\n' +
                              std::to_string(static_cast<int>(hardware.limits.family));

@@ -29,8 +29,8 @@ double estimate_on_board(const Batch& batch, const Variant& variant, const Limit
   for (const Step& step : batch) {
     if (step.kind != Kind::kProduct) continue;
     Job job = step.job;
-    const double own = 1.0 * cut_into_groups(job, step.kind, variant, deepest_product(batch)) *
-                       tile.threads();
+    const double own =
+        1.0 * cut_into_groups(job, step.kind, variant, deepest_product(batch)) * tile.threads();
     const double taps = 1.0 * job.depth / job.channels.value;
     items += own;
     instructions += own * (turn * job.steps_per_split * tile.depth / (4 * tile.packing) +
@@ -57,7 +57,9 @@ bool suits_board(const Kernel& kernel, const Limits& limits) {
     case Kind::kMap:
     case Kind::kRows: return !kernel.strips;
     case Kind::kPool:
-    case Kind::kDepthwise: return !kernel.strips || (limits.family == Family::kAdreno && kernel.strip_side == 3 && !kernel.general);
+    case Kind::kDepthwise:
+      return !kernel.strips ||
+             (limits.family == Family::kAdreno && kernel.strip_side == 3 && !kernel.general);
     default: return true;
   }
 }
@@ -65,18 +67,17 @@ bool suits_board(const Kernel& kernel, const Limits& limits) {
 void use_board_features(Kernel& kernel, const Batch& batch, const Limits& limits) {
   if (kernel.tile->engine != Engine::kDirect) return;
   kernel.half_products = limits.half_arithmetic && kernel.half && kernel.tile->item_columns == 4;
-  kernel.weight_image = limits.weight_images && std::ranges::all_of(batch, [](const Step& step) {
-                          return step.kind != Kind::kProduct ||
-                                 step.job.operands[kWeights].space == kConstants;
-                        });
+  kernel.weight_image =
+      limits.weight_images && std::ranges::all_of(batch, [](const Step& step) {
+        return step.kind != Kind::kProduct || step.job.operands[kWeights].space == kConstants;
+      });
 }
 
 void estimate_for_board(Variants& list, const Batch& batch, const Limits& limits) {
   if (limits.family == Family::kOther) return;
   for (Variant& variant : list) {
-    variant.estimate_ns = variant.kernel.tile != nullptr
-                              ? estimate_on_board(batch, variant, limits)
-                              : kBoardSlowness * variant.estimate_ns;
+    variant.estimate_ns = variant.kernel.tile != nullptr ? estimate_on_board(batch, variant, limits)
+                                                         : kBoardSlowness * variant.estimate_ns;
   }
   double slowest_suited = 0;
   for (const Variant& variant : list) {

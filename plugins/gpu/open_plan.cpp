@@ -57,13 +57,13 @@ StepForm form_of(const Step& step) {
   const Job& job = step.job;
   const Window& w = job.window;
   const auto numbers = [](auto... fields) { return StepForm{static_cast<int>(fields)...}; };
-  StepForm form =
-      numbers(job.rows, job.columns, job.depth, job.batches, step.kind, job.channels.value,
-              job.row_tiles.value, job.steps_per_split, step.fits_a_chain, job.routine,
-              job.operation, job.aligned, step.method, step.for_matrix_units, step.bytes,
-              step.is_general(), step.is_gated(), step.is_byte_level(), step.has(kAddend),
-              job.operands[kTaps].space, job.operands[kWeights].space, w.height > 0, w.kernel_height, w.kernel_width.value,
-              w.stride_y, w.stride_x, w.dilation_y, w.dilation_x);
+  StepForm form = numbers(job.rows, job.columns, job.depth, job.batches, step.kind,
+                          job.channels.value, job.row_tiles.value, job.steps_per_split,
+                          step.fits_a_chain, job.routine, job.operation, job.aligned, step.method,
+                          step.for_matrix_units, step.bytes, step.is_general(), step.is_gated(),
+                          step.is_byte_level(), step.has(kAddend), job.operands[kTaps].space,
+                          job.operands[kWeights].space, w.height > 0, w.kernel_height,
+                          w.kernel_width.value, w.stride_y, w.stride_x, w.dilation_y, w.dilation_x);
   coarsen(step.kind, form[0], form[1], form[2]);
   return form;
 }

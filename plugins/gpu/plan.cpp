@@ -23,7 +23,8 @@ struct IndexFault {
 /// A small pooling costs less inside a product's launch than a launch of its own would.
 bool rides_along(const Step& step, const Step& first, const Limits& limits) {
   return step.kind == Kind::kPool && first.kind == Kind::kProduct && !limits.emulated &&
-         limits.family == Family::kOther &&         !first.has(kTaps) && step.bytes == first.bytes && step.job.depth <= 9 &&
+         limits.family == Family::kOther && !first.has(kTaps) && step.bytes == first.bytes &&
+         step.job.depth <= 9 &&
          std::int64_t{step.job.rows} * step.job.columns <= 8192 * limits.compute_units;
 }
 

@@ -315,7 +315,8 @@ class Planner {
     const bool is_ruled_out = tuning_.is_short() && !std::ranges::all_of(rewritten, suits);
     if (choice != nullptr || !may_time(plain) || is_ruled_out) {
       const bool may_measure = tuning_.effort != Effort::kOff && !tuning_.is_short();
-      const bool gains = !limits_.emulated && time_of(rewritten, may_measure) < 0.95 * time_of(plain, may_measure);
+      const bool gains =
+          !limits_.emulated && time_of(rewritten, may_measure) < 0.95 * time_of(plain, may_measure);
       // So that a later load does not take up what this one had no time for.
       if (tuning_.is_short() && choice == nullptr && !measured_.empty())
         tuning_.file.record(workbench_.name(), key, {gains ? "yes" : "no", tuning_.effort});

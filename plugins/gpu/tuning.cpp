@@ -64,7 +64,8 @@ Tuning::Tuning(const sdk::Host& host, sdk::Options& options, const Catalogue& ca
     : tile(read_tile(options, catalogue)),
       file(options.text("tuner_file").value_or("")),
       host_(host) {
-  const auto asked = effort_named(options.choice("tuner", {"auto", "off", "rapid", "normal", "exhaustive"}));
+  const auto asked =
+      effort_named(options.choice("tuner", {"auto", "off", "rapid", "normal", "exhaustive"}));
   is_auto_ = !asked;
   effort = asked.value_or(Effort::kOff);
   if (effort == Effort::kOff && !file.path().empty() && file.empty()) {

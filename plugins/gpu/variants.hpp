@@ -23,7 +23,8 @@ struct Kernel {
   /// The file in kernels/ that it starts from. Each plugin has its own "staged".
   std::string source_name() const;
   bool changes_its_job() const {
-    return chained || engine != Engine::kDirect || (tile != nullptr && tile->engine != Engine::kDirect);
+    return chained || engine != Engine::kDirect ||
+           (tile != nullptr && tile->engine != Engine::kDirect);
   }
   /// Makes it handle what the other does, as one kernel must for all the levels of a chain.
   void widen_to(const Kernel& other);

@@ -128,7 +128,8 @@ Hardware describe(cl_platform_id platform, cl_device_id device, const Settings& 
   found.constant_bytes = property<cl_ulong>(device, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
   found.has_arm_dot = has_extension(device, "cl_arm_integer_dot_product_int8");
   found.has_khr_dot = found.limits.family != gpu::Family::kOther && !found.has_arm_dot &&
-                      version.starts_with("OpenCL 3") && has_extension(device, "cl_khr_integer_dot_product");
+                      version.starts_with("OpenCL 3") &&
+                      has_extension(device, "cl_khr_integer_dot_product");
   found.is_compact = found.limits.family != gpu::Family::kOther || platform_name == "rusticl";
   find_board_features(device, found.limits);
   found.alignment = property<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;

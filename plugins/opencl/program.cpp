@@ -235,7 +235,8 @@ class Program::Instance : public sdk::Instance {
       cl_kernel kernel = kernels_.emplace_back(list.all[list.used++].get());
       cl_mem block = constants[constants.size() > 1 ? i : 0].get();
       set(kernel, kConstantBlock, block);
-      if (launches_[i].kernel.weight_image) set(kernel, kTexels, image_over(block, launches_[i].kernel));
+      if (launches_[i].kernel.weight_image)
+        set(kernel, kTexels, image_over(block, launches_[i].kernel));
       set(kernel, kJobs, job_tables_.memory(i));
       set_first_groups(kernel, launches_[i], job_tables_.place(i).first_job);
       // Those of an earlier shape may be gone.
@@ -247,13 +248,16 @@ class Program::Instance : public sdk::Instance {
 
   /// With a quad of the kernel's weights in each texel.
   cl_mem image_over(cl_mem block, const gpu::Kernel& kernel) {
-    const cl_channel_type type = kernel.bytes ? CL_UNSIGNED_INT32 : kernel.half ? CL_HALF_FLOAT : CL_FLOAT;
+    const cl_channel_type type = kernel.bytes  ? CL_UNSIGNED_INT32
+                                 : kernel.half ? CL_HALF_FLOAT
+                                               : CL_FLOAT;
     OwnedMemory& image = images_[{block, type}];
     if (image) return image.get();
     const cl_image_format format{CL_RGBA, type};
     cl_image_desc shape{};
     shape.image_type = CL_MEM_OBJECT_IMAGE1D_BUFFER;
-    shape.image_width = info<std::size_t>(clGetMemObjectInfo, block, CL_MEM_SIZE) / (kernel.half ? 8 : 16);
+    shape.image_width =
+        info<std::size_t>(clGetMemObjectInfo, block, CL_MEM_SIZE) / (kernel.half ? 8 : 16);
     shape.buffer = block;
     image.reset(create("clCreateImage", clCreateImage, program_.context_.handle(), CL_MEM_READ_ONLY,
                        &format, &shape, nullptr));

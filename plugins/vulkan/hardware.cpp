@@ -169,8 +169,10 @@ gpu::Limits limits_of(const Hardware& hardware, const Survey& survey, const Sett
   limits.chains &= !hardware.is_basic && !settings.board.imitates();
   gpu::fit_to_board(limits, hardware.properties.deviceName, false, settings.board);
   if (limits.family != gpu::Family::kOther && !hardware.is_basic) {
-    limits.half_arithmetic = survey.features<VkPhysicalDeviceVulkan12Features>(
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES).shaderFloat16 == VK_TRUE;
+    limits.half_arithmetic = survey
+                                 .features<VkPhysicalDeviceVulkan12Features>(
+                                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES)
+                                 .shaderFloat16 == VK_TRUE;
   }
   limits.coherent = !limits.emulated && !hardware.is_basic;
   return limits;

@@ -25,7 +25,8 @@ std::string shader_name(const gpu::Kernel& kernel, const Matrices& matrices) {
   if (kernel.kind == Kind::kMap && kernel.chained) return "litmus";
   if (kernel.kind == Kind::kAttention) return kernel.source_name();
   return (uses_matrices(kernel) ? "matrix_" + matrices.extension : kernel.source_name()) +
-         (kernel.bytes ? "_8bit" : "") + (kernel.half_products ? "_16bit" : "") + (kernel.chained ? "_chained" : "");
+         (kernel.bytes ? "_8bit" : "") + (kernel.half_products ? "_16bit" : "") +
+         (kernel.chained ? "_chained" : "");
 }
 
 const Shader& shader_named(const std::string& name) {
@@ -76,9 +77,12 @@ Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips
                                      attends ? kernel.queries : 2, kernel.with_excitation ? 1 : 0});
   constants.push_back(kernel.omitted);
   const std::string name = shader_name(kernel, hardware.matrices);
-  const bool is_compact = hardware.limits.family != gpu::Family::kOther && !kernel.changes_its_job();
-  return {shader_named(name + (hardware.is_basic ? "_basic" : is_compact ? "_compact" : "")), std::move(constants),
-          uses_matrices(kernel) ? hardware.matrices.subgroup : 0,
+  const bool is_compact =
+      hardware.limits.family != gpu::Family::kOther && !kernel.changes_its_job();
+  return {shader_named(name + (hardware.is_basic ? "_basic"
+                               : is_compact      ? "_compact"
+                                                 : "")),
+          std::move(constants), uses_matrices(kernel) ? hardware.matrices.subgroup : 0,
           name + ' ' + gpu::Variant{kernel}.name()};
 }
 
