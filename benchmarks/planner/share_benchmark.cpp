@@ -1,6 +1,6 @@
 // What two devices gain on one request, beside each of them alone.
 //
-//   share_benchmark SETTING [rounds=N] [seconds=S] [PLUGIN.OPTION=VALUE...] MODEL...
+//   share_benchmark SETTING [rounds=N] [seconds=S] [verbose=true] [PLUGIN.OPTION=VALUE...] MODEL...
 //
 // The settings are equal, sse2, uneven, queued, opencl and vulkan. A model with an input called
 // input_ids generates tokens, and a figure is then the time for one.
@@ -114,6 +114,7 @@ void compare(const Config& both, const std::filesystem::path& file, int rounds, 
 
 int main(int count, char** words) try {
   if (count < 3) fail("expected a setting and some models");
+  set_log_level(LogLevel::kWarning);
   Config config = config_for(words[1]);
   int rounds = 5;
   double seconds = 0.5;
@@ -128,6 +129,8 @@ int main(int count, char** words) try {
       compare(config, word, rounds, seconds);
     } else if (key == "rounds") {
       rounds = std::max(std::stoi(value), 1);
+    } else if (key == "verbose") {
+      set_log_level(value == "true" ? LogLevel::kDebug : LogLevel::kWarning);
     } else if (key == "seconds") {
       seconds = std::stod(value);
     } else {

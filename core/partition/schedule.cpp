@@ -100,6 +100,7 @@ Partitioning schedule(const graph::Graph& graph, const std::vector<Choice>& choi
   find_crossings(graph, result);
   for (auto& [id, crossing] : result.crossings) {
     crossing.name = graph.values[id].name;
+    crossing.generator = graph.values[id].generator;
     crossing.type = graph.values[id].type;
     crossing.bytes = graph.values[id].bytes();
     crossing.dims = graph.values[id].dims();

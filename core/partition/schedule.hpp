@@ -43,6 +43,7 @@ struct Crossing {
   std::size_t host_slot = kNone;
   std::vector<Residence> residences;
   std::string name;
+  std::shared_ptr<const graph::Generator> generator;  ///< Of a hidden input.
   /// Of a Concat that nobody runs, because these values are written in a row into its host slot.
   std::vector<graph::ValueId> pieces;
 

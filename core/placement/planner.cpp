@@ -25,6 +25,8 @@ namespace {
 
 // Within the noise of a short timing, one device is the safer plan.
 constexpr double kLeastGain = 1.02;
+// For a model that cannot be timed, since estimates miss most of what a second device costs.
+constexpr double kLeastUntestedGain = 1.5;
 constexpr double kHopeless = 1.5;
 constexpr int kTimingRounds = 3;
 // Inputs are all zeros, which suit an index, and failing that all ones, which suit a divisor.
@@ -528,10 +530,11 @@ class Planner {
 
   Decision fastest_of(std::vector<Candidate> candidates) {
     // What was timed comes first: a prediction is trusted only when nothing was.
-    std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) {
+    const double least_gain = filler_ > kLastFiller ? kLeastUntestedGain : kLeastGain;
+    std::ranges::stable_sort(candidates, {}, [&](const Candidate& candidate) {
       const Plan::Candidate& report = candidate.report;
       return std::pair(!report.measured_ms, report.measured_ms.value_or(report.predicted_ms) *
-                                                (candidate.is_single ? 1 : kLeastGain));
+                                                (candidate.is_single ? 1 : least_gain));
     });
     std::vector<Plan::Candidate> reports;
     reports.reserve(candidates.size());

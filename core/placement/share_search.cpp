@@ -267,9 +267,11 @@ class ShareSearch {
     log_debug(fmt::format("planning: it takes {:.3f} ms in {} partitions, and its steps {:.3f} ms",
                           timing->whole_ns / 1e6, placement.schedule.partitions.size(),
                           predicted / 1e6));
-    if (!best_ || timing->whole_ns < best_ns_) {
+    // A few whole runs are a noisy measure, and the steps miss some of the waiting.
+    const double judged = (timing->whole_ns + predicted) / 2;
+    if (!best_ || judged < best_ns_) {
       best_ = {std::move(placement), {description, std::max(predicted, 0.0) / 1e6}};
-      best_ns_ = timing->whole_ns;
+      best_ns_ = judged;
     }
     return burdens;
   }

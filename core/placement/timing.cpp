@@ -33,12 +33,14 @@ class Trial {
     for (const auto& [id, crossing] : executor.schedule().crossings) {
       if (!crossing.is_callers) continue;
       const Tensor element = number.converted(crossing.type);
-      Shape shape = crossing.dims.sample();
-      for (std::size_t i = 0; sizes != nullptr && i < shape.size(); ++i)
-        shape[i] = (*sizes)[crossing.dims[i]];
+      const Shape shape = at_sizes(crossing.dims);
       const std::span bytes =
           tensors_.emplace_back(executor.create_tensor(id, crossing.type, shape)).bytes();
-      tile(element.bytes(), bytes);
+      if (crossing.generator) {
+        crossing.generator->fill(at_sizes(crossing.generator->arguments), bytes);
+      } else {
+        tile(element.bytes(), bytes);
+      }
       bindings_.push_back({id, bytes.data()});
     }
   }
@@ -49,6 +51,13 @@ class Trial {
   }
 
  private:
+  Shape at_sizes(const graph::Dims& dims) const {
+    Shape numbers = dims.sample();
+    for (std::size_t i = 0; sizes_ != nullptr && i < numbers.size(); ++i)
+      numbers[i] = (*sizes_)[dims[i]];
+    return numbers;
+  }
+
   execute::Executor& executor_;
   const graph::Sizes* sizes_;
   std::vector<Tensor> tensors_;
