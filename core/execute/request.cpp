@@ -1,6 +1,7 @@
 #include "execute/request.hpp"
 
 #include <algorithm>
+#include <future>
 #include <numeric>
 
 #include "base/clock.hpp"
@@ -38,9 +39,42 @@ bool Request::has(const graph::Sizes& sizes) const {
 
 void Request::resize(const graph::Sizes& sizes, const std::stop_token& stop) {
   symbols_.clear();
-  for (Running& running : running_) running.instance.resize(sizes, stop);
+  resize_instances(sizes, stop);
   if (storage_.resize(sizes)) map_uploads();
   symbols_.assign(sizes.symbols().begin(), sizes.symbols().end());
+}
+
+// A decoder changes its shape for every token, so core groups do their own parts side by side.
+void Request::resize_instances(const graph::Sizes& sizes, const std::stop_token& stop) {
+  std::vector<std::exception_ptr> failures(running_.size());
+  const auto resize_on = [&](const backends::Device* device) {
+    for (std::size_t i = 0; i < running_.size(); ++i) {
+      try {
+        if (schedule_.partitions[i].device.get() == device) running_[i].instance.resize(sizes, stop);
+      } catch (...) {
+        failures[i] = std::current_exception();
+        return;
+      }
+    }
+  };
+  const auto driver_of = [&](const partition::DevicePtr& device) {
+    return lanes_.size() > 1 ? device->threads().driver() : nullptr;
+  };
+  std::vector<std::future<void>> elsewhere;
+  for (const auto& [device, lane] : lanes_) {
+    if (JobThread* driver = driver_of(device)) {
+      const auto job = std::make_shared<std::packaged_task<void()>>(std::bind_front(resize_on, device.get()));
+      elsewhere.push_back(job->get_future());
+      driver->post([job] { (*job)(); }, true);
+    }
+  }
+  for (const auto& [device, lane] : lanes_) {
+    if (driver_of(device) == nullptr) resize_on(device.get());
+  }
+  for (const std::future<void>& job : elsewhere) job.wait();
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
 }
 
 std::vector<Task> Request::make_tasks(bool in_flow_graph) {

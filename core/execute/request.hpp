@@ -70,6 +70,7 @@ class Request {
   };
 
   void map_uploads();
+  void resize_instances(const graph::Sizes& sizes, const std::stop_token& stop);
   std::vector<Task> make_tasks(bool in_flow_graph);
   Task partition_task(std::size_t index, bool in_flow_graph);
   std::function<void()> unless_failed(std::function<void()> step);

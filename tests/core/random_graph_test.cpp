@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "backends/thread_pool.hpp"
 #include "core/simulated.hpp"
 #include "graph/recurrent_operators.hpp"
 #include "graph/replay.hpp"
@@ -450,6 +451,14 @@ TEST_CASE("more random graphs with shared layers match it, at several shapes too
     check_random_graphs(config, 11'000, 40, Layers::kShared);
     check_open_random_graphs(config, 12'000, 15, Layers::kShared);
   }
+}
+
+TEST_CASE("random graphs shared by two core groups match it at several shapes", "[large]") {
+  SKIP_UNLESS(backends::usable_cores() >= 2, "it needs two cores");
+  const Cores cores = allowed_cores();
+  Config config = on_devices({"a", "b"});
+  config.core_groups = {{"a", {cores[0]}}, {"b", {cores[1]}}};
+  check_open_random_graphs(config, 12'100, 12, Layers::kShared);
 }
 
 TEST_CASE("many more random graphs with shared layers match it", "[full]") {
