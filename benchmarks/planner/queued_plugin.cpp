@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <tandem/plugin.h>
 
 #include <atomic>
@@ -32,6 +33,13 @@ const TandemPluginApi& cpu() {
 std::atomic<long> own_core = 0;
 std::atomic<long> handover_us = 0;
 
+void move_to_own_core() {
+  cpu_set_t cores;
+  CPU_ZERO(&cores);
+  CPU_SET(own_core, &cores);
+  sched_setaffinity(0, sizeof cores, &cores);
+}
+
 class Queue {
  public:
   using Command = std::function<TandemStatus(TandemText*)>;
@@ -57,27 +65,29 @@ class Queue {
   }
 
   TandemStatus wait(std::uint64_t until, TandemText* error) {
+    // A board has a free core for the thread that its GPU wakes. Here, that is the worker's.
+    cpu_set_t usual;
+    sched_getaffinity(0, sizeof usual, &usual);
+    move_to_own_core();
     std::unique_lock lock(mutex_);
     awaited_ = until;
     finished_.wait(lock, [&] { return done_ >= until; });
+    sched_setaffinity(0, sizeof usual, &usual);
     *error = failure_;
     return status_;
   }
 
  private:
   void work() {
-    cpu_set_t cores;
-    CPU_ZERO(&cores);
-    CPU_SET(own_core, &cores);
-    sched_setaffinity(0, sizeof cores, &cores);
+    move_to_own_core();
+    prctl(PR_SET_TIMERSLACK, 1UL);
     for (std::unique_lock lock(mutex_);;) {
       arrived_.wait(lock, [&] { return !commands_.empty(); });
       const auto [start, command] = std::move(commands_.front());
       commands_.pop_front();
       if (!command) return;
       lock.unlock();
-      while (Clock::now() < start) {
-      }
+      std::this_thread::sleep_until(start);
       TandemText error{};
       const TandemStatus status = command(&error);
       lock.lock();
@@ -85,7 +95,7 @@ class Queue {
         status_ = status;
         failure_ = error;
       }
-      if (++done_ >= awaited_) finished_.notify_all();
+      if (++done_ == awaited_) finished_.notify_all();
     }
   }
 

@@ -50,7 +50,8 @@ void Request::resize_instances(const graph::Sizes& sizes, const std::stop_token&
   const auto resize_on = [&](const backends::Device* device) {
     for (std::size_t i = 0; i < running_.size(); ++i) {
       try {
-        if (schedule_.partitions[i].device.get() == device) running_[i].instance.resize(sizes, stop);
+        if (schedule_.partitions[i].device.get() == device)
+          running_[i].instance.resize(sizes, stop);
       } catch (...) {
         failures[i] = std::current_exception();
         return;
@@ -63,7 +64,8 @@ void Request::resize_instances(const graph::Sizes& sizes, const std::stop_token&
   std::vector<std::future<void>> elsewhere;
   for (const auto& [device, lane] : lanes_) {
     if (JobThread* driver = driver_of(device)) {
-      const auto job = std::make_shared<std::packaged_task<void()>>(std::bind_front(resize_on, device.get()));
+      const auto job =
+          std::make_shared<std::packaged_task<void()>>(std::bind_front(resize_on, device.get()));
       elsewhere.push_back(job->get_future());
       driver->post([job] { (*job)(); }, true);
     }
