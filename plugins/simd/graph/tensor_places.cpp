@@ -38,7 +38,7 @@ TensorPlaces::TensorPlaces(const CpuGraph& graph, Tables& tables, Schedule& sche
   for (const Layer& layer : graph.layers) {
     views_[layer.output].reset();
     for (const Value& output : layer.further_outputs) views_[output].reset();
-    if (layer.op != Op::kConcat) continue;
+    if (layer.op != Op::kConcat && layer.op != Op::kTranspose) continue;
     homes_[layer.output].reset();
     for (const Value& input : layer.inputs) homes_[input].reset();
   }
@@ -49,6 +49,15 @@ TensorPlaces::TensorPlaces(const CpuGraph& graph, Tables& tables, Schedule& sche
   for (size_t i = 0; i < source.outputs().size(); ++i) {
     const Value tensor = source.value(source.outputs()[i]);
     homes_[tensor] = edge(schedule.add_argument(Buffer::Kind::kOutput, i), tensor);
+  }
+
+  // What is transposed into an output is written there at once, if that keeps its channels last.
+  for (const Layer& layer : graph.layers) {
+    if (layer.op != Op::kTranspose || !homes_[layer.output] || homes_[layer.inputs[0]]) continue;
+    const Dims order(layer.permutation.begin(), layer.permutation.end());
+    const View home = homes_[layer.output]->permuted(inverse(order));
+    if (home.dims.size() == kChannelsLast.size() && is_packed(home, kChannelsLast))
+      homes_[layer.inputs[0]] = home;
   }
 
   // Backwards, so that a concatenation that feeds another already has its home.
