@@ -62,3 +62,10 @@ run_tests() {
   shift
   ctest --test-dir "$ROOT/$folder" -j "$(nproc)" --output-on-failure --no-tests=error "$@"
 }
+
+# What the preset aarch64 needs on another machine.
+install_for_aarch64() {
+  as_root dpkg --add-architecture arm64
+  install_missing g++-aarch64-linux-gnu qemu-user \
+    {libtbb,libspdlog,libfmt,libprotobuf,libexif,libminizip}-dev:arm64
+}

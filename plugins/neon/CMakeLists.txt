@@ -2,9 +2,9 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   return()
 endif()
 
-set(kernels kernels.cpp bytes.cpp dot.cpp i8mm.cpp fp16.cpp bf16.cpp
+set(kernels kernels.cpp depthwise.cpp bytes.cpp dot.cpp i8mm.cpp fp16.cpp bf16.cpp
   blocks.cpp dot_blocks.cpp i8mm_blocks.cpp)
-tandem_add_builtin_plugin(neon plugin.cpp ${kernels})
+tandem_add_builtin_plugin(neon plugin.cpp issue.cpp sme2.cpp ${kernels})
 target_link_libraries(tandem_plugin_neon PRIVATE tandem_simd)
 # GCC's first scheduling pass hoists loads until a full register tile spills. The other options keep
 # it from pairing vector loads, which stalls an in-order core and gains nothing on the others.

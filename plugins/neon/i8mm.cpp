@@ -56,11 +56,15 @@ struct I8mm : ByteBase<I8mm> {
   }
 };
 
-constexpr double kMultiplicationsPerNs = 90;
+consteval simd::IntegerKernels make_i8mm_table() {
+  constexpr double kMultiplicationsPerNs = 90;
+  simd::IntegerKernels table = simd::make_integer_kernels<I8mm>("i8mm", kMultiplicationsPerNs);
+  table.depthwise_columns = depthwise_by_dots;
+  return table;
+}
 
 }  // namespace
 
-constinit const simd::IntegerKernels kI8mm =
-    simd::make_integer_kernels<I8mm>("i8mm", kMultiplicationsPerNs);
+constinit const simd::IntegerKernels kI8mm = make_i8mm_table();
 
 }  // namespace tandem::neon

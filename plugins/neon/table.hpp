@@ -17,4 +17,7 @@ extern const simd::BlockKernels kNeonBlocks;
 extern const simd::BlockKernels kDotBlocks;
 extern const simd::BlockKernels kI8mmBlocks;
 
+/// For all the tables whose processors have dot products.
+void depthwise_by_dots(const simd::ByteColumns& row, const simd::DepthwiseWeights& weights);
+
 }  // namespace tandem::neon

@@ -3,6 +3,7 @@
 
 #include <arm_neon.h>
 
+#include "neon/issue.hpp"
 #include "simd/kernels/table.hpp"
 
 namespace tandem::neon {
@@ -24,6 +25,12 @@ struct NeonBase {
   }
   static void store_first(float* destination, Floats x, size_t count) {
     simd::store_lanes<V>(destination, x, count);
+  }
+  static Floats load_float16(const void* source) {
+    return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(static_cast<const std::uint8_t*>(source))));
+  }
+  static Bits load_shorts(const void* source) {
+    return vmovl_u16(vreinterpret_u16_u8(vld1_u8(static_cast<const std::uint8_t*>(source))));
   }
   static Floats broadcast(float x) { return vdupq_n_f32(x); }
   static Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
@@ -76,13 +83,27 @@ struct NeonBase {
 /// `convert` makes four 16-bit numbers of four floats.
 template <class V, class Convert>
 void narrow_rows(const simd::Rows& rows, Convert convert) {
-  for (size_t i = 0; i < rows.count; ++i) {
-    for (size_t j = 0; j < rows.length; j += 4) {
-      const size_t left = rows.length - j;
-      const float* input = rows.input + i * rows.input_stride + j;
+  constexpr size_t kVectors = 8;
+  const bool are_adjacent =
+      rows.input_stride == rows.length && 2 * rows.output_stride == rows.length;
+  const size_t length = rows.length * (are_adjacent ? rows.count : 1);
+  for (size_t i = 0; i < (are_adjacent ? 1 : rows.count); ++i) {
+    const float* input = rows.input + i * rows.input_stride;
+    float* output = rows.output + i * rows.output_stride;
+    size_t j = 0;
+    for (; j + 4 * kVectors <= length;
+         j += 4 * kVectors, input += 4 * kVectors, output += 2 * kVectors) {
+      float32x4_t floats[kVectors];
+      float32x2_t pairs[kVectors];
+      TANDEM_UNROLL for (size_t v = 0; v < kVectors; ++v) floats[v] =
+          pinned(vld1q_f32(input + 4 * v));
+      TANDEM_UNROLL for (size_t v = 0; v < kVectors; ++v) pairs[v] = pinned(convert(floats[v]));
+      TANDEM_UNROLL for (size_t v = 0; v < kVectors; ++v) vst1_f32(output + 2 * v, pairs[v]);
+    }
+    for (; j < length; j += 4, input += 4, output += 2) {
+      const size_t left = length - j;
       const float32x2_t pairs =
           convert(left >= 4 ? vld1q_f32(input) : vcombine_f32(vld1_f32(input), vdup_n_f32(0)));
-      float* output = rows.output + i * rows.output_stride + j / 2;
       left >= 4 ? vst1_f32(output, pairs) : vst1_lane_f32(output, pairs, 0);
     }
   }

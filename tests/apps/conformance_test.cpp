@@ -168,6 +168,16 @@ TEST_CASE("each NEON extension conforms on a processor that has it") {
   const Words cases{"edges/Q*", "edges/Dequantize/*", "edges/*16"};
   CHECK_THAT(conform("neon", cases, {}, {"env", "QEMU_CPU=" + processor}).out, contains(kernels));
 }
+TEST_CASE("neon chooses its loops by the core, and each kind conforms") {
+  // QEMU 7 has no Cortex-A55 of its own, so another core gets its identity.
+  const auto [processor, core] = GENERATE(table<std::string, std::string>(
+      {{"cortex-a72", "an out-of-order core"}, {"cortex-a76,midr=0x412fd050", "a Cortex-A55"}}));
+  SKIP_UNLESS(!emulator().empty(), "only an emulator can be each processor");
+  const Words launcher{"env", "QEMU_CPU=" + processor};
+  CHECK_THAT(run_program("tandem", {"devices", "--verbose"}, launcher).err,
+             contains("loops for " + core));
+  conform("neon", {"edges/Conv/*", "edges/QConv/*"}, {}, launcher);
+}
 // Few enough for an emulator.
 TEST_CASE("neon conforms on one Inception block") { conform("neon", {"layers/*/inception_4a/*"}); }
 #endif

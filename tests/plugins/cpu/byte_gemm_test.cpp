@@ -54,7 +54,9 @@ TEST_CASE("an 8-bit GEMM is exact with few outliers, with many, and at the limit
   const auto numbers = weights.values<std::int8_t>();
   for (std::int64_t i = 0; i < std::ssize(numbers); ++i) {
     const std::int64_t column = i / (inputs * side);
-    numbers[i] = static_cast<std::int8_t>(column == 0 ? -128 : column == 1 ? 127 : below(256));
+    // NEON has a faster loop for the panels without -128.
+    const std::int64_t other = below(255) - 127;
+    numbers[i] = static_cast<std::int8_t>(column == 0 ? -128 : column == 1 ? 127 : other);
   }
   [[maybe_unused]] const std::string method =
       exact_method(image, weights,
