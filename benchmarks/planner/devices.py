@@ -6,7 +6,6 @@ python3 benchmarks/planner/devices.py groups|pocl|gpu [NETWORK...]
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -17,8 +16,7 @@ from typing import Any
 Report = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parents[2]
-BRANCHING = ["googlenet", "inception_v4"]
-THREE = [*BRANCHING, "mobilenet_v1"]
+THREE = ["googlenet", "inception_v4", "mobilenet_v1"]
 BUILT_IN = [*THREE, "lenet5", "alexnet", "mobilenet_v1_075_160", "resnet18", "resnet50"]
 
 
@@ -58,36 +56,6 @@ def chosen(report: Report) -> str:
     return str(report["candidates"][0]["description"])
 
 
-def permitted_gain(tandem: Tandem, network: str, flags: Sequence[str]) -> float:
-    """One device's time over a bound for two equal ones with free transfers.
-
-    Between two layers that everything passes through, two devices need the longest path, and
-    half of all the work.
-    """
-    with tempfile.TemporaryDirectory() as folder:
-        drawing = Path(folder) / "plan.dot"
-        layers = tandem.call("plan", network, *flags, "--dot", str(drawing))["layers"]
-        lines = [line.split() for line in drawing.read_text().splitlines()]
-    sources: list[list[int]] = [[] for _ in layers]
-    last_reader = list(range(len(layers)))
-    for words in lines:
-        if words[1:2] == ["->"]:
-            source, reader = int(words[0][1:]), int(words[2].rstrip(";")[1:])
-            sources[reader].append(source)
-            last_reader[source] = max(last_reader[source], reader)
-    times = [statistics.mean(offer["ms"] for offer in layer["offers"]) for layer in layers]
-
-    bound, start, needed_until = 0.0, 0, 0
-    longest: dict[int, float] = {}
-    for index, time in enumerate(times):
-        longest[index] = time + max((longest.get(s, 0.0) for s in sources[index]), default=0.0)
-        if needed_until <= index:
-            bound += max(longest[index], sum(times[start : index + 1]) / 2)
-            start, longest = index + 1, {}
-        needed_until = max(needed_until, last_reader[index])
-    return sum(times) / bound
-
-
 def throughput(tandem: Tandem, networks: Sequence[str], flags: list[str], pair: list[str]) -> None:
     header("Requests a second", *pair, "Both", "Of the sum", "Predicted", "Plain `cpu`", "Plan")
     for network in networks:
@@ -100,19 +68,6 @@ def throughput(tandem: Tandem, networks: Sequence[str], flags: list[str], pair: 
         rates = (f"{rate:.1f}" for rate in (first, second, both))
         share = f"{both / (first + second):.0%}"
         row(network, *rates, share, f"{predicted:.1f}", f"{plain:.1f}", chosen(reports[2]))
-
-
-def group_latency(tandem: Tandem, networks: Sequence[str], flags: list[str]) -> None:
-    header("ms", "One group", "Both", "Predicted", "Gain", "Permitted", "Of that", "Plain `cpu`")
-    both = [*flags, "--devices", "a,b"]
-    for network in networks:
-        variants = [[*flags, "--devices", "a"], both, ["--devices", "cpu"]]
-        reports = tandem.compare(network, "median_ms", variants)
-        one, two, plain = (report["median_ms"] for report in reports)
-        permitted = permitted_gain(tandem, network, both)
-        times = (f"{time:.2f}" for time in (one, two, reports[1]["candidates"][0]["predicted_ms"]))
-        share = f"{(one / two - 1) / (permitted - 1):.0%}"
-        row(network, *times, f"{one / two:.2f}x", f"{permitted:.2f}x", share, f"{plain:.2f}")
 
 
 def automatic_latency(tandem: Tandem, networks: Sequence[str]) -> None:
@@ -146,8 +101,6 @@ def main() -> None:
         tandem.environment["TANDEM_CACHE_DIR"] = cache
         if options.setting == "groups":
             flags, pair = ["--core-group", f"a={lower}", "--core-group", f"b={upper}"], ["a", "b"]
-            if options.goal != "throughput":
-                group_latency(tandem, options.networks or BRANCHING, flags)
         elif options.setting == "pocl":
             # PoCL binds its threads to the first cores.
             tandem.environment |= {"POCL_MAX_PTHREAD_COUNT": str(half), "POCL_AFFINITY": "1"}

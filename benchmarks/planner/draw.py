@@ -2,8 +2,12 @@
 
 Needs Graphviz and matplotlib. FOLDER holds plan.dot and trace.json, from
 
-    tandem plan googlenet --core-group a=0 --core-group b=1 --dot plan.dot
-    tandem bench googlenet --core-group a=0 --core-group b=1 --trace trace.json
+    tandem plan googlenet FLAGS --dot plan.dot
+    tandem bench googlenet FLAGS --trace trace.json
+
+Without pins the groups would share each layer, so FLAGS is
+
+    --core-group a=0 --core-group b=1 --pin '*=a' --pin 'inception*/3x3*=b'
 """
 
 import argparse
