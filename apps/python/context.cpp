@@ -68,8 +68,9 @@ class PythonContext {
 void bind_context(pybind11::module_& module) {
   pybind11::class_<PythonContext>(module, "Context")
       .def(pybind11::init([](const LoadedModel& loaded, decltype(ContextOptions::pairs) pairs,
-                             std::optional<std::int64_t> capacity) {
-        return PythonContext(Context(loaded.model(), {std::move(pairs), capacity}));
+                             std::optional<std::int64_t> capacity, std::string token_device) {
+        return PythonContext(
+            Context(loaded.model(), {std::move(pairs), capacity, std::move(token_device)}));
       }))
       .def("run", &PythonContext::run)
       .def("port_names", &PythonContext::port_names)

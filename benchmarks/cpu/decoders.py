@@ -1,13 +1,12 @@
 """Times a language model and Whisper in Tandem, ONNX Runtime and llama.cpp, taking turns.
 
-Each turn is a process of its own, so that its peak memory is that of one runtime.
+Each runtime has a process of its own, so that the peak memory is its alone.
 """
 
 import argparse
 import json
 import re
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -16,12 +15,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.side import Side
+
 PROMPT_PART = 128
-TIMED_TOKENS = 24
+TIMED_TOKENS = 16
 # About as many as 30 seconds of speech have. The time does not depend on which they are.
 WHISPER_TOKENS = 100
 
 Tensors = dict[str, Any]
+Figures = dict[str, float]
 
 
 class Session(NamedTuple):
@@ -31,7 +33,7 @@ class Session(NamedTuple):
 
 class Stream(NamedTuple):
     feed: Callable[[list[int]], object]
-    reset: Callable[[], object]
+    rewind: Callable[[int], object]
 
 
 def open_session(runtime: str, file: Path, threads: int) -> Session:
@@ -87,7 +89,10 @@ def plain_loop(runtime: str, folder: Path, threads: int) -> Stream:
         )
         return state.pop("logits")[0, -1].argmax()
 
-    return Stream(feed, state.clear)
+    def rewind(length: int) -> None:
+        state.update({name: cache[:, :, :length].copy() for name, cache in state.items()})
+
+    return Stream(feed, rewind)
 
 
 def tandem_context(folder: Path, threads: int, capacity: int) -> Stream:
@@ -100,7 +105,7 @@ def tandem_context(folder: Path, threads: int, capacity: int) -> Stream:
         given = token_inputs(tokens, context.length)
         return context(*(given[port.name] for port in context.inputs))[0, -1].argmax()
 
-    return Stream(feed, context.reset)
+    return Stream(feed, context.truncate)
 
 
 def genai_generator(folder: Path, threads: int, capacity: int) -> Stream:
@@ -113,7 +118,7 @@ def genai_generator(folder: Path, threads: int, capacity: int) -> Stream:
     parameters = genai.GeneratorParams(model)
     parameters.set_search_options(max_length=capacity)
     generator = genai.Generator(model, parameters)
-    return Stream(generator.append_tokens, lambda: generator.rewind_to(0))
+    return Stream(generator.append_tokens, generator.rewind_to)
 
 
 def llama_cpp(file: Path, threads: int, capacity: int, *, flash: bool) -> Stream:
@@ -128,7 +133,7 @@ def llama_cpp(file: Path, threads: int, capacity: int, *, flash: bool) -> Stream
         flash_attn=flash,
         verbose=False,
     )
-    return Stream(model.eval, model.reset)
+    return Stream(model.eval, lambda length: setattr(model, "n_tokens", length))
 
 
 def milliseconds(call: Callable[..., object], *arguments: object) -> float:
@@ -137,12 +142,13 @@ def milliseconds(call: Callable[..., object], *arguments: object) -> float:
     return (time.perf_counter() - start) * 1e3
 
 
-def peak_megabytes() -> float:
+def peak_mebibytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def time_language_model(runtime: str, options: argparse.Namespace) -> dict[str, float]:
-    capacity = max(options.lengths) + PROMPT_PART
+def language_model_turn(runtime: str, options: argparse.Namespace) -> Callable[[], Figures]:
+    """A turn times the last part of the prompt, and the tokens after it."""
+    capacity = options.length + PROMPT_PART
     if runtime == "tandem-context":
         stream = tandem_context(options.folder, options.threads, capacity)
     elif runtime == "onnxruntime-genai":
@@ -152,29 +158,40 @@ def time_language_model(runtime: str, options: argparse.Namespace) -> dict[str, 
     else:
         stream = plain_loop(runtime, options.folder, options.threads)
     part = list(range(100, 100 + PROMPT_PART))
-    for warm_up in (part, part[:2], part[:1]):
-        stream.feed(warm_up)
-    figures = {}
-    for length in options.lengths:
-        stream.reset()
-        parts = [milliseconds(stream.feed, part) for _ in range(length // PROMPT_PART)]
+    for _ in range(options.length // PROMPT_PART):
+        stream.feed(part)
+    stream.feed(part[:1])
+
+    def turn() -> Figures:
+        stream.rewind(options.length - PROMPT_PART)
+        prompt = milliseconds(stream.feed, part)
         tokens = [milliseconds(stream.feed, [token]) for token in part[:TIMED_TOKENS]]
-        figures[f"Prompt of {length}, ms"] = sum(parts)
-        figures[f"Token after {length}, ms"] = statistics.median(tokens)
-    return figures
+        return {"Prompt's last part, ms": prompt, "Token, ms": statistics.median(tokens)}
+
+    return turn
 
 
-def time_whisper(runtime: str, options: argparse.Namespace) -> dict[str, float]:
+def whisper_turn(runtime: str, options: argparse.Namespace) -> Callable[[], Figures]:
     sizes = json.loads((options.folder / "config.json").read_text())
     heads = sizes["decoder_attention_heads"]
     empty = np.zeros((1, heads, 0, sizes["d_model"] // heads), np.float32)
     features = np.random.default_rng(0).uniform(-1, 1, (1, sizes["num_mel_bins"], 3000))
-    encoder = open_session(runtime, options.folder / "encoder_model.onnx", options.threads)
-    decoder = open_session(runtime, options.folder / "decoder_model_merged.onnx", options.threads)
+    library = runtime.removesuffix("-context")
+    encoder = open_session(library, options.folder / "encoder_model.onnx", options.threads)
+    file, context = options.folder / "decoder_model_merged.onnx", None
+    if library == runtime:
+        decoder = open_session(library, file, options.threads)
+    else:
+        import tandem
+
+        context = tandem.load(file, devices="cpu", threads=options.threads).context()
+        decoder = Session([port.name for port in context.inputs], context.run)
     state: Tensors = {}
 
     def encode() -> None:
         state.clear()
+        if context is not None:
+            context.reset()
         heard = encoder.run({"input_features": features.astype(np.float32)})["last_hidden_state"]
         state.update(encoder_hidden_states=heard)
 
@@ -185,61 +202,85 @@ def time_whisper(runtime: str, options: argparse.Namespace) -> dict[str, float]:
         state.update({name: x for name, x in outputs.items() if x.size != 0})
         return state["logits"][0, -1].argmax()
 
-    for count in (2, WHISPER_TOKENS):  # The first pass warms up.
+    def turn(count: int = WHISPER_TOKENS) -> Figures:
         encoding = milliseconds(encode)
         first = milliseconds(step, [1, 2, 3, 4])
         tokens = [milliseconds(step, [100 + i]) for i in range(count)]
-    return {
-        "Encoder, ms": encoding,
-        "First token, ms": first,
-        "Later token, ms": statistics.median(tokens),
-        "All, ms": encoding + first + sum(tokens),
-    }
+        return {
+            "Encoder, ms": encoding,
+            "First token, ms": first,
+            "Later token, ms": statistics.median(tokens),
+            "All, ms": encoding + first + sum(tokens),
+        }
+
+    turn(2)
+    return turn
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python3 -m benchmarks.cpu.decoders", description=__doc__)
-    parser.add_argument(
-        "folder", type=Path, help="from Optimum or from onnxruntime-genai's builder"
-    )
-    parser.add_argument("--gguf", type=Path, help="the same model, for llama.cpp")
-    parser.add_argument("--runtimes", nargs="+", help="by default, all that can run the files")
-    parser.add_argument("--lengths", nargs="+", type=int, default=[128, 2048])
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3, help="the best of these counts")
-    parser.add_argument("--turn", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    is_whisper = (options.folder / "encoder_model.onnx").exists()
-    if options.turn:
-        figures = (time_whisper if is_whisper else time_language_model)(options.turn, options)
-        print(json.dumps(figures | {"Peak memory, MiB": peak_megabytes()}))
-        return
+def is_whisper(folder: Path) -> bool:
+    return (folder / "encoder_model.onnx").exists()
 
+
+def serve(options: argparse.Namespace) -> None:
+    interpreter = peak_mebibytes()
+    prepare = whisper_turn if is_whisper(options.folder) else language_model_turn
+    turn = prepare(options.serve, options)
+    print("ready", flush=True)
+    for _ in sys.stdin:
+        print(json.dumps(turn() | {"Peak MiB": peak_mebibytes() - interpreter}), flush=True)
+
+
+def start_sides(options: argparse.Namespace) -> dict[str, Side]:
     possible = {
-        "tandem-context": not is_whisper,
+        "tandem-context": True,
         "tandem": True,
         "onnxruntime": True,
         "onnxruntime-genai": (options.folder / "genai_config.json").exists(),
         "llama.cpp": options.gguf is not None,
         "llama.cpp-flash": options.gguf is not None,
     }
-    runtimes = options.runtimes or [name for name, can_run in possible.items() if can_run]
-    turns: dict[str, list[dict[str, float]]] = {runtime: [] for runtime in runtimes}
-    for runtime in runtimes * options.rounds:
-        command = [
-            sys.executable,
-            "-m",
-            "benchmarks.cpu.decoders",
-            *sys.argv[1:],
-            "--turn",
-            runtime,
-        ]
-        turns[runtime].append(json.loads(subprocess.check_output(command)))
-    columns = list(turns[runtimes[0]][0])
+    command = [sys.executable, "-m", "benchmarks.cpu.decoders", *sys.argv[1:], "--serve"]
+    sides = {}
+    for runtime in options.runtimes or [name for name, can_run in possible.items() if can_run]:
+        sides[runtime] = Side(*command, runtime)
+        sides[runtime].answer()
+    return sides
+
+
+def take_turns(sides: dict[str, Side], rounds: int) -> None:
+    turns: dict[str, list[Figures]] = {runtime: [] for runtime in sides}
+    for runtime in list(sides) * rounds:
+        turns[runtime].append(json.loads(sides[runtime].answer("go")))
+        time.sleep(0.05)  # Its idle threads spin for a while.
+    columns = list(turns[next(iter(sides))][0])
     print("| Runtime |", *(f"{column} |" for column in columns))
     print("|---" * (len(columns) + 1) + "|")
     for runtime, results in turns.items():
-        print(f"| {runtime} |", *(f"{min(r[column] for r in results):.4g} |" for column in columns))
+        medians = [statistics.median(result[column] for result in results) for column in columns]
+        print(f"| {runtime} |", *(f"{median:.4g} |" for median in medians))
+        sides[runtime].close()
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python3 -m benchmarks.cpu.decoders", description=__doc__)
+    parser.add_argument(
+        "folder", type=Path, help="from Optimum or from onnxruntime-genai's builder"
+    )
+    parser.add_argument("--gguf", type=Path, help="the same model, for llama.cpp")
+    parser.add_argument("--runtimes", nargs="+", help="by default, all that can run the files")
+    parser.add_argument("--length", type=int, default=128, help="of the prompt; a multiple of 128")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5, help="the median of these counts")
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    if options.serve:
+        serve(options)
+    else:
+        take_turns(start_sides(options), options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
-add_executable(new_shape_benchmark new_shape_benchmark.cpp)
-target_link_libraries(new_shape_benchmark PRIVATE tandem)
-add_dependencies(new_shape_benchmark tandem_plugins)
+foreach(program IN ITEMS new_shape_benchmark token_benchmark)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE tandem)
+  add_dependencies(${program} tandem_plugins)
+endforeach()

@@ -145,6 +145,9 @@ FIELD(TandemShapesApi, size, 0, 4);
 FIELD(TandemShapesApi, compile_open, 8, 8);
 FIELD(TandemShapesApi, reshape, 16, 8);
 
+FIELD(TandemBufferCopyApi, size, 0, 4);
+FIELD(TandemBufferCopyApi, copy, 8, 8);
+
 FIELD(TandemCustomResultsApi, size, 0, 4);
 FIELD(TandemCustomResultsApi, describe_results, 8, 8);
 FIELD(TandemMemoryLimitApi, size, 0, 4);

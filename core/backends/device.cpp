@@ -392,4 +392,48 @@ void Device::unmap(TandemQueue* queue, TandemBuffer* buffer) const {
   call(name_, "unmap a buffer", api_.unmap, queue, buffer);
 }
 
+bool Device::copies_buffers() {
+  const std::lock_guard lock(probing_);
+  if (copies_buffers_) return *copies_buffers_;
+  try {
+    const Owned<TandemBuffer> source = allocate(sizeof(float));
+    const Owned<TandemBuffer> target = allocate(sizeof(float));
+    const Owned<TandemQueue> queue = create_queue();
+    copy(queue.get(), source.get(), 0, target.get(), 0, sizeof(float));
+    // An isolated plugin answers only now.
+    wait(queue.get(), signal(queue.get()));
+  } catch (const DeviceFailure& failure) {
+    if (failure.status != TANDEM_UNSUPPORTED) throw;
+    return copies_buffers_.emplace(false);
+  }
+  return copies_buffers_.emplace(true);
+}
+
+void Device::copy(TandemQueue* queue, TandemBuffer* source, std::size_t source_offset,
+                  TandemBuffer* target, std::size_t target_offset, std::size_t bytes) const {
+  const auto* table = extension<TandemBufferCopyApi>(api_, TANDEM_EXTENSION_BUFFER_COPY);
+  if (table == nullptr || table->copy == nullptr) {
+    throw DeviceFailure(name_,
+                        name_ + ": its plugin lacks the extension " TANDEM_EXTENSION_BUFFER_COPY,
+                        TANDEM_UNSUPPORTED);
+  }
+  call(name_, "copy between buffers", table->copy, queue, source, source_offset, target,
+       target_offset, bytes);
+}
+
+bool Device::imports_tensors() {
+  if (info_.memory != TANDEM_MEMORY_SHARED) return has_host_memory();
+  const std::lock_guard lock(probing_);
+  if (imports_tensors_) return *imports_tensors_;
+  // An odd multiple of the alignment that tensors have.
+  const std::shared_ptr<std::byte> memory = allocate_aligned(2 * kAlignment);
+  const bool is_odd = reinterpret_cast<std::uintptr_t>(memory.get()) / kAlignment % 2 != 0;
+  return imports_tensors_.emplace(
+      import(memory.get() + (is_odd ? 0 : kAlignment), kAlignment, TANDEM_ACCESS_READ) != nullptr);
+}
+
+void Device::note(const DeviceFailure& failure) {
+  if (failure.device == name_ && failure.status != TANDEM_OUT_OF_MEMORY) ++failure_count_;
+}
+
 }  // namespace tandem::backends

@@ -4,6 +4,7 @@
 
 #include <tandem/plugin.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -138,6 +139,16 @@ class Device : public std::enable_shared_from_this<Device> {
   void read(TandemQueue* queue, TandemBuffer* buffer, void* destination, std::size_t bytes) const;
   void* map(TandemQueue* queue, TandemBuffer* buffer, std::int32_t access) const;
   void unmap(TandemQueue* queue, TandemBuffer* buffer) const;
+  /// Whether it has `copy`. The first call tries that out.
+  bool copies_buffers();
+  void copy(TandemQueue* queue, TandemBuffer* source, std::size_t source_offset,
+            TandemBuffer* target, std::size_t target_offset, std::size_t bytes) const;
+  /// Whether it works on the host's tensors in place. The first call tries that out.
+  bool imports_tensors();
+
+  /// What its buffers hold is not to be trusted once this number has risen.
+  std::uint64_t failure_count() const { return failure_count_; }
+  void note(const DeviceFailure& failure);
 
  private:
   TandemDevice* opened();
@@ -150,6 +161,10 @@ class Device : public std::enable_shared_from_this<Device> {
   MemoryLedger ledger_;
   std::mutex opening_;
   std::optional<TandemDevice*> handle_;
+  std::mutex probing_;
+  std::optional<bool> copies_buffers_;
+  std::optional<bool> imports_tensors_;
+  std::atomic<std::uint64_t> failure_count_ = 0;
 };
 
 }  // namespace tandem::backends

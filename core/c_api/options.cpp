@@ -146,8 +146,9 @@ ContextOptions context_options(const char* const* list) {
     const auto [input, output] = sides(text, "memory=memory_after");
     (*options.pairs)[input] = output;
   };
-  apply(list,
-        {{"pair", add_pair}, {"capacity", [&](Text text) { options.capacity = to_count(text); }}});
+  apply(list, {{"pair", add_pair},
+               {"capacity", [&](Text text) { options.capacity = to_count(text); }},
+               {"token_device", [&](Text name) { options.token_device = name; }}});
   return options;
 }
 

@@ -211,8 +211,7 @@ void Request::run(std::span<const Binding> bindings, Timeline* timeline,
   timeline_ = timeline;
   stop_ = stop;
   if (timeline != nullptr) timeline->resize(running_.size());
-  for (const Binding& binding : bindings)
-    storage_.use_callers_memory(binding.value, binding.address);
+  storage_.use_callers_memory(bindings);
   if (flow_) {
     flow_->run();
   } else {

@@ -19,12 +19,6 @@
 
 namespace tandem::execute {
 
-/// The caller's memory for a graph input or output.
-struct Binding {
-  graph::ValueId value;
-  void* address;
-};
-
 struct PartitionTimes {
   double start_ns = 0;
   double end_ns = 0;

@@ -22,22 +22,30 @@ Storage::Storage(const partition::Partitioning& schedule, std::atomic<std::uint6
   settle();
 }
 
-bool Storage::resize(const graph::Sizes& sizes) {
+bool Storage::grow_slots(const Place& place) {
   bool has_grown = false;
-  const auto fit = [&](std::size_t slot, std::size_t bytes) {
-    if (slot == kNone || bytes <= slot_bytes_[slot]) return;
+  const auto fit = [&](std::size_t slot) {
+    if (slot == kNone || place.bytes <= slot_bytes_[slot]) return;
     // With some room to spare, so that slowly rising sizes do not allocate in every run.
-    slot_bytes_[slot] = std::max(bytes, slot_bytes_[slot] + slot_bytes_[slot] / 8);
+    slot_bytes_[slot] = std::max(place.bytes, slot_bytes_[slot] + slot_bytes_[slot] / 8);
     host_slots_[slot].reset();
     device_slots_[slot].reset();
     has_grown = true;
   };
+  fit(place.plan->host_slot);
+  for (std::size_t i = 0; i < place.copies.size(); ++i) {
+    if (!place.copies[i].is_lent) fit(place.plan->residences[i].slot);
+  }
+  return has_grown;
+}
+
+bool Storage::resize(const graph::Sizes& sizes) {
+  bool has_grown = false;
   for (auto& [id, place] : places_) {
     place.bytes = element_size(place.plan->type);
     for (const graph::Dim& dim : place.plan->dims) place.bytes *= sizes[dim];
-    fit(place.plan->host_slot, place.bytes);
-    for (const partition::Residence& residence : place.plan->residences)
-      fit(residence.slot, place.bytes);
+    // The caller may bring a buffer.
+    if (!place.plan->is_callers) has_grown |= grow_slots(place);
   }
   has_grown ? settle() : line_up_pieces();
   return has_grown;
@@ -56,7 +64,7 @@ void Storage::settle() {
     for (std::size_t i = 0; i < place.copies.size(); ++i) {
       const partition::Residence& residence = crossing.residences[i];
       // An import needs its slot only if the device declines the address.
-      if (residence.route == Route::kImport) continue;
+      if (residence.route == Route::kImport || place.copies[i].is_lent) continue;
       if (!device_slots_[residence.slot]) place.copies[i].is_mapped = false;
       place.copies[i].buffer = slot_buffer(residence.slot);
     }
@@ -83,8 +91,8 @@ TandemBuffer* Storage::slot_buffer(std::size_t slot) {
 
 bool Storage::try_import(Place& place, std::size_t residence, std::int32_t access) {
   const partition::Residence& where = place.plan->residences[residence];
-  if (where.route != Route::kImport) return false;
   Copy& copy = place.copies[residence];
+  if (where.route != Route::kImport || copy.is_lent) return false;
   copy.imported = where.device->import(place.host, place.bytes, access);
   copy.buffer = copy.imported ? copy.imported.get() : slot_buffer(where.slot);
   return copy.imported != nullptr;
@@ -105,8 +113,21 @@ bool Storage::map_uploads(const partition::DevicePtr& device, TandemQueue* queue
   return has_mapped;
 }
 
-void Storage::use_callers_memory(graph::ValueId value, void* address) {
-  if (const auto found = places_.find(value); found != places_.end()) found->second.host = address;
+void Storage::use_callers_memory(std::span<const Binding> bindings) {
+  bool is_unsettled = false;
+  for (const Binding& binding : bindings) {
+    const auto found = places_.find(binding.value);
+    if (found == places_.end()) continue;
+    Place& place = found->second;
+    place.host = binding.address;
+    if (place.copies.empty()) continue;
+    Copy& first = place.copies[0];
+    is_unsettled |= first.is_lent && binding.buffer == nullptr;
+    first.is_lent = binding.buffer != nullptr;
+    if (first.is_lent) first.buffer = binding.buffer;
+    is_unsettled |= grow_slots(place);
+  }
+  if (is_unsettled) settle();
 }
 
 void Storage::upload(graph::ValueId value, std::size_t residence, TandemQueue* queue) {
@@ -116,7 +137,7 @@ void Storage::upload(graph::ValueId value, std::size_t residence, TandemQueue* q
   if (where.route == Route::kMap) {
     where.device->unmap(queue, copy.buffer);
     copy.readers_to_come = where.readers.size();
-  } else if (!try_import(place, residence, TANDEM_ACCESS_READ)) {
+  } else if (!copy.is_lent && !try_import(place, residence, TANDEM_ACCESS_READ)) {
     where.device->write(queue, copy.buffer, place.host, place.bytes);
     bytes_copied_ += place.bytes;
   }
@@ -155,7 +176,7 @@ void Storage::after_run(const partition::Partition& partition, TandemQueue* queu
       copy.is_mapped = true;
     } else if (copy.imported) {
       device.map(queue, copy.buffer, TANDEM_ACCESS_READ);
-    } else if (route != Route::kStay) {
+    } else if (route != Route::kStay && !copy.is_lent) {
       device.read(queue, copy.buffer, place.host, place.bytes);
       bytes_copied_ += place.bytes;
     }

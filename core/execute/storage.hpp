@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -12,6 +13,14 @@
 #include "partition/schedule.hpp"
 
 namespace tandem::execute {
+
+/// The caller's memory for a graph input or output.
+struct Binding {
+  graph::ValueId value;
+  void* address;
+  /// If it is set, the value's first residence is this buffer, and nothing moves between the two.
+  TandemBuffer* buffer = nullptr;
+};
 
 /// Each call that takes a queue needs that of the partition's or residence's device, to itself.
 class Storage {
@@ -24,8 +33,8 @@ class Storage {
   /// it did, wait for the queue before a run.
   bool map_uploads(const partition::DevicePtr& device, TandemQueue* queue);
 
-  /// Does nothing for a value that no partition touches.
-  void use_callers_memory(graph::ValueId value, void* address);
+  /// Before each run. It ignores a value that no partition touches.
+  void use_callers_memory(std::span<const Binding> bindings);
   void upload(graph::ValueId value, std::size_t residence, TandemQueue* queue);
   /// Gives the buffers of a partition's run, ready for it.
   void before_run(const partition::Partition& partition, TandemQueue* queue,
@@ -39,6 +48,7 @@ class Storage {
     TandemBuffer* buffer = nullptr;
     backends::Owned<TandemBuffer> imported;
     bool is_mapped = false;  ///< Between runs.
+    bool is_lent = false;    ///< The buffer is a binding's.
     std::size_t readers_to_come = 0;
   };
 
@@ -49,6 +59,8 @@ class Storage {
     std::vector<Copy> copies;  ///< One for each residence.
   };
 
+  /// Frees the slots that are too small for the value, and says whether there were any.
+  bool grow_slots(const Place& place);
   /// Gives each value its slots, and allocates those that have no memory.
   void settle();
   /// Puts the pieces of each value that is joined in place at their offsets in it.

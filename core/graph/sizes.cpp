@@ -181,9 +181,10 @@ template <class Input>
 std::optional<Sizes> SizeProgram::evaluate_for(std::span<const Input> inputs,
                                                std::string* reason) const {
   if (reason != nullptr) *reason = "an input has another fixed size, or another value";
-  if (inputs.size() != inputs_.size()) return {};
+  // A pass may have added inputs, whose sizes follow from these.
+  if (inputs.size() < inputs_.size()) return {};
   Ints slots = start_;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const Shape& shape = given_shape(inputs[i]);
     const Dims& dims = inputs_[i].dims;
     if (shape.size() != dims.size()) return {};

@@ -59,6 +59,10 @@ struct Source {
   std::function<Graph(const std::vector<GivenInput>&, const std::set<std::string>&)> build_keeping;
   /// Set if no one graph can hold the model. `build` then throws the reason. See stages.hpp.
   std::shared_ptr<const Procedure> stages;
+  /// Set if the model has stages only because these inputs choose among its branches. Given their
+  /// values, this builds the chosen branches as one graph.
+  std::vector<bool> chooses_a_branch;
+  std::function<Graph(const std::vector<GivenInput>&)> build_chosen;
   /// What the file's variables hold at first. They are constants in this source's graphs, which are
   /// those of a first run. In `with_variables` they follow the inputs and the outputs instead.
   std::vector<Constant> variables;

@@ -41,6 +41,7 @@ enum class Call {
   kFreeBuffer,
   kWrite,
   kRead,
+  kCopy,
   kShare,  ///< Maps the memory whose descriptor comes with the request.
   kUnshare,
 };

@@ -108,6 +108,18 @@ const void* get_extension(const char* name) {
         return guarded(error, [&] { *address = remote(device).allocate_pinned(bytes); });
       },
       [](TandemDevice* device, void* address) { remote(device).release_pinned(address); }};
+  static const TandemBufferCopyApi buffer_copy{
+      sizeof(TandemBufferCopyApi), 0,
+      [](TandemQueue* queue, TandemBuffer* source, std::uint64_t source_offset,
+         TandemBuffer* target, std::uint64_t target_offset, std::uint64_t bytes,
+         TandemText* error) {
+        return guarded(error, [&] {
+          RemoteQueue& own = remote(queue);
+          own.add(Message::of(Call::kCopy, own.handle(), remote(source).within(own.process()),
+                              source_offset, remote(target).within(own.process()), target_offset,
+                              bytes));
+        });
+      }};
   static const TandemProfileApi profile{
       sizeof(TandemProfileApi), 0,
       [](TandemInstance* instance, const TandemArguments* arguments,
@@ -151,6 +163,7 @@ const void* get_extension(const char* name) {
       }};
   if (std::string_view(name) == TANDEM_EXTENSION_MEMORY_LIMIT) return &memory_limit;
   if (std::string_view(name) == TANDEM_EXTENSION_CUSTOM_RESULTS) return &custom_results;
+  if (std::string_view(name) == TANDEM_EXTENSION_BUFFER_COPY) return &buffer_copy;
   if (std::string_view(name) == TANDEM_EXTENSION_SHAPES) return &shapes;
   if (std::string_view(name) == TANDEM_EXTENSION_PINNED_MEMORY) return &pinned_memory;
   if (std::string_view(name) == TANDEM_EXTENSION_PROFILE) return &profile;

@@ -33,6 +33,8 @@ Place place_of(const graph::Node& node, const Choice& choice) {
   return {choice.device, precision == node.hints.end() ? "" : precision->second};
 }
 
+constexpr std::size_t kNoLabel = SIZE_MAX;
+
 struct Unit {
   Place place;
   std::vector<NodeId> nodes;
@@ -113,7 +115,36 @@ std::vector<std::size_t> label_by_group(const std::vector<Choice>& choices) {
   return labels;
 }
 
-std::vector<std::size_t> label_by_waits(const UnitGraph& units, std::size_t node_count) {
+/// A language model starts with a little arithmetic on positions and masks, which GPUs leave to the
+/// CPU. Waiting for that costs them less than the partitions that would spare it. So these layers
+/// become one unit, which the others count as done. Gives their labels, or kNoLabel.
+std::vector<std::size_t> label_prelude(const graph::Graph& graph, const graph::Uses& uses,
+                                       const std::vector<Choice>& choices) {
+  std::vector<std::size_t> labels(choices.size(), kNoLabel);
+  const auto has_buffers = [](const Choice& choice) { return !choice.device->has_host_memory(); };
+  if (std::ranges::none_of(choices, has_buffers)) return labels;
+  const auto is_early_index = [&](ValueId id) {
+    if (id == graph::kNoValue || graph.values[id].constant) return true;
+    return is_index(graph.values[id].type) &&
+           (uses.producer[id] == graph::kNoNode || labels[uses.producer[id]] != kNoLabel);
+  };
+  std::size_t first = kNoLabel;
+  for (NodeId id = 0; id < choices.size(); ++id) {
+    const graph::Node& node = graph.nodes[id];
+    if (has_buffers(choices[id]) || choices[id].group != 0 || !node.domain.empty() ||
+        !std::ranges::all_of(node.inputs, is_early_index))
+      continue;
+    if (first == kNoLabel) first = id;
+    if (place_of(node, choices[id]) == place_of(graph.nodes[first], choices[first]))
+      labels[id] = first;
+  }
+  return labels;
+}
+
+std::vector<std::size_t> label_by_waits(UnitGraph units, const std::vector<std::size_t>& prelude) {
+  for (const std::size_t unit : each(boost::vertices(units))) {
+    if (prelude[units[unit].nodes[0]] != kNoLabel) boost::clear_vertex(unit, units);
+  }
   std::vector<std::size_t> order = running_order(units);
   auto waits_for = foreign_sources(units, order, [&](std::size_t unit) {
     return each(boost::inv_adjacent_vertices(unit, units));
@@ -122,12 +153,14 @@ std::vector<std::size_t> label_by_waits(const UnitGraph& units, std::size_t node
   auto awaited_by = foreign_sources(
       units, order, [&](std::size_t unit) { return each(boost::adjacent_vertices(unit, units)); });
 
-  std::vector<std::size_t> labels(node_count);
+  std::vector<std::size_t> labels = prelude;
   using Waits = std::tuple<Place, UnitSet, UnitSet>;
   std::unordered_map<Waits, std::size_t, boost::hash<Waits>> classes;
   for (const std::size_t unit : order) {
+    const NodeId first = units[unit].nodes[0];
+    if (prelude[first] != kNoLabel) continue;
     const auto entry = classes.try_emplace(
-        {units[unit].place, std::move(waits_for[unit]), std::move(awaited_by[unit])}, unit);
+        {units[unit].place, std::move(waits_for[unit]), std::move(awaited_by[unit])}, first);
     for (const NodeId id : units[unit].nodes) labels[id] = entry.first->second;
   }
   return labels;
@@ -169,7 +202,8 @@ std::vector<Partition> partition(const graph::Graph& graph, const std::vector<Ch
   const graph::Uses uses(graph);
   std::vector<std::size_t> labels = label_by_group(choices);
   try {
-    labels = label_by_waits(contract(graph, uses, choices, labels), labels.size());
+    labels =
+        label_by_waits(contract(graph, uses, choices, labels), label_prelude(graph, uses, choices));
   } catch (const boost::not_a_dag&) {
     reject_groups(choices);
   }

@@ -9,6 +9,10 @@
 
 namespace tandem::partition {
 
+constexpr bool is_index(DataType type) {
+  return type == DataType::kInt32 || type == DataType::kInt64 || type == DataType::kBool;
+}
+
 /// The values that cross into and out of a set of nodes. Constants do not count.
 struct Edge {
   std::vector<graph::ValueId> inputs;

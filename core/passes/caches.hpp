@@ -27,4 +27,12 @@ constexpr std::string_view kAppendedSuffix = " (appended)";
 /// the new positions.
 void store_caches_by_position(graph::Graph& graph, std::span<const CachePorts> caches);
 
+/// Whether the caches are floats of one length, to which the graph appends equally many positions.
+bool can_join(const graph::Graph& graph, std::span<const CachePorts> caches);
+/// Makes the caches one matrix with a row for each position, since a GPU's launch takes few
+/// buffers. It is one more input of the caller's and one more output, which has only the new rows
+/// if the graph only appends. The caches' own ports keep only their shapes: the inputs are not
+/// read, and the outputs have no positions.
+void join_caches(graph::Graph& graph, std::span<const CachePorts> caches);
+
 }  // namespace tandem::passes

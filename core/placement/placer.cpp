@@ -61,6 +61,7 @@ class Placer {
     preference.is_saved ? fill_gaps_of(preference) : follow(preference);
     if (!is_strict() && first_unplaced() != graph::kNoNode) listed_ = registry_.default_devices();
     for (const DevicePtr& device : listed_) offer_the_rest(device);
+    if (!preference.is_saved && first_unplaced() == graph::kNoNode) keep_indices_on_the_host();
     if (const NodeId id = first_unplaced(); id != graph::kNoNode) {
       fail("no device takes {}: {}", title(graph_.nodes[id]),
            listed_.empty() ? "there are none" : join(refusals_[id], "; "));
@@ -158,6 +159,36 @@ class Placer {
       }
     }
     grant_wishes();
+  }
+
+  /// GPUs move integers but do not compute with them, so the arithmetic on a model's positions
+  /// would go back and forth. A layer that only prepares integers for the host stays there instead.
+  void keep_indices_on_the_host() {
+    std::vector<bool> is_early(choices_.size());
+    const auto is_early_index = [&](graph::ValueId id) {
+      if (id == graph::kNoValue) return true;
+      const NodeId source = uses_.producer[id];
+      return partition::is_index(graph_.values[id].type) &&
+             (source == graph::kNoNode || is_early[source]);
+    };
+    for (NodeId id = 0; id < choices_.size(); ++id)
+      is_early[id] = std::ranges::all_of(graph_.nodes[id].inputs, is_early_index);
+    for (auto id = static_cast<NodeId>(choices_.size()); id-- > 0;) {
+      const Choice& choice = choices_[id];
+      const graph::ValueId result = graph_.nodes[id].outputs[0];
+      if (choice.is_fixed || choice.group != 0 || choice.device->has_host_memory() ||
+          !is_early_index(result))
+        continue;
+      for (const NodeId reader : uses_.readers[result]) {
+        const DevicePtr& device = taken_by(reader);
+        if (!device->has_host_memory() || backends::is_reference(*device)) continue;
+        wishes_[id] = {device, fmt::format("beside '{}'", graph_.nodes[reader].name)};
+        choices_[id] = {};
+        break;
+      }
+    }
+    grant_wishes();
+    for (const DevicePtr& device : listed_) offer_the_rest(device);
   }
 
   const DevicePtr& taken_by(NodeId id) const {

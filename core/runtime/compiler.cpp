@@ -231,6 +231,22 @@ Config Compiler::config_without(const std::vector<Model::Fallback>& lost) const 
   return reduced;
 }
 
+Config Compiler::with_preference(Config settings) const {
+  if (preferred_.empty()) return settings;
+  backends::Registry& registry = runtime_->registry;
+  if (settings.devices.empty()) {
+    settings.devices.push_back(preferred_);
+    for (const Pin& pin : settings.pins) settings.devices.push_back(pin.device);
+    for (const auto& device : registry.default_devices())
+      settings.devices.push_back(device->name());
+  }
+  std::ranges::stable_partition(settings.devices, [&](const std::string& name) {
+    return registry.find(name) == registry.find(preferred_);
+  });
+  settings.goal = Goal::kListed;
+  return settings;
+}
+
 placement::Decision Compiler::decide(const graph::Graph& graph, const Config& config,
                                      Occasion occasion, const Plan* earlier,
                                      placement::Conditions conditions) const {
@@ -239,8 +255,8 @@ placement::Decision Compiler::decide(const graph::Graph& graph, const Config& co
   const Plan whole_model;
   if (is_for_a_stage_ && config.plan_file) earlier = &whole_model;
   placement::Decision decision = placement::decide(
-      graph, for_graph(config, graph), {saved_plan_, earlier, is_loading, std::move(conditions)},
-      runtime_->registry);
+      graph, for_graph(with_preference(config), graph),
+      {saved_plan_, earlier, is_loading, std::move(conditions)}, runtime_->registry);
   if (precisions_) decision.plan.accuracy = precisions_->report;
   // A second placement needs memory of its own, and could have another error.
   if (is_loading && has_room && !precisions_ && source_ && graph.symbols && !config.plan_file &&

@@ -43,6 +43,9 @@ class Compiler {
   static std::shared_ptr<Compiler> for_a_stage(std::shared_ptr<Internals::RuntimeState> runtime,
                                                std::string saved_plan);
 
+  /// Before any graph: every layer goes to this device if it takes it, and nothing is measured.
+  void prefer(std::string device) { preferred_ = std::move(device); }
+
   bool is_for_a_stage() const { return is_for_a_stage_; }
   const Config& config() const;
   const std::string& saved_plan() const { return saved_plan_; }
@@ -68,6 +71,7 @@ class Compiler {
  private:
   explicit Compiler(std::shared_ptr<Internals::RuntimeState> runtime);
 
+  Config with_preference(Config settings) const;
   Config config_without(const std::vector<Model::Fallback>& lost) const;
   placement::Decision decide(const graph::Graph& graph, const Config& config, Occasion occasion,
                              const Plan* earlier, placement::Conditions conditions) const;
@@ -85,6 +89,7 @@ class Compiler {
   std::shared_ptr<Internals::RuntimeState> runtime_;
   std::shared_ptr<const graph::Source> source_;
   std::string saved_plan_;
+  std::string preferred_;
   bool is_for_a_stage_ = false;
   std::shared_ptr<const ChosenPrecisions> precisions_;
   mutable std::mutex mutex_;

@@ -194,6 +194,14 @@ std::uint64_t Engine::bytes_copied() const {
   return deployment_->bytes_copied() + copied_offset_;
 }
 
+partition::DevicePtr Engine::buffered_reader(std::size_t input) const {
+  const DeploymentPtr deployment = current();
+  const auto& crossings = deployment->executors[0]->schedule().crossings;
+  const auto found = crossings.find(inputs_.values[input]);
+  if (found == crossings.end() || found->second.residences.empty()) return nullptr;
+  return found->second.residences[0].device;
+}
+
 std::size_t Engine::replica_of(std::size_t worker) const {
   const DeploymentPtr deployment = current();
   return deployment->replica_of_worker[worker % deployment->replica_of_worker.size()];
@@ -253,12 +261,13 @@ std::vector<Tensor> Engine::create_tensors(const Ports& ports,
 }
 
 std::vector<Tensor> Engine::run(const SizingPtr& sizing, std::span<const Tensor> inputs,
-                                const std::stop_token& stop, std::size_t replica) {
+                                const std::stop_token& stop, std::size_t replica,
+                                execute::StateLinks* state) {
   // Ordinary memory: pinning costs more than one copy saves.
   std::vector<Tensor> results;
   results.reserve(sizing->outputs.size());
   for (const TensorInfo& info : sizing->outputs) results.push_back(unfilled_tensor(info));
-  run_with_fallback(sizing, inputs, results, stop, replica);
+  run_with_fallback(sizing, inputs, results, stop, replica, state);
   return results;
 }
 
@@ -271,11 +280,14 @@ void Engine::run(const SizingPtr& sizing, std::span<const Tensor> inputs, std::s
 
 void Engine::run_with_fallback(SizingPtr sizing, std::span<const Tensor> inputs,
                                std::span<Tensor> outputs, const std::stop_token& stop,
-                               std::size_t replica) {
+                               std::size_t replica, execute::StateLinks* state) {
   for (;;) {
+    execute::Executor& executor = executor_for(*sizing, replica);
     try {
-      return run_on(executor_for(*sizing, replica), *sizing, inputs, outputs, stop, nullptr);
+      return run_on(executor, *sizing, inputs, outputs, stop, nullptr, state);
     } catch (const backends::DeviceFailure& failure) {
+      for (const partition::Partition& partition : executor.schedule().partitions)
+        partition.device->note(failure);
       const CancellationScope scope(stop);
       if (!recover(sizing->deployment, failure)) throw;
     }
@@ -286,21 +298,29 @@ void Engine::run_with_fallback(SizingPtr sizing, std::span<const Tensor> inputs,
 
 void Engine::run_on(execute::Executor& executor, const Sizing& sizing,
                     std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                    const std::stop_token& stop, execute::Timeline* timeline) {
+                    const std::stop_token& stop, execute::Timeline* timeline,
+                    execute::StateLinks* state) {
   if (stop.stop_requested()) throw Cancelled();
 
   // A value has one home: the caller's tensor if that has its type, and else a converted one.
   std::vector<execute::Binding> homes;
   homes.reserve(inputs.size() + hidden_inputs_.size() + outputs.size());
   std::vector<Tensor> converted;
+  if (state != nullptr) state->outputs.assign(outputs.size(), nullptr);
   const auto add_home = [&](graph::ValueId value, const Tensor& tensor) {
     homes.push_back({value, const_cast<std::byte*>(tensor.bytes().data())});
   };
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const DataType type = inputs_.computed_types[i];
-    add_home(inputs_.values[i], inputs[i].type() == type
-                                    ? inputs[i]
-                                    : converted.emplace_back(inputs[i].converted(type)));
+    const bool is_converted = inputs[i].type() != type;
+    execute::StateMemory* memory = state != nullptr ? state->inputs[i] : nullptr;
+    const std::size_t bytes = inputs[i].bytes().size();
+    if (memory != nullptr && (is_converted || std::ranges::count(home_of_output_, i) != 0))
+      memory->fetch(bytes);
+    add_home(inputs_.values[i],
+             is_converted ? converted.emplace_back(inputs[i].converted(type)) : inputs[i]);
+    if (memory != nullptr && !is_converted)
+      memory->bind_input(executor.schedule(), homes.back(), bytes);
   }
   for (std::size_t i = 0; i < hidden_inputs_.size(); ++i)
     add_home(hidden_inputs_[i], sizing.hidden_inputs[i]);
@@ -311,6 +331,11 @@ void Engine::run_on(execute::Executor& executor, const Sizing& sizing,
     add_home(outputs_.values[i], outputs[i].type() == type
                                      ? outputs[i]
                                      : converted.emplace_back(type, outputs[i].shape()));
+    if (state == nullptr || !state->is_state_output[i] || outputs[i].type() != type ||
+        std::ranges::count(home_of_output_, home_of_output_[i]) > 1)
+      continue;
+    state->outputs[i] = std::make_shared<execute::StateMemory>(state->store, outputs[i]);
+    state->outputs[i]->bind_output(executor.schedule(), homes.back());
   }
 
   const auto run_it = [&](std::vector<double>* busy_ns) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "execute/state_memory.hpp"
 #include "runtime/adapter.hpp"
 #include "runtime/compiler.hpp"
 
@@ -48,6 +49,8 @@ class Engine {
   std::size_t worker_count() const { return current()->replica_of_worker.size(); }
   std::size_t replica_of(std::size_t worker) const;
   std::uint64_t bytes_copied() const;
+  /// The first device with buffers that reads the input, or null.
+  partition::DevicePtr buffered_reader(std::size_t input) const;
 
   /// Null if the graph does not hold for these inputs.
   SizingPtr size_for(std::span<const Tensor> inputs);
@@ -58,7 +61,8 @@ class Engine {
 
   /// These take what `size_for` gave for the inputs. They may throw execute::ShapeRefused.
   std::vector<Tensor> run(const SizingPtr& sizing, std::span<const Tensor> inputs,
-                          const std::stop_token& stop, std::size_t replica = 0);
+                          const std::stop_token& stop, std::size_t replica = 0,
+                          execute::StateLinks* state = nullptr);
   void run(const SizingPtr& sizing, std::span<const Tensor> inputs, std::span<Tensor> outputs,
            const std::stop_token& stop);
   std::vector<StepProfile> profile(const SizingPtr& sizing, std::span<const Tensor> inputs,
@@ -77,9 +81,10 @@ class Engine {
                                      const std::vector<TensorInfo>& infos) const;
   void run_with_fallback(SizingPtr sizing, std::span<const Tensor> inputs,
                          std::span<Tensor> outputs, const std::stop_token& stop,
-                         std::size_t replica);
+                         std::size_t replica, execute::StateLinks* state = nullptr);
   void run_on(execute::Executor& executor, const Sizing& sizing, std::span<const Tensor> inputs,
-              std::span<Tensor> outputs, const std::stop_token& stop, execute::Timeline* timeline);
+              std::span<Tensor> outputs, const std::stop_token& stop, execute::Timeline* timeline,
+              execute::StateLinks* state = nullptr);
 
   std::shared_ptr<Compiler> compiler_;
   std::optional<graph::Graph> graph_;  ///< Kept only if it is open, or may be placed again.

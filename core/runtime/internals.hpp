@@ -11,6 +11,10 @@
 
 namespace tandem {
 
+namespace execute {
+struct StateLinks;
+}
+
 struct Internals {
   static Network network(graph::Graph graph);
   /// Checks `shapes` against the source, and builds the graph for them if nothing stays open.
@@ -48,9 +52,11 @@ struct Internals {
   using ModelState = Model::State;
   using RuntimeState = Runtime::State;
   static const ModelState& state(const Model& model) { return *model.state_; }
-  /// As Model::run, but the model's variables follow the inputs and the results.
+  /// As Model::run, but the model's variables follow the inputs and the results. A model with
+  /// stages ignores the links.
   static std::vector<Tensor> run_with_variables(const Model& model, std::span<const Tensor> inputs,
-                                                const std::stop_token& stop);
+                                                const std::stop_token& stop,
+                                                execute::StateLinks* links = nullptr);
 };
 
 }  // namespace tandem

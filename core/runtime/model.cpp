@@ -149,24 +149,25 @@ const Plan& Model::plan() const {
 }
 
 std::vector<Model::Fallback> Model::fallbacks() const {
-  if (state_->staged) return state_->staged->fallbacks();
-  std::vector<Fallback> all = state_->variants.compiler().fallbacks();
+  std::vector<Fallback> all =
+      state_->staged ? state_->staged->fallbacks() : state_->variants.compiler().fallbacks();
   state_->decoders.add_fallbacks(all);
   return all;
 }
 
 std::uint64_t Model::bytes_copied() const {
-  return state_->staged ? state_->staged->bytes_copied()
-                        : state_->variants.bytes_copied() + state_->decoders.bytes_copied();
+  return state_->decoders.bytes_copied() +
+         (state_->staged ? state_->staged->bytes_copied() : state_->variants.bytes_copied());
 }
 
 std::vector<Tensor> Internals::run_with_variables(const Model& model,
                                                   std::span<const Tensor> inputs,
-                                                  const std::stop_token& stop) {
+                                                  const std::stop_token& stop,
+                                                  execute::StateLinks* links) {
   ModelState& state = *model.state_;
   if (state.staged) return run_stages(state, inputs, {stop});
   return on_an_engine(state, inputs, stop, [&](Engine& engine, const Engine::SizingPtr& sizing) {
-    return engine.run(sizing, inputs, stop);
+    return engine.run(sizing, inputs, stop, 0, links);
   });
 }
 

@@ -22,56 +22,66 @@ std::size_t room_for(std::size_t bytes, std::size_t length, std::optional<std::i
 
 }  // namespace
 
-/// Each cache in it is a run of its first bytes.
-struct StateTensor::Block {
-  Block(std::size_t all_bytes, std::size_t used_bytes)
-      : memory(allocate_aligned(all_bytes)), room(all_bytes), used(used_bytes) {}
+StateTensor::StateTensor(const Tensor& content, const std::shared_ptr<execute::StateStore>& store)
+    : tensor_(content), memory_(std::make_shared<execute::StateMemory>(store, content)) {}
 
-  std::shared_ptr<std::byte> memory;
-  std::size_t room;
-  std::atomic<std::size_t> used;  ///< Only a cache that ends here may grow.
-};
+StateTensor::StateTensor(DataType type, const Shape& shape,
+                         std::shared_ptr<execute::StateMemory> memory, Used used)
+    : tensor_(type, shape, memory->host().first(byte_count(type, shape))),
+      memory_(std::move(memory)),
+      used_(std::move(used)) {}
 
-StateTensor::StateTensor(DataType type, const Shape& shape, std::shared_ptr<Block> block)
-    : content_(type, shape, {block->memory.get(), byte_count(type, shape)}),
-      block_(std::move(block)) {}
-
-StateTensor StateTensor::appended(const Tensor& added, Shape shape, std::size_t axis,
+StateTensor StateTensor::appended(const StateTensor& added, Shape shape, std::size_t axis,
                                   std::optional<std::int64_t> capacity) const {
-  const std::span<const std::byte> kept = content_.bytes();
-  const std::size_t bytes = kept.size() + added.bytes().size();
-  if (bytes == 0) return StateTensor(Tensor(content_.type(), std::move(shape)));
-  std::shared_ptr<Block> block = block_;
-  std::size_t end = kept.size();
-  if (!block || bytes > block->room || !block->used.compare_exchange_strong(end, bytes)) {
-    block = std::make_shared<Block>(room_for(bytes, shape[axis], capacity), bytes);
-    std::ranges::copy(kept, block->memory.get());
+  const DataType type = added.tensor_.type();
+  const std::size_t kept = tensor_.bytes().size();
+  const std::size_t bytes = kept + added.tensor_.bytes().size();
+  if (bytes == 0) return {Tensor(type, std::move(shape)), memory_->store()};
+  const partition::DevicePtr device = added.memory_->place_for_copies();
+  std::shared_ptr<execute::StateMemory> memory = memory_;
+  Used used = used_;
+  std::size_t end = kept;
+  if (!used || bytes > memory->host().size() || !used->compare_exchange_strong(end, bytes)) {
+    const std::size_t room = room_for(bytes, shape[axis], capacity);
+    const std::shared_ptr<std::byte> host = allocate_aligned(room);
+    memory = std::make_shared<execute::StateMemory>(
+        memory_->store(),
+        Tensor(DataType::kUint8, {static_cast<std::int64_t>(room)}, {host.get(), room}, host),
+        true);
+    used = std::make_shared<std::atomic<std::size_t>>(bytes);
+    memory->write(0, *memory_, kept, device);
   }
-  std::ranges::copy(added.bytes(), block->memory.get() + kept.size());
-  return {content_.type(), shape, std::move(block)};
+  memory->write(kept, *added.memory_, bytes - kept, device);
+  return {type, shape, std::move(memory), std::move(used)};
 }
 
 void StateTensor::reclaim_room() const {
-  if (block_.use_count() != 1) return;
+  if (used_.use_count() != 1) return;
   // `use_count` orders nothing. Making a copy does: it follows the release of each earlier one.
-  std::shared_ptr<Block>(block_)->used = content_.bytes().size();
+  *Used(used_) = tensor_.bytes().size();
+}
+
+StateTensor StateTensor::part(const Shape& shape) const {
+  return {Tensor(tensor_.type(), shape, memory_->host().first(byte_count(tensor_.type(), shape))),
+          std::shared_ptr<execute::StateMemory>()};
 }
 
 StateTensor StateTensor::truncated(std::size_t axis, std::int64_t length,
                                    bool is_by_position) const {
-  Shape shape = content_.shape();
-  shape[axis] = length;
-  if (block_) return {content_.type(), shape, block_};
-  Tensor kept(content_.type(), shape);
-  if (kept.bytes().empty()) return StateTensor(kept);
-  const std::size_t rows =
-      is_by_position ? 1 : element_count({shape.begin(), shape.begin() + axis});
+  Shape kept_shape = shape();
+  kept_shape[axis] = length;
+  if (is_by_position) return {tensor_.type(), kept_shape, memory_, used_};
+  Tensor kept(tensor_.type(), kept_shape);
+  if (kept.bytes().empty()) return {kept, memory_->store()};
+  const std::span<const std::byte> content = tensor_.bytes();
+  memory_->fetch(content.size());
+  const std::size_t rows = element_count({kept_shape.begin(), kept_shape.begin() + axis});
   const std::size_t row_bytes = kept.bytes().size() / rows;
   for (std::size_t row = 0; row < rows; ++row) {
-    std::ranges::copy(content_.bytes().subspan(row * (content_.bytes().size() / rows), row_bytes),
+    std::ranges::copy(content.subspan(row * (content.size() / rows), row_bytes),
                       kept.bytes().data() + row * row_bytes);
   }
-  return StateTensor(kept);
+  return {kept, memory_->store()};
 }
 
 }  // namespace tandem

@@ -14,10 +14,6 @@ namespace {
 constexpr std::size_t kFewestStepsToOmit = 20;
 constexpr double kMostSlowdown = 1.05;
 
-const Tile* chain_of(const Variant& variant) {
-  return variant.kernel.chained ? variant.kernel.tile : nullptr;
-}
-
 /// A variant for each batch, chosen from lists that can be narrowed.
 struct Sequence {
   Sequence(std::vector<Variants> allowed, const Catalogue& costs) : lists(std::move(allowed)) {
@@ -28,7 +24,7 @@ struct Sequence {
     std::vector<Kernel> launches;
     const Tile* open = nullptr;
     for (const Variant& variant : chosen) {
-      const Tile* chain = chain_of(variant);
+      const Tile* chain = variant.kernel.chain();
       if (chain == nullptr || chain != open) {
         launches.push_back(variant.kernel);
         ns += chain == nullptr ? costs.cold_start_ns : costs.chain_start_ns;
@@ -53,7 +49,8 @@ bool is_general_chain(const Kernel& kernel) { return kernel.chained && kernel.ge
 /// Whether the variant must go for the sequence to be rid of `kernel`.
 bool leads_to(const Variant& variant, const Kernel& kernel) {
   if (!kernel.chained) return variant.kernel == kernel;
-  return kernel.general ? is_general_chain(variant.kernel) : chain_of(variant) == kernel.tile;
+  return kernel.general ? is_general_chain(variant.kernel)
+                        : variant.kernel.chain() == kernel.chain();
 }
 
 /// Other kernels of the sequence take over, or else any others. Nothing if a batch has none.

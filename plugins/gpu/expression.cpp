@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "gpu/packing.hpp"
+#include "gpu/routines.hpp"
 
 namespace tandem::gpu {
 namespace {
@@ -64,6 +65,25 @@ bool Expression::is_prologue(const Link& link) const {
 
 bool Expression::is_prologue() const {
   return !offsets_ && (links_.empty() || (links_.size() == 1 && is_prologue(links_[0])));
+}
+
+bool Expression::is_scaling() const {
+  const bool is_normalised = links_.size() == 2 && links_[0].operation == kNormaliseSquares;
+  return !offsets_ && (links_.size() == 1 || is_normalised) &&
+         std::ranges::all_of(links_, is_identity, &Link::activation) &&
+         links_.back().operation == kMultiply && links_.back().operand == 1;
+}
+
+/// `a * b + c * d` or `a * b - c * d`, of its four sources in their order.
+bool Expression::is_sum_of_products() const {
+  const auto is = [&](std::size_t link, int operation, int operand, bool is_reversed = false) {
+    return links_[link].operation == operation && links_[link].operand == operand &&
+           links_[link].is_reversed == is_reversed;
+  };
+  return !offsets_ && links_.size() == 4 &&
+         std::ranges::all_of(links_, is_identity, &Link::activation) && is(0, kMultiply, 1) &&
+         is(1, kSave, 2) && is(2, kMultiply, 3) &&
+         (is(3, kAdd, Link::kSaved) || is(3, kSubtract, Link::kSaved, true));
 }
 
 bool Expression::fits_a_step() const {
@@ -249,6 +269,10 @@ Step Expression::map_step(Steps& steps, const View& target) const {
   step.job.depth = static_cast<int>(words.size());
   const int table = steps.add_storage(table_for_shape(std::as_bytes(std::span(words))));
   steps.bind(step, kScales, start_of(table), 0);
+  constexpr int kAllAligned = (2 << kFourth) - 1;
+  if (is_sum_of_products() && (step.job.aligned & kAllAligned) == kAllAligned &&
+      !suits_blocks(step.job))
+    step.job.prologue = links_.back().operation;
   return step;
 }
 

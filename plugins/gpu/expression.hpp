@@ -52,6 +52,8 @@ class Expression {
   bool fits_a_step() const;
   /// Whether the step of a reduction can compute it on the way.
   bool is_prologue() const;
+  /// Whether it is its first source times its second, with or without kNormaliseSquares before.
+  bool is_scaling() const;
 
   Expression& apply(int operation, float number, bool is_reversed = false);
   /// The operand has the expression's shape.
@@ -88,6 +90,7 @@ class Expression {
   /// Sets x aside, and goes on with a bare expression.
   void start_anew(const Expression& next);
   int index_of(const View& source);
+  bool is_sum_of_products() const;
   std::size_t normalisation() const;
   bool is_prologue(const Link& link) const;
   void add_offsets(Steps& steps, std::vector<RoleView>& operands) const;

@@ -15,6 +15,7 @@ enum {
   kPoolLanes = 16,
   kStripPixels = 4,
   kBlockStripRows = 8,
+  kHeldBlockWords = 4,
   kSliceChannels = 32,
   kCacheLineBytes = 128
 };
@@ -96,7 +97,9 @@ enum {
   kHeldRowRoutine,
   kColumnRoutine,
   kAttentionRoutine,
-  kExcitationRoutine
+  kExcitationRoutine,
+  kBlockRoutine,
+  kCacheRoutine
 };
 
 // The parts that a chain or a map can be built without, if no job needs them.
@@ -187,7 +190,7 @@ typedef struct {
   Window window;
   Operand operands[kOperandCount];
   float alpha, beta, gamma;
-  int prologue;   // The operation before a reduction or a normalisation.
+  int prologue;   // The operation before a reduction or a normalisation; see token.kernel too.
   int lookahead;  // In attention, query i sees the keys up to i + lookahead.
   int filled_columns;
   int axis_count;

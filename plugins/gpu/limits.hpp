@@ -42,6 +42,8 @@ struct Limits {
   bool chains_rows = false;
   bool chains_excitation = false;
   int chained_head = 0;
+  /// It has a use for the chain of token.kernel.
+  bool chains_tokens = false;
   /// The code that one partition's kernels do without, as job.h's bits.
   int omitted = 0;
   /// Launches that do not depend on each other run at once.

@@ -4,6 +4,7 @@
 
 #include "gpu/half_storage.hpp"
 #include "gpu/packing.hpp"
+#include "gpu/tokens.hpp"
 
 namespace tandem::gpu {
 namespace {
@@ -36,6 +37,7 @@ LayerPlan::LayerPlan(const sdk::Graph& graph)
   for (const Layer& layer : fused.layers) {
     const auto block = find_excitation(fused, layer);
     packings[layer.nodes[0]].excites = block && pays(*block);
+    packings[layer.nodes[0]].reads_cache = reads_cache_in_place(fused, layer);
   }
   for (std::uint32_t index = 0; index < graph.value_count(); ++index) {
     const sdk::Value value = graph.value(index);
@@ -247,7 +249,7 @@ void Lowering::lower_layer(const Layer& layer) {
   }
   // The others read only from memory.
   layer.for_each_operand([&](const sdk::Value& operand) {
-    if (pending_[operand]) write_pending(operand);
+    if (pending_[operand] && !is_block_prologue(operand)) write_pending(operand);
   });
   switch (layer.op) {
     case Op::kAttention: return lower_attention(layer);

@@ -19,6 +19,7 @@ struct Packing {
   bool at_run_time = false;  ///< They come from a constant, but which part depends on the shape.
   std::int64_t piece = 0;    ///< If not 0, it overrules piece_of_depth.
   bool excites = false;      ///< Of a pooling: the layers after it are packed as an Excitation.
+  bool reads_cache = false;  ///< Of attention: see reads_cache_in_place.
 };
 
 /// What is decided about a partition's layers once, for all shapes.
@@ -125,6 +126,8 @@ class Lowering {
   void lower_concat(const Layer& layer);
 
   void lower_attention(const Layer& layer);
+  /// False, and nothing is done, unless cached_keys.kernel takes the layer.
+  bool lower_cached_attention(const Layer& layer);
   /// The keys or the values, after those of the past if the layer has any.
   View with_past(const Layer& layer, std::size_t input);
   /// With four axes, of which the last has an entry for each key.
@@ -183,6 +186,8 @@ class Lowering {
   /// A dense copy, unless the view already has one stride for its batch and one for its rows.
   Matrices as_byte_matrix(const View& view, std::size_t batch_axes);
 
+  /// Whether a product with weights by blocks can compute this pending value as it reads it.
+  bool is_block_prologue(const sdk::Value& value) const;
   void lower_block_product(const Layer& layer);
   void lower_block_gather(const Layer& layer);
   /// With its weights and its target.

@@ -81,6 +81,7 @@ View Lowering::attention_target(const sdk::Value& value) {
 }
 
 void Lowering::lower_attention(const Layer& layer) {
+  if (lower_cached_attention(layer)) return;
   const std::vector<sdk::Value>& in = layer.inputs;
   const View queries = as_quads(view(in[kQueries]), false);
   const View keys = as_quads(with_past(layer, kKeys), false);

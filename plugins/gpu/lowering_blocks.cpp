@@ -64,9 +64,37 @@ Step Lowering::block_step(const Layer& layer) {
   return step;
 }
 
+bool Lowering::is_block_prologue(const sdk::Value& value) const {
+  const auto multiplies_it = [&](std::uint32_t reader) {
+    const Layer& layer = fused_.layers[reader];
+    return layer.op == Op::kBlockMatMul && layer.inputs[0] == value && layer.addend != value;
+  };
+  const Expression& expression = *pending_[value];
+  if (!expression.is_scaling() || !std::ranges::all_of(fused_.readers(value), multiplies_it))
+    return false;
+  const std::int64_t depth = value.dims().back();
+  const View& factors = expression.sources()[1];
+  const std::size_t last = factors.rank() - 1;
+  // A normalisation's factors are read before the level that makes the source is done.
+  const bool has_plain_factors =
+      expression.keeps_rows() ? steps_.space(factors) == kConstants && is_in_quads(factors, last) &&
+                                    factors.joint_stride(0, last) == 0
+                              : find_matrix(factors, 0, 8, true).has_value();
+  return product(value.dims()) / depth < kBlockStripRows && expression.dims().back() == depth &&
+         has_plain_factors && find_matrix(expression.sources()[0], 0, 8, true);
+}
+
 void Lowering::lower_block_product(const Layer& layer) {
   Step step = block_step(layer);
-  const Matrices source = as_matrix(view(layer.inputs[0]), 0, 8, true);
+  const std::optional<Expression> prologue = pending_[layer.inputs[0]];
+  if (prologue) {
+    const View& factors = prologue->sources()[1];
+    step.job.operation = prologue->links()[0].operation;
+    step.job.gamma = prologue->links()[0].number;
+    steps_.bind(step, kTaps, factors, factors.joint_stride(0, factors.rank() - 1).value_or(0));
+  }
+  const Matrices source =
+      as_matrix(prologue ? prologue->sources()[0] : view(layer.inputs[0]), 0, 8, true);
   step.job.depth = static_cast<int>(source.view.dims.back());
   steps_.bind(step, kSource, source.view, source.pitch);
   if (layer.bias) bind_bias(step, layer.bias);
@@ -91,6 +119,7 @@ void Lowering::lower_block_gather(const Layer& layer) {
   look_up.checked_layer = layer.node.name();
 
   Step step = block_step(layer);
+  step.job.operation = kLookUp;
   step.job.filled_columns = static_cast<int>(rows);
   steps_.bind(step, kTaps, chosen, 1);
   steps_.list.push_back(std::move(step));

@@ -58,9 +58,9 @@ void Lowering::settle(const sdk::Value& value) {
   if (pending_[value] && !fold_into_product(value)) {
     const auto readers = fused_.readers(value);
     // A normalisation can write its input as well, as a residual sum needs.
-    const bool may_wait =
-        !fused_.is_output(value) && !readers.empty() &&
-        (is_normalisation(fused_.layers[readers[0]]) || readers_meet(value) || is_reordered(value));
+    const bool may_wait = !fused_.is_output(value) && !readers.empty() &&
+                          (is_normalisation(fused_.layers[readers[0]]) || readers_meet(value) ||
+                           is_reordered(value) || is_block_prologue(value));
     if (!may_wait) view(value);
   }
   const auto sources = pending_[value] ? pending_[value]->sources() : std::span(&view(value), 1);
@@ -312,6 +312,8 @@ bool Lowering::lower_reordering(const Layer& concat) {
 
 void Lowering::lower_concat(const Layer& layer) {
   if (lower_reordering(layer)) return;
+  const bool can_wait =
+      layer.inputs.size() > kMaxJobsPerLevel && fused_.readers(layer.output).empty();
   std::int64_t begin = 0;
   for (const sdk::Value& input : layer.inputs) {
     const View part = place(layer.output).sliced(layer.axis, begin, input.dim(layer.axis));
@@ -320,7 +322,7 @@ void Lowering::lower_concat(const Layer& layer) {
     if (const auto target = pending ? part.reshaped(pending->dims()) : std::nullopt) {
       pending->write(steps_, *target);
     } else if (view(input) != part) {
-      steps_.copy(view(input), part);
+      steps_.copy(view(input), part).can_wait = can_wait;
     }
   }
 }

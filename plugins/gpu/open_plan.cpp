@@ -40,6 +40,18 @@ std::pair<double, double> scales_of(const sdk::Graph& graph, const sdk::OpenShap
   return {std::max(scales.first, 1 / kFarthestScale), std::min(scales.second, kFarthestScale)};
 }
 
+bool has_open_places(const sdk::Graph& graph, const sdk::OpenShapes& open) {
+  for (std::uint32_t index = 0; index < graph.node_count(); ++index) {
+    const TandemNode& node = *graph.abi().nodes[index];
+    for (std::uint32_t i = 0; i < node.attribute_count; ++i) {
+      if (open.abi().attributes[index][i] != 0 &&
+          node.attributes[i]->name != std::string_view("shape"))
+        return true;
+    }
+  }
+  return false;
+}
+
 /// Sizes that the model need not tell apart become one.
 void coarsen(Kind kind, int& rows, int& columns, int& depth) {
   const auto to_tiles = [](int& size) {
@@ -47,6 +59,7 @@ void coarsen(Kind kind, int& rows, int& columns, int& depth) {
   };
   if (kind == Kind::kProduct || kind == Kind::kRows || kind == Kind::kAttention) to_tiles(rows);
   if (kind == Kind::kAttention) to_tiles(depth);
+  if (kind == Kind::kCache) depth = 1;
   if (kind == Kind::kMap || kind == Kind::kPick) {
     const auto eighth = std::bit_ceil(static_cast<unsigned>(columns)) / 8;
     columns = static_cast<int>(round_up(columns, std::max(eighth, 1U)));
@@ -70,7 +83,7 @@ StepForm form_of(const Step& step) {
 
 /// Those that cheapest_sequence might take: the best of each chain, and the best of the rest.
 Variants contenders(const Variants& sorted, const Limits& limits) {
-  const auto chain = [](const Variant& v) { return v.kernel.chained ? v.kernel.tile : nullptr; };
+  const auto chain = [](const Variant& v) { return v.kernel.chain(); };
   Variants list;
   for (const Variant& variant : sorted) {
     if (std::ranges::count(list, chain(variant), chain) == 0) list.push_back(variant);
@@ -108,6 +121,10 @@ std::vector<Step> spare_steps(const std::vector<Batch>& batches, const LayerPlan
         spares.back().job.rows = 1;
         spares.emplace_back(step).job.rows = kBlockStripRows;
       }
+      if (step.kind == Kind::kBlocks && step.job.operation == kNormaliseSquares) {
+        add_plain(Kind::kRows);
+        spares.back().job.operation = kNormaliseSquares;
+      }
       if (step.kind == Kind::kRows) spares.back().fits_a_chain = false;
       if (step.kind == Kind::kPool || (step.kind == Kind::kProduct && !step.has(kTaps)))
         spares.back().job.aligned = 0;
@@ -120,7 +137,10 @@ std::vector<Step> spare_steps(const std::vector<Batch>& batches, const LayerPlan
 
 OpenPlan::OpenPlan(const sdk::Graph& graph, const sdk::OpenShapes& open, CheckedKernels& kernels,
                    Tuning& tuning, Refusals& refusals, const sdk::Host& host)
-    : layers_(graph), wanted_tile_(tuning.tile), tuned_(graph.node_count()) {
+    : layers_(graph),
+      has_open_places_(has_open_places(graph, open)),
+      wanted_tile_(tuning.tile),
+      tuned_(graph.node_count()) {
   pin_packings(graph, open);
   Decisions typical = plan_partition(graph, layers_, kernels, tuning, refusals, host);
   limits_ = typical.limits;
@@ -159,12 +179,14 @@ void OpenPlan::pin_packings(const sdk::Graph& graph, const sdk::OpenShapes& open
 }
 
 void OpenPlan::gather_constants(const LaunchPlan& typical) {
+  // In the order of their keys, so that the graphs of a model which have the same ones share them.
+  std::map<std::string_view, const Storage*> by_key;
   for (const Launch& launch : typical.launches) {
     for (const auto& [offset, storage] : launch.constants.parts) {
-      if (!storage.depends_on_shape && !offsets_.contains(storage.key))
-        offsets_[storage.key] = constants_.add(storage);
+      if (!storage.depends_on_shape) by_key.emplace(storage.key, &storage);
     }
   }
+  for (const auto& [key, storage] : by_key) offsets_[storage->key] = constants_.add(*storage);
   if (constants_.bytes > constant_room(limits_))
     throw sdk::Unsupported("its weights do not fit one buffer");
 }
@@ -265,6 +287,7 @@ std::vector<Variant> OpenPlan::choose(ShapeWorkspace& workspace) const {
 }
 
 LaunchPlan OpenPlan::plan(const sdk::Graph& graph, ShapeWorkspace& workspace) const {
+  workspace.growth_.reset();
   std::optional<LayerPlan>& layers = workspace.layers_;
   if (!layers) layers = layers_;
   std::optional<LayerPlan> unfused;
@@ -297,7 +320,14 @@ LaunchPlan OpenPlan::plan(const sdk::Graph& graph, ShapeWorkspace& workspace) co
                               limits_.overlaps, &offsets_);
   if (plan.arena_bytes > limits_.max_buffer_bytes)
     throw sdk::Unsupported("its tensors do not fit one buffer");
+  if (!plan.cache_length_offsets.empty() && !has_open_places_)
+    workspace.growth_ = CacheGrowth::find(graph, current.fused, steps, batches);
   return plan;
+}
+
+bool OpenPlan::follow_cache(const sdk::Graph& graph, const ShapeWorkspace& workspace,
+                            LaunchPlan& plan) const {
+  return workspace.growth_ && workspace.growth_->apply(graph, limits_, plan);
 }
 
 void report_arena(const sdk::Host& host, const LaunchPlan& plan) {

@@ -8,6 +8,7 @@
 #include <tandem/sdk/open_shapes.hpp>
 #include <vector>
 
+#include "gpu/cache_growth.hpp"
 #include "gpu/planner.hpp"
 
 namespace tandem::gpu {
@@ -35,6 +36,7 @@ class ShapeWorkspace {
   std::map<std::vector<StepForm>, Choices> choices_;
   std::optional<Steps> steps_;
   std::vector<Batch> batches_;
+  std::optional<CacheGrowth> growth_;  ///< Of the last plan.
 };
 
 class OpenPlan {
@@ -50,6 +52,10 @@ class OpenPlan {
   /// Throws sdk::Unsupported if the shape needs other kernels or constants. Safe from several
   /// threads, each with its own workspace.
   LaunchPlan plan(const sdk::Graph& graph, ShapeWorkspace& workspace) const;
+  /// Fits the workspace's last plan to the graph, if only its key-value cache has another length.
+  /// That changes nothing but the plan's `arena_head`.
+  bool follow_cache(const sdk::Graph& graph, const ShapeWorkspace& workspace,
+                    LaunchPlan& plan) const;
 
  private:
   /// The tuner's choice for the batch that a layer leads.
@@ -71,6 +77,7 @@ class OpenPlan {
   const Variant* tuned_variant(const Batch& batch, const Variants& list) const;
 
   LayerPlan layers_;
+  bool has_open_places_;  ///< Whether an attribute other than a shape is open.
   const Tile* wanted_tile_;
   Limits limits_;
   std::vector<Algorithm> algorithms_;

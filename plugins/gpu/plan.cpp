@@ -212,6 +212,7 @@ class PlanMaker {
       const std::size_t offset = head.size();
       head.resize(offset + round_up(static_cast<std::int64_t>(storage.bytes()), kAlignment));
       storage.fill(&head[offset]);
+      if (storage.holds_cache_length) plan_.cache_length_offsets.push_back(offset);
       operand.space = steps_.half() ? kWideArena : kArena;
       return offset;
     }
@@ -271,10 +272,10 @@ void Launch::write_job_table(std::vector<std::byte>& table) const {
 }
 
 std::string Launch::method() const {
-  constexpr std::array kNames{"map",       "softmax",     "lrn",          "pool",
-                              "depthwise", "winograd-in", "winograd-out", "product",
-                              "rows",      "resample",    "pick",         "8-bit",
-                              "8-bit map", "attention",   "blocks",       "excitation"};
+  constexpr std::array kNames{"map",         "softmax",      "lrn",       "pool",      "depthwise",
+                              "winograd-in", "winograd-out", "product",   "rows",      "resample",
+                              "pick",        "8-bit",        "8-bit map", "attention", "blocks",
+                              "excitation",  "cache"};
   std::string type = kernel.bytes ? "8-bit " : kernel.half_products ? "16-bit " : "";
   if (kernel.weight_image) type += "textured ";
   if (levels > 1) return type + std::to_string(levels) + " levels " + Variant{kernel}.name();
@@ -288,11 +289,14 @@ std::vector<Batch> batch_steps(std::vector<Step> list, const Steps& steps, const
   std::vector<std::size_t> ready(steps.storages.size());
   std::vector<std::tuple<std::size_t, int, Step*>> order;
   order.reserve(list.size());
+  std::size_t last_level = 0;
   for (Step& step : list) {
     std::size_t level = 0;
     for (int role = 0; role < kOperandCount; ++role) {
       if (!step.writes(role) && step.has(role)) level = std::max(level, ready[step.storages[role]]);
     }
+    last_level = std::max(last_level, level);
+    if (step.can_wait) level = last_level;
     std::size_t& target = ready[step.storages[kTarget]];
     target = std::max(target, level + 1);
     if (step.writes(kKept))
@@ -338,7 +342,7 @@ LaunchLevels join_chains(const Steps& steps, const std::vector<Batch>& batches,
   const Tile* open_chain = nullptr;
   for (std::size_t i = 0; i < batches.size(); ++i) {
     const Level level{&batches[i], variants[i]};
-    const Tile* chain = level.variant.kernel.chained ? level.variant.kernel.tile : nullptr;
+    const Tile* chain = level.variant.kernel.chain();
     if (chain == nullptr || chain != open_chain || !bindings.add(*level.batch)) {
       launches.emplace_back();
       bindings = Bindings(steps, limits);

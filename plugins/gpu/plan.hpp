@@ -66,7 +66,8 @@ struct LaunchPlan {
   std::optional<sdk::Failure> index_failure(const std::byte* counted) const;
 
   std::vector<Launch> launches;
-  std::vector<std::byte> arena_head;  ///< Tables, which the arena must start with.
+  std::vector<std::byte> arena_head;              ///< Tables, which the arena must start with.
+  std::vector<std::size_t> cache_length_offsets;  ///< In that.
   std::size_t arena_bytes = 0;
   std::size_t edge_bytes = 0;  ///< Of the largest input or output.
   std::size_t counters = 0;    ///< Integers that are zero before the first run.

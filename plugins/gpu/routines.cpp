@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "gpu/tokens.hpp"
+
 namespace tandem::gpu {
 namespace {
 
@@ -205,6 +207,7 @@ void choose_chained_routines(const Steps& steps, Limits& limits) {
   double most_scores = 0;
   int head = 0;
   limits.chains_excitation = false;
+  limits.chains_tokens = limits.chains && std::ranges::any_of(steps.list, starts_token_chain);
   for (const Step& step : steps.list) {
     const Job& job = step.job;
     // The copies at the partition's edges do not count.

@@ -28,7 +28,8 @@ struct Storage {
   std::string key;  ///< Equal keys mean equal bytes.
   std::function<void(std::byte*)> fill;
   std::optional<sdk::Value> origin;
-  bool depends_on_shape = false;  ///< A small table, which `fill` computes from no constant.
+  bool depends_on_shape = false;    ///< A small table, which `fill` computes from no constant.
+  bool holds_cache_length = false;  ///< Such a table, which CacheGrowth rewrites.
 };
 
 enum class Kind {
@@ -47,7 +48,8 @@ enum class Kind {
   kByteMap,
   kAttention,
   kBlocks,
-  kExcitation
+  kExcitation,
+  kCache
 };
 
 /// Whether its work-items take, or share, whole rows.
@@ -70,6 +72,7 @@ struct Step {
                   : kind == Kind::kRows       ? kRowRoutine
                   : kind == Kind::kAttention  ? kAttentionRoutine
                   : kind == Kind::kExcitation ? kExcitationRoutine
+                  : kind == Kind::kBlocks     ? kBlockRoutine
                                               : kWindowRoutine;
   }
 
@@ -96,6 +99,8 @@ struct Step {
   /// False for a routine that needs what only a kernel of its own has: a power, a source of
   /// integers, a cap on scores, or a normalisation of rows that held_rows.kernel does not take.
   bool fits_a_chain = true;
+  /// Nothing reads its result, so it joins others at the end rather than hold up a chain.
+  bool can_wait = false;
   std::optional<std::string> checked_layer;  ///< Of a look-up whose indices may be out of range.
 };
 

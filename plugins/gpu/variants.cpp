@@ -8,6 +8,7 @@
 #include "gpu/board_tiles.hpp"
 #include "gpu/build_time.hpp"
 #include "gpu/routines.hpp"
+#include "gpu/tokens.hpp"
 
 namespace tandem::gpu {
 namespace {
@@ -212,27 +213,6 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
   }
 }
 
-/// Few rows are bound by memory, and are spread over as many work-items as can read at once. With
-/// more, a work-item unpacks each weight once for a strip of them.
-void add_block_variants(const Batch& batch, Kernel kernel, const Limits& limits,
-                        const BuiltKernels* built, Variants& list) {
-  const bool multiplies = !batch[0].has(kTaps);
-  kernel.strips = multiplies && batch[0].job.rows >= kBlockStripRows;
-  // These only put the variants in order.
-  double ns = limits.catalogue->launch_ns;
-  for (const int threads : {64, 128, 256, 16, 1}) {
-    kernel.threads = threads;
-    const auto add = [&](int lanes, double bonus) {
-      Variant variant{kernel, 1, ++ns - bonus};
-      variant.kernel.lanes = lanes;
-      if (admit(variant.kernel, built)) list.push_back(variant);
-    };
-    add(1, 0);
-    if (multiplies && !kernel.strips && threads >= 64)
-      add(threads, limits.fast_local_memory ? 20 : -20);
-  }
-}
-
 const char* attention_form(const Kernel& kernel) {
   return kernel.warpgroups ? "warpgroups" : name_of(kernel.engine);
 }
@@ -261,6 +241,11 @@ std::size_t Kernel::local_bytes() const {
   return std::max(own, routine_bytes(*this));
 }
 
+const Tile* Kernel::chain() const {
+  static constexpr Tile kTokenChain{};
+  return !chained ? nullptr : tile != nullptr ? tile : &kTokenChain;
+}
+
 void Kernel::widen_to(const Kernel& other) {
   general |= other.general;
   gated = !general && (gated || other.gated);
@@ -273,7 +258,8 @@ std::string Kernel::source_name() const {
     case Kind::kRows: return "rows";
     case Kind::kResample: return "resample";
     case Kind::kPick: return "pick";
-    case Kind::kBlocks: return "block_weights";
+    case Kind::kBlocks: return chained ? "token" : "block_weights";
+    case Kind::kCache: return "attention_cached";
     case Kind::kLrn: return "lrn";
     case Kind::kPool:
     case Kind::kDepthwise: return "slide";
@@ -298,7 +284,10 @@ std::string Variant::name() const {
            std::to_string(kernel.queries) + 'w' + std::to_string(kernel.threads) +
            (splits > 1 ? '/' + std::to_string(splits) : "");
   }
-  const char* form = kernel.strips ? "strips" : kernel.lanes > 1 ? "shared" : "plain";
+  const char* form = kernel.chained     ? "chained-token"
+                     : kernel.strips    ? "strips"
+                     : kernel.lanes > 1 ? "shared"
+                                        : "plain";
   return form + std::to_string(kernel.threads);
 }
 
@@ -311,6 +300,7 @@ int deepest_product(const Batch& batch) {
 int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
   if (has_routine(kind)) return cut_routine(job, kind, variant);
   const Kernel& kernel = variant.kernel;
+  if (is_for_tokens(kind)) return cut_token_step(job, kind, kernel);
   if (kind == Kind::kProduct) {
     const Tile& tile = *kernel.tile;
     const std::int64_t steps = divide_up(job.depth, tile.depth);
@@ -320,12 +310,6 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
     job.row_tiles = make_divisor(divide_up(job.rows, tile.rows));
     job.column_tiles = make_divisor(divide_up(job.columns, tile.columns));
     return job.batches * job.row_tiles.value * job.column_tiles.value * job.splits.value;
-  }
-  if (kind == Kind::kBlocks) {
-    job.column_tiles = make_divisor(divide_up(job.columns, 4));
-    const std::int64_t strips = divide_up(job.rows, kernel.strips ? kBlockStripRows : 1);
-    return static_cast<int>(
-        divide_up(strips * job.column_tiles.value, kernel.threads / kernel.lanes));
   }
   const bool by_quads = kind == Kind::kPool || kind == Kind::kDepthwise ||
                         kind == Kind::kResample || kind == Kind::kBytes || kind == Kind::kByteMap;
@@ -364,12 +348,13 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
   if (first.kind == Kind::kAttention || first.kind == Kind::kExcitation) {
     list = first.kind == Kind::kAttention ? attention_variants(batch, half, limits, wanted)
                                           : excitation_variants(batch, half, limits);
-    std::erase_if(list, [&](Variant& variant) { return !admit(variant.kernel, built); });
-  } else if (first.kind == Kind::kBlocks) {
-    add_block_variants(batch, kernel, limits, built, list);
+  } else if (is_for_tokens(first.kind)) {
+    list = token_variants(batch, half, limits);
   } else if (!is_product(first)) {
     add_plain_variants(batch, kernel, limits, built, list);
   }
+  std::ranges::copy(token_chain_variants(batch, half, limits), std::back_inserter(list));
+  std::erase_if(list, [&](Variant& variant) { return !admit(variant.kernel, built); });
   kernel.bytes = has_byte_tiles;
   kernel.half = half && !has_byte_tiles;
   for (const Tile& tile : tiles) {
@@ -408,7 +393,7 @@ std::vector<Variant> cheapest_sequence(std::span<const Variants* const> batches,
   for (const Variants* batch : batches) {
     const std::size_t end = paths.size();
     for (const Variant& variant : *batch) {
-      const Tile* chain = variant.kernel.chained ? variant.kernel.tile : nullptr;
+      const Tile* chain = variant.kernel.chain();
       for (std::size_t i = begin; i < end; ++i) {
         const double start = chain == nullptr         ? costs.cold_start_ns
                              : chain == paths[i].open ? 0

@@ -26,6 +26,8 @@ struct Kernel {
     return chained || engine != Engine::kDirect ||
            (tile != nullptr && tile->engine != Engine::kDirect);
   }
+  /// Equal for the kernels whose levels can be one launch, and null unless it is chained.
+  const Tile* chain() const;
   /// Makes it handle what the other does, as one kernel must for all the levels of a chain.
   void widen_to(const Kernel& other);
   auto operator<=>(const Kernel&) const = default;

@@ -13,6 +13,7 @@ namespace tandem::opencl {
 // clang-format off
 #define TANDEM_OPENCL_FUNCTIONS(X) \
   X(clBuildProgram) X(clCreateBuffer) X(clCreateCommandQueue) X(clCreateContext) \
+  X(clEnqueueCopyBuffer) \
   X(clCreateImage) X(clCreateKernel) X(clCreateProgramWithBinary) X(clCreateProgramWithSource) \
   X(clEnqueueFillBuffer) X(clEnqueueMapBuffer) X(clEnqueueMarkerWithWaitList) \
   X(clEnqueueNDRangeKernel) X(clEnqueueReadBuffer) X(clEnqueueUnmapMemObject) \

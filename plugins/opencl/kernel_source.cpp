@@ -93,6 +93,7 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   define("QUERIES", kernel.head > 0 ? kernel.queries : 2);
   define("WARPGROUPS", has_warpgroups);
   if (kernel.warpgroups) source.options += " -cl-nv-maxrregcount=128";
+  if (ptx && file == "token") source.options += " -cl-nv-maxrregcount=128";
   if (kernel.tile == nullptr) return source;
 
   const gpu::Tile& tile = *kernel.tile;

@@ -88,21 +88,28 @@ class Program::Instance : public sdk::Instance {
 
   void reshape(const sdk::Graph& graph) override {
     if (!program_.open_) return sdk::Instance::reshape(graph);
-    reshaped_ = program_.open_->plan(graph, workspace_);
-    load(reshaped_);
+    if (std::exchange(has_reshaped_, false) &&
+        program_.open_->follow_cache(graph, workspace_, reshaped_)) {
+      is_head_uploaded_ = false;
+    } else {
+      reshaped_ = program_.open_->plan(graph, workspace_);
+      load(reshaped_);
+    }
+    has_reshaped_ = true;
   }
 
   /// Gives the device what the launches need besides their arguments, if it lacks that.
   void upload(cl_command_queue queue) {
-    if (is_uploaded_) return;
-    job_tables_.upload(queue);
-    runs_.assign(launches_.size(), 0);
+    if (!is_uploaded_) {
+      job_tables_.upload(queue);
+      runs_.assign(launches_.size(), 0);
+    }
     // Most shapes have the same head, and no launch writes there.
-    if (arena_head_ != plan_->arena_head) {
+    if (!is_head_uploaded_ && arena_head_ != plan_->arena_head) {
       enqueue_write(queue, arena_.get(), plan_->arena_head);
       arena_head_ = plan_->arena_head;
     }
-    is_uploaded_ = true;
+    is_uploaded_ = is_head_uploaded_ = true;
   }
 
   void run(const sdk::Arguments& arguments) override {
@@ -208,7 +215,7 @@ class Program::Instance : public sdk::Instance {
     plan_ = &plan;
     launches_ = plan.launches;
     parts_ = gpu::cut_launches(launches_, limits());
-    is_uploaded_ = false;
+    is_uploaded_ = is_head_uploaded_ = false;
     // The kernel objects name these buffers, and a failure must not leave them a freed one.
     auto objects = std::exchange(objects_, {});
     const bool has_new_arena = arena_.reserve(context, plan.arena_bytes);
@@ -331,6 +338,8 @@ class Program::Instance : public sdk::Instance {
   GrowingPinned counted_;              ///< The host's copy of the counters that check indices.
   JobTables job_tables_;
   bool is_uploaded_ = false;
+  bool is_head_uploaded_ = false;
+  bool has_reshaped_ = false;  ///< The last reshape succeeded.
   std::vector<cl_uint> runs_;
   std::map<std::pair<cl_mem, cl_channel_type>, OwnedMemory> images_;
   std::map<gpu::Kernel, KernelObjects> objects_;

@@ -96,6 +96,13 @@ void Queue::read(sdk::Buffer& buffer, void* destination, std::size_t bytes) {
   last_read_.reset(done);
 }
 
+void Queue::copy(sdk::Buffer& source, std::size_t source_offset, sdk::Buffer& target,
+                 std::size_t target_offset, std::size_t bytes) {
+  check(clEnqueueCopyBuffer(handle(), own(source).memory.get(), own(target).memory.get(),
+                            source_offset, target_offset, bytes, 0, nullptr, nullptr),
+        "clEnqueueCopyBuffer");
+}
+
 void* Queue::map(sdk::Buffer& buffer, std::int32_t access) {
   cl_map_flags flags = CL_MAP_READ | CL_MAP_WRITE;
   if (access == TANDEM_ACCESS_READ) flags = CL_MAP_READ;

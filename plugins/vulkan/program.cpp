@@ -46,10 +46,16 @@ class Program::Instance : public sdk::Instance {
 
   void reshape(const sdk::Graph& graph) override {
     if (!program_.open_) return sdk::Instance::reshape(graph);
-    gpu::LaunchPlan plan = program_.open_->plan(graph, workspace_);
-    device_.refuse_long_loops(plan);
-    reshaped_ = std::move(plan);
-    load(reshaped_);
+    if (std::exchange(has_reshaped_, false) &&
+        program_.open_->follow_cache(graph, workspace_, reshaped_)) {
+      is_head_uploaded_ = false;
+    } else {
+      gpu::LaunchPlan plan = program_.open_->plan(graph, workspace_);
+      device_.refuse_long_loops(plan);
+      reshaped_ = std::move(plan);
+      load(reshaped_);
+    }
+    has_reshaped_ = true;
   }
 
   void run(const sdk::Arguments& arguments) override {
@@ -152,7 +158,7 @@ class Program::Instance : public sdk::Instance {
     launches_ = plan.launches;
     parts_ = gpu::cut_launches(launches_, limits());
     serial_ = new_serial();
-    is_uploaded_ = false;
+    is_uploaded_ = is_head_uploaded_ = false;
     tables_.clear();
     table_offsets_.clear();
     for (const gpu::Launch& launch : launches_) {
@@ -172,13 +178,12 @@ class Program::Instance : public sdk::Instance {
   /// Gives the device what the launches need besides their arguments, if it lacks that.
   void upload(Queue& queue) {
     if (plan_ == nullptr) load(program_.plan_);
-    if (is_uploaded_) return;
     const auto write = [&](const Block& block, std::span<const std::byte> content) {
       if (!content.empty()) queue.send(*block, content.data(), content.size());
     };
-    write(job_tables_, tables_);
-    write(arena_, plan_->arena_head);
-    is_uploaded_ = true;
+    if (!is_uploaded_) write(job_tables_, tables_);
+    if (!is_head_uploaded_) write(arena_, plan_->arena_head);
+    is_uploaded_ = is_head_uploaded_ = true;
   }
 
   void clear_counters(Commands& commands) const {
@@ -271,6 +276,8 @@ class Program::Instance : public sdk::Instance {
   std::vector<std::byte> tables_;  ///< The job tables, end to end.
   std::vector<std::size_t> table_offsets_;
   bool is_uploaded_ = false;
+  bool is_head_uploaded_ = false;
+  bool has_reshaped_ = false;  ///< The last reshape succeeded.
   Block job_tables_;
   Block arena_;
   Block counters_;

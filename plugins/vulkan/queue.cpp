@@ -165,6 +165,16 @@ void Queue::read(sdk::Buffer& buffer, void* destination, std::size_t bytes) {
   copy(*from, pinned_.find(destination, bytes).value(), bytes);
 }
 
+void Queue::copy(sdk::Buffer& source, std::size_t source_offset, sdk::Buffer& target,
+                 std::size_t target_offset, std::size_t bytes) {
+  const Range& from = range_of(source);
+  const Range& to = range_of(target);
+  prepare_to_write(to);
+  copy(from.from(source_offset), to.from(target_offset), bytes);
+  note_use(from);
+  note_use(to);
+}
+
 void* Queue::map(sdk::Buffer& buffer, std::int32_t access) {
   auto& mapped = static_cast<Buffer&>(buffer);
   const Range& range = *mapped.block;

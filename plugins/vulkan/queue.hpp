@@ -52,6 +52,8 @@ class Queue : public sdk::Queue {
   bool wait(std::uint64_t ticket, std::uint64_t timeout_ns) override;
   void write(sdk::Buffer& buffer, const void* source, std::size_t bytes) override;
   void read(sdk::Buffer& buffer, void* destination, std::size_t bytes) override;
+  void copy(sdk::Buffer& source, std::size_t source_offset, sdk::Buffer& target,
+            std::size_t target_offset, std::size_t bytes) override;
   void* map(sdk::Buffer& buffer, std::int32_t access) override;
   void unmap(sdk::Buffer& buffer) override;
 

@@ -46,7 +46,7 @@ macro(add_shader name file chained matrices)
 ")
 endmacro()
 
-foreach(name IN ITEMS attention_direct attention_staged
+foreach(name IN ITEMS attention_cached attention_direct attention_staged
     block_weights byte_map bytes direct excite lrn map pick resample rows slide softmax winograd)
   add_shader(${name} ${name}.kernel 0 0)
 endforeach()
@@ -58,6 +58,7 @@ foreach(name IN ITEMS staged staged_8bit)
   add_shader(${name} staged.glsl 0 0)
   add_shader(${name}_chained staged.glsl 1 0)
 endforeach()
+add_shader(token_chained token.kernel 1 0)
 add_shader(litmus litmus.glsl 1 0)
 compile_shader(move ${full} ${shaders}/move.comp)
 

@@ -160,12 +160,197 @@ std::uint64_t bytes_to_append(const Model& model, Context& context, std::int64_t
   return model.bytes_copied() - before;
 }
 
-TEST_CASE("a device gives back only the new positions of a cache") {
-  const Model model = unread_cache(simulated({kOwnMemory}));
+/// Has two caches, of its inputs and of twice those.
+Model summed_caches(const Config& config, DataType type = DataType::kFloat32) {
+  std::vector inputs{named_port("x", {"1", "new", "2"}), named_port("past_0", {"1", "past", "2"}),
+                     named_port("past_1", {"1", "past", "2"})};
+  std::vector outputs{named_port("y", {"1", "1", "2"}), named_port("present_0", {"1", "all", "2"}),
+                      named_port("present_1", {"1", "all", "2"})};
+  for (auto* ports : {&inputs, &outputs}) {
+    for (onnx::ValueInfo& port : *ports) port.type = type;
+  }
+  return load_stream(
+      inputs, outputs,
+      {{"Double", "Add", {"x", "x"}, {"twice"}},
+       {"Keys", "Concat", {"past_0", "x"}, {"present_0"}, {{"axis", integer(1)}}},
+       {"Values", "Concat", {"past_1", "twice"}, {"present_1"}, {{"axis", integer(1)}}},
+       {"Both", "Add", {"present_0", "present_1"}, {"both"}},
+       {"Largest", "ReduceMax", {"both"}, {"y"}, {{"axes", integers({1})}}}},
+      config);
+}
+
+/// Three times the largest of each column so far.
+Floats feed(Context& context, const Floats& x) {
+  const Tensor input = float_tensor({1, std::ssize(x) / 2, 2}, x);
+  const Tensor y = context.run({input.converted(context.inputs()[0].type)})[0];
+  const Tensor wide = y.converted(DataType::kFloat32);
+  return {wide.values<float>().begin(), wide.values<float>().end()};
+}
+
+void check_stays_on_its_device(const Config& config, bool can_append) {
+  const Model model = summed_caches(config);
   Context context(model);
-  bytes_to_append(model, context, 100);
-  CHECK(bytes_to_append(model, context, 1) <= 3 * 4 * sizeof(float));
-  CHECK(context.length() == 101);
+  Floats prompt(600, 1);
+  prompt[3] = 2;
+  CHECK(feed(context, prompt) == Floats{3, 6});
+  CHECK(feed(context, {5, 0}) == Floats{15, 6});
+  const std::uint64_t before = model.bytes_copied();
+  Context fork = context;
+  CHECK(feed(context, {0, 7}) == Floats{15, 21});
+  CHECK(feed(fork, {6, 0}) == Floats{18, 6});
+  CHECK(feed(context, {0, 0}) == Floats{15, 21});
+  CHECK(model.bytes_copied() - before == 3 * 4 * sizeof(float));
+
+  context.truncate(300);
+  CHECK(feed(context, {0, 3}) == Floats{3, 9});
+  CHECK((model.bytes_copied() - before == 4 * 4 * sizeof(float)) == can_append);
+  CHECK(feed(context, Floats(800, 2)) == Floats{6, 9});
+  CHECK(feed(fork, {0, 0}) == Floats{18, 6});
+  CHECK(context.length() == 701);
+  context.reset();
+  CHECK(feed(context, {-1, -2}) == Floats{-3, -6});
+}
+
+TEST_CASE("caches stay and grow on a device with its own memory") {
+  check_stays_on_its_device(simulated({kOwnMemory}), true);
+}
+
+TEST_CASE("caches stay on a device that shares memory but imports none") {
+  check_stays_on_its_device(simulated({kShared}, {}, {{"imports", "false"}}), true);
+}
+
+TEST_CASE("caches stay on a device that can neither copy nor take open shapes, as under ABI 1.0") {
+  check_stays_on_its_device(simulated({kOwnMemory}, {}, {{"copies", "false"}, {"shapes", "false"}}),
+                            false);
+}
+
+TEST_CASE("a device that imports tensors shares the host's caches") {
+  const Model model = summed_caches(simulated({kShared}));
+  Context context(model);
+  feed(context, {1, 2, 3, 4});
+  CHECK(feed(context, {5, 0}) == Floats{15, 12});
+  CHECK(model.bytes_copied() == 0);
+}
+
+TEST_CASE("caches that two devices read are kept on both") {
+  const Model model =
+      summed_caches(simulated({kOwnMemory, "cpu"}, {{"*", kOwnMemory}, {"Values", "cpu"}}));
+  Context context(model);
+  feed(context, {1, 2, 3, 4});
+  CHECK(feed(context, {5, 0}) == Floats{15, 12});
+  context.truncate(1);
+  CHECK(feed(context, {0, 3}) == Floats{3, 9});
+  CHECK(feed(context, {2, 0}) == Floats{6, 9});
+}
+
+TEST_CASE("between a prompt's device and a token's, only the new positions move") {
+  const bool has_prompts = GENERATE(false, true);
+  const std::string device = GENERATE(kOwnMemory, kShared);
+  const std::vector<std::string> devices{has_prompts ? device : "cpu",
+                                         has_prompts ? "cpu" : device};
+  const Model model = summed_caches(simulated(devices));
+  Context context(model, {.token_device = devices[1]});
+  feed(context, Floats(200, 1));
+  CHECK(feed(context, {5, 0}) == Floats{15, 3});
+  const std::uint64_t before = model.bytes_copied();
+  CHECK(feed(context, {0, 2, 0, 4}) == Floats{15, 12});
+  CHECK(feed(context, {6, 0}) == Floats{18, 12});
+  CHECK((model.bytes_copied() == 0) == (device == kShared));
+  CHECK(model.bytes_copied() - before <= 18 * sizeof(float));
+  CHECK_THROWS_WITH(Context(model, {.token_device = "reference"}),
+                    contains("not among those listed"));
+  CHECK_THROWS_WITH(Context(running_sum(), {.token_device = "cpu"}),
+                    contains("no key-value cache"));
+}
+
+TEST_CASE("caches in float16 stay on their device too") {
+  const Model model = summed_caches(simulated({kOwnMemory}), DataType::kFloat16);
+  Context context(model);
+  feed(context, Floats(64, 1));
+  const std::uint64_t before = model.bytes_copied();
+  CHECK(feed(context, {2, 0}) == Floats{6, 3});
+  CHECK(model.bytes_copied() - before == 4 * sizeof(float));
+}
+
+TEST_CASE("the caches of a merged decoder grow in place") {
+  const auto branch = [](const onnx::Node& first) {
+    const onnx::Node largest{"", "ReduceMax", {"all"}, {"largest"}, {{"axes", integers({1})}}};
+    return std::make_shared<const onnx::Model>(
+        onnx::Model{.outputs = {{"all"}, {"largest"}}, .nodes = {first, largest}});
+  };
+  onnx::Node choice{"choice", "If", {"use_cache_branch"}, {"present_0", "y"}};
+  choice.subgraphs = {
+      {"then_branch", branch({"", "Concat", {"past_0", "x"}, {"all"}, {{"axis", integer(1)}}})},
+      {"else_branch", branch({"", "Neg", {"x"}, {"all"}})}};
+  const std::string device = GENERATE(kSynchronous, kOwnMemory);
+  const Model model =
+      load_stream({named_port("x", {"1", "new", "2"}), named_port("past_0", {"1", "past", "2"}),
+                   onnx::describe({"use_cache_branch", DataType::kBool, {1}})},
+                  {named_port("y", {"1", "1", "2"}), named_port("present_0", {"1", "all", "2"})},
+                  {choice}, simulated({device}));
+  Context context(model);
+  const auto next = [&](const Floats& x, bool uses_cache) {
+    Tensor flag(DataType::kBool, {1});
+    flag.values<bool>()[0] = uses_cache;
+    return floats(context.run({float_tensor({1, std::ssize(x) / 2, 2}, x), flag})[0]);
+  };
+  CHECK(next({1, -2, -3, 4}, false) == Floats{3, 2});
+  const std::uint64_t before = model.bytes_copied();
+  CHECK(next({0, 5}, true) == Floats{3, 5});
+  CHECK(model.bytes_copied() - before <= 4 * sizeof(float));
+  CHECK(context.length() == 3);
+  // That branch starts the cache anew.
+  CHECK(next({1, 1, 2, 2}, false) == Floats{-1, -1});
+  CHECK(next({0, -5}, true) == Floats{0, -1});
+  CHECK(context.length() == 3);
+}
+
+TEST_CASE("a recurrent state stays on its device") {
+  const Model model = running_sum("state", "stateN", simulated({kOwnMemory}));
+  Context context(model);
+  next_of(context, {1, 2});
+  const std::uint64_t before = model.bytes_copied();
+  Context fork = context;
+  CHECK(next_of(context, {10, 20}) == Floats{-11, -22});
+  CHECK(next_of(context, {1, 1}) == Floats{-12, -23});
+  CHECK(next_of(fork, {0, 0}) == Floats{-1, -2});
+  CHECK(model.bytes_copied() - before == 3 * 4 * sizeof(float));
+}
+
+TEST_CASE("a context whose device fails says that its state is lost, until it is reset") {
+  const bool falls_back = GENERATE(false, true);
+  Fault fault("faulty:2", "run", 3);
+  fault.config.pins = {{"*", "faulty:2"}};
+  fault.config.fallback = falls_back;
+  const Model model = running_sum("state", "stateN", fault.config);
+  Context context(model);
+  Context other(model);
+  next_of(context, {1, 2});
+  next_of(other, {1, 2});
+  CHECK_THROWS_WITH(next_of(context, {10, 20}), contains("the context's state is lost"));
+  CHECK_THROWS_WITH(next_of(context, {10, 20}), contains("the context's state is lost"));
+  CHECK_THROWS_WITH(next_of(other, {10, 20}), contains("the context's state is lost"));
+  context.reset();
+  next_of(context, {1, 2});
+  CHECK(next_of(context, {10, 20}) == Floats{-11, -22});
+}
+
+TEST_CASE("caches stay in an isolated plugin, and are lost with its process", "[large]") {
+  SKIP_UNLESS(emulator().empty(), "an emulator cannot start the child");
+  const bool can_append = GENERATE(true, false);
+  Config config = simulated({kOwnMemory}, {}, {{"copies", can_append ? "true" : "false"}});
+  config.plugins["sim"].isolate = true;
+  check_stays_on_its_device(config, can_append);
+
+  Fault fault("faulty:2", "run", 2, "crash");
+  fault.config.pins = {{"*", "faulty:2"}};
+  fault.config.plugins["faulty"].isolate = true;
+  fault.config.fallback = true;
+  Context context(summed_caches(fault.config));
+  feed(context, {1, 2});
+  CHECK_THROWS_WITH(feed(context, {3, 4}), contains("the context's state is lost"));
+  context.reset();
+  CHECK(feed(context, {3, 4}) == Floats{9, 12});
 }
 
 TEST_CASE("prompts and single tokens may go to different devices", "[large]") {
@@ -175,8 +360,9 @@ TEST_CASE("prompts and single tokens may go to different devices", "[large]") {
   const Model model = unread_cache(config);
   Context context(model);
   CHECK(bytes_to_append(model, context, 64) > 0);
+  CHECK(bytes_to_append(model, context, 1) == 64 * 4 * sizeof(float));
   CHECK(bytes_to_append(model, context, 1) == 0);
-  CHECK(context.length() == 65);
+  CHECK(context.length() == 66);
 }
 
 TEST_CASE("an encoder's keys stay when the model gives none") {

@@ -39,6 +39,7 @@ class RandomGraph {
       if (uses.readers[map].empty() || between(0, 7) == 0) outputs.push_back(map);
     }
     if (seed % 2 == 0) std::ranges::copy(add_block_layers(maps_[0]), std::back_inserter(outputs));
+    if (seed % 4 == 1) outputs.push_back(add_token_step(maps_[0]));
     network.emplace(g_.finish(outputs));
   }
 
@@ -335,6 +336,31 @@ class RandomGraph {
         g_.op("Cast", {x}, {{"to", static_cast<std::int64_t>(DataType::kInt32)}});
     return {g_.op("Add", {product(), gated}),
             add("BlockGather", indices, 21, columns % 23 + 1, {{"width", columns % 23 + 1}})};
+  }
+
+  /// A decoder's layer for one token: a normalised product by blocks, a rotation, attention to a
+  /// cache, and a gated product.
+  ValueId add_token_step(ValueId map) {
+    const Shape shape = g_.shape(map);
+    const ValueId cache =
+        g_.op("MatMul", {g_.op("Tanh", {map}), g_.random_constant({shape[3], 16})});
+    const auto product = [&](ValueId x) {
+      const Tensor numbers = random_tensor({16, 8}, engine_(), 0, 255).converted(DataType::kUint8);
+      return g_.op("BlockMatMul",
+                   {x, g_.constant(numbers), g_.random_constant({16, 1}, 0.01F, 0.05F)},
+                   {{"bits", 4}, {"block", 16}});
+    };
+    const auto scaled = [&](ValueId x) { return g_.op("Mul", {x, g_.random_constant({16})}); };
+    const ValueId first =
+        g_.op("Slice", {cache}, {{"starts", Ints{0, 0, 0, 0}}, {"shape", Ints{1, 1, 1, 16}}});
+    const ValueId past = g_.op("Reshape", {cache}, {{"shape", Ints{1, 1, -1, 16}}});
+    const ValueId token = g_.op("RMSNormalization", {first, g_.random_constant({16})});
+    const ValueId key = product(token);
+    const ValueId value = product(token);
+    const ValueId query = g_.op(pick<std::string>({"Add", "Sub"}), {scaled(key), scaled(value)});
+    const ValueId y = g_.op("Attention", {query, key, value, g_.random_constant({1}), past, past},
+                            {{"scale", 0.3F}, {"is_causal", between(0, 1)}});
+    return product(g_.op("Mul", {y, key}));
   }
 
   ValueId add_head(ValueId x) {

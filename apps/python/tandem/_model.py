@@ -68,7 +68,11 @@ class Model:
         return future
 
     def context(
-        self, *, pairs: Mapping[str, str] | None = None, capacity: int | None = None
+        self,
+        *,
+        pairs: Mapping[str, str] | None = None,
+        capacity: int | None = None,
+        token_device: str | None = None,
     ) -> Context:
         """For one stream of calls, which hand their state on. A call of the model keeps none.
 
@@ -76,11 +80,13 @@ class Model:
             pairs: For each input that the context fills, the output whose last value it gets. By
                 default they are paired by the names that exporters usually give them.
             capacity: A call that would make the context's `length` greater than this fails.
+            token_device: The device for single tokens. By default they get a plan of their own.
         """
         native = _native.Context(
             self._loaded(),
             None if pairs is None else dict(pairs),
             None if capacity is None else count_of("capacity", capacity),
+            token_device or "",
         )
         return Context(native, self.inputs, self.outputs)
 

@@ -1,5 +1,6 @@
 // Buffers: copies, mapping, import and pinned memory.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/fail.hpp"
@@ -50,6 +51,27 @@ void check_copies(Session& session) {
   std::ranges::copy(head, expected.begin());
   expected.back() = {};
   if (back != expected) fail("two writes on one queue do not read back on another");
+}
+
+void check_copies_between_buffers(Session& session) {
+  backends::Device& device = with_buffers(session);
+  skip_unless(device.copies_buffers(), "the device does not copy between its buffers");
+  const Bytes content = numbered(kBytes, 0);
+  Bytes expected = numbered(kBytes, 9);
+  Bytes back(kBytes);
+  const auto source = device.allocate(kBytes);
+  const auto target = device.allocate(kBytes);
+  const auto queue = device.create_queue();
+  device.write(queue.get(), source.get(), content.data(), kBytes);
+  device.write(queue.get(), target.get(), expected.data(), kBytes);
+  finish(device, queue.get());
+  for (const auto& [from, to, count] : {std::array<std::size_t, 3>{8, 260, 512}, {5, 1001, 77}}) {
+    device.copy(queue.get(), source.get(), from, target.get(), to, count);
+    std::copy_n(&content[from], count, &expected[to]);
+  }
+  device.read(queue.get(), target.get(), back.data(), kBytes);
+  finish(device, queue.get());
+  if (back != expected) fail("a copy between two buffers does not read back");
 }
 
 void check_mapping(Session& session) {
@@ -130,6 +152,7 @@ void check_impossible_allocation(Session& session) {
 
 void add_memory_checks(Checks& checks) {
   checks.push_back(contract("memory", "copies", check_copies));
+  checks.push_back(contract("memory", "between-buffers", check_copies_between_buffers));
   checks.push_back(contract("memory", "mapping", check_mapping));
   checks.push_back(contract("memory", "mapped-input", check_mapped_input));
   checks.push_back(contract("memory", "import", check_import));

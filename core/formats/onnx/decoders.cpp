@@ -64,7 +64,7 @@ class GroupQueryAttention {
   };
   // clang-format on
 
-  void refuse_other_forms() const {
+  void refuse_other_forms() {
     if (layer_.input_count() > kInputCount)
       layer_.refuse("head sinks, quantised caches and norms within the layer are not supported");
     if (layer_.take_int("smooth_softmax", 0) == 1) layer_.refuse("smooth_softmax is not supported");
@@ -78,6 +78,8 @@ class GroupQueryAttention {
                       "past and present share one buffer is not supported",
                       to_string(total), past_.sample(), length_.sample()));
     }
+    // Each layer's cache has a length of its own, but this formula is the same in all.
+    if (past_ != 0) past_ = total[0] - length_;
   }
 
   template <class Make>
@@ -120,8 +122,8 @@ class GroupQueryAttention {
   /// Where each new token lies in its sequence. The batch axis is 1 if that is the same in all.
   Term positions() const {
     return shared("positions", [&] {
+      if (!may_have_padding_) return Term(layer_, layer_.range(length_, past_)).unsqueeze(0);
       const Term steps = counting(layer_, length_, DataType::kInt32).unsqueeze(0);
-      if (!may_have_padding_) return steps + steps.size(past_);
       return steps + (last_positions() - steps.size(length_ - 1));
     });
   }
@@ -145,7 +147,7 @@ class GroupQueryAttention {
   /// How far each key is ahead of each query, shaped to broadcast with the scores.
   Term keys_ahead() const {
     return counting(layer_, past_ + length_, DataType::kInt32) -
-           positions().unsqueeze(1).unsqueeze(3);
+           positions().cast(DataType::kInt32).unsqueeze(1).unsqueeze(3);
   }
 
   /// The shorter sequences of a batch end before the cache does.

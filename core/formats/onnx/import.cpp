@@ -193,13 +193,15 @@ graph::Source source_of(Model whole, const InputShapes& shapes, const std::strin
   sort_nodes(*model);
   const bool is_staged = needs_stages(*model);
   graph::Source source = describe_ports(*model, shapes, is_staged);
-  if (is_staged) {
-    graph::set_stages(source, cut_into_stages(*model, context));
-    return source;
-  }
   source.build = [model, context](const std::vector<graph::GivenInput>& inputs) {
     return in_context(context, [&] { return build_graph(*model, inputs); });
   };
+  if (!is_staged) return source;
+  if (!needs_stages(*model, true)) {
+    source.chooses_a_branch = describe_ports(*model, shapes, false).decides_a_shape;
+    source.build_chosen = source.build;
+  }
+  graph::set_stages(source, cut_into_stages(*model, context));
   return source;
 }
 

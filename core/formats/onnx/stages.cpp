@@ -190,7 +190,7 @@ const HostOperator* find_host_operator(const Node& node) {
   return !node.domain.empty() || row == table.end() ? nullptr : &row->second;
 }
 
-bool needs_stages(const Model& model) {
+bool needs_stages(const Model& model, bool are_branches_chosen) {
   // Shapes, scales and axes are such lists. Anything else is data.
   std::vector<std::string> short_lists;
   for (const ValueInfo& input : model.inputs) {
@@ -205,7 +205,9 @@ bool needs_stages(const Model& model) {
   }
   // The host chooses between branches, where a graph would need a variant for each value.
   const std::set<std::string> choosing = needed_contents(model, true);
-  std::erase_if(short_lists, [&](const std::string& name) { return choosing.contains(name); });
+  std::erase_if(short_lists, [&](const std::string& name) {
+    return choosing.contains(name) != are_branches_chosen;
+  });
   // No graph can hold these, even if nothing reads their results.
   if (std::ranges::count(model.nodes, Role::kHost, role_of) != 0) return true;
   return tandem::needs_stages(outline_of(model), short_lists);

@@ -39,7 +39,9 @@ Tensor concatenate(std::vector<Tensor> parts, std::int64_t axis);
 const HostOperator* find_host_operator(const Node& node);
 
 /// The model's nodes have unique names and known operators, and each follows those that it reads.
-bool needs_stages(const Model& model);
+/// With `are_branches_chosen`, a graph gets the values of the inputs that choose among branches,
+/// and of no others.
+bool needs_stages(const Model& model, bool are_branches_chosen = false);
 /// `context` goes before the messages of the graphs that are built later.
 graph::Procedure cut_into_stages(const Model& model, const std::string& context);
 

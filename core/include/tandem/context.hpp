@@ -21,6 +21,9 @@ struct ContextOptions {
   /// A run that would make `length` greater than this fails. The caches reserve room for so many
   /// positions.
   std::optional<std::int64_t> capacity{};
+  /// Runs single tokens on this device, as far as it takes their layers and no pin says otherwise.
+  /// If it is empty, they get a plan of their own.
+  std::string token_device{};
 };
 
 /// One stream of requests to a model, such as a sound or a conversation. It owns the model's

@@ -163,6 +163,11 @@ void Server::perform(Call call, Exchange& exchange) {
       return enter_with<TandemQueue*, TandemBuffer*, void*, std::size_t>(api_.write, request);
     case Call::kRead:
       return enter_with<TandemQueue*, TandemBuffer*, void*, std::size_t>(api_.read, request);
+    case Call::kCopy:
+      return enter_with<TandemQueue*, TandemBuffer*, std::uint64_t, TandemBuffer*, std::uint64_t,
+                        std::uint64_t>(
+          required_extension<TandemBufferCopyApi>(api_, TANDEM_EXTENSION_BUFFER_COPY).copy,
+          request);
     case Call::kShare: return reply.put(map_shared(exchange.attached, request.get<std::size_t>()));
     case Call::kUnshare: {
       void* address = request.get<void*>();

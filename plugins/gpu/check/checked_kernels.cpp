@@ -101,9 +101,10 @@ std::string CheckedKernels::verdict_on(const Kernel& kernel) {
   if (!workbench_.limits().checks_kernels) return "not checked";
   Sample sample(kernel);
   add_image_steps(sample);
+  add_block_steps(sample);
   add_element_steps(sample);
   add_attention_steps(sample);
-  add_block_steps(sample);
+  add_cache_steps(sample);
   add_excitation_steps(sample);
   Spaces device = sample.memory;
   workbench_.run(sample.plan(), device);

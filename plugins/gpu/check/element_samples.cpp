@@ -34,6 +34,24 @@ class ElementSteps {
     }
     for (const std::int64_t columns : {7, 76}) add_chain({3, columns});
     add_choices({3, 22});
+    if (kernel_.kind != Kind::kBlocks) return;
+    for (const int operation : {kAdd, kSubtract}) add_products(operation, {3, 24});
+  }
+
+  /// As token.kernel has it in straight code.
+  void add_products(int operation, const Dims& dims) {
+    const LinkWords links[] = {{kSave, kAddend, 0, 0, kClamp, -99, 99},
+                               {kMultiply, kFourth, 0, 0, kClamp, -99, 99},
+                               {static_cast<float>(operation), kPartials, 1, 0, kClamp, -99, 99}};
+    std::vector<RoleView> operands;
+    for (const int role : std::array<int, 4>{kSource, kWeights, kAddend, kFourth})
+      operands.push_back({role, sample_.tensor(role == kWeights ? kWideArena : kArena, dims)});
+    Step step = sample_.steps.walk(Kind::kMap, operands, sample_.tensor(kArena, dims), 1);
+    step.job.operation = kMultiply;
+    step.job.prologue = operation;
+    step.job.depth = std::size(links);
+    sample_.steps.bind(step, kScales, sample_.table(std::as_bytes(std::span(links))), 0);
+    sample_.add(step);
   }
 
   void add_choices(const Dims& dims) {

@@ -76,6 +76,7 @@ class HostKernel {
       case Kind::kWinogradIn: return winograd_input();
       case Kind::kWinogradOut: return winograd_output();
       case Kind::kBytes: return quantised();
+      case Kind::kCache:
       case Kind::kBlocks:
       case Kind::kAttention:
       case Kind::kExcitation: return;
@@ -462,6 +463,7 @@ double activate(const Activation& activation, double x) {
 std::vector<Result> host_answer(const Step& step, const Steps& steps, const Spaces& memory) {
   if (step.kind == Kind::kAttention) return attention_answer(step, steps, memory);
   if (step.kind == Kind::kBlocks) return block_answer(step, steps, memory);
+  if (step.kind == Kind::kCache) return cache_answer(step, steps, memory);
   if (step.kind == Kind::kExcitation) return excitation_answer(step, steps, memory);
   return HostKernel(step, steps, memory).run();
 }

@@ -19,6 +19,7 @@ std::vector<Result> host_answer(const Step& step, const Steps& steps, const Spac
 /// The same, for steps of those kinds.
 std::vector<Result> attention_answer(const Step& step, const Steps& steps, const Spaces& memory);
 std::vector<Result> block_answer(const Step& step, const Steps& steps, const Spaces& memory);
+std::vector<Result> cache_answer(const Step& step, const Steps& steps, const Spaces& memory);
 std::vector<Result> excitation_answer(const Step& step, const Steps& steps, const Spaces& memory);
 
 double activate(const Activation& activation, double x);

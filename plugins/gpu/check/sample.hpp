@@ -70,6 +70,7 @@ void add_image_steps(Sample& sample);
 void add_element_steps(Sample& sample);
 void add_attention_steps(Sample& sample);
 void add_block_steps(Sample& sample);
+void add_cache_steps(Sample& sample);
 void add_excitation_steps(Sample& sample);
 
 }  // namespace tandem::gpu

@@ -56,6 +56,10 @@ TANDEM_INLINE void accumulate_in_streams(Floats<V> (&sums)[MR][NV],
   const size_t part = args.kc / (kStreams * kSteps) * kSteps;
   const size_t turns = kStreams * part / kSteps;
   Prefetcher idle{reinterpret_cast<std::uintptr_t>(a_rows[0]), 0};
+  // A language model's first token has a few huge terms, which take the last digits of all that are
+  // added after them. So each so many turns are summed apart.
+  constexpr size_t kTurnsApart = 32;
+  Floats<V> earlier[MR][NV]{};
   // The last turn takes what does not divide evenly.
   for (size_t turn = 0; turn <= turns; ++turn) {
     const size_t k =
@@ -63,6 +67,11 @@ TANDEM_INLINE void accumulate_in_streams(Floats<V> (&sums)[MR][NV],
     const float* panel = args.panel + k * NV * V::kLanes / (requires { V::kShortType; } ? 2 : 1);
     V::accumulate(sums, a_rows, offset + k, offset + (turn == turns ? args.kc : k + kSteps), panel,
                   idle);
+    if (turn % kTurnsApart + 1 != kTurnsApart && turn != turns) continue;
+    TANDEM_UNROLL for (size_t i = 0; i < MR * NV; ++i) {
+      earlier[i / NV][i % NV] += sums[i / NV][i % NV];
+      sums[i / NV][i % NV] = turn == turns ? earlier[i / NV][i % NV] : Floats<V>{};
+    }
   }
 }
 

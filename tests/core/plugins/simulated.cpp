@@ -3,7 +3,7 @@
 // and a command in the wrong state fails.
 //
 // Options: `reference` (the file), `refuse` (an operator), `group` (claim each Relu with the layer
-// before it, and neither alone), `imports`, `meet_writes`, `slow`, `absent_if` (a file),
+// before it, and neither alone), `imports`, `copies`, `meet_writes`, `slow`, `absent_if` (a file),
 // `fail_once` (run, queue, compile or reshape), `shapes` (take the extension), `reshape_limit` and
 // `query_limit` (the most elements of a layer's output), `paced` (the synchronous device takes its
 // time for each element, and the others for each run). `journal` is a file that gets a letter for
@@ -73,6 +73,7 @@ struct World {
   const TandemPluginApi* reference = nullptr;
   TandemDevice* computer = nullptr;
   bool imports = true;
+  bool copies = true;
   bool meet_writes = false;
   bool meet_compiles = false;
   bool is_slow = false;
@@ -137,6 +138,17 @@ class Queue : public sdk::Queue {
   void read(sdk::Buffer& buffer, void* destination, std::size_t bytes) override {
     push([=, &own = static_cast<Buffer&>(buffer)] {
       std::memcpy(destination, own.on_device.data(), bytes);
+    });
+  }
+
+  void copy(sdk::Buffer& source, std::size_t source_offset, sdk::Buffer& target,
+            std::size_t target_offset, std::size_t bytes) override {
+    if (!world_.copies) throw sdk::Unsupported("copies are off");
+    push([=, &from = static_cast<Buffer&>(source).on_device,
+          &to = static_cast<Buffer&>(target).on_device] {
+      require(source_offset + bytes <= from.size() && target_offset + bytes <= to.size(),
+              "a copy past a buffer's end");
+      std::memcpy(&to[target_offset], &from[source_offset], bytes);
     });
   }
 
@@ -331,6 +343,7 @@ class Backend : public sdk::Backend {
   Backend(sdk::Host host, sdk::Options& options)
       : refused_(options.text("refuse").value_or("")), groups_(options.flag("group", false)) {
     world_.imports = options.flag("imports", true);
+    world_.copies = options.flag("copies", true);
     world_.meet_writes = options.flag("meet_writes", false);
     world_.meet_compiles = options.flag("meet_compiles", false);
     std::istringstream estimates(options.text("estimates").value_or(""));

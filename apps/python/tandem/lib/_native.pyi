@@ -103,7 +103,12 @@ class LoadedModel:
 
 class Context:
     def __init__(
-        self, model: LoadedModel, pairs: dict[str, str] | None, capacity: int | None, /
+        self,
+        model: LoadedModel,
+        pairs: dict[str, str] | None,
+        capacity: int | None,
+        token_device: str,
+        /,
     ) -> None: ...
     def run(self, arrays: list[NDArray[Any]], /) -> list[Tensor]: ...
     def port_names(self) -> str: ...

@@ -353,6 +353,19 @@ typedef struct TandemPinnedMemoryApi {
   void (*release)(TandemDevice* device, void* address);
 } TandemPinnedMemoryApi;
 
+/* Copies within a device, by which a key-value cache grows in place there; since ABI 1.1. */
+#define TANDEM_EXTENSION_BUFFER_COPY "tandem.buffer_copy"
+typedef struct TandemBufferCopyApi {
+  uint32_t size;
+  uint32_t reserved;
+  /* A command of the queue, between two different buffers that are not mapped. Other queues may
+   * meanwhile read other bytes of `target`. A device that cannot do it always gives
+   * TANDEM_UNSUPPORTED. */
+  TandemStatus (*copy)(TandemQueue* queue, TandemBuffer* source, uint64_t source_offset,
+                       TandemBuffer* target, uint64_t target_offset, uint64_t bytes,
+                       TandemText* error);
+} TandemBufferCopyApi;
+
 /* Times of the steps inside a program. */
 #define TANDEM_EXTENSION_PROFILE "tandem.profile"
 typedef struct TandemProfileApi {

@@ -39,6 +39,10 @@ class Queue : public Object {
   virtual void read(Buffer& /*buffer*/, void* /*destination*/, std::size_t /*bytes*/) {
     throw Unsupported("this queue cannot read buffers");
   }
+  virtual void copy(Buffer& /*source*/, std::size_t /*source_offset*/, Buffer& /*target*/,
+                    std::size_t /*target_offset*/, std::size_t /*bytes*/) {
+    throw Unsupported("this queue cannot copy between buffers");
+  }
   virtual void* map(Buffer& /*buffer*/, std::int32_t /*access*/) {
     throw Unsupported("this queue cannot map buffers");
   }

@@ -178,6 +178,15 @@ inline const void* get_extension(const char* name) {
         return guarded(error, [&] { *address = object(device).allocate_pinned(bytes); });
       },
       [](TandemDevice* device, void* address) { object(device).release_pinned(address); }};
+  static const TandemBufferCopyApi buffer_copy{
+      sizeof(TandemBufferCopyApi), 0,
+      [](TandemQueue* queue, TandemBuffer* source, std::uint64_t source_offset,
+         TandemBuffer* target, std::uint64_t target_offset, std::uint64_t bytes,
+         TandemText* error) {
+        return guarded(error, [&] {
+          object(queue).copy(object(source), source_offset, object(target), target_offset, bytes);
+        });
+      }};
   static const TandemProfileApi profile{
       sizeof(TandemProfileApi), 0,
       [](TandemInstance* instance, const TandemArguments* arguments,
@@ -221,6 +230,7 @@ inline const void* get_extension(const char* name) {
       }};
   if (std::string_view(name) == TANDEM_EXTENSION_MEMORY_LIMIT) return &memory_limit;
   if (std::string_view(name) == TANDEM_EXTENSION_CUSTOM_RESULTS) return &custom_results;
+  if (std::string_view(name) == TANDEM_EXTENSION_BUFFER_COPY) return &buffer_copy;
   if (std::string_view(name) == TANDEM_EXTENSION_SHAPES) return &shapes;
   if (std::string_view(name) == TANDEM_EXTENSION_PINNED_MEMORY) return &pinned_memory;
   if (std::string_view(name) == TANDEM_EXTENSION_PROFILE) return &profile;
