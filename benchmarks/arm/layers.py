@@ -111,7 +111,8 @@ def write_model(layer: Layer, is_quantised: bool, file: Path) -> None:
     _, weights, bias = data_of(layer)
     is_product = layer.height == 1
     weights = weights[:, 0, 0] if is_product else weights.transpose(0, 3, 1, 2)
-    nodes, constants = [], []
+    nodes: list[onnx.NodeProto] = []
+    constants: list[onnx.TensorProto] = []
 
     def add(operator: str, *inputs: str | Array, **attributes: int | list[int]) -> str:
         names = []
@@ -126,7 +127,7 @@ def write_model(layer: Layer, is_quantised: bool, file: Path) -> None:
     terms: list[Any] = [(array * WEIGHT_SCALE).astype(np.float32) for array in (weights, bias)]
     if is_quantised:
         x = add("DequantizeLinear", x, np.float32(1), np.int8(INPUT_ZERO))
-        scales = np.full(layer.outputs, WEIGHT_SCALE, np.float32)
+        scales: Array = np.full(layer.outputs, WEIGHT_SCALE, np.float32)
         terms = [
             add("DequantizeLinear", array, scales, np.zeros(layer.outputs, array.dtype), axis=0)
             for array in (weights.astype(np.int8), bias.astype(np.int32))
