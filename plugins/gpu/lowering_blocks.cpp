@@ -86,7 +86,7 @@ bool Lowering::is_block_prologue(const sdk::Value& value) const {
 
 void Lowering::lower_block_product(const Layer& layer) {
   Step step = block_step(layer);
-  const std::optional<Expression> prologue = pending_[layer.inputs[0]];
+  const std::optional<Expression>& prologue = pending_[layer.inputs[0]];
   if (prologue) {
     const View& factors = prologue->sources()[1];
     step.job.operation = prologue->links()[0].operation;

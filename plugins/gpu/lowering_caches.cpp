@@ -72,6 +72,7 @@ bool Lowering::lower_cached_attention(const Layer& layer) {
   // The cache comes first, so that it is the input which stays where it is.
   std::vector<int> roles{kWeights, kAddend, kSource, kFifth, kOffsets};
   std::vector<View> views;
+  views.reserve(roles.size() + 1);
   for (const std::size_t input : {kCachedKeys, kCachedValues, kQuery, kNewKey, kNewValue}) {
     const View& given = view(in[input]);
     views.push_back(is_in_quads(given, 3) ? given : as_quads(given, true));
@@ -97,6 +98,7 @@ bool Lowering::lower_cached_attention(const Layer& layer) {
         {dims[0] / period, period, groups, dims[1] / groups, operand.dims[4], operand.dims[5]});
   };
   std::vector<RoleView> operands;
+  operands.reserve(views.size() + 1);
   for (std::size_t i = 0; i < views.size(); ++i) operands.push_back({roles[i], by_heads(views[i])});
   std::ranges::sort(operands, {}, &RoleView::role);
   const View target = by_heads(attention_target(layer.output));

@@ -39,7 +39,8 @@ class RandomGraph {
       if (uses.readers[map].empty() || between(0, 7) == 0) outputs.push_back(map);
     }
     if (seed % 2 == 0) std::ranges::copy(add_block_layers(maps_[0]), std::back_inserter(outputs));
-    if (seed % 4 == 1) outputs.push_back(add_token_step(maps_[0]));
+    if (has_head && seed % 4 == 1 && std::ranges::any_of(config.devices, is_gpu))
+      outputs.push_back(add_token_step(maps_[0]));
     network.emplace(g_.finish(outputs));
   }
 

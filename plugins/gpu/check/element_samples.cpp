@@ -44,6 +44,7 @@ class ElementSteps {
                                {kMultiply, kFourth, 0, 0, kClamp, -99, 99},
                                {static_cast<float>(operation), kPartials, 1, 0, kClamp, -99, 99}};
     std::vector<RoleView> operands;
+    operands.reserve(4);
     for (const int role : std::array<int, 4>{kSource, kWeights, kAddend, kFourth})
       operands.push_back({role, sample_.tensor(role == kWeights ? kWideArena : kArena, dims)});
     Step step = sample_.steps.walk(Kind::kMap, operands, sample_.tensor(kArena, dims), 1);
