@@ -14,6 +14,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -24,7 +25,7 @@ LISTINGS = {
     "V3D_DEBUG": "qpu,shaderdb",
     "MESA_SHADER_CACHE_DISABLE": "true",
 }
-MULTIPLIES = re.compile(r"FMA\.|IDP|IMUL|\bmad\.[fs]|dp4acc|fmul|smul24|v8dot")
+MULTIPLIES = re.compile(r"FMA\.|IDP|IMUL|\bmad\.[fs]|\bmul\.f|dp4acc|fmul|smul24|v8dot")
 # An Adreno's registers, in quads for each work-item of a wave of 64, and its waves.
 ADRENO_QUADS, ADRENO_WAVES = 96, 16
 
@@ -36,6 +37,11 @@ class Kernel:
     has_scratch: bool
     occupancy: float
     multiplies: float  # Their share of the innermost loop that has the most.
+
+    def __str__(self) -> str:
+        scratch = "yes" if self.has_scratch else "no"
+        counts = f"{self.instructions} | {self.spills} | {scratch}"
+        return f"{counts} | {self.occupancy:.0%} | {self.multiplies:.0%}"
 
     def fits(self) -> bool:
         return self.spills == 0 and not self.has_scratch and self.occupancy >= 0.5
@@ -130,17 +136,11 @@ def main() -> None:
         print("|---" * 7 + "|")
         for number, tandem in enumerate(options.builds, 1):
             with tempfile.TemporaryDirectory() as cache:
-                for precision, model in (
-                    (p, m) for p in options.precisions for m in options.models
-                ):
-                    for name, k in kernels_in(chip, load(chip, precision, model, tandem, cache)):
-                        misfits += number == len(options.builds) and not k.fits()
-                        print(
-                            f"| build {number}, {precision} | {name} | {k.instructions} | {k.spills} "
-                            f"| {'yes' if k.has_scratch else 'no'} | {k.occupancy:.0%} "
-                            f"| {k.multiplies:.0%} |",
-                            flush=True,
-                        )
+                for precision, model in product(options.precisions, options.models):
+                    report = load(chip, precision, model, tandem, cache)
+                    for name, kernel in kernels_in(chip, report):
+                        misfits += number == len(options.builds) and not kernel.fits()
+                        print(f"| build {number}, {precision} | {name} | {kernel} |", flush=True)
     if misfits:
         sys.exit(f"{misfits} kernels do not fit their GPU")
 
