@@ -79,9 +79,9 @@ Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips
   const std::string name = shader_name(kernel, hardware.matrices);
   const bool is_compact =
       hardware.limits.family != gpu::Family::kOther && !kernel.changes_its_job();
-  return {shader_named(name + (hardware.is_basic ? "_basic"
-                               : is_compact      ? "_compact"
-                                                 : "")),
+  const bool mixes_dots = hardware.limits.family == gpu::Family::kAdreno && name == "direct_8bit";
+  const char* form = hardware.is_basic ? "_basic" : mixes_dots ? "_mixed" : is_compact ? "_compact" : "";
+  return {shader_named(name + form),
           std::move(constants), uses_matrices(kernel) ? hardware.matrices.subgroup : 0,
           name + ' ' + gpu::Variant{kernel}.name()};
 }

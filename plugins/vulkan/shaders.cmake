@@ -53,6 +53,8 @@ endforeach()
 add_shader(direct_8bit direct.kernel 0 0)
 compile_shader(direct_16bit_compact ${full} -DCHAINS=0 -DMATRICES=0 -DEIGHT_BIT=0 -DLAZY_JOB=1
   -DHALF_PRODUCTS=1 direct.comp)
+compile_shader(direct_8bit_mixed ${full} -DCHAINS=0 -DMATRICES=0 -DEIGHT_BIT=1 -DLAZY_JOB=1
+  -DMIXED_DOTS=1 direct_8bit.comp)
 add_shader(slide_8bit slide.kernel 0 0)
 foreach(name IN ITEMS staged staged_8bit)
   add_shader(${name} staged.glsl 0 0)

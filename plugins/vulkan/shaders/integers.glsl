@@ -10,6 +10,14 @@ uint add_dot(uint sum, uint a, uint b) {
   const ivec4 products = (ivec4(a) << shifts >> 24) * (ivec4(b) << shifts >> 24);
   return sum + uint(products.x + products.y + products.z + products.w);
 }
+#elif defined(MIXED_DOTS)
+// An Adreno has an instruction only for OpSUDot, whose second operand is unsigned. So that is
+// raised by 128, and a second product, which the rows of a tile share, takes the excess off.
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6019, 6018],
+                  id = 4452) int mixed_dot(uint a, uint b, spirv_literal int format);
+uint add_dot(uint sum, uint a, uint b) {
+  return sum + uint(mixed_dot(b, a ^ 0x80808080u, 0) - mixed_dot(b, 0x80808080u, 0));
+}
 #elif BYTES
 // OpSDot, with the capabilities DotProduct and DotProductInput4x8BitPacked.
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6019, 6018],
