@@ -80,9 +80,12 @@ Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips
   const bool is_compact =
       hardware.limits.family != gpu::Family::kOther && !kernel.changes_its_job();
   const bool mixes_dots = hardware.limits.family == gpu::Family::kAdreno && name == "direct_8bit";
-  const char* form = hardware.is_basic ? "_basic" : mixes_dots ? "_mixed" : is_compact ? "_compact" : "";
-  return {shader_named(name + form),
-          std::move(constants), uses_matrices(kernel) ? hardware.matrices.subgroup : 0,
+  const char* form = hardware.is_basic ? "_basic"
+                     : mixes_dots      ? "_mixed"
+                     : is_compact      ? "_compact"
+                                       : "";
+  return {shader_named(name + form), std::move(constants),
+          uses_matrices(kernel) ? hardware.matrices.subgroup : 0,
           name + ' ' + gpu::Variant{kernel}.name()};
 }
 
