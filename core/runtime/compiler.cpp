@@ -236,7 +236,8 @@ Config Compiler::with_preference(Config settings) const {
   backends::Registry& registry = runtime_->registry;
   if (settings.devices.empty()) {
     settings.devices.push_back(preferred_);
-    for (const Pin& pin : settings.pins) settings.devices.push_back(pin.device);
+    for (const Pin& pin : settings.pins)
+      std::ranges::copy(sharing::devices_in(pin.device), std::back_inserter(settings.devices));
     for (const auto& device : registry.default_devices())
       settings.devices.push_back(device->name());
   }

@@ -9,6 +9,7 @@
 #include "runtime/dimensions.hpp"
 #include "runtime/state.hpp"
 #include "runtime/typical_sizes.hpp"
+#include "sharing/notation.hpp"
 
 namespace tandem {
 namespace {
@@ -95,7 +96,10 @@ bool may_use_buffers(Internals::RuntimeState& runtime, const std::string& token_
   if (!token_device.empty()) return names_one(token_device);
   const Config& config = runtime.config;
   if (!config.devices.empty()) return std::ranges::any_of(config.devices, names_one);
-  return std::ranges::any_of(config.pins, names_one, &Pin::device) ||
+  const auto pins_to_one = [&](const Pin& pin) {
+    return std::ranges::any_of(sharing::devices_in(pin.device), names_one);
+  };
+  return std::ranges::any_of(config.pins, pins_to_one) ||
          std::ranges::any_of(runtime.registry.default_devices(), has_buffers);
 }
 
