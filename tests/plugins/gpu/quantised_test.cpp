@@ -154,6 +154,11 @@ TEST_CASE("8-bit layers run as a chain", "[large][coherent]") {
   CHECK((count_of(check_byte_graphs(config, 20, 1), "levels chained") > 0) == chains);
 }
 
+TEST_CASE("an Adreno's dot products and images give the reference's bits", "[large][boards]") {
+  const Config config = on_gpu({{"imitate", "adreno"}, {"tuner", "off"}});
+  CHECK(count_of(check_byte_graphs(config, 102, 2), "product direct") > 0);
+}
+
 TEST_CASE("every tile gives the reference's bits for 8-bit graphs", "[full]") {
   const auto& catalogue = gpu_plugin() == "opencl" ? gpu::kOpenClCatalogue : gpu::kVulkanCatalogue;
   std::uint32_t seed = 100;
