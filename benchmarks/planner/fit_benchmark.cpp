@@ -3,8 +3,8 @@
 //
 //   fit_benchmark throughput|memory|slowed NETWORK [FIRST SECOND]
 //
-// The devices are two core groups of one core by default. For `memory` the first is then plain
-// `cpu` on both cores, which stands in for a GPU.
+// The devices are two core groups of one core by default. For `memory` the second is then held to
+// SSE2, so that the first stands in for a GPU.
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -144,6 +144,7 @@ void measure_memory(const Network& network, Config config) {
              static_cast<double>(needed) / 1e6, first,
              static_cast<double>(needed / 2 - left_on_first(limited)) / 1e6,
              static_cast<double>(needed) / 2e6);
+  fmt::print("plan: {}\n", limited.plan().candidates[0].description);
   report("ms on the second alone", alone_ms);
   report("ms within the limit", limited_ms);
   report("gain", ratios(alone_ms, limited_ms));
@@ -239,8 +240,8 @@ int main(int argc, char** argv) {
   } else {
     const Cores cores = allowed_cores();
     config.core_groups = {{"a", {cores.at(0)}}, {"b", {cores.at(1)}}};
-    config.devices = {words[0] == "memory" ? "cpu" : "a", "b"};
-    config.threads = 2;
+    config.devices = {"a", "b"};
+    if (words[0] == "memory") config.plugins["b"].options["isa"] = "sse2";
   }
   settings.at(words[0])(networks::find_built_in(words[1])->build({}), config);
 }

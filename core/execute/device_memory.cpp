@@ -42,15 +42,17 @@ void Footprint::add_partition(const graph::Graph& graph, const partition::Partit
   std::uint64_t held = 0;
   std::uint64_t peak = 0;
   for (const graph::NodeId id : partition.nodes) {
-    for (const graph::ValueId output : graph.nodes[id].outputs) {
+    const graph::Node& node = graph.nodes[id];
+    for (const graph::ValueId output : node.outputs) {
       if (!edge.contains(output) && alive.insert(output).second)
         held += graph.values[output].bytes();
     }
-    if (held > peak) {
+    // An activation or the like is fused, or works in place.
+    if (held > peak && (peak == 0 || !node.has(graph::Trait::kElementwise))) {
       peak = held;
       at_peak = alive;
     }
-    for (const graph::ValueId input : graph.nodes[id].inputs) {
+    for (const graph::ValueId input : node.inputs) {
       if (last_reader[input] == id && alive.erase(input) != 0) held -= graph.values[input].bytes();
     }
   }

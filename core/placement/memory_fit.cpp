@@ -152,11 +152,9 @@ class Tenancy {
   }
 
   void add_lifetime(const CostModel& model, const CostModel::Value& value) {
-    if (value.readers.empty() && !value.is_output) {
-      if (value.producer != kCaller)
-        tenants_[value.producer].working_bytes += requests_ * value.bytes;
-      return;
-    }
+    if (value.readers.empty() && !value.is_output) return;  // It is fused away.
+    if (value.producer != kCaller)
+      tenants_[value.producer].working_bytes += requests_ * value.bytes;
     // What the caller gives or takes crosses where it is used, and waits in the caller's memory.
     const std::uint32_t last =
         value.readers.empty() ? value.producer + 1 : std::ranges::max(value.readers);

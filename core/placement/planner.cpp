@@ -469,7 +469,14 @@ class Planner {
         [&](Placement& placement) -> std::optional<ShareTrials::Timing> {
           if (!may_measure()) return std::nullopt;
           Candidate trial{.placements = {placement}};
-          const Executors executors = compile(trial);
+          Executors executors;
+          try {
+            executors = compile(trial);
+          } catch (const backends::DeviceFailure& failure) {
+            // Parts can need more than the whole layers that were found to fit.
+            if (failure.status != TANDEM_OUT_OF_MEMORY) throw;
+            return std::nullopt;
+          }
           execute::Executor& executor = *executors[0];
           placement.executor = trial.placements[0].executor;
           return on_made_up_inputs([&](int filler) {

@@ -7,6 +7,7 @@
 #include "base/clock.hpp"
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "placement/cost_model.hpp"
 
 namespace tandem {
 namespace {
