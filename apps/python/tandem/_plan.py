@@ -129,7 +129,8 @@ class Plan:
 def read_layer(layer: dict[str, Any]) -> Layer:
     offers = [Offer(**offer) for offer in layer["offers"]]
     sharing = Sharing(**layer["sharing"]) if layer["sharing"] else None
-    return Layer(**layer | {"offers": offers, "sharing": sharing})
+    fields: dict[str, Any] = {"offers": offers, "sharing": sharing}
+    return Layer(**layer | fields)
 
 
 def _read_accuracy(accuracy: dict[str, Any]) -> Accuracy:
@@ -138,7 +139,7 @@ def _read_accuracy(accuracy: dict[str, Any]) -> Accuracy:
         PrecisionOption(**option | ({"error": math.inf} if option["error"] is None else {}))
         for option in accuracy["options"]
     ]
-    return Accuracy(**accuracy | {"options": options})
+    return Accuracy(accuracy["error"], accuracy["ms"], accuracy["float32_ms"], options)
 
 
 def read_plan(plan: dict[str, Any]) -> Plan:
