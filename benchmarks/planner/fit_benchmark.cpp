@@ -142,7 +142,7 @@ void measure_memory(const Network& network, Config config) {
   }
   fmt::print("the model takes {:.1f} MB on {}, and holds {:.1f} MB of a limit of {:.1f} MB\n",
              static_cast<double>(needed) / 1e6, first,
-             static_cast<double>(needed / 2 - left_on_first(limited)) / 1e6,
+             static_cast<double>(config.memory[first] - left_on_first(limited)) / 1e6,
              static_cast<double>(needed) / 2e6);
   fmt::print("plan: {}\n", limited.plan().candidates[0].description);
   report("ms on the second alone", alone_ms);
