@@ -1,4 +1,4 @@
-foreach(program IN ITEMS new_shape_benchmark token_benchmark)
+foreach(program IN ITEMS new_shape_benchmark run_timer token_benchmark)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE tandem)
   add_dependencies(${program} tandem_plugins)

@@ -1,92 +1,103 @@
-"""Tandem's side of the GPU benchmark, through its command line."""
+"""Tandem's side of the GPU benchmark, through its command line and run_timer.cpp."""
 
 import json
 import os
 import subprocess
 import tempfile
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.gpu.case import Case, Figures, fastest
-from benchmarks.networks import NETWORKS, export
+from benchmarks.gpu.case import TOLERANCES, Case
 
 PLUGINS = ["opencl", "vulkan"]
 # As on a GPU without matrix units.
-PORTABLE = {"opencl": "opencl.ptx=false", "vulkan": "vulkan.matrices=false"}
+PORTABLE = {"opencl": "ptx=false", "vulkan": "matrices=false"}
 
 
-def command(case: Case, verb: str, *options: str) -> list[str]:
-    files = [str(case.file(".onnx")), str(case.file(".input_0.npy"))]
-    return [str(case.tandem), verb, *files, "--precision", case.precision, "--quiet", *options]
+class Side(NamedTuple):
+    name: str
+    plugin: str
+    options: tuple[str, ...] = ()
+    form: str = ""  # Of the network: "_int8" for the quantised one.
 
 
-def quantised(case: Case) -> Case:
-    return replace(case, network=f"{case.network}_int8", precision="f32")
+def files(case: Case, form: str = "") -> list[str]:
+    return [str(case.file(f"{form}.onnx")), str(case.file(f"{form}.input_0.npy"))]
 
 
-def quantise(case: Case) -> None:
+def quantise(tandem: Path, case: Case) -> None:
     """For the network's own input. The right output is that of `cpu`."""
-    target = quantised(case)
     sample = np.load(case.file(".input_0.npy"))
-    np.save(target.file(".input_0.npy"), sample)
+    np.save(case.file("_int8.input_0.npy"), sample)
     with tempfile.TemporaryDirectory() as folder:
         pixels = ((sample[0].transpose(1, 2, 0) + 1) * 127.5).astype(np.uint8)
         header = f"P6 {pixels.shape[1]} {pixels.shape[0]} 255\n"
         Path(folder, "noise.ppm").write_bytes(header.encode() + pixels.tobytes())
-        files = [str(case.file(".onnx")), folder, str(target.file(".onnx"))]
-        scaling = ["--mean", "127.5", "--scale", "1/127.5", "--quiet"]
-        subprocess.check_output([str(case.tandem), "quantize", *files, *scaling])
-        subprocess.check_output(command(target, "run", "--devices", "cpu", "--output-dir", folder))
-        np.save(target.file("_expected.npy"), np.load(Path(folder, "output_0.npy")))
+        paths = [files(case)[0], folder, files(case, "_int8")[0]]
+        on_cpu = ["--devices", "cpu", "--threads", "1", "--quiet"]
+        scaling = ["--mean", "127.5", "--scale", "1/127.5"]
+        subprocess.check_output([str(tandem), "quantize", *paths, *scaling, *on_cpu])
+        run = [str(tandem), "run", *files(case, "_int8"), "--output-dir", folder]
+        subprocess.check_output([*run, *on_cpu])
+        np.save(case.file("_int8_expected.npy"), np.load(Path(folder, "output_0.npy")))
 
 
-def prepare(case: Case, exports: bool, portable: bool, int8: bool) -> None:
-    """Writes the network and builds its kernels, which the cases can do side by side."""
-    if exports:
-        network = NETWORKS[case.network]
-        export(network.create().cuda(), network.sample(case.batch).cuda(), case.file(".onnx"))
-    if int8:
-        quantise(case)
-    for plugin in PLUGINS:
-        runs = [command(case, "run")]
-        runs += [command(case, "run", "--plugin-option", PORTABLE[plugin])] * portable
-        runs += [command(quantised(case), "run")] * int8
-        for run in runs:
-            subprocess.check_output([*run, "--devices", plugin])
+def tolerance(case: Case, side: Side) -> float:
+    """After a float normalisation, two devices round to 8 bits independently of each other."""
+    if side.form and b"LayerNormalization" in case.file(f"{side.form}.onnx").read_bytes():
+        return 2 * case.error(np.load(case.file(f"{side.form}_expected.npy")))
+    return TOLERANCES[case.precision]
 
 
-def measure(case: Case, plugin: str, *options: str) -> Figures:
-    outputs = case.folder / "outputs"
-    timing = ["--json", "--profile", "--seconds", str(case.seconds), "--output-dir", str(outputs)]
-    figures: Figures = json.loads(
-        subprocess.check_output(command(case, "bench", "--devices", plugin, *timing, *options))
-    )
-    return figures | {"error": case.error(np.load(outputs / "output_0.npy"))}
+class Timer:
+    """A process that holds the networks of one side and one setting."""
+
+    def __init__(self, tandem: Path, side: Side, precision: str) -> None:
+        self.side = side
+        self.numbers: dict[Case, int] = {}
+        command = [str(tandem.with_name("run_timer")), side.plugin, precision, *side.options]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+
+    def ask(self, *words: str | float | Path) -> float:
+        assert self.process.stdin and self.process.stdout
+        quoted = [
+            json.dumps(str(w), ensure_ascii=False) if isinstance(w, Path) else w for w in words
+        ]
+        print(*quoted, file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline().strip() or "error: run_timer has ended"
+        if answer.startswith("error"):
+            raise RuntimeError(answer)
+        return float(answer)
+
+    def own_file(self, case: Case, suffix: str) -> Path:
+        return case.file(f"_{case.precision}_{self.side.name.replace(' ', '_')}{suffix}")
+
+    def load(self, case: Case) -> float:
+        """Returns the error of the output."""
+        output = self.own_file(case, ".npy")
+        self.numbers[case] = int(self.ask("load", case.file(self.side.form), output))
+        return case.error(np.load(output), f"{self.side.form}_expected.npy")
+
+    def median_ms(self, case: Case, seconds: float) -> float:
+        return self.ask("time", self.numbers[case], seconds)
+
+    def write_profile(self, case: Case) -> None:
+        self.ask("profile", self.numbers[case], self.own_file(case, ".txt"))
+
+    def close(self) -> None:
+        self.process.communicate()
 
 
-def measure_tuned(case: Case, effort: str) -> Figures:
-    options = [f"opencl.tuner={effort}", f"opencl.tuner_file={case.folder / 'tuning.txt'}"]
-    return measure(case, "opencl", *(f"--plugin-option={option}" for option in options))
-
-
-def measure_portable(case: Case) -> Figures:
-    return fastest([measure(case, p, "--plugin-option", PORTABLE[p]) for p in PLUGINS])
-
-
-def measure_int8(case: Case) -> Figures:
-    return fastest([measure(quantised(case), plugin) for plugin in PLUGINS])
-
-
-def measure_loads(case: Case) -> Figures:
-    """Seconds to the first result, planned over every device. Cold caches include the driver's."""
-    figures = {}
+def measure_loads(tandem: Path, case: Case) -> list[float]:
+    """Seconds to the first result, planned over every device: with empty caches, the driver's
+    included, and then again."""
+    once = ["--precision", case.precision, "--quiet", "--json", "--warmup", "0", "--runs", "1"]
     with tempfile.TemporaryDirectory() as cache:
         names = ("TANDEM_CACHE_DIR", "CUDA_CACHE_PATH", "__GL_SHADER_DISK_CACHE_PATH")
         environment = os.environ | dict.fromkeys(names, cache)
-        for state in ("cold", "warm"):
-            once = command(case, "bench", "--json", "--warmup", "0", "--runs", "1")
-            report = json.loads(subprocess.check_output(once, env=environment))
-            figures[state] = (report["load_ms"] + report["first_run_ms"]) / 1000
-    return figures
+        command = [str(tandem), "bench", *files(case), *once]
+        reports = [json.loads(subprocess.check_output(command, env=environment)) for _ in range(2)]
+    return [(report["load_ms"] + report["first_run_ms"]) / 1000 for report in reports]

@@ -107,7 +107,8 @@ class HalfChooser {
         layers_(layers),
         estimates_(graph),
         is_factor_(graph),
-        is_normalised_(graph) {}
+        is_normalised_(graph),
+        sum_bounds_(graph) {}
 
   PerValue<bool> choose() {
     find_uses();
@@ -217,9 +218,24 @@ class HalfChooser {
     return result;
   }
 
+  /// Whether the layer scales an 8-bit product's sums, to floats that surely suit a half.
+  bool dequantises(const Layer& layer) {
+    const std::vector<sdk::Value>& in = layer.inputs;
+    if (layer.has(common::kProduct) && layer.output.type() == TANDEM_INT32) {
+      const std::int64_t terms =
+          layer.op == Op::kQConv ? product(in[1].dims().subspan(1)) : in[0].dims().back();
+      sum_bounds_[layer.output] = 255.F * 255 * static_cast<float>(terms);
+    }
+    if (layer.op == Op::kCast) sum_bounds_[layer.output] = sum_bounds_[in[0]];
+    if (layer.op != Op::kMul || sum_bounds_[in[0]] == 0 || !in[1].is_constant()) return false;
+    const float bound = sum_bounds_[in[0]] * magnitudes_of(in[1]).second;
+    return bound >= 1 && bound <= kLargestHalf;
+  }
+
   /// Before the layer's activation.
   Estimate result_of(const Layer& layer) {
     if (multiplies_matrices(layer)) return product_of(layer);
+    if (dequantises(layer)) return {kActivationBound, true};
     if (selects(layer)) return selection_of(layer);
     if (layer.inputs[0].type() == TANDEM_BOOL) return kGate;
     const Estimate x = estimate(layer.inputs[0]);
@@ -253,6 +269,8 @@ class HalfChooser {
   PerValue<std::optional<Estimate>> estimates_;
   PerValue<bool> is_factor_;      ///< Of a product.
   PerValue<bool> is_normalised_;  ///< By a LayerNormalization.
+  PerValue<float>
+      sum_bounds_;  ///< Of the int32 sums of 8-bit products, and of their casts; else 0.
 };
 
 }  // namespace

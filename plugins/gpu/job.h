@@ -14,6 +14,7 @@ enum {
   kWalkedRoles = 8,
   kPoolLanes = 16,
   kStripPixels = 4,
+  kAnyStripSide = 4,
   kBlockStripRows = 8,
   kHeldBlockWords = 4,
   kSliceChannels = 32,
@@ -166,6 +167,15 @@ typedef struct {
   int zero;
 } Scale;
 
+// What an 8-bit product has for four columns. A tiled kernel reads a source of uint8 less 128,
+// except on warpgroups.
+typedef struct {
+  int biases[4];
+  float multipliers[4];
+  int unshifted_biases[4];
+  float float_biases[4];
+} ByteColumns;
+
 typedef struct {
   Divisor extent;
   int filled;  // Results from this index on are zero.
@@ -190,7 +200,7 @@ typedef struct {
   Window window;
   Operand operands[kOperandCount];
   float alpha, beta, gamma;
-  int prologue;   // The operation before a reduction or a normalisation; see token.kernel too.
+  int prologue;   // Before a reduction, a normalisation or an 8-bit epilogue; see token.kernel too.
   int lookahead;  // In attention, query i sees the keys up to i + lookahead.
   int filled_columns;
   int axis_count;

@@ -137,6 +137,11 @@ bool is_float_map(const Layer& layer) {
   return layer.has(common::kElementwise) && layer.op != Op::kCast && operation_of(layer) < kLookUp;
 }
 
+bool slides(const Layer& layer) {
+  return layer.op == Op::kQConv && layer.inputs[1].dim(1) == 1 &&
+         layer.output.dim(1) == layer.inputs[0].dim(1);
+}
+
 bool is_global(const Layer& pool) {
   const auto& [y, x] = pool.window;
   const sdk::Value& image = pool.inputs[0];

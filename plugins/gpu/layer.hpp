@@ -38,6 +38,8 @@ int element_type(const sdk::Value& value);
 
 /// Whether it is element-wise work on floats, of the kind that an Expression can hold.
 bool is_float_map(const Layer& layer);
+/// Whether it is a QConv in which each column reads one channel, its own.
+bool slides(const Layer& layer);
 inline bool is_normalisation(const Layer& layer) {
   return layer.op == Op::kLayerNorm || layer.op == Op::kRmsNorm;
 }

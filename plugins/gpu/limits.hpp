@@ -25,6 +25,8 @@ struct Limits {
   bool warps = false;
   /// Besides, its chained kernels can hold attention.
   bool chains_attention = false;
+  /// Besides, it has the attention kernel whose warps share the keys.
+  bool shares_keys = false;
   /// Has them for int8 too.
   bool byte_matrix_units = false;
   /// Has the matrix units of NVIDIA's compute capability 9.0, which four warps use together.

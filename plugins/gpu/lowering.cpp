@@ -80,7 +80,7 @@ Lowering::Lowering(const sdk::Graph& graph, const LayerPlan& layers, const Limit
       steps_(layers.half) {
   steps_.list.reserve(fused_.layers.size() + graph.outputs().size());
   steps_.storages.reserve(2 * graph.value_count());
-  unread_products_.reserve(fused_.layers.size());
+  unread_results_.reserve(fused_.layers.size());
 }
 
 Steps Lowering::lower(const sdk::Graph& graph, const LayerPlan& layers, const Limits& limits) {
@@ -117,10 +117,11 @@ void Lowering::add_layer(const Layer& layer) {
   for (const std::uint32_t node : layer.nodes) nodes.push_back(node);
 
   const bool multiplies = layer.op == Op::kConv || layer.op == Op::kMatMul || layer.op == Op::kGemm;
-  if (multiplies && !waits && !shares_[output]) {
+  if ((multiplies || layer.op == Op::kAttention) && !waits && !shares_[output]) {
     const Step& step = steps_.list.back();
-    if (step.kind == Kind::kProduct || step.kind == Kind::kDepthwise)
-      unread_products_.push_back(step.storages[kTarget]);
+    if (step.kind == Kind::kProduct || step.kind == Kind::kDepthwise ||
+        step.kind == Kind::kAttention)
+      unread_results_.push_back(step.storages[kTarget]);
   }
   settle(output);
   name_steps();
@@ -228,6 +229,7 @@ const View& Lowering::place(const sdk::Value& value) {
 }
 
 void Lowering::lower_layer(const Layer& layer) {
+  if (absorbed_[layer.output]) return;
   if (postponed_[layer.output] != nullptr || postpone_excitation(layer)) return;
   for (std::size_t i = 0; layer.op == Op::kMul && i < layer.inputs.size(); ++i) {
     if (const Layer* pool = postponed_[layer.inputs[i]])

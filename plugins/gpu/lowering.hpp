@@ -10,6 +10,7 @@
 #include "gpu/expression.hpp"
 #include "gpu/layer.hpp"
 #include "gpu/limits.hpp"
+#include "gpu/packing.hpp"
 #include "gpu/steps.hpp"
 
 namespace tandem::gpu {
@@ -106,7 +107,10 @@ class Lowering {
   bool readers_meet(const sdk::Value& value) const;
   /// Makes a pending sum or activation the epilogue of the product that it reads, if it can.
   bool fold_into_product(const sdk::Value& value);
+  /// The step that fills what the view shows, if that is one of unread_results_; or else the end.
+  std::vector<Step>::iterator sole_writer(const View& view);
   View place_of_pending(const sdk::Value& value);
+  bool is_quantised_next(const sdk::Value& value) const;
   void write_pending(const sdk::Value& value);
   void finish_pending(const sdk::Value& value);
   /// An input of an element-wise layer, broadcast to its result.
@@ -180,7 +184,14 @@ class Lowering {
   Product byte_product(const Layer& layer, const View& target, bool is_tiled);
   /// All of an 8-bit step but its source, its weights and its tables.
   Step byte_step(Kind kind, const Layer& layer, const Product& product);
-  Step tiled_byte_step(const Layer& layer, Product product);
+  Step tiled_byte_step(const Layer& layer, Product product,
+                       const std::optional<Dequantisation>& floats = {});
+  /// The source of a grouped product in place, if its groups start inside chunks.
+  std::optional<Matrices> find_drifting_groups(const View& source) const;
+  /// False unless the layers after the product turn its sums into floats, as its kernel can.
+  bool lower_dequantised_product(const Layer& layer);
+  /// Leaves a Quantize to the step that computes its input, if that can do it.
+  bool fold_quantisation(const Layer& layer);
   /// Adds a step of Kind::kBytes.
   void add_untiled_byte_step(const Layer& layer, const Product& product, Storage scales);
   /// A dense copy, unless the view already has one stride for its batch and one for its rows.
@@ -242,11 +253,11 @@ class Lowering {
   PerValue<std::vector<std::uint32_t>> unreported_;  ///< The nodes that lead to those.
   std::vector<std::uint32_t> stepless_nodes_;        ///< Those before the first step.
   std::size_t named_steps_ = 0;
-  /// The storages that one product fills, and that only one value shows.
-  std::vector<std::int64_t> unread_products_;
+  /// The storages that one step fills, and that only one value shows.
+  std::vector<std::int64_t> unread_results_;
   std::vector<std::pair<View, View>> matrix_copies_;
-  PerValue<bool> looked_up_{graph_};  ///< By the 8-bit product before it.
-  int zero_bias_ = -1;                ///< Its storage, once a product has needed it.
+  PerValue<bool> absorbed_{graph_};  ///< By the 8-bit product before it.
+  int zero_bias_ = -1;               ///< Its storage, once a product has needed it.
   Steps steps_;
 };
 

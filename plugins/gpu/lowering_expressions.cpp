@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpu/lowering.hpp"
+#include "gpu/routines.hpp"
 
 namespace tandem::gpu {
 namespace {
@@ -64,7 +65,15 @@ void Lowering::settle(const sdk::Value& value) {
     if (!may_wait) view(value);
   }
   const auto sources = pending_[value] ? pending_[value]->sources() : std::span(&view(value), 1);
-  for (const View& source : sources) std::erase(unread_products_, source.place.buffer);
+  for (const View& source : sources) std::erase(unread_results_, source.place.buffer);
+}
+
+std::vector<Step>::iterator Lowering::sole_writer(const View& view) {
+  const std::int64_t buffer = view.place.buffer;
+  if (std::ranges::count(unread_results_, buffer) == 0 || !covers(view, steps_.storages[buffer]))
+    return steps_.list.end();
+  const auto writes_it = [&](const Step& step) { return step.storages[kTarget] == buffer; };
+  return std::find_if(steps_.list.rbegin(), steps_.list.rend(), writes_it).base() - 1;
 }
 
 bool Lowering::fold_into_product(const sdk::Value& value) {
@@ -79,17 +88,17 @@ bool Lowering::fold_into_product(const sdk::Value& value) {
   for (std::size_t side = 0; side < sources.size(); ++side) {
     const std::int64_t buffer = sources[side].place.buffer;
     const std::optional<View> result = sources[side].reshaped(value.dims());
-    if (std::ranges::count(unread_products_, buffer) == 0 || !result ||
-        !covers(sources[side], steps_.storages[buffer])) {
-      continue;
-    }
-    const auto writes_it = [&](const Step& step) { return step.storages[kTarget] == buffer; };
-    const auto step = std::find_if(steps_.list.rbegin(), steps_.list.rend(), writes_it).base() - 1;
+    const auto step = sole_writer(sources[side]);
+    if (!result || step == steps_.list.end() || has_routine(step->kind)) continue;
     if (!is_identity(step->job.activation)) continue;
     const Operand target = step->job.operands[kTarget];
     if (adds) {
       const View& term = sources[1 - side];
-      if (step->has(kAddend) || steps_.operand_space(term) != kArena ||
+      const bool can_read = step->bytes
+                                ? step->kind == Kind::kProduct && steps_.space(term) == kArena &&
+                                      term.place.offset % 4 == 0
+                                : steps_.operand_space(term) == kArena;
+      if (step->has(kAddend) || !can_read ||
           View{sources[side].place, term.dims, term.strides} != sources[side]) {
         continue;
       }
@@ -139,9 +148,19 @@ View Lowering::place_of_pending(const sdk::Value& value) {
   return *result.reshaped(expression.dims());
 }
 
+/// Whether only a Quantize reads the value, perhaps through views.
+bool Lowering::is_quantised_next(const sdk::Value& value) const {
+  auto reader = fused_.sole_reader(value);
+  while (reader && fused_.layers[*reader].has(common::kMovesData))
+    reader = fused_.sole_reader(fused_.layers[*reader].output);
+  return reader && fused_.layers[*reader].op == Op::kQuantize && !shares_[value];
+}
+
 void Lowering::write_pending(const sdk::Value& value) {
   if (fold_into_product(value)) return;
-  pending_[value]->write(steps_, place_of_pending(value));
+  const View target = place_of_pending(value);
+  pending_[value]->write(steps_, target);
+  if (is_quantised_next(value)) unread_results_.push_back(target.place.buffer);
   finish_pending(value);
 }
 

@@ -129,12 +129,12 @@ Lowering::Product Lowering::convolution(const Layer& layer, const View& target) 
   return p;
 }
 
-/// A picture's three channels would be padded to a whole chunk. At a stride of 2, half a chunk is
+/// A picture's three channels would be padded to a whole chunk. At an even stride, half a chunk is
 /// enough, which about halves the work of a network's first layer.
 void Lowering::pair_pixels(Product& p, int chunk, int zero_point) {
   Window& window = p.window;
   if (p.source.dims.back() > chunk / 2 || p.joined > 1) return;
-  if (window.stride_x != 2 || window.dilation_x != 1) return;
+  if (window.stride_x % 2 != 0 || window.dilation_x != 1) return;
   Dims dims = p.source.dims;
   dims[3] = round_up(dims[3], 2);
   dims[4] = chunk / 2;
@@ -153,7 +153,7 @@ void Lowering::pair_pixels(Product& p, int chunk, int zero_point) {
   p.source = View::dense(padded.place.buffer, dims);
   p.blank_taps = window.pad_left % 2;
   window.width = static_cast<int>(dims[3]);
-  window.stride_x = 1;
+  window.stride_x /= 2;
   window.pad_left = (window.pad_left + 1) / 2;
   window.kernel_width = make_divisor(divide_up(window.kernel_width.value + *p.blank_taps, 2));
 }

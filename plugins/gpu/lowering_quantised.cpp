@@ -88,12 +88,6 @@ std::optional<ByteFunction> function_of(const LayerGraph& graph, const sdk::Valu
   return ByteFunction{&first, &last};
 }
 
-/// Whether each column reads one channel, its own.
-bool slides(const Layer& layer) {
-  return layer.op == Op::kQConv && layer.inputs[1].dim(1) == 1 &&
-         layer.output.dim(1) == layer.inputs[0].dim(1);
-}
-
 int tap_count(const Window& window) { return window.kernel_height * window.kernel_width.value; }
 
 }  // namespace
@@ -188,13 +182,31 @@ void Lowering::add_untiled_byte_step(const Layer& layer, const Product& p, Stora
   steps_.list.push_back(std::move(step));
 }
 
-Step Lowering::tiled_byte_step(const Layer& layer, Product p) {
+std::optional<Lowering::Matrices> Lowering::find_drifting_groups(const View& source) const {
+  const std::int64_t width = source.dims.back();
+  std::optional<Matrices> groups = find_matrix(source, 1, 1);
+  if (!groups || width % kChunkBytes == 0 || groups->batch_pitch != width ||
+      (source.place.offset | groups->pitch) % kChunkBytes != 0) {
+    return std::nullopt;
+  }
+  std::int64_t& read = groups->view.dims.back();
+  for (std::int64_t group = 0; group < source.dims[0]; ++group)
+    read = std::max(read, round_up(group * width % kChunkBytes + width, kChunkBytes));
+  const std::int64_t last = (source.dims[0] - 1) * width / kChunkBytes * kChunkBytes;
+  return last + read <= round_up(source.dims[0] * width, kChunkBytes) ? groups : std::nullopt;
+}
+
+Step Lowering::tiled_byte_step(const Layer& layer, Product p,
+                               const std::optional<Dequantisation>& floats) {
   const ByteWeights weights{*packable(p.weights), p.weights, p.batch_axes, layer.quantisation,
                             layer.op == Op::kQMatMul};
   const int zero = layer.quantisation.input_zeros[0];
   const bool is_product = !slides(layer);
   if (is_product) pair_pixels(p, kChunkBytes, zero);
-  const Matrices source = as_byte_rows(p.source, p.batch_axes, is_product ? kChunkBytes : 4);
+  const bool is_grouped = is_product && layer.op == Op::kQConv && p.source.dims[0] > 1;
+  const std::optional<Matrices> groups = is_grouped ? find_drifting_groups(p.source) : std::nullopt;
+  const Matrices source =
+      groups ? *groups : as_byte_rows(p.source, p.batch_axes, is_product ? kChunkBytes : 4);
   if (is_product) p.source = source.view;
   Step step = byte_step(is_product ? Kind::kProduct : Kind::kDepthwise, layer, p);
   Job& job = step.job;
@@ -205,17 +217,18 @@ Step Lowering::tiled_byte_step(const Layer& layer, Product p) {
   steps_.bind(step, kSource, source.view, source.pitch, source.batch_pitch);
   if (!is_product) {
     bind_table(kTaps, packed_byte_taps(weights), round_up(job.columns, 4));
-    bind_table(kBias, packed_byte_bias(weights, layer.bias, 0), 2);
+    bind_table(kBias, packed_byte_bias(weights, layer.bias, 0, 0, floats), 4);
     return step;
   }
   step.for_matrix_units = limits_.byte_matrix_units && limits_.local_bytes > 0;
   job.depth *= job.channels.value * (weights.has_zero_points() ? 2 : 1);
   View to = View::dense(-1, padded_weights(p, job.channels.value));
   to.place.offset = std::int64_t{kChunkBytes / 2} * p.blank_taps.value_or(0);
-  bind_table(kWeights, packed_byte_weights(weights, to, p.joined, step.for_matrix_units),
+  const std::int64_t drift = groups ? groups->batch_pitch : 0;
+  bind_table(kWeights, packed_byte_weights(weights, to, p.joined, drift, step.for_matrix_units),
              step.for_matrix_units ? job.depth : round_up(job.columns, 4));
-  const int signed_zero = job.types[kSource] == kUint8 ? zero - 128 : zero;
-  bind_table(kBias, packed_byte_bias(weights, layer.bias, signed_zero), 2);
+  const int shift = job.types[kSource] == kUint8 ? 128 : 0;
+  bind_table(kBias, packed_byte_bias(weights, layer.bias, zero, shift, floats), 4);
   return step;
 }
 
@@ -231,10 +244,15 @@ void Lowering::lower_byte_product(const Layer& layer) {
     if (layer.addend) lower_byte_map(Layer(graph_.node(layer.nodes.back())));
     return;
   }
+  if (lower_dequantised_product(layer)) return;
   const std::optional<ByteFunction> function = function_of(fused_, layer.output);
-  const Product p =
-      byte_product(layer, place(function ? function->last->output : layer.output), true);
+  const sdk::Value& result = function ? function->last->output : layer.output;
+  const Product p = byte_product(layer, place(result), true);
   Step step = tiled_byte_step(layer, p);
+  // Filling the padding of an image lets the kernel store whole words.
+  const bool is_padded = channels_last_[result] && !shares_[result] &&
+                         result.type() != TANDEM_INT32 && steps_.space(p.target) == kArena;
+  if (is_padded && step.job.batches == 1) step.job.aligned |= 1 << kTarget;
   if (layer.addend) {
     View term = view(*layer.addend);
     if (layer.op == Op::kQConv) term = by_group(term, step.job.batches);
@@ -254,7 +272,7 @@ void Lowering::lower_byte_product(const Layer& layer) {
         function->table(element_type(layer.output), std::exchange(step.job.zeros[kTarget], 0));
     const int storage = steps_.add_storage(table_of_words(std::as_bytes(std::span(table)), kInt32));
     steps_.bind(step, kScales, start_of(storage), 0);
-    looked_up_[function->look_up->output] = looked_up_[function->last->output] = true;
+    absorbed_[function->look_up->output] = absorbed_[function->last->output] = true;
   }
   steps_.list.push_back(std::move(step));
 }
@@ -279,7 +297,7 @@ void Lowering::lower_byte_pool(const Layer& layer) {
 }
 
 void Lowering::lower_byte_map(const Layer& layer) {
-  if (looked_up_[layer.output]) return;
+  if (layer.op == Op::kQuantize && fold_quantisation(layer)) return;
   const common::Quantisation& numbers = layer.quantisation;
   const auto dims = layer.output.dims();
   const View first = view(layer.inputs[0]).broadcast(dims);

@@ -165,6 +165,8 @@ void Lowering::lower_normalisation(const Layer& layer) {
       pending_[layer.output] = result;
       result->write(steps_, place_of_pending(layer.output), place_of_pending(input));
       pending_[layer.output].reset();
+      if (is_quantised_next(layer.output))
+        unread_results_.push_back(views_[layer.output]->place.buffer);
       return finish_pending(input);
     }
   }

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <string>
 #include <string_view>
@@ -157,7 +158,7 @@ bool ByteWeights::has_zero_points() const {
 }
 
 Storage packed_byte_weights(const ByteWeights& weights, const View& to, std::int64_t joined,
-                            bool for_matrix_units) {
+                            std::int64_t drift, bool for_matrix_units) {
   const std::int64_t columns = to.dims[weights.batch_axes];
   const std::int64_t one_pass = to.strides[weights.batch_axes];
   const std::int64_t depth = weights.has_zero_points() ? 2 * one_pass : one_pass;
@@ -170,7 +171,7 @@ Storage packed_byte_weights(const ByteWeights& weights, const View& to, std::int
       const std::int64_t place = batch % joined;
       column += place * columns;
       const auto put = [&](std::int64_t k, std::int64_t weight) {
-        k += place * filled.dims.back();
+        k += place * filled.dims.back() + batch / joined * drift % 16;
         const auto at =
             for_matrix_units ? column * depth + k : (k / 4 * joined * columns + column) * 4 + k % 4;
         target[(batch - place) * columns * depth + at] = static_cast<std::byte>(weight);
@@ -185,7 +186,7 @@ Storage packed_byte_weights(const ByteWeights& weights, const View& to, std::int
           .elements = batch_count(weights) * columns * depth,
           .element_bytes = 1,
           .type = kInt8,
-          .key = key_of("i8", weights, {to.place.offset, joined, for_matrix_units}) +
+          .key = key_of("i8", weights, {to.place.offset, joined, drift, for_matrix_units}) +
                  make_key("", {to.dims}),
           .fill = fill};
 }
@@ -207,27 +208,36 @@ Storage packed_byte_taps(const ByteWeights& weights) {
 }
 
 Storage packed_byte_bias(const ByteWeights& weights, const std::optional<sdk::Value>& bias,
-                         int source_zero) {
-  const std::int64_t pitch = 2 * round_up(weights.from.dims[weights.batch_axes], 4);
+                         int source_zero, int shift, const std::optional<Dequantisation>& floats) {
+  const std::int64_t quads = divide_up(weights.from.dims[weights.batch_axes], 4);
   const std::span<const float> multipliers = weights.numbers.scales;
+  const std::optional<sdk::Value> float_bias = floats ? floats->biases : std::nullopt;
   const auto fill = [=](std::byte* bytes) {
     const auto given = bias ? bias->read<std::int32_t>() : std::vector<std::int32_t>();
+    const std::vector<float> factors =
+        floats ? floats->scales.read<float>() : std::vector(multipliers.begin(), multipliers.end());
+    // Adding this zero changes no float, not even the other zero.
+    const std::vector<float> terms = float_bias ? float_bias->read<float>() : std::vector{-0.F};
+    std::vector<ByteColumns> table(batch_count(weights) * quads);
     for_each_column(weights, [&](auto batch, auto column, auto channel, auto line) {
       const std::int64_t sum = std::accumulate(line.begin(), line.end(), std::int64_t{0}) -
                                std::ssize(line) * weights.numbers.zeros[channel];
-      auto* words = reinterpret_cast<std::uint32_t*>(bytes) + batch * pitch + column / 4 * 8;
-      words[column % 4] =
-          static_cast<std::uint32_t>((bias ? given[channel] : 0) - source_zero * sum);
-      if (!multipliers.empty())
-        words[4 + column % 4] = std::bit_cast<std::uint32_t>(multipliers[channel]);
+      const std::int64_t unshifted = (bias ? given[channel] : 0) - source_zero * sum;
+      ByteColumns& entry = table[batch * quads + column / 4];
+      entry.biases[column % 4] = static_cast<int>(unshifted + shift * sum);
+      entry.unshifted_biases[column % 4] = static_cast<int>(unshifted);
+      if (!factors.empty()) entry.multipliers[column % 4] = factors[channel % factors.size()];
+      entry.float_biases[column % 4] = terms[channel % terms.size()];
     });
+    std::memcpy(bytes, table.data(), table.size() * sizeof(ByteColumns));
   };
-  std::string key =
-      key_of("i8 bias", weights,
-             {bias.has_value(), bias ? id(*bias) : 0, source_zero, std::ssize(multipliers)});
+  std::string key = key_of(
+      "i8 bias", weights,
+      {bias.has_value(), bias ? id(*bias) : 0, source_zero, shift, floats ? id(floats->scales) : 0,
+       float_bias ? id(*float_bias) : 0, std::ssize(multipliers)});
   key.append(reinterpret_cast<const char*>(multipliers.data()), multipliers.size_bytes());
   return {.space = kConstants,
-          .elements = batch_count(weights) * pitch,
+          .elements = batch_count(weights) * quads * 16,
           .type = kInt32,
           .key = key,
           .fill = fill};

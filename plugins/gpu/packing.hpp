@@ -35,15 +35,23 @@ struct ByteWeights {
 };
 
 /// For a tiled kernel. `to` is their place in a dense array of its dimensions, which are padded.
-/// The columns of `joined` batches make one matrix, in which each has channels of its own.
+/// The columns of `joined` batches make one matrix, in which each has channels of its own. Each
+/// matrix's channels start `drift` later than those of the one before, modulo a chunk of 16.
 Storage packed_byte_weights(const ByteWeights& weights, const View& to, std::int64_t joined,
-                            bool for_matrix_units);
+                            std::int64_t drift, bool for_matrix_units);
 /// For a depthwise convolution: floats less their zero points, taps by channels padded to quads.
 Storage packed_byte_taps(const ByteWeights& weights);
-/// The table that byte_epilogue.kernel describes. Each bias makes up for the source's zero point
-/// not having been subtracted, as far as `source_zero` says.
+
+/// Constants with one float, or one for each output channel, that turn a product's sums to floats.
+struct Dequantisation {
+  sdk::Value scales;
+  std::optional<sdk::Value> biases;
+};
+
+/// A ByteColumns for each quad of columns. Each bias makes up for the source's zero point not
+/// having been subtracted, as far as `source_zero` says, and for a kernel that subtracts `shift`.
 Storage packed_byte_bias(const ByteWeights& weights, const std::optional<sdk::Value>& bias,
-                         int source_zero);
+                         int source_zero, int shift, const std::optional<Dequantisation>& floats);
 
 /// Elements of four bytes that the host computed.
 Storage table_of_words(std::span<const std::byte> content, int type = kFloat);

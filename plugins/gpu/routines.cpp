@@ -12,7 +12,8 @@ namespace {
 constexpr int kWarp = 32;
 constexpr int kBlockQuads = 4;  ///< As in blocks.kernel.
 constexpr int kAttentionThreads = 128;
-constexpr int kWarpgroupRows = 64;  ///< Queries and keys, as in attention_warpgroups.cl.
+constexpr int kWarpgroupRows =
+    64;  ///< Queries and keys, as in attention_warpgroups.cl; keys in attention_shared.glsl.
 /// In numbers. Wider heads are taken in parts.
 constexpr int kWidestHead = 128;
 /// Wider heads would cost a chain's products their registers.
@@ -33,9 +34,10 @@ AttentionCosts costs_of(const Kernel& kernel) {
   const double queries = kernel.queries;
   if (kernel.chained) return {3000, 880, 800};
   if (kernel.warpgroups) return {1500, 330, 600};
+  if (kernel.shares_keys) return {2000, 150 + 250 * queries, 300 + 100 * queries};
   if (kernel.engine == Engine::kMatrix)
     return {450 + 520 * queries, 210 + 215 * queries, 200 + 275 * queries};
-  return {300 + 235 * queries, 600 + 470 * queries, 1000 + 450 * queries};
+  return {300 + 235 * queries, 1000 + 130 * queries * queries, 1000 + 450 * queries};
 }
 
 int power_of_two_for(std::int64_t count) {
@@ -75,8 +77,8 @@ int cut_attention(Job& job, const Variant& variant) {
   std::int64_t items = 1;  // For each tile.
   int tile_rows = 1;
   job.column_tiles = make_divisor(divide_up(job.columns, kernel.head));
-  if (kernel.warpgroups) {
-    tile_rows = kWarpgroupRows;
+  if (kernel.warpgroups || kernel.shares_keys) {
+    tile_rows = kernel.threads / 4 * kernel.queries;
     items = kernel.threads;
   } else if (kernel.engine == Engine::kStaged) {
     tile_rows = kernel.threads / staged_across(kernel) * kernel.queries;
@@ -109,8 +111,8 @@ double estimate_attention(const Batch& batch, const Variant& variant, const Limi
   for (const Step& step : batch) {
     Job job = step.job;
     const double rounds = divide_up(cut_attention(job, variant), limits.compute_units);
-    const int keys = kernel.warpgroups                  ? kWarpgroupRows
-                     : kernel.engine == Engine::kStaged ? 4 * staged_across(kernel)
+    const int keys = kernel.warpgroups || kernel.shares_keys ? kWarpgroupRows
+                     : kernel.engine == Engine::kStaged      ? 4 * staged_across(kernel)
                                                         : (kernel.chained ? 16 : 32) * job.lanes;
     const double turns = divide_up(job.depth, keys);
     // In a chain, most of the fixed cost is the same for any width.
@@ -185,6 +187,9 @@ std::size_t routine_bytes(const Kernel& kernel) {
   if (kernel.warpgroups) {
     // The queries, and three stages of keys and values.
     quads = 7 * kWarpgroupRows * kernel.head / 8;
+  } else if (kernel.shares_keys) {
+    // Two stages of keys and values.
+    quads = 4 * kWarpgroupRows * (kernel.head / 8 + 1);
   } else if (kernel.engine == Engine::kMatrix && kernel.queries == 2) {
     quads = (kernel.head / 8 + 1) * kernel.threads;
   } else if (kernel.engine == Engine::kStaged) {
@@ -234,6 +239,7 @@ void choose_chained_routines(const Steps& steps, Limits& limits) {
 
 bool can_chain_routine(const Batch& batch, const Limits& limits) {
   if (!std::ranges::all_of(batch, &Step::fits_a_chain)) return false;
+  if (std::ranges::any_of(batch, &Step::quantises)) return false;
   if (batch[0].kind == Kind::kExcitation) return limits.chains_excitation;
   return batch[0].kind == Kind::kAttention ? head_for(batch) <= limits.chained_head
                                            : limits.chains_rows;
@@ -270,6 +276,7 @@ Variants attention_variants(const Batch& batch, bool half, const Limits& limits,
   Kernel kernel{.kind = Kind::kAttention,
                 .threads = kAttentionThreads,
                 .half = half,
+                .quantises = std::ranges::any_of(batch, &Step::quantises),
                 .strips = head > kWidestHead,
                 .head = std::min(head, kWidestHead),
                 .engine = Engine::kMatrix};
@@ -282,8 +289,15 @@ Variants attention_variants(const Batch& batch, bool half, const Limits& limits,
     list.push_back({form, 1, launch_ns + estimate_attention(batch, {form}, limits)});
   };
   const auto has_chunks = [](const Step& step) { return step.job.aligned != 0; };
-  if (has_warps && limits.warpgroups && head <= kWarpgroupRows &&
-      std::ranges::all_of(batch, has_chunks)) {
+  const bool may_stage =
+      has_warps && head <= kWarpgroupRows && std::ranges::all_of(batch, has_chunks);
+  for (kernel.queries = 2; may_stage && limits.shares_keys && kernel.queries <= 4;
+       kernel.queries *= 2) {
+    Kernel form = kernel;
+    form.shares_keys = true;
+    add(form);
+  }
+  if (may_stage && limits.warpgroups) {
     Kernel form = kernel;
     form.head = kWarpgroupRows;
     form.queries = 2;

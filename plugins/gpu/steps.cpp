@@ -65,13 +65,22 @@ bool Step::is_gated() const {
   using common::Function;
   constexpr std::array kGates{Function::kGelu,  Function::kGeluTanh,    Function::kSigmoid,
                               Function::kSwish, Function::kHardSigmoid, Function::kHardSwish};
-  return std::ranges::count(kGates, static_cast<common::Function>(job.activation.kind)) > 0 &&
+  const auto function = static_cast<Function>(job.activation.kind);
+  const bool only_dequantises = dequantises() && function == Function::kClamp;
+  return (only_dequantises || std::ranges::count(kGates, function) > 0) &&
          (kind == Kind::kProduct || kind == Kind::kDepthwise) && !has_odd_operands(*this);
 }
 
 bool Step::is_general() const {
   const bool has_links = kind == Kind::kMap && has(kScales);
-  return has_links || job.activation.kind != kClamp || has_odd_operands(*this);
+  return has_links || job.activation.kind != kClamp || dequantises() || has_odd_operands(*this);
+}
+
+void Step::quantise(int type, float scale, int zero) {
+  job.operands[kTarget].space = kArena;
+  job.types[kTarget] = type;
+  job.zeros[kTarget] = zero;
+  job.tap_activation = {kClamp, scale, 1 / scale};
 }
 
 bool Step::is_byte_level() const {
@@ -114,6 +123,10 @@ void Steps::bind(Step& step, int role, const View& view, std::int64_t pitch,
   step.storages[role] = static_cast<int>(view.place.buffer);
   step.job.operands[role] = {operand_space(view), static_cast<int>(view.place.offset),
                              static_cast<int>(pitch), static_cast<int>(batch_pitch)};
+  // An 8-bit kernel serves both precisions, and so takes the floats of kArena for halves.
+  const Storage& storage = storages[view.place.buffer];
+  if (step.bytes && storage.space == kArena && storage.type == kFloat && storage.element_bytes == 4)
+    step.job.operands[role].space = kWideArena;
   const int width = role == kSource ? step.job.channels.value : step.job.columns;
   const bool aligned = (view.place.offset | pitch | batch_pitch | width) % 4 == 0;
   step.job.aligned = (step.job.aligned & ~(1 << role)) | (aligned ? 1 << role : 0);

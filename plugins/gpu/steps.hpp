@@ -82,8 +82,17 @@ struct Step {
   }
   /// Whether it needs a kernel that handles unaligned operands, a wide source and every activation.
   bool is_general() const;
-  /// Whether it needs that only for an activation that gates.kernel has.
+  /// Whether it needs that only for an activation that gates.kernel has, or to dequantise.
   bool is_gated() const;
+  /// Whether it is an 8-bit product whose sums become floats.
+  bool dequantises() const { return bytes && job.prologue == kDequantize; }
+  /// Whether it computes floats, and stores them in 8 bits.
+  bool quantises() const {
+    const bool is_routine = kind == Kind::kMap || kind == Kind::kRows || kind == Kind::kAttention;
+    return (is_routine || dequantises()) && job.types[kTarget] != kFloat;
+  }
+  /// Makes it do so. Its target must be aligned quads in the arena.
+  void quantise(int type, float scale, int zero);
   /// Whether byte_level.kernel can compute it.
   bool is_byte_level() const;
 

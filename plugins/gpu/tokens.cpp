@@ -70,7 +70,7 @@ bool starts_token_chain(const Step& step) {
 
 Variants token_chain_variants(const Batch& batch, bool half, const Limits& limits) {
   const auto fits = [](const Step& step) {
-    return step.fits_a_chain &&
+    return step.fits_a_chain && !step.quantises() &&
            (starts_token_chain(step) || step.kind == Kind::kMap || step.kind == Kind::kRows);
   };
   if (!limits.chains_tokens || !std::ranges::all_of(batch, fits)) return {};

@@ -19,6 +19,8 @@ using enum Engine;
 constexpr double kShareWriteNs = 0.103;  // For each element of a tile, as is the next.
 constexpr double kShareReadNs = 0.037;
 constexpr double kDepthwiseNs = 0.42;  // For each element staged.
+constexpr double kTapNs = 0.06;  // For each product in a large depthwise window, as is the next.
+constexpr double kStripTapNs = 0.022;
 constexpr double kBytesPerUnitNs = 20;
 constexpr double kLightSavingNs = 620;  // For a level of depthwise convolutions.
 
@@ -42,6 +44,17 @@ double traffic(const Step& step, bool half) {
                std::min(window.stride_x, window.kernel_width.value);
   }
   return per_row * job.rows * job.batches * (step.bytes || step.is_byte_level() ? 1 : half ? 2 : 4);
+}
+
+/// The products in the batch's depthwise windows, beyond those that memory's time hides.
+double further_taps(const Batch& batch) {
+  double taps = 0;
+  for (const Step& step : batch) {
+    const Job& job = step.job;
+    if (step.kind == Kind::kDepthwise)
+      taps += 1.0 * job.rows * job.columns * std::max(job.depth - 9, 0);
+  }
+  return taps;
 }
 
 /// A smooth maximum of three bounds: the busiest unit, the longest work-group, and memory.
@@ -75,7 +88,8 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
   const double rounds = at_once * std::ceil(groups / at_once / limits.compute_units);
   const double busiest = (at_once > 1 ? 0.82 : 1) * rounds * cost / std::max(groups, 1.0);
   const double longest = steps * (tile.step_latency + staging) + 1.45 * tile.fixed_cost;
-  const double memory = bytes / kBytesPerUnitNs / limits.compute_units;
+  const double memory =
+      (bytes / kBytesPerUnitNs + kTapNs * further_taps(batch)) / limits.compute_units;
   const double saving = tile.is_light && batch[0].kind == Kind::kDepthwise ? kLightSavingNs : 0;
   return smooth_maximum(busiest, longest, memory) - saving +
          (splits > 1 ? costs.split_ns + splits * kShareReadNs * area : 0) +
@@ -107,15 +121,18 @@ bool allows(const Batch& batch, const Tile& tile) {
   const Step& step = batch[0];
   if (step.for_matrix_units != (tile.engine == kMatrix)) return false;
   // They do without the first-level cache, which the overlapping windows of a picture need.
-  const bool suits_warpgroups = !step.bytes && !step.has(kTaps) && step.job.channels.value >= 32;
+  const bool suits_warpgroups =
+      !step.has(kTaps) && step.job.channels.value >= (step.bytes ? 128 : 32);
   if (tile.warpgroups && !suits_warpgroups) return false;
+  if (tile.streams && step.has(kTaps) && is_product(step)) return false;
   if (tile.engine == kDirect) return step.method != Method::kGemm && !step.has(kTaps);
   return step.method != Method::kDirect;
 }
 
 /// The others have no registers to spare, or too few work-items to hold a row.
 bool has_room_for_routines(const Tile& tile) {
-  return !tile.is_light && !tile.warpgroups && 16 * tile.threads() >= kLongestHeldRow;
+  return !tile.is_light && !tile.warpgroups && !tile.streams &&
+         16 * tile.threads() >= kLongestHeldRow;
 }
 
 /// Each with its own launch, or else as a level of a chain.
@@ -164,9 +181,12 @@ void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, cons
 int strip_side(const Step& step) {
   const Window& w = step.job.window;
   const int side = w.kernel_height;
-  const bool has_kernel = side == 3 || (step.kind == Kind::kDepthwise && (side == 5 || side == 7));
-  const bool is_dense = w.stride_x == 1 && w.dilation_y == 1 && w.dilation_x == 1;
-  return has_kernel && is_dense && w.kernel_width.value == side ? side : 0;
+  const int width = w.kernel_width.value;
+  // With a wider dilation, most of a strip would lie beyond the line.
+  if (w.stride_x != 1 || (w.dilation_x > 1 && 3 * w.dilation_x > w.output_width.value)) return 0;
+  if (step.kind != Kind::kDepthwise) return side == 3 && width == 3 && w.dilation_x == 1 ? 3 : 0;
+  if (side == width && (side == 3 || side == 5 || side == 7)) return side;
+  return width >= 3 ? kAnyStripSide : 0;
 }
 
 void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
@@ -187,12 +207,14 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
   const bool should_strip = !limits.emulated && (is_large || side > 3);
   const bool holds_rows =
       std::ranges::all_of(batch, normalises) && std::ranges::all_of(batch, &Step::fits_a_chain);
+  kernel.quantises = has_routine(kernel.kind) && std::ranges::any_of(batch, &Step::quantises);
   if (kernel.kind == Kind::kRows)
     kernel.general = limits.emulated || std::ranges::any_of(batch, normalises);
   if (kernel.kind == Kind::kMap && can_omit(batch, kExpressionCode))
     kernel.omitted = limits.omitted & kExpressionCode;
   // The times differ too little for a model, so these only put the variants in order.
   double rank = 0;
+  const double taps = further_taps(batch);
   for (const int threads : {128, 256, 64, 16, 1}) {
     kernel.threads = threads;
     const auto add = [&](int lanes, bool strips, double bonus) {
@@ -200,6 +222,8 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
       variant.kernel.lanes = lanes;
       variant.kernel.strips = strips;
       if (may_strip && strips) variant.kernel.strip_side = side;
+      const double tap_ns = strips && should_strip ? kStripTapNs : kTapNs;
+      variant.estimate_ns += tap_ns * taps / limits.compute_units;
       if (admit(variant.kernel, built)) list.push_back(variant);
     };
     ++rank;
@@ -214,7 +238,7 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
 }
 
 const char* attention_form(const Kernel& kernel) {
-  return kernel.warpgroups ? "warpgroups" : name_of(kernel.engine);
+  return kernel.warpgroups ? "warpgroups" : kernel.shares_keys ? "shared" : name_of(kernel.engine);
 }
 
 bool can_chain(const Batch& batch, const Tile& tile, bool half, const Limits& limits) {
@@ -319,7 +343,10 @@ int cut_into_groups(Job& job, Kind kind, const Variant& variant, int deepest) {
       kernel.chained && kind == Kind::kPool && is_wide_pool(job) ? kPoolLanes : kernel.lanes;
   std::int64_t rows = job.rows;
   if (kernel.strips) {
-    job.row_tiles = make_divisor(divide_up(job.window.output_width.value, kStripPixels));
+    const int apart = job.window.dilation_x;
+    job.splits = make_divisor(apart);
+    job.row_tiles =
+        make_divisor(apart * divide_up(job.window.output_width.value, kStripPixels * apart));
     rows = rows / job.window.output_width.value * job.row_tiles.value;
   } else if (kind == Kind::kBytes) {
     job.row_tiles = make_divisor(divide_up(job.rows, kStripPixels));
@@ -359,7 +386,7 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
   kernel.half = half && !has_byte_tiles;
   for (const Tile& tile : tiles) {
     if ((wanted != nullptr && wanted != &tile) || !has_tile(built, tile)) continue;
-    if (tile.warpgroups && !limits.warpgroups) continue;
+    if ((tile.warpgroups && !limits.warpgroups) || (tile.streams && !limits.warps)) continue;
     kernel.chained = false;
     if (is_product(first) && allows(batch, tile))
       add_tile_variants(batch, kernel, tile, limits, built, list);

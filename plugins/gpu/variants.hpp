@@ -40,13 +40,14 @@ struct Kernel {
   bool general = true;
   bool gated = false;  ///< Never together with `general`, which covers it.
   bool bytes = false;
+  bool quantises = false;  ///< Of a routine in a launch of its own.
   bool with_split = false;
   bool with_pooling = false;
   bool half_products = false;  ///< Of a direct product, as is the next.
   bool weight_image = false;
   bool with_depthwise = false;
   bool strips = false;
-  int strip_side = 3;
+  int strip_side = 3;    ///< Or kAnyStripSide.
   bool chained = false;  ///< One launch computes a run of batches, each waiting for the one before.
   bool with_rows = false;  ///< The chain also holds maps, reductions and normalisations.
   bool with_excitation = false;
@@ -57,6 +58,7 @@ struct Kernel {
   int queries = 0;
   Engine engine = Engine::kDirect;
   bool warpgroups = false;
+  bool shares_keys = false;  ///< Its warps read the keys and the values from local memory.
 };
 
 /// They are few, so a list is the quickest to search.

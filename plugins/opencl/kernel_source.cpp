@@ -45,7 +45,7 @@ std::string expand(std::string_view name, std::string_view left_out = {}) {
 /// Leaves room on a multiprocessor for two large work-groups, or three or four small ones.
 int register_cap(const gpu::Tile& tile) {
   if (tile.is_light) return 80;
-  if (tile.item_rows * tile.item_columns > 64) return 255;
+  if (tile.item_rows * tile.item_columns > 64) return std::min(255, 8192 / tile.threads() * 8);
   return tile.threads() >= 256 || (tile.warpgroups && tile.columns == 64) ? 128 : 168;
 }
 
@@ -77,6 +77,7 @@ Source kernel_source(const gpu::Kernel& kernel, bool ptx) {
   define("GENERAL", kernel.general);
   define("GATED", kernel.gated);
   define("BYTES", kernel.bytes);
+  define("QUANTISES", kernel.quantises);
   define("THREADS", kernel.threads);
   define("LANES", kernel.lanes);
   define("LOCAL_BYTES", static_cast<int>(kernel.local_bytes()));

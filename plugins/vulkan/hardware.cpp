@@ -160,7 +160,8 @@ gpu::Limits limits_of(const Hardware& hardware, const Survey& survey, const Sett
   // Vulkan 1.3 requires the dot products of the tiled 8-bit shaders. Basic ones spell them out.
   limits.dot_products = hardware.version >= VK_API_VERSION_1_3 || hardware.is_basic;
   limits.byte_matrix_units = hardware.matrices.takes_bytes;
-  limits.warps = hardware.matrices.as_khr && hardware.driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY;
+  limits.warps = limits.shares_keys =
+      hardware.matrices.as_khr && hardware.driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY;
   limits.overlaps = true;
   // Vulkan does not promise that work-groups start in order. NVIDIA's do, and on a CPU they do if
   // it is given one thread.

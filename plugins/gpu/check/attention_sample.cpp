@@ -38,18 +38,26 @@ void add_attention_steps(Sample& sample) {
   if (kernel.head == 0) return;
   const std::int64_t head = kernel.head;
   const std::int64_t widest = kernel.engine == Engine::kDirect || kernel.strips ? head + 8 : head;
-  const bool has_slices =
-      kernel.engine == Engine::kMatrix && kernel.queries == 2 && !kernel.warpgroups;
+  const bool has_ring = kernel.warpgroups || kernel.shares_keys;
+  const bool has_slices = kernel.engine == Engine::kMatrix && kernel.queries == 2 && !has_ring;
   if (!sample.levels.back().batch.empty()) sample.next_level();
   sample.levels.back().splits = 1;
   sample.add(attention_step(sample, {37, 71, widest, widest}, kConstants, kArena));
-  // The kernel for warpgroups takes only whole chunks, and has a ring of three stages to go round.
-  const AttentionSizes sizes =
-      kernel.warpgroups ? AttentionSizes{67, 270, 16, 24} : AttentionSizes{67, 70, 12, 20};
+  // A kernel with a ring of stages takes only whole chunks, and is to go round it.
+  const AttentionSizes sizes = has_ring ? AttentionSizes{32 * kernel.queries + 3, 270, 16, 24}
+                                        : AttentionSizes{67, 70, 12, 20};
   Step causal = attention_step(sample, sizes, kAbsent, kOutput);
   causal.job.lookahead = static_cast<int>(sizes.keys - sizes.queries);
   if (!kernel.chained) causal.job.beta = 1.5F;
   sample.add(causal);
+  if (kernel.quantises) {
+    Step step = attention_step(sample, {21, 40, 16, 16}, kAbsent, kArena);
+    const View bytes = sample.tensor(kArena, {21, 2, 16}, {}, kUint8);
+    step.storages[kTarget] = static_cast<int>(bytes.place.buffer);
+    step.job.operands[kTarget].offset = static_cast<int>(bytes.place.offset);
+    step.quantise(kUint8, 0.05F, 120);
+    sample.add(step);
+  }
   if (!has_slices) return;
   sample.next_level(2);
   sample.add(attention_step(sample, {19, 75, head - 4, head - 4}, kWideArena, kWideArena));

@@ -37,12 +37,15 @@ std::string first_difference(Sample& sample, const Spaces& device) {
       const std::vector<Result> results = host_answer(step, sample.steps, sample.memory);
       double largest = 0;
       for (const Result& result : results) largest = std::max(largest, std::abs(result.value));
-      const double tolerance = target.type != kFloat ? 0
-                               : sample.kernel.half  ? kHalfTolerance
-                                                     : kFloatTolerance;
+      const double tolerance = target.type != kFloat                             ? 0
+                               : sample.kernel.half || target.element_bytes == 2 ? kHalfTolerance
+                                                                                 : kFloatTolerance;
+      // The answer of a step that quantises is not rounded.
+      const double rounding = step.quantises() ? 0.6 : 0;
       for (const auto& [index, right] : results) {
         const double given = read_element(device, target, index);
-        if (!(std::abs(given - right) <= tolerance * largest)) return mismatch(given, right);
+        if (!(std::abs(given - right) <= tolerance * largest + rounding))
+          return mismatch(given, right);
         const std::int64_t at = index * target.element_bytes;
         std::copy_n(device[target.space].begin() + at, target.element_bytes,
                     sample.memory[target.space].begin() + at);

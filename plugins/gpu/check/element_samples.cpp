@@ -34,6 +34,7 @@ class ElementSteps {
     }
     for (const std::int64_t columns : {7, 76}) add_chain({3, columns});
     add_choices({3, 22});
+    if (kernel_.quantises) add_quantising(kCopy);
     if (kernel_.kind != Kind::kBlocks) return;
     for (const int operation : {kAdd, kSubtract}) add_products(operation, {3, 24});
   }
@@ -53,6 +54,17 @@ class ElementSteps {
     step.job.depth = std::size(links);
     sample_.steps.bind(step, kScales, sample_.table(std::as_bytes(std::span(links))), 0);
     sample_.add(step);
+  }
+
+  /// Some of the results are out of range.
+  void add_quantising(int operation) {
+    for (const int type : {kUint8, kInt8}) {
+      const Dims dims{9, 44};
+      Step step = walk(operation, {source(dims, {-2, 2})}, sample_.tensor(kArena, dims, {}, type));
+      step.job.gamma = 0.125F;
+      step.quantise(type, 0.011F, type == kUint8 ? 100 : 9);
+      sample_.add(step);
+    }
   }
 
   void add_choices(const Dims& dims) {
@@ -108,6 +120,7 @@ class ElementSteps {
   void add_rows() {
     if (!kernel_.strips) add_reductions();
     if (kernel_.general || kernel_.chained) add_normalisations();
+    if (kernel_.quantises) add_quantising(kNormalise);
   }
 
   void add_reductions() {

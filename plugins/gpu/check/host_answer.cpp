@@ -296,10 +296,15 @@ class HostKernel {
   }
 
   void finish_bytes(Index row, int column, double sum) {
-    const Index at = locate(kBias, batch_, column - column % 4, column % 4);
-    sum += entry<std::int32_t>(at, 0);
+    const auto numbers = entry<ByteColumns>(locate(kBias, batch_, column - column % 4, 0), 0);
+    const float multiplier = numbers.multipliers[column % 4];
+    sum += numbers.biases[column % 4];
+    if (step_.dequantises()) {
+      sum = sum * multiplier + numbers.float_biases[column % 4] + cell(kAddend, row, column);
+      return store(row, column, activate(job_.activation, sum));
+    }
     if (job_.types[kTarget] == kInt32) return store(row, column, sum);
-    double steps = steps_of(sum, entry<float>(at, 4), job_.activation);
+    double steps = steps_of(sum, multiplier, job_.activation);
     if (step_.has(kAddend)) {
       const double addend = cell(kAddend, row, column) - job_.zeros[kAddend];
       steps = steps_of((steps + job_.zeros[kWeights]) * job_.alpha + addend * job_.beta, job_.gamma,
@@ -461,11 +466,18 @@ double activate(const Activation& activation, double x) {
 }
 
 std::vector<Result> host_answer(const Step& step, const Steps& steps, const Spaces& memory) {
-  if (step.kind == Kind::kAttention) return attention_answer(step, steps, memory);
   if (step.kind == Kind::kBlocks) return block_answer(step, steps, memory);
   if (step.kind == Kind::kCache) return cache_answer(step, steps, memory);
   if (step.kind == Kind::kExcitation) return excitation_answer(step, steps, memory);
-  return HostKernel(step, steps, memory).run();
+  std::vector<Result> results = step.kind == Kind::kAttention
+                                    ? attention_answer(step, steps, memory)
+                                    : HostKernel(step, steps, memory).run();
+  if (!step.quantises()) return results;
+  const Job& job = step.job;
+  const double least = job.types[kTarget] == kInt8 ? -128 : 0;
+  for (auto& [index, value] : results)
+    value = std::clamp(value / job.tap_activation.alpha + job.zeros[kTarget], least, least + 255);
+  return results;
 }
 
 std::array<std::int64_t, kWalkedRoles> row_starts(const Job& job, int row) {

@@ -18,6 +18,7 @@ struct WindowShape {
 constexpr WindowShape kPointwise{};
 constexpr WindowShape kPadded3x3{3, 3, 1, 1, 1, 1, 1, 1, 1, 1};
 constexpr WindowShape kStrided3x3{3, 3, 2, 1, 1, 1, 0, 1, 1, 2};
+constexpr WindowShape kDilated3x3{3, 3, 1, 1, 2, 3, 4, 9, 2, 8};
 /// No two of its sides are alike, so that a kernel cannot mix them up unseen.
 constexpr WindowShape kLopsided{3, 2, 1, 2, 2, 3, 2, 1, 1, 2};
 /// More taps than the work-items that may share them.
@@ -29,6 +30,8 @@ struct Epilogue {
   bool has_addend = false;
   bool is_aligned = true;  ///< The target and the addend.
   int space = kArena;      ///< Of the target.
+  /// For an 8-bit step whose sums become floats, the bytes of an element of its target.
+  int dequantised_bytes = 0;
 };
 
 constexpr Epilogue kResidual{.activation = {kClamp, -1.5F, 1.25F}, .has_addend = true};
@@ -90,7 +93,8 @@ class ImageSteps {
     }
     sample_.next_level();
     if (kernel_.chained) add_dependent_levels();
-    for (const Epilogue& epilogue : curves()) convolve(pixels(3, chunk), kPointwise, 4, epilogue);
+    for (const Epilogue& epilogue : curves())
+      convolve(pixels(3, chunk), kPointwise, kernel_.bytes ? 8 : 4, epilogue);
     if (sample_.levels.back().batch.empty()) sample_.levels.pop_back();
   }
 
@@ -107,6 +111,7 @@ class ImageSteps {
     // In strips, these have the kernel's side.
     const auto square = [&](WindowShape shape) {
       shape.height = shape.width = kernel_.strip_side;
+      if (kernel_.strip_side == kAnyStripSide) shape.width = 6;
       shape.pad_top += shape.height - 3;
       shape.pad_right += shape.width - 3;
       return shape;
@@ -115,7 +120,7 @@ class ImageSteps {
     Epilogue odd = kResidual;
     odd.is_aligned = !kernel_.general;
     depthwise(odd_image(), square(kStrided3x3), odd, kArena);
-    depthwise(odd_image(), kernel_.strips ? square(kPadded3x3) : kLopsided, {.space = kOutput});
+    depthwise(odd_image(), kernel_.strips ? square(kDilated3x3) : kLopsided, {.space = kOutput});
     depthwise(image({1, 2, 3, 4}), square(kPadded3x3), {.space = kWideArena});
     for (const Epilogue& epilogue : curves())
       depthwise(image({1, 1, 2, 4}), square(kPadded3x3), epilogue);
@@ -178,7 +183,7 @@ class ImageSteps {
     return image({1, 6, 6, kernel_.general ? 7 : 8}, !kernel_.general || kernel_.bytes);
   }
 
-  /// One for each activation that only a general or gated kernel has.
+  /// One for each activation, and each form of result, that only a general or gated kernel has.
   std::vector<Epilogue> curves() const {
     std::vector<Epilogue> list;
     for (const auto& [activation, domain] : function_samples(true)) {
@@ -187,6 +192,9 @@ class ImageSteps {
       const bool has_it = kernel_.gated ? step.is_gated() : kernel_.general && !kernel_.bytes;
       if (has_it && activation.kind != kClamp) list.push_back({activation, domain});
     }
+    if (!kernel_.bytes) return list;
+    if (kernel_.gated || kernel_.general) list.insert(list.end(), 3, kResidual);
+    for (int i = 0; i < std::ssize(list); ++i) list[i].dequantised_bytes = 1 << i % 3;
     return list;
   }
 
@@ -218,6 +226,10 @@ class ImageSteps {
     Job& job = step.job;
     const auto bind_image = [&](int role, int space) {
       View view = image(dims, epilogue.is_aligned || (step.bytes && role == kAddend), space);
+      if (const int bytes = epilogue.dequantised_bytes) {
+        const int type = bytes == 1 && role == kTarget ? kUint8 : kFloat;
+        view = bytes == 2 ? sample_.halves(dims) : sample_.tensor(kArena, dims, {}, type);
+      }
       // A maximum keeps its type, and the wide target of a sum is int32.
       while (step.bytes && job.operation == kMaxPool && steps_.type(view) != job.types[kSource])
         view = image(dims, epilogue.is_aligned, space);
@@ -233,9 +245,19 @@ class ImageSteps {
                   pitch);
       job.activation = epilogue.activation;
     }
-    if (epilogue.has_addend) bind_image(kAddend, kArena);
+    const bool dequantises = epilogue.dequantised_bytes > 0;
+    if (epilogue.has_addend && !(dequantises && step.kind == Kind::kDepthwise))
+      bind_image(kAddend, kArena);
     View target = bind_image(kTarget, epilogue.space);
-    if (step.bytes) quantise(step);
+    if (dequantises) {
+      job.prologue = kDequantize;
+      job.activation = epilogue.activation;
+      job.zeros[kSource] = job.types[kSource] == kUint8 ? 120 : -3;
+      bind_byte_columns(step, 2e-5);
+      if (job.types[kTarget] != kFloat) step.quantise(kUint8, 0.011F, 100);
+    } else if (step.bytes) {
+      quantise(step);
+    }
     sample_.add(step);
     return target;
   }
@@ -257,13 +279,27 @@ class ImageSteps {
     }
     if (job.types[kTarget] != kInt32 && images_ % 2 == 0)
       steps_.bind(step, kScales, sample_.tensor(kConstants, {256}, {-100, 100}, kInt32), 0);
-    const std::int64_t pitch = 2 * round_up(job.columns, 4);
-    std::vector<std::int32_t> table(job.batches * pitch);
-    for (int i = 0; i < std::ssize(table); ++i) {
-      const auto multiplier = static_cast<float>((5 + i % 7) * 1e-3 / std::sqrt(job.depth));
-      table[i] = i % 8 < 4 ? i * 977 % 9000 - 4500 : std::bit_cast<std::int32_t>(multiplier);
+    bind_byte_columns(step, 1e-3);
+  }
+
+  void bind_byte_columns(Step& step, double scale) {
+    const Job& job = step.job;
+    const auto quads = static_cast<int>(divide_up(job.columns, 4));
+    const bool is_shifted = step.for_matrix_units && job.types[kSource] == kUint8;
+    const Operand& weights = job.operands[kWeights];
+    std::vector<ByteColumns> table(static_cast<std::size_t>(job.batches) * quads);
+    for (int i = 0; i < 4 * std::ssize(table); ++i) {
+      ByteColumns& entry = table[i / 4];
+      entry.unshifted_biases[i % 4] = entry.biases[i % 4] = i * 977 % 9000 - 4500;
+      entry.multipliers[i % 4] = static_cast<float>((5 + i % 7) * scale / std::sqrt(job.depth));
+      entry.float_biases[i % 4] = static_cast<float>(i % 5 - 2) / 4;
+      for (int k = 0; is_shifted && k < job.depth; ++k) {
+        const double weight = read_element(sample_.memory, steps_.storages[step.storages[kWeights]],
+                                           weights.offset + i * weights.pitch + k);
+        entry.unshifted_biases[i % 4] -= 128 * static_cast<int>(weight);
+      }
     }
-    steps_.bind(step, kBias, sample_.table(std::as_bytes(std::span(table))), 2, pitch);
+    steps_.bind(step, kBias, sample_.table(std::as_bytes(std::span(table))), 4, 16 * quads);
   }
 
   void bind_taps(Step& step, int space) {

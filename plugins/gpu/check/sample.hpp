@@ -11,7 +11,7 @@
 namespace tandem::gpu {
 
 /// Raise it whenever the samples or their answers change, so that cached verdicts lapse.
-constexpr int kSampleVersion = 12;
+constexpr int kSampleVersion = 13;
 
 struct Interval {
   double low = -1;
@@ -28,6 +28,8 @@ class Sample {
   View tensor(int space, const Dims& dims, Interval values = {}, int type = kFloat);
   /// In the kernel's storage type, whatever the space.
   View weights(int space, const Dims& dims, Interval values);
+  /// In the arena, whatever the kernel's storage type.
+  View halves(const Dims& dims) { return allocate({.element_bytes = 2}, dims, {}); }
   /// Constants of four bytes each.
   View table(std::span<const std::byte> content);
 

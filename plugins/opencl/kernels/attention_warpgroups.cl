@@ -127,15 +127,5 @@ INLINE void work(Context cx) {
     full = full == 4 * MATRIX_CHUNKS ? 0 : full + 2 * MATRIX_CHUNKS;
   }
   __asm__ volatile("cp.async.wait_all;" ::: "memory");
-
-  // Two neighbouring lanes swap pairs, so that each has a quad of one of their two queries.
-  const bool is_lower = modulo(thread, 2) == 1;
-  const float upper_total = across_quarters(totals[0]), lower_total = across_quarters(totals[1]);
-  UNROLL for (int j = 0; j < RESULT_TILES; ++j) {
-    const float2 given = is_lower ? results[j].xy : results[j].zw;
-    const float2 taken = (float2)(swap_lanes(given.x, 1), swap_lanes(given.y, 1));
-    store_average(cx, head, first + lane_row(cx) + 8 * is_lower, 8 * j + 2 * (lane_quarter(cx) & 2),
-                  is_lower ? (float4)(taken, results[j].zw) : (float4)(results[j].xy, taken),
-                  is_lower ? lower_total : upper_total);
-  }
+  store_fragments(cx, head, first, totals, results);
 }

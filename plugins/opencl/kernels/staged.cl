@@ -5,6 +5,9 @@
 #define ASYNC (PTX && (MATRIX_UNITS || !HALF))
 CONSTANT(SOURCE_CHUNKS, TILE_ROWS * ROW_CHUNKS);
 CONSTANT(STAGE_CHUNKS, SOURCE_CHUNKS + TILE_COLUMNS * ROW_CHUNKS);
+// With a long ring, warpgroups start a stage while the one before is still being multiplied.
+CONSTANT(BUSY_STAGES, WARPGROUPS && STAGES > 3 ? 1 : 0);
+CONSTANT(AHEAD, STAGES - 1 - BUSY_STAGES);
 
 // Shuffles each row's chunks, so that one chunk of eight successive rows covers all the banks.
 INLINE int swizzled(uint row, uint chunk) {
@@ -151,8 +154,48 @@ INLINE void prefetch_weights(Context cx) {
 #endif
 }
 
-// Fetching runs STAGES - 1 turns ahead, and past the end fetches zeros: a loop without branches
-// lets the compiler hide the arithmetic on addresses behind the products.
+INLINE int next_stage(int stage) {
+  return stage == (STAGES - 1) * STAGE_CHUNKS ? 0 : stage + STAGE_CHUNKS;
+}
+
+// Fetching runs AHEAD turns ahead, and past the end fetches zeros: a loop without branches lets the
+// compiler hide the arithmetic on addresses behind the products.
+INLINE void multiply_stages(Context cx, const Cursor* cursor, int begin, bool is_signed) {
+  float4 source[SOURCE_LOADS], weights[WEIGHT_LOADS];
+  int full = 0;
+  int empty = AHEAD * STAGE_CHUNKS;
+  int depth = begin;
+  DONT_UNROLL do {
+#if ASYNC
+    __asm__ volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
+#endif
+#if WARPGROUPS
+    // The tensor cores read local memory by a path of their own.
+    __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+    local_barrier();
+#if WARPGROUPS
+    multiply_stage(cx, LOCAL_MEMORY + full, is_signed);
+#endif
+    const int ahead = depth + AHEAD * TILE_DEPTH;
+    fetch_source(cx, cursor, ahead, LOCAL_MEMORY + empty, source);
+    fetch_weights(cx, cursor, ahead, LOCAL_MEMORY + empty, weights);
+    end_fetches();
+#if WARPGROUPS
+    await_stage();
+#else
+    multiply_stage(cx, LOCAL_MEMORY + full);
+#endif
+    deposit(cx, LOCAL_MEMORY + empty, source, weights);
+    empty = BUSY_STAGES > 0 ? next_stage(empty) : full;
+    full = next_stage(full);
+    depth += TILE_DEPTH;
+  } while (depth < cursor->end);
+#if WARPGROUPS
+  await_sums(cx);
+#endif
+}
+
 INLINE Tile accumulate(Context cx, Tile tile) {
   prefetch_weights(cx);
   Cursor cursor;
@@ -161,12 +204,12 @@ INLINE Tile accumulate(Context cx, Tile tile) {
   float4 source[SOURCE_LOADS], weights[WEIGHT_LOADS];
   // Constant weights need not wait for the level before.
   const bool early = ASYNC && CHAINED && job.operands[kWeights].space == kConstants;
-  DONT_UNROLL for (int i = 0; early && i < STAGES - 1; ++i) {
+  DONT_UNROLL for (int i = 0; early && i < AHEAD; ++i) {
     fetch_weights(cx, &cursor, begin + i * TILE_DEPTH, LOCAL_MEMORY + i * STAGE_CHUNKS, weights);
   }
   load_biases(cx, tile);
   await_level(cx);
-  DONT_UNROLL for (int i = 0; i < STAGES - 1; ++i) {
+  DONT_UNROLL for (int i = 0; i < AHEAD; ++i) {
     LocalPointer stage = LOCAL_MEMORY + i * STAGE_CHUNKS;
     fetch_source(cx, &cursor, begin + i * TILE_DEPTH, stage, source);
     if (!early) fetch_weights(cx, &cursor, begin + i * TILE_DEPTH, stage, weights);
@@ -174,31 +217,11 @@ INLINE Tile accumulate(Context cx, Tile tile) {
     deposit(cx, stage, source, weights);
   }
   start_sums(cx, tile);
-
-  int full = 0;
-  int empty = (STAGES - 1) * STAGE_CHUNKS;
-  DONT_UNROLL for (int depth = begin; depth < cursor.end; depth += TILE_DEPTH) {
-#if ASYNC
-    __asm__ volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-#endif
-#if WARPGROUPS
-    // The tensor cores read local memory by a path of their own.
-    __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-    local_barrier();
-    if (WARPGROUPS) multiply_stage(cx, LOCAL_MEMORY + full);
-    const int ahead = depth + (STAGES - 1) * TILE_DEPTH;
-    fetch_source(cx, &cursor, ahead, LOCAL_MEMORY + empty, source);
-    fetch_weights(cx, &cursor, ahead, LOCAL_MEMORY + empty, weights);
-    end_fetches();
-#if WARPGROUPS
-    finish_stage(cx);
-#else
-    multiply_stage(cx, LOCAL_MEMORY + full);
-#endif
-    deposit(cx, LOCAL_MEMORY + empty, source, weights);
-    empty = full;
-    full = full == (STAGES - 1) * STAGE_CHUNKS ? 0 : full + STAGE_CHUNKS;
+  // A branch inside the loop would make the assembler await each product before the next.
+  if (WARPGROUPS && BYTES && job.types[kSource] == kUint8) {
+    multiply_stages(cx, &cursor, begin, false);
+  } else {
+    multiply_stages(cx, &cursor, begin, true);
   }
 #if ASYNC
   __asm__ volatile("cp.async.wait_all;" ::: "memory");

@@ -24,11 +24,9 @@ INLINE uint4 load_chunk(Address base, int at) {
   return *(global const uint4*)FROM(ushort, base, at);
 }
 
-// Eight bytes, or eight halves.
-#if BYTES
-INLINE void store_eight(Target base, int at, uint2 v) { *(global uint2*)INTO(uchar, base, at) = v; }
-#else
-INLINE void store_eight(Target base, int at, uint4 v) { *(global uint4*)INTO(ushort, base, at) = v; }
-#endif
+INLINE void store_chunk(Target base, int at, uint4 v) { *(global uint4*)INTO(ushort, base, at) = v; }
+INLINE void store_eight_bytes(Target base, int at, uint2 v) {
+  *(global uint2*)INTO(uchar, base, at) = v;
+}
 
 #endif

@@ -111,6 +111,7 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 #define BARRIERS_IN_BRANCHES true  // Where the whole work-group takes the same one.
 #define PACKED_TAPS (HALF && !GENERAL)
 #define OPAQUE_SUMS (MATRICES == MATRICES_KHR)
+#define WARPGROUPS false
 #define WITH_ATTENTION 0  // In a chain it is slower than in a launch of its own.
 
 #define UNROLL [[unroll]]
@@ -151,6 +152,8 @@ layout(constant_id = 25) const int HEAD = 32;
 layout(constant_id = 26) const int QUERIES = 2;
 layout(constant_id = 27) const bool WITH_EXCITATION = false;
 layout(constant_id = 28) const int OMITTED = 0;
+layout(constant_id = 29) const bool QUANTISES = false;
+layout(constant_id = 30) const bool STREAMS = false;  // See streamed_weights.glsl.
 
 #define LocalPointer int
 

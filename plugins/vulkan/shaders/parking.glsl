@@ -27,7 +27,7 @@ void park_epilogue(Tile tile) {
 #if BYTES
   park(7, job.zeros[kWeights], job.zeros[kAddend], job.zeros[kTarget], job.types[kAddend]);
   store_local(PARKED + 8, vec4(job.alpha, job.beta, job.gamma, job.types[kTarget]));
-  store_local(PARKED + 9, vec4(job.tap_activation.alpha, job.tap_activation.beta, 0, 0));
+  store_local(PARKED + 9, vec4(job.tap_activation.alpha, job.tap_activation.beta, job.prologue, 0));
   park(10, job.operands[kScales]);
 #endif
 }
@@ -49,6 +49,7 @@ void unpark_epilogue(inout Tile tile) {
   job.alpha = factors.x, job.beta = factors.y, job.gamma = factors.z;
   job.types[kTarget] = int(factors.w);
   job.tap_activation = Activation(kClamp, bounds.x, bounds.y);
+  job.prologue = int(bounds.z);
   unpark(10, job.operands[kScales]);
 #endif
 }

@@ -22,8 +22,7 @@ vec4 multiply_halves(uvec4 a, uint b_front, uint b_back, vec4 c) {
 
 uvec4 load_chunk(Address base, int at) { return Chunks(base).at[at >> 3]; }
 
-// Eight bytes, or eight halves.
-void store_eight(Target base, int at, uvec2 v) { TargetPairs(base).at[at >> 3] = v; }
-void store_eight(Target base, int at, uvec4 v) { TargetChunks(base).at[at >> 3] = v; }
+void store_eight_bytes(Target base, int at, uvec2 v) { TargetPairs(base).at[at >> 3] = v; }
+void store_chunk(Target base, int at, uvec4 v) { TargetChunks(base).at[at >> 3] = v; }
 
 #endif

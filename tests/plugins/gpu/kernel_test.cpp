@@ -161,6 +161,30 @@ TEST_CASE("large depthwise windows can share their taps", "[full]") {
   CHECK(count_of(methods, "strips") == 2);
 }
 
+TEST_CASE("dilated depthwise windows, and those of any size, can share their taps", "[full]") {
+  GraphMaker g;
+  const auto depthwise = [&](graph::ValueId x, int height, int width, std::int64_t dilation) {
+    const Ints pads{height / 2, width / 2 * dilation, height / 2, width / 2 * dilation};
+    return g.conv(x, 6, height, width,
+                  {{"group", std::int64_t{6}}, {"pads", pads}, {"dilations", Ints{1, dilation}}});
+  };
+  const auto x =
+      depthwise(depthwise(depthwise(g.input({2, 6, 5, 13}), 9, 9, 1), 1, 11, 3), 4, 5, 2);
+  const Methods methods =
+      with_choices(g.finish({x}), on_gpu({{"chain", "false"}}), {{"launch f32 4,", "strips64"}});
+  CHECK(count_of(methods, "strips") == 3);
+}
+
+TEST_CASE("every tile that streams its weights is right", "[large][vulkan]") {
+  SKIP_UNLESS(device_is("NVIDIA"), "it needs an NVIDIA GPU");
+  for (const gpu::Tile& tile : gpu::kVulkanCatalogue.tiles) {
+    if (!tile.streams) continue;
+    const Config config = on_gpu({{"test_tile", tile.name()}}, Precision::kFloat16);
+    CHECK(count_of(checked_launches(ragged_products(), config), tile.name()) > 0);
+    check_nans(ragged_products(), config);
+  }
+}
+
 TEST_CASE("the portable kernels are right in half precision", "[large]") {
   const Config config =
       on_gpu({{"test_tile", "staged32x32x16w64"}, {matrix_option(), "false"}}, Precision::kFloat16);

@@ -24,6 +24,13 @@ class RandomByteGraph {
     network.emplace(g_.finish({outputs[2], x, pair("QAdd", scores, bytes({g_.shape(scores)}))}));
   }
 
+  /// One convolution with so many groups of 24 channels.
+  RandomByteGraph(std::uint32_t seed, std::int64_t groups) : engine_(seed) {
+    graph::Attributes scale{{"scale", std::vector{0.01F}}, {"zero", Ints{40}}, {"to", type()}};
+    const graph::ValueId x = g_.op("Quantize", {g_.input({1, 24 * groups, 5, 6})}, scale);
+    network.emplace(g_.finish({conv(x, 24 * groups, 3, groups)}));
+  }
+
   std::optional<Network> network;
 
  private:
@@ -110,7 +117,9 @@ class RandomByteGraph {
       case 5: return pair("QAdd", x, conv(x, channels, 1, channels % 2 == 0 ? 2 : 1));
       case 6: return look_up(pair("QAdd", x, conv(x, channels, 1)));
       case 7: return swish(conv(x, channels, 3, one_of({1, channels})));
-      case 8: return conv(conv(x, 48, 1), 48, 3, one_of({6, 12}));  // Narrow groups are joined.
+      case 8:
+        return conv(conv(x, 48, 1), 48, 3,
+                    one_of({2, 6, 12}));  // Joined, or starting inside a chunk.
       default: return conv(x, one_of({7, 16, 36, 70}), one_of({1, 3}));
     }
   }
@@ -144,6 +153,13 @@ TEST_CASE("random 8-bit graphs give the reference's bits", "[large]") {
   const Methods methods = check_byte_graphs(on_gpu(), 0, 8);
   for (const char* kernel : {"8-bit map", "8-bit plain"}) CHECK(count_of(methods, kernel) > 0);
   CHECK(count_of(methods, "8-bit product") + count_of(methods, "levels chained") > 0);
+}
+
+TEST_CASE("8-bit groups that start inside a chunk are read in place", "[large]") {
+  const Network network = *RandomByteGraph(1, 3).network;
+  const Methods methods = checked_launches(network, on_gpu({{"chain", "false"}}));
+  // The input's Quantize, and the copy to the output.
+  CHECK(count_of(methods, "8-bit map") == 2);
 }
 
 TEST_CASE("8-bit layers run as a chain", "[large][coherent]") {
