@@ -52,7 +52,7 @@ class GraphWriter:
 
     def constant(self, content: np.ndarray) -> str:
         self.stored.append(numpy_helper.from_array(content, f"constant_{len(self.stored)}"))
-        return self.stored[-1].name
+        return str(self.stored[-1].name)
 
     def weights(self, depth: int, columns: int) -> list[str]:
         return [self.constant(part) for part in random_blocks(self.random, columns, depth)]
