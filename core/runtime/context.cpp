@@ -57,6 +57,11 @@ struct [[gnu::visibility("hidden")]] Context::Wiring {
     is_joined = decoder != nullptr && decoder->layout() == Decoder::Layout::kJoined;
     is_state_output.resize(Internals::state(model).outputs.size() + (is_joined ? 1 : 0), true);
     for (const std::size_t index : given_back) is_state_output[index] = false;
+    // The host reads such an input before the run, to choose the graph and its sizes.
+    const auto& source = Internals::state(model).source;
+    for (const Pair& pair : pairs) {
+      if (source && source->decides_a_shape[pair.input]) is_state_output[pair.output] = false;
+    }
   }
 
   State first_state(const std::vector<Tensor>& given) const {

@@ -317,6 +317,19 @@ TEST_CASE("a recurrent state stays on its device") {
   CHECK(model.bytes_copied() - before == 3 * 4 * sizeof(float));
 }
 
+TEST_CASE("a state that decides a shape reaches the host") {
+  const auto count = [](const std::string& name) {
+    return onnx::describe({name, DataType::kInt64, {1}});
+  };
+  Context context(load_stream(
+      {count("state"), count("step")}, {count("stateN"), named_port("y", {"length"})},
+      {{"", "Add", {"state", "step"}, {"stateN"}}, {"", "ConstantOfShape", {"state"}, {"y"}}},
+      simulated({kOwnMemory})));
+  Tensor step(DataType::kInt64, {1});
+  step.values<std::int64_t>()[0] = 3;
+  for (const std::int64_t length : {0, 3, 6}) CHECK(context.run({step})[0].shape()[0] == length);
+}
+
 TEST_CASE("a context whose device fails says that its state is lost, until it is reset") {
   const bool falls_back = GENERATE(false, true);
   Fault fault("faulty:2", "run", 3);
