@@ -20,6 +20,19 @@ std::size_t room_for(std::size_t bytes, std::size_t length, std::optional<std::i
   return positions * position_bytes;
 }
 
+/// If the device is full, the cache goes to the host. The next run then meets the lack of memory,
+/// and can move its layers.
+void write_where_it_fits(execute::StateMemory& target, std::size_t offset,
+                         execute::StateMemory& source, std::size_t bytes,
+                         const partition::DevicePtr& device) {
+  try {
+    target.write(offset, source, bytes, device);
+  } catch (const backends::DeviceFailure& failure) {
+    if (failure.status != TANDEM_OUT_OF_MEMORY) throw;
+    target.write(offset, source, bytes, nullptr);
+  }
+}
+
 }  // namespace
 
 StateTensor::StateTensor(const Tensor& content, const std::shared_ptr<execute::StateStore>& store)
@@ -49,9 +62,9 @@ StateTensor StateTensor::appended(const StateTensor& added, Shape shape, std::si
         Tensor(DataType::kUint8, {static_cast<std::int64_t>(room)}, {host.get(), room}, host),
         true);
     used = std::make_shared<std::atomic<std::size_t>>(bytes);
-    memory->write(0, *memory_, kept, device);
+    write_where_it_fits(*memory, 0, *memory_, kept, device);
   }
-  memory->write(kept, *added.memory_, bytes - kept, device);
+  write_where_it_fits(*memory, kept, *added.memory_, bytes - kept, device);
   return {type, shape, std::move(memory), std::move(used)};
 }
 

@@ -263,6 +263,16 @@ TEST_CASE("between a prompt's device and a token's, only the new positions move"
                     contains("no key-value cache"));
 }
 
+TEST_CASE("caches that find no room on their device go on without it") {
+  const Model model =
+      summed_caches(simulated({kOwnMemory, "cpu"}, {}, {{"buffer_limit", "1000000"}}));
+  Context context(model, {.capacity = 1'000'000});
+  CHECK(feed(context, {1, 2}) == Floats{3, 6});
+  CHECK(model.bytes_copied() > 0);
+  CHECK(feed(context, {5, 0}) == Floats{15, 6});
+  CHECK(feed(context, {0, 7}) == Floats{15, 21});
+}
+
 TEST_CASE("caches in float16 stay on their device too") {
   const Model model = summed_caches(simulated({kOwnMemory}), DataType::kFloat16);
   Context context(model);

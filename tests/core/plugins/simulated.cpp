@@ -8,7 +8,8 @@
 // `query_limit` (the most elements of a layer's output), `paced` (the synchronous device takes its
 // time for each element, and the others for each run). `journal` is a file that gets a letter for
 // each call: Allocate, Compile, compile_Open, create_Instance, Reshape, and x for a run. Two
-// partitions that start with a layer named "meet" wait for each other.
+// partitions that start with a layer named "meet" wait for each other. A buffer of more bytes than
+// `buffer_limit` finds no memory.
 //
 // With `estimates`, there are only two devices, which are one GPU. It gives each one's time for a
 // layer, with a minus if that is not calibrated. `first_refuses` is an operator, and with
@@ -80,6 +81,7 @@ struct World {
   bool is_paced = false;
   bool takes_shapes = true;
   std::size_t reshape_limit = 0;
+  std::size_t buffer_limit = 0;
   std::string journal;
   std::string failure;
   std::mutex mutex;
@@ -322,6 +324,7 @@ class Device : public sdk::Device {
   }
   std::unique_ptr<sdk::Buffer> allocate(std::size_t bytes) override {
     world_.note('a');
+    if (bytes > world_.buffer_limit) throw sdk::Failure(TANDEM_OUT_OF_MEMORY, "it is too large");
     return std::make_unique<Buffer>(bytes);
   }
   std::unique_ptr<sdk::Buffer> import(void* address, std::size_t bytes,
@@ -353,6 +356,7 @@ class Backend : public sdk::Backend {
     world_.is_paced = options.flag("paced", false);
     world_.takes_shapes = options.flag("shapes", true);
     world_.reshape_limit = std::stoul(options.text("reshape_limit").value_or("4000000000"));
+    world_.buffer_limit = std::stoul(options.text("buffer_limit").value_or("4000000000000"));
     query_limit_ = std::stoul(options.text("query_limit").value_or("4000000000"));
     world_.journal = options.text("journal").value_or("");
     absent_if_ = options.text("absent_if").value_or("");
