@@ -30,7 +30,6 @@ pid_t spawn(const std::filesystem::path& program, const std::filesystem::path& p
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, control, kControlDescriptor);
-  posix_spawn_file_actions_addclosefrom_np(&files, kControlDescriptor + 1);
   posix_spawnattr_t settings;
   posix_spawnattr_init(&settings);
   sigset_t none;

@@ -8,7 +8,6 @@
 
 #include "backends/disk_cache.hpp"
 #include "base/cancellation.hpp"
-#include "base/clock.hpp"
 #include "base/digest.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
@@ -17,7 +16,7 @@
 #include "placement/plan_file.hpp"
 #include "placement/share_search.hpp"
 #include "placement/shared_layers.hpp"
-#include "placement/timing.hpp"
+#include "placement/trials.hpp"
 #include "placement/units.hpp"
 
 namespace tandem::placement {
@@ -27,18 +26,6 @@ namespace {
 constexpr double kLeastGain = 1.02;
 // For a model that cannot be timed, since estimates miss most of what a second device costs.
 constexpr double kLeastUntestedGain = 1.5;
-constexpr double kHopeless = 1.5;
-constexpr int kTimingRounds = 3;
-// Inputs are all zeros, which suit an index, and failing that all ones, which suit a divisor.
-constexpr int kLastFiller = 1;
-
-struct Candidate {
-  std::vector<Assignment> assignments;  ///< More than one for replicas.
-  bool is_single = false;
-  Plan::Candidate report;
-  std::vector<Placement> placements;
-  std::vector<double> timings;
-};
 
 std::string device_list(const std::vector<partition::Choice>& choices) {
   std::vector<std::string> names;
@@ -86,7 +73,7 @@ class Planner {
     if (!contenders.has_a_choice()) return without_measuring(listed_);
     Decision decision = search(contenders);
     // The runs may have failed for a passing reason, so the next load tries them again.
-    if (precedent_.may_measure && filler_ <= kLastFiller) {
+    if (precedent_.may_measure && trials_->model_runs()) {
       backends::store_cached(cache_folder_, cache_key(), plan_text(decision.plan));
     }
     return decision;
@@ -267,61 +254,7 @@ class Planner {
     return decision;
   }
 
-  // ---- Measuring ----
-
-  bool may_measure() {
-    throw_if_cancelled();
-    if (!precedent_.may_measure || filler_ > kLastFiller) return false;
-    if (now_ns() < deadline_) return true;
-    if (!std::exchange(ran_out_of_time_, true)) {
-      log_warning(
-          fmt::format("planning has used its {} s, and goes on with estimates; "
-                      "planning_seconds allows more",
-                      config_.planning_seconds));
-    }
-    return false;
-  }
-
-  /// What `time` gives for a filler of the inputs, or nothing if the model refuses each of them.
-  template <class Time>
-  auto on_made_up_inputs(const Time& time) -> std::optional<decltype(time(0))> {
-    std::string cause;
-    for (; filler_ <= kLastFiller; ++filler_) {
-      try {
-        return time(filler_);
-      } catch (const Cancelled&) {
-        throw;
-      } catch (const backends::DeviceFailure& failure) {
-        // A plugin may refuse its data with the general status. If the fault is the device's after
-        // all, the first request shows that.
-        if (failure.status != TANDEM_FAILED) throw;
-        cause = failure.what();
-      } catch (const Error& error) {
-        cause = error.what();
-      }
-    }
-    log_warning(
-        fmt::format("planning goes on with estimates, since the model does not run on the inputs "
-                    "that were made up to time it ({}); pins or a saved plan can choose instead",
-                    cause));
-    return std::nullopt;
-  }
-
-  StepsByDevice time_steps_of(Candidate& candidate) {
-    const Executors executors = compile(candidate);
-    const auto steps =
-        on_made_up_inputs([&](int filler) { return time_steps(*executors[0], filler); });
-    return steps_of_whole_layers(steps.value_or(StepsByDevice{}), candidate.placements[0]);
-  }
-
-  /// Its latency, or for throughput the time between its requests.
-  std::optional<double> time_whole_runs(Candidate& candidate) {
-    const Executors executors = compile(candidate);
-    return on_made_up_inputs([&](int filler) {
-      return for_throughput() ? time_period(executors, filler)
-                              : time_latency(*executors[0], filler);
-    });
-  }
+  // ---- Searching ----
 
   void place(Candidate& candidate, const Units& units) const {
     if (!candidate.placements.empty()) return;
@@ -333,18 +266,6 @@ class Planner {
     }
     candidate.report.description += join(lists, " and ");
     candidate.placements = realise(std::move(all_choices));
-  }
-
-  Executors compile(Candidate& candidate) const {
-    // Most splits are tried once, and each would put its own share of the weights in the cache.
-    std::optional<backends::WeightCache::Pause> pause;
-    if (!candidate.is_single) pause.emplace();
-    Executors executors;
-    for (Placement& placement : candidate.placements) {
-      executors.push_back(placement.compiled(graph_, registry_));
-      if (precedent_.conditions.is_memory_short()) placement.executor.reset();
-    }
-    return executors;
   }
 
   /// Each device with all the layers that it can take, the most promising first.
@@ -378,8 +299,9 @@ class Planner {
         return are_rivals(single.placements[0].choices, other.placements[0].choices);
       };
       // Compiling an open graph may add to its guards, which is for one thread to do.
-      if (!graph_.symbols && std::ranges::any_of(singles, is_rival) && may_measure())
-        compiled.push_back(std::async(std::launch::async, [&] { return compile(single); }));
+      if (!graph_.symbols && std::ranges::any_of(singles, is_rival) && trials_->may_measure())
+        compiled.push_back(
+            std::async(std::launch::async, [&] { return trials_->compile(single); }));
     }
     for (std::future<Executors>& executors : compiled) executors.get();
     return compiled.size() == singles.size() && !singles.empty();
@@ -395,9 +317,9 @@ class Planner {
     for (graph::NodeId id = 0; const partition::Choice& choice : single.placements[0].choices) {
       is_known &= costs_of(choice.device).is_measured(id++);
     }
-    if (is_known || !may_measure()) return;
+    if (is_known || !trials_->may_measure()) return;
     log_info("planning: measuring the layers on " + single.report.description);
-    for (const auto& [device, steps] : time_steps_of(single)) {
+    for (const auto& [device, steps] : trials_->time_steps_of(single)) {
       DeviceCosts& costs = costs_of(device);
       costs.record(steps);
       costs.measure_links(*registry_.threads());
@@ -411,10 +333,10 @@ class Planner {
     const Assignment& assignment = single.assignments[0];
     const std::uint32_t device = assignment[0];
     if (model.devices[device].has_host_memory ||
-        std::ranges::count(assignment, device) != std::ssize(assignment) || !may_measure())
+        std::ranges::count(assignment, device) != std::ssize(assignment) || !trials_->may_measure())
       return;
     log_info("planning: measuring whole runs on " + single.report.description);
-    const std::optional<double> whole = time_whole_runs(single);
+    const std::optional<double> whole = trials_->time_whole_runs(single);
     if (!whole) return;
     if (for_throughput()) return model.scale_to(device, *whole);
     const double steps = model.total_on(device);
@@ -445,9 +367,9 @@ class Planner {
 
   /// A split loses some fusions and in-place concatenations, which only its own steps show.
   void predict_from_own_steps(Candidate& split, const Units& units, CostModel model) {
-    if (!may_measure()) return;
+    if (!trials_->may_measure()) return;
     log_info("planning: measuring the layers of a " + split.report.description);
-    for (const auto& [device, steps] : time_steps_of(split))
+    for (const auto& [device, steps] : trials_->time_steps_of(split))
       units.correct(model, split.assignments[0], steps);
     split.report.predicted_ms = predict(model, split.assignments);
   }
@@ -455,9 +377,9 @@ class Planner {
   /// It is tried at the sample sizes alone, since dividing an open graph narrows its guards.
   void add_shared_candidate(const Units& units, const CostModel& model,
                             std::vector<Candidate>& candidates) {
-    if (for_throughput() || !may_measure()) return;
+    if (for_throughput() || !trials_->may_measure()) return;
     std::optional<graph::Graph> fixed;
-    const ShareTrials trials{
+    const ShareTrials share_trials{
         [&](const DeviceNames& names) {
           if (graph_.symbols && !fixed) fixed = at_sample_sizes(graph_);
           Preference preference{{}, planned_reason()};
@@ -466,56 +388,19 @@ class Planner {
               {placement::place(graph_, config_, registry_, preference, precedent_.conditions)},
               fixed ? &*fixed : nullptr)[0]);
         },
-        [&](Placement& placement) -> std::optional<ShareTrials::Timing> {
-          if (!may_measure()) return std::nullopt;
-          Candidate trial{.placements = {placement}};
-          Executors executors;
-          try {
-            executors = compile(trial);
-          } catch (const backends::DeviceFailure& failure) {
-            // Parts can need more than the whole layers that were found to fit.
-            if (failure.status != TANDEM_OUT_OF_MEMORY) throw;
-            return std::nullopt;
-          }
-          execute::Executor& executor = *executors[0];
-          placement.executor = trial.placements[0].executor;
-          return on_made_up_inputs([&](int filler) {
-            return ShareTrials::Timing{time_steps(executor, filler),
-                                       time_latency(executor, filler)};
-          });
-        }};
+        [&](Placement& placement) { return trials_->time_parts(placement); }};
     const Candidate& best = candidates[0];
     std::optional<SharedPlan> shared =
         search_shares(graph_, units.sharers(model), best.placements[0].choices,
-                      best.report.predicted_ms * 1e6, trials);
+                      best.report.predicted_ms * 1e6, share_trials);
     if (shared) candidates.push_back({{}, false, shared->report, {std::move(shared->placement)}});
   }
 
-  /// In rounds, so that a disturbance does not fall on one alone.
-  void time_candidates(std::vector<Candidate>& candidates) {
-    double best = kNever;
-    for (int round = 0; round < kTimingRounds; ++round) {
-      for (Candidate& candidate : candidates) {
-        auto& measured = candidate.report.measured_ms;
-        // One slow timing against a good prediction may have been a disturbance.
-        const double hope = std::min(measured.value_or(kNever), candidate.report.predicted_ms);
-        if (round != 0 && hope > kHopeless * best) continue;
-        if (!may_measure()) return;
-        if (round == 0) log_info("planning: timing " + candidate.report.description);
-        const std::optional<double> timing = time_whole_runs(candidate);
-        if (!timing) return;
-        candidate.timings.push_back(*timing);
-        measured = median(candidate.timings) / 1e6;
-        best = std::min(best, *measured);
-      }
-    }
-  }
-
   Decision search(const Units& units) {
-    deadline_ = now_ns() + config_.planning_seconds * 1e9;
+    trials_.emplace(graph_, config_, precedent_, registry_);
     std::vector<Candidate> candidates = single_device_candidates(units);
     if (compile_rivals(candidates)) {
-      time_candidates(candidates);
+      trials_->time_in_rounds(candidates);
       return fastest_of(std::move(candidates));
     }
     for (Candidate& single : candidates) measure_layers(single);
@@ -531,13 +416,13 @@ class Planner {
     if (!for_throughput() && !candidates.back().is_single)
       predict_from_own_steps(candidates.back(), units, model);
     add_shared_candidate(units, model, candidates);
-    time_candidates(candidates);
+    trials_->time_in_rounds(candidates);
     return fastest_of(std::move(candidates));
   }
 
   Decision fastest_of(std::vector<Candidate> candidates) {
     // What was timed comes first: a prediction is trusted only when nothing was.
-    const double least_gain = filler_ > kLastFiller ? kLeastUntestedGain : kLeastGain;
+    const double least_gain = trials_->model_runs() ? kLeastGain : kLeastUntestedGain;
     std::ranges::stable_sort(candidates, {}, [&](const Candidate& candidate) {
       const Plan::Candidate& report = candidate.report;
       return std::pair(!report.measured_ms, report.measured_ms.value_or(report.predicted_ms) *
@@ -562,9 +447,7 @@ class Planner {
   std::vector<partition::Choice> listed_;
   std::vector<DevicePtr> eligible_;
   std::deque<DeviceCosts> costs_;
-  double deadline_ = 0;
-  bool ran_out_of_time_ = false;
-  int filler_ = 0;
+  std::optional<Trials> trials_;  ///< From the start of the search, which its time counts from.
 };
 
 }  // namespace

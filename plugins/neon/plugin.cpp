@@ -10,6 +10,10 @@
 namespace tandem::neon {
 namespace {
 
+// Older headers lack HWCAP2_I8MM and HWCAP2_BF16.
+constexpr unsigned long kI8mmFeature = 1UL << 13;
+constexpr unsigned long kBf16Feature = 1UL << 14;
+
 /// The best that both the processor and the `isa` option allow.
 simd::KernelSet choose_kernels(sdk::Options& options) {
   // SME2 must be asked for: several cores share one such unit, so it may be slower than their own.
@@ -23,11 +27,11 @@ simd::KernelSet choose_kernels(sdk::Options& options) {
   set.integers = &kDot;
   set.blocks = &kDotBlocks;
   if (cap == "dotprod") return set;
-  if ((later_features & HWCAP2_I8MM) != 0) {
+  if ((later_features & kI8mmFeature) != 0) {
     set.integers = &kI8mm;
     set.blocks = &kI8mmBlocks;
   }
-  if ((later_features & HWCAP2_BF16) != 0) set.halves.push_back(&kBf16);
+  if ((later_features & kBf16Feature) != 0) set.halves.push_back(&kBf16);
   if (cap == "sme2" && has_sme2()) use_sme2(set);
   return set;
 }

@@ -1,6 +1,10 @@
 // Plugins in a child process: the same results, and a crash or hang that stays there.
 
+#include <fcntl.h>
 #include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
 
 #include "core/faulty.hpp"
 #include "support/catch.hpp"
@@ -45,6 +49,22 @@ TEST_CASE("the shipped plugins run isolated, and are measured there") {
   config.cache_folder = "";
   config.plugins[device].isolate = true;
   CHECK(error_against_reference(Fault::make_network(), config) < 1e-5);
+}
+
+TEST_CASE("an isolated plugin does not keep the application's pipe open") {
+  SKIP_UNDER_EMULATOR();
+  std::array<int, 2> ends{};
+  REQUIRE(pipe2(ends.data(), O_NONBLOCK) == 0);
+  // The lowest number is taken over by the plugin's own channel.
+  const int writer = fcntl(ends[1], F_DUPFD, 100);
+  close(ends[1]);
+  Fault fault("faulty:0", "");
+  fault.config.plugins["faulty"].isolate = true;
+  const Model model = Runtime(fault.config).load(fault.network);
+  close(writer);
+  char byte = 0;
+  CHECK(read(ends[0], &byte, 1) == 0);
+  close(ends[0]);
 }
 
 TEST_CASE("a crash at any call is an error that names the plugin, or is survived by fallback") {

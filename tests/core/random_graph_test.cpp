@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <utility>
 
 #include "backends/thread_pool.hpp"
 #include "core/simulated.hpp"

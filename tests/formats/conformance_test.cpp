@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "formats/models.hpp"
 #include "formats/onnx/import.hpp"

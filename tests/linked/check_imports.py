@@ -22,10 +22,12 @@ def main(compiler, nm, *files):
     unlisted = in_glibc - in_bionic - {"bcmp"}
     needs = []
     for line in output_of(nm, "--undefined-only", "--print-file-name", *files).splitlines():
+        if " U " not in line and " w " not in line:
+            continue  # The heading of a file.
         place, _, symbol = line.rsplit(maxsplit=2)
         if (name := symbol.split("@")[0]) in unlisted:
             needs.append(f"{Path(place).name} {name}")
-    if not any(need.endswith("addclosefrom_np") for need in needs):
+    if not any(need.endswith("memfd_create") for need in needs):
         sys.exit("the check missed a function that isolation is known to need")
     if lacking := [need for need in needs if "isolation" not in need]:
         sys.exit("not in bionic_functions.txt:\n" + "\n".join(lacking))

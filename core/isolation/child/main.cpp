@@ -6,13 +6,26 @@
 
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <thread>
+#include <vector>
 
 #include "base/cores.hpp"
 #include "isolation/child/server.hpp"
 
 namespace tandem::isolation {
 namespace {
+
+/// The application's pipes and locks must end when it closes them. glibc has `closefrom` only from
+/// 2.34 on.
+void close_inherited_files() {
+  std::vector<int> descriptors;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+    descriptors.push_back(std::stoi(entry.path().filename()));
+  for (const int descriptor : descriptors) {
+    if (descriptor > kControlDescriptor) close(descriptor);
+  }
+}
 
 void serve_until_orphaned(Server& server) {
   const Channel control{Descriptor(kControlDescriptor)};
@@ -43,6 +56,7 @@ int main() {
   std::signal(SIGTTOU, SIG_IGN);  // It logs from outside the terminal's foreground group.
   Server server;
   try {
+    close_inherited_files();
     serve_until_orphaned(server);
   } catch (const BrokenChannel&) {  // NOLINT(bugprone-empty-catch): the usual way to the end.
   } catch (const std::exception& error) {

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <new>
 #include <random>
+#include <utility>
 
 #include "configs.hpp"
 #include "graph/replay.hpp"

@@ -40,7 +40,8 @@ TEST_CASE("a long chain is right without the code that it does not need", "[larg
   for (int i = 0; i < 20; ++i) x = g.conv(x, 8, 1, 1);
   x = g.op("MaxPool", {x}, {{"kernel_shape", Ints{2, 2}}});
   const Network network = g.finish({g.conv(x, 8, 1, 1)});
-  CHECK(count_of(checked_launches(network, on_gpu({{"chain", "true"}})), "22 levels") == 1);
+  const Config chained = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}});
+  CHECK(count_of(checked_launches(network, chained), "22 levels") == 1);
 }
 
 TEST_CASE("an unknown GPU is tuned once, on its large products", "[large][boards]") {

@@ -179,10 +179,11 @@ enum {
 };
 
 enum {
-  TANDEM_DEVICE_CHANNELS_LAST = 1,  /* Takes and gives channels-last tensors at partition edges. */
-  TANDEM_DEVICE_ONLY_WHEN_NAMED = 2 /* Never a default: a GPU API emulated on the CPU, say. */
+  TANDEM_DEVICE_CHANNELS_LAST = 1,   /* Takes and gives channels-last tensors at partition edges. */
+  TANDEM_DEVICE_ONLY_WHEN_NAMED = 2, /* Never a default: a GPU API emulated on the CPU, say. */
+  TANDEM_DEVICE_CALIBRATED = 4       /* Since ABI 1.1: its `cost_ns` fit this hardware. */
 };
-#define TANDEM_DEVICE_CALIBRATED 4 /* A flag since ABI 1.1: its `cost_ns` fit this hardware. */
+
 /* The host zeroes it and sets `size`; the plugin fills in the rest. */
 typedef struct TandemDeviceInfo {
   uint32_t size;
