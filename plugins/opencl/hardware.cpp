@@ -131,6 +131,7 @@ Hardware describe(cl_platform_id platform, cl_device_id device, const Settings& 
                       version.starts_with("OpenCL 3") &&
                       has_extension(device, "cl_khr_integer_dot_product");
   found.is_compact = found.limits.family != gpu::Family::kOther || platform_name == "rusticl";
+  found.needs_job_in_memory = found.driver.find("PoCL 6.0") != std::string::npos;
   find_board_features(device, found.limits);
   found.alignment = property<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
   found.driver_name = platform_name + ' ' + property<std::string>(device, CL_DRIVER_VERSION);

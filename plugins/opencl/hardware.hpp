@@ -40,7 +40,8 @@ struct Hardware {
   sdk::DeviceInfo info;
   bool has_arm_dot = false;
   bool has_khr_dot = false;
-  bool is_compact = false;  ///< See COMPACT in common.kernel.
+  bool is_compact = false;           ///< See COMPACT in common.kernel.
+  bool needs_job_in_memory = false;  ///< See entry.cl.
   bool has_int64 = true;
   bool has_clock = true;
   InPlace in_place = InPlace::kNone;

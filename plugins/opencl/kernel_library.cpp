@@ -75,6 +75,7 @@ Source KernelLibrary::source_of(const gpu::Kernel& kernel) const {
   const bool is_compact = context_.hardware().is_compact;
   source.options += is_compact ? " -DCOMPACT=1" : " -DCOMPACT=0";
   if (is_compact && !kernel.changes_its_job()) source.options += " -DLAZY_JOB=1";
+  if (context_.hardware().needs_job_in_memory) source.options += " -DJOB_IN_MEMORY=1";
   if (!context_.hardware().has_int64) source.options += " -DNO_INT64=1";
   if (limits_.submission_work > 0) source.options += " -DIN_PARTS=1";
   return source;

@@ -56,7 +56,13 @@ kernel FIXED_SIZE void run(
   const int first_group = jobs->first_group;
 #else
   Job fields = *jobs;
+#if JOB_IN_MEMORY
+  // With the fields in registers, PoCL 6.0 ends the process on some kernels, since a pass of
+  // LLVM 18 does not settle.
+  Job* volatile copy = &fields;
+#else
   Job* const copy = &fields;
+#endif
   const int first_group = fields.first_group;
 #endif
   // Told the range of the work-item's number, NVIDIA's compiler turns the additions in addresses
