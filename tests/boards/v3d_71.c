@@ -3,8 +3,10 @@
 // jobs.
 #include <dlfcn.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 // As Linux's v3d_drm.h has them.
 struct Question {
@@ -13,7 +15,7 @@ struct Question {
 };
 enum { kHubIdent3 = 3, kCoreIdent0 = 4, kCoreIdent1 = 5, kSupportsTfu = 7, kSupportsCpuQueue = 12 };
 static const unsigned kGetParameter = _IOWR('d', 0x44, struct Question);
-enum { kSubmitCompute = 0x47 };
+enum { kSubmitCompute = 0x47, kWait = 0xC3 };
 
 static uint64_t answer_to(uint32_t parameter) {
   switch (parameter) {
@@ -24,11 +26,27 @@ static uint64_t answer_to(uint32_t parameter) {
   }
 }
 
+// The shim ends every wait at once, even if the driver's own thread has yet to submit the jobs. A
+// program that then frees them would crash that thread, so it waits until the thread is quiet.
+static void let_the_driver_catch_up(unsigned long request) {
+  static atomic_uint calls_by_other_threads;
+  if (gettid() != getpid()) {
+    ++calls_by_other_threads;
+  } else if (_IOC_TYPE(request) == 'd' && _IOC_NR(request) == kWait) {
+    unsigned seen = 0;
+    do {
+      seen = calls_by_other_threads;
+      usleep(100000);
+    } while (seen != calls_by_other_threads);
+  }
+}
+
 int ioctl(int file, unsigned long request, ...) {
   va_list rest;
   va_start(rest, request);
   struct Question* question = va_arg(rest, void*);
   va_end(rest);
+  let_the_driver_catch_up(request);
   if ((unsigned)request == kGetParameter && question->parameter >= kHubIdent3) {
     question->answer = answer_to(question->parameter);
     return 0;
