@@ -33,8 +33,12 @@ const std::set<std::string> kCorrected{"test_cast_FLOAT_to_BFLOAT16",
                                        "test_qlinearmatmul_3D_int8_float16",
                                        "test_qlinearmatmul_3D_int8_float32"};
 
-/// Their data are 1e-6 off the exact transform, which is beyond the tolerance for results near 0.
-const std::set<std::string> kInexact{"test_dft_inverse", "test_dft_inverse_opset19"};
+/// The versions that have two such cases give data that are 1e-6 off the exact transform, which is
+/// beyond the tolerance for results near 0.
+bool is_inexact(const fs::path& folder) {
+  return folder.filename().string().starts_with("test_dft_inverse") &&
+         fs::exists(kCases / "node/test_dft_inverse_opset19");
+}
 
 /// It counts the part of a window that lies beyond the padding, which PyTorch and Tandem do not.
 const std::string kAveragedOtherwise =
@@ -136,7 +140,7 @@ void for_each_case(const Runtime& runtime, const Visitor& visit) {
   for (const char* suite : {"node", "simple", "pytorch-converted", "pytorch-operator"})
     for (const fs::path& folder : std::set<fs::path>(fs::directory_iterator(kCases / suite), {})) {
       if (kCorrected.contains(folder.filename()) || kAlignedOtherwise.contains(folder.filename()) ||
-          kDrawnOtherwise.contains(folder.filename()) || kInexact.contains(folder.filename()) ||
+          kDrawnOtherwise.contains(folder.filename()) || is_inexact(folder) ||
           folder.filename() == kAveragedOtherwise)
         continue;
       CAPTURE(folder);
