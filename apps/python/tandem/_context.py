@@ -1,9 +1,11 @@
 """The state that one call of a model hands to the next."""
 
+from __future__ import annotations
+
 import json
 import operator
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -11,6 +13,9 @@ from tandem._arrays import TensorInfo, arrange, as_array, unpack
 from tandem._error import Error
 from tandem._runtime import require_own_process
 from tandem.lib import _native
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 def count_of(name: str, number: int) -> int:

@@ -72,8 +72,11 @@ class Description:
         file = self.file()
         if file is None or not file.is_file():
             return None
+        digest = hashlib.sha256()
         with file.open("rb") as content:
-            return hashlib.file_digest(content, "sha256").hexdigest()
+            while piece := content.read(1 << 20):
+                digest.update(piece)
+        return digest.hexdigest()
 
     def _config(self) -> _native.Config:
         config = read_config(self.config)

@@ -1,12 +1,17 @@
 """A line that shows, in a terminal or a notebook, that long work goes on."""
 
+from __future__ import annotations
+
 import contextlib
 import sys
 import threading
 import time
-from typing import Self, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from tandem._runtime import logs_info
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 DELAY_SECONDS = 1.0
 PERIOD_SECONDS = 0.25

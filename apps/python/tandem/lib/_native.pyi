@@ -1,7 +1,8 @@
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 class _Choice:
     __members__: ClassVar[dict[str, Self]]

@@ -1,17 +1,22 @@
 """OrtValue, and the descriptions of where one lies. For Tandem that is always host memory."""
 
+from __future__ import annotations
+
 import ctypes
 import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tandem._arrays import from_dlpack
 from tandem._session import type_name
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 ElementType = DTypeLike | int
 """A number is one of ONNX's."""
