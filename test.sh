@@ -2,6 +2,7 @@
 # Installs what is missing, builds, and runs the tests of the C++ code and of the Python package.
 #   --full        adds the long runs, a second OpenCL driver, the comparisons with other
 #                 frameworks, and the drivers of Arm boards (downloads parts of Debian 13, and PyTorch)
+#   --boards      loads all the benchmarks' networks on those drivers, which takes an hour or more
 #   --package ... runs only the Python package's tests; further arguments go to pytest
 # Any other arguments go to CTest, which then runs alone.
 set -euo pipefail
@@ -9,8 +10,10 @@ source "$(dirname "$0")/scripts/setup.sh"
 cd "$ROOT"
 
 test_native() {
-  install_missing "${BUILD_PACKAGES[@]}" catch2 libonnx-testdata oclgrind pkg-config git file \
-    dpkg-dev locales python3 mesa-vulkan-drivers vulkan-validationlayers
+  install_missing "${BUILD_PACKAGES[@]}" catch2 libonnx-testdata pkg-config git file dpkg-dev \
+    locales python3 mesa-vulkan-drivers vulkan-validationlayers
+  # Debian 13 has no such package.
+  grep -qx VERSION_CODENAME=trixie /etc/os-release || install_missing oclgrind
   build default -DTANDEM_BUILD_TESTS=ON ${CI:+-DTANDEM_WARNINGS_AS_ERRORS=ON}
   run_tests build "$@"
 }
@@ -31,10 +34,14 @@ test_package() {
 test_boards() {
   scripts/check-rusticl.sh --plugin-option imitate=videocore \
     --case 'contract/memory/*' --case 'edges/Cast/*' --case 'edges/Gather/*'
+  scripts/check-boards.sh mobilenet_v1
+  APIS=opencl scripts/check-boards.sh lenet5
+}
+
+test_networks_on_boards() {
   python_environment tests tests/python/requirements.txt
   build/venv-tests/bin/python benchmarks/networks.py build/networks >/dev/null
   scripts/check-boards.sh build/networks/*/*.onnx
-  APIS=opencl scripts/check-boards.sh lenet5
 }
 
 case ${1:-} in
@@ -43,6 +50,7 @@ case ${1:-} in
     test_package
     ;;
   --package) test_package "${@:2}" ;;
+  --boards) test_networks_on_boards ;;
   --full)
     install_missing dataset-fashion-mnist
     test_native "${@:2}"

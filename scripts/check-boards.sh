@@ -23,7 +23,7 @@ build_for_arm64() {
   install_missing "${BUILD_PACKAGES[@]}" {libtbb,libspdlog,libfmt,libprotobuf,libexif,libminizip}-dev:arm64
   cmake -S "$ROOT" --preset aarch64 -B "$FOLDER-build" -DTANDEM_BUILD_TESTS=OFF \
     -DTANDEM_BUILD_OPENCL=ON -DTANDEM_BUILD_VULKAN=ON >/dev/null
-  ninja -C "$FOLDER-build" tandem_command tandem_plugins
+  CCACHE_BASEDIR=$ROOT CCACHE_NOHASHDIR=true ninja -C "$FOLDER-build" tandem_command tandem_plugins
   TANDEM=$FOLDER-build/bin/tandem
 }
 

@@ -1,6 +1,7 @@
 """The two ways to install, each into a clean environment outside the checkout."""
 
 import os
+import re
 import shutil
 import sys
 
@@ -41,6 +42,17 @@ def test_the_wheel(tmp_path):
     for line in succeed("ldd", *binaries).splitlines():
         if "=>" in line:
             assert line.strip().startswith(system) or "tandem_runtime.libs" in line
+
+
+def test_the_manual_lists_every_library_to_ship():
+    manual = (ROOT / "docs/embedding.md").read_text().partition("## What to ship")[2]
+    build = ROOT / "build"
+    binaries = [build / "bin/tandem", *build.glob("lib/libtandem*.so"), *build.glob("lib/tandem/*")]
+    if not binaries[0].exists():
+        pytest.skip("Tandem is not built in `build`")
+    needed = set(re.findall(r"(lib\S+?)\.so\S* =>", succeed("ldd", *binaries))) - {"libtandem"}
+    assert "libtbb" in needed
+    assert {name for name in needed if f"`{name}`" not in manual} == set()
 
 
 def test_pip_installs_from_git(tmp_path):

@@ -40,9 +40,10 @@ void enter_with(Entry entry, Message& request) {
 }
 
 template <class Table>
-const Table& required_extension(const TandemPluginApi& api, const std::string& name) {
-  const void* table = api.get_extension != nullptr ? api.get_extension(name.c_str()) : nullptr;
-  if (table == nullptr) throw sdk::Unsupported("its plugin lacks the extension " + name);
+const Table& required_extension(const TandemPluginApi& api, const char* name) {
+  const void* table = api.get_extension != nullptr ? api.get_extension(name) : nullptr;
+  if (table == nullptr)
+    throw sdk::Unsupported(std::string("its plugin lacks the extension ") + name);
   return *static_cast<const Table*>(table);
 }
 

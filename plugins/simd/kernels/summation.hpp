@@ -40,6 +40,12 @@ TANDEM_INLINE Floats<V> sum_of_shifts(const float* first, size_t count) {
   return total.rounded();
 }
 
+// GCC 14 takes a vector that is written lane by lane for an uninitialised one.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 /// Each round folds the upper lanes onto the lower ones.
 template <class V, class Join>
 TANDEM_INLINE float fold_lanes(Floats<V> totals, Join join) {
@@ -50,6 +56,7 @@ TANDEM_INLINE float fold_lanes(Floats<V> totals, Join join) {
   }
   return totals[0];
 }
+#pragma GCC diagnostic pop
 
 /// Joins term(x) over a row in float32, which is right for a minimum, a maximum or a short sum.
 template <class V, class Term, class Join>

@@ -145,7 +145,7 @@ class OrtValue:
     def numpy(self) -> NDArray[Any]:
         return self._array.view()
 
-    def update_inplace(self, data: "NDArray[Any] | OrtValue") -> None:
+    def update_inplace(self, data: NDArray[Any] | OrtValue) -> None:
         if not isinstance(data, np.ndarray | OrtValue):
             raise TypeError(f"the content must be an array or OrtValue, not {type(data).__name__}")
         array = np.asarray(data)
