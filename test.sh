@@ -59,6 +59,7 @@ case ${1:-} in
     test_with_wheel tests tests/python --ignore tests/python/stand_ins
     test_with_wheel stand-ins tests/python/stand_ins
     test_boards
+    .ci/run aarch64_portable
     scripts/check-sme2.sh
     ;;
   *) test_native --label-exclude full "$@" ;;

@@ -216,7 +216,7 @@ TEST_CASE("vulkan keeps the contract") { conform_under_validation({"contract/*"}
 TEST_CASE("vulkan conforms on edge shapes", "[large]") { conform_under_validation({"edges/*"}); }
 TEST_CASE("vulkan conforms on real layers", "[large]") { conform_under_validation(kLarge); }
 
-TEST_CASE("vulkan conforms with the kernels that a GPU gets", "[large]") {
+TEST_CASE("vulkan conforms with the kernels that a GPU gets", "[full]") {
   conform_under_validation({"edges/Graphs/*", "edges/*Pool/*", "edges/Softmax/*"},
                            {"--plugin-option", "chain=true"});
 }

@@ -146,7 +146,7 @@ TEST_CASE("the installed headers stand alone", "[large]") {
                     cmake --build build)");
 }
 
-TEST_CASE("the Vulkan plugin builds by itself against an installation", "[large]") {
+TEST_CASE("the Vulkan plugin builds by itself against an installation", "[full]") {
   SKIP_UNLESS(has_command() && fs::exists(build_path("lib/tandem/vulkan.so")),
               "the Vulkan plugin is not built");
   const Workshop workshop;

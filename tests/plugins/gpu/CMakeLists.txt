@@ -55,3 +55,4 @@ add_oclgrind_test("as a large GPU" [slices] --data-races --max-wgsize 256 --loca
 add_oclgrind_test("as a small GPU" [simulate] --data-races --max-wgsize 64 --local-mem-size 8192)
 add_oclgrind_test("with work-groups of one" [simulate] --max-wgsize 1 --local-mem-size 1024)
 add_oclgrind_test("with chains and splits" [coherent]~[vulkan] --compute-units 16 --num-threads 1)
+set_tests_properties("opencl: under Oclgrind with chains and splits" PROPERTIES LABELS full)
