@@ -69,10 +69,12 @@ class TimedModel {
   std::vector<double> series(double seconds) {
     using Clock = std::chrono::steady_clock;
     std::vector<double> times;
-    for (double total = 0; total < 1000 * seconds || times.empty(); total += times.back()) {
+    double total = 0;
+    while (total < 1000 * seconds || times.empty()) {
       const auto start = Clock::now();
       model_.run(inputs_, outputs_);
       times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+      total += times.back();
     }
     return times;
   }

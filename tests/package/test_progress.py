@@ -53,7 +53,11 @@ def test_a_load_shows_progress_to_a_person(monkeypatch, stream, level, is_shown)
     assert (lines != [""]) == is_shown
 
 
-def test_quantising_counts_its_samples_until_ctrl_c(lenet, tmp_path, monkeypatch):
+def test_quantising_counts_its_samples_until_ctrl_c(lenet, tmp_path, monkeypatch, request):
+    # A shell starts a background job with this signal ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
+
     class Samples(list):
         def __iter__(self):
             yield from self[:2]
