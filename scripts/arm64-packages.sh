@@ -18,7 +18,6 @@ build_packages() {
   # Debian's own Python, since that is the version on the board.
   PATH=/usr/bin:$PATH python_environment arm64-wheel "$ROOT/scripts/wheel-requirements.txt"
   _PYTHON_HOST_PLATFORM=linux-aarch64 SKBUILD_CMAKE_BUILD_TYPE=${BUILD_TYPE:-Release} \
-    AUDITWHEEL_LD_LIBRARY_PATH=/usr/lib/aarch64-linux-gnu \
     build_wheel "$ROOT/build/venv-arm64-wheel/bin/python" "$FOLDER" "$PACKAGES" \
     -DCMAKE_TOOLCHAIN_FILE="$ROOT/cmake/aarch64-linux-gnu.cmake"
   CCACHE_BASEDIR=$ROOT CCACHE_NOHASHDIR=true ninja -C "$FOLDER" -j "$(nproc)" --quiet

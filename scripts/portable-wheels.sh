@@ -25,6 +25,8 @@ conda_environment() {
 build_for() {
   local platform=${CONDA_PLATFORMS[$1]} folder=$WORK/$1 version
   conda_environment "$folder/compiler" "gxx_impl_$platform=14" "sysroot_$platform=2.28"
+  # The compiler would make every binary look for libraries in its own folder.
+  find "$folder/compiler/lib/gcc" -name specs -exec sed -i 's|-rpath /[^ }]*||' {} +
   cat >"$folder/toolchain.cmake" <<-END
 	set(CMAKE_SYSTEM_PROCESSOR $1)
 	include("$ROOT/cmake/portable-linux.cmake")
@@ -36,7 +38,7 @@ build_for() {
     "$WORK/python-$version/bin/python" -m pip install --quiet --root-user-action ignore \
       --requirement "$ROOT/scripts/wheel-requirements.txt"
     _PYTHON_HOST_PLATFORM=linux-$1 WHEEL_PLATFORM=manylinux_2_28_$1 \
-      AUDITWHEEL_LD_LIBRARY_PATH=$folder/libraries/lib \
+      WHEEL_LIBRARIES=$folder/libraries/lib \
       build_wheel "$WORK/python-$version/bin/python" "$folder/build" "$WHEELS" \
       -DCMAKE_TOOLCHAIN_FILE="$folder/toolchain.cmake"
   done
