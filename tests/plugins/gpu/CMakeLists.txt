@@ -15,6 +15,12 @@ foreach(plugin IN ITEMS opencl vulkan)
     add_test(NAME ${name} COMMAND test_gpu [planted])
     set_tests_properties(${name} PROPERTIES LABELS large TIMEOUT 900
       ENVIRONMENT "TANDEM_TEST_PLUGIN=${plugin};LP_NUM_THREADS=1;LD_PRELOAD=$<TARGET_FILE:miscompiler>")
+
+    set(name "${plugin}: with an Adreno's kernel for rows")
+    add_test(NAME ${name} COMMAND test_gpu
+      "random graphs that mix*,a long row*,*through a reduction*,a reduction takes*")
+    set_tests_properties(${name} PROPERTIES LABELS full TIMEOUT 900
+      ENVIRONMENT "TANDEM_TEST_PLUGIN=${plugin};TANDEM_TEST_BOARD=adreno")
   endif()
 endforeach()
 
