@@ -12,6 +12,7 @@ Config with_two_apis(const std::string& estimates,
   options["estimates"] = estimates;
   Config config = simulated({}, {}, std::move(options));
   config.goal = Goal::kLatency;
+  config.cache_folder = "";  // A cached plan would be followed without a trial.
   for (const char* plugin : {"opencl", "vulkan"}) {
     if (std::filesystem::exists(build_path(std::string("lib/tandem/") + plugin + ".so")))
       config.plugins[plugin].enabled = false;
