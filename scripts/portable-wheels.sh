@@ -37,10 +37,12 @@ build_for() {
     conda_environment "$WORK/python-$version" "python=$version" pip
     "$WORK/python-$version/bin/python" -m pip install --quiet --root-user-action ignore \
       --requirement "$ROOT/scripts/wheel-requirements.txt"
-    _PYTHON_HOST_PLATFORM=linux-$1 WHEEL_PLATFORM=manylinux_2_28_$1 \
-      WHEEL_LIBRARIES=$folder/libraries/lib \
+    _PYTHON_HOST_PLATFORM=linux-$1 WHEEL_LIBRARIES=$folder/libraries/lib \
       build_wheel "$WORK/python-$version/bin/python" "$folder/build" "$WHEELS" \
       -DCMAKE_TOOLCHAIN_FILE="$folder/toolchain.cmake"
+    # auditwheel names the oldest glibc that the binaries allow.
+    compgen -G "$WHEELS/*-cp${version/./}-*manylinux_2_2[0-8]_$1.whl" >/dev/null ||
+      die "the wheel for Python $version on $1 needs a later glibc than 2.28"
   done
 }
 
@@ -51,6 +53,9 @@ try_on_old_glibc() {
   cp -aT "$WORK/$1/compiler/$1-conda-linux-gnu/sysroot" "$root"
   # Every Linux has these two, and NumPy needs the first.
   cp -a "$root"/python/lib/lib{stdc++,gcc_s}.so.* "$root/lib64"
+  # It stands for the device, from which libstdc++ takes a seed.
+  mkdir -p "$root/dev"
+  head -c 4096 /dev/urandom >"$root/dev/urandom"
   if [ "$1" != "$(uname -m)" ]; then
     install_missing qemu-user-static
     cp "$(command -v "qemu-$1-static")" "$root/qemu"

@@ -9,7 +9,7 @@ BUNDLED_PACKAGES='libtbb-dev;libspdlog-dev;libfmt-dev;libprotobuf-dev;libexif-de
 BUNDLED_PACKAGES+=';libcli11-dev;libtomlplusplus-dev;nlohmann-json3-dev;libflatbuffers-dev'
 BUNDLED_PACKAGES+=';libxxhash-dev;libstb-dev'
 
-# [WHEEL_PLATFORM=TAG] [WHEEL_LIBRARIES=FOLDER] build_wheel PYTHON BUILD_FOLDER OUTPUT [CMAKE OPTIONS]
+# [WHEEL_LIBRARIES=FOLDER] build_wheel PYTHON BUILD_FOLDER OUTPUT [CMAKE OPTIONS]
 # That Python's environment must hold wheel-requirements.txt. The libraries are copied in.
 build_wheel() {
   local python=$1 folder=$2 wheels=$3 option settings=()
@@ -23,7 +23,6 @@ build_wheel() {
     "$python" -m pip wheel --quiet --no-deps --no-build-isolation "${settings[@]}" \
     --wheel-dir "$folder/raw" "$ROOT"
   env ${WHEEL_LIBRARIES:+"LD_LIBRARY_PATH=$WHEEL_LIBRARIES"} "$WHEEL_TOOLS/auditwheel" repair \
-    ${WHEEL_PLATFORM:+--plat "$WHEEL_PLATFORM" --only-plat} \
     --wheel-dir "$wheels" "$folder"/raw/*.whl 2>"$folder/repair.log" ||
     { cat "$folder/repair.log" >&2; return 1; }
 }
