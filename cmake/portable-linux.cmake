@@ -14,7 +14,9 @@ set(Boost_NO_BOOST_CMAKE ON)
 set(Protobuf_LIBRARY ${_folder}/libraries/lib/libprotobuf-lite.a CACHE FILEPATH "")
 
 # A system of that age has a libstdc++ without C++20, and keeps these parts of glibc apart.
+# libgcc stays shared: glibc unwinds a thread with it when Python ends that thread.
 foreach(_kind IN ITEMS EXE SHARED MODULE)
-  set(CMAKE_${_kind}_LINKER_FLAGS_INIT "-static-libstdc++ -static-libgcc -pthread -Wl,-z,noexecstack")
+  set(CMAKE_${_kind}_LINKER_FLAGS_INIT "-static-libstdc++ -pthread -Wl,-z,noexecstack")
 endforeach()
-set(CMAKE_CXX_STANDARD_LIBRARIES_INIT "-ldl -lrt")
+# Its arithmetic comes from the static library, since an old shared one lacks the newer functions.
+set(CMAKE_CXX_STANDARD_LIBRARIES_INIT "-ldl -lrt -lgcc")
