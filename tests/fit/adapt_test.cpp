@@ -119,7 +119,6 @@ TEST_CASE("requests go on while a move is compiled") {
   while (m.slow.compilations == compilations) model.run(inputs);
   CHECK(time_ns([&] { model.run(inputs); }) == Approx(24e6));
   meters().holds_compiling = false;
-  meters().holds_compiling.notify_all();
   CHECK(after_requests(model, inputs, 2) == Approx(18));
 }
 

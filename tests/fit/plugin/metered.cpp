@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <tandem/plugin.hpp>
+#include <thread>
 
 #include "meters.hpp"
 
@@ -130,7 +131,8 @@ class Program : public sdk::Program {
   Program(const Opened& device, const sdk::Graph& graph)
       : device_(device), bill_(graph, device.number), memory_(device, bill_.weight_bytes) {
     ++device.meter().compilations;
-    meters.holds_compiling.wait(true);
+    // A notification would not reach this library, which has its own table of waiters.
+    while (meters.holds_compiling) std::this_thread::yield();
     call(device.reference.compile, device.computer, &graph.abi(), &inner_);
   }
   ~Program() override { device_.reference.destroy_program(inner_); }
