@@ -20,7 +20,7 @@ build_packages() {
   _PYTHON_HOST_PLATFORM=linux-aarch64 SKBUILD_CMAKE_BUILD_TYPE=${BUILD_TYPE:-Release} \
     build_wheel "$ROOT/build/venv-arm64-wheel/bin/python" "$FOLDER" "$PACKAGES" \
     -DCMAKE_TOOLCHAIN_FILE="$ROOT/cmake/aarch64-linux-gnu.cmake"
-  CCACHE_BASEDIR=$ROOT CCACHE_NOHASHDIR=true ninja -C "$FOLDER" -j "$(nproc)" --quiet
+  ninja -C "$FOLDER" -j "$(nproc)" --quiet
   # The variable tells dpkg-shlibdeps whose libraries to look among.
   (cd "$FOLDER" && DEB_HOST_ARCH=arm64 cpack -D CPACK_DEBIAN_PACKAGE_ARCHITECTURE=arm64) \
     >"$FOLDER/cpack.log" 2>&1 || { cat "$FOLDER/cpack.log"; return 1; }

@@ -19,11 +19,11 @@ declare -A KNOWN_CHIPS=(
   [v3d]="v3d broadcom V3D.7.1")
 
 build_for_arm64() {
-  as_root dpkg --add-architecture arm64
-  install_missing "${BUILD_PACKAGES[@]}" {libtbb,libspdlog,libfmt,libprotobuf,libexif,libminizip}-dev:arm64
+  install_for_aarch64
+  install_missing "${BUILD_PACKAGES[@]}"
   cmake -S "$ROOT" --preset aarch64 -B "$FOLDER-build" -DTANDEM_BUILD_TESTS=OFF \
     -DTANDEM_BUILD_OPENCL=ON -DTANDEM_BUILD_VULKAN=ON >/dev/null
-  CCACHE_BASEDIR=$ROOT CCACHE_NOHASHDIR=true ninja -C "$FOLDER-build" tandem_command tandem_plugins
+  ninja -C "$FOLDER-build" tandem_command tandem_plugins
   TANDEM=$FOLDER-build/bin/tandem
 }
 

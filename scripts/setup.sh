@@ -2,6 +2,9 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# Relative paths let the cache serve any checkout.
+export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$ROOT} CCACHE_NOHASHDIR=true
+
 BUILD_PACKAGES=(g++ cmake ninja-build ccache
   libboost-dev libtbb-dev libspdlog-dev libfmt-dev libcli11-dev libtomlplusplus-dev
   nlohmann-json3-dev libprotobuf-dev protobuf-compiler libonnx-dev libflatbuffers-dev
@@ -47,8 +50,6 @@ build() {
   shift
   [ "$preset" = default ] || folder+=/$preset
   mkdir -p "$folder"
-  # Relative paths let the cache serve any checkout.
-  export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$ROOT} CCACHE_NOHASHDIR=true
   if [ $# -gt 0 ] || [ ! -f "$folder/build.ninja" ]; then
     (cd "$ROOT" && cmake --preset "$preset" "$@") >"$folder/configure.log" 2>&1 ||
       { cat "$folder/configure.log" >&2; return 1; }

@@ -18,7 +18,7 @@ build_wheel() {
     settings+=("--config-settings=cmake.define.${option#-D}")
   done
   rm -rf "$folder/raw"
-  CCACHE_BASEDIR=$ROOT CCACHE_NOHASHDIR=true CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) \
+  CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) \
     CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache SKBUILD_BUILD_DIR=$folder \
     "$python" -m pip wheel --quiet --no-deps --no-build-isolation "${settings[@]}" \
     --wheel-dir "$folder/raw" "$ROOT"
