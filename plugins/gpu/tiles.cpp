@@ -9,7 +9,7 @@ namespace {
 using enum Engine;
 
 // engine, rows, columns, depth, item rows, item columns, slices, stages, places, the model, and
-// whether it is for warpgroups, is light, or streams.
+// whether it is for warpgroups or is light.
 constexpr Tile kOpenClTiles[] = {
     {kDirect, 32, 32, 4, 4, 4, 1, 0, 0, 64, 162, 362},
     {kDirect, 64, 64, 4, 4, 8, 1, 0, 0, 201, 339, 410},
@@ -72,9 +72,6 @@ constexpr Tile kVulkanTiles[] = {
     {kMatrix, 128, 64, 32, 8, 8, 1, 1, 0, 355, 1355, 366},
     {kMatrix, 128, 96, 64, 4, 24, 1, 1, 0, 697, 1903, 797},
     {kMatrix, 128, 128, 32, 8, 16, 1, 1, 0, 481, 2402, 608},
-    {kMatrix, 48, 128, 64, 6, 8, 1, 1, 0, 360, 1050, 444, false, false, true},
-    {kMatrix, 64, 128, 32, 8, 8, 1, 1, 0, 230, 1000, 244, false, false, true},
-    {kMatrix, 96, 128, 64, 12, 8, 1, 1, 0, 610, 1960, 656, false, false, true},
 };
 
 /// What the GEMM kernels take for granted.
@@ -83,7 +80,6 @@ constexpr bool suits_kernels(const Tile& tile) {
   if (tile.engine == kDirect) return slices_finish_equal_parts && tile.item_rows <= 4;
   if (tile.engine == kMatrix && tile.item_columns % 8 != 0) return false;
   if (tile.warpgroups && (tile.depth != 64 || tile.threads() != 2 * tile.rows)) return false;
-  if (tile.streams && (tile.slices > 1 || tile.depth % 32 != 0)) return false;
   const int row_chunks = tile.depth / tile.chunk();
   const bool items_fetch_equal_parts = tile.rows * row_chunks % tile.threads() == 0 &&
                                        tile.columns * row_chunks % tile.threads() == 0;
@@ -116,7 +112,7 @@ const Catalogue kOpenClCatalogue{kOpenClTiles, kOpenClByteTiles, 3720, 2000, 400
 const Catalogue kVulkanCatalogue{kVulkanTiles, kVulkanByteTiles, 2950, 1000, 3500, 940, 270, 870};
 
 std::size_t Tile::local_bytes() const {
-  const int staged = stages * (rows + (streams ? 0 : columns)) * depth / chunk() * 16;
+  const int staged = stages * (rows + columns) * depth / chunk() * 16;
   return std::max(staged, slices > 1 ? slices * rows * columns * 4 : 0);
 }
 
@@ -125,7 +121,6 @@ std::string Tile::name() const {
   // With so many stages it can have the sizes of another tile.
   if (!warpgroups && stages * (rows + columns) * depth / chunk() * 16 > 48 << 10) prefix = "deep";
   if (is_light) prefix = "light";
-  if (streams) prefix = "streamed";
   return prefix + std::to_string(rows) + 'x' + std::to_string(columns) +
          (engine == kDirect
               ? ""

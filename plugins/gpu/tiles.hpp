@@ -42,8 +42,6 @@ struct Tile {
   /// It has few registers, so that more work-groups share a chain's depthwise convolutions. It
   /// takes only those, pooling and products, with no activation but a clamp.
   bool is_light = false;
-  /// Of kMatrix: each warp loads its weights straight into registers. It needs Limits::warps.
-  bool streams = false;
   int packing = 1;  ///< In an 8-bit tile, how many steps take the place of a float or a half.
 };
 

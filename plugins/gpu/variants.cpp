@@ -124,15 +124,13 @@ bool allows(const Batch& batch, const Tile& tile) {
   const bool suits_warpgroups =
       !step.has(kTaps) && step.job.channels.value >= (step.bytes ? 128 : 32);
   if (tile.warpgroups && !suits_warpgroups) return false;
-  if (tile.streams && step.has(kTaps) && is_product(step)) return false;
   if (tile.engine == kDirect) return step.method != Method::kGemm && !step.has(kTaps);
   return step.method != Method::kDirect;
 }
 
 /// The others have no registers to spare, or too few work-items to hold a row.
 bool has_room_for_routines(const Tile& tile) {
-  return !tile.is_light && !tile.warpgroups && !tile.streams &&
-         16 * tile.threads() >= kLongestHeldRow;
+  return !tile.is_light && !tile.warpgroups && 16 * tile.threads() >= kLongestHeldRow;
 }
 
 /// Each with its own launch, or else as a level of a chain.
@@ -386,7 +384,7 @@ Variants variants(const Batch& batch, bool half, const Limits& limits, const Til
   kernel.half = half && !has_byte_tiles;
   for (const Tile& tile : tiles) {
     if ((wanted != nullptr && wanted != &tile) || !has_tile(built, tile)) continue;
-    if ((tile.warpgroups && !limits.warpgroups) || (tile.streams && !limits.warps)) continue;
+    if (tile.warpgroups && !limits.warpgroups) continue;
     kernel.chained = false;
     if (is_product(first) && allows(batch, tile))
       add_tile_variants(batch, kernel, tile, limits, built, list);

@@ -40,9 +40,8 @@ int shared_chunks(const gpu::Kernel& kernel, int stages) {
   const gpu::Tile& tile = *kernel.tile;
   if (tile.engine == Engine::kDirect) return 0;
   // As staged.glsl and add_slices lay them out.
-  const int columns = tile.streams ? 0 : tile.columns;
-  const int stage = (tile.rows + columns) * tile.depth / tile.chunk() + tile.rows +
-                    (uses_matrices(kernel) ? columns : 0);
+  const int stage = (tile.rows + tile.columns) * tile.depth / tile.chunk() + tile.rows +
+                    (uses_matrices(kernel) ? tile.columns : 0);
   const int slices = tile.slices > 1 ? tile.slices * tile.rows * tile.columns / 4 : 0;
   return std::max({stages * stage + kParkedChunks, slices, 2 * kernel.threads,
                    static_cast<int>(gpu::routine_bytes(kernel) / kChunkBytes)});
@@ -76,8 +75,7 @@ Recipe recipe_of(const gpu::Kernel& kernel, const Hardware& hardware, bool skips
                                      tile.item_columns, tile.slices, stages, hardware.matrices.side,
                                      kernel.with_rows ? 1 : 0, attends ? kernel.head : 32,
                                      attends ? kernel.queries : 2, kernel.with_excitation ? 1 : 0});
-  constants.push_back(kernel.omitted);
-  constants.insert(constants.end(), {kernel.quantises ? 1 : 0, tile.streams ? 1 : 0});
+  constants.insert(constants.end(), {kernel.omitted, kernel.quantises ? 1 : 0});
   const std::string name = shader_name(kernel, hardware.matrices);
   const bool is_compact =
       hardware.limits.family != gpu::Family::kOther && !kernel.changes_its_job();

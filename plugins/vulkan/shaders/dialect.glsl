@@ -153,7 +153,6 @@ layout(constant_id = 26) const int QUERIES = 2;
 layout(constant_id = 27) const bool WITH_EXCITATION = false;
 layout(constant_id = 28) const int OMITTED = 0;
 layout(constant_id = 29) const bool QUANTISES = false;
-layout(constant_id = 30) const bool STREAMS = false;  // See streamed_weights.glsl.
 
 #define LocalPointer int
 

@@ -5,8 +5,7 @@
 // Rows are a chunk longer than their content, so that successive ones start in different banks.
 const int ROW_PITCH = ROW_CHUNKS + 1;
 const int WEIGHTS_START = TILE_ROWS * ROW_PITCH;
-const int STAGED_COLUMNS = STREAMS ? 0 : TILE_COLUMNS;
-const int STAGE_CHUNKS = WEIGHTS_START + STAGED_COLUMNS * (MATRIX_UNITS ? ROW_PITCH : ROW_CHUNKS);
+const int STAGE_CHUNKS = WEIGHTS_START + TILE_COLUMNS * (MATRIX_UNITS ? ROW_PITCH : ROW_CHUNKS);
 const int WEIGHT_ROWS_A_PASS =
     MATRIX_UNITS ? THREADS / ROW_CHUNKS : WORD_STEPS * THREADS / (TILE_COLUMNS / 4);
 
@@ -53,15 +52,6 @@ uvec4 fetch(Address base, int at, bool exists, uint padding) {
   return MATRIX_UNITS ? Chunks(base).at[at >> 3] : floatBitsToUint(load4(base, at, HALF));
 }
 
-#if SHUFFLES
-#include "streamed_weights.glsl"
-#else
-void find_streamed_weights(Context cx, Tile tile) {}
-void stream_weights(Context cx, int depth) {}
-void deposit_for_stream(Context cx, LocalPointer stage) {}
-void multiply_stream(Context cx, LocalPointer stage) {}
-#endif
-
 void fetch_source(Context cx, int depth) {
   const int k = depth + staged_chunk(cx) * CHUNK;
   const ivec3 tap = tap_of_step(cx, k);
@@ -76,10 +66,6 @@ void fetch_source(Context cx, int depth) {
 }
 
 void fetch_weights(Context cx, int depth) {
-  if (STREAMS) {
-    stream_weights(cx, depth);
-    return;
-  }
   const int pitch = job.operands[kWeights].pitch;
   const int k = depth + weight_depth(cx);
   const int at = first_weights.at + (MATRIX_UNITS ? depth : depth * pitch);
@@ -96,14 +82,10 @@ void fetch_weights(Context cx, int depth) {
 }
 
 void deposit(Context cx, LocalPointer stage) {
-#if BYTES && MATRIX_UNITS
-  UNROLL for (int i = 0; i < SOURCE_LOADS; ++i) held_source[i] = signed_source(cx, held_source[i]);
-#endif
-  if (STREAMS) {
-    deposit_for_stream(cx, stage);
-    return;
-  }
   UNROLL for (int i = 0; i < SOURCE_LOADS; ++i) {
+#if BYTES && MATRIX_UNITS
+    held_source[i] = signed_source(cx, held_source[i]);
+#endif
     shared_chunks[stage + staged_row(cx, i) * ROW_PITCH + staged_chunk(cx)] = held_source[i];
   }
   UNROLL for (int i = 0; i < WEIGHT_LOADS; ++i) {
@@ -113,22 +95,9 @@ void deposit(Context cx, LocalPointer stage) {
   }
 }
 
-void take_turn(Context cx, inout int depth, inout LocalPointer stage) {
-  if (STAGES == 1) barrier();
-  deposit(cx, stage);
-  barrier();
-  depth += TILE_DEPTH;
-  fetch_source(cx, depth);
-  fetch_weights(cx, depth);
-  if (STREAMS) multiply_stream(cx, stage);
-  if (!STREAMS) multiply_stage(cx, stage);
-  if (STAGES == 2) stage = STAGE_CHUNKS - stage;
-}
-
 Tile accumulate(Context cx, Tile tile) {
   park_epilogue(tile);
-  if (STREAMS) find_streamed_weights(cx, tile);
-  if (!STREAMS) find_weights(cx, tile);
+  find_weights(cx, tile);
   int depth = depth_begin(cx, tile);
   end = depth_end(cx, tile);
   UNROLL for (int i = 0; i < SOURCE_LOADS; ++i) corners[i] = staged_corner(cx, tile, i);
@@ -144,12 +113,14 @@ Tile accumulate(Context cx, Tile tile) {
   hand_over_sums();
   LocalPointer stage = 0;
   DONT_UNROLL do {
-    take_turn(cx, depth, stage);
-    // With two turns in the loop, streamed weights change registers without being copied.
-#if SHUFFLES
-    if (STREAMS && depth >= end) break;
-    if (STREAMS) take_turn(cx, depth, stage);
-#endif
+    if (STAGES == 1) barrier();
+    deposit(cx, stage);
+    barrier();
+    depth += TILE_DEPTH;
+    fetch_source(cx, depth);
+    fetch_weights(cx, depth);
+    multiply_stage(cx, stage);
+    if (STAGES == 2) stage = STAGE_CHUNKS - stage;
   } while (depth < end);
   unpark_epilogue(tile);
   if (SLICES > 1 || OPAQUE_SUMS) barrier();

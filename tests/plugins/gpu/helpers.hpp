@@ -34,7 +34,7 @@ bool has_coherent_groups();
 
 /// Not only for chains, for NVIDIA's Vulkan driver or for compute capability 9.0.
 inline bool suits_any_product(const gpu::Tile& tile) {
-  return !tile.is_light && !tile.warpgroups && !tile.streams && !tile.name().starts_with("deep");
+  return !tile.is_light && !tile.warpgroups && !tile.name().starts_with("deep");
 }
 
 /// Requires the reference's results, twice over, and returns the method of each launch.

@@ -175,16 +175,6 @@ TEST_CASE("dilated depthwise windows, and those of any size, can share their tap
   CHECK(count_of(methods, "strips") == 3);
 }
 
-TEST_CASE("every tile that streams its weights is right", "[large][vulkan]") {
-  SKIP_UNLESS(device_is("NVIDIA"), "it needs an NVIDIA GPU");
-  for (const gpu::Tile& tile : gpu::kVulkanCatalogue.tiles) {
-    if (!tile.streams) continue;
-    const Config config = on_gpu({{"test_tile", tile.name()}}, Precision::kFloat16);
-    CHECK(count_of(checked_launches(ragged_products(), config), tile.name()) > 0);
-    check_nans(ragged_products(), config);
-  }
-}
-
 TEST_CASE("the portable kernels are right in half precision", "[large]") {
   const Config config =
       on_gpu({{"test_tile", "staged32x32x16w64"}, {matrix_option(), "false"}}, Precision::kFloat16);
