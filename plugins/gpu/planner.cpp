@@ -208,10 +208,11 @@ class Planner {
     }
     const int repeats = static_cast<int>(std::clamp(1e5 / list[0].estimate_ns, 1.0, 6.0));
     const std::vector<double> times = measure_awake(make_plan(steps_, schedule, false), repeats);
-    std::string report = "timed " + key + " in ns:";
+    std::string report = "timed " + key + " in ns, with the estimates:";
     for (std::size_t i = 0; i < list.size(); ++i) {
-      list[i].estimate_ns = times[i] / static_cast<double>(schedule[i].size());
-      report += ' ' + list[i].name() + '=' + std::to_string(std::llround(list[i].estimate_ns));
+      const double ns = times[i] / static_cast<double>(schedule[i].size());
+      report += ' ' + list[i].name() + '=' + std::to_string(std::llround(ns)) + '(' +
+                std::to_string(std::llround(std::exchange(list[i].estimate_ns, ns))) + ')';
     }
     host_.log(TANDEM_LOG_DEBUG, report);
     std::ranges::stable_sort(list, {}, &Variant::estimate_ns);
