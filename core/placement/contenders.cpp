@@ -14,16 +14,21 @@ bool is_calibrated(const backends::Device& device) {
   return device.has_flag(TANDEM_DEVICE_CALIBRATED);
 }
 
-/// For the layers that `taker` takes, with the caller's tensors. kNever if the device lacks one.
-double estimated_ns(const graph::Graph& graph, const DeviceCosts& costs, const DeviceCosts& taker) {
+/// For the layers that `taker` takes. kNever if the device lacks one.
+double layers_ns(const graph::Graph& graph, const DeviceCosts& costs, const DeviceCosts& taker) {
   double ns = 0;
   for (graph::NodeId id = 0; id < graph.nodes.size(); ++id) {
     if (!taker.answer(id).supported) continue;
     if (!costs.answer(id).supported) return kNever;
     ns += costs.answer(id).cost_ns;
   }
-  if (costs.device()->has_host_memory()) return ns;
+  return ns;
+}
+
+double transfers_ns(const graph::Graph& graph, const DeviceCosts& costs) {
+  if (costs.device()->has_host_memory()) return 0;
   const CostModel::Device links = costs.estimated_links();
+  double ns = 0;
   const auto add = [&](const std::vector<graph::Port>& ports, double ns_for_a_byte) {
     for (const graph::Port& port : ports)
       ns += ns_for_a_byte * static_cast<double>(graph.values[port.value].bytes());
@@ -56,6 +61,14 @@ bool are_rivals(const std::vector<Choice>& a, const std::vector<Choice>& b) {
          are_apis_of_one_gpu(*a[0].device, *b[0].device);
 }
 
+bool leaves_no_share(const std::vector<Choice>& fast, double fast_ms,
+                     const std::vector<Choice>& slow, double slow_ms) {
+  return is_on_one_device(fast) && is_calibrated(*fast[0].device) &&
+         fast[0].device->info().kind == TANDEM_KIND_GPU &&
+         std::ranges::none_of(fast, &Choice::is_fixed) &&
+         (slow_ms > kOutclassedChip * fast_ms || are_rivals(fast, slow));
+}
+
 std::optional<Outclassed> find_outclassed(const graph::Graph& graph,
                                           const std::deque<DeviceCosts>& costs,
                                           const std::vector<DevicePtr>& eligible,
@@ -77,7 +90,11 @@ std::optional<Outclassed> find_outclassed(const graph::Graph& graph,
       const bool may_replace = one_may_do_all && takes_everything(graph, other) &&
                                own.device()->info().kind != other.device()->info().kind;
       if (!is_rival && !may_replace) continue;
-      const double ratio = estimated_ns(graph, own, own) / estimated_ns(graph, other, own);
+      // Rivals have the same transfers, which would only hide their difference.
+      const auto estimated_ns = [&](const DeviceCosts& known) {
+        return layers_ns(graph, known, own) + (is_rival ? 0 : transfers_ns(graph, known));
+      };
+      const double ratio = estimated_ns(own) / estimated_ns(other);
       if (ratio > (is_rival ? kOutclassedRival : kOutclassedChip))
         return Outclassed{own.device(), other.device(), ratio};
     }

@@ -13,6 +13,10 @@ namespace tandem::placement {
 /// Whether each has all its layers on one GPU, under different APIs with calibrated estimates.
 bool are_rivals(const std::vector<Choice>& a, const std::vector<Choice>& b);
 
+/// Whether a GPU that runs all the layers in `fast_ms` can gain nothing from the other's devices.
+bool leaves_no_share(const std::vector<Choice>& fast, double fast_ms,
+                     const std::vector<Choice>& slow, double slow_ms);
+
 struct Outclassed {
   DevicePtr device;
   DevicePtr by;  ///< It takes every layer that `device` takes.

@@ -117,6 +117,7 @@ Variants one_for_each_kernel(const Variants& sorted) {
 
 int code_needed(const Step& step) {
   const Job& job = step.job;
+  if (step.kind == Kind::kPick) return job.operation == kFunction ? kFunctionCode : 0;
   if (!step.fits_a_chain) return kOptionalCode;
   switch (step.kind) {
     case Kind::kMap: {
@@ -146,6 +147,7 @@ double build_seconds(const Kernel& kernel) {
     return (kernel.omitted & code) == 0 ? seconds : 0;
   };
   if (kernel.kind == Kind::kMap) return 0.15 + part(kExpressionCode, 0.15);
+  if (kernel.kind == Kind::kPick) return 0.15 + part(kFunctionCode, 0.2);
   if (kernel.tile == nullptr) return kernel.kind == Kind::kAttention || kernel.strips ? 0.3 : 0.2;
   double seconds = kernel.gated ? 0.4 : 0.3;
   if (kernel.general) seconds += 0.15;

@@ -114,7 +114,8 @@ enum {
   kAveragePoolCode = 64,
   kNarrowPoolCode = 128,
   kWidePoolCode = 256,
-  kOptionalCode = 511
+  kOptionalCode = 511,
+  kFunctionCode = 512  // Of pick.kernel, which alone has it.
 };
 
 // Divides a number n below 2^31 as (mul_hi(n, multiplier) + n) >> shift.

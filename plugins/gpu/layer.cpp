@@ -93,14 +93,13 @@ double estimate_ns(const Layer& layer, double work, bool half, const Limits& lim
                                layer.op == Op::kMul;
   // Vulkan's chains gain less from their routines than OpenCL's.
   const bool is_slow_routine = needs_a_routine && limits.matrix_units && !limits.chains_attention;
-  const double launch_ns = may_fuse || layer.has(common::kViewOnly) ? 500
-                           : is_slow_routine                        ? 20000
-                                                                    : 5000;
+  const double launches = may_fuse || layer.has(common::kViewOnly) ? 0.1 : is_slow_routine ? 4 : 1;
+  const double launch_ns = launches * (limits.chains ? 2500 : 5000);
   const double flops_per_ns = limits.emulated       ? 4
-                              : has_matrices        ? (limits.warpgroups ? 1500 : 900)
+                              : has_matrices        ? (limits.warpgroups ? 3000 : 1800)
                               : limits.matrix_units ? 200
                                                     : 30;
-  const double bytes_per_ns = limits.emulated ? 2 : limits.matrix_units ? 10 : 2;
+  const double bytes_per_ns = limits.emulated ? 2 : limits.matrix_units ? 20 : 2;
   return launch_ns +
          (work / flops_per_ns + layer.output.bytes() / bytes_per_ns) / limits.compute_units;
 }

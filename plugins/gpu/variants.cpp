@@ -210,6 +210,8 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
     kernel.general = limits.emulated || std::ranges::any_of(batch, normalises);
   if (kernel.kind == Kind::kMap && can_omit(batch, kExpressionCode))
     kernel.omitted = limits.omitted & kExpressionCode;
+  if (kernel.kind == Kind::kPick && !limits.emulated && can_omit(batch, kFunctionCode))
+    kernel.omitted = kFunctionCode;
   // The times differ too little for a model, so these only put the variants in order.
   double rank = 0;
   const double taps = further_taps(batch);

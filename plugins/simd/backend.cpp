@@ -108,8 +108,10 @@ sdk::Support Backend::query(std::uint32_t /*device*/, const sdk::Graph& /*graph*
   }
   const double cost_ns = std::max(node.work() / 2 / rate,
                                   schedule.passing_ns(floats / (in_bytes ? sizeof(float) : 1)));
-  sdk::Support support =
-      sdk::Support::yes(cost_ns / static_cast<double>(schedule.threads_for(cost_ns)));
+  // Cores share their memory and wait for each other, so that 16 are about 8 times as fast as one.
+  constexpr double kSerialShare = 1.0 / 15;
+  const auto threads = static_cast<double>(schedule.threads_for(cost_ns));
+  sdk::Support support = sdk::Support::yes(cost_ns * (kSerialShare + (1 - kSerialShare) / threads));
   if (node.hint("method")) {
     support.reason = obstacle_to_hint(schedule, layer, allow_winograd_);
     if (support.reason.empty()) support.followed_hints = {"method"};

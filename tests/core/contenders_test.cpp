@@ -1,5 +1,8 @@
 // Which devices the planner compiles for and times, when the caller lists none.
 
+#include "placement/contenders.hpp"
+
+#include "backends/registry.hpp"
 #include "core/simulated.hpp"
 #include "support/catch.hpp"
 
@@ -77,6 +80,22 @@ TEST_CASE("a slow API stays if it is listed, has a pin, or alone takes a layer")
   SECTION("pinned") { config.pins = {{"Tanh*", "sim:1"}}; }
   SECTION("needed") { config.plugins["sim"].options["first_refuses"] = "Tanh"; }
   CHECK(devices_of(Runtime(config).load(two_activations()).plan())[1] == "sim:1");
+}
+
+TEST_CASE("no mixture is tried beside a GPU that has measured four times as fast") {
+  const bool is_calibrated = GENERATE(true, false);
+  backends::Registry registry(with_two_apis(is_calibrated ? "1e6 1e6" : "-1e6 -1e6"),
+                              std::make_shared<backends::ThreadPool>(1));
+  const auto all_on = [&](const char* name) {
+    return std::vector(2, partition::Choice{registry.find(name)});
+  };
+  auto gpu = all_on("sim:0");
+  CHECK(placement::leaves_no_share(gpu, 1, all_on("cpu"), 4.1) == is_calibrated);
+  CHECK(placement::leaves_no_share(gpu, 1, all_on("sim:1"), 1) == is_calibrated);
+  CHECK(!placement::leaves_no_share(gpu, 1, all_on("cpu"), 3.9));
+  CHECK(!placement::leaves_no_share(all_on("cpu"), 1, gpu, 9));
+  gpu[1].is_fixed = true;
+  CHECK(!placement::leaves_no_share(gpu, 1, all_on("cpu"), 9));
 }
 
 TEST_CASE("a GPU that is far slower than the CPU is timed only for throughput", "[large]") {
