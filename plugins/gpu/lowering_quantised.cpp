@@ -52,40 +52,18 @@ common::Quantisation fused_sum(const sdk::Graph& graph, const Layer& product) {
   return numbers;
 }
 
-/// Layers after an 8-bit value that are a function of it alone.
-struct ByteFunction {
-  /// For each number of steps from the value's zero point, by its last eight bits.
-  std::vector<int> table(int type, int zero) const {
-    std::vector<int> results(256);
-    const int lowest = type == kInt8 ? -128 : 0;
-    for (int x = lowest; x < lowest + 256; ++x) {
-      auto y = static_cast<int>(look_up->quantisation.table[x & 255]);
-      if (last != look_up) {
-        const common::Quantisation& numbers = last->quantisation;
-        const int side = last->inputs[0] == look_up->output ? 0 : 1;
-        const int product = (y - numbers.input_zeros[side]) * (x - numbers.input_zeros[1 - side]);
-        const Activation bounds = bounds_of(numbers);
-        const float steps =
-            std::clamp(static_cast<float>(product) * numbers.scales[0], bounds.alpha, bounds.beta);
-        y = static_cast<int>(std::nearbyint(steps)) + numbers.output_zero;
-      }
-      results[(x - zero) & 255] = y;
-    }
-    return results;
-  }
+/// A Lookup's results for each number of steps from its input's zero point, by the last eight bits.
+std::vector<int> table_by_steps(const Layer& look_up, int zero) {
+  std::vector<int> results(256);
+  for (int x = 0; x < 256; ++x)
+    results[(x - zero) & 255] = static_cast<int>(look_up.quantisation.table[x]);
+  return results;
+}
 
-  const Layer* look_up;
-  const Layer* last;  ///< That, or the QMul of its result and the value, as in a Swish.
-};
-
-std::optional<ByteFunction> function_of(const LayerGraph& graph, const sdk::Value& value) {
-  const auto readers = graph.readers(value);
-  if (graph.is_output(value) || readers.empty() || readers.size() > 2) return std::nullopt;
-  const Layer& first = graph.layers[readers.front()];
-  const Layer& last = graph.layers[readers.back()];
-  const bool is_gate = last.op == Op::kQMul && graph.sole_reader(first.output) == readers.back();
-  if (first.op != Op::kLookup || (readers.size() == 2 && !is_gate)) return std::nullopt;
-  return ByteFunction{&first, &last};
+/// The Lookup that alone reads the value, or null.
+const Layer* sole_look_up(const LayerGraph& graph, const sdk::Value& value) {
+  const auto reader = graph.sole_reader(value);
+  return reader && graph.layers[*reader].op == Op::kLookup ? &graph.layers[*reader] : nullptr;
 }
 
 int tap_count(const Window& window) { return window.kernel_height * window.kernel_width.value; }
@@ -245,8 +223,8 @@ void Lowering::lower_byte_product(const Layer& layer) {
     return;
   }
   if (lower_dequantised_product(layer)) return;
-  const std::optional<ByteFunction> function = function_of(fused_, layer.output);
-  const sdk::Value& result = function ? function->last->output : layer.output;
+  const Layer* look_up = sole_look_up(fused_, layer.output);
+  const sdk::Value& result = look_up != nullptr ? look_up->output : layer.output;
   const Product p = byte_product(layer, place(result), true);
   Step step = tiled_byte_step(layer, p);
   // Filling the padding of an image lets the kernel store whole words.
@@ -267,12 +245,12 @@ void Lowering::lower_byte_product(const Layer& layer) {
     job.zeros[kTarget] = sum.output_zero;
     job.tap_activation = bounds_of(sum);
   }
-  if (function) {
+  if (look_up != nullptr) {
     const std::vector<int> table =
-        function->table(element_type(layer.output), std::exchange(step.job.zeros[kTarget], 0));
+        table_by_steps(*look_up, std::exchange(step.job.zeros[kTarget], 0));
     const int storage = steps_.add_storage(table_of_words(std::as_bytes(std::span(table)), kInt32));
     steps_.bind(step, kScales, start_of(storage), 0);
-    absorbed_[function->look_up->output] = absorbed_[function->last->output] = true;
+    absorbed_[look_up->output] = true;
   }
   steps_.list.push_back(std::move(step));
 }

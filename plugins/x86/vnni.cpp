@@ -98,12 +98,38 @@ void qgemm_in_tiles(const simd::QGemmArgs& args) {
                   .context = &epilogue});
 }
 
+/// Permutes fetch the word that holds a byte's entry, first for the even bytes and then for the
+/// odd.
+void look_up_by_words(const simd::Byte* table, const simd::Byte* input, simd::Byte* output,
+                      size_t length) {
+  using Words [[gnu::vector_size(64)]] = std::uint16_t;
+  constexpr size_t kBytes = sizeof(Words);
+  constexpr __mmask64 kOddBytes = 0xaaaa'aaaa'aaaa'aaaa;
+  __m512i parts[4];
+  for (size_t i = 0; i < 4; ++i) parts[i] = _mm512_loadu_si512(table + i * kBytes);
+  const auto entries_for_low_bytes = [&parts](Words x) {
+    const auto index = __m512i(x >> 1);
+    const auto words =
+        Words(_mm512_mask_blend_epi16(_mm512_test_epi16_mask(index, _mm512_set1_epi16(64)),
+                                      _mm512_permutex2var_epi16(parts[0], index, parts[1]),
+                                      _mm512_permutex2var_epi16(parts[2], index, parts[3])));
+    return (x & 1) != 0 ? words >> 8 : words;
+  };
+  for (size_t at = 0; at < length; at += kBytes) {
+    const __mmask64 present = length - at < kBytes ? Vnni::first(length - at) : ~__mmask64{};
+    const auto x = Words(_mm512_maskz_loadu_epi8(present, input + at));
+    _mm512_mask_storeu_epi8(output + at, present,
+                            _mm512_mask_blend_epi8(kOddBytes, __m512i(entries_for_low_bytes(x)),
+                                                   __m512i(entries_for_low_bytes(x >> 8) << 8)));
+  }
+}
+
 constexpr double kMultiplicationsPerNs = 320;
 
 consteval simd::IntegerKernels make_amx_kernels() {
   constexpr double kTileMultiplicationsPerNs = 1000;
   simd::IntegerKernels table =
-      simd::make_integer_kernels<Vnni>("amx", kTileMultiplicationsPerNs, look_up_by_shuffles);
+      simd::make_integer_kernels<Vnni>("amx", kTileMultiplicationsPerNs, look_up_by_words);
   table.tiling.mr = kTileSide;
   table.qgemm = qgemm_in_tiles<>;
   return table;
@@ -112,7 +138,7 @@ consteval simd::IntegerKernels make_amx_kernels() {
 }  // namespace
 
 constinit const simd::IntegerKernels kVnni =
-    simd::make_integer_kernels<Vnni>("vnni", kMultiplicationsPerNs, look_up_by_shuffles);
+    simd::make_integer_kernels<Vnni>("vnni", kMultiplicationsPerNs, look_up_by_words);
 constinit const simd::IntegerKernels kAmxBytes = make_amx_kernels();
 
 }  // namespace tandem::x86

@@ -1,4 +1,4 @@
-// Attention and RMS normalisation, as exporters spell them out, become one layer.
+// Attention, RMS normalisation and gates, as exporters spell them out, become one layer.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -215,6 +215,37 @@ TEST_CASE("a plan that divides attention only for small inputs is followed, and 
   const auto softmax = std::ranges::find(verdict.layers, "Softmax_2", &Verdict::Layer::name);
   REQUIRE(softmax != verdict.layers.end());
   CHECK(softmax->device == kShared);
+}
+
+TEST_CASE("an 8-bit tensor times a table of itself becomes one table") {
+  const DataType type = GENERATE(DataType::kInt8, DataType::kUint8);
+  const bool table_first = GENERATE(true, false);
+  const auto int8 = static_cast<std::int64_t>(DataType::kInt8);
+  // As an output, the first table stays apart.
+  const auto results = [&](bool gives_the_gate) {
+    GraphMaker g;
+    const ValueId x = g.op("Quantize", {g.input({3000})},
+                           {{"scale", std::vector{0.007F}},
+                            {"zero", Ints{type == DataType::kInt8 ? 0 : 128}},
+                            {"to", static_cast<std::int64_t>(type)}});
+    Ints table;
+    for (int i = 0; i < 256; ++i) table.push_back((i * 167 + 13) % 256 - 128);
+    const ValueId gate = g.op("Lookup", {x}, {{"table", table}, {"to", int8}});
+    const ValueId y = g.op("QMul", {table_first ? gate : x, table_first ? x : gate},
+                           {{"a_zero", 3},
+                            {"b_zero", 17},
+                            {"multiplier", std::vector{0.01F}},
+                            {"y_zero", -5},
+                            {"min", -100},
+                            {"max", 127},
+                            {"to", int8}});
+    const Network network = g.finish(gives_the_gate ? std::vector{y, gate} : std::vector{y});
+    const Model model = Runtime(on_devices({"cpu"})).load(network);
+    CHECK(model.plan().layers.size() == (gives_the_gate ? 3 : 2));
+    const Tensor result = model.run(random_inputs(network))[0];
+    return std::vector(result.bytes().begin(), result.bytes().end());
+  };
+  CHECK(results(false) == results(true));
 }
 
 TEST_CASE("RMS normalisation is recognised with its scale") {

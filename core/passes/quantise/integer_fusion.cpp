@@ -195,16 +195,42 @@ std::optional<ValueId> fuse_quantize(Rewriter& graph, const Node& node) {
   return grid ? Requantiser(graph, node, *grid).fuse(node.inputs[0]) : std::nullopt;
 }
 
+/// A tensor times a table of itself, as in a Swish, is one table.
+std::optional<ValueId> tabulate_gate(Rewriter& graph, const Node& product) {
+  for (std::size_t side = 0; side < 2 && product.is("QMul"); ++side) {
+    const ValueId x = product.inputs[1 - side];
+    const auto gate = graph.producer(product.inputs[side], "Lookup");
+    if (!gate || gate->inputs[0] != x || graph.reader_count(gate->outputs[0]) != 1) continue;
+    Tensor all(graph.type(x), {256});
+    for (std::size_t i = 0; i < all.bytes().size(); ++i) all.bytes()[i] = static_cast<std::byte>(i);
+    std::vector inputs(2, graph.add_constant("arguments", graph::Constant::derived(all)));
+    inputs[side] = graph.add(*gate, gate->op, {inputs[side]}, gate->attributes);
+    const ValueId column = graph.add(product, product.op, inputs, product.attributes);
+    const Tensor results = graph.constant(column).read().converted(DataType::kInt64);
+    const std::span table = results.values<std::int64_t>();
+    const ValueId merged = graph.add(
+        product, "Lookup", {x},
+        {{"table", Ints(table.begin(), table.end())}, {"to", product.get<std::int64_t>("to")}});
+    graph.absorb(*gate);
+    return merged;
+  }
+  return {};
+}
+
 }  // namespace
 
 void compute_in_integers(graph::Graph& graph) {
-  if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.is("Dequantize"); }))
-    return;
-  for (graph::NodeId id = 0; id < graph.nodes.size(); ++id) fold_node(graph, id);
-  remove_dead_code(graph);
-  sink_dequantize(graph);
-  Rewriter::apply(graph, fuse_quantize);
-  sum_in_integers(graph);
+  const auto has = [&](std::string_view op) {
+    return std::ranges::any_of(graph.nodes, [&](const Node& node) { return node.is(op); });
+  };
+  if (has("Dequantize")) {
+    for (graph::NodeId id = 0; id < graph.nodes.size(); ++id) fold_node(graph, id);
+    remove_dead_code(graph);
+    sink_dequantize(graph);
+    Rewriter::apply(graph, fuse_quantize);
+    sum_in_integers(graph);
+  }
+  if (has("QMul")) Rewriter::apply(graph, tabulate_gate);
 }
 
 }  // namespace tandem::passes
