@@ -173,6 +173,7 @@ std::shared_ptr<std::byte> allocate_zeroed(std::size_t bytes) {
   require_memory(bytes, "a tensor");
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) fail_to_allocate(bytes);
+  madvise(memory, bytes, MADV_HUGEPAGE);  // Only advice, which spares page faults.
   return {static_cast<std::byte*>(memory), [bytes](std::byte* block) { munmap(block, bytes); }};
 }
 

@@ -10,8 +10,9 @@
 
 namespace tandem {
 
-/// Below this size, a need is not worth the time that it takes to read the limits.
-constexpr std::uint64_t kLargeBytes = std::uint64_t{32} << 20;
+/// Below this size, a need is not worth the time that it takes to read the limits. From it on,
+/// a tensor is mapped, since the C library would keep several such blocks after they are freed.
+constexpr std::uint64_t kLargeBytes = std::uint64_t{16} << 20;
 
 struct MemoryLimit {
   std::uint64_t bytes = 0;

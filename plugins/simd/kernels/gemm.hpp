@@ -57,9 +57,9 @@ TANDEM_INLINE void accumulate_in_streams(Floats<V> (&sums)[MR][NV],
   const size_t turns = kStreams * part / kSteps;
   Prefetcher idle{reinterpret_cast<std::uintptr_t>(a_rows[0]), 0};
   // A language model's first token has a few huge terms, which take the last digits of all that are
-  // added after them. So each so many turns are summed apart.
-  constexpr size_t kTurnsApart = 32;
-  Floats<V> earlier[MR][NV]{};
+  // added after them. So short sums are added up by Kahan's method, while the weights arrive.
+  constexpr size_t kTurnsApart = 4;
+  Floats<V> totals[MR][NV]{};
   // The last turn takes what does not divide evenly.
   for (size_t turn = 0; turn <= turns; ++turn) {
     const size_t k =
@@ -69,8 +69,13 @@ TANDEM_INLINE void accumulate_in_streams(Floats<V> (&sums)[MR][NV],
                   idle);
     if (turn % kTurnsApart + 1 != kTurnsApart && turn != turns) continue;
     TANDEM_UNROLL for (size_t i = 0; i < MR * NV; ++i) {
-      earlier[i / NV][i % NV] += sums[i / NV][i % NV];
-      sums[i / NV][i % NV] = turn == turns ? earlier[i / NV][i % NV] : Floats<V>{};
+      Floats<V>& total = totals[i / NV][i % NV];
+      Floats<V>& sum = sums[i / NV][i % NV];
+      const Floats<V> next = total + sum;
+      // What rounding has lost starts the next sum. An infinite total has lost nothing.
+      const Floats<V> lost = sum - (next - total);
+      sum = turn == turns ? next : next - next == 0 ? lost : Floats<V>{};
+      total = next;
     }
   }
 }
