@@ -118,6 +118,12 @@ Hardware describe(cl_platform_id platform, cl_device_id device, const Settings& 
                  info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_VERSION);
   const auto platform_name = info<std::string>(clGetPlatformInfo, platform, CL_PLATFORM_NAME);
   found.limits = read_limits(device, platform_name, is_cpu, settings);
+  if (settings.most_groups > 0) {
+    found.has_few_groups = true;
+    found.limits.compute_units = settings.most_groups;
+    found.limits.chains = false;
+    found.limits.submission_work = 0;
+  }
   const gpu::Family imitated = settings.board.imitated;
   found.has_int64 = (property<std::string>(device, CL_DEVICE_PROFILE) == "FULL_PROFILE" ||
                      has_extension(device, "cles_khr_int64")) &&
@@ -163,6 +169,7 @@ Settings::Settings(sdk::Options& options)
       local_memory(options.flag("local_memory", true)),
       ptx(options.flag("ptx", true)),
       chain(options.choice("chain", {"auto", "true", "false"})),
+      most_groups(std::stoi(options.choice("test_groups", {"0", "4", "8", "16", "32", "64"}))),
       board(options) {}
 
 std::vector<Hardware> find_hardware(const Settings& settings, const sdk::Host& host) {

@@ -22,6 +22,7 @@ struct Settings {
   bool local_memory;
   bool ptx;
   std::string chain;
+  int most_groups;  ///< If not 0, a large GPU stands in for a small one in a benchmark.
   gpu::BoardSettings board;
 };
 
@@ -42,6 +43,7 @@ struct Hardware {
   bool has_khr_dot = false;
   bool is_compact = false;           ///< See COMPACT in common.kernel.
   bool needs_job_in_memory = false;  ///< See entry.cl.
+  bool has_few_groups = false;       ///< A launch has only one for each compute unit.
   bool has_int64 = true;
   bool has_clock = true;
   InPlace in_place = InPlace::kNone;

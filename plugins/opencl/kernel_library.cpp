@@ -23,7 +23,7 @@ KernelLibrary::KernelLibrary(const Context& context, const sdk::Host& host, bool
     : context_(context), host_(host), use_cache_(use_cache), limits_(context.hardware().limits) {
   if (!limits_.matrix_units) return;
   // With the driver's start and the weights, a first load then takes under three seconds.
-  limits_.build_seconds = 1.65;
+  limits_.build_seconds = 1.45;
   try {
     has_fences_ = has_acquire_fence(binary_of(build_probe(probe_source()).get()));
   } catch (const sdk::Failure& failure) {
@@ -78,6 +78,7 @@ Source KernelLibrary::source_of(const gpu::Kernel& kernel) const {
   if (context_.hardware().needs_job_in_memory) source.options += " -DJOB_IN_MEMORY=1";
   if (!context_.hardware().has_int64) source.options += " -DNO_INT64=1";
   if (limits_.submission_work > 0) source.options += " -DIN_PARTS=1";
+  if (context_.hardware().has_few_groups) source.options += " -DFEW_GROUPS=1";
   return source;
 }
 

@@ -318,7 +318,10 @@ class Program::Instance : public sdk::Instance {
     for (const gpu::LaunchPart& part : gpu::parts_of(parts_, i)) {
       if (backlog_.overflows_with(part)) check(clFlush(queue), "clFlush");
       const std::size_t offset = local * part.first_group;
-      const std::size_t global = local * part.groups;
+      const bool has_few = program_.context_.hardware().has_few_groups;
+      if (has_few) set_runs(kernels_[i], part.groups);
+      const std::size_t global =
+          local * (has_few ? std::min(part.groups, limits().compute_units) : part.groups);
       check(clEnqueueNDRangeKernel(queue, kernels_[i], 1, offset > 0 ? &offset : nullptr, &global,
                                    &local, 0, nullptr, event),
             "clEnqueueNDRangeKernel");

@@ -5,6 +5,7 @@
 //   ARM_DOT  the device has Arm's dot product; some compilers define its macro for any device
 //   NO_INT64 the device has no 64-bit integers
 //   IN_PARTS a launch may be cut into parts, each with its own global offset
+//   FEW_GROUPS  a launch has fewer work-groups than its jobs; never with IN_PARTS or CHAINED
 //   KHR_DOT  it has that of cl_khr_integer_dot_product
 //   WEIGHT_IMAGE  the kernel reads its weights through the texture cache
 #include "sm_90a.cl"

@@ -19,7 +19,7 @@
 
 kernel FIXED_SIZE void run(
     global const float* READ_ONLY source, global float* target,
-    global const float* READ_ONLY constants, TABLE_SPACE Job* jobs, int8 first_groups,
+    global const float* READ_ONLY constants, TABLE_SPACE Job* table, int8 first_groups,
     global int* counters, global const float* READ_ONLY input, global float* output,
     uint runs TEXELS_PARAMETER) {
 #if SM_90A
@@ -36,11 +36,15 @@ kernel FIXED_SIZE void run(
 #endif
 #if IN_PARTS
   const int index = get_group_id(0) + get_global_offset(0) / THREADS;
+#elif FEW_GROUPS
+  // Each work-group does the work of many, whose number is in `runs`.
+  for (int index = get_group_id(0); index < runs; index += get_num_groups(0)) {
+  barrier(CLK_LOCAL_MEM_FENCE);
 #else
   const int index = get_group_id(0);
 #endif
   // s0 is where the launch's table starts in the buffer, counted in jobs.
-  jobs += first_groups.s0;
+  TABLE_SPACE Job* jobs = table + first_groups.s0;
 #if CHAINED
   // The table ends with the job of each work-group, and s1 is the number of jobs.
   jobs += ((global const int*)(jobs + first_groups.s1))[index];
@@ -70,4 +74,7 @@ kernel FIXED_SIZE void run(
   const Context cx = {source, target, constants,    input, output, counters, chunks, jobs, copy,
                       accumulators, index - first_group, get_local_id(0), runs};
   work(cx TEXELS);
+#if FEW_GROUPS
+  }
+#endif
 }
