@@ -3,12 +3,14 @@
 //   share_benchmark SETTING [rounds=N] [seconds=S] [verbose=true] [PLUGIN.OPTION=VALUE...] MODEL...
 //
 // The settings are equal, sse2, uneven, queued, opencl and vulkan. A model with an input called
-// input_ids generates tokens, and a figure is then the time for one.
+// input_ids generates tokens, and a figure is then the time for one. "Side by side" is the gain
+// when each device runs whole requests, which shows how much they slow each other.
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <functional>
+#include <future>
 #include <tandem/tandem.hpp>
 
 #include "base/clock.hpp"
@@ -96,17 +98,22 @@ void compare(const Config& both, const std::filesystem::path& file, int rounds, 
   }
   std::vector<std::vector<double>> times(requests.size());
   std::vector<double> gains;
+  std::vector<double> side_by_side;
   for (int round = 0; round < rounds; ++round) {
     for (std::size_t i = 0; i < requests.size(); ++i)
       times[i].push_back(median_ms(requests[i], seconds));
-    gains.push_back(std::min(times[0].back(), times[1].back()) / times[2].back());
+    const double faster = std::min(times[0].back(), times[1].back());
+    gains.push_back(faster / times[2].back());
+    auto beside = std::async(std::launch::async, median_ms, requests[1], seconds);
+    const double meanwhile = median_ms(requests[0], seconds);
+    side_by_side.push_back(faster / meanwhile + faster / beside.get());
   }
   const double first = median(times[0]);
   const double second = median(times[1]);
   const double allowed = std::min(first, second) / std::max(first, second);
-  fmt::print("| {} | {:.2f} | {:.2f} | {} | {} | {:.2f} | {:.0f}% |\n", file.stem().string(), first,
-             second, with_spread(times[2]), with_spread(gains), 1 + allowed,
-             100 * (median(gains) - 1) / allowed);
+  fmt::print("| {} | {:.2f} | {:.2f} | {} | {} | {:.2f} | {:.0f}% | {:.2f} |\n",
+             file.stem().string(), first, second, with_spread(times[2]), with_spread(gains),
+             1 + allowed, 100 * (median(gains) - 1) / allowed, median(side_by_side));
   std::fflush(stdout);
 }
 
@@ -118,8 +125,8 @@ int main(int count, char** words) try {
   Config config = config_for(words[1]);
   int rounds = 5;
   double seconds = 0.5;
-  fmt::print("| ms | {} | {} | Both | Gain | Bound | Of the bound's gain |\n", config.devices[0],
-             config.devices[1]);
+  fmt::print("| ms | {} | {} | Both | Gain | Bound | Of the bound's gain | Side by side |\n",
+             config.devices[0], config.devices[1]);
   for (const std::string word : std::span(words + 2, words + count)) {
     const std::size_t equals = word.find('=');
     const std::string key = word.substr(0, equals);

@@ -11,12 +11,16 @@
 #include <optional>
 #include <thread>
 
+#include "base/clock.hpp"
 #include "base/handover.hpp"
 #include "base/job_thread.hpp"
 #include "base/log.hpp"
 
 namespace tandem::backends {
 namespace {
+
+// Of all pools, since a worker that is kept awake for one may be needed by another.
+constinit std::atomic<unsigned> loops_started = 0;
 
 unsigned usable_threads(unsigned wanted) {
   const auto cores = usable_cores();
@@ -94,6 +98,7 @@ void ThreadPool::parallel_for(std::uint64_t count, void (*body)(void*, std::uint
     for (std::uint64_t i = 0; i < count; ++i) body(context, i);
     return;
   }
+  loops_started.fetch_add(1, std::memory_order_relaxed);
   execute([&] {
     char start = 0;
     char end = 0;
@@ -108,6 +113,15 @@ void ThreadPool::parallel_for(std::uint64_t count, void (*body)(void*, std::uint
     });
     take_over(&end);
   });
+}
+
+void ThreadPool::keep_awake(double nanoseconds) {
+  const auto spin = [bedtime = now_ns() + nanoseconds,
+                     loops = loops_started.load(std::memory_order_relaxed)] {
+    while (loops_started.load(std::memory_order_relaxed) == loops && now_ns() < bedtime) {
+    }
+  };
+  for (unsigned worker = 1; worker < thread_count_; ++worker) arena_->enqueue(spin);
 }
 
 // When the arena is full, another thread runs the body.

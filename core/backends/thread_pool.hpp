@@ -30,6 +30,8 @@ class ThreadPool {
 
   unsigned thread_count() const { return thread_count_; }
   void parallel_for(std::uint64_t count, void (*body)(void*, std::uint64_t), void* context);
+  /// Has the workers spin until the next `parallel_for`, or for so long. They do nothing else.
+  void keep_awake(double nanoseconds);
   /// TBB work that `body` starts stays within this pool.
   void execute(const std::function<void()>& body);
 

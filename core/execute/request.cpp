@@ -11,7 +11,7 @@ namespace tandem::execute {
 
 Request::Request(const partition::Partitioning& schedule, std::deque<Program>& programs,
                  backends::ThreadPool& threads, std::atomic<std::uint64_t>& bytes_copied)
-    : schedule_(schedule), storage_(schedule, bytes_copied) {
+    : schedule_(schedule), threads_(threads), storage_(schedule, bytes_copied) {
   for (std::size_t i = 0; i < programs.size(); ++i) {
     const partition::DevicePtr& device = schedule.partitions[i].device;
     running_.emplace_back(programs[i]);
@@ -126,8 +126,15 @@ Task Request::partition_task(std::size_t index, bool in_flow_graph) {
   if (!lane.queue) {
     task.finisher = device->threads().driver();
     task.computes = task.finisher == nullptr;
-    (task.computes ? task.start : task.finish) = unless_failed(
-        [this, index] { timeline_ != nullptr ? time_partition(index) : start_partition(index); });
+    // Waking a device's workers after a meeting takes as long as a layer.
+    const bool stays_awake = &device->threads() != &threads_ &&
+                             std::ranges::count(std::span(schedule_.partitions).subspan(index + 1),
+                                                device, &partition::Partition::device) != 0;
+    (task.computes ? task.start : task.finish) = unless_failed([=, this, &device] {
+      constexpr double kMostAwakeNs = 500e3;
+      timeline_ != nullptr ? time_partition(index) : start_partition(index);
+      if (stays_awake) device->threads().keep_awake(kMostAwakeNs);
+    });
     return task;
   }
   task.start = unless_failed([this, index] {

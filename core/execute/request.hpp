@@ -72,7 +72,8 @@ class Request {
   void time_partition(std::size_t index);
 
   const partition::Partitioning& schedule_;
-  graph::Ints symbols_;  ///< Of the last `resize`, if it succeeded.
+  const backends::ThreadPool& threads_;  ///< The flow graph's.
+  graph::Ints symbols_;                  ///< Of the last `resize`, if it succeeded.
   std::atomic_flag failed_;
   std::exception_ptr first_failure_;
   Timeline* timeline_ = nullptr;

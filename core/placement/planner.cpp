@@ -375,8 +375,8 @@ class Planner {
   }
 
   /// It is tried at the sample sizes alone, since dividing an open graph narrows its guards.
-  void add_shared_candidate(const Units& units, const CostModel& model,
-                            std::vector<Candidate>& candidates) {
+  void add_shared_candidates(const Units& units, const CostModel& model,
+                             std::vector<Candidate>& candidates) {
     if (for_throughput() || !trials_->may_measure()) return;
     std::optional<graph::Graph> fixed;
     const ShareTrials share_trials{
@@ -390,10 +390,21 @@ class Planner {
         },
         [&](Placement& placement) { return trials_->time_parts(placement); }};
     const Candidate& best = candidates[0];
-    std::optional<SharedPlan> shared =
+    std::vector<SharedPlan> finalists =
         search_shares(graph_, units.sharers(model), best.placements[0].choices,
                       best.report.predicted_ms * 1e6, share_trials);
-    if (shared) candidates.push_back({{}, false, shared->report, {std::move(shared->placement)}});
+    for (SharedPlan& shared : finalists)
+      candidates.push_back({{}, false, shared.report, {std::move(shared.placement)}});
+  }
+
+  /// Each mixture would have a GPU's driver build further kernels, which takes seconds.
+  bool first_needs_no_help(const std::vector<Candidate>& singles) const {
+    const auto is_no_help = [&first = singles[0]](const Candidate& other) {
+      return leaves_no_share(first.placements[0].choices, first.report.predicted_ms,
+                             other.placements[0].choices, other.report.predicted_ms);
+    };
+    return config_.devices.empty() && !for_throughput() &&
+           std::ranges::all_of(std::span(singles).subspan(1), is_no_help);
   }
 
   Decision search(const Units& units) {
@@ -411,11 +422,15 @@ class Planner {
       single.report.predicted_ms = predict(model, single.assignments);
     std::ranges::stable_sort(candidates, {},
                              [](const Candidate& c) { return c.report.predicted_ms; });
+    if (first_needs_no_help(candidates)) {
+      trials_->time_in_rounds(candidates);
+      return fastest_of(std::move(candidates));
+    }
     add_mixed_candidates(model, candidates);
     for (Candidate& candidate : candidates) place(candidate, units);
     if (!for_throughput() && !candidates.back().is_single)
       predict_from_own_steps(candidates.back(), units, model);
-    add_shared_candidate(units, model, candidates);
+    add_shared_candidates(units, model, candidates);
     trials_->time_in_rounds(candidates);
     return fastest_of(std::move(candidates));
   }

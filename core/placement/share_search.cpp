@@ -25,6 +25,8 @@ using graph::NodeId;
 constexpr double kLeastPromisedGain = 1.1;
 constexpr double kLeastSavingNs = 50e3;
 constexpr double kTimingNoise = 0.03;
+// A busy host slows one of two like cores this much, for longer than a timing takes.
+constexpr double kPassingSlowdown = 1.6;
 constexpr int kBalancingRounds = 2;
 constexpr std::array kWays{sharing::kByRows, sharing::kByChannels, sharing::kByBatch};
 
@@ -97,17 +99,21 @@ class ShareSearch {
       }
       fractions_.push_back(1 / std::accumulate(costs.begin(), costs.end(), 1.0));
     }
+    // Balancing still finds a lasting difference.
+    if (std::ranges::max(fractions_) < kPassingSlowdown * std::ranges::min(fractions_))
+      std::ranges::fill(fractions_, 1);
     fractions_ = in_hundredths(fractions_);
     windows_ = static_cast<double>(std::ranges::count_if(graph.nodes, [&](const graph::Node& node) {
       return sharing::is_convolution(node) && graph.values[node.inputs[1]].shape[2] > 1;
     }));
   }
 
-  std::optional<SharedPlan> search() && {
+  std::vector<SharedPlan> search() && {
     std::vector<std::pair<std::size_t, Placement>> promising;
     for (std::size_t way = 0; way < kWays.size(); ++way) {
       Placement placement =
           trials_.arrange(names_for(std::vector(sections_, Way{way, fractions_})));
+      if (!divides_a_layer(placement)) continue;
       note_costs(way, burdens_of(placement, nullptr));
       const std::vector<double>& fastest = costs_[kWays.size()];
       const double saving =
@@ -118,26 +124,46 @@ class ShareSearch {
     }
     for (auto& [way, placement] : promising) {
       const auto burdens = time(std::move(placement), std::vector(sections_, Way{way, fractions_}));
-      if (!burdens) return std::move(best_);
+      if (!burdens) break;
       note_costs(way, *burdens);
     }
+    if (tried_.empty()) return {};
+    nominate_best();
 
     std::vector<Way> ways = cheapest().first;
     std::vector<Burdens> burdens(sections_);
     for (std::size_t section = 0; section < sections_; ++section) {
       if (is_shared(ways[section])) burdens[section] = burdens_[ways[section].index][section];
     }
-    for (int round = 0; round < kBalancingRounds; ++round) {
-      balance(ways, burdens);
-      if (std::ranges::none_of(ways, is_shared) || std::ranges::count(tried_, ways) != 0) break;
+    for (int round = 0; round <= kBalancingRounds; ++round) {
+      if (round != 0) balance(ways, burdens);
+      if (std::ranges::count(tried_, ways) != 0 || is_on_one_device(ways)) continue;
       auto timed = time(trials_.arrange(names_for(ways)), ways);
       if (!timed) break;
       burdens = *std::move(timed);
+      if (round == 0) nominate_best();
     }
-    return std::move(best_);
+    nominate_best();
+    return std::move(finalists_);
   }
 
  private:
+  static bool divides_a_layer(const Placement& placement) {
+    return std::ranges::any_of(placement.schedule.origins, [](const partition::Origin& origin) {
+      return origin.portion > 0 && origin.portion < 1;
+    });
+  }
+
+  static bool is_on_one_device(const std::vector<Way>& ways) {
+    return !is_shared(ways[0]) && std::ranges::count(ways, ways[0]) == std::ssize(ways);
+  }
+
+  /// Each stage fits the plan closer to timings that may have been disturbed, so each has a
+  /// finalist.
+  void nominate_best() {
+    if (best_) finalists_.push_back(*std::exchange(best_, std::nullopt));
+  }
+
   static bool is_shared(const Way& way) { return way.index < kWays.size(); }
 
   bool is_open(NodeId id) const {
@@ -284,7 +310,14 @@ class ShareSearch {
     std::vector<std::string_view> names;
     names.reserve(team_.size());
     for (const Sharer& device : team_) names.push_back(device.name);
-    return fmt::format("layers shared by {} between {}", join(used, " and "), join(names, " + "));
+    if (used.empty()) return fmt::format("blocks in turn on {}", join(names, " + "));
+    const char* detail =
+        std::ranges::all_of(
+            ways, [&](const Way& way) { return !is_shared(way) || way.fractions == fractions_; })
+            ? ""
+            : ", balanced";
+    return fmt::format("layers shared by {} between {}{}", join(used, " and "), join(names, " + "),
+                       detail);
   }
 
   /// A way for each section, and the time of them all.
@@ -366,7 +399,8 @@ class ShareSearch {
   double meeting_ns_ = 0;
   double windows_ = 0;
   std::vector<std::vector<Way>> tried_;
-  std::optional<SharedPlan> best_;
+  std::vector<SharedPlan> finalists_;
+  std::optional<SharedPlan> best_;  ///< Of the present stage.
   double best_ns_ = 0;
 };
 
@@ -401,14 +435,14 @@ std::vector<Sharer> choose_team(std::vector<Sharer> devices, const DeviceNames& 
 
 }  // namespace
 
-std::optional<SharedPlan> search_shares(const graph::Graph& graph, std::vector<Sharer> devices,
-                                        const std::vector<partition::Choice>& alone,
-                                        double alone_ns, const ShareTrials& trials) {
+std::vector<SharedPlan> search_shares(const graph::Graph& graph, std::vector<Sharer> devices,
+                                      const std::vector<partition::Choice>& alone, double alone_ns,
+                                      const ShareTrials& trials) {
   DeviceNames names;
   names.reserve(alone.size());
   for (const partition::Choice& choice : alone) names.push_back(placement_text(choice));
   std::vector<Sharer> team = choose_team(std::move(devices), names);
-  if (team.size() < 2 || alone_ns < 2 * kLeastSavingNs) return std::nullopt;
+  if (team.size() < 2 || alone_ns < 2 * kLeastSavingNs) return {};
   return ShareSearch(graph, std::move(team), names, alone_ns, trials).search();
 }
 

@@ -36,10 +36,10 @@ struct SharedPlan {
   Plan::Candidate report;
 };
 
-/// The fastest of those that it timed. It times nothing unless the devices' costs promise a clear
+/// Up to three, to be timed in turns. It times nothing unless the devices' costs promise a clear
 /// gain over `alone`, which is the best placement on one device and takes `alone_ns`.
-std::optional<SharedPlan> search_shares(const graph::Graph& graph, std::vector<Sharer> devices,
-                                        const std::vector<partition::Choice>& alone,
-                                        double alone_ns, const ShareTrials& trials);
+std::vector<SharedPlan> search_shares(const graph::Graph& graph, std::vector<Sharer> devices,
+                                      const std::vector<partition::Choice>& alone, double alone_ns,
+                                      const ShareTrials& trials);
 
 }  // namespace tandem::placement

@@ -14,6 +14,8 @@ namespace {
 
 constexpr double kHopeless = 1.5;
 constexpr int kTimingRounds = 3;
+// Shared layers wait for the slower device at each meeting, so their times vary more.
+constexpr int kRoundsWithSharedLayers = 7;
 // Inputs are all zeros, which suit an index, and failing that all ones, which suit a divisor.
 constexpr int kLastFiller = 1;
 
@@ -113,7 +115,10 @@ std::optional<ShareTrials::Timing> Trials::time_parts(Placement& shared) {
 
 void Trials::time_in_rounds(std::vector<Candidate>& candidates) {
   double best = kNever;
-  for (int round = 0; round < kTimingRounds; ++round) {
+  const bool has_shared_layers = std::ranges::any_of(
+      candidates, [](const Candidate& candidate) { return bool{candidate.placements[0].parts}; });
+  const int rounds = has_shared_layers ? kRoundsWithSharedLayers : kTimingRounds;
+  for (int round = 0; round < rounds; ++round) {
     for (Candidate& candidate : candidates) {
       auto& measured = candidate.report.measured_ms;
       // One slow timing against a good prediction may have been a disturbance.

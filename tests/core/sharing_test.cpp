@@ -200,13 +200,18 @@ TEST_CASE("the search gives shares by speed, and times nothing where they cannot
          {kQueued, {1, true, handover_ns}, std::vector(layers, kLayerNs * slowness)}},
         placement::place(graph, config, registry), kLayerNs * static_cast<double>(layers), trials);
   };
-  CHECK_FALSE(search(12, 0));
-  CHECK_FALSE(search(1, 1e7));
+  CHECK(search(12, 0).empty());
+  CHECK(search(1, 1e7).empty());
   CHECK(timings == 0);
   const auto found = search(3, 0);
-  REQUIRE(found);
-  CHECK(found->placement.choices[0].sharing.shares ==
+  REQUIRE(!found.empty());
+  CHECK(found[0].placement.choices[0].sharing.shares ==
         std::vector<Plan::Share>{{kSynchronous, 0.75}, {kQueued, 0.25}});
+  // A small difference may be noise, so even shares compete with balanced ones.
+  const auto close = search(1.5, 0);
+  REQUIRE(close.size() > 1);
+  CHECK(close.front().placement.choices[0].sharing.shares[0].fraction == 0.5);
+  CHECK(std::abs(close.back().placement.choices[0].sharing.shares[0].fraction - 0.6) < 0.03);
 }
 
 TEST_CASE("a plan for a chain on two core groups is right, and a group has options of its own",
