@@ -64,7 +64,7 @@ std::set<std::string> claimed_layers(const graph::Source& source,
   } catch (const Cancelled&) {
     throw;
   } catch (const Error& error) {
-    log_info(fmt::format("no function or fused operator is offered whole: {}", error.what()));
+    log_debug(fmt::format("no function or fused operator is offered whole: {}", error.what()));
     return {};
   }
   return placement::find_claimed(whole, source.offered_layers, runtime.config, runtime.registry);

@@ -13,6 +13,9 @@ namespace {
 
 constexpr std::size_t kFewestStepsToOmit = 20;
 constexpr double kMostSlowdown = 1.05;
+// So far over the limit, a run may lose this much more, which only a short one feels.
+constexpr double kFarOver = 1.35;
+constexpr double kMostFurtherNs = 30e3;
 
 /// A variant for each batch, chosen from lists that can be narrowed.
 struct Sequence {
@@ -113,12 +116,25 @@ Variants one_for_each_kernel(const Variants& sorted) {
   return list;
 }
 
+/// As gate_kind in gates.kernel tells them apart.
+int gate_code(const Step& step) {
+  using enum common::Function;
+  if (!step.is_gated()) return 0;
+  switch (static_cast<common::Function>(step.job.activation.kind)) {
+    case kClamp: return 0;
+    case kGelu: return kGeluCode;
+    case kHardSwish:
+    case kHardSigmoid: return kHardSwishCode;
+    default: return kSwishCode;
+  }
+}
+
 }  // namespace
 
 int code_needed(const Step& step) {
   const Job& job = step.job;
   if (step.kind == Kind::kPick) return job.operation == kFunction ? kFunctionCode : 0;
-  if (!step.fits_a_chain) return kOptionalCode;
+  if (!step.fits_a_chain) return kOptionalCode | gate_code(step);
   switch (step.kind) {
     case Kind::kMap: {
       const bool copies = job.operation == kCopy && job.depth == 0 &&
@@ -129,15 +145,15 @@ int code_needed(const Step& step) {
     case Kind::kPool:
       return (job.operation == kMaxPool ? kMaxPoolCode : kAveragePoolCode) |
              (is_wide_pool(job) ? kWidePoolCode : kNarrowPoolCode);
-    case Kind::kDepthwise: return kDepthwiseCode;
-    default: return 0;
+    case Kind::kDepthwise: return kDepthwiseCode | gate_code(step);
+    default: return gate_code(step);
   }
 }
 
 int code_to_omit(const std::vector<Step>& steps) {
-  int omitted = steps.size() < kFewestStepsToOmit ? 0 : kOptionalCode;
+  int omitted = steps.size() < kFewestStepsToOmit ? 0 : kOptionalCode | kGateCode;
   for (const Step& step : steps) {
-    if (step.fits_a_chain) omitted &= ~code_needed(step);
+    omitted &= ~(step.fits_a_chain ? code_needed(step) : gate_code(step));
   }
   return omitted;
 }
@@ -146,11 +162,13 @@ double build_seconds(const Kernel& kernel) {
   const auto part = [&](int code, double seconds) {
     return (kernel.omitted & code) == 0 ? seconds : 0;
   };
-  if (kernel.kind == Kind::kMap) return 0.15 + part(kExpressionCode, 0.15);
+  if (kernel.kind == Kind::kMap) return 0.15 + part(kExpressionCode, 0.3);
   if (kernel.kind == Kind::kPick) return 0.15 + part(kFunctionCode, 0.2);
+  if (kernel.warpgroups) return 0.5;
   if (kernel.tile == nullptr) return kernel.kind == Kind::kAttention || kernel.strips ? 0.3 : 0.2;
   double seconds = kernel.gated ? 0.4 : 0.3;
   if (kernel.general) seconds += 0.15;
+  if (kernel.tile->warpgroups) seconds += 0.2;
   if (!kernel.chained) return seconds;
   seconds += (kernel.general ? 2 : 1) *
              (part(kDepthwiseCode, 0.1) + part(kMaxPoolCode, 0.05) + part(kAveragePoolCode, 0.05));
@@ -178,6 +196,7 @@ std::vector<Variant> cheapest_within(double seconds, const std::vector<Variants>
     sequence = widened(std::move(sequence), *general, costs);
   }
   sequence = trimmed(std::move(sequence), seconds, slowest, costs);
+  sequence = trimmed(std::move(sequence), kFarOver * seconds, slowest + kMostFurtherNs, costs);
   return std::move(sequence.chosen);
 }
 

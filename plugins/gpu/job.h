@@ -115,7 +115,11 @@ enum {
   kNarrowPoolCode = 128,
   kWidePoolCode = 256,
   kOptionalCode = 511,
-  kFunctionCode = 512  // Of pick.kernel, which alone has it.
+  kFunctionCode = 512,  // Of pick.kernel, which alone has it.
+  kGeluCode = 1024,     // These three are of any gated tile's epilogue.
+  kHardSwishCode = 2048,
+  kSwishCode = 4096,
+  kGateCode = 7168
 };
 
 // Divides a number n below 2^31 as (mul_hi(n, multiplier) + n) >> shift.

@@ -263,8 +263,8 @@ Variants excitation_variants(const Batch& batch, bool half, const Limits& limits
     Variant& variant = list.emplace_back(
         Variant{{.kind = Kind::kExcitation, .threads = threads, .lanes = threads, .half = half}});
     variant.estimate_ns = limits.catalogue->launch_ns + estimate_excitation(batch, variant, limits);
-    // A small gain is not worth a second kernel.
-    if (threads < 256) variant.estimate_ns *= 256.0 / threads;
+    // A small gain is not worth a second kernel, nor any that the model is unsure of.
+    variant.estimate_ns *= 1 + (limits.matrix_units ? 0.1 : 1) * (256.0 / threads - 1);
   }
   return list;
 }

@@ -108,8 +108,10 @@ constexpr std::array kVulkanByteTiles = for_bytes(kVulkanTiles);
 
 }  // namespace
 
-const Catalogue kOpenClCatalogue{kOpenClTiles, kOpenClByteTiles, 3720, 2000, 4000, 1140, 340, 950};
-const Catalogue kVulkanCatalogue{kVulkanTiles, kVulkanByteTiles, 2950, 1000, 3500, 940, 270, 870};
+const Catalogue kOpenClCatalogue{kOpenClTiles, kOpenClByteTiles, 3720, 2000, 4000, 1140, 340, 950,
+                                 850};
+const Catalogue kVulkanCatalogue{kVulkanTiles, kVulkanByteTiles, 2950, 1000, 3500, 940, 270, 870,
+                                 330};
 
 std::size_t Tile::local_bytes() const {
   const int staged = stages * (rows + columns) * depth / chunk() * 16;

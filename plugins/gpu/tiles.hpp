@@ -56,6 +56,7 @@ struct Catalogue {
   double level_ns;
   double late_group_ns;  ///< For each round of a level's groups after the first.
   double split_ns;
+  double queued_group_ns;  ///< On matrix units, for each round that finds no place at the start.
 };
 
 extern const Catalogue kOpenClCatalogue;

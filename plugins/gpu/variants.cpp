@@ -22,7 +22,8 @@ constexpr double kDepthwiseNs = 0.42;  // For each element staged.
 constexpr double kTapNs = 0.06;  // For each product in a large depthwise window, as is the next.
 constexpr double kStripTapNs = 0.022;
 constexpr double kBytesPerUnitNs = 20;
-constexpr double kLightSavingNs = 620;  // For a level of depthwise convolutions.
+constexpr double kChainedResultNs = 0.6;  // Of a depthwise convolution without a stride.
+constexpr double kLightSavingNs = 620;    // For a level of depthwise convolutions.
 
 constexpr std::array kSplits{1, 2, 3, 4, 6, 8, 12, 16};
 
@@ -57,6 +58,15 @@ double further_taps(const Batch& batch) {
   return taps;
 }
 
+double unstrided_depthwise_results(const Batch& batch) {
+  double results = 0;
+  for (const Step& step : batch) {
+    if (step.kind == Kind::kDepthwise && step.job.window.stride_x == 1)
+      results += 1.0 * step.job.rows * step.job.columns;
+  }
+  return results;
+}
+
 /// A smooth maximum of three bounds: the busiest unit, the longest work-group, and memory.
 double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& limits) {
   const Kernel& kernel = variant.kernel;
@@ -88,10 +98,14 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
   const double rounds = at_once * std::ceil(groups / at_once / limits.compute_units);
   const double busiest = (at_once > 1 ? 0.82 : 1) * rounds * cost / std::max(groups, 1.0);
   const double longest = steps * (tile.step_latency + staging) + 1.45 * tile.fixed_cost;
-  const double memory =
-      (bytes / kBytesPerUnitNs + kTapNs * further_taps(batch)) / limits.compute_units;
+  // A light tile has twice as many work-groups to hide its waits.
+  const double waiting = !kernel.chained || tile.engine != kMatrix ? 0 : tile.is_light ? 0.3 : 1;
+  const double memory = (bytes / kBytesPerUnitNs + kTapNs * further_taps(batch) +
+                         waiting * kChainedResultNs * unstrided_depthwise_results(batch)) /
+                        limits.compute_units;
   const double saving = tile.is_light && batch[0].kind == Kind::kDepthwise ? kLightSavingNs : 0;
   return smooth_maximum(busiest, longest, memory) - saving +
+         waiting * costs.queued_group_ns * std::max(rounds - at_once, 0.0) +
          (splits > 1 ? costs.split_ns + splits * kShareReadNs * area : 0) +
          (kernel.chained ? costs.level_ns + costs.late_group_ns * std::max(rounds - 1, 0.0)
                          : costs.launch_ns);
@@ -101,7 +115,7 @@ double estimate_tiled(const Batch& batch, const Variant& variant, const Limits& 
 bool admit(Kernel& kernel, const BuiltKernels* built) {
   const auto is_built = [&] { return std::ranges::find(*built, kernel) != built->end(); };
   if (built == nullptr || is_built()) return true;
-  if (!kernel.chained) kernel.omitted = 0;
+  if (kernel.tile == nullptr && !kernel.chained) kernel.omitted = 0;
   kernel.widen_to({.general = false, .gated = true});
   if (is_built()) return true;
   kernel.widen_to({});
@@ -143,7 +157,8 @@ void add_tile_variants(const Batch& batch, Kernel kernel, const Tile& tile, cons
   kernel.with_pooling = !kernel.chained && !std::ranges::all_of(batch, is_product);
   kernel.with_depthwise = is_product(batch[0]) && batch[0].has(kTaps);
   use_board_features(kernel, batch, limits);
-  if (kernel.chained) kernel.omitted = limits.omitted;
+  const int omitted = limits.omitted & (kernel.chained ? ~0 : kGateCode);
+  kernel.omitted = can_omit(batch, omitted) ? omitted : 0;
   if (kernel.chained && !kernel.bytes && has_room_for_routines(tile)) {
     kernel.with_rows = limits.chains_rows;
     kernel.with_excitation = limits.chains_excitation;
@@ -191,7 +206,8 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
                         const BuiltKernels* built, Variants& list) {
   double bytes = 0;
   for (const Step& step : batch) bytes += traffic(step, kernel.half);
-  const double ns = limits.catalogue->launch_ns + bytes / kBytesPerUnitNs / limits.compute_units;
+  const double memory_ns = bytes / kBytesPerUnitNs / limits.compute_units;
+  const double ns = limits.catalogue->launch_ns + memory_ns;
   const Job& job = batch[0].job;
   const bool may_share = by_rows(kernel.kind) || kernel.kind == Kind::kPool;
   const int shortest_shared = kernel.kind == Kind::kSoftmax ? 64 : 17;
@@ -212,7 +228,13 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
     kernel.omitted = limits.omitted & kExpressionCode;
   if (kernel.kind == Kind::kPick && !limits.emulated && can_omit(batch, kFunctionCode))
     kernel.omitted = kFunctionCode;
-  // The times differ too little for a model, so these only put the variants in order.
+  const bool should_block = kernel.kind == Kind::kMap && !limits.emulated && suits_blocks(job);
+  // What the other forms lose against strips, which decides whether those are worth building.
+  const double loss_ns = !limits.matrix_units         ? 0
+                         : should_block || holds_rows ? 2 * memory_ns
+                         : may_strip && should_strip  ? 0.8 * memory_ns
+                                                      : 0;
+  // Otherwise the times differ too little for a model, so these only put the variants in order.
   double rank = 0;
   const double taps = further_taps(batch);
   for (const int threads : {128, 256, 64, 16, 1}) {
@@ -223,14 +245,14 @@ void add_plain_variants(const Batch& batch, Kernel kernel, const Limits& limits,
       variant.kernel.strips = strips;
       if (may_strip && strips) variant.kernel.strip_side = side;
       const double tap_ns = strips && should_strip ? kStripTapNs : kTapNs;
-      variant.estimate_ns += tap_ns * taps / limits.compute_units;
+      variant.estimate_ns += tap_ns * taps / limits.compute_units + (strips ? 0 : loss_ns);
       if (admit(variant.kernel, built)) list.push_back(variant);
     };
     ++rank;
     add(1, false, 0);
     if (threads < 64) continue;
     if (may_share) add(by_rows(kernel.kind) ? threads : kPoolLanes, false, should_share ? 9 : -9);
-    if (kernel.kind == Kind::kMap) add(1, true, !limits.emulated && suits_blocks(job) ? 9 : -9);
+    if (kernel.kind == Kind::kMap) add(1, true, should_block ? 9 : -9);
     if (holds_rows && 16 * threads >= kLongestHeldRow)
       add(threads, true, limits.fast_local_memory ? 18 : -18);
     if (may_strip) add(1, true, should_strip ? 9 : -9);

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "gpu/build_time.hpp"
 #include "gpu/check/sample.hpp"
 
 namespace tandem::gpu {
@@ -189,7 +190,9 @@ class ImageSteps {
     for (const auto& [activation, domain] : function_samples(true)) {
       Step step(Kind::kProduct);
       step.job.activation = activation;
-      const bool has_it = kernel_.gated ? step.is_gated() : kernel_.general && !kernel_.bytes;
+      const bool has_it = kernel_.gated
+                              ? step.is_gated() && (code_needed(step) & kernel_.omitted) == 0
+                              : kernel_.general && !kernel_.bytes;
       if (has_it && activation.kind != kClamp) list.push_back({activation, domain});
     }
     if (!kernel_.bytes) return list;

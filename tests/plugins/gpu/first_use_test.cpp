@@ -31,6 +31,9 @@ TEST_CASE("a kernel that gains little is not built if time is short", "[opencl]"
   CHECK(second_tile(2.5 * one_kernel, 1.01e6) == &tiles[1]);
   CHECK(second_tile(1.5 * one_kernel, 1.01e6) == tiles.data());
   CHECK(second_tile(1.5 * one_kernel, 1.5e6) == &tiles[1]);
+  // Far over the limit, a little more speed is given up.
+  CHECK(second_tile(1.5 * one_kernel, 1.12e6) == &tiles[1]);
+  CHECK(second_tile(1.1 * one_kernel, 1.12e6) == tiles.data());
 }
 
 TEST_CASE("a long chain is right without the code that it does not need", "[large][coherent]") {
@@ -42,6 +45,17 @@ TEST_CASE("a long chain is right without the code that it does not need", "[larg
   const Network network = g.finish({g.conv(x, 8, 1, 1)});
   const Config chained = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}});
   CHECK(count_of(checked_launches(network, chained), "22 levels") == 1);
+}
+
+TEST_CASE("products are right without the activations that they do not need", "[large][coherent]") {
+  SKIP_UNLESS(has_coherent_groups(), "the device builds every kernel whole");
+  const std::string activation = GENERATE("Gelu", "HardSigmoid", "Sigmoid");
+  GraphMaker g;
+  auto x = g.input({1, 8, 2, 2});
+  for (int i = 0; i < 19; ++i) x = g.conv(x, 8, 1, 1);
+  const Network network = g.finish({g.conv(g.op(activation, {g.conv(x, 8, 1, 1)}), 8, 1, 1)});
+  const Config config = on_gpu({{"test_tile", "staged32x32x16w64"}, {"chain", "true"}});
+  CHECK(count_of(checked_launches(network, config), "21 levels") == 1);
 }
 
 TEST_CASE("an unknown GPU is tuned once, on its large products", "[large][boards]") {
