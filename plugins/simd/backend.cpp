@@ -36,11 +36,15 @@ class Device : public sdk::Device {
     constants.bind(schedule);
     Relower relower;
     if (open != nullptr) {
-      relower = [this, half, threads, own = std::move(partition)](const sdk::Graph& reshaped,
-                                                                  const Constants& packed) mutable {
+      relower = [this, half, threads, own = std::move(partition)](
+                    const sdk::Graph& reshaped, const Constants& packed,
+                    std::optional<Schedule> earlier) mutable {
         Schedule next(kernels_, half, threads, &packed);
         own.reshape(reshaped);
-        own.lower(next);
+        if (!earlier || !own.lower_changes(*std::move(earlier), next)) {
+          next = Schedule(kernels_, half, threads, &packed);
+          own.lower(next);
+        }
         require_constants(next, reshaped);
         return next;
       };

@@ -136,6 +136,7 @@ CpuGraph::CpuGraph(const sdk::Graph& graph)
     : LayerGraph(graph, can_compute),
       source(graph),
       dims(graph),
+      resized_(graph.value_count()),
       has_zero_points_(graph.node_count()) {
   for (std::uint32_t i = 0; i < graph.value_count(); ++i)
     dims[graph.value(i)] = graph.value(i).dims();
@@ -154,6 +155,7 @@ CpuGraph::CpuGraph(const sdk::Graph& graph)
   }
   update_readers();
   fuse_dynamic_products(graph, *this);
+  layers.shrink_to_fit();
   computed_.assign(graph.inputs().begin(), graph.inputs().end());
   for (const Layer& layer : layers) {
     computed_.push_back(layer.output.index());
@@ -175,7 +177,9 @@ bool CpuGraph::reshape(const sdk::Graph& graph) {
 void CpuGraph::read_dims() {
   for (const std::uint32_t i : computed_) {
     const std::span<const std::int64_t> given = source.value(i).dims();
-    std::ranges::copy(given, dims[source.value(i)].begin());
+    Dims& own = dims[source.value(i)];
+    resized_[i] = !std::equal(given.begin(), given.end(), own.begin());
+    std::ranges::copy(given, own.begin());
   }
   for (const Swap& swap : swaps_) {
     Dims& between = dims[source.value(swap.between)];

@@ -40,6 +40,9 @@ struct CpuGraph : common::LayerGraph {
     return shape_of(layer, dims[layer.inputs[0]], dims[layer.output]);
   }
 
+  /// For each value, whether the last `reshape` changed its size.
+  const std::vector<bool>& resized() const { return resized_; }
+
   /// Of a QConv or a QMatMul.
   bool has_weight_zero_points(const Layer& layer) const {
     return has_zero_points_[layer.node.index()];
@@ -63,6 +66,7 @@ struct CpuGraph : common::LayerGraph {
 
   std::vector<Swap> swaps_;
   std::vector<std::uint32_t> computed_;  ///< The inputs and the layers' results.
+  std::vector<bool> resized_;
   /// By node. There is one for each column, which is too many to look through for each shape.
   std::vector<bool> has_zero_points_;
 };

@@ -54,14 +54,25 @@ class Partition::Lowering {
         quantised_(graph_, partition.flips_, tensors_, schedule, partition.is_open_),
         lowered_(graph_.layers.size()) {}
 
-  void run() {
+  void run(StepRecord& record) {
+    record.start(schedule_);
     for (size_t i = 0; i < graph_.layers.size(); ++i) {
       if (lowered_[i]) continue;
       schedule_.begin_step();
+      record.begin_step(graph_, i, tensors_);
       lower_layer(take(i));
+      record.end_step(graph_, tensors_, schedule_);
     }
+    record.finish(graph_, tensors_, schedule_);
     tensors_.deliver_outputs();
     Outlet::drop_unread_floats(schedule_);
+  }
+
+  bool replay(const StepRecord& record, Schedule& earlier) {
+    const auto lower = [this](size_t i) { lower_layer(take(i)); };
+    if (!record.replay(graph_, tensors_, earlier, schedule_, lower)) return false;
+    tensors_.deliver_outputs();
+    return true;
   }
 
  private:
@@ -301,15 +312,25 @@ Partition::Partition(const sdk::Graph& graph, const sdk::OpenShapes* open, bool 
       winograd_(allow_winograd ? choose_winograd(schedule, graph_, open)
                                : WinogradPlans(graph.node_count())),
       flips_(choose_flips(graph_, schedule.integers().native_flip)),
-      tables_(graph) {}
+      tables_(graph),
+      record_(graph, open) {}
 
 void Partition::reshape(const sdk::Graph& graph) {
-  if (!graph_.reshape(graph)) graph_ = CpuGraph(graph);
+  const bool fusions_hold = graph_.reshape(graph);
+  if (!fusions_hold) graph_ = CpuGraph(graph);
+  record_.find_changes(graph_);
+  if (!fusions_hold) record_.forget();
 }
 
 void Partition::lower(Schedule& schedule) {
   schedule.reserve(graph_.layers.size(), graph_.source.value_count());
-  Lowering(*this, schedule).run();
+  Lowering(*this, schedule).run(record_);
+}
+
+bool Partition::lower_changes(Schedule earlier, Schedule& schedule) {
+  if (!record_.can_replay()) return false;
+  schedule.reserve(graph_.layers.size(), graph_.source.value_count());
+  return Lowering(*this, schedule).replay(record_, earlier);
 }
 
 }  // namespace tandem::simd

@@ -4,6 +4,7 @@
 #include <tandem/sdk/open_shapes.hpp>
 
 #include "simd/graph/methods.hpp"
+#include "simd/graph/step_record.hpp"
 #include "simd/graph/tensor_places.hpp"
 
 namespace tandem::simd {
@@ -20,6 +21,9 @@ class Partition {
   void reshape(const sdk::Graph& graph);
   /// Call it while the graph that was given last is valid.
   void lower(Schedule& schedule);
+  /// The same, but quicker, with steps taken from the schedule of the shape before. If it returns
+  /// false, `lower` must start again with an empty schedule.
+  [[nodiscard]] bool lower_changes(Schedule earlier, Schedule& schedule);
 
  private:
   class Lowering;
@@ -30,6 +34,7 @@ class Partition {
   WinogradPlans winograd_;
   PerValue<Byte> flips_;
   TensorPlaces::Tables tables_;
+  StepRecord record_;
 };
 
 }  // namespace tandem::simd

@@ -134,20 +134,19 @@ struct Program : sdk::Program {
 class Instance : public sdk::Instance {
  public:
   explicit Instance(const Program& program)
-      : program_(program),
-        relower_(program.relower),
-        plan_(&program.first_plan),
-        next_tickets_(plan_->schedule.threads()) {
+      : program_(program), plan_(&program.first_plan), next_tickets_(plan_->schedule.threads()) {
     // So that a lack of memory shows now. The first shape of an open program may never be run.
-    if (!relower_) ScratchPool::Loan(program.pool, plan_->floats());
+    if (!program.relower) ScratchPool::Loan(program.pool, plan_->floats());
   }
 
   void reshape(const sdk::Graph& graph) override {
-    if (!relower_) return sdk::Instance::reshape(graph);
-    // The old plan goes first, so that the new one gets its memory, which is in the cache.
+    if (!program_.relower) return sdk::Instance::reshape(graph);
+    if (!relower_) relower_ = program_.relower;
     plan_ = &program_.first_plan;
+    std::optional<Schedule> earlier;
+    if (own_plan_) earlier = std::move(own_plan_->schedule);
     own_plan_.reset();
-    plan_ = &own_plan_.emplace(relower_(graph, program_.constants));
+    plan_ = &own_plan_.emplace(relower_(graph, program_.constants, std::move(earlier)));
   }
 
   void run(const sdk::Arguments& arguments) override { run(arguments, nullptr); }
@@ -212,12 +211,17 @@ class Instance : public sdk::Instance {
                 &fault_};
     CrewMember member(crew_, program_.speeds, thread == 0);
     size_t target = 0;
+    Lookahead ahead;
     for (size_t phase = 0; phase < plan_->schedule.phases.size(); ++phase) {
+      if (phase >= ahead.phase) ahead = look_ahead(phase + 1, thread, frame);
       target += plan_->schedule.phases[phase].items;
       const size_t sharers = plan_->sharers_of_phase[phase];
       member.start_phase();
       // A thread with no share of a small phase leaves it to the others, unless they are absent.
-      if (thread >= sharers && !member.stands_in()) linger(target);
+      if (thread >= sharers && !member.stands_in()) {
+        fetch_until(target, ahead.weights);
+        linger(target);
+      }
       for (size_t i = 0; i < sharers; ++i) {
         const size_t done = drain(phase, (thread + i) % sharers, thread, member, frame);
         const size_t finished = done == 0 ? finished_items_.value.load(std::memory_order_relaxed)
@@ -227,7 +231,41 @@ class Instance : public sdk::Instance {
         if (done != 0) barrier_.wake_all();
         break;
       }
+      fetch_until(target, ahead.weights);
       barrier_.wait_until(finished_items_, target);
+    }
+  }
+
+  /// The next phase that streams its weights, and those that one thread has yet to fetch for it.
+  struct Lookahead {
+    size_t phase = 0;
+    std::span<const float> weights;
+  };
+
+  Lookahead look_ahead(size_t first_phase, size_t thread, const Frame& frame) const {
+    // More would push itself out of a small L2 cache.
+    constexpr size_t kMostFloats = 32 << 10;
+    const std::vector<Phase>& phases = plan_->schedule.phases;
+    if (plan_->threads == 1) return {phases.size()};
+    for (size_t phase = first_phase; phase < phases.size(); ++phase) {
+      if (!phases[phase].streams_weights) continue;
+      const WorkShare& own = plan_->work_shares[phase * plan_->threads + thread];
+      if (own.tickets.size() == 0) return {phase};
+      const std::span weights = phases[phase].first_weights(frame, own.first_item);
+      return {phase, weights.first(std::min(weights.size(), kMostFloats))};
+    }
+    return {phases.size()};
+  }
+
+  /// Keeps the memory busy while the thread waits for the others.
+  void fetch_until(size_t target, std::span<const float>& weights) const {
+    constexpr size_t kFloatsBetweenPolls = 8 * kCacheLineFloats;
+    constexpr int kIntoL2 = 2;
+    while (weights.size() >= kFloatsBetweenPolls &&
+           finished_items_.value.load(std::memory_order_relaxed) < target) {
+      for (size_t i = 0; i < kFloatsBetweenPolls; i += kCacheLineFloats)
+        __builtin_prefetch(&weights[i], 0, kIntoL2);
+      weights = weights.subspan(kFloatsBetweenPolls);
     }
   }
 
@@ -284,7 +322,7 @@ class Instance : public sdk::Instance {
   }
 
   const Program& program_;
-  Relower relower_;
+  Relower relower_;  ///< It is large, so it is copied only for a second shape.
   std::optional<ExecutionPlan> own_plan_;
   const ExecutionPlan* plan_;
   float* memory_ = nullptr;

@@ -11,8 +11,10 @@
 
 namespace tandem::simd {
 
-/// Lowers a program's graph in another shape. Each instance calls a copy of its own.
-using Relower = std::function<Schedule(const sdk::Graph&, const Constants&)>;
+/// Lowers a program's graph in another shape. Each instance calls a copy of its own, and gives
+/// back the schedule that its last call returned, if it did.
+using Relower =
+    std::function<Schedule(const sdk::Graph&, const Constants&, std::optional<Schedule> earlier)>;
 
 /// Without `relower`, the program has only the schedule's shape.
 std::unique_ptr<sdk::Program> make_program(Schedule schedule, Constants constants, Relower relower,

@@ -105,12 +105,16 @@ struct Phase {
   /// Whether each thread writes some columns of all rows, and so has those in its cache.
   bool divides_columns = false;
   bool divides_rows = false;  ///< Likewise. A phase that promises neither may do either.
+  /// Whether it is bound by reading its weights. A thread that waits before it then fetches its
+  /// `first_weights`.
+  bool streams_weights = false;
   BufferList reads;
   BufferList writes;
   /// A buffer that is written, and one whose memory it may take over if nothing reads that later.
   std::optional<std::pair<size_t, size_t>> in_place;
   std::function<void(const Frame&, size_t item)> run;
-  /// The weights that an item reads first. Only worth setting if the schedule `has_many_threads`.
+  /// The weights that an item reads first. Only worth setting if it streams them, or if the
+  /// schedule `has_many_threads`.
   std::function<std::span<const float>(const Frame&, size_t item)> first_weights;
 };
 

@@ -139,9 +139,14 @@ class BlockGemm {
     divide(schedule.threads_for(phase.cost_ns), phase.cost_ns);
     phase.items = row_blocks_ * panel_blocks_;
     phase.scratch_floats = scratch_floats(padded_depth);
-    phase.run = [gemm = std::move(*this)](const Frame& frame, size_t item) {
-      gemm.run(frame, item);
-    };
+    phase.streams_weights = rows_ <= kMostRowsOnNibbles;
+    const auto gemm = std::make_shared<const BlockGemm>(std::move(*this));
+    phase.run = [gemm](const Frame& frame, size_t item) { gemm->run(frame, item); };
+    if (phase.streams_weights) {
+      phase.first_weights = [gemm](const Frame& frame, size_t item) {
+        return gemm->first_weights(frame, item);
+      };
+    }
     schedule.add(std::move(phase));
   }
 
@@ -267,9 +272,22 @@ class BlockGemm {
     }
   }
 
+  Range panels_of(size_t item) const {
+    return share(parts_.back().panels.end, panel_blocks_, item % panel_blocks_);
+  }
+
+  std::span<const float> first_weights(const Frame& frame, size_t item) const {
+    const Range panels = panels_of(item);
+    const Part& part = *std::ranges::find_if(
+        parts_, [&](const Part& candidate) { return candidate.panels.holds(panels.begin); });
+    const size_t panel_floats = kernels_->nr * part.blocks * part.block * part.bits / 32;
+    return {frame.at(part.weights) + (panels.begin - part.panels.begin) * panel_floats,
+            (std::min(panels.end, part.panels.end) - panels.begin) * panel_floats};
+  }
+
   void run(const Frame& frame, size_t item) const {
     const Range rows = rows_of(item / panel_blocks_);
-    const Range panels = share(parts_.back().panels.end, panel_blocks_, item % panel_blocks_);
+    const Range panels = panels_of(item);
     // For a few rows, that is quicker than a phase of its own.
     if (rounds_ && !rounded_) round(frame, 0, frame.scratch);
     const auto* groups =
