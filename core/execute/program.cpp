@@ -97,7 +97,6 @@ void Program::note_declined_shape(const std::string& reason) {
 Instance::Instance(Program& program) : program_(program) {
   if (program.general_) {
     own_ = program.device_->instantiate(program.general_.get());
-    if (!program.variables_.empty()) copy_partition();
   } else if (Program::SpecialisedPtr first = program.find(program.first_key_)) {
     // Only a shape that was compiled later can be a refusal.
     if (!first->refusal.empty()) return;

@@ -89,7 +89,7 @@ class Instance {
   Program& program_;
   graph::Ints key_;  ///< Empty while it has no shape.
   graph::Ints next_key_;
-  /// This request's copy of the partition, which is resized in place.
+  /// This request's copy of the partition, which is made for its second shape and then resized.
   graph::Graph part_;
   std::vector<std::pair<std::int64_t*, graph::Dim>> open_numbers_;  ///< In `part_`.
   std::optional<backends::AbiGraph> abi_;

@@ -87,6 +87,7 @@ bool has_decomposition(const Node& node) {
 
 std::vector<NodeId> decompose(Graph& graph, const std::vector<bool>& marked) {
   std::vector<Node> layers = std::exchange(graph.nodes, {});
+  graph.nodes.reserve(layers.size());
   std::unordered_set<std::string> names;
   for (const Node& layer : layers) names.insert(layer.name);
   std::vector<NodeId> origins;

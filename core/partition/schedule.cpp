@@ -118,6 +118,7 @@ Partitioning schedule(const graph::Graph& graph, const std::vector<Choice>& choi
 Plan describe(const graph::Graph& graph, const std::vector<Choice>& choices,
               const Partitioning& schedule) {
   Plan plan;
+  plan.layers.reserve(graph.nodes.size());
   const graph::Uses uses(graph);
   for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
     const graph::Node& node = graph.nodes[id];

@@ -1,7 +1,6 @@
 """Runs one neural network across CPU and GPU at once. Start with `tandem.load`."""
 
 from importlib import import_module as _import_module
-from importlib.metadata import version as _version
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from tandem._arrays import TensorInfo
@@ -41,12 +40,14 @@ from tandem._tools import (
     verify,
 )
 
-__version__ = _version("tandem-runtime")
-
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:
+    __version__: str
+else:
 
     def __getattr__(name: str) -> object:
-        """The stand-ins are imported when they are first named."""
+        """These take long to import, so that waits until they are named."""
+        if name == "__version__":
+            return _import_module("importlib.metadata").version("tandem-runtime")
         if name in ("litert", "onnxruntime"):
             return _import_module(f"tandem.{name}")
         raise AttributeError(f"module 'tandem' has no attribute '{name}'")

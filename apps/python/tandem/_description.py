@@ -1,6 +1,5 @@
 """All that is needed to load a model again, in this process or another."""
 
-import hashlib
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,6 +71,8 @@ class Description:
         file = self.file()
         if file is None or not file.is_file():
             return None
+        import hashlib  # It loads OpenSSL, which takes 3.5 MiB.
+
         digest = hashlib.sha256()
         with file.open("rb") as content:
             while piece := content.read(1 << 20):
