@@ -24,6 +24,8 @@ namespace {
 
 // Within the noise of a short timing, one device is the safer plan.
 constexpr double kLeastGain = 1.02;
+// Shared layers wait for the slower device at each meeting, so a busy machine costs them more.
+constexpr double kLeastSharedGain = 1.05;
 // For a model that cannot be timed, since estimates miss most of what a second device costs.
 constexpr double kLeastUntestedGain = 1.5;
 
@@ -437,11 +439,15 @@ class Planner {
 
   Decision fastest_of(std::vector<Candidate> candidates) {
     // What was timed comes first: a prediction is trusted only when nothing was.
-    const double least_gain = trials_->model_runs() ? kLeastGain : kLeastUntestedGain;
+    const auto least_gain = [&](const Candidate& candidate) {
+      if (candidate.is_single) return 1.0;
+      if (!trials_->model_runs()) return kLeastUntestedGain;
+      return candidate.placements[0].parts ? kLeastSharedGain : kLeastGain;
+    };
     std::ranges::stable_sort(candidates, {}, [&](const Candidate& candidate) {
       const Plan::Candidate& report = candidate.report;
-      return std::pair(!report.measured_ms, report.measured_ms.value_or(report.predicted_ms) *
-                                                (candidate.is_single ? 1 : least_gain));
+      return std::pair(!report.measured_ms,
+                       report.measured_ms.value_or(report.predicted_ms) * least_gain(candidate));
     });
     std::vector<Plan::Candidate> reports;
     reports.reserve(candidates.size());
