@@ -313,9 +313,9 @@ TEST_CASE("division by multiplication is exact up to 2^31") {
   }
 }
 
-}  // namespace tandem::test
-
 TEST_CASE("a few work-groups can do the work of many", "[opencl][large]") {
   for (const Network& network : {ragged_products(), separable_network(24, 1)})
     checked_launches(network, on_gpu({{"test_groups", "4"}}));
 }
+
+}  // namespace tandem::test
