@@ -165,7 +165,11 @@ INLINE void multiply_stages(Context cx, const Cursor* cursor, int begin, bool is
   int full = 0;
   int empty = AHEAD * STAGE_CHUNKS;
   int depth = begin;
-  DONT_UNROLL do {
+  // Mesa 25's Rusticl aborts on the SPIR-V that it makes of this loop with the hint.
+#if !COMPACT
+  DONT_UNROLL
+#endif
+  do {
 #if ASYNC
     __asm__ volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
 #endif
