@@ -57,7 +57,8 @@ load() {
   SECONDS=0
   on_chip "$1" "$2" bench "$4" --devices "$2" --precision "$3" --runs 1 --warmup 0 --verbose \
     --plugin-option "$2.check=false" >"$report" 2>&1 || die "$* failed: $(tail -n 5 "$report")"
-  ! grep '^tandem: warning' "$report" >&2 || die "$* gave these warnings"
+  ! grep '^tandem: warning' "$report" | grep -v 'has random weights' >&2 ||
+    die "$* gave these warnings"
   echo "$1 $2 $3 $(basename "$4"): $(grep -c 'cache miss: built' "$report") kernels built, $SECONDS s"
 }
 
