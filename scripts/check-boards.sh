@@ -33,6 +33,7 @@ on_chip() {
   read -r driver vulkan _ setting <<<"${KNOWN_CHIPS[$1]}"
   shims=$LIBRARIES/lib${driver}_noop_drm_shim.so
   [ "$1" != v3d ] || shims=$FOLDER/v3d_71.so:$shims
+  [ "$2" != opencl ] || shims=$FOLDER/for_rusticl.so:$shims
   # Rusticl takes long to start.
   [ "$2" != opencl ] || vendors=$FOLDER/vendors
   # A later core would have pointer authentication, which Debian 13 uses and QEMU is very slow at.
@@ -65,7 +66,9 @@ load() {
 [ $# -gt 0 ] || die "name the models to load"
 install_missing g++-aarch64-linux-gnu qemu-user
 unpack_mesa "$FOLDER" arm64 mesa-drm-shim mesa-vulkan-drivers libvulkan1
-aarch64-linux-gnu-gcc -shared -fPIC -D_GNU_SOURCE -o "$FOLDER/v3d_71.so" "$ROOT/tests/boards/v3d_71.c"
+for shim in v3d_71 for_rusticl; do
+  aarch64-linux-gnu-gcc -shared -fPIC -D_GNU_SOURCE -o "$FOLDER/$shim.so" "$ROOT/tests/boards/$shim.c"
+done
 [ -n "${TANDEM:-}" ] || build_for_arm64
 TANDEM=$(realpath "$TANDEM")
 
