@@ -74,6 +74,7 @@ TANDEM_INLINE void accumulate_in_streams(Floats<V> (&sums)[MR][NV],
       const Floats<V> next = total + sum;
       // What rounding has lost starts the next sum. An infinite total has lost nothing.
       const Floats<V> lost = sum - (next - total);
+      // NOLINTNEXTLINE(misc-redundant-expression): it is NaN for an infinity.
       sum = turn == turns ? next : next - next == 0 ? lost : Floats<V>{};
       total = next;
     }
