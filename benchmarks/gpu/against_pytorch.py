@@ -1,8 +1,8 @@
 """Times the GPU plugins against PyTorch with cuDNN on one NVIDIA GPU.
 
-Run it as `python3 -m benchmarks.gpu.against_pytorch`; docs/benchmarks.md has the method. All the
-networks are exported and compiled in parallel, and then timed one at a time. It exits with 1 if an
-output is wrong or a side has failed.
+Run it as `python3 -m benchmarks.gpu.against_pytorch`; docs/benchmarks-gpu.md has the method. All
+the networks are exported and compiled in parallel, and then timed one at a time. It exits with 1
+if an output is wrong or a side has failed.
 """
 
 import argparse

@@ -1,5 +1,5 @@
 // What a new shape adds to a run of a text encoder, such as MiniLM, whose inputs are all tokens.
-// docs/benchmarks.md has the method. It exits with 1 if an output is wrong.
+// docs/benchmarks-gpu.md has the method. It exits with 1 if an output is wrong.
 
 #include <algorithm>
 #include <chrono>
