@@ -35,7 +35,7 @@ test_boards() {
   scripts/check-rusticl.sh --plugin-option imitate=videocore \
     --case 'contract/memory/*' --case 'edges/Cast/*' --case 'edges/Gather/*'
   scripts/check-boards.sh mobilenet_v1
-  # Not V3D, where Rusticl takes minutes for a kernel. See docs/boards.md.
+  # Not V3D, where Rusticl finds every kernel too large. See docs/boards.md.
   APIS=opencl CHIPS='mali-g52 mali-g610 adreno-618 adreno-740' scripts/check-boards.sh lenet5
 }
 
