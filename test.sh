@@ -2,7 +2,7 @@
 # Installs what is missing, builds, and runs the tests of the C++ code and of the Python package.
 #   --full        adds the long runs, a second OpenCL driver, the comparisons with other
 #                 frameworks, and the drivers of Arm boards (downloads parts of Debian 13, and PyTorch)
-#   --boards      loads all the benchmarks' networks on those drivers, which takes an hour or more
+#   --boards      loads all the benchmarks' networks on those drivers, which takes about 15 minutes
 #   --package ... runs only the Python package's tests; further arguments go to pytest
 # Any other arguments go to CTest, which then runs alone.
 set -euo pipefail
